@@ -1,15 +1,32 @@
 PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python -m
-EXTRAS = dataframe,plot,s3,xarray
+EXTRAS = csv,dataframe,genetics,plot,s3,xarray
 
-.PHONY: demo test lint docs bench
+# The test files that lean most on the dependencies, by name, in whichever folder they are.
+LOWEST_TESTS = blas_threads chunking cli cluster frames labelled_arrays lapack object_storage \
+	options plots progress saved_versions scikit_learn solvers streamed_inputs \
+	tables
+test_file = $(or $(shell find tests -name test_$(1).py),$(error LOWEST_TESTS names test_$(1).py, which is gone))
+PYTEST = pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+# The test processes fill the cores, so BLAS's own threads would only wait for each other.
+test lowest: export OPENBLAS_NUM_THREADS = 1
+# The tests start many processes, each of which would compile dridge again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test interop lowest lint docs bench
 
 demo: $(VENV)/.core
 	$(VENV)/bin/python examples/demo.py
 
 test: $(VENV)/.test
-	$(RUN) pytest -q -n auto --maxprocesses 4 --dist loadfile $(TESTS)
+	$(RUN) $(PYTEST) $(TESTS)
+
+interop: $(VENV)/.interop
+
+lowest: .venv-lowest/.test
+	$(<D)/bin/python -m $(PYTEST) -m "not cuda" $(foreach name,$(LOWEST_TESTS),$(call test_file,$(name)))
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(RUN) ruff check .
@@ -18,7 +35,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(VENV)/bin/lint-imports
 
 docs: $(VENV)/.docs
-	$(RUN) mkdocs build --strict
+	$(RUN) zensical build --clean --strict
 
 bench: $(VENV)/.test $(VENV)/.bench
 	$(RUN) ci.benchmarks $(BENCH)
@@ -31,6 +48,22 @@ $(VENV)/.core: pyproject.toml
 
 $(VENV)/.test: $(VENV)/.core
 	$(RUN) pip install --quiet --editable ".[$(EXTRAS)]" --group test
+	touch $@
+
+# Resolved together with the rest, so that these cannot push a dependency out of its bounds.
+$(VENV)/.interop: $(VENV)/.test
+	$(RUN) pip install --quiet --editable ".[$(EXTRAS)]" --group test --group interop
+	touch $@
+
+# The bounds are pinned before anything else is resolved, so that one that cannot be met is an
+# error and is not quietly raised. The test tools are the newest.
+.venv-lowest/.test: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet uv
+	$(@D)/bin/uv pip compile --quiet --python $(@D) --resolution lowest-direct --no-deps \
+		--extra $(EXTRAS) --output-file $(@D)/bounds.txt pyproject.toml
+	$(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D) --constraints $(@D)/bounds.txt \
+		--editable ".[$(EXTRAS)]" --group test
 	touch $@
 
 $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: $(VENV)/.core

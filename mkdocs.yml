@@ -1,17 +1,30 @@
+# Read by Zensical. Diagrams, formulas and web fonts would be fetched from a CDN, so none is enabled.
 site_name: dridge
 site_description: Exact ridge regression on data that does not fit in memory
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 nav:
   - index.md
+  - Guides:
+      - guides/big-table.md
+      - guides/genomics.md
+      - guides/climate.md
+      - guides/encoding.md
+      - guides/probe.md
   - Fitting:
       - inputs.md
+      - arrays.md
+      - tables.md
+      - dataframes.md
       - criteria.md
+      - targets.md
       - solvers.md
+      - iterating.md
       - kernels.md
+      - penalties.md
       - estimators.md
+      - scikit-learn.md
   - Running:
       - memory.md
       - clusters.md
@@ -28,16 +41,10 @@ nav:
 markdown_extensions:
   - admonition
   - tables
-  - pymdownx.superfences:
-      custom_fences:
-        - name: mermaid
-          class: mermaid
-          format: !!python/name:pymdownx.superfences.fence_code_format
+  - pymdownx.highlight
+  - pymdownx.superfences
   - toc:
       permalink: true
-validation:
-  omitted_files: warn
-  anchors: warn
 plugins:
   - search
   - mkdocstrings:

@@ -2,8 +2,12 @@
 
 import inspect
 import os
+import string
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 
 class AccuracyWarning(UserWarning):
@@ -14,8 +18,75 @@ class BudgetError(ValueError):
     """The work cannot be done within the memory budget. Raised before any data is read."""
 
 
+class NoRowsError(ValueError):
+    """No row is left to fit."""
+
+
+class Setting(NamedTuple):
+    """A parameter or an option, with a value that a remedy recommends."""
+
+    name: str
+    value: Any
+
+    def __str__(self) -> str:
+        value = f'"{self.value}"' if isinstance(self.value, str) else self.value
+        text = f"{self.name}={value}"
+        return f"dridge.set_options({text})" if self.name == "memory_limit" else text
+
+
+class Message(str):
+    """Text that keeps the settings it names as data, so that the command can show them as flags.
+
+    Join messages with `+`, since an f-string would keep only the text.
+    """
+
+    parts: tuple[str | Setting, ...]
+
+    def __new__(cls, *parts: str | Setting) -> "Message":
+        message = super().__new__(cls, "".join(map(str, parts)))
+        message.parts = tuple(inner for each in parts for inner in getattr(each, "parts", [each]))
+        return message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Message, self.parts
+
+    def __add__(self, other: str) -> "Message":
+        return Message(self, other)
+
+    def __radd__(self, other: str) -> "Message":
+        return Message(other, self)
+
+    def spelled(self, spell: Callable[[Setting], str]) -> str:
+        return "".join(spell(each) if isinstance(each, Setting) else each for each in self.parts)
+
+
+def advice(template: str, **values: Any) -> Message:
+    """`template` with each `{name}` as the setting of that name."""
+    parts: list[str | Setting] = []
+    for text, name, _, _ in string.Formatter().parse(template):
+        parts += [text] if name is None else [text, Setting(name, values[name])]
+    return Message(*parts)
+
+
+_collected: ContextVar[list[Any] | None] = ContextVar("warnings", default=None)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[Any]]:
+    """Gathers what this thread passes to `warn`, for another process to show."""
+    found: list[Any] = []
+    token = _collected.set(found)
+    try:
+        yield found
+    finally:
+        _collected.reset(token)
+
+
 def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
     """Warn, pointing at the user's line however deep in the package the cause was found."""
+    if (collected := _collected.get()) is not None:
+        collected.append((message, category))
+        return
     package = os.path.dirname(__file__) + os.sep
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(package):
@@ -28,7 +99,7 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
-def quoted(names: Sequence[object], most: int = 10) -> str:
+def quoted(names: Any, most: int = 10) -> str:
     """The first few of `names`, as `"a", "b" and 3 more`."""
     shown = ", ".join(f'"{printable(name)}"' for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,6 +1,14 @@
-"""How the work runs, as opposed to what is fitted. Kept in `dask.config` under `dridge`."""
+"""How the work runs, as opposed to what is fitted. Kept in `dask.config` under `dridge`.
+
+`dask.config` is one dictionary for all threads, and holds each option's latest value. Beside it
+is a list of the `set_options` calls with what each replaced. From that a thread looks beneath the
+blocks of others, and a block is undone without disturbing those that were opened after it.
+"""
 
 import os
+import threading
+import weakref
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -10,6 +18,7 @@ from dask.utils import parse_bytes
 from dridge.errors import check_choice
 
 _UNCHANGED: Any = ...
+_ABSENT = object()
 
 
 @dataclass(frozen=True)
@@ -23,13 +32,91 @@ class Options:
     checkpoint: str | None = None
 
 
+_NAMES = {field.name: field.name.replace("_", "-") for field in fields(Options)}
+
+
+@dataclass(eq=False)
+class _Call:
+    values: dict[str, Any]
+    replaced: dict[str, Any]
+    block: "weakref.ref[_Block]"  #: once this is dead, the call can never be undone
+    thread: threading.Thread
+    entered: bool = False
+
+
+_calls: list[_Call] = []  # oldest first
+_lock = threading.RLock()
+
+
+class _Block:
+    """Sets options at once, since nothing says yet whether a `with` will follow."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        with _lock:
+            while _calls and _calls[0].block() is None:
+                del _calls[0]
+            self._call = _Call(values, _configured(), weakref.ref(self), threading.current_thread())
+            _calls.append(self._call)
+            for name, value in values.items():
+                _configure(name, value)
+
+    def __enter__(self) -> None:
+        self._call.thread, self._call.entered = threading.current_thread(), True
+
+    def __exit__(self, *_: object) -> None:
+        with _lock:
+            if (call := self._call) not in _calls:
+                return
+            later = _calls[_calls.index(call) + 1 :]
+            _calls.remove(call)
+            for name, value in call.values.items():
+                # Any other value was written through `dask.config`, and is not ours to undo.
+                above = next((each for each in later if name in each.values), None)
+                if above is None and _configured()[name] == value:
+                    _configure(name, call.replaced[name])
+                elif above is not None and above.replaced[name] == value:
+                    above.replaced[name] = call.replaced[name]
+
+
 def current_options() -> Options:
-    """Read the options, wherever they were set: `set_options`, Dask's YAML or the environment."""
-    values = {
-        field.name: dask.config.get(f"dridge.{field.name}", field.default)
-        for field in fields(Options)
-    }
-    return Options(**{name: _checked(name, value) for name, value in values.items()})
+    """This thread's options, whether from `set_options`, Dask's YAML or the environment."""
+    with _lock:
+        values = _configured()
+        _look_beneath_other_threads(values)
+    return Options(**{k: _checked(k, value) for k, value in values.items() if value is not _ABSENT})
+
+
+def _look_beneath_other_threads(values: dict[str, Any]) -> None:
+    """Take out of `values` what other threads have set since this one opened a block.
+
+    Their plain calls stay, for the options that this thread's blocks do not name.
+    """
+    thread = threading.current_thread()
+    own = [call for call in _calls if call.entered and call.thread is thread]
+    if not own:
+        return
+    named = {name for call in own for name in call.values}
+    settled: set[str] = set()
+    for call in reversed(_calls[_calls.index(own[0]) + 1 :]):
+        hidden = call.thread is not thread
+        for name in call.values.keys() - settled:
+            if hidden and (call.entered or name in named) and values[name] == call.values[name]:
+                values[name] = call.replaced[name]
+            else:
+                settled.add(name)
+
+
+def _configured() -> dict[str, Any]:
+    # One look-up, which is quicker than five. Dask lets a name be spelled with hyphens.
+    section = dask.config.get("dridge", None) or {}
+    return {name: section.get(name, section.get(other, _ABSENT)) for name, other in _NAMES.items()}
+
+
+def _configure(name: str, value: Any) -> None:
+    if value is _ABSENT:
+        dask.config.pop(f"dridge.{name}")
+    else:
+        dask.config.set({f"dridge.{name}": value})
 
 
 def set_options(
@@ -39,10 +126,11 @@ def set_options(
     precision: Literal["float64", "float32"] = _UNCHANGED,
     progress: bool | Literal["auto"] = _UNCHANGED,
     checkpoint: str | os.PathLike[str] | None = _UNCHANGED,
-) -> dask.config.set:
+) -> AbstractContextManager[None]:
     """Set how dridge runs: for good as a call, or for a block as a context manager.
 
-    Options that are not named keep their values. They are not stored in a model.
+    Options that are not named keep their values. They are not stored in a model. Among threads,
+    each one's own block wins, and a thread without one sees the latest that is open.
 
     Parameters
     ----------
@@ -66,9 +154,7 @@ def set_options(
         "progress": progress,
         "checkpoint": checkpoint,
     }
-    return dask.config.set(
-        {f"dridge.{k}": _checked(k, value) for k, value in given.items() if value is not _UNCHANGED}
-    )
+    return _Block({k: _checked(k, value) for k, value in given.items() if value is not _UNCHANGED})
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -2,12 +2,16 @@
 
 import dataclasses
 import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise, product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dridge.errors import printable, quoted
+from dridge.fields import Field, places, spelled, union
 from dridge.records import record
 
 
@@ -22,6 +26,14 @@ class Coordinate:
 
 
 @record
+class Block:
+    """One of the named inputs that lie side by side in X."""
+
+    name: str
+    schema: "Schema"
+
+
+@record
 class Schema:
     """The columns of X or of y."""
 
@@ -33,33 +45,234 @@ class Schema:
     sizes: tuple[int, ...] = ()
     coordinates: tuple[Coordinate, ...] = ()
     title: str | None = None  #: the name of a labelled array as a whole
+    #: Of a table that has categories or lists: its own columns. `names` are those of the matrix.
+    fields: tuple[Field, ...] = ()
+    #: Of a dict. Each has its own labels, and the whole has none of the above.
+    blocks: tuple[Block, ...] = ()
+
+    @classmethod
+    def of_blocks(cls, schemas: Mapping[str, "Schema"]) -> "Schema":
+        blocks = tuple(Block(name, schema) for name, schema in schemas.items())
+        return cls(sum(schema.width for schema in schemas.values()), blocks=blocks)
+
+    @property
+    def by_block(self) -> dict[str, "Schema"]:
+        return {block.name: block.schema for block in self.blocks}
+
+    @property
+    def block_columns(self) -> dict[str, slice]:
+        """Where each of the `blocks` lies in the matrix."""
+        starts = [0, *accumulate(block.schema.width for block in self.blocks)]
+        return {
+            name: slice(*ends) for name, ends in zip(self.by_block, pairwise(starts), strict=True)
+        }
+
+    @classmethod
+    def of_table(cls, fields: Sequence[Field], ndim: int = 2) -> "Schema":
+        names = tuple(name for j, field in enumerate(fields) for name in field.names(j))
+        if all(field.holds == "numbers" for field in fields):
+            is_named = bool(fields) and fields[0].name is not None
+            return cls(len(fields), ndim, names if is_named else None)
+        ndim = 2 if fields[0].length is not None else ndim
+        return cls(len(names), ndim, names, fields=tuple(fields))
+
+    @property
+    def n_inputs(self) -> int:
+        """The columns as the user gave them."""
+        return sum(b.schema.n_inputs for b in self.blocks) or len(self.fields) or self.width
+
+    @property
+    def input_widths(self) -> NDArray[np.intp]:
+        """How many columns of the matrix each of the user's stands for."""
+        if self.blocks:
+            return np.concatenate([block.schema.input_widths for block in self.blocks])
+        return np.diff(self.starts) if self.fields else np.ones(self.width, np.intp)
+
+    @property
+    def input_names(self) -> tuple[str, ...] | None:
+        if self.blocks:
+            own = [(b.name,) if b.schema.ndim == 1 else b.schema.input_names for b in self.blocks]
+            return tuple(self._told_apart(own)) if all(own) else None
+        if not self.fields:
+            return self.names
+        return tuple(field.name for field in self.fields if field.name is not None) or None
+
+    @property
+    def starts(self) -> list[int]:
+        """The first column of the matrix for each of the `fields`, and then its width."""
+        return np.cumsum([0, *(field.width for field in self.fields)]).tolist()
+
+    @property
+    def categorical(self) -> dict[int, Any]:
+        """The levels of the `fields` that have any, by position."""
+        if self.blocks:
+            schemas = self.by_block.values()
+            firsts = zip(
+                accumulate((each.n_inputs for each in schemas), initial=0), schemas, strict=False
+            )
+            return {at + j: each for at, own in firsts for j, each in own.categorical.items()}
+        return {j: f.levels for j, f in enumerate(self.fields) if f.levels is not None}
+
+    @property
+    def level_spans(self) -> list[tuple[str, int, int]]:
+        """Each categorical column's name, and where its levels start and stop in the matrix."""
+        if self.blocks:
+            return [
+                (name, span.start + start, span.start + stop)
+                for block, span in zip(self.blocks, self.block_columns.values(), strict=True)
+                for name, start, stop in block.schema.level_spans
+            ]
+        at = self.starts
+        return [(self.fields[j].name or f"x{j}", at[j], at[j + 1]) for j in self.categorical]
+
+    @property
+    def dated_dims(self) -> list[str]:
+        """Dates of calendars that NumPy lacks are kept as text."""
+        return [
+            each.name
+            for each in self.coordinates
+            if each.dims == (each.name,) and each.values.size
+            if each.values.dtype.kind == "M" or re.match(r"\d{4}-\d\d-\d\d", str(each.values[0]))
+        ]
+
+    def coded_columns(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Of the table with codes for its categories: where each column starts in the matrix, and
+        which columns are the codes."""
+        starts = self.starts
+        counts = [1 if field.levels is not None else field.width for field in self.fields]
+        places = np.concatenate([a + np.arange(n) for a, n in zip(starts, counts, strict=False)])
+        return places, np.searchsorted(places, [starts[j] for j in self.categorical])
+
+    def with_levels(self, levels: dict[int, Any]) -> "Schema":
+        fields = [
+            dataclasses.replace(field, levels=levels[j]) if j in levels else field
+            for j, field in enumerate(self.fields)
+        ]
+        return Schema.of_table(fields, self.ndim)
+
+    def positions_in(self, other: "Schema") -> NDArray[np.intp]:
+        """Where each column is in the same table with `other` levels, or −1."""
+        found = []
+        for block, twin, span in zip(
+            self.blocks, other.blocks, other.block_columns.values(), strict=True
+        ):
+            own = block.schema
+            at = own.positions_in(twin.schema) if own.fields else np.arange(own.width)
+            found.append(np.where(at < 0, -1, span.start + at))
+        for ours, theirs, start in zip(self.fields, other.fields, other.starts, strict=False):
+            at = np.arange(ours.width)
+            if ours.levels is not None and theirs.levels is not None and len(ours.levels):
+                at = places(theirs.levels, ours.levels)
+            found.append(np.where(at < 0, -1, start + at))
+        return np.concatenate(found)
+
+    def field(self, position: int) -> str:
+        """One of the `fields` as error messages name it."""
+        return named_column(position, self.fields[position].name)
 
     def column(self, index: int) -> str:
         """One column as error messages name it."""
+        for (name, span), block in zip(self.block_columns.items(), self.blocks, strict=True):
+            if index < span.stop:
+                own = f", {block.schema.column(index - span.start)}" * (block.schema.ndim == 2)
+                return f'block "{printable(name)}"{own}'
+        if self.names is not None and self.fields:
+            j = int(np.searchsorted(self.starts, index, "right")) - 1
+            return self.field(j) if j in self.categorical else named_column(j, self.names[index])
         if self.names is not None:
-            return f'column {index:,} ("{printable(self.names[index])}")'
-        labels = {c.name: c.values for c in self.coordinates if c.dims == (c.name,)}
-        places = [
-            printable(f"{dim}={labels[dim][at]}" if dim in labels else f"{dim}[{at}]")
-            for dim, at in zip(self.dims, self._position(index), strict=True)
-        ]
-        return f"column {index:,}" + (f" ({', '.join(places)})" if places else "")
+            return named_column(index, self.names[index])
+        return f"column {index:,}" + (f" ({printable(self._place(index))})" if self.dims else "")
 
-    def _position(self, index: int) -> tuple[Any, ...]:
-        return np.unravel_index(index, self.sizes) if self.dims else ()
+    def column_names(self, prefix: str = "x") -> Sequence[str]:
+        """A name for each column of the matrix, which is made up where the input gives none."""
+        if self.blocks:
+            own = [(b.name,) if b.schema.ndim == 1 else b.schema.names for b in self.blocks]
+            return self._told_apart(own)
+        if self.names is not None:
+            return self.names
+        return self._places() if self.dims else [f"{prefix}{j}" for j in range(self.width)]
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """The `column_names`, unless they would be made up from positions alone."""
+        return tuple(self.column_names()) if self.names or self.dims or self.blocks else None
+
+    def _told_apart(self, own: list[Any]) -> list[str]:
+        """Each block's `own` names, or `block[…]` where it has none or shares one with another."""
+        counts, found = Counter(name for names in own for name in set(names or ())), []
+        for block, names in zip(self.blocks, own, strict=True):
+            schema = block.schema
+            if names and (schema.ndim == 1 or all(counts[name] == 1 for name in names)):
+                found += names
+            else:
+                found += [f"{block.name}[{each}]" for each in names or schema.column_names("")]
+        return found
+
+    def _along(self, dim: str, at: range) -> list[str]:
+        """Names for these places along one dimension."""
+        own = [c for c in self.coordinates if c.dims == (dim,)]
+        shown = [c for c in own if c.is_level] or [c for c in own if c.name == dim]
+        parts = [[f"{c.name}={v}" for v in spelled(c.values[at.start : at.stop])] for c in shown]
+        return list(map(", ".join, zip(*parts, strict=True))) or [f"{dim}[{i}]" for i in at]
+
+    def _places(self) -> list[str]:
+        return list(map(", ".join, product(*map(self._along, self.dims, map(range, self.sizes)))))
+
+    def _place(self, index: int) -> str:
+        cell = zip(self.dims, np.unravel_index(index, self.sizes), strict=True)
+        return ", ".join(self._along(dim, range(at, at + 1))[0] for dim, at in cell)
+
+    def flat_coordinates(self) -> dict[str, NDArray[Any]]:
+        """Each of the `coordinates` with a value for every column."""
+        found = {}
+        for each in self.coordinates:
+            dims = zip(self.dims, self.sizes, strict=True)
+            shape = [size if dim in each.dims else 1 for dim, size in dims]
+            found[each.name] = np.broadcast_to(each.values.reshape(shape), self.sizes).ravel()
+        return found
 
     def check_matches(self, new: "Schema", name: str, owner: str) -> None:
         """Refuse `new`, the columns of the input `name`, unless they are those `owner` has."""
+        if self.blocks and new.blocks:
+            self.check_blocks(list(new.by_block), name, owner)
+            for key, theirs in new.by_block.items():
+                ours = self.by_block[key]
+                if ours.ndim == 1 or theirs.ndim == 1:  # the block's name is its column's
+                    theirs = dataclasses.replace(
+                        theirs, names=ours.names if ours.width == 1 else None
+                    )
+                ours.check_matches(theirs, block_name(key), owner)
+            return
         # A single target cannot be mixed up with another, and often goes by another name.
-        if (name == "X" or self.width > 1) and (change := self._renamed(new)):
+        if (name != "y" or self.width > 1) and (change := self._renamed(new)):
             detail = _as_scikit_learn_lists(*change) if name == "X" else f" {_in_a_line(*change)}"
             raise ValueError(f"The columns of {name} are not those of {owner}.{detail}")
         self._check_dimensions(new, name, owner)
-        if new.width != self.width:
-            kind = "features" if name == "X" else "columns"
+        if not self._check_fields(new, name, owner) and new.width != self.width:
+            kind = "features" if name != "y" else "columns"
             raise ValueError(
                 f"{name} has {new.width} {kind}, but {owner} is expecting "
                 f"{self.width} {kind} as input."
+            )
+
+    def lost_names(self, new: "Schema") -> str | None:
+        """X, or its first block, if that had names for its columns and has none in `new`."""
+        pairs = {"X": (self, new)}
+        if self.blocks and new.blocks:
+            wide = {k: each for k, each in self.by_block.items() if each.ndim == 2}
+            pairs = {block_name(key): (each, new.by_block[key]) for key, each in wide.items()}
+        return next((k for k, (a, b) in pairs.items() if a.input_names and not b.input_names), None)
+
+    def check_blocks(self, given: Sequence[str], name: str, owner: str) -> None:
+        """Refuse the names of other `blocks`. Their order does not matter."""
+        unseen, absent = (
+            [k for k in given if k not in self.by_block],
+            [k for k in self.by_block if k not in given],
+        )
+        if unseen or absent:
+            raise ValueError(
+                f"The blocks of {name} are not those of {owner}. {_in_a_line(unseen, absent)} "
+                f"Pass {quoted(list(self.by_block))}."
             )
 
     def merged(self, other: "Schema", name: str) -> "Schema":
@@ -67,13 +280,26 @@ class Schema:
         if self is other:
             return self
         refusal = f"Summaries with different columns of {name} cannot be merged."
+        if self.blocks and other.blocks:
+            self.check_blocks(list(other.by_block), "the second summary", "the first")
+            if list(self.by_block) != list(other.by_block):
+                raise ValueError(f"{refusal} The second has its blocks in another order.")
+            pairs = zip(self.by_block.items(), other.by_block.values(), strict=True)
+            return Schema.of_blocks({k: a.merged(b, block_name(k)) for (k, a), b in pairs})
         if change := self._renamed(other):
             raise ValueError(f"{refusal} {_in_a_line(*change, subject='The second')}")
         self._check_dimensions(other, f"{name} of the second summary", "the first")
+        if self._check_fields(other, f"{name} of the second summary", "the first"):
+            theirs = other.categorical
+            return self.with_levels(
+                {j: union(self.field(j), each, theirs[j]) for j, each in self.categorical.items()}
+            )
         if self.width != other.width:
             raise ValueError(
                 f"{refusal} The first has {self.width:,} and the second {other.width:,}."
             )
+        if self.blocks or other.blocks:
+            return self if self.blocks else other
         labelled = self if self.dims else other
         # All that either knows, so that the order of a sum does not decide what it refuses.
         coordinates = {c.name: c for c in (*other.coordinates, *self.coordinates)}
@@ -83,13 +309,42 @@ class Schema:
             names=self.names or other.names,
             coordinates=tuple(c for c in coordinates.values() if set(c.dims) <= {*labelled.dims}),
             title=self.title or other.title,
+            fields=self.fields or other.fields,
         )
 
     def _renamed(self, new: "Schema") -> tuple[list[str], list[str]] | None:
         """The names that `new` adds and those it lacks, or None if the names agree."""
-        if self.names is None or new.names is None or self.names == new.names:
+        ours, theirs = self.input_names, new.input_names
+        if ours is None or theirs is None or ours == theirs:
             return None
-        return sorted({*new.names} - {*self.names}), sorted({*self.names} - {*new.names})
+        return sorted({*theirs} - {*ours}), sorted({*ours} - {*theirs})
+
+    def _check_fields(self, new: "Schema", name: str, owner: str) -> bool:
+        """Refuse a column that holds another kind of thing. Says if both have categories."""
+        if (self.blocks or new.blocks) and (self.categorical or new.categorical):
+            raise ValueError(
+                f"Only one of {name} and {owner} has a dict of blocks. With categorical columns, "
+                "pass X in the same form each time."
+            )
+        if self.blocks or new.blocks:
+            return False
+        if (self.fields or new.fields) and self.n_inputs == new.n_inputs:
+            plain = (Field(None),) * self.n_inputs
+            pairs = zip(self.fields or plain, new.fields or plain, strict=True)
+            for j, (ours, theirs) in enumerate(pairs):
+                if ours.holds != theirs.holds:
+                    raise ValueError(
+                        f"{name}, {named_column(j, ours.name or theirs.name)}, holds "
+                        f"{theirs.holds}, where {owner} has {ours.holds}. Pass a table or a "
+                        "dataframe whose columns are of the same kinds."
+                    )
+        elif self.categorical or new.categorical:
+            raise ValueError(
+                f"{name} has {new.n_inputs:,} columns, {len(new.categorical):,} of them "
+                f"categorical, but {owner} has {self.n_inputs:,} and {len(self.categorical):,}. "
+                "Pass a table or a dataframe with the same columns, and do not encode them."
+            )
+        return bool(self.categorical)
 
     def _check_dimensions(self, new: "Schema", name: str, owner: str) -> None:
         if not (self.dims and new.dims):
@@ -109,6 +364,15 @@ class Schema:
     def _outline(self) -> str:
         sizes = (f"{dim}: {size:,}" for dim, size in zip(self.dims, self.sizes, strict=True))
         return printable(f"({', '.join(sizes)})")
+
+
+def block_name(key: str) -> str:
+    """One block of X as error messages name it."""
+    return f'X["{printable(key)}"]'
+
+
+def named_column(position: int, name: str | None) -> str:
+    return f"column {position:,}" + ("" if name is None else f' ("{printable(name)}")')
 
 
 def same_dimension(a: str, b: str) -> bool:

@@ -1,6 +1,8 @@
 import json
+import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -19,6 +21,12 @@ settings.load_profile("seeded")
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """`random_state=None` draws from NumPy's global generator, so every test starts it alike."""
+    np.random.seed(0)  # noqa: NPY002
+
+
 @pytest.fixture(scope="session")
 def reference():
     """Loads a file of outside results by name. They are kept beside the repository, not in it."""
@@ -30,3 +38,11 @@ def reference():
         return json.loads(path.read_text()) if path.suffix == ".json" else path
 
     return load
+
+
+@pytest.fixture
+def ctrl_c():
+    """SIGINT raises KeyboardInterrupt, as it does not in a shell's background job."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)

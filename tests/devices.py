@@ -18,14 +18,14 @@ from tests import cupy_double
 REAL = os.environ.get("DRIDGE_TEST_GPU") == "1"
 
 #: Every test of these modules runs on both devices. Elsewhere a test asks for that by its mark.
-ON_BOTH = {"test_conjugate_gradients", "test_criteria", "test_solvers"}
+ON_BOTH = {"test_criteria", "test_solvers"}
 
 
 def files():
     """The test files that use a GPU."""
     return [
         path
-        for path in sorted(Path(__file__).parent.glob("test_*.py"))
+        for path in sorted(Path(__file__).parent.rglob("test_*.py"))
         if path.stem in ON_BOTH or re.search(r"mark\.(cuda|both_devices)", path.read_text())
     ]
 
@@ -42,7 +42,7 @@ def pytest_report_header():
 
 
 def pytest_generate_tests(metafunc):
-    listed = metafunc.module.__name__.removeprefix("tests.") in ON_BOTH
+    listed = metafunc.module.__name__.rpartition(".")[2] in ON_BOTH
     if listed or metafunc.definition.get_closest_marker("both_devices"):
         devices = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
         metafunc.parametrize("device", devices, indirect=True)

@@ -1,6 +1,10 @@
-"""Real zarr stores for the tests, and one that counts what is read from it."""
+"""Real zarr stores for the tests, one that counts what is read from it, and a web server."""
 
 from collections import Counter
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import zarr
 from zarr.storage import LocalStore, WrapperStore
@@ -39,3 +43,29 @@ class CountingStore(WrapperStore):
 def counted(path, array, chunks):
     """Store `array`, and return a store that dridge can read it from and that counts."""
     return CountingStore(LocalStore(write(path, array, chunks), read_only=True))
+
+
+@contextmanager
+def web_server(directory):
+    """Serves files on loopback and lists nothing. Gives its URL, and a list of the requests."""
+    requests = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def list_directory(self, path):
+            self.send_error(403)
+
+        def log_request(self, *_):
+            requests.append((self.command, self.path))
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), partial(Handler, directory=str(directory))) as server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", requests
+        finally:
+            server.shutdown()

@@ -1,30 +1,49 @@
 """The code samples of the README and the manual run as they are written."""
 
+import io
+import os
 import re
-import subprocess
-import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
 
 import dridge
+from tests.processes import context
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OUTPUT = re.compile(r"^```text\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def printed_by(code, directory):
+    os.chdir(directory)
+    os.environ["MPLBACKEND"] = "agg"
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as errors:
+        exec(code, {"__name__": "__main__"})
+    return out.getvalue(), errors.getvalue()
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if SAMPLE.search(page.read_text())], ids=lambda page: page.name
 )
-def test_samples_run_without_warnings(page, tmp_path, monkeypatch):
-    monkeypatch.setenv("MPLBACKEND", "agg")
-    command = [sys.executable, "-c", "\n".join(SAMPLE.findall(page.read_text()))]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stderr
-    assert "AccuracyWarning" not in result.stderr
+def test_samples_run_without_warnings(page, tmp_path):
+    runs = 2 if page.name in ("README.md", "index.md") else 1  # the second meets the first's files
+    code = "\n".join(SAMPLE.findall(page.read_text()) * runs)
+    with ProcessPoolExecutor(1, context) as process:
+        out, errors = process.submit(printed_by, code, tmp_path).result(timeout=300)
+    assert "AccuracyWarning" not in errors
+    if page.parent.name == "guides":  # their figures are what their code prints
+        assert out == "".join(OUTPUT.findall(page.read_text()))
 
 
 def test_the_reference_lists_every_public_name():
     listed = re.findall(r"::: dridge\.(\w+)", (ROOT / "docs" / "api.md").read_text())
     assert set(listed) == {*dridge.__all__, "plots"}
+
+
+def test_the_navigation_lists_every_page():
+    listed = re.findall(r"- (\S+\.md)$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
+    assert sorted(ROOT / "docs" / each for each in listed) == PAGES[1:]

@@ -1,6 +1,7 @@
 """The GPU benchmark and ci/gpu, as far as they can be run without a GPU, and the notebook."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,15 +19,30 @@ ROOT = Path(__file__).parents[1]
 def test_the_benchmark_prints_its_tables(double, capsys):
     gpu.run(0.002)
     lines = capsys.readouterr().out.splitlines()
-    assert sum(line.endswith(("| yes |", "| no |")) for line in lines) == 9
-    assert sum(line.startswith("###") for line in lines) == 3
+    assert sum(line.endswith(("| yes |", "| no |")) for line in lines) == 16
+    assert sum(line.startswith("###") for line in lines) == 5
+    folds = lines[next(i for i, line in enumerate(lines) if "errors differ by" in line) + 2]
+    assert float(folds.split("|")[-2]) < 1e-8
 
 
-def test_the_gpu_run_fails_without_a_gpu():
+@pytest.mark.parametrize(
+    ("project", "message"),
+    [
+        ((ROOT / "pyproject.toml").read_text(), "needs a real GPU, and ran nothing"),
+        ('project.dependencies = ["tqdm>=99"]', "dridge needs tqdm>=99, and this Python has"),
+    ],
+    ids=["no GPU", "an old dependency"],
+)
+def test_the_gpu_run_says_what_it_lacks(tmp_path, project, message):
+    # From a copy, since the checkout may hold wheels for another Python.
+    (tmp_path / "ci").mkdir()
+    script = shutil.copy(ROOT / "ci" / "gpu", tmp_path / "ci")
+    (tmp_path / "dridge").symlink_to(ROOT / "dridge")
+    (tmp_path / "pyproject.toml").write_text(project)
     environment = {**os.environ, "PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run([ROOT / "ci" / "gpu"], env=environment, capture_output=True, text=True)
+    done = subprocess.run([script], env=environment, capture_output=True, text=True)
     assert done.returncode == 1
-    assert "needs a real GPU, and ran nothing" in done.stderr
+    assert message in done.stderr
 
 
 def test_the_gpu_run_finds_its_tests():

@@ -8,7 +8,24 @@ import os
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(variable, None)
 
-NAMES = "tall memory solvers accuracy criteria cluster sparse kernel iterative".split()  # noqa: SIM905
+NAMES = [
+    "tall",
+    "shapes",
+    "memory",
+    "solvers",
+    "accuracy",
+    "criteria",
+    "classes",
+    "targets",
+    "cluster",
+    "sparse",
+    "tables",
+    "arrays",
+    "bands",
+    "kernel",
+    "iterative",
+    "any_size",
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m ci.benchmarks", description=__doc__)

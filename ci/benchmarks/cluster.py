@@ -4,6 +4,7 @@ import math
 import operator
 import pickle
 import time
+import warnings
 from functools import partial
 from unittest import mock
 
@@ -83,6 +84,9 @@ def _plan_and_graph(X, y, workers):
     with (
         mock.patch.object(reduction, "run_on_cluster", submit),
         mock.patch("dridge.engine.runner.find_resources", return_value=resources),
+        # The graph must be built in this process. A worker would go on to run it.
+        mock.patch("dridge.solvers.remote._LEAST_ORDER", math.inf),
+        warnings.catch_warnings(action="ignore", category=UserWarning),  # of the empty store
     ):
         start = time.perf_counter()
         try:

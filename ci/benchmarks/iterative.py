@@ -30,12 +30,17 @@ def _rows(scale):
             stored = write_store(path, X, y, (250, p))[0]
             yield _row("the same from zarr", stored, y, 1e3, X)
 
-    n, p = int(200_000 * scale), int(50_000 * scale)
-    # Like words, a few columns are common and most are rare.
+    with dridge.set_options(memory_limit="2GB"):
+        X, y = counts(scale)
+        yield _row("sparse counts, 20 a row", X, y, 1, X)
+
+
+def counts(scale):
+    """Like words, a few columns are common and most are rare."""
+    rng, n, p = np.random.default_rng(0), int(200_000 * scale), int(50_000 * scale)
     columns = (p ** rng.random(20 * n)).astype(int) - 1
     X = scipy.sparse.csr_array((np.ones(20 * n), (np.arange(20 * n) // 20, columns)), (n, p))
-    with dridge.set_options(memory_limit="2GB"):
-        yield _row("sparse counts, 20 a row", X, X @ rng.normal(size=p) + rng.normal(size=n), 1, X)
+    return X, X @ rng.normal(size=p) + rng.normal(size=n)
 
 
 def run(scale):

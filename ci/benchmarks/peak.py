@@ -32,3 +32,8 @@ def fit(settings, X, y):
     """The plan and the coefficients of a `RidgeCV`."""
     model = dridge.RidgeCV(**settings).fit(X, y)
     return model.plan_, model.coef_
+
+
+def plan(settings, X, y):
+    """The plan of a `RidgeCV`, whose coefficients are not asked for."""
+    return dridge.RidgeCV(**settings).fit(X, y).plan_

@@ -16,6 +16,7 @@ ALPHAS = np.logspace(-4, 6, 50)
 #: The shape, the rows of a chunk, and how it is stored.
 STORES = {
     "4M × 64": (4_000_000, 64, 16_000, {}),
+    "131,072 × 512, chunks of 8,192 rows": (131_072, 512, 8_192, {}),
     "400k × 512": (400_000, 512, 4_000, {}),
     "400k × 512, Blosc": (400_000, 512, 4_000, {"compressors": BloscCodec(shuffle="shuffle")}),
     "400k × 512, float32": (400_000, 512, 4_000, {"dtype": "float32"}),

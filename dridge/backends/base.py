@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dridge.arrays import Array, Matrix, Vector
+from dridge.arrays import Array, Indices, Matrix, Vector
 
 #: Moves the arrays of one tile to the device; None stays None. The results are valid until the
 #: next call, and must not be written to: on the CPU they are the user's own data.
@@ -60,6 +60,7 @@ class Backend(ABC):
 
     device: str
     tile_bytes: int  #: the size of tile that the device works on best
+    joint_width = 0  #: X and Y with fewer columns than this are best multiplied as one matrix
 
     def __init__(self, precision: str = "float64") -> None:
         self.precision = precision
@@ -80,6 +81,10 @@ class Backend(ABC):
     def free_memory(self) -> int | None:
         """Bytes that may be used on the device, or None where it is the host's memory."""
 
+    def has_room_to_solve(self, p: int, t: int, copies: int = 0) -> bool:
+        """Whether a Gram summary is best solved on a GPU, with so many `copies` of it there."""
+        return False
+
     @abstractmethod
     def running(self) -> AbstractContextManager[Any]:
         """Entered around each task, in the task's thread."""
@@ -89,15 +94,30 @@ class Backend(ABC):
         """A function that streams tiles to the device."""
 
     @abstractmethod
+    def shift(self, tile: Array, origin: Array | None, roots: Array | None, out: Array) -> None:
+        """Write (tile − origin) · roots to `out`, rounding to its precision after the subtraction.
+
+        `origin` is a row and `roots` a column. None stands for 0 and for 1.
+        """
+
+    @abstractmethod
     def add_gram(self, total: Array, tile: Array) -> None:
         """Add tileᵀ tile to the lower triangle of `total`, which is float64 and C-ordered.
 
         `tile` is C- or Fortran-contiguous. The upper triangle of `total` is left undefined.
+        Up to `joint_width` columns, `total` may be a block of a larger matrix, as in `add_product`.
         """
 
     @abstractmethod
     def add_product(self, total: Array, left: Array, right: Array) -> None:
-        """Add leftᵀ right to `total`, which is float64. All three are C-contiguous."""
+        """Add leftᵀ right to `total`, which is float64 and C-ordered. All three are contiguous."""
+
+    @abstractmethod
+    def add_by_class(self, total: Array, tile: Array, codes: Indices, weights: Vector) -> None:
+        """Add each row of `tile`, times its weight, to the row of `total` that its code names.
+
+        Both are float64, and `tile` may be destroyed. The codes and weights are on the host.
+        """
 
     @abstractmethod
     def triangularize(self, X: Array, Y: Array) -> tuple[Array, Array, Array]:
@@ -109,7 +129,7 @@ class Backend(ABC):
 
     @abstractmethod
     def eigh(self, matrix: Matrix) -> tuple[Vector, Matrix]:
-        """Ascending eigenvalues and the eigenvectors of a host matrix, which may be destroyed."""
+        """Ascending eigenvalues on the host, and vectors beside `matrix`, which may be lost."""
 
     @abstractmethod
     def svd(self, matrix: Matrix) -> tuple[Matrix, Vector, Matrix]:

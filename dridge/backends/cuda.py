@@ -6,14 +6,17 @@ order with the work that made the user's arrays and Dask's chunks.
 """
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Matrix, Vector
+from dridge.arrays import Array, Indices, Matrix, Vector, beside, is_on_gpu, spans, to_host
 from dridge.backends.base import Backend, Uploader, Workspace
+from dridge.backends.batched import products_of_runs
 from dridge.backends.cpu import CpuBackend
 from dridge.backends.transfer import DoubleBuffer, Staging
 from dridge.errors import size
@@ -27,9 +30,16 @@ SMALLEST_ORDER = 512
 #: A GPU adds a product's terms one after another, so its rounding grows with their number.
 #: The error bound for float32 holds for sums of this many.
 FLOAT32_TERMS = 1024
+#: cuBLAS gives each block of 128 × 128 results to one multiprocessor, however long the sums are.
+#: A float64 product with fewer blocks than this is cut into runs of rows, to make up the number.
+_BLOCKS, _BLOCK_SIDE, _SHORTEST_RUN = 512, 128, 1024
+#: Up to this many classes are summed by a product, since atomic additions would queue for them.
+_FEW_CLASSES = 16
 #: The share of free memory that a plan may count on. CuPy's QR, einsum and indexing copy their
 #: operands, which can double what a pass holds, and cuBLAS has a workspace for each thread.
 _PLANNED_SHARE = 0.4
+#: The matrices of a summary's size that solving it holds at once, cuSOLVER's workspace included.
+_SOLVING_COPIES = 14
 
 
 def require_gpu() -> Any:
@@ -72,6 +82,7 @@ class CudaBackend(Backend):
 
     device = "cuda"
     tile_bytes = 2**27
+    joint_width = 256
 
     def __init__(self, precision: str = "float64") -> None:
         super().__init__(precision)
@@ -98,6 +109,10 @@ class CudaBackend(Backend):
     def free_memory(self) -> int | None:
         return max(int(_PLANNED_SHARE * self._unused_bytes()), 1)
 
+    def has_room_to_solve(self, p: int, t: int, copies: int = 0) -> bool:
+        needed = 8 * p * (p + t) * (_SOLVING_COPIES + copies)
+        return p * (p + t) >= SMALLEST_ORDER**2 and needed <= self._unused_bytes()
+
     def _unused_bytes(self) -> int:
         pool = self.xp.get_default_memory_pool()
         unused = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
@@ -121,17 +136,22 @@ class CudaBackend(Backend):
             workspace.notes[Staging] = Staging(self.xp, cupyx)
         return DoubleBuffer(self.xp, workspace.notes[Staging])
 
+    def shift(self, tile: Array, origin: Array | None, roots: Array | None, out: Array) -> None:
+        if out.size:
+            operands = (0.0 if origin is None else origin, 1.0 if roots is None else roots)
+            _shift_kernel(self.xp, origin is not None, roots is not None)(tile, *operands, out)
+
     def add_gram(self, total: Array, tile: Array) -> None:
         if tile.size == 0:
             return
-        if tile.dtype == np.float64:
+        if tile.dtype == np.float64 and not self._run(total, tile) and total.flags.c_contiguous:
             self._syrk(tile, total, 1.0)
-        elif tile.shape[1] < FLOAT32_TERMS:
-            self.add_product(total, tile, tile)  # a syrk for each run would be mostly launches
-        else:
+        elif tile.dtype == np.float64 or len(total) < 2 * FLOAT32_TERMS:
+            self.add_product(total, tile, tile)  # cuBLAS has no batched syrk
+        else:  # each run fills the GPU, for far longer than a launch takes
             part = self.xp.zeros(total.shape, tile.dtype)
-            for start in range(0, len(tile), FLOAT32_TERMS):
-                self._syrk(tile[start : start + FLOAT32_TERMS], part, 0.0)
+            for rows in spans(len(tile), FLOAT32_TERMS):
+                self._syrk(tile[rows], part, 0.0)
                 total += part
 
     def _syrk(self, tile: Array, out: Array, beta: float) -> None:
@@ -142,26 +162,42 @@ class CudaBackend(Backend):
     def add_product(self, total: Array, left: Array, right: Array) -> None:
         if left.size == 0 or right.size == 0:
             return
-        if left.dtype == right.dtype == np.float64:
-            self.xp.cublas.gemm("T", "N", left, right, out=total, beta=1.0)
+        if not (run := self._run(total, left)):
+            if left.dtype == np.float64 and total.flags.c_contiguous:
+                self.xp.cublas.gemm("T", "N", left, right, out=total, beta=1.0)
+            else:
+                total += self.xp.cublas.gemm("T", "N", left, right)
             return
-        # Runs of rows are multiplied in batches whose products are no larger than the operands.
-        batch = max((left.size + right.size) // total.size, 1) * FLOAT32_TERMS
-        whole = len(left) - len(left) % FLOAT32_TERMS
-        for start in range(0, whole, batch):
-            a, b = (
-                each[start : min(start + batch, whole)].reshape(-1, FLOAT32_TERMS, each.shape[1])
-                for each in (left, right)
-            )
-            total += self.xp.matmul(a.transpose(0, 2, 1), b).sum(axis=0, dtype=np.float64)
-        if whole < len(left):
-            total += self.xp.dot(left[whole:].T, right[whole:])
+        # The products of one batch of runs are no larger than the operands.
+        operands = left.size + (0 if right is left else right.size)
+        batch = max(operands // total.size, 1) * run
+        for rows in spans(len(left), batch):
+            products = products_of_runs(left[rows], right[rows], run)
+            total += products[0] if len(products) == 1 else products.sum(axis=0, dtype=np.float64)
+
+    def add_by_class(self, total: Array, tile: Array, codes: Indices, weights: Vector) -> None:
+        xp = self.xp
+        sent, column = xp.asarray(codes), xp.asarray(weights)[:, None]
+        if len(total) <= _FEW_CLASSES:
+            self.add_product(total, (sent[:, None] == xp.arange(len(total))) * column, tile)
+        else:
+            xp.add.at(total, sent, xp.multiply(tile, column, out=tile))
+
+    @staticmethod
+    def _run(total: Array, tile: Array) -> int:
+        """How many rows to multiply at a time, or 0 for all of them."""
+        if tile.dtype != np.float64:
+            return FLOAT32_TERMS if len(tile) > FLOAT32_TERMS else 0
+        blocks = math.prod(-(-side // _BLOCK_SIDE) for side in total.shape)
+        runs = min(_BLOCKS // blocks, len(tile) // _SHORTEST_RUN)
+        # Whole products in runs are twice the work of a syrk, so a few runs would gain nothing.
+        return -(-len(tile) // runs) if runs >= 16 else 0
 
     def triangularize(self, X: Array, Y: Array) -> tuple[Array, Array, Array]:
         xp, (m, p), t = self.xp, X.shape, Y.shape[1]
         if m * p > MOST_ENTRIES:
             return self._triangularize_in_parts(X, Y)
-        with _checked():
+        with checked():
             if t == 0:
                 return xp.linalg.qr(X, mode="r"), xp.zeros((min(m, p), 0)), xp.zeros(0)
             # CuPy cannot apply reflectors. Factoring [X Y] instead of forming Q would take
@@ -187,16 +223,17 @@ class CudaBackend(Backend):
         return r, top, first + rest
 
     def eigh(self, matrix: Matrix) -> tuple[Vector, Matrix]:
-        if not self._takes(matrix):
-            return CpuBackend().eigh(matrix)
-        with _checked():
+        if not (len(matrix) >= SMALLEST_ORDER if is_on_gpu(matrix) else self._takes(matrix)):
+            values, vectors = CpuBackend().eigh(to_host(matrix))
+            return values, beside(vectors, matrix)
+        with checked():
             values, vectors = self.xp.linalg.eigh(self.xp.asarray(matrix), UPLO="U")
-        return values.get(), vectors.get(order="A")
+        return values.get(), vectors if is_on_gpu(matrix) else vectors.get(order="A")
 
     def svd(self, matrix: Matrix) -> tuple[Matrix, Vector, Matrix]:
         if not self._takes(matrix):
             return CpuBackend().svd(matrix)
-        with _checked():
+        with checked():
             left, d, right = self.xp.linalg.svd(self.xp.asarray(matrix), full_matrices=False)
         return left.get(order="A"), d.get(), right.get(order="A")
 
@@ -227,11 +264,22 @@ class WorkersCudaBackend(CudaBackend):
     def free_memory(self) -> int | None:
         return self._free_memory
 
+    def has_room_to_solve(self, p: int, t: int, copies: int = 0) -> bool:
+        return has_gpu() and super().has_room_to_solve(p, t, copies)
+
     def _takes(self, matrix: Matrix) -> bool:
         return min(matrix.shape) >= SMALLEST_ORDER and has_gpu() and super()._takes(matrix)
 
 
-def _checked() -> Any:
+@cache
+def _shift_kernel(cupy: Any, has_origin: bool, has_roots: bool) -> Any:
+    # CuPy infers a type only from an array, so that of a scalar is spelled out.
+    origin, root = "C" if has_origin else "float64", "R" if has_roots else "float64"
+    inputs = f"T x, {origin} origin, {root} root"
+    return cupy.ElementwiseKernel(inputs, "Z z", "z = (double(x) - origin) * root", "dridge_shift")
+
+
+def checked() -> Any:
     """Without this, cuSOLVER's failures go unreported."""
     import cupyx
 

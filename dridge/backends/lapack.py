@@ -5,6 +5,7 @@ The same routines are exported for Cython, and ctypes releases the GIL while it 
 """
 
 import ctypes
+import re
 from functools import cache
 from typing import Any, Literal
 
@@ -22,25 +23,30 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 @cache
-def _routine(name: str, n_arguments: int) -> Any:
+def _routine(name: str, n_arguments: int) -> tuple[Any, Any]:
+    """The routine, and the type of its integers."""
     capsule = {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}[name]
-    address = _capsule_pointer(capsule, _capsule_name(capsule))
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)
+    signature = _capsule_name(capsule)
+    address = _capsule_pointer(capsule, signature)
+    # An ILP64 build of SciPy declares int64_t wherever the usual one has int.
+    integer = ctypes.c_int if re.search(rb"\bint \*", signature) else ctypes.c_int64
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address), integer
 
 
 def _call(name: str, *arguments: Any) -> None:
     """Call a Fortran routine, which takes every argument by reference."""
+    routine, integer = _routine(name, len(arguments))
     references: list[Any] = []
     for argument in arguments:
         if isinstance(argument, np.ndarray):
             references.append(argument.ctypes.data)
         elif isinstance(argument, int):
-            references.append(ctypes.byref(ctypes.c_int(argument)))
+            references.append(ctypes.byref(integer(argument)))
         elif isinstance(argument, float):
             references.append(ctypes.byref(ctypes.c_double(argument)))
         else:
             references.append(argument)
-    _routine(name, len(arguments))(*references)
+    routine(*references)
 
 
 def _require(order: Literal["C_CONTIGUOUS", "F_CONTIGUOUS"], *matrices: Matrix) -> None:
@@ -61,15 +67,19 @@ def add_gram(total: Matrix, tile: Matrix) -> None:
 
 
 def add_product(total: Matrix, left: Matrix, right: Matrix) -> None:
-    """Add leftᵀ right to `total`, all C-ordered."""
-    _require("C_CONTIGUOUS", total, left, right)
+    """Add leftᵀ right to the C-ordered `total`. The others may be in either order."""
     (rows, p), t = left.shape, right.shape[1]
+    a, b = left.flags.c_contiguous, right.flags.c_contiguous
+    _require("C_CONTIGUOUS", total, left if a else left.T, right if b else right.T)
     if not (rows and p and t):
         return
     if t == 1:
-        _call("dgemv", b"N", p, rows, 1.0, left, p, right, 1, 1.0, total, 1)
+        trans, shape = (b"N", (p, rows)) if a else (b"T", (rows, p))
+        _call("dgemv", trans, *shape, 1.0, left, shape[0], right, 1, 1.0, total, 1)
     else:
-        _call("dgemm", b"N", b"T", t, p, rows, 1.0, right, t, left, p, 1.0, total, t)
+        ways = (b"N" if b else b"T"), (b"T" if a else b"N")
+        operands = right, t if b else rows, left, p if a else rows
+        _call("dgemm", *ways, t, p, rows, 1.0, *operands, 1.0, total, t)
 
 
 def householder_qr(X: Matrix, Y: Matrix) -> None:
@@ -81,7 +91,7 @@ def householder_qr(X: Matrix, Y: Matrix) -> None:
         return
     panel = min(k, 16 if p <= 128 else 48 if p <= 1024 else 96)
     reflectors, work = np.empty(panel * k), np.empty(panel * max(p, t))
-    status = np.zeros(1, np.intc)  # reports only illegal arguments
+    status = np.zeros(1, np.int64)  # room for either integer; it reports only illegal arguments
     _call("dgeqrt", m, p, panel, X, m, reflectors, panel, work, status)
     if t:
         _call("dgemqrt", b"L", b"T", m, t, k, panel, X, m, reflectors, panel, Y, m, work, status)
@@ -93,3 +103,12 @@ def multiply_lower(rows: Matrix, lower: Matrix) -> None:
     count, p = rows.shape
     if count and p:
         _call("dtrmm", b"L", b"U", b"T", b"N", p, count, 1.0, lower, p, rows, p)
+
+
+def solve_upper(upper: Matrix, right: Matrix, transposed: bool) -> None:
+    """Overwrite the C-ordered `right` with R⁻¹ right, or R⁻ᵀ right. R may be in either order."""
+    by_rows, (p, t) = upper.flags.c_contiguous, right.shape
+    _require("C_CONTIGUOUS", right, upper if by_rows else upper.T)
+    # Fortran sees rightᵀ, and solves from the other side.
+    shape = b"L" if by_rows else b"U", b"T" if by_rows == transposed else b"N"
+    _call("dtrsm", b"R", *shape, b"N", t, p, 1.0, upper, p, right, t)

@@ -15,6 +15,18 @@ from dridge.arrays import Array, is_on_gpu
 PIECE_BYTES = 2**23
 
 
+def pinned_bytes(tile_bytes: int) -> int:
+    """The most host memory that one thread pins, to send tiles of this size.
+
+    CuPy's pool rounds up to a power of two, and keeps the buffers that were outgrown.
+    """
+    return 4 * _rounded(min(tile_bytes, PIECE_BYTES)) if tile_bytes else 0
+
+
+def _rounded(n_bytes: int) -> int:
+    return 1 << (n_bytes - 1).bit_length()
+
+
 class Staging:
     """Two pinned host buffers that one thread fills in turn, and the stream that empties them.
 
@@ -31,13 +43,16 @@ class Staging:
 
     def send(self, source: NDArray[Any], target: Array) -> None:
         """Start to copy `source` to the C-ordered `target`. `source` is free on return."""
-        step = max(PIECE_BYTES * len(target) // target.nbytes, 1)
+        if not (step := PIECE_BYTES * len(target) // target.nbytes):
+            for row, its_target in zip(source, target, strict=True):
+                self.send(row, its_target)
+            return
         for start in range(0, len(target), step):
             piece, turn = target[start : start + step], self._turn
             self._turn = 1 - turn
             self._emptied[turn].synchronize()
             if len(self._buffers[turn]) < piece.nbytes:
-                self._buffers[turn] = self._allocate(piece.nbytes, np.uint8)
+                self._buffers[turn] = self._allocate(_rounded(piece.nbytes), np.uint8)
             staged = self._buffers[turn][: piece.nbytes].view(piece.dtype).reshape(piece.shape)
             staged[...] = source[start : start + step]
             piece.set(staged, stream=self.stream)

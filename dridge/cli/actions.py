@@ -14,6 +14,7 @@ from dridge.cli import inputs, pictures, predictions, printing
 from dridge.cli.outputs import canonical, check_output
 from dridge.engine.resources import connect
 from dridge.errors import printable, quoted
+from dridge.estimators.inspection import solution_of
 from dridge.storage.places import place_of
 
 _OPTIONS = ("device", "memory_limit", "precision", "progress", "checkpoint")
@@ -31,19 +32,34 @@ def fit(given: Given) -> None:
     if given.output is not None:
         _check_saving(given, _paths(given))
     if given.y is None and not given.target and place_of(given.data).is_ours():
-        if unused := _named(given, "features", "weights", "groups"):
+        if unused := _named(
+            given, *inputs.OF_TABLES, "weights", "groups", "covariates", "sample_dim"
+        ):
             raise typer.BadParameter(f"{unused} cannot apply to a summary, which keeps no rows.")
         model.fit_summary(_load(given.data, summary=True))
+        _finish(model, given)
     else:
-        data = inputs.training_data(given)
+        data, unpenalised = inputs.training_data(given)
+        if unpenalised:
+            model.penalty_factor = _factors(model.penalty_factor, data["X"], unpenalised)
+        if isinstance(model, dridge.BandedRidgeCV):  # it is always fitted in memory
+            with _cluster(given):
+                model.fit(**data)
+            return _finish(model, given)
         with _cluster(given):
-            model.fit(**data)
-    _finish(model, given)
+            model.fit(**data, out=given.output)
+        printing.describe(model, given.json, output=given.output)
+
+
+def _factors(listed: list[float] | None, X: Any, unpenalised: list[str]) -> dict[str, Any]:
+    if listed is not None and not isinstance(X, dict):
+        raise typer.BadParameter("give --covariates, or 0 for them in --penalty-factor; not both.")
+    return {**dict.fromkeys(unpenalised, 0), **({inputs.PENALISED: listed} if listed else {})}
 
 
 def summarize(given: Given) -> None:
     _check_saving(given, _paths(given))
-    data = inputs.training_data(given)
+    data, _ = inputs.training_data(given)
     with _cluster(given):
         summary = dridge.summarize(**data, solver=given.solver, missing=given.missing)
     _finish(summary, given)
@@ -67,28 +83,43 @@ def merge(given: Given) -> None:
 def predict(given: Given) -> None:
     outputs = [given.output] if given.std is None else [given.output, given.std]
     for i, output in enumerate(outputs):
-        check_output(output, [given.model, given.data, *outputs[:i]])
+        check_output(output, [given.model, given.data, given.covariates, *outputs[:i]])
         predictions.check_destination(output, given.overwrite)
-    model = _load(given.model, summary=False)
+    if given.keep and not predictions.is_table_file(given.output):
+        raise typer.BadParameter("--keep needs an output whose name ends in .parquet or .csv.")
+    # The workers of another's cluster may not reach the model's file.
+    model = _load(given.model, summary=False, lazy=given.scheduler is None)
     if given.std is not None and "return_std" not in signature(model.predict).parameters:
         raise ValueError(f"A {type(model).__name__} has no standard deviations. Leave out --std.")
     if given.missing is not None:
         model.missing = given.missing
-    X = inputs.new_data(given.data, given.features, model)
+    X, kept = inputs.new_data(given, model)
     with _cluster(given):
         values = [model.predict(X)] if given.std is None else model.predict(X, return_std=True)
-        predictions.write_predictions(dict(zip(outputs, values, strict=True)), given.overwrite)
+        columns = [_column_names(kind, model, values[0]) for kind in ("prediction", "std")]
+        predictions.write_predictions(
+            dict(zip(outputs, values, strict=True)),
+            given.overwrite,
+            dict(zip(outputs, columns, strict=False)),
+            kept,
+        )
     facts = {"shape": values[0].shape, "dtype": str(values[0].dtype), "output": given.output}
     printing.print_facts(facts if given.std is None else {**facts, "std": given.std}, given.json)
 
 
+def _column_names(kind: str, model: Any, values: Any) -> list[str]:
+    if values.ndim == 1:
+        return [kind]
+    return [f"{kind}_{name}" for name in solution_of(model, "predict").targets.column_names("y")]
+
+
 def show(given: Given) -> None:
     if given.plot is None:
-        printing.describe(dridge.load(given.file), given.json)
+        printing.describe(dridge.load(given.file, lazy=True), given.json)
         return
     check_output(given.plot, [given.file])
     pictures.check_destination(given.plot, given.overwrite)
-    model = _load(given.file, summary=False)
+    model = _load(given.file, summary=False, lazy=True)
     pictures.draw(model, given.plot)
     printing.describe(model, given.json, plot=given.plot)
 
@@ -102,23 +133,23 @@ def _estimator(given: Given) -> Any:
         "missing": given.missing,
         "store_basis": "auto" if given.store_basis is None else given.store_basis,
     }
+    limits = {"tol": given.tol, "max_iter": given.max_iter}
+    shared.update({name: value for name, value in limits.items() if value is not None})
+    if given.candidates is not None and given.bands is None:
+        raise typer.BadParameter("--candidates needs --bands.")
     if (alpha := _numbers(given, "alpha")) is not None:
-        if unused := _named(given, "alphas", "cv", "alpha_per_target", "groups"):
+        if unused := _named(given, "alphas", "bands", "cv", "alpha_per_target", "groups"):
             raise typer.BadParameter(f"{unused} is for choosing alpha, and --alpha gives it.")
-        limits = {"tol": given.tol, "max_iter": given.max_iter}
-        shared.update({name: value for name, value in limits.items() if value is not None})
         return dridge.Ridge(alpha[0] if len(alpha) == 1 else alpha, **shared)
-    if unused := _named(given, "tol", "max_iter"):
-        raise typer.BadParameter(f"{unused} is for the cg solver, which needs --alpha.")
-    cv = "gcv" if given.cv is None else given.cv
+    cv = ("gcv" if given.bands is None else "reml") if given.cv is None else given.cv
     if cv not in ("gcv", "loo", "reml") and not (cv.isdecimal() and int(cv) >= 2):
         raise typer.BadParameter(f"--cv takes gcv, loo, reml or at least 2 folds; got {cv!r}.")
-    return dridge.RidgeCV(
-        _numbers(given, "alphas"),
-        cv=int(cv) if cv.isdecimal() else cv,
-        alpha_per_target=given.alpha_per_target,
-        **shared,
-    )
+    shared["cv"] = int(cv) if cv.isdecimal() else cv
+    shared.update(alphas=_numbers(given, "alphas"), alpha_per_target=given.alpha_per_target)
+    if given.bands is None:
+        return dridge.RidgeCV(**shared)
+    labels = given.bands.split(",") if given.bands else None
+    return dridge.BandedRidgeCV(labels, candidates=given.candidates, **shared)
 
 
 def _numbers(given: Given, name: str) -> list[float] | None:
@@ -138,25 +169,27 @@ def _flag(name: str) -> str:
 def _named(given: Given, *names: str) -> str | None:
     """The first of these flags that was given."""
     for name in names:
-        value = getattr(given, name)
+        value = getattr(given, name, None)
         if value is not False and value not in (None, (), []):
             return _flag(name)
     return None
 
 
 def _paths(given: Given) -> list[str | None]:
-    """The other paths of a command. With Parquet, weights and groups are columns, not paths."""
-    arrays = [] if given.y is None else [given.y, given.weights, getattr(given, "groups", None)]
+    """The other paths of a command. With a table, weights and groups are columns, not paths."""
+    arrays = [] if given.y is None else [given.y, *(getattr(given, "covariates", None) or ())]
+    if given.y is not None and not given.target:
+        arrays += [given.weights, getattr(given, "groups", None)]
     return [given.data, given.checkpoint, *arrays]
 
 
 def _check_saving(given: Given, others: list[Any]) -> None:
     check_output(given.output, others)
-    place_of(given.output).check_writable(given.overwrite, "--overwrite")
+    place_of(given.output).check_writable(given.overwrite)
 
 
-def _load(path: str, *, summary: bool) -> Any:
-    loaded = dridge.load(path)
+def _load(path: str, *, summary: bool, lazy: bool = False) -> Any:
+    loaded = dridge.load(path, lazy=lazy)
     if isinstance(loaded, dridge.Summary) != summary:
         found = "a model, not a summary" if summary else "a summary. Make a model with dridge fit"
         raise ValueError(f'"{printable(path)}" is {found}.')

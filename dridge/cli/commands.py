@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from dridge.cli import flags
+from dridge.version import VERSION
 
 app = typer.Typer(
     help="Exact ridge regression on data that does not fit in memory.",
@@ -52,7 +53,7 @@ def _top(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     if version:
-        print("dridge", importlib.import_module("importlib.metadata").version("dridge"))
+        print("dridge", VERSION)
         raise typer.Exit
     if context.invoked_subcommand is None:
         typer.echo(context.get_help(), err=True)
@@ -68,11 +69,17 @@ def fit(
     ] = None,
     target: flags.Target = None,
     features: flags.Features = None,
+    categorical: flags.Categorical = None,
+    reader_option: flags.ReaderOption = None,
     weights: flags.Weights = None,
     groups: flags.Groups = None,
+    covariates: flags.Covariates = None,
+    sample_dim: flags.SampleDim = None,
     alpha: flags.Alpha = None,
     alphas: flags.Alphas = None,
     cv: flags.Cv = None,
+    bands: flags.Bands = None,
+    candidates: flags.Candidates = None,
     alpha_per_target: flags.AlphaPerTarget = False,
     fit_intercept: flags.FitIntercept = True,
     standardize: flags.Standardize = False,
@@ -83,13 +90,16 @@ def fit(
     tol: flags.Tol = None,
     max_iter: flags.MaxIter = None,
 ) -> None:
-    """Fit a ridge model to zarr, to Parquet or to a saved summary.
+    """Fit a ridge model to arrays, genotypes, a table or a saved summary.
 
     Alpha is chosen by generalised cross-validation, unless --alpha or --cv says otherwise.
 
     \b
       dridge fit data.zarr/X data.zarr/y -o model.zarr
       dridge fit sales.parquet --target price --features area,rooms -o model.zarr
+      dridge fit sales.csv --target price --categorical town -o model.zarr
+      dridge fit cohort.vcz traits.csv --target height --covariates age --missing mean
+      dridge fit ratings.csv --target y --categorical student,teacher --bands
       dridge fit summary.zarr --alpha 10 -o model.zarr
     """
 
@@ -101,9 +111,12 @@ def summarize(
     y: flags.Y = None,
     target: flags.Target = None,
     features: flags.Features = None,
+    categorical: flags.Categorical = None,
+    reader_option: flags.ReaderOption = None,
     weights: flags.Weights = None,
+    sample_dim: flags.SampleDim = None,
     solver: flags.SummarySolver = "gram",
-    missing: flags.Missing = "raise",
+    missing: flags.SummaryMissing = "raise",
 ) -> None:
     """Reduce data to a summary, which can be merged and fitted from.
 
@@ -133,8 +146,15 @@ def predict(
     output: flags.Output,
     features: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAMES", help="With Parquet: the columns. Default: the model's."),
+        typer.Option(metavar="NAMES", help="Of a table: the columns. Default: the model's."),
     ] = None,
+    covariates: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Beside an array: the array or table of its covariates."),
+    ] = None,
+    sample_dim: flags.SampleDim = None,
+    keep: flags.Keep = None,
+    reader_option: flags.ReaderOption = None,
     std: Annotated[
         str | None,
         typer.Option(metavar="PATH", help="Write each prediction's standard deviation here."),
@@ -142,14 +162,15 @@ def predict(
     missing: Annotated[
         flags.MissingChoice | None,
         typer.Option(
-            help="Whether a row with NaN is an error or predicts NaN. Default: as fitted."
+            help="Whether NaN is an error, predicts NaN, or is the mean. Default: as fitted."
         ),
     ] = None,
 ) -> None:
-    """Write a model's prediction for each row to a zarr array.
+    """Write a model's prediction for each row to a zarr array, a .parquet file or a .csv file.
 
     \b
       dridge predict model.zarr new.zarr/X -o predictions.zarr
+      dridge predict model.zarr new.parquet --keep id -o predictions.csv
     """
 
 

@@ -11,15 +11,32 @@ def _columns(help: str) -> Any:
 
 Data = Annotated[
     str,
-    Argument(metavar="DATA", help="A zarr array X, or Parquet: a file, a directory or a pattern."),
+    Argument(
+        metavar="DATA",
+        help="X as a zarr array, .npy files, or genotypes (.vcz or .bed); or a table: Parquet or "
+        "CSV, in one or many files.",
+    ),
 ]
-Y = Annotated[str | None, Argument(metavar="Y", help="With zarr: the array y.")]
+Y = Annotated[
+    str | None,
+    Argument(metavar="Y", help="Beside an array X: the array y, or a table with --target."),
+]
 Target = Annotated[
-    list[str] | None, _columns("With Parquet: the columns of y, repeated or with commas.")
+    list[str] | None, _columns("Of a table: the columns of y, repeated or with commas.")
 ]
 Features = Annotated[
     list[str] | None,
-    _columns("With Parquet: the columns of X. Default: all those that have no other role."),
+    _columns("Of a table: the columns of X. Default: all those that have no other role."),
+]
+Categorical = Annotated[
+    list[str] | None, _columns("Of a table: the columns whose levels each get a coefficient.")
+]
+Keep = Annotated[
+    list[str] | None, _columns("Of a table: the columns to copy into a Parquet or CSV output.")
+]
+ReaderOption = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=VALUE", help="An option of the table's reader, as in decimal=,"),
 ]
 Weights = Annotated[
     str | None,
@@ -29,9 +46,27 @@ Groups = Annotated[
     str | None,
     Option(metavar="NAME", help="A zarr array, or a column, of groups that folds keep whole."),
 ]
-MissingChoice = Literal["raise", "drop"]
+Covariates = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAMES|PATH",
+        help="Unpenalised columns: of the table by name, or an array or a table by path.",
+    ),
+]
+SampleDim = Annotated[
+    str | None,
+    Option(metavar="NAME|AXIS", help="The dimension of the arrays that gives their rows."),
+]
+MissingChoice = Literal["raise", "drop", "per_target", "mean"]
 Missing = Annotated[
-    MissingChoice, Option(help="Whether a row with NaN is an error or is left out.")
+    MissingChoice,
+    Option(
+        help="NaN is an error; or drops its row; or in y, drops it for that target alone; or as "
+        "that, and in X becomes its column's mean."
+    ),
+]
+SummaryMissing = Annotated[
+    Literal["raise", "drop"], Option(help="Whether a row with NaN is an error or is left out.")
 ]
 
 Output = Annotated[
@@ -53,6 +88,18 @@ Alphas = Annotated[
 Cv = Annotated[
     str | None,
     Option(metavar="gcv|loo|reml|K", help="How alpha is chosen; K is a number of folds."),
+]
+Bands = Annotated[
+    str | None,
+    Option(
+        metavar="[LABELS]",
+        help="Give each band of columns its own alpha: a label for each column, as in a,a,b. "
+        "Alone, it makes a band of each categorical or list column, and one of the others.",
+    ),
+]
+Candidates = Annotated[
+    int | None,
+    Option(min=1, metavar="N", help="With --bands: try N random ratios of the bands' alphas."),
 ]
 AlphaPerTarget = Annotated[
     bool, Option("--alpha-per-target", help="Choose an alpha for each target.")
@@ -79,8 +126,8 @@ StoreBasis = Annotated[
         help="Keep the singular vectors, which uncertainty needs. Default: unless they are large.",
     ),
 ]
-Tol = Annotated[float | None, Option(help="With --alpha: where the cg solver stops.")]
-MaxIter = Annotated[int | None, Option(help="With --alpha: the most iterations of the cg solver.")]
+Tol = Annotated[float | None, Option(help="Where the cg solver stops.")]
+MaxIter = Annotated[int | None, Option(help="The most iterations of the cg solver.")]
 
 Device = Annotated[Literal["cpu", "cuda"] | None, Option(help="Where the arithmetic is done.")]
 MemoryLimit = Annotated[

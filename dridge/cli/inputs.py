@@ -1,7 +1,7 @@
 """From paths and column names to the arguments of `fit`, `summarize` and `predict`."""
 
-import difflib
 import glob
+import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,17 +9,34 @@ from typing import Any
 import fsspec
 import typer
 
+from dridge.cli import arrays
 from dridge.errors import printable, quoted
+from dridge.estimators.inspection import solution_of
+from dridge.sources.tables.origin import PARQUET_SUFFIXES, is_csv
+from dridge.sources.tables.table import Table, no_column, table
 
-_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+#: The flags that mean something only beside a table.
+OF_TABLES = ("target", "features", "categorical", "keep", "reader_option")
+
+#: The block of X that --covariates gives beside an array, and the block of that array.
+COVARIATES, PENALISED = "covariates", "X"
+
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
 
-def is_parquet(location: str) -> bool:
+def _is_named_as_table(location: str) -> bool:
+    return location.rstrip("/").lower().endswith(PARQUET_SUFFIXES) or is_csv(location)
+
+
+def _has_table_flags(given: Any) -> bool:
+    return any(getattr(given, name, None) for name in OF_TABLES)
+
+
+def _is_table(location: str) -> bool:
     """Whether to read `location` as a table. What is neither that nor zarr gets zarr's error."""
-    if location.rstrip("/").lower().endswith(_PARQUET_SUFFIXES):
+    if _is_named_as_table(location):
         return True
-    if ".zip" in location.lower():
+    if ".zip" in location.lower() or arrays.is_named_as_array(location):
         return False
     files, path = fsspec.url_to_fs(location)
     if any(files.exists(f"{path}/{mark}") for mark in _ZARR_MARKS):
@@ -27,82 +44,175 @@ def is_parquet(location: str) -> bool:
     return glob.has_magic(path) or files.exists(path)
 
 
-def training_data(given: Any) -> dict[str, Any]:
-    """X, y and the optional inputs, by the names that `fit` gives them."""
+def training_data(given: Any) -> tuple[dict[str, Any], list[str]]:
+    """X, y and the optional inputs, by the names that `fit` gives them; and the names of the
+    blocks or columns of X that are not penalised."""
     others = {"sample_weight": given.weights, "groups": getattr(given, "groups", None)}
     others = {role: name for role, name in others.items() if name is not None}
+    covariates = getattr(given, "covariates", None) or ()
     if given.y is not None:
-        if given.target or given.features or given.data.lower().endswith(_PARQUET_SUFFIXES):
-            raise typer.BadParameter(
-                "give either two zarr arrays, or Parquet with --target and --features."
-            )
-        return {"X": given.data, "y": given.y, **others}
-    if not given.target or not is_parquet(given.data):
+        return _beside_array(given, others, covariates), [COVARIATES] * bool(covariates)
+    if not given.target or not _is_table(given.data):
         _require(given.data)
         raise typer.BadParameter(
             "nothing says what y is. Give two zarr arrays, as in data.zarr/X data.zarr/y, or "
-            "Parquet with --target."
+            "Parquet or CSV with --target."
         )
-    table = _read_parquet(given.data)
-    targets = _columns(table, given.target, "--target")
-    others = {role: _columns(table, [name], role, split=False)[0] for role, name in others.items()}
+    _refuse_sample_dim(given)
+    rows = _with_categories(given, given.data)
+    found = _roles(rows, given.target, others)
+    taken = [name for each in found.values() for name in each.columns]
     if given.features:
-        features = _columns(table, given.features, "--features")
+        features = _columns(rows, given.features, "--features")
     else:
-        features = [name for name in table.columns if name not in (*targets, *others.values())]
-    if both := [name for name in targets if name in features]:
-        raise ValueError(f"{quoted(both)} is in both --target and --features. Take it out of one.")
-    y = table[targets[0] if len(targets) == 1 else targets]
-    return {"X": table[features], "y": y, **{role: table[name] for role, name in others.items()}}
+        features = [name for name in rows.columns if name not in taken]
+    free = _columns(rows, covariates, "--covariates")
+    _refuse_targets(found["y"], features, "--features")
+    _refuse_targets(found["y"], free, "--covariates")
+    return {"X": rows[features + [name for name in free if name not in features]], **found}, free
 
 
-def new_data(location: str, features: Sequence[str] | None, model: Any) -> Any:
-    """The X to predict for. Of a table, it is by default the columns that the model names."""
-    if not is_parquet(location):
-        if features:
-            raise typer.BadParameter("--features names columns of Parquet, and DATA is not that.")
-        return location
-    table = _read_parquet(location)
-    if features:
-        return table[_columns(table, features, "--features")]
-    if hasattr(model, "feature_names_in_"):
-        return table[_columns(table, list(model.feature_names_in_), "the model", split=False)]
-    return table
+def _beside_array(given: Any, others: dict[str, str], covariates: Sequence[str]) -> dict[str, Any]:
+    """X is an array. The other inputs are arrays too, or columns of the table Y."""
+    has_table = bool(given.target) and _is_table(given.y)
+    if given.features or _is_named_as_table(given.data) or (given.target and not has_table):
+        raise typer.BadParameter(
+            "give either two zarr arrays, or a table with --target and --features."
+        )
+    if not has_table and (
+        _is_named_as_table(given.y) or (_has_table_flags(given) and not covariates)
+    ):
+        raise typer.BadParameter(
+            "give --target with a table Y, and no flag of a table without one."
+        )
+    X, rows = arrays.features(given.data, given.sample_dim), None
+    if has_table:
+        found = _roles(rows := _with_categories(given, given.y), given.target, others)
+    else:
+        paths = {"y": given.y, **others}
+        found = {role: arrays.beside(path, role, given.sample_dim) for role, path in paths.items()}
+    if not covariates:
+        return {"X": X, **found}
+    own: Any
+    if rows is not None and (
+        len(covariates) > 1 or covariates[0] in rows.columns or not _exists(covariates[0])
+    ):
+        _refuse_targets(
+            found["y"], names := _columns(rows, covariates, "--covariates"), "--covariates"
+        )
+        own = rows[names]
+    elif len(covariates) > 1:
+        raise typer.BadParameter("--covariates takes one path, or with a table, names of columns.")
+    elif _is_table(covariates[0]):
+        own = _open(given, covariates[0]) if has_table else _with_categories(given, covariates[0])
+    else:
+        own = arrays.beside(covariates[0], "--covariates", given.sample_dim)
+    return {"X": {COVARIATES: own, PENALISED: X}, **found}
+
+
+def _roles(rows: Table, target: Sequence[str], others: dict[str, str]) -> dict[str, Table]:
+    targets = _columns(rows, target, "--target")
+    found = {role: rows[_columns(rows, [n], role, split=False)[0]] for role, n in others.items()}
+    return {"y": rows[targets[0] if len(targets) == 1 else targets], **found}
+
+
+def _refuse_targets(y: Table, names: list[str], flag: str) -> None:
+    if both := [name for name in y.columns if name in names]:
+        raise ValueError(f"{quoted(both)} is in both --target and {flag}. Take it out of one.")
+
+
+def _refuse_sample_dim(given: Any) -> None:
+    if given.sample_dim is not None:
+        raise typer.BadParameter("--sample-dim is for arrays, and DATA is a table.")
+
+
+def _with_categories(given: Any, location: str) -> Table:
+    rows = _open(given, location)
+    return table(rows, categorical=_columns(rows, given.categorical or (), "--categorical"))
+
+
+def _new_array(given: Any, model: Any) -> Any:
+    X = arrays.features(given.data, given.sample_dim)
+    blocks = solution_of(model, "predict").features.by_block
+    if (given.covariates is not None) != (COVARIATES in blocks and len(blocks) == 2):
+        raise typer.BadParameter(
+            "the model has covariates: give theirs for these rows with --covariates PATH."
+            if given.covariates is None
+            else "the model has no block of covariates. Leave out --covariates."
+        )
+    if given.covariates is None:
+        return X
+    if _is_table(given.covariates):
+        own = _open(given, given.covariates)
+        own = own[
+            _columns(own, blocks[COVARIATES].input_names or own.columns, "the model", split=False)
+        ]
+    else:
+        own = arrays.beside(given.covariates, "--covariates", given.sample_dim)
+    return {name: own if name == COVARIATES else X for name in blocks}
+
+
+def new_data(given: Any, model: Any) -> tuple[Any, Table | None]:
+    """The X to predict for, by default the columns that the model names, and those to keep."""
+    if not _is_table(given.data):
+        if given.features or given.keep or (given.reader_option and not given.covariates):
+            raise typer.BadParameter(
+                "--features, --keep and --reader-option need Parquet or CSV, and DATA is neither."
+            )
+        return _new_array(given, model), None
+    _refuse_sample_dim(given)
+    if given.covariates is not None:
+        raise typer.BadParameter(
+            "--covariates is for an array. A table has them among its columns."
+        )
+    rows = _open(given, given.data)
+    keep = _columns(rows, given.keep or (), "--keep")
+    if given.features:
+        features = _columns(rows, given.features, "--features")
+    elif hasattr(model, "feature_names_in_"):
+        features = _columns(rows, list(model.feature_names_in_), "the model", split=False)
+    else:
+        features = [name for name in rows.columns if name not in keep]
+    # Named as categorical, the columns of a CSV file stay as they are typed.
+    X = table(rows, categorical=[name for name in keep if name not in features])[features]
+    return X, table(rows, categorical=keep)[keep] if keep else None
+
+
+def _exists(location: str) -> bool:
+    files, path = fsspec.url_to_fs(location)
+    return bool(files.exists(path) or files.glob(path))
 
 
 def _require(location: str) -> None:
-    files, path = fsspec.url_to_fs(location)
-    if not files.exists(path) and not files.glob(path):
+    if not _exists(location):
         raise FileNotFoundError(f'There is nothing at "{printable(location)}". Check the path.')
 
 
-def _read_parquet(location: str) -> Any:
-    _require(location)
-    try:
-        import dask.dataframe
-    except ImportError as error:
-        raise ImportError('Parquet needs dridge\'s extra "dataframe". Install that.') from error
-    _, path = fsspec.url_to_fs(location)
-    try:
-        # In full, since a cluster's workers have a working directory of their own.
-        return dask.dataframe.read_parquet(location if "://" in location else path)
-    except ValueError as error:
-        raise ValueError(f'"{printable(location)}" cannot be read as Parquet: {error}') from error
+def _open(given: Any, location: str) -> Table:
+    return table(location, **dict(map(_reader_option, given.reader_option or ())))
 
 
-def _columns(table: Any, given: Sequence[str], asker: str, *, split: bool = True) -> list[str]:
+def _reader_option(text: str) -> tuple[str, Any]:
+    """Its value is JSON where it can be, and else text."""
+    name, has_value, value = text.partition("=")
+    if not has_value or name in ("source", "categorical"):
+        raise typer.BadParameter(f"--reader-option takes the reader's NAME=VALUE; got {text!r}.")
+    try:
+        parsed = json.loads(value)
+    except ValueError:
+        return name, value
+    # A marker of missing values is text, even if it is -999 or null.
+    return name, value if name == "na_values" and not isinstance(parsed, list | str) else parsed
+
+
+def _columns(rows: Table, given: Sequence[str], asker: str, *, split: bool = True) -> list[str]:
     """The names in `given`, which are split at commas unless a column has the whole as its name."""
-    known = set(table.columns)
+    known = set(rows.columns)
     names = [
         n for each in given for n in (each.split(",") if split and each not in known else [each])
     ]
     if absent := [name for name in names if name not in known]:
-        texts = [str(name) for name in table.columns]
-        near = difflib.get_close_matches(absent[0], texts)
-        raise ValueError(
-            f"The table has no column {quoted(absent)}, which {asker} names. "
-            + (f"The nearest it has: {quoted(near)}." if near else f"It has {quoted(texts)}.")
-        )
+        raise ValueError(no_column(rows, absent, asker))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{asker} names {quoted(repeated)} more than once.")
     return names

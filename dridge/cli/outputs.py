@@ -9,7 +9,7 @@ from pathlib import Path
 import fsspec
 
 from dridge.errors import printable
-from dridge.storage.places import OccupiedError
+from dridge.storage.places import OccupiedError, already_exists
 
 
 def canonical(location: str) -> str:
@@ -57,6 +57,4 @@ def _within(inner: str, outer: str) -> bool:
 
 def refuse_existing(output: str, overwrite: bool) -> None:
     if not overwrite:
-        raise OccupiedError(
-            f'"{printable(output)}" already exists. Pass --overwrite to replace it.'
-        )
+        raise already_exists(f'"{printable(output)}"')

@@ -1,6 +1,5 @@
 """The picture of `dridge show --plot`."""
 
-import importlib
 from typing import Any
 
 from dridge.cli.outputs import is_remote, local_path, refuse_existing
@@ -26,7 +25,9 @@ def check_destination(output: str, overwrite: bool) -> None:
 
 def draw(model: Any, output: str) -> None:
     # Imported here because Matplotlib is optional.
-    figure, path = importlib.import_module("dridge.plots")._overview(model), local_path(output)
+    from dridge.plots._overview import overview
+
+    figure, path = overview(model), local_path(output)
     with scratch_beside(path) as scratch:
         figure.savefig(scratch / path.name, dpi=150)
         move_into_place(scratch / path.name, path)

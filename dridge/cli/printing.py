@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-import dridge
 from dridge.errors import printable
+from dridge.reporting import facts_of, report
 
 
 def describe(result: Any, as_json: bool, **written: str | None) -> None:
     """Report on a model or a summary, and say which files were `written`."""
-    report = dridge.report(result)
     if as_json:
-        print_facts({**report._facts(), **written}, as_json)
+        print_facts({**facts_of(result), **written}, as_json)
         return
-    _print(str(report))
+    _print(str(report(result)))
     for path in filter(None, written.values()):
         _print(f"\nWritten to {printable(path)}")
 

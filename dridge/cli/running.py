@@ -2,25 +2,25 @@
 
 import logging
 import os
-import re
 import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import typer
 
 from dridge.cli.commands import app
-from dridge.errors import printable
+from dridge.errors import Message, Setting, printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run `dridge` with these arguments, by default the process's, and return its exit status."""
     try:
         with _as_a_command():
-            status = app(arguments, prog_name="dridge", standalone_mode=False)
+            status = app(_with_values(arguments), prog_name="dridge", standalone_mode=False)
             sys.stdout.flush()
             return status or 0
     except typer.TyperException as error:
@@ -35,14 +35,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         expected = isinstance(error, ValueError | OSError | ImportError)
         unexpected = f"{type(error).__name__}: {error} (DRIDGE_TRACEBACK=1 shows where)"
-        _say("error", _in_flags(str(error)) if expected else unexpected)
+        _say("error", _in_flags(error) if expected else unexpected)
         return 1
 
 
-def _in_flags(message: str) -> str:
-    """`message` with the commonest remedies as they are typed on the command line."""
-    message = re.sub(r'dridge\.set_options\(memory_limit="(\w+)"\)', r"--memory-limit \1", message)
-    return message.replace('missing="drop"', "--missing drop")
+def _in_flags(problem: Exception) -> str:
+    """The message of an error or a warning, with its remedies as flags."""
+    message = problem.args[0] if len(problem.args) == 1 else None
+    return message.spelled(_as_flag) if isinstance(message, Message) else str(problem)
+
+
+def _with_values(arguments: Sequence[str] | None) -> list[str]:
+    """`--bands` may stand alone, but the parser knows no option whose value is optional."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    return [
+        "--bands=" if word == "--bands" and following.startswith("-") else word
+        for word, following in pairwise([*words, "-"])
+    ]
+
+
+def _as_flag(setting: Setting) -> str:
+    flag = "--" + setting.name.replace("_", "-")
+    return flag if setting.value is True else f"{flag} {setting.value}"
 
 
 def _say(level: str, message: object) -> None:
@@ -58,7 +72,7 @@ class _Notes(logging.Handler):
 @contextmanager
 def _as_a_command() -> Iterator[None]:
     def show_warning(message: Any, *_: Any, **__: Any) -> None:
-        _say("warning", message)
+        _say("warning", _in_flags(message))
 
     # A batch system stops a job by SIGTERM. Unwinding removes unfinished files and ends workers.
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

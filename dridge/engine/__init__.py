@@ -1,8 +1,10 @@
-"""Plans a pass over chunked inputs within a memory budget, and runs it on Dask. Knows no ridge."""
+"""Plans a declared pass within a memory budget, and runs it on Dask. Knows no ridge."""
 
-from dridge.engine.job import Stretch
+from dridge.engine.budget import Need, first_that_fits
 from dridge.engine.layouts import Cost
-from dridge.engine.plan import PassPlan, Plan
-from dridge.engine.runner import Runner
+from dridge.engine.passes import Pass
+from dridge.engine.plan import Plan
+from dridge.engine.runner import Runner, Step
+from dridge.engine.task import Task
 
-__all__ = ["Cost", "PassPlan", "Plan", "Runner", "Stretch"]
+__all__ = ["Cost", "Need", "Pass", "Plan", "Runner", "Step", "Task", "first_that_fits"]

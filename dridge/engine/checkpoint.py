@@ -29,7 +29,6 @@ Identity = dict[str, str]
 class Checkpoint:
     def __init__(self, path: str) -> None:
         self.path = Path(path)
-        self._marks: list[str] | None = None
         if self.path.exists() and not (
             self.path.is_dir() and all(map(_is_harmless, os.listdir(self.path)))
         ):
@@ -41,11 +40,10 @@ class Checkpoint:
     def of_pass(self, number: int, call: Identity, own: Identity) -> "SavedPass":
         """The results of a pass. Refuses those of another `call`, or of another such pass."""
         self.path.mkdir(parents=True, exist_ok=True)
-        self._marks, spans = _marks(call), set()
-        whats, marks = [*call, *own], _marks({**call, **own})
+        whats, marks, spans = [*call, *own], _marks({**call, **own}), set()
         for file in self._files("npz"):
             is_this_pass = int(file[1]) == number
-            expected = marks if is_this_pass else self._marks
+            expected = marks if is_this_pass else _marks(call)
             for what, mark, found in zip(whats, expected, file[4].split("-"), strict=False):
                 if mark != found:
                     raise ValueError(
@@ -56,11 +54,11 @@ class Checkpoint:
                 spans.add((int(file[2]), int(file[3])))
         return SavedPass(self.path, number, "-".join(marks), spans)
 
-    def remove(self) -> None:
+    def remove(self, call: Identity) -> None:
         """Delete this call's results, and the directory if nothing else is in it."""
-        if self._marks is None or not self.path.exists():
+        if not self.path.exists():
             return
-        ours = [file for file in self._files("npz") if file[4].startswith("-".join(self._marks))]
+        ours = [file for file in self._files("npz") if file[4].startswith("-".join(_marks(call)))]
         for file in (*self._files("partial"), *ours):
             (self.path / file[0]).unlink(missing_ok=True)
         with suppress(OSError):  # it is not empty, or it is a link or a mount point
@@ -119,7 +117,7 @@ class SavedPass(Mapping[Span, Any]):
         partial.replace(self._file(span))
         within = {each for each in self._spans if _is_within(each, span)}
         for each in within - {span}:
-            self._file(each).unlink()
+            self._file(each).unlink(missing_ok=True)  # an interrupted fit's worker may be ahead
         self._spans = self._spans - within | {span}
 
     def _file(self, span: Span) -> Path:

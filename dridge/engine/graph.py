@@ -1,4 +1,4 @@
-"""Dask graphs: a task for each stretch of the inputs, and a tree that merges their results."""
+"""Dask graphs: a task for each part of the inputs, and a tree that merges their results."""
 
 import re
 import uuid
@@ -10,11 +10,12 @@ import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dridge.engine.job import Job
 from dridge.engine.layouts import FAN_IN
+from dridge.engine.task import Job
 from dridge.engine.threads import blas_limit
 from dridge.sources import Source
 from dridge.sources.base import Graph
+from dridge.sources.dask_internals import reading_task
 
 #: The tasks from the first up to the second, whose results one node of the tree stands for.
 Span = tuple[int, int]
@@ -38,8 +39,8 @@ class PassGraph:
         self.job, self.sources, self.graph = job, sources, graph
         # The dashboard groups tasks by the words before the token.
         self._name, self._token = re.sub("[ _]", "-", name), uuid.uuid4().hex
-        self._job_key = self.name("setup")
-        graph[self._job_key] = DataNode(self._job_key, job)
+        self.job_key = self.name("setup")
+        graph[self.job_key] = DataNode(self.job_key, job)
         #: The nodes that `tree` has left to be computed.
         self.spans: dict[Hashable, Span] = {}
 
@@ -50,15 +51,14 @@ class PassGraph:
         """Add the task for these lines, taking all of each input `across` them by default."""
         parts = []
         for source in self.sources.values():
-            other = across or slice(0, source.shape[1 - self.job.axis])
-            rows, columns = (other, lines) if self.job.axis else (lines, other)
+            other = across or slice(0, source.shape[1 - self.job.work.axis])
+            rows, columns = (other, lines) if self.job.work.axis else (lines, other)
             parts.append(source.part(rows, columns, self.graph))
         length = lines.stop - lines.start
-        # A cluster holds back the tasks that read, and deals them out as workers become free.
-        # Otherwise it would send them all to the few workers that have the job or a piece of y.
+        # Or a cluster would send them all to the few workers that have the job or a piece of y.
         reads = not next(iter(self.sources.values())).computed
-        job = TaskRef(self._job_key)
-        self.graph[key] = Task(key, Job.run, job, length, *parts, _data_producer=reads)
+        job = TaskRef(self.job_key)
+        self.graph[key] = reading_task(key, Job.run, job, length, *parts, reads=reads)
         return TaskRef(key)
 
     def merged(self, key: Hashable, merge: Merge, parts: list[TaskRef]) -> TaskRef:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dridge.backends import Backend
+from dridge.backends.transfer import pinned_bytes
 from dridge.engine.resources import Resources
 from dridge.sources import Source
 
@@ -14,6 +15,8 @@ LONG_TILE = 1024
 _MB = 2**20
 #: What a running task costs whatever its data: a stack, BLAS's buffers, the allocator's slack.
 _TASK_OVERHEAD = 4 * _MB
+#: A chunk that is being stored is held as computed, as copied and as compressed, beside the next.
+_WRITTEN_COPIES, _WRITER_OVERHEAD = 4, _MB
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,15 @@ class Cost:
     finish: int = 0  #: needed by the caller to use the result
     output: int = 0  #: for each line, where a task returns a value for each
     work: int = 0  #: the bytes that could be read in the time one line takes, if that is more
+    lazy: bool = False  #: whether the output goes on to tasks that are not ours, such as a store's
+    streamed: bool = (
+        False  #: whether the caller takes the results as they come, and none are merged
+    )
+
+
+def tile_lines(backend: Backend, width: int) -> int:
+    """The lines in a tile of this width: few enough for the cache, enough for BLAS's full speed."""
+    return max(backend.tile_bytes // (8 * width), min(1024, 2**25 // (8 * width)), 1)
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,7 @@ class Layout:
     per_task: int
     memory: int
     device_memory: int
+    reading: tuple[int, ...]  #: the memory that each input takes in one task
 
     @property
     def slowness(self) -> float:
@@ -74,7 +87,8 @@ class LayoutSearch:
     def dense_line_bytes(self, source: Source) -> int:
         return source.shape[1 - self.axis] * source.dtype.itemsize
 
-    def layouts(self) -> list[Layout]:
+    def layouts(self, room: float = 0) -> list[Layout]:
+        """All of them, or just the fastest if that is one task which takes less than `room`."""
         lead, cost = self.sources[0], self.cost
         line = max(cost.line, self.dense_line_bytes(lead), 1)
         fastest_tile = min(cost.tile, self.length)
@@ -84,7 +98,16 @@ class LayoutSearch:
         shapes: dict[tuple[int, tuple[int, ...], int], None] = {}  # an ordered set
         while True:
             tile = max(min(fastest_tile, cap // line), 1)
-            shapes[(tile, *self.blocks_and_task(tile, cap))] = None
+            blocks, task = self.blocks_and_task(tile, cap)
+            if (
+                not shapes
+                and task >= self.length
+                and blocks[0] >= min(lead.chunk_shape[self.axis], self.length)
+            ):
+                whole = self.layout(tile, blocks, task, 1, False)
+                if whole.memory < room and self.backend.device == "cpu":
+                    return [whole]
+            shapes[tile, blocks, task] = None
             if cap <= smallest:
                 break
             cap = max(cap * 2 // 3, smallest)
@@ -109,11 +132,12 @@ class LayoutSearch:
         else:
             wanted = 1  # a task for each chunk, so that the chunk need not move
         first = self.block(lead, wanted, cap)
-        task = first if lead.computed else round_up(-(-self.length // self.n_tasks()), first)
+        task = first if lead.computed else first * self.blocks_in_task(first)
         # What other tasks compute, or this one returns, is held for the whole task.
         whole = [self.line_bytes(source) for source in self.sources[1:] if source.computed]
         for line in filter(None, [*whole, self.cost.output]):
-            task = min(task, max(min(cap, 64 * _MB) // line // first, 1) * first)
+            most = min(cap, (4 if self.cost.streamed else 64) * _MB)
+            task = min(task, max(most // line // first, 1) * first)
         return (first, *(self.block(other, first, cap) for other in self.sources[1:])), task
 
     def block(self, source: Source, wanted: int, cap: int) -> int:
@@ -124,10 +148,29 @@ class LayoutSearch:
             return math.ceil(chunk / math.ceil(chunk / most))
         return min(round_up(wanted, chunk), most // chunk * chunk, self.length)
 
+    @property
+    def work_bytes(self) -> int:
+        return self.length * max(sum(map(self.line_bytes, self.sources)), self.cost.work)
+
+    def blocks_in_task(self, block: int) -> int:
+        n_blocks, most, threads = -(-self.length // block), self.n_tasks(), self.resources.threads
+        if self.resources.client is not None or self.repeatable or self.cost.output:
+            return -(-n_blocks // most)
+        # A task takes some milliseconds to start and to merge, and no other process waits for
+        # work. So there are two waves or more, and no more than it takes to end together.
+        waves = max(self.work_bytes // (128 * _MB * threads), 2)
+        counts = {min(each * threads, most) for each in range(waves, waves + 4)} | {most}
+        lengths = sorted({-(-n_blocks // count) for count in counts}, reverse=True)
+
+        def busiest(length: int) -> int:
+            whole, rest = divmod(n_blocks, length * threads)
+            return whole * length + min(rest, length)
+
+        return next(each for each in lengths if busiest(each) <= 1.03 * busiest(lengths[-1]))
+
     def n_tasks(self) -> int:
         """Enough to keep every thread busy to the end, and few enough that merging is cheap."""
-        resources, cost = self.resources, self.cost
-        total = self.length * max(sum(map(self.line_bytes, self.sources)), cost.work)
+        resources, cost, total = self.resources, self.cost, self.work_bytes
         threads = 1 if self.repeatable else resources.threads * max(resources.workers, 1)
         if resources.client is None and self.backend.device == "cuda" and not self.repeatable:
             # Each result is copied to the host, and threads help only to read and stage tiles.
@@ -154,22 +197,24 @@ class LayoutSearch:
         chunk = min(lead.chunk_shape[axis], self.length)
         decodes = math.ceil(chunk / blocks[0]) if lead.counted else 1
         # Left to itself, Dask would cut up each chunk once and keep all the pieces.
-        in_rounds = (in_rounds or (lead.computed and decodes > 1)) and n_tasks > concurrency
+        in_rounds = (
+            in_rounds or cost.streamed or (lead.computed and decodes > 1)
+        ) and n_tasks > concurrency
 
-        reading = 0
+        reading = []
         for source, block in zip(self.sources, blocks, strict=True):
             shape = (task_length if source.computed else block, source.shape[1 - axis])
-            reading += source.read_bytes(*(shape[::-1] if axis else shape))
-            reading += source.sparse * 2 * tile * self.dense_line_bytes(source)
+            made_dense = source.sparse * 2 * tile * self.dense_line_bytes(source)
+            reading.append(source.read_bytes(*(shape[::-1] if axis else shape)) + made_dense)
         working = tile * cost.line + cost.task + cost.result
-        per_task = _TASK_OVERHEAD + reading + task_length * cost.output
+        per_task = _TASK_OVERHEAD + sum(reading) + task_length * cost.output
         device_memory = 0
         if self.backend.device == "cpu":
             per_task += working
         else:
-            # Two tiles are in flight, each in a pinned buffer and on the device.
+            # Two tiles are on the device, and reach it in pieces through pinned buffers.
             staged = 2 * tile * sum(self.dense_line_bytes(s) for s in self.sources if not s.on_gpu)
-            per_task += staged + cost.result
+            per_task += pinned_bytes(staged // 2) + cost.result
             device_memory = concurrency * (working + staged + cost.shared)
 
         # Results wait for their siblings at each level of the tree, and a merge makes two more.
@@ -177,6 +222,10 @@ class LayoutSearch:
         levels = math.ceil(math.log(leaves, FAN_IN))
         waiting = min((FAN_IN - 1) * levels, leaves - concurrency) + in_rounds + 2 * (n_tasks > 1)
         memory = cost.shared + concurrency * per_task + waiting * cost.result
+        if cost.lazy:
+            # Every thread of the scheduler may be writing a result, whatever the plan allows ours.
+            writers = min(self.resources.threads, n_tasks)
+            memory += writers * (_WRITER_OVERHEAD + _WRITTEN_COPIES * task_length * cost.output)
         return Layout(
             tile,
             blocks,
@@ -187,4 +236,5 @@ class LayoutSearch:
             per_task + cost.result,
             memory,
             device_memory,
+            tuple(reading),
         )

@@ -2,14 +2,16 @@
 
 import operator
 from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.task_spec import Task
 
 from dridge.engine.graph import PassGraph, upstream
-from dridge.engine.job import Job
+from dridge.engine.task import Job, merge_counted
 from dridge.sources import Source
 
 
@@ -30,11 +32,12 @@ def lazy_rows(
     builder = PassGraph(name, job, sources, upstream(sources))
     edges = [*range(0, n_rows, height), n_rows]
     for i, (start, stop) in enumerate(pairwise(edges)):
-        keys = [(builder.name("sum"), i, j) for j in range(len(panels) - 1)]
-        keys.append((builder.name(), i, 0))
+        keys = [(builder.name("sum"), i, j) for j in range(len(panels))]
         total = builder.leaf(keys[0], slice(start, stop), panels[0])
         for j, (key, panel) in enumerate(zip(keys[1:], panels[1:], strict=True)):
             part = builder.leaf((builder.name("panel"), i, j), slice(start, stop), panel)
-            total = builder.merged(key, operator.add, [total, part])
+            total = builder.merged(key, partial(merge_counted, operator.add), [total, part])
+        chunk = (builder.name(), i, 0)
+        builder.graph[chunk] = Task(chunk, operator.getitem, total, 0)
     chunks = (tuple(np.diff(edges).tolist()), (width,))
     return da.Array(builder.graph, builder.name(), chunks, meta=meta)

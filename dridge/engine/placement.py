@@ -38,18 +38,31 @@ class Shipments:
         self._sent.update((source.key, source) for source in found.values())
         return found
 
+    def add(self, source: Source) -> None:
+        """Free this too, when the call is over."""
+        self._sent[source.key] = source
+
     def release(self, inputs: Iterable[Source], *, failed: bool) -> None:
         """Free what was sent, and leave alone whatever the user's `inputs` had there already."""
         if failed and self._client is not None:
             # The traceback refers to it, and an interpreter keeps its last traceback.
-            theirs = {future.key for future in _futures(inputs)}
-            self._client.cancel([f for f in _futures(self._sent.values()) if f.key not in theirs])
+            self._client.cancel(self._own(inputs))
         self._sent.clear()
+
+    def let_go(self, inputs: Iterable[Source]) -> None:
+        """Give up what was sent without cancelling it, since another client may still use it."""
+        for future in self._own(inputs):
+            future.release()
+        self._sent.clear()
+
+    def _own(self, inputs: Iterable[Source]) -> list[distributed.Future]:
+        theirs = {future.key for future in futures_behind(inputs)}
+        return [each for each in futures_behind(self._sent.values()) if each.key not in theirs]
 
 
 def find_holders(source: Source, client: distributed.Client) -> Holders:
     """Where the persisted chunks behind `source` lie, if they are the bulk of its data."""
-    if not (futures := _futures([source])):
+    if not (futures := futures_behind([source])):
         return {}
     distributed.wait(futures)
     holders = client.who_has(futures)
@@ -79,5 +92,5 @@ def beside_their_data(graph: Graph, holders: Holders) -> AbstractContextManager[
     return dask.annotate(workers=homes.__getitem__, allow_other_workers=True)
 
 
-def _futures(sources: Iterable[Source]) -> list[distributed.Future]:
+def futures_behind(sources: Iterable[Source]) -> list[distributed.Future]:
     return distributed.futures_of([each for source in sources for each in source.collections()])

@@ -1,7 +1,7 @@
 """How each pass was laid out and why, in a form that a user can read."""
 
 import dataclasses
-from itertools import groupby
+from collections import Counter
 
 from dridge.arrays import Indices
 from dridge.errors import size
@@ -62,9 +62,9 @@ class Plan:
         return max((each.memory for each in self.passes), default=0)
 
     def condensed(self) -> "Plan":
-        """This plan with each run of one pass listed once."""
-        runs = [list(run) for _, run in groupby(self.passes, key=id)]
-        passes = tuple(dataclasses.replace(run[0], repeats=len(run)) for run in runs)
+        """This plan with each pass that was repeated listed once."""
+        counts = Counter(self.passes)
+        passes = tuple(dataclasses.replace(each, repeats=n) for each, n in counts.items())
         return Plan(passes, self.reasons)
 
     def __repr__(self) -> str:

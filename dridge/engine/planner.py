@@ -6,11 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from dridge.backends import Backend
-from dridge.engine.layouts import Cost, Layout, LayoutSearch, round_up
+from dridge.engine.budget import Need
+from dridge.engine.layouts import Cost, Layout, LayoutSearch
 from dridge.engine.plan import PassPlan
 from dridge.engine.resources import Resources
-from dridge.errors import BudgetError, size
+from dridge.errors import advice, size
 from dridge.sources import Source
+
+#: A pass that is one task of this much memory is not searched for a more frugal layout.
+_SMALL = 2**25
 
 
 def plan_pass(
@@ -23,50 +27,52 @@ def plan_pass(
     *,
     held: int = 0,
     repeatable: bool = False,
-) -> PassPlan:
-    """The fastest layout that fits, or a `BudgetError` that says what would do.
+) -> tuple[PassPlan | None, Need]:
+    """The fastest layout that fits, if any does, and what the most frugal one needs.
 
     `held` is what the caller keeps meanwhile. A `repeatable` plan cuts the same tasks whatever
     the size of the cluster.
     """
     lead, local = sources[0], resources.client is None
-    layouts = LayoutSearch(sources, axis, cost, resources, backend, repeatable).layouts()
     beside = held if local else 0
+    search = LayoutSearch(sources, axis, cost, resources, backend, repeatable)
+    layouts = search.layouts(min(resources.budget / 2 - beside, _SMALL))
     free = backend.free_memory() or math.inf
     ideal = min(layouts, key=lambda layout: layout.slowness)
     usable = [each for each in layouts if each.device_memory <= free]
     if not usable:
-        raise BudgetError(
+        return None, Need.impossible(
             f"The {name} pass needs {size(min(each.device_memory for each in layouts))} on the "
-            f'GPU, which has {size(free)} to spare. Free some of it, or use device="cpu".'
+            f"GPU, which has {size(free)} to spare. "
+            + advice("Free some of it, or use {device}.", device="cpu")
         )
     fitting = [each for each in usable if each.memory + beside <= resources.budget]
-    finish = held + cost.finish
+    frugal, finish = min(usable, key=lambda layout: layout.memory), held + cost.finish
+    least, exceeds = max(frugal.memory + beside, finish), None
     if not fitting or finish > resources.local_budget:
-        least = max(min(each.memory for each in usable) + beside, finish)
-        budget = resources.local_budget if fitting else resources.budget
-        rows = f"{lead.shape[0]:,}" if lead.counted else "an unknown number"
-        raise too_small(
-            f"The {name} pass over {rows} × {lead.shape[1]:,} values",
-            least,
-            budget,
-            max(ideal.memory + beside, finish),
-        )
-
+        exceeds = resources.local_budget if fitting else resources.budget
+    rows = f"{lead.shape[0]:,}" if lead.counted else "an unknown number"
+    work = f"The {name} pass over {rows} × {lead.shape[1]:,} values"
+    need = Need(work, least, exceeds, ideal.memory + beside, _bulk(frugal, sources, least))
+    if not need.is_met:
+        return None, need
     # Speed is not bought with the last of the budget, which the allocator and libraries may take.
-    tightest, room = min(each.memory for each in fitting), resources.budget - beside
+    tightest, room = frugal.memory, resources.budget - beside
     comfortable = max(room - resources.budget // 5, (3 * tightest + room) // 4)
     roomy = [each for each in fitting if each.memory <= comfortable]
     best = min(roomy, key=lambda layout: layout.slowness)
     edges = np.array(lead.cuts(axis, 0, lead.shape[axis], best.task_length))
     everywhere = best.concurrency * max(resources.workers, 1)
+    if cost.streamed and not local:  # a round's results meet on one worker, and then come here
+        most = min(resources.local_budget - held, resources.budget - best.memory)
+        everywhere = max(min(everywhere, most // (2 * best.task_length * cost.output)), 1)
     spare = min(
         (comfortable - best.memory) // best.per_task,
         free // max(best.device_memory // best.concurrency, 1) - best.concurrency
         if free < math.inf
         else math.inf,
     )
-    return PassPlan(
+    plan = PassPlan(
         name=name,
         axis=axis,
         shape=lead.shape,
@@ -76,22 +82,25 @@ def plan_pass(
         tile=best.tile,
         concurrency=best.concurrency,
         slots=best.concurrency + int(spare),
-        round_size=everywhere if best.in_rounds else len(edges) - 1,
+        round_size=everywhere if best.in_rounds or cost.streamed else len(edges) - 1,
         memory=max(best.memory + beside, finish),
         budget=resources.budget,
         decodes=best.decodes,
         where=f"{resources} ({backend.device}, {backend.precision})",
         reasons=_reasons(best, ideal, lead, axis),
     )
+    return plan, need
 
 
-def too_small(work: str, least: int, budget: int, fastest: int = 0) -> BudgetError:
-    """The refusal of `work`, with a limit that would do."""
-    step = 10 ** max(len(str(least)) - 2, 6)
-    faster = f" ({size(fastest)} for full speed)" if fastest > 1.2 * least else ""
-    return BudgetError(
-        f"{work} needs {size(least)} of memory{faster}, but the budget is {size(budget)}. Raise "
-        f'it, as in dridge.set_options(memory_limit="{round_up(least, step) // 10**6}MB").'
+def _bulk(layout: Layout, sources: Sequence[Source], least: int) -> str:
+    """The chunks that take most of a pass's memory, if any do."""
+    reading, source = max(zip(layout.reading, sources, strict=True), key=lambda pair: pair[0])
+    if 2 * reading < least or source.chunk_shape == (1, 1):
+        return ""
+    height, width = source.chunk_shape
+    return (
+        f"reading one chunk or partition of {source.name} ({height:,} × {width:,}), and smaller "
+        "ones would need less"
     )
 
 

@@ -1,7 +1,11 @@
-"""The progress bar of a pass."""
+"""The progress bars of a pass, and of an iteration."""
 
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 from tqdm import tqdm
 
@@ -9,6 +13,7 @@ from dridge.engine.plan import PassPlan
 
 #: A pass that is over sooner than this many seconds shows nothing.
 DELAY = 1.0
+_screen: ContextVar[Any] = ContextVar("screen", default=None)
 
 
 class StoppedError(Exception):
@@ -23,6 +28,27 @@ def is_shown(setting: bool | str) -> bool:
     return "ipykernel" in type(sys.stderr).__module__ or sys.stderr.isatty()
 
 
+@contextmanager
+def shown_on(screen: Any) -> Iterator[None]:
+    """Write every bar of this thread to that file, whatever the option `progress` says."""
+    token = _screen.set(screen)
+    try:
+        yield
+    finally:
+        _screen.reset(token)
+
+
+def pass_counter(name: str, setting: bool | str) -> tqdm:
+    """A bar that counts the passes of an iteration. Their number is not known beforehand."""
+    return tqdm(
+        desc=f"dridge {name}",
+        delay=DELAY,
+        disable=not is_shown(setting),
+        unit="pass",
+        bar_format="{desc}: {n_fmt} passes in {elapsed}, {rate_fmt}{postfix}",
+    )
+
+
 class Progress:
     """Counts the lines that tasks have finished, and tells them when to give up.
 
@@ -30,7 +56,7 @@ class Progress:
     """
 
     def __init__(self, plan: PassPlan, setting: bool | str, done: int = 0) -> None:
-        self.shown = is_shown(setting)
+        self.shown = is_shown(setting) or _screen.get() is not None
         self._bytes_per_line = plan.n_bytes / plan.edges[-1]
         self._lock, self._stopped = threading.Lock(), False
         self._bar = tqdm(
@@ -41,6 +67,7 @@ class Progress:
             unit_scale=True,
             delay=DELAY,
             disable=not self.shown,
+            file=_screen.get(),
             # Tasks finish in bursts, so the mean rate predicts better than the latest.
             smoothing=0,
             bar_format="{l_bar}{bar}| {n_fmt}B/{total_fmt}B, {rate_noinv_fmt}, {remaining} left",

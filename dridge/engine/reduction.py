@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -12,11 +11,12 @@ from dask.optimization import cull
 
 from dridge.engine.checkpoint import SavedPass
 from dridge.engine.graph import Merge, PassGraph, Span, upstream
-from dridge.engine.job import Job
-from dridge.engine.placement import beside_their_data, find_holders
+from dridge.engine.journal import Journal
+from dridge.engine.placement import beside_their_data, find_holders, large_graphs
 from dridge.engine.plan import PassPlan
 from dridge.engine.progress import Progress
 from dridge.engine.schedulers import Listener, run_on_cluster, run_on_threads, stop_if_cancelled
+from dridge.engine.task import Job
 from dridge.engine.threads import blas_limit
 from dridge.sources import Source
 from dridge.sources.base import Graph
@@ -33,22 +33,28 @@ class Reduction:
         merge: Merge,
         saved: SavedPass | None,
         progress: bool | str,
+        deliver: Callable[[Any], None] | None = None,
     ) -> None:
+        """With `deliver`, each round's result goes there, and is not merged with the next."""
+        self._deliver = deliver
         self._plan, self._sources, self._merge, self._saved = plan, sources, merge, saved
         done = sum(map(self._lines, _outermost(list(saved or ()))))
         self._progress = Progress(plan, progress, done)
 
-    def on_threads(self, job: Job) -> Any:
+    def on_threads(self, job: Job, journal: Journal) -> Any:
         def run(graph: Graph, root: Hashable, spans: Mapping[Hashable, Span]) -> Any:
             return run_on_threads(graph, root, pool, partial(self._save, spans))
 
-        # Closing the bar stops the tasks, which the pool then waits for.
-        with (
-            blas_limit(job.blas_threads),
-            ThreadPoolExecutor(self._plan.concurrency, "dridge") as pool,
-            closing(self._progress),
-        ):
-            return self._rounds(dataclasses.replace(job, advance=self._progress.advance), run)
+        pool = journal.pool(self._plan.concurrency)
+        with blas_limit(job.blas_threads):
+            try:
+                with closing(self._progress):
+                    return self._rounds(
+                        dataclasses.replace(job, advance=self._progress.advance), run
+                    )
+            except BaseException:
+                journal.stop_threads()  # closing the bar has told the tasks to stop
+                raise
 
     def on_cluster(self, job: Job, client: distributed.Client) -> Any:
         fetch = self._saved is not None
@@ -62,22 +68,30 @@ class Reduction:
 
         with closing(self._progress):
             holders = find_holders(next(iter(self._sources.values())), client)
-            return self._rounds(dataclasses.replace(job, advance=stop_if_cancelled), run)
+            return self._rounds(dataclasses.replace(job, advance=stop_if_cancelled), run, client)
 
-    def _rounds(self, job: Job, run: _Scheduler) -> Any:
+    def _rounds(self, job: Job, run: _Scheduler, client: distributed.Client | None = None) -> Any:
         plan, edges = self._plan, self._plan.edges.tolist()
         done: Mapping[Span, Any] = {} if self._saved is None else self._saved
         builder = PassGraph(plan.name, job, self._sources, upstream(self._sources))
         stops = [*range(plan.round_size, plan.n_tasks, plan.round_size), plan.n_tasks]
-        start = max((stop for stop in stops if (0, stop) in done), default=0)
+        if self._deliver is not None and client is not None:  # or each round would send it anew
+            with large_graphs():
+                builder.graph[builder.job_key] = client.submit(_same, job, key=builder.job_key)
+        merged = () if self._deliver else stops
+        start = max((stop for stop in merged if (0, stop) in done), default=0)
         total = done[0, start] if start else None
         for stop in [stop for stop in stops if stop > start]:
             builder.spans.clear()
             root = builder.tree((start, stop), edges, self._merge, done).key
             result = run(cull(builder.graph, [root])[0], root, builder.spans)
-            total = self._merge(total, result) if start else result
+            if self._deliver is not None:
+                self._deliver(result)
+                total, _ = ((), {}), builder.graph.pop(root)  # which may hold a saved result
+            else:
+                total = self._merge(total, result) if start else result
             del result
-            if start and self._saved is not None:
+            if start and self._saved is not None and self._deliver is None:
                 self._saved.save((0, stop), total)
             start = stop
         self._progress.finish()
@@ -96,6 +110,10 @@ class Reduction:
 
     def _lines(self, span: Span) -> int:
         return int(self._plan.edges[span[1]] - self._plan.edges[span[0]])
+
+
+def _same(job: Job) -> Job:
+    return job
 
 
 def _outermost(spans: list[Span]) -> list[Span]:

@@ -1,201 +1,214 @@
-"""The engine's front door: one `Runner` plans and runs all the passes of one call."""
+"""The engine's front door: a `Runner` plans a pass as a `Step`, which can then be run."""
 
-import dataclasses
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from importlib.metadata import version
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
-from numpy.typing import DTypeLike
 
-from dridge.backends import Workspace
-from dridge.engine.checkpoint import Checkpoint, Identity, SavedPass
+from dridge.backends import Backend, Workspace
+from dridge.engine.budget import Need
 from dridge.engine.devices import find_backend
 from dridge.engine.heap import release_freed_memory
-from dridge.engine.job import Job, Stretch
-from dridge.engine.layouts import Cost
+from dridge.engine.journal import Journal
 from dridge.engine.lazy import lazy_rows
+from dridge.engine.passes import Pass
 from dridge.engine.placement import Shipments
-from dridge.engine.plan import PassPlan, Plan
-from dridge.engine.planner import plan_pass, too_small
+from dridge.engine.plan import PassPlan
+from dridge.engine.planner import plan_pass
 from dridge.engine.reduction import Reduction
-from dridge.engine.resources import find_resources
+from dridge.engine.resources import Resources, find_resources
+from dridge.engine.task import Counted, Job, merge_counted
 from dridge.engine.threads import Slots
-from dridge.options import current_options
+from dridge.options import Options, current_options
 from dridge.sources import Source
 
-T = TypeVar("T")
-logger = logging.getLogger("dridge")
+#: One task on less data than this runs in the calling thread, with no graph and no progress bar.
+_INLINE_BYTES = 2**24
 
 
+@dataclass(frozen=True)
 class Runner:
-    """The options and resources of one call, and the passes that it has made.
+    """Where a call's passes run, and in how much memory. It never changes: methods give others."""
 
-    Parameters
-    ----------
-    sources
-        The call's inputs. One that is on a GPU moves the work there.
-    settings
-        Whatever else decides the result. Giving it makes the call one that a checkpoint can
-        resume, and that waits for a cluster's first worker. Use the runner as a context manager
-        then, which frees what was sent to the cluster, and removes the checkpoint on success.
-    here
-        Run in this process even if there is a cluster.
-    """
+    options: Options
+    resources: Resources
+    backend: Backend
+    journal: Journal
+    held: int = 0  #: bytes that the caller keeps meanwhile
 
-    def __init__(
-        self, sources: Iterable[Source] = (), *, settings: object = None, here: bool = False
-    ) -> None:
-        self.options = current_options()
-        self.resources = find_resources(self.options, here=here, wait=settings is not None)
-        self._shipments = Shipments(self.resources.client)
-        self._sources, self._settings = list(sources), settings
-        device = "cuda" if any(s.on_gpu for s in self._sources) else self.options.device
-        self.backend = find_backend(device, self.options.precision, self.resources.client)
-        path = None if settings is None else self.options.checkpoint
-        self._checkpoint = None if path is None else Checkpoint(path)
-        self._identity: Identity = {}
-        self._passes: list[PassPlan] = []
-        self._reasons: list[str] = []
-        self._held = 0
+    @classmethod
+    def start(
+        cls, sources: Iterable[Source] = (), *, settings: object = None, here: bool = False
+    ) -> "Runner":
+        """The runner of a call on these `sources`. One that is on a GPU moves the work there.
+
+        `settings` is whatever else decides the result. Giving it makes the call one that a
+        checkpoint can resume, and that waits for a cluster's first worker; use the runner as a
+        context manager then. With `here` it runs in this process even if there is a cluster.
+        """
+        options, sources = current_options(), list(sources)
+        resources = find_resources(options, here=here, wait=settings is not None)
+        device = "cuda" if any(source.on_gpu for source in sources) else options.device
+        backend = find_backend(device, options.precision, resources.client)
+        journal = Journal(sources, settings, options, Shipments(resources.client))
+        return cls(options, resources, backend, journal)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error: type | None, *_: object) -> None:
-        self._shipments.release(self._sources, failed=error is not None)
-        if error is None and self._checkpoint is not None:
-            self._checkpoint.remove()
-
-    @property
-    def history(self) -> Plan:
-        return Plan(tuple(self._passes), tuple(self._reasons))
+        self.journal.close(failed=error is not None)
 
     @property
     def spare(self) -> int:
         """Bytes of the calling process's budget that it is not `holding`."""
-        return self.resources.local_budget - self._held
+        return self.resources.local_budget - self.held
 
-    def explain(self, reason: str) -> None:
-        """Record a choice, for `plan_` and the log."""
-        logger.info(reason)
-        self._reasons.append(reason)
+    def holding(self, n_bytes: int) -> "Runner":
+        return replace(self, held=self.held + n_bytes)
 
-    def use_precision(self, precision: str) -> None:
-        self.backend = self.backend.with_precision(precision)
+    def with_precision(self, precision: str) -> "Runner":
+        return replace(self, backend=self.backend.with_precision(precision))
 
-    def require(self, work: str, n_bytes: int) -> None:
-        """Refuse `work` unless the calling process has this much of its budget to spare."""
-        if n_bytes > self.spare:
-            raise too_small(work, self._held + n_bytes, self.resources.local_budget)
+    def with_at_least(self, n_bytes: int) -> "Runner":
+        budget, local = self.resources.budget, self.resources.local_budget
+        raised = replace(
+            self.resources, budget=max(budget, n_bytes), local_budget=max(local, n_bytes)
+        )
+        return replace(self, resources=raised)
 
-    @contextmanager
-    def holding(self, n_bytes: int) -> Iterator[None]:
-        """Plan around memory that the caller keeps."""
-        self._held += n_bytes
-        try:
-            yield
-        finally:
-            self._held -= n_bytes
+    def here(self, device: str | None = None) -> "Runner":
+        """For work on what this process holds, which is not recorded as a pass over the data."""
+        resources = self.resources
+        if resources.client is not None:
+            resources = replace(
+                find_resources(self.options, here=True),
+                budget=resources.local_budget,
+                local_budget=resources.local_budget,
+            )
+        backend = find_backend(device or self.backend.device, self.backend.precision, None)
+        journal = Journal((), None, self.options, Shipments(None))
+        journal.reasons = self.journal.reasons
+        return Runner(self.options, resources, backend, journal, self.held)
 
-    def plan(self, name: str, sources: Mapping[str, Source], cost: Cost, axis: int = 0) -> PassPlan:
-        """Lay out a pass along the rows, or the columns if `axis` is 1. Raises `BudgetError`."""
-        return plan_pass(
-            name,
-            list(self._shipments.reachable(sources, axis).values()),
-            axis,
+    def need(self, work: str, n_bytes: int) -> Need:
+        """The need of `work` that the calling process does by itself."""
+        exceeds = self.resources.local_budget if n_bytes > self.spare else None
+        return Need(work, self.held + n_bytes, exceeds)
+
+    def plan(self, work: Pass, finish: int = 0) -> "Step":
+        """Lay out a pass. `finish` is the memory that the caller needs to use its result."""
+        sources = list(self.journal.shipments.reachable(work.sources, work.axis).values())
+        cost, working = work.cost(self.backend), [s.working_bytes(work.axis) for s in sources]
+        cost = replace(
+            cost,
+            line=cost.line + work.reading_bytes + sum(working),
+            shared=cost.shared + sum(each.shared_bytes for each in sources),
+            work=max(cost.work, working[0] // 2),
+            finish=max(cost.finish, finish),
+        )
+        plan, need = plan_pass(
+            work.name,
+            sources,
+            work.axis,
             cost,
             self.resources,
             self.backend,
-            held=self._held,
-            repeatable=self._checkpoint is not None,
+            held=self.held,
+            repeatable=self.journal.checkpoint is not None,
         )
+        return Step(self, work, plan, need)
 
-    def reduce(
-        self,
-        plan: PassPlan,
-        sources: Mapping[str, Source],
-        work: Callable[[Stretch], T],
-        merge: Callable[[T, T], T],
-        detail: object = None,
-    ) -> T:
-        """Apply `work` to each stretch of the inputs, and merge the results in their order.
 
-        `merge` must leave its arguments as they are, since a cluster may use them again. For a
-        checkpoint the results must be records, arrays, numbers or tuples of those, and
-        `detail` is whatever decides them beyond the call's inputs and settings.
-        """
-        saved = self._saved(plan, sources, detail)
-        self._passes.append(plan)
-        job = self._job(plan, sources, work, Workspace())
-        reachable = self._shipments.reachable(sources, plan.axis)
-        reduction = Reduction(plan, reachable, merge, saved, self.options.progress)
-        if self.resources.client is not None:
-            return reduction.on_cluster(job, self.resources.client)
-        tight = 2 * plan.memory > plan.budget
-        if tight:
-            release_freed_memory()
-        result = reduction.on_threads(job)
-        if tight:
-            release_freed_memory()
-        return result
+@dataclass(frozen=True)
+class Step:
+    """A pass and its layout. One whose `need` is not met has no layout, and refuses to run."""
 
-    def lazy(
-        self,
-        plan: PassPlan,
-        sources: Mapping[str, Source],
-        work: Callable[[Stretch], Any],
-        width: int,
-        dtype: DTypeLike,
-        panels: list[slice] | None = None,
-    ) -> da.Array:
-        """The rows that `work` returns for each stretch, summed over `panels` of the columns."""
-        job = self._job(plan, sources, work, None)
-        xp = self.backend.xp if next(iter(sources.values())).on_gpu else np
-        height = int(np.diff(plan.edges).max())
-        meta = xp.empty((0, 0), dtype)
-        reachable = self._shipments.reachable(sources, 0)
-        return lazy_rows(
-            plan.name, job, reachable, height, [*panels] if panels else [None], width, meta
+    runner: Runner
+    work: Pass
+    layout: PassPlan | None
+    need: Need
+
+    @property
+    def plan(self) -> PassPlan:
+        self.need.require()
+        assert self.layout is not None
+        return self.layout
+
+    def of(self, work: Pass) -> "Step":
+        """This layout for another pass that is no larger, such as a later batch of targets."""
+        return replace(self, work=work)
+
+    def run(self, *arguments: Any) -> Any:
+        """Make the pass, with these arguments to its `start`."""
+        return self._run(arguments, None)
+
+    def stream(self, take: Callable[[Any], None], *arguments: Any) -> None:
+        """Make a `streamed` pass, whose results are tuples, and hand on their items in order."""
+
+        def deliver(counted: Counted) -> None:
+            for item in counted[0]:
+                take(item)
+
+        self._run(arguments, deliver)
+
+    def _run(self, arguments: tuple[Any, ...], deliver: Callable[[Counted], None] | None) -> Any:
+        runner, work, plan, journal = self.runner, self.work, self.plan, self.runner.journal
+        for source in work.sources.values():
+            source.prepare(runner, work.axis)
+        saved = journal.saved(plan, work.sources, work.identity(*arguments))
+        # An iteration reuses what its last pass freed, which would be slow to get back.
+        is_repeat = bool(journal.passes) and journal.passes[-1] is plan
+        journal.passes.append(plan)
+        job, merge = self.job(arguments, Workspace()), partial(merge_counted, work.merge)
+        sources, is_here = work.sources.values(), runner.resources.client is None and saved is None
+        is_small = plan.n_tasks == 1 and plan.n_bytes < _INLINE_BYTES
+        if is_here and is_small and not any(each.computed for each in sources):
+            found = job.run(0, *(each.whole() for each in sources))
+            return work.finish(*found, runner) if deliver is None else deliver(found)
+        if runner.resources.client is None and runner.backend.device == "cuda":
+            merge = partial(_on_device, runner.backend, merge)
+        reduction = Reduction(
+            plan, self.reachable(), merge, saved, runner.options.progress, deliver
         )
+        if runner.resources.client is not None:
+            total, counts = reduction.on_cluster(job, runner.resources.client)
+        else:
+            if tight := 2 * plan.memory > plan.budget and not is_repeat:
+                self._release_memory()
+            total, counts = reduction.on_threads(job, journal)
+            if tight:
+                self._release_memory()
+        return work.finish(total, counts, runner)
 
-    def _job(
-        self,
-        plan: PassPlan,
-        sources: Mapping[str, Source],
-        work: Callable[[Stretch], Any],
-        workspace: Workspace | None,
-    ) -> Job:
+    def _release_memory(self) -> None:
+        if self.runner.backend.device == "cpu":
+            self.runner.journal.stop_threads()  # a live thread pins the heap that it has used
+        release_freed_memory()
+
+    def lazy(self, width: int, *arguments: Any, panels: list[slice] | None = None) -> da.Array:
+        """The tasks' results, `width` values for each row, summed over `panels` of the columns."""
+        backend, height = self.runner.backend, int(np.diff(self.plan.edges).max())
+        xp = backend.xp if next(iter(self.work.sources.values())).on_gpu else np
+        job, meta = self.job(arguments, None), xp.empty((0, 0), backend.dtype)
+        across: list[slice | None] = [*panels] if panels else [None]
+        return lazy_rows(self.plan.name, job, self.reachable(), height, across, width, meta)
+
+    def reachable(self) -> Mapping[str, Source]:
+        return self.runner.journal.shipments.reachable(self.work.sources, self.work.axis)
+
+    def job(self, arguments: tuple[Any, ...], workspace: Workspace | None) -> Job:
+        resources, plan, names = self.runner.resources, self.plan, tuple(self.work.sources)
         # Threads that have no task go to BLAS. A worker's are not ours to give.
-        local = self.resources.client is None
-        threads = max(self.resources.threads // plan.concurrency, 1) if local else 1
-        slots = Slots(plan.slots)
-        names = tuple(sources)
-        return Job(
-            work, names, plan.axis, plan.blocks, plan.tile, self.backend, threads, slots, workspace
-        )
+        threads = max(resources.threads // plan.concurrency, 1) if resources.client is None else 1
+        layout = (plan.blocks, plan.tile, self.runner.backend, threads, Slots(plan.slots))
+        return Job(self.work, arguments, names, *layout, workspace)
 
-    def _saved(
-        self, plan: PassPlan, sources: Mapping[str, Source], detail: object
-    ) -> SavedPass | None:
-        if self._checkpoint is None:
-            return None
-        if not self._identity:
-            options = dataclasses.replace(self.options, progress=False, checkpoint=None)
-            self._identity = {
-                "another version of dridge": tokenize(version("dridge")),
-                "other inputs": tokenize([source.fingerprint() for source in self._sources]),
-                "other settings": tokenize(self._settings, options),
-            }
-        # The budget decides how many targets a pass takes, and so the shapes that it sees.
-        shapes = [source.shape for source in sources.values()]
-        layout = (plan.name, shapes, plan.edges, plan.blocks, plan.tile, plan.round_size)
-        own = {
-            "other resources, which gave another plan": tokenize(layout),
-            "other splits or random draws": tokenize(detail),
-        }
-        return self._checkpoint.of_pass(len(self._passes), self._identity, own)
+
+def _on_device(backend: Backend, merge: Any, a: Any, b: Any) -> Any:
+    """A result may have been left on a GPU, which need not be the thread's current one."""
+    with backend.running():
+        return merge(a, b)

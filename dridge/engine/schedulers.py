@@ -64,10 +64,15 @@ def run_on_cluster(
         client.cancel(list(pending.values()))
 
 
+def is_cancelled() -> bool:
+    """Whether nobody wants the task that this thread of a worker is running."""
+    worker = distributed.get_worker()
+    return bool(worker.state.tasks[worker.get_current_task()].state == "cancelled")
+
+
 def stop_if_cancelled(_: float) -> None:
     """Ends the running task of a worker if nobody wants it any more. Dask would let it finish."""
-    worker = distributed.get_worker()
-    if worker.state.tasks[worker.get_current_task()].state == "cancelled":
+    if is_cancelled():
         # Unlike an error, this is harmless should the task be wanted again in the meantime.
         raise distributed.Reschedule
 

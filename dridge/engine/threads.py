@@ -43,6 +43,16 @@ def blas_limit(threads: int) -> Iterator[None]:
                 _limits.close()
 
 
+@contextmanager
+def blas_threads(threads: int) -> Iterator[None]:
+    """Give BLAS so many threads whenever no `blas_limit` holds. A worker starts with one."""
+    with ExitStack() as restoring:
+        for library in _blas().lib_controllers:
+            restoring.callback(_set_threads, library, library.num_threads)
+            _set_threads(library, threads)
+        yield
+
+
 class Slots(threading.Semaphore):
     """A semaphore of which each process that unpickles it gets a fresh copy."""
 

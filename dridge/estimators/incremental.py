@@ -1,84 +1,62 @@
 """Fitting from summaries: one that the user gives, or one that grows with each `partial_fit`."""
 
-import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from dridge.engine import Plan
-from dridge.estimators.linear import Estimator, column_attributes
-from dridge.fitting.fit import fit_summary
-from dridge.fitting.request import Request
-from dridge.fitting.summarize import summarize_data, summary_behind
+from dridge.errors import advice
+from dridge.estimators.base import Estimator, column_attributes
+from dridge.results.summary import Summary, statistics_of
 from dridge.schema import Schema
-from dridge.summaries.summary import Summary
+from dridge.solvers.fit import fit_statistics
+from dridge.solvers.problem import Request
+from dridge.solvers.stream import Stream, with_rows
+from dridge.solvers.summarize import refuse_means
+from dridge.summaries.statistics import Statistics
 
 
-class _Pending(NamedTuple):
-    """Rows that have been taken in and not yet solved for."""
+class Streamed(Estimator):
+    """Takes rows in batches, and solves for them when a result is first asked for."""
 
-    summary: Summary
-    request: Request
-    plan: Plan
-
-
-class Incremental(Estimator):
     solver: str
+    _pending: tuple[Stream, Request]
 
-    def _request(self, features: Schema, targets: Schema) -> Request:
-        """The parameters, checked, for data with these columns."""
-        raise NotImplementedError
-
-    def fit_summary(self, summary: Summary) -> Self:
-        """Fit from a summary made by `dridge.summarize`. No data is read."""
-        if not isinstance(summary, Summary):
-            raise ValueError(
-                f"fit_summary takes the result of dridge.summarize; got {type(summary).__name__}."
-            )
-        request = self._summary_request("fit_summary", summary._features, summary._targets)
-        if request.solver == "tsqr" and summary.solver == "gram":
-            raise ValueError(
-                'solver="tsqr" cannot use a Gram summary. Summarise with solver="tsqr", or fit '
-                'with solver="auto".'
-            )
-        self._adopt(fit_summary(summary, request))
-        return self
-
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows to those of the last `fit` or `partial_fit`.
-
-        The result is that of one fit to all of them. It is solved for when it is first asked for.
-        """
-        data, earlier = self._open(X, y=y, sample_weight=sample_weight), None
-        if "_pending" in vars(self):
-            earlier = vars(self)["_pending"].summary
-        elif "_solution" in vars(self):
-            earlier = summary_behind(self._solution)
+    def _add_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        earlier = vars(self)["_pending"][0] if "_pending" in vars(self) else None
+        if earlier is None and "_solution" in vars(self):
+            earlier = Stream.of(self._solution)
+        like = None if earlier is None else earlier.statistics.features
+        data = self._open(X, y=y, sample_weight=sample_weight, like=like, new_levels=True)
         if earlier is not None:
-            earlier._features.check_matches(data.features, "X", type(self).__name__)
-            earlier._targets.check_matches(data.targets, "y", type(self).__name__)
-        request = self._summary_request("partial_fit", data.features, data.targets)
-        stable = request.solver == "tsqr" or (earlier is not None and earlier.solver == "tsqr")
-        summary, plan = summarize_data(
-            data, "tsqr" if stable else "gram", allow_empty=earlier is not None
-        )
-        summary = summary if earlier is None else earlier + summary
+            is_coded = earlier.coding is not None and not earlier.coding.multilabel
+            targets = Schema(1) if is_coded else earlier.statistics.targets
+            targets.check_matches(data.targets, "y", type(self).__name__)
+        request = self._summary_request("partial_fit", data.labelled("X"), data.labelled("y"))
+        if data.per_target and data.targets.width > 1:
+            raise ValueError(
+                f'partial_fit keeps one summary for all targets, so missing="{self.missing}" '
+                "cannot give each its own rows. Call fit, or keep a model for each target."
+            )
+        stream = with_rows(earlier, data, request, classes)
         self._forget()
-        self.__dict__.update(
-            column_attributes(summary._features), _pending=_Pending(summary, request, plan)
-        )
+        known = {} if stream.coding is None else {"classes_": stream.coding.classes}
+        columns = column_attributes(stream.statistics.features)
+        self.__dict__.update(columns, **known, _pending=(stream, request))
         return self
 
     def _summary_request(self, method: str, features: Schema, targets: Schema) -> Request:
+        refuse_means(self.missing, method)
         request = self._request(features, targets)
-        if request.criterion in ("loo", "folds"):
+        if request.search.scoring is not None:
             raise ValueError(
-                f'{method} keeps no rows, so it cannot leave any out. Use cv="gcv" or '
-                'cv="reml", or call fit on all of the data.'
+                f"{method} keeps no rows to hold out, which scoring and store_cv_results need. "
+                "Leave them out, or call fit on all of the data."
             )
-        if request.solver not in ("auto", "gram", "tsqr"):
+        if request.search.criterion in ("loo", "folds"):
             raise ValueError(
-                f'{method} works from a summary, which solver="{request.solver}" cannot use. '
-                'Use solver="auto", "gram" or "tsqr".'
+                f"{method} keeps no rows, so it cannot leave any out. "
+                + advice("Use {cv} or ", cv="gcv")
+                + advice("{cv}, or call fit on all of the data.", cv="reml")
             )
+        _check_solver(method, request)
         return request
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -88,8 +66,75 @@ class Incremental(Estimator):
         pending = vars(self).get("_pending")
         is_result = name == "_solution" or (name.endswith("_") and not name.startswith("_"))
         if pending is not None and is_result and name != "feature_names_in_":
-            solution = fit_summary(pending.summary, pending.request)
+            solution = self._flushed().solve(pending[1])
             assigned = {key: value for key, value in vars(self).items() if key.endswith("_")}
-            self._adopt(dataclasses.replace(solution, plan=pending.plan))
+            self._adopt(solution)
             self.__dict__.update(assigned)
-        return object.__getattribute__(self, name)
+        return super().__getattr__(name)
+
+    def _flushed(self) -> Stream:
+        stream, request = self._pending
+        self._pending = stream.flushed(), request
+        return self._pending[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        if "_pending" in vars(self):  # or the pickle would hold rows of the user's data
+            self._flushed()
+        return super().__getstate__()
+
+
+class Incremental(Streamed):
+    def fit_summary(self, summary: Summary, *, validation: Summary | None = None) -> Self:
+        """Fit from a summary made by `dridge.summarize`. No data is read.
+
+        Given another as `validation`, `RidgeCV` takes the alpha with the least squared error on
+        its rows, whatever `cv` is. Those rows are not fitted to.
+        """
+        statistics = self._statistics_of("fit_summary", summary)
+        if validation is None:
+            request = self._summary_request("fit_summary", statistics.features, statistics.targets)
+            self._adopt(fit_statistics(statistics, request))
+            return self
+        request = self._validating_request(statistics.features, statistics.targets)
+        if request.search.criterion is None:
+            raise ValueError(
+                f"validation chooses alpha, which {type(self).__name__} is given. Use RidgeCV."
+            )
+        _check_solver("fit_summary", request)
+        self._adopt(
+            fit_statistics(statistics, request, self._statistics_of("validation", validation))
+        )
+        return self
+
+    def _validating_request(self, features: Schema, targets: Schema) -> Request:
+        return self._request(features, targets)
+
+    def _statistics_of(self, taker: str, summary: Summary) -> Statistics:
+        if not isinstance(summary, Summary):
+            raise ValueError(
+                f"{taker} takes the result of dridge.summarize; got {type(summary).__name__}."
+            )
+        if self.solver == "tsqr" and summary.solver == "gram":
+            raise ValueError(
+                advice(
+                    "{solver} cannot use a Gram summary. Summarise with {solver}, ", solver="tsqr"
+                )
+                + advice("or fit with {solver}.", solver="auto")
+            )
+        return statistics_of(summary)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows to those of the last `fit` or `partial_fit`.
+
+        The result is that of one fit to all of them. It is solved for when it is first asked for.
+        Small batches are copied to a buffer, so they take no longer than large ones.
+        """
+        return self._add_rows(X, y, sample_weight)
+
+
+def _check_solver(method: str, request: Request) -> None:
+    if request.solver not in ("auto", "gram", "tsqr"):
+        raise ValueError(
+            f'{method} works from a summary, which solver="{request.solver}" cannot use. '
+            'Use solver="auto", "gram" or "tsqr".'
+        )

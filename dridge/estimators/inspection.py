@@ -2,12 +2,25 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dridge.estimators.linear import Estimator
+from dridge.errors import printable
+from dridge.estimators.base import Estimator, LinearModel
 from dridge.schema import Schema
 
-CRITERIA = {"gcv": "GCV", "reml": "REML", "loo": "leave-one-out error", "folds": "k-fold error"}
+CRITERIA = {
+    "gcv": "GCV",
+    "reml": "REML",
+    "loo": "leave-one-out error",
+    "folds": "k-fold error",
+    "validation": "validation error",
+}
+
+
+def criterion_label(criterion: str, scoring: str | None) -> str:
+    label = CRITERIA.get(criterion, "")
+    return label if scoring is None else label.replace("error", f"−{printable(scoring)}")
 
 
 def solution_of(model: Any, purpose: str) -> Any:
@@ -21,12 +34,20 @@ def solution_of(model: Any, purpose: str) -> Any:
     return model._solution
 
 
+def is_edited(model: LinearModel) -> bool:
+    """Whether `coef_` or `intercept_` has been changed since the fit."""
+    now, fitted = model._coefficients(), (model._solution.coef, model._solution.intercept)
+    return not all(
+        a is b or np.array_equal(a, b, equal_nan=True) for a, b in zip(now, fitted, strict=True)
+    )
+
+
 def target_names(model: Any) -> tuple[str, ...] | None:
     """The names of the columns of y, or the class that each target stands for."""
     targets: Schema = model._solution.targets
     if hasattr(model, "classes_") and targets.names is None:
         return tuple(str(label) for label in model.classes_[-targets.width :])
-    return targets.names
+    return targets.labels
 
 
 def shortened(name: str, most: int) -> str:

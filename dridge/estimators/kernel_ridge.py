@@ -2,17 +2,11 @@
 
 from typing import Any, Self
 
-import numpy as np
-
+from dridge.estimators import parameters
 from dridge.estimators.kernel_model import KernelRegressor
-from dridge.estimators.kernel_parameters import count, kernel_request, number, target_alphas
-from dridge.estimators.linear import like_y
-from dridge.estimators.parameters import flag
-from dridge.fitting.kernel_fit import fit_kernel, least_error
-from dridge.fitting.kernel_solution import KernelSolution
-from dridge.fitting.request import Splitting
-from dridge.fitting.splits import criterion_of
-from dridge.spectral.path import checked_alphas
+from dridge.schema import Schema
+from dridge.solvers.kernel.solution import KernelSolution
+from dridge.solvers.problem import Request
 
 
 class KernelRidge(KernelRegressor):
@@ -25,12 +19,17 @@ class KernelRidge(KernelRegressor):
     ----------
     alpha : float or array of shape (n_targets,)
         The penalty, on scikit-learn's scale.
-    kernel : {"linear", "poly", "rbf", "laplacian", "matern32", "matern52"} or callable
-        A callable takes two blocks of rows, and returns a value for each pair of their rows.
+    kernel : str or callable
+        "linear", "poly" or "polynomial", "rbf", "laplacian", "matern32", "matern52", "cosine",
+        "chi2", "additive_chi2", "sigmoid" or "precomputed". A callable takes two blocks of rows
+        and returns a value for each pair of their rows; or, far more slowly, two single rows.
     gamma : float, optional
-        As in scikit-learn, and 1 / length scale for the Matérn kernels. None is 1 / n_features.
+        As in scikit-learn, and 1 / length scale for the Matérn kernels. None is 1 / n_features,
+        and 1 for "chi2".
     degree, coef0 : float
-        Of the "poly" kernel, (gamma · x·z + coef0) ** degree.
+        Of "poly", (gamma · x·z + coef0) ** degree, and of "sigmoid", tanh(gamma · x·z + coef0).
+    kernel_params : dict, optional
+        Keyword arguments for a callable kernel.
     fit_intercept : bool
         Whether to fit b₀, which is never penalised.
     signal_variance : float, optional
@@ -44,13 +43,13 @@ class KernelRidge(KernelRegressor):
         Decides which rows are the landmarks.
     tol, max_iter : float, int
         "cg" stops at this relative residual, or warns after this many passes over the tiles.
-    missing : {"raise", "drop"}
-        Whether a row with NaN is an error, or is left out and predicts NaN.
+    missing : {"raise", "drop", "per_target", "mean"}
+        As for `Ridge`.
 
     Attributes
     ----------
     X_fit_ : ndarray of shape (n_rows, n_features)
-        The training rows that count, or the landmarks.
+        The training rows that count, or the landmarks. Under "precomputed", their positions.
     dual_coef_ : ndarray of shape (n_rows,) or (n_rows, n_targets)
         The prediction is k(X, X_fit_) @ dual_coef_ + intercept_.
     intercept_ : float or ndarray of shape (n_targets,)
@@ -72,17 +71,19 @@ class KernelRidge(KernelRegressor):
         gamma: float | None = None,
         degree: float = 3,
         coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
         fit_intercept: bool = False,
         signal_variance: float | None = None,
         solver: str = "auto",
         n_components: int = 2000,
         random_state: Any = None,
         tol: float = 1e-8,
-        max_iter: int = 1000,
+        max_iter: int | None = 1000,
         missing: str = "raise",
     ) -> None:
         self.alpha = alpha
         self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
+        self.kernel_params = kernel_params
         self.fit_intercept, self.signal_variance = fit_intercept, signal_variance
         self.solver, self.n_components, self.random_state = solver, n_components, random_state
         self.tol, self.max_iter = tol, max_iter
@@ -90,20 +91,19 @@ class KernelRidge(KernelRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X and y. Rows of weight 0 are ignored, whatever they hold."""
-        data = self._open(X, y=y, sample_weight=sample_weight)
-        request = kernel_request(
+        return self._fit(X, y, sample_weight)
+
+    def _request(self, features: Schema, targets: Schema) -> Request:
+        return parameters.request(
             self,
-            data.features,
+            parameters.given_alpha(self, targets, "KernelRidgeCV"),
             ("auto", "exact", "cg", "nystrom"),
-            {"alphas": target_alphas(self.alpha, data.targets)},
-            tol=number("tol", self.tol, positive=True),
-            max_iter=count("max_iter", self.max_iter),
+            kernel=parameters.kernel_options(self, features),
+            **parameters.iteration_limits(self),
         )
-        self._adopt(fit_kernel(data, request))
-        return self
 
     def _attributes(self, solution: KernelSolution) -> dict[str, Any]:
-        return {**super()._attributes(solution), "n_iter_": solution.fit.n_iter}
+        return {**super()._attributes(solution), "n_iter_": solution.n_iter}
 
 
 class KernelRidgeCV(KernelRegressor):
@@ -121,6 +121,8 @@ class KernelRidgeCV(KernelRegressor):
         The candidates. By default there is only `gamma`.
     cv : {"loo", "gcv", "reml"}, None, int, splitter or list of splits
         The criterion, as in `RidgeCV`.
+    scoring : str or scorer, optional
+        As in `RidgeCV`.
     alpha_per_target : bool
         Whether each target gets its own alpha. They always share gamma.
     solver : {"auto", "exact", "nystrom"}
@@ -144,11 +146,13 @@ class KernelRidgeCV(KernelRegressor):
         *,
         gammas: Any = None,
         cv: Any = "loo",
+        scoring: Any = None,
         alpha_per_target: bool = False,
         kernel: Any = "linear",
         gamma: float | None = None,
         degree: float = 3,
         coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
         fit_intercept: bool = False,
         signal_variance: float | None = None,
         solver: str = "auto",
@@ -156,45 +160,28 @@ class KernelRidgeCV(KernelRegressor):
         random_state: Any = None,
         missing: str = "raise",
     ) -> None:
+        self.scoring = scoring
         self.alphas, self.gammas = alphas, gammas
         self.cv, self.alpha_per_target = cv, alpha_per_target
         self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
+        self.kernel_params = kernel_params
         self.fit_intercept, self.signal_variance = fit_intercept, signal_variance
         self.solver, self.n_components, self.random_state = solver, n_components, random_state
         self.missing = missing
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit to X and y, and choose alpha and gamma. Folds keep each of the `groups` whole."""
-        criterion = criterion_of(self.cv, has_groups=groups is not None)
-        data = self._open(X, y=y, sample_weight=sample_weight, groups=groups)
-        alphas = None if self.alphas is None else checked_alphas(self.alphas, "alphas").reshape(-1)
-        search = {
-            "alphas": alphas,
-            "criterion": criterion,
-            "per_target": flag("alpha_per_target", self.alpha_per_target),
-            "splitting": Splitting(self.cv, X, y, groups) if criterion == "folds" else None,
-        }
-        solvers = ("auto", "exact", "nystrom")
-        request = kernel_request(self, data.features, solvers, search, self.gammas)
-        self._adopt(fit_kernel(data, request))
-        return self
+        return self._fit(X, y, sample_weight, groups)
+
+    def _request(self, features: Schema, targets: Schema) -> Request:
+        search, solvers = parameters.alpha_search(self), ("auto", "exact", "nystrom")
+        kernel = parameters.kernel_options(self, features, self.gammas)
+        return parameters.request(self, search, solvers, kernel=kernel)
 
     def _attributes(self, solution: KernelSolution) -> dict[str, Any]:
-        fit, targets = solution.fit, solution.targets
-        selection, kernel = fit.selection, fit.expansion.kernel
-        assert selection is not None
-        alpha, error = float(fit.alpha[0]), least_error(selection)
-        if selection.per_target:
-            alpha = like_y(fit.alpha, targets)
-            error = like_y(np.fmin.reduce(selection.errors), targets)
-        folds = selection.fold_errors
+        kernel = solution.expansion.kernel
         return {
             **super()._attributes(solution),
-            **({} if folds is None else {"fold_errors_": like_y(folds, targets)}),
-            "alpha_": alpha,
             "gamma_": kernel.gamma if kernel.has_gamma else None,
-            "best_score_": -error,
-            "cv_errors_": like_y(selection.errors, targets),
-            "gamma_errors_": fit.gamma_errors,
-            "path_": fit.path,
+            "gamma_errors_": solution.gamma_errors,
         }

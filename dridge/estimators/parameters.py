@@ -1,18 +1,31 @@
-"""From the parameters that ridge estimators share to a checked request."""
+"""One check for each parameter, whichever estimators have it."""
 
 import numbers
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state
 
-from dridge.errors import check_choice
-from dridge.fitting.request import Request, check_label_order, checked_factors
-from dridge.fitting.splits import criterion_of
+from dridge.arrays import Vector
+from dridge.errors import check_choice, quoted, warn
+from dridge.estimators.labelled import check_label_order, input_columns
+from dridge.estimators.scorers import scoring_of
+from dridge.results.path import checked_alphas
 from dridge.schema import Schema
-from dridge.spectral.path import checked_alphas
-from dridge.spectral.penalty import Penalty
+from dridge.selection.choice import Search
+from dridge.selection.splitting import criterion_of
+from dridge.solvers.kernel.functions import NAMES, Kernel
+from dridge.solvers.problem import MAX_ITER, KernelOptions, Request
 
-SOLVERS = ("auto", "gram", "tsqr", "dual", "cg")
+_LINEAR_SOLVERS = ("auto", "gram", "tsqr", "dual", "cg")
+#: scikit-learn's names. All mean "auto", which is exact, and iterates only where it must.
+_THEIR_SOLVERS = ("cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+#: What `tol=0` stands for: a residual at which rounding leaves nothing to gain.
+_LEAST_TOL = 1e-14
 
 
 def flag(name: str, value: Any) -> bool:
@@ -21,43 +34,209 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def iteration_limits(model: Any) -> dict[str, Any]:
-    """`tol` and `max_iter`, checked."""
-    tol, max_iter = model.tol, model.max_iter
-    if not (isinstance(tol, numbers.Real) and 0 < float(tol) < 1):
-        raise ValueError(f"tol must be a number between 0 and 1; got {tol!r}.")
-    if isinstance(max_iter, bool) or not isinstance(max_iter, int | np.integer) or max_iter < 1:
-        raise ValueError(f"max_iter must be a positive integer; got {max_iter!r}.")
-    return {"tol": float(tol), "max_iter": int(max_iter)}
+def _number(name: str, value: Any, least: float = -np.inf, *, positive: bool = False) -> float:
+    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_real and abs(value) < np.inf and value >= least and (value > 0 or not positive)):
+        bound = " above 0" if positive else f" of at least {least:g}" if least > -np.inf else ""
+        raise ValueError(f"{name} must be a finite number{bound}; got {value!r}.")
+    return float(value)
 
 
-def _request(model: Any, features: Schema, alphas: Any, **others: Any) -> Request:
-    check_choice("solver", model.solver, SOLVERS)
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+    return int(value)
+
+
+def request(model: Any, search: Search, solvers: tuple[str, ...], **others: Any) -> Request:
+    check_choice("solver", model.solver, solvers)
+    solver = "auto" if model.solver in _THEIR_SOLVERS else model.solver
+    return Request(search, flag("fit_intercept", model.fit_intercept), solver, **others)
+
+
+def given_alpha_request(model: Any, search: Search, features: Schema, **others: Any) -> Request:
+    """That of `Ridge` or `RidgeClassifier`, which have scikit-learn's parameters too."""
+    flag("copy_X", model.copy_X)
+    if not isinstance(model.random_state, np.random.Generator):
+        check_random_state(model.random_state)
+    solvers, limits = (*_LINEAR_SOLVERS, *_THEIR_SOLVERS), iteration_limits(model, below=1)
+    found = linear_request(model, search, features, solvers, **limits, **others)
+    if not flag("positive", model.positive):
+        return found
+    if found.solver == "cg":
+        raise ValueError(
+            'solver="cg" does not support positive=True, which needs a factor of X. '
+            'Use solver="auto".'
+        )
+    return replace(found, search=replace(search, positive=True), store_basis=True)
+
+
+def linear_request(
+    model: Any,
+    search: Search,
+    features: Schema,
+    solvers: tuple[str, ...] = _LINEAR_SOLVERS,
+    **others: Any,
+) -> Request:
     check_choice("store_basis", model.store_basis, ("auto", True, False))
-    penalty = Penalty(
-        flag("fit_intercept", model.fit_intercept),
-        flag("standardize", model.standardize),
-        checked_factors(model.penalty_factor, features),
+    return request(
+        *(model, search, solvers),
+        standardize=flag("standardize", model.standardize),
+        factors=_penalty_factors(model.penalty_factor, features),
+        store_basis=model.store_basis,
+        **others,
     )
-    return Request(penalty, alphas, solver=model.solver, store_basis=model.store_basis, **others)
 
 
-def given_alpha_request(model: Any, features: Schema, targets: Schema) -> Request:
+def given_alpha(model: Any, targets: Schema, chooser: str) -> Search:
     alpha = checked_alphas(model.alpha, "alpha").reshape(-1)
-    check_label_order("alpha", model.alpha, targets)
     if len(alpha) not in (1, targets.width):
         raise ValueError(
             f"alpha has {len(alpha):,} values, but y has {targets.width:,} "
             f"target{'s' * (targets.width != 1)}. Give one alpha, or one for each target; to "
-            "choose among several, use RidgeCV."
+            f"choose among several, use {chooser}."
         )
-    return _request(model, features, alpha)
+    check_label_order("alpha", model.alpha, targets)
+    return Search(alpha)
 
 
-def search_request(model: Any, features: Schema) -> Request:
-    """The request of a model that chooses alpha, without the splits of its `cv`."""
-    alphas = None if model.alphas is None else checked_alphas(model.alphas, "alphas").reshape(-1)
-    per_target = flag("alpha_per_target", model.alpha_per_target)
-    return _request(
-        model, features, alphas, criterion=criterion_of(model.cv), per_target=per_target
+def grid(alphas: Any) -> Vector | None:
+    return None if alphas is None else checked_alphas(alphas, "alphas").reshape(-1)
+
+
+def alpha_search(model: Any) -> Search:
+    alphas = grid(model.alphas)
+    criterion, per_target = criterion_of(model.cv), flag("alpha_per_target", model.alpha_per_target)
+    check_choice("gcv_mode", getattr(model, "gcv_mode", None), (None, "auto", "svd", "eigen"))
+    stores = flag("store_cv_results", getattr(model, "store_cv_results", False))
+    scoring = scoring_of(
+        getattr(model, "scoring", None),
+        stores=stores,
+        per_target=per_target,
+        labels=is_classifier(model),
     )
+    if stores and criterion in ("reml", "folds"):
+        raise ValueError(
+            'store_cv_results keeps each row\'s leave-one-out result, so it needs cv="loo". '
+            "With folds, fold_errors_ has each fold's."
+        )
+    if scoring is not None and criterion == "reml":
+        raise ValueError(
+            'scoring needs held-out rows, and cv="reml" holds none out. Use cv="loo" or folds.'
+        )
+    criterion = "loo" if scoring is not None and criterion == "gcv" else criterion
+    return Search(alphas, criterion, per_target, scoring=scoring)
+
+
+def iteration_limits(model: Any, below: float = np.inf) -> dict[str, Any]:
+    if (tol := _number("tol", model.tol, 0)) >= below:
+        raise ValueError(f"tol must be below {below:g}; got {model.tol!r}.")
+    most = MAX_ITER if model.max_iter is None else whole_number("max_iter", model.max_iter)
+    return {"tol": tol or _LEAST_TOL, "max_iter": most}
+
+
+def _penalty_factors(values: Any, features: Schema) -> Vector | None:
+    if values is None:
+        return None
+    if isinstance(values, dict):
+        return _factors_by_name(values, features)
+    try:
+        factors = np.ma.array(values, dtype=np.float64, copy=True).filled(np.nan)
+    except (TypeError, ValueError):
+        raise ValueError(f"penalty_factor must be a list of numbers; got {values!r}.") from None
+    is_expanded = bool(features.fields) or features.n_inputs != features.width
+    if is_expanded and factors.shape == (features.n_inputs,):
+        features, counts = Schema(len(factors), 2, features.input_names), features.input_widths
+        return np.repeat(_penalty_factors(values, features), counts)  # type: ignore[arg-type]
+    if factors.shape != (features.width,):
+        raise ValueError(
+            f"penalty_factor has shape {factors.shape}, but X has {features.n_inputs:,} columns. "
+            "Give one factor for each"
+            + (f", or for each of the {features.width:,} coefficients." if is_expanded else ".")
+        )
+    check_label_order("penalty_factor", values, features)
+    if (bad := ~(np.isfinite(factors) & (factors >= 0))).any():
+        at = int(np.argmax(bad))
+        raise ValueError(
+            f"penalty_factor must be finite and not negative; got {factors[at]} for "
+            f"{features.column(at)}."
+        )
+    return factors
+
+
+def _factors_by_name(given: dict[Any, Any], features: Schema) -> Vector:
+    """A block's factor is a number or one for each of its columns. A column's own comes first."""
+    factors, blocks = np.ones(features.width), features.block_columns
+    for key in blocks.keys() & given.keys():
+        own, each = features.by_block[key], given[key]
+        if isinstance(each, dict) or np.ndim(each):
+            factors[blocks[key]] = _penalty_factors(each, own)
+        else:
+            factors[blocks[key]] = _number(f"penalty_factor[{key!r}]", each, 0)
+    if others := [key for key in given if key not in blocks]:
+        columns = input_columns(features)
+        for key in others:
+            if key not in columns:
+                known = [*blocks, *columns]
+                raise ValueError(
+                    f"penalty_factor names {quoted([key])}, which is no block or column of X. "
+                    + (f"X has {quoted(known)}." if known else "X has no names: pass a list.")
+                )
+            for span in columns[key]:
+                factors[span] = _number(f"penalty_factor[{key!r}]", given[key], 0)
+    return factors
+
+
+def kernel_options(model: Any, features: Schema, gammas: Any = None) -> KernelOptions:
+    function = model.kernel if callable(model.kernel) else None
+    if function is None and not (isinstance(model.kernel, str) and model.kernel in NAMES):
+        raise ValueError(
+            f"kernel must be one of {', '.join(map(repr, NAMES))}, or a function of two rows or "
+            f"of two blocks of rows; got {model.kernel!r}."
+        )
+    if not isinstance(model.kernel_params, Mapping | None):
+        raise ValueError(f"kernel_params must be a dict or None; got {model.kernel_params!r}.")
+    if model.kernel_params and function is not None:
+        function = partial(function, **model.kernel_params)
+    elif model.kernel_params:
+        warn(
+            f'kernel_params is for a callable kernel, and "{model.kernel}" ignores it. Set gamma, '
+            "degree and coef0 themselves.",
+            UserWarning,
+        )
+    name, variance = model.kernel if function is None else "callable", model.signal_variance
+    name, usual = (
+        "poly" if name == "polynomial" else name,
+        1 / features.width if name != "chi2" else 1.0,
+    )
+    degree, coef0 = _number("degree", model.degree, 0), _number("coef0", model.coef0)
+    if gammas is None:
+        values = [usual if model.gamma is None else _number("gamma", model.gamma, 0)]
+    elif model.gamma is None:
+        values = checked_alphas(gammas, "gammas").reshape(-1).tolist()
+    else:
+        raise ValueError("gamma and gammas are both given. Give one value, or the candidates.")
+    kernels = tuple(Kernel(name, gamma, degree, coef0, None, function) for gamma in values)
+    if gammas is not None and not kernels[0].has_gamma:
+        raise ValueError(
+            f"gammas has no meaning beside a {name} kernel. Leave it out, or use a kernel that "
+            'has a gamma, such as kernel="rbf".'
+        )
+    if kernels[0].may_be_indefinite and model.solver in ("cg", "nystrom"):
+        why = "is made already" if name == "precomputed" else "has negative eigenvalues"
+        raise ValueError(
+            f'solver="{model.solver}" is not for kernel="{name}", whose matrix {why}. '
+            'Use solver="auto".'
+        )
+    return KernelOptions(
+        kernels,
+        None if variance is None else _number("signal_variance", variance, positive=True),
+        whole_number("n_components", model.n_components),
+        seed(model.random_state) if model.solver == "nystrom" else 0,
+    )
+
+
+def seed(random_state: Any) -> int:
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**63))
+    return int(check_random_state(random_state).randint(2**63, dtype=np.int64))

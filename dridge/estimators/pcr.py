@@ -1,28 +1,16 @@
 """Principal component regression, from the decomposition that ridge regression uses."""
 
-import dataclasses
-import numbers
 from typing import Any, Self
 
-import numpy as np
 from sklearn.utils import Tags
 
-from dridge.errors import check_choice
-from dridge.estimators.linear import LinearRegressor, like_y
-from dridge.estimators.parameters import flag
-from dridge.fitting.fit import fit
-from dridge.fitting.request import Request
-from dridge.fitting.solution import Solution
-from dridge.records import record
-from dridge.spectral.components import Truncation, truncated_df, truncated_gcv, truncated_rss
-from dridge.spectral.penalty import Penalty
-
-
-@record
-class ComponentSolution(Solution):
-    """Its `alpha` is only where the accuracy was checked, and its `path` holds the spectrum."""
-
-    n_components: int = 0
+from dridge.estimators import parameters
+from dridge.estimators.base import LinearRegressor, like_y
+from dridge.results.solution import ComponentSolution
+from dridge.schema import Schema
+from dridge.selection.choice import Search
+from dridge.solvers.problem import Request
+from dridge.spectral.components import Truncation, truncated_gcv, truncated_noise
 
 
 class PCR(LinearRegressor):
@@ -42,7 +30,7 @@ class PCR(LinearRegressor):
         Whether the components are those of the columns divided by their standard deviations.
         Coefficients are in the data's units either way.
     solver : {"auto", "gram", "tsqr", "dual"}
-    missing : {"raise", "drop"}
+    missing : {"raise", "drop", "per_target", "mean"}
         As for `Ridge`.
 
     Attributes
@@ -75,41 +63,28 @@ class PCR(LinearRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X and y. The components are those of the weighted rows."""
-        data = self._open(X, y=y, sample_weight=sample_weight)
-        check_choice("solver", self.solver, ("auto", "gram", "tsqr", "dual"))
-        truncation = self._truncation(p := data.features.width)
-        penalty = Penalty(
-            flag("fit_intercept", self.fit_intercept),
-            flag("standardize", self.standardize),
-            np.ones(p),
-        )
-        found = fit(data, Request(penalty, None, solver=self.solver, truncation=truncation))
-        decomposition = found.decomposition("PCR")
-        spectrum, basis, coef = decomposition.spectrum, decomposition.basis, found.coef
-        if basis.vectors is not None:  # a dual fit that keeps none has applied the filter itself
-            coef = basis.coef(basis.vectors @ truncation.canonical_coef(spectrum))
-        found = dataclasses.replace(found, coef=coef, intercept=basis.intercept(coef), summary=None)
-        self._adopt(ComponentSolution(**vars(found), n_components=truncation.count(spectrum)))
-        return self
+        return self._fit(X, y, sample_weight)
 
-    def _truncation(self, p: int) -> Truncation:
+    def _request(self, features: Schema, targets: Schema) -> Request:
         count = self.n_components
-        if count is None:
-            return Truncation(None)
-        if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < 0:
+        if (
+            count is not None
+            and (count := parameters.whole_number("n_components", count, 0)) > features.width
+        ):
             raise ValueError(
-                f"n_components must be a whole number, or None to choose by GCV; got {count!r}."
+                f"n_components is {count:,}, but X has only {features.width:,} feature(s). "
+                "Ask for no more."
             )
-        if count > p:
-            raise ValueError(
-                f"n_components is {count:,}, but X has only {p:,} feature(s). Ask for no more."
-            )
-        return Truncation(int(count))
+        search, solvers = (
+            Search(None, truncation=Truncation(count)),
+            ("auto", "gram", "tsqr", "dual"),
+        )
+        standardize = parameters.flag("standardize", self.standardize)
+        return parameters.request(self, search, solvers, standardize=standardize)
 
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
-        assert isinstance(solution, ComponentSolution)
+    def _attributes(self, solution: ComponentSolution) -> dict[str, Any]:
         spectrum, count = solution.decomposition("PCR").spectrum, solution.n_components
-        noise = truncated_rss(spectrum)[count] / truncated_df(spectrum)[count]
+        noise = truncated_noise(spectrum)[count]
         return {
             **super()._attributes(solution),
             "n_components_": count,

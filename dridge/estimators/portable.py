@@ -4,11 +4,14 @@ import inspect
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn import model_selection
 from sklearn.exceptions import NotFittedError
 
-from dridge.errors import printable, warn
-from dridge.records import record
+from dridge.by_target import Lazy
+from dridge.errors import warn
+from dridge.estimators.lazy import as_stored, is_untouched
+from dridge.results.saved import SavedModel, SavedRandom, SavedSplitter, UnsavedSplitter
 
 _SPLITTERS = (
     "GroupKFold",
@@ -30,63 +33,39 @@ _SPLITTERS = (
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
-@record
-class SavedModel:
-    parameters: dict[str, Any]
-    solution: Any
-    #: Fitted attributes that were assigned to after the fit, such as a thresholded `coef_`.
-    assigned: dict[str, Any]
-
-
-@record
-class SavedSplitter:
-    name: str
-    arguments: dict[str, Any]
-
-
-@record
-class SavedRandom:
-    legacy: bool  #: a RandomState, not a Generator
-    state: dict[str, Any]
-
-
-@record
-class UnsavedSplitter:
-    """Takes the place of a `cv` that is code. No fit accepts it, and the error shows this text."""
-
-    name: str
-
-    def __repr__(self) -> str:
-        return f"<a {printable(self.name)} that was not saved: give it again with set_params>"
-
-
 def taken_apart(model: Any) -> SavedModel:
     """All that a fitted model is made from. Rows that `partial_fit` left pending are solved for."""
     solution = getattr(model, "_solution", None)
     if solution is None:
         raise NotFittedError(f"This {type(model).__name__} is not fitted. Fit it before saving it.")
+    assigned = {
+        name: np.asarray(now) if np.ndim(now) else now
+        for name, fitted in model._attributes(solution).items()
+        if (now := vars(model).get(name, fitted)) is not fitted and _differs(now, fitted)
+    }
+    return SavedModel(plain_parameters(model), solution, assigned)
+
+
+def plain_parameters(model: Any) -> dict[str, Any]:
     parameters = {}
     for name, value in model.get_params(deep=False).items():
         try:
             parameters[name] = _plain(value)
         except TypeError as error:
             parameters[name] = _stand_in(name, value, error)
-    assigned = {
-        name: np.asarray(now) if np.ndim(now) else now
-        for name, fitted in model._attributes(solution).items()
-        if (now := vars(model).get(name, fitted)) is not fitted and _differs(now, fitted)
-    }
-    return SavedModel(parameters, solution, assigned)
+    return parameters
 
 
-def put_together(cls: Any, saved: SavedModel) -> Any:
+def put_together(cls: Any, saved: SavedModel, *, lazy: bool = False) -> Any:
     model = cls(**_live(saved.parameters))
-    model._adopt(saved.solution)
+    model._adopt(as_stored(saved.solution) if lazy else saved.solution)
     vars(model).update({name: each for name, each in saved.assigned.items() if name in vars(model)})
     return model
 
 
 def _differs(now: Any, fitted: Any) -> bool:
+    if isinstance(fitted, Lazy):
+        return not is_untouched(now, fitted)
     if not isinstance(fitted, np.ndarray | float):
         return False
     both_real = np.asarray(now).dtype.kind == np.asarray(fitted).dtype.kind == "f"
@@ -94,15 +73,15 @@ def _differs(now: Any, fitted: Any) -> bool:
 
 
 def _stand_in(name: str, value: Any, error: TypeError) -> UnsavedSplitter:
-    """Only `cv` can be left out, since nothing but another fit has any use for it."""
-    if name != "cv":
+    """Only `cv` and `scoring` can be left out, since only another fit would use them."""
+    if name not in ("cv", "scoring"):
         raise ValueError(
             f"The model cannot be saved: its parameter {name} holds {error}, and a dridge file "
             f"holds no code. Fit with {name} given as a name or as numbers, or pickle the model."
         ) from None
     warn(
-        f"cv holds {error}, which is not saved. The loaded model has all of its results, but to "
-        "fit it again give it set_params(cv=...).",
+        f"{name} holds {error}, which is not saved. The loaded model has all of its results, but "
+        f"to fit it again give it set_params({name}=...).",
         UserWarning,
     )
     return UnsavedSplitter(type(value).__name__)
@@ -128,6 +107,8 @@ def _plain(value: Any) -> Any:
         held = {**getattr(value, "cvargs", {}), **vars(value)}
         names = inspect.signature(cls).parameters
         return SavedSplitter(cls.__name__, {name: _plain(held[name]) for name in names})
+    if issparse(value):
+        return value.toarray()
     if hasattr(value, "__array__"):
         return np.asarray(value)
     raise TypeError(f"a {cls.__name__}")

@@ -1,26 +1,40 @@
 """The methods of a ridge model that follow from its decomposition."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.engine import Runner
-from dridge.errors import BudgetError, check_choice
-from dridge.estimators.linear import LinearRegressor, per_row
-from dridge.passes.predict import Leverage, LooResiduals, Prediction, PredictionWithStd
-from dridge.passes.rowwise import map_rows
+from dridge.errors import check_choice
+from dridge.estimators.base import LinearRegressor, per_row
+from dridge.results.banded import BandedSolution
+from dridge.results.parted import PartedSolution, columns_of
+from dridge.results.solution import LinearSolution
+from dridge.scans.influence import Leverage, LooResiduals, PredictionWithStd
+from dridge.scans.parts import ByParts
+from dridge.scans.predict import Prediction
+from dridge.scans.rowwise import RowFunction, map_rows
 from dridge.schema import Schema
-from dridge.spectral.covariance import KINDS, Covariance, covariance_bytes
+from dridge.selection.choice import warn_if_rows_leak
+from dridge.spectral.covariance import KINDS, covariance_bytes, covariance_of
 from dridge.spectral.decomposition import Decomposition
 
 
+def _with_basis(solution: LinearSolution, purpose: str) -> Decomposition:
+    fit = solution.decomposition(purpose)
+    fit.basis.require_vectors(purpose)
+    return fit
+
+
 class Posterior(LinearRegressor):
-    def _with_basis(self, purpose: str) -> Decomposition:
-        check_is_fitted(self)
-        fit = self._solution.decomposition(purpose)
-        fit.basis.require_vectors(purpose)
-        return fit
+    def _row_function(self, make: Callable[[LinearSolution, Any], RowFunction]) -> RowFunction:
+        """`make` is given a solution that has one set of rows, and which targets it has."""
+        if not isinstance(solution := self._solution, PartedSolution | BandedSolution):
+            return make(solution, slice(None))
+        columns = columns_of(solution.part_of)
+        return ByParts(list(map(make, solution.parts, columns)), columns, len(solution.part_of))
 
     def _has_alpha_per_target(self) -> bool:
         raise NotImplementedError
@@ -34,11 +48,13 @@ class Posterior(LinearRegressor):
         if not return_std:
             return super().predict(X)
         data, solution = self._open_like_training(X), self._solution
-        coef, intercept = self._linear()
-        mean = Prediction(coef, intercept, coef.shape[1])
-        both = map_rows(
-            data, PredictionWithStd(self._with_basis("return_std"), solution.alpha, mean)
-        )
+        coef, intercept = self._coefficients()
+
+        def function(part: LinearSolution, own: Any) -> RowFunction:
+            mean = Prediction(coef if part is solution else coef[own], intercept[own])
+            return PredictionWithStd(_with_basis(part, "return_std"), part.alpha, mean)
+
+        both = map_rows(data, self._row_function(function))
         halves = both[:, : len(coef)], both[:, len(coef) :]
         return tuple(per_row(half, data, solution.targets) for half in halves)
 
@@ -58,27 +74,21 @@ class Posterior(LinearRegressor):
             One that exceeds the memory budget is refused. `coef_std` needs no such matrix.
         """
         check_choice("kind", kind, KINDS)
-        fit, alpha = self._with_basis("coef_covariance"), self._solution.alpha
+        check_is_fitted(self)
         t, p = self._solution.coef.shape
         work = f"The {p:,} × {p:,} covariance" + (f" of each of {t:,} targets" if t > 1 else "")
-        try:
-            Runner(here=True).require(work, covariance_bytes(fit, t if t > 1 else 0))
-        except BudgetError as refusal:
-            raise BudgetError(f"{refusal} coef_std gives standard errors without it.") from None
-        covariance, noise = Covariance(fit), fit.spectrum.noise_variance(alpha)
-        with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
-            if t == 1:
-                found = covariance.matrix(alpha[0], kind)
-                found *= noise
-                return found
-            found = np.empty((t, p, p))
-            for each in np.unique(alpha):
-                first, *others = np.flatnonzero(alpha == each)
-                found[first] = covariance.matrix(each, kind)
-                for j in others:
-                    found[j] = found[first]
-            found *= noise[:, None, None]
-            return found
+
+        def of_part(part: LinearSolution) -> np.ndarray:
+            fit, count = (
+                _with_basis(part, "coef_covariance"),
+                t * (1 + (part is not self._solution)),
+            )
+            need = Runner.start(here=True).need(work, covariance_bytes(fit, count * (t > 1)))
+            need.require("coef_std gives standard errors without it.")
+            return _covariances(fit, part.alpha, kind)
+
+        found = self._solution.by_part(of_part, 0)
+        return found[0] if t == 1 else found
 
     def coef_std(self, kind: str = "posterior") -> np.ndarray:
         """The standard error of each coefficient, shaped like `coef_`.
@@ -86,22 +96,36 @@ class Posterior(LinearRegressor):
         It is the root of the diagonal of `coef_covariance(kind)`, found without that matrix.
         """
         check_choice("kind", kind, KINDS)
-        fit, alpha = self._with_basis("coef_std"), self._solution.alpha
-        distinct, which = np.unique(alpha, return_inverse=True)
-        found = Covariance(fit).variances(distinct, kind)[which]
-        with np.errstate(invalid="ignore"):  # as above
-            found *= fit.spectrum.noise_variance(alpha)[:, None]
+        check_is_fitted(self)
+
+        def of_part(part: LinearSolution) -> np.ndarray:
+            fit = _with_basis(part, "coef_std")
+            distinct, which = np.unique(part.alpha, return_inverse=True)
+            found = covariance_of(fit).variances(distinct, kind)[which]
+            with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
+                found *= fit.spectrum.noise_variance(part.alpha)[:, None]
+            return found
+
+        found = self._solution.by_part(of_part, 0)
         return np.sqrt(found[0] if len(found) == 1 else found)
 
     def leverage(self, X: Any, sample_weight: Any = None) -> Any:
         """The hat matrix's diagonal for training rows, and the same form w·xᵀA⁻¹x for others.
 
-        It is lazy like `predict`, and has a target axis only where each target has its own alpha.
+        It is lazy like `predict`, and has a target axis only where each target has its own alpha
+        or its own rows.
         """
         data, solution = self._open_like_training(X, sample_weight=sample_weight), self._solution
-        each = self._has_alpha_per_target()
-        alpha = solution.alpha if each else np.array(solution.alpha[:1])
-        values = map_rows(data, Leverage(self._with_basis("leverage"), alpha))
+        each = self._has_alpha_per_target() or isinstance(solution, PartedSolution)
+
+        def function(part: LinearSolution, own: Any) -> RowFunction:
+            return Leverage(
+                _with_basis(part, "leverage"), np.array(part.alpha[: None if each else 1])
+            )
+
+        # Targets that share their bands' alphas are one part, which has one leverage.
+        whole = solution.parts[0] if isinstance(solution, BandedSolution) else solution
+        values = map_rows(data, self._row_function(function) if each else function(whole, None))
         return per_row(values, data, solution.targets if each else Schema(1, 1))
 
     def loo_residuals(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
@@ -110,5 +134,24 @@ class Posterior(LinearRegressor):
         Pass the data and weights that the model was fitted to. It is lazy like `predict`.
         """
         data = self._open_like_training(X, y=y, sample_weight=sample_weight)
-        function = LooResiduals(self._with_basis("loo_residuals"), self._solution.alpha)
-        return per_row(map_rows(data, function), data, self._solution.targets)
+
+        def function(part: LinearSolution, own: Any) -> RowFunction:
+            fit = _with_basis(part, "loo_residuals")
+            warn_if_rows_leak(fit.spectrum)
+            return LooResiduals(fit, part.alpha)
+
+        return per_row(map_rows(data, self._row_function(function)), data, self._solution.targets)
+
+
+def _covariances(fit: Decomposition, alpha: np.ndarray, kind: str) -> np.ndarray:
+    """Shape (t, p, p)."""
+    covariance, p = covariance_of(fit), len(fit.basis.scale)
+    if len(alpha) == 1:
+        found = covariance.matrix(alpha[0], kind)[None]
+    else:
+        found = np.empty((len(alpha), p, p))
+        for each in np.unique(alpha):
+            found[alpha == each] = covariance.matrix(each, kind)
+    with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
+        found *= fit.spectrum.noise_variance(alpha)[:, None, None]
+    return found

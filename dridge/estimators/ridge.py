@@ -1,57 +1,99 @@
 """Ridge regression at a given alpha, and at one that is chosen from the data."""
 
-import dataclasses
-from typing import Any, Self
+from operator import itemgetter
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.validation import check_is_fitted
 
-from dridge.estimators.incremental import Incremental
-from dridge.estimators.linear import like_y
-from dridge.estimators.parameters import given_alpha_request, iteration_limits, search_request
+from dridge.estimators import parameters
+from dridge.estimators.base import LinearModel, like_y
+from dridge.estimators.incremental import Incremental, Streamed
+from dridge.estimators.penalty_matrix import with_penalty_matrix
 from dridge.estimators.posterior import Posterior
-from dridge.fitting.fit import fit
-from dridge.fitting.request import MAX_ITER, TOL, Request, Splitting
-from dridge.fitting.solution import Solution
-from dridge.fitting.splits import criterion_of
+from dridge.results.parted import PartedSolution, scattered
+from dridge.results.solution import LinearSolution
 from dridge.schema import Schema
-from dridge.spectral.search import shared_curve
+from dridge.solvers.other_alpha import at_alpha
+from dridge.solvers.problem import MAX_ITER, TOL, Request
+
+Given = TypeVar("Given", bound="GivenAlpha")
 
 
-def spectral_attributes(solution: Solution, per_target: bool) -> dict[str, Any]:
+def spectral_attributes(solution: LinearSolution, per_target: bool = False) -> dict[str, Any]:
     """The fitted attributes that need the decomposition."""
-    if solution.path is None:
+    if solution.whole_path is None:
         return {}
-    decomposition, targets = solution.path._fit, solution.targets
-    df = decomposition.df(solution.alpha if per_target else solution.alpha[:1])
-    return {
-        "df_": like_y(df, targets) if per_target else float(df[0]),
-        "noise_variance_": like_y(decomposition.spectrum.noise_variance(solution.alpha), targets),
-    }
-
-
-def search_attributes(solution: Solution) -> dict[str, Any]:
-    """The fitted attributes of a model that chose its alpha."""
-    selection, path, targets = solution.selection, solution.path, solution.targets
-    assert selection is not None
-    assert path is not None
-    best = np.argmax(path.alphas[:, None] == solution.alpha, axis=0)
-    if selection.per_target:
-        alpha = like_y(solution.alpha, targets)
-        error = like_y(selection.errors[best, np.arange(len(best))], targets)
+    if isinstance(solution, PartedSolution):
+        found = [spectral_attributes(part, per_target=True) for part in solution.parts]
+        return {
+            name: scattered([each[name] for each in found], solution.part_of) for name in found[0]
+        }
+    per_target |= solution.selection is not None and solution.selection.per_target
+    if solution.iterated is not None:
+        df, noise = itemgetter("df", "noise_variance")(solution.iterated_at_alpha())
     else:
-        alpha, error = float(solution.alpha[0]), float(shared_curve(selection.errors)[best[0]])
-    folds = selection.fold_errors
+        decomposition = solution.decomposition("df_")
+        df = decomposition.df(solution.alpha if per_target else solution.alpha[:1])
+        noise = decomposition.spectrum.noise_variance(solution.alpha)
     return {
-        **spectral_attributes(solution, selection.per_target),
-        **({} if folds is None else {"fold_errors_": like_y(folds, targets)}),
-        "alpha_": alpha,
-        "best_score_": -error,
-        "cv_errors_": like_y(selection.errors, targets),
-        "path_": path,
+        "df_": like_y(df, solution.targets) if per_target else float(df[0]),
+        "noise_variance_": like_y(noise, solution.targets),
     }
 
 
-class Ridge(Posterior, Incremental):
+class GivenAlpha(Streamed):
+    """The attributes of a fit at a given alpha, some of which wait for their first use."""
+
+    alpha: Any
+
+    def _has_alpha_per_target(self) -> bool:
+        return self._is_per_target(self._solution)
+
+    def _is_per_target(self, solution: LinearSolution) -> bool:
+        # The parameter may have been set to something else since the fit.
+        return bool(np.size(self.alpha) > 1 or np.ptp(solution.alpha) > 0)
+
+    def _attributes(self, solution: LinearSolution) -> dict[str, Any]:
+        per_target = self._is_per_target(solution)
+        spectral = {} if solution.is_deferred else spectral_attributes(solution, per_target)
+        return {**super()._attributes(solution), **spectral, "n_iter_": solution.n_iter}
+
+    def __getattr__(self, name: str) -> Any:
+        # Not properties, or a notebook would make the decomposition to list them.
+        if name in ("df_", "noise_variance_") and self.__sklearn_is_fitted__():
+            if self._solution.positive:
+                raise AttributeError(f"{name} has no meaning under positive=True.")
+            found = spectral_attributes(self._solution, self._has_alpha_per_target())
+            self.__dict__.update({**found, **vars(self)})
+        return super().__getattr__(name)
+
+
+def with_alpha(model: LinearModel, cls: type[Given], alpha: Any) -> Given:
+    """`model` as a fitted `cls`, with the parameters that the two share."""
+    check_is_fitted(model)
+    solution, known, own = model._solution, model.get_params(deep=False), cls().get_params()
+    known["positive"] = solution.positive
+    other = cls(**{**{name: known.get(name, value) for name, value in own.items()}, "alpha": alpha})
+    alphas = parameters.given_alpha(other, solution.targets, f"{cls.__name__}CV").alphas
+    assert alphas is not None
+    other._adopt(at_alpha(solution, np.broadcast_to(alphas, solution.targets.width).copy()))
+    return other
+
+
+class _Regression(Posterior, Incremental):
+    __metadata_request__fit: ClassVar = {"out": UNUSED}
+
+    def with_alpha(self, alpha: Any) -> "Ridge":
+        """The fitted `Ridge` at another alpha, or at one for each target. No data is read.
+
+        A dual fit must have kept its basis, unless the alpha is one of `path_.alphas`.
+        """
+        return with_alpha(self, Ridge, alpha)
+
+
+class Ridge(GivenAlpha, _Regression):
     """Ridge regression: minimises Σ wᵢ (yᵢ − b₀ − xᵢ·b)² + α Σ fⱼ (sⱼ bⱼ)².
 
     X, y and the weights may be in memory or not: see "Inputs" in the manual.
@@ -66,29 +108,43 @@ class Ridge(Posterior, Incremental):
     standardize : bool
         Whether s is each column's weighted standard deviation, and not 1. Coefficients are in the
         data's units either way.
-    penalty_factor : array of shape (n_features,), optional
-        f, used as given. 0 leaves a column unpenalised.
+    penalty_factor : array of shape (n_features,) or dict, optional
+        f, used as given. 0 leaves a column unpenalised. A dict names blocks or columns of X, and
+        the others have 1.
+    penalty_matrix : dense or sparse array of shape (n_features, n_features), optional
+        S, which makes the penalty α (s∘b)ᵀS(s∘b) in place of f. It is positive semi-definite, as
+        `difference_penalty` gives it, and its null space is not penalised. It is solved in
+        the primal.
     solver : {"auto", "gram", "tsqr", "dual", "cg"}
         "auto" takes the fastest for the shape, checks its accuracy, and if need be solves again
         by a more stable method. It takes "cg", conjugate gradients, only if neither a p × p nor
-        an n × n matrix fits in memory.
-    missing : {"raise", "drop"}
-        Whether a row with NaN is an error, or is left out and predicts NaN.
+        an n × n matrix fits in memory. scikit-learn's names for solvers all mean "auto".
+    missing : {"raise", "drop", "per_target", "mean"}
+        What NaN means. "raise" makes it an error. "drop" leaves its row out, and predicts NaN.
+        "per_target" does the same, but a NaN in y takes its row from that target alone. "mean"
+        treats y like that too, and replaces a NaN in X by its column's mean in training.
     store_basis : "auto" or bool
         Whether to keep the singular vectors, which uncertainty and leverage need. "auto" keeps
         them except in a dual fit where they are over 64 MB. "cg" finds none.
     tol : float
         The relative residual at which "cg" has converged. It aims at coefficients within 10⁴
-        times that, and goes further by itself where a small alpha calls for it.
-    max_iter : int
+        times that, and goes further by itself where a small alpha calls for it. 0 is 1e-14.
+    max_iter : int or None
         The most iterations of "cg", each a pass over the data. It warns if they do not suffice.
+        None is the default.
+    positive : bool
+        Whether to keep every coefficient from being negative. The result is exact. Such a model
+        has no `df_`, noise variance, uncertainty or leverage, and "cg" cannot make it.
+    copy_X, random_state
+        For scikit-learn's sake. They have no effect: X is never changed, and nothing is random.
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
     intercept_ : float or ndarray of shape (n_targets,)
     df_ : float, or ndarray of shape (n_targets,) with an alpha for each target
-        Effective degrees of freedom, not counting the intercept. Not from "cg".
+        Effective degrees of freedom, not counting the intercept. Not from "cg". It and the noise
+        variance need a decomposition, which a fit at one alpha makes only on their first use.
     noise_variance_ : float or ndarray of shape (n_targets,)
         RSS / (n − k), with k the trace of the hat matrix. Not from "cg".
     n_iter_ : int
@@ -111,49 +167,49 @@ class Ridge(Posterior, Incremental):
         fit_intercept: bool = True,
         standardize: bool = False,
         penalty_factor: Any = None,
+        penalty_matrix: Any = None,
         solver: str = "auto",
         missing: str = "raise",
         store_basis: bool | str = "auto",
         tol: float = TOL,
-        max_iter: int = MAX_ITER,
+        max_iter: int | None = MAX_ITER,
+        positive: bool = False,
+        copy_X: bool = True,
+        random_state: Any = None,
     ) -> None:
+        self.positive, self.copy_X, self.random_state = positive, copy_X, random_state
         self.alpha = alpha
         self.fit_intercept = fit_intercept
         self.standardize = standardize
         self.penalty_factor = penalty_factor
+        self.penalty_matrix = penalty_matrix
         self.solver = solver
         self.missing = missing
         self.store_basis = store_basis
         self.tol = tol
         self.max_iter = max_iter
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to X and y. Rows of weight 0 are ignored, whatever they hold."""
-        data = self._open(X, y=y, sample_weight=sample_weight)
-        self._adopt(fit(data, self._request(data.features, data.targets)))
-        return self
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, out: Any = None) -> Self:
+        """Fit to X and y. Rows of weight 0 are ignored, whatever they hold.
+
+        With a path or URL as `out`, the model is written there, in place of any dridge file, and
+        is left as `load(out, lazy=True)` gives it. Memory then hardly grows with the targets.
+        """
+        return self._fit(X, y, sample_weight, out=out)
 
     def _request(self, features: Schema, targets: Schema) -> Request:
-        request = given_alpha_request(self, features, targets)
-        return dataclasses.replace(request, **iteration_limits(self))
-
-    def _has_alpha_per_target(self) -> bool:
-        return self._is_per_target(self._solution)
-
-    def _is_per_target(self, solution: Solution) -> bool:
-        # The parameter may have been set to something else since the fit.
-        return bool(np.size(self.alpha) > 1 or np.ptp(solution.alpha) > 0)
-
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
-        spectral = spectral_attributes(solution, self._is_per_target(solution))
-        return {**super()._attributes(solution), **spectral, "n_iter_": solution.n_iter}
+        search = parameters.given_alpha(self, targets, "RidgeCV")
+        request = parameters.given_alpha_request(self, search, features)
+        return with_penalty_matrix(request, self.penalty_matrix, features)
 
 
-class RidgeCV(Posterior, Incremental):
+class RidgeCV(_Regression):
     """Ridge regression with alpha chosen from the data, and the fit along the whole path.
 
-    It takes the parameters of `Ridge` from `fit_intercept` to `store_basis`, and has its
-    attributes too. It needs a decomposition, so it has no solver "cg" and no `n_iter_`.
+    It takes the parameters of `Ridge` from `fit_intercept` to `max_iter`, and has its attributes
+    too. Under "cg", folds are exact to `tol`, while GCV, REML, `df_` and the noise variance are
+    estimated from seeded probes. The criterion is then NaN at the small alphas that it did not
+    need, `max_iter` bounds each run of the iteration, and `n_iter_` counts the passes of them all.
 
     Parameters
     ----------
@@ -163,6 +219,14 @@ class RidgeCV(Posterior, Incremental):
     cv : {"gcv", "loo", "reml"}, None, int, splitter or list of splits
         The criterion. None is "loo". An int is that many contiguous folds, or `GroupKFold` if
         `fit` is given groups.
+    scoring : str or scorer, optional
+        A score to maximise in place of the squared error: "neg_mean_squared_error", "r2",
+        "correlation", for classes "accuracy", or any scorer of scikit-learn's. It is averaged over
+        folds. It needs held-out rows, so beside it "gcv" means "loo", and "reml" is an error.
+    gcv_mode : {None, "auto", "svd", "eigen"}
+        For scikit-learn's sake. It has no effect: `solver` decides.
+    store_cv_results : bool
+        Whether to keep `cv_results_`. It needs "loo", and makes "gcv" mean that.
     alpha_per_target : bool
         Whether each target gets its own alpha, and not the one that is best on average.
 
@@ -170,7 +234,9 @@ class RidgeCV(Posterior, Incremental):
     ----------
     alpha_ : float, or ndarray of shape (n_targets,) with `alpha_per_target`
     cv_errors_ : ndarray of shape (n_alphas,) or (n_alphas, n_targets)
-        The criterion at each of `path_.alphas`. Lower is better.
+        The criterion at each of `path_.alphas`. Lower is better: it is minus a score.
+    cv_results_ : ndarray of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
+        Each row's weighted squared error when it is left out, or with `scoring` its prediction.
     fold_errors_ : ndarray of shape (n_splits, n_alphas) or (n_splits, n_alphas, n_targets)
         Each fold's own curve. Only with folds.
     best_score_ : float, or ndarray of shape (n_targets,) with `alpha_per_target`
@@ -183,39 +249,53 @@ class RidgeCV(Posterior, Incremental):
         alphas: Any = None,
         *,
         cv: Any = "gcv",
+        scoring: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
         alpha_per_target: bool = False,
         fit_intercept: bool = True,
         standardize: bool = False,
         penalty_factor: Any = None,
+        penalty_matrix: Any = None,
         solver: str = "auto",
         missing: str = "raise",
         store_basis: bool | str = "auto",
+        tol: float = TOL,
+        max_iter: int | None = MAX_ITER,
     ) -> None:
+        self.tol, self.max_iter = tol, max_iter
+        self.scoring, self.gcv_mode, self.store_cv_results = scoring, gcv_mode, store_cv_results
         self.alphas = alphas
         self.cv = cv
         self.alpha_per_target = alpha_per_target
         self.fit_intercept = fit_intercept
         self.standardize = standardize
         self.penalty_factor = penalty_factor
+        self.penalty_matrix = penalty_matrix
         self.solver = solver
         self.missing = missing
         self.store_basis = store_basis
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit to X and y, and choose alpha. Folds keep each of the `groups` whole."""
-        criterion = criterion_of(self.cv, has_groups=groups is not None)
-        data = self._open(X, y=y, sample_weight=sample_weight, groups=groups)
-        request = self._request(data.features, data.targets)
-        if criterion == "folds":
-            request = dataclasses.replace(request, splitting=Splitting(self.cv, X, y, groups))
-        self._adopt(fit(data, request))
-        return self
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, out: Any = None
+    ) -> Self:
+        """Fit to X and y, and choose alpha. Folds keep each of the `groups` whole.
+
+        `out` is as for `Ridge.fit`.
+        """
+        return self._fit(X, y, sample_weight, groups, out)
 
     def _request(self, features: Schema, targets: Schema) -> Request:
-        return search_request(self, features)
+        limits = parameters.iteration_limits(self, below=1)
+        request = parameters.linear_request(self, parameters.alpha_search(self), features, **limits)
+        return with_penalty_matrix(request, self.penalty_matrix, features)
 
     def _has_alpha_per_target(self) -> bool:
         return self._solution.selection is not None and self._solution.selection.per_target
 
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
-        return {**super()._attributes(solution), **search_attributes(solution)}
+    def _attributes(self, solution: LinearSolution) -> dict[str, Any]:
+        return {
+            **super()._attributes(solution),
+            **spectral_attributes(solution),
+            "n_iter_": solution.n_iter,
+        }

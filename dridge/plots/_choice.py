@@ -7,11 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from dridge.arrays import Matrix, Vector
-from dridge.estimators.inspection import CRITERIA, solution_of
+from dridge.by_target import in_tiles
+from dridge.estimators.inspection import criterion_label, solution_of
 from dridge.estimators.pcr import PCR
-from dridge.plots._common import MARK, axes, checked_target, spectrum_of
+from dridge.plots._common import MARK, axes, checked_target, spectrum_of, target_of, thin_ticks
+from dridge.selection.grid import shared_curve
 from dridge.spectral import rules
-from dridge.spectral.search import shared_curve
 
 
 def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -> Axes:
@@ -26,30 +27,35 @@ def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -
         The position of one column of y. By default, the mean over them all.
     """
     solution = solution_of(model, "cv_curve")
+    if hasattr(model, "band_names_"):
+        raise ValueError("cv_curve follows one alpha. Draw a BandedRidgeCV with plots.bands.")
     if not hasattr(model, "cv_errors_"):
         raise ValueError(
             f"{type(model).__name__} chose nothing, so it has no criterion. Use RidgeCV."
         )
     which = slice(None) if target is None else [checked_target(solution, target)]
-    errors = np.reshape(model.cv_errors_, (len(model.cv_errors_), -1))[:, which]
-    curve, ax = shared_curve(errors), axes(ax)
+    if isinstance(model, PCR):
+        errors = np.reshape(model.cv_errors_, (len(model.cv_errors_), -1))
+    else:
+        errors = solution.selection.errors
+    curve, ax = shared_curve(errors if target is None else errors[:, which]), axes(ax)
     if isinstance(model, PCR):
         ax.plot(curve, marker="." if len(curve) < 50 else "")
         ax.axvline(model.n_components_, **MARK, label=f"{model.n_components_:,} components")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.set(xlabel="components", ylabel="GCV")
     else:
-        fit = getattr(solution, "fit", solution)  # a kernel model's record has one more level
-        alphas, order = np.unique(fit.path.alphas, return_index=True)
+        alphas, order = np.unique(solution.grid, return_index=True)
         (line,) = ax.plot(alphas, curve[order], marker="." if len(alphas) < 20 else "")
-        if (folds := fit.selection.fold_errors) is not None:
-            _band(ax, alphas, curve[order], folds[:, order][..., which].mean(axis=2), line)
-        chosen = np.unique(fit.alpha[which])
+        if (folds := solution.selection.fold_errors) is not None and hasattr(model, "fold_errors_"):
+            _band(ax, alphas, curve[order], _of_each_fold(folds, target)[:, order], line)
+        chosen = np.unique(solution.alpha[which])
+        chosen = chosen[~np.isnan(chosen)]
         label = f"alpha = {chosen[0]:.3g}" if len(chosen) == 1 else "each target's alpha"
         for i, each in enumerate(chosen):
             ax.axvline(each, **MARK, label=None if i else label)
         _alpha_axis(ax, alphas)
-        ax.set(ylabel=CRITERIA[fit.selection.criterion])
+        ax.set(ylabel=criterion_label(solution.selection.criterion, solution.selection.scoring))
     finite = curve[np.isfinite(curve)]
     if len(finite) and 0 < 30 * finite.min() < finite.max() and ax.get_ylabel() != "REML":
         ax.set_yscale("log")
@@ -71,9 +77,8 @@ def filter_factors(
     target : int
         Whose alpha to show, where each target has its own.
     """
-    solution = solution_of(model, "filter_factors")
-    spectrum, fit = spectrum_of(model, "filter_factors"), getattr(solution, "fit", solution)
-    alpha = fit.alpha[checked_target(solution, target)]
+    solution, target = target_of(model, "filter_factors", target)
+    spectrum, alpha = spectrum_of(solution, "filter_factors"), solution.alpha[target]
     if isinstance(model, PCR):
         alpha = rules.alpha_for_df(spectrum, model.n_components_)
     factors = spectrum.filter_factors(np.array([alpha]))[0]
@@ -90,16 +95,27 @@ def filter_factors(
     return ax
 
 
+def _of_each_fold(errors: Any, target: int | None) -> Matrix:
+    """One target's curves, or their mean over the targets that the fold tests. Shape (folds, a)."""
+    if target is not None:
+        return errors[:, :, target]
+    sums, counts = np.zeros((2, *errors.shape[:2]))
+    for (tile,) in in_tiles(errors):
+        sums, counts = sums + np.nansum(tile, axis=2), counts + (~np.isnan(tile)).sum(axis=2)
+    return sums / np.where(counts > 0, counts, np.nan)
+
+
 def _alpha_axis(ax: Axes, alphas: Vector) -> None:
     ax.set_xlabel("alpha")
     if alphas[0] > 0:
         ax.set_xscale("log")
+        thin_ticks(ax.xaxis)
     elif len(alphas) > 1:
         ax.set_xscale("symlog", linthresh=alphas[1])
 
 
 def _band(ax: Axes, alphas: Vector, curve: Vector, folds: Matrix, line: Any) -> None:
-    folds = folds[np.isfinite(folds).all(axis=1)]
+    folds = folds[np.isfinite(folds[:, np.isfinite(curve)]).all(axis=1)]
     if len(folds) > 1:
         error = folds.std(axis=0, ddof=1) / np.sqrt(len(folds))
         style = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}

@@ -7,17 +7,21 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from numpy.typing import ArrayLike
 
-from dridge.arrays import Matrix
+from dridge.arrays import Matrix, Vector
 from dridge.errors import check_choice, printable
 from dridge.estimators.inspection import shortened, solution_of
 from dridge.estimators.pcr import PCR
-from dridge.plots._common import MARK, axes, checked_target, spectrum_of
+from dridge.plots._common import MARK, axes, spectrum_of, target_of, thin_ticks
+from dridge.results.path import RidgePath
+from dridge.results.solution import LinearSolution
+from dridge.selection.grid import automatic_grid
 from dridge.spectral import rules
-from dridge.spectral.path import RidgePath
-from dridge.spectral.search import automatic_grid
+from dridge.spectral.decomposition import Decomposition
 
 #: A trace names its largest coefficients, and draws the next largest in grey.
 _NAMED, _DRAWN = 10, 500
+#: A legend with a longer name would cover the lines, so it stands beside the axes.
+_LONGEST_INSIDE = 10
 
 
 def trace(model: Any, *, against: str = "alpha", target: int = 0, ax: Axes | None = None) -> Axes:
@@ -33,45 +37,36 @@ def trace(model: Any, *, against: str = "alpha", target: int = 0, ax: Axes | Non
         The position of the column of y.
     """
     check_choice("against", against, ("alpha", "df"))
-    path, alpha = _ridge_path(model, "trace", target)
-    fit = path._fit
-    if path._stored_coef is None:
-        fit.basis.require_vectors("trace")
-    # A constant column stands for an intercept, whose effect is its value's.
-    spread = np.sqrt(
-        np.where(fit.basis.variances > 0, fit.basis.variances, fit.basis.x_mean.value**2)
-    )
-    drawn = np.argsort(-abs(model._solution.coef[target] * spread), kind="stable")[:_DRAWN]
-    alphas = np.unique(path.alphas if against == "df" else path.alphas[path.alphas > 0])
-    coef = np.array([path._coef_at(each, np.array([target]))[0, drawn] for each in alphas])
-    x, chosen = (
-        (alphas, alpha) if against == "alpha" else (fit.df(alphas), fit.df(np.array([alpha]))[0])
-    )
-    effects, names = coef * spread[drawn], model._solution.features.names
+    given, (solution, target) = target, target_of(model, "trace", target)
+    if getattr(solution, "iterated", None) is not None:
+        alphas, df, coef, spread = solution.iterated_trace(target)
+        drawn, alpha = _largest(solution.coef[target] * spread), solution.alpha[target]
+        shown = (alphas > 0) | (against == "df")
+        coef, x = coef[shown][:, drawn], (alphas if against == "alpha" else df)[shown]
+        chosen = alpha if against == "alpha" else solution.iterated_at_alpha()["df"][target]
+    else:
+        solution, target, fit, grid, alpha = _ridge_path(model, "trace", given)
+        # A constant column stands for an intercept, whose effect is its value's.
+        basis = fit.basis
+        spread = np.sqrt(np.where(basis.variances > 0, basis.variances, basis.x_mean.value**2))
+        drawn = _largest(solution.coef[target] * spread)
+        alphas = np.unique(grid if against == "df" else grid[grid > 0])
+        coef, x = solution.path_coef(alphas, target, drawn, "trace"), alphas
+        chosen = alpha if against == "alpha" else fit.df(np.array([alpha]))[0]
+        x = x if against == "alpha" else fit.df(alphas)
+    effects, names = coef * spread[drawn], solution.features.labels
 
     ax = axes(ax)
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
     others = [np.column_stack([x, each]) for each in effects.T[_NAMED:]]
     if others:
         ax.add_collection(LineCollection(others, colors="0.75", linewidths=0.6, zorder=1))
-    lines = ax.plot(x, effects[:, :_NAMED])
-    legend = ax.legend(
-        lines,
-        ["x"] * len(lines),
-        fontsize="small",
-        frameon=False,
-        ncols=1 + (len(lines) > 5),
-        loc="best",
-    )
-    for j, line, text in zip(drawn, lines, legend.get_texts(), strict=False):
-        # Set afterwards, or a name with a leading _ is dropped and one with $ is parsed.
-        name = f"x{j}" if names is None else shortened(printable(names[j]), 24)
-        line.set_label(name)
-        text.set(text=name, parse_math=False, usetex=False)
+    _legend(ax, ax.plot(x, effects[:, :_NAMED]), drawn[:_NAMED], names)
     if chosen > 0:
         ax.axvline(chosen, **MARK)
     ax.set(xlabel="alpha" if against == "alpha" else "degrees of freedom")
     ax.set(xscale="log" if against == "alpha" else "linear", ylabel="coefficient × std of column")
+    thin_ticks(ax.xaxis)
     if len(drawn) < len(spread):
         ax.set_title(f"The {len(drawn)} largest of {len(spread):,} coefficients", fontsize="medium")
     return ax
@@ -88,8 +83,8 @@ def lcurve(model: Any, *, target: int = 0, ax: Axes | None = None) -> Axes:
     target : int
         The position of the column of y.
     """
-    path, alpha = _ridge_path(model, "lcurve", target)
-    spectrum = rules.one_target(path._fit.spectrum, target)
+    _, target, fit, _, alpha = _ridge_path(model, "lcurve", target)
+    spectrum = rules.one_target(fit.spectrum, target)
     if not spectrum.projections.any():
         raise ValueError("The coefficients are 0 at every alpha, so there is no L-curve.")
 
@@ -108,6 +103,8 @@ def lcurve(model: Any, *, target: int = 0, ax: Axes | None = None) -> Axes:
     if is_corner:
         ax.plot(*point(corner), "s", fillstyle="none", markersize=10, label=f"corner, {corner:.3g}")
     ax.set(xlabel="norm of the residuals", ylabel="norm of the scaled coefficients")
+    thin_ticks(ax.xaxis)
+    thin_ticks(ax.yaxis)
     ax.legend(frameon=False)
     return ax
 
@@ -130,9 +127,13 @@ def risk(
     target : int
         The position of the column of y.
     """
-    path, _ = _ridge_path(model, "risk", target)
-    alphas = np.unique(np.append(path.alphas, 0.0))
-    parts = RidgePath(alphas, path._fit, 2).risk(coef, noise_variance)
+    solution, own, fit, grid, _ = _ridge_path(model, "risk", target)
+    if solution is not solution_of(model, "risk"):  # the truth covers the other parts too
+        t, noise = solution.targets.width, np.ravel(noise_variance)
+        coef = np.tile(np.asarray(coef)[target] if np.ndim(coef) == 2 else coef, (t, 1))
+        noise_variance, target = noise[target % len(noise)], own
+    path = RidgePath(alphas := np.unique(np.append(grid, 0.0)), fit, 2)
+    parts = path.risk(coef, noise_variance)
     bound = np.ravel(path.hoerl_kennard_bound(coef, noise_variance))[target]
     ax = axes(ax)
     total: dict[str, Any] = {
@@ -152,17 +153,36 @@ def risk(
     if least_squares > 0:  # the bias can grow so large that the dip would be lost
         ax.set_ylim(0, 1.7 * least_squares)
     ax.set(xlabel="alpha", ylabel="expected squared error of the coefficients")
+    thin_ticks(ax.xaxis)
     ax.legend(frameon=False, fontsize="small")
     return ax
 
 
-def _ridge_path(model: Any, purpose: str, target: int) -> tuple[RidgePath, float]:
-    """The path to draw, which is the model's own if it has one, and the target's alpha."""
-    solution = solution_of(model, purpose)
+def _legend(ax: Axes, lines: list, columns: np.ndarray, names: Any) -> None:
+    labels = [f"x{j}" if names is None else shortened(printable(names[j]), 24) for j in columns]
+    place: dict[str, Any] = {"loc": "best", "ncols": 1 + (len(lines) > 5)}
+    if any(len(each) > _LONGEST_INSIDE for each in labels):
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 1}
+    legend = ax.legend(lines, ["x"] * len(lines), fontsize="small", frameon=False, **place)
+    for label, line, text in zip(labels, lines, legend.get_texts(), strict=True):
+        # Set afterwards, or a name with a leading _ is dropped and one with $ is parsed.
+        line.set_label(label)
+        text.set(text=label, parse_math=False, usetex=False)
+
+
+def _largest(effects: Vector) -> np.ndarray:
+    return np.argsort(-abs(effects), kind="stable")[:_DRAWN]
+
+
+def _ridge_path(
+    model: Any, purpose: str, target: int
+) -> tuple[LinearSolution, int, Decomposition, Vector, float]:
+    """The target's solution, its place there, the decomposition, the grid and its own alpha."""
+    solution, target = target_of(model, purpose, target)
     if isinstance(model, PCR) or not hasattr(solution, "decomposition"):
         raise ValueError(f"{purpose} draws a linear ridge model, not {type(model).__name__}.")
-    spectrum, path = spectrum_of(model, purpose), solution.path
-    alpha = float(solution.alpha[checked_target(solution, target)])
-    if solution.selection is None or (path.alphas > 0).sum() < 2:
-        path = RidgePath(np.append(automatic_grid(spectrum), alpha), path._fit, path._y_ndim)
-    return path, alpha
+    spectrum, grid = spectrum_of(solution, purpose), solution.path.alphas
+    alpha = float(solution.alpha[target])
+    if solution.selection is None or (grid > 0).sum() < 2:
+        grid = np.append(automatic_grid(spectrum), alpha)
+    return solution, target, solution.decomposition(purpose), grid, alpha

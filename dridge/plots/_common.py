@@ -4,6 +4,8 @@ import numbers
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator, ScalarFormatter
 
 from dridge.estimators.inspection import solution_of
 from dridge.spectral.spectrum import Spectrum
@@ -20,6 +22,21 @@ def axes(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
+def thin_ticks(axis: Axis) -> None:
+    """Give a short logarithmic axis a few short labels, where the default ones run together."""
+    low, high = sorted(axis.get_view_interval())
+    if axis.get_scale() != "log" or high >= 100 * low:
+        return
+    if high < 5 * low:
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(ScalarFormatter())
+        axis.set_minor_locator(NullLocator())
+    else:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(NullFormatter())
+
+
 def checked_target(solution: Any, target: int) -> int:
     t = solution.targets.width
     if not (isinstance(target, numbers.Integral) and -t <= target < t):
@@ -29,13 +46,16 @@ def checked_target(solution: Any, target: int) -> int:
     return int(target)
 
 
-def spectrum_of(model: Any, purpose: str) -> Spectrum:
+def target_of(model: Any, purpose: str, target: int) -> tuple[Any, int]:
+    """The solution that has this target's rows, and its place there."""
     solution = solution_of(model, purpose)
+    return solution.of_target(checked_target(solution, target))
+
+
+def spectrum_of(solution: Any, purpose: str) -> Spectrum:
     if hasattr(solution, "decomposition"):
         spectrum = solution.decomposition(purpose).spectrum
-    elif solution.fit.path is not None:
-        spectrum = solution.fit.path._spectrum
-    else:
+    elif (spectrum := solution.spectrum) is None:
         raise ValueError(f"{purpose} needs the kernel's spectrum, which KernelRidgeCV keeps.")
     if spectrum.rank == 0:
         raise ValueError(f"{purpose} has nothing to draw, since no penalised column varies.")

@@ -1,6 +1,5 @@
 """What a fit found and what to beware of, as text and as HTML."""
 
-import copy
 from typing import Any
 
 from dridge.reporting.facts import gather, like_fitted
@@ -15,8 +14,6 @@ class Report:
 
     def __init__(self, subject: Any) -> None:
         self._page = lay_out(gather(subject, MOST_TABLES))
-        # A shallow copy, so that refitting the model does not change what this reports.
-        self._subject = copy.copy(subject)
 
     def __repr__(self) -> str:
         return as_text(self._page)
@@ -24,9 +21,10 @@ class Report:
     def _repr_html_(self) -> str:
         return as_html(self._page)
 
-    def _facts(self) -> dict[str, Any]:
-        """The facts for every column and target, as plain values and arrays."""
-        return like_fitted(gather(self._subject, None))
+
+def facts_of(subject: Any) -> dict[str, Any]:
+    """The facts behind a report, for every column and target, as plain values and arrays."""
+    return like_fitted(gather(subject, None))
 
 
 def report(model: Any) -> Report:

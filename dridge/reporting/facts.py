@@ -7,32 +7,49 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
-from dridge.estimators.inspection import solution_of, target_names
-from dridge.estimators.pcr import ComponentSolution
-from dridge.fitting.solution import Selection, Solution
+from dridge.arrays import Indices, Matrix, Vector
+from dridge.by_target import in_memory, per_target
+from dridge.estimators.inspection import is_edited, solution_of, target_names
 from dridge.reporting.notes import notes_on
-from dridge.schema import Schema
+from dridge.results.banded import BandedSolution
+from dridge.results.parted import PartedSolution, scattered
+from dridge.results.solution import ComponentSolution, LinearSolution, Solution
+from dridge.results.summary import Summary, statistics_of
+from dridge.selection.choice import edge_note
+from dridge.solvers.kernel.solution import KernelSolution
 from dridge.spectral.components import truncated_rss
-from dridge.spectral.covariance import KINDS, Covariance, canonical_variances, mean_squares
+from dridge.spectral.covariance import KINDS, canonical_variances, covariance_of, mean_squares
 from dridge.spectral.decomposition import Decomposition
-from dridge.summaries.summary import Summary
+from dridge.spectral.spectrum import Spectrum
+from dridge.summaries.statistics import Statistics
 
 Facts = dict[str, Any]
 
 PER_TARGET = (
     *("alpha", "df", "r2", "noise_variance", "signal_variance", "criterion_value"),
     *("condition_after", "coef", "intercept", "vif", "target_mean", "target_std"),
+    *("target_samples", "band_alpha", "band_df", "band_variance"),
     *(f"{what}_std_{kind}" for what in ("coef", "intercept") for kind in KINDS),
 )
-_ONLY_FOR_THE_PAGE = ("y_ndim", "penalty_scale", "n_live_columns", "has_basis")
+_ONLY_FOR_THE_PAGE = (
+    "y_ndim",
+    "penalty_scale",
+    "n_live_columns",
+    "has_basis",
+    "data_notes",
+    "removed",
+    "edge_note",
+    "refusal",
+    "estimated",
+    "level_spans",
+)
 
 
 def gather(subject: Any, most_targets: int | None) -> Facts:
     """Standard errors, which cost the most, are found for only the first `most_targets`."""
     if isinstance(subject, Summary):
-        facts = _of_summary(subject)
-    elif isinstance(solution := solution_of(subject, "report"), Solution):
+        facts = _of_summary(statistics_of(subject))
+    elif isinstance(solution := solution_of(subject, "report"), LinearSolution):
         facts = _of_linear(subject, solution, most_targets)
     else:
         facts = _of_kernel(subject, solution)
@@ -43,54 +60,70 @@ def gather(subject: Any, most_targets: int | None) -> Facts:
 def like_fitted(facts: Facts) -> Facts:
     """The facts for scripts: without a target axis if y was a vector, as fitted attributes are."""
     return {
-        name: value[0] if name in PER_TARGET and facts["y_ndim"] == 1 else value
+        name: value[0] if name in PER_TARGET and facts["y_ndim"] == 1 else in_memory(value)
         for name, value in facts.items()
         if name not in _ONLY_FOR_THE_PAGE
     }
 
 
-def _of_data(result: Any, features: Schema, targets: Schema) -> Facts:
+def _of_data(result: Solution | Statistics) -> Facts:
+    features, targets = result.features, result.targets
     return {
+        "level_spans": features.level_spans,
         "solver": result.solver,
         "n_samples": result.n_samples,
         "n_dropped": result.n_dropped,
         "n_features": features.width,
         "n_targets": targets.width,
         "y_ndim": targets.ndim,
-        "feature_names": features.names,
-        "target_names": targets.names,
+        "feature_names": features.labels,
+        "target_names": targets.labels,
+        "data_notes": result.notes,
     }
 
 
-def _of_summary(summary: Summary) -> Facts:
-    weight = summary._x_mean.weight or np.nan
+def _of_summary(summary: Statistics) -> Facts:
+    weight = summary.x_mean.weight or np.nan
     return {
-        **_of_data(summary, summary._features, summary._targets),
+        **_of_data(summary),
         "precision": summary.precision,
-        "column_mean": summary._x_mean.value,
-        "column_std": np.sqrt(summary._scatter.x_squares / weight),
-        "target_mean": summary._y_mean.value,
-        "target_std": np.sqrt(summary._scatter.y_squares / weight),
+        "column_mean": summary.x_mean.value,
+        "column_std": np.sqrt(summary.scatter.x_squares / weight),
+        "target_mean": summary.y_mean.value,
+        "target_std": np.sqrt(summary.scatter.y_squares / weight),
     }
 
 
-def _of_selection(selection: Selection | None, path: Any, alpha: Vector) -> Facts:
-    if selection is None:
+def _of_removed(solution: Solution) -> Facts:
+    removed = None if solution.spectrum is None else solution.spectrum.removed
+    return {} if removed is None else {"removed": (removed.count, int(removed.targets.sum()))}
+
+
+def _of_selection(solution: Solution) -> Facts:
+    if (selection := solution.selection) is None:
         return {}
-    best = np.argmax(path.alphas[:, None] == alpha, axis=0)
+    grid, alpha = solution.grid, solution.alpha
+    edge = {"edge_note": edge_note(grid, alpha, selection.per_target)} if selection.on_edge else {}
     return {
         "criterion": selection.criterion,
-        "criterion_value": selection.errors[best, np.arange(len(best))],
-        "alpha_range": (float(path.alphas.min()), float(path.alphas.max())),
+        **({} if selection.scoring is None else {"scoring": selection.scoring}),
+        "criterion_value": per_target(_at_best, selection.errors, solution.best),
+        "alpha_range": (float(grid.min()), float(grid.max())),
         "alpha_on_edge": selection.on_edge,
+        **edge,
     }
 
 
-def _of_kernel(model: Any, solution: Any) -> Facts:
-    fit, kernel = solution.fit, solution.fit.expansion.kernel
+def _at_best(errors: Matrix, best: Indices) -> Vector:
+    return errors[best, np.arange(len(best))]
+
+
+def _of_kernel(model: Any, fit: KernelSolution) -> Facts:
+    kernel = fit.expansion.kernel
     facts = {
-        **_of_data(fit, solution.features, solution.targets),
-        **_of_selection(fit.selection, fit.path, fit.alpha),
+        **_of_data(fit),
+        **_of_removed(fit),
+        **_of_selection(fit),
         "kernel": kernel.name if kernel.function is None else "callable",
         "n_kernel_rows": len(model.X_fit_),
         "alpha": fit.alpha,
@@ -99,8 +132,8 @@ def _of_kernel(model: Any, solution: Any) -> Facts:
     }
     if kernel.has_gamma:
         facts["gamma"] = kernel.gamma
-    if fit.path is not None:
-        facts["df"] = fit.path._spectrum.filter_factors(fit.alpha).sum(axis=1)
+    if fit.spectrum is not None:
+        facts["df"] = fit.spectrum.df(fit.alpha)
     if fit.log_likelihood is not None:
         facts["log_marginal_likelihood"] = float(fit.log_likelihood.sum())
     if fit.solver == "cg":
@@ -108,33 +141,96 @@ def _of_kernel(model: Any, solution: Any) -> Facts:
     return facts
 
 
-def _of_linear(model: Any, solution: Solution, most_targets: int | None) -> Facts:
+def _of_linear(model: Any, solution: LinearSolution, most_targets: int | None) -> Facts:
     facts = {
-        **_of_data(solution, solution.features, solution.targets),
+        **_of_data(solution),
         "target_names": target_names(model),
         "fit_intercept": solution.penalty.fit_intercept,
         "standardize": solution.penalty.standardize,
         "coef": solution.coef,
         "intercept": solution.intercept,
     }
-    if not all(map(np.array_equal, model._linear(), (solution.coef, solution.intercept))):
+    if is_edited(model):
         facts["edited"] = True
     if hasattr(model, "classes_"):
         facts["n_classes"] = len(model.classes_)
+    if solution.positive:
+        return {**facts, "alpha": solution.alpha, "positive": True}
+    if isinstance(solution, BandedSolution):
+        return facts | _of_bands(solution)
+    if isinstance(solution, PartedSolution):
+        return facts | _of_parts(solution, most_targets)
     if solution.path is None:
-        return {**facts, "alpha": solution.alpha, "n_iter": solution.n_iter}
-    fit = solution.path._fit
-    facts |= _of_columns(fit)
+        return facts | _of_iteration(solution, errors="n_classes" not in facts)
+    # A fit at one alpha takes far less memory than its decomposition.
+    if (later := solution.undecomposed) is not None and not (need := later.need()).is_met:
+        return {**facts, "alpha": solution.alpha, "refusal": str(need.refusal)}
+    fit = solution.decomposition("report")
+    facts |= _of_columns(fit) | _of_removed(solution)
     if isinstance(solution, ComponentSolution):
         return facts | _of_components(model, solution, fit)
     return facts | _of_ridge(solution, fit, most_targets, errors="n_classes" not in facts)
+
+
+def _of_bands(solution: BandedSolution) -> Facts:
+    """Nothing is decomposed for it, so it has no standard errors."""
+    bands, rss, total = solution.bands, solution.rss, solution.y_squares
+    return {
+        "band_names": tuple(map(str, bands.names)),
+        "band_columns": bands.sums(np.ones(len(bands.band_of), np.intp)),
+        "band_alpha": solution.band_alphas,
+        "band_df": solution.band_df,
+        "band_variance": solution.variances,
+        "df": solution.df,
+        "r2": 1 - np.divide(rss, total, out=(rss > 0).astype(float), where=total != 0),
+        "noise_variance": solution.noise_variance,
+        "criterion": solution.criterion,
+        "criterion_value": solution.errors,
+        "column_std": np.sqrt(solution.column_variances),
+        **({"n_iter": solution.n_iter} if solution.n_iter > 1 else {}),
+        **({"edge_note": solution.notice} if solution.notice else {}),
+    }
+
+
+def _of_iteration(solution: LinearSolution, *, errors: bool) -> Facts:
+    facts = {"alpha": solution.alpha, "n_iter": solution.n_iter}
+    if solution.iterated is None:
+        return facts
+    found = solution.iterated_at_alpha()
+    if not errors:
+        del found["noise_variance"]
+    return facts | found | _of_selection(solution) | {"estimated": solution.estimated}
+
+
+def _of_parts(solution: PartedSolution, most_targets: int | None) -> Facts:
+    """What concerns the columns is of the targets with the most rows."""
+    facts = {"alpha": solution.alpha, "target_samples": solution.sample_counts}
+    if solution.whole_path is None:
+        return {**facts, "n_iter": solution.n_iter}
+    if solution.parts[0].iterated is not None:  # then it is the only part
+        own = _of_iteration(solution.parts[0], errors=True)
+        each = {name: scattered([own[name]], solution.part_of) for name in own.keys() & PER_TARGET}
+        return own | each | facts
+    first, found = solution.part_of[:most_targets], []
+    for number, part in enumerate(solution.parts):
+        count = max(int((first == number).sum()), 1)
+        found.append(_of_ridge(part, part.decomposition("report"), count, errors=True))
+    for name in set(PER_TARGET).intersection(*found):
+        is_costly = name == "vif" or "_std_" in name
+        facts[name] = scattered(
+            [each[name] for each in found], solution.part_of, 0, len(first) if is_costly else None
+        )
+    largest = max(solution.parts, key=lambda part: part.n_samples)
+    columns = _of_columns(largest.decomposition("report")) | _of_removed(largest)
+    columns["has_basis"] = all(part.keeps_basis for part in solution.parts)
+    return columns | facts | _of_selection(solution) | {"alpha": solution.alpha}
 
 
 def _of_columns(fit: Decomposition) -> Facts:
     basis = fit.basis
     return {
         "column_std": np.sqrt(basis.variances),
-        "penalty_scale": basis.scale,
+        **({"penalty_scale": basis.scale} if basis.inner is basis else {}),
         "rank": fit.spectrum.rank + basis.whitener.shape[1],
         "n_live_columns": int((mean_squares(basis) > 0).sum()),
         "condition_before": float(_condition(fit, np.zeros(1))[0]),
@@ -147,34 +243,37 @@ def _condition(fit: Decomposition, alpha: Vector) -> Vector:
     squares = fit.spectrum.singular_values**2
     if len(squares) == 0:
         return np.full(len(alpha), np.nan)
-    count = ((fit.basis.scale > 0) & (mean_squares(fit.basis) > 0)).sum()
+    count = ((fit.basis.scale > 0) & (mean_squares(fit.basis.inner) > 0)).sum()
     with np.errstate(divide="ignore", over="ignore"):
         return (squares[0] + alpha) / ((squares[-1] if len(squares) == count else 0.0) + alpha)
 
 
-def _r_squared(solution: Solution, fit: Decomposition, rss: Vector) -> Vector:
+def _r_squared(solution: LinearSolution, fit: Decomposition, rss: Vector) -> Vector:
     """As `score` gives it on the training rows."""
-    spectrum, basis = fit.spectrum, fit.basis
-    total = spectrum.residual + (spectrum.projections**2).sum(axis=0)
-    total += (basis.free_projections**2).sum(axis=0)
-    if solution.summary is not None:
-        total = solution.summary._scatter.y_squares
+    basis = fit.basis
+    total = per_target(_total_squares, fit)
+    if solution.kept_statistics is not None:
+        total = per_target(lambda tile: tile.y_squares, solution.kept_statistics.scatter)
     elif not basis.fit_intercept:
         centred = total - basis.y_mean.weight * basis.y_mean.value**2
         total = np.where(centred > 1e-10 * total, centred, np.nan)  # the rest is rounding
     return 1 - np.divide(rss, total, out=(rss > 0).astype(float), where=total != 0)
 
 
+def _total_squares(fit: Decomposition) -> Vector:
+    along = np.vstack([fit.basis.free_projections, fit.spectrum.projections])
+    return fit.spectrum.residual + (along**2).sum(axis=0)
+
+
 def _of_ridge(
-    solution: Solution, fit: Decomposition, most_targets: int | None, *, errors: bool
+    solution: LinearSolution, fit: Decomposition, most_targets: int | None, *, errors: bool
 ) -> Facts:
     spectrum, alpha = fit.spectrum, solution.alpha
-    lost = spectrum.shrinkage(alpha).T * spectrum.projections
     facts = {
-        **_of_selection(solution.selection, solution.path, alpha),
+        **_of_selection(solution),
         "alpha": alpha,
         "df": fit.df(alpha),
-        "r2": _r_squared(solution, fit, spectrum.residual + (lost**2).sum(axis=0)),
+        "r2": _r_squared(solution, fit, per_target(Spectrum.own_rss, spectrum, alpha)),
         "condition_after": _condition(fit, alpha),
     }
     noise = spectrum.noise_variance(alpha)
@@ -182,7 +281,7 @@ def _of_ridge(
         facts["noise_variance"] = noise
     if fit.basis.vectors is None:
         return facts
-    covariance, noise = Covariance(fit), noise[:most_targets]
+    covariance, noise = covariance_of(fit), noise[:most_targets]
     distinct, which = np.unique(alpha[:most_targets], return_inverse=True)
     sampling = covariance.variances(distinct, "sampling")[which]
     facts["vif"] = _inflation(fit, sampling)
@@ -213,7 +312,7 @@ def _of_components(model: Any, solution: ComponentSolution, fit: Decomposition) 
         facts |= {"criterion": "gcv", "criterion_value": np.reshape(model.cv_errors_[count], t)}
     if fit.basis.vectors is None:
         return facts
-    covariance, canonical = Covariance(fit), (np.arange(spectrum.rank) < count) / squares
+    covariance, canonical = covariance_of(fit), (np.arange(spectrum.rank) < count) / squares
     unit = covariance.variances_along(canonical[None])
     facts["vif"] = np.broadcast_to(_inflation(fit, unit), solution.coef.shape)
     return facts | _errors(fit, "sampling", noise, unit, covariance.intercept_variance(canonical))

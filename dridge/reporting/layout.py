@@ -6,7 +6,7 @@ import numpy as np
 
 from dridge.arrays import Indices, Vector
 from dridge.errors import printable
-from dridge.estimators.inspection import CRITERIA, shortened
+from dridge.estimators.inspection import criterion_label, shortened
 from dridge.reporting.facts import Facts
 
 #: The targets whose coefficients are listed, and those that have a line of figures.
@@ -45,6 +45,8 @@ def lay_out(facts: Facts) -> Page:
     parts += [f"solver {facts['solver']}", *["standardised"] * facts.get("standardize", False)]
     tables = [_overview(facts), *([_targets(facts)] if facts["n_targets"] > 1 else [])]
     if "coef" in facts:
+        tables += [_bands(facts)] if "band_names" in facts else []
+        tables += [_categories(facts)] if facts["level_spans"] else []
         tables += [_coefficients(facts, j) for j in range(min(facts["n_targets"], MOST_TABLES))]
     elif "column_mean" in facts:
         tables.append(_summarised_columns(facts))
@@ -74,10 +76,11 @@ def _name(names: tuple[str, ...] | None, index: int, letter: str) -> str:
 
 def _per_target(facts: Facts) -> dict[str, Vector]:
     labels = {
+        "target_samples": "rows",
         "alpha": "alpha",
         "df": "df",
         "r2": "R²",
-        "criterion_value": CRITERIA.get(facts.get("criterion", ""), ""),
+        "criterion_value": criterion_label(facts.get("criterion", ""), facts.get("scoring")),
         "signal_variance": "signal variance",
         "noise_variance": "noise variance",
         "target_mean": "mean of y",
@@ -128,6 +131,31 @@ def _targets(facts: Facts) -> Table:
     return Table(
         "Classes" if "n_classes" in facts else "Targets", ["", *columns], rows, " ".join(footer)
     )
+
+
+def _bands(facts: Facts) -> Table:
+    names, columns = facts["band_names"], [facts[f"band_{k}"] for k in ("alpha", "df", "variance")]
+    rows = [
+        [
+            _name(names, g, ""),
+            _figure(facts["band_columns"][g]),
+            *(_spread(each[:, g]) for each in columns),
+        ]
+        for g in range(min(len(names), _ALL_COLUMNS))
+    ]
+    footer = f"The first {len(rows)} of {len(names):,}." * (len(rows) < len(names))
+    return Table("Bands", ["", "columns", "alpha", "df", "variance"], rows, footer)
+
+
+def _categories(facts: Facts) -> Table:
+    """A line for each categorical column, however many levels it has."""
+    spans, rows = facts["level_spans"], []
+    for name, start, stop in spans[:_ALL_COLUMNS]:
+        coef = facts["coef"][:, start:stop]
+        figures = (stop - start, coef.min(), coef.max())
+        rows.append([_name((name,), 0, "x"), *map(_figure, figures)])
+    footer = f"The first {len(rows)} of {len(spans):,}." * (len(rows) < len(spans))
+    return Table("Categorical columns", ["", "levels", "lowest", "highest"], rows, footer)
 
 
 def _largest(sizes: Vector) -> Indices:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dridge.arrays import Indices
-from dridge.errors import printable
+from dridge.errors import printable, quoted
 from dridge.estimators.inspection import shortened
 
 #: Columns whose spreads differ by this factor feel penalties that differ by its square.
@@ -14,7 +14,8 @@ _FAR_APART = 100
 
 
 def notes_on(facts: dict[str, Any]) -> list[str]:
-    return [*_on_edits(facts), *_on_alpha(facts), *_on_columns(facts), *_on_errors(facts)]
+    topics = (_on_edits, _on_removed, _on_alpha, _on_columns, _on_errors)
+    return [*facts["data_notes"], *(note for topic in topics for note in topic(facts))]
 
 
 def _columns(facts: dict[str, Any], which: Indices, most: int = 5) -> str:
@@ -31,13 +32,24 @@ def _on_edits(facts: dict[str, Any]) -> Iterator[str]:
         yield "coef_ or intercept_ has been changed since the fit. These figures are the fit's."
 
 
+def _on_removed(facts: dict[str, Any]) -> Iterator[str]:
+    if "removed" not in facts:
+        return
+    count, targets = facts["removed"]
+    whose = "y" if targets == facts["n_targets"] else f"{targets:,} of the targets"
+    counting = "GCV and REML" if "kernel" in facts else "GCV, REML and the noise variance"
+    yield (
+        f"{count:,} direction{'s' * (count != 1)} among the rows {'are' if count != 1 else 'is'} "
+        f"absent from both X and {whose}, as after removing a trend or seasonal means. {counting} "
+        "count each as an unpenalised column."
+        + " Leave-one-out does not, and is too hopeful."
+        * (facts.get("criterion") == "loo")
+    )
+
+
 def _on_alpha(facts: dict[str, Any]) -> Iterator[str]:
-    if facts.get("alpha_on_edge"):
-        low, high = facts["alpha_range"]
-        yield (
-            f"The best alpha is on the edge of the given alphas ({low:.3g} to {high:.3g}), so a "
-            "better one may lie beyond. Widen them, or pass alphas=None."
-        )
+    if "edge_note" in facts:
+        yield facts["edge_note"]
     elif "alpha_range" in facts and "df" in facts:
         low, high = facts["alpha_range"]
         if low < high and (count := int((facts["alpha"] == high).sum())):
@@ -46,12 +58,19 @@ def _on_alpha(facts: dict[str, Any]) -> Iterator[str]:
                 f"The best alpha is on the upper edge of the grid: the criterion finds nothing of "
                 f"{whose} that the penalised columns predict."
             )
-        if 0 < low < high and (facts["alpha"] == low).any():
+        if 0 < low < high and (count := int((facts["alpha"] == low).sum())):
+            whose = f" for {count:,} of the targets" * (facts["n_targets"] > 1)
             yield (
-                "The best alpha is on the lower edge of the grid, where the penalty has next to "
-                "no effect."
+                f"The best alpha is on the lower edge of the grid{whose}, where the penalty has "
+                "next to no effect."
             )
-    if facts["n_dropped"]:
+    if "target_samples" in facts:
+        empty = int((facts["target_samples"] == 0).sum())
+        yield (
+            "Each target is fitted to the rows that have it. The figures on X are for the one with "
+            "the most." + f" {empty:,} of the targets have no rows, and so no fit." * (empty > 0)
+        )
+    elif facts["n_dropped"]:
         yield f'missing="drop" left out {facts["n_dropped"]:,} of the rows.'
     if facts["solver"] == "nystrom":
         yield f"The kernel is approximated from {facts['n_kernel_rows']:,} landmark rows."
@@ -70,7 +89,12 @@ def _on_columns(facts: dict[str, Any]) -> Iterator[str]:
     if "penalty_scale" not in facts:
         return
     scale = facts["penalty_scale"]
-    live = np.flatnonzero((spread > 0) & (scale > 0))
+    is_live, n_sums = (spread > 0) & (scale > 0), 0
+    for _, start, stop in facts["level_spans"]:
+        # A rare level has a small spread, and is meant to be shrunk more.
+        n_sums += bool((spread[start:stop] > 0).any())
+        is_live[start:stop] = False
+    live = np.flatnonzero(is_live)
     sizes = spread[live] / scale[live]
     matters = "n_components" in facts or facts["alpha"].any()
     if (
@@ -86,7 +110,9 @@ def _on_columns(facts: dict[str, Any]) -> Iterator[str]:
             f"{spread[small][0]:.3g}. Small columns are shrunk far more than large ones; "
             "standardize=True treats them alike."
         )
-    if facts["rank"] < (count := facts["n_live_columns"]):
+    # The levels of each categorical column sum to 1, which is no surprise to anyone.
+    expected = max(n_sums - (not facts["fit_intercept"]), 0) if np.all(facts.get("alpha", 1)) else 0
+    if facts["rank"] + expected < (count := facts["n_live_columns"]):
         yield (
             f"The {count:,} columns{' that vary' * (count < facts['n_features'])} have rank "
             f"{facts['rank']:,}, so the data alone does not settle every coefficient."
@@ -95,8 +121,25 @@ def _on_columns(facts: dict[str, Any]) -> Iterator[str]:
 
 def _on_errors(facts: dict[str, Any]) -> Iterator[str]:
     if "n_classes" in facts:
-        yield "R² and the criterion measure squared error on classes coded as ±1, not accuracy."
-    if "coef" in facts and "rank" not in facts:
+        has_own = "scoring" in facts or "criterion" not in facts
+        what = "R² measures" if has_own else "R² and the criterion measure"
+        yield f"{what} squared error on classes coded as ±1, not accuracy."
+    if "positive" in facts:
+        yield (
+            f"positive=True holds {np.count_nonzero(facts['coef'] == 0):,} of the coefficients at "
+            "0. Degrees of freedom and standard errors have no meaning under it."
+        )
+    elif "band_names" in facts:
+        if len(off := np.flatnonzero(np.isinf(facts["band_alpha"]).all(axis=0))):
+            names = quoted([shortened(facts["band_names"][g], 40) for g in off], 5)
+            yield f"The criterion is best without {names}: an infinite alpha leaves a band out."
+        yield "coef_std() gives standard errors, which take the alphas as known."
+    elif "refusal" in facts:
+        yield f"There are no degrees of freedom or standard errors. {facts['refusal']}"
+    elif "estimated" in facts:
+        yield facts["estimated"]
+        yield 'solver="cg" makes no decomposition, so coefficients have no standard errors.'
+    elif "coef" in facts and "rank" not in facts:
         yield (
             f'solver="{facts["solver"]}" makes no decomposition, so there are no degrees of '
             "freedom, condition numbers or standard errors."
@@ -106,9 +149,13 @@ def _on_errors(facts: dict[str, Any]) -> Iterator[str]:
         yield f"Standard errors and VIFs need the basis, which this model did not keep.{remedy}"
     if "coef_std_sampling" not in facts:
         return
-    if np.isnan(facts["noise_variance"]).any():
+    if (np.isnan(facts["noise_variance"]) & ~np.isnan(facts["df"])).any():
         yield "The fit passes through every row, which leaves nothing to estimate the noise from."
-    elif facts["n_samples"] - facts["fit_intercept"] - facts["df"].max() < 1:
+    elif (
+        np.nanmin(facts.get("target_samples", facts["n_samples"]) - facts["df"])
+        - facts["fit_intercept"]
+        < 1 + facts.get("removed", (0,))[0]
+    ):
         yield (
             "The fit leaves less than one degree of freedom for the noise, so its variance and the "
             "standard errors may be far too small."

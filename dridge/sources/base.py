@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dridge.arrays import Array
+from dridge.arrays import Array, is_on_gpu
 from dridge.backends import Workspace
 from dridge.schema import Schema
+from dridge.sources.cursor import Cursor
+from dridge.sources.plain import as_tensor
 
 Graph = dict[Hashable, Any]
+Region = tuple[slice, slice]  #: rows and columns
 
 
 class Source(ABC):
@@ -27,12 +30,19 @@ class Source(ABC):
     #: Whether it is larger than memory for all we know, so that results should be lazy too.
     lazy = True
     on_gpu = False
+    library: str | None = None  #: the module of the user's GPU tensor, whose kind results take
     #: Whether its blocks are SciPy sparse arrays.
     sparse = False
     #: Whether reading it means waiting for a network.
     remote = False
+    #: Where its values are worked out as they are read: the memory of that for each row of a tile,
+    #: and the memory of whatever does it.
+    line_bytes = shared_bytes = 0
     #: The `RowLabels` of an input that has named dimensions.
     row_labels: Any = None
+    #: The name of the dimension that its rows are along, and a label for each row, if it has them.
+    row_dim: str | None = None
+    row_ids: Any = None
 
     def __init__(
         self, name: str, n_rows: int, schema: Schema, dtype: Any, chunk_shape: tuple[int, int]
@@ -47,11 +57,28 @@ class Source(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers have no use for a label for every row.
-        return {key: value for key, value in vars(self).items() if key != "row_labels"}
+        return {k: value for k, value in vars(self).items() if k not in ("row_labels", "row_ids")}
 
     @property
     def nbytes(self) -> int:
         return self.shape[0] * self.shape[1] * self.dtype.itemsize
+
+    @property
+    def may_hold_nan(self) -> bool:
+        # A Dask array of integers does not say whether its chunks are masked.
+        return self.dtype.kind == "f" or (self.computed and self.dtype.kind in "biu")
+
+    @property
+    def stored_columns(self) -> tuple[Schema, int]:
+        """The user's columns, by which a message names a place, and where its own start in them."""
+        return self.schema, 0
+
+    def working_bytes(self, axis: int) -> int:
+        """The memory for working out each line of a tile, in a pass along this `axis`."""
+        return self.line_bytes
+
+    def prepare(self, runner: Any, axis: int) -> None:  # noqa: B027
+        """Find out whatever it must know before a pass along this `axis` can read it."""
 
     def edge_before(self, axis: int, position: int) -> int:
         """The last chunk boundary at or before `position`."""
@@ -81,6 +108,16 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """Text that changes when the data does, as far as that can be seen cheaply."""
 
+    def whole(self) -> "Window":
+        """All of a source that is not `computed`, for a task that runs outside any graph."""
+        graph: Graph = {}
+        part = self.part(slice(0, self.shape[0]), slice(0, self.shape[1]), graph)
+        return part({key: node() for key, node in graph.items()})
+
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on what in the stored data may mislead. A fit warns, and its report repeats."""
+        return ()
+
     def collections(self) -> list[Any]:
         """The Dask collections whose keys `part` refers to."""
         return []
@@ -100,6 +137,8 @@ class Source(ABC):
 
     def wrap(self, result: Any, columns: Schema) -> Any:
         """Dress `result`, one row for each of this source's, as the user's input was dressed."""
+        if self.library is not None and is_on_gpu(result):
+            return as_tensor(result, self.library)
         return result if self.row_labels is None else self.row_labels.wrap(result, columns)
 
 
@@ -110,13 +149,16 @@ class Readable(Source):
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         """A 2-D block, not to be written to, and valid until this thread reads the next."""
 
-    def blocks(self, regions: list[tuple[slice, slice]], workspace: Workspace) -> Iterator[Array]:
+    def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
         """Read `regions` in order. Sources that can read ahead do so here."""
         return (self.read(rows, columns, workspace) for rows, columns in regions)
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
         graph[self.key] = DataNode(self.key, self)
         return Task(None, Window, TaskRef(self.key), rows, columns, (rows.start, columns.start))
+
+    def whole(self) -> "Window":
+        return Window(self, slice(0, self.shape[0]), slice(0, self.shape[1]), (0, 0))
 
 
 @dataclass(frozen=True)
@@ -129,70 +171,25 @@ class Window:
     corner: tuple[int, int]  #: where it lies in the user's input
     partition: int | None = None  #: in place of the corner's row, where lengths are unknown
 
-    @classmethod
-    def of_all(cls, source: Any) -> "Window":
-        """All of a source that has been read already, for naming places in it."""
-        return cls(source, slice(0, source.shape[0]), slice(0, source.shape[1]), (0, 0))
-
     @property
     def shape(self) -> tuple[int, int]:
         return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
 
-    def strips(self, axis: int, length: int, workspace: Workspace) -> Iterator[Array]:
-        """Its blocks along `axis`: each at most `length` long, and whole in the other direction."""
+    def cursor(self, axis: int, length: int, workspace: Workspace) -> Cursor:
+        """Reads along `axis`, in blocks at most `length` long and whole in the other direction."""
         span = (self.rows, self.columns)[axis]
         edges = self.source.cuts(axis, span.start, span.stop, length)
         regions = [
             (self.rows, slice(a, b)) if axis else (slice(a, b), self.columns)
             for a, b in pairwise(edges)
         ]
-        return self.source.blocks(regions, workspace)
+        return Cursor(self.source.blocks(regions, workspace), axis)
 
     def row(self, index: int) -> str:
         """One of its rows as error messages name it."""
         if self.partition is not None:
             return f"row {index:,} of partition {self.partition:,}"
         return f"row {self.corner[0] + index:,}"
-
-
-class ColumnRange(Source):
-    """Some adjacent columns of another source."""
-
-    def __init__(self, whole: Source, columns: slice) -> None:
-        width = columns.stop - columns.start
-        super().__init__(whole.name, whole.shape[0], Schema(width), whole.dtype, whole.chunk_shape)
-        self.whole, self.columns = whole, columns
-        self.computed, self.counted = whole.computed, whole.counted
-        self.lazy, self.on_gpu, self.remote = whole.lazy, whole.on_gpu, whole.remote
-        self.sparse = whole.sparse
-
-    @property
-    def nbytes(self) -> int:
-        return self.whole.nbytes * self.shape[1] // max(self.whole.shape[1], 1)
-
-    def edge_before(self, axis: int, position: int) -> int:
-        shift = self.columns.start if axis else 0
-        return max(self.whole.edge_before(axis, position + shift) - shift, 0)
-
-    def edge_after(self, axis: int, position: int) -> int:
-        shift = self.columns.start if axis else 0
-        return min(self.whole.edge_after(axis, position + shift) - shift, self.shape[axis])
-
-    def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return self.whole.read_bytes(n_rows, n_columns)
-
-    def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
-        shift = self.columns.start
-        return self.whole.part(rows, slice(columns.start + shift, columns.stop + shift), graph)
-
-    def fingerprint(self) -> str:
-        return f"{self.whole.fingerprint()}[{self.columns}]"
-
-    def collections(self) -> list[Any]:
-        return self.whole.collections()
-
-    def for_cluster(self, axis: int) -> Source:
-        return ColumnRange(self.whole.for_cluster(axis), self.columns)
 
 
 def matrix_shape(shape: tuple[Any, ...], name: str) -> Schema:
@@ -203,3 +200,8 @@ def matrix_shape(shape: tuple[Any, ...], name: str) -> Schema:
             "Pass one row for each sample and one column for each variable."
         )
     return Schema(int(shape[1]) if len(shape) == 2 else 1, len(shape))
+
+
+def is_features(name: str) -> bool:
+    """Whether an input is X or one of its blocks. Only those may have categories."""
+    return name == "X" or name.startswith('X["')

@@ -1,7 +1,6 @@
 """Dask arrays, whose chunks reach a task as its dependencies."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
 from itertools import accumulate
 from typing import Any
 
@@ -10,9 +9,12 @@ import scipy.sparse
 from dask.task_spec import List, Task, TaskRef
 
 from dridge.arrays import Array, is_on_gpu
-from dridge.backends import Workspace
+from dridge.errors import warn
 from dridge.schema import Schema
-from dridge.sources.base import Graph, Readable, Source, Window, matrix_shape
+from dridge.sources.base import Graph, Source, Window, matrix_shape
+from dridge.sources.dask_internals import meta_of
+from dridge.sources.mosaic import Mosaic, overlaps, sliceable
+from dridge.sources.row_order import RowOrder
 
 #: The size that the planner takes a chunk of unknown length to have.
 _NOMINAL_BYTES = 2**23
@@ -20,24 +22,19 @@ _NOMINAL_BYTES = 2**23
 _SPARSE_ROW_BYTES = 1200
 
 
-def plain_block(block: Array) -> Array:
-    """`block` as a plain array, with NaN, NaT or None where it was masked."""
-    if np.ma.isMaskedArray(block):
-        if block.dtype.kind in "biuf":
-            return np.ma.filled(block.astype(np.float64), np.nan)
-        if block.dtype.kind in "Mm":
-            return np.ma.filled(block, block.dtype.type("NaT"))
-        if block.dtype.kind in "USO":
-            absent: Any = None
-            return np.where(np.ma.getmaskarray(block), absent, block.data.astype(object))
-        return block.data
-    return block if is_on_gpu(block) or scipy.sparse.issparse(block) else np.asarray(block)
+def nominal_height(width: int) -> int:
+    """The rows that a chunk of unknown length is taken to have."""
+    return max(_NOMINAL_BYTES // (8 * max(width, 1)), 1)
 
 
 class DaskSource(Source):
     computed = True
 
     def __init__(self, array: Any, name: str, schema: Schema | None = None) -> None:
+        self.order = RowOrder(array)
+        #: Sources with the same origin are cut from one computation of their rows.
+        self.origin: object = self.order
+        array = self.order.array
         if array.ndim == 2 and np.isnan(array.shape[1]):
             array = array.copy().compute_chunk_sizes()
         self.array = array
@@ -45,11 +42,12 @@ class DaskSource(Source):
         heights, widths = array.chunks if array.ndim == 2 else (array.chunks[0], (1,))
         self.counted = not np.isnan(array.shape[0])
         if not self.counted:
-            heights = (max(_NOMINAL_BYTES // (8 * max(schema.width, 1)), 1),) * len(heights)
+            heights = (nominal_height(schema.width),) * len(heights)
         self.edges = tuple([0, *accumulate(lengths)] for lengths in (heights, widths))
         largest = (max(*heights, 1), max(*widths, 1))
         super().__init__(name, self.edges[0][-1], schema, array.dtype, largest)
-        self.on_gpu, self.sparse = is_on_gpu(array._meta), scipy.sparse.issparse(array._meta)
+        meta = meta_of(array)
+        self.on_gpu, self.sparse = is_on_gpu(meta), scipy.sparse.issparse(meta)
 
     @property
     def nbytes(self) -> int:
@@ -71,8 +69,8 @@ class DaskSource(Source):
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
         grid = [
-            List(*[self._piece(i, j, r, c, graph) for j, c in _overlaps(self.edges[1], columns)])
-            for i, r in _overlaps(self.edges[0], rows)
+            List(*[self._piece(i, j, r, c, graph) for j, c in overlaps(self.edges[1], columns)])
+            for i, r in overlaps(self.edges[0], rows)
         ]
         partition = None if self.counted else rows.start // self.chunk_shape[0]
         shape = (rows.stop - rows.start if self.counted else None, columns.stop - columns.start)
@@ -89,7 +87,7 @@ class DaskSource(Source):
         return TaskRef(key)
 
     def fingerprint(self) -> str:
-        return str(self.array.name)
+        return f"{self.array.name}-{self.order.recipe}"
 
     def collections(self) -> list[Any]:
         return [self.array]
@@ -103,28 +101,20 @@ class DaskSource(Source):
             return self
         return DaskSource(self.array.copy().compute_chunk_sizes(), self.name, self.schema)
 
-
-def _overlaps(edges: Sequence[int], span: slice) -> Iterator[tuple[int, slice]]:
-    """The non-empty chunks that `span` meets, and the part of each; `slice(None)` for all of it."""
-    for i in range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop)):
-        start, stop = max(span.start, edges[i]), min(span.stop, edges[i + 1])
-        if stop > start:
-            whole = (start, stop) == (edges[i], edges[i + 1])
-            yield i, slice(None) if whole else slice(start - edges[i], stop - edges[i])
+    def wrap(self, result: Any, columns: Schema) -> Any:
+        if self.order.is_arbitrary:
+            warn(
+                f"The rows of {self.name} come out of a Dask shuffle (as in merge, set_index or "
+                "sort_values) in an order that Dask does not fix, so these results need not line "
+                "up with the frame's own rows. Predict inside map_partitions, or fix the order "
+                "first with persist() or to_parquet().",
+                UserWarning,
+            )
+        return super().wrap(result, columns)
 
 
 def _copy(chunk: Array, index: tuple[slice, ...]) -> Array:
-    return _sliceable(chunk)[index].copy()
-
-
-def _sliceable(chunk: Array) -> Array:
-    if scipy.sparse.issparse(chunk):
-        return (
-            scipy.sparse.csc_array(chunk)
-            if chunk.format == "csc"
-            else scipy.sparse.csr_array(chunk)
-        )
-    return chunk
+    return sliceable(chunk)[index].copy()
 
 
 def _window(
@@ -141,37 +131,3 @@ def _window(
             f"array declares {shape}. Call compute_chunk_sizes() on it."
         )
     return Window(source, slice(0, source.shape[0]), slice(0, shape[1]), corner, partition)
-
-
-class Mosaic(Readable):
-    """The computed chunks that one task was handed."""
-
-    def __init__(self, grid: list[list[Array]], name: str) -> None:
-        self.grid = [[c[:, None] if c.ndim == 1 else _sliceable(c) for c in row] for row in grid]
-        heights = [row[0].shape[0] for row in self.grid]
-        widths = [chunk.shape[1] for chunk in self.grid[0]]
-        self.edges = tuple([0, *accumulate(lengths)] for lengths in (heights, widths))
-        super().__init__(name, sum(heights), Schema(sum(widths)), self.grid[0][0].dtype, (1, 1))
-
-    def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return n_rows * n_columns * self.dtype.itemsize
-
-    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        across = list(_overlaps(self.edges[1], columns))
-        bands = [
-            _joined([plain_block(self.grid[i][j][r, c]) for j, c in across], axis=1)
-            for i, r in _overlaps(self.edges[0], rows)
-        ]
-        return _joined(bands, axis=0)
-
-    def fingerprint(self) -> str:
-        return self.key
-
-
-def _joined(pieces: list[Array], axis: int) -> Array:
-    if len(pieces) == 1:
-        return pieces[0]
-    if any(map(scipy.sparse.issparse, pieces)):
-        stack = (scipy.sparse.vstack, scipy.sparse.hstack)[axis]
-        return stack([scipy.sparse.csr_array(piece) for piece in pieces], format="csr")
-    return np.concatenate(pieces, axis=axis)

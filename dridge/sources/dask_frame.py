@@ -1,41 +1,51 @@
 """Dask dataframes and series, and so Parquet and CSV files by way of their readers."""
 
-import uuid
-from collections.abc import Mapping
-from functools import cached_property
+import dataclasses
+from collections.abc import Container, Mapping
 from typing import Any
 
-import dask
 import dask.array as da
-import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from dask.base import tokenize
-from dask.dataframe.dask_expr._expr import Lengths, Literal, are_co_aligned
 from dask.task_spec import Task, TaskRef
 
 from dridge.arrays import Array
 from dridge.errors import quoted
+from dridge.schema import Schema
 from dridge.sources.base import Source
 from dridge.sources.dask_array import DaskSource
+from dridge.sources.dask_internals import meta_of, share_partitions
 from dridge.sources.frame import (
     as_frame,
     block_dtype,
+    coded_block,
     frame_schema,
+    numeric_schema,
     refuse_other_than_numbers,
     to_block,
 )
+from dridge.sources.frame_columns import distinct, may_be_lists
+from dridge.sources.partitions import COPIES, Partitions
+from dridge.sources.tabular import Coding, Tabular
 
 
 def open_frames(frames: Mapping[str, Any], labels: tuple[str, ...]) -> dict[str, Source]:
     """Open the lazy frames of one call, so that those cut from one frame read it once."""
     families: list[dict[str, Any]] = []
+    schemas: dict[str, Schema] = {}
     for name, frame in frames.items():
+        meta = meta_of(frame)
+        schemas[name] = frame_schema(meta, name)
         if name not in labels:
-            # Only values can tell text from booleans with gaps, or show what spoilt a column.
-            sample = frame.partitions[0].compute() if _text_columns(frame._meta) else frame._meta
-            refuse_other_than_numbers(_with_booleans(sample), name)
-        related = (each for each in families if _share_partitions(frame, *each.values()))
+            # Only values can tell text from booleans with gaps, show what spoilt a column, or give
+            # the length of lists.
+            is_open = _text_columns(meta) or any(map(may_be_lists, as_frame(meta).dtypes))
+            sample = (
+                _in_order(frame.partitions[0].compute(), _columns(meta), name) if is_open else meta
+            )
+            schemas[name] = numeric_schema(_with_booleans(sample), name)
+        related = (each for each in families if share_partitions(frame, next(iter(each.values()))))
         if (family := next(related, None)) is None:
             families.append(family := {})
         family[name] = frame
@@ -43,7 +53,7 @@ def open_frames(frames: Mapping[str, Any], labels: tuple[str, ...]) -> dict[str,
     for family in families:
         partitions = Partitions(family)
         for name in family:
-            source = DaskFrameSource(partitions, name, numeric=name not in labels)
+            source = DaskFrameSource(partitions, name, schemas[name], numeric=name not in labels)
             # Unrelated frames may have as many partitions and still be cut at other rows.
             sources[name] = source if len(families) == 1 else source.with_row_count()
     return sources
@@ -53,142 +63,126 @@ def _text_columns(data: Any) -> list[int]:
     return [j for j, dtype in enumerate(as_frame(data).dtypes) if isinstance(dtype, pd.StringDtype)]
 
 
-def _with_booleans(data: Any) -> Any:
+def _with_booleans(data: Any, but: Container[int] = ()) -> Any:
     """Undo Dask's turning of a column of True, False and gaps into text."""
     frame = as_frame(data).copy(deep=False)
     for j in _text_columns(frame):
         column = frame.iloc[:, j]
-        if column.dropna().isin(["True", "False"]).all():
+        if j not in but and column.dropna().isin(["True", "False"]).all():
             frame.isetitem(j, (column == "True").astype("boolean").mask(column.isna()))
     return frame if data.ndim == 2 else frame.iloc[:, 0].rename(data.name)
 
 
-def _share_partitions(frame: Any, first: Any, *_: Any) -> bool:
-    return frame.npartitions == first.npartitions and are_co_aligned(frame.expr, first.expr)
-
-
-class Partitions:
-    """Frames with the same rows in each partition, as one graph.
-
-    Optimised one by one, each would get a reader of its own, and perhaps other partitions.
-    """
-
-    def __init__(self, frames: dict[str, Any]) -> None:
-        self.frames = frames
-        joined = dd.map_partitions(
-            _side_by_side,
-            *frames.values(),
-            meta=pd.Series(dtype=object),
-            enforce_metadata=False,
-            align_dataframes=False,
-        )
-        # Tuning joins small Parquet partitions, by a factor that may differ between the frames.
-        with dask.config.set({"optimization.tune.active": False}):
-            # Where one frame needs every column, Dask would give the others a second reader.
-            pays = len(_readers(joined.optimize(fuse=False))) <= len(_readers(joined))
-            self.delayed = joined.to_delayed(optimize_graph=pays)
-        self.graph = dict(self.delayed[0].dask)
-        count = len(self.delayed)
-        stated = {name: _stated_lengths(frame.expr) for name, frame in frames.items()}
-        #: Whether `lengths` is known without a pass.
-        self.counted = all(len(each) == count for each in stated.values())
-        if self.counted:
-            self.lengths = stated
-        read = max((_stated_lengths(each) for each in _readers(joined)), key=sum)
-        #: The rows of a long partition before any filter, or 0 if its reader does not say.
-        self.height = max(read) * -(-len(read) // count) if read else 0
-
-    @cached_property
-    def lengths(self) -> dict[str, tuple[int, ...]]:
-        """The rows of each frame's partitions, from one pass for them all."""
-        name = f"dridge-count-{uuid.uuid4().hex}"
-        graph = {
-            (name, i, 0): Task((name, i, 0), _lengths, TaskRef(each.key))
-            for i, each in enumerate(self.delayed)
-        }
-        chunks = ((1,) * len(graph), (len(self.frames),))
-        counts = da.Array({**self.graph, **graph}, name, chunks, dtype=np.int64).compute()
-        return dict(zip(self.frames, map(tuple, counts.T.tolist()), strict=True))
-
-
-def _readers(frame: Any) -> list[Any]:
-    return [each for each in frame.expr.walk() if not each.dependencies()]
-
-
-def _stated_lengths(expression: Any) -> tuple[int, ...]:
-    """The rows of each partition if metadata has them, as Parquet's does, and else nothing."""
-    lengths = Lengths(expression).simplify()
-    return tuple(lengths.value) if isinstance(lengths, Literal) else ()
-
-
-def _side_by_side(*parts: Any) -> Any:
-    # Dask expects a partition to be a pandas object.
-    held = np.empty(len(parts), object)
-    for i, part in enumerate(parts):
-        held[i] = part
-    return pd.Series(held, dtype=object, copy=False)
-
-
-def _lengths(parts: Any) -> Array:
-    return np.array([[len(part) for part in parts]])
-
-
-class DaskFrameSource(DaskSource):
+class DaskFrameSource(DaskSource, Tabular):
     def __init__(
-        self, partitions: Partitions, name: str, *, numeric: bool, counted: bool = False
+        self,
+        partitions: Partitions,
+        name: str,
+        schema: Schema,
+        *,
+        numeric: bool,
+        counted: bool = False,
+        coding: Coding | None = None,
+        only: list[int] | None = None,
     ) -> None:
+        """With `only`, it is of the columns at those positions, as labels."""
         self.partitions, self.numeric = partitions, numeric
+        self.coding, self.only = coding or {}, only
         counted = counted or partitions.counted
-        meta = partitions.frames[name]._meta
+        meta = meta_of(partitions.frames[name])
         # What a frame declares is often a guess: a column of integers may turn out to have NaN.
         dtype = np.dtype(np.float64) if numeric else block_dtype(as_frame(meta), numeric)
-        schema, position = frame_schema(meta, name), list(partitions.frames).index(name)
-        columns = list(meta.columns) if meta.ndim == 2 else None
-        keys = [each.key for each in partitions.delayed]
-        label = f"dridge-values-{tokenize(keys, position, numeric)}"
+        position, keys = list(partitions.frames).index(name), partitions.keys
+        label = f"dridge-values-{tokenize(keys, position, numeric, self.coding, only)}"
+        values = _Values(position, name, _columns(meta), schema, dtype, numeric, self.coding, only)
         graph = {
-            (label, i, 0): Task(
-                (label, i, 0), _values, TaskRef(key), position, name, columns, dtype, numeric
-            )
+            (label, i, 0): Task((label, i, 0), values, TaskRef(key), i)
             for i, key in enumerate(keys)
         }
         heights = partitions.lengths[name] if counted else (np.nan,) * len(keys)
         chunks = (heights, (schema.width,))
         array = da.Array({**partitions.graph, **graph}, label, chunks, meta=np.empty((0, 0), dtype))
         super().__init__(array, name, schema)
+        self.origin, self._whole_width = partitions, schema.width
         if not counted and partitions.height:
             self.assume_chunk_height(partitions.height)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        # However little is wanted, a partition is held as stored, decoded, as a frame and as this.
-        partition = self.chunk_shape[0] * self.shape[1] * self.dtype.itemsize
-        return max(super().read_bytes(n_rows, n_columns), 4 * partition)
+        # However little is wanted, a partition is held whole.
+        width = self.shape[1] if self.only is None else self._whole_width
+        partition = self.chunk_shape[0] * width * self.dtype.itemsize
+        return max(super().read_bytes(n_rows, n_columns), COPIES * partition)
 
     def fingerprint(self) -> str:
         # The names of fused tasks differ from one optimisation to the next.
-        return tokenize(self.partitions.frames[self.name])
+        return tokenize(self.partitions.frames[self.name], self.order.recipe, self.coding)
 
     def with_row_count(self) -> Source:
-        if self.counted:
-            return self
-        return DaskFrameSource(self.partitions, self.name, numeric=self.numeric, counted=True)
+        return self if self.counted else self._again(self.coding, counted=True)
+
+    def coded(self, coding: Coding) -> Source:
+        return self._again(coding, counted=self.counted)
+
+    def _again(self, coding: Coding, *, counted: bool) -> Source:
+        given = (self.partitions, self.name, self.schema)
+        again = DaskFrameSource(*given, numeric=self.numeric, counted=counted, coding=coding)
+        if not counted:  # as it was paired with the other inputs
+            again.assume_chunk_height(self.chunk_shape[0])
+        return again
+
+    def categories(self) -> Source:
+        # From the same graph, since a frame of fewer columns might sample other rows.
+        only = list(self.schema.categorical)
+        given = (self.partitions, self.name, Schema(len(only)))
+        source = DaskFrameSource(*given, numeric=False, counted=self.counted, only=only)
+        source._whole_width = self.shape[1]
+        if not source.counted:
+            source.assume_chunk_height(self.chunk_shape[0])
+        return source
+
+    distinct = staticmethod(distinct)
 
 
-def _values(
-    parts: Any, position: int, name: str, columns: Any, dtype: np.dtype[Any], numeric: bool
-) -> Array:
-    part = parts.iloc[position]
-    if columns is not None and list(part.columns) != columns:
-        # Files read together may list the same columns in different orders.
-        if len(part.columns) != len(columns) or set(part.columns) != set(columns):
-            raise ValueError(
-                f"A partition of {name} has the columns {quoted(list(part.columns))}, but the "
-                f"frame declares {quoted(columns)}. Select the same columns from every file."
-            )
-        part = part[columns]
-    if not len(part):  # whose dtypes mean nothing
-        return np.empty(as_frame(part).shape, dtype)
-    if numeric:
-        part = _with_booleans(part)
-        refuse_other_than_numbers(part, f"A partition of {name}")
-    return to_block(as_frame(part), dtype)
+def _columns(meta: Any) -> list[Any] | None:
+    return list(meta.columns) if meta.ndim == 2 else None
+
+
+def _in_order(part: Any, columns: list[Any] | None, name: str) -> Any:
+    """Files read together may list the same columns in different orders."""
+    if columns is None or list(part.columns) == columns:
+        return part
+    if len(part.columns) != len(columns) or set(part.columns) != set(columns):
+        raise ValueError(
+            f"A partition of {name} has the columns {quoted(list(part.columns))}, but the "
+            f"frame declares {quoted(columns)}. Select the same columns from every file."
+        )
+    return part[columns]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Values:
+    """Makes a chunk of one frame from a partition of all those that are read together."""
+
+    position: int
+    name: str
+    columns: list[Any] | None
+    schema: Schema
+    dtype: np.dtype[Any]
+    numeric: bool
+    coding: Coding
+    only: list[int] | None
+
+    def __call__(self, parts: Any, number: int) -> Array:
+        part, schema = _in_order(parts.iloc[self.position], self.columns, self.name), self.schema
+        if not len(part):  # whose dtypes mean nothing
+            return np.empty((0, schema.width), self.dtype)
+        if self.only is not None:
+            return to_block(as_frame(part).iloc[:, self.only], self.dtype)
+        if self.numeric:
+            others = {j for j, field in enumerate(schema.fields) if field.holds != "numbers"}
+            part = _with_booleans(part, others)
+            refuse_other_than_numbers(part, f"A partition of {self.name}", others)
+        if not schema.fields:
+            return to_block(as_frame(part), self.dtype)
+        whose = f"Partition {number:,} of {self.name}"
+        return coded_block(as_frame(part), schema, self.coding, slice(0, schema.width), whose, 0)

@@ -1,6 +1,7 @@
 """pandas dataframes and series."""
 
 import dataclasses
+from collections.abc import Container
 from itertools import pairwise
 from typing import Any
 
@@ -13,36 +14,55 @@ from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_nu
 from dridge.arrays import Array
 from dridge.backends import Workspace
 from dridge.errors import printable, quoted
+from dridge.fields import NO_LEVELS, Field
 from dridge.schema import Schema
-from dridge.sources.base import matrix_shape
+from dridge.sources.base import Source, is_features, matrix_shape
+from dridge.sources.frame_columns import category_codes, distinct, list_length, list_values
 from dridge.sources.memory import InMemory
+from dridge.sources.refusals import remedy_for
+from dridge.sources.tabular import Coding, Tabular, field_spans
 
 #: What pandas calls a column of Python objects that are all numbers or missing.
 _NUMBERS = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
 
 
-class FrameSource(InMemory):
+class FrameSource(InMemory, Tabular):
     """Converted a block at a time, since columns of several dtypes are no one array."""
 
     def __init__(self, data: Any, name: str, numeric: bool) -> None:
         data = data if isinstance(data, pd.DataFrame | pd.Series) else pd.Series(data, copy=False)
         self.frame = as_frame(data)
-        if numeric:
-            refuse_other_than_numbers(data, name)
-        dtype = block_dtype(self.frame, numeric)
-        super().__init__(name, len(data), frame_schema(data, name), dtype, (1, 1))
+        schema = numeric_schema(data, name) if numeric else frame_schema(data, name)
+        super().__init__(name, len(data), schema, block_dtype(self.frame, numeric), (1, 1))
+        if not isinstance(data.index, pd.RangeIndex):
+            self.row_ids = data.index
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         return 17 * n_rows * n_columns  # the block, and a group of columns on its way there
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        return to_block(self.frame.iloc[rows, columns], self.dtype)
+        # Given both at once, pandas 2 takes the columns first, and may copy them whole.
+        frame = self.frame.iloc[rows]
+        if self.schema.fields:
+            return coded_block(frame, self.schema, self.coding, columns, self.name, rows.start)
+        return to_block(frame.iloc[:, columns], self.dtype)
+
+    def categories(self) -> Source:
+        positions = list(self.schema.categorical)
+        return _Categories(self.frame.iloc[:, positions], self.name, numeric=False)
+
+    distinct = staticmethod(distinct)
 
     def fingerprint(self) -> str:
         edges = self.cuts(0, 0, self.shape[0], max(2**19 // self.shape[1], 1))
         everything = slice(0, self.shape[1])
         blocks = (self.read(slice(a, b), everything, Workspace()) for a, b in pairwise(edges))
         return tokenize([tokenize(np.ascontiguousarray(block)) for block in blocks])
+
+
+class _Categories(FrameSource):
+    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
+        return self.frame.iloc[rows].reset_index(drop=True)
 
 
 def as_frame(data: Any) -> Any:
@@ -56,6 +76,47 @@ def frame_schema(data: Any, name: str) -> Schema:
     if not any(isinstance(label, str | tuple) for label in labels):
         return schema
     return dataclasses.replace(schema, names=tuple(map(str, labels)))
+
+
+def numeric_schema(data: Any, name: str) -> Schema:
+    """The columns of the matrix that a frame stands for. Only X may have categories."""
+    schema, frame = frame_schema(data, name), as_frame(data)
+    names = schema.names or (None,) * schema.width
+    found: dict[int, Field] = {}
+    for j, dtype in enumerate(frame.dtypes):
+        if is_features(name) and isinstance(dtype, pd.CategoricalDtype):
+            found[j] = Field(names[j], levels=NO_LEVELS)
+        elif dtype.kind == "O" and (length := list_length(frame.iloc[:, j])):
+            found[j] = Field(names[j], length)
+    refuse_other_than_numbers(data, name, found)
+    if not found:
+        return schema
+    return Schema.of_table([found.get(j, Field(n)) for j, n in enumerate(names)], data.ndim)
+
+
+def coded_block(
+    frame: Any, schema: Schema, coding: Coding, columns: slice, name: str, first_row: int
+) -> NDArray[Any]:
+    """These `columns` of a frame that has categories or lists, with the categories as codes."""
+    block = np.empty((len(frame), columns.stop - columns.start), order="F")
+    for j, wanted, place in field_spans(schema.starts, columns):
+        field, column = schema.fields[j], frame.iloc[:, j]
+        if field.levels is not None:
+            block[:, place.start] = category_codes(column, coding[j])
+        elif field.length is not None:
+            whose = f"{name}, {schema.field(j)},"
+            block[:, place] = list_values(column, field.length, whose, first_row)[:, wanted]
+        else:
+            block[:, place.start] = column.to_numpy(np.float64, na_value=np.nan)
+    return block
+
+
+def long_frame(coef: NDArray[Any], names: Any, targets: Any) -> Any:
+    """A row for each coefficient of each target."""
+    frame = pd.DataFrame({"coef": coef.ravel()}, pd.Index(np.tile(names, len(coef)), name="name"))
+    if len(coef) > 1:
+        frame.insert(0, "target", np.repeat(targets, len(names)))
+    return frame
 
 
 def block_dtype(frame: Any, numeric: bool) -> np.dtype[Any]:
@@ -77,10 +138,10 @@ def to_block(frame: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return block
 
 
-def refuse_other_than_numbers(data: Any, name: str) -> None:
+def refuse_other_than_numbers(data: Any, name: str, but: Container[int] = ()) -> None:
     """Name the columns that are not numbers, and show a value to blame if there is one."""
     frame = as_frame(data)
-    doubtful = (j for j, dtype in enumerate(frame.dtypes) if not _is_real(dtype))
+    doubtful = (j for j, dtype in enumerate(frame.dtypes) if j not in but and not _is_real(dtype))
     bad = [(j, held) for j in doubtful if (held := _held(frame.iloc[:, j]))]
     if not bad:
         return
@@ -94,12 +155,8 @@ def refuse_other_than_numbers(data: Any, name: str) -> None:
         message += _first_word(column)
     if others := [frame.columns[j] for j, _ in bad[1:]]:
         message += f". Also not real numbers: {quoted(others)}"
-    remedy = {
-        "text": "Convert numbers with astype(float), or with the reader's decimal, thousands and "
-        "na_values; encode labels with get_dummies; or leave the column out.",
-        "categories": "Encode them with get_dummies, or leave the column out.",
-    }
-    raise ValueError(f"{message}. {remedy.get(held, 'Convert the column, or leave it out.')}")
+    label = None if schema.names is None else schema.names[j]
+    raise ValueError(f"{message}. " + remedy_for(held, name, label))
 
 
 def _is_real(dtype: Any) -> bool:
@@ -112,6 +169,8 @@ def _held(column: Any) -> str | None:
     """What a column of no real dtype holds, or None if it is numbers all the same."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "categories"
+    if list_length(column) is not None:
+        return "lists"
     found = infer_dtype(column, skipna=True)
     if column.dtype == object and (found in _NUMBERS or _all_convert(column)):
         return None

@@ -8,6 +8,7 @@ from dask.base import tokenize
 from dridge.arrays import Array
 from dridge.errors import printable
 from dridge.sources.base import Source, matrix_shape
+from dridge.sources.refusals import refuse_cube
 from dridge.sources.sliced import SlicedSource
 
 
@@ -17,11 +18,14 @@ class HDF5Source(SlicedSource):
     # A lazy result would outlive the `with` block that keeps the file open.
     lazy = False
 
-    def __init__(self, dataset: Any, name: str) -> None:
+    def __init__(self, dataset: Any, name: str, axis: int | None = None) -> None:
+        """Only with an `axis` for its rows may it have more than two dimensions."""
         if not dataset:
             raise ValueError(f"{name} is a dataset of an HDF5 file that is closed. Keep it open.")
-        matrix_shape(dataset.shape or (), name)
-        super().__init__(dataset, name, dataset.chunks)
+        if axis is None:
+            refuse_cube(dataset, dataset.shape or (), name)
+            matrix_shape(dataset.shape or (), name)
+        super().__init__(dataset, name, dataset.chunks, axis=axis or 0)
         self.path, self.member = os.path.abspath(dataset.file.filename), dataset.name
 
     def for_cluster(self, axis: int) -> Source:

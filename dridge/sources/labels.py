@@ -1,7 +1,7 @@
 """The labels of an xarray array: those of its columns as a `Schema`, and those of its rows."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,16 +12,21 @@ from numpy.typing import NDArray
 
 from dridge.errors import printable
 from dridge.schema import Coordinate, Schema, first_difference, same_dimension
+from dridge.sources.base import Source
+from dridge.sources.sliced import moved_first
 
 #: Labels of rows are compared this many at a time, since they may be on disk and many.
 _STRIP = 2**16
 
 
 def labelled_schema(
-    variable: Any, title: Hashable, coords: Mapping[Any, Any], stacked: Mapping[Any, Any]
+    variable: Any, axis: int, title: Hashable, coords: Mapping[Any, Any], stacked: Mapping[Any, Any]
 ) -> Schema:
-    """The columns of an xarray `Variable`. `stacked` has the levels of each stacked dimension."""
-    dims, sizes = variable.dims[1:], variable.shape[1:]
+    """The columns of an xarray `Variable` whose rows are along this `axis`.
+
+    `stacked` has the levels of each stacked dimension.
+    """
+    dims, sizes = (moved_first(each, axis)[1:] for each in (variable.dims, variable.shape))
     levels = [level for each in stacked.values() for level in each]
     coordinates = []
     for name in dict.fromkeys([*levels, *coords]):  # levels first, to keep their order
@@ -53,7 +58,7 @@ def _plain(values: NDArray[Any]) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class RowLabels:
-    """The first dimension of a labelled array, and the coordinates along it."""
+    """The dimension of a labelled array that gives its rows, and the coordinates along it."""
 
     dim: Hashable
     #: Variables by name; an `xr.Coordinates` if results are to be labelled like this input.
@@ -61,12 +66,25 @@ class RowLabels:
     #: The group that they are stored in. Inputs from one group share them.
     home: str | None = None
 
+    def attach_to(self, source: Source) -> None:
+        ids = self.coords.get(self.dim) if self.dim in self.coords else None  # or xarray counts
+        source.row_labels, source.row_dim = self, str(self.dim)
+        source.row_ids = getattr(ids, "variable", ids)
+
+    def taken(self, rows: Any) -> "RowLabels":
+        """Those of some rows, by a slice or by positions."""
+        if isinstance(self.coords, xr.Coordinates):
+            kept = self.coords.to_dataset().isel({self.dim: rows}, missing_dims="ignore")
+            return RowLabels(self.dim, kept.coords)
+        return RowLabels(self.dim, {key: each[rows] for key, each in self.coords.items()})
+
     def check_same_dimension(self, other: "RowLabels", name: str, other_name: str) -> None:
         if not same_dimension(str(self.dim), str(other.dim)):
             raise ValueError(
                 f'The first dimension of {name} is "{printable(self.dim)}" but that of '
                 f'{other_name} is "{printable(other.dim)}". Samples go along the first dimension '
-                "of each: transpose one, or rename its dimension."
+                "of each: name theirs with dridge.select(..., sample_dim=...), transpose one, or "
+                "rename its dimension."
             )
 
     def check_same_rows(self, other: "RowLabels", name: str, other_name: str) -> None:
@@ -94,9 +112,13 @@ class RowLabels:
                 coordinates = (Coordinate("target", dims, np.array(columns.names)),)
         values = result.reshape(result.shape[0], *sizes) if dims else result
         array = xr.DataArray(values, self.coords, (self.dim, *dims), columns.title)
-        coordinates = tuple(each for each in coordinates if each.name not in self.coords)
-        array = array.assign_coords({c.name: (c.dims, c.values.copy()) for c in coordinates})
-        for dim in dims:
-            if levels := [c.name for c in coordinates if c.is_level and c.dims == (dim,)]:
-                array = array.set_xindex(levels)
-        return array
+        return with_coordinates(array, [c for c in coordinates if c.name not in self.coords])
+
+
+def with_coordinates(labelled: Any, coordinates: Sequence[Coordinate]) -> Any:
+    """A `DataArray` or a `Dataset` with these too, and the index of each stacked dimension."""
+    labelled = labelled.assign_coords({c.name: (c.dims, c.values.copy()) for c in coordinates})
+    for dim in labelled.dims:
+        if levels := [c.name for c in coordinates if c.is_level and c.dims == (dim,)]:
+            labelled = labelled.set_xindex(levels)
+    return labelled

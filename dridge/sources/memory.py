@@ -1,5 +1,6 @@
 """NumPy and CuPy arrays."""
 
+import uuid
 import weakref
 from itertools import pairwise
 from typing import Any
@@ -12,7 +13,8 @@ from dask.task_spec import DataNode
 from dridge.arrays import Array, is_on_gpu, to_host
 from dridge.backends import Workspace
 from dridge.sources.base import Readable, Source, matrix_shape
-from dridge.sources.dask_array import DaskSource, plain_block
+from dridge.sources.dask_array import DaskSource
+from dridge.sources.plain import filled_dtype, is_plain, plain_block
 
 _SHIPPED_BYTES = 2**25
 
@@ -30,7 +32,8 @@ class InMemory(Readable):
             length = self.shape[axis]
             pieces = max(-(-self.nbytes // _SHIPPED_BYTES), min(16, self.nbytes // 2**20), 1)
             edges = self.cuts(axis, 0, length, max(-(-length // pieces), 1))
-            name, graph = self.key.replace("open", "send", 1), {}
+            # The scheduler may still be releasing the keys of an earlier sending.
+            name, graph = f"send-{self.name}-{uuid.uuid4().hex}", {}
             for i, (a, b) in enumerate(pairwise(edges)):
                 region = [slice(0, self.shape[0]), slice(0, self.shape[1])]
                 region[axis] = slice(a, b)
@@ -46,22 +49,30 @@ class InMemory(Readable):
 
 
 class ArraySource(InMemory):
-    """An array that is read through views, never copied."""
+    """An array that is read through views. Only a block that is masked or narrow is copied."""
 
-    def __init__(self, array: Array, name: str) -> None:
-        schema = matrix_shape(array.shape, name)
-        self.array = array[:, None] if array.ndim == 1 else array
+    def __init__(self, array: Array, name: str, numeric: bool = True) -> None:
+        schema = matrix_shape(tuple(array.shape), name)
+        self.array, self.numeric = array[:, None] if array.ndim == 1 else array, numeric
         dtype = plain_block(self.array[:0]).dtype
+        if np.ma.isMaskedArray(array) and dtype.kind in "biu":
+            dtype = filled_dtype(dtype, numeric)
         super().__init__(name, array.shape[0], schema, dtype, (1, 1))
         self.on_gpu = is_on_gpu(array)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return 17 * n_rows * n_columns if np.ma.isMaskedArray(self.array) else 0
+        return 0 if is_plain(self.array) else 17 * n_rows * n_columns
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        return plain_block(self.array[rows, columns])
+        return plain_block(self.array[rows, columns], self.numeric)
 
     def fingerprint(self) -> str:
-        edges = self.cuts(0, 0, self.shape[0], max(2**19 // max(self.shape[1], 1), 1))
-        blocks = (to_host(plain_block(self.array[a:b])) for a, b in pairwise(edges))
-        return tokenize([tokenize(np.ascontiguousarray(block)) for block in blocks])
+        return hash_of_values(self)
+
+
+def hash_of_values(source: Readable) -> str:
+    """A fingerprint that reads all of `source`."""
+    n_rows, width = source.shape
+    edges = source.cuts(0, 0, n_rows, max(2**19 // max(width, 1), 1))
+    blocks = (source.read(slice(a, b), slice(0, width), Workspace()) for a, b in pairwise(edges))
+    return tokenize([tokenize(np.ascontiguousarray(to_host(block))) for block in blocks])

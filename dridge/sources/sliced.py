@@ -1,7 +1,7 @@
 """Arrays of any number of dimensions that give up a part when they are sliced."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,31 @@ from dridge.arrays import Array
 from dridge.backends import Workspace
 from dridge.schema import Schema
 from dridge.sources.base import Readable
+from dridge.sources.plain import plain_block
 
 
 class SlicedSource(Readable):
-    """Its rows are the array's first dimension, and its columns the others in C order."""
+    """Its rows are along one `axis` of the array, and its columns the others in C order."""
 
-    def __init__(self, array: Any, name: str, chunks: tuple[int, ...] | None) -> None:
-        self.array, self.sizes = array, tuple(array.shape[1:])
-        self.chunks = chunks or (1,) * array.ndim
-        schema = Schema(math.prod(self.sizes), min(array.ndim, 2))
+    def __init__(
+        self,
+        array: Any,
+        name: str,
+        chunks: tuple[int, ...] | None,
+        dtype: Any = None,
+        axis: int = 0,
+    ) -> None:
+        """`dtype` is that of its blocks, where the array declares another or none."""
+        n_rows, *sizes = moved_first(array.shape, axis)
+        self.array, self.axis, self.sizes = array, axis, tuple(sizes)
+        self.chunks = moved_first(chunks or (1,) * len(array.shape), axis)
+        schema = Schema(math.prod(self.sizes), min(len(array.shape), 2))
         # The shortest run of columns that takes in whole chunks.
         first = next((i for i, length in enumerate(self.chunks[1:]) if length > 1), None)
         run = 1 if first is None else self.chunks[first + 1] * math.prod(self.sizes[first + 1 :])
         chunk_shape = (max(self.chunks[0], 1), max(min(run, schema.width), 1))
-        super().__init__(name, array.shape[0], schema, array.dtype, chunk_shape)
+        dtype = array.dtype if dtype is None else dtype
+        super().__init__(name, n_rows, schema, dtype, chunk_shape)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         # The block, a box of it as read and as decoded, and chunks on their way to that box.
@@ -33,21 +44,25 @@ class SlicedSource(Readable):
         return cells * self.dtype.itemsize
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        n_rows = rows.stop - rows.start
+        n_rows, k = rows.stop - rows.start, self.axis
         pieces = [
-            self.read_box((rows, *box)).reshape(n_rows, -1)
+            np.moveaxis(self.read_box((*box[:k], rows, *box[k:])), k, 0).reshape(n_rows, -1)
             for box in boxes(columns.start, columns.stop, self.sizes)
         ]
         return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
 
     def read_box(self, box: tuple[slice, ...]) -> Array:
-        return np.asarray(self.array[box])
+        return plain_block(self.array[box])
 
     def fingerprint(self) -> str:
         # The first and last rows stand in for the contents: reading all would be a pass.
         columns = slice(0, min(self.shape[1], max(self.chunk_shape[1], 2**16)))
         ends = [self.read(slice(i, i + 1), columns, Workspace()) for i in (0, self.shape[0] - 1)]
         return tokenize(self.shape, self.sizes, self.chunks, [end.copy() for end in ends])
+
+
+def moved_first(items: Sequence[Any], axis: int) -> tuple[Any, ...]:
+    return (items[axis], *items[:axis], *items[axis + 1 :])
 
 
 def boxes(start: int, stop: int, sizes: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:

@@ -1,7 +1,6 @@
 """Arrays in a zarr store that xarray wrote, whose attributes say what the stored numbers mean."""
 
 from collections.abc import Iterator
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,14 @@ from dridge.arrays import Array
 from dridge.backends import Workspace
 from dridge.errors import printable
 from dridge.sources.base import Readable, Source, matrix_shape
+from dridge.sources.cubes import open_stored_along
 from dridge.sources.labels import RowLabels, labelled_schema
-from dridge.sources.sliced import SlicedSource
 from dridge.sources.zarr_opening import PACKING
-from dridge.sources.zarr_store import ZarrSource
 
 
-def open_labelled(array: zarr.Array, group: zarr.Group, member: str, name: str) -> Source:
+def open_labelled(
+    array: zarr.Array, group: zarr.Group, member: str, name: str, axis: int
+) -> Source:
     """Open an array that has named dimensions, with the coordinates that lie beside it."""
     matrix_shape(array.shape[:2], name)
     # Variable by variable, so that no other array of the group is read, or need make sense.
@@ -28,7 +28,7 @@ def open_labelled(array: zarr.Array, group: zarr.Group, member: str, name: str) 
     )
     stored = store.open_store_variable(member)
     decoded = _decoded(stored)
-    source: Readable = ZarrSource(array, name) if array.ndim <= 2 else _Cube(array, name)
+    source = open_stored_along(array, name, axis)
     codes = [value for key, value in stored.attrs.items() if key in PACKING]
     # Floats whose only missing code is NaN are what they seem, and are read at full speed.
     if decoded.dtype != array.dtype or not all(np.all(code != code) for code in codes):
@@ -40,9 +40,9 @@ def open_labelled(array: zarr.Array, group: zarr.Group, member: str, name: str) 
         for key in dict.fromkeys([*stored.dims, *listed])
         if isinstance(group.get(key), zarr.Array)
     }
-    source.schema = labelled_schema(stored, member, coords, {})
-    along = {key: each for key, each in coords.items() if each.dims == stored.dims[:1]}
-    source.row_labels = RowLabels(stored.dims[0], along, str(group.store_path))
+    source.schema = labelled_schema(stored, axis, member, coords, {})
+    along = {key: each for key, each in coords.items() if each.dims == (stored.dims[axis],)}
+    RowLabels(stored.dims[axis], along, str(group.store_path)).attach_to(source)
     return source
 
 
@@ -88,41 +88,8 @@ class _Decoded(Readable):
     def _decode(self, block: Array) -> Array:
         return _decoded(xr.Variable(("row", "column"), block, self.attributes)).values
 
+    def notes(self) -> tuple[str, ...]:
+        return self.stored.notes()
+
     def fingerprint(self) -> str:
         return tokenize(self.stored.fingerprint(), self.attributes)
-
-
-class _Cube(SlicedSource):
-    """A zarr array of three dimensions or more."""
-
-    def __init__(self, array: zarr.Array, name: str) -> None:
-        super().__init__(array, name, array.chunks)
-        self.place = array.store_path
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Absent chunks read as the fill value, so each worker has to find the array for itself.
-        return {**super().__getstate__(), "array": None}
-
-    def read_box(self, box: tuple[slice, ...]) -> Array:
-        if self.array is None:
-            self.array = zarr.open_array(self.place, mode="r")
-        try:
-            return super().read_box(box)
-        except (OSError, MemoryError):
-            raise
-        except Exception:
-            self._name_damaged_chunk(box)
-            raise
-
-    def _name_damaged_chunk(self, box: tuple[slice, ...]) -> None:
-        steps = self.array.shards or self.array.chunks
-        spans = [range(s.start // n, -(-s.stop // n)) for s, n in zip(box, steps, strict=True)]
-        for index in product(*spans):
-            try:
-                self.array.blocks[index]
-            except Exception as error:
-                key = self.place / self.array.metadata.encode_chunk_key(index)
-                raise ValueError(
-                    f'{self.name}: cannot read the chunk "{printable(key)}": {printable(error)}. '
-                    "It may be damaged; rewrite it."
-                ) from error

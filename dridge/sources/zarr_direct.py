@@ -5,12 +5,12 @@ halves the speed of a pass. This path handles plain bytes, Zstandard and Blosc, 
 Anything else, and any chunk that does not look exactly as expected, is left to zarr.
 """
 
-import asyncio
 import math
 import os
 import struct
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import google_crc32c
@@ -19,12 +19,12 @@ import numcodecs.zstd
 import numpy as np
 import zarr
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
-from zarr.storage import LocalStore
+from zarr.storage import LocalStore, StorePath
 
 from dridge.arrays import Array
 from dridge.backends import Workspace
+from dridge.sources.zarr_internals import gather
+from dridge.sources.zarr_opening import has_gone, reads_missing_chunks
 
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 _ABSENT = 2**64 - 1
@@ -116,6 +116,16 @@ class DirectReader:
         self, cells: list[tuple[int, int]], workspace: Workspace, key: Hashable
     ) -> Iterator[Any]:
         """The stored bytes of each chunk, or None for one that was never written."""
+        any_absent = False
+        for stored in self._lookup(cells, workspace, key):
+            any_absent |= stored is None
+            yield stored
+        if any_absent and (not reads_missing_chunks(self.array) or has_gone(self.array)):
+            raise _UnexpectedError
+
+    def _lookup(
+        self, cells: list[tuple[int, int]], workspace: Workspace, key: Hashable
+    ) -> Iterator[Any]:
         if self.chunks_per_shard is None:
             return self._get([(self._key(cell), None) for cell in cells], workspace, key)
         requests: list[_Request | None] = []
@@ -129,7 +139,7 @@ class DirectReader:
         return (next(found) if request else None for request in requests)
 
     def _key(self, cell: tuple[int, int]) -> str:
-        chunk = self.array.metadata.encode_chunk_key(cell[: self.array.ndim])
+        chunk = self.array.metadata.encode_chunk_key((*cell, 0)[: self.array.ndim])
         return f"{self.array.path}/{chunk}" if self.array.path else chunk
 
     def _shard_index(self, shard: str, count: int, workspace: Workspace, key: Hashable) -> Array:
@@ -152,7 +162,7 @@ class DirectReader:
         if type(store) is LocalStore:
             root = str(store.root)
             return (_read_file(f"{root}/{name}", span, workspace, key) for name, span in requests)
-        return iter(sync(_read_objects(store, requests)))
+        return iter(gather(partial(_read_object, store), requests))
 
     def _decode(self, stored: Any, chunk: Array) -> None:
         # numcodecs accepts a short result and would leave the previous chunk's values after it.
@@ -187,23 +197,16 @@ def _read_file(path: str, span: tuple[int, int] | None, workspace: Workspace, ke
         return None
 
 
-async def _read_objects(store: Any, requests: list[_Request]) -> list[Any]:
-    in_flight = asyncio.Semaphore(32)
-
-    async def read(name: str, span: tuple[int, int] | None) -> Any:
-        wanted: Any = None
-        if span is not None:
-            offset, length = span
-            wanted = (
-                SuffixByteRequest(length) if offset == -1 else RangeByteRequest(offset, sum(span))
-            )
-        async with in_flight:
-            found = await store.get(name, default_buffer_prototype(), wanted)
-        if found is not None and span is not None and len(found) != span[1]:
-            raise _UnexpectedError
-        return None if found is None else found.as_numpy_array().view(np.uint8).data
-
-    return await asyncio.gather(*[read(*request) for request in requests])
+async def _read_object(store: Any, request: _Request) -> Any:
+    name, span = request
+    wanted: Any = None
+    if span is not None:
+        offset, length = span
+        wanted = SuffixByteRequest(length) if offset == -1 else RangeByteRequest(offset, sum(span))
+    found = await StorePath(store, name).get(byte_range=wanted)
+    if found is not None and span is not None and len(found) != span[1]:
+        raise _UnexpectedError
+    return None if found is None else found.as_numpy_array().view(np.uint8).data
 
 
 def _zstd_size(frame: Any) -> int | None:

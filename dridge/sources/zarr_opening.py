@@ -2,35 +2,81 @@
 
 import os
 import posixpath
+import threading
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numcodecs.errors
 import zarr
-from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
 from dridge.errors import printable, quoted
+from dridge.sources.zarr_internals import sync
 
 #: The attributes by which the CF conventions say that stored numbers are not the values.
 PACKING = ("scale_factor", "add_offset", "missing_value", "_FillValue", "_Unsigned")
+UNKNOWN_CODEC = (zarr.errors.UnknownCodecError, numcodecs.errors.UnknownCodecError)
+
+#: zarr's settings are those of the process, so threads that change them must take turns.
+_SETTINGS = threading.Lock()
 
 _READERS = {
+    ".bed": "dridge.genotypes",
     ".csv": "dask.dataframe.read_csv",
     ".h5": "h5py.File",
     ".hdf5": "h5py.File",
     ".nc": "xarray.open_dataset",
-    ".npy": 'numpy.load(path, mmap_mode="r")',
+    ".npy": "numpy.load",
     ".parquet": "dask.dataframe.read_parquet",
 }
 
 
+@contextmanager
+def reading_metadata(name: str) -> Iterator[None]:
+    """Within it zarr opens rectilinear grids, and a codec that it lacks is named."""
+    try:
+        with _SETTINGS, zarr.config.set({"array.rectilinear_chunks": True}):
+            yield
+    except UNKNOWN_CODEC as error:
+        raise codec_error(name, error) from None
+
+
+def codec_error(name: str, error: Exception) -> ValueError:
+    return ValueError(
+        f"{name} is stored with a codec that is not installed. Install the package that provides "
+        f"it, on every worker too. zarr says: {printable(error)}"
+    )
+
+
 def open_zarr(location: Any, name: str) -> zarr.Array:
     """Open an array read-only, from a path, a URL, a store or an opened array or group."""
+    node = open_zarr_node(location, name, "zarr array")
+    if isinstance(node, zarr.Group):
+        arrays = sorted(k for k, v in node.members(max_depth=2) if isinstance(v, zarr.Array))
+        remedy = f"Add one of its arrays to the path: {quoted(arrays, 20)}." if arrays else ""
+        if "call_genotype" in arrays:
+            remedy = "For the genotypes in it, pass dridge.genotypes(path)."
+        raise ValueError(
+            f'{name}: "{_shown(location)}" is a zarr group, not an array. '
+            + (remedy or "It has no arrays.")
+        )
+    return node.with_config(location.config) if isinstance(location, zarr.Array) else node
+
+
+def _shown(location: Any) -> str:
+    location = location.store_path if isinstance(location, zarr.Array | zarr.Group) else location
+    return printable(os.fspath(location) if isinstance(location, os.PathLike) else location)
+
+
+def open_zarr_node(location: Any, name: str, expected: str) -> zarr.Array | zarr.Group:
+    """Open an array or a group read-only. An error says what was `expected`."""
     if isinstance(location, zarr.Array | zarr.Group):
         # Reopened, since the object's metadata dates from before any later append.
         location = location.store_path
-    shown = printable(os.fspath(location) if isinstance(location, os.PathLike) else location)
+    shown = _shown(location)
     try:
         node = zarr.open(_read_only(location), mode="r")
         if isinstance(node, zarr.Group):  # whose consolidated metadata may be out of date
@@ -39,9 +85,9 @@ def open_zarr(location: Any, name: str) -> zarr.Array:
         readers = (_READERS.get(Path(part).suffix.lower()) for part in shown.split("/")[::-1])
         reader = next(filter(None, readers), None)
         raise FileNotFoundError(
-            f'{name}: there is no zarr array at "{shown}". '
+            f'{name}: there is no {expected} at "{shown}". '
             + (
-                f"Only zarr is opened by path: open this with {reader}."
+                f"Only zarr and local .npy files are opened by path: open this with {reader}."
                 if reader
                 else 'Check the path; it should end in the array\'s name, as in "data.zarr/X".'
             )
@@ -51,12 +97,6 @@ def open_zarr(location: Any, name: str) -> zarr.Array:
             f'{name}: "{shown}" is not in a complete zip file. If that is still open for '
             "writing, close it first."
         ) from None
-    if isinstance(node, zarr.Group):
-        arrays = sorted(k for k, v in node.members(max_depth=2) if isinstance(v, zarr.Array))
-        remedy = f"Add one of its arrays to the path: {quoted(arrays, 20)}." if arrays else ""
-        raise ValueError(
-            f'{name}: "{shown}" is a zarr group, not an array. ' + (remedy or "It has no arrays.")
-        )
     return node
 
 
@@ -85,9 +125,32 @@ def _open_zip(file: Path) -> ZipStore:
     return sync(ZipStore.open(file, mode="r"))
 
 
-def has_named_dimensions(array: zarr.Array) -> bool:
-    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    return bool(names) and all(names)  # type: ignore[arg-type]
+def is_remote(store: Any) -> bool:
+    return not isinstance(store, LocalStore | MemoryStore | ZipStore)
+
+
+def metadata_key(array: zarr.Array) -> str:
+    return "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
+
+
+def has_gone(array: zarr.Array) -> bool:
+    """Whether its metadata is absent. It is fetched, since fsspec answers `exists` from a cache."""
+    try:
+        return sync((array.store_path / metadata_key(array)).get()) is None
+    except FileNotFoundError:  # of the directory or the zip file itself
+        return True
+
+
+def reads_missing_chunks(array: zarr.Array) -> bool:
+    """Whether an absent chunk is the fill value, as it always is in zarr 3.1, and not an error."""
+    return getattr(array.config, "read_missing_chunks", True)
+
+
+def dimension_names(array: zarr.Array) -> tuple[str, ...]:
+    """None at all unless every dimension has one."""
+    names: Any = getattr(array.metadata, "dimension_names", None)
+    names = names or array.attrs.get("_ARRAY_DIMENSIONS")
+    return tuple(names) if names and all(names) else ()
 
 
 def needs_decoding(array: zarr.Array) -> bool:

@@ -5,11 +5,15 @@ not depend on the columns' units. They are first-order estimates of a typical er
 margin, not worst-case bounds.
 """
 
-from dataclasses import dataclass
+import math
+from functools import partial, reduce
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dridge.arrays import Matrix, Vector
+from dridge.by_target import axes, in_tiles
 from dridge.records import record
 from dridge.spectral.spectrum import Spectrum
 
@@ -17,21 +21,11 @@ from dridge.spectral.spectrum import Spectrum
 TOLERANCE = {"float64": 1e-8, "float32": 1e-3}
 
 
-@dataclass(frozen=True)
-class Rounding:
-    """What a kind of factor can resolve, for columns of norm 1."""
+class Doubt(NamedTuple):
+    """An estimated error, and what would have caused it."""
 
-    noise: float  #: the error of its entries
-    cutoff: float  #: a singular value below this is taken for zero
-
-
-#: By whether the factor holds squares of the data, and by the precision of its tiles.
-ROUNDING = {
-    (True, "float64"): Rounding(noise=1e-15, cutoff=3e-7),
-    (True, "float32"): Rounding(noise=3e-7, cutoff=3e-3),
-    (False, "float64"): Rounding(noise=3e-16, cutoff=2e-13),
-    (False, "float32"): Rounding(noise=1e-7, cutoff=1e-6),
-}
+    error: float
+    cause: str = "the columns are nearly dependent, or the fit is nearly perfect"
 
 
 @record
@@ -48,10 +42,11 @@ class Accuracy:
     #: The error of the unpenalised coefficients, which no alpha lessens.
     floor: float
 
-    @property
-    def hides_a_direction(self) -> bool:
-        """Whether y depends on a direction that was too small to tell from a null one."""
-        return bool(self.leftover.any())
+    by_target = axes("y_norms", "leftover")
+
+    def condition(self, spectrum: Spectrum) -> float:
+        """The condition number of the columns, each scaled to norm 1."""
+        return float((self.reach / spectrum.singular_values).max(initial=1))
 
     def error(self, spectrum: Spectrum, alphas: Vector, *, of_rss: bool = True) -> Matrix:
         """The error of the coefficients, or of the RSS if that is larger. Shape (a, t)."""
@@ -60,32 +55,45 @@ class Accuracy:
         inverse = np.linalg.norm(self.reach * damped, axis=1, keepdims=True)  # ‖A⁻¹‖
         pseudoinverse = np.linalg.norm(d * damped, axis=1, keepdims=True)  # ‖A⁻¹Xᵀ‖
         coef = np.sqrt((d * damped) ** 2 @ spectrum.projections**2)
-        # Coefficients that are all but zero are judged against those of a faint signal.
-        faint = 1e-3 * self.y_norms * (np.minimum(inverse, 1) if spectrum.rank else 1)
-        size = np.maximum(coef, faint)
-
+        size = judged_against(coef, self.y_norms, inverse if spectrum.rank else 1.0)
         if self.squared:
-            error = self.noise * inverse * (coef + self.y_norms)
-            if self.tolerance == TOLERANCE["float64"]:
-                # Each coefficient gets a share of the error, however small it is itself. One
-                # of a hundredth of their norm is held to the tolerance too.
-                error *= max(100 / np.sqrt(max(spectrum.rank, 1)), 1)
+            error = gram_error(
+                self.noise, self.tolerance, spectrum.rank, inverse, coef + self.y_norms
+            )
             # A Gram cannot tell a null direction from a tiny one. Only alpha makes that harmless.
             hidden = np.maximum(2 * self.leftover, self.noise / 100 * size)
         else:
             error = self.noise * (pseudoinverse * (coef + self.y_norms) + inverse * np.sqrt(rss))
             hidden = 2 * self.leftover
-        error = _ratio(error, size) + _ratio(hidden * self.null_reach, size * alphas[:, None])
+        error = ratio(error, size) + ratio(hidden * self.null_reach, size * alphas[:, None])
         if of_rss and self.squared and not spectrum.interpolates:
-            error = np.maximum(error, _ratio(self.noise * (coef + self.y_norms) ** 2, rss))
+            error = np.maximum(error, ratio(self.noise * (coef + self.y_norms) ** 2, rss))
         return error + self.floor
 
-    def worst(self, spectrum: Spectrum, alpha: float) -> float:
-        """The largest error of any target at `alpha`. It falls as alpha grows."""
-        return float(self.error(spectrum, np.array([alpha])).max(initial=0))
+    def worst(self, spectrum: Spectrum, alphas: Vector, *, of_rss: bool = True) -> Vector:
+        """The largest error of any target at each alpha. It falls as alpha grows."""
+
+        def of_tile(accuracy: Accuracy, tile: Spectrum) -> Vector:
+            error = partial(accuracy.error, tile, of_rss=of_rss)
+            return tile.in_batches(lambda some: error(some).max(axis=1, initial=0), alphas)
+
+        return reduce(np.maximum, starmap(of_tile, in_tiles(self, spectrum)))
 
 
-def _ratio(error: Matrix, size: Matrix) -> Matrix:
+def judged_against(coef: Any, y_norms: Vector, inverse: Any) -> Any:
+    """The coefficients' norm, or that of a faint signal's where they are all but zero."""
+    return np.maximum(coef, 1e-3 * y_norms * np.minimum(inverse, 1))
+
+
+def gram_error(noise: float, tolerance: float, rank: int, inverse: Any, sizes: Any) -> Any:
+    """ε ‖A⁻¹‖ (‖b‖ + ‖y‖), the error of coefficients that come from cross-products."""
+    # Each coefficient gets a share of the error, however small it is itself. In float64 one of a
+    # hundredth of their norm is held to the tolerance too.
+    share = max(100 / math.sqrt(max(rank, 1)), 1) if tolerance == TOLERANCE["float64"] else 1
+    return share * noise * inverse * sizes
+
+
+def ratio(error: Matrix, size: Matrix) -> Matrix:
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return np.where(error > 0, error / size, 0.0)
 

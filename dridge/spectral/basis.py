@@ -1,9 +1,15 @@
 """The way between a spectrum's coordinates and the user's columns."""
 
+from dataclasses import replace
+from functools import cached_property
+
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.arrays import Indices, Matrix, Vector, beside, to_host
+from dridge.by_target import axes
+from dridge.errors import advice
 from dridge.records import record
+from dridge.spectral.penalty import Penalty
 from dridge.summaries.mean import Mean
 
 
@@ -26,10 +32,26 @@ class Basis:
     y_mean: Mean
     fit_intercept: bool
 
+    by_target = axes("free_projections", "y_mean")
+
     @property
     def free(self) -> Indices:
         """The unpenalised columns."""
         return np.flatnonzero(self.scale == 0)
+
+    @property
+    def inner(self) -> "Basis":
+        """The basis of the columns whose coefficients are each penalised by themselves."""
+        return self
+
+    @property
+    def penalty(self) -> Penalty:
+        """The same penalty for other rows, with the scales of these."""
+        return Penalty(self.fit_intercept, False, self.scale**2)
+
+    def to_inner(self, coef: Matrix) -> Matrix:
+        """Coefficients, shape (any, p), as those of `inner`."""
+        return coef
 
     @property
     def inverse_scale(self) -> Vector:
@@ -39,7 +61,7 @@ class Basis:
         if self.vectors is None:
             raise ValueError(
                 f"{purpose} needs the basis of the fit, which this model did not keep. "
-                "Fit it with store_basis=True."
+                + advice("Fit it with {store_basis}.", store_basis=True)
             )
         return self.vectors
 
@@ -48,13 +70,15 @@ class Basis:
 
         The unpenalised coefficients move too, since they are fitted to what the others leave.
         """
-        change = scaled * self.inverse_scale[:, None]
-        change[self.free] = -self.whitener @ (self.coupling @ scaled)
+        change = scaled * beside(self.inverse_scale[:, None], scaled)
+        if len(self.coupling):
+            along = beside(self.coupling, scaled) @ scaled
+            change[self.free] = beside(-self.whitener, scaled) @ along
         return change
 
     def coef(self, scaled: Matrix, targets: slice | Indices = slice(None)) -> Matrix:
         """The coefficients, shape (t, p), from those of the scaled columns, shape (p, t)."""
-        coef = self.to_data_units(scaled)
+        coef = to_host(self.to_data_units(scaled))
         coef[self.free] += self.whitener @ self.free_projections[:, targets]
         return coef.T
 
@@ -63,3 +87,46 @@ class Basis:
         if not self.fit_intercept:
             return np.zeros(coef.shape[:-1])
         return self.y_mean.value[targets] - coef @ self.x_mean.value
+
+
+@record
+class RotatedBasis(Basis):
+    """Under a penalty matrix, the columns that were decomposed are those of XT, with b = Tθ.
+
+    `vectors`, `scale` and `coupling` are of those columns, and the other fields of the user's. An
+    unpenalised direction may involve any of the user's columns, so they all count as `free`.
+    """
+
+    rotation: Matrix  # T, shape (p, p)
+    inner_whitener: Matrix
+
+    @classmethod
+    def of(cls, inner: Basis, rotation: Matrix) -> "RotatedBasis":
+        """`inner` still has the means and variances of the user's columns."""
+        own = {**vars(inner), "whitener": rotation[:, inner.free] @ inner.whitener}
+        return cls(**own, rotation=rotation, inner_whitener=inner.whitener)
+
+    @property
+    def free(self) -> Indices:
+        return np.arange(len(self.scale))
+
+    @cached_property
+    def inner(self) -> Basis:
+        mean, T = self.x_mean, self.rotation
+        return Basis(
+            # The variances are those before anything cancels, since they set the rounding.
+            *(self.vectors, self.scale, self.variances @ T**2, self.inner_whitener, self.coupling),
+            self.free_projections,
+            Mean(mean.weight, mean.origin @ T, mean.offset @ T),
+            *(self.y_mean, self.fit_intercept),
+        )
+
+    @property
+    def penalty(self) -> Penalty:
+        return replace(super().penalty, rotation=self.rotation)
+
+    def to_inner(self, coef: Matrix) -> Matrix:
+        return np.asarray(np.linalg.solve(self.rotation, coef.T).T, np.float64)
+
+    def to_data_units(self, scaled: Matrix) -> Matrix:
+        return beside(self.rotation, scaled) @ self.inner.to_data_units(scaled)

@@ -14,15 +14,20 @@ def truncated_rss(spectrum: Spectrum) -> Matrix:
     return spectrum.residual + np.pad(left_out, ((0, 1), (0, 0)))
 
 
-def truncated_df(spectrum: Spectrum) -> Matrix:
-    """n − k with the first 0, 1, … r components, and NaN where that is 0. Shape (r + 1, 1)."""
-    df = spectrum.n_samples - spectrum.n_free - np.arange(spectrum.rank + 1)[:, None]
-    return np.where(df > 0, df, np.nan)
+def truncated_noise(spectrum: Spectrum, power: int = 1) -> Matrix:
+    """RSS / (n − k) to this `power` with 0, 1, … r components, and NaN where n = k. (r + 1, t)."""
+
+    def formula(each: Spectrum) -> Matrix:
+        df = each.n_samples - each.n_free - np.arange(each.rank + 1)[:, None]
+        found = truncated_rss(each) / np.where(df > 0, df, np.nan) ** power
+        return np.pad(found, ((0, spectrum.rank - each.rank), (0, 0)), constant_values=np.nan)
+
+    return spectrum.net_of_removed(formula)
 
 
 def truncated_gcv(spectrum: Spectrum) -> Matrix:
     """n RSS / (n − k)². Shape (r + 1, t)."""
-    return spectrum.n_samples * truncated_rss(spectrum) / truncated_df(spectrum) ** 2
+    return spectrum.n_samples * truncated_noise(spectrum, 2)
 
 
 @dataclass(frozen=True)

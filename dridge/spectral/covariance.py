@@ -8,11 +8,12 @@ the user's columns.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector
-from dridge.spectral.basis import Basis
+from dridge.arrays import Indices, Matrix, Vector, spans
+from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.spectrum import Spectrum
 
@@ -34,8 +35,8 @@ def canonical_variances(spectrum: Spectrum, alphas: Vector, kind: str) -> Matrix
 
 def covariance_bytes(fit: Decomposition, targets: int) -> int:
     """The peak memory of `Covariance.matrix`, and of a result for each of so many targets."""
-    p = len(fit.basis.scale)
-    return 8 * ((targets + 1) * p * p + p * fit.spectrum.rank + 8 * min(max(_BLOCK, p), p * p))
+    p, copies = len(fit.basis.scale), 5 if isinstance(fit.basis, RotatedBasis) else 1
+    return 8 * ((targets + copies) * p * p + p * fit.spectrum.rank + 8 * min(max(_BLOCK, p), p * p))
 
 
 class Covariance:
@@ -154,6 +155,34 @@ class Covariance:
         return found
 
 
+class _RotatedCovariance(Covariance):
+    """That of θ, carried to b = Tθ. A coefficient that an unbounded θ enters is unbounded."""
+
+    def __init__(self, fit: Decomposition, rotation: Matrix) -> None:
+        super().__init__(replace(fit, basis=fit.basis.inner))
+        self.rotation = rotation
+
+    def variances(self, alphas: Vector, kind: str) -> Matrix:
+        return np.array([np.diagonal(self.matrix(alpha, kind)).copy() for alpha in alphas])
+
+    def matrix(self, alpha: float, kind: str) -> Matrix:
+        inner, T = super().matrix(alpha, kind), self.rotation
+        unbounded = np.isinf(np.diagonal(inner))
+        inner[np.isinf(inner)] = 0
+        found = T @ inner @ T.T
+        found = np.triu(found) + np.triu(found, 1).T
+        touched = (T[:, unbounded] ** 2).sum(axis=1) > _ROUNDING * (T**2).sum(axis=1)
+        along = T[touched][:, unbounded]
+        found[np.ix_(touched, touched)] = np.copysign(np.inf, along @ along.T)
+        return found
+
+
+def covariance_of(fit: Decomposition) -> Covariance:
+    if isinstance(fit.basis, RotatedBasis):
+        return _RotatedCovariance(fit, fit.basis.rotation)
+    return Covariance(fit)
+
+
 def free_norms(basis: Basis) -> Vector:
     """The unpenalised columns' norms, up to a factor, and 1 for a column of zeros."""
     squares = mean_squares(basis)[basis.free]
@@ -181,5 +210,4 @@ def _prior(outside: Vector, whole: Vector, alpha: float) -> Vector:
 
 
 def _blocks(count: int, width: int) -> Iterator[slice]:
-    step = max(_BLOCK // max(width, 1), 1)
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+    return spans(count, max(_BLOCK // max(width, 1), 1))

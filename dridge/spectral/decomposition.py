@@ -1,11 +1,15 @@
 """Data decomposed once, for every alpha."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.arrays import Indices, Matrix, Vector, beside, to_host
+from dridge.by_target import Lazy, axes, is_lazy, per_target, take, tile_width
 from dridge.records import record
 from dridge.spectral.accuracy import Accuracy
-from dridge.spectral.basis import Basis
+from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.spectrum import Spectrum
 
 
@@ -15,13 +19,64 @@ class Decomposition:
     basis: Basis
     accuracy: Accuracy
 
+    by_target = axes("spectrum", "basis", "accuracy")
+
     def coef(self, alpha: float | Vector, targets: slice | Indices = slice(None)) -> Matrix:
         """The coefficients at one alpha, or at one for each target. Shape (t, p)."""
         vectors = self.basis.require_vectors("Solving at a new alpha")
-        canonical = self.spectrum.canonical_coef(alpha)[:, targets]
-        return self.basis.coef(vectors @ canonical, targets)
+        some, own = take(self, targets), np.asarray(alpha)[targets] if np.ndim(alpha) else alpha
+        return some.basis.coef(vectors @ beside(some.spectrum.canonical_coef(own), vectors))
+
+    def own_coef(self, alpha: Vector) -> Matrix | Lazy:
+        """Each target's at its own alpha. A wide fit's stay factored where that is smaller."""
+        spectrum, p = self.spectrum, len(self.basis.scale)
+        if spectrum.n_samples < min(p, len(alpha)) or is_lazy(self):
+            return Lazy((len(alpha), p), 0, partial(self.coef, alpha), tile_width(self))
+        return per_target(Decomposition.coef, self, alpha, axis=0)
+
+    def own_intercept(self, alpha: Vector) -> Vector:
+        """Those that go with `own_coef`, found without it."""
+        if not (basis := self.basis).fit_intercept:
+            return np.zeros(len(alpha))
+        mean = basis.x_mean.value
+        along_free = mean[basis.free] @ basis.whitener
+        inner = basis.inner
+        scaled = inner.x_mean.value * inner.inverse_scale - along_free @ basis.coupling
+        along_v = scaled @ basis.require_vectors("Solving at a new alpha")
+
+        def of_tile(fit: Decomposition, own: Vector) -> Vector:
+            level = fit.basis.y_mean.value - along_free @ fit.basis.free_projections
+            return level - along_v @ fit.spectrum.canonical_coef(own)
+
+        return per_target(of_tile, self, alpha)
+
+    def factor(self) -> tuple[Matrix, Matrix]:
+        """Rows of X and of y with the cross-products of the data, less y's residual.
+
+        They are in the orthonormal coordinates of the unpenalised columns and of U, and are
+        centred if there is an intercept.
+        """
+        basis, spectrum = self.basis, self.spectrum
+        if isinstance(basis, RotatedBasis):
+            raise ValueError(
+                "This fit with a penalty_matrix kept too little of its rows to continue from. Fit "
+                "them with partial_fit itself."
+            )
+        along_u = spectrum.singular_values[:, None] * basis.require_vectors("This").T
+        rows = np.vstack([basis.coupling, along_u]) * basis.scale
+        squares = basis.variances + (not basis.fit_intercept) * basis.x_mean.value**2
+        norms = np.sqrt(squares[basis.free])
+        unwhitened = np.linalg.pinv(basis.whitener * norms[:, None]) * norms
+        rows[: len(basis.coupling), basis.free] = unwhitened
+        rows[:, squares == 0] = 0
+        return rows, np.vstack([basis.free_projections, spectrum.projections])
+
+    def on_host(self, *, keeps_basis: bool = True) -> "Decomposition":
+        """As a model holds it. While a GPU solves, V is there."""
+        vectors = to_host(self.basis.require_vectors("A fit")) if keeps_basis else None
+        return replace(self, basis=replace(self.basis, vectors=vectors))
 
     def df(self, alphas: Vector) -> Vector:
         """The trace of the hat matrix, less the intercept's 1."""
         free = self.spectrum.n_free - self.basis.fit_intercept
-        return free + np.sum(self.spectrum.filter_factors(alphas), axis=1)
+        return free + self.spectrum.df(alphas)

@@ -1,25 +1,39 @@
-"""From a summary of the rows to their decomposition."""
+"""From the statistics of the rows to their decomposition: X's factor first, then y along it."""
 
 import numpy as np
 import scipy.linalg
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.arrays import EPS, Array, Indices, Matrix, Vector, beside, module_of, to_host
 from dridge.backends import Backend
-from dridge.spectral.accuracy import ROUNDING, Accuracy, Rounding
-from dridge.spectral.basis import Basis
+from dridge.linalg.graded import graded_eigh
+from dridge.linalg.root_svd import null_reach, root_svd
+from dridge.linalg.roots import (
+    Projection,
+    Root,
+    regular_root,
+    root_of_gram,
+    root_of_rows,
+    scaled,
+    whiten,
+)
+from dridge.linalg.rounding import ROUNDING, Rounding
+from dridge.spectral.accuracy import Accuracy
+from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.penalty import Penalty
-from dridge.spectral.root_svd import null_reach, root_svd
-from dridge.spectral.roots import Root, find_root, whiten
+from dridge.spectral.removed import with_removed
 from dridge.spectral.spectrum import Spectrum
-from dridge.summaries.gram import Gram
-from dridge.summaries.summary import Summary
-from dridge.summaries.triangle import Triangle
+from dridge.summaries.gram import Gram, outer
+from dridge.summaries.statistics import Statistics
 
-#: `eigh` is used from this many columns, where its speed matters, and up to this ratio of
-#: eigenvalues, where it keeps ten digits.
+#: `eigh` is used from this many columns, where its speed matters. Up to this ratio of eigenvalues
+#: it keeps ten digits, and beyond that its result is checked.
 _EIGH_COLUMNS = 128
 _EIGH_RATIO = 1e6
+#: The relative rounding that sums over any number of rows stay below.
+_LONG_SUMS = 1e-11
+#: A residual keeps twelve digits if its share of y, over the ratio of eigenvalues, is above this.
+_CLEAR_RESIDUAL = 1e-3
 
 
 def decomposition_bytes(p: int, t: int) -> int:
@@ -27,114 +41,231 @@ def decomposition_bytes(p: int, t: int) -> int:
     return 8 * (12 * p * p + 6 * p * t)
 
 
+def rotation_bytes(p: int) -> int:
+    """What a penalty matrix adds to that: Q, T, and the rotated matrix on its way."""
+    return 32 * p * p
+
+
 def decompose(
-    summary: Summary, penalty: Penalty, backend: Backend, tolerance: float
+    statistics: Statistics, penalty: Penalty, backend: Backend, tolerance: float
 ) -> Decomposition:
-    scatter, x_mean, y_mean = summary._scatter, summary._x_mean, summary._y_mean
-    p, n, squared = summary.n_features, summary.n_samples, isinstance(scatter, Gram)
-    rounding = ROUNDING[squared, summary.precision]
-    variances = scatter.x_squares / x_mean.weight
-    scale = penalty.scale(variances)
-    if not penalty.fit_intercept:
-        root_weight = np.sqrt(x_mean.weight)
-        scatter = scatter.with_row(root_weight * x_mean.value, root_weight * y_mean.value)
-    norms, y_norms = np.sqrt(scatter.x_squares), np.sqrt(scatter.y_squares)
-    # A column of zeros keeps a coefficient of 0.
-    free, penalised = (np.flatnonzero(kind & (norms > 0)) for kind in (scale == 0, scale > 0))
-
-    room = n - penalty.fit_intercept
-    free_root = find_root(_columns(scatter, free), norms[free], rounding, room, n)
-    whitener = np.zeros((p, free_root.rank))
-    whitener[free] = whiten(free_root, norms[free])
-    coupling, rest = _project_out(scatter, whitener, free_root.projections, penalised)
-    room -= free_root.rank
-
-    root = find_root(rest, norms[penalised], rounding, room, n)
-    sizes = norms[penalised] / scale[penalised]
-    d, right, projections = _by_eigh(rest, scale[penalised], root.rank, backend) or root_svd(
-        root, sizes, backend
-    )
-    del rest
-    vectors = np.zeros((p, root.rank))
-    vectors[penalised] = right
-    del right
-
-    residual = root.residual if root.rank < room else np.zeros_like(root.residual)
-    spectrum = Spectrum(d, projections, residual, n, n - room)
-    scaled_coupling = np.zeros((free_root.rank, p))
-    scaled_coupling[:, penalised] = coupling / scale[penalised]
-    basis = Basis(
-        vectors,
-        scale,
-        variances,
-        whitener[scale == 0],
-        scaled_coupling,
-        free_root.projections,
-        x_mean,
-        y_mean,
-        penalty.fit_intercept,
-    )
-    directions = basis.to_data_units(vectors)
-    directions *= norms[:, None]
-    accuracy = Accuracy(
-        squared,
-        rounding.noise,
-        tolerance,
-        np.sqrt(np.einsum("ij,ij->j", directions, directions)),
-        y_norms,
-        root.leftover,
-        null_reach(root, sizes) if root.rank < room else 0.0,
-        free_error(free_root, rounding, squared),
-    )
-    return Decomposition(spectrum, basis, accuracy)
+    return PrimalFactor(statistics, penalty, backend).project(statistics, tolerance)
 
 
-def free_error(root: Root, rounding: Rounding, squared: bool) -> float:
+class PrimalFactor:
+    """All of a decomposition that X alone decides. It serves any targets on the same rows.
+
+    V is on the side where the statistics are. So is the work, unless the columns are nearly
+    dependent or of very different sizes: the routines for those are LAPACK's alone.
+    """
+
+    _reach: Vector | None = None  # as in `Accuracy`
+
+    def __init__(self, statistics: Statistics, penalty: Penalty, backend: Backend) -> None:
+        scatter, mean, p = statistics.scatter, statistics.x_mean, statistics.n_features
+        self.squared, self.fit_intercept = isinstance(scatter, Gram), penalty.fit_intercept
+        self.rounding = ROUNDING[self.squared, statistics.precision]
+        self.n_samples, squares = statistics.n_samples, scatter.x_squares
+        self.variances = squares / mean.weight
+        self.scale = scale = penalty.scale(self.variances)
+        x = scatter.xx if isinstance(scatter, Gram) else scatter.r
+        if not self.fit_intercept:  # the mean comes back in, as one more row
+            self.row = np.sqrt(mean.weight) * mean.value
+            # Householder QR keeps small rows accurate only if the large ones come first.
+            self.at = 0 if (self.row**2).max() > squares.max() else len(x)
+            squares = squares + self.row**2
+            x = x + outer(self.row, self.row, x) if self.squared else self._stacked(x, self.row)
+        self.rotation = penalty.to_columns(self.variances)
+        if self.rotation is not None:
+            x = x @ (T := beside(self.rotation, x))
+            # A rotated column is as rounded as its terms are large, however far they cancel.
+            x, squares = T.T @ x if self.squared else x, squares @ self.rotation**2
+        norms = np.sqrt(squares)
+        # A column of zeros keeps a coefficient of 0.
+        self.free, self.penalised = free, penalised = [
+            np.flatnonzero(kind & (norms > 0)) for kind in (scale == 0, scale > 0)
+        ]
+        self.room = self.n_samples - self.fit_intercept
+        coarse = None if self.rotation is None else _of_null_space(penalty.factors, self.rounding)
+        self.free_root = self._root(self._columns(x, free), norms[free], coarse)
+        self.whitener = np.zeros((p, self.free_root.rank))
+        self.whitener[free] = whiten(self.free_root, norms[free])
+        self.room -= self.free_root.rank
+        x = self._without_free(x)
+        sizes, xp = norms[penalised] / scale[penalised], module_of(x)
+        found = self._by_eigh(x, norms[penalised], scale[penalised], backend)
+        del x
+        self.left: Matrix | None
+        self.d, right, self.left = found or root_svd(self.root, sizes, backend)
+        rank = self.root.rank
+        self.vectors = xp.zeros((p, rank))
+        self.vectors[penalised] = xp.asarray(right)
+        self.norms = norms
+        self.null_reach = null_reach(self.root, sizes) if rank < self.room else 0.0
+        is_tied = self.squared and self.null_reach > 0 and self.rotation is None
+        self.is_one_hot = is_tied and self._ties_indicators(mean.value)
+
+    def project(self, statistics: Statistics, tolerance: float) -> Decomposition:
+        """The decomposition for the targets of `statistics`, whose X is the one factored."""
+        scatter, y_mean, n = statistics.scatter, statistics.y_mean, self.n_samples
+        cross, squares = (
+            (scatter.xy, scatter.yy) if isinstance(scatter, Gram) else (scatter.qty, scatter.rss)
+        )
+        y_squares = scatter.y_squares
+        if not self.fit_intercept:
+            row = np.sqrt(y_mean.weight) * y_mean.value
+            y_squares = y_squares + row**2
+            if self.squared:
+                cross, squares = cross + outer(self.row, row, cross), y_squares
+            else:
+                cross = self._stacked(cross, row)
+        if self.squared and self.rotation is not None:
+            cross = beside(self.rotation.T, cross) @ cross
+        free = self.free_root.project(cross[self.free] if self.squared else cross, squares)
+        if self.squared:
+            cross, squares = beside(cross, self.vectors)[self._of_penalised], free.residual
+            if self.free_root.rank:
+                cross = cross - beside(self.coupling.T, cross) @ beside(free.values, cross)
+        elif self.complement is not None:
+            cross = self.complement.T @ cross
+        z, residual, leftover = self._along_vectors(cross, squares)
+        is_exact = self.is_one_hot and (leftover <= _LONG_SUMS * np.sqrt(y_squares)).all()
+        residual = residual if len(self.d) < self.room else np.zeros_like(residual)
+        spectrum = Spectrum(self.d, z, residual, n, n - self.room)
+        coupling = np.zeros((self.free_root.rank, len(self.scale)))
+        coupling[:, self.penalised] = self.coupling / self.scale[self.penalised]
+        basis = Basis(
+            self.vectors,
+            self.scale,
+            self.variances,
+            self.whitener[self.scale == 0],
+            coupling,
+            free.values,
+            statistics.x_mean,
+            y_mean,
+            self.fit_intercept,
+        )
+        if self._reach is None:
+            directions = basis.to_data_units(self.vectors)
+            directions *= beside(self.norms[:, None], directions)
+            self._reach = np.sqrt(to_host(np.einsum("ij,ij->j", directions, directions)))
+        accuracy = Accuracy(
+            self.squared,
+            self.rounding.noise,
+            tolerance,
+            self._reach,
+            np.sqrt(y_squares),
+            leftover * (not is_exact),
+            self.null_reach * (not is_exact),
+            self._free_error(free),
+        )
+        resolution = self.rounding.cutoff * accuracy.condition(spectrum)
+        spectrum = with_removed(spectrum, len(self.penalised), resolution)
+        basis = basis if self.rotation is None else RotatedBasis.of(basis, self.rotation)
+        return Decomposition(spectrum, basis, accuracy)
+
+    def _free_error(self, targets: Projection) -> float:
+        if self.rotation is None:
+            return free_error(self.free_root, targets, self.rounding, self.squared)
+        return self.rounding.noise * self.free_root.condition ** (1 + self.squared)
+
+    def _by_eigh(
+        self, x: Array, norms: Vector, scale: Vector, backend: Backend
+    ) -> tuple[Vector, Array, Matrix | None] | None:
+        """Sets `root`. Gives d and V as the eigenvectors of a Gram matrix, where that is safe."""
+        values = vectors = root = None
+        if self.squared and min(len(norms), self.room) >= _EIGH_COLUMNS:
+            diagonal = to_host(x.diagonal()) / scale**2
+            if diagonal.max() <= _EIGH_RATIO * diagonal.min():
+                values, vectors = backend.eigh(scaled(x, scale))
+                if len(norms) <= self.room and 0 < values[-1] <= _EIGH_RATIO * values[0]:
+                    condition = (norms / scale).max() / np.sqrt(values[0])
+                    root = regular_root(x, norms, self.rounding, condition)
+        self.root = root or self._root(x, norms)
+        if not self.squared or (rank := self.root.rank) < _EIGH_COLUMNS:
+            return None
+        if values is not None and vectors is not None and values[-1] <= _EIGH_RATIO * values[-rank]:
+            return np.sqrt(values[::-1][:rank]), vectors[:, ::-1][:, :rank], None
+        del vectors
+        found = graded_eigh(to_host(scaled(x, scale)), self.root)
+        return None if found is None else (*found, None)
+
+    @property
+    def _of_penalised(self) -> slice | Indices:
+        """What takes those rows of a matrix, with no copy if they are all."""
+        return slice(None) if len(self.penalised) == len(self.scale) else self.penalised
+
+    def _along_vectors(self, cross: Matrix, squares: Vector) -> Projection:
+        """Uᵀy, from the last two fields of the penalised columns' scatter."""
+        if self.left is not None:
+            along, residual, leftover = self.root.project(cross, squares)
+            return Projection(self.left.T @ along, residual, leftover)
+        scale, d = self.scale[self.penalised, None], self.d
+        divided = cross if (scale == 1).all() else cross / beside(scale, cross)
+        z = to_host(self.vectors[self._of_penalised].T @ divided)
+        z /= d[:, None]
+        residual = squares - np.einsum("ij,ij->j", z, z)
+        # The triangle gives more digits of a residual, which matters only if it has lost many.
+        is_clear = (residual * (d[-1] / d[0]) ** 2 >= _CLEAR_RESIDUAL * squares).all()
+        if is_clear and len(d) == len(scale):
+            return Projection(z, residual, np.zeros_like(residual))
+        return Projection(z, *self.root.project(cross, squares)[1:])
+
+    def _ties_indicators(self, means: Vector) -> bool:
+        """Whether every null vector lies on columns of 0 and 1.
+
+        Such columns are dependent exactly or not at all, so no tiny direction hides among them.
+        """
+        is_other = np.abs(self.variances - means * (1 - means)) > _LONG_SUMS / 10 * self.variances
+        root, penalised = self.root, self.penalised[self.root.order]
+        null = np.zeros((len(means), root.dependence.shape[1]))
+        null[penalised] = np.vstack([-root.dependence, np.eye(null.shape[1])])
+        along_free = self.coupling / self.norms[self.penalised] @ null[self.penalised]
+        null -= self.norms[:, None] * self.whitener @ along_free
+        return bool((np.abs(null[is_other]) < 100 * _LONG_SUMS * np.abs(null).max(axis=0)).all())
+
+    def _stacked(self, rows: Matrix, row: Vector) -> Matrix:
+        return np.insert(rows, self.at, row, axis=0)
+
+    def _columns(self, x: Matrix, columns: Indices) -> Matrix:
+        if len(columns) == x.shape[1]:
+            return x
+        return x[np.ix_(columns, columns)] if self.squared else x[:, columns]
+
+    def _root(self, x: Matrix, norms: Vector, rounding: Rounding | None = None) -> Root:
+        if self.squared:
+            return root_of_gram(x, norms, rounding or self.rounding, self.room)
+        return root_of_rows(x, norms, rounding or self.rounding, self.room, self.n_samples)
+
+    def _without_free(self, x: Matrix) -> Matrix:
+        """What Q = X · whitener leaves of the penalised columns. Sets `coupling` to QᵀX of them."""
+        rest, self.complement = self._columns(x, self.penalised), None
+        if self.free_root.rank == 0:
+            self.coupling = np.zeros((0, len(self.penalised)))
+            return rest
+        if self.squared:
+            coupling = (beside(self.whitener.T, x) @ x)[:, self.penalised]
+            self.coupling = to_host(coupling)
+            return rest - coupling.T @ coupling
+        q = x @ self.whitener
+        self.coupling = q.T @ rest
+        self.complement = scipy.linalg.qr(q, check_finite=False)[0][:, q.shape[1] :]
+        return self.complement.T @ rest
+
+
+def _of_null_space(factors: Vector, rounding: Rounding) -> Rounding:
+    """A penalty matrix's null space is known only as well as its least eigenvalue sets it apart.
+
+    A direction in it that X all but lacks is taken to be lacking: the sum of a spline's columns,
+    say, which the intercept has already.
+    """
+    blur = EPS * factors.max() / factors[factors > 0].min(initial=np.inf)
+    cutoff = max(rounding.cutoff, float(np.clip(10 * blur, 1e-6, 1e-3)))
+    return Rounding(rounding.noise, cutoff)
+
+
+def free_error(root: Root, targets: Projection, rounding: Rounding, squared: bool) -> float:
     """The error of coefficients that are fitted by plain least squares."""
-    if root.leftover.any() or (squared and root.rank < len(root.order)):
+    if targets.leftover.any() or (squared and root.rank < len(root.order)):
         return np.inf
     return rounding.noise * root.condition ** (2 if squared else 1)
-
-
-def _columns(scatter: Gram | Triangle, columns: Indices) -> Gram | Triangle:
-    if isinstance(scatter, Triangle):
-        return Triangle(scatter.r[:, columns], scatter.qty, scatter.rss)
-    if len(columns) == len(scatter.xx):
-        return scatter
-    return Gram(scatter.xx[np.ix_(columns, columns)], scatter.xy[columns], scatter.yy)
-
-
-def _project_out(
-    scatter: Gram | Triangle, whitener: Matrix, projections: Matrix, columns: Indices
-) -> tuple[Matrix, Gram | Triangle]:
-    """QᵀX for Q = X · whitener, and the scatter of what Q leaves of `columns` and of y."""
-    rest = _columns(scatter, columns)
-    if whitener.shape[1] == 0:
-        return np.zeros((0, len(columns))), rest
-    if isinstance(scatter, Gram) and isinstance(rest, Gram):
-        coupling = (whitener.T @ scatter.xx)[:, columns]
-        xx, xy = rest.xx - coupling.T @ coupling, rest.xy - coupling.T @ projections
-        return coupling, Gram(xx, xy, np.maximum(rest.yy - (projections**2).sum(axis=0), 0))
-    assert isinstance(scatter, Triangle)
-    assert isinstance(rest, Triangle)
-    q = scatter.r @ whitener
-    complement = scipy.linalg.qr(q, check_finite=False)[0][:, q.shape[1] :]
-    return q.T @ rest.r, Triangle(complement.T @ rest.r, complement.T @ rest.qty, rest.rss)
-
-
-def _by_eigh(
-    scatter: Gram | Triangle, scale: Vector, rank: int, backend: Backend
-) -> tuple[Vector, Matrix, Matrix] | None:
-    """d, V and Uᵀy from the eigenvectors of a Gram matrix, or None where that is not safe."""
-    if not isinstance(scatter, Gram) or rank < _EIGH_COLUMNS:
-        return None
-    diagonal = scatter.x_squares / scale**2
-    if diagonal.max() > _EIGH_RATIO * diagonal.min():
-        return None
-    scaled = scatter.xx / scale
-    scaled /= scale[:, None]
-    values, vectors = backend.eigh(scaled)
-    if values[-1] > _EIGH_RATIO * values[-rank]:
-        return None
-    d, right = np.sqrt(values[::-1][:rank]), np.ascontiguousarray(vectors[:, ::-1][:, :rank])
-    return d, right, right.T @ (scatter.xy / scale[:, None]) / d[:, None]

@@ -36,7 +36,7 @@ def canonical_truth(fit: Decomposition, coef: Any, purpose: str) -> Matrix:
         )
     vectors = basis.require_vectors(purpose)
     coef = _numbers(coef, "coef", (t, p), f"a value for each of the {p:,} columns")
-    return vectors.T @ (coef * basis.scale).T
+    return vectors.T @ (basis.to_inner(coef) * basis.scale).T
 
 
 def checked_noise(spectrum: Spectrum, noise_variance: Any) -> Vector:

@@ -1,6 +1,5 @@
 """Rules that give an alpha from the spectrum, without a criterion of prediction."""
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -36,7 +35,9 @@ def alpha_for_rss(spectrum: Spectrum, target: int, rss: float) -> float:
 
 def one_target(spectrum: Spectrum, target: int) -> Spectrum:
     projections, residual = spectrum.projections[:, [target]], spectrum.residual[[target]]
-    return dataclasses.replace(spectrum, projections=projections, residual=residual)
+    return Spectrum(
+        spectrum.singular_values, projections, residual, spectrum.n_samples, spectrum.n_free
+    )
 
 
 def penalty_sum(spectrum: Spectrum, alphas: Vector) -> Matrix:

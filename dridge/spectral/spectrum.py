@@ -1,9 +1,27 @@
 """The singular values of the data, from which every criterion follows at any alpha."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
+from dridge.arrays import Mask, Matrix, Vector, spans
+from dridge.by_target import axes, per_target
 from dridge.records import record
+
+#: The values in one array of a batch of alphas.
+_BATCH = 2**15
+
+
+@record
+class Removed:
+    """Directions among the rows that were taken out of X and y before the fit, as a trend is."""
+
+    count: int
+    targets: Mask  #: which have nothing along them, shape (t,)
+
+    by_target = axes("targets")
 
 
 @record
@@ -19,6 +37,9 @@ class Spectrum:
     residual: Vector  # the RSS of least squares, shape (t,)
     n_samples: int  # n
     n_free: int  # m, the rank of what is not penalised, the intercept included
+    removed: Removed | None = None
+
+    by_target = axes("residual", "projections", "removed")
 
     @property
     def rank(self) -> int:
@@ -28,6 +49,25 @@ class Spectrum:
     def interpolates(self) -> bool:
         """Whether least squares passes through every row."""
         return self.n_samples - self.n_free == self.rank
+
+    def net(self) -> "Spectrum":
+        """The spectrum with the removed directions counted as unpenalised columns would be."""
+        assert self.removed is not None
+        free = self.n_free + self.removed.count
+        kept, residual = slice(self.n_samples - free), np.zeros_like(self.residual)
+        d, z = self.singular_values[kept], self.projections[kept]
+        return Spectrum(d, z, residual, self.n_samples, free)
+
+    def net_of_removed(self, formula: Callable[["Spectrum"], Any]) -> Any:
+        """A formula whose last axis is the targets', from `net` for those that it applies to."""
+        if self.removed is None:
+            return formula(self)
+        return np.where(self.removed.targets, formula(self.net()), formula(self))
+
+    def in_batches(self, formula: Callable[[Vector], Any], alphas: Vector) -> Any:
+        """A formula of many alphas, in a working space that does not grow with them."""
+        step = max(_BATCH // max(self.rank, len(self.residual), 1), 16)
+        return np.concatenate([formula(alphas[some]) for some in spans(len(alphas), step)])
 
     def inverses(self, alphas: Vector) -> Matrix:
         """1 / (d² + α). Shape (a, r)."""
@@ -46,25 +86,48 @@ class Spectrum:
         d = self.singular_values[:, None]
         return self.projections * (d / (d**2 + alpha))
 
-    def hat_trace(self, alphas: Vector) -> Vector:
-        """k = m + Σ d² / (d² + α)."""
-        return self.n_free + self.filter_factors(alphas).sum(axis=1)
+    def df(self, alphas: Vector) -> Vector:
+        """Σ d² / (d² + α)."""
+        return self.in_batches(lambda some: self.filter_factors(some).sum(axis=1), alphas)
 
     def residual_df(self, alphas: Vector) -> Vector:
         """n − k, summed so that nothing cancels as α → 0."""
         return self.n_samples - self.n_free - self.rank + self.shrinkage(alphas).sum(axis=1)
+
+    def own_rss(self, alpha: Vector) -> Vector:
+        """That of each target at its own alpha."""
+        return self.residual + ((self.shrinkage(alpha).T * self.projections) ** 2).sum(axis=0)
 
     def rss(self, alphas: Vector) -> Matrix:
         return self.residual + self.shrinkage(alphas) ** 2 @ self.projections**2
 
     def noise_variance(self, alpha: Vector) -> Vector:
         """RSS / (n − k) of each target at its own alpha; NaN where n = k."""
-        rss = self.residual + ((self.shrinkage(alpha).T * self.projections) ** 2).sum(axis=0)
-        df = self.residual_df(alpha)
-        return rss / np.where(df > 0, df, np.nan)
+
+        def of_tile(tile: Spectrum, own: Vector) -> Vector:
+            return tile.net_of_removed(lambda each: each._noise_variance(own))
+
+        return per_target(of_tile, self, alpha)
 
     def gcv(self, alphas: Vector) -> Matrix:
         """n RSS / (n − k)²."""
+        return self._criterion(Spectrum._gcv, alphas)
+
+    def reml(self, alphas: Vector) -> Matrix:
+        """½[(n − m)(1 + log 2πφ) + Σ log(1 + d²/α)], with φ = (RSS + penalty) / (n − m)."""
+        return self._criterion(Spectrum._reml, alphas)
+
+    def _criterion(self, formula: Callable[["Spectrum", Vector], Matrix], alphas: Vector) -> Matrix:
+        def at_each_alpha(spectrum: Spectrum) -> Matrix:
+            return spectrum.in_batches(partial(formula, spectrum), alphas)
+
+        return per_target(lambda tile: tile.net_of_removed(at_each_alpha), self)
+
+    def _noise_variance(self, alpha: Vector) -> Vector:
+        df = self.residual_df(alpha)
+        return self.own_rss(alpha) / np.where(df > 0, df, np.nan)
+
+    def _gcv(self, alphas: Vector) -> Matrix:
         if not self.interpolates:
             return self.n_samples * self.rss(alphas) / self.residual_df(alphas)[:, None] ** 2
         if self.rank == 0:
@@ -74,8 +137,7 @@ class Spectrum:
         shares = inverses / inverses.sum(axis=1, keepdims=True)
         return self.n_samples * shares**2 @ self.projections**2
 
-    def reml(self, alphas: Vector) -> Matrix:
-        """½[(n − m)(1 + log 2πφ) + Σ log(1 + d²/α)], with φ = (RSS + penalty) / (n − m)."""
+    def _reml(self, alphas: Vector) -> Matrix:
         count, d = self.n_samples - self.n_free, self.singular_values
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.interpolates:  # the two terms' log α cancel

@@ -4,7 +4,6 @@ import json
 import math
 import zlib
 from collections.abc import Iterator
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -12,47 +11,54 @@ import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import Store
 
-FORMAT_VERSION = 1
+from dridge.version import VERSION
+
+FORMAT_VERSION = 2
 
 _CHUNK_BYTES = 2**24
 
 
-def write_arrays(group: zarr.Group, arrays: dict[str, NDArray[Any]]) -> dict[str, Any]:
-    """Store the arrays, and return the manifest's entry for each."""
-    entries = {}
-    for name, array in arrays.items():
-        stored = group.create_array(
-            name,
-            shape=array.shape,
-            dtype=array.dtype.newbyteorder("<"),
-            chunks=_chunks(array),
-            compressors=None,  # results of arithmetic hardly compress
-            config={"write_empty_chunks": True},
-        )
-        checksum = 0
-        for rows in _slabs(stored):
-            stored[rows] = array[rows]
-            checksum = _crc32(array[rows], checksum)
-        entries[name] = {
-            "shape": list(array.shape),
-            "dtype": array.dtype.name,
-            # BLAS rounds by the order in memory, and a loaded model is to give the same bits.
-            "order": "F" if np.isfortran(array) else "C",
-            "crc32": checksum,
-        }
-    return entries
+def create_array(group: zarr.Group, name: str, like: Any, chunks: tuple[int, ...]) -> zarr.Array:
+    return group.create_array(
+        name,
+        shape=like.shape,
+        dtype=like.dtype.newbyteorder("<"),
+        chunks=chunks,
+        compressors=None,  # results of arithmetic hardly compress
+        config={"write_empty_chunks": True},
+    )
 
 
-def read_array(store: Store, path: str, entry: dict[str, Any]) -> NDArray[Any]:
-    """The array that `entry` describes, or a ValueError."""
+def write_array(group: zarr.Group, name: str, array: NDArray[Any]) -> dict[str, Any]:
+    """Store the array, and return its entry in the manifest."""
+    stored, checksum = create_array(group, name, array, _chunks(array)), 0
+    for rows in _slabs(stored):
+        stored[rows] = array[rows]
+        checksum = crc32(array[rows], checksum)
+    return {
+        "shape": list(array.shape),
+        "dtype": array.dtype.name,
+        # BLAS rounds by the order in memory, and a loaded model is to give the same bits.
+        "order": "F" if np.isfortran(array) else "C",
+        "crc32": checksum,
+    }
+
+
+def open_array(store: Store, path: str, entry: dict[str, Any]) -> zarr.Array:
     # Format 2 is ruled out because its codecs include pickle.
     stored = zarr.open_array(store, path=path, mode="r", zarr_format=3)
     if list(stored.shape) != entry["shape"] or stored.dtype.name != entry["dtype"]:
         raise ValueError("its shape or type has changed")
+    return stored
+
+
+def read_array(store: Store, path: str, entry: dict[str, Any]) -> NDArray[Any]:
+    """The array that `entry` describes, or a ValueError."""
+    stored = open_array(store, path, entry)
     array, checksum = np.empty(stored.shape, entry["dtype"], entry["order"]), 0
     for rows in _slabs(stored):
         array[rows] = stored[rows]
-        checksum = _crc32(array[rows], checksum)
+        checksum = crc32(array[rows], checksum)
     # zarr reads a chunk that has gone missing as zeros; only this tells.
     if checksum != entry["crc32"]:
         raise ValueError("its values do not match their checksum")
@@ -76,7 +82,7 @@ def _slabs(stored: zarr.Array) -> Iterator[Any]:
         yield from (slice(start, start + step) for start in range(0, stored.shape[0], step))
 
 
-def _crc32(values: NDArray[Any], so_far: int) -> int:
+def crc32(values: NDArray[Any], so_far: int) -> int:
     return zlib.crc32(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data, so_far)
 
 
@@ -84,7 +90,7 @@ def root_metadata(kind: str, contents: Any, group: str, entries: dict[str, Any])
     """The file's `zarr.json`, with the manifest as its attribute "dridge"."""
     manifest = {
         "format_version": FORMAT_VERSION,
-        "written_by": version("dridge"),
+        "written_by": VERSION,
         "class": kind,
         "group": group,
         "contents": contents,

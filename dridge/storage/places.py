@@ -8,6 +8,7 @@ import errno
 import os
 import re
 import shutil
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +19,7 @@ import fsspec
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from dridge.errors import printable
+from dridge.errors import advice, printable
 from dridge.storage.layout import manifest_in
 from dridge.storage.staging import (
     TOKEN,
@@ -38,6 +39,11 @@ Fill = Callable[[Store, str], bytes]
 
 class OccupiedError(FileExistsError, ValueError):
     """Something is in the way of a file that is to be written."""
+
+
+def already_exists(shown: str) -> OccupiedError:
+    replacing = advice("Pass {overwrite} to replace it.", overwrite=True)
+    return OccupiedError(f"{shown} already exists. " + replacing)
 
 
 class Place:
@@ -61,6 +67,12 @@ class Place:
     def write(self, fill: Fill) -> None:
         raise NotImplementedError
 
+    @contextmanager
+    def scratch(self) -> Iterator[str]:
+        """A directory for results on their way here, which is removed afterwards."""
+        with tempfile.TemporaryDirectory(prefix="dridge-") as directory:
+            yield directory
+
     def manifest(self) -> dict[str, Any] | None:
         """None if this is no dridge file. A ValueError if it is too damaged to tell."""
         root = self._root()
@@ -81,7 +93,7 @@ class Place:
         """Turns any sign of a damaged container into a ValueError."""
         yield
 
-    def check_writable(self, overwrite: bool, switch: str = "overwrite=True") -> None:
+    def check_writable(self, overwrite: bool) -> None:
         if self.is_vacant():
             return
         if not self.is_ours():
@@ -90,7 +102,7 @@ class Place:
                 "Name another path, or remove it yourself."
             )
         if not overwrite:
-            raise OccupiedError(f"{self.shown} already exists. Pass {switch} to replace it.")
+            raise already_exists(self.shown)
 
     def _group_in_use(self) -> str | None:
         name = str((self.manifest() or {}).get("group"))
@@ -120,6 +132,12 @@ class _Local(Place):
 
     def exists(self) -> bool:
         return self.path.exists()
+
+    @contextmanager
+    def scratch(self) -> Iterator[str]:
+        # The system's temporary directory is often small, or lies in memory.
+        with scratch_beside(self.path) as directory:
+            yield str(directory)
 
     def _fill_new(self, directory: Path, fill: Fill) -> None:
         group = f"arrays-{new_token()}"

@@ -3,23 +3,30 @@
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, Matrix, Vector, to_host
+from dridge.arrays import Array, Matrix, Vector, beside, is_on_gpu, to_host
 from dridge.backends import Backend, Workspace
+from dridge.by_target import axes
 from dridge.records import record
-from dridge.summaries.sparse import add_sparse_gram
+from dridge.summaries.mean import Mean
+from dridge.summaries.sparse import add_sparse_products
+
+#: What is subtracted from the rows of X and from those of Y, on the device. None stands for 0.
+Origins = tuple[Array | None, ...]
 
 
 @record
 class Gram:
-    """XᵀX, XᵀY and the diagonal of YᵀY."""
+    """XᵀX, XᵀY and the diagonal of YᵀY. While a GPU solves, the two matrices are there."""
 
     xx: Matrix  # (p, p)
     xy: Matrix  # (p, t)
     yy: Vector  # (t,)
 
+    by_target = axes("xy", "yy")
+
     @property
     def x_squares(self) -> Vector:
-        return np.diagonal(self.xx).copy()
+        return to_host(self.xx.diagonal()).copy()
 
     @property
     def y_squares(self) -> Vector:
@@ -27,7 +34,7 @@ class Gram:
 
     def with_row(self, x: Vector, y: Vector, other: "Gram | None" = None) -> "Gram":
         """These rows, the row (x, y), and those of `other`."""
-        xx, xy, yy = np.outer(x, x), np.outer(x, y), y * y
+        xx, xy, yy = outer(x, x, self.xx), outer(x, y, self.xx), y * y
         for part in (self,) if other is None else (self, other):
             xx += part.xx
             xy += part.xy
@@ -41,18 +48,45 @@ class Gram:
     def as_gram(self) -> "Gram":
         return self
 
+    def beside(self, other: object) -> "Gram":
+        return Gram(beside(self.xx, other), beside(self.xy, other), self.yy)
+
+
+def outer(column: Vector, row: Vector, other: object) -> Array:
+    """Their outer product, made on the side where `other` is."""
+    return beside(column, other)[:, None] * beside(row, other)
+
+
+class Cross(Gram):
+    """Without XᵀX, for further targets of rows whose X has been factored. `xx` is empty."""
+
+    def with_row(self, x: Vector, y: Vector, other: Gram | None = None) -> "Cross":
+        xy, yy = outer(x, y, self.xy), y * y
+        for part in (self,) if other is None else (self, other):
+            xy += part.xy
+            yy += part.yy
+        return Cross(self.xx, xy, yy)
+
+    def beside(self, other: object) -> "Cross":
+        return Cross(self.xx, beside(self.xy, other), self.yy)
+
 
 class GramAccumulator:
     """Folds tiles into a `Gram` on the backend's device."""
 
     def __init__(self, p: int, t: int, backend: Backend, workspace: Workspace) -> None:
-        self.backend = backend
-        self.xx, self.xy, self.yy = (backend.xp.zeros(shape) for shape in ((p, p), (p, t), t))
+        self.p, self.t, self.backend, self.workspace = p, t, backend, workspace
+        self.clear()
+
+    def clear(self) -> None:
+        p, t, zeros = self.p, self.t, self.backend.xp.zeros
+        self.xx: Array = None  # or it would be held beside the next
+        self.xx, self.xy, self.yy = zeros((p, p)), zeros((p, t)), zeros(t)
+        self.sums = zeros(p + t)  #: Σ w [x, y] of the rows given to `add_shifted`
 
     def add(self, X: Array, Y: Array) -> None:
         if issparse(X):
-            add_sparse_gram(self.xx, X)
-            self.xy += X.T @ Y
+            add_sparse_products(self.xx, self.xy, X, Y)
         else:
             self.backend.add_gram(self.xx, X)
             if Y.shape[1]:
@@ -60,18 +94,116 @@ class GramAccumulator:
         if Y.shape[1]:
             self.yy += self.backend.xp.einsum("ij,ij->j", Y, Y, dtype=np.float64)
 
-    def correct(self, x: Vector, y: Vector, excess: Vector) -> None:
-        """On the CPU, add the row (x, y) and take away the row (excess, 0)."""
-        self.backend.add_product(self.xx, np.vstack([x, excess]), np.vstack([x, -excess]))
-        self.xy += np.outer(x, y)
-        self.yy += y * y
+    def add_shifted(self, X: Array, Y: Array, origins: Origins, roots: Array | None) -> None:
+        """Add rows less their `origins`, times the column `roots`."""
+        backend, tiles = self.backend, [X, Y]
+        for i, (tile, origin) in enumerate(zip(tiles, origins, strict=True)):
+            if not self._is_ready(tile, origin, roots):
+                tiles[i] = self.buffer_like(("centred", i), tile, len(tile))
+                backend.shift(tile, origin, roots, tiles[i])
+        self.add(*tiles)
+        column = self._buffer("roots", (len(X), 1))
+        column[...] = 1 if roots is None else roots
+        for sums, tile in zip((self.sums[: self.p], self.sums[self.p :]), tiles, strict=True):
+            backend.add_product(sums[:, None], tile, column)
+
+    def _is_ready(self, tile: Array, origin: Array | None, roots: Array | None) -> bool:
+        """Whether a tile can be multiplied where it lies."""
+        flags = tile.flags
+        is_plain = flags.f_contiguous if self._is_by_columns(tile) else flags.c_contiguous
+        is_plain = is_plain and getattr(flags, "aligned", True)
+        return origin is None and roots is None and tile.dtype == self.backend.dtype and is_plain
+
+    def _is_by_columns(self, tile: Array) -> bool:
+        """Whether it lies as a table does, and would take longer to transpose than to multiply."""
+        return self.backend.device == "cpu" and abs(tile.strides[0]) < abs(tile.strides[1])
+
+    def buffer_like(self, key: object, tile: Array, n_rows: int) -> Array:
+        if self._is_by_columns(tile):
+            return self._buffer(key, (tile.shape[1], n_rows)).T
+        return self._buffer(key, (n_rows, tile.shape[1]))
+
+    def _buffer(self, key: object, shape: tuple[int, int]) -> Array:
+        return self.workspace.buffer(key, shape, self.backend.dtype, self.backend.xp)
+
+    def recentre(self, means: list[Mean], added: list[Mean], y_is_centred: bool = False) -> None:
+        """Merge into `means` those of rows that were `added` less only their means' origins."""
+        gaps = []
+        for i, mean in enumerate(added):
+            means[i], gap = means[i].on_host().merge(mean)
+            gaps.append(gap)
+        excess = np.sqrt(added[0].weight) * np.concatenate([mean.offset for mean in added])
+        if y_is_centred:
+            excess[self.p :] = 0
+        rows = np.vstack([np.concatenate(gaps), excess])
+        self._add_signed(*map(self.backend.xp.asarray, (rows, rows * [[1], [-1]])))
+
+    def _add_signed(self, rows: Array, signed: Array) -> None:
+        p, backend = self.p, self.backend
+        x, signed_x, signed_y = rows[:, :p].copy(), signed[:, :p].copy(), signed[:, p:].copy()
+        backend.add_product(self.xx, x, signed_x)
+        backend.add_product(self.xy, x, signed_y)
+        self.yy += (rows[:, p:] * signed_y).sum(axis=0)
+
+    def squares(self) -> list[Vector]:
+        """The diagonals of XᵀX and of YᵀY so far."""
+        return [to_host(self.xx.diagonal()), to_host(self.yy)]
 
     def result(self) -> Gram:
-        return Gram(mirrored(to_host(self.xx)), to_host(self.xy), to_host(self.yy))
+        return self.result_on_device().beside(None)
+
+    def result_on_device(self) -> Gram:
+        return Gram(mirrored(self.xx), self.xy, to_host(self.yy))
+
+
+class JointAccumulator(GramAccumulator):
+    """Keeps the one Gram matrix of [X, Y, 1], where products cost only the reading of a tile."""
+
+    def clear(self) -> None:
+        self.total = self.backend.xp.zeros((self.p + self.t + 1,) * 2)
+        self.sums = self.total[-1, :-1]
+
+    def add(self, X: Array, Y: Array) -> None:
+        """Y may end in the column that stands for 1."""
+        x, y = slice(self.p), slice(self.p, self.p + Y.shape[1])
+        self.backend.add_gram(self.total[x, x], X)
+        self.backend.add_product(self.total[y, x], Y, X)
+        self.backend.add_gram(self.total[y, y], Y)
+
+    def add_shifted(self, X: Array, Y: Array, origins: Origins, roots: Array | None) -> None:
+        backend, is_apart = self.backend, self._is_ready(X, origins[0], roots)
+        start = 0 if is_apart else self.p
+        joint = self._buffer(("centred", 0), (len(X), start + self.t + 1))
+        backend.shift(Y, origins[1], roots, joint[:, start:-1])
+        joint[:, -1:] = 1 if roots is None else roots
+        if is_apart:
+            self.add(X, joint)
+        else:
+            backend.shift(X, origins[0], roots, joint[:, :start])
+            backend.add_gram(self.total, joint)
+
+    def _add_signed(self, rows: Array, signed: Array) -> None:
+        self.backend.add_product(self.total[:-1, :-1], rows, signed)
+
+    def squares(self) -> list[Vector]:
+        return np.split(to_host(self.total.diagonal())[:-1], [self.p])
+
+    def result(self) -> Gram:
+        return self._parts(to_host(self.total))
+
+    def result_on_device(self) -> Gram:
+        return self._parts(self.total)
+
+    def _parts(self, lower: Array) -> Gram:
+        total, p = mirrored(lower)[:-1, :-1], self.p
+        return Gram(
+            total[:p, :p].copy(), total[:p, p:].copy(), to_host(total.diagonal()[p:].copy())
+        )
 
 
 def mirrored(lower: Matrix, step: int = 128) -> Matrix:
     """Copy the lower triangle over the upper, in place and a cache-sized band at a time."""
+    step = max(step, len(lower) // 4) if is_on_gpu(lower) else step  # there, launches cost more
     for start in range(0, len(lower), step):
         stop = start + step
         corner = lower[start:stop, start:stop]

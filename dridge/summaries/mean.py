@@ -1,16 +1,18 @@
 """Weighted column means that lose nothing when they are far from zero."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, to_host
+from dridge.arrays import Array, Matrix, Vector, beside, to_host
+from dridge.by_target import axes
 from dridge.records import record
 
 
 @record
 class Mean:
-    """A mean held as `origin + offset`, where the origin is one of the rows.
+    """A mean held as `origin + offset`, where the origin is a row, or as near to the mean as one.
 
     A single float64 near 1e8 is wrong by 1e-8. Differences from a row are exact or nearly so, and
     a constant column has an offset of exactly 0.
@@ -20,9 +22,17 @@ class Mean:
     origin: Array
     offset: Array
 
+    by_target = axes("origin", "offset")
+
     @classmethod
     def of_nothing(cls, width: int) -> "Mean":
         return cls(0.0, np.zeros(width), np.zeros(width))
+
+    @classmethod
+    def of_rows(cls, rows: Matrix, weights: Vector) -> "Mean":
+        """It is on the side where the rows are. The weights are on the host."""
+        origin, total = rows[int(np.argmax(weights))].copy(), float(weights.sum())
+        return cls(total, origin, beside(weights, rows) @ (rows - origin) / total)
 
     @property
     def value(self) -> Array:
@@ -55,6 +65,9 @@ class Mean:
 
     def on_host(self) -> "Mean":
         return Mean(self.weight, to_host(self.origin), to_host(self.offset))
+
+    def on(self, xp: Any) -> "Mean":
+        return Mean(self.weight, xp.asarray(self.origin), xp.asarray(self.offset))
 
 
 def joined(means: list[Mean]) -> Mean:

@@ -10,25 +10,25 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from dridge.arrays import Matrix, Vector
+from dridge.arrays import Matrix, Vector, spans
 from dridge.summaries.mean import Mean
 
 Sparse: TypeAlias = Any  #: a float64 SciPy sparse array with no duplicate entries
 
 
 #: SciPy adds terms one after another, and longer sums would be less accurate than BLAS's are.
-_TERMS = 512
-
-
-def short_runs(n_rows: int) -> list[slice]:
-    return [slice(start, start + _TERMS) for start in range(0, n_rows, _TERMS)]
+SPARSE_TERMS = 512
+#: Runs of that many rows are multiplied in one call, until their products have this many entries.
+_BATCH_ENTRIES = 2**17
 
 
 def weighted_sums(tile: Sparse, weights: Vector) -> Vector:
     """Σ w x for each column, by NumPy's pairwise summation."""
     tile = tile.tocsc()
     sums, filled = np.zeros(tile.shape[1]), np.diff(tile.indptr) > 0
-    sums[filled] = np.add.reduceat(tile.data * weights[tile.indices], tile.indptr[:-1][filled])
+    is_even = weights.min() == weights.max() == 1
+    terms = tile.data if is_even else tile.data * weights.take(tile.indices)
+    sums[filled] = np.add.reduceat(terms, tile.indptr[:-1][filled])
     return sums
 
 
@@ -36,27 +36,54 @@ def less_row(tile: Sparse, row: Vector) -> Sparse:
     """`tile` with `row`, which is mostly zeros, subtracted from each of its rows."""
     if not row.any():
         return tile
-    ones = scipy.sparse.csr_array(np.ones((tile.shape[0], 1)))
-    return tile - ones @ scipy.sparse.csr_array(row[None])
+    n, one = tile.shape[0], scipy.sparse.csr_array(row[None])
+    starts = np.arange(n + 1, dtype=scipy.sparse.get_index_dtype(maxval=n * one.nnz)) * one.nnz
+    rows = np.tile(one.data, n), np.tile(one.indices, n), starts
+    return tile - scipy.sparse.csr_array(rows, tile.shape)
 
 
 def shift_full_columns(tile: Sparse, weights: Vector) -> tuple[Sparse, Mean]:
     """`tile` less the origin of its weighted mean, which is 0 for sparse columns, and that mean."""
     shares = weights / weights.sum()
-    origin = np.where(shares @ (tile != 0) > 0.5, shares @ tile, 0.0)
-    # A constant column must come out as exactly 0.
-    row = tile[[int(np.argmax(weights))]].toarray()[0]
-    origin = np.where(np.abs(origin - row) <= 1e-10 * np.abs(row), row, origin)
+    filled = type(tile)(((tile.data != 0) * 1.0, tile.indices, tile.indptr), tile.shape)
+    origin = np.zeros(tile.shape[1])
+    if (is_full := filled.T @ shares > 0.5).any():
+        origin = np.where(is_full, tile.T @ shares, 0.0)
+        # A constant column must come out as exactly 0.
+        heaviest = int(np.argmax(weights))
+        row = tile[heaviest : heaviest + 1].toarray()[0]
+        origin = np.where(is_full & (np.abs(origin - row) <= 1e-10 * np.abs(row)), row, origin)
     shifted = less_row(tile, origin)
     return shifted, Mean(
         float(weights.sum()), origin, weighted_sums(shifted, weights) / weights.sum()
     )
 
 
-def add_sparse_gram(total: Matrix, tile: Sparse) -> None:
-    """Add tileᵀ tile to `total`."""
-    product = (tile.T @ tile).tocoo()
-    total[product.row, product.col] += product.data
+def batch_bytes(p: int, t: int) -> int:
+    """What `add_sparse_products` may take for each row, where it has several runs in hand."""
+    return 32 * min(p * (p + t + 1), _BATCH_ENTRIES // 2) // SPARSE_TERMS
+
+
+def add_sparse_products(xx: Matrix, xy: Matrix, X: Sparse, Y: Matrix) -> None:
+    """Add XᵀX to `xx` and XᵀY to `xy`, summing each run of `SPARSE_TERMS` rows apart."""
+    X = X.tocsr()
+    (n, p), t = X.shape, Y.shape[1]
+    counts = np.diff(X.indptr).astype(np.int64)
+    pairs = np.add.reduceat(counts**2, np.arange(0, n, SPARSE_TERMS)).max()
+    runs = max(_BATCH_ENTRIES // int(min(pairs, p * p) + p * (t + 1)), 1)
+    for rows in spans(n, runs * SPARSE_TERMS):
+        ends = X.indptr[rows.start : rows.stop + 1]
+        entries = slice(ends[0], ends[-1])
+        stored = X.data[entries], X.indices[entries], ends - ends[0]
+        part = scipy.sparse.csr_array(stored, (len(ends) - 1, p))  # slicing X takes longer
+        # Given columns of its own, each run has its product in p rows of its own.
+        run = np.arange(part.shape[0], dtype=part.indices.dtype) // SPARSE_TERMS
+        columns, height = part.indices + np.repeat(run * p, counts[rows]), (int(run[-1]) + 1) * p
+        apart = scipy.sparse.csc_array((part.data, columns, part.indptr), (height, len(run)))
+        product = apart.tocsr() @ part
+        starts = np.repeat(np.arange(height) % p * p, np.diff(product.indptr))
+        np.add.at(xx.reshape(-1), starts + product.indices, product.data)
+        xy += (apart @ Y[rows]).reshape(height // p, p, t).sum(axis=0)
 
 
 class SparseRows:

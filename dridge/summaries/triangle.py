@@ -4,6 +4,7 @@ import numpy as np
 
 from dridge.arrays import Array, Matrix, Vector, to_host
 from dridge.backends import Backend, CpuBackend, Workspace
+from dridge.by_target import axes
 from dridge.records import record
 from dridge.summaries.gram import Gram
 
@@ -16,13 +17,15 @@ class Triangle:
     qty: Matrix  # (k, t)
     rss: Vector  # (t,)
 
+    by_target = axes("qty", "rss")
+
     @property
     def x_squares(self) -> Vector:
         return np.einsum("ij,ij->j", self.r, self.r)
 
     @property
     def y_squares(self) -> Vector:
-        return np.einsum("ij,ij->j", self.qty, self.qty) + self.rss
+        return to_host(np.einsum("ij,ij->j", self.qty, self.qty)) + self.rss
 
     def with_row(self, x: Vector, y: Vector, other: "Triangle | None" = None) -> "Triangle":
         """These rows, the row (x, y), and those of `other`."""

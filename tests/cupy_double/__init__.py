@@ -5,6 +5,7 @@ it refuses the host operands that a few CuPy functions would quietly upload. It 
 real GPU would race. It shows nothing about cuBLAS's rounding, or about speed.
 """
 
+import ctypes
 import sys
 from types import ModuleType, SimpleNamespace
 
@@ -33,6 +34,12 @@ def modules():
         memGetInfo=lambda: (gpu.state.capacity - gpu.state.used, gpu.state.capacity),
     )
     cuda = SimpleNamespace(
+        cublas=SimpleNamespace(
+            CUBLAS_OP_N=0,
+            CUBLAS_OP_T=1,
+            sgemmStridedBatched=libraries.strided_batched(ctypes.c_float),
+            dgemmStridedBatched=libraries.strided_batched(ctypes.c_double),
+        ),
         Device=gpu.Device,
         Event=gpu.Event,
         Stream=gpu.Stream,
@@ -48,10 +55,14 @@ def modules():
         "cublas": cublas,
         "cuda": cuda,
         "get_default_memory_pool": lambda: gpu.state,
-        "linalg": SimpleNamespace(qr=libraries.qr, eigh=libraries.eigh, svd=libraries.svd),
+        "linalg": SimpleNamespace(
+            **{n: getattr(libraries, n) for n in ("cholesky", "eigh", "qr", "svd")}
+        ),
     }
     cupyx = {"empty_pinned": gpu.empty_pinned, "errstate": libraries.errstate}
-    return {"cupy": _module("cupy", cupy), "cupy.cublas": cublas, "cupyx": _module("cupyx", cupyx)}
+    members = {"cupy": cupy, "cupyx": cupyx, "cupyx.scipy": {}}
+    members["cupyx.scipy.linalg"] = {"solve_triangular": libraries.solve_triangular}
+    return {"cupy.cublas": cublas, **{name: _module(name, each) for name, each in members.items()}}
 
 
 def install():

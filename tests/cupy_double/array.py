@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+from types import SimpleNamespace
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -19,7 +20,17 @@ def launch(function, *operands, **options):
     options = {name: _bare(value, memories) for name, value in options.items()}
     gpu.current_stream()._launch(memories)
     with np.errstate(all="ignore"):
-        return _dressed(function(*operands, **options), memories)
+        result = function(*operands, **options)
+    touched = {id(each): each.nbytes for each in _arrays([operands, [*options.values()], result])}
+    with gpu.lock:
+        gpu.state.crossed += sum(touched.values())
+    return _dressed(result, memories)
+
+
+def _arrays(value):
+    if isinstance(value, list | tuple):
+        return [array for each in value for array in _arrays(each)]
+    return [value] if isinstance(value, np.ndarray) else []
 
 
 def _bare(value, memories):
@@ -71,6 +82,7 @@ def _method(name, parameters):
 
 
 class ndarray(NDArrayOperatorsMixin):
+    __module__ = "cupy"  # by which Dask and distributed pick how to treat it
     __array_priority__ = 100
 
     def __init__(self, values, memory):
@@ -91,6 +103,10 @@ class ndarray(NDArrayOperatorsMixin):
         if isinstance(values, np.ndarray) and values.base is self._memory.owner:
             return ndarray(values, self._memory)
         return launch(function, self)
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self._values.ctypes.data)
 
     @property
     def T(self):
@@ -121,16 +137,24 @@ class ndarray(NDArrayOperatorsMixin):
         launch(np.ndarray.fill, self, value)
 
     def __getitem__(self, index):
-        return self._viewed(operator.itemgetter(_index(index)))
+        index = _index(index)
+        if _arrays(index):
+            return launch(operator.itemgetter(index), self)
+        return self._viewed(operator.itemgetter(index))
 
     def __setitem__(self, index, value):
         if isinstance(value, list | tuple):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
         index = _index(index)
-        launch(lambda values, new: values.__setitem__(index, new), self, value)
+        if _arrays(index):
+            launch(lambda values, new: values.__setitem__(index, new), self, value)
+        else:  # only that part is touched
+            view = self._viewed(operator.itemgetter(index if ... in index else (*index, ...)))
+            launch(lambda values, new: values.__setitem__(..., new), view, value)
 
     def get(self, stream=None, order="C"):
         stream = stream or gpu.current_stream()
+        gpu.state.operations += not self.flags.forc  # it is first made contiguous
         stream._launch([self._memory])
         stream.synchronize()
         with gpu.lock:
@@ -174,6 +198,9 @@ class ndarray(NDArrayOperatorsMixin):
     def __cuda_array_interface__(self):
         return {**self._values.__array_interface__, "version": 3}
 
+    def __dlpack__(self, *, stream=None):
+        return self
+
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
@@ -193,6 +220,9 @@ class ndarray(NDArrayOperatorsMixin):
 
 
 def _index(index):
-    """CuPy takes index arrays from either side."""
+    """CuPy takes index arrays from either side, and uploads those of the host."""
     parts = index if isinstance(index, tuple) else (index,)
+    parts = [
+        upload(np.array(each)) if isinstance(each, np.ndarray | list) else each for each in parts
+    ]
     return tuple(part._values if isinstance(part, ndarray) else part for part in parts)

@@ -1,5 +1,7 @@
 """The functions of CuPy's top level that the double has, each with CuPy's own restrictions."""
 
+import threading
+
 import numpy as np
 
 from tests.cupy_double import gpu
@@ -29,6 +31,7 @@ def _ufunc(name):
 
 
 FUNCTIONS.update({name: _ufunc(name) for name in UFUNCS})
+FUNCTIONS["add"].at = lambda a, indices, b: launch(np.add.at, a, asarray(indices), b)
 FUNCTIONS["abs"] = FUNCTIONS["absolute"]
 for _name in ("sum", "mean", "max", "min", "any", "all", "argmax", "argmin"):
     FUNCTIONS[_name] = getattr(ndarray, _name)
@@ -39,6 +42,14 @@ def asarray(a, dtype=None, order=None):
     if isinstance(a, ndarray):
         return launch(np.asarray, a, dtype, order)
     return upload(np.asarray(a, dtype, order))
+
+
+@_provided
+def from_dlpack(x, /):
+    """The double's capsule is the array itself."""
+    array = x.__dlpack__(stream=1)
+    require_arrays(array)
+    return array
 
 
 @_provided
@@ -91,6 +102,71 @@ def tile(A, reps):
 
 
 @_provided
+def take(a, indices, axis=None):
+    require_arrays(a)
+    return launch(np.take, a, asarray(indices), axis)
+
+
+@_provided
+def flatnonzero(a):
+    require_arrays(a)
+    gpu.current_stream().synchronize()  # for the length of the result
+    return launch(np.flatnonzero, a)
+
+
+@_provided
+def bincount(x, weights=None, minlength=None):
+    require_arrays(x)
+    gpu.current_stream().synchronize()  # for the length of the result
+    return launch(np.bincount, x, weights, minlength=minlength or 0)
+
+
+@_provided
+def nonzero(a):
+    require_arrays(a)
+    gpu.current_stream().synchronize()  # for the length of the result
+    return launch(np.nonzero, a)
+
+
+@_provided
+def tril(m, k=0):
+    require_arrays(m)
+    return launch(np.tril, m, k)
+
+
+@_provided
+def fill_diagonal(a, val):
+    require_arrays(a)
+    launch(np.fill_diagonal, a, val)
+
+
+@_provided
+def searchsorted(a, v, side="left"):
+    require_arrays(a, v)
+    return launch(np.searchsorted, a, v, side)
+
+
+@_provided
+def ElementwiseKernel(in_params, out_params, operation, name):
+    """For one statement that reads the same in Python, with one output, which must be given."""
+    types, names = zip(*map(str.split, f"{in_params},{out_params}".split(",")), strict=True)
+    target, expression = operation.split(" = ")
+    assert target == names[-1]
+
+    def kernel(*operands):
+        given = list(zip(types, operands, strict=True))
+        known = {kind: each.dtype for kind, each in given if isinstance(each, np.ndarray)}
+        for kind, each in given:  # a placeholder's type comes only from arrays, which must agree
+            dtype = known[kind] if len(kind) == 1 else np.dtype(kind)
+            if isinstance(each, np.ndarray) and each.dtype != dtype:
+                raise TypeError("Type is mismatched.")
+        values = dict(zip(names, operands, strict=True), double=np.float64)
+        operands[-1][...] = eval(expression, values)
+
+    return lambda *operands: launch(kernel, *operands)
+
+
+@_provided
 def concatenate(tup, axis=0):
     require_arrays(*tup)
     return launch(np.concatenate, tup, axis)
@@ -136,13 +212,23 @@ def dot(a, b, out=None):
     dtype = np.result_type(a.dtype, b.dtype)
     if out is not None and (out.dtype != dtype or not out.flags.c_contiguous):
         raise ValueError("The output must be C-contiguous, and of the operands' dtype")
+    gpu.state.handles.add(threading.current_thread())
     if a.ndim == 2:
         note_sum(dtype, a.shape[1])
     return launch(np.dot, a, b, out)
 
 
 @_provided
+def tensordot(a, b, axes=2):
+    require_arrays(a, b)
+    return launch(np.tensordot, a, b, axes)
+
+
+@_provided
 def matmul(a, b, out=None):
     require_arrays(a, b)
     note_sum(np.result_type(a.dtype, b.dtype), a.shape[-1])
+    if max(a.ndim, b.ndim) > 2:  # a batch is multiplied only in C order
+        gpu.state.calls["copy for matmul"] += sum(not each.flags.c_contiguous for each in (a, b))
+        a, b = (each if each.flags.c_contiguous else each.copy("C") for each in (a, b))
     return launch(np.matmul, a, b, out=out)

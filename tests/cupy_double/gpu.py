@@ -34,8 +34,11 @@ class State:
         self.uploaded = self.downloaded = self.streamed = 0  # bytes; the last from pinned memory
         self.longest_float32_sum = self.most_in_flight = 0
         self.calls = Counter()
+        self.operations = self.crossed = 0  # launches, copies and waits; the bytes that they touch
         self.devices = set()  # those that kernels ran on
         self.in_flight = []
+        self.handles = set()  # the threads that have called cuBLAS, each of which gets a handle
+        self.pinned, self.unpinned = 0, Counter()  # the pool's bytes, and its free blocks by size
         self.solver_fails = False
 
     def free_bytes(self):
@@ -80,6 +83,8 @@ def device_count():
 
 
 class Device:
+    cublas_handle = 1
+
     def __init__(self, device=None):
         device_count()
         self.id = _thread.devices[-1] if device is None else int(device)
@@ -146,15 +151,19 @@ class Stream:
             self.clock |= event.clock
 
     def synchronize(self):
+        state.operations += 1
         self.record().synchronize()
 
     def _launch(self, memories):
         """Queue work that touches `memories`."""
         device_count()
         with lock:
+            state.operations += 1
             state.devices.add(_thread.devices[-1])
             self.clock[self.key] += 1
             for memory in memories:
+                if memory.device != _thread.devices[-1]:
+                    raise ValueError("The array is not on the current device.")
                 key, tick = memory.last_use
                 if max(self.clock[key], _finished[key]) < tick:
                     raise RaceError("Device memory is used while another stream may be using it.")
@@ -168,6 +177,9 @@ def current_stream():
     return _thread.streams[-1] if _thread.streams else _default_stream
 
 
+allocations = weakref.WeakValueDictionary()
+
+
 class Memory:
     """One allocation. The pool may have lent it to earlier work on the current stream."""
 
@@ -176,7 +188,9 @@ class Memory:
     def __init__(self, owner):
         state.allocate(owner.nbytes)
         self.owner, self.n_bytes, stream = owner, owner.nbytes, current_stream()
-        self.last_use = stream.key, stream.clock[stream.key]
+        self.last_use, self.device = (stream.key, stream.clock[stream.key]), _thread.devices[-1]
+        with lock:
+            allocations[id(self)] = self
 
     def __del__(self, state=state):
         state.release(self.n_bytes)
@@ -188,6 +202,14 @@ _pinned = weakref.WeakValueDictionary()
 def empty_pinned(shape, dtype=float, order="C"):
     owner = np.full(int(np.prod(shape)) * np.dtype(dtype).itemsize, 255, np.uint8)
     _pinned[id(owner)] = owner
+    # CuPy's pool rounds up to a power of two, and gives nothing back to the system.
+    block, free = max(1 << (owner.nbytes - 1).bit_length(), 512), state.unpinned
+    with lock:
+        if free[block]:
+            free[block] -= 1
+        else:
+            state.pinned += block
+    weakref.finalize(owner, free.update, [block])
     return owner.view(dtype).reshape(shape, order=order)
 
 

@@ -4,10 +4,11 @@ import threading
 from contextlib import contextmanager
 
 import numpy as np
+import scipy.linalg
 
 from tests.cupy_double import gpu
-from tests.cupy_double.array import launch, require_arrays
-from tests.cupy_double.functions import note_sum
+from tests.cupy_double.array import launch, ndarray, require_arrays
+from tests.cupy_double.functions import empty, note_sum
 
 _errors = threading.local()
 
@@ -32,6 +33,7 @@ def _product(name, a, b, out, alpha, beta, written):
     if 0 in (a.size, b.size):  # CuPy can pass a leading dimension of 0
         raise RuntimeError("CUBLAS_STATUS_INVALID_VALUE")
     gpu.state.calls[name] += 1
+    gpu.state.handles.add(threading.current_thread())
     note_sum(a.dtype, a.shape[1])
 
     def kernel(a, b, out):
@@ -54,9 +56,48 @@ def syrk(trans, a, out, alpha=1.0, beta=0.0, lower=False):
     return _product("syrk", a, a.T, out, alpha, beta, triangle if lower else triangle.T)
 
 
-def gemm(transa, transb, a, b, out, alpha=1.0, beta=0.0):
+def gemm(transa, transb, a, b, out=None, alpha=1.0, beta=0.0):
+    a, b = _op(transa, a), _op(transb, b)
+    if out is None:
+        out, beta = empty((len(a), b.shape[1]), a.dtype, "F"), 0.0
     require_arrays(out)
-    return _product("gemm", _op(transa, a), _op(transb, b), out, alpha, beta, True)
+    gpu.state.calls["copy for gemm"] += sum(not each.flags.forc for each in (a, b, out))
+    return _product("gemm", a, b, out, alpha, beta, True)
+
+
+def _at(address, dtype, count, shape, lead, step):
+    """The Fortran-ordered matrices at an address, which must lie within one allocation."""
+    if lead < shape[0]:
+        raise RuntimeError("CUBLAS_STATUS_INVALID_VALUE")
+    with gpu.lock:
+        memories = list(gpu.allocations.values())
+    for memory in memories:
+        if 0 <= (offset := address - memory.owner.ctypes.data) < memory.owner.nbytes:
+            strides = [each * dtype.itemsize for each in (step, 1, lead)]
+            flat = memory.owner.ravel("K")
+            return ndarray(np.ndarray((count, *shape), dtype, flat, offset, strides), memory)
+    raise RuntimeError("CUBLAS_STATUS_EXECUTION_FAILED")
+
+
+def strided_batched(scalar):
+    """`sgemmStridedBatched` or `dgemmStridedBatched`, which take addresses."""
+    dtype = np.dtype(scalar)
+
+    def routine(handle, ta, tb, m, n, k, alpha, a, lda, sa, b, ldb, sb, beta, c, ldc, sc, count):
+        alpha, beta = (scalar.from_address(each).value for each in (alpha, beta))
+        assert (handle, beta) == (gpu.Device.cublas_handle, 0)
+        is_same = (a, lda, sa, m) == (b, ldb, sb, n) and ta != tb
+        a = _at(a, dtype, count, (k, m) if ta else (m, k), lda, sa)
+        b = a if is_same else _at(b, dtype, count, (n, k) if tb else (k, n), ldb, sb)
+        gpu.state.calls["batched gemm"] += 1
+        note_sum(dtype, k)
+
+        def kernel(a, b, c):
+            c[...] = alpha * ((a.swapaxes(1, 2) if ta else a) @ (b.swapaxes(1, 2) if tb else b))
+
+        launch(kernel, a, b, _at(c, dtype, count, (m, n), ldc, sc))
+
+    return routine
 
 
 def _solve(function, a, copies, **options):
@@ -84,3 +125,21 @@ def eigh(a, UPLO="L"):
 
 def svd(a, full_matrices=True):
     return _solve(np.linalg.svd, a, 2, full_matrices=full_matrices)
+
+
+def cholesky(a):
+    """One that fails gives rubbish, unless errors are asked for."""
+    try:
+        return _solve(np.linalg.cholesky, a, 1)
+    except np.linalg.LinAlgError:
+        if getattr(_errors, "linalg", "ignore") == "raise":
+            raise
+        return a * np.nan
+
+
+def solve_triangular(a, b, trans=0, lower=False):
+    require_arrays(a, b)
+    if 0 in a.shape:
+        raise RuntimeError("CUBLAS_STATUS_INVALID_VALUE")
+    gpu.state.calls["copy for trsm"] += not a.flags.f_contiguous
+    return launch(scipy.linalg.solve_triangular, a, b, trans, lower, check_finite=False)

@@ -10,6 +10,7 @@ import tarfile
 import tempfile
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ import xarray as xr
 from sklearn.model_selection import KFold
 
 import dridge
+from dridge.storage import slabs
 from dridge.storage.layout import FORMAT_VERSION
 
 HERE = Path(__file__).parent
@@ -38,9 +40,20 @@ def frame(X):
     return pd.DataFrame(X, columns=["área", "rooms", "age", "floor"])
 
 
+def mixed(X):
+    town = pd.Categorical(np.resize(["Ur", "Kiş", "007"], len(X)))
+    floor = pd.Categorical(np.resize([2, 1], len(X)))
+    return pd.DataFrame({"area": X[:, 0], "town": town, "look": list(X[:, 1:]), "floor": floor})
+
+
 def field(X):
     coords = {"site": ["north", "south"], "day": np.array(["2020-01", "2020-02"], "M8[s]")}
     return xr.DataArray(X.reshape(-1, 2, 2), dims=("row", "site", "day"), coords=coords)
+
+
+def blocks(X):
+    gaps = np.where(np.arange(len(X))[:, None] % 4 == [0, 3], np.nan, X[:, 2:])
+    return {"first": X[:, :2], "gaps": gaps}
 
 
 class OwnSplitter:
@@ -59,15 +72,41 @@ SAMPLES = {
     "summary-tsqr": lambda: dridge.summarize(X, Y, 1 + X[:, 0] ** 2, solver="tsqr"),
     "ridge": lambda: dridge.Ridge([0.5, 2], penalty_factor=np.array([0, 1, 2, 1.0])).fit(X, Y),
     "ridge-labelled": lambda: dridge.Ridge(standardize=True).fit(field(X), y),
+    "ridge-dual": lambda: dridge.Ridge().fit(*WIDE),
+    "ridge-table": lambda: dridge.Ridge().fit(mixed(X), y),
+    "ridge-blocks": lambda: dridge.Ridge(missing="mean", penalty_factor={"first": 0}).fit(
+        blocks(X), y
+    ),
     "ridge-cg": lambda: dridge.Ridge(solver="cg").fit(X, y),
+    "ridgecv-gaps": lambda: dridge.RidgeCV(GRID, cv=3, missing="per_target").fit(
+        X, np.where(np.eye(*Y.shape, dtype=bool), np.nan, Y)
+    ),
     "ridgecv": lambda: dridge.RidgeCV().fit(frame(X), y),
+    "ridgecv-matrix": lambda: dridge.RidgeCV(
+        GRID, penalty_matrix=dridge.difference_penalty(X.shape[1], order=1)
+    ).fit(X, y),
+    "banded": lambda: dridge.BandedRidgeCV(np.arange(X.shape[1]) % 2).fit(X, Y),
+    "banded-wide": lambda: dridge.BandedRidgeCV(
+        np.arange(12) % 2, alphas=GRID[1:], candidates=[[1, 1], [1, 9]], cv=2
+    ).fit(*WIDE),
+    "ridgecv-slabs": lambda: dridge.RidgeCV(GRID[1:4], cv=3, alpha_per_target=True).fit(
+        X, table(30, 150)
+    ),
+    "ridgecv-factored": lambda: dridge.RidgeCV(GRID[1:4]).fit(WIDE[0], table(8, 150)),
+    "ridgecv-cg": lambda: dridge.RidgeCV(GRID, solver="cg").fit(X, Y),
     "ridgecv-pending": lambda: dridge.RidgeCV(cv="reml").partial_fit(X, y),
     "ridgecv-dual": lambda: dridge.RidgeCV(GRID, store_basis=False).fit(*WIDE),
+    "ridgecv-centred": lambda: dridge.RidgeCV(fit_intercept=False).fit(
+        *(each - each.mean(axis=0) for each in WIDE)
+    ),
     "ridgecv-folds": lambda: dridge.RidgeCV(
         cv=KFold(3, shuffle=True, random_state=np.random.RandomState(0)), alpha_per_target=True
     ).fit(X, Y),
+    "ridgecv-scored": lambda: dridge.RidgeCV(GRID, scoring="r2", store_cv_results=True).fit(X, Y),
+    "ridge-positive": lambda: dridge.Ridge(positive=True).fit(X, y),
     "ridgecv-own-splitter": lambda: dridge.RidgeCV(cv=OwnSplitter()).fit(X, y),
     "classifier": lambda: dridge.RidgeClassifierCV(class_weight={"low": 2.0}).fit(X, LABELS),
+    "classifier-given": lambda: dridge.RidgeClassifier(2.0).partial_fit(X, LABELS),
     "pcr": lambda: dridge.PCR(2).fit(X, y),
     "kernel-exact": lambda: dridge.KernelRidge(0.1, kernel="rbf", fit_intercept=True).fit(X, y),
     "kernel-cg": lambda: dridge.KernelRidge(kernel="rbf", solver="cg", random_state=0).fit(X, y),
@@ -82,7 +121,8 @@ SAMPLES = {
 
 
 def save(value, path):
-    with warnings.catch_warnings():
+    # Those with many targets are then cut into slabs, as large models are.
+    with warnings.catch_warnings(), mock.patch.object(slabs, "_SLAB_BYTES", 2**13):
         warnings.filterwarnings("ignore", "cv holds a OwnSplitter")
         dridge.save(value, path)
 
@@ -93,6 +133,10 @@ def results(name, value):
     new, target = rows(5, model.n_features_in_, start=5000)
     if name == "ridge-labelled":
         new = field(new)
+    elif name == "ridge-blocks":
+        new = blocks(new)
+    elif name == "ridge-table":
+        new = mixed(new)
     elif hasattr(model, "feature_names_in_"):
         new = frame(new)
     found = {"predict": model.predict(new)}
@@ -100,6 +144,8 @@ def results(name, value):
         target = np.c_[target, -target]
     found.update({key: each for key, each in vars(model).items() if key.endswith("_")})
     questions = {
+        "df_": lambda: model.df_,
+        "noise_variance_": lambda: model.noise_variance_,
         "return_std": lambda: model.predict(new, return_std=True)[1],
         "decision_function": lambda: model.decision_function(new),
         "coef_covariance": lambda: model.coef_covariance(),

@@ -1,0 +1,51 @@
+"""Cholesky factors and triangular solves, on the side where the matrix is."""
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import lapack
+
+from dridge.arrays import Array, is_on_gpu
+from dridge.backends import lapack as unlocked
+from dridge.backends.cuda import checked
+
+
+def cholesky(matrix: Array) -> Array | None:
+    """The upper R with RᵀR = `matrix`, which may be overwritten. None if that is singular."""
+    if not is_on_gpu(matrix):
+        upper, failed = lapack.dpotrf(_by_columns(matrix), overwrite_a=True)
+        return None if failed else upper
+    import cupy
+
+    try:
+        with checked():
+            return cupy.linalg.cholesky(matrix).T
+    except np.linalg.LinAlgError:
+        return None
+
+
+def solve_upper(upper: Array, right: Array, trans: str = "N") -> Array:
+    """R⁻¹ right, or with "T" R⁻ᵀ right."""
+    if not right.size:
+        return right.copy()
+    if not is_on_gpu(upper) and right.ndim == 2 and right.shape[1] > 16 and upper.flags.forc:
+        # SciPy's holds the GIL, and tasks solve for their tiles of targets side by side.
+        unlocked.solve_upper(upper, found := np.array(right, np.float64, order="C"), trans == "T")
+        return found
+    if not is_on_gpu(upper):
+        return scipy.linalg.solve_triangular(upper, right, trans=trans, check_finite=False)
+    from cupyx.scipy.linalg import solve_triangular
+
+    return solve_triangular(upper, right, trans=trans)
+
+
+def solve_by_cholesky(matrix: Array, right: Array) -> Array | None:
+    """A⁻¹ right for the symmetric `matrix`, which may be overwritten. None if that is singular."""
+    if not is_on_gpu(matrix):
+        _, found, failed = lapack.dposv(_by_columns(matrix), right, lower=True, overwrite_a=True)
+        return None if failed else found
+    upper = cholesky(matrix)
+    return None if upper is None else solve_upper(upper, solve_upper(upper, right, "T"))
+
+
+def _by_columns(symmetric: Array) -> Array:
+    return symmetric if symmetric.flags.f_contiguous else symmetric.T

@@ -1,0 +1,34 @@
+"""From a path to an input that is no table: zarr, `.npy` files or genotypes."""
+
+import re
+from typing import Any
+
+import dridge
+from dridge.sources.npy_files import find_npy_files
+from dridge.sources.zarr_opening import dimension_names, open_zarr, reading_metadata
+
+
+def _is_genotypes(location: str) -> bool:
+    return location.rstrip("/").lower().endswith((".bed", ".vcz", ".vcz.zip"))
+
+
+def is_named_as_array(location: str) -> bool:
+    """Whether it is one of the kinds that zarr's own files do not mark."""
+    return _is_genotypes(location) or bool(find_npy_files(location, "DATA"))
+
+
+def features(location: str, sample_dim: str | None) -> Any:
+    X = dridge.genotypes(location) if _is_genotypes(location) else location
+    if sample_dim is None:
+        return X
+    is_axis = re.fullmatch("-?[0-9]+", sample_dim)
+    return dridge.select(X, sample_dim=int(sample_dim) if is_axis else sample_dim)
+
+
+def beside(location: str, name: str, sample_dim: str | None) -> Any:
+    """Another array. Its rows are along `sample_dim` if it has a dimension of that name."""
+    if sample_dim is None or is_named_as_array(location):
+        return location
+    with reading_metadata(name):
+        has_it = sample_dim in dimension_names(open_zarr(location, name))
+    return dridge.select(location, sample_dim=sample_dim) if has_it else location

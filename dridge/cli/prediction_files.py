@@ -1,0 +1,97 @@
+"""Predictions as the rows of a Parquet or CSV file, beside columns that are kept from the input."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dridge.errors import quoted, warn
+from dridge.sources.tables.table import Table, arrow_rows
+
+try:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.csv
+    import pyarrow.parquet as pq
+except ImportError as error:
+    raise ImportError('That output needs dridge\'s extra "dataframe". Install that.') from error
+
+#: The key by which `--overwrite` tells earlier predictions from someone's data.
+_MARK = b"dridge_predictions"
+_FORMULA, _NUMBER = r"^[-=+@\t\r]", r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
+
+
+def _is_csv(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"
+
+
+def holds_predictions(path: Path) -> bool:
+    """A CSV file has no place for a mark, so its header has to tell."""
+    try:
+        if not _is_csv(path):
+            return _MARK in (pq.read_schema(path).metadata or {})
+        with path.open(encoding="utf-8", newline="") as file:
+            header = file.readline(2**24)
+        kind = next(csv.reader([header]))[-1].partition("_")[0]
+        return header.startswith('"') and kind in ("prediction", "std")
+    except (OSError, ValueError, LookupError, csv.Error):
+        return False
+
+
+class PredictionFile:
+    """Is given the predictions in order."""
+
+    def __init__(self, writer: Any, schema: Any, kept: Any, is_csv: bool) -> None:
+        self._writer, self._schema, self._kept, self._is_csv = writer, schema, kept, is_csv
+        self._waiting = None if kept is None else kept.schema.empty_table()
+
+    def write(self, values: Any) -> None:
+        columns = values.reshape(len(values), -1).T
+        arrays = [*self._next_kept(len(values)), *(pa.array(c, from_pandas=True) for c in columns)]
+        arrays = list(map(_not_formulas, arrays)) if self._is_csv else arrays
+        self._writer.write_table(pa.table(arrays, self._schema.names).cast(self._schema))
+
+    def _next_kept(self, count: int) -> list[Any]:
+        if (rows := self._waiting) is None:
+            return []
+        while len(rows) < count:
+            rows = pa.concat_tables([rows, pa.table(self._kept.read_next_batch())])
+        self._waiting = rows[count:]
+        return list(rows[:count].columns)
+
+
+@contextmanager
+def prediction_file(
+    path: Path, names: Sequence[str], dtype: Any, kept: Table | None
+) -> Iterator[PredictionFile]:
+    rows = None if kept is None else arrow_rows(kept)
+    fields = [] if rows is None else list(rows.schema)
+    if taken := [field.name for field in fields if field.name in names]:
+        raise ValueError(f"--keep names {quoted(taken)}, as the output calls its own. Rename it.")
+    kind = pa.string() if dtype.kind in "OTU" else pa.from_numpy_dtype(dtype)
+    schema = pa.schema([*fields, *((name, kind) for name in names)], {_MARK: b"true"})
+    if _is_csv(path):
+        if nested := [field.name for field in fields if pa.types.is_nested(field.type)]:
+            raise ValueError(
+                f"CSV cannot hold the lists or records of {quoted(nested)}. Write Parquet."
+            )
+        header = _not_formulas(pa.array(schema.names)).to_pylist()
+        schema = pa.schema(zip(header, schema.types, strict=True))
+    with (pyarrow.csv.CSVWriter if _is_csv(path) else pq.ParquetWriter)(path, schema) as writer:
+        yield PredictionFile(writer, schema, rows, _is_csv(path))
+
+
+def _not_formulas(column: Any) -> Any:
+    """With an apostrophe before text that a spreadsheet would run, whether quoted or not."""
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return column
+    is_formula = pc.and_not(*(pc.match_substring_regex(column, p) for p in (_FORMULA, _NUMBER)))
+    if not pc.any(is_formula).as_py():
+        return column
+    warn(
+        "Text that starts with =, +, - or @ is written to CSV after an apostrophe, so that a "
+        "spreadsheet does not run it. A Parquet output keeps it as it is.",
+        UserWarning,
+    )
+    return pc.if_else(is_formula, pc.utf8_replace_slice(column, 0, 0, "'"), column)

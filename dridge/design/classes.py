@@ -1,0 +1,106 @@
+"""The views that turn class labels into targets and weights."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.arrays import Array, Indices, Vector, to_host
+from dridge.backends import Workspace
+from dridge.design.columns import ColumnRange
+from dridge.design.data import Data
+from dridge.design.labels import LABEL_BYTES, positions
+from dridge.design.view import Transform, View
+from dridge.schema import Schema
+from dridge.sources import Source
+
+
+@dataclasses.dataclass
+class ClassTargets(Transform):
+    """A target for each class, +1 for its rows and −1 for the others. Two classes need only one."""
+
+    classes: NDArray[Any]  #: sorted
+    multilabel: bool  #: whether y has a column of 0 and 1 for each class already
+
+    def __post_init__(self) -> None:
+        count = len(self.classes)
+        self.schema = Schema(count if count > 2 or self.multilabel else 1)
+        self.line_bytes = 16 * self.schema.width + LABEL_BYTES + 3 * self.classes.itemsize
+
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+        labels = to_host(blocks[0])
+        if self.multilabel:
+            given = labels[:, columns].astype(np.float64)
+            return np.where(given == -1, given, 2 * given - 1)
+        at = positions(self.classes, labels[:, 0])
+        if len(self.classes) == 2:
+            return np.array([-1.0, 1.0, np.nan, 0.0])[at, None]
+        targets = np.where(at[:, None] == np.arange(columns.start, columns.stop), 1.0, -1.0)
+        targets[at == -2] = np.nan
+        return targets
+
+    def in_terms_of(self, fewer: "ClassTargets") -> tuple[Indices, Vector]:
+        """Each target as one of `fewer`'s, times a sign that is 0 for a class which that lacks."""
+        at = positions(fewer.classes, self.classes[-self.schema.width :])
+        if len(fewer.classes) == 2:
+            return np.zeros_like(at), np.array([-1.0, 1.0, 0.0])[at]
+        return at.clip(0), np.where(at >= 0, 1.0, 0.0)
+
+
+@dataclasses.dataclass
+class ClassNumbers(Transform):
+    """The place of each row's label among the `classes`, their number for another, NaN for none."""
+
+    classes: NDArray[Any]
+    schema = Schema(1, 1)
+
+    def __post_init__(self) -> None:
+        self.line_bytes = LABEL_BYTES + 3 * self.classes.itemsize
+
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+        at = positions(self.classes, to_host(blocks[0])[:, 0])[:, None]
+        return np.where(at == -2, np.nan, np.where(at == -1, len(self.classes), at))
+
+
+def numbered(labels: Source, classes: NDArray[Any]) -> Source:
+    return View("y", [labels], ClassNumbers(classes))
+
+
+def numbers_behind(y: Source) -> Source | None:
+    """The rows' class numbers, if y is nothing but the targets of some of three classes or more."""
+    columns = slice(None)
+    if isinstance(y, View) and isinstance(y.transform, ColumnRange):
+        first = y.transform.first_column
+        y, columns = y.inputs[0], slice(first, first + y.shape[1])
+    if not (isinstance(y, View) and isinstance(coding := y.transform, ClassTargets)):
+        return None
+    if coding.multilabel or len(coding.classes) < 3:
+        return None
+    return numbered(y.inputs[0], coding.classes[columns])
+
+
+@dataclasses.dataclass
+class ClassWeights(Transform):
+    """The weight of each row's class, times the row's own if there is a second input."""
+
+    classes: NDArray[Any]
+    weights: Vector
+    schema = Schema(1, 1)
+    line_bytes = LABEL_BYTES
+
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+        labels, *given = map(to_host, blocks)
+        weights = np.append(self.weights, [1.0, 1.0])[positions(self.classes, labels[:, 0]), None]
+        return weights * given[0] if given else weights
+
+
+def coded(data: Data, targets: ClassTargets, class_weights: Vector | None = None) -> Data:
+    """`data` with its labels as targets, and its weights multiplied by those of the classes."""
+    labels = data.sources["y"]
+    data = data.with_sources(y=View("y", [labels], targets))
+    if class_weights is None:
+        return data
+    inputs = [labels, *data.only("sample_weight").sources.values()]
+    weigh = ClassWeights(targets.classes, class_weights)
+    return data.with_sources(sample_weight=View("sample_weight", inputs, weigh))

@@ -1,0 +1,42 @@
+"""The view of some adjacent columns."""
+
+import dataclasses
+
+import numpy as np
+
+from dridge.arrays import Array
+from dridge.backends import Workspace
+from dridge.design.view import Transform, View
+from dridge.schema import Schema
+from dridge.sources import Source
+
+
+@dataclasses.dataclass
+class ColumnRange(Transform):
+    schema: Schema
+    dtype: np.dtype
+    first_column: int
+    reads_rows: bool
+
+    def __post_init__(self) -> None:
+        self.keeps_sparse = not self.reads_rows
+        self.line_bytes = self.reads_rows * 9 * self.schema.width
+
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+        (block,), first = blocks, self.first_column
+        if not self.reads_rows:
+            return block
+        kept = block[:, first + columns.start : first + columns.stop].astype(np.float64)
+        kept[np.isnan(block).any(axis=1)] = np.nan
+        return kept
+
+
+def column_range(source: Source, columns: slice, *, spread_nan: bool = False) -> Source:
+    """With `spread_nan`, a row that has a NaN in any other column is NaN in these too."""
+    if columns == slice(0, source.shape[1]):
+        return source
+    names = source.schema.names and source.schema.names[columns]
+    schema = Schema(columns.stop - columns.start, names=names)
+    reads_rows = spread_nan and source.may_hold_nan
+    dtype = np.dtype(np.float64) if reads_rows else source.dtype
+    return View(source.name, [source], ColumnRange(schema, dtype, columns.start, reads_rows))

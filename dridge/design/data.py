@@ -1,0 +1,80 @@
+"""The inputs of one call, opened and aligned."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from dridge.design.columns import column_range
+from dridge.engine.plan import PassPlan, Plan
+from dridge.schema import Coordinate, Schema
+from dridge.sources import Source, aligned
+
+NO_ROWS = "X has no rows. At least one is needed."
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    #: By role: "X", then any of "y", "sample_weight" and "groups".
+    sources: dict[str, Source]
+    drop_missing: bool
+    notes: tuple[str, ...] = ()  #: on what in the stored X may mislead
+    #: By role, the labels of a frame's columns where they are numbers, which are no names.
+    numbered: dict[str, Any] = dataclasses.field(default_factory=dict)
+    passes: tuple[PassPlan, ...] = ()  #: those that found the levels of X
+    #: Whether a NaN in y takes its row from that target alone. It implies `drop_missing`.
+    per_target: bool = False
+    same_gaps: bool = False  #: whether all targets are known to be missing in the same rows
+
+    @property
+    def X(self) -> Source:
+        return self.sources["X"]
+
+    @property
+    def features(self) -> Schema:
+        return self.X.schema
+
+    @property
+    def targets(self) -> Schema:
+        return self.sources["y"].schema if "y" in self.sources else Schema(0)
+
+    @property
+    def may_leave_out_rows(self) -> bool:
+        return self.drop_missing or "sample_weight" in self.sources
+
+    def labelled(self, role: str) -> Schema:
+        """The columns of an input with all the labels that they have, to hold a parameter's to."""
+        schema = self.sources[role].schema
+        if role not in self.numbered:
+            return schema
+        labels = Coordinate("columns", ("columns",), np.asarray(self.numbered[role]))
+        return dataclasses.replace(
+            schema, dims=labels.dims, sizes=(schema.width,), coordinates=(labels,)
+        )
+
+    def whole_plan(self, plan: Plan) -> Plan:
+        """`plan` after the passes that opening the inputs took."""
+        return dataclasses.replace(plan, passes=self.passes + plan.passes)
+
+    def only(self, *roles: str) -> "Data":
+        kept = {role: source for role, source in self.sources.items() if role in roles}
+        return dataclasses.replace(self, sources=kept)
+
+    def with_sources(self, **sources: Source) -> "Data":
+        return dataclasses.replace(self, sources={**self.sources, **sources})
+
+    def with_targets(self, columns: slice) -> "Data":
+        """The same rows with only some columns of y."""
+        y = column_range(
+            self.sources["y"], columns, spread_nan=self.drop_missing and not self.same_gaps
+        )
+        return self.with_sources(y=y)
+
+    def with_row_count(self) -> "Data":
+        """The same inputs with known lengths, which may take a pass."""
+        if self.X.counted:
+            return self
+        counted = {role: source.with_row_count() for role, source in self.sources.items()}
+        if counted["X"].shape[0] == 0:
+            raise ValueError(NO_ROWS)
+        return dataclasses.replace(self, sources=aligned(counted))

@@ -1,0 +1,70 @@
+"""The view that turns the codes of a categorical column into a column of 0 and 1 for each level."""
+
+import dataclasses
+
+import numpy as np
+import scipy.sparse
+
+from dridge.arrays import Array
+from dridge.backends import Workspace
+from dridge.design.beside import Beside
+from dridge.design.view import Transform, View
+from dridge.schema import Schema
+from dridge.sources import Source
+from dridge.sources.tabular import Coding, Tabular
+
+
+@dataclasses.dataclass
+class Indicators(Transform):
+    """A null gives NaN in its column's first level, and an unknown level gives only zeros."""
+
+    schema: Schema
+    spreads_nulls: bool = False  #: whether a null gives NaN in all of its column's levels
+    has_blanks: bool = False  #: whether even a row that is fitted may have no level
+
+    def __post_init__(self) -> None:
+        schema = self.schema
+        self.places, self.codes = schema.coded_columns()
+        self.makes_sparse = schema.width > 4 * len(self.places)
+        self.line_bytes = 48 * len(self.places) + 8 * schema.width * (not self.makes_sparse)
+        self.line_bytes += 48 * schema.width * self.spreads_nulls
+
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+        (block,), width = blocks, self.schema.width
+        values, codes = np.array(block, order="C"), block[:, self.codes]
+        indices = np.tile(self.places.astype(np.int32), (len(block), 1))
+        indices[:, self.codes] += np.fmax(codes, 0).astype(np.int32)
+        values[:, self.codes] = np.where(np.isnan(codes), np.nan, codes >= 0)
+        starts = np.arange(0, values.size + 1, values.shape[1], dtype=np.int32)
+        tile = scipy.sparse.csr_array(
+            (values.ravel(), indices.ravel(), starts), (len(block), width)
+        )
+        if self.spreads_nulls and (nulls := np.isnan(codes)).any():
+            tile = tile + scipy.sparse.csr_array(nulls) @ self._nan_in_each_level()
+        tile = tile if columns == slice(0, width) else tile[:, columns]
+        return tile if self.makes_sparse else tile.toarray()
+
+    def _nan_in_each_level(self) -> Array:
+        """A row for each categorical column."""
+        starts = self.schema.starts
+        own = [np.arange(starts[j], starts[j + 1]) for j in self.schema.categorical]
+        columns, ends = np.concatenate(own), np.cumsum([0, *map(len, own)])
+        shape = (len(own), self.schema.width)
+        return scipy.sparse.csr_array((np.full(len(columns), np.nan), columns, ends), shape)
+
+
+def with_indicators(X: Source, levels: Coding, *, spreads_nulls: bool = False) -> Source:
+    assert isinstance(X, Tabular)
+    transform = Indicators(X.schema.with_levels(dict(levels)), spreads_nulls, X.has_blanks)
+    return View(X.name, [X.coded(levels)], transform)
+
+
+def codes_behind(X: Source) -> Source | None:
+    """X with codes for its categories, if it has any and is nothing else but dense numbers."""
+    if not isinstance(X, Beside):
+        if isinstance(X, View) and isinstance(X.transform, Indicators):
+            return None if X.transform.has_blanks else X.inputs[0]
+        return None
+    blocks = {k: codes_behind(b) if b.schema.categorical else b for k, b in X.blocks.items()}
+    usable = {k: block for k, block in blocks.items() if block is not None and not block.sparse}
+    return Beside(X.name, usable) if X.schema.categorical and usable == blocks else None

@@ -1,0 +1,67 @@
+"""Labels, such as classes and groups, which may be numbers, text, dates or Python objects."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.arrays import Indices, Mask
+
+#: The working memory for each label of a tile, beyond a few copies of it as it is stored.
+LABEL_BYTES = 96
+
+
+def is_absent(labels: NDArray[Any]) -> Mask:
+    """Where a label is NaN, NaT, None or pandas's NA."""
+    if labels.dtype.kind not in "OT":
+        return np.asarray(labels != labels)
+    return np.fromiter(map(_is_absent, labels.flat), bool, labels.size).reshape(labels.shape)
+
+
+def _is_absent(label: Any) -> bool:
+    # NA compares as NA, which is not True and refuses to be a bool.
+    return label is None or not isinstance(same := label == label, bool | np.bool_) or not same
+
+
+def factorize(labels: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
+    """The distinct labels of a vector, and the place among them of each; −1 where it is absent.
+
+    Python objects are told apart by their hashes, so that only the distinct ones are converted.
+    """
+    if labels.dtype.kind in "OT":
+        seen: dict[Any, int] = {}
+        codes = np.array([seen.setdefault(each, len(seen)) for each in labels.tolist()], np.intp)
+        distinct = np.fromiter(seen, object, len(seen))
+    else:
+        distinct, codes = np.unique(labels, return_inverse=True)
+    present = ~is_absent(distinct)
+    if present.all():
+        return distinct, codes
+    return distinct[present], np.where(present, np.cumsum(present) - 1, -1)[codes]
+
+
+def storable(labels: NDArray[Any]) -> NDArray[Any]:
+    """A copy with Python objects as numbers or text, so that it sorts and can be written down."""
+    return np.array(labels.tolist()) if labels.dtype.kind in "OT" else labels.copy()
+
+
+def positions(known: NDArray[Any], labels: NDArray[Any]) -> Indices:
+    """Each label's place among the sorted `known`: −1 if it is not there, and −2 if absent."""
+    if labels.dtype == known.dtype and labels.dtype.kind in "biu":  # none can be absent
+        at = np.searchsorted(known[:-1], labels)
+        return np.where(known[at] == labels, at, -1)
+    distinct, codes = factorize(labels)
+    if not len(distinct):
+        return np.full(len(labels), -2)
+    values = storable(distinct)
+    if _kind(values) != _kind(known):
+        raise ValueError(
+            f"y holds {_kind(values)}, but the classes are {_kind(known)}. Give labels of one kind."
+        )
+    at = np.searchsorted(known, values).clip(max=len(known) - 1)
+    return np.append(np.where(known[at] == values, at, -1), -2)[codes]
+
+
+def _kind(labels: NDArray[Any]) -> str:
+    kinds = {"U": "text", "S": "bytes", "M": "dates", "m": "durations", "O": "objects"}
+    return kinds.get(labels.dtype.kind, "numbers")

@@ -1,0 +1,254 @@
+"""The view of a matrix beside shifted copies of itself, which exist only a tile at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from dask.base import tokenize
+from numpy.lib.stride_tricks import sliding_window_view
+
+from dridge.arrays import Array, Indices, Mask, to_host
+from dridge.backends import Workspace
+from dridge.design.labels import is_absent
+from dridge.design.moved import Moved, Parts, shifted
+from dridge.fields import Levels
+from dridge.schema import Coordinate, Schema
+from dridge.sources import Source
+from dridge.sources.base import Region
+from dridge.sources.mosaic import joined
+from dridge.sources.tabular import Coding, Tabular
+
+#: Rows of the input's chunks up to this size are held, while tiles are made from them.
+_HELD_BYTES = 2**25
+
+
+class Lagged(Moved):
+    """Its inputs are the matrix, and the groups if there are any."""
+
+    def __init__(self, inputs: list[Source], lags: Indices) -> None:
+        source = inputs[0]
+        (n, self.p), (height, width) = source.shape, source.chunk_shape
+        self.lags = lags
+        #: The columns that hold the codes of categories, where no level is −1 and not 0.
+        self.codes = source.schema.coded_columns()[1] if source.schema.categorical else None
+        within = lags[np.abs(lags) < n]
+        #: How many rows before a tile, and after it, are needed for it.
+        self.before, self.after = int(within.max(initial=0)), -int(within.min(initial=0))
+        line = max(source.nbytes // n, 1)
+        #: The rows that are read at a time, if a block needs fewer.
+        self.held_rows = 1
+        if any(each.computed for each in inputs):
+            longest = max(each.chunk_shape[0] for each in inputs if each.computed)
+            height = max(min(longest, _HELD_BYTES // (line * len(lags))), 1)
+        elif height * line <= _HELD_BYTES:
+            self.held_rows, height = height, 1
+        schema = _lagged_columns(source.schema, lags)
+        super().__init__(inputs, n, schema, source.dtype, (height, width))
+
+    def over(self, inputs: list[Source]) -> "Lagged":
+        return Lagged(inputs, self.lags)
+
+    @property
+    def nbytes(self) -> int:
+        return self.inputs[0].nbytes * len(self.lags)
+
+    def edge_before(self, axis: int, position: int) -> int:
+        if not axis:
+            return super().edge_before(0, position)
+        return position - position % self.p % self.chunk_shape[1]
+
+    def edge_after(self, axis: int, position: int) -> int:
+        if not axis:
+            return super().edge_after(0, position)
+        next_lag = position - position % self.p + self.p
+        return min(self.edge_before(1, position) + self.chunk_shape[1], next_lag)
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        (n, p), source = self.shape, self.inputs[0]
+        reach = min(n_rows + self.before + self.after + 2 * self.held_rows, n)
+        width, cell = min(n_columns, self.p), self.nbytes / (n * p)
+        reading = source.read_bytes(reach, width) + sum(
+            g.read_bytes(reach, 1) for g in self.inputs[1:]
+        )
+        copies = 3 if self.sparse or n_columns < p else 1
+        cells = (copies * n_rows * n_columns + 2 * reach * width) * (not self.on_gpu)
+        return reading + int(cells * cell) + 24 * n_rows * -(-n_columns // self.p) + 32 * reach
+
+    def _reach(self, rows: slice) -> slice:
+        return slice(max(rows.start - self.before, 0), min(rows.stop + self.after, self.shape[0]))
+
+    def _spans(self, columns: slice) -> list[tuple[slice, slice, slice]]:
+        """Columns of the input, the lags to take them at, and which of the result are wanted."""
+        first, last = columns.start // self.p, (columns.stop - 1) // self.p
+        if columns.stop - columns.start >= self.p:
+            return [(slice(0, self.p), slice(first, last + 1), shifted(columns, -first * self.p))]
+        ends = [shifted(columns, -k * self.p) for k in range(first, last + 1)]
+        return [
+            (slice(max(own.start, 0), min(own.stop, self.p)), slice(k, k + 1), slice(None))
+            for k, own in enumerate(ends, first)
+        ]
+
+    def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
+        reach = self._reach(rows)
+        values = [(reach, own) for own, _, _ in self._spans(columns)]
+        return [values, *[[(reach, slice(0, 1))]] * (len(self.inputs) - 1)]
+
+    def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
+        wanted = [
+            (self._reach(rows), span[0]) for rows, each in regions for span in self._spans(each)
+        ]
+        values = _overlapping(self.parts[0], wanted, self.held_rows, workspace)
+        groups = None
+        if len(self.parts) > 1:
+            wanted = [(self._reach(rows), slice(0, 1)) for rows, _ in regions]
+            groups = _overlapping(self.parts[1], wanted, self.held_rows, workspace)
+        for rows, columns in regions:
+            reach, spans = self._reach(rows), self._spans(columns)
+            runs = None if groups is None else self._runs(to_host(next(groups))[:, 0], reach.start)
+            space = workspace if len(spans) == 1 else None
+            own = np.arange(rows.start, rows.stop) - reach.start
+            pieces = [
+                self._at_lags(next(values), own, self.lags[lags], runs, space)[:, kept]
+                for _, lags, kept in spans
+            ]
+            yield joined(pieces, axis=1)
+
+    def _runs(self, groups: Any, first: int) -> Indices | None:
+        """A number for each row that is the same within a run, or None if there is one run."""
+        if (absent := is_absent(groups)).any():
+            raise ValueError(
+                f"The groups of lagged are missing at row {first + int(absent.argmax()):,} of "
+                f"{self.name}. Give every row a value."
+            )
+        starts = groups[1:] != groups[:-1]
+        return np.r_[0, np.cumsum(starts)] if starts.any() else None
+
+    def _at_lags(
+        self, block: Array, own: Indices, lags: Indices, runs: Any, workspace: Workspace | None
+    ) -> Array:
+        """The rows at `own` of a block, at each lag."""
+        is_inside = runs is None and own[0] >= lags.max() and own[-1] - lags.min() < block.shape[0]
+        if is_inside and workspace and type(block) is np.ndarray and (np.diff(lags) == 1).all():
+            # Each row is then one stretch of the reversed block, and is copied as a whole.
+            reverse = block[own[0] - lags[-1] : own[-1] - lags[0] + 1][::-1].ravel()
+            stretches = sliding_window_view(reverse, len(lags) * block.shape[1])
+            tile = workspace.buffer(self.key, (len(own), stretches.shape[1]), block.dtype)
+            tile[::-1] = stretches[:: block.shape[1]]
+            return tile
+        wanted = own[:, None] - lags
+        sources = wanted.clip(0, block.shape[0] - 1)
+        outside: Mask = sources != wanted
+        if runs is not None:
+            outside |= runs[sources] != runs[own, None]
+        if scipy.sparse.issparse(block):
+            zeros = scipy.sparse.csr_array((1, block.shape[1]), dtype=block.dtype)
+            padded, sources = joined([block, zeros], axis=0), np.where(outside, -1, sources)
+            return joined([padded[each] for each in sources.T], axis=1)
+        if workspace is None or self.on_gpu:
+            tile = block[sources]
+        else:
+            tile = workspace.buffer(self.key, (*sources.shape, block.shape[1]), block.dtype)
+            np.take(block, sources, axis=0, out=tile, mode="clip")  # any other mode copies `out`
+        if outside.any():
+            tile[np.nonzero(outside)] = 0
+            if self.codes is not None:  # whose rows are always read whole
+                tile[..., self.codes] -= outside[..., None]
+        return tile.reshape(len(own), -1)
+
+    def fingerprint(self) -> str:
+        return str(tokenize([each.fingerprint() for each in self.inputs], self.lags))
+
+
+class LaggedTable(Lagged, Tabular):
+    """Of a table with categorical columns. Each has the same levels at every lag."""
+
+    has_blanks = True
+
+    def __init__(self, inputs: list[Source], lags: Indices) -> None:
+        super().__init__(inputs, lags)
+        assert isinstance(inputs[0], Tabular)
+        self.table = inputs[0]
+
+    def coded(self, coding: Coding) -> Source:
+        view = Lagged(
+            [self.table.coded(_first_lag(coding, self.table)), *self.inputs[1:]], self.lags
+        )
+        view.row_labels = self.row_labels
+        return view
+
+    def categories(self) -> Source:
+        return self.table.categories()
+
+    @property
+    def distinct(self) -> Callable[[Any], list[Levels]]:  # type: ignore[override]
+        return partial(_repeated, self.table.distinct, len(self.lags))
+
+
+def _first_lag(coding: Coding, table: Source) -> Coding:
+    return {j: coding[j] for j in table.schema.categorical}
+
+
+def _repeated(distinct: Any, count: int, block: Any) -> list[Levels]:
+    return list(distinct(block)) * count
+
+
+def _overlapping(
+    parts: Parts, wanted: list[Region], step: int, workspace: Workspace
+) -> Iterator[Array]:
+    """The `wanted` regions. Where one takes up from the last, what they share is read once.
+
+    Reads end at multiples of `step`, as far as later regions want those rows.
+    """
+    runs: list[list[Region]] = []
+    for rows, columns in wanted:
+        last = runs[-1][-1] if runs else None
+        goes_on = last and last[1] == columns and last[0].start <= rows.start <= last[0].stop + step
+        if not (last and goes_on and rows.stop >= last[0].stop):
+            runs.append([])
+        runs[-1].append((rows, columns))
+    reads: list[Region | None] = []  # for each region, what more it needs
+    for run in runs:
+        reached, end = 0, run[-1][0].stop
+        for rows, columns in run:
+            stop = min(-(-rows.stop // step) * step, end)
+            reads.append(
+                (slice(max(reached, rows.start), stop), columns) if stop > reached else None
+            )
+            reached = stop
+    stored = parts.blocks([each for each in reads if each], workspace)
+    held: Array = None
+    first = 0
+    for (rows, _), read in zip(wanted, reads, strict=True):
+        if read is not None:
+            is_fresh = read[0].start == rows.start
+            kept = [] if is_fresh else [held[rows.start - first :].copy()]
+            held, first = joined([*kept, next(stored)], axis=0), rows.start
+            if type(held) is np.ndarray:
+                held = np.ascontiguousarray(held)
+        yield held[shifted(rows, -first)]
+
+
+def _lagged_columns(schema: Schema, lags: Indices) -> Schema:
+    if schema.categorical:
+        names = schema.input_names or [f"x{j}" for j in range(schema.n_inputs)]
+        pairs = product(lags, zip(names, schema.fields, strict=True))
+        return Schema.of_table([replace(f, name=f"{name}[lag={k}]") for k, (name, f) in pairs])
+    dims, sizes, coordinates = schema.dims, schema.sizes, schema.coordinates
+    if not dims and schema.ndim == 2:
+        dims, sizes = ("feature",), (schema.width,)
+    if schema.names and len(dims) == 1 and all(each.name != dims[0] for each in coordinates):
+        coordinates = (Coordinate(dims[0], dims, np.array(schema.names)), *coordinates)
+    lag = "lag"
+    while lag in dims or any(each.name == lag for each in coordinates):
+        lag = f"outer_{lag}"
+    return Schema(
+        schema.width * len(lags),
+        dims=(lag, *dims),
+        sizes=(len(lags), *sizes),
+        coordinates=(Coordinate(lag, (lag,), lags), *coordinates),
+        title=schema.title,
+    )

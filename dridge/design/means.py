@@ -1,0 +1,188 @@
+"""The mean of each column over the rows where it is present, and the pass that finds them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+
+from dridge.arrays import Array, Mask, Vector, to_host
+from dridge.backends import Backend, Workspace
+from dridge.design.data import Data
+from dridge.design.rows import RowRule
+from dridge.engine import Cost, Pass, Runner, Task
+from dridge.sources import Source, aligned
+
+#: The working memory for each value of a tile: its rows that count, shifted, and two masks.
+VALUE_BYTES = 26
+
+
+class Sums(NamedTuple):
+    """Sums from one of each column's own values, so that a constant's mean is that constant."""
+
+    origin: Vector
+    total: Vector  #: Σ w (x − origin)
+    weight: Vector  #: Σ w
+
+    @property
+    def means(self) -> Vector:
+        """NaN for a column that is never present."""
+        with np.errstate(invalid="ignore"):
+            return self.origin + self.total / self.weight
+
+    def merged(self, other: "Sums") -> "Sums":
+        origin = np.where(self.weight > 0, self.origin, other.origin)
+        total = self.total + other.total + other.weight * (other.origin - origin)
+        return Sums(origin, total, self.weight + other.weight)
+
+
+def sums_of(
+    block: Array,
+    weights: Vector | None,
+    workspace: Workspace,
+    refuse: Callable[[Mask | None], None],
+) -> Sums:
+    """Over the rows whose weight is positive. `refuse` names an infinity among those."""
+    counted = None if weights is None or (weights > 0).all() else weights > 0
+    kept = block if issparse(block) else to_host(block)
+    if weights is not None and counted is not None:
+        kept, weights = kept[counted], weights[counted]
+    with np.errstate(invalid="ignore", over="ignore"):
+        sums = _sparse_sums(kept, weights) if issparse(kept) else _sums(kept, weights, workspace)
+    if not np.isfinite(sums.total).all():
+        refuse(counted)
+        raise ValueError("The sums of X overflow. Divide it by a large constant.")
+    return sums
+
+
+def laid_out_like(block: Array, key: Any, workspace: Workspace, xp: Any = np) -> Array:
+    """A float64 buffer in the order in which the values of `block` lie."""
+    if abs(block.strides[0]) < abs(block.strides[1]):
+        return workspace.buffer(key, block.shape[::-1], np.float64, xp).T
+    return workspace.buffer(key, block.shape, np.float64, xp)
+
+
+def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> Sums:
+    if not len(block):
+        return Sums(*np.zeros((3, block.shape[1])))
+    origin = np.fmax.reduce(block, axis=0).astype(np.float64)
+    origin[np.isnan(origin)] = 0
+    absent, shifted = np.isnan(block), laid_out_like(block, "imputed", workspace)
+    shifted[...] = block
+    shifted -= origin
+    np.copyto(shifted, 0, where=absent)
+    if weights is None:
+        present = len(block) - absent.view(np.uint8).sum(axis=0, dtype=np.uint32)
+        return Sums(origin, shifted.sum(axis=0), present.astype(np.float64))
+    total = weights.dot(shifted)
+    shifted[...] = ~absent
+    return Sums(origin, total, weights.dot(shifted))
+
+
+def _sparse_sums(block: Any, weights: Vector | None) -> Sums:
+    (n, p), entries = block.shape, block.tocoo(copy=True)
+    entries.sum_duplicates()
+    weights = np.ones(n) if weights is None else weights
+    values, columns, own = entries.data.astype(np.float64), entries.col, weights[entries.row]
+    present, is_full = ~np.isnan(values), np.bincount(columns, minlength=p) == n
+    origin = np.zeros(p)  # which any column that is not full holds
+    origin[columns[present]] = values[present]
+    origin *= is_full
+    total: Any = np.bincount(columns, np.where(present, own * (values - origin[columns]), 0), p)
+    stored, absent = (np.bincount(columns, own * mask, p) for mask in (present, ~present))
+    return Sums(
+        origin, total, np.where(is_full, stored, np.maximum(weights.sum() - absent, stored))
+    )
+
+
+def find_means(runner: Runner, X: Source, weights: Source | None, axis: int) -> Vector:
+    """By a pass along this `axis`. A row counts by its weight alone, whatever y lacks."""
+    sources = aligned({"X": X} if weights is None else {"X": X, "sample_weight": weights})
+    rule = RowRule(Data(sources, drop_missing=True))
+    if not axis:
+        return Sums(*runner.plan(_SumRows(sources, rule)).run()).means
+    values = None
+    if weights is not None:
+        reader = runner if weights.lazy else runner.here("cpu")
+        values = np.concatenate(reader.plan(_Weights(sources["sample_weight"], rule)).run())
+    return np.concatenate(runner.plan(_AveragePanels(X, rule)).run(values))
+
+
+class _OverPresent(Pass):
+    name, takes_sparse = "column means", True
+    task: Task
+
+    def __init__(self, sources: dict[str, Source], rule: RowRule) -> None:
+        super().__init__(sources)
+        self.rule, self.across = rule, sources["X"].shape[1 - self.axis]
+
+    def cost(self, backend: Backend) -> Cost:
+        tile, p = max(2**19 // self.across, 16), self.sources["X"].shape[1]
+        if self.axis:
+            return Cost(VALUE_BYTES * self.across, tile, shared=8 * self.across, finish=16 * p)
+        return Cost(VALUE_BYTES * p, tile, result=24 * p, task=72 * p)
+
+    def sums_in(self, block: Array, weights: Vector | None, at: tuple[int, int]) -> Sums:
+        refuse = partial(self.rule.check, "X", self.task.windows["X"], block, at)
+        return sums_of(block, weights, self.task.workspace, refuse)
+
+
+class _SumRows(_OverPresent):
+    def start(self, task: Task) -> None:
+        self.task, self.sums = task, Sums(*np.zeros((3, self.across)))
+
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        offset, blocks = tile
+        weights = self.rule.weights(self.task.windows, offset, blocks)
+        weights = None if weights is None else to_host(weights)
+        self.sums = self.sums.merged(self.sums_in(blocks["X"], weights, (offset, 0)))
+
+    def result(self) -> tuple[Vector, ...]:
+        return tuple(self.sums)
+
+    @staticmethod
+    def merge(a: Any, b: Any) -> Any:
+        return tuple(Sums(*a).merged(Sums(*b)))
+
+
+class _AveragePanels(_OverPresent):
+    """Gives the means in pieces."""
+
+    axis = 1
+
+    def __init__(self, X: Source, rule: RowRule) -> None:
+        super().__init__({"X": X}, rule)
+
+    def start(self, task: Task, weights: Vector | None) -> None:
+        self.task, self.weights = task, weights
+        self.pieces: list[Vector] = []
+
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        self.pieces.append(self.sums_in(tile[1]["X"], self.weights, (0, tile[0])).means)
+
+    def result(self) -> tuple[Vector, ...]:
+        return (np.concatenate(self.pieces),)
+
+
+class _Weights(Pass):
+    """Gives all the weights, checked, in pieces."""
+
+    name = "read sample_weight"
+
+    def __init__(self, weights: Source, rule: RowRule) -> None:
+        super().__init__({"sample_weight": weights})
+        self.rule = rule
+
+    def cost(self, backend: Backend) -> Cost:
+        return Cost(16, 2**16, output=8)
+
+    def start(self, task: Task) -> None:
+        self.windows = task.windows
+        self.pieces: list[Vector] = []
+
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        self.pieces.append(to_host(self.rule.weights(self.windows, *tile)))
+
+    def result(self) -> tuple[Vector, ...]:
+        return tuple(self.pieces)

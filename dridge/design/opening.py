@@ -1,0 +1,164 @@
+"""From what the user passed to `Data`. Only categorical columns are read."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Vector
+from dridge.design.beside import Beside
+from dridge.design.data import Data
+from dridge.design.imputed import Imputed
+from dridge.design.indicators import with_indicators
+from dridge.design.levels import check_levels, find_levels
+from dridge.design.recipes import Leaves, is_blocks, names_its_rows, unfold, with_categories
+from dridge.engine.plan import PassPlan
+from dridge.errors import check_choice, printable, warn
+from dridge.schema import Schema, block_name
+from dridge.sources import Source, aligned, open_source
+from dridge.sources.alignment import checked_and_aligned, open_together
+
+MISSING = ("raise", "drop", "per_target", "mean")
+
+
+def open_data(
+    X: Any,
+    *,
+    missing: str,
+    owner: str,
+    labels: tuple[str, ...] = (),
+    like: Schema | None = None,
+    new_levels: bool = False,
+    means: Vector | None = None,
+    **others: Any,
+) -> Data:
+    """Open X and the `others`, named by role. Only y may not be None.
+
+    Groups need not be numbers, and nor need the roles in `labels`. X must have the columns
+    that it is `like`, and gets their levels; with `new_levels`, its own as well. Under
+    `missing="mean"` it is filled in with these `means`, or else with its own.
+    """
+    check_choice("missing", missing, MISSING)
+    if "y" in others and others["y"] is None:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
+    keys = _block_keys(X, like, owner)
+    parts = {"X": X} if keys is None else {block_name(key): X[key] for key in keys}
+    fitted = _fitted_parts(like, keys)
+    parts = {name: with_categories(fitted.get(name), each) for name, each in parts.items()}
+    inputs = {**parts, **{role: value for role, value in others.items() if value is not None}}
+    is_constant = isinstance(inputs.get("sample_weight"), numbers.Real)
+    weight = inputs.pop("sample_weight") if is_constant else None
+    sources = open_aligned(inputs, labels=("groups", *labels))
+    if weight is not None or keys is not None:
+        sources = aligned({name: source.with_row_count() for name, source in sources.items()})
+    blocks = [sources.pop(name) for name in parts]
+    if weight is not None:
+        weights = np.broadcast_to(float(weight), blocks[0].shape[0])
+        sources["sample_weight"] = open_source(weights, "sample_weight")
+
+    _check_shapes(blocks, sources)
+    notes = tuple(note for block in blocks for note in block.notes())
+    for note in notes:
+        warn(note, UserWarning)
+    if like is not None:
+        given = [block.schema for block in blocks]
+        features = Schema.of_blocks(dict(zip(keys, given, strict=True))) if keys else given[0]
+        like.check_matches(features, "X", owner)
+    elif "y" in sources:
+        for block in blocks:
+            if not (names_its_rows(parts[block.name]) or names_its_rows(inputs["y"])):
+                _warn_of_dates_across(block, sources["y"])
+    numbered = {
+        role: inputs[role].columns
+        for role, source in {blocks[0].name: blocks[0], **sources}.items()
+        if hasattr(type(inputs.get(role)), "iloc") and source.schema.ndim == 2
+        if source.schema.names is None
+    }
+    passes: tuple[PassPlan, ...] = ()
+    for j, block in enumerate(blocks):
+        if not block.schema.categorical:
+            continue
+        if like is None or new_levels:
+            levels, more = find_levels(block, fitted.get(block.name))
+            passes += more
+        else:
+            levels = check_levels(block, fitted[block.name], owner)
+        blocks[j] = with_indicators(block, levels, spreads_nulls=missing == "mean")
+    whole = blocks[0] if keys is None else Beside("X", dict(zip(keys, blocks, strict=True)))
+    if missing == "mean":
+        whole = Imputed(whole, sources.get("sample_weight"), means)
+    per_target = missing in ("per_target", "mean")
+    return Data({"X": whole, **sources}, missing != "raise", notes, numbered, passes, per_target)
+
+
+def open_aligned(inputs: Mapping[str, Any], labels: tuple[str, ...] = ()) -> dict[str, Source]:
+    """Open inputs that describe the same rows. Those named in `labels` may hold anything."""
+    leaves: Leaves = {}
+    builds = {name: unfold(data, name, name not in labels, leaves) for name, data in inputs.items()}
+    opened = open_together(
+        {name: data for name, (data, _) in leaves.items()},
+        tuple(name for name, (_, numeric) in leaves.items() if not numeric),
+    )
+    return checked_and_aligned({name: build(opened) for name, build in builds.items()}, inputs)
+
+
+def _block_keys(X: Any, like: Schema | None, owner: str) -> list[str] | None:
+    """Those of a dict, in the order that it had at first."""
+    if not is_blocks(X):
+        return None
+    if not X:
+        raise ValueError("X is a dict with no blocks. At least one is needed.")
+    for key in X:
+        if not (isinstance(key, str) and key.isprintable()):
+            raise ValueError(
+                f"X has a block named {printable(repr(key))}. Name each with printable text."
+            )
+    if like is None or not like.blocks:
+        return list(X)
+    like.check_blocks(list(X), "X", owner)
+    return list(like.by_block)
+
+
+def _fitted_parts(like: Schema | None, keys: list[str] | None) -> dict[str, Schema]:
+    """The columns that X, or each of its blocks, had before."""
+    if like is None or bool(like.blocks) != bool(keys):
+        return {}
+    return {block_name(key): each for key, each in like.by_block.items()} or {"X": like}
+
+
+def _check_shapes(blocks: list[Source], others: dict[str, Source]) -> None:
+    for block in blocks:
+        (rows, width), name = block.shape, block.name
+        shape = (rows if block.counted else np.nan, width)
+        if block.schema.ndim == 1 and name == "X":
+            raise ValueError(
+                "X is a vector, but it needs a row for each sample and a column for each feature. "
+                "Reshape your data with X[:, None] for one feature, or X[None] for one sample."
+            )
+        if rows == 0:
+            raise ValueError(f"{name} has no rows (shape={shape}). At least one is needed.")
+        if width == 0:
+            raise ValueError(
+                f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
+            )
+    if "y" in others and others["y"].shape[1] == 0:
+        raise ValueError("y has no columns. At least one is needed.")
+    for role in ("sample_weight", "groups"):
+        if role in others and others[role].shape[1] != 1:
+            raise ValueError(
+                f"{role} has shape {others[role].shape}. It needs one value for each row of X."
+            )
+
+
+def _warn_of_dates_across(X: Source, y: Source) -> None:
+    """Dates that both have among their columns were more likely meant to be the rows."""
+    shared = [dim for dim in X.schema.dated_dims if dim in y.schema.dated_dims]
+    if shared and getattr(X.row_ids, "dtype", np.dtype(int)).kind != "M":
+        dim, first = printable(shared[0]), printable(X.row_dim)
+        warn(
+            f'{X.name} and y are fitted along their first dimension, "{first}", although both '
+            f'have dates along "{dim}". To fit along that, pass each as dridge.select(..., '
+            f'sample_dim="{dim}"). If "{first}" is meant, name it in the same way.',
+            UserWarning,
+        )

@@ -1,0 +1,203 @@
+"""The two ways that a pass reads the design: in tiles of rows, and in panels of columns.
+
+Bad values are not looked for. A pass whose result is not finite has its task's data read again
+to name the place.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dridge.arrays import Array, Indices, Vector, is_on_gpu, to_host
+from dridge.backends import Backend
+from dridge.design.data import NO_ROWS, Data
+from dridge.design.rows import RowRule
+from dridge.engine import Cost, Pass, Runner, Task
+from dridge.engine.layouts import tile_lines
+from dridge.errors import NoRowsError, advice
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Rows that count. X and Y are on the device, as they are stored.
+
+    The weights and the groups are on the device if they were there, and else on the host.
+    """
+
+    X: Array
+    Y: Array
+    weights: Array | None
+    groups: Array | None
+    _first: int
+    _kept: Array | None
+    _count: int
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def rows(self) -> Indices:
+        """A number for each row: its position in the input, where lengths are known."""
+        return self._first + (np.arange(self._count) if self._kept is None else to_host(self._kept))
+
+    @property
+    def span(self) -> slice:
+        """From the number of the first row to that of the last, with any left out between them."""
+        ends = (0, self._count - 1) if self._kept is None else (self._kept[0], self._kept[-1])
+        return slice(self._first + int(ends[0]), self._first + int(ends[1]) + 1)
+
+    def within_span(self, values: Array) -> Array:
+        """Those for the tile's rows, of `values` on the device for each row of its `span`."""
+        return values if self._kept is None else values[self._kept - self._kept[0]]
+
+    def narrowed(self, rows: Indices, targets: Indices) -> "Tile":
+        """Some of its rows, with some columns of Y."""
+        Y = rows_of(self.Y.T, targets).T
+        if len(rows) == self._count:
+            return replace(self, Y=Y)
+        X, Y, weights, groups = (
+            rows_of(each, rows) for each in (self.X, Y, self.weights, self.groups)
+        )
+        kept = rows if self._kept is None else rows_of(self._kept, rows)
+        return Tile(X, Y, weights, groups, self._first, kept, len(rows))
+
+    @property
+    def weights_or_ones(self) -> Vector:
+        return np.ones(self._count) if self.weights is None else to_host(self.weights)
+
+
+def rows_of(array: Array | None, rows: Array | slice) -> Array:
+    """Some rows of an array on either side, by positions on either side. None stays None."""
+    if array is None:
+        return None
+    return array[to_host(rows) if is_on_gpu(rows) and not is_on_gpu(array) else rows]
+
+
+class RowPass(Pass):
+    """A pass over the rows that count. Running it gives its result and how many were dropped."""
+
+    uploads = True  #: whether X and Y go to the device
+    skip: Indices | None = None  #: the numbers of rows to pass over
+
+    def __init__(self, data: Data, *, groups: bool = False, allow_empty: bool = False) -> None:
+        data = data if groups else data.only("X", "y", "sample_weight")
+        super().__init__(data.sources)
+        self.rule, self.reading_bytes, self.allow_empty = RowRule(data), 64, allow_empty
+        if data.may_leave_out_rows:  # a copy of the rows that are kept
+            stored = data.sources.values()
+            self.reading_bytes += sum(s.shape[1] * (s.dtype.itemsize + 1) for s in stored)
+
+    def is_finite(self, result: Any) -> bool:
+        return True
+
+    def tiles(self, task: Task) -> Iterator[Tile]:
+        upload = task.backend.uploader(task.workspace) if self.uploads else lambda *both: both
+        window = next(iter(task.windows.values()))
+        first = window.corner[0] if window.partition is None else window.partition << 40
+        for offset, blocks in super().tiles(task):
+            count = next(iter(blocks.values())).shape[0]
+            weights, counted, n_dropped = self.rule.judge(task.windows, offset, blocks)
+            if self.skip is not None:
+                wanted = ~np.isin(first + offset + np.arange(count), self.skip)
+                counted = wanted if counted is None else to_host(counted) & wanted
+            X, Y, groups, kept = blocks.get("X"), blocks.get("y"), blocks.get("groups"), None
+            if counted is not None:
+                count = len(kept := np.flatnonzero(counted))
+                X, Y, weights, groups = (rows_of(each, kept) for each in (X, Y, weights, groups))
+            task.counts["kept"] += count
+            task.counts["dropped"] += n_dropped
+            if count:
+                groups = None if groups is None else groups[:, 0]
+                X, Y = upload(X, Y)
+                yield Tile(X, Y, weights, groups, first + offset, kept, count)
+
+    def check(self, task: Task, result: Any) -> None:
+        if not self.is_finite(result):
+            for offset, blocks in task.tiles():
+                self.rule.refuse_bad_value(task.windows, offset, blocks)
+
+    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> tuple[Any, int]:
+        n_dropped = counts.get("dropped", 0)
+        if not (counts.get("kept") or self.allow_empty):
+            refuse_no_rows(runner, Data(self.sources, self.rule.drop_missing), n_dropped)
+        return total, n_dropped
+
+
+class PanelPass(Pass):
+    """A pass over the columns of X. `start` must set `kept`, the rows that count."""
+
+    axis, uploads = 1, True
+    kept: Indices
+
+    def __init__(self, data: Data) -> None:
+        super().__init__({"X": data.X})
+        self.rule, (self.n, self.p) = RowRule(data.only("X")), data.X.shape
+        self.reading_bytes = self.n * data.X.dtype.itemsize
+
+    def is_finite(self, result: Any) -> bool:
+        return True
+
+    def tiles(self, task: Task) -> Iterator[tuple[slice, Array]]:
+        """Which columns each panel is, and its stored values on the device."""
+        upload, first = task.backend.uploader(task.workspace), task.windows["X"].corner[1]
+        for offset, blocks in super().tiles(task):
+            block = blocks["X"] if len(self.kept) == self.n else blocks["X"][self.kept]
+            columns = slice(first + offset, first + offset + block.shape[1])
+            yield columns, upload(block)[0] if self.uploads else block
+
+    def check(self, task: Task, result: Any) -> None:
+        if not self.is_finite(result):
+            counted = np.isin(np.arange(self.n), self.kept)
+            for offset, blocks in task.tiles():
+                self.rule.check("X", task.windows["X"], blocks["X"], (0, offset), counted)
+
+
+def refuse_no_rows(runner: Runner, data: Data, n_dropped: int) -> NoReturn:
+    """Say why no row is left to use."""
+    if n_dropped == 0:
+        if "sample_weight" in data.sources:
+            raise NoRowsError("Every sample weight is zero. At least one must be positive.")
+        raise NoRowsError(NO_ROWS)
+    sources = {role: s for role, s in data.sources.items() if s.may_hold_nan}
+    places = []
+    found = runner.plan(_AlwaysMissing(sources)).run() if sources else ()
+    for source, always in zip(sources.values(), found, strict=True):
+        schema = source.schema
+        places += [
+            source.name if schema.ndim == 1 else f"{source.name} {schema.column(int(j))}"
+            for j in np.flatnonzero(always)
+        ]
+    more = f" and {len(places) - 10:,} more" if len(places) > 10 else ""
+    cause = f"Always missing: {', '.join(places[:10])}{more}. Leave out those columns."
+    none = "No column is always missing, so fill in or leave out the emptiest."
+    raise NoRowsError(
+        advice("{missing} left no rows: ", missing="drop")
+        + f"each of the {n_dropped:,} has a missing value. {cause if places else none} "
+        + advice(
+            "Or pass {missing}, which fills in X and keeps each target's rows.", missing="mean"
+        )
+    )
+
+
+class _AlwaysMissing(Pass):
+    name = "missing columns"
+
+    def cost(self, backend: Backend) -> Cost:
+        width = sum(source.shape[1] for source in self.sources.values())
+        return Cost(width, tile_lines(backend, width), result=width)
+
+    def start(self, task: Task) -> None:
+        self.always = [np.ones(window.shape[1], bool) for window in task.windows.values()]
+
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        for always, block in zip(self.always, tile[1].values(), strict=True):
+            always &= to_host(np.isnan(block).all(axis=0))
+
+    def result(self) -> tuple[Array, ...]:
+        return tuple(self.always)
+
+    @staticmethod
+    def merge(a: Any, b: Any) -> Any:
+        return tuple(map(np.logical_and, a, b))

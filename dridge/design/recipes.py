@@ -1,0 +1,265 @@
+"""`dridge.select` and `dridge.lagged`: what users ask for. Each becomes a view when opened."""
+
+import copy
+import dataclasses
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from dridge.arrays import is_instance
+from dridge.design.lags import Lagged, LaggedTable
+from dridge.design.picks import Positions, as_index, positions_of
+from dridge.design.selected import Selected, selected_columns
+from dridge.design.selected_table import SelectedTable
+from dridge.schema import Schema
+from dridge.sources import Source, aligned
+from dridge.sources.along import along, axis_of
+from dridge.sources.opening import is_dask_frame
+from dridge.sources.refusals import type_name
+from dridge.sources.tables.table import Table, as_table, with_categories_of
+
+#: What has to be opened for some inputs, by name: the data, and whether it must be numbers.
+Leaves = dict[str, tuple[Any, bool]]
+#: Makes a source from the leaves, once they are open.
+Build = Callable[[Mapping[str, Source]], Source]
+
+
+def is_blocks(X: Any) -> bool:
+    """SciPy's DOK format is a dict too."""
+    return isinstance(X, dict) and not issparse(X)
+
+
+class Recipe(ABC):
+    """An input that stands for a view of another."""
+
+    data: Any
+
+    @abstractmethod
+    def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
+        """Add to `leaves` what it is made from, so that all of a call's data is opened together."""
+
+    def __repr__(self) -> str:
+        inner = repr(self.data) if isinstance(self.data, Recipe) else type_name(self.data)
+        return f"<dridge {type(self).__name__.lower()} of {inner}>"
+
+
+def unfold(data: Any, name: str, numeric: bool, leaves: Leaves) -> Build:
+    if isinstance(data, Recipe):
+        return data.unfold(name, numeric, leaves)
+    leaves[name] = data, numeric
+    return lambda opened: opened[name]
+
+
+def names_its_rows(data: Any) -> bool:
+    """Whether the user has said which dimension gives them."""
+    if not isinstance(data, Recipe):
+        return False
+    return getattr(data, "sample_dim", None) is not None or names_its_rows(data.data)
+
+
+def with_categories(fitted: Schema | None, data: Any) -> Any:
+    """`data` with the columns that are categorical in `fitted` marked so, whatever their dtypes."""
+    if fitted is None or not fitted.categorical:
+        return data
+    if not isinstance(data, Recipe):
+        return with_categories_of(fitted, data)
+    if isinstance(data, Lags):  # whose columns were named after their lags
+        first = fitted.fields[: len(fitted.fields) // len(data.lags)]
+        fitted = Schema.of_table([dataclasses.replace(field, name=None) for field in first])
+    data = copy.copy(data)
+    data.data = with_categories(fitted, data.data)
+    return data
+
+
+def select(
+    X: Any,
+    *,
+    rows: Any = None,
+    columns: Any = None,
+    sample_dim: Any = None,
+    missing_value: Any = None,
+) -> Any:
+    """A lazy view of some rows and columns of an input, to pass as X, y, weights or groups.
+
+    Chunks that hold none of them are not read.
+
+    Parameters
+    ----------
+    X : any input
+        Of a dict of blocks, the same rows are taken from each block.
+    rows, columns : slice, boolean mask, positions or text labels, optional
+        Positions and labels are taken in the order given. A mask of columns may have the shape of
+        the dimensions that are flattened.
+    sample_dim : name or axis, optional
+        The dimension that gives the rows; by default the first. The others are flattened in C
+        order, before `columns` applies.
+    missing_value : scalar, optional
+        A code that means NaN.
+    """
+    if np.ndim(missing_value):
+        raise ValueError(
+            f"missing_value must be one value; got {missing_value!r}. For several, select again."
+        )
+    if not is_blocks(X):
+        return Selection(X, rows, columns, sample_dim, missing_value)
+    if columns is not None:
+        raise ValueError("X is a dict of blocks. Select the columns of each block by itself.")
+    return {key: Selection(each, rows, None, sample_dim, missing_value) for key, each in X.items()}
+
+
+class Selection(Recipe):
+    def __init__(self, data: Any, rows: Any, columns: Any, sample_dim: Any, code: Any) -> None:
+        self.data, self.rows, self.columns, self.sample_dim = (
+            as_table(data),
+            rows,
+            columns,
+            sample_dim,
+        )
+        self.code = None if code is None or code != code else code
+        picks = columns is not None and sample_dim in (None, 0)
+        if picks and (narrowed := _with_columns(self.data, columns, "X")) is not None:
+            self.data, self.columns = narrowed, None
+
+    def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
+        data, columns, is_nested = self.data, self.columns, isinstance(self.data, Recipe)
+        if not is_nested:
+            data = along(data, name, numeric, self.sample_dim)
+        build = unfold(data, name, numeric, leaves)
+
+        def view(opened: Mapping[str, Source]) -> Source:
+            source = build(opened)
+            if is_nested and axis_of(self.sample_dim, name, (source.row_dim, None)):
+                raise ValueError(
+                    f"{name} is a view already, whose rows are settled. Give sample_dim to the "
+                    "innermost select."
+                )
+            is_all = self.rows is None and columns is None and self.code is None
+            return source if is_all else self._of(source.with_row_count(), columns)
+
+        return view
+
+    def _of(self, source: Source, columns: Any) -> Source:
+        (n, p), name, schema = source.shape, source.name, source.schema
+        if (
+            self.code is not None
+            and isinstance(self.code, numbers.Number) == (source.dtype.kind not in "biuf")
+            and source.dtype.kind != "O"
+        ):
+            raise ValueError(
+                f"missing_value is {self.code!r}, which {name}, of dtype {source.dtype}, cannot "
+                "hold. Give a value of the same kind."
+            )
+        rows = positions_of(self.rows, n, source.row_ids, "rows", name)
+        if schema.categorical:
+            if columns is not None or self.code is not None:
+                raise ValueError(
+                    f"{name} has categorical columns, so select can only take rows, or columns of "
+                    "the table itself, once each. Replace missing codes in the table."
+                )
+            return _with_rows_of(source, rows, SelectedTable(source, rows))
+        across = positions_of(_flat(columns, schema), p, _column_labels(schema), "columns", name)
+        view = Selected(source, rows, across, selected_columns(schema, across), self.code)
+        return _with_rows_of(source, rows, view)
+
+
+def _with_columns(data: Any, columns: Any, name: str) -> Any:
+    """A table or a frame of those columns alone, so that the others need not be numbers."""
+    if isinstance(data, Table) or (hasattr(type(data), "iloc") and data.ndim == 2):
+        names = list(data.columns)
+        labels = np.array(list(map(str, names)))
+        at = np.arange(len(names))[
+            as_index(positions_of(columns, len(names), labels, "columns", name))
+        ]
+        if len(set(at)) == len(at) > 0:
+            by_name = isinstance(data, Table) or is_dask_frame(data)
+            return data[[names[j] for j in at]] if by_name else data.iloc[:, at]
+    return None
+
+
+def _flat(columns: Any, schema: Schema) -> Any:
+    """A mask over the flattened dimensions as a vector."""
+    if is_instance(columns, "xarray", "DataArray") and {*columns.dims} == {*schema.dims}:
+        columns = columns.transpose(*schema.dims)
+        from dridge.sources.labels import labelled_schema
+
+        cells = columns.expand_dims(" ")
+        theirs = labelled_schema(cells.variable, 0, None, columns.coords.variables, {})
+        if columns.dtype == bool:
+            schema.check_matches(theirs, "the mask of columns", "the array")
+    if len(schema.sizes) > 1 and np.shape(columns) == schema.sizes:
+        return np.ravel(columns)
+    return columns
+
+
+def _column_labels(schema: Schema) -> Any:
+    if schema.names is not None:
+        return np.array(schema.names)
+    return next((c.values for c in schema.coordinates if (c.name,) == schema.dims), None)
+
+
+def _with_rows_of(source: Source, rows: Positions, view: Source) -> Source:
+    """`view` with the labels of these `rows` of `source`."""
+    view.row_dim, index = source.row_dim, as_index(rows)
+    is_all = isinstance(rows, range) and rows == range(source.shape[0])
+    if source.row_ids is not None:
+        view.row_ids = source.row_ids if is_all else source.row_ids[index]
+    if source.row_labels is not None:
+        view.row_labels = source.row_labels if is_all else source.row_labels.taken(index)
+    return view
+
+
+def lagged(X: Any, lags: Any, *, groups: Any = None) -> Any:
+    """A lazy view of all the columns of X at the first lag, then at the second, and so on.
+
+    At a lag, row i holds row i − lag of X, or 0 where there is no such row. No lag is stored.
+
+    Parameters
+    ----------
+    X : any input but a dict
+        A vector is one column.
+    lags : int or list of ints
+        In rows. A negative lag looks ahead.
+    groups : any input, optional
+        A label for each row. A lag does not reach beyond the run of rows with the same label.
+    """
+    if is_blocks(X):
+        raise ValueError(
+            "X is a dict of blocks. Lag each by itself: "
+            "{name: dridge.lagged(block, lags) for name, block in X.items()}."
+        )
+    values = np.atleast_1d(np.asarray(lags))
+    if values.ndim != 1 or not values.size or values.dtype.kind not in "iu":
+        raise ValueError(f"lags must be a list of whole numbers of rows; got {lags!r}.")
+    return Lags(X, values.astype(np.intp), groups)
+
+
+class Lags(Recipe):
+    def __init__(self, data: Any, lags: Any, groups: Any) -> None:
+        self.data, self.lags, self.groups = as_table(data), lags, groups
+
+    def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
+        builds = [unfold(self.data, name, True, leaves)]
+        if self.groups is not None:
+            own = f"the groups of {name}"
+            while own in leaves:
+                own = f"the outer {own.removeprefix('the ')}"
+            builds.append(unfold(self.groups, own, False, leaves))
+
+        def view(opened: Mapping[str, Source]) -> Source:
+            counted = (build(opened).with_row_count() for build in builds)
+            source, *groups = inputs = list(aligned({s.name: s for s in counted}).values())
+            if groups and groups[0].shape[1] != 1:
+                raise ValueError(
+                    f"The groups of lagged have shape {groups[0].shape}. They need one value for "
+                    f"each row of {name}."
+                )
+            if 0 in source.shape:
+                return source  # which is refused as any empty input is
+            kind = LaggedTable if source.schema.categorical else Lagged
+            return _with_rows_of(source, range(source.shape[0]), kind(inputs, self.lags))
+
+        return view

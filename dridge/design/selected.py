@@ -1,0 +1,174 @@
+"""The view of some rows and columns. Chunks that hold none of them are not read."""
+
+import dataclasses
+from collections.abc import Iterator
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+from dask.base import tokenize
+from scipy.sparse import issparse
+
+from dridge.arrays import Array, Indices
+from dridge.backends import Workspace
+from dridge.design.moved import Moved
+from dridge.design.picks import Pick, Positions, as_index
+from dridge.schema import Coordinate, Schema
+from dridge.sources import Source
+from dridge.sources.base import Region
+from dridge.sources.mosaic import joined
+from dridge.sources.plain import filled_dtype
+
+#: A piece of the input may have this many values, however few of them are wanted.
+_LEAST_PIECE = 2**19
+
+
+class Selected(Moved):
+    def __init__(
+        self, source: Source, rows: Positions, columns: Positions, schema: Schema, code: Any = None
+    ) -> None:
+        """Values equal to `code` are missing."""
+        self.picks, self.code = (Pick(rows, source, 0), Pick(columns, source, 1)), code
+        dtype = source.dtype if code is None else _with_room_for_gaps(source.dtype)
+        super().__init__([source], len(rows), schema, dtype, tuple(p.chunk for p in self.picks))  # type: ignore[arg-type]
+        self.at_hand = not source.computed and source.read_bytes(*source.shape) == 0
+        self.shared_bytes += sum(getattr(each, "nbytes", 0) for each in (rows, columns))
+        self._density = source.nbytes / max(np.prod(source.shape, dtype=float), 1)
+
+    def over(self, inputs: list[Source]) -> "Selected":
+        rows, columns = (pick.positions for pick in self.picks)
+        return Selected(inputs[0], rows, columns, self.schema, self.code)
+
+    @property
+    def nbytes(self) -> int:
+        cells = self.shape[0] * self.shape[1]
+        return max(int(cells * self._density), 1) if self.sparse else super().nbytes
+
+    def edge_before(self, axis: int, position: int) -> int:
+        if (edges := self.picks[axis].edges) is None:
+            return position
+        return int(edges[np.searchsorted(edges, position, "right") - 1])
+
+    def edge_after(self, axis: int, position: int) -> int:
+        if (edges := self.picks[axis].edges) is None:
+            return position + 1
+        return int(edges[np.searchsorted(edges, position, "right")])
+
+    def _piece_shape(self, n_rows: int, n_columns: int) -> tuple[int, int]:
+        """The most of the input that is read at a time, for a block of this shape."""
+        down, across = self.picks
+        if self.at_hand:
+            return down.full, across.full
+        least, shape = [], []
+        for pick, count in ((down, n_rows), (across, n_columns)):
+            least.append(count if pick.is_run else min(2 * count, pick.full))
+            shape.append(
+                count if pick.is_run else min(max(2 * count, pick.stored_chunk), pick.full)
+            )
+        room = max(least[0] * least[1], down.stored_chunk * across.stored_chunk, _LEAST_PIECE)
+        height = min(shape[0], max(least[0], room // shape[1]))
+        return height, min(shape[1], max(least[1], room // height))
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        (source,), (down, across) = self.inputs, self.picks
+        height, width = self._piece_shape(n_rows, n_columns)
+        if source.computed:  # a task holds all the chunks that it takes anything from
+            reading = source.read_bytes(down.reach(n_rows), across.reach(n_columns))
+        else:
+            # A table counts on being read in short batches, and is here asked for a whole piece.
+            whole = int(height * width * self._density) * (not self.at_hand)
+            reading = max(source.read_bytes(height, width), whole)
+        # The last block; and the next in pieces, joined, and put in order or given its NaNs.
+        copies = 2 * (self.code is not None) + 4 * (not (down.is_run and across.is_run))
+        block = n_rows * n_columns * self.nbytes // max(self.shape[0] * self.shape[1], 1)
+        return reading + copies * block * (not self.on_gpu) + 32 * n_rows * (not down.is_run)
+
+    def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
+        down, across = self.picks[0].runs(rows), self.picks[1].runs(columns)
+        if not self.computed:  # a window costs nothing until it is read
+            down, across = ([slice(runs[0].start, runs[-1].stop)] for runs in (down, across))
+        return [list(product(down, across))]
+
+    def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
+        def pieces(region: Region) -> list[list[Any]]:
+            longest = self._piece_shape(*(span.stop - span.start for span in region))
+            return list(map(Pick.pieces, self.picks, region, longest))
+
+        # Worked out twice, so that a task does not hold an index for all of its rows.
+        wanted = [(r[0], c[0]) for region in regions for r, c in product(*pieces(region))]
+        stored = self.parts[0].blocks(wanted, workspace)
+        return (self._with_gaps(_gathered(stored, *pieces(region))) for region in regions)
+
+    def _with_gaps(self, block: Array) -> Array:
+        if self.code is None:
+            return block
+        if issparse(block):
+            block = block.astype(self.dtype)
+            block.data[block.data == self.dtype.type(self.code)] = np.nan
+            return block
+        is_code, block = block == self.code, block.astype(self.dtype)
+        block[is_code] = {"O": None, "M": "NaT", "m": "NaT"}.get(self.dtype.kind, np.nan)
+        return block
+
+    def fingerprint(self) -> str:
+        positions = [as_index(pick.positions) for pick in self.picks]
+        return str(tokenize(self.inputs[0].fingerprint(), positions, self.code))
+
+
+def _with_room_for_gaps(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    is_small = dtype.kind in "biu" and dtype.itemsize <= 2
+    return np.dtype(np.float32) if is_small else filled_dtype(dtype, numeric=True)
+
+
+def _gathered(stored: Iterator[Array], down: list[Any], across: list[Any]) -> Array:
+    """One block, from the next of the `stored` pieces."""
+    several, bands = len(down) * len(across) > 1, []
+    for _, rows, _ in down:
+        band = []
+        for (_, columns, _), piece in zip(across, islice(stored, len(across)), strict=True):
+            is_whole = rows is None and columns is None
+            band.append(piece.copy() if is_whole and several else _taken(piece, rows, columns))
+        bands.append(joined(band, axis=1))
+    block = joined(bands, axis=0)
+    del bands, band
+    orders = [
+        None if each[0][2] is None else np.argsort(np.concatenate([piece[2] for piece in each]))
+        for each in (down, across)
+    ]
+    return _taken(block, *orders)
+
+
+def _taken(block: Array, rows: Indices | None, columns: Indices | None) -> Array:
+    if rows is None and columns is None:
+        return block
+    if rows is not None and columns is not None:
+        return block[rows][:, columns] if issparse(block) else block[rows[:, None], columns]
+    index: Any
+    axis, index = (1, columns) if rows is None else (0, rows)
+    if type(block) is np.ndarray and block.flags.forc:  # `take` would copy any other whole
+        by_rows = block.flags.c_contiguous
+        return block.take(index, axis) if by_rows else block.T.take(index, 1 - axis).T
+    return block[:, index] if axis else block[index]
+
+
+def selected_columns(schema: Schema, positions: Positions) -> Schema:
+    """Cells picked from several dimensions lie along one, which has those as its levels."""
+    if isinstance(positions, range) and positions == range(schema.width):
+        return schema
+    at = np.arange(schema.width)[as_index(positions)]
+    names = schema.names and tuple(schema.names[j] for j in at.tolist())
+    if not schema.dims:
+        return Schema(len(at), schema.ndim, names, title=schema.title)
+    cells = dict(zip(schema.dims, np.unravel_index(at, schema.sizes), strict=True))
+    is_stacked = len(schema.dims) > 1
+    dims = ("_".join(schema.dims),)
+    values = {c.name: c.values[tuple(cells[dim] for dim in c.dims)] for c in schema.coordinates}
+    levels = {c.name for c in schema.coordinates if c.is_level}
+    if is_stacked:
+        nested = {c.dims[0] for c in schema.coordinates if c.is_level}
+        plain = {dim: values.get(dim, cells[dim]) for dim in schema.dims if dim not in nested}
+        values, levels = {**plain, **values}, levels | plain.keys()
+    coordinates = tuple(Coordinate(key, dims, each, key in levels) for key, each in values.items())
+    return dataclasses.replace(
+        schema, width=len(at), names=names, dims=dims, sizes=(len(at),), coordinates=coordinates
+    )

@@ -1,0 +1,54 @@
+"""Some rows of a table that has categorical columns. Its levels are those of these rows alone."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Array, Indices
+from dridge.backends import Workspace
+from dridge.design.levels import find_levels
+from dridge.design.picks import Positions
+from dridge.design.selected import Selected
+from dridge.design.view import Transform, View
+from dridge.fields import Levels
+from dridge.schema import Schema
+from dridge.sources import Source
+from dridge.sources.tabular import Coding, Tabular
+
+
+class SelectedTable(Selected, Tabular):
+    def __init__(self, table: Source, rows: Positions) -> None:
+        super().__init__(table, rows, range(table.shape[1]), table.schema)
+        self.has_blanks = isinstance(table, Tabular) and table.has_blanks
+
+    def coded(self, coding: Coding) -> Source:
+        (table,), rows = self.inputs, self.picks[0].positions
+        assert isinstance(table, Tabular)
+        view = Selected(table.coded(coding), rows, range(self.shape[1]), self.schema)
+        view.row_labels = self.row_labels
+        return view
+
+    def categories(self) -> Source:
+        # Rows can be picked only from numbers, so the whole table's levels code them first.
+        (table,) = self.inputs
+        levels, codes = find_levels(table, None)[0], self.schema.coded_columns()[1]
+        occurring = _Occurring(Schema(len(codes)), codes, list(levels.values()))
+        return View(self.name, [self.coded(levels)], occurring)
+
+    @staticmethod
+    def distinct(block: Any) -> list[Levels]:
+        return block
+
+
+@dataclasses.dataclass
+class _Occurring(Transform):
+    """From a tile of codes to the levels that occur in each column."""
+
+    schema: Schema
+    codes: Indices  #: the columns that hold them
+    levels: list[Levels]
+
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+        pairs = zip(self.levels, blocks[0][:, self.codes].T, strict=True)
+        return [levels[np.unique(codes[codes >= 0]).astype(np.intp)] for levels, codes in pairs]

@@ -1,0 +1,71 @@
+"""The memory that some work needs, as a value that plans carry and that a refusal is made from."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
+
+from dridge.errors import BudgetError, advice, size
+
+
+@dataclasses.dataclass(frozen=True)
+class Need:
+    """`a & b` is the need of two stages that follow each other."""
+
+    work: str = ""  #: the subject of the refusal's sentence, or all of it if no limit would do
+    least: float = 0  #: the `memory_limit` that suffices, whatever the budget is now
+    exceeds: int | None = None  #: the budget that is too small, if one is
+    fastest: int = 0
+    cause: str = ""  #: what most of the memory is for
+
+    @classmethod
+    def impossible(cls, reason: str) -> "Need":
+        return cls(reason, math.inf, 0)
+
+    @property
+    def is_met(self) -> bool:
+        return self.exceeds is None
+
+    def __and__(self, other: "Need") -> "Need":
+        larger = self if self.least >= other.least else other
+        budgets = [each.exceeds for each in (self, other) if each.exceeds is not None]
+        fastest = max(self.fastest, other.fastest)
+        return Need(larger.work, larger.least, min(budgets, default=None), fastest, larger.cause)
+
+    @property
+    def refusal(self) -> str:
+        if self.least == math.inf:
+            return self.work
+        step = 10 ** max(len(str(int(self.least))) - 2, 6)
+        megabytes = math.ceil(self.least / step) * step // 10**6
+        limit = f"{megabytes // 1000}GB" if step >= 10**9 else f"{megabytes}MB"
+        faster = f" ({size(self.fastest)} for full speed)" * (self.fastest > 1.2 * self.least)
+        return (
+            f"{self.work} needs {size(self.least)} of memory{faster}, but the budget is "
+            f"{size(self.exceeds or 0)}. "
+            + f"Most of that is for {self.cause}. " * bool(self.cause)
+            + advice("Raise the budget, as in {memory_limit}.", memory_limit=limit)
+        )
+
+    def require(self, alternative: str = "") -> None:
+        """Refuse the work unless this need is met."""
+        if not self.is_met:
+            raise BudgetError(self.refusal + " " + alternative if alternative else self.refusal)
+
+
+class Planned(Protocol):
+    @property
+    def need(self) -> Need: ...
+
+
+P = TypeVar("P", bound=Planned)
+
+
+def first_that_fits(plans: Iterable[P]) -> P:
+    """The first of `plans` whose need is met, or else the one that needs least."""
+    tried = []
+    for plan in plans:
+        if plan.need.is_met:
+            return plan
+        tried.append(plan)
+    return min(tried, key=lambda plan: plan.need.least)

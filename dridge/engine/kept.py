@@ -1,0 +1,85 @@
+"""The tiles that one pass has made, kept where they were made, as the input of later passes."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from operator import getitem
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import Task, TaskRef
+
+from dridge.engine.graph import PassGraph, upstream
+from dridge.engine.placement import beside_their_data, find_holders, large_graphs
+from dridge.engine.runner import Step
+from dridge.sources import Source
+from dridge.sources.base import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """What one task kept. A task of a later pass gets it in place of a window."""
+
+    tiles: list[Any]
+    nbytes: int
+
+    def __sizeof__(self) -> int:
+        return self.nbytes
+
+
+class Kept(Source):
+    """The results of a pass by rows whose tasks each give a `Piece`, of `n_bytes` in all.
+
+    Passes can be planned on it at once, and run once it has been filled.
+    """
+
+    # A source that is not counted has a task for each chunk.
+    computed, counted = True, False
+
+    def __init__(self, step: Step, n_bytes: int) -> None:
+        lead, self._edges = next(iter(step.work.sources.values())), step.plan.edges.tolist()
+        chunk_shape = (int(np.diff(self._edges).max()), lead.shape[1])
+        super().__init__(lead.name, lead.shape[0], lead.schema, lead.dtype, chunk_shape)
+        self._step, self._n_bytes, resources = step, n_bytes, step.runner.resources
+        if resources.client is not None:
+            # Workers do not get quite equal shares.
+            share = n_bytes * (1 / max(resources.workers, 1) + 1 / step.plan.n_tasks)
+            self.shared_bytes = int(min(share, n_bytes))
+
+    def fill(self, *arguments: Any) -> None:
+        """Make the pass. A piece that is lost with its worker is made again."""
+        step, client = self._step, self._step.runner.resources.client
+        sources = step.reachable()
+        builder = PassGraph(step.plan.name, step.job(arguments, None), sources, upstream(sources))
+        for i, lines in enumerate(pairwise(self._edges)):
+            leaf, key = builder.leaf((builder.name("read"), i), slice(*lines)), (builder.name(), i)
+            builder.graph[key] = Task(key, getitem, leaf, 0)
+        pieces = da.Array(builder.graph, builder.name(), ((1,) * step.plan.n_tasks,), dtype=object)
+        step.runner.journal.passes.append(step.plan)
+        if client is None:
+            pool = step.runner.journal.pool(step.plan.concurrency)
+            self._pieces = pieces.persist(scheduler="threads", pool=pool, optimize_graph=False)
+            return
+        holders = find_holders(next(iter(sources.values())), client)
+        with large_graphs(), beside_their_data(builder.graph, holders):
+            self._pieces = client.persist(pieces, optimize_graph=False)
+        step.runner.journal.shipments.add(self)
+
+    @property
+    def nbytes(self) -> int:
+        return self._n_bytes
+
+    def cuts(self, axis: int, start: int, stop: int, length: int) -> list[int]:
+        return self._edges
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        return 0
+
+    def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
+        return TaskRef((self._pieces.name, self._edges.index(rows.start)))
+
+    def fingerprint(self) -> str:
+        raise NotImplementedError("A call is known by the inputs that it was given.")
+
+    def collections(self) -> list[Any]:
+        return [self._pieces] if hasattr(self, "_pieces") else []

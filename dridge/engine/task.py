@@ -1,0 +1,116 @@
+"""What one task does: walk its part of the inputs, a tile at a time."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from dridge.arrays import Array
+from dridge.backends import Backend, Workspace
+from dridge.engine.layouts import LONG_TILE
+from dridge.engine.passes import Pass
+from dridge.engine.threads import Slots, blas_limit
+from dridge.sources import Window
+from dridge.sources.cursor import same_length
+
+#: A result, and what its tasks counted on the way.
+Counted = tuple[Any, dict[str, int]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A pass as each process receives it, once."""
+
+    work: Pass
+    arguments: tuple[Any, ...]
+    names: tuple[str, ...]
+    blocks: tuple[int, ...]
+    tile: int
+    backend: Backend
+    blas_threads: int
+    slots: Slots
+    #: None gives each task its own, for graphs that outlive the call and may be run again.
+    workspace: Workspace | None
+    #: Told of each tile, in planned lines. It stops the task by raising.
+    advance: Callable[[float], None] | None = None
+
+    def run(self, planned_lines: int, *windows: Window) -> Counted:
+        named = dict(zip(self.names, windows, strict=True))
+        task = Task(named, self.backend, self.workspace or Workspace(), self, planned_lines)
+        with self.slots, blas_limit(self.blas_threads), self.backend.running():
+            work = copy.copy(self.work)
+            work.start(task, *self.arguments)
+            for tile in work.tiles(task):
+                work.add(tile)
+            result = work.result()
+            work.check(task, result)
+        return result, dict(task.counts)
+
+
+def merge_counted(merge: Callable[[Any, Any], Any], a: Counted, b: Counted) -> Counted:
+    return merge(a[0], b[0]), dict(Counter(a[1]) + Counter(b[1]))
+
+
+@dataclass(frozen=True)
+class Task:
+    """The same run of lines of each input, and the means to work on it."""
+
+    windows: dict[str, Window]
+    backend: Backend
+    workspace: Workspace
+    _job: Job
+    _planned_lines: int
+    counts: Counter[str] = field(default_factory=Counter)  #: summed over the tasks
+
+    @property
+    def length(self) -> int:
+        return same_length(self.windows, self._job.work.axis)
+
+    def tiles(
+        self, *, sparse: bool = False, long: bool = False
+    ) -> Iterator[tuple[int, dict[str, Array]]]:
+        """Each tile's offset in the task, and its lines of each input, as they are stored.
+
+        The arrays are not to be written to, and are valid until the next tile is asked for.
+        They are dense, except that with `sparse` a tile of the first input with few non-zeros
+        comes as float64 CSR (CSC along columns) on the CPU. If it is `long` too, that tile may
+        have up to `LONG_TILE` lines, however few the plan allows a dense one.
+        """
+        job, axis, length, lead = self._job, self._job.work.axis, self.length, self._job.names[0]
+        cursors = {
+            name: window.cursor(axis, block, self.workspace)
+            for (name, window), block in zip(self.windows.items(), job.blocks, strict=True)
+        }
+        offset = 0
+        while offset < length:
+            available = min(cursor.ready(offset) for cursor in cursors.values())
+            count = -(-available // -(-available // job.tile))  # equal tiles, no sliver at the end
+            tile = {lead: cursors[lead].lines(offset, offset + count)}
+            stays = sparse and self.backend.device == "cpu" and scipy.sparse.issparse(tile[lead])
+            if stays:
+                lines = max(count, min(available, LONG_TILE)) if long else count
+                block = (
+                    tile[lead] if lines == count else cursors[lead].lines(offset, offset + lines)
+                )
+                if stays := (kept := _sparse_if_faster(block, axis)) is not None:
+                    tile[lead], count = kept, lines
+            for name in job.names[stays:]:
+                block = tile[name] if name in tile else cursors[name].lines(offset, offset + count)
+                tile[name] = block.toarray() if scipy.sparse.issparse(block) else block
+            yield offset, tile
+            offset += count
+            if job.advance is not None:
+                job.advance(self._planned_lines * count / length)
+
+
+def _sparse_if_faster(tile: Any, axis: int) -> Array:
+    tile = (scipy.sparse.csr_array, scipy.sparse.csc_array)[axis](tile, copy=True)
+    tile.sum_duplicates()
+    # A sparse product takes some 400 times as long for each pair of values as a dense one.
+    pairs = np.mean(np.diff(tile.indptr).astype(np.float64) ** 2)
+    is_faster = 400 * pairs <= tile.shape[1 - axis] ** 2
+    return tile.astype(np.float64, copy=False) if is_faster else None

@@ -1,0 +1,231 @@
+"""Ridge regression with an alpha for each band of columns."""
+
+import numbers
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from dridge.arrays import Matrix, Vector
+from dridge.errors import quoted, warn
+from dridge.estimators import parameters
+from dridge.estimators.base import like_y, per_row
+from dridge.estimators.incremental import Incremental
+from dridge.estimators.labelled import check_label_order
+from dridge.estimators.posterior import Posterior
+from dridge.results.banded import BandedSolution
+from dridge.scans.predict import predict
+from dridge.schema import Schema
+from dridge.selection.bands import Bands, BandSearch, random_candidates
+from dridge.selection.choice import Search
+from dridge.selection.splitting import criterion_of
+from dridge.solvers.problem import Request
+
+_SOLVERS = ("auto", "gram", "tsqr", "dual")
+#: So many are drawn where none are asked for and the alphas cannot be optimised.
+_CANDIDATES = 50
+_OTHER, _UNPENALISED = "other", "unpenalised"
+
+
+class BandedRidgeCV(Posterior, Incremental):
+    """Ridge regression with an alpha for each band of columns, all chosen from the data.
+
+    It minimises Σ wᵢ (yᵢ − b₀ − xᵢ·b)² + Σ_g α_g Σ_{j in g} fⱼ (sⱼ bⱼ)². With categorical columns
+    and REML, that is a linear mixed model with a random intercept for each of them. It takes the
+    parameters of `Ridge` from `fit_intercept` to `store_basis`, but for the solver "cg".
+
+    Parameters
+    ----------
+    bands : list of shape (n_features,), optional
+        A label for each input column. By default each block of a dict is a band; else each
+        categorical or list column is one, and the others make the band "other". Columns with a
+        `penalty_factor` of 0 are in none.
+    alphas : array of shape (n_alphas,), optional
+        They are tried with each of the `candidates`. By default, a grid that spans its spectrum.
+    candidates : int or array of shape (n_candidates, n_bands), optional
+        Positive penalty factors for the bands, or how many sets of them to draw. By default, shared
+        alphas are optimised freely under "gcv" and "reml", and else 50 are drawn.
+    cv : {"reml", "gcv", "loo"}, None, int, splitter or list of splits
+        The criterion, as for `RidgeCV`.
+    alpha_per_target : bool
+        Whether each target takes its own candidate and alpha.
+    random_state : int, RandomState, Generator or None
+        The seed of the candidates that are drawn.
+    tol : float
+        The optimiser stops when the derivative by each log α is below this times the band's df.
+    max_iter : int
+        The most steps of the optimiser. It warns if they do not suffice.
+
+    Attributes
+    ----------
+    band_names_ : ndarray of shape (n_bands,)
+        In order of appearance.
+    alpha_ : ndarray of shape (n_bands,), or (n_targets, n_bands) with `alpha_per_target`
+        The optimiser gives infinity to a band that is best left out.
+    variances_ : ndarray of shape (n_bands,) or (n_targets, n_bands)
+        `noise_variance_` / `alpha_`: the prior variance of each band's scaled coefficients.
+    best_score_ : float, or ndarray of shape (n_targets,) with `alpha_per_target`
+        Minus the criterion at `alpha_`.
+    n_iter_ : int
+        The steps of the optimiser; 1 with candidates.
+    coef_, intercept_, df_, noise_variance_, n_samples_, n_dropped_, solver_, plan_
+        As for `Ridge`.
+    """
+
+    _solution: BandedSolution
+
+    def __init__(
+        self,
+        bands: Any = None,
+        *,
+        alphas: Any = None,
+        candidates: Any = None,
+        cv: Any = "reml",
+        alpha_per_target: bool = False,
+        random_state: Any = 0,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        solver: str = "auto",
+        missing: str = "raise",
+        store_basis: bool | str = "auto",
+        tol: float = 1e-7,
+        max_iter: int | None = 200,
+    ) -> None:
+        self.bands, self.alphas, self.candidates = bands, alphas, candidates
+        self.cv, self.alpha_per_target, self.random_state = cv, alpha_per_target, random_state
+        self.fit_intercept, self.standardize = fit_intercept, standardize
+        self.penalty_factor, self.solver, self.missing = penalty_factor, solver, missing
+        self.store_basis, self.tol, self.max_iter = store_basis, tol, max_iter
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit to X and y, and choose the alphas. Folds keep each of the `groups` whole."""
+        return self._fit(X, y, sample_weight, groups)
+
+    def predict_bands(self, X: Any) -> dict[Any, Any]:
+        """Each band's share of the predictions, by its name. They are lazy where `predict`'s are.
+
+        With `intercept_` they sum to `predict(X)`. Any unpenalised columns have the key
+        "unpenalised".
+        """
+        data, solution, coef = self._open_like_training(X), self._solution, self._linear()[0]
+        bands, zeros = solution.bands, np.zeros(len(coef))
+        keys = [*enumerate(bands.names), *[(-1, _UNPENALISED)] * bool(bands.band_of.min() < 0)]
+        return {
+            name: per_row(predict(data, coef * (bands.band_of == g), zeros), data, solution.targets)
+            for g, name in keys
+        }
+
+    def _request(self, features: Schema, targets: Schema, validates: bool = False) -> Request:
+        alphas = parameters.grid(self.alphas)
+        per_target = parameters.flag("alpha_per_target", self.alpha_per_target)
+        search = Search(alphas, criterion_of(self.cv), per_target)
+        limits = parameters.iteration_limits(self, below=1)
+        request = parameters.linear_request(self, search, features, _SOLVERS, **limits)
+        bands, given = _bands(self.bands, features, request.factors), self.candidates
+        if given is None and search.criterion in ("gcv", "reml") and not (per_target or validates):
+            if alphas is not None:
+                warn(
+                    "alphas is not used, since the bands' alphas are optimised freely. Leave it "
+                    "out, or give candidates to try it with.",
+                    UserWarning,
+                )
+            return replace(request, bands=BandSearch(bands, None))
+        if given is None or isinstance(given, numbers.Number):
+            count = parameters.whole_number("candidates", _CANDIDATES if given is None else given)
+            given = random_candidates(count, len(bands.names), parameters.seed(self.random_state))
+        return replace(request, bands=BandSearch(bands, _checked_candidates(given, bands)))
+
+    def _validating_request(self, features: Schema, targets: Schema) -> Request:
+        return self._request(features, targets, validates=True)
+
+    def _has_alpha_per_target(self) -> bool:
+        return self._solution.per_target
+
+    def _attributes(self, solution: BandedSolution) -> dict[str, Any]:
+        def of_targets(values: Any) -> Any:
+            return like_y(values, solution.targets, 0)
+
+        def of_choice(values: Any) -> Any:
+            return of_targets(values) if solution.per_target else values[0]
+
+        return {
+            **super()._attributes(solution),
+            "band_names_": np.fromiter(solution.bands.names, object),
+            "alpha_": of_choice(solution.band_alphas),
+            "variances_": of_targets(solution.variances),
+            "noise_variance_": of_targets(solution.noise_variance),
+            "df_": of_choice(solution.df),
+            "best_score_": of_choice(-solution.errors),
+            "n_iter_": solution.n_iter,
+        }
+
+
+def _bands(given: Any, features: Schema, factors: Vector | None) -> Bands:
+    labels, widths = _default_labels(features) if given is None else _labels(given, features)
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+    band_of = np.repeat([numbers[label] for label in labels], widths)
+    is_penalised = np.ones(len(band_of), bool) if factors is None else factors > 0
+    if not is_penalised.any():
+        raise ValueError("penalty_factor is 0 for every column, so there is no band. Use Ridge.")
+    used, firsts = np.unique(band_of[is_penalised], return_index=True)
+    used, places = used[np.argsort(firsts)], np.zeros(len(numbers), np.intp)
+    places[used], names = np.arange(len(used)), list(numbers)
+    found = tuple(names[number] for number in used)
+    if _UNPENALISED in found and not is_penalised.all():
+        raise ValueError(
+            f'A band is called "{_UNPENALISED}", as the columns in none are. Rename it.'
+        )
+    return Bands(found, np.where(is_penalised, places[band_of], -1))
+
+
+def _default_labels(features: Schema) -> tuple[list[Any], Any]:
+    """Labels, and how many columns of the matrix each is for."""
+    if features.blocks:
+        return list(features.by_block), [each.width for each in features.by_block.values()]
+    own = {j: f.name or f"x{j}" for j, f in enumerate(features.fields) if f.holds != "numbers"}
+    other = _OTHER
+    while other in own.values():
+        other += "_"
+    return [own.get(j, other) for j in range(features.n_inputs)], features.input_widths
+
+
+def _labels(given: Any, features: Schema) -> tuple[list[Any], Any]:
+    is_list = hasattr(given, "__len__") and not isinstance(given, str | dict | set)
+    labels = (
+        [each.item() if isinstance(each, np.generic) else each for each in given] if is_list else []
+    )
+    if len(labels) not in (features.n_inputs, features.width):
+        got = f"it has {len(labels):,}" if is_list else f"got {given!r}"
+        raise ValueError(
+            f"bands needs a list of a label for each of the {features.n_inputs:,} columns of X; "
+            f"{got}."
+        )
+    for j, label in enumerate(labels):
+        if not isinstance(label, Hashable) or label != label:
+            raise ValueError(f"bands has {label!r} at position {j:,}. Give text or a number.")
+    if len(labels) != features.n_inputs:
+        return labels, 1
+    check_label_order("bands", given, Schema(len(labels), 2, features.input_names))
+    return labels, features.input_widths
+
+
+def _checked_candidates(given: Any, bands: Bands) -> Matrix:
+    try:
+        found = np.ma.array(given, dtype=np.float64, copy=True).filled(np.nan)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"candidates must be a count or an array of numbers; got {given!r}."
+        ) from None
+    if found.ndim != 2 or found.shape[1] != len(bands.names) or not len(found):
+        raise ValueError(
+            f"candidates has shape {found.shape}. Give a row for each candidate, with a factor for "
+            f"each of the {len(bands.names):,} bands: {quoted(bands.names)}."
+        )
+    for i, j in np.argwhere(~(np.isfinite(found) & (found > 0)))[:1]:
+        raise ValueError(
+            f"candidates must be finite and above 0; row {i:,} has {found[i, j]} for the band "
+            f"{quoted([bands.names[j]])}. A large factor all but leaves a band out."
+        )
+    return found

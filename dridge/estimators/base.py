@@ -1,0 +1,295 @@
+"""What every fitted model has: its attributes, its predictions and its score."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import check_is_fitted
+
+from dridge.by_target import Lazy
+from dridge.design.data import Data
+from dridge.design.opening import open_data
+from dridge.errors import advice, check_choice, printable, warn
+from dridge.estimators.lazy import as_stored, formed, is_untouched, shown
+from dridge.estimators.portable import plain_parameters
+from dridge.results.saved import SavedModel
+from dridge.results.solution import LinearSolution, Solution
+from dridge.scans.predict import predict, predictor
+from dridge.scans.rowwise import RowFunction
+from dridge.scans.score import mean_score, score_targets
+from dridge.schema import Schema
+from dridge.selection.splitting import Splitting, criterion_of
+from dridge.solvers.fit import fit
+from dridge.solvers.problem import Request
+from dridge.storage import files
+from dridge.storage.places import place_of
+from dridge.summaries.agreement import METRICS
+
+
+class Estimator(BaseEstimator):
+    """An estimator whose fitted attributes all follow from one record, its `_solution`."""
+
+    missing: str = "raise"
+    _solution: Any
+    _labels: tuple[str, ...] = ()  #: the roles that hold labels, not numbers
+
+    def _request(self, features: Schema, targets: Schema) -> Request:
+        """The parameters, checked, for data with these columns."""
+        raise NotImplementedError
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any = None, out: Any = None) -> Self:
+        cv = getattr(self, "cv", "gcv")
+        has_folds = criterion_of(cv, has_groups=groups is not None) == "folds"
+        data = self._open(X, y=y, sample_weight=sample_weight, groups=groups)
+        request = self._request(data.labelled("X"), data.labelled("y"))
+        if has_folds and request.search.criterion is not None:
+            request = dataclasses.replace(request, splitting=Splitting(cv, X, y, groups))
+        self._adopt(fit(data, request) if out is None else self._fit_into(out, data, request))
+        return self
+
+    def _fit_into(self, out: Any, data: Data, request: Request) -> Solution:
+        """The solution as a lazy load of the file gives it."""
+        place, kind = place_of(out), type(self).__name__
+        if kind not in files.CLASSES or not type(self).__module__.startswith("dridge."):
+            raise ValueError(
+                f"out= takes no subclass of dridge's estimators; got {printable(kind)}."
+            )
+        place.check_writable(overwrite=True)
+        parameters = plain_parameters(self)
+        with place.scratch() as scratch:
+            solution = fit(data, dataclasses.replace(request, scratch=scratch))
+            files.write(place, kind, "model", SavedModel(parameters, solution, {}))
+        del solution
+        return files.read(place, lambda _, saved: as_stored(saved.solution), lazy=True)
+
+    def _attributes(self, solution: Any) -> dict[str, Any]:
+        """The fitted attributes, by name."""
+        has_own_rows = self.missing in ("per_target", "mean") and not self._labels
+        counts = solution.sample_counts
+        is_even = solution.targets.ndim == 1 or (not has_own_rows and np.ptp(counts) == 0)
+        return {
+            **column_attributes(solution.features),
+            **_search_attributes(solution),
+            "n_samples_": solution.n_samples if is_even else counts,
+            "n_dropped_": solution.n_dropped,
+            "solver_": solution.solver,
+            "plan_": solution.plan,
+        }
+
+    def _adopt(self, solution: Any) -> None:
+        """Become the model of `solution`, whatever was fitted before."""
+        attributes = {
+            name: shown(value)
+            for name, value in self._attributes(solution).items()
+            if name != "coef_" or getattr(value, "stored", True)  # factored, until it is asked for
+        }
+        self._forget()
+        self.__dict__.update(attributes, _solution=solution)
+
+    def __getattr__(self, name: str) -> Any:
+        # Not a property, or a notebook would form it to list it.
+        coef = getattr(vars(self).get("_solution"), "coef", None)
+        if name == "coef_" and isinstance(coef, Lazy):
+            self.coef_ = formed(coef)
+            self._solution = dataclasses.replace(self._solution, coef=self.coef_)
+        return object.__getattribute__(self, name)
+
+    def _forget(self) -> None:
+        for name in [n for n in vars(self) if n.endswith("_") or n in ("_solution", "_pending")]:
+            delattr(self, name)
+
+    def _open(self, X: Any, **others: Any) -> Data:
+        owner = type(self).__name__
+        return open_data(X, missing=self.missing, owner=owner, labels=self._labels, **others)
+
+    def _open_like_training(self, X: Any, **others: Any) -> Data:
+        """Open new data, which must have the columns that the model was fitted to."""
+        check_is_fitted(self)
+        features, owner = self._solution.features, type(self).__name__
+        if self.missing == "mean" and self._solution.means is None:
+            raise ValueError(
+                f"This {owner} has no means to fill in, since it was not fitted with "
+                + advice("{missing}. Fit it again, or use ", missing="mean")
+                + advice("{missing}.", missing="drop")
+            )
+        data = self._open(X, like=features, means=self._solution.means, **others)
+        if name := features.lost_names(data.features):
+            order = "of feature_names_in_" if name == "X" else "that they had then"
+            warn(
+                f"{name} has no column names, but {owner} was fitted with them. Its columns are "
+                f"taken to be in the order {order}.",
+                UserWarning,
+            )
+        if "y" in others and not self._labels:
+            self._solution.targets.check_matches(data.targets, "y", owner)
+        return data
+
+    def get_metadata_routing(self) -> Any:
+        """What each method asks for. Unless told otherwise, `fit` wants groups if `cv` does."""
+        routing = super().get_metadata_routing()
+        if routing.fit.requests.get("groups", False) is None:
+            wanted = get_routing_for_object(vars(self).get("cv")).split.requests.get("groups")
+            routing.fit.add_request(param="groups", alias=wanted or False)
+        return routing
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "raise"
+        tags.input_tags.sparse = True
+        return tags
+
+
+def column_attributes(features: Schema) -> dict[str, Any]:
+    count, names = {"n_features_in_": features.n_inputs}, features.input_names
+    return count if names is None else {**count, "feature_names_in_": np.array(names, object)}
+
+
+def _search_attributes(solution: Solution) -> dict[str, Any]:
+    """Those of a model that chose its alpha."""
+    if (selection := solution.selection) is None:
+        return {}
+    targets, folds, alpha, error = (
+        solution.targets,
+        selection.fold_errors,
+        solution.alpha,
+        selection.least_errors,
+    )
+    own = {}
+    if folds is not None and selection.criterion == "loo":
+        own["cv_results_"] = like_y(np.swapaxes(shown(folds), 1, 2), targets, axis=1)
+    elif folds is not None:
+        own["fold_errors_"] = like_y(folds, targets)
+    return {
+        **own,
+        "alpha_": like_y(alpha, targets) if selection.per_target else float(alpha[0]),
+        "best_score_": -like_y(error, targets) if selection.per_target else -float(error[0]),
+        "cv_errors_": like_y(selection.errors, targets),
+        "path_": solution.whole_path,
+    }
+
+
+def like_y(values: Any, targets: Schema, axis: int = -1) -> Any:
+    """`values` without its target `axis` if y was a vector."""
+    return shown(values).squeeze(axis)[()] if targets.ndim == 1 else values
+
+
+def per_row(values: Any, data: Data, targets: Schema) -> Any:
+    """Values of shape (rows, t) as `predict` returns them: a vector for one target, and like X."""
+    return data.X.wrap(values[:, 0] if targets.width == 1 else values, targets)
+
+
+class LinearModel(Estimator):
+    coef_: Any
+    intercept_: Any
+    _solution: LinearSolution
+
+    def _attributes(self, solution: Any) -> dict[str, Any]:
+        has_intercept, coef = solution.penalty.fit_intercept, solution.coef
+        return {
+            **super()._attributes(solution),
+            "coef_": shown(coef)[0] if len(coef) == 1 else coef,
+            "intercept_": like_y(solution.intercept, solution.targets) if has_intercept else 0.0,
+        }
+
+    @property
+    def coef_names_(self) -> np.ndarray:
+        """The name of each coefficient, such as `distance`, `carrier=AA` or `embedding[3]`."""
+        check_is_fitted(self)
+        return np.array(self._solution.features.column_names(), object)
+
+    def to_frame(self) -> Any:
+        """The coefficients as the column `coef` of a pandas frame, whose index is `coef_names_`.
+
+        With several targets or classes, each has a run of rows, named in the column `target`.
+        """
+        from dridge.sources.frame import long_frame
+
+        names, coef = self.coef_names_, self._linear()[0]
+        targets = self._solution.targets
+        labels = getattr(self, "classes_", None) if targets.names is None else None
+        return long_frame(coef, names, targets.column_names("y") if labels is None else labels)
+
+    def to_xarray(self) -> Any:
+        """An xarray `Dataset` of `coef`, `intercept`, and `alpha` and `df` if the model has them.
+
+        They lie over the dimensions and coordinates that X and y had, or else over `feature` and
+        `target`. A dimension or coordinate of y that X has too gets the prefix `target_`.
+        The alphas of bands lie over `band` too.
+        """
+        from dridge.sources.datasets import model_dataset
+
+        check_is_fitted(self)
+        (coef, intercept), solution = self._linear(), self._solution
+        values = {"intercept": intercept.copy(), "df": getattr(self, "df_", None)}
+        values["alpha"] = getattr(
+            self, "alpha_", solution.alpha if hasattr(self, "alpha") else None
+        )
+        classes = getattr(self, "classes_", None)
+        bands = getattr(self, "band_names_", None)
+        return model_dataset(coef, values, solution.features, solution.targets, classes, bands)
+
+    def _coefficients(self) -> tuple[Any, np.ndarray]:
+        """`coef_` and `intercept_` with a target axis, as they stand now. The first may be lazy."""
+        coef = self._solution.coef
+        if not is_untouched(vars(self).get("coef_"), coef):
+            coef = np.atleast_2d(np.asarray(self.coef_))
+        return coef, np.broadcast_to(np.array(self.intercept_, np.float64), len(coef))
+
+    def _linear(self, targets: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """Copies of those, for some targets."""
+        coef, intercept = self._coefficients()
+        return np.array(coef[targets], np.float64), intercept[targets]
+
+
+class Regressor(RegressorMixin, Estimator):
+    def _predictor(self, data: Data, targets: slice) -> tuple[Data, RowFunction]:
+        """Inputs, and the function of their rows that predicts these targets."""
+        raise NotImplementedError
+
+    def _n_terms(self) -> int:
+        """The coefficients of each target."""
+        return self._solution.features.width
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The weighted R², averaged over the targets, from one pass over the data."""
+        return mean_score(np.atleast_1d(self.score_targets(X, y, sample_weight)))
+
+    def score_targets(
+        self, X: Any, y: Any, sample_weight: Any = None, *, metric: str = "r2"
+    ) -> Any:
+        """A weighted score for each target, from one pass over the data.
+
+        Parameters
+        ----------
+        metric : {"r2", "correlation", "mse"}
+            R², the correlation of y with its prediction, or the mean squared error.
+
+        Returns
+        -------
+        ndarray of shape (n_targets,), or a float if the model was fitted to a vector
+            It is NaN for a target with too few rows, and for the correlation with a constant.
+        """
+        check_choice("metric", metric, METRICS)
+        data = self._open_like_training(X, y=y, sample_weight=sample_weight)
+        values = score_targets(data, self._predictor, metric, self._n_terms())
+        return like_y(values, self._solution.targets)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class LinearRegressor(Regressor, LinearModel):
+    def predict(self, X: Any) -> Any:
+        """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once."""
+        data = self._open_like_training(X)
+        coef, intercept = self._coefficients()
+        coef = coef if isinstance(coef, Lazy) else np.array(coef, np.float64)
+        return per_row(predict(data, coef, intercept), data, self._solution.targets)
+
+    def _predictor(self, data: Data, targets: slice) -> tuple[Data, RowFunction]:
+        return predictor(data, *self._linear(targets))

@@ -1,0 +1,45 @@
+"""Ridge regression as a function, as scikit-learn has it."""
+
+from typing import Any
+
+from dridge.estimators.ridge import Ridge
+from dridge.solvers.problem import TOL
+
+
+def ridge_regression(
+    X: Any,
+    y: Any,
+    alpha: Any,
+    *,
+    sample_weight: Any = None,
+    solver: str = "auto",
+    max_iter: int | None = None,
+    tol: float = TOL,
+    verbose: int = 0,
+    positive: bool = False,
+    random_state: Any = None,
+    return_n_iter: bool = False,
+    return_intercept: bool = False,
+    check_input: bool = True,
+) -> Any:
+    """The coefficients of `Ridge`, which has an intercept only with `return_intercept`.
+
+    It takes the inputs that `Ridge` takes. `verbose` and `check_input` have no effect.
+
+    Returns
+    -------
+    coef : ndarray of shape (n_features,) or (n_targets, n_features)
+        Alone, or in a tuple with the number of iterations and the intercept, as they are asked for.
+    """
+    model = Ridge(
+        alpha,
+        fit_intercept=return_intercept,
+        solver=solver,
+        store_basis=False,
+        tol=tol,
+        max_iter=max_iter,
+        positive=positive,
+        random_state=random_state,
+    ).fit(X, y, sample_weight)
+    others = [model.n_iter_] * bool(return_n_iter) + [model.intercept_] * bool(return_intercept)
+    return (model.coef_, *others) if others else model.coef_

@@ -1,0 +1,72 @@
+"""Parameters that carry labels. They are taken by position, so another order is refused."""
+
+from collections import defaultdict
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.errors import printable
+from dridge.schema import Schema, first_difference
+
+_Labels = dict[str, NDArray[Any]]  #: a label for each column, by the name of what they are
+
+
+def check_label_order(name: str, values: Any, columns: Schema) -> None:
+    """Refuse a Series or a DataArray that has the labels of the `columns` in another order."""
+    given = _labels_of(values) if np.ndim(values) == 1 and len(values) == columns.width else {}
+    known = _labels_in(columns) if given else {}
+    pairs = [(key, key) for key in given if key and key in known]
+    for ours, theirs in pairs or [(ours, theirs) for ours in known for theirs in given]:
+        a, b = known[ours], given[theirs]
+        at = first_difference(a, b)
+        if at is not None and first_difference(*map(_sorted_alike, (a, b), (b, a))) is None:
+            what = f'"{printable(ours)}"' if ours else "its label"
+            raise ValueError(
+                f"{name} names the columns in another order than the data has them: at position "
+                f"{at:,} {what} is {printable(b[at])}, where the data has {printable(a[at])}. "
+                f"Reorder it, as in {name}[frame.columns] or {name}.reindex_like(array)."
+            )
+
+
+def input_columns(columns: Schema) -> dict[Any, list[slice]]:
+    """By the name of each of the user's columns, where in the matrix those of that name lie."""
+    found: dict[Any, list[slice]] = defaultdict(list)
+    spans = columns.block_columns or {"": slice(0, columns.width)}
+    for span, own in zip(spans.values(), columns.by_block.values() or [columns], strict=True):
+        names: Any = own.input_names or _labels_in(own).get("columns", np.zeros(0)).tolist()
+        edges = pairwise([span.start, *(span.start + np.cumsum(own.input_widths)).tolist()])
+        for name, ends in zip(names, edges, strict=False):
+            found[name].append(slice(*ends))
+    return dict(found)
+
+
+def _sorted_alike(labels: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
+    as_text = (
+        not ({labels.dtype.kind, others.dtype.kind} <= set("biuf"))
+        and labels.dtype.kind != others.dtype.kind
+    )
+    return np.sort(labels.astype(str) if as_text else labels)
+
+
+def _labels_of(values: Any) -> _Labels:
+    if hasattr(values, "coords"):
+        found = {key: each.values for key, each in values.coords.items() if each.ndim == 1}
+    elif hasattr(values, "iloc"):
+        index = values.index
+        if type(index).__name__ == "RangeIndex" and index.step == 1 and index.name is None:
+            return {}  # pandas numbers what has no labels
+        levels = {name or "": index.get_level_values(i) for i, name in enumerate(index.names)}
+        found = {key: each.to_numpy() for key, each in {**levels, "": index}.items()}
+    else:
+        return {}
+    return {
+        str(key): np.array(list(map(str, each))) if each.dtype.kind in "OT" else each
+        for key, each in found.items()
+    }
+
+
+def _labels_in(columns: Schema) -> _Labels:
+    found = {} if columns.names is None else {"": np.array(columns.names)}
+    return {**found, **columns.flat_coordinates()}

@@ -1,0 +1,52 @@
+"""The attributes of a model whose arrays stay in a file, or stay factored."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from dridge.by_target import Lazy, mapped, tile_width
+from dridge.engine import Runner
+from dridge.results.solution import LinearSolution
+
+
+def shown(value: Any) -> Any:
+    """An attribute as users get it: what stays in a file is a Dask array."""
+    if not isinstance(value, Lazy):
+        return value
+    chunks = [tile_width(value) if axis == value.axis else -1 for axis in range(value.ndim)]
+    meta = np.empty((0,) * value.ndim)
+    return da.from_array(value, chunks, name=value.name, asarray=False, fancy=False, meta=meta)
+
+
+def as_stored(solution: Any) -> Any:
+    """Arrays that were small enough to be read at once look like those that were not."""
+    if not isinstance(solution, LinearSolution):
+        return solution
+
+    def stored(array: Any, axis: int) -> Any:
+        if isinstance(array, Lazy):
+            return array
+        return Lazy(array.shape, axis, partial(_run_of, array, axis), stored=True)
+
+    selection = mapped(stored, solution.selection)
+    return replace(solution, coef=stored(solution.coef, 0), selection=selection)
+
+
+def _run_of(array: np.ndarray, axis: int, targets: slice) -> np.ndarray:
+    return array[*[slice(None)] * axis, targets].copy()
+
+
+def is_untouched(attribute: Any, value: Any) -> bool:
+    """Whether an attribute still stands for this lazy `value`. None is one not yet formed."""
+    is_shown = isinstance(attribute, da.Array) and attribute.name == getattr(value, "name", None)
+    return isinstance(value, Lazy) and (attribute is None or is_shown)
+
+
+def formed(coef: Lazy) -> np.ndarray:
+    t, p = coef.shape
+    need = Runner.start(here=True).need(f"Forming coef_, of {t:,} × {p:,} values,", 8 * t * p)
+    need.require("Predictions and scores do without it, and path_.coef gives some targets'.")
+    return np.asarray(coef)

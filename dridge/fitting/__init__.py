@@ -1,1 +1,0 @@
-"""Decides which passes a fit makes, checks their accuracy, and chooses alpha."""

@@ -1,0 +1,39 @@
+"""The figure that `dridge show --plot` draws."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from dridge.estimators.inspection import solution_of
+from dridge.plots import bands, cv_curve, filter_factors, lcurve, trace
+
+
+def overview(model: Any) -> Figure:
+    """One figure of the plots that need nothing but this model."""
+    solution, drawings, refusals = solution_of(model, "A plot"), [], []
+    if hasattr(model, "band_names_"):
+        figure = Figure((13, 2 + 0.2 * min(len(model.band_names_), 40)), layout="constrained")
+        for show, ax in zip(("alpha", "df", "variance"), figure.subplots(1, 3), strict=True):
+            bands(model, show=show, ax=ax)
+        return figure
+    first = int(np.argmax(solution.sample_counts > 0))
+    own: list[Any] = [partial(draw, target=first) for draw in (trace, filter_factors, lcurve)]
+    for draw in (own[0], cv_curve, *own[1:]):
+        try:
+            draw(model, ax=Figure().subplots())
+        except ValueError as refusal:
+            refusals.append(refusal)
+        else:
+            drawings.append(draw)
+    if not drawings:
+        raise ValueError(f"This {type(model).__name__} has nothing to plot. {refusals[2]}")
+    rows, columns = (2, 2) if len(drawings) == 4 else (1, len(drawings))
+    figure = Figure((5.5 * columns, 4 * rows), layout="constrained")
+    for draw, ax in zip(drawings, figure.subplots(rows, columns, squeeze=False).flat, strict=True):
+        draw(model, ax=ax)
+    if (t := solution.targets.width) > 1:
+        which = f"Target {first:,}" if first else "The first"
+        figure.suptitle(f"{which} of {t:,} targets; a criterion is the mean over them all")
+    return figure

@@ -1,0 +1,1 @@
+"""What a fit gives: its solution, its path, and the summary that users hold."""

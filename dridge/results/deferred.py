@@ -1,0 +1,82 @@
+"""What a fit by Cholesky keeps, from which its decomposition is made if it is ever asked for."""
+
+from dataclasses import replace
+
+from dridge.arrays import Matrix, Vector
+from dridge.backends import Backend
+from dridge.by_target import axes, in_memory
+from dridge.engine import Need, Runner
+from dridge.records import record
+from dridge.spectral.basis import Basis
+from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.dual import DualFactor, RowProducts, WeightedRows, dual_bytes
+from dridge.spectral.one_alpha import dual_at
+from dridge.spectral.penalty import Penalty
+from dridge.spectral.primal import decompose, decomposition_bytes
+from dridge.summaries.statistics import Statistics
+
+
+def _need(order: int, n_bytes: int) -> Need:
+    work = f"The {order:,} × {order:,} decomposition behind df_, uncertainty and the report"
+    return Runner.start().need(work, n_bytes)
+
+
+def _backend_for(need: Need) -> Backend:
+    need.require("The coefficients and predictions need none.")
+    return Runner.start().backend
+
+
+@record
+class DeferredPrimal:
+    statistics: Statistics
+    penalty: Penalty
+    tolerance: float
+    keeps_basis: bool
+
+    by_target = axes("statistics")
+
+    def need(self) -> Need:
+        p, t = self.statistics.n_features, self.statistics.n_targets
+        return _need(p, decomposition_bytes(p, t))
+
+    def decompose(self) -> Decomposition:
+        backend = _backend_for(self.need())
+        fit = decompose(
+            in_memory(self.statistics).to_solve(backend), self.penalty, backend, self.tolerance
+        )
+        return fit.on_host(keeps_basis=self.keeps_basis)
+
+
+@record
+class DeferredDual:
+    products: RowProducts
+    weights: Vector
+    targets: Matrix
+    tolerance: float
+    basis: Basis  #: with Zᵀ, if it is kept, where V will be
+
+    by_target = axes("targets", "basis")
+
+    def coef(self, alpha: float) -> Matrix | None:
+        """Those at another alpha, by Cholesky; None without Z, or if they are in doubt."""
+        if self.basis.vectors is None:
+            return None
+        rows = WeightedRows(self.products, self.weights)
+        y, _ = rows.weighted(in_memory(self.targets))
+        found, doubt = dual_at(self.products, rows, y, alpha, self.tolerance)
+        if found is None or doubt.error > self.tolerance:
+            return None
+        return self.basis.coef(self.basis.vectors @ (rows.root_weights[:, None] * found))
+
+    def need(self) -> Need:
+        needed = dual_bytes(*self.targets.shape, stable=False)
+        return _need(len(self.weights), needed + getattr(self.basis.vectors, "nbytes", 0))
+
+    def decompose(self) -> Decomposition:
+        columns, backend = self.basis.vectors, _backend_for(self.need())
+        factor = DualFactor(self.products, self.weights, backend)
+        fit, basis = factor.project(in_memory(self.targets), self.tolerance), self.basis
+        if columns is not None:
+            left = factor.root_weights[:, None] * factor.vectors / factor.d
+            basis = replace(basis, vectors=columns @ left)
+        return Decomposition(fit.spectrum, basis, fit.accuracy)

@@ -1,0 +1,124 @@
+"""The path of a fit that chose alpha by iterating, and so has no decomposition."""
+
+from dataclasses import KW_ONLY
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from dridge.arrays import Indices, Matrix, Vector
+from dridge.by_target import axes
+from dridge.errors import advice, warn
+from dridge.records import record
+from dridge.results.path import RidgePath, checked_alphas, checked_targets
+from dridge.spectral.accuracy import describe
+
+
+@record
+class PathSums:
+    """What was found at each alpha. It is NaN where the iteration did not converge."""
+
+    df: Vector  #: not counting the intercept
+    rss: Matrix  # (a, t)
+    gcv: Matrix  # (a, t)
+    y_squares: Vector  #: each target's weighted sum of squares about its mean
+    estimated: str  #: a sentence on the probes, and on the standard error that they leave
+
+    by_target = axes("rss", "gcv", "y_squares")
+
+
+@record
+class PathCoefficients:
+    alphas: Vector
+    coef: NDArray[np.float64]  # (alphas, t, p)
+    intercept: Matrix  # (alphas, t)
+    errors: Vector  #: the estimated relative error at each alpha
+    tolerance: float
+    spread: Vector  #: each column's standard deviation, or the size of one that is constant
+
+    by_target = axes("intercept", coef=1)
+
+
+@record
+class IteratedPath(RidgePath):
+    """The fit by `solver="cg"` along a grid of alphas. It is NaN where that did not converge.
+
+    It has `df`, `rss` and `gcv`, and `coef` and `intercept` at `alphas` if those fitted the budget.
+    """
+
+    _: KW_ONLY
+    _sums: PathSums
+    _coefficients: PathCoefficients | None
+
+    by_target = axes("_sums", "_coefficients")
+
+    @property
+    def _fit(self) -> NoReturn:
+        refuse_decomposition("This", "cg")
+
+    @property
+    def df(self) -> Vector:
+        """Effective degrees of freedom at each alpha, not counting the intercept. An estimate."""
+        return self._sums.df.copy()
+
+    @property
+    def rss(self) -> Matrix:
+        """The weighted residual sum of squares at each alpha."""
+        return self._like_y(np.array(self._sums.rss), axis=1)
+
+    @property
+    def gcv(self) -> Matrix:
+        """Generalised cross-validation, n·RSS/(n − k)², at each alpha. An estimate."""
+        return self._like_y(np.array(self._sums.gcv), axis=1)
+
+    def coef(
+        self, alpha: float | None = None, *, targets: ArrayLike | slice | None = None
+    ) -> Matrix:
+        """Coefficients at one of `alphas` or at all, with axes (alpha, target, column)."""
+        return self._pick(self._kept().coef, alpha, targets)
+
+    def intercept(
+        self, alpha: float | None = None, *, targets: ArrayLike | slice | None = None
+    ) -> Any:
+        """The intercepts that go with `coef`, with axes (alpha, target)."""
+        return self._pick(self._kept().intercept, alpha, targets)[()]
+
+    def _kept(self) -> PathCoefficients:
+        if self._coefficients is None:
+            raise ValueError(
+                "The coefficients along the path were not kept, since the budget had no room for "
+                "them. Fit with a larger memory_limit or fewer alphas, or fit Ridge at one alpha."
+            )
+        return self._coefficients
+
+    def _pick(self, values: Any, alpha: float | None, targets: Any) -> Any:
+        kept, chosen = self._kept(), self._targets(targets)
+        alphas = self.alphas if alpha is None else checked_alphas(alpha, "alpha")
+        matches = alphas.reshape(-1, 1) == kept.alphas
+        if alpha is not None and not matches.any(axis=1).all():
+            raise ValueError(
+                f'solver="cg" has coefficients only at those of path_.alphas where it converged, '
+                f"and not at {alpha!r}. Fit Ridge at that alpha."
+            )
+        if (error := kept.errors[matches.any(axis=0)].max()) > kept.tolerance:
+            warn(
+                f"These coefficients of the path may be {describe(error)}, since the iteration "
+                "stopped once the criterion was known. "
+                + advice("{store_basis} waits for them, up to max_iter.", store_basis=True)
+            )
+        found = np.full((alphas.size, chosen.size, *values.shape[2:]), np.nan)
+        for asked, at in zip(*np.nonzero(matches), strict=True):
+            found[asked] = values[at, chosen.ravel()]
+        return found.reshape(alphas.shape + chosen.shape + values.shape[2:])
+
+    def _targets(self, targets: Any) -> Indices:
+        count = self._sums.rss.shape[1]
+        everything = self._like_y(np.arange(count), axis=0)
+        return everything if targets is None else checked_targets(targets, count)
+
+
+def refuse_decomposition(purpose: str, solver: str) -> NoReturn:
+    raise ValueError(
+        f'{purpose} needs a decomposition, which solver="{solver}" does not make. '
+        + advice('Fit with {solver}, "tsqr" or "dual".', solver="gram")
+    )

@@ -1,0 +1,1 @@
+"""The passes that solvers and models share: summarise, gather, count, predict and score."""

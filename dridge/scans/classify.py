@@ -1,0 +1,105 @@
+"""From a linear model's scores to the class of each row, and to the share that it gets right."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.arrays import Array, Matrix, Vector, is_on_gpu, to_host
+from dridge.design.classes import ClassTargets, coded, numbered
+from dridge.design.data import Data
+from dridge.design.reading import Tile
+from dridge.engine import Task
+from dridge.scans.predict import predictor
+from dridge.scans.rowwise import RowFunction, TileFunction, map_rows, runner_for
+from dridge.scans.score import Score
+from dridge.sources.dask_internals import meta_of
+
+
+class _BestClass(RowFunction):
+    """The position of each row's class, or 0 or 1 for each label where a row may have several."""
+
+    def __init__(self, scores: RowFunction, multilabel: bool) -> None:
+        self.scores, self.multilabel = scores, multilabel
+        self.width, self.takes_sparse = scores.width if multilabel else 1, scores.takes_sparse
+        self.line_bytes, self.task_bytes = 24 * scores.width + scores.line_bytes, scores.task_bytes
+
+    def start(self, task: Task) -> TileFunction:
+        xp, score = task.backend.xp, self.scores.start(task)
+
+        def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:
+            scores = score(X, None, None)
+            by_sign = self.width == self.scores.width
+            chosen = scores > 0 if by_sign else scores.argmax(axis=1)[:, None]
+            return xp.where(xp.isfinite(scores).all(axis=1)[:, None], chosen * 1.0, np.nan)
+
+        return apply
+
+
+def classify(
+    data: Data, coef: Matrix, intercept: Vector, classes: NDArray[Any], multilabel: bool
+) -> Any:
+    """The labels, shape (rows, 1) or (rows, labels), lazily if X is lazy."""
+    inputs, scores = predictor(data.with_row_count(), coef, intercept)
+    positions = map_rows(inputs, _BestClass(scores, multilabel))
+    table: Any = np.arange(2) if multilabel else classes
+    if data.drop_missing:  # a last entry for the rows that have no prediction
+        exact = table.dtype.kind in "biuf" and (abs(table.astype(np.float64)) < 2**53).all()
+        blank: Any = np.array(["NaT"], table.dtype) if table.dtype.kind in "Mm" else [None]
+        table = np.append(table, np.nan if exact else blank)
+    if not data.X.lazy:
+        return _look_up(table, positions)
+    return positions.map_blocks(partial(_look_up, table), meta=_look_up(table, meta_of(positions)))
+
+
+def _look_up(table: NDArray[Any], positions: Array) -> Array:
+    if is_on_gpu(positions) and table.dtype.kind in "biuf":
+        table = np.asarray(table, like=positions)
+    else:
+        positions = to_host(positions)
+    return table[np.where(np.isnan(positions), len(table) - 1, positions).astype(np.intp)]
+
+
+class _Accuracy(Score):
+    """Sums the weight of the rows that are right, and that of all."""
+
+    function: _BestClass
+
+    def start(self, task: Task) -> None:
+        self.xp, self.apply, self.sums = task.backend.xp, self.function.start(task), np.zeros(2)
+
+    def add(self, tile: Tile) -> None:
+        xp, chosen = self.xp, self.apply(tile.X, None, None)
+        if not (xp.isfinite(chosen).all() and xp.isfinite(tile.Y).all()):
+            self.sums += np.nan
+            return
+        if self.function.multilabel and not (abs(tile.Y) == 1).all():
+            raise ValueError("y has several columns, so each must hold only 0 and 1.")
+        hits = ((2 * chosen - 1 if self.function.multilabel else chosen) == tile.Y).all(axis=1)
+        if tile.weights is None:
+            self.sums += int(hits.sum()), len(tile)
+        else:
+            weights = xp.asarray(tile.weights)
+            self.sums += float((weights * hits).sum()), float(weights.sum())
+
+    def result(self) -> Vector:
+        return self.sums
+
+    def is_finite(self, result: Any) -> bool:
+        return bool(np.isfinite(result).all())
+
+
+def accuracy(
+    data: Data, coef: Matrix, intercept: Vector, classes: NDArray[Any], multilabel: bool
+) -> float:
+    """The weighted share of rows whose labels are all right."""
+    if multilabel:
+        data = coded(data, ClassTargets(classes, multilabel))
+    else:
+        data = data.with_sources(y=numbered(data.sources["y"], classes))
+    data, scores = predictor(data, coef, intercept)
+    (right, total), _ = runner_for(data).plan(_Accuracy(data, _BestClass(scores, multilabel))).run()
+    if np.isnan(total):
+        raise ValueError("The scores of some rows of X overflow. Scale X down, and refit.")
+    return float(right / total)

@@ -1,0 +1,114 @@
+"""Rows of X in the coordinates of a decomposition, on the backend's device."""
+
+import numpy as np
+from scipy.sparse import issparse
+
+from dridge.arrays import Array, Vector
+from dridge.backends import Backend, Workspace
+from dridge.spectral.basis import Basis, RotatedBasis
+from dridge.spectral.covariance import free_norms, unidentified
+from dridge.spectral.decomposition import Decomposition
+from dridge.summaries.mean import Mean
+from dridge.summaries.sparse import less_row
+
+
+def coordinates_bytes(fit: Decomposition) -> int:
+    """The memory that a `Coordinates` takes at most."""
+    return 8 * (3 * len(fit.basis.scale) + len(fit.spectrum.residual)) * (fit.spectrum.rank + 8)
+
+
+class Coordinates:
+    """Splits a row x into the parts of xᵀA⁻¹x, with A the penalised Gram matrix.
+
+    xᵀA⁻¹x = unpenalised + Σ u² d²/(d² + α) + outside/α. For a training row, √w·u is its row of U.
+    """
+
+    def __init__(self, fit: Decomposition, backend: Backend, workspace: Workspace) -> None:
+        self.basis: Basis = fit.basis
+        self.backend, self.workspace, self.xp = backend, workspace, backend.xp
+        vectors, d = self.basis.require_vectors("This"), fit.spectrum.singular_values
+        directions = self.basis.to_data_units(vectors)
+        directions /= d
+        self._directions = self.xp.asarray(directions)
+        self._whitener = self.xp.asarray(self.basis.whitener)
+        self._free_projections = self.xp.asarray(self.basis.free_projections)
+        self._free = self.basis.free
+        self._means = [self._uploaded(mean) for mean in (self.basis.x_mean, self.basis.y_mean)]
+        self._complete = len(d) == len(vectors) - len(self.basis.inner.free)
+        self._for_outside: list[Array] = []
+
+    def _uploaded(self, mean: Mean) -> tuple[Array, Array]:
+        parts = (mean.origin, mean.offset)
+        return tuple(self.xp.asarray(part * self.basis.fit_intercept) for part in parts)
+
+    def _centred(self, tile: Array, which: int) -> Array:
+        out = self.workspace.buffer(("centred", which), tile.shape, np.float64, self.xp)
+        origin, offset = self._means[which]
+        self.backend.shift(tile, origin, None, out)
+        out -= offset
+        return out
+
+    def load(self, X: Array) -> tuple[Array, Array]:
+        """Take in a tile. Returns u, shape (rows, r), and the unpenalised part, shape (rows,)."""
+        xp, shape = self.xp, (X.shape[0], self._directions.shape[1])
+        if issparse(X):
+            origin, offset = self._means[0]
+            shift = np.where((origin + offset) ** 2 > self.basis.variances, origin, 0.0)
+            X, rest = less_row(X, shift), (origin - shift) + offset
+            self._x_free = (X[:, self._free].toarray() - rest[self._free]) @ self._whitener
+            u = X @ self._directions
+            u -= rest @ self._directions
+        else:
+            self._x = self._centred(X, 0)
+            self._x_free = self._x[:, self._free] @ self._whitener
+            out = self.workspace.buffer("u", shape, np.float64, xp)
+            u = xp.dot(self._x, self._directions, out=out)
+        constant = self.basis.fit_intercept / self.basis.x_mean.weight
+        return u, constant + (self._x_free**2).sum(axis=1)
+
+    def unexplained(self, Y: Array) -> Array:
+        """The tile's targets less their fit by the intercept and the unpenalised columns."""
+        y = self._centred(Y, 1)
+        if len(self._free):
+            y -= self._x_free @ self._free_projections
+        return y
+
+    def outside(self, alphas: Vector) -> Array:
+        """The part of xᵀA⁻¹x from directions that no training row had. Shape (rows, alphas).
+
+        The tile must have been dense.
+        """
+        x = self._x
+        if isinstance(self.basis, RotatedBasis):
+            x = x @ self.xp.asarray(self.basis.rotation)
+        return self._outside_of_penalised(x, alphas) + self._outside_of_unpenalised(x)
+
+    def _outside_of_unpenalised(self, x: Array) -> Array:
+        basis = self.basis.inner
+        count, rank = basis.whitener.shape
+        if rank == count:
+            return 0.0
+        xp = self.xp
+        scaled = x[:, basis.free] / xp.asarray(free_norms(basis))
+        squares = ((scaled @ xp.asarray(unidentified(basis))) ** 2).sum(axis=1)
+        least = 1e-16 if basis is self.basis else 1e-8  # a null space is itself rounded
+        return xp.where(squares > least * (1 + (scaled**2).sum(axis=1)), np.inf, 0.0)[:, None]
+
+    def _outside_of_penalised(self, x: Array, alphas: Vector) -> Array:
+        xp, basis = self.xp, self.basis
+        if self._complete:
+            return xp.zeros((len(self._x), len(alphas)))
+        if not self._for_outside:
+            self._for_outside = [
+                xp.asarray(each) for each in (basis.inverse_scale, basis.coupling, basis.vectors)
+            ]
+        inverse_scale, coupling, vectors = self._for_outside
+        scaled = x * inverse_scale - self._x_free @ coupling
+        whole = (scaled**2).sum(axis=1)[:, None]
+        scaled -= (scaled @ vectors) @ vectors.T
+        squares = (scaled**2).sum(axis=1)[:, None]
+        squares *= squares > 1e-28 * whole  # the rounding of a far row, which 1/α would magnify
+        # Without a penalty nothing bounds such a direction, unless it is only rounding.
+        unbounded = xp.where(squares > 1e-16 * whole, np.inf, 0.0)
+        divisors = xp.asarray(np.where(alphas > 0, alphas, 1.0))
+        return xp.where(xp.asarray(alphas > 0), squares / divisors, unbounded)

@@ -1,0 +1,178 @@
+"""The pass that finds the distinct classes or groups, and how many rows each has.
+
+Nobody knows beforehand how many there are. So the pass is given room for them, and if they outgrow
+it, it keeps only a sketch from which a refusal can say how much they need.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.arrays import Array, Indices, is_on_gpu, to_host
+from dridge.backends import Backend
+from dridge.design.data import Data
+from dridge.design.labels import LABEL_BYTES, factorize, storable
+from dridge.design.reading import RowPass, Tile
+from dridge.engine import Cost, Need, Runner, Task, first_that_fits
+from dridge.engine.layouts import tile_lines
+from dridge.hashing import hashed
+from dridge.records import record
+from dridge.scans.gather import gathered_bytes
+
+#: The least hashes that a sketch keeps. The number that they give is good to about 3%.
+_SKETCH = 1024
+
+
+@record
+class Counts:
+    values: NDArray[Any]  #: sorted
+    counts: NDArray[np.int64]  #: of each value in each run of rows, shape (values, runs)
+    room: int  #: the bytes that the two may take
+    sketch: NDArray[np.uint64] | None = None  #: in place of them, once they took more
+
+    def __add__(self, other: "Counts") -> "Counts":
+        if not len(other.values) and other.sketch is None:
+            return self
+        if not len(self.values) and self.sketch is None:
+            return other
+        if self.sketch is None and other.sketch is None:
+            values = _distinct(self.values, other.values)
+            counts = np.zeros((len(values), self.counts.shape[1]), np.int64)
+            for part in (self, other):
+                counts[np.searchsorted(values, part.values.astype(values.dtype))] += part.counts
+            total = Counts(values, counts, self.room)
+            return total if values.nbytes + counts.nbytes <= self.room else total._sketched()
+        a, b = self._sketched(), other._sketched()
+        sketch = _distinct(a.sketch, b.sketch)[:_SKETCH].copy()
+        return Counts(np.concatenate([a.values, b.values]), a.counts, self.room, sketch)
+
+    def _sketched(self) -> "Counts":
+        if self.sketch is not None:
+            return self
+        keys = np.zeros(len(self.values), np.uint64)
+        # Text is padded with zeros to a width that differs between tasks, so they must not count.
+        for at, column in enumerate(self.values.view(np.uint8).reshape(len(keys), -1).T):
+            if column.any():
+                keys += np.where(column, hashed(column, at << 32), 0)
+        sketch = np.sort(hashed(keys))[:_SKETCH].copy()
+        return Counts(self.values[:0].copy(), self.counts[:0].copy(), self.room, sketch)
+
+    @property
+    def estimate(self) -> int:
+        """About how many values a sketch stands for."""
+        assert self.sketch is not None
+        n = len(self.sketch)
+        return n if n < _SKETCH else int((n - 1) * 2.0**64 / self.sketch[-1])
+
+
+def _distinct(a: Any, b: Any) -> NDArray[Any]:
+    both = np.concatenate([a, b])
+    both.sort(kind="stable")  # which only merges two sorted runs
+    return both[np.append(True, both[1:] != both[:-1])]
+
+
+class CountLabels(RowPass):
+    """Counts the groups if they are all that `data` has, and else the labels in y."""
+
+    uploads = False
+
+    def __init__(self, data: Data, edges: Indices, room: int) -> None:
+        super().__init__(data, groups=True, allow_empty=True)
+        self.role, self.edges, self.room = "y" if "y" in data.sources else "groups", edges, room
+        self.rule.has_labels = True
+        self.name = "count classes" if self.role == "y" else "count groups"
+
+    def cost(self, backend: Backend) -> Cost:
+        labels = self.sources[self.role]
+        line = labels.shape[1] * (LABEL_BYTES + 8 * len(self.edges))
+        line += 4 * gathered_bytes(labels) // labels.shape[0]
+        width = sum(source.shape[1] for source in self.sources.values())
+        tile = tile_lines(backend, max(width, 4))
+        return Cost(line, tile, result=self.room, task=4 * self.room, finish=3 * self.room)
+
+    def start(self, task: Task) -> None:
+        self.total = Counts(np.zeros(0), np.zeros((0, len(self.edges) + 1), np.int64), self.room)
+        self.all_present, self.xp = True, task.backend.xp
+
+    def add(self, tile: Tile) -> None:
+        labels: Array = tile.Y if self.role == "y" else tile.groups
+        labels = labels.reshape(len(tile), -1)
+        if is_on_gpu(labels) and labels.dtype.kind in "iu" and self._add_on_device(labels, tile):
+            return
+        labels = to_host(labels)
+        distinct, codes = factorize(labels.ravel())
+        self.all_present &= bool(codes.min() >= 0)
+        if self.all_present:
+            values = checked_classes(distinct) if self.role == "y" else storable(distinct)
+            values, order = np.unique(values, return_inverse=True)
+            runs = np.repeat(np.searchsorted(self.edges, tile.rows, "right"), labels.shape[1])
+            shape = (len(values), len(self.edges) + 1)
+            counts = np.bincount(order[codes] * shape[1] + runs, minlength=shape[0] * shape[1])
+            self.total += Counts(values, counts.reshape(shape), self.room)
+
+    def _add_on_device(self, labels: Array, tile: Tile) -> bool:
+        """Count whole numbers where they are, unless there would be more counts than labels."""
+        xp, least, runs = self.xp, int(labels.min()), len(self.edges) + 1
+        if (span := int(labels.max()) - least + 1) * runs > labels.size or least >= 2**62:
+            return False
+        keys = labels.astype(np.int64) - least
+        if runs > 1:
+            rows = tile.within_span(xp.arange(tile.span.start, tile.span.stop))
+            keys = keys * runs + xp.searchsorted(xp.asarray(self.edges), rows, "right")[:, None]
+        counts = to_host(xp.bincount(keys.ravel(), minlength=span * runs)).reshape(span, runs)
+        present = np.flatnonzero(counts.any(axis=1))
+        values = storable((present + least).astype(labels.dtype))
+        self.total += Counts(values, counts[present], self.room)
+        return True
+
+    def result(self) -> Counts:
+        return self.total
+
+    def is_finite(self, result: Any) -> bool:
+        return self.all_present
+
+
+def count_labels(
+    runner: Runner, data: Data, require: Callable[[Need], None], edges: Indices | None = None
+) -> Counts:
+    """Count in runs of rows that start at these `edges`. `require` refuses a need not met."""
+    edges = np.zeros(0, np.intp) if edges is None else edges
+    labels, runs = data.sources.get("y") or data.sources["groups"], 8 * (len(edges) + 1)
+    rooms = _rooms(gathered_bytes(labels) + labels.shape[0] * runs)
+    step = first_that_fits(runner.plan(CountLabels(data, edges, room)) for room in rooms)
+    need = step.need
+    while True:
+        require(need)
+        found, _ = step.run()
+        if found.sketch is None:
+            return found
+        wanted = max(1.2 * found.estimate * (found.values.itemsize + runs), found.room + 1)
+        step = runner.plan(CountLabels(data, edges, next(_rooms(wanted))))
+        what = "groups" if labels.name == "groups" else "classes"
+        cause = f"the {what}, of which there are about {float(f'{found.estimate:.2g}'):,.0f}"
+        need = dataclasses.replace(step.need, cause=cause)
+
+
+def _rooms(enough: float) -> Iterator[int]:
+    """Falling sizes from the first that is `enough`. Every limit tries the same ones."""
+    top = max(int(np.ceil(2 * np.log2(enough))), 32)
+    return (int(np.ceil(2 ** (power / 2))) for power in range(top, 31, -1))
+
+
+def checked_classes(labels: NDArray[Any]) -> NDArray[Any]:
+    mixed = labels.dtype == object and len({isinstance(x, str | bytes) for x in labels}) > 1
+    values = storable(labels)
+    if mixed or values.ndim != 1 or values.dtype.kind not in "biufSUMm":
+        raise ValueError(
+            "Unknown label type: y must hold only text, only whole numbers, or only datetime64 "
+            "dates without a time zone. Convert it first, for example with astype(str)."
+        )
+    if values.dtype.kind == "f" and (bad := np.isinf(values) | (values != values.round())).any():
+        raise ValueError(
+            f"Unknown label type: y holds continuous values such as {values[bad][0]:g}, not "
+            "classes. To predict a quantity, use RidgeCV."
+        )
+    return values

@@ -1,0 +1,104 @@
+"""The passes that bring whole inputs into this process."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.arrays import Array, Indices, Matrix, Vector, to_host
+from dridge.backends import Backend
+from dridge.design.labels import storable
+from dridge.design.reading import RowPass, Tile
+from dridge.engine import Cost, Pass, Runner, Step, Task
+from dridge.engine.layouts import tile_lines
+from dridge.sources import Source
+from dridge.summaries.mean import Mean
+from dridge.summaries.ranges import check_range
+
+
+def plan_gathering(runner: Runner, work: Pass) -> Step:
+    """What this process holds is copied here, which does not count as a pass."""
+    is_held = not any(source.lazy for source in work.sources.values())
+    return (runner.here("cpu") if is_held else runner).plan(work)
+
+
+class Gather(Pass):
+    """All of one source, as a matrix."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__({source.name: source})
+        self.name = f"read {source.name}"
+
+    def cost(self, backend: Backend) -> Cost:
+        ((n, width),) = (source.shape for source in self.sources.values())
+        line = gathered_bytes(*self.sources.values()) // max(n, 1)
+        return Cost(0, tile_lines(backend, width), output=line, finish=2 * n * line)
+
+    def start(self, task: Task) -> None:
+        self.blocks: list[NDArray[Any]] = []
+
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        self.blocks += [storable(to_host(block)) for block in tile[1].values()]
+
+    def result(self) -> tuple[NDArray[Any], ...]:
+        return tuple(self.blocks)
+
+    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> NDArray[Any]:
+        return np.concatenate(total)
+
+
+def gathered_bytes(source: Source) -> int:
+    """Text of unknown length is taken to have 16 characters."""
+    itemsize = 64 if source.dtype.kind in "OT" else source.dtype.itemsize
+    return source.shape[0] * source.shape[1] * itemsize
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows that count, in float64."""
+
+    kept: Indices  #: their positions in the input
+    X: Matrix
+    targets: Matrix
+    weights: Vector
+    groups: NDArray[Any] | None
+    n_dropped: int
+
+
+class LoadRows(RowPass):
+    """Gives `Rows`. Lengths must be known. Without an X, theirs has no columns."""
+
+    name, uploads = "read rows", False
+
+    def cost(self, backend: Backend) -> Cost:
+        n, width = self.sources["y"].shape[0], 2 + sum(s.shape[1] for s in self.sources.values())
+        return Cost(9 * width, tile_lines(backend, width), output=8 * width, finish=16 * n * width)
+
+    def start(self, task: Task) -> None:
+        self.parts: list[tuple[NDArray[Any], ...]] = []
+
+    def add(self, tile: Tile) -> None:
+        X = np.zeros((len(tile), 0)) if tile.X is None else tile.X
+        X, Y = (np.array(to_host(each), np.float64, order="C") for each in (X, tile.Y))
+        groups = () if tile.groups is None else (storable(to_host(tile.groups)),)
+        self.parts.append((tile.rows, X, Y, tile.weights_or_ones, *groups))
+
+    def result(self) -> tuple[Any, ...]:
+        return tuple(self.parts)
+
+    def is_finite(self, result: Any) -> bool:
+        return all(np.isfinite(X).all() and np.isfinite(Y).all() for _, X, Y, *_ in result)
+
+    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> Any:
+        parts, n_dropped = super().finish(total, counts, runner)
+        if not parts:
+            return Rows(
+                np.arange(0), np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0), None, n_dropped
+            )
+        kept, X, Y, weights, *groups = map(np.concatenate, zip(*parts, strict=True))
+        with np.errstate(all="ignore"):
+            mean = Mean.of_rows(Y, weights)
+            squares = weights @ np.square(centred := mean.centre(Y), out=centred)
+        check_range("y", self.sources["y"].schema, squares, mean)
+        return Rows(kept, X, Y, weights, groups[0] if groups else None, n_dropped)

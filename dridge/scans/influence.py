@@ -1,0 +1,137 @@
+"""The values for each row that follow from xᵀA⁻¹x: leverages, errors, leave-one-out residuals."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Array, Vector, to_host
+from dridge.engine import Task
+from dridge.errors import warn
+from dridge.scans.coordinates import Coordinates, coordinates_bytes
+from dridge.scans.predict import Prediction
+from dridge.scans.rowwise import RowFunction, TileFunction
+from dridge.spectral.accuracy import describe
+from dridge.spectral.decomposition import Decomposition
+
+
+class _FromBasis(RowFunction):
+    """A is the penalised Gram matrix at `alpha`: each target's, or one that they share."""
+
+    def __init__(self, fit: Decomposition, alpha: Vector, arrays: int = 6) -> None:
+        self.fit, self.alpha, self.width = fit, alpha, len(alpha)
+        p, r = len(fit.basis.scale), fit.spectrum.rank
+        self.line_bytes = 8 * (4 * p + 3 * r + arrays * len(alpha))
+        self.task_bytes = coordinates_bytes(fit) + 8 * arrays * r * len(alpha)
+
+    def variances(self, task: Task) -> Callable[[Array], Array]:
+        """A function from a tile of X to xᵀA⁻¹x, shape (rows, alphas)."""
+        coordinates = Coordinates(self.fit, task.backend, task.workspace)
+        distinct, which = np.unique(self.alpha, return_inverse=True)
+        factors = task.backend.xp.asarray(self.fit.spectrum.filter_factors(distinct).T)
+
+        def apply(X: Array) -> Array:
+            u, unpenalised = coordinates.load(X)
+            return (unpenalised[:, None] + u**2 @ factors + coordinates.outside(distinct))[:, which]
+
+        return apply
+
+
+class Leverage(_FromBasis):
+    name = "leverage"
+
+    def start(self, task: Task) -> TileFunction:
+        variances = self.variances(task)
+        return lambda X, Y, weights: _weighted(variances(X), weights, task.backend.xp)
+
+
+class PredictionWithStd(_FromBasis):
+    """The predictions, and beside them their posterior standard deviations."""
+
+    def __init__(self, fit: Decomposition, alpha: Vector, prediction: Prediction) -> None:
+        super().__init__(fit, alpha)
+        self.prediction, self.width = prediction, 2 * len(alpha)
+
+    def start(self, task: Task) -> TileFunction:
+        xp, mean = task.backend.xp, self.prediction.start(task)
+        variances = self.variances(task)
+        noise = xp.asarray(self.fit.spectrum.noise_variance(self.alpha))
+        return lambda X, Y, w: xp.hstack([mean(X, Y, w), xp.sqrt(noise * variances(X))])
+
+
+class LooResiduals(_FromBasis):
+    """e / (1 − h), which for a training row is its residual when it is left out.
+
+    Where least squares passes through every row, both are alpha times a sum that does not cancel.
+    A row takes the form with the smaller estimated error, and a warning says if that is too large.
+    """
+
+    name = "loo residuals"
+
+    def __init__(self, fit: Decomposition, alpha: Vector) -> None:
+        super().__init__(fit, alpha, arrays=16)
+
+    def start(self, task: Task) -> TileFunction:
+        xp, spectrum, accuracy = task.backend.xp, self.fit.spectrum, self.fit.accuracy
+        coordinates = Coordinates(self.fit, task.backend, task.workspace)
+        d, z = spectrum.singular_values[:, None], spectrum.projections
+        inverses, canonical = spectrum.inverses(self.alpha).T, spectrum.canonical_coef(self.alpha)
+        # How much rounding is magnified along each direction, squared.
+        blur, squared = (accuracy.reach[:, None] / d) ** 2, accuracy.squared
+        size = accuracy.y_norms + np.linalg.norm(accuracy.reach[:, None] * canonical, axis=0)
+        rss = spectrum.residual + ((self.alpha * inverses * z) ** 2).sum(axis=0)
+        typical = (np.sqrt(rss) + 1e-3 * accuracy.y_norms) / np.sqrt(spectrum.n_samples)
+        fitted, lost, inverses, factors, blur, size, typical = map(
+            xp.asarray,
+            (d * canonical, inverses * z, inverses, d**2 * inverses, blur, size, typical),
+        )
+
+        def spread(squares: Array, plain: Array, blurred: Array) -> Array:
+            """The error of Σ uv for each row, from Σ v² and Σ v² · blur."""
+            own = squares @ blur
+            return xp.sqrt(own * blurred if squared else own * plain + blurred)
+
+        def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:
+            # A training row has no part outside V, whatever rounding would find there.
+            u, unpenalised = coordinates.load(X)
+            roots = 1.0 if weights is None else xp.sqrt(xp.asarray(weights))[:, None]
+            squares = _weighted(u**2, weights, xp)
+            free = _weighted(unpenalised[:, None], weights, xp)
+            leverage = free + squares @ factors
+            gaps, residuals = 1 - leverage, coordinates.unexplained(Y) - u @ fitted
+            found = residuals / xp.where(gaps == 0, np.nan, gaps)
+            reach = xp.sqrt(squares @ (blur * factors**2))  # ‖A⁻¹x‖
+            error = size * (xp.sqrt(abs(leverage)) + squared * reach)
+            error += abs(roots * found) * (1 + (reach**2 if squared else 2 * reach))
+            error /= abs(gaps)
+            if spectrum.interpolates:
+                below = squares @ inverses
+                other = u @ lost / xp.where(below == 0, np.nan, below)
+                sums = [(lost**2).sum(axis=0), (blur * lost**2).sum(axis=0)]
+                doubt = spread(squares, squares @ inverses**2, squares @ (blur * inverses**2))
+                doubt = (spread(squares, *sums) + 2 * abs(roots * other) * doubt) / below
+                # What the unpenalised columns leave of a row is as rounded as their own share.
+                length = squares.sum(axis=1, keepdims=True)
+                doubt += abs(roots * other) * xp.sqrt(free / length)
+                # A row of U is no longer than 1, unless it is mostly rounding.
+                better = (abs(gaps) < 1e-3) & ~(error < doubt) & (length < 1.001)
+                found, error = xp.where(better, other, found), xp.where(better, doubt, error)
+            error *= accuracy.noise / (abs(roots * found) + typical)
+            # A row that is complete and has no residual has lost every digit.
+            error = xp.where(xp.isfinite(residuals) & ~xp.isfinite(found), np.inf, error)
+            if (worst := np.fmax.reduce(to_host(error), None, initial=0)) > accuracy.tolerance:
+                warn(
+                    f"Some leave-one-out residuals may be {describe(worst)}, because their rows "
+                    "have a leverage near 1. A larger alpha mends that, as does leaving out a row "
+                    "that is far from the others or far heavier."
+                )
+            return found
+
+        return np.errstate(divide="ignore", invalid="ignore")(apply)
+
+
+def _weighted(values: Array, weights: Array | None, xp: Any) -> Array:
+    if weights is None:
+        return values
+    column = xp.asarray(weights)[:, None]
+    return xp.where(column == 0, 0.0, values * column)

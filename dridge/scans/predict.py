@@ -1,0 +1,135 @@
+"""A linear model's predictions: from whole rows, or summed over panels of a wide X."""
+
+import dataclasses
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from dridge.arrays import Array, Matrix, Vector, spans
+from dridge.backends import Workspace
+from dridge.by_target import Lazy
+from dridge.design.columns import column_range
+from dridge.design.data import Data
+from dridge.engine import Runner, Task
+from dridge.options import current_options
+from dridge.scans.rowwise import MapRows, RowFunction, TileFunction, map_rows, runner_for
+from dridge.sources import Source, open_source
+from dridge.sources.memory import ArraySource
+
+#: Where X is too wide for whole rows of chunks, it is taken in panels of about this size.
+_PANEL_BYTES = 2**25
+_FEW_VALUES = 2**16
+
+
+class Prediction(RowFunction):
+    """X coefᵀ + intercept. Given a panel of up to `columns`, it gives that panel's share."""
+
+    takes_sparse = True
+
+    def __init__(self, coef: Matrix | Lazy, intercept: Vector, columns: int | None = None) -> None:
+        self.coef, self.intercept, self.width = coef, intercept, len(coef)
+        self.line_bytes = 8 * (columns or coef.shape[1])
+        self.task_bytes = self.line_bytes * self.width * (1 + 3 * isinstance(coef, Lazy))
+
+    def start(self, task: Task) -> TileFunction:
+        xp, window = task.backend.xp, task.windows["X"]
+        first = window.corner[1]
+        coef = xp.asarray(
+            np.ascontiguousarray(self.coef[:, first : first + window.shape[1]].T, np.float64)
+        )
+        intercept = xp.asarray(self.intercept * (first == 0))
+
+        def apply(X: Array, Y: Array | None, weights: Vector | None) -> Array:
+            if X.dtype != np.float64:
+                stored, X = X, task.workspace.buffer("float64", X.shape, np.float64, xp)
+                X[...] = stored
+            # `dot` takes a single 0 for a scalar, and would lose a NaN that it multiplies.
+            values = X @ coef if issparse(X) or coef.size == 1 else xp.dot(X, coef)
+            values += intercept
+            return values
+
+        return apply
+
+
+class _Given(RowFunction):
+    """Predictions that have been made already, and stand in X's place."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+
+    def start(self, task: Task) -> TileFunction:
+        return lambda X, Y, weights: X
+
+
+def predict(data: Data, coef: Matrix | Lazy, intercept: Vector) -> Any:
+    """Shape (rows, t), as `map_rows` gives it."""
+    if isinstance(coef, Lazy):
+        return _in_batches(data.with_row_count(), coef, intercept)
+    if (values := _at_once(data.X, coef, intercept)) is not None:
+        return values
+    data = data.with_row_count()
+    in_panels = _in_panels(data, coef, intercept)
+    return map_rows(data, Prediction(coef, intercept)) if in_panels is None else in_panels
+
+
+def _in_batches(data: Data, coef: Lazy, intercept: Vector) -> Any:
+    """The coefficients are read, or formed, for a batch of targets at a time."""
+    X, (t, p) = data.X, coef.shape
+    runner = Runner.start(data.sources.values(), here=not X.lazy)
+    room = min(runner.resources.budget // (64 * runner.resources.threads), _PANEL_BYTES)
+    width = max(room // (8 * (p + min(X.shape[0], 1024))), 1)
+    batches = list(spans(t, width - width % coef.step if coef.step < width else width))
+    if X.lazy:
+        passes = [MapRows(data, Prediction(coef.part(each), intercept[each])) for each in batches]
+        step = runner.plan(passes[0])
+        return np.hstack([step.of(each).lazy(each.function.width) for each in passes])
+    n_bytes = X.shape[0] * t * runner.backend.dtype.itemsize * (not X.on_gpu)
+    runner.need(f"Predicting {X.shape[0]:,} rows of {t:,} targets", n_bytes + 16 * room).require(
+        "Or pass X as a Dask array, whose predictions are lazy."
+    )
+    out = (runner.backend.xp if X.on_gpu else np).empty((X.shape[0], t), runner.backend.dtype)
+    for each in batches:
+        out[:, each] = predict(data, coef.take(each), intercept[each])
+    return out
+
+
+def _at_once(X: Source, coef: Matrix, intercept: Vector) -> Matrix | None:
+    """The predictions for a few finite rows in memory, which take less time than planning."""
+    n, p = X.shape
+    if type(X) is not ArraySource or X.on_gpu or n * (p + len(coef)) > _FEW_VALUES:
+        return None
+    if (options := current_options()).device != "cpu":
+        return None
+    with np.errstate(all="ignore"):
+        rows = X.read(slice(0, n), slice(0, p), Workspace()).astype(np.float64, copy=False)
+        values = (rows @ coef.T + intercept).astype(options.precision, copy=False)
+    return values if np.isfinite(values).all() else None
+
+
+def predictor(data: Data, coef: Matrix, intercept: Vector) -> tuple[Data, RowFunction]:
+    """Inputs, and the function of their rows that gives the predictions, for a further pass."""
+    # A row of weight 0 may hold NaN, and the weights are not seen until afterwards.
+    X = dataclasses.replace(data.only("X"), drop_missing=data.may_leave_out_rows)
+    if (in_panels := _in_panels(X, coef, intercept)) is None:
+        return data, Prediction(coef, intercept)
+    return data.with_sources(X=open_source(in_panels, "The prediction from X")), _Given(len(coef))
+
+
+def _in_panels(data: Data, coef: Matrix, intercept: Vector) -> Any:
+    """Lazy predictions summed over panels of columns, or None if whole rows do as well."""
+    X = data.X
+    (height, width), p = X.chunk_shape, X.shape[1]
+    if not (X.lazy and X.counted) or width >= p:
+        return None
+    runner = runner_for(data)
+    by_rows = runner.plan(MapRows(data, Prediction(coef, intercept)))
+    if by_rows.need.is_met and by_rows.plan.decodes == 1:
+        return None
+    room = min(_PANEL_BYTES, runner.resources.budget // 16)
+    columns = min(max(room // (height * width * X.dtype.itemsize), 1) * width, p)
+    function = Prediction(coef, intercept, columns)
+    step = runner.plan(MapRows(data.with_sources(X=column_range(X, slice(0, columns))), function))
+    panels = [slice(a, b) for a, b in pairwise(X.cuts(1, 0, p, columns))]
+    return step.of(MapRows(data, function)).lazy(len(coef), panels=panels)

@@ -1,0 +1,117 @@
+"""The pass that compares predictions with targets."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Vector, spans
+from dridge.backends import Backend
+from dridge.design.columns import column_range
+from dridge.design.data import Data
+from dridge.design.reading import RowPass, Tile
+from dridge.engine import Cost, Runner, Step, Task, first_that_fits
+from dridge.engine.layouts import tile_lines
+from dridge.errors import warn
+from dridge.scans.rowwise import RowFunction, runner_for
+from dridge.summaries.agreement import Agreement
+from dridge.summaries.ranges import check_range
+
+#: Up to this many targets any layout will do. More must leave room for tiles about this tall.
+_FEW, _TALL = 64, 64
+
+#: For some of a model's targets: inputs, and the function of their rows that predicts those.
+Predictor = Callable[[Data, slice], tuple[Data, RowFunction]]
+
+
+class Score(RowPass):
+    name = "score"
+
+    def __init__(self, data: Data, function: RowFunction, metric: str = "r2") -> None:
+        super().__init__(data)
+        self.function, self.t, self.metric = function, data.targets.width, metric
+        self.takes_sparse, self.long_tiles = function.takes_sparse, function.width <= 64
+        self.rule.keeps_gaps = data.per_target
+
+    def cost(self, backend: Backend) -> Cost:
+        function, p = self.function, self.sources["X"].shape[1]
+        return Cost(
+            function.line_bytes + (56 + 17 * self.rule.keeps_gaps) * self.t,
+            tile_lines(backend, max(function.line_bytes // 8, p) + self.t),
+            result=80 * self.t + 2048,
+            task=function.task_bytes + 320 * self.t,
+            work=function.line_bytes + 16 * self.t,
+        )
+
+    def start(self, task: Task) -> None:
+        self.xp, self.apply = task.backend.xp, self.function.start(task)
+        self.total = Agreement.of_nothing(self.t, self.metric)
+
+    def add(self, tile: Tile) -> None:
+        xp, y = self.xp, tile.Y.astype(np.float64, copy=False)
+        predicted = self.apply(tile.X, None, None).astype(np.float64, copy=False)
+        weights = xp.ones(len(tile)) if tile.weights is None else xp.asarray(tile.weights)
+        self.total += Agreement.of_rows(
+            y, predicted, weights, self.metric, xp, self.rule.keeps_gaps
+        )
+
+    def result(self) -> Any:
+        return self.total
+
+    def is_finite(self, result: Any) -> bool:
+        return result.is_finite
+
+
+def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> Vector:
+    """The metric of each target, whose prediction has so many `terms`.
+
+    Targets that do not fit the budget together are taken in batches, each of which reads X.
+    """
+    runner, t = runner_for(data).with_precision("float64"), data.targets.width
+
+    def work(targets: slice) -> Score:
+        spreads = data.drop_missing and not data.per_target
+        y = column_range(data.sources["y"], targets, spread_nan=spreads)
+        return Score(*predictor(data.with_sources(y=y), targets), metric)
+
+    step = first_that_fits(_steps(runner.holding(16 * t), data, work, 8 * terms))
+    step.need.require()
+    values, width = np.empty(t), step.work.sources["y"].shape[1]
+    for targets in spans(t, width):
+        found, _ = (step.of(work(targets)) if targets.start else step).run()
+        schema = column_range(data.sources["y"], targets).schema
+        check_range("y", schema, found.squares[0], found.y_mean)
+        if not found.is_finite:
+            raise ValueError("The squares of the predictions overflow. Scale X down, and refit.")
+        if metric == "r2" and (found.counts == 1).any():
+            warn("R² is not defined for fewer than two samples.", UserWarning)
+        values[targets] = found.metric(metric)
+    return values
+
+
+def _steps(
+    runner: Runner, data: Data, work: Callable[[slice], Score], target_bytes: int
+) -> Iterator[Step]:
+    """Ever fewer targets, in whole chunks of y. Cramped layouts of many are passed over."""
+    (t, chunk), budget = (data.targets.width, data.sources["y"].chunk_shape[1]), runner.spare
+    width = min(t, max(budget // (4 * target_bytes), 1))
+    while width:
+        width -= width % chunk if chunk < width < t else 0
+        step = runner.holding(width * target_bytes).plan(work(slice(0, width)))
+        if width <= max(chunk, _FEW) or (step.need.is_met and _is_brisk(step)):
+            yield step
+        width //= 2
+
+
+def _is_brisk(step: Step) -> bool:
+    """Whether its tiles are tall enough for BLAS, and each chunk of y is decoded once."""
+    plan, y = step.plan, step.work.sources["y"]
+    rows = min(_TALL, step.work.cost(step.runner.backend).tile, y.shape[0])
+    is_whole = plan.blocks[1] >= min(y.chunk_shape[0], y.shape[0])
+    return 2 * plan.tile >= rows and is_whole
+
+
+def mean_score(values: Vector) -> float:
+    """The mean over the targets that have a score."""
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else np.nan

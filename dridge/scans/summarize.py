@@ -1,0 +1,166 @@
+"""The pass that reduces the rows to their `Statistics`."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, Self
+
+from dridge.arrays import Indices, spans
+from dridge.backends import Backend
+from dridge.design.classes import numbers_behind
+from dridge.design.data import Data
+from dridge.design.indicators import codes_behind
+from dridge.design.reading import RowPass, Tile
+from dridge.engine import Cost, Runner, Step, Task, first_that_fits
+from dridge.engine.course import Course, complete, reading
+from dridge.engine.layouts import FAN_IN, tile_lines
+from dridge.summaries.classes import ClassSummarizer
+from dridge.summaries.counted import CodedColumns, CountingSummarizer
+from dridge.summaries.sparse import batch_bytes
+from dridge.summaries.statistics import Statistics, Summarizer, side_by_side, statistics_bytes
+
+#: Targets are not taken in batches of fewer than about this many.
+LEAST_BATCH = 16
+#: How many times as long as usual a tile can be that is sparse, or that need not be uploaded.
+_LONGER = 8
+
+
+class Summarize(RowPass):
+    n_cells = 1  #: how many sets of statistics a task keeps
+    stays = False  #: whether its Gram matrices are left on the GPU
+
+    def __init__(self, data: Data, solver: str, **reading: Any) -> None:
+        codes = codes_behind(data.X) if solver == "gram" else None
+        numbers = numbers_behind(data.sources["y"]) if solver == "gram" and not codes else None
+        stored = {role: each for role, each in (("X", codes), ("y", numbers)) if each}
+        super().__init__(data.with_sources(**stored), **reading)
+        self.coded = None if codes is None else CodedColumns.of(data.features)
+        self.sums_classes = numbers is not None
+        self.name = self.solver = solver
+        self.takes_sparse, self.is_sparse = solver == "gram", self.sources["X"].sparse
+        self.p, self.t = data.features.width, data.targets.width
+
+    def cost(self, backend: Backend) -> Cost:
+        p, t, cells = self.p, self.sources["y"].shape[1], self.n_cells
+        one, tile, line = statistics_bytes(p, self.t), tile_lines(backend, p + t), 8 * (p + t)
+        task = 0 if backend.precision == "float64" else one
+        X = self.sources["X"]
+        if self.coded is not None:  # a tile is as wide as the table, and its sums as the levels
+            width, n_levels = X.shape[1] + t, len(self.coded.level_places)
+            tile = max(2 * tile_lines(backend, width), min(n_levels, 2**21 // width))
+            line = 32 * width + 32 * len(self.coded.codes) + 64
+            task = (cells + 2) * statistics_bytes(width, 0) + 8 * p * ((cells + 3) * width + 128)
+            return Cost(line, tile, result=cells * one, task=task, work=24 * width)
+        if self.is_sparse:  # the tiles that wait, and their product in two sparse formats
+            task = (2 + cells // 2) * one
+        if self.is_sparse and self.takes_sparse and backend.device == "cpu":
+            stored = X.nbytes // max(X.shape[0], 1) + 8 * t
+            tile = max(tile, min(backend.tile_bytes // max(stored, 1), _LONGER * tile))
+            line += batch_bytes(p, t)
+        if X.on_gpu and self.solver == "gram":  # each tile costs some launches, whatever its size
+            tile *= _LONGER * 8 // backend.dtype.itemsize
+        if self.solver == "tsqr":
+            # Each tile is factored under the triangle so far, which is wasted unless it is tall.
+            tile, line, task = max(tile, 6 * p), 2 * line, 3 * one
+        if self.sums_classes:  # a shifted tile; a tile's sums, and each cell's as they are finished
+            line, task = line + 8 * (p + 8), task + 8 * (cells + 1) * (p + 4) * self.t
+        if cells > 1:
+            tile, line = tile * (1 if X.on_gpu else min(cells, 4)), line + 8 * (p + t)
+        return Cost(line, tile, result=cells * one, task=task)
+
+    def start(self, task: Task, skip: Indices | None = None) -> None:
+        self.skip = skip
+        self.summarizer = self.new_summarizer(task)
+
+    def new_summarizer(self, task: Task) -> Summarizer | ClassSummarizer:
+        if self.sums_classes:
+            return ClassSummarizer(self.p, self.t, task.backend, task.workspace)
+        if self.coded is not None:
+            return CountingSummarizer(self.coded, self.t, task.backend, task.workspace)
+        summarizer = Summarizer(self.solver, self.p, self.t, task.backend, task.workspace)
+        summarizer.stays = self.stays
+        return summarizer
+
+    def add(self, tile: Tile) -> None:
+        self.summarizer.add(tile.X, tile.Y, tile.weights)
+
+    def result(self) -> Any:
+        return self.summarizer.result()
+
+    def is_finite(self, result: Any) -> bool:
+        return result.is_finite
+
+
+def leave_on_gpu(step: Step, copies: int = 0) -> None:
+    """Have a planned `Summarize` leave its result on the GPU, if it is best solved there.
+
+    Solving it holds so many `copies` of each of its summaries.
+    """
+    work, runner = step.work, step.runner
+    assert isinstance(work, Summarize)
+    is_here = runner.resources.client is None and runner.journal.checkpoint is None
+    if is_here and work.solver == "gram" and (plan := step.layout) is not None:
+        waiting = min(plan.n_tasks, plan.concurrency + FAN_IN * plan.n_tasks.bit_length() // 2)
+        copies = work.n_cells * max(copies, waiting + 2 * (plan.n_tasks > 1))
+        work.stays = runner.backend.has_room_to_solve(work.p, work.t, copies)
+
+
+class SummaryPlan:
+    """Summarises all the rows: in one pass, or in one for each batch of targets that fits."""
+
+    def __init__(
+        self, runner: Runner, data: Data, solver: str, finish: int, *, allow_empty: bool = False
+    ) -> None:
+        self.data, self.solver, self.allow_empty = data, solver, allow_empty
+        self.step = first_that_fits(self._candidates(runner, finish))
+        self.need, self.width = self.step.need, self.step.work.t  # type: ignore[attr-defined]
+
+    def like(self, data: Data) -> Self:
+        """The same layout, and so the same Q, for other targets that are no more."""
+        other = copy.copy(self)
+        other.data, other.width = data, data.targets.width
+        other.step = self.step.of(other._pass(slice(0, other.width)))
+        return other
+
+    def _pass(self, targets: slice) -> Summarize:
+        return Summarize(self.data.with_targets(targets), self.solver, allow_empty=self.allow_empty)
+
+    def _candidates(self, runner: Runner, finish: int) -> Iterator[Step]:
+        p, width = self.data.features.width, self.data.targets.width
+        yield runner.plan(self._pass(slice(0, width)), finish)
+        held = statistics_bytes(p, width)
+        while width > LEAST_BATCH:
+            width = -(-width // 2)
+            yield runner.holding(held).plan(self._pass(slice(0, width)), finish - held)
+
+    def run(self, skip: Indices | None = None) -> Statistics:
+        """The statistics of the rows, less those numbered in `skip`."""
+        return complete(self.course(skip))
+
+    def course(self, skip: Indices | None = None) -> Course[Statistics]:
+        step, t = self.step, self.data.targets.width
+        assert isinstance(step.work, Summarize)
+        if (width := step.work.t) == t:
+            return labelled(self.data, *(yield from reading(step, skip)))
+        step.runner.journal.explain(
+            f"The targets are taken {width:,} at a time, to stay within the budget."
+        )
+        total = None
+        for targets in spans(t, width):
+            part, n_dropped = step.of(self._pass(targets)).run(skip)
+            total = part if total is None else side_by_side([total, part])
+        assert total is not None
+        return labelled(self.data, total, n_dropped)
+
+
+def labelled(data: Data, statistics: Statistics, n_dropped: int) -> Statistics:
+    """The statistics of all of `data`, told their columns and checked."""
+    statistics = dataclasses.replace(
+        statistics,
+        n_dropped=n_dropped,
+        features=data.features,
+        targets=data.targets,
+        notes=data.notes,
+    )
+    statistics.check_range()
+    return statistics

@@ -1,0 +1,174 @@
+"""Training and test sets as unions of cells: sets of rows that some splits all treat alike.
+
+The statistics of each cell then give every one of those splits. Five shuffled folds are five cells.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.arrays import Array, Indices, beside, is_on_gpu, spans
+from dridge.design.labels import factorize, storable
+from dridge.summaries.statistics import Statistics
+
+Uses = NDArray[Any]  #: how often each unit, or each cell, is used
+#: The uses of each unit in training and in testing. A unit is a row, or a fold of rows.
+Split = tuple[Uses, Uses]
+
+#: A table's bookkeeping grows with the square of its cells.
+_MOST_CELLS = 256
+#: So many keys stay in cache as full-width positions.
+_KEYS = 2**15
+
+
+@dataclass(frozen=True)
+class SplitTable:
+    """Successive splits, in terms of the cells that they share."""
+
+    first: int  #: the number of its first split among all
+    train: Uses  # (splits, cells)
+    test: Uses  # (splits, cells)
+    #: None if split i tests unit i. Each of those is then a cell, and all the others are one more.
+    cell_of_unit: NDArray[Any] | None = None
+
+    @property
+    def n_cells(self) -> int:
+        return self.train.shape[1]
+
+    def cells(self, units: Array | slice) -> Array:
+        """The cell of each unit, where the units are. Only listed splits take a slice of them."""
+        if self.cell_of_unit is not None:
+            return beside(self.cell_of_unit, units)[units]
+        assert not isinstance(units, slice)
+        own, count = units - self.first, len(self.train)
+        return np.where((own >= 0) & (own < count), own, count).astype(np.uint16)
+
+    def splits(self) -> Iterator[Split]:
+        return zip(self.train, self.test, strict=True)
+
+    def statistics(self, cells: Sequence[Statistics | None]) -> Iterator[tuple[Any, Any]]:
+        """Those of each split's training and test rows; None where there are no rows."""
+        trains = _unions(cells, self.train, None)
+        return zip(trains, _unions(cells, self.test, None), strict=True)
+
+    def with_split(self, train: Uses, test: Uses) -> "SplitTable":
+        kinds = (self.n_cells, int(train.max()) + 1, int(test.max()) + 1)
+        # There may be a unit for each row, so the keys are as narrow as they can be.
+        key = self.cells(slice(None)).astype(np.min_scalar_type(math.prod(kinds)))
+        for count, uses in zip(kinds[1:], (train, test), strict=True):
+            key *= count
+            key += uses.astype(key.dtype, copy=False)
+        present = np.zeros(math.prod(kinds), bool)
+        for some in spans(len(key), _KEYS):
+            present[key[some].astype(np.intp)] = True
+        old, in_train, in_test = np.unravel_index(np.flatnonzero(present), kinds)
+        numbers = (np.cumsum(present) - 1).clip(0).astype(np.min_scalar_type(len(old)))
+        trains, tests = [self.train[:, old], in_train], [self.test[:, old], in_test]
+        return SplitTable(self.first, np.vstack(trains), np.vstack(tests), numbers[key])
+
+
+def tabulate(splits: Iterable[Split], most: int = _MOST_CELLS, first: int = 0) -> list[SplitTable]:
+    """Put successive splits in one table while each adds at most two cells, up to `most`.
+
+    Splits that cut across each other, as random ones do, would double the cells each time.
+    """
+    tables: list[SplitTable] = []
+    for number, (train, test) in enumerate(splits, first):
+        if tables:
+            grown = tables[-1].with_split(train, test)
+            if grown.n_cells <= min(tables[-1].n_cells + 2, most):
+                tables[-1] = grown
+                continue
+        none, together = np.zeros((0, 1), np.intp), np.zeros(len(train), np.uint8)
+        tables.append(SplitTable(number, none, none, together).with_split(train, test))
+    return tables
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Splits of units, and the unit of each row: by its group, by its position, or itself."""
+
+    n_splits: int
+    listed: Sequence[SplitTable] = ()  #: if there are none, split i tests unit i
+    groups: NDArray[Any] | None = None  #: the distinct groups, sorted
+    unit_of_group: Indices | None = None
+    edges: Indices | None = None  #: where each unit after the first starts
+
+    @cached_property
+    def nbytes(self) -> int:
+        tables = [part for t in self.listed for part in (t.train, t.test, t.cell_of_unit)]
+        arrays = (*tables, self.groups, self.unit_of_group, self.edges)
+        return sum(each.nbytes for each in arrays if each is not None)
+
+    @cached_property
+    def cell_range(self) -> tuple[int, int]:
+        """The cells that one split can need, and those of all the splits together."""
+        if not self.listed:
+            k = self.n_splits
+            return 2, k if k <= _MOST_CELLS else k + -(-k // (_MOST_CELLS - 1))
+        pairs = (zip(*split, strict=True) for table in self.listed for split in table.splits())
+        return max(len(set(each)) for each in pairs), sum(table.n_cells for table in self.listed)
+
+    def units(self, rows: Indices, groups: Array | None) -> Indices:
+        if self.groups is not None and groups is not None:
+            return self.units_of_groups(groups)
+        return rows if self.edges is None else np.searchsorted(self.edges, rows, side="right")
+
+    def units_of_groups(self, groups: Array) -> Array:
+        """The unit of each row, where the rows' groups are."""
+        assert self.groups is not None
+        assert self.unit_of_group is not None
+        if is_on_gpu(groups):
+            known = beside(self.groups, groups)
+            return beside(self.unit_of_group, groups)[np.searchsorted(known, groups)]
+        distinct, codes = factorize(groups)
+        at = np.searchsorted(self.groups, storable(distinct).astype(self.groups.dtype))
+        return self.unit_of_group[at][codes]
+
+    def tables(self, most: int = _MOST_CELLS) -> Iterator[SplitTable]:
+        """The splits in tables of at `most` so many cells, or of one split."""
+        k, most = self.n_splits, min(most, _MOST_CELLS)
+        for some in () if self.listed else spans(k, k if k <= most else most - 1):
+            yield SplitTable(some.start, *_each_left_out(some.stop - some.start, k > most))
+        for table in self.listed:
+            if table.n_cells <= most:
+                yield table
+                continue
+            for part in tabulate(table.splits(), most, table.first):
+                yield SplitTable(part.first, part.train, part.test, part.cells(table.cell_of_unit))
+
+    def splits_of(self, rows: Indices, groups: Array | None) -> Iterator[Split]:
+        """How often each split trains on, and tests, each of these rows."""
+        units = self.units(rows, groups)
+        for table in self.tables():
+            cells = table.cells(units)
+            yield from ((train[cells], test[cells]) for train, test in table.splits())
+
+
+@lru_cache(4)
+def _each_left_out(count: int, has_others: bool) -> Split:
+    test = np.eye(count, count + has_others, dtype=np.uint8)
+    return 1 - test, test
+
+
+def _unions(
+    cells: Sequence[Statistics | None], counts: Uses, base: Statistics | None
+) -> Iterator[Statistics | None]:
+    """`base` plus the cells that each row of `counts` uses.
+
+    What neighbouring rows share is merged once, so k folds take k log k merges, not k².
+    """
+    common = counts.min(axis=0)
+    for index in np.repeat(np.arange(len(cells)), common).tolist():
+        if (cell := cells[index]) is not None:
+            base = cell if base is None else base + cell
+    if len(counts) == 1:
+        yield base
+    else:
+        for half in np.array_split(counts - common, 2):
+            yield from _unions(cells, half, base)

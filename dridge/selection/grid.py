@@ -1,0 +1,85 @@
+"""Choosing alpha: the automatic grid, the best point of a curve, and refining it."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.polynomial import Chebyshev
+from scipy.interpolate import CubicSpline
+
+from dridge.arrays import Matrix, Vector
+from dridge.by_target import in_tiles, per_target
+from dridge.spectral.spectrum import Spectrum
+
+_PER_DECADE = 5
+#: A polynomial of this degree follows a criterion to rounding across two steps of the grid.
+_DEGREE = 13
+
+
+def automatic_grid(spectrum: Spectrum) -> Vector:
+    """Ascending alphas, from where the fit is least squares to where nothing of it is left."""
+    if spectrum.rank == 0:
+        return np.ones(1)
+    if spectrum.removed is not None and spectrum.removed.targets.all():
+        spectrum = spectrum.net()
+    d = spectrum.singular_values
+    # With many rows or little noise the best alpha lies far below the least d². The estimate of
+    # Hoerl, Kennard and Baldwin says how far.
+    depth = 1e-4
+    if not spectrum.interpolates:
+        noise = spectrum.residual / (spectrum.n_samples - spectrum.n_free - spectrum.rank)
+        signal = per_target(lambda z: (d[-1] / d) ** 2 @ z**2 / len(d), spectrum.projections)
+        estimate = (noise[signal > 0] / signal[signal > 0]).min(initial=1)
+        depth = float(np.clip(estimate / 100, 1e-10, 1e-3))
+    lowest, highest = 2 * np.log10(d[-1]) + np.log10(depth), 2 * np.log10(d[0]) + 4
+    return even_grid(lowest, highest)
+
+
+def even_grid(lowest: float, highest: float) -> Vector:
+    """Ascending alphas, evenly spaced in their logarithms, that cover these powers of 10."""
+    steps = np.arange(np.floor(_PER_DECADE * lowest), np.ceil(_PER_DECADE * highest) + 1)
+    return 10.0 ** (steps / _PER_DECADE)
+
+
+def common_grid(grids: list[Vector]) -> Vector:
+    """The automatic grid that spans these."""
+    ends = np.rint(_PER_DECADE * np.log10([grid[end] for grid in grids for end in (0, -1)]))
+    return 10.0 ** (np.arange(ends.min(), ends.max() + 1) / _PER_DECADE)
+
+
+def shared_curve(*errors: Matrix) -> Vector:
+    """The mean over targets. One with no finite error (REML of a constant) has no say."""
+    total, count = np.zeros(len(errors[0])), 0
+    for (tile,) in (tile for each in errors for tile in in_tiles(each)):
+        informative = np.isfinite(tile).any(axis=0)
+        total, count = total + tile[:, informative].sum(axis=1), count + informative.sum()
+    return total / max(count, 1)
+
+
+def between_points(
+    grid: Vector, curve: Vector, criterion: Callable[[Vector], Vector] | None
+) -> float | None:
+    """The alpha at the minimum near the grid's best point; None if that is at an end.
+
+    Without a `criterion` that is cheap to evaluate, the curve is interpolated.
+    """
+    logs = np.log(grid)
+    best = int(np.argmin(curve))
+    if best in (0, len(grid) - 1):
+        return None
+    low, high = logs[best - 1], logs[best + 1]
+    # A root keeps the digits that a search for the minimum would lose to its flatness.
+    if criterion is None:
+        near = slice(max(best - 3, 0), best + 4)
+        smooth = CubicSpline(logs[near], curve[near])
+        turns = smooth.derivative().roots(extrapolate=False)
+    else:
+        smooth = Chebyshev.interpolate(
+            lambda nodes: criterion(np.exp(nodes)) - curve[best], _DEGREE, (low, high)
+        )
+        turns = smooth.deriv().roots() if np.isfinite(smooth.coef).all() else np.zeros(0)
+        turns = turns[turns.imag == 0].real
+    if len(turns := turns[(low < turns) & (turns < high)]) == 0:
+        return None
+    found = turns[np.argmin(smooth(turns))]
+    alpha = float(np.exp(found))
+    return None if alpha in grid else alpha

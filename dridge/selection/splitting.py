@@ -1,0 +1,190 @@
+"""From the `cv` parameter to folds that a pass can look each row up in."""
+
+import numbers
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.arrays import Indices, to_host
+from dridge.design.data import Data
+from dridge.design.labels import is_absent, storable
+from dridge.engine import Need, Runner
+from dridge.errors import advice
+from dridge.scans.counting import count_labels
+from dridge.scans.gather import Gather, gathered_bytes, plan_gathering
+from dridge.selection.folds import Folds, Split, Uses, tabulate
+from dridge.sources import Source
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """A number of folds, a splitter or a list of splits, and the inputs as the user gave them."""
+
+    cv: Any
+    X: Any
+    y: Any
+    groups: Any
+
+    @property
+    def by_group(self) -> bool:
+        return isinstance(self.cv, numbers.Integral) and self.groups is not None
+
+    @property
+    def usual_count(self) -> int:
+        """The number of splits, as far as that is known without listing them."""
+        cv = self.cv
+        count = len(cv) if isinstance(cv, list | tuple) else getattr(cv, "n_splits", cv)
+        return max(int(count), 2) if isinstance(count, numbers.Integral) else 5
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether each fold is a run of rows, whatever they hold."""
+        if isinstance(self.cv, numbers.Integral):
+            return self.groups is None
+        return type(self.cv).__name__ == "KFold" and not getattr(self.cv, "shuffle", True)
+
+
+def criterion_of(cv: Any, has_groups: bool = False) -> str:
+    """Which kind of criterion `cv` names: "gcv", "reml", "loo" or "folds"."""
+    name = "loo" if cv is None else cv
+    is_count = isinstance(cv, numbers.Integral) and not isinstance(cv, bool)
+    is_splitter = hasattr(cv, "split") and not isinstance(cv, str | bytes)
+    if isinstance(name, str):
+        valid = name in ("gcv", "loo", "reml")
+    else:
+        valid = (is_count and cv >= 2) or is_splitter or isinstance(cv, Iterable)
+    if not valid:
+        raise ValueError(
+            'cv must be "gcv", "loo", "reml", a number of folds of at least 2, a splitter or a '
+            f"list of splits; got {cv!r}."
+        )
+    if has_groups and not (is_count or is_splitter):
+        named = f'cv="{name}"' if isinstance(name, str) else "a list of splits"
+        raise ValueError(
+            f"groups has no meaning beside {named}. "
+            + advice("Use a number of folds, as in {cv}, to keep each group whole.", cv=5)
+        )
+    return name if isinstance(name, str) else "folds"
+
+
+def find_folds(
+    runner: Runner, data: Data, splitting: Splitting, labels: bool, require: Callable[[Need], None]
+) -> Folds:
+    """The folds of rows whose number is known, unless they go by group.
+
+    y holds class `labels`, or numbers. `require` refuses a need that is not met.
+    """
+    cv, n = splitting.cv, data.X.shape[0]
+    if splitting.by_group:
+        groups = count_labels(runner, Data({"groups": data.sources["groups"]}, False), require)
+        return _by_group(groups.values, groups.counts[:, 0], int(cv))
+    if isinstance(cv, numbers.Integral):
+        if (k := int(cv)) > n:
+            raise ValueError(f"cv={k} needs {k} rows, but X has {n} sample{'s' * (n != 1)}.")
+        return Folds(k, edges=contiguous_edges(n, k))
+    narrow = [s for s in data.only("y", "groups").sources.values() if s.shape[1] == 1]
+    listing = (64 + splitting.usual_count) * n + 2 * sum(map(gathered_bytes, narrow))
+    require(runner.need(f"Listing the splits of {n:,} rows (cv=k lists none)", listing))
+    if hasattr(cv, "split"):
+        X, y, groups = (
+            _as_seen_by_splitter(runner, data.sources.get(role), getattr(splitting, role), role)
+            for role in ("X", "y", "groups")
+        )
+        y = _labels(runner, data.sources["y"]) if labels else y
+        cv = cv.split(X, y) if groups is None else cv.split(X, y, groups)
+    if not (tables := tabulate(_counted(cv, n))):
+        raise ValueError("cv gave no splits. If it is a generator it may be used up: pass a list.")
+    return Folds(sum(len(table.train) for table in tables), tables)
+
+
+def contiguous_edges(n: int, k: int) -> Indices:
+    """Where each fold of `KFold(k)` after the first starts."""
+    return np.cumsum(n // k + (np.arange(k - 1) < n % k))
+
+
+def _by_group(groups: NDArray[Any], sizes: NDArray[Any], k: int) -> Folds:
+    """As `GroupKFold` does: the largest group first, each to the fold with the fewest rows."""
+    if k > len(groups):
+        raise ValueError(f"cv={k} needs {k} groups, but there are {len(groups)}. Use fewer folds.")
+    fold_of_group, rows = np.empty(len(groups), np.intp), np.zeros(k, np.int64)
+    for group in np.argsort(sizes, kind="stable")[::-1]:
+        fold = fold_of_group[group] = rows.argmin()
+        rows[fold] += sizes[group]
+    return Folds(k, (), groups, fold_of_group)
+
+
+def _counted(splits: Iterable[Any], n: int) -> Iterator[Split]:
+    for number, split in enumerate(splits):
+        try:
+            train, test = (_uses(_as_index(part), n) for part in split)
+        except (IndexError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"Split {number} of cv is not a pair of training and test positions among the "
+                f"{n:,} rows of X: {error}"
+            ) from None
+        yield train, test
+
+
+def _uses(index: NDArray[Any], n: int) -> Uses:
+    """How often `index` picks each of n rows. Marking them is faster than counting."""
+    marks = np.zeros(n, np.uint8)
+    marks[index] = 1
+    if index.dtype == bool or np.count_nonzero(marks) == len(index):
+        return marks
+    return np.bincount(np.arange(n)[index], minlength=n)
+
+
+def _as_index(part: Any) -> NDArray[Any]:
+    index = to_host(part)
+    if index.ndim != 1:
+        raise ValueError(f"it has a part of shape {index.shape}")
+    return index if index.size else index.astype(np.intp)
+
+
+def _gather(runner: Runner, source: Source) -> NDArray[Any]:
+    return plan_gathering(runner, Gather(source)).run()
+
+
+def _labels(runner: Runner, source: Source) -> NDArray[Any]:
+    labels = _gather(runner, source)
+    if (absent := is_absent(labels)).any():  # such rows are dropped, whichever fold has them
+        labels = storable(np.where(absent, labels[~absent][0], labels))
+    return labels[:, 0] if labels.shape[1] == 1 else labels
+
+
+def _as_seen_by_splitter(runner: Runner, source: Source | None, given: Any, role: str) -> Any:
+    if source is None:
+        return None
+    # A splitter knows these kinds as they are. Of others it would lose a mask, or not read them.
+    is_known = type(given) in (np.ndarray, list, tuple) or hasattr(type(given), "loc")
+    if (is_known or (role == "X" and hasattr(given, "shape"))) and not (
+        source.lazy or source.on_gpu
+    ):
+        return given
+    return _Unread(source, _refuse_to_load if role == "X" else partial(_gather, runner, source))
+
+
+def _refuse_to_load() -> NoReturn:
+    raise ValueError(
+        "The splitter looks at the values of X, which is not in memory. Pass cv a list of splits."
+    )
+
+
+class _Unread:
+    """An input of which a splitter usually wants only the length. It is read if more is asked."""
+
+    def __init__(self, source: Source, read: Callable[[], NDArray[Any]]) -> None:
+        self.shape, self._read = source.shape[: source.schema.ndim], cache(read)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._read().reshape(self.shape), dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._read().reshape(self.shape)[index]

@@ -1,0 +1,1 @@
+"""Solvers for bands of columns that each have their own alpha."""

@@ -1,0 +1,171 @@
+"""What the banded solvers share: the curves of the candidates, and how the fit is put together."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Indices, Matrix, Vector, spans
+from dridge.errors import warn
+from dridge.results.banded import BandedSolution
+from dridge.results.parted import columns_of
+from dridge.selection.band_alphas import Optimum, optimise
+from dridge.selection.bands import BandSearch, Chosen
+from dridge.selection.choice import Curve, check_rows, choose, edge_note
+from dridge.selection.fold_errors import TestSet
+from dridge.selection.grid import automatic_grid
+from dridge.solvers.base import Solver
+from dridge.solvers.problem import Request
+from dridge.spectral.accuracy import Accuracy, Doubt
+from dridge.spectral.bands import BandSystem
+from dridge.spectral.penalty import Penalty
+from dridge.spectral.spectrum import Spectrum
+
+logger = logging.getLogger("dridge")
+
+#: So many targets are worked on at a time, which keeps their arrays near the cache.
+TILE = 512
+
+#: Each candidate's grid and curve.
+Curves = Iterable[tuple[Vector, Curve]]
+
+
+class BandSolver(Solver):
+    request: Request
+
+    @property
+    def banding(self) -> BandSearch:
+        assert self.request.bands is not None
+        return self.request.bands
+
+    @property
+    def candidates(self) -> Matrix:
+        assert self.banding.candidates is not None
+        return self.banding.candidates
+
+    def penalty(self, factors: Vector | None = None) -> Penalty:
+        """That of the request, times these factors of the bands."""
+        bands = self.banding.bands
+        own = self.request.penalty(len(bands.band_of))
+        return (
+            own
+            if factors is None
+            else replace(own, factors=own.factors * bands.of_columns(factors))
+        )
+
+    def result_bytes(self, p: int, t: int, n_splits: int) -> int:
+        """Those of the coefficients and of the curves. Under splits, all candidates' are summed."""
+        search, has_rows = self.request.search, n_splits or self.request.search.criterion == "loo"
+        curves = 8 * search.grid_length * t * self.banding.count * bool(has_rows)
+        return 8 * t * (p + 4 * len(self.banding.bands.names)) + search.curve_bytes(t) + curves
+
+    def grid(self, spectrum: Callable[[], Spectrum]) -> Vector:
+        given = self.request.search.alphas
+        return automatic_grid(spectrum()) if given is None else given
+
+    def by_formula(self, spectrum: Spectrum) -> tuple[Vector, Curve]:
+        """The grid and the curve of GCV or REML."""
+        choice = choose(self.request.search, spectrum)
+        assert choice.selection is not None
+        return choice.grid, Curve(choice.selection.errors, np.zeros(len(choice.grid)))
+
+    def optimised(self, system: BandSystem) -> Optimum:
+        check_rows(system.n_samples, system.n_samples - system.room)
+        request = self.request
+        return optimise(system, request.search.criterion or "", request.tol, request.max_iter)
+
+
+class SplitSums:
+    """Each candidate's squared errors, summed over the test sets as they come."""
+
+    def __init__(self, grids: list[Vector], t: int) -> None:
+        self.grids, self.counts = grids, np.zeros(t)
+        self.curves = [Curve(np.zeros((len(grid), t)), np.zeros(len(grid))) for grid in grids]
+
+    def add(self, number: int, targets: slice, test: TestSet) -> None:
+        (errors, rounding, _), grid = self.curves[number], self.grids[number]
+        errors[:, targets] += test.squared_errors(grid)
+        np.maximum(rounding, test.rounding(grid), out=rounding)
+        self.counts[targets] += test.n_samples * (number == 0)
+
+    def result(self) -> Curves:
+        if not self.counts.any():
+            raise ValueError("No split of cv has a test row with a positive weight.")
+        for grid, (errors, rounding, _) in zip(self.grids, self.curves, strict=True):
+            yield grid, Curve(errors / self.counts, rounding)
+
+
+class Outcome:
+    """What was chosen for each target, and the figures of its fit as they are found."""
+
+    def __init__(self, solver: BandSolver, found: Chosen | Optimum, t: int) -> None:
+        self.solver, n_bands = solver, len(solver.banding.bands.names)
+        self.found, self.doubt, self.n_free = found, Doubt(0.0), 0
+        if isinstance(found, Optimum):
+            self.factors, self.part_of = found.alphas[None], np.zeros(t, np.intp)
+            self.alpha, self.is_off, self.errors = np.ones(t), found.is_off, np.full(t, found.error)
+        else:
+            taken, self.part_of = np.unique(found.candidate, return_inverse=True)
+            self.factors, self.alpha = solver.candidates[taken], found.alpha
+            self.is_off, self.errors = np.zeros(n_bands, bool), found.errors
+            self.doubt = Doubt(found.rounding)
+        self.band_df, (self.rss, self.noise) = np.zeros((t, n_bands)), np.zeros((2, t))
+
+    def parts(self) -> Iterator[tuple[Vector, list[Indices]]]:
+        """The factors that any target took, each with the tiles of its targets.
+
+        A band that is off gets a factor so large that nothing of it is left.
+        """
+        for factors, own in zip(self.factors, columns_of(self.part_of), strict=True):
+            yield (
+                np.where(self.is_off, 1e10 * factors, factors),
+                [own[s] for s in spans(len(own), TILE)],
+            )
+
+    def note(self, own: Indices, spectrum: Spectrum, accuracy: Accuracy, shares: Matrix) -> None:
+        """`shares` says how much of each of the spectrum's directions lies in each band."""
+        alpha = self.alpha[own]
+        self.band_df[own] = spectrum.filter_factors(alpha) @ shares.T
+        lost = spectrum.shrinkage(alpha).T * spectrum.projections
+        self.rss[own] = spectrum.residual + np.einsum("ij,ij->j", lost, lost)
+        self.noise[own] = spectrum.noise_variance(alpha)
+        self.n_free = spectrum.n_free - self.solver.request.fit_intercept
+        self.doubt = max(self.doubt, Doubt(accuracy.worst(spectrum, alpha.min(keepdims=True))[0]))
+
+    def solution(self, coef: Matrix, means: tuple[Vector, Vector], **fields: Any) -> BandedSolution:
+        """`means` are those of X and of y."""
+        solver, found, search = self.solver, self.found, self.solver.request.search
+        bands, notice, n_iter = solver.banding.bands, "", 1
+        coef[:, bands.of_columns(self.is_off, False)] = 0
+        if isinstance(found, Optimum):
+            n_iter = found.n_iter
+            if found.failure:
+                name = str(search.criterion).upper()
+                warn(
+                    notice := f"The search by {name} has not converged: {found.failure}.",
+                    UserWarning,
+                )
+        elif found.on_edge and search.alphas is not None:
+            logger.warning(notice := edge_note(search.alphas, self.alpha, search.per_target))
+        return BandedSolution(
+            alpha=self.alpha,
+            coef=coef,
+            intercept=(means[1] - coef @ means[0]) * solver.request.fit_intercept,
+            penalty=solver.penalty(),
+            bands=bands,
+            factors=self.factors,
+            part_of=self.part_of,
+            is_off=self.is_off,
+            band_df=self.band_df * ~self.is_off,
+            n_free=self.n_free,
+            rss=self.rss,
+            noise_variance=self.noise,
+            criterion=str(search.criterion),
+            errors=self.errors,
+            per_target=search.per_target,
+            notice=notice,
+            n_iter=n_iter,
+            **fields,
+        )

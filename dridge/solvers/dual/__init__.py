@@ -1,0 +1,1 @@
+"""Fits from the inner products of the rows, for when there are more columns than rows."""

@@ -1,0 +1,71 @@
+"""Keeps a wide X for the dual's passes, if there is room and reading it again would repeat work."""
+
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Array
+from dridge.backends import Backend
+from dridge.engine import Cost, Pass, Runner, Task
+from dridge.engine.layouts import tile_lines
+from dridge.errors import size
+from dridge.sources import Source
+from dridge.sources.dask_array import DaskSource
+from dridge.sources.memory import ArraySource
+
+
+class _Copy(Pass):
+    """Copies X into the caller's array. Its result counts the tiles that would not go in."""
+
+    name = "read X"
+
+    def __init__(self, X: Source) -> None:
+        super().__init__({"X": X})
+        (n, p), (height, width) = X.shape, X.chunk_shape
+        self.axis = int(height * p > width * n)  # the way that takes fewer chunks at a time
+
+    def cost(self, backend: Backend) -> Cost:
+        return Cost(0, tile_lines(backend, self.sources["X"].shape[1 - self.axis]))
+
+    def start(self, task: Task, whole: Array) -> None:
+        self.first, self.misfits = task.windows["X"].corner[self.axis], 0
+        self.lines = whole.T if self.axis else whole
+
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        start, block = self.first + tile[0], tile[1]["X"].T if self.axis else tile[1]["X"]
+        # Chunks need not be of the dtype that their array declares, as when they are masked.
+        if np.can_cast(block.dtype, self.lines.dtype):
+            self.lines[start : start + len(block)] = block
+        else:
+            self.misfits += 1
+
+    def result(self) -> Any:
+        return self.misfits
+
+
+def held_bytes(X: Source) -> int:
+    """More than is read for a view that widens its values."""
+    return X.shape[0] * X.shape[1] * X.dtype.itemsize
+
+
+def held(runner: Runner, X: Source, spare: int) -> Source | None:
+    """X where it stays at hand, if it takes no more than `spare` bytes of each process."""
+    on_cluster = runner.resources.client is not None
+    if X.sparse or X.on_gpu or held_bytes(X) > spare * max(runner.resources.workers, 1):
+        return None
+    kept: Source
+    if on_cluster:
+        if type(X) is not DaskSource:
+            return None
+        kept = DaskSource(X.array.persist(), X.name, X.schema)
+    else:
+        step = runner.here("cpu").holding(held_bytes(X)).plan(copy := _Copy(X))
+        if not step.need.is_met:
+            return None
+        whole = np.empty(X.shape, X.dtype, "CF"[copy.axis])  # type: ignore[call-overload]
+        if step.run(whole):
+            return None
+        kept = ArraySource(whole, X.name)
+        kept.schema = X.schema
+    runner.journal.explain(f"X ({size(held_bytes(X))}) is read once, and held for all the passes.")
+    return kept

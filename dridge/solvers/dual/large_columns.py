@@ -1,0 +1,54 @@
+"""Columns that dwarf the others, which the stable dual keeps out of its sums.
+
+In the rows' inner products or their triangle, the rounding of such a column would bury what the
+others say. There are at most n of them, so they are held whole.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from dridge.arrays import Indices, Matrix, Vector
+from dridge.engine import Step
+from dridge.scans.gather import Rows
+from dridge.spectral.penalty import Penalty
+from dridge.summaries.mean import Mean
+
+#: A column is large if it is this many times the size of all but n of them.
+_RATIO = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class LargeColumns:
+    which: Indices
+    penalty: Penalty
+
+    @classmethod
+    def find(cls, multiplying: Step, rows: Rows, penalty: Penalty) -> "LargeColumns":
+        """From one pass that measures every column."""
+        n = len(rows.kept)
+        mean, variances = multiplying.run(rows.kept, penalty, rows.weights, np.zeros((n, 1)))[2:]
+        norms = np.sqrt(variances if penalty.fit_intercept else variances + mean.value**2)
+        scale = penalty.scale(variances)
+        sizes = np.divide(norms, scale, out=np.zeros_like(norms), where=scale > 0)
+        usual = np.partition(sizes, -n - 1)[-n - 1] if len(sizes) > n else 0.0
+        return cls(np.flatnonzero(sizes > _RATIO * usual), penalty)
+
+    @property
+    def others(self) -> Penalty:
+        """It leaves these out of Z, so a pass returns them among the unpenalised columns."""
+        if not len(self.which):
+            return self.penalty
+        factors = self.penalty.factors.copy()
+        factors[self.which] = 0
+        return dataclasses.replace(self.penalty, factors=factors)
+
+    def split(self, returned: Matrix, weights: Vector) -> tuple[Matrix, Matrix]:
+        """What a pass `returned` whole, as these columns of Z and the unpenalised ones."""
+        penalty, free = self.penalty, np.flatnonzero(self.penalty.factors == 0)
+        mine = np.isin(np.union1d(free, self.which), self.which)
+        large = returned[:, mine]
+        centred = Mean.of_rows(large, weights).centre(large)
+        theirs = dataclasses.replace(penalty, factors=penalty.factors[self.which])
+        scale = theirs.scale(weights @ centred**2 / weights.sum())
+        return (centred if penalty.fit_intercept else large) / scale, returned[:, ~mine]

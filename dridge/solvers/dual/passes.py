@@ -1,0 +1,197 @@
+"""The passes over panels of columns: one sums the rows' inner products, another maps back."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from dridge.arrays import Array, Indices, Mask, Matrix, Vector, dense, to_host
+from dridge.backends import Backend
+from dridge.design.data import Data
+from dridge.design.reading import PanelPass
+from dridge.design.rows import has_missing
+from dridge.engine import Cost, Runner, Task
+from dridge.engine.layouts import tile_lines
+from dridge.spectral.penalty import Penalty
+from dridge.summaries.centring import RowWeights, centre_tile
+from dridge.summaries.gram import Gram
+from dridge.summaries.mean import Mean
+from dridge.summaries.ranges import check_range
+from dridge.summaries.sparse import shift_full_columns
+from dridge.summaries.statistics import ACCUMULATORS
+from dridge.summaries.triangle import Triangle
+
+_Panel = tuple[slice, Array]
+
+
+class FindMissingRows(PanelPass):
+    name, takes_sparse, uploads = "missing rows", True, False
+
+    def cost(self, backend: Backend) -> Cost:
+        return Cost(self.n, tile_lines(backend, self.n), result=self.n)
+
+    def start(self, task: Task) -> None:
+        self.kept, self.absent = np.arange(self.n), np.zeros(self.n, bool)
+
+    def add(self, tile: _Panel) -> None:
+        self.absent |= has_missing(tile[1])
+
+    def result(self) -> Mask:
+        return self.absent
+
+    @staticmethod
+    def merge(a: Mask, b: Mask) -> Mask:
+        return a | b
+
+
+class _OverScaledColumns(PanelPass):
+    """Works on Z: the columns over the rows that count, centred and divided by their scales."""
+
+    penalty: Penalty
+    task: Task
+
+    def scaled(
+        self, tile: _Panel, weights: RowWeights, measure: bool
+    ) -> tuple[Array, Mean, Vector]:
+        """The panel of Z, with the mean and (if `measure`) the variances of its columns."""
+        (columns, panel), backend, penalty = tile, self.task.backend, self.penalty
+        if issparse(panel):  # not centred: the intercept's direction is projected out later
+            shifted, mean = shift_full_columns(panel, weights.on_host)
+            squares = weights.on_host @ shifted.multiply(shifted) / mean.weight
+            variances = np.maximum(squares - mean.offset**2, 0)
+            inverse = _inverse(penalty.scale(variances, columns))
+            out = (shifted if penalty.fit_intercept else panel).multiply(inverse)
+            return out.tocsc(), mean, variances
+        # Transposing a panel that lies by columns, as genotypes do, takes longer than centring it.
+        turns = backend.device == "cpu" and abs(panel.strides[0]) < abs(panel.strides[1])
+        shape = panel.shape[::-1] if turns else panel.shape
+        out = self.task.workspace.buffer("panel", shape, backend.dtype, backend.xp)
+        out = out.T if turns else out
+        mean, variances = centre_tile(panel, weights, out, backend), np.ones(panel.shape[1])
+        if measure or penalty.standardize:
+            variances = to_host(weights.mean_squares(out, backend)).astype(np.float64)
+        if not penalty.fit_intercept:
+            out[...] = panel
+        scale = penalty.scale(variances, columns)
+        if (scale != 1).any():
+            out *= backend.xp.asarray(_inverse(scale).astype(backend.dtype))
+        return out, mean, variances
+
+
+def _inverse(scale: Vector) -> Vector:
+    return np.divide(1, scale, out=np.zeros_like(scale), where=scale != 0)
+
+
+class SumRowProducts(_OverScaledColumns):
+    """ZZᵀ, or its triangle if `stable`, for the means and scales of each of `count` weightings.
+
+    It also gives the unpenalised columns, whole.
+    """
+
+    def __init__(self, data: Data, count: int, stable: bool) -> None:
+        super().__init__(data)
+        self.name = "dual tsqr" if stable else "dual kernel"
+        self.count, self.stable, self.takes_sparse = count, stable, not stable
+
+    def cost(self, backend: Backend) -> Cost:
+        n = self.n
+        one, tile, line = 8 * n * n, max(tile_lines(backend, n), 512), 8 * n
+        task = 2 * one if self.sources["X"].sparse else one * (backend.precision != "float64")
+        if self.stable:
+            tile, line, task = max(tile, 4 * n), 2 * line, 3 * one
+        return Cost(line, tile, result=self.count * one, task=task, work=8 * n)
+
+    def start(self, task: Task, kept: Indices, penalty: Penalty, weightings: list[Vector]) -> None:
+        self.task, self.kept, self.penalty = task, kept, penalty
+        accumulator = ACCUMULATORS["tsqr" if self.stable else "gram"]
+        self.weights = [RowWeights(each, len(kept), task.backend) for each in weightings]
+        self.sums = [accumulator(len(kept), 0, task.backend, task.workspace) for _ in weightings]
+        self.free: list[Matrix] = []
+
+    def add(self, tile: _Panel) -> None:
+        columns, panel = tile
+        no_targets = self.task.backend.xp.zeros((panel.shape[1], 0))
+        for weights, total in zip(self.weights, self.sums, strict=True):
+            total.add(self.scaled(tile, weights, False)[0].T, no_targets)
+        if len(unpenalised := np.flatnonzero(self.penalty.factors[columns] == 0)):
+            self.free.append(dense(panel[:, unpenalised]).astype(np.float64))
+
+    def result(self) -> tuple[tuple[Gram | Triangle, ...], tuple[Matrix, ...]]:
+        none = np.zeros((len(self.kept), 0))
+        return tuple(total.result() for total in self.sums), (np.hstack([none, *self.free]),)
+
+    def is_finite(self, result: Any) -> bool:
+        return all(np.isfinite(each.x_squares).all() for each in result[0])
+
+    @staticmethod
+    def merge(a: Any, b: Any) -> Any:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return tuple(x.joined(y) for x, y in zip(a[0], b[0], strict=True)), a[1] + b[1]
+
+    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> Any:
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not all(each.x_squares.sum() < 1e290 for each in total[0]):
+                raise ValueError("The squares of X overflow. Divide it by a large constant.")
+        return [each.r if self.stable else each.xx for each in total[0]], np.hstack(total[1])
+
+
+class MultiplyColumns(_OverScaledColumns):
+    """ZᵀA, ZZᵀA if `and_back`, and X's means and variances.
+
+    ZᵀA has at most `count` columns. `with_z` puts Zᵀ itself first among them.
+    """
+
+    name, takes_sparse = "dual coefficients", True
+
+    def __init__(
+        self, data: Data, count: int, *, and_back: bool = False, with_z: bool = False
+    ) -> None:
+        super().__init__(data)
+        self.count, self.and_back, self.with_z = count, and_back, with_z
+
+    def cost(self, backend: Backend) -> Cost:
+        products, vectors = 8 * self.p * (self.count + 3), 8 * self.n * self.count
+        return Cost(
+            8 * (self.n + self.count),
+            max(tile_lines(backend, self.n), 512),
+            result=vectors,
+            task=2 * vectors,
+            shared=vectors + products,
+            finish=3 * products + vectors,
+        )
+
+    def start(
+        self, task: Task, kept: Indices, penalty: Penalty, weights: Vector, A: Matrix
+    ) -> None:
+        self.task, self.kept, self.penalty, xp = task, kept, penalty, task.backend.xp
+        self.weights = RowWeights(weights, len(weights), task.backend)
+        self.vectors = xp.asarray(A.astype(task.backend.dtype, copy=False))
+        self.back = xp.zeros(A.shape if self.and_back else (0, 0))
+        self.pieces: list[Matrix] = []  # [ZᵀA, origin, offset, variance], a row for each column
+
+    def add(self, tile: _Panel) -> None:
+        scaled, mean, variances = self.scaled(tile, self.weights, True)
+        product, mean = scaled.T.dot(self.vectors), mean.on_host()
+        if self.and_back:
+            self.back += scaled.dot(product)
+        parts = [dense(scaled).T] if self.with_z else []
+        parts += [to_host(product), mean.origin, mean.offset, variances]
+        self.pieces.append(np.column_stack(parts))
+
+    def result(self) -> tuple[tuple[Matrix, ...], Matrix, float]:
+        return tuple(self.pieces), to_host(self.back), self.weights.total
+
+    def is_finite(self, result: Any) -> bool:
+        return all(np.isfinite(piece[:, -1]).all() for piece in result[0])
+
+    @staticmethod
+    def merge(a: Any, b: Any) -> Any:
+        return a[0] + b[0], a[1] + b[1], a[2]
+
+    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> Any:
+        pieces, back, weight = total
+        products = np.concatenate([piece[:, :-3] for piece in pieces])
+        origin, offset, variances = np.concatenate([piece[:, -3:] for piece in pieces]).T.copy()
+        mean, schema = Mean(weight, origin, offset), self.sources["X"].schema
+        check_range("X", schema, variances * weight, mean, runner.backend.precision)
+        return products, back, mean, variances

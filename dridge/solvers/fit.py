@@ -1,0 +1,85 @@
+"""The ways into a fit: from data, and from statistics."""
+
+import dataclasses
+import logging
+
+from dridge.design.data import Data
+from dridge.design.imputed import means_of
+from dridge.design.levels import blaming_levels
+from dridge.engine import Runner
+from dridge.errors import quoted
+from dridge.results.solution import Solution
+from dridge.selection.choice import edge_note, warn_if_rows_leak
+from dridge.selection.scoring import NAMES
+from dridge.solvers.auto import choose_solver
+from dridge.solvers.bands.tall import StatisticsBandSolver
+from dridge.solvers.base import Solver, solve
+from dridge.solvers.classes import with_classes
+from dridge.solvers.linear import NO_LEAVE_ONE_OUT
+from dridge.solvers.posing import pose
+from dridge.solvers.positive import constrained, require_room
+from dridge.solvers.primal.solver import StatisticsSolver
+from dridge.solvers.primal.validation import ValidatingSolver
+from dridge.solvers.problem import Problem, Request
+from dridge.solvers.remote import solve_somewhere
+from dridge.summaries.statistics import Statistics
+
+logger = logging.getLogger("dridge")
+
+
+def fit(data: Data, request: Request) -> Solution:
+    if (
+        request.solver == "cg"
+        and (scoring := request.search.scoring) is not None
+        and (scoring.tallies == "rows" or request.search.criterion == "loo")
+    ):
+        raise ValueError(
+            'solver="cg" keeps no result for each row, which leave-one-out, store_cv_results and a '
+            f"scorer need. With folds, as in cv=5, scoring may be {quoted(NAMES)}."
+        )
+    if request.solver == "cg" and request.search.criterion == "loo":
+        raise ValueError(NO_LEAVE_ONE_OUT)
+    with Runner.start(data.sources.values(), settings=request.settings) as runner:
+        problem, classes = pose(runner, data, request)
+        solution = solve_somewhere(runner, problem, _solved)
+    plan = runner.journal.plan.condensed() if solution.solver == "cg" else runner.journal.plan
+    solution = dataclasses.replace(solution, plan=data.whole_plan(plan), notes=data.notes)
+    return with_classes(_remarked(solution), classes)
+
+
+def _solved(runner: Runner, problem: Problem) -> Solution:
+    data, request = problem.data, problem.request
+    with blaming_levels(data.features):
+        require_room(runner, request, *data.X.shape)
+        solver = choose_solver(runner, problem)
+    return dataclasses.replace(constrained(solve(solver), request), means=means_of(data.X))
+
+
+def fit_statistics(
+    statistics: Statistics, request: Request, validation: Statistics | None = None
+) -> Solution:
+    runner = Runner.start(here=True)
+    solver: Solver
+    if request.bands is not None:
+        solver = StatisticsBandSolver(runner, statistics, request, validation)
+    elif validation is None:
+        solver = StatisticsSolver(runner, statistics, request)
+    else:
+        solver = ValidatingSolver(runner, statistics, request, validation)
+    with blaming_levels(statistics.features):
+        solver.need.require()
+    require_room(runner, request, statistics.n_samples, statistics.n_features)
+    return _remarked(constrained(solve(solver), request))
+
+
+def _remarked(solution: Solution) -> Solution:
+    """Say what the user should know of a choice that has been settled on."""
+    if (selection := solution.selection) is None:
+        return solution
+    if selection.on_edge:
+        logger.warning(edge_note(solution.grid, solution.alpha, selection.per_target))
+    if selection.criterion == "loo":
+        spectra = [part.spectrum for part in getattr(solution, "parts", [solution])]
+        for spectrum in [each for each in spectra if each is not None and each.removed][:1]:
+            warn_if_rows_leak(spectrum)
+    return solution

@@ -1,0 +1,1 @@
+"""Targets that each have their own rows, fitted in shared passes."""

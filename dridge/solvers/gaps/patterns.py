@@ -1,0 +1,56 @@
+"""The pass over y that sorts the targets by the rows in which they are missing."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.arrays import Indices, to_host
+from dridge.backends import Backend
+from dridge.design.data import Data
+from dridge.design.reading import RowPass, Tile
+from dridge.engine import Cost, Runner, Task
+from dridge.engine.layouts import tile_lines
+
+
+class FindPatterns(RowPass):
+    """Gives the number of each target's pattern, in order of appearance; −1 if it has no rows.
+
+    A pattern is known by the sum of a 64-bit hash of each row that it has, which tasks can merge.
+    """
+
+    name, uploads = "gaps in y", False
+
+    def __init__(self, data: Data) -> None:
+        super().__init__(data.only("y", "sample_weight"), allow_empty=True)
+        self.rule.keeps_gaps, self.t = True, data.targets.width
+
+    def cost(self, backend: Backend) -> Cost:
+        t = self.t
+        return Cost(10 * t + 32, tile_lines(backend, t), result=8 * t, finish=48 * t)
+
+    def start(self, task: Task) -> None:
+        self.sums = np.zeros(self.t, np.uint64)
+
+    def add(self, tile: Tile) -> None:
+        present, hashes = ~to_host(np.isnan(tile.Y)), _mixed(tile.rows)
+        is_whole = present.all(axis=0)
+        self.sums[is_whole] += hashes.sum()
+        self.sums[~is_whole] += (hashes[:, None] * present[:, ~is_whole]).sum(axis=0)
+
+    def result(self) -> NDArray[np.uint64]:
+        return self.sums
+
+    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> Any:
+        numbers, has_rows = np.full(self.t, -1), total != 0
+        _, firsts, which = np.unique(total[has_rows], return_index=True, return_inverse=True)
+        numbers[has_rows] = np.argsort(np.argsort(firsts))[which]
+        return numbers
+
+
+def _mixed(rows: Indices) -> NDArray[np.uint64]:
+    """The finaliser of SplitMix64."""
+    values: Any = (rows.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values = (values ^ values >> shift) * np.uint64(factor)
+    return values ^ values >> 31

@@ -1,0 +1,1 @@
+"""Kernel ridge regression: exactly, by conjugate gradients, or from landmarks."""

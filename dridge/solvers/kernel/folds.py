@@ -1,0 +1,105 @@
+"""Held-out errors of many folds from the one decomposition of all the rows.
+
+With G = (K + α)⁻¹ and a = Gy, the residuals of the rows I when they are left out together are
+G[I, I]⁻¹ a[I]. Leave-one-out is the case of a single row.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import blas
+
+from dridge.arrays import Indices, Matrix, Vector
+from dridge.linalg.conjugate_gradients import conjugate_gradients
+from dridge.spectral.dual import DualDecomposition
+
+#: G is as ill-conditioned as K + α. Beyond this, a fold's own decomposition keeps more digits.
+_WORST_CONDITION = 1e12
+#: A symmetric eigendecomposition of order n takes about as long as this many n³ in products.
+_EIGH_FLOPS = 10
+#: Alphas within this ratio share one factor of G[I, I], which preconditions them all. That is
+#: cheaper than a factor for each if the fold has so many rows for each target.
+_SPAN = 25
+_ROWS_PER_TARGET = 300
+
+
+def suits(fit: DualDecomposition, train: Indices, test: Indices, alphas: Vector) -> bool:
+    """Whether a split is better served by `LeftOut` than by decomposing its training rows.
+
+    `train` and `test` say how often the split uses each row.
+    """
+    values, n, held = fit.factor.eigenvalues, len(train), int(test.sum())
+    t = fit.coordinates.shape[1]
+    groups = _groups(alphas, held, t)
+    iterated = sum(len(group) for group in groups if len(group) > 1)
+    flops = held * n * (len(groups) * held + iterated * t * _ROWS_PER_TARGET / 2)
+    return bool(
+        (train + test == 1).all()
+        and values.max(initial=0) < _WORST_CONDITION * (values.min(initial=np.inf) + alphas.min())
+        and flops < _EIGH_FLOPS * (n - held) ** 3
+    )
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Test rows whose training rows are all the others."""
+
+    fit: DualDecomposition
+    rows: Indices
+
+    def rounding(self, alphas: Vector) -> Vector:
+        return np.zeros(len(alphas))
+
+    @property
+    def n_samples(self) -> int:
+        return len(self.rows)
+
+    def residuals(self, alpha: float) -> Matrix:
+        """√w e of each test row."""
+        factor = self.fit.factor
+        given = factor.left[self.rows], factor.eigenvalues, self.fit.coordinates
+        return _residuals(*given, np.array([alpha]))
+
+    def squared_errors(self, alphas: Vector) -> Matrix:
+        """Σ w e² over the test rows. Shape (a, t)."""
+        left, coordinates = self.fit.factor.left[self.rows], self.fit.coordinates
+        values, t = self.fit.factor.eigenvalues, coordinates.shape[1]
+        totals = np.empty((len(alphas), t))
+        for group in _groups(alphas, len(left), t):
+            residuals = _residuals(left, values, coordinates, alphas[group])
+            totals[group] = np.einsum("ij,ij->j", residuals, residuals).reshape(-1, t)
+        return totals
+
+
+def _groups(alphas: Vector, held: int, t: int) -> list[Indices]:
+    """The alphas that share a factor: those close together, if iterating is the cheaper way."""
+    if held < _ROWS_PER_TARGET * t:
+        return list(np.arange(len(alphas))[:, None])
+    with np.errstate(divide="ignore"):
+        bins = np.floor(np.log(alphas) / np.log(_SPAN))
+    return [np.flatnonzero(bins == each) for each in np.unique(bins)]
+
+
+def _residuals(left: Matrix, values: Vector, coordinates: Matrix, alphas: Vector) -> Matrix:
+    """G[I, I]⁻¹ a[I] for each alpha and target, from one factor. `left` is U[I]."""
+    middle = np.sqrt(alphas.min()) * np.sqrt(alphas.max())
+    scaled = left * (values + middle) ** -0.5
+    # SciPy's BLAS throughout: its threads and NumPy's would spin against each other.
+    upper = scipy.linalg.cholesky(blas.dsyrk(1.0, scaled.T, trans=True), check_finite=False)
+    del scaled
+    inverses = np.repeat(1 / (values[:, None] + alphas), coordinates.shape[1], axis=1)
+
+    def whitened(matrix: Matrix) -> Matrix:
+        product = blas.dgemm(1.0, left.T, inverses * matrix, trans_a=True)
+        return blas.dtrsm(1.0, upper, product, trans_a=True)
+
+    def apply(matrix: Matrix) -> Matrix:
+        return whitened(blas.dgemm(1.0, left.T, blas.dtrsm(1.0, upper, matrix)))
+
+    solution = whitened(np.tile(coordinates, len(alphas)))
+    if len(alphas) > 1:
+        # Whitened by the factor, each alpha's matrix has a condition number of at most √_SPAN,
+        # whatever the data. The residual therefore falls at least 2.5 times in each step.
+        solution = conjugate_gradients(apply, solution, lambda matrix: matrix, 1e-12, 64)[0]
+    return blas.dtrsm(1.0, upper, solution)

@@ -1,0 +1,99 @@
+"""Landmarks: the pass that draws them from the rows, and the features that they give."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.arrays import Array, Matrix, to_host
+from dridge.backends import Backend, Workspace
+from dridge.backends.lapack import multiply_lower
+from dridge.design.data import Data
+from dridge.design.reading import RowPass, Tile
+from dridge.design.view import Transform
+from dridge.engine import Cost, Task
+from dridge.engine.layouts import tile_lines
+from dridge.hashing import hashed
+from dridge.schema import Schema
+from dridge.solvers.kernel.functions import Kernel, Tiles, float_rows, on_finite_rows
+
+#: The least keys so far in ascending order, their rows, Σ log w, and how many are wanted.
+_Draw = tuple[NDArray[np.uint64], Matrix, float, int]
+
+
+class DrawLandmarks(RowPass):
+    """Up to `count` of the rows that count, each as likely as any other, and Σ log w of all.
+
+    They are those with the least hash of their position, so chunks and tasks have no say.
+    """
+
+    name = "landmarks"
+
+    def __init__(self, data: Data, count: int) -> None:
+        super().__init__(data)
+        self.count, self.p = count, data.X.shape[1]
+
+    def cost(self, backend: Backend) -> Cost:
+        result = 8 * self.count * (self.p + 1)
+        return Cost(18 * self.p + 48, tile_lines(backend, self.p), result=result, task=3 * result)
+
+    def start(self, task: Task, seed: int) -> None:
+        self.seed, self.xp, self.finite = seed, task.backend.xp, True
+        self.total: _Draw = (np.zeros(0, np.uint64), np.zeros((0, self.p)), 0.0, self.count)
+
+    def add(self, tile: Tile) -> None:
+        X, keys, best = float_rows(tile.X), hashed(tile.rows, self.seed), np.arange(len(tile))
+        # The features of a bad row are NaN, so later passes could not name its place.
+        self.finite &= bool(self.xp.isfinite(X).all())
+        if len(self.total[0]) == self.count:
+            best = best[keys < self.total[0][-1]]
+        log_weights = 0.0 if tile.weights is None else float(np.log(tile.weights).sum())
+        self.total = self.merge(self.total, (keys[best], to_host(X[best]), log_weights, self.count))
+
+    def result(self) -> _Draw:
+        return self.total
+
+    def is_finite(self, result: Any) -> bool:
+        return self.finite
+
+    @staticmethod
+    def merge(a: _Draw, b: _Draw) -> _Draw:
+        keys, rows = np.concatenate([a[0], b[0]]), np.concatenate([a[1], b[1]])
+        best = np.argsort(keys, kind="stable")[: a[3]]
+        return keys[best], rows[best], a[2] + b[2], a[3]
+
+
+class LandmarkFeatures(Transform):
+    """φ(x) = L⁻¹ k(landmarks, x), where LLᵀ is the landmarks' kernel matrix.
+
+    It is given L's `inverse`, since multiplying by that is twice as fast as solving with L.
+    """
+
+    def __init__(
+        self, kernel: Kernel, landmarks: Matrix, inverse: Matrix, backend: Backend
+    ) -> None:
+        self.kernel, self.landmarks, self.inverse, self.backend = (
+            kernel,
+            landmarks,
+            inverse,
+            backend,
+        )
+        m, p = landmarks.shape
+        self.schema, self.on_gpu = Schema(m), backend.device == "cuda"
+        self.line_bytes, self.shared_bytes = 8 * (2 * m + 3 * p), 8 * m * (m + 3 * p)
+
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+        xp, tiles = self.backend.xp, Tiles(self.kernel, self.backend, workspace)
+        if "landmarks" not in workspace.notes:
+            workspace.notes["landmarks"] = tiles.points(self.landmarks), xp.asarray(self.inverse)
+        landmarks, inverse = workspace.notes["landmarks"]
+
+        def features(rows: Array) -> Array:
+            out = workspace.buffer("features", (len(rows), len(inverse)), np.float64, xp)
+            tiles.fill(tiles.points(rows), landmarks, out)
+            if self.on_gpu:
+                return xp.dot(out, inverse.T)
+            multiply_lower(out, inverse)
+            return out
+
+        return on_finite_rows(features, blocks[0], self.landmarks[0], xp)[:, columns]

@@ -1,0 +1,88 @@
+"""Low-rank factors of a kernel matrix: to choose landmarks among rows, and to precondition."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import blas, lapack
+
+from dridge.arrays import Indices, Matrix, Vector
+from dridge.solvers.kernel.system import refuse_indefinite
+
+#: A row adds nothing if the others leave less than this share of its k(x, x). Predictions
+#: lose accuracy in proportion to it, and not far below it the share is itself rounding.
+_DEPENDENT = 1e-13
+#: Each row's lead over the next as a pivot. They all start level, and rounding must not choose.
+_LEAD = 1e-10
+#: Rows of the factor that are made at a time.
+BLOCK = 128
+
+
+def independent_rows(matrix: Matrix, diagonal: Vector) -> tuple[Indices, Matrix]:
+    """Rows that span the others, and the lower Cholesky factor of their part of `matrix`.
+
+    Each is judged against its own `diagonal`, the kernel's before anything was subtracted.
+    """
+    norms = np.sqrt(np.where(diagonal > 0, diagonal, 1.0)) * (1 + _LEAD * np.arange(len(diagonal)))
+    unit = matrix / norms
+    unit /= norms[:, None]
+    unexplained = np.diagonal(unit).copy()
+    upper, pivots, rank, _ = lapack.dpstrf(unit.T, tol=_DEPENDENT, overwrite_a=True)
+    if unexplained.max() <= _DEPENDENT:  # LAPACK takes any positive first pivot
+        rank = 0
+    order, lower = pivots.astype(np.intp) - 1, np.tril(upper.T[:, :rank])
+    if (unexplained[order] - np.einsum("ij,ij->i", lower, lower)).min() < -1e-6:
+        refuse_indefinite()
+    return order[:rank], lower[:rank] * norms[order[:rank], None]
+
+
+def pivoted_factor(
+    rows_of: Callable[[Indices, Matrix], Matrix], diagonal: Vector, rank: int, enough: float
+) -> tuple[Matrix, Vector]:
+    """F, of at most `rank` rows, with FᵀF ≈ K; and the diagonal of K − FᵀF.
+
+    This is randomly pivoted Cholesky, in blocks: pivots are drawn in proportion to what is left
+    of the diagonal. It stops when all that is left sums to `enough`. `rows_of` writes rows of K.
+    """
+    n, rng = len(diagonal), np.random.default_rng(0)
+    factor, left, done = np.empty((rank, n)), diagonal.copy(), 0
+    while done < rank and left.sum() > enough:
+        shares = np.where(left > 2 * _DEPENDENT * diagonal, left, 0)
+        count = min(BLOCK, rank - done, int(np.count_nonzero(shares)))
+        if count == 0:
+            break
+        pivots = rng.choice(n, count, replace=False, p=shares / shares.sum())
+        # Fortran sees these C-ordered rows as columns, and updates them where they lie.
+        block, before = rows_of(pivots, factor[done : done + count]), factor[:done]
+        if done:
+            blas.dgemm(-1.0, before.T, before[:, pivots], 1.0, block.T, overwrite_c=True)
+        chosen, lower = independent_rows(block[:, pivots], diagonal[pivots])
+        if len(chosen):
+            block[: len(chosen)] = block[chosen]
+            block = block[: len(chosen)]
+            blas.dtrsm(1.0, lower.T, block.T, side=1, overwrite_b=True)
+            left = np.maximum(left - np.einsum("ij,ij->j", block, block), 0)
+        left[pivots] = 0
+        done += len(chosen)
+    return factor[:done], left
+
+
+def preconditioner_bytes(n: int, rank: int) -> int:
+    """The peak memory of `pivoted_factor` and a `Preconditioner`."""
+    return 8 * (n * (rank + min(rank, BLOCK) + 4) + 3 * rank * rank)
+
+
+class Preconditioner:
+    """Multiplies each column by (FᵀF + shift)⁻¹, with its own shift, by Woodbury's identity."""
+
+    def __init__(self, factor: Matrix, shifts: Vector) -> None:
+        gram = (factor @ factor.T).T
+        values, self._vectors = scipy.linalg.eigh(gram, driver="evd", overwrite_a=True)
+        # The identity subtracts, and a smaller shift would leave nothing but rounding.
+        self._factor, self._shifts = factor, np.maximum(shifts, 1e-12 * values.max(initial=0))
+        self._shifts[self._shifts == 0] = 1
+        self._inverses = 1 / (np.maximum(values, 0)[:, None] + self._shifts)
+
+    def __call__(self, matrix: Matrix) -> Matrix:
+        inner = self._vectors @ (self._inverses * (self._vectors.T @ (self._factor @ matrix)))
+        return (matrix - self._factor.T @ inner) / self._shifts

@@ -1,0 +1,128 @@
+"""The values that a kernel model gives for each row: predictions, and their uncertainty."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from dridge.arrays import Array, Vector
+from dridge.engine import Task
+from dridge.linalg.whitener import Whitener, whitener_bytes
+from dridge.scans.coordinates import coordinates_bytes
+from dridge.scans.influence import Leverage
+from dridge.scans.rowwise import RowFunction, TileFunction
+from dridge.solvers.kernel.functions import Tiles, on_finite_rows
+from dridge.solvers.kernel.solution import Expansion, KernelSolution, LandmarkPosterior
+from dridge.solvers.kernel.system import KernelPosterior, pseudo_inverses
+
+#: From k(x, rows), which it may overwrite, and k(x, x) to the variance at a signal variance of 1.
+_Variance = Callable[[Array, Array], Array]
+#: Beyond this many, the work for each row no longer needs to make the tiles lower.
+_MANY_ROWS = 2**14
+
+
+class KernelPrediction(RowFunction):
+    def __init__(self, expansion: Expansion) -> None:
+        self.expansion, self.width, (n, p) = (
+            expansion,
+            len(expansion.intercept),
+            expansion.rows.shape,
+        )
+        # The row of the kernel is never held, but the engine takes this for the work too.
+        self.line_bytes = 8 * (min(n, _MANY_ROWS) + 4 * p + 2 * self.width)
+        self.line_bytes += (
+            17 * (int(expansion.rows[-1, 0]) + 1) if expansion.kernel.name == "precomputed" else 0
+        )
+        self.task_bytes = 3 * expansion.rows.nbytes + expansion.coef.nbytes
+
+    def start(self, task: Task) -> TileFunction:
+        rows, tiles = (
+            self.expansion.rows,
+            Tiles(self.expansion.kernel, task.backend, task.workspace),
+        )
+        evaluate = self._evaluator(task, tiles, tiles.points(rows))
+        return lambda X, Y, weights: on_finite_rows(
+            lambda finite: evaluate(tiles.points(finite)), X, rows[0], tiles.xp
+        )
+
+    def _evaluator(self, task: Task, tiles: Tiles, rows: Array) -> Callable[[Array], Array]:
+        coef, intercept = map(tiles.xp.asarray, (self.expansion.coef, self.expansion.intercept))
+        return lambda points: tiles.times(points, rows, coef) + intercept
+
+
+class KernelPredictionWithStd(KernelPrediction):
+    """The predictions, and beside them the posterior standard deviations of the function."""
+
+    def __init__(self, solution: KernelSolution) -> None:
+        super().__init__(solution.expansion)
+        assert solution.posterior is not None
+        self.posterior, self.alpha = solution.posterior, solution.alpha
+        self.signal_variance, n, copies = solution.signal_variance, len(self.expansion.rows), 2
+        self.task_bytes += whitener_bytes(n) + 3 * self.expansion.coef.nbytes
+        if isinstance(self.posterior, LandmarkPosterior):
+            self.task_bytes, copies = self.task_bytes + coordinates_bytes(self.posterior.fit), 7
+        self.width, self.line_bytes = (
+            2 * self.width,
+            self.line_bytes + 8 * copies * n + 16 * self.width,
+        )
+
+    def _evaluator(self, task: Task, tiles: Tiles, rows: Array) -> Callable[[Array], Array]:
+        xp, expansion = tiles.xp, self.expansion
+        coef, intercept, signal = map(
+            xp.asarray, (expansion.coef, expansion.intercept, self.signal_variance)
+        )
+        if isinstance(self.posterior, LandmarkPosterior):
+            variance = _landmark_variance(self.posterior, self.alpha, task)
+        else:
+            variance = _exact_variance(self.posterior, self.alpha, task)
+
+        def evaluate(points: Array) -> Array:
+            out = task.workspace.buffer("kernel", (len(points), len(rows)), np.float64, xp)
+            similar = tiles.fill(points, rows, out)
+            mean = xp.dot(similar, coef) + intercept
+            unit = xp.maximum(variance(similar, tiles.diagonal(points)), 0)
+            return xp.hstack([mean, xp.sqrt(unit * signal)])
+
+        return evaluate
+
+
+def _exact_variance(posterior: KernelPosterior, alpha: Vector, task: Task) -> _Variance:
+    """k(x, x) − kᵀ(K + αW⁻¹)⁻¹k. With an intercept: that of the centred kernel, plus α/Σw."""
+    xp, total = task.backend.xp, posterior.weights.sum()
+    roots, shares = xp.asarray(np.sqrt(posterior.weights)), xp.asarray(posterior.weights / total)
+    means = None if posterior.means is None else xp.asarray(posterior.means)
+    of_intercept = xp.asarray(alpha / total * (means is not None))
+    whiten, vectors = None, None
+    if posterior.lower is not None:
+        whiten = Whitener(posterior.lower, task.backend, task.workspace)
+        inverses = xp.ones((len(roots), 1))
+    else:
+        assert posterior.values is not None
+        vectors = xp.asarray(posterior.vectors)
+        inverses = xp.asarray(pseudo_inverses(posterior.values, alpha))
+
+    def variance(similar: Array, own: Array) -> Array:
+        if means is not None:
+            similar -= means
+            gaps = xp.dot(similar, shares)
+            similar -= gaps[:, None]
+            own = own - 2 * gaps - xp.dot(means, shares)
+        similar *= roots
+        rotated = xp.dot(similar, vectors) if whiten is None else whiten(similar)
+        return own[:, None] + of_intercept - xp.dot(xp.square(rotated, out=rotated), inverses)
+
+    return variance
+
+
+def _landmark_variance(posterior: LandmarkPosterior, alpha: Vector, task: Task) -> _Variance:
+    """The variance of the linear model of the features, plus the prior's that they miss."""
+    xp, whiten = task.backend.xp, Whitener(posterior.lower, task.backend, task.workspace)
+    # At α = 0 this share vanishes, and any other alpha keeps it from being 0 · ∞.
+    leverage = Leverage(posterior.fit, np.where(alpha > 0, alpha, 1.0)).start(task)
+    noise = xp.asarray(alpha)
+
+    def variance(similar: Array, own: Array) -> Array:
+        features = whiten(similar)
+        missed = own - xp.einsum("ij,ij->i", features, features)
+        return missed[:, None] + noise * leverage(features, None, None)
+
+    return variance

@@ -1,0 +1,108 @@
+"""Passes over the tiles of a kernel matrix. It is symmetric, so only the lower half is made."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Array, Matrix, to_host
+from dridge.backends import Backend, Workspace
+from dridge.engine import Cost, Pass, Runner, Task
+from dridge.schema import Schema
+from dridge.solvers.kernel.functions import Kernel, Tiles, tile_bytes, tile_side
+from dridge.sources.base import Readable
+
+_Tile = tuple[slice, slice, Array]  #: its rows, its columns and its values
+
+
+class _Numbers(Readable):
+    """0, 1, 2 and so on, as an input that the engine can share out among its tasks."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__("tiles", count, Schema(1), np.int64, (1, 1))
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        return 8 * n_rows
+
+    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
+        return np.arange(rows.start, rows.stop)[:, None]
+
+    def fingerprint(self) -> str:
+        return str(self.shape)
+
+
+class _OverTiles(Pass):
+    """For rows of this `shape`, and a result of t columns."""
+
+    name = "kernel tiles"
+    kernel: Kernel
+    X: Matrix
+
+    def __init__(self, runner: Runner, shape: tuple[int, int], t: int = 0) -> None:
+        bands = -(-shape[0] // tile_side(runner.backend))
+        super().__init__({"tiles": _Numbers(bands * (bands + 1) // 2)})
+        self.shape, self.t, self.is_sent = shape, t, runner.resources.client is not None
+
+    def cost(self, backend: Backend) -> Cost:
+        (n, p), t, side = self.shape, self.t, tile_side(backend)
+        points = 8 * n * (p + 2)
+        return Cost(
+            line=8,
+            tile=16,
+            result=8 * n * t,
+            task=points + tile_bytes(backend, p) + 16 * side * t,
+            shared=self.is_sent * (points + 8 * n * t),
+            work=8 * side * side,
+        )
+
+    def tiles(self, task: Task) -> Iterator[_Tile]:
+        tiles = Tiles(self.kernel, task.backend, task.workspace)
+        side = tiles.side
+        # X is prepared a band at a time, and once for all the tasks that a thread runs.
+        bands: dict[int, Array] = task.workspace.notes.setdefault("points", {})
+        for _, blocks in task.tiles():
+            for number in blocks["tiles"][:, 0].tolist():
+                i = (math.isqrt(8 * number + 1) - 1) // 2
+                j = number - i * (i + 1) // 2
+                rows, columns = slice(i * side, (i + 1) * side), slice(j * side, (j + 1) * side)
+                for band, span in ((i, rows), (j, columns)):
+                    if band not in bands:
+                        bands[band] = tiles.points(self.X[span])
+                yield rows, columns, tiles.tile(bands[i], bands[j])
+
+
+class BuildKernelMatrix(_OverTiles):
+    """Its tasks write k(X, X) into the caller's matrix, so they must run in this process."""
+
+    def start(self, task: Task, kernel: Kernel, X: Matrix, matrix: Matrix) -> None:
+        self.kernel, self.X, self.matrix = kernel, X, matrix
+
+    def add(self, tile: _Tile) -> None:
+        rows, columns, values = tile
+        values = to_host(values)
+        self.matrix[columns, rows], self.matrix[rows, columns] = values.T, values
+
+    def result(self) -> int:
+        return 0
+
+
+class MultiplyKernel(_OverTiles):
+    """k(X, X) · right, from tiles that are made, used twice and thrown away."""
+
+    def start(self, task: Task, kernel: Kernel, X: Matrix, right: Matrix) -> None:
+        self.kernel, self.X, self.xp = kernel, X, task.backend.xp
+        self.right = self.xp.asarray(np.ascontiguousarray(right))
+        self.total = self.xp.zeros(right.shape)
+
+    def identity(self, *arguments: Any) -> object:
+        return arguments[-1]
+
+    def add(self, tile: _Tile) -> None:
+        rows, columns, values = tile
+        self.total[rows] += self.xp.dot(values, self.right[columns])
+        if rows != columns:
+            self.total[columns] += self.xp.dot(values.T, self.right[rows])
+
+    def result(self) -> Matrix:
+        return to_host(self.total)

@@ -1,0 +1,125 @@
+"""A kernel on rows that are in memory: what the solvers start from, and how they finish."""
+
+import dataclasses
+
+import numpy as np
+
+from dridge.arrays import Matrix, Vector, spans, to_host
+from dridge.backends import Backend, Workspace
+from dridge.errors import warn
+from dridge.scans.gather import Rows
+from dridge.solvers.kernel.functions import INDEFINITE, STATIONARY, Kernel, Tiles, on_blocks
+from dridge.solvers.kernel.solution import Expansion, KernelSolution
+from dridge.solvers.kernel.system import (
+    DualCoefficients,
+    centred_targets,
+    evidence,
+    refuse_indefinite,
+    rounding_error,
+)
+from dridge.solvers.problem import Problem
+from dridge.spectral.accuracy import TOLERANCE, describe
+
+_LARGEST = 1e140  #: of a kernel's values and of y, whose squares are summed
+
+
+def placed(
+    kernel: Kernel, X: Matrix, fit_intercept: bool, backend: Backend
+) -> tuple[Kernel, Vector]:
+    """The kernel with its origin among the rows X and checked on them, and its diagonal."""
+    if kernel.name in STATIONARY or (kernel.name == "linear" and fit_intercept):
+        kernel = dataclasses.replace(kernel, origin=np.median(X, axis=0))
+    if kernel.name == "precomputed":
+        diagonal, corner, largest = np.diagonal(X).copy(), X, max(X.max(), -X.min())
+    else:
+        with backend.running():
+            if kernel.function is not None:
+                function = on_blocks(kernel.function, X, backend.xp)
+                kernel = dataclasses.replace(kernel, function=function)
+            tiles = Tiles(kernel, backend, Workspace())
+            points = tiles.points(X)
+            diagonal = to_host(tiles.diagonal(points))
+            corner = to_host(tiles.tile(points[: tiles.side], points[: tiles.side]))
+            largest = max(np.abs(diagonal).max(), float(abs(points).max()))
+    if largest > _LARGEST:
+        raise ValueError(
+            f'The values of the "{kernel.name}" kernel overflow. Divide X by a large constant, '
+            "or lower gamma or the degree."
+        )
+    if np.isnan(corner).any() or not (diagonal.min() >= 0 or kernel.may_be_indefinite):
+        refuse_indefinite()
+    bands = (abs(corner[rows] - corner[:, rows].T).max() for rows in spans(len(corner), 256))
+    if max(bands) > 1e-6 * max(corner.max(), -corner.min()):
+        raise ValueError("kernel is not symmetric: kernel(A, B) must be kernel(B, A) transposed.")
+    return kernel, diagonal
+
+
+class TrainingSet:
+    def __init__(self, kernel: Kernel, rows: Rows, problem: Problem, backend: Backend) -> None:
+        if max(np.abs(rows.targets).max(), rows.weights.max()) > _LARGEST:
+            raise ValueError(
+                "The weighted squares of y overflow. Divide it, or the weights, by a large "
+                "constant."
+            )
+        self.rows, self.problem, self.fit_intercept = rows, problem, problem.request.fit_intercept
+        #: What the expansion's coefficients go with.
+        self.centres, self.is_precomputed = rows.X, kernel.name == "precomputed"
+        X = rows.X
+        if self.is_precomputed:
+            if (shape := problem.data.X.shape)[0] != shape[1]:
+                raise ValueError(
+                    f'Under kernel="precomputed" X must be square, but it has shape {shape}. '
+                    "Pass the kernel of each pair of training rows."
+                )
+            self.centres, X = rows.kept[:, None].astype(np.float64), self.precomputed()
+        self.kernel, self.diagonal = placed(kernel, X, self.fit_intercept, backend)
+        self.y, self.y_mean = centred_targets(rows.targets, rows.weights, self.fit_intercept)
+        self.shares = rows.weights / rows.weights.sum()
+
+    def precomputed(self) -> Matrix:
+        """A copy of the kernel matrix of the rows that count, where X is that of all."""
+        return self.rows.X.take(self.rows.kept, axis=1)
+
+    def error(self, coef_norms: Matrix) -> Matrix:
+        """`rounding_error`, for these rows."""
+        return rounding_error(self.diagonal, self.rows.weights, self.y, coef_norms)
+
+    def finish(
+        self, solved: DualCoefficients, alpha: Vector, means: Vector | None, solver: str
+    ) -> KernelSolution:
+        """The fit, given the weighted `means` of the kernel's columns if there is an intercept."""
+        weights, coef = self.rows.weights, solved.values
+        if not np.isfinite(coef).all():
+            refuse_indefinite()
+        error = float(self.error(np.sqrt((1 / weights) @ coef**2)).max())
+        if error > TOLERANCE["float64"]:
+            warn(
+                f"The predictions may be {describe(error)}: the kernel matrix is nearly singular "
+                "at this alpha. A larger alpha makes it more stable."
+            )
+        log_determinant = None if self.kernel.name in INDEFINITE else solved.log_determinant
+        if log_determinant is not None:
+            log_determinant = log_determinant - np.log(weights).sum()
+            log_determinant += 0 if means is None else np.log(weights.sum())
+        data, options = self.problem.data, self.problem.request.kernel
+        assert options is not None
+        variance, likelihood = evidence(
+            np.einsum("ij,ij->j", self.y, coef),
+            log_determinant,
+            len(coef) - (means is not None),
+            options.signal_variance,
+        )
+        intercept = self.y_mean if means is None else self.y_mean - means @ coef
+        return KernelSolution(
+            alpha=alpha,
+            solver=solver,
+            n_samples=len(coef),
+            n_dropped=self.rows.n_dropped,
+            features=data.features,
+            targets=data.targets,
+            expansion=Expansion(self.kernel, self.centres, coef, intercept),
+            fit_intercept=self.fit_intercept,
+            signal_variance=variance,
+            log_likelihood=likelihood,
+            posterior=None if self.kernel.may_be_indefinite else solved.posterior,
+        )

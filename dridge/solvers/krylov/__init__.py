@@ -1,0 +1,1 @@
+"""Fits by conjugate gradients on the normal equations, for when no square matrix fits."""

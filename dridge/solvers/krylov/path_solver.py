@@ -1,0 +1,349 @@
+"""The plan and the course of a fit that chooses alpha with no square matrix."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from dridge.arrays import Mask, Matrix, Vector
+from dridge.engine import Need, Runner, Step, first_that_fits
+from dridge.errors import advice, warn
+from dridge.linalg.lanczos import WAITING
+from dridge.linalg.probes import standard_error
+from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums
+from dridge.results.solution import LinearSolution
+from dridge.selection.choice import Selection, check_rows, count_on_edges
+from dridge.selection.fold_errors import refuse_empty_training, refuse_no_tests
+from dridge.selection.grid import between_points, even_grid, shared_curve
+from dridge.solvers.base import Accept
+from dridge.solvers.krylov.census import Census
+from dridge.solvers.krylov.products import MultiplyGram, MultiplyTargets, ScoreSplits
+from dridge.solvers.krylov.reading import reader, width_of
+from dridge.solvers.krylov.search import Grid, PathSearch, Sizes
+from dridge.solvers.krylov.solver import KrylovSolver, without_y
+from dridge.solvers.krylov.systems import Passes, Systems
+from dridge.solvers.problem import Problem
+
+#: The lengths that the automatic grid is planned for. It spans 12 decades more than the columns do.
+_SHORT_GRID, _LONG_GRID = 64, 320
+#: Passes over less data than this cost too little to be spared.
+_LITTLE_DATA = 2**23
+#: The vectors that are held for each one in a pass, by the faster method and by the other.
+_BY_LANCZOS, _BY_EACH = 8, 16
+
+
+class _Share(NamedTuple):
+    """The passes of a search of these sizes."""
+
+    sizes: Sizes
+    narrow: Step  #: the usual product
+    wide: Step  #: that of more probes, or of several alphas
+    targets: Step
+    scoring: Step
+
+    @property
+    def need(self) -> Need:
+        return self.narrow.need & self.wide.need & self.targets.need & self.scoring.need
+
+
+class _Table(NamedTuple):
+    """The results at the alphas of the path, each with an alpha axis first. NaN is unconverged."""
+
+    alphas: Vector
+    errors: Matrix
+    fold_errors: Matrix
+    df: Vector
+    rss: Matrix
+    gcv: Matrix
+
+    def taken(self, rows: np.ndarray) -> "_Table":
+        return _Table(*(each[rows] for each in self))
+
+    def with_row(self, row: "_Table") -> "_Table":
+        joined = _Table(*map(np.concatenate, zip(self, row, strict=True)))
+        return joined.taken(np.argsort(joined.alphas))
+
+
+class KrylovPathSolver(KrylovSolver):
+    def __init__(self, runner: Runner, problem: Problem) -> None:
+        self.problem, self.folds, search = problem, problem.folds, problem.request.search
+        p, t = problem.data.features.width, problem.data.targets.width
+        self.column, self.n_targets = 8 * p, t * (1 + problem.n_splits)
+        self.n_alphas = _LONG_GRID if search.alphas is None else len(search.alphas)
+        factors = problem.request.factors
+        n_free = 0 if factors is None else int((factors == 0).sum())
+        # The moments and the scales of every set, its unpenalised columns, and the curves.
+        held = self.column * (1 + problem.n_splits) * (10 + 2 * n_free) + 40 * n_free**2
+        runner = runner.with_precision("float64").holding(held + 2 * problem.curve_bytes)
+        self.share = first_that_fits(self._shares(runner))
+        self._searching = runner
+        super().__init__(runner.holding(2 * self.share.sizes.stored * t * self.column), problem)
+        self.need &= self.share.need
+
+    def _shares(self, runner: Runner) -> Iterator[_Share]:
+        """Plans that use less and less of the budget beyond what the search must have."""
+        data, folds, column, a = self.problem.data, self.folds, self.column, self.n_alphas
+        search = self.problem.request.search
+        patient = self.problem.request.store_basis is True or data.X.nbytes < _LITTLE_DATA
+        # The longer a probe is, the smaller its relative error. Of short ones, all are taken.
+        side = min(data.X.shape)
+        probes = 4 if side > 20_000 else 8 if side > 32 else 32
+        t, count = data.targets.width, self.n_targets + probes
+        for room in dict.fromkeys(
+            max(runner.spare, 0) // column * k // 16 for k in (8, 4, 2, 1, 0)
+        ):
+            stored = min(a, room // (2 * t + 3 * self.n_targets))
+            stored *= stored >= (_SHORT_GRID if search.alphas is None else a)
+            tracked = self.n_targets - t * (not stored)
+            # REML has further alphas, over which its determinant is integrated.
+            window = a + _LONG_GRID * (search.criterion == "reml" and search.alphas is not None)
+            window = int(np.clip(room // max(3 * tracked, 1), 1, window))
+            scored = int(np.clip(window // 2, 1, 32))
+            useful = max(8 * count, min(256, 2**23 // column))
+            width = int(np.clip(room // (_BY_EACH + 6), count, useful))
+            kept = runner.holding(column * stored * t)
+            running = kept.holding(
+                column * (_BY_LANCZOS * count + tracked * (WAITING + 2 * window))
+            )
+            each = kept.holding(column * (count + _BY_EACH * width))
+            rows, tested = without_y(data), (self.n_targets - t) * scored
+            yield _Share(
+                Sizes(probes, window, scored, stored, patient),
+                running.plan(MultiplyGram(rows, "cg path", count, folds)),
+                each.plan(MultiplyGram(rows, "cg wide path", width, folds)),
+                each.plan(MultiplyTargets(data, "cg targets", width, folds)),
+                running.holding(2 * column * t * scored).plan(
+                    ScoreSplits(data, "cg test errors", tested, folds)
+                ),
+            )
+
+    def run(self, accept: Accept) -> LinearSolution:
+        census, given = self._measure(), self.request.search.alphas
+        for number, training in enumerate(census.sets[1:]):
+            if training.n_samples == 0:
+                refuse_empty_training(number)
+        scoring = self.request.search.scoring
+        if self.folds is not None and not any(
+            map(scoring.is_defined if scoring else bool, census.n_tested)
+        ):
+            refuse_no_tests()
+        with reader(self.runner) as self.reader:
+            self._keep(census)
+            systems = Systems(census, self.penalty, self._passes())
+            check_rows(self.n_samples, systems.n_free)
+            grid = _grid(systems, given, self.request.search.criterion == "reml")
+            found = self._search(systems, census, grid, self.share.sizes)
+            found.run(self.reader.announce)
+            table = _table(found)
+            if given is not None:
+                table = table.taken(np.searchsorted(table.alphas, given))
+            elif not self.request.search.per_target and (scoring is None or scoring.is_smooth):
+                table = self._refined(table, partial(self._search, systems, census))
+            alpha, selection = self._choice(table)
+            estimated = self._remark(found, alpha)
+            self.reader.announce("solving at the best alpha")
+            solution = self._solution(alpha)
+        sums = PathSums(table.df, table.rss, table.gcv, census.sets[0].y.squares, estimated)
+        path = IteratedPath(
+            *(table.alphas, None, self.data.targets.ndim),  # type: ignore[arg-type]
+            _sums=sums,
+            _coefficients=self._coefficients(found, solution, census),
+        )
+        return dataclasses.replace(
+            solution, selection=selection, iterated=path, n_iter=self.reader.count
+        )
+
+    def _keep(self, census: Census) -> None:
+        """Keeping the data is worth more than the widest passes and the path's coefficients."""
+        for share in self._shares(self._searching):
+            steps = [*share[1:], *self.products[1:]]
+            if not share.need.is_met or share.sizes.window < min(self.share.sizes.window, 16):
+                continue
+            if self.reader.keep(self.data, self.folds, census, self.centre.origin, steps):
+                self.share = share
+                return
+
+    def _passes(self) -> Passes:
+        run, share = self.reader.run, self.share
+        narrow, wide = width_of(share.narrow), width_of(share.wide)
+
+        def gram(origin: Vector, vectors: Matrix, *others: object) -> object:
+            step = share.narrow if vectors.shape[1] <= narrow else share.wide
+            return run(step, origin, vectors, *others)
+
+        return Passes(gram, partial(run, share.targets), partial(run, share.scoring), wide)
+
+    def _search(self, systems: Systems, census: Census, grid: Grid, sizes: Sizes) -> PathSearch:
+        X = self.data.X
+        n_rows = X.shape[0] if X.counted else X.shape[1]
+        return PathSearch(systems, self.request, grid, census.n_tested, n_rows, sizes)
+
+    def _refined(self, table: _Table, new_search: partial[PathSearch]) -> _Table:
+        """With a row for the minimum between the points of the grid."""
+        known = table.taken(np.flatnonzero(~np.isnan(table.errors).any(axis=1)))
+        if len(known.alphas) < 3 or not np.isfinite(curve := shared_curve(known.errors)).all():
+            return table
+        if (extra := between_points(known.alphas, curve, None)) is None:
+            return table
+        alphas = np.array([extra])
+        if self.folds is None:  # interpolating loses far less than the probes do
+            logs = np.log(known.alphas)
+            return table.with_row(_Table(alphas, *(_between(logs, v, extra) for v in known[1:])))
+        grid = Grid(alphas, np.ones(1, bool), np.zeros(0, np.intp))
+        search = new_search(grid, dataclasses.replace(self.share.sizes, stored=0))
+        search.run_each()
+        return table.with_row(_table(search)) if search.tests.converged.all() else table
+
+    def _choice(self, table: _Table) -> tuple[Vector, Selection]:
+        search, errors = self.request.search, table.errors
+        converged = ~np.isnan(errors).any(axis=1)
+        curves = errors if search.per_target else shared_curve(errors)[:, None]
+        if converged.any():
+            best = table.alphas[converged][curves[converged].argmin(axis=0)]
+        else:
+            best = table.alphas.max(keepdims=True)
+        alpha = np.broadcast_to(best, errors.shape[1]).copy()
+        on_edge = (
+            search.alphas is not None
+            and converged.any()
+            and any(count_on_edges(table.alphas, alpha))
+        )
+        folds = None if self.folds is None else np.moveaxis(table.fold_errors, 0, 1).copy()
+        scoring = None if search.scoring is None else search.scoring.name
+        assert search.criterion is not None
+        return alpha, Selection(
+            search.criterion,
+            errors,
+            folds,
+            search.per_target,
+            bool(on_edge),
+            scoring,
+        )
+
+    def _remark(self, found: PathSearch, alpha: Vector) -> str:
+        """Warn of what is unsettled. Returns a sentence on the probes."""
+        curves, (alphas, chosen, _) = found.curves(), found.grid
+        if not found.is_enclosed(margin=1.0):
+            warn(_unsettled(found, curves.converged, self.request.standardize))
+        elif found.doubt_of_choice() > 1:
+            warn(
+                "The criterion is so flat that the error of its estimate may have decided alpha. "
+                + advice("Folds, as in {cv}, have no such error.", cv=5)
+            )
+        if missing := int((chosen & ~curves.converged).sum()):
+            self.runner.journal.explain(
+                f"{missing:,} of the {chosen.sum():,} alphas had not converged when the search "
+                "stopped, and are NaN."
+            )
+        sentence = _estimated(found, int(abs(alphas - np.median(alpha)).argmin()))
+        self.runner.journal.explain(sentence)
+        return sentence
+
+    def _coefficients(
+        self, found: PathSearch, solution: LinearSolution, census: Census
+    ) -> PathCoefficients | None:
+        if not found.stores:
+            return None
+        converged = found.curves().converged
+        kept = {found.grid.alphas[i]: each for i, each in found.stored.items() if converged[i]}
+        found.stored.clear()
+        if np.ptp(solution.alpha) == 0:
+            kept[solution.alpha[0]] = solution.coef, 0.0
+        if not kept:
+            return None
+        coef, errors = map(np.array, zip(*kept.values(), strict=True))
+        x = census.sets[0].x
+        spread = np.where(x.squares > 0, np.sqrt(x.squares / x.mean.weight), abs(x.mean.value))
+        tolerance = max(1e4 * self.request.tol, 1e-6)
+        return PathCoefficients(
+            np.array([*kept]), coef, self._intercept(coef), errors, tolerance, spread
+        )
+
+
+def _grid(systems: Systems, given: Vector | None, integrates: bool) -> Grid:
+    """The automatic grid runs from far above the largest d² to far below the least column."""
+    sizes = systems.diagonals[:, 0]
+    sizes = sizes[sizes > 0] if sizes.any() else np.ones(1)
+    highest = np.log10(max(100 * sizes.sum(), 1e4 * sizes.max()))
+    lowest = np.log10(systems.least_size) - 8
+    if given is None:
+        alphas = even_grid(lowest, highest)[::-1]
+        return Grid(alphas, np.ones(len(alphas), bool), np.arange(len(alphas)))
+    nodes, logs = np.zeros(0), np.log10(given[given > 0])
+    if integrates and len(logs):
+        nodes = even_grid(max(logs.min(), lowest - 8), max(logs.max(), highest))
+    alphas = np.union1d(given, nodes)[::-1]
+    return Grid(alphas, np.isin(alphas, given), np.flatnonzero(np.isin(alphas, nodes)))
+
+
+def _table(found: PathSearch) -> _Table:
+    """Of the candidates, ascending."""
+    curves, systems = found.curves(), found.systems
+    df = found.traces.samples.mean(axis=1) + systems.n_free - systems.centred
+    has_rss, has_df = found.residuals.converged, found.traces.converged
+    table = _Table(
+        found.grid.alphas,
+        _where(curves.converged, curves.errors),
+        _where(curves.converged, np.moveaxis(found.tests.of_each, 1, 0)),
+        _where(has_df, df),
+        _where(has_rss, found.residuals.rss),
+        _where(has_rss & has_df, found.gcv()),
+    )
+    return table.taken(np.flatnonzero(found.grid.candidates)[::-1])
+
+
+def _where(known: Mask, values: np.ndarray) -> np.ndarray:
+    return np.where(known, values.T, np.nan).T
+
+
+def _between(logs: Vector, values: np.ndarray, alpha: float) -> np.ndarray:
+    """A row of `values` at `alpha`. A constant target's REML is −∞ there too."""
+    finite = np.isfinite(values).all(axis=0)
+    found = CubicSpline(logs, np.where(finite, values, 0))(np.log([alpha])) if values.size else 0
+    return np.where(finite, found, values[:1])
+
+
+def _unsettled(found: PathSearch, converged: Mask, standardize: bool) -> str:
+    alphas, chosen, _ = found.grid
+    failed = int(np.argmax(chosen & ~converged))
+    start = (
+        "The best alpha is beside alphas that did not converge, so a better one may lie among those"
+        if (chosen & converged).any()
+        else "No alpha converged, so the largest is taken"
+    )
+    if found.residuals.cancelled[failed] and not found.has_folds:
+        return (
+            f"{start}: from {alphas[failed]:.3g} down the fit is so nearly perfect that RSS is "
+            "lost in rounding. That is also how it looks if a trend or means were removed from "
+            "wide X and y. " + advice("Folds, as in {cv}, need no RSS.", cv=5)
+        )
+    units = advice(" If the columns are in mixed units, {standardize} helps.", standardize=True)
+    return (
+        f"{start}. They begin at {alphas[failed]:.3g}. Raise max_iter, or give larger alphas."
+        + ("" if standardize else units)
+    )
+
+
+def _estimated(found: PathSearch, at: int) -> str:
+    count, total, criterion = (
+        found.batches[-1].stop,
+        found.probes.total,
+        found.request.search.criterion,
+    )
+    if count == total:
+        return f"The traces are exact, since all {total:,} probes were used."
+    curves = found.curves()
+    df, noise = (standard_error(each[at], total) for each in (found.traces.samples, curves.noise))
+    if criterion == "folds":
+        return (
+            f"The folds' errors are exact to tol. df is estimated from {count:,} random probes, "
+            f"with a standard error of {df:.2g} at the best alpha."
+        )
+    error = f"{100 * noise:.2g}%" if criterion == "gcv" else f"{noise * found.room / 2:.2g}"
+    return (
+        f"{str(criterion).upper()} and df are estimated from {count:,} random probes. At the best "
+        f"alpha their standard errors are {error} and {df:.2g}."
+    )

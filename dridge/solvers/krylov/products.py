@@ -1,0 +1,195 @@
+"""The passes that an iteration repeats: products with XᵀWX and XᵀW, and test errors."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from operator import iadd
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from dridge.arrays import Array, Indices, Matrix, Vector, spans, to_host
+from dridge.backends import Backend
+from dridge.engine import Cost, Task
+from dridge.selection.scoring import Tallier, Tally
+from dridge.solvers.krylov.passes import Rows, VectorPass
+from dridge.summaries.mean import Mean
+from dridge.summaries.sparse import less_row
+
+NO_SPLITS = np.zeros(0, np.intp)
+#: The values of a dense tile that are converted and multiplied at a time.
+_PANEL = 80_000
+
+
+class _Shifted(VectorPass):
+    """Works on X less an origin."""
+
+    def _begin(self, task: Task, origin: Vector) -> None:
+        self.task, self.xp, self.shifts = task, task.backend.xp, origin.any()
+        self.origin = self.xp.asarray(origin)
+
+    def _panels(self, X: Array) -> Iterable[tuple[slice, Array]]:
+        """Its columns in float64, less the origin. It can be walked more than once."""
+        if issparse(X):
+            # One that was kept has been shifted already.
+            shifts = self.shifts and not self._kept_lines
+            return [(slice(None), less_row(X, self.origin) if shifts else X)]
+        if not self.shifts and X.dtype == np.float64 and X.flags.c_contiguous:
+            return [(slice(None), X)]
+        panels = _Panels(X, self.origin if self.shifts else None, self.task)
+        return panels if panels.width < self.p else list(panels)
+
+    @staticmethod
+    def _product(panels: Iterable[tuple[slice, Array]], vectors: Array) -> Array:
+        return reduce(iadd, (panel.dot(vectors[columns]) for columns, panel in panels))
+
+
+class _Panels:
+    """Converting a large tile twice, in cache, is faster than converting it once in memory."""
+
+    def __init__(self, X: Array, origin: Array | None, task: Task) -> None:
+        self._X, self._origin, self._task, self.width = X, origin, task, X.shape[1]
+        if task.backend.device == "cpu" and 8 * X.size > 2 * task.backend.tile_bytes:
+            self.width = max(_PANEL // len(X), 256)
+
+    def __iter__(self) -> Iterator[tuple[slice, Array]]:
+        backend, origin = self._task.backend, self._origin
+        for columns in spans(self._X.shape[1], self.width):
+            panel = self._X[:, columns]
+            out = self._task.workspace.buffer("centred", panel.shape, np.float64, backend.xp)
+            backend.shift(panel, None if origin is None else origin[columns], None, out)
+            yield columns, out
+
+
+class _Transposed(_Shifted):
+    """Sums XᵀWR and the columns of WR, for some `values` R of each row.
+
+    The first columns of R count only the training rows of their `splits`.
+    """
+
+    def _begin_sums(self, task: Task, origin: Vector, count: int, splits: Indices) -> None:
+        self._begin(task, origin)
+        self.splits, self.sums = splits, self.xp.zeros(count)
+        self.total = self.xp.zeros((self.p, count))
+
+    def values(self, panels: Iterable[tuple[slice, Array]], tile: Rows) -> Array:
+        raise NotImplementedError
+
+    def add(self, tile: Rows) -> None:
+        xp, panels = self.xp, self._panels(tile.X)
+        values = self.values(panels, tile)
+        if tile.weights is not None:
+            values *= xp.asarray(tile.weights)[:, None]
+        if len(self.splits):
+            values[:, : len(self.splits)] *= xp.asarray(tile.train[:, self.splits])
+        for columns, panel in panels:
+            # Adding in place is slow for one vector, and saves nothing on a panel that is in cache.
+            if issparse(panel) or values.shape[1] == 1 or isinstance(panels, _Panels):
+                self.total[columns] += panel.T.dot(values)
+            else:
+                self.task.backend.add_product(self.total, panel, xp.ascontiguousarray(values))
+        self.sums += xp.ones(len(values)).dot(values)
+
+    def result(self) -> tuple[Matrix, Vector]:
+        return to_host(self.total), to_host(self.sums)
+
+    @staticmethod
+    def merge(a: Any, b: Any) -> Any:
+        return a[0] + b[0], a[1] + b[1]
+
+
+class MultiplyGram(_Transposed):
+    """R is X · vectors less their `means`. Given y's mean, y follows in further columns."""
+
+    def start(
+        self,
+        task: Task,
+        origin: Vector,
+        vectors: Matrix,
+        means: Vector,
+        splits: Indices = NO_SPLITS,
+        y_mean: Mean | None = None,
+    ) -> None:
+        self._begin_sums(task, origin, len(means) + (0 if y_mean is None else self.t), splits)
+        self.vectors, self.means = self.xp.asarray(vectors), self.xp.asarray(means)
+        self.y_mean = y_mean and y_mean.on(self.xp)
+
+    def values(self, panels: Iterable[tuple[slice, Array]], tile: Rows) -> Array:
+        values = self._product(panels, self.vectors)
+        values -= self.means
+        if self.y_mean is None:
+            return values
+        return self.xp.hstack([values, self.y_mean.centre(tile.Y)])
+
+
+class MultiplyTargets(_Transposed):
+    """R is y less each of its `means` in turn, and then the rows of `probes` over √w."""
+
+    def start(
+        self, task: Task, origin: Vector, means: list[Mean], splits: Indices, probes: Matrix
+    ) -> None:
+        self._begin_sums(task, origin, len(means) * self.t + probes.shape[1], splits)
+        self.means, self.probes = [mean.on(self.xp) for mean in means], probes
+
+    def values(self, panels: Iterable[tuple[slice, Array]], tile: Rows) -> Array:
+        xp, values = self.xp, [mean.centre(tile.Y) for mean in self.means]
+        if self.probes.size:
+            probes = xp.asarray(self.probes[tile.numbers])
+            roots = 1.0 if tile.weights is None else xp.sqrt(xp.asarray(tile.weights))[:, None]
+            values.append(probes / roots)
+        return xp.hstack(values)
+
+
+class ScoreSplits(_Shifted):
+    """Σ w e² over each split's test rows, of shape (splits, alphas, t), and each one's `Tally`.
+
+    Each split has coefficients of shape (p, alphas · t), the mean of their predictions in its
+    training rows, and the mean of y there.
+    """
+
+    def start(
+        self, task: Task, origin: Vector, fits: list[tuple[Matrix, Vector, Mean]], kind: str | None
+    ) -> None:
+        self._begin(task, origin)
+        self.kind, self.tallies = kind, [Tally()] * len(fits)
+        xp = self.xp
+        self.fits = [(xp.asarray(coef), xp.asarray(means), y.on(xp)) for coef, means, y in fits]
+        self.errors = xp.zeros((len(fits), len(fits[0][1]) // self.t, self.t))
+
+    def cost(self, backend: Backend) -> Cost:
+        cost, vectors = super().cost(backend), 8 * self.p * self.count
+        dense, _ = self._kept_lines or (0, 0)
+        # It returns no vectors, but it copies the rows that a split tests.
+        return dataclasses.replace(
+            cost,
+            line=cost.line + 8 * self.p * (cost.line > 0),
+            result=100 * self.count,
+            task=cost.task - vectors + 8 * self.p * dense,
+        )
+
+    def add(self, tile: Rows) -> None:
+        xp, X = self.xp, tile.X
+        weights = np.ones(len(tile.test)) if tile.weights is None else to_host(tile.weights)
+        for number in np.flatnonzero(tile.test.any(axis=0)).tolist():
+            (coef, means, y_mean), uses = self.fits[number], tile.test[:, number]
+            used = slice(None) if uses.all() else np.flatnonzero(uses)
+            errors = self._product(self._panels(X if uses.all() else X[used]), coef)
+            errors -= means
+            errors = errors.reshape(len(errors), -1, self.t)
+            errors -= y_mean.centre(tile.Y[used])[:, None]
+            shares = (weights * uses)[used]
+            if self.kind is not None:
+                tallier = Tallier(self.kind, tile.numbers[used], tile.Y[used], shares, xp)
+                tallier.add(-errors)
+                self.tallies[number] += tallier.result()
+            errors *= errors
+            shares = xp.asarray(shares)
+            self.errors[number] += shares.dot(errors.reshape(len(errors), -1)).reshape(-1, self.t)
+
+    def result(self) -> tuple[Matrix, tuple[Tally, ...]]:
+        return to_host(self.errors), tuple(self.tallies)
+
+    @staticmethod
+    def merge(a: Any, b: Any) -> Any:
+        return a[0] + b[0], tuple(x + y for x, y in zip(a[1], b[1], strict=True))

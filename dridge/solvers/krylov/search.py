@@ -1,0 +1,337 @@
+"""Follows the path down from the largest alpha, until the criterion's minimum is settled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dridge.arrays import EPS, Indices, Mask, Matrix, Vector, spans
+from dridge.linalg.lanczos import Sums
+from dridge.linalg.probes import Probes, count_for, standard_error
+from dridge.selection.grid import shared_curve
+from dridge.solvers.krylov import stopping
+from dridge.solvers.krylov.estimates import Residuals, TestErrors, Traces
+from dridge.solvers.krylov.run import SharedRun
+from dridge.solvers.krylov.systems import Columns, Systems
+from dridge.solvers.krylov.uneven import is_uneven, likely_spectrum, solve_each, within_reach
+from dridge.solvers.problem import Request
+
+_MOST_PROBES = 1024
+#: The standard error that a criterion may have at any alpha, on the scale of `stopping`.
+_ERRORS = {"gcv": 0.0025, "reml": 0.01}
+#: The search goes on to this many times below the best alpha.
+_MARGIN = 1.5
+#: A search of at most so many steps is followed by up to twice as many, for the coefficients.
+_FEW_STEPS = 100
+#: The alphas that are solved for one by one between two looks at the criterion.
+_ONE_BY_ONE = 8
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What the budget allows."""
+
+    probes: int  #: those that the search starts with
+    window: int  #: the alphas whose solutions one run of Lanczos's method forms
+    scored: int  #: the alphas that one pass tests
+    stored: int  #: the alphas whose coefficients may be kept
+    patient: bool  #: whether to wait for those to converge, however long that takes
+
+
+class Grid(NamedTuple):
+    alphas: Vector  #: descending and distinct
+    candidates: Mask
+    nodes: Indices  #: those over which REML's determinant is integrated
+
+
+class Curves(NamedTuple):
+    """The criterion at every alpha of the grid."""
+
+    errors: Matrix  # (a, t)
+    converged: Mask
+    relative: Matrix  #: what is minimised, on the scale of `stopping`
+    noise: Matrix  #: what each probe alone would add to that
+
+
+class PathSearch:
+    """The targets of every set and the first probes lead. Further probes follow them."""
+
+    def __init__(
+        self,
+        systems: Systems,
+        request: Request,
+        grid: Grid,
+        n_tested: Vector,
+        n_rows: int,
+        sizes: Sizes,
+    ) -> None:
+        self.systems, self.request, self.grid, self.sizes = systems, request, grid, sizes
+        alphas, k, t, n = grid.alphas, len(n_tested), systems.t, systems.n_samples[0]
+        diagonal = systems.diagonals[:, 0]
+        self.live, self.spectrum = np.flatnonzero(diagonal), likely_spectrum(diagonal, n)
+        # The shorter side has the smaller variance.
+        of_rows, self.room = n_rows < len(self.live), n - systems.n_free
+        self.probes = Probes(n_rows if of_rows else max(len(self.live), 1))
+        self.traces = Traces(alphas, self.room, 1e-13 * self.spectrum[0], of_rows=of_rows)
+        self.of_splits, self.of_whole = slice(0, k * t), slice(k * t, (k + 1) * t)
+        self.batches = [slice(0, min(sizes.probes, self.probes.total))]
+        self.leaders = self._columns([*range(1, k + 1), 0], self.batches[0])
+        squares = self.leaders.squares
+        self.traces.add(squares[self.of_whole.stop :])
+        self.residuals = Residuals(alphas, squares[self.of_whole])
+        self.tests = TestErrors(
+            len(alphas),
+            squares[self.of_splits].reshape(k, t),
+            n_tested,
+            request.tol,
+            request.search.scoring,
+        )
+        self.bulk = self._bulk(diagonal[self.live])
+        self.stores = grid.candidates.sum() <= sizes.stored and len(alphas) <= sizes.window
+        #: By the number of the alpha: the coefficients, and their estimated relative error.
+        self.stored: dict[int, tuple[Matrix, float]] = {}
+
+    def _bulk(self, sizes: Vector) -> float:
+        """An alpha at which most columns have come into play, and all that y clearly follows."""
+        gains = self.leaders.rhs[self.live, self.of_whole] ** 2 / sizes[:, None]
+        followed = (gains > 40 * self.residuals.squares / self.room).any(axis=1)
+        least = max(sizes[followed].min(initial=np.inf), self.spectrum[-1])
+        return float(min(np.quantile(self.spectrum, 0.25), least))
+
+    def _columns(self, sets: list[int], which: slice) -> Columns:
+        probes = self.probes.vectors(which)
+        if self.traces.of_rows:
+            return self.systems.right_sides(sets, probes)
+        rhs, count = np.zeros((len(self.systems.origin), probes.shape[1])), probes.shape[1]
+        rhs[self.live] = probes
+        own = Columns(rhs, np.zeros(count, np.intp), np.full(count, float(len(self.live))))
+        return self.systems.right_sides(sets).joined(own) if sets else own
+
+    @property
+    def has_folds(self) -> bool:
+        return self.request.search.criterion == "folds"
+
+    def gcv(self) -> Matrix:
+        left = self.room - self.traces.samples.mean(axis=1)
+        left = np.where(left > 0, left, np.nan)[:, None]
+        return self.systems.n_samples[0] * self.residuals.rss / left**2
+
+    def curves(self) -> Curves:
+        converged, room = self.residuals.converged & self.traces.converged, self.room
+        samples, criterion = self.traces.samples, self.request.search.criterion
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if criterion == "folds":
+                errors, converged, noise = self.tests.pooled, self.tests.converged, 0 * samples
+            elif criterion == "gcv":
+                errors, noise = self.gcv(), 2 * samples / (room - samples.mean(axis=1))[:, None]
+            else:
+                exact = self._log_determinants(self.traces.converged)
+                hints = self._log_determinants(np.isfinite(samples[:, 0]))
+                converged = converged & np.isfinite(exact[:, 0])
+                noise = np.where(np.isfinite(exact), exact, hints) / room
+                errors = 1 + np.log(2 * np.pi * self.residuals.total / room)
+                errors = room / 2 * (errors + noise.mean(axis=1)[:, None])
+            relative = self._relative(errors)
+            if (scoring := self.tests.scoring) is not None:
+                # A score may be flat for a long way before it improves, as squared errors are not.
+                errors = self.tests.criterion
+                shortfall = errors + (scoring.name != "neg_mean_squared_error")
+                relative = np.hstack([relative, self._relative(np.maximum(shortfall, EPS))])
+        # A target that is constant has the same criterion at every alpha.
+        return Curves(errors, converged, np.where(relative == -np.inf, 0, relative), noise)
+
+    def _relative(self, errors: Matrix) -> Matrix:
+        search = self.request.search
+        own = errors if search.per_target else shared_curve(errors)[:, None]
+        return 2 / self.room * own if search.criterion == "reml" else np.log(own)
+
+    def _log_determinants(self, known: Mask) -> Matrix:
+        nodes = self.grid.nodes
+        return self.traces.log_determinants(nodes[np.logical_and.accumulate(known[nodes])])
+
+    def is_enclosed(self, margin: float = _MARGIN) -> bool:
+        (alphas, chosen, _), curves = self.grid, self.curves()
+        if self.request.search.criterion == "reml" and len(self.live) < self.room:
+            chosen = chosen & (alphas > 0)  # it is infinite at 0
+        relative, converged = curves.relative[chosen], curves.converged[chosen]
+        return stopping.is_enclosed(alphas[chosen], relative, converged, self.bulk, margin)
+
+    def _is_settled(self) -> bool:
+        # The curve may rise and fall again where small columns come into play.
+        alphas, chosen, _ = self.grid
+        is_seen = bool(self.residuals.is_rough[chosen & (alphas >= self.bulk)].all())
+        return is_seen and self.is_enclosed()
+
+    def doubt_of_choice(self) -> float:
+        """Above 1, the probes may have led to an alpha that is noticeably worse than the best."""
+        curves, search = self.curves(), self.request.search
+        if self.has_folds or not (known := curves.converged & self.grid.candidates).any():
+            return 0.0
+        # REML is a log-likelihood, in which a difference of 1 matters however many rows there are.
+        allowed = min(5e-4, 2 / self.room if search.criterion == "reml" else 1)
+        found = curves.relative[known], curves.noise[known]
+        return stopping.doubt_of_choice(*found, self.probes.total, allowed)
+
+    def _probes_wanted(self) -> int:
+        gain, curves, count = self.doubt_of_choice(), self.curves(), self.batches[-1].stop
+        if allowed := _ERRORS.get(self.request.search.criterion or ""):
+            errors = standard_error(curves.noise[curves.converged], self.probes.total)
+            gain = max(gain, errors.max(initial=0) / allowed)
+        if gain <= 1:
+            return 0
+        # A standard error from few probes is itself uncertain, so they grow by steps.
+        wanted = np.clip(count_for(1.1 * gain, count, self.probes.total), 2 * count, 16 * count)
+        return int(min(wanted, self.probes.total, _MOST_PROBES)) - count
+
+    def run(self, announce: Callable[[str], None]) -> None:
+        may_descend = True
+        while True:
+            if may_descend and not self._is_settled():
+                announce("following the path")
+                before = self._has_led().sum()
+                self._solve(self.leaders, 0, lambda: ~self._has_led(), self._is_settled)
+                may_descend = before < self._has_led().sum() and self._is_settled()
+            elif more := self._probes_wanted():
+                start, width = self.batches[-1].stop, self.systems.passes.width
+                self.batches += [slice(start + s.start, start + s.stop) for s in spans(more, width)]
+            else:
+                return
+            for number, batch in enumerate(self.batches[1:], 1):
+                announce(f"adding probes, {batch.stop} of {self.batches[-1].stop}")
+                self._follow(number, batch)
+
+    def run_each(self) -> None:
+        """Solve at every alpha by the faster method for one."""
+        if is_uneven(self.spectrum):
+            self._one_by_one(self.leaders, 0, lambda: ~self._has_led(), lambda: False)
+        self._by_lanczos(self.leaders, 0, lambda: ~self._has_led(), lambda: False)
+
+    def _has_led(self) -> Mask:
+        # Where RSS is lost in rounding, no further step would find it.
+        whole = (self.residuals.converged & self.traces.done[:, 0]) | self.residuals.cancelled
+        return self.tests.converged if self.has_folds else whole
+
+    def _follow(self, number: int, batch: slice) -> None:
+        columns = self._columns([], batch)
+        if len(self.traces.squares) < batch.stop:
+            self.traces.add(columns.squares)
+        led = self.residuals.converged & self.traces.done[:, 0]
+        self._solve(columns, number, lambda: led & ~self.traces.done[:, batch.start], lambda: False)
+
+    def _solve(
+        self, columns: Columns, batch: int, pending: Callable[[], Mask], enough: Callable[[], bool]
+    ) -> None:
+        """Work on the alphas that are `pending`, from the largest down, until it is `enough`."""
+        if not self._by_lanczos(columns, batch, pending, enough) and is_uneven(self.spectrum):
+            self._one_by_one(columns, batch, pending, enough)
+
+    def _by_lanczos(
+        self, columns: Columns, batch: int, pending: Callable[[], Mask], enough: Callable[[], bool]
+    ) -> bool:
+        alphas, max_iter = self.grid.alphas, self.request.max_iter
+        wanted = np.flatnonzero(pending() & within_reach(self.spectrum, alphas))
+        n_targets, floor = 0 if batch else self.of_whole.stop, self.traces.floor
+        tracked = 0 if batch else (self.of_whole if self.stores else self.of_splits).stop
+        for some in spans(len(wanted), self.sizes.window if tracked else len(alphas)):
+            which = wanted[some]
+            run = SharedRun(self.systems, columns, alphas[which], n_targets, tracked, floor)
+            while True:
+                run.advance(max_iter, probes=bool(batch) or self._probes_lag(which))
+                self._record(batch, which, pending()[which], run.sums(), run.solutions)
+                left = pending()[which] & run.active.any(axis=1)
+                done = enough()
+                if run.steps == max_iter or (
+                    (done or not left.any()) and not self._owes(run, which)
+                ):
+                    break
+            if batch == 0 and self.stores:
+                self._finish_coefficients(run, which)
+            if done or left.any():
+                return done
+            del run
+        return False
+
+    def _owes(self, run: SharedRun, which: Indices) -> bool:
+        """Whether df is still to come at an alpha where the folds have converged."""
+        owed = self.tests.converged & ~self.traces.done[:, 0] & (self.grid.alphas > 0)
+        return bool(run.active[owed[which], self.of_whole.stop :].any())
+
+    def _probes_lag(self, which: Indices) -> bool:
+        """Whether the targets may soon converge at an alpha where the probes have not."""
+        targets = self.tests.converged if self.has_folds else self.residuals.converged
+        done = self.traces.done[which, 0]
+        return bool(not done.all() and done.sum() <= targets[which].sum() + 2)
+
+    def _finish_coefficients(self, run: SharedRun, which: Indices) -> None:
+        """Coefficients converge later than the criterion. Wait for them where that is cheap."""
+        most, wanted = self.request.max_iter, self._has_led()[which]
+        if not self.sizes.patient:
+            most = min(most, 3 * run.steps if run.steps <= _FEW_STEPS else 0)
+        while True:
+            sums = _some(run.sums(), slice(None), self.of_whole)
+            accurate = _coef_errors(sums) <= 1e4 * self.request.tol
+            waits = wanted & ~accurate & run.active[:, self.of_whole].any(axis=1)
+            if run.steps >= most or not waits.any():
+                break
+            run.advance(most, probes=self._probes_lag(which))
+        self._record(0, which, wanted | accurate, run.sums(), run.solutions)
+        self._store(which, run.sums(), run.solutions())
+
+    def _one_by_one(
+        self, columns: Columns, batch: int, pending: Callable[[], Mask], enough: Callable[[], bool]
+    ) -> None:
+        wanted, count = np.flatnonzero(pending()), len(columns.sets)
+        tols = np.full(count, 1e-4)  # a probe's sum has an error of the second order
+        tols[: 0 if batch else self.of_whole.stop] = self.request.tol
+        # α = 0 takes another preconditioner.
+        positive = wanted[self.grid.alphas[wanted] > 0]
+        step = min(self.systems.passes.width // count, _ONE_BY_ONE)
+        groups = [positive[some] for some in spans(len(positive), step)]
+        for which in groups + [wanted[-1:]] * (len(positive) < len(wanted)):
+            alphas, max_iter = self.grid.alphas[which], self.request.max_iter
+            sums, solutions = solve_each(self.systems, columns, alphas, tols, max_iter)
+            self._record(batch, which, np.ones(len(which), bool), sums, lambda: solutions)  # noqa: B023
+            if batch == 0 and self.stores:
+                self._store(which, sums, solutions)
+            if enough() or pending()[which[-1]]:
+                return
+
+    def _record(
+        self, batch: int, which: Indices, new: Mask, sums: Sums, solutions: Callable[[], Matrix]
+    ) -> None:
+        """Take in the alphas `which` of a run, as far as they are `new`."""
+        probes = slice(0 if batch else self.of_whole.stop, None)
+        open_ = ~self.traces.done[which, self.batches[batch].start]
+        self.traces.record(which[open_], self.batches[batch], _some(sums, open_, probes))
+        if batch:
+            return
+        self.residuals.record(which[new], _some(sums, new, self.of_whole))
+        if not self.has_folds:
+            return
+        tests, errors = self.tests, sums.error[:, self.of_splits]
+        new = new & ~tests.converged[which]
+        if not (ready := new & tests.is_accurate(which, errors)).any():
+            return
+        # One alpha in a decade of the others gives a hint of what lies further down.
+        scored = np.flatnonzero(ready | (new & (which % 5 == 0)))
+        for some in spans(len(scored), self.sizes.scored):
+            found = self.systems.test(solutions()[self.of_splits], scored[some], tests.kind)
+            tests.record(which[scored[some]], *found)
+        tests.converged[which[ready]] = tests.is_accurate(which[ready], errors[ready])
+
+    def _store(self, which: Indices, sums: Sums, solutions: Matrix) -> None:
+        errors = _coef_errors(_some(sums, slice(None), self.of_whole))
+        for i in np.flatnonzero((self._has_led() & self.grid.candidates)[which]):
+            coef = self.systems.coef(0, solutions[self.of_whole, i : i + 1])[0]
+            self.stored[int(which[i])] = coef, float(errors[i])
+
+
+def _some(sums: Sums, alphas: Mask | slice, columns: slice) -> Sums:
+    return Sums(*(each[alphas, columns] for each in sums))
+
+
+def _coef_errors(sums: Sums) -> Vector:
+    """The estimated relative error at each alpha, with a margin for the condition number."""
+    shares = np.divide(sums.error, sums.fit, out=np.zeros_like(sums.fit), where=sums.fit > 0)
+    return 10 * np.sqrt(shares.max(axis=1))

@@ -1,0 +1,211 @@
+"""The plan and the course of a fit by conjugate gradients."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dridge.arrays import Matrix, Vector
+from dridge.design.data import Data
+from dridge.engine import Need, Runner, Step, first_that_fits
+from dridge.errors import advice, warn
+from dridge.linalg.conjugate_gradients import conjugate_gradients, warn_unconverged
+from dridge.results.solution import LinearSolution
+from dridge.solvers.base import Accept, Solver
+from dridge.solvers.krylov.census import Census, Centre, MeasureColumns
+from dridge.solvers.krylov.preconditioner import (
+    Preconditioner,
+    diagonal_beside,
+    dominant_directions,
+)
+from dridge.solvers.krylov.products import NO_SPLITS, MultiplyGram
+from dridge.solvers.krylov.reading import reader
+from dridge.solvers.problem import Problem
+from dridge.spectral.accuracy import describe
+from dridge.summaries.mean import Mean
+from dridge.summaries.ranges import check_range
+
+#: The most directions that the preconditioner gets. Finding them costs a few iterations' time.
+_MOST_RANK = 64
+#: The error of the coefficients is meant to stay within this many times `tol`.
+_MAGNIFICATION = 1e4
+_LEAST_RESIDUAL = 1e-14
+_IN_MIXED_UNITS = advice(
+    "If the columns are in mixed units, {standardize} converges faster.", standardize=True
+)
+
+
+class _Products(NamedTuple):
+    """The passes that go with a preconditioner of this rank."""
+
+    rank: int
+    sketching: Step
+    iterating: Step
+
+    @property
+    def need(self) -> Need:
+        return self.sketching.need & self.iterating.need
+
+
+def without_y(data: Data) -> Data:
+    """After the first passes y matters only for the rows that its NaNs drop."""
+    return data if data.drop_missing else data.only("X", "sample_weight", "groups")
+
+
+class KrylovSolver(Solver):
+    iterates, way = True, "by conjugate gradients"
+
+    def __init__(self, runner: Runner, problem: Problem) -> None:
+        # The passes wait for memory, not arithmetic, and float32 products would stall them.
+        self.runner = runner.with_precision("float64")
+        self.data, self.request = problem.data, problem.request
+        self.measuring = self.runner.plan(MeasureColumns(self.data, problem.folds))
+        self.products = first_that_fits(self._products())
+        self.need = self.measuring.need & self.products.need
+
+    def _products(self) -> Iterator[_Products]:
+        data, column, count = self.data, 8 * self.data.features.width, self.data.targets.width + 1
+        most = min(_MOST_RANK, data.features.width)
+        for rank in (most >> halvings for halvings in range(most.bit_length() + 1)):
+            sketch = self.runner.holding(column * (12 + 3 * rank))
+            step = self.runner.holding(column * (12 + 2 * rank + 12 * count))
+            yield _Products(
+                rank,
+                sketch.plan(MultiplyGram(data, "cg sketch", rank + count)),
+                step.plan(MultiplyGram(without_y(data), "cg iteration", count)),
+            )
+
+    def reason(self, refused: list[Solver]) -> str:
+        if not refused:
+            return ""
+        direct = first_that_fits(refused).need.refusal
+        return f"Conjugate gradients are used, since no direct solver fits. {direct}"
+
+    def run(self, accept: Accept) -> LinearSolution:
+        census, alphas, t = self._measure(), self.request.search.alphas, self.data.targets.width
+        assert alphas is not None
+        with reader(self.runner) as self.reader:
+            steps = [self.products.iterating, self.products.sketching]
+            self.reader.keep(self.data, None, census, self.centre.origin, steps)
+            return self._solution(np.broadcast_to(alphas, t).copy())
+
+    def _measure(self) -> Census:
+        census, self.n_dropped = self.measuring.run()
+        data, whole = self.data, census.sets[0]
+        x, y, self.n_samples = whole.x, whole.y, whole.n_samples
+        check_range("X", data.features, x.squares, x.mean)
+        check_range("y", data.targets, y.squares, y.mean)
+        self.penalty = penalty = self.request.penalty(data.features.width)
+        self.centre, self.x_mean = Centre.of(x, penalty.fit_intercept), x.mean.value
+        self.y_mean = y.mean if penalty.fit_intercept else Mean.of_nothing(data.targets.width)
+        self.penalties = penalty.scale(x.squares / x.mean.weight) ** 2
+        self.squares = x.squares if penalty.fit_intercept else x.about_zero
+        return census
+
+    def _solution(self, alpha: Vector) -> LinearSolution:
+        coef, n_iter = self._solve(alpha)
+        return LinearSolution(
+            alpha=alpha,
+            coef=coef,
+            intercept=self._intercept(coef),
+            solver="cg",
+            n_samples=self.n_samples,
+            n_dropped=self.n_dropped,
+            features=self.data.features,
+            targets=self.data.targets,
+            penalty=self.penalty,
+            n_iter=max(n_iter, 1),
+        )
+
+    def _intercept(self, coef: Matrix) -> Vector:
+        return self.y_mean.value - self.penalty.fit_intercept * (coef @ self.x_mean)
+
+    def _multiply(self, step: Step, vectors: Matrix, y_mean: Mean | None = None) -> Matrix:
+        """XᵀWX · vectors, with X centred. Given y's mean, XᵀWy follows in further columns."""
+        origin, offset = self.centre.origin, self.centre.offset
+        total, sums = self.reader.run(step, origin, vectors, offset @ vectors, NO_SPLITS, y_mean)
+        total -= np.outer(offset, sums)
+        return total
+
+    def _norms(self, alphas: Vector) -> Matrix:
+        """The root of the system's diagonal at each alpha; 0 for a column that says nothing."""
+        diagonal = self.squares[:, None] + self.penalties[:, None] * alphas
+        return np.sqrt(diagonal) * (self.squares > 0)[:, None]
+
+    def _sketch(self, least: float) -> tuple[Matrix, float, Matrix, Matrix]:
+        """F and the largest scaled eigenvalue; made-up coefficients; and the right-hand sides.
+
+        The first of those is the one that the made-up coefficients solve at the `least` alpha.
+        """
+        norms, rank = self._norms(np.array([least])), min(self.products.rank, self.n_samples)
+        random, inverse = np.random.default_rng(0), _reciprocal(norms)
+        made_up = inverse * random.standard_normal(norms.shape)
+        probes = np.linalg.qr(random.standard_normal((len(norms), rank)))[0]
+        vectors = np.hstack([inverse * probes, made_up])
+        products = self._multiply(self.products.sketching, vectors, self.y_mean)
+        del vectors
+        products[:, :rank] *= inverse
+        factor, largest = dominant_directions(probes, products[:, :rank])
+        factor *= norms
+        rhs = products[:, rank:].copy()
+        rhs[:, :1] += least * self.penalties[:, None] * made_up
+        return factor, largest, made_up, rhs
+
+    def _solve(self, alphas: Vector) -> tuple[Matrix, int]:
+        """The coefficients, shape (t, p), and the number of iterations."""
+        least, tol, max_iter = float(alphas.min()), self.request.tol, self.request.max_iter
+        factor, largest, made_up, rhs = self._sketch(least)
+        rest, in_row_space = diagonal_beside(
+            factor, self.squares, self.penalties, self.n_samples, unpenalised=least == 0
+        )
+        self.runner.journal.explain(
+            f"The preconditioner holds {factor.shape[1]} dominant directions."
+        )
+
+        # A residual can hide an error that is larger by the condition number, which alpha bounds.
+        # Where that bound is weak, the residual is pushed further, and made-up coefficients are
+        # solved for alongside, to see how well known ones come back.
+        ridge, live = least * self.penalties, self.squares > 0
+        smallest = (ridge[live] / (self.squares + ridge)[live]).min(initial=1)
+        margin = _MAGNIFICATION * smallest / max(largest, 1)
+        target = tol * float(np.clip(margin, 1e-2 if in_row_space else 1e-4, 1))
+        target = min(tol, max(target, _LEAST_RESIDUAL))
+        if in_row_space and margin < 1e-4:
+            # Below this the residual is rounding outside that span, which alpha would magnify.
+            target = max(target, 100 * _LEAST_RESIDUAL)
+        checks = int(margin < 1 and not in_row_space)
+        alphas, rhs = np.append([least] * checks, alphas), rhs[:, 1 - checks :]
+
+        # The system is scaled to a unit diagonal, so that residuals do not depend on units.
+        norms = self._norms(alphas)
+        inverse = _reciprocal(norms)
+        precondition = Preconditioner(factor, rest, self.penalties, alphas)
+
+        def apply(scaled: Matrix) -> Matrix:
+            vectors = inverse * scaled
+            products = self._multiply(self.products.iterating, vectors)
+            return inverse * (products + self.penalties[:, None] * alphas * vectors)
+
+        scaled, n_iter, residuals = conjugate_gradients(
+            apply, inverse * rhs, lambda r: norms * precondition(norms * r), target, max_iter
+        )
+        remedy = "" if self.request.standardize else _IN_MIXED_UNITS
+        warn_unconverged(residuals[checks:], n_iter, tol, max_iter, remedy)
+        if checks and (residuals[checks:] <= tol).all():
+            _check_recovery(scaled[:, 0], (norms[:, :1] * made_up)[:, 0], tol, n_iter == max_iter)
+        return np.ascontiguousarray((inverse * scaled)[:, checks:].T), n_iter
+
+
+def _check_recovery(found: Vector, known: Vector, tol: float, cut_short: bool) -> None:
+    # The real coefficients may lie less favourably than random ones.
+    error = 10 * float(np.linalg.norm(found - known) / np.linalg.norm(known))
+    if error > _MAGNIFICATION * max(tol, _LEAST_RESIDUAL):
+        warn(
+            f"Conjugate gradients met tol, but the coefficients may be {describe(error)}: the "
+            "columns are nearly dependent, and alpha is too small to decide among them. Raise "
+            f"{'max_iter or ' * cut_short}alpha, or use a direct solver."
+        )
+
+
+def _reciprocal(norms: Matrix) -> Matrix:
+    return np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)

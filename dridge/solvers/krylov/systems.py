@@ -1,0 +1,149 @@
+"""The fit to all the rows, and each split's, as plain ridge systems (A + αI) c = g.
+
+A = ZᵀZ, where Z is the penalised columns of a set's rows: weighted, scaled, and with the intercept
+and the unpenalised columns projected out. It is known only by its products. Set 0 is all the rows,
+and set i + 1 the training rows of split i.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dridge.arrays import Indices, Matrix, Vector, spans
+from dridge.solvers.krylov.census import Census, Centre
+from dridge.spectral.penalty import Penalty
+from dridge.summaries.mean import Mean
+
+#: A direction that keeps less than this share of its squared norm counts as null.
+_NULL = 1e-13
+
+
+class Passes(NamedTuple):
+    """Each takes the arguments of its pass, and gives the result."""
+
+    gram: Callable[..., Any]
+    targets: Callable[..., Any]
+    score: Callable[..., Any]
+    width: int  #: the most vectors that `gram` and `targets` take
+
+
+class Columns(NamedTuple):
+    """Right-hand sides. Those of splits come first."""
+
+    rhs: Matrix  # (p, c)
+    sets: Indices  # (c,)
+    squares: Vector  #: of the target or the probe behind each
+
+    def joined(self, other: "Columns") -> "Columns":
+        return Columns(*(np.hstack(both) for both in zip(self, other, strict=True)))
+
+
+class Systems:
+    def __init__(self, census: Census, penalty: Penalty, passes: Passes) -> None:
+        self.passes, sets, centred = passes, census.sets, penalty.fit_intercept
+        self.origin = Centre.of(sets[0].x, centred).origin
+        self.t, self.weight, self.centred = len(sets[0].y.squares), sets[0].x.mean.weight, centred
+        self.y_means = [each.y.mean if centred else Mean.of_nothing(self.t) for each in sets]
+        self.y_squares = np.array([s.y.squares if centred else s.y.about_zero for s in sets])
+        self.n_samples = [each.n_samples for each in sets]
+        shape = (len(self.origin), len(sets))
+        self.offsets, scales, squares = np.zeros(shape), np.empty(shape), np.empty(shape)
+        for i, x in enumerate(each.x for each in sets):
+            scales[:, i] = penalty.scale(x.squares / x.mean.weight)
+            squares[:, i] = x.squares if centred else x.about_zero
+            if centred:
+                self.offsets[:, i] = (x.mean.origin - self.origin) + x.mean.offset
+        self.free = np.flatnonzero(penalty.factors == 0)
+        #: For each set, W with WᵀG W = I for the Gram matrix G of the free columns, and WᵀG for
+        #: their rows of the whole Gram matrix.
+        self.whiteners, self.couplings = zip(
+            *map(self._eliminate, enumerate(squares.T)), strict=True
+        )
+        left = squares - np.array([(each**2).sum(axis=0) for each in self.couplings]).T
+        live = (scales > 0) & (left > _NULL * squares)
+        self.inverse_scales = np.divide(1, scales, out=np.zeros(shape), where=live)
+        self.diagonals = left * self.inverse_scales**2  #: of each A; 0 where c is sure to be 0
+        # With no intercept, large means add one eigenvalue, and the others are as small as ever.
+        varying = np.minimum(
+            self.diagonals[:, 0], sets[0].x.squares * self.inverse_scales[:, 0] ** 2
+        )
+        self.least_size = float(varying[varying > 0].min(initial=self.diagonals[:, 0].max() or 1))
+        self.n_free = centred + len(self.couplings[0])
+        #: The part of each set's coefficients that y gives whatever alpha is, along W.
+        self.fixed: dict[int, Matrix] = {}
+
+    def _eliminate(self, numbered: tuple[int, Vector]) -> tuple[Matrix, Matrix]:
+        (number, squares), free = numbered, self.free
+        rows = np.empty((len(free), len(squares)))
+        for some in spans(len(free), self.passes.width):
+            units = np.arange(len(squares))[:, None] == free[some]
+            rows[some] = self._gram(units.astype(np.float64), np.full(units.shape[1], number)).T
+        norms = np.sqrt(squares[free])
+        inverse = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)[:, None]
+        values, vectors = np.linalg.eigh(inverse * rows[:, free] * inverse.T)
+        whitener = inverse * vectors[:, values > _NULL] / np.sqrt(values[values > _NULL])
+        return whitener, whitener.T @ rows
+
+    @staticmethod
+    def _of(values: Matrix, sets: Indices) -> Matrix:
+        return values[:, :1] if not sets.any() else values.take(sets, axis=1)
+
+    def _gram(self, coef: Matrix, sets: Indices) -> Matrix:
+        offsets = self._of(self.offsets, sets)
+        means = np.einsum("ij,ij->j", np.broadcast_to(offsets, coef.shape), coef)
+        total, sums = self.passes.gram(self.origin, coef, means, sets[sets > 0] - 1)
+        total -= offsets * sums
+        return total
+
+    def _with_free(self, sets: Indices) -> list[tuple[int, Indices]]:
+        return [(s, np.flatnonzero(sets == s)) for s in np.unique(sets)] if len(self.free) else []
+
+    def _project(self, products: Matrix, sets: Indices) -> Matrix:
+        """Zᵀ · some values of the rows, from XᵀW · those, in place."""
+        for s, columns in self._with_free(sets):
+            along = self.whiteners[s].T @ products[np.ix_(self.free, columns)]
+            products[:, columns] -= self.couplings[s].T @ along
+        products *= self._of(self.inverse_scales, sets)
+        return products
+
+    def apply(self, vectors: Matrix, sets: Indices) -> Matrix:
+        """Each column times the A of its set, in one pass."""
+        coef = vectors * self._of(self.inverse_scales, sets)
+        for s, columns in self._with_free(sets):
+            along = self.couplings[s] @ coef[:, columns]
+            coef[np.ix_(self.free, columns)] = -self.whiteners[s] @ along
+        return self._project(self._gram(coef, sets), sets)
+
+    def right_sides(self, sets: list[int], probes: Matrix | None = None) -> Columns:
+        """For the targets of each of these `sets`, and then for `probes` of all the rows."""
+        probes = np.zeros((0, 0)) if probes is None else probes
+        owners = np.append(np.repeat(sets, self.t), np.zeros(probes.shape[1])).astype(np.intp)
+        means = [self.y_means[s] for s in sets]
+        total, sums = self.passes.targets(self.origin, means, owners[owners > 0] - 1, probes)
+        total -= self._of(self.offsets, owners) * sums
+        of_probes = self.n_samples[0] - self.centred * sums[len(sets) * self.t :] ** 2 / self.weight
+        squares = np.append(self.y_squares[sets], of_probes)
+        for s in np.unique(owners).tolist():
+            along = self.whiteners[s].T @ total[self.free][:, owners == s]
+            squares[owners == s] -= (along**2).sum(axis=0)
+            if s in sets:
+                self.fixed[s] = along[:, : self.t]
+        return Columns(self._project(total, owners), owners, np.maximum(squares, 0))
+
+    def coef(self, number: int, solutions: Matrix) -> Matrix:
+        """A set's solutions in the data's units. From shape (t, alphas, p) to (alphas, t, p)."""
+        coef = solutions.transpose(1, 0, 2) * self.inverse_scales[:, number]
+        if len(self.free):
+            along = self.fixed[number].T - coef @ self.couplings[number].T
+            coef[..., self.free] = along @ self.whiteners[number].T
+        return coef
+
+    def test(self, solutions: Matrix, alphas: Indices, kind: str | None) -> Any:
+        """What `ScoreSplits` gives at some alphas of solutions of shape (splits · t, alphas, p)."""
+        fits = []
+        for number, own in enumerate(spans(len(solutions), self.t), 1):
+            coef = self.coef(number, solutions[own, alphas]).reshape(-1, len(self.origin))
+            means = coef @ self.offsets[:, number]
+            fits.append((np.ascontiguousarray(coef.T), means, self.y_means[number]))
+        return self.passes.score(self.origin, fits, kind)

@@ -1,0 +1,63 @@
+"""A fit at another alpha, from what an earlier fit has kept."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dridge.arrays import Vector
+from dridge.by_target import Lazy, in_memory
+from dridge.engine import Plan
+from dridge.errors import advice, warn
+from dridge.results.deferred import DeferredDual
+from dridge.results.parted import PartedSolution, columns_of
+from dridge.results.path import RidgePath
+from dridge.results.solution import LinearSolution
+from dridge.selection.choice import Search
+from dridge.solvers.fit import fit_statistics
+from dridge.solvers.problem import Request
+from dridge.spectral.accuracy import describe
+
+
+def at_alpha(solution: LinearSolution, alpha: Vector) -> LinearSolution:
+    """`alpha` has a value for each target."""
+    if isinstance(solution, PartedSolution):
+        columns = columns_of(solution.part_of)
+        parts = [
+            at_alpha(part, alpha[own]) for part, own in zip(solution.parts, columns, strict=True)
+        ]
+        return replace(solution.with_parts(parts, alpha), plan=Plan())
+    statistics, penalty, later = solution.kept_statistics, solution.penalty, solution.undecomposed
+    solution = replace(solution, alpha=alpha, selection=None, plan=Plan())
+    # Cholesky is far quicker than a first decomposition.
+    if statistics is not None and (later is not None or not solution.keeps_basis):
+        settings = (penalty.fit_intercept, "auto", penalty.standardize, penalty.factors)
+        search = Search(alpha, positive=solution.positive)
+        request = Request(search, *settings, store_basis=solution.keeps_basis or solution.positive)
+        request = replace(request, rotation=penalty.rotation)
+        found = replace(fit_statistics(in_memory(statistics), request), means=solution.means)
+        return replace(solution, **vars(found))
+    grid, ndim = np.unique(alpha), solution.targets.ndim
+    if (
+        isinstance(later, DeferredDual)
+        and len(grid) == 1
+        and (coef := later.coef(grid[0])) is not None
+    ):
+        path = RidgePath(grid, later, ndim)
+        return replace(solution, coef=coef, intercept=later.basis.intercept(coef), path=path)
+    if solution.positive:
+        raise ValueError(
+            "A fit with positive=True keeps no factor for with_alpha if it is dual, or if its "
+            "targets have their own gaps. Fit again at that alpha."
+        )
+    fit = solution.decomposition("with_alpha")
+    coef = solution.coef_at(alpha, "with_alpha")
+    if (error := fit.accuracy.worst(fit.spectrum, grid[:1])[0]) > fit.accuracy.tolerance:
+        remedy = advice("Fit at that alpha with {solver}.", solver="auto")
+        warn(
+            f"The result at alpha = {grid[0]:.3g} may be {describe(error)}, because the columns "
+            "are nearly dependent, or the fit is nearly perfect. "
+            + (remedy if fit.accuracy.squared else "Use a larger alpha.")
+        )
+    path, is_lazy = RidgePath(grid, fit, ndim), isinstance(coef, Lazy)
+    intercept = fit.own_intercept(alpha) if is_lazy else fit.basis.intercept(coef)
+    return replace(solution, coef=coef, intercept=intercept, path=path, statistics=statistics)

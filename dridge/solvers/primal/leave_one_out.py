@@ -1,0 +1,182 @@
+"""The pass that finds the leave-one-out error at every alpha."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Array, Matrix, Vector, dense, spans, to_host
+from dridge.backends import Backend
+from dridge.design.data import Data
+from dridge.design.reading import RowPass, Tile
+from dridge.engine import Cost, Runner, Task
+from dridge.engine.course import Course, complete, reading
+from dridge.engine.layouts import tile_lines
+from dridge.scans.coordinates import Coordinates
+from dridge.scans.summarize import SummaryPlan
+from dridge.selection.choice import Curve
+from dridge.selection.leave_one_out import as_curve, press_by_refitting, press_of_outliers
+from dridge.selection.scoring import Scoring, Tallier, Tally
+from dridge.spectral.decomposition import Decomposition
+from dridge.summaries.statistics import Statistics, statistics_bytes
+
+#: Residuals are formed for about this many pairs of alpha and target at a time.
+PAIRS = 256
+#: Rows that no formula serves are refitted without: this many, or more while rows × p³ is small.
+_REFITS, _REFIT_WORK = 8, 10**8
+
+#: Σ w e² for each alpha and target, the (X, Y, weights, numbers) of rows left out of it, and what
+#: a scoring needs of the others.
+_Result = tuple[Matrix, tuple[tuple[Any, ...], ...], Tally]
+
+
+def path_errors(u: Array, y: Array, factors: Array, projections: Array, task: Task) -> Array:
+    """y less its fit at each of some alphas. Shape (rows, a, t), valid until the next call."""
+    xp, (rank, count), t = task.backend.xp, factors.shape, y.shape[1]
+    shrunk = factors[:, :, None] * projections[:, None, :]
+    errors = task.workspace.buffer("errors", (len(u), count * t), np.float64, xp)
+    errors = xp.dot(u, shrunk.reshape(rank, count * t), out=errors).reshape(len(u), count, t)
+    return xp.subtract(y[:, None, :], errors, out=errors)
+
+
+class LeaveOneOut(RowPass):
+    name, takes_sparse = "leave-one-out", True
+
+    def __init__(self, data: Data, n_alphas: int, scoring: Scoring | None) -> None:
+        super().__init__(data)
+        self.kind, t = None if scoring is None else scoring.tallies, data.targets.width
+        self.fixed, self.row_bytes = (
+            0 if scoring is None else scoring.tally_bytes(n, n_alphas, t) for n in (0, 1)
+        )
+        self.p, self.t, self.n_alphas = data.features.width, data.targets.width, n_alphas
+
+    def cost(self, backend: Backend) -> Cost:
+        p, t, n_alphas = self.p, self.t, self.n_alphas
+        pairs, kept = min(max(PAIRS, t), n_alphas * t), self.row_bytes - self.fixed
+        return Cost(
+            8 * (2 * p + t + 2 * n_alphas + pairs * (1 if self.kind is None else 8)) + 2 * kept,
+            tile_lines(backend, p + t),
+            result=8 * n_alphas * t + self.fixed,
+            task=8 * p * (2 * p + 2 * t + PAIRS + 2 * n_alphas) + 3 * self.fixed,
+            shared=2 * statistics_bytes(p, t) + kept * self.sources["X"].shape[0],
+            work=8 * n_alphas * t,
+        )
+
+    def identity(self, *arguments: Any) -> object:
+        return arguments[1]
+
+    def start(self, task: Task, fit: Decomposition, alphas: Vector, least_gap: float) -> None:
+        xp, spectrum = task.backend.xp, fit.spectrum
+        self.xp, self.workspace, self.least_gap = xp, task.workspace, least_gap
+        self.coordinates = Coordinates(fit, task.backend, task.workspace)
+        self.factors = xp.asarray(np.ascontiguousarray(spectrum.filter_factors(alphas).T))
+        self.projections, self.smallest = xp.asarray(spectrum.projections), int(np.argmin(alphas))
+        self.total = xp.zeros((len(alphas), self.t))
+        self.set_aside: list[tuple[Any, ...]] = []
+        self.task, self.tally = task, Tally()
+
+    def add(self, tile: Tile) -> None:
+        xp, factors, t = self.xp, self.factors, self.t
+        u, unpenalised = self.coordinates.load(tile.X)
+        y = self.coordinates.unexplained(tile.Y)
+        squares = self.workspace.buffer(("centred", 0), u.shape, np.float64, xp)
+        gaps = xp.dot(xp.multiply(u, u, out=squares), factors)
+        gaps += unpenalised[:, None]
+        if tile.weights is not None:
+            weights = xp.asarray(tile.weights)[:, None]
+            gaps *= weights
+        xp.subtract(1, gaps, out=gaps)
+        if (is_close := gaps[:, self.smallest] < self.least_gap).any():
+            rows = np.flatnonzero(to_host(is_close))
+            X, Y = (dense(each[rows]).astype(np.float64) for each in (tile.X, tile.Y))
+            self.set_aside.append((X, Y, tile.weights_or_ones[rows], tile.rows[rows]))
+            gaps[rows] = np.inf
+        tallier, others = None, np.flatnonzero(~to_host(is_close)) if self.kind else ()
+        if self.kind is not None and len(others):
+            given = tile.rows[others], tile.Y[others], tile.weights_or_ones[others]
+            tallier, divisors = Tallier(self.kind, *given, xp), gaps[others][:, :, None]
+        gaps *= gaps
+        scale = xp.divide(1 if tile.weights is None else weights, gaps, out=gaps)
+        for some in spans(len(self.total), max(PAIRS // t, 1)):
+            errors = path_errors(u, y, factors[:, some], self.projections, self.task)
+            if tallier is not None:
+                tallier.add(errors[others] / divisors[:, some])
+            errors *= errors
+            self.total[some] += xp.einsum("ia,iat->at", scale[:, some], errors)
+        if tallier is not None:
+            self.tally += tallier.result()
+
+    def result(self) -> _Result:
+        return to_host(self.total), tuple(self.set_aside), self.tally
+
+    @staticmethod
+    def merge(a: _Result, b: _Result) -> _Result:
+        return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+class LeaveOneOutPlan:
+    """The pass, and a TSQR of the other rows in case some have a leverage near 1."""
+
+    def __init__(self, runner: Runner, data: Data, n_alphas: int, scoring: Scoring | None) -> None:
+        one = statistics_bytes(data.features.width, data.targets.width)
+        self.runner = runner.holding(3 * one)  # the statistics and their decomposition
+        self.data, self.n_alphas, self.scoring = data, n_alphas, scoring
+        self.step = self.runner.plan(LeaveOneOut(data, n_alphas, scoring))
+        exact = self.runner.with_precision("float64")
+        self.others = SummaryPlan(exact, data, "tsqr", 8 * one, allow_empty=True)
+        self.need = self.step.need & self.others.need
+
+    def course(self, statistics: Statistics, fit: Decomposition, alphas: Vector) -> Course[Curve]:
+        """The mean of w e² over the leave-one-out residuals, or minus their score."""
+        step = self.step
+        if len(alphas) != self.n_alphas:  # the automatic grid was planned for at a guess
+            step = self.runner.plan(LeaveOneOut(self.data, len(alphas), self.scoring))
+        if not step.need.is_met:
+            runs = spans(len(alphas), self.n_alphas)
+            parts = [complete(self.course(statistics, fit, alphas[some])) for some in runs]
+            errors, rounding, stored = zip(*parts, strict=True)
+            results = None if stored[0] is None else np.concatenate(stored, axis=1)
+            return Curve(np.concatenate(errors), np.concatenate(rounding), results)
+        # Dividing by 1 − h magnifies the error of h. Rows where that would show are set aside.
+        accuracy = fit.accuracy
+        ratios = accuracy.reach**2 * fit.spectrum.inverses(alphas.min(keepdims=True))
+        blur = accuracy.noise * ratios.max(initial=1) ** (1 if accuracy.squared else 0.5)
+        least_gap = float(np.clip(10 * blur / accuracy.tolerance, 1e-5, 1e-2))
+        (total, set_aside, tally), _ = yield from reading(step, fit, alphas, least_gap)
+        n, scoring = fit.spectrum.n_samples, self.scoring
+        curve = Curve(total / n, np.zeros(len(alphas)))
+        if set_aside:
+            curve, more = self._with_outliers(fit, alphas, total, set_aside, least_gap)
+            tally += more
+        if scoring is None:
+            return curve
+        if scoring.tallies is None:
+            sums = curve.errors * n, statistics.y_mean.weight, statistics.scatter.y_squares
+            return Curve(scoring.of_sums(*sums), curve.rounding)
+        losses = scoring.of_tally(tally, statistics.n_targets)
+        return Curve(losses, curve.rounding, scoring.results(tally))
+
+    def _with_outliers(
+        self, fit: Decomposition, alphas: Vector, total: Matrix, set_aside: Any, least_gap: float
+    ) -> tuple[Curve, Tally]:
+        n, accuracy = fit.spectrum.n_samples, fit.accuracy
+        X, Y, weights, rows = (np.concatenate(each) for each in zip(*set_aside, strict=True))
+        self.runner.journal.explain(
+            f"{len(rows):,} rows have a leverage above {1 - least_gap:g}, so a TSQR of the "
+            "others gives their leave-one-out errors."
+        )
+        given = (fit, self.others.run(rows), X, Y, weights)
+        kind = None if self.scoring is None else self.scoring.tallies
+
+        def attempt(press: Callable[..., tuple[Matrix, Matrix]]) -> tuple[Curve, Tally]:
+            tallier = None if kind is None else Tallier(kind, rows, Y, weights)
+            own, doubts = press(alphas, None if tallier is None else tallier.add_weighted)
+            tally = Tally() if tallier is None else tallier.result()
+            return as_curve(total + own, doubts, n, accuracy), tally
+
+        curve, tally = attempt(partial(press_of_outliers, *given, rows))
+        is_affordable = len(rows) <= max(_REFITS, _REFIT_WORK // X.shape[1] ** 3)
+        if curve.rounding.max() > accuracy.tolerance and is_affordable:
+            return attempt(partial(press_by_refitting, *given))
+        return curve, tally

@@ -1,0 +1,88 @@
+"""What a fit is asked for, and the problem that this poses on some data."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Indices, Matrix, Vector
+from dridge.design.data import Data
+from dridge.scans.gather import Rows
+from dridge.selection.bands import BandSearch
+from dridge.selection.choice import Search
+from dridge.selection.folds import Folds
+from dridge.selection.splitting import Splitting
+from dridge.solvers.kernel.functions import Kernel
+from dridge.spectral.penalty import Penalty
+
+#: The defaults of conjugate gradients.
+TOL, MAX_ITER = 1e-10, 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelOptions:
+    candidates: tuple[Kernel, ...]  #: they differ in gamma
+    signal_variance: float | None
+    n_components: int
+    seed: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The parameters of any estimator, checked."""
+
+    search: Search
+    fit_intercept: bool
+    solver: str = "auto"
+    standardize: bool = False
+    factors: Vector | None = None  #: None is 1 for every column
+    store_basis: bool | str = "auto"
+    tol: float = TOL
+    max_iter: int = MAX_ITER
+    splitting: Splitting | None = None
+    kernel: KernelOptions | None = None
+    labels: bool = False  #: whether y holds classes
+    class_weight: Any = None
+    bands: BandSearch | None = None
+    rotation: Matrix | None = None  #: of a penalty matrix, as in `Penalty`
+    #: A directory for the results of many targets, which then stay out of memory.
+    scratch: str | None = None
+
+    @property
+    def settings(self) -> object:
+        """What a checkpoint is tied to. Splits and seeds are tied to each pass that uses them."""
+        kernel = self.kernel and dataclasses.replace(self.kernel, seed=0)
+        return dataclasses.replace(self, splitting=None, kernel=kernel, scratch=None)
+
+    def penalty(self, p: int) -> Penalty:
+        """It takes memory for each of p columns, so a plan does not ask for it."""
+        factors = np.ones(p) if self.factors is None else self.factors
+        return Penalty(self.fit_intercept, self.standardize, factors, self.rotation)
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """Numeric data of a known size, and what to do with it."""
+
+    data: Data
+    request: Request
+    folds: Folds | None = None
+    rows: Rows | None = None  #: those that count, where they have been loaded already
+    #: Where targets differ in their gaps, the number of each one's pattern; −1 if it has no rows.
+    patterns: Indices | None = None
+
+    @property
+    def n_splits(self) -> int:
+        return 0 if self.folds is None else self.folds.n_splits
+
+    @property
+    def by_group(self) -> bool:
+        return self.folds is not None and self.folds.groups is not None
+
+    @property
+    def curve_bytes(self) -> int:
+        search, t = self.request.search, self.data.targets.width
+        n_bytes = search.curve_bytes(t, self.n_splits)
+        if search.scoring is None:
+            return n_bytes
+        return n_bytes + 4 * search.scoring.tally_bytes(self.data.X.shape[0], search.grid_length, t)

@@ -1,0 +1,1 @@
+"""Tables: files, queries and frames whose columns are picked by name, and read through Arrow."""

@@ -1,0 +1,153 @@
+"""Arrow arrays as NumPy's, with no Python object for each row."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from dridge.arrays import Mask, Vector
+from dridge.fields import Levels, as_levels
+from dridge.sources.refusals import other_length
+from dridge.sources.tabular import code_table
+
+_is = pa.types
+_LISTS = [_is.is_list, _is.is_large_list, _is.is_fixed_size_list]
+_LISTS += [_is.is_list_view, _is.is_large_list_view]
+_IN_TENSORS = {pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.int16(), pa.int8()}
+_HOLDS = {
+    "numbers": (_is.is_floating, _is.is_integer, _is.is_boolean, _is.is_decimal, _is.is_null),
+    "categories": (_is.is_dictionary,),
+    "durations": (_is.is_duration,),
+    "dates": (_is.is_temporal,),
+    "records": (_is.is_nested,),
+}
+
+
+def stored_type(kind: Any) -> Any:
+    return getattr(kind, "storage_type", kind)
+
+
+def holds(kind: Any) -> str:
+    """What a column of this type holds, in the words of a message."""
+    kind = stored_type(kind)
+    if any(is_a(kind) for is_a in _LISTS):
+        inner = holds(kind.value_type)
+        return "lists" if inner == "numbers" else f"lists of {inner}"
+    return next((word for word, tests in _HOLDS.items() if any(t(kind) for t in tests)), "text")
+
+
+def _stored(array: Any) -> Any:
+    return array.storage if isinstance(array, pa.ExtensionArray) else array
+
+
+def numbers(array: Any) -> NDArray[Any]:
+    """The values, with NaN for a null. It may be a view."""
+    array = _stored(array)
+    if array.null_count or not (_is.is_floating(array.type) or _is.is_integer(array.type)):
+        array = array.cast(pa.float64(), safe=False)
+    return array.to_numpy(zero_copy_only=False)
+
+
+def as_matrix(batch: Any) -> NDArray[Any] | None:
+    """A batch as float64 by columns, if Arrow can convert it in one call, without the GIL."""
+    kinds = set(batch.schema.types)
+    if pa.float64() not in kinds or not kinds <= _IN_TENSORS:
+        return None
+    return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+
+
+def list_lengths(array: Any) -> Any:
+    """Of each row's list, or null."""
+    return pc.list_value_length(_stored(array))
+
+
+def lists(array: Any, length: int, whose: str, first_row: int) -> NDArray[Any]:
+    """The lists as rows, with NaN for a null."""
+    lengths = list_lengths(array).fill_null(length).to_numpy()
+    if (other := lengths != length).any():
+        at = int(np.argmax(other))
+        raise other_length(whose, first_row + at, int(lengths[at]), length)
+    values = numbers(_stored(array).flatten()).reshape(-1, length)
+    if not array.null_count:
+        return values
+    rows = np.full((len(array), length), np.nan)
+    rows[array.is_valid().to_numpy(zero_copy_only=False)] = values
+    return rows
+
+
+def _encoded(array: Any) -> tuple[NDArray[Any], Any]:
+    """Each row's place in a dictionary, which is one past its end for a null, and that."""
+    array = _stored(array)
+    array = array if _is.is_dictionary(array.type) else array.dictionary_encode()
+    indices = array.indices
+    if indices.null_count:
+        indices = indices.cast(pa.int64()).fill_null(len(array.dictionary))
+    return indices.to_numpy(), array.dictionary
+
+
+def _values(dictionary: Any) -> tuple[NDArray[Any], Mask]:
+    """Its values, and which of them are missing. Integers beside a null are not rounded."""
+    absent = dictionary.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    if not absent.any():
+        return dictionary.to_numpy(zero_copy_only=False), absent
+    present = dictionary.filter(~absent).to_numpy(zero_copy_only=False)
+    values = np.zeros(len(absent), present.dtype)
+    values[~absent] = present
+    return values, absent
+
+
+def distinct(block: Any) -> list[Levels]:
+    found = []
+    for array in block.columns:
+        indices, dictionary = _encoded(array)
+        occurs = np.zeros(len(dictionary) + 1, bool)
+        occurs[indices] = True
+        occurs = occurs[:-1]
+        values, absent = _values(dictionary if occurs.all() else dictionary.filter(occurs))
+        found.append(as_levels(values[~absent]))
+    return found
+
+
+class Coder:
+    """Gives the codes of one column's batches, which often have the same dictionary."""
+
+    def __init__(self, levels: Levels) -> None:
+        self.levels, self._dictionary = levels, None
+
+    def __call__(self, array: Any) -> Vector:
+        indices, dictionary = _encoded(array)
+        if self._dictionary is None or not dictionary.equals(self._dictionary):
+            self._codes = code_table(self.levels, *_values(dictionary))
+            self._dictionary = dictionary
+        return self._codes.take(indices)
+
+
+def label_dtype(kind: Any) -> np.dtype[Any]:
+    """That of `labels` where there is no null."""
+    kind = kind.value_type if _is.is_dictionary(kind) else stored_type(kind)
+    return pa.array([], kind).to_numpy(zero_copy_only=False).dtype
+
+
+def labels(array: Any) -> NDArray[Any]:
+    """Classes or groups. Equal text is one object, and a null is None, NaN or NaT."""
+    dtype = label_dtype(array.type)
+    is_plain = dtype.kind != "O" and not _is.is_dictionary(array.type)
+    if is_plain and (dtype.kind in "fmM" or not array.null_count):
+        return _stored(array).to_numpy(zero_copy_only=False)
+    indices, dictionary = _encoded(array)
+    values, absent = _values(dictionary)
+    if not (array.null_count or absent.any()):
+        return values.take(indices)
+    found = np.full(len(values) + 1, None, dtype if dtype.kind in "fmM" else object)
+    found[:-1][~absent] = values[~absent]
+    return found.take(indices)
+
+
+def first_word(array: Any) -> int | None:
+    """Where a column of text first has something that is no number."""
+    text = _stored(array).cast(pa.large_binary())
+    is_number = pc.match_substring_regex(text, r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$")
+    at = pc.index(is_number, False).as_py()
+    return None if at < 0 else at

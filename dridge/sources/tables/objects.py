@@ -1,0 +1,94 @@
+"""Tables from the objects of Arrow, polars and DuckDB."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from dridge.arrays import is_instance
+from dridge.backends import Workspace
+from dridge.errors import quoted
+from dridge.sources.tables.origin import FrameOrigin, Origin, Pick
+from dridge.sources.tables.parquet import ParquetStore
+from dridge.sources.tables.source import ArrowSource, HeldArrowSource
+from dridge.sources.tables.spool import Spool, write_stream
+from dridge.sources.tables.store import MemoryStore, Store, data_columns
+
+
+class ArrowOrigin(Origin):
+    def __init__(self, store: Store) -> None:
+        self._store, self.names = store, store.names
+
+    def store(self, pick: Pick) -> Store:
+        return self._store
+
+    def open(self, pick: Pick, name: str, numeric: bool) -> Any:
+        store = self.store(pick)
+        kind = HeldArrowSource if isinstance(store, MemoryStore) else ArrowSource
+        return kind(store, pick, name, numeric)
+
+    def reader(self, pick: Pick) -> Any:
+        store, names = self.store(pick), pick.names
+        types = (
+            k.value_type if pa.types.is_dictionary(k) else k for k in map(store.type_of, names)
+        )
+        schema = pa.schema(zip(names, types, strict=True))
+        batches = store.batches(
+            names, slice(0, store.edges[-1]), query_height(len(names)), Workspace()
+        )
+        return pa.RecordBatchReader.from_batches(schema, (each.cast(schema) for each in batches))
+
+
+class _Stream(ArrowOrigin):
+    """It is run when its columns are first used, and never again."""
+
+    def __init__(self, names: Sequence[str], write: Callable[[str], None], is_query: bool) -> None:
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"Several columns are called {quoted(repeated)}. Rename them.")
+        self.names, self.is_query = tuple(names), is_query
+        self._write: Callable[[str], None] | None = write
+        self._spool: Spool | None = None
+
+    def store(self, pick: Pick) -> Store:
+        if self._spool is None:
+            # Another try would get only the rows that the first had not reached.
+            write, self._write = self._write, self._write if self.is_query else None
+            if write is None:
+                raise ValueError("The table's stream broke off. Make the table from a new one.")
+            self._spool = Spool(write)
+        return self._spool
+
+
+def query_height(width: int) -> int:
+    """The rows that a query of this many columns is asked for at a time."""
+    return min(max(2**19 // width, 2048), 2**14)
+
+
+def open_object(data: Any) -> Origin:
+    if is_instance(data, "polars", "DataFrame"):
+        data = data.to_arrow()
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        if len(set(data.column_names)) < data.num_columns:  # which only positions tell apart
+            return FrameOrigin(data.to_pandas())
+        return ArrowOrigin(MemoryStore(pa.table(data)))
+    if is_instance(data, "polars", "LazyFrame"):
+        names = data.collect_schema().names()
+        height = 4 * query_height(len(names) or 1)
+        write = partial(data.sink_parquet, compression="uncompressed", row_group_size=height)
+        return _Stream(names, write, is_query=True)
+    if is_instance(data, "duckdb", "DuckDBPyRelation"):
+        height = query_height(len(data.columns))
+        return _Stream(
+            data.columns, lambda path: write_stream(data.to_arrow_reader(height), path), True
+        )
+    if isinstance(data, ds.FileSystemDataset) and isinstance(data.format, ds.ParquetFileFormat):
+        with suppress(ValueError):  # one that has a filter does not list its files
+            return ArrowOrigin(ParquetStore(data))
+    if isinstance(data, ds.Dataset | ds.Scanner):
+        data = (data.scanner() if isinstance(data, ds.Dataset) else data).to_reader()
+    reader = pa.RecordBatchReader.from_stream(data)
+    return _Stream(data_columns(reader.schema), partial(write_stream, reader), is_query=False)

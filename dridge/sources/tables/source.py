@@ -1,0 +1,206 @@
+"""Some columns of a store as a matrix."""
+
+import dataclasses
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from dask.base import tokenize
+from dask.task_spec import DataNode, Task, TaskRef
+
+from dridge.arrays import Array
+from dridge.backends import Workspace
+from dridge.errors import printable, quoted
+from dridge.fields import NO_LEVELS, Field
+from dridge.schema import Schema, named_column
+from dridge.sources.base import Graph, Readable, Source, Window, is_features
+from dridge.sources.cursor import Cursor
+from dridge.sources.memory import InMemory, hash_of_values
+from dridge.sources.refusals import remedy_for
+from dridge.sources.tables import columns as arrow
+from dridge.sources.tables.origin import Pick
+from dridge.sources.tables.store import Store
+from dridge.sources.tabular import Tabular, field_spans
+
+#: Panels of columns are read whole, but only by solvers that take fewer rows than this.
+_PANEL_ROWS = 2**15
+_NESTED = ("lists", "records")
+
+
+class ArrowSource(Readable, Tabular):
+    """Its chunks are the store's row groups. However long one is, it is read in short batches."""
+
+    def __init__(self, store: Store, pick: Pick, name: str, numeric: bool) -> None:
+        self.store, self.remote = store, store.remote
+        self.columns, self.numeric = pick.names, numeric
+        types = [store.type_of(column) for column in pick.names]
+        if numeric:
+            fields, dtypes = _numeric_fields(store, pick, types, name), {np.dtype(np.float64)}
+        else:
+            _refuse(store, pick.names, types, name, lambda j, held: held.startswith(_NESTED))
+            fields, dtypes = list(map(Field, pick.names)), set(map(arrow.label_dtype, types))
+        schema = Schema.of_table(fields, pick.ndim)
+        dtype = dtypes.pop() if len(dtypes) == 1 else object
+        self.fields, self.starts = fields, [0, *accumulate(field.width for field in fields)]
+        height = int(np.diff(store.edges).max(initial=1)) if self.lazy else 1
+        super().__init__(name, store.edges[-1], schema, dtype, (height, 1))
+        # Just under a tile, so that a batch is multiplied whole and in cache. Seven times a power
+        # of two, so that the batches of X and of y end at the same rows.
+        width = max(schema.width, 1)
+        values = 2**19 if schema.categorical else 2**18  # levels are counted in longer tiles
+        most = max(values // max(width + 1, 4), min(1024, 2**22 // width), 1)
+        self.height = max(7 << (most // 7).bit_length() >> 1, 1)
+
+    def edge_before(self, axis: int, position: int) -> int:
+        if axis or not self.lazy:
+            return position
+        return self.store.edges[bisect_right(self.store.edges, position) - 1]
+
+    def edge_after(self, axis: int, position: int) -> int:
+        if axis or not self.lazy:
+            return position + 1
+        return self.store.edges[bisect_right(self.store.edges, position)]
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        panel = 8 * n_rows * n_columns * (n_rows == self.shape[0] <= _PANEL_ROWS)
+        # A list is decoded whole, however little of it is wanted.
+        decoded = max(n_columns, *(field.width for field in self.fields))
+        buffers = self.store.buffer_bytes(self.columns[:n_columns])
+        return panel + buffers + min(self.height, self.shape[0]) * (24 * decoded + 8 * n_columns)
+
+    def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
+        graph[self.key] = DataNode(self.key, self)
+        return Task(None, _Streamed, TaskRef(self.key), rows, columns, (rows.start, columns.start))
+
+    def whole(self) -> Window:
+        return _Streamed(self, slice(0, self.shape[0]), slice(0, self.shape[1]), (0, 0))
+
+    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
+        blocks = self.stream(rows, columns, workspace)
+        if not self.numeric:
+            return np.concatenate(list(blocks))
+        whole, at = np.empty((rows.stop - rows.start, columns.stop - columns.start)), 0
+        for block in blocks:
+            whole[at : at + len(block)] = block
+            at += len(block)
+        return whole
+
+    def stream(self, rows: slice, columns: slice, workspace: Workspace) -> Iterator[Array]:
+        """These rows in blocks, each of which is valid until the next is asked for."""
+        spans = list(field_spans(self.starts, columns))
+        names, row = [self.columns[j] for j, _, _ in spans], rows.start
+        coders = {j: arrow.Coder(self.coding[j]) for j in self.schema.categorical}
+        repetitive = {self.columns[j] for j in coders} if self.numeric else names
+        width = columns.stop - columns.start
+        for batch in self.store.batches(names, rows, self.height, workspace, repetitive):
+            if not self.numeric:
+                yield np.column_stack([arrow.labels(array) for array in batch.columns])
+                continue
+            if not self.schema.fields and (block := arrow.as_matrix(batch)) is not None:
+                yield block
+                continue
+            # In the order in which most of the values lie already.
+            by_rows = width > 2 * len(spans)
+            shape = (len(batch), width) if by_rows else (width, len(batch))
+            block = workspace.buffer(self.key, shape, np.float64)
+            block = block if by_rows else block.T
+            for (j, wanted, place), array in zip(spans, batch.columns, strict=True):
+                if (length := self.fields[j].length) is None:
+                    block[:, place.start] = coders.get(j, arrow.numbers)(array)
+                else:
+                    whose = f"{self.name}, {self.schema.field(j)},"
+                    block[:, place] = arrow.lists(array, length, whose, row)[:, wanted]
+            yield block
+            row += len(batch)
+
+    def categories(self) -> Source:
+        names = tuple(self.columns[j] for j in self.schema.categorical)
+        source = _Categories(self.store, Pick(names), self.name, numeric=False)
+        source.lazy, source.chunk_shape = self.lazy, self.chunk_shape
+        return source
+
+    distinct = staticmethod(arrow.distinct)
+
+    def fingerprint(self) -> str:
+        if (stamp := self.store.stamp()) is None:
+            return hash_of_values(self)
+        return tokenize(stamp, self.columns, self.store.edges, self.coding)
+
+
+class HeldArrowSource(InMemory, ArrowSource):
+    """Of a table in this process's memory."""
+
+
+class _Categories(ArrowSource):
+    def stream(self, rows: slice, columns: slice, workspace: Workspace) -> Iterator[Array]:
+        return self.store.batches(self.columns, rows, self.height, workspace, self.columns)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Streamed(Window):
+    source: ArrowSource
+
+    def cursor(self, axis: int, length: int, workspace: Workspace) -> Cursor:
+        if axis:
+            return super().cursor(axis, length, workspace)
+        return Cursor(self.source.stream(self.rows, self.columns, workspace), 0)
+
+
+def _numeric_fields(store: Store, pick: Pick, types: list[Any], name: str) -> list[Field]:
+    """Only X may have categories."""
+
+    def is_categorical(j: int, held: str) -> bool:
+        can_be = is_features(name) and not held.startswith(_NESTED)
+        return can_be and (held == "categories" or pick.names[j] in pick.categorical)
+
+    def is_bad(j: int, held: str) -> bool:
+        return held not in ("numbers", "lists") and not is_categorical(j, held)
+
+    _refuse(store, pick.names, types, name, is_bad)
+    fields = []
+    for j, (column, kind) in enumerate(zip(pick.names, types, strict=True)):
+        if is_categorical(j, held := arrow.holds(kind)):
+            fields.append(Field(column, levels=NO_LEVELS))
+        elif held == "lists":
+            fields.append(Field(column, _list_length(store, column, kind, name)))
+        else:
+            fields.append(Field(column))
+    return fields
+
+
+def _scanned(store: Store, column: str, height: int) -> Iterator[tuple[int, Any]]:
+    row = 0
+    for batch in store.batches([column], slice(0, store.edges[-1]), height, Workspace()):
+        yield row, batch[0]
+        row += len(batch)
+
+
+def _list_length(store: Store, column: str, kind: Any, name: str) -> int:
+    """That of its type, or else of its first list that is not empty."""
+    if length := getattr(arrow.stored_type(kind), "list_size", 0):
+        return int(length)
+    for _, array in _scanned(store, column, 64):
+        if length := next(filter(None, arrow.list_lengths(array).to_pylist()), 0):
+            return int(length)
+    if not store.edges[-1]:
+        return 1
+    raise ValueError(f"{name} has only nulls and empty lists in {quoted([column])}. Leave it out.")
+
+
+def _refuse(store: Store, names: Sequence[str], types: list[Any], name: str, is_bad: Any) -> None:
+    """Name the columns that cannot be used, and show a value to blame if there is one."""
+    bad = [(j, held) for j, held in enumerate(map(arrow.holds, types)) if is_bad(j, held)]
+    if not bad or not store.edges[-1]:
+        return
+    j, held = bad[0]
+    message = f"{name}, {named_column(j, names[j])}, holds {held} (dtype {printable(types[j])})"
+    message += ", not numbers"
+    for row, array in _scanned(store, names[j], 2**14) if held == "text" else ():
+        if (at := arrow.first_word(array)) is not None:
+            message += f": row {row + at:,} has {quoted([str(array[at].as_py())[:40]])}"
+            break
+    if others := [names[j] for j, _ in bad[1:]]:
+        message += f". Also not real numbers: {quoted(others)}"
+    raise ValueError(f"{message}. " + remedy_for(held, name, names[j]))

@@ -1,0 +1,92 @@
+"""A stream, written once to a temporary file so that every pass sees its rows in one order."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import dask.config
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from dridge.errors import printable
+from dridge.sources.tables.parquet import ParquetStore
+
+_GROUP_BYTES = 2**23
+
+
+def temporary_directory(owner: object) -> tuple[str, Callable[[], Any]]:
+    """A new directory that goes when its `owner` does, and a function that removes it sooner."""
+    parent = dask.config.get("temporary-directory", None)
+    if parent is not None:
+        os.makedirs(parent, exist_ok=True)
+    directory = os.path.abspath(tempfile.mkdtemp(prefix="dridge-table-", dir=parent))
+    return directory, weakref.finalize(owner, shutil.rmtree, directory, ignore_errors=True)
+
+
+class Spool(ParquetStore):
+    """Its file goes when it does. The copies that workers get do not own the file."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        directory, remove = temporary_directory(self)
+        self.path = os.path.join(directory, "rows.parquet")
+        try:
+            write(self.path)
+        except BaseException:
+            remove()
+            raise
+        super().__init__(ds.dataset(self.path))
+
+    def stamp(self) -> object:
+        with open(self.path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def batches(self, *arguments: Any, **named: Any) -> Iterator[Any]:
+        if not os.path.exists(self.path):
+            raise OSError(
+                f'The table\'s rows were written to "{printable(self.path)}", which this process '
+                "does not see. Keep the table until its results are computed, and on a cluster "
+                'set Dask\'s "temporary-directory" to one that the workers share.'
+            )
+        return super().batches(*arguments, **named)
+
+
+def write_stream(reader: Any, path: str) -> None:
+    """Write an Arrow stream in row groups of a moderate size, however long its batches are."""
+    # Parquet has no such types, and nor has a matrix: they are refused if they are picked.
+    lost = [
+        f.name for f in reader.schema if pa.types.is_interval(f.type) or pa.types.is_union(f.type)
+    ]
+    schema = pa.schema(
+        [
+            pa.field(f.name, pa.struct({"lost": pa.null()})) if f.name in lost else f
+            for f in reader.schema
+        ],
+        reader.schema.metadata,
+    )
+    numbers = (pa.types.is_floating, pa.types.is_integer, pa.types.is_nested)
+    repetitive = [f.name for f in schema if not any(is_a(f.type) for is_a in numbers)]
+    with pq.ParquetWriter(
+        path, schema, use_dictionary=repetitive, compression="none", write_statistics=False
+    ) as writer:
+        for rows in _gathered(reader):
+            columns = [
+                pa.nulls(len(rows), f.type) if f.name in lost else rows[f.name] for f in schema
+            ]
+            height = max(len(rows) * 2 * _GROUP_BYTES // max(rows.nbytes, 1), 1)
+            writer.write_table(pa.table(columns, schema=schema), height)
+
+
+def _gathered(reader: Any) -> Iterator[Any]:
+    waiting, size = [], 0
+    for batch in reader:
+        waiting.append(batch)
+        if (size := size + batch.nbytes) >= _GROUP_BYTES:
+            yield pa.Table.from_batches(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield pa.Table.from_batches(waiting)

@@ -1,0 +1,65 @@
+"""Where Arrow columns lie: any run of rows of any of them can be read in batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from dridge.arrays import spans
+from dridge.backends import Workspace
+
+
+class Store(ABC):
+    names: tuple[str, ...]
+    #: Where the runs of rows start that are best read whole, and then the number of rows.
+    edges: list[int]
+    remote = False
+
+    @abstractmethod
+    def type_of(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def batches(
+        self,
+        names: Sequence[str],
+        rows: slice,
+        height: int,
+        workspace: Workspace,
+        repetitive: Container[str] = (),
+    ) -> Iterator[Any]:
+        """Record batches of up to `height` rows. `repetitive` columns may come as dictionaries."""
+
+    def buffer_bytes(self, names: Sequence[str]) -> int:
+        """The memory that reading these columns takes beside the batches."""
+        return 0
+
+    def stamp(self) -> object:
+        """What changes when the data does, or None if only the values can tell."""
+        return None
+
+
+class MemoryStore(Store):
+    def __init__(self, table: Any) -> None:
+        self.table, self.names, self.edges = table, data_columns(table.schema), [0, len(table)]
+
+    def type_of(self, name: str) -> Any:
+        return self.table.schema.field(name).type
+
+    def batches(
+        self,
+        names: Sequence[str],
+        rows: slice,
+        height: int,
+        workspace: Workspace,
+        repetitive: Container[str] = (),
+    ) -> Iterator[Any]:
+        table = self.table.select(names)[rows]
+        for span in spans(len(table), height):
+            yield from table[span].combine_chunks().to_batches()
+
+
+def data_columns(schema: pa.Schema) -> tuple[str, ...]:
+    """All but those in which pandas has stored an index."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return tuple(name for name in schema.names if name not in index)

@@ -1,0 +1,176 @@
+"""`dridge.table`. It imports none of the libraries whose tables it stands for."""
+
+import dataclasses
+import difflib
+import os
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from dridge.arrays import is_instance
+from dridge.errors import quoted, warn
+from dridge.fields import kind_of
+from dridge.schema import Schema
+from dridge.sources.refusals import type_name
+from dridge.sources.tables.origin import FrameOrigin, Origin, Pick
+
+
+class Table:
+    """Named columns that have not been read. Made by `dridge.table`."""
+
+    def __init__(self, origin: Origin, pick: Pick) -> None:
+        self._origin, self._pick = origin, pick
+
+    @property
+    def columns(self) -> list[Any]:
+        return list(self._pick.names)
+
+    def __getitem__(self, names: Any) -> "Table":
+        """One column as a vector, or a list of them as a table."""
+        listed = self._known(names)
+        if repeated := [name for name, count in Counter(listed).items() if count > 1]:
+            raise ValueError(f"{quoted(repeated)} is picked more than once. Name each column once.")
+        return self._with(names=listed, ndim=1 if _is_one(names) else 2)
+
+    def drop(self, names: Any) -> "Table":
+        """The table without this column, or these."""
+        dropped = set(self._known(names))
+        return self._with(names=tuple(n for n in self._pick.names if n not in dropped), ndim=2)
+
+    __iter__ = None  # or Python would take it for a sequence, and ask for a column 0
+
+    def __repr__(self) -> str:
+        return f"<dridge table of {quoted(self.columns) or 'no columns'}>"
+
+    def _with(self, **changes: Any) -> "Table":
+        return Table(self._origin, dataclasses.replace(self._pick, **changes))
+
+    def _known(self, names: Any) -> tuple[Hashable, ...]:
+        listed, known = (names,) if _is_one(names) else tuple(names), set(self._pick.names)
+        if absent := [n for n in listed if not isinstance(n, Hashable) or n not in known]:
+            raise NoColumnError(no_column(self, absent))
+        return listed
+
+    def _opened(self, name: str, numeric: bool) -> Any:
+        """A source, or else a frame, for the argument `name`."""
+        return self._origin.open(self._pick, name, numeric)
+
+
+class NoColumnError(ValueError, KeyError):
+    """Bad input is a `ValueError`, and users of dataframes expect a `KeyError` for this kind."""
+
+    __str__ = ValueError.__str__
+
+
+def no_column(table: Table, absent: Sequence[Any], asker: str = "") -> str:
+    texts = [str(name) for name in table.columns]
+    near = difflib.get_close_matches(str(absent[0]), texts)
+    has = f"The nearest it has: {quoted(near)}." if near else f"It has {quoted(texts) or 'none'}."
+    asked = asker and f", which {asker} names"
+    return f"The table has no column {quoted(absent)}{asked}. {has}" + table._origin.hint
+
+
+def arrow_rows(table: Table) -> Any:
+    """The rows of a table of files, as an Arrow stream."""
+    return table._origin.reader(table._pick)  # type: ignore[attr-defined]
+
+
+def _is_one(names: Any) -> bool:
+    return isinstance(names, str | bytes) or not isinstance(names, Iterable)
+
+
+def table(source: Any, *, categorical: Any = (), **reader_options: Any) -> Table:
+    """A lazy table, whose columns can be X, y, weights or groups.
+
+    It has `columns`. `t[name]` picks one as a vector, and `t[names]` and `t.drop(names)` pick
+    several. Filters and joins are the source's job.
+
+    Parameters
+    ----------
+    source : path, URL, dataframe, query or Arrow object
+        A Parquet or CSV file, directory or pattern; a pandas, Dask or polars frame, lazy too; a
+        DuckDB relation; an Arrow table, dataset or stream.
+    categorical : name or list of names
+        Columns that stand for a column of 0 and 1 for each of their levels, as those of a
+        categorical dtype do anyway.
+    **reader_options
+        For files: `storage_options` goes to fsspec. The others go to `pyarrow.dataset.dataset`
+        for Parquet, and to `duckdb.read_csv` for CSV.
+    """
+    if isinstance(source, str | os.PathLike):
+        _require_arrow()
+        from dridge.sources.tables.files import open_files
+
+        origin = open_files(os.fspath(source), reader_options)
+        whole = Table(origin, Pick(origin.names))
+    elif reader_options:
+        raise ValueError(
+            f"{quoted(list(reader_options))} is for reading files, but the source is of type "
+            f"{type_name(source)}. Leave it out."
+        )
+    elif _is_frame(source):
+        whole = Table(FrameOrigin(source), Pick(tuple(source.columns)))
+    elif not isinstance(whole := as_table(source), Table):
+        raise ValueError(
+            f"A table cannot be made from an object of type {type_name(source)}. Pass the path of "
+            "Parquet or CSV files, a dataframe, a DuckDB relation, or an Arrow table or stream."
+        )
+    named = whole._pick.categorical.union(whole._known(categorical))
+    return whole._with(categorical=named, text=named)
+
+
+def _require_arrow() -> None:
+    if find_spec("pyarrow") is None:
+        raise ImportError('Tables need dridge\'s extra "dataframe". Install that.')
+
+
+def _is_frame(data: Any) -> bool:
+    return any(is_instance(data, library, "DataFrame") for library in ("pandas", "dask.dataframe"))
+
+
+def as_table(data: Any) -> Any:
+    """`data` as a table if it is read through Arrow, and else as it is."""
+    # Series, pandas frames and labelled or chunked arrays can be streams too.
+    is_array = any(hasattr(type(data), name) for name in ("ndim", "dtype", "dims", "num_chunks"))
+    is_stream = hasattr(type(data), "__arrow_c_stream__") and not is_array
+    if not (
+        is_stream
+        or is_instance(data, "polars", "LazyFrame")
+        or is_instance(data, "pyarrow.dataset", "Dataset", "Scanner")
+    ):
+        return data
+    _require_arrow()
+    from dridge.sources.tables.objects import open_object
+
+    origin = open_object(data)
+    return Table(origin, Pick(origin.names))
+
+
+def with_categories_of(fitted: Schema, X: Any) -> Any:
+    """X with the columns that are categorical in `fitted` marked so, whatever their dtypes."""
+    X = table(X) if _is_frame(X) else as_table(X)
+    if not isinstance(X, Table) or len(X.columns) != fitted.n_inputs:
+        return X
+    pick = X._pick
+    kinds = {pick.names[j]: kind_of(levels) for j, levels in fitted.categorical.items()}
+    if fitted.input_names is not None:  # so that columns in another order get the error for that
+        by_name = {fitted.input_names[j]: kind_of(each) for j, each in fitted.categorical.items()}
+        kinds = {n: by_name[str(n)] for n in pick.names if str(n) in by_name} or kinds
+    text = pick.text.union(name for name, kind in kinds.items() if kind == "text")
+    return X._with(categorical=pick.categorical.union(kinds), text=text)
+
+
+def warn_of_unfixed_orders(inputs: Mapping[str, Any]) -> None:
+    """Warn if the rows of a query are to be paired with those of anything else."""
+    origins = {name: x._origin if isinstance(x, Table) else None for name, x in inputs.items()}
+    for name, origin in origins.items():
+        other = next((n for n, each in origins.items() if each is not origin), None)
+        if origin is not None and origin.is_query and other is not None:
+            warn(
+                f"{name} is a query, and {other} does not come from the same run of it. Rows are "
+                "paired by position, and a query that joins, groups or samples gives them in no "
+                "fixed order. To be safe, pick both from one dridge.table(query).",
+                UserWarning,
+            )
+            return

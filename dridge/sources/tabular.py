@@ -1,0 +1,56 @@
+"""What the sources of tables and frames add: categorical columns, which they yield as codes."""
+
+import copy
+import uuid
+from abc import abstractmethod
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Vector
+from dridge.fields import Levels, as_levels, places
+from dridge.sources.base import Source
+
+#: The sorted levels of each categorical column, by its position in the table.
+Coding = Mapping[int, Levels]
+
+
+class Tabular(Source):
+    """If it has categorical columns, it can be read only once it is `coded`.
+
+    A code is the place of a value among the levels: −1 if it is not there, and NaN for a null.
+    """
+
+    coding: Coding = {}  # noqa: RUF012 (it is replaced, and never changed)
+    has_blanks = False  #: whether a row may have no level at all, as where a lag reaches outside
+
+    def coded(self, coding: Coding) -> Source:
+        other = copy.copy(self)
+        other.coding, other.key = coding, f"open-{self.name}-{uuid.uuid4().hex}"
+        return other
+
+    @abstractmethod
+    def categories(self) -> Source:
+        """The categorical columns alone, in blocks that only `distinct` need understand."""
+
+    @staticmethod
+    @abstractmethod
+    def distinct(block: Any) -> list[Levels]:
+        """The values that occur in each column of a block of `categories`, in any order."""
+
+
+def code_table(levels: Levels, values: Any, absent: Any) -> Vector:
+    """The code of each of a dictionary's `values`, and after them that of a null."""
+    codes = np.full(len(absent) + 1, np.nan)
+    codes[:-1][~absent] = places(levels, as_levels(values[~absent]))
+    return codes
+
+
+def field_spans(starts: list[int], columns: slice) -> Iterator[tuple[int, slice, slice]]:
+    """The fields that `columns` meet: which of its own columns each gives, and where they go."""
+    for j in range(bisect_right(starts, columns.start) - 1, bisect_left(starts, columns.stop)):
+        first, last = max(columns.start, starts[j]), min(columns.stop, starts[j + 1])
+        own = slice(first - starts[j], last - starts[j])
+        yield j, own, slice(first - columns.start, last - columns.start)

@@ -1,0 +1,151 @@
+"""What GCV and REML need where each band of columns has its own alpha, with its derivatives.
+
+The columns Z are weighted and scaled, and what is not penalised is projected out of them and of y.
+Derivatives are by ρ = log α of each band. Each evaluation is a Cholesky factor and its inverse.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from dridge.arrays import Indices, Matrix, Vector, spans, to_host
+from dridge.linalg.roots import root_of_gram, whiten
+from dridge.linalg.rounding import ROUNDING
+from dridge.spectral.dual import DualDecomposition
+from dridge.spectral.penalty import Penalty
+from dridge.summaries.statistics import Statistics
+
+
+class Point(NamedTuple):
+    """The fit at one alpha for each of g bands."""
+
+    total: Vector  #: the RSS plus the penalty, shape (t,)
+    penalties: Matrix  #: α‖b‖² of each band, which is the derivative of `total`. (g, t)
+    log_determinant: float  #: of I + Σ ZZᵀ/α
+    df: Vector  #: of each band; minus the derivative of `log_determinant`
+    rss: Vector
+    residual_df: float
+    #: The derivatives of those two, shapes (g, t) and (g,), if they were asked for.
+    slopes: tuple[Matrix, Vector] | None
+
+
+class BandSystem(ABC):
+    n_samples: int
+    room: int  #: the rows, less what is fitted without a penalty
+    sizes: Vector  #: each band's sum of squares; 0 if nothing of it varies
+    y_squares: Vector
+    noise: float  #: the relative rounding of the sums that it is made from
+    rss_is_direct = False  #: whether its RSS and residual df are sums, and not differences
+
+    @abstractmethod
+    def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
+        """None where rounding finds the system singular."""
+
+
+class ColumnSystem(BandSystem):
+    """From W = (I + D ZᵀZ D)⁻¹ with D = α^−½, and u = √α b = W D Zᵀy."""
+
+    def __init__(self, statistics: Statistics, penalty: Penalty, band_of: Indices) -> None:
+        gram, mean = statistics.scatter.as_gram(), statistics.x_mean
+        scale = penalty.scale(gram.x_squares / mean.weight)
+        if not penalty.fit_intercept:
+            root = np.sqrt(mean.weight)
+            gram = gram.with_row(root * mean.value, root * statistics.y_mean.value)
+        xx, xy, norms = to_host(gram.xx), to_host(gram.xy), np.sqrt(gram.x_squares)
+        free = np.flatnonzero((band_of < 0) & (norms > 0))
+        own = np.argsort(band_of, kind="stable")[np.count_nonzero(band_of < 0) :]
+        self.band_of, self.n_samples = band_of[own], statistics.n_samples
+        self.starts = np.searchsorted(self.band_of, np.arange(band_of.max() + 1))
+        rounding, room = (
+            ROUNDING[True, statistics.precision],
+            self.n_samples - penalty.fit_intercept,
+        )
+        whitener = whiten(
+            root_of_gram(xx[np.ix_(free, free)], norms[free], rounding, room), norms[free]
+        )
+        coupling, along = whitener.T @ xx[np.ix_(free, own)], whitener.T @ xy[free]
+        self.room, self.noise, self.y_squares = room - len(coupling), rounding.noise, gram.yy
+        self.gram = xx[np.ix_(own, own)]
+        for rows in spans(len(own), 256):
+            self.gram[rows] -= coupling[:, rows].T @ coupling
+            self.gram[rows] /= scale[own[rows], None] * scale[own]
+        self.cross = (xy[own] - coupling.T @ along) / scale[own, None]
+        self.yy = gram.yy - np.einsum("ij,ij->j", along, along)
+        sizes = self._by_band(np.diagonal(self.gram))
+        is_left = sizes > rounding.cutoff**2 * self._by_band((norms[own] / scale[own]) ** 2)
+        self.sizes, self._work = sizes * is_left, np.empty_like(self.gram)
+
+    def _by_band(self, values: Matrix) -> Matrix:
+        return np.add.reduceat(values, self.starts)
+
+    def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
+        d = alphas[self.band_of] ** -0.5
+        matrix = np.multiply(self.gram, d, out=self._work)
+        matrix *= d[:, None]
+        if (lower := _factor_with_identity(matrix)) is None:
+            return None
+        log_determinant = 2 * float(np.log(np.diagonal(lower)).sum())
+        u = lapack.dpotrs(lower, right := d[:, None] * self.cross, lower=True)[0]
+        total, penalties = self.yy - np.einsum("ij,ij->j", u, right), self._by_band(u * u)
+        of_rss = 2 * self._by_band(u * lapack.dpotrs(lower, u, lower=True)[0]) if slopes else None
+        inverse = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
+        diagonal = np.einsum("ij,ij->j", inverse, inverse)
+        df, found = self._by_band(1 - diagonal), None
+        if of_rss is not None:
+            half = lapack.dlauum(inverse, lower=True, overwrite_c=True)[0]  # W's lower triangle
+            squares = np.einsum("ij,ij->j", half, half) + np.einsum("ij,ij->i", half, half)
+            found = of_rss, self._by_band(diagonal + diagonal**2 - squares)
+        rss = total - penalties.sum(axis=0)
+        return Point(total, penalties, log_determinant, df, rss, self.room - df.sum(), found)
+
+
+class RowSystem(BandSystem):
+    """From Q = (I + Σ K/α)⁻¹ with each band's K = ZZᵀ, and the residuals a = Q y."""
+
+    rss_is_direct = True
+
+    def __init__(self, fit: DualDecomposition, products: list[Matrix]) -> None:
+        """`fit`, at any factors, gives the directions among the rows that are left to fit."""
+        spectrum, factor = fit.spectrum, fit.factor
+        if spectrum.removed is not None and spectrum.removed.targets.all():
+            spectrum = spectrum.net()
+        self.n_samples, self.room = spectrum.n_samples, spectrum.n_samples - spectrum.n_free
+        left = factor.left[:, : self.room] * factor.root_weights[:, None]
+        self.kernels = [left.T @ each @ left for each in products]
+        self.y, self.noise = fit.coordinates[: self.room], factor.rounding.noise
+        self.y_squares = np.einsum("ij,ij->j", self.y, self.y)
+        sizes = np.array([np.trace(each) for each in self.kernels])
+        whole = np.array([factor.weights @ np.diagonal(each) for each in products])
+        self.sizes = sizes * (sizes > factor.rounding.cutoff**2 * whole)
+
+    def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
+        pairs, matrix = list(zip(self.kernels, alphas, strict=True)), np.zeros((self.room,) * 2)
+        for kernel, alpha in pairs:
+            matrix += kernel / alpha
+        if (lower := _factor_with_identity(matrix)) is None:
+            return None
+        log_determinant = 2 * float(np.log(np.diagonal(lower)).sum())
+        inverse = lapack.dpotri(lower, lower=True, overwrite_c=True)[0].T
+        inverse += np.triu(inverse, 1).T
+        a, found = inverse @ self.y, None
+
+        def traces(other: Matrix) -> Vector:
+            return np.array([np.vdot(kernel, other) / alpha for kernel, alpha in pairs])
+
+        def forms(other: Matrix) -> Matrix:
+            return np.array([np.einsum("ij,ij->j", k @ a, other) / alpha for k, alpha in pairs])
+
+        if slopes:
+            found = 2 * forms(inverse @ a), traces(inverse.T @ inverse)
+        total, rss = (np.einsum("ij,ij->j", a, each) for each in (self.y, a))
+        residual_df = float(np.trace(inverse))
+        return Point(total, forms(a), log_determinant, traces(inverse), rss, residual_df, found)
+
+
+def _factor_with_identity(matrix: Matrix) -> Matrix | None:
+    """L of LLᵀ = I + `matrix`, in its place and in Fortran's order."""
+    matrix.reshape(-1)[:: len(matrix) + 1] += 1
+    lower, failed = lapack.dpotrf(matrix.T, lower=True, clean=True, overwrite_a=True)
+    return None if failed else lower

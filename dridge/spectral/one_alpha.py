@@ -1,0 +1,69 @@
+"""The coefficients at one alpha by Cholesky, which takes a fraction of a decomposition's time."""
+
+import numpy as np
+
+from dridge.arrays import Matrix, beside, to_host
+from dridge.linalg.cholesky import solve_positive
+from dridge.linalg.rounding import ROUNDING
+from dridge.spectral.accuracy import Doubt, gram_error, judged_against, ratio
+from dridge.spectral.dual import RowProducts, WeightedRows
+from dridge.spectral.penalty import Penalty
+from dridge.summaries.gram import Gram
+from dridge.summaries.statistics import Statistics
+
+#: The coefficients, or None where the system is singular to rounding, and their error.
+Attempt = tuple[Matrix | None, Doubt]
+
+
+def one_alpha_bytes(order: int, t: int) -> int:
+    """The peak memory of either function, its input included."""
+    return 8 * order * (3 * order + 6 * t + 64)
+
+
+def primal_at(statistics: Statistics, penalty: Penalty, alpha: float, tolerance: float) -> Attempt:
+    """b, shape (p, t), from a Gram matrix."""
+    gram, x_mean, p = statistics.scatter, statistics.x_mean, statistics.n_features
+    assert isinstance(gram, Gram)
+    ridge = alpha * penalty.scale(gram.x_squares / x_mean.weight) ** 2
+    if penalty.fit_intercept:
+        matrix = gram.xx.copy()
+    else:
+        root = np.sqrt(x_mean.weight)
+        gram = gram.with_row(root * x_mean.value, root * statistics.y_mean.value)
+        matrix = gram.xx
+    squares = gram.x_squares
+    # A column of zeros keeps a coefficient of 0.
+    np.fill_diagonal(matrix, beside(np.where(squares > 0, squares + ridge, 1.0), matrix))
+    if (solved := solve_positive(matrix, gram.xy, np.sqrt(squares))) is None:
+        return None, Doubt(np.inf)
+    (coef, inverse), noise = solved, ROUNDING[True, statistics.precision].noise
+    norms, y_norms = np.sqrt(squares @ coef**2), np.sqrt(gram.yy)
+    error = gram_error(noise, tolerance, p, inverse, norms + y_norms)
+    rss = gram.yy - np.einsum("ij,ij->j", coef, to_host(gram.xy)) - ridge @ coef**2
+    errors = ratio(
+        np.array([error, noise * (norms + y_norms) ** 2]),
+        np.array([judged_against(norms, y_norms, inverse), np.maximum(rss, 0)]),
+    )
+    return coef, Doubt(errors.max())
+
+
+def dual_at(
+    products: RowProducts, rows: WeightedRows, y: Matrix, alpha: float, tolerance: float
+) -> Attempt:
+    """a, shape (n, t), for the weighted targets y. The scaled coefficients are Zᵀ√w a."""
+    matrix, size = rows.rotated(products.matrix)
+    m, right = rows.free_basis.shape[1], rows.complement.restrict(y)
+    matrix[:m], matrix[:, :m] = 0, 0
+    # Rounding is relative to the largest singular value, which this bounds.
+    size = max(size, np.sqrt(np.linalg.norm(matrix)))
+    is_free = np.arange(len(matrix)) < m
+    np.fill_diagonal(matrix, np.where(is_free, 1.0, np.diagonal(matrix) + alpha))
+    if (solved := solve_positive(matrix, np.pad(right, ((m, 0), (0, 0))), size * ~is_free)) is None:
+        return None, Doubt(np.inf)
+    found, inverse, y_norms = solved[0][m:], solved[1], np.linalg.norm(y, axis=0)
+    # ‖Zᵀa‖² = aᵀ(y − αa), which cancels only where it is too small to matter beside y.
+    norms = size * np.sqrt(np.maximum(np.einsum("ij,ij->j", found, right - alpha * found), 0))
+    noise = ROUNDING[True, products.precision].noise / 4
+    error = gram_error(noise, tolerance, len(found), inverse, norms + y_norms)
+    error = ratio(error, judged_against(norms, y_norms, inverse)).max() + rows.free_error(y)
+    return rows.complement.extend(found), Doubt(error)

@@ -1,0 +1,164 @@
+"""Writes a record to a place, and reads it back with every check."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import zarr
+from zarr.abc.store import Store
+
+from dridge.by_target import Lazy, arrays_of
+from dridge.errors import printable
+from dridge.records import flatten, unflatten
+from dridge.storage import layout, slabs
+from dridge.storage.places import Place
+from dridge.storage.table import TABLE, upgraded
+
+T = TypeVar("T")
+
+#: All that a file can name. They are looked up among the public names, which never change.
+CLASSES = (
+    "Summary",
+    "Ridge",
+    "RidgeCV",
+    "BandedRidgeCV",
+    "RidgeClassifier",
+    "RidgeClassifierCV",
+    "PCR",
+    "KernelRidge",
+    "KernelRidgeCV",
+)
+
+#: What JSON, zarr and the records raise when they are given something other than was written.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
+
+
+def write(place: Place, kind: str, name: str, value: Any) -> None:
+    """`kind` is one of `CLASSES`, and the paths of the arrays start with `name`."""
+    try:
+        contents, arrays = flatten(value, name, TABLE)
+    except TypeError as error:
+        raise ValueError(f"The {name} cannot be saved: {error}.") from None
+    solution = getattr(value, "solution", None)
+    found = arrays_of((solution, *getattr(solution, "parts", ())))
+    of_targets = [(array, axis) for array, axis in found if array.ndim > 1 and all(array.shape)]
+    width, axes = slabs.slab_width(of_targets), {id(array): axis for array, axis in of_targets}
+
+    def fill(store: Store, group: str) -> bytes:
+        root, entries = zarr.create_group(store, zarr_format=3), {}
+        for path, array in arrays.items():
+            axis = axes.get(id(array))
+            if axis is not None and array.shape[axis] > width:
+                entries[path] = slabs.write_slabs(root, path, array, axis, width)
+            else:
+                entries[path] = layout.write_array(root, path, np.asarray(array))
+        return layout.root_metadata(kind, contents, group, entries)
+
+    place.write(fill)
+
+
+def read(place: Place, build: Callable[[str, Any], T], *, lazy: bool = False) -> T:
+    """`build` of the file's kind and record. If `lazy`, what is stored in slabs stays there."""
+    manifest = _checked_manifest(place)
+    while True:
+        try:
+            return _built(place, manifest, _read_arrays(place, manifest, lazy), build)
+        except ValueError:
+            # A save by another process removes the arrays of the file that it has replaced.
+            earlier, manifest = manifest, _checked_manifest(place)
+            if manifest == earlier:
+                raise
+
+
+def _damaged(place: Place, cause: str) -> ValueError:
+    return ValueError(
+        f"{place.shown} is damaged: {cause}. Restore it from a copy, or save it anew."
+    )
+
+
+def _checked_manifest(place: Place) -> dict[str, Any]:
+    if not place.exists():
+        raise FileNotFoundError(f"There is no dridge file at {place.shown}. Check the path.")
+    try:
+        manifest = place.manifest()
+    except ValueError as error:
+        raise _damaged(place, f"its zarr.json cannot be read ({error})") from None
+    if manifest is None:
+        raise ValueError(
+            f"{place.shown} is not a dridge file, or has lost its zarr.json. Name a model or a "
+            "summary that dridge has saved."
+        )
+    if manifest["format_version"] > layout.FORMAT_VERSION:
+        raise ValueError(
+            f"{place.shown} has format version {manifest['format_version']}, from a newer dridge "
+            f"({printable(manifest.get('written_by'))}); this one reads up to version "
+            f"{layout.FORMAT_VERSION}. Upgrade dridge."
+        )
+    if manifest.get("crc32") != layout.manifest_checksum(manifest):
+        raise _damaged(place, "its zarr.json does not match its checksum")
+    if manifest.get("class") not in CLASSES:
+        raise ValueError(
+            f'{place.shown} holds a "{printable(manifest.get("class"))}", which this version of '
+            "dridge does not have. If a newer one wrote it, upgrade dridge."
+        )
+    if not isinstance(manifest.get("arrays"), dict):
+        raise _damaged(place, "its zarr.json lists no arrays")
+    return manifest
+
+
+def _read_arrays(place: Place, manifest: dict[str, Any], lazy: bool) -> dict[str, Any]:
+    arrays: dict[str, Any] = {}
+    group = str(manifest.get("group"))
+    with place.reading() as store:
+        for name, entry in manifest["arrays"].items():
+            with _blaming(place, name):
+                if "axis" not in entry:
+                    arrays[name] = layout.read_array(store, f"{group}/{name}", entry)
+                    continue
+                shape, axis = tuple(entry["shape"]), entry["axis"]
+                later = partial(_read_later, place, group, name, entry)
+                arrays[name] = (
+                    Lazy(shape, axis, later, entry["width"], stored=True)
+                    if lazy
+                    else slabs.read_slabs(store, f"{group}/{name}", entry, slice(0, shape[axis]))
+                )
+    return arrays
+
+
+def _read_later(place: Place, group: str, name: str, entry: dict[str, Any], targets: slice) -> Any:
+    try:
+        with place.reading() as store, _blaming(place, name):
+            return slabs.read_slabs(store, f"{group}/{name}", entry, targets)
+    except ValueError:
+        if not place.is_ours() or (place.manifest() or {}).get("group") != group:
+            raise ValueError(
+                f"{place.shown} has been removed or replaced since this model was loaded lazily, "
+                "or cannot be reached from this process. Load it again."
+            ) from None
+        raise
+
+
+@contextmanager
+def _blaming(place: Place, name: str) -> Iterator[None]:
+    try:
+        with place.unpacking():
+            yield
+    except FileNotFoundError:
+        raise _damaged(place, f'the array "{printable(name)}" is missing') from None
+    except _MALFORMED as error:
+        cause = f'the array "{printable(name)}" cannot be read ({printable(error)})'
+        raise _damaged(place, cause) from error
+
+
+def _built(
+    place: Place, manifest: dict[str, Any], arrays: dict[str, Any], build: Callable[[str, Any], T]
+) -> T:
+    kind = manifest["class"]
+    try:
+        contents = upgraded(manifest["contents"], manifest["format_version"])
+        return build(kind, unflatten(contents, arrays, TABLE))
+    except _MALFORMED as error:
+        cause = f"its contents are not those of a {kind} ({printable(repr(error))})"
+        raise _damaged(place, cause) from error

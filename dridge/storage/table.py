@@ -1,0 +1,124 @@
+"""The names under which records and their fields are written. They, not the code's, are the format.
+
+A class or an attribute can be renamed or moved by changing the right-hand side here. Changing a
+name on the left needs a new version of the format: see docs/saving.md.
+"""
+
+from typing import Any
+
+from dridge.engine.plan import PassPlan, Plan
+from dridge.fields import Field
+from dridge.records import Entry, Table
+from dridge.results import saved
+from dridge.results.banded import BandedSolution
+from dridge.results.deferred import DeferredDual, DeferredPrimal
+from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums
+from dridge.results.parted import PartedSolution
+from dridge.results.path import KernelPath, RidgePath
+from dridge.results.solution import ClassifierSolution, ComponentSolution, LinearSolution
+from dridge.schema import Block, Coordinate, Schema
+from dridge.selection.bands import Bands
+from dridge.selection.choice import Selection
+from dridge.solvers.kernel.functions import Kernel
+from dridge.solvers.kernel.solution import Expansion, KernelSolution, LandmarkPosterior
+from dridge.solvers.kernel.system import KernelPosterior
+from dridge.spectral.accuracy import Accuracy
+from dridge.spectral.basis import Basis, RotatedBasis
+from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.dual import RowProducts
+from dridge.spectral.penalty import Penalty
+from dridge.spectral.spectrum import Removed, Spectrum
+from dridge.summaries.gram import Gram
+from dridge.summaries.mean import Mean
+from dridge.summaries.statistics import Statistics
+from dridge.summaries.triangle import Triangle
+
+
+def _entry(cls: type, fields: str) -> Entry:
+    """A field is written as `name`, or as `name=attribute` where the code calls it otherwise."""
+    pairs = (field.partition("=") for field in fields.split())
+    return Entry(cls, {name: attribute or name for name, _, attribute in pairs})
+
+
+_SOLUTION = (
+    "alpha solver n_samples n_dropped features targets plan path selection n_iter notes means"
+)
+_LINEAR = f"{_SOLUTION} coef intercept penalty summary=statistics positive iterated"
+_BASIS = "vectors scale variances whitener coupling free_projections x_mean y_mean fit_intercept"
+
+TABLE: Table = {
+    "SavedModel": _entry(saved.SavedModel, "parameters solution assigned"),
+    "SavedSplitter": _entry(saved.SavedSplitter, "name arguments"),
+    "SavedRandom": _entry(saved.SavedRandom, "legacy state"),
+    "UnsavedSplitter": _entry(saved.UnsavedSplitter, "name"),
+    "Summary": _entry(
+        Statistics, "n_samples n_dropped precision x_mean y_mean scatter features targets notes"
+    ),
+    "Mean": _entry(Mean, "weight origin offset"),
+    "Gram": _entry(Gram, "xx xy yy"),
+    "Triangle": _entry(Triangle, "r qty rss"),
+    "Schema": _entry(Schema, "width ndim names dims sizes coordinates title fields blocks"),
+    "Block": _entry(Block, "name schema"),
+    "Field": _entry(Field, "name length levels"),
+    "Coordinate": _entry(Coordinate, "name dims values is_level"),
+    "Solution": _entry(LinearSolution, _LINEAR),
+    "ClassifierSolution": _entry(ClassifierSolution, f"{_LINEAR} classes multilabel"),
+    "ComponentSolution": _entry(ComponentSolution, f"{_LINEAR} n_components"),
+    "PartedSolution": _entry(PartedSolution, f"{_LINEAR} parts part_of"),
+    "BandedSolution": _entry(
+        BandedSolution,
+        f"{_LINEAR} bands factors part_of is_off band_df n_free rss y_squares noise_variance "
+        "column_variances criterion errors per_target notice",
+    ),
+    "Bands": _entry(Bands, "names band_of"),
+    "Penalty": _entry(Penalty, "fit_intercept standardize factors rotation"),
+    "Selection": _entry(Selection, "criterion errors fold_errors per_target on_edge scoring"),
+    "RidgePath": _entry(RidgePath, "alphas fit=_source y_ndim=_y_ndim stored_coef=_stored_coef"),
+    "IteratedPath": _entry(
+        IteratedPath,
+        "alphas fit=_source y_ndim=_y_ndim stored_coef=_stored_coef sums=_sums "
+        "coefficients=_coefficients",
+    ),
+    "PathSums": _entry(PathSums, "df rss gcv y_squares estimated"),
+    "PathCoefficients": _entry(PathCoefficients, "alphas coef intercept errors tolerance spread"),
+    "Decomposition": _entry(Decomposition, "spectrum basis accuracy"),
+    "DeferredPrimal": _entry(DeferredPrimal, "summary=statistics penalty tolerance keeps_basis"),
+    "DeferredDual": _entry(DeferredDual, "products weights targets tolerance basis"),
+    "RowProducts": _entry(
+        RowProducts, "matrix squared covariates fit_intercept precision n_columns n_large"
+    ),
+    "Spectrum": _entry(Spectrum, "singular_values projections residual n_samples n_free removed"),
+    "Removed": _entry(Removed, "count targets"),
+    "Basis": _entry(Basis, _BASIS),
+    "RotatedBasis": _entry(RotatedBasis, f"{_BASIS} rotation inner_whitener"),
+    "Accuracy": _entry(Accuracy, "squared noise tolerance reach y_norms leftover null_reach floor"),
+    "Plan": _entry(Plan, "passes reasons"),
+    "PassPlan": _entry(
+        PassPlan,
+        "name axis shape n_bytes edges blocks tile concurrency slots round_size memory budget "
+        "decodes where reasons repeats",
+    ),
+    "KernelSolution": _entry(
+        KernelSolution,
+        f"{_SOLUTION} expansion fit_intercept signal_variance log_likelihood posterior "
+        "gamma_errors",
+    ),
+    "KernelPath": _entry(KernelPath, "alphas spectrum=_of y_ndim=_y_ndim"),
+    "Kernel": _entry(Kernel, "name gamma degree coef0 origin function"),
+    "Expansion": _entry(Expansion, "kernel rows coef intercept"),
+    "KernelPosterior": _entry(KernelPosterior, "weights means lower vectors values"),
+    "LandmarkPosterior": _entry(LandmarkPosterior, "lower fit"),
+}
+
+
+def upgraded(contents: Any, version: int) -> Any:
+    """The contents of a file of an earlier `version`, as today's would have them.
+
+    A field that is merely new needs nothing here: its default means what older files meant.
+    """
+    match version, contents:
+        case 1, {"fields": {"solution": {"record": "KernelSolution", "fields": fields}} as model}:
+            own = {name: value for name, value in fields.items() if name != "fit"}
+            solution = {"record": "KernelSolution", "fields": {**fields["fit"]["fields"], **own}}
+            return {**contents, "fields": {**model, "solution": solution}}
+    return contents

@@ -1,0 +1,104 @@
+"""How well predictions agree with targets, in sums that merge exactly."""
+
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Array, Matrix, Vector, to_host
+from dridge.records import record
+from dridge.summaries.mean import Mean
+
+METRICS = ("r2", "correlation", "mse")
+
+
+@record
+class Agreement:
+    """Each target has its own rows. A matrix has a row for y, and may have one for its prediction.
+
+    Means are held as in `Mean`, as a value of the data plus an offset.
+    """
+
+    counts: Vector
+    weights: Vector
+    origins: Matrix
+    offsets: Matrix
+    squares: Matrix  #: about the means
+    products: Vector  #: of the first and the last of those two rows, about their means
+    errors: Vector  #: Σ w e²
+
+    @classmethod
+    def of_nothing(cls, t: int, metric: str) -> "Agreement":
+        vector, matrix = np.zeros(t), np.zeros((1 + (metric == "correlation"), t))
+        return cls(vector, vector, matrix, matrix, matrix, vector, vector)
+
+    @classmethod
+    def of_rows(
+        cls, y: Array, predicted: Array, weights: Array, metric: str, xp: Any, gaps: bool = False
+    ) -> "Agreement":
+        """All three are float64 on the device of `xp`. With `gaps`, a NaN in y is left out."""
+        (n, t), absent = y.shape, xp.isnan(y) if gaps else None
+        counts, total, heaviest = np.full(t, float(n)), xp.full(t, weights.sum()), weights.argmax()
+        if absent is not None:
+            own = xp.where(absent, 0.0, weights[:, None])
+            counts, total = counts - to_host(absent.sum(axis=0)), own.sum(axis=0)
+            heaviest = own.argmax(axis=0), xp.arange(t)
+
+        def summed(values: Array) -> Array:
+            return xp.dot(weights, values if absent is None else xp.where(absent, 0.0, values))
+
+        errors = y - predicted
+        errors, origins, offsets, centred = summed(xp.square(errors, out=errors)), [], [], []
+        for values in (y, predicted)[: 1 + (metric == "correlation")]:
+            origins.append(xp.where(total > 0, values[heaviest], 0.0))
+            centred.append(values - origins[-1])
+            offsets.append(summed(centred[-1]) / xp.where(total > 0, total, 1.0))
+            centred[-1] -= offsets[-1]
+        squares = [summed(each * each) for each in centred]
+        products = summed(centred[0] * centred[1]) if len(centred) > 1 else squares[0]
+        parts = (total, *map(xp.vstack, (origins, offsets, squares)), products, errors)
+        return cls(counts, *map(to_host, parts))
+
+    def __add__(self, other: "Agreement") -> "Agreement":
+        weights, is_heavier = self.weights + other.weights, self.weights >= other.weights
+        share = np.divide(other.weights, weights, out=np.zeros_like(weights), where=weights > 0)
+        with np.errstate(over="ignore", invalid="ignore"):  # reported once all are merged
+            step = (other.origins - self.origins) + (other.offsets - self.offsets)
+            gaps = step * np.sqrt(self.weights * share)
+            back = np.divide(self.weights, weights, out=np.zeros_like(weights), where=weights > 0)
+            return Agreement(
+                self.counts + other.counts,
+                weights,
+                np.where(is_heavier, self.origins, other.origins),
+                np.where(is_heavier, self.offsets + share * step, other.offsets - back * step),
+                self.squares + other.squares + gaps**2,
+                self.products + other.products + gaps[0] * gaps[-1],
+                self.errors + other.errors,
+            )
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.squares).all() and np.isfinite(self.errors).all())
+
+    @property
+    def y_mean(self) -> Mean:
+        return Mean(float(self.weights.max()), self.origins[0], self.offsets[0])
+
+    def metric(self, name: str) -> Vector:
+        """NaN for a target with too few rows, and for the correlation with a constant."""
+        if name == "r2":
+            return np.where(self.counts > 1, r_squared(self.errors, self.squares[0]), np.nan)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if name == "mse":
+                return self.errors / self.weights
+            return correlation(self.products, *self.squares)
+
+
+def r_squared(errors: Matrix, squares: Vector) -> Matrix:
+    """With scikit-learn's values where y is constant: 1 for no error, and else 0."""
+    return 1 - np.divide(errors, squares, out=(errors > 0).astype(float), where=squares > 0)
+
+
+def correlation(products: Matrix, squares: Vector, others: Matrix) -> Matrix:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        norms = np.sqrt(squares) * np.sqrt(others)
+        return np.where(norms > 0, products / norms, np.nan).clip(-1, 1)

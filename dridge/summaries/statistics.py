@@ -1,0 +1,206 @@
+"""Everything that ridge regression needs to know about a set of rows."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from dridge.arrays import Array, is_on_gpu
+from dridge.backends import Backend, CpuBackend, Workspace
+from dridge.by_target import axes
+from dridge.records import record
+from dridge.schema import Schema
+from dridge.summaries.centring import RowWeights, centre_tile
+from dridge.summaries.gram import Gram, GramAccumulator, JointAccumulator
+from dridge.summaries.mean import Mean, joined
+from dridge.summaries.ranges import check_range
+from dridge.summaries.shifted import ShiftedRows
+from dridge.summaries.sparse import SparseRows, shift_full_columns
+from dridge.summaries.triangle import Triangle, TriangleAccumulator
+
+ACCUMULATORS: dict[str, type[GramAccumulator] | type[TriangleAccumulator]] = {
+    "gram": GramAccumulator,
+    "tsqr": TriangleAccumulator,
+}
+
+
+@record
+class Statistics:
+    """The sufficient statistics of some rows. `a + b` gives those of the rows of both."""
+
+    n_samples: int
+    n_dropped: int
+    precision: str  #: the lowest that any part was computed in
+    x_mean: Mean
+    y_mean: Mean
+    scatter: Gram | Triangle  # of the rows less their means, times √w
+    features: Schema
+    targets: Schema
+    notes: tuple[str, ...] = ()  #: on the stored data, for the report
+
+    by_target = axes("y_mean", "scatter")
+
+    @property
+    def n_features(self) -> int:
+        return self.features.width
+
+    @property
+    def n_targets(self) -> int:
+        return self.targets.width
+
+    @property
+    def solver(self) -> str:
+        return "gram" if isinstance(self.scatter, Gram) else "tsqr"
+
+    @property
+    def is_finite(self) -> bool:
+        squares = self.scatter.x_squares, self.scatter.y_squares
+        return all(np.isfinite(each).all() for each in squares)
+
+    def check_range(self) -> None:
+        with np.errstate(all="ignore"):
+            check_range("X", self.features, self.scatter.x_squares, self.x_mean, self.precision)
+            check_range("y", self.targets, self.scatter.y_squares, self.y_mean, self.precision)
+
+    def on_host(self) -> "Statistics":
+        return self.beside(None)
+
+    def beside(self, other: object) -> "Statistics":
+        """These, with a Gram matrix on the side where `other` is."""
+        if isinstance(gram := self.scatter, Gram) and is_on_gpu(gram.xx) != is_on_gpu(other):
+            return dataclasses.replace(self, scatter=gram.beside(other))
+        return self
+
+    def to_solve(self, backend: Backend) -> "Statistics":
+        """These, on the GPU if they are best solved there."""
+        if self.solver == "gram" and backend.has_room_to_solve(self.n_features, self.n_targets):
+            return self.beside(backend.xp.empty(0))
+        return self
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        features = self.features.merged(other.features, "X")
+        targets = self.targets.merged(other.targets, "y")
+        a, b = self.scatter, other.scatter
+        scatter: Gram | Triangle
+        with np.errstate(over="ignore", invalid="ignore"):  # reported when it is solved
+            x_mean, x_gap = self.x_mean.merge(other.x_mean)
+            y_mean, y_gap = self.y_mean.merge(other.y_mean)
+            if isinstance(a, Triangle) and isinstance(b, Triangle):
+                scatter = a.with_row(x_gap, y_gap, b)
+            else:
+                scatter = a.as_gram().with_row(x_gap, y_gap, b.as_gram())
+        return Statistics(
+            self.n_samples + other.n_samples,
+            self.n_dropped + other.n_dropped,
+            min(self.precision, other.precision),
+            x_mean,
+            y_mean,
+            scatter,
+            features,
+            targets,
+            tuple(dict.fromkeys(self.notes + other.notes)),
+        )
+
+
+def statistics_bytes(p: int, t: int) -> int:
+    return 8 * (p + 4) * (p + t) + 2048
+
+
+def side_by_side(batches: list[Statistics]) -> Statistics:
+    """One summary from those of the same rows of X with different columns of y."""
+    first, scatters = batches[0], [batch.scatter for batch in batches]
+    if len(batches) == 1:
+        return first
+    # A TSQR's Q is the same for every batch, since they were all reduced by one plan.
+    _, per_row, per_target = (field.name for field in dataclasses.fields(first.scatter))
+    columns: dict[str, Array] = {
+        name: np.concatenate([getattr(scatter, name) for scatter in scatters], axis=-1)
+        for name in (per_row, per_target)
+    }
+    return dataclasses.replace(
+        first,
+        y_mean=joined([batch.y_mean for batch in batches]),
+        scatter=dataclasses.replace(first.scatter, **columns),
+        targets=Schema(sum(batch.n_targets for batch in batches)),
+    )
+
+
+class Summarizer:
+    """Folds tiles into a `Statistics` on the backend's device."""
+
+    stays = False  #: whether a Gram matrix is left there
+
+    def __init__(self, solver: str, p: int, t: int, backend: Backend, workspace: Workspace) -> None:
+        self.backend, self.workspace = backend, workspace
+        is_joint = solver == "gram" and p + t < backend.joint_width
+        accumulator = JointAccumulator if is_joint else ACCUMULATORS[solver]
+        self.scatter = scatter = accumulator(p, t, backend, workspace)
+        self.means = [Mean.of_nothing(p), Mean.of_nothing(t)]
+        self.n_samples = 0
+        self._sparse = SparseRows()
+        # No row can be taken out of a triangle, so each of its tiles is centred.
+        is_gram = isinstance(scatter, GramAccumulator)
+        self._shifted = ShiftedRows(scatter, self.means) if is_gram else None  # type: ignore[arg-type]
+
+    def add(self, X: Array, Y: Array, weights: Array | None) -> None:
+        """Take in at least one row. The weights are positive, on the host or on the device.
+
+        X may be sparse for a Gram summary on the CPU.
+        """
+        self.n_samples += X.shape[0]
+        if issparse(X):
+            if self._sparse.add(X, Y, weights):
+                self._add_sparse()
+        elif self._shifted is None or not self._shifted.add(X, Y, weights):
+            self._add_centred(X, Y, weights)
+
+    def _add_centred(self, X: Array, Y: Array, weights: Array | None) -> list[Array]:
+        """Returns what was multiplied: X and Y less their means, times √w, and one more row."""
+        n, backend = X.shape[0], self.backend
+        rows = RowWeights(weights, n, backend)
+        centred = []
+        for i, tile in enumerate((X, Y)):
+            key, shape = ("centred", i), (n + 1, tile.shape[1])
+            if isinstance(self.scatter, GramAccumulator):
+                out = self.scatter.buffer_like(key, tile, n + 1)
+            else:
+                out = self.workspace.buffer(key, shape, backend.dtype, backend.xp)
+            mean = centre_tile(tile, rows, out[:n], backend)
+            if rows.roots is not None:
+                out[:n] *= rows.roots
+            # The correction for the two means rides along as one more row.
+            self.means[i], out[n] = self.means[i].on(backend.xp).merge(mean)
+            centred.append(out)
+        self.scatter.add(*centred)
+        return centred
+
+    def _add_sparse(self) -> None:
+        assert isinstance(self.scatter, GramAccumulator)
+        (X, Y, weights), exact = self._sparse.take(), CpuBackend()
+        X, x_mean = shift_full_columns(X, weights)
+        y_mean = centre_tile(Y.copy(), RowWeights(weights, len(Y), exact), Y, exact)
+        if (weights != 1).any():
+            roots = np.sqrt(weights)
+            X.data *= np.repeat(roots, np.diff(X.indptr))
+            Y *= roots[:, None]
+        self.scatter.add(X, Y)
+        self.scatter.recentre(self.means, [x_mean, y_mean], y_is_centred=True)
+
+    def result(self) -> Statistics:
+        if self._sparse:
+            self._add_sparse()
+        if self._shifted is not None:
+            self._shifted.settle()
+        x_mean, y_mean = (mean.on_host() for mean in self.means)
+        scatter: Any = self.scatter
+        return Statistics(
+            self.n_samples,
+            0,
+            self.backend.precision,
+            x_mean,
+            y_mean,
+            scatter.result_on_device() if self.stays else scatter.result(),
+            Schema(len(x_mean.origin)),
+            Schema(len(y_mean.origin)),
+        )

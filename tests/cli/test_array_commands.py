@@ -1,0 +1,85 @@
+"""The command on genotypes, `.npy` files, covariates and arrays whose samples are not first."""
+
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+
+from dridge.cli import main
+from tests import genetics, truth
+from tests.cli.test_cli import run  # noqa: F401
+from tests.design.test_means import filled
+from tests.truth import assert_close
+
+COUNTS, (C, y) = genetics.calls(20, 30), truth.regression(20, 2)
+TRAITS = pd.DataFrame({"age": C[:, 0], "mass": C[:, 1], "sex": np.resize(list("fm"), 20), "y": y})
+DENSE = np.hstack([C, filled(COUNTS)])
+COEF, INTERCEPT = truth.ridge(DENSE, y, 2.0, penalty_factor=np.r_[0, 0, np.ones(30)])
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    genetics.write_bed(tmp_path / "cohort.bed", COUNTS)
+    TRAITS.to_csv("traits.csv", index=False)
+    TRAITS[["age", "mass"]].to_parquet("own.parquet")
+    np.save("C.npy", C)
+    np.save("y.npy", y)
+
+
+@pytest.mark.parametrize(
+    ("fitting", "new"),
+    [
+        ("cohort.bed y.npy --covariates C.npy", "C.npy"),
+        ("cohort.2.vcz y.npy --covariates own.parquet", "traits.csv"),
+        ("cohort.bed traits.csv --target y --covariates age,mass", "own.parquet"),
+    ],
+)
+def test_genotypes_with_covariates(run, tmp_path, fitting, new):  # noqa: F811
+    if "vcz" in fitting:
+        genetics.write_vcz(tmp_path / "cohort.bed")
+    assert_close(run(f"fit {fitting} --alpha 2 --missing mean -o m.zarr --json")["coef"], COEF)
+    run(f"predict m.zarr {fitting.split()[0]} --covariates {new} -o p.zarr")
+    assert_close(zarr.load("p.zarr"), DENSE @ COEF + INTERCEPT)
+    assert main(shlex.split("predict m.zarr cohort.bed -o q.zarr")) == 2
+
+
+def test_covariates_of_a_table_are_not_penalised(run):  # noqa: F811
+    line = "fit traits.csv --target y --features sex --categorical sex --covariates age --alpha 9"
+    dense = pd.get_dummies(TRAITS["sex"]).assign(age=C[:, 0]).to_numpy(float)
+    expected = truth.ridge(dense, y, 9.0, penalty_factor=np.array([1, 1, 0]))[0]
+    assert_close(run(f"{line} --json")["coef"], expected)
+
+
+def test_sample_dim_applies_to_each_array_that_has_it(run):  # noqa: F811
+    data = {"X": (("lat", "time"), C.T), "Y": (("site", "time"), [y, -y])}
+    xr.Dataset(data, {"lat": [5, 6]}).to_zarr("d.zarr", consolidated=False)
+    np.save("T.npy", C.T)
+    coef, intercept = truth.ridge(C, y, 1.0)
+    facts = run("fit d.zarr/X d.zarr/Y --sample-dim time --alpha 1 --json")
+    assert_close(facts["coef"], [coef, -coef])
+    assert facts["feature_names"] == ["lat=5", "lat=6"]
+    run("summarize T.npy y.npy --sample-dim -1 -o s.zarr")
+    run("fit s.zarr --alpha 1 -o m.zarr")
+    run("predict m.zarr d.zarr/X --sample-dim time -o p.zarr")
+    assert_close(zarr.load("p.zarr"), C @ coef + intercept)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit cohort.bed y.npy", "--missing mean"),
+        ("fit cohort.bed traits.csv", "--target"),
+        ("fit cohort.bed traits.csv --target y --covariates aeg", 'nearest it has: "age"'),
+        ("fit cohort.bed traits.csv --target y --covariates y", "both --target and --covariates"),
+        ("fit traits.csv --target y --sample-dim 1", "is for arrays"),
+        ("fit C.npy y.npy --covariates own.parquet -o own.parquet --overwrite", "overlaps"),
+        ("summarize C.npy y.npy --missing mean -o s.zarr", "'mean' is not one of"),
+    ],
+)
+def test_refusals(capsys, line, message):
+    assert main(shlex.split(line)) != 0
+    assert message in capsys.readouterr().err

@@ -1,0 +1,100 @@
+"""The command on tables: CSV, categorical columns, and predictions as files."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dridge
+from tests import truth
+from tests.cli.test_cli import refused, run  # noqa: F401
+from tests.tables import by_hand, houses
+from tests.truth import assert_close
+
+# ruff: noqa: F811
+HOUSES = houses()[["area", "town", "floor", "price"]].assign(id=[f"{i:03}" for i in range(90)])
+DENSE, NAMES = by_hand(HOUSES, ["area", "town", "floor"])
+COEF, INTERCEPT = truth.ridge(DENSE, HOUSES.price, 2.0)
+FIT = "--target price --features area,town,floor --categorical town,floor --alpha 2 -o m.zarr"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    HOUSES.to_csv("rows.csv", index=False)
+    HOUSES.to_parquet("rows.parquet", row_group_size=25)
+
+
+def read(path):
+    return pd.read_csv(path, dtype={"id": str}) if path.endswith("csv") else pd.read_parquet(path)
+
+
+@pytest.mark.parametrize("output", ["p.csv", "p.parquet"])
+@pytest.mark.parametrize("data", ["rows.csv", "rows.parquet"])
+def test_from_a_table_to_a_file(data, output, run, refused):
+    facts = run(f"fit {data} {FIT} --json")
+    assert_close(pd.Series(facts["coef"], facts["feature_names"])[NAMES], COEF)
+    line = f"predict m.zarr {data} --keep id,town -o {output}"
+    run(line)
+    assert "--overwrite" in refused(line)
+    run(f"{line} --overwrite --std s{output}")
+    written = read(output)
+    assert list(written) == ["id", "town", "prediction"]
+    assert (list(written.id), list(written.town)) == (list(HOUSES.id), list(HOUSES.town))
+    assert_close(written.prediction, DENSE @ COEF + INTERCEPT)
+    assert list(read(f"s{output}")) == ["id", "town", "std"]
+
+
+def test_summaries_of_files_with_other_levels_merge(run):
+    for i, part in enumerate([HOUSES[:30], HOUSES[30:]]):
+        part.drop(columns="id").to_csv(f"{i}.csv", sep=";", decimal=",", index=False)
+        flags = "--target price --categorical town,floor --reader-option decimal=,"
+        run(f"summarize {i}.csv {flags} -o {i}.zarr")
+    run("merge 0.zarr 1.zarr -o both.zarr")
+    facts = run("fit both.zarr --alpha 2 --json")
+    assert_close(pd.Series(facts["coef"], facts["feature_names"])[NAMES], COEF)
+
+
+def test_kept_text_stays_text(run):
+    texts = ["=1+1", "@x", 'a,"b"\nc', "-3.5", "+cmd", "é"] * 15
+    HOUSES.assign(id=texts).to_parquet("new.parquet")
+    run(f"fit rows.parquet {FIT}")
+    run("predict m.zarr new.parquet --keep id -o p.parquet")
+    assert list(read("p.parquet").id) == texts
+    run("predict m.zarr new.parquet --keep id -o p.csv")
+    with Path("p.csv").open(encoding="utf-8", newline="") as file:
+        found = [row[0] for row in csv.reader(file)][1:7]
+    assert found == ["'=1+1", "'@x", 'a,"b"\nc', "-3.5", "'+cmd", "é"]
+
+
+def test_refusals_name_flags_and_spare_the_users_files(run, refused):
+    assert "--categorical town" in refused("fit rows.csv --target price")
+    assert 'nearest it has: "town"' in refused("fit rows.csv --target price --categorical twon")
+    run(f"fit rows.csv {FIT}")
+    assert ".parquet or .csv" in refused("predict m.zarr rows.csv --keep id -o p.zarr", 2)
+    assert "never replaced" in refused("predict m.zarr rows.csv -o rows.parquet --overwrite")
+
+
+def test_a_fit_is_reported_where_its_decomposition_would_not_fit(run):
+    rng = np.random.default_rng(0)
+    pd.DataFrame({"k": np.arange(2400) % 800, "y": rng.normal(size=2400)}).to_parquet("k.parquet")
+    text = run("fit k.parquet --target y --categorical k --alpha 1 --memory-limit 50MB")
+    assert "k=" in text
+    assert "no degrees of freedom" in text
+
+
+def test_bands(run, refused):
+    line = "fit rows.csv --target price --features area,town,floor --categorical town,floor"
+    t = dridge.table(HOUSES, categorical=["town", "floor"])
+    X, y = t[["area", "town", "floor"]], t["price"]
+    facts = run(f"{line} --bands -o m.zarr --json")
+    assert facts["band_names"] == ["other", "town", "floor"]
+    assert_close(facts["band_variance"], dridge.BandedRidgeCV().fit(X, y).variances_, 1e-5)
+    assert "Bands" in run("show m.zarr --plot m.svg")
+    facts = run(f"{line} --bands a,b,b --cv 3 --candidates 4 --json")
+    model = dridge.BandedRidgeCV(["a", "b", "b"], cv=3, candidates=4).fit(X, y)
+    assert_close(facts["band_alpha"], model.alpha_)
+    assert "--bands" in refused(f"{line} --alpha 1 --bands", 2)
+    assert "needs --bands" in refused(f"{line} --candidates 3", 2)
