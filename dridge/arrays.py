@@ -26,6 +26,10 @@ def spans(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
+def shifted(span: slice, by: int) -> slice:
+    return slice(span.start + by, span.stop + by)
+
+
 def is_instance(data: object, module: str, *classes: str) -> bool:
     """`isinstance` without the import: nothing is of a class that has not been loaded."""
     loaded = sys.modules.get(module)

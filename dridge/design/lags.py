@@ -11,10 +11,11 @@ import scipy.sparse
 from dask.base import tokenize
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dridge.arrays import Array, Indices, Mask, to_host
+from dridge.arrays import Array, Indices, Mask, shifted, to_host
 from dridge.backends import Workspace
 from dridge.design.labels import is_absent
-from dridge.design.moved import Moved, Parts, shifted
+from dridge.design.moved import Moved, Parts
+from dridge.engine.layouts import round_up
 from dridge.fields import Levels
 from dridge.schema import Coordinate, Schema
 from dridge.sources import Source
@@ -214,7 +215,7 @@ def _overlapping(
     for run in runs:
         reached, end = 0, run[-1][0].stop
         for rows, columns in run:
-            stop = min(-(-rows.stop // step) * step, end)
+            stop = min(round_up(rows.stop, step), end)
             reads.append(
                 (slice(max(reached, rows.start), stop), columns) if stop > reached else None
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 from dask.task_spec import DataNode, List, Task, TaskRef
 
-from dridge.arrays import Array
+from dridge.arrays import Array, shifted
 from dridge.backends import Workspace
 from dridge.schema import Schema
 from dridge.sources import Source, Window
@@ -102,7 +102,3 @@ def _read(held: Region, window: Window, wanted: list[Region], space: Workspace) 
     down, across = window.rows.start - held[0].start, window.columns.start - held[1].start
     regions = [(shifted(rows, down), shifted(columns, across)) for rows, columns in wanted]
     return window.source.blocks(regions, space)
-
-
-def shifted(span: slice, by: int) -> slice:
-    return slice(span.start + by, span.stop + by)

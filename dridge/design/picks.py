@@ -115,7 +115,7 @@ class Pick:
             if self.stored_edges is not None:
                 inner = -((positions.start - self.stored_edges) // positions.step)
                 self.edges = np.unique(inner.clip(0, len(positions)))
-        elif len(positions) and not _is_at_hand(source):
+        elif len(positions) and not is_at_hand(source):
             steps = np.diff(chunks := self._chunks(positions))
             # Any stretch of such lines takes a reading of most chunks, so stretches should be long.
             self.is_shuffled = bool(np.abs(steps).sum() > 4 * np.ptp(chunks))
@@ -177,7 +177,7 @@ class Pick:
         return edge if edge > after else most
 
 
-def _is_at_hand(source: Source) -> bool:
+def is_at_hand(source: Source) -> bool:
     """Whether a block of it is a view that costs nothing, however large."""
     return not source.computed and source.read_bytes(*source.shape) == 0
 

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from dridge.arrays import Array, Indices
 from dridge.backends import Workspace
 from dridge.design.moved import Moved
-from dridge.design.picks import Pick, Positions, as_index
+from dridge.design.picks import Pick, Positions, as_index, is_at_hand
 from dridge.schema import Coordinate, Schema
 from dridge.sources import Source
 from dridge.sources.base import Region
@@ -31,7 +31,7 @@ class Selected(Moved):
         self.picks, self.code = (Pick(rows, source, 0), Pick(columns, source, 1)), code
         dtype = source.dtype if code is None else _with_room_for_gaps(source.dtype)
         super().__init__([source], len(rows), schema, dtype, tuple(p.chunk for p in self.picks))  # type: ignore[arg-type]
-        self.at_hand = not source.computed and source.read_bytes(*source.shape) == 0
+        self.at_hand = is_at_hand(source)
         self.shared_bytes += sum(getattr(each, "nbytes", 0) for each in (rows, columns))
         self._density = source.nbytes / max(np.prod(source.shape, dtype=float), 1)
 

@@ -12,7 +12,7 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dridge.arrays import Array, dense, is_on_gpu
+from dridge.arrays import Array, dense, is_on_gpu, shifted
 from dridge.backends import Workspace
 from dridge.schema import Schema
 from dridge.sources import Source, Window
@@ -41,7 +41,7 @@ class Transform(ABC):
     def reads(self, columns: slice, width: int) -> slice:
         """The columns of an input of this `width` that these of the view depend on."""
         shift = self.first_column or 0
-        return slice(0, width) if self.reads_rows else _moved(columns, shift)
+        return slice(0, width) if self.reads_rows else shifted(columns, shift)
 
 
 class View(Source):
@@ -147,7 +147,7 @@ class _ViewCursor(Cursor):
     def lines(self, start: int, stop: int) -> Array:
         columns = self._window.columns
         if self._axis:
-            columns = _moved(slice(start, stop), columns.start)
+            columns = shifted(slice(start, stop), columns.start)
         if self._stays:
             blocks = [each.lines(0, each.ready(0)) for each in self._cursors]
         else:
@@ -155,7 +155,3 @@ class _ViewCursor(Cursor):
         if not self._transform.keeps_sparse:
             blocks = [block if is_on_gpu(block) else dense(block) for block in blocks]
         return self._transform.apply(blocks, columns, self._workspace)
-
-
-def _moved(span: slice, shift: int) -> slice:
-    return slice(span.start + shift, span.stop + shift)

@@ -63,6 +63,11 @@ class Statistics:
             check_range("X", self.features, self.scatter.x_squares, self.x_mean, self.precision)
             check_range("y", self.targets, self.scatter.y_squares, self.y_mean, self.precision)
 
+    def check_validation(self, validation: "Statistics") -> None:
+        """Refuse test rows that have other columns."""
+        self.features.check_matches(validation.features, "X of validation", "the summary")
+        self.targets.check_matches(validation.targets, "y of validation", "the summary")
+
     def on_host(self) -> "Statistics":
         return self.beside(None)
 

@@ -185,8 +185,7 @@ class StatisticsBandSolver(_FromStatistics):
     ) -> None:
         p, t = statistics.n_features, statistics.n_targets
         if validation is not None:
-            statistics.features.check_matches(validation.features, "X of validation", "the summary")
-            statistics.targets.check_matches(validation.targets, "y of validation", "the summary")
+            statistics.check_validation(validation)
             request = replace(request, search=replace(request.search, criterion="validation"))
             runner = runner.holding(4 * statistics_bytes(p, t))
         self.runner, self.request = runner, request

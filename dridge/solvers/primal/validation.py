@@ -18,8 +18,7 @@ class ValidatingSolver(StatisticsSolver):
     def __init__(
         self, runner: Runner, statistics: Statistics, request: Request, validation: Statistics
     ) -> None:
-        statistics.features.check_matches(validation.features, "X of validation", "the summary")
-        statistics.targets.check_matches(validation.targets, "y of validation", "the summary")
+        statistics.check_validation(validation)
         if (scoring := request.search.scoring) is not None and not scoring.is_smooth:
             raise ValueError(
                 "validation keeps no rows, which store_cv_results and this scoring need. Use "
