@@ -4,10 +4,11 @@ RUN = $(VENV)/bin/python -m
 EXTRAS = csv,dataframe,genetics,plot,s3,xarray
 
 # The test files that lean most on the dependencies, by name, in whichever folder they are.
-LOWEST_TESTS = blas_threads chunking cli cluster frames labelled_arrays lapack object_storage \
-	options plots progress saved_versions scikit_learn solvers streamed_inputs \
-	tables
-test_file = $(or $(shell find tests -name test_$(1).py),$(error LOWEST_TESTS names test_$(1).py, which is gone))
+DEPENDENCY_TESTS = blas_threads chunking cli cluster frames labelled_arrays lapack object_storage \
+	options plots progress saved_versions scikit_learn solvers streamed_inputs tables
+ZARR_TESTS = absent_data array_commands checkpoint genotypes on_workers saving saving_safety
+test_file = $(or $(shell find tests -name test_$(1).py),$(error the Makefile names test_$(1).py, which is gone))
+test_files = $(foreach name,$(1),$(call test_file,$(name)))
 PYTEST = pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 # The test processes fill the cores, so BLAS's own threads would only wait for each other.
@@ -15,7 +16,7 @@ test lowest: export OPENBLAS_NUM_THREADS = 1
 # The tests start many processes, each of which would compile dridge again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test interop lowest lint docs bench
+.PHONY: demo test interop lowest newest lint docs bench
 
 demo: $(VENV)/.core
 	$(VENV)/bin/python examples/demo.py
@@ -26,7 +27,12 @@ test: $(VENV)/.test
 interop: $(VENV)/.interop
 
 lowest: .venv-lowest/.test
-	$(<D)/bin/python -m $(PYTEST) -m "not cuda" $(foreach name,$(LOWEST_TESTS),$(call test_file,$(name)))
+	$(<D)/bin/python -m $(PYTEST) -m "not cuda" $(call test_files,$(DEPENDENCY_TESTS))
+
+# zarr's newer line needs Python 3.12 or later.
+newest: TESTS = $(call test_files,$(DEPENDENCY_TESTS) $(ZARR_TESTS))
+newest:
+	$(MAKE) test PYTHON=python3.13 VENV=.venv-3.13 TESTS="$(TESTS)"
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(RUN) ruff check .
