@@ -141,9 +141,9 @@ def _estimator(given: Given) -> Any:
         if unused := _named(given, "alphas", "bands", "cv", "alpha_per_target", "groups"):
             raise typer.BadParameter(f"{unused} is for choosing alpha, and --alpha gives it.")
         return dridge.Ridge(alpha[0] if len(alpha) == 1 else alpha, **shared)
-    cv = ("gcv" if given.bands is None else "reml") if given.cv is None else given.cv
-    if cv not in ("gcv", "loo", "reml") and not (cv.isdecimal() and int(cv) >= 2):
-        raise typer.BadParameter(f"--cv takes gcv, loo, reml or at least 2 folds; got {cv!r}.")
+    cv = "auto" if given.cv is None else given.cv
+    if cv not in ("auto", "gcv", "loo", "reml") and not (cv.isdecimal() and int(cv) >= 2):
+        raise typer.BadParameter(f"--cv takes auto, gcv, loo, reml or 2 or more folds; got {cv!r}.")
     shared["cv"] = int(cv) if cv.isdecimal() else cv
     shared.update(alphas=_numbers(given, "alphas"), alpha_per_target=given.alpha_per_target)
     if given.bands is None:

@@ -87,7 +87,7 @@ Alphas = Annotated[
 ]
 Cv = Annotated[
     str | None,
-    Option(metavar="gcv|loo|reml|K", help="How alpha is chosen; K is a number of folds."),
+    Option(metavar="auto|gcv|loo|reml|K", help="How alpha is chosen; K is a number of folds."),
 ]
 Bands = Annotated[
     str | None,

@@ -10,21 +10,21 @@ import numpy as np
 from dridge.arrays import Matrix, Vector
 from dridge.errors import quoted, warn
 from dridge.estimators import parameters
-from dridge.estimators.base import like_y, per_row
+from dridge.estimators.base import criterion_attribute, like_y, per_row
 from dridge.estimators.incremental import Incremental
 from dridge.estimators.labelled import check_label_order
 from dridge.estimators.posterior import Posterior
 from dridge.results.banded import BandedSolution
 from dridge.scans.predict import predict
 from dridge.schema import Schema
-from dridge.selection.bands import Bands, BandSearch, random_candidates
-from dridge.selection.choice import Search
+from dridge.selection.bands import N_CANDIDATES, Bands, BandSearch, random_candidates
+from dridge.selection.search import Search
 from dridge.selection.splitting import criterion_of
 from dridge.solvers.problem import Request
 
 _SOLVERS = ("auto", "gram", "tsqr", "dual")
-#: So many are drawn where none are asked for and the alphas cannot be optimised.
-_CANDIDATES = 50
+#: Optimising so many targets one by one takes about as long as trying the usual candidates.
+_MOST_OPTIMISED = 32
 _OTHER, _UNPENALISED = "other", "unpenalised"
 
 
@@ -44,10 +44,11 @@ class BandedRidgeCV(Posterior, Incremental):
     alphas : array of shape (n_alphas,), optional
         They are tried with each of the `candidates`. By default, a grid that spans its spectrum.
     candidates : int or array of shape (n_candidates, n_bands), optional
-        Positive penalty factors for the bands, or how many sets of them to draw. By default, shared
-        alphas are optimised freely under "gcv" and "reml", and else 50 are drawn.
-    cv : {"reml", "gcv", "loo"}, None, int, splitter or list of splits
-        The criterion, as for `RidgeCV`.
+        Positive penalty factors for the bands, or how many sets of them to draw. By default, the
+        alphas are optimised freely by GCV or REML. Under other criteria 50 are drawn, and so they
+        are for `alpha_per_target` with `alphas` or with over 32 targets.
+    cv : {"auto", "reml", "gcv", "loo"}, None, int, splitter or list of splits
+        The criterion, as for `RidgeCV`, except that "auto" starts from REML.
     alpha_per_target : bool
         Whether each target takes its own candidate and alpha.
     random_state : int, RandomState, Generator or None
@@ -65,6 +66,8 @@ class BandedRidgeCV(Posterior, Incremental):
         The optimiser gives infinity to a band that is best left out.
     variances_ : ndarray of shape (n_bands,) or (n_targets, n_bands)
         `noise_variance_` / `alpha_`: the prior variance of each band's scaled coefficients.
+    criterion_ : str, or ndarray of shape (n_targets,) with `alpha_per_target`
+        As for `RidgeCV`.
     best_score_ : float, or ndarray of shape (n_targets,) with `alpha_per_target`
         Minus the criterion at `alpha_`.
     n_iter_ : int
@@ -81,7 +84,7 @@ class BandedRidgeCV(Posterior, Incremental):
         *,
         alphas: Any = None,
         candidates: Any = None,
-        cv: Any = "reml",
+        cv: Any = "auto",
         alpha_per_target: bool = False,
         random_state: Any = 0,
         fit_intercept: bool = True,
@@ -121,10 +124,15 @@ class BandedRidgeCV(Posterior, Incremental):
         alphas = parameters.grid(self.alphas)
         per_target = parameters.flag("alpha_per_target", self.alpha_per_target)
         search = Search(alphas, criterion_of(self.cv), per_target)
+        if search.criterion == "auto":
+            search = replace(search, criterion="reml", is_auto=True)
         limits = parameters.iteration_limits(self, below=1)
         request = parameters.linear_request(self, search, features, _SOLVERS, **limits)
         bands, given = _bands(self.bands, features, request.factors), self.candidates
-        if given is None and search.criterion in ("gcv", "reml") and not (per_target or validates):
+        optimises = given is None and search.criterion in ("gcv", "reml") and not validates
+        if per_target and (alphas is not None or targets.width > _MOST_OPTIMISED):
+            optimises = False
+        if optimises:
             if alphas is not None:
                 warn(
                     "alphas is not used, since the bands' alphas are optimised freely. Leave it "
@@ -133,7 +141,7 @@ class BandedRidgeCV(Posterior, Incremental):
                 )
             return replace(request, bands=BandSearch(bands, None))
         if given is None or isinstance(given, numbers.Number):
-            count = parameters.whole_number("candidates", _CANDIDATES if given is None else given)
+            count = parameters.whole_number("candidates", N_CANDIDATES if given is None else given)
             given = random_candidates(count, len(bands.names), parameters.seed(self.random_state))
         return replace(request, bands=BandSearch(bands, _checked_candidates(given, bands)))
 
@@ -150,6 +158,7 @@ class BandedRidgeCV(Posterior, Incremental):
         def of_choice(values: Any) -> Any:
             return of_targets(values) if solution.per_target else values[0]
 
+        criteria = np.full(solution.targets.width, solution.criterion)
         return {
             **super()._attributes(solution),
             "band_names_": np.fromiter(solution.bands.names, object),
@@ -157,6 +166,7 @@ class BandedRidgeCV(Posterior, Incremental):
             "variances_": of_targets(solution.variances),
             "noise_variance_": of_targets(solution.noise_variance),
             "df_": of_choice(solution.df),
+            "criterion_": criterion_attribute(criteria, solution.per_target, solution.targets),
             "best_score_": of_choice(-solution.errors),
             "n_iter_": solution.n_iter,
         }

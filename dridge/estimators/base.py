@@ -165,10 +165,16 @@ def _search_attributes(solution: Solution) -> dict[str, Any]:
     return {
         **own,
         "alpha_": like_y(alpha, targets) if selection.per_target else float(alpha[0]),
+        "criterion_": criterion_attribute(selection.criteria, selection.per_target, targets),
         "best_score_": -like_y(error, targets) if selection.per_target else -float(error[0]),
         "cv_errors_": like_y(selection.errors, targets),
         "path_": solution.whole_path,
     }
+
+
+def criterion_attribute(criteria: np.ndarray, per_target: bool, targets: Schema) -> Any:
+    """`criterion_`: one name, or one for each target if `alpha_` has one for each."""
+    return criteria if per_target and targets.ndim == 2 else str(criteria[0])
 
 
 def like_y(values: Any, targets: Schema, axis: int = -1) -> Any:

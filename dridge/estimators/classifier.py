@@ -17,7 +17,7 @@ from dridge.results.solution import ClassifierSolution
 from dridge.scans.classify import accuracy, classify
 from dridge.scans.predict import predict
 from dridge.schema import Schema
-from dridge.selection.choice import Search
+from dridge.selection.search import Search
 from dridge.solvers.problem import MAX_ITER, TOL, Request
 
 
@@ -152,14 +152,15 @@ class RidgeClassifierCV(_Classifier):
     """`RidgeClassifier` with alpha chosen from the data, by default for the least squared error.
 
     It takes the parameters of `RidgeCV`, and has its attributes too, with classes as targets.
-    `class_weight` and `classes_` are those of `RidgeClassifier`.
+    `class_weight` and `classes_` are those of `RidgeClassifier`. An int as `cv` is
+    `StratifiedKFold`, unless there are groups or several columns of labels.
     """
 
     def __init__(
         self,
         alphas: Any = None,
         *,
-        cv: Any = "gcv",
+        cv: Any = "auto",
         class_weight: Any = None,
         scoring: Any = None,
         gcv_mode: str | None = None,

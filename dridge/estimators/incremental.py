@@ -53,8 +53,7 @@ class Streamed(Estimator):
         if request.search.criterion in ("loo", "folds"):
             raise ValueError(
                 f"{method} keeps no rows, so it cannot leave any out. "
-                + advice("Use {cv} or ", cv="gcv")
-                + advice("{cv}, or call fit on all of the data.", cv="reml")
+                + advice("Use {cv}, or call fit on all of the data.", cv="auto")
             )
         _check_solver(method, request)
         return request

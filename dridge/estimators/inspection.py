@@ -11,6 +11,7 @@ from dridge.schema import Schema
 
 CRITERIA = {
     "gcv": "GCV",
+    "weighted gcv": "weighted GCV",
     "reml": "REML",
     "loo": "leave-one-out error",
     "folds": "k-fold error",
@@ -19,7 +20,8 @@ CRITERIA = {
 
 
 def criterion_label(criterion: str, scoring: str | None) -> str:
-    label = CRITERIA.get(criterion, "")
+    """`criterion` is a name, or those of different targets joined by " or "."""
+    label = " or ".join(CRITERIA.get(name, "") for name in criterion.split(" or "))
     return label if scoring is None else label.replace("error", f"−{printable(scoring)}")
 
 

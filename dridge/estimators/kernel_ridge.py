@@ -42,7 +42,8 @@ class KernelRidge(KernelRegressor):
     random_state : int or numpy.random.RandomState, optional
         Decides which rows are the landmarks.
     tol, max_iter : float, int
-        "cg" stops at this relative residual, or warns after this many passes over the tiles.
+        "cg" stops at this relative residual, or after this many passes over the tiles. It then
+        warns, or raises an error if "auto" chose it.
     missing : {"raise", "drop", "per_target", "mean"}
         As for `Ridge`.
 
@@ -115,12 +116,12 @@ class KernelRidgeCV(KernelRegressor):
     Parameters
     ----------
     alphas : array of shape (n_alphas,), optional
-        The candidates. By default, a grid that spans the kernel matrix's spectrum; a shared alpha
-        is then refined between its points, except under "loo".
+        The candidates. By default, a grid that spans the kernel matrix's spectrum; alpha is then
+        refined between its points, except by leave-one-out.
     gammas : array of shape (n_gammas,), optional
         The candidates. By default there is only `gamma`.
-    cv : {"loo", "gcv", "reml"}, None, int, splitter or list of splits
-        The criterion, as in `RidgeCV`.
+    cv : {"auto", "loo", "gcv", "reml"}, None, int, splitter or list of splits
+        The criterion, as in `RidgeCV`, except that "auto" starts from leave-one-out.
     scoring : str or scorer, optional
         As in `RidgeCV`.
     alpha_per_target : bool
@@ -130,7 +131,7 @@ class KernelRidgeCV(KernelRegressor):
 
     Attributes
     ----------
-    alpha_, cv_errors_, fold_errors_, best_score_
+    alpha_, criterion_, cv_errors_, fold_errors_, best_score_
         As in `RidgeCV`, at the chosen gamma.
     gamma_ : float or None
         None for a kernel that has no gamma.
@@ -145,7 +146,7 @@ class KernelRidgeCV(KernelRegressor):
         alphas: Any = None,
         *,
         gammas: Any = None,
-        cv: Any = "loo",
+        cv: Any = "auto",
         scoring: Any = None,
         alpha_per_target: bool = False,
         kernel: Any = "linear",
@@ -174,7 +175,8 @@ class KernelRidgeCV(KernelRegressor):
         return self._fit(X, y, sample_weight, groups)
 
     def _request(self, features: Schema, targets: Schema) -> Request:
-        search, solvers = parameters.alpha_search(self), ("auto", "exact", "nystrom")
+        search = parameters.alpha_search(self, first="loo")
+        solvers = ("auto", "exact", "nystrom")
         kernel = parameters.kernel_options(self, features, self.gammas)
         return parameters.request(self, search, solvers, kernel=kernel)
 

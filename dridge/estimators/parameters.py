@@ -16,7 +16,7 @@ from dridge.estimators.labelled import check_label_order, input_columns
 from dridge.estimators.scorers import scoring_of
 from dridge.results.path import checked_alphas
 from dridge.schema import Schema
-from dridge.selection.choice import Search
+from dridge.selection.search import Search
 from dridge.selection.splitting import criterion_of
 from dridge.solvers.kernel.functions import NAMES, Kernel
 from dridge.solvers.problem import MAX_ITER, KernelOptions, Request
@@ -104,7 +104,8 @@ def grid(alphas: Any) -> Vector | None:
     return None if alphas is None else checked_alphas(alphas, "alphas").reshape(-1)
 
 
-def alpha_search(model: Any) -> Search:
+def alpha_search(model: Any, first: str = "gcv") -> Search:
+    """`first` is the criterion that cv="auto" starts from."""
     alphas = grid(model.alphas)
     criterion, per_target = criterion_of(model.cv), flag("alpha_per_target", model.alpha_per_target)
     check_choice("gcv_mode", getattr(model, "gcv_mode", None), (None, "auto", "svd", "eigen"))
@@ -124,7 +125,10 @@ def alpha_search(model: Any) -> Search:
         raise ValueError(
             'scoring needs held-out rows, and cv="reml" holds none out. Use cv="loo" or folds.'
         )
-    criterion = "loo" if scoring is not None and criterion == "gcv" else criterion
+    if scoring is not None and criterion in ("auto", "gcv"):
+        criterion = "loo"
+    if criterion == "auto":
+        return Search(alphas, first, per_target, is_auto=True)
     return Search(alphas, criterion, per_target, scoring=scoring)
 
 

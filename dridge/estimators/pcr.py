@@ -8,9 +8,10 @@ from dridge.estimators import parameters
 from dridge.estimators.base import LinearRegressor, like_y
 from dridge.results.solution import ComponentSolution
 from dridge.schema import Schema
-from dridge.selection.choice import Search
+from dridge.selection.search import Search
+from dridge.selection.truncation import Truncation
 from dridge.solvers.problem import Request
-from dridge.spectral.components import Truncation, truncated_gcv, truncated_noise
+from dridge.spectral.components import truncated_gcv, truncated_noise
 
 
 class PCR(LinearRegressor):
@@ -23,7 +24,8 @@ class PCR(LinearRegressor):
     ----------
     n_components : int, optional
         How many components to keep, or all that there are if the rank of X is lower. By default,
-        the number with the least GCV, averaged over the targets.
+        the number with the least GCV, averaged over the targets. If that is over half of the rows'
+        degrees of freedom, those are kept whose d² exceeds the alpha that REML chooses.
     fit_intercept : bool
         Whether to fit an intercept. Without one, X is not centred.
     standardize : bool
@@ -39,6 +41,8 @@ class PCR(LinearRegressor):
         As for `Ridge`.
     n_components_ : int
         How many components were kept.
+    criterion_ : {"gcv", "weighted gcv", "reml"}
+        What decided that, if it was not given.
     df_ : float
         The same number, as the degrees of freedom that `Ridge` has too.
     noise_variance_ : float or ndarray of shape (n_targets,)
@@ -75,18 +79,18 @@ class PCR(LinearRegressor):
                 f"n_components is {count:,}, but X has only {features.width:,} feature(s). "
                 "Ask for no more."
             )
-        search, solvers = (
-            Search(None, truncation=Truncation(count)),
-            ("auto", "gram", "tsqr", "dual"),
-        )
+        search = Search(None, truncation=Truncation(count), is_auto=count is None)
+        solvers = ("auto", "gram", "tsqr", "dual")
         standardize = parameters.flag("standardize", self.standardize)
         return parameters.request(self, search, solvers, standardize=standardize)
 
     def _attributes(self, solution: ComponentSolution) -> dict[str, Any]:
         spectrum, count = solution.decomposition("PCR").spectrum, solution.n_components
         noise = truncated_noise(spectrum)[count]
+        chosen = {"criterion_": solution.criterion} if self.n_components is None else {}
         return {
             **super()._attributes(solution),
+            **chosen,
             "n_components_": count,
             "df_": float(count),
             "noise_variance_": like_y(noise, solution.targets),

@@ -17,7 +17,7 @@ from dridge.scans.parts import ByParts
 from dridge.scans.predict import Prediction
 from dridge.scans.rowwise import RowFunction, map_rows
 from dridge.schema import Schema
-from dridge.selection.choice import warn_if_rows_leak
+from dridge.selection.removed_rows import warn_if_rows_leak
 from dridge.spectral.covariance import KINDS, covariance_bytes, covariance_of
 from dridge.spectral.decomposition import Decomposition
 

@@ -130,8 +130,8 @@ class Ridge(GivenAlpha, _Regression):
         The relative residual at which "cg" has converged. It aims at coefficients within 10⁴
         times that, and goes further by itself where a small alpha calls for it. 0 is 1e-14.
     max_iter : int or None
-        The most iterations of "cg", each a pass over the data. It warns if they do not suffice.
-        None is the default.
+        The most iterations of "cg", each a pass over the data. If they do not suffice, it
+        warns, or raises an error if "auto" chose it. None is the default.
     positive : bool
         Whether to keep every coefficient from being negative. The result is exact. Such a model
         has no `df_`, noise variance, uncertainty or leverage, and "cg" cannot make it.
@@ -214,27 +214,30 @@ class RidgeCV(_Regression):
     Parameters
     ----------
     alphas : array of shape (n_alphas,), optional
-        The candidates. By default, a grid that spans the data's spectrum; a shared alpha is then
-        refined between its points, except under "loo".
-    cv : {"gcv", "loo", "reml"}, None, int, splitter or list of splits
-        The criterion. None is "loo". An int is that many contiguous folds, or `GroupKFold` if
-        `fit` is given groups.
+        The candidates. By default, a grid that spans the data's spectrum; alpha is then refined
+        between its points, except by leave-one-out.
+    cv : {"auto", "gcv", "loo", "reml"}, None, int, splitter or list of splits
+        The criterion. "auto" is GCV, or leave-one-out where a few rows hold most of the weight,
+        and REML where their choice uses over half of the rows' degrees of freedom. None is "loo".
+        An int is that many contiguous folds, or `GroupKFold` if `fit` is given groups.
     scoring : str or scorer, optional
         A score to maximise in place of the squared error: "neg_mean_squared_error", "r2",
         "correlation", for classes "accuracy", or any scorer of scikit-learn's. It is averaged over
-        folds. It needs held-out rows, so beside it "gcv" means "loo", and "reml" is an error.
+        folds. It needs held-out rows, so it makes "auto" and "gcv" mean "loo", and "reml" an error.
     gcv_mode : {None, "auto", "svd", "eigen"}
         For scikit-learn's sake. It has no effect: `solver` decides.
     store_cv_results : bool
-        Whether to keep `cv_results_`. It needs "loo", and makes "gcv" mean that.
+        Whether to keep `cv_results_`. It needs "loo", and makes "auto" and "gcv" mean that.
     alpha_per_target : bool
         Whether each target gets its own alpha, and not the one that is best on average.
 
     Attributes
     ----------
     alpha_ : float, or ndarray of shape (n_targets,) with `alpha_per_target`
+    criterion_ : str, or ndarray of shape (n_targets,) with `alpha_per_target`
+        What decided: "gcv", "reml", "loo", "weighted gcv", "folds" or "validation".
     cv_errors_ : ndarray of shape (n_alphas,) or (n_alphas, n_targets)
-        The criterion at each of `path_.alphas`. Lower is better: it is minus a score.
+        That criterion at each of `path_.alphas`. Lower is better: it is minus a score.
     cv_results_ : ndarray of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
         Each row's weighted squared error when it is left out, or with `scoring` its prediction.
     fold_errors_ : ndarray of shape (n_splits, n_alphas) or (n_splits, n_alphas, n_targets)
@@ -248,7 +251,7 @@ class RidgeCV(_Regression):
         self,
         alphas: Any = None,
         *,
-        cv: Any = "gcv",
+        cv: Any = "auto",
         scoring: Any = None,
         gcv_mode: str | None = None,
         store_cv_results: bool = False,

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from dridge.arrays import Matrix, Vector
-from dridge.errors import warn
 
 Operator = Callable[[Matrix], Matrix]
 
@@ -72,21 +71,19 @@ def _descend(
     return most
 
 
-def warn_unconverged(
-    relative_residuals: Vector, n_iter: int, tol: float, max_iter: int, remedy: str = ""
-) -> None:
-    """Warn unless every column met `tol`. `remedy` is a sentence that the caller may add."""
+def shortfall(relative_residuals: Vector, n_iter: int, tol: float, max_iter: int) -> str:
+    """Sentences on how far the iteration is from `tol`, or none if every column met it."""
     worst = float(np.max(relative_residuals, initial=0))
     if worst <= tol:
-        return
+        return ""
     advice = (
         "Raise max_iter or alpha."
         if n_iter >= max_iter
         else "Rounding keeps it from falling further: raise alpha or tol."
     )
-    warn(
+    return (
         f"Conjugate gradients did not converge: after {n_iter:,} iterations the relative "
-        f"residual is {worst:.1e}, and tol is {tol:g}. {advice}" + (" " + remedy if remedy else "")
+        f"residual is {worst:.1e}, and tol is {tol:g}. {advice}"
     )
 
 

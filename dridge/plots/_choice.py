@@ -14,6 +14,9 @@ from dridge.plots._common import MARK, axes, checked_target, spectrum_of, target
 from dridge.selection.grid import shared_curve
 from dridge.spectral import rules
 
+#: Of many targets' alphas, about so many are marked.
+_MOST_MARKS = 100
+
 
 def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -> Axes:
     """The criterion against alpha, or against the number of components for `PCR`.
@@ -52,10 +55,11 @@ def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -
         chosen = np.unique(solution.alpha[which])
         chosen = chosen[~np.isnan(chosen)]
         label = f"alpha = {chosen[0]:.3g}" if len(chosen) == 1 else "each target's alpha"
-        for i, each in enumerate(chosen):
+        for i, each in enumerate(chosen[:: max(len(chosen) // _MOST_MARKS, 1)]):
             ax.axvline(each, **MARK, label=None if i else label)
         _alpha_axis(ax, alphas)
-        ax.set(ylabel=criterion_label(solution.selection.criterion, solution.selection.scoring))
+        criteria = " or ".join(np.unique(solution.selection.criteria[which]))
+        ax.set(ylabel=criterion_label(criteria, solution.selection.scoring))
     finite = curve[np.isfinite(curve)]
     if len(finite) and 0 < 30 * finite.min() < finite.max() and ax.get_ylabel() != "REML":
         ax.set_yscale("log")

@@ -104,10 +104,13 @@ def _of_selection(solution: Solution) -> Facts:
         return {}
     grid, alpha = solution.grid, solution.alpha
     edge = {"edge_note": edge_note(grid, alpha, selection.per_target)} if selection.on_edge else {}
+    values = selection.own_errors
+    if values is None:
+        values = per_target(_at_best, selection.errors, solution.best)
     return {
-        "criterion": selection.criterion,
+        "criterion": " or ".join(np.unique(selection.criteria)),
         **({} if selection.scoring is None else {"scoring": selection.scoring}),
-        "criterion_value": per_target(_at_best, selection.errors, solution.best),
+        "criterion_value": values,
         "alpha_range": (float(grid.min()), float(grid.max())),
         "alpha_on_edge": selection.on_edge,
         **edge,
@@ -309,7 +312,9 @@ def _of_components(model: Any, solution: ComponentSolution, fit: Decomposition) 
         "condition_after": np.full(t, squares[0] / squares[count - 1] if count else np.nan),
     }
     if model.n_components is None:
-        facts |= {"criterion": "gcv", "criterion_value": np.reshape(model.cv_errors_[count], t)}
+        facts["criterion"] = solution.criterion
+    if solution.criterion == "gcv" and model.n_components is None:
+        facts["criterion_value"] = np.reshape(model.cv_errors_[count], t)
     if fit.basis.vectors is None:
         return facts
     covariance, canonical = covariance_of(fit), (np.arange(spectrum.rank) < count) / squares

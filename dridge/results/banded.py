@@ -30,7 +30,8 @@ class BandedSolution(LinearSolution):
     bands: Bands
     factors: Matrix  #: of the candidates that any target took, shape (parts, bands)
     part_of: Indices
-    is_off: Any  #: the bands whose alpha is infinite; their factor is merely vast
+    #: The bands whose alpha is infinite, though their factor is merely vast. (t, bands) or (bands,)
+    is_off: Any
     band_df: Matrix  # (t, bands)
     n_free: int  #: the rank of the unpenalised columns
     rss: Vector

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.interpolate import BarycentricInterpolator
 
 from dridge.arrays import Indices, Matrix, Vector
 from dridge.by_target import axes
@@ -12,6 +13,9 @@ from dridge.errors import advice, warn
 from dridge.records import record
 from dridge.results.path import RidgePath, checked_alphas, checked_targets
 from dridge.spectral.accuracy import describe
+
+#: The path is interpolated through so many of its points.
+_POINTS = 7
 
 
 @record
@@ -115,6 +119,18 @@ class IteratedPath(RidgePath):
         count = self._sums.rss.shape[1]
         everything = self._like_y(np.arange(count), axis=0)
         return everything if targets is None else checked_targets(targets, count)
+
+
+def interpolated(alphas: Vector, values: NDArray[np.float64], alpha: float) -> Any:
+    """`values`, which have a first axis of `alphas`, at one alpha on that grid or within it."""
+    if alpha in alphas or not values.size:
+        return values[np.argmax(alphas == alpha)]
+    is_known = ~np.isnan(values.reshape(len(alphas), -1)).any(axis=1)
+    steps = np.log(alphas / alpha)
+    near = np.argsort(np.where(is_known, abs(steps), np.inf))[: min(is_known.sum(), _POINTS) or 1]
+    finite = np.isfinite(values[near]).all(axis=0)  # a constant target's REML is −∞ everywhere
+    found = BarycentricInterpolator(steps[near], np.where(finite, values[near], 0), rng=0)(0.0)
+    return np.where(finite, found, values[near[0]])
 
 
 def refuse_decomposition(purpose: str, solver: str) -> NoReturn:

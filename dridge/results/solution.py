@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from dridge.by_target import axes, in_memory
 from dridge.engine import Plan
 from dridge.records import record
 from dridge.results.deferred import DeferredDual, DeferredPrimal
-from dridge.results.iterated import IteratedPath, refuse_decomposition
+from dridge.results.iterated import IteratedPath, interpolated, refuse_decomposition
 from dridge.results.path import Path, RidgePath
 from dridge.schema import Schema
 from dridge.selection.choice import Selection
@@ -159,8 +160,9 @@ class LinearSolution(Solution):
     def iterated_at_alpha(self) -> dict[str, Vector]:
         """Each target's `df`, `r2` and `noise_variance`, from the `iterated` path."""
         assert self.iterated is not None
-        sums, best = self.iterated._sums, self.best
-        df, rss = sums.df[best], np.asarray(sums.rss)[best, np.arange(len(best))]
+        sums, grid = self.iterated._sums, self.grid
+        df = np.array([interpolated(grid, sums.df, alpha) for alpha in self.alpha])
+        rss = np.array(list(map(partial(interpolated, grid), np.asarray(sums.rss).T, self.alpha)))
         lost = np.divide(rss, sums.y_squares, out=1.0 * (rss > 0), where=sums.y_squares != 0)
         left = self.n_samples - self.penalty.fit_intercept - df
         return {"df": df, "r2": 1 - lost, "noise_variance": rss / np.where(left > 0, left, np.nan)}
@@ -200,3 +202,4 @@ class ComponentSolution(LinearSolution):
     """Of PCR. Its `alpha` is only where the accuracy was checked; its `path` has the spectrum."""
 
     n_components: int
+    criterion: str = "gcv"  #: what chose that number, if it was not given

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -17,7 +18,13 @@ from dridge.engine.layouts import FAN_IN, tile_lines
 from dridge.summaries.classes import ClassSummarizer
 from dridge.summaries.counted import CodedColumns, CountingSummarizer
 from dridge.summaries.sparse import batch_bytes
-from dridge.summaries.statistics import Statistics, Summarizer, side_by_side, statistics_bytes
+from dridge.summaries.statistics import (
+    Statistics,
+    Summarizer,
+    norm_of_weights,
+    side_by_side,
+    statistics_bytes,
+)
 
 #: Targets are not taken in batches of fewer than about this many.
 LEAST_BATCH = 16
@@ -71,6 +78,7 @@ class Summarize(RowPass):
     def start(self, task: Task, skip: Indices | None = None) -> None:
         self.skip = skip
         self.summarizer = self.new_summarizer(task)
+        self.weight_norm: float | None = None
 
     def new_summarizer(self, task: Task) -> Summarizer | ClassSummarizer:
         if self.sums_classes:
@@ -83,9 +91,11 @@ class Summarize(RowPass):
 
     def add(self, tile: Tile) -> None:
         self.summarizer.add(tile.X, tile.Y, tile.weights)
+        if tile.weights is not None:
+            self.weight_norm = math.hypot(self.weight_norm or 0, norm_of_weights(tile.weights))
 
     def result(self) -> Any:
-        return self.summarizer.result()
+        return dataclasses.replace(self.summarizer.result(), known_norm=self.weight_norm)
 
     def is_finite(self, result: Any) -> bool:
         return result.is_finite

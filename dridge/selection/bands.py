@@ -1,17 +1,21 @@
 """Bands of columns that each have an alpha, and the choice among candidates for their ratios."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dridge.arrays import Array, Indices, Matrix, Vector
 from dridge.records import record
-from dridge.selection.choice import Curve, Search, count_on_edges
+from dridge.selection.choice import Choice, Curve, is_on_edge, minima
 from dridge.selection.grid import shared_curve
+from dridge.selection.search import Search
 
 #: The least share of the prior variance that a random candidate gives a band.
 _LEAST_SHARE = 1e-6
+#: So many are drawn where none are asked for and the alphas cannot be optimised.
+N_CANDIDATES = 50
 
 
 @record
@@ -47,6 +51,34 @@ def random_candidates(count: int, n_bands: int, seed: int) -> Matrix:
     return 1 / (n_bands * shares[: count if n_bands > 1 else 1])
 
 
+def with_candidates(search: BandSearch) -> BandSearch:
+    """For a criterion that cannot be optimised freely."""
+    if search.candidates is not None:
+        return search
+    return replace(search, candidates=random_candidates(N_CANDIDATES, len(search.bands.names), 0))
+
+
+class Trial(NamedTuple):
+    """One candidate at its best: for each target, or as one value if they share their alphas."""
+
+    alpha: Vector
+    errors: Vector
+    rounding: Vector  #: the criterion's
+
+    @classmethod
+    def of_curve(cls, search: Search, grid: Vector, curve: Curve) -> "Trial":
+        own = np.asarray(curve.errors) if search.per_target else shared_curve(curve.errors)[:, None]
+        alpha, errors = minima(search, grid, own)
+        order = np.argsort(grid)
+        return cls(alpha, errors, np.interp(alpha, grid[order], curve.rounding[order]))
+
+    @classmethod
+    def of_formula(cls, choice: Choice) -> "Trial":
+        assert choice.selection is not None
+        errors = choice.selection.least_errors
+        return cls(choice.alpha[: len(errors)], errors, np.zeros(len(errors)))
+
+
 class Chosen(NamedTuple):
     """For each target."""
 
@@ -57,18 +89,13 @@ class Chosen(NamedTuple):
     on_edge: bool
 
 
-def best_of(search: Search, t: int, curves: Any) -> Chosen:
-    """`curves` yields each candidate's grid and `Curve`. The first of equals is taken."""
-    width = t if search.per_target else 1
-    candidate, (alpha, rounding, errors) = np.zeros(width, np.intp), np.zeros((3, width))
-    curve: Curve
-    for number, (grid, curve) in enumerate(curves):
-        own = np.asarray(curve.errors) if search.per_target else shared_curve(curve.errors)[:, None]
-        at = np.argmin(np.where(np.isnan(own), np.inf, own), axis=0)
-        least = own[at, np.arange(width)]
-        wins = (least < errors) | np.isnan(errors) | (number == 0)
-        candidate[wins], errors[wins] = number, least[wins]
-        alpha[wins], rounding[wins] = grid[at[wins]], curve.rounding[at[wins]]
-    on_edge = search.alphas is not None and any(count_on_edges(search.alphas, alpha))
-    found = (np.resize(each, t) for each in (candidate, alpha, errors))
-    return Chosen(*found, float(rounding.max()), on_edge)  # type: ignore[call-arg, arg-type]
+def best_of(search: Search, t: int, trials: Iterable[Trial]) -> Chosen:
+    """The best of the candidates' `trials`. The first of equals is taken."""
+    candidate = np.zeros(t, np.intp)
+    best = Trial(*np.full((3, t), np.nan))
+    for number, trial in enumerate(trials):
+        wins = (trial.errors < best.errors) | np.isnan(best.errors)
+        candidate[wins] = number
+        best = Trial(*(np.where(wins, new, old) for new, old in zip(trial, best, strict=True)))
+    rounding = float(best.rounding.max())
+    return Chosen(candidate, best.alpha, best.errors, rounding, is_on_edge(search, best.alpha))

@@ -1,74 +1,22 @@
 """From what is asked for to the grid, the criterion's curve on it, and the best alpha."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Matrix, Vector
-from dridge.by_target import axes, per_target
+from dridge.arrays import Mask, Matrix, Vector
+from dridge.by_target import axes, in_tiles, per_target
 from dridge.engine.course import Course, asking, complete
-from dridge.errors import advice, warn
 from dridge.records import record
-from dridge.selection.grid import automatic_grid, between_points, common_grid, shared_curve
-from dridge.selection.scoring import Scoring
+from dridge.selection.grid import automatic_grid, common_grid, shared_curve
+from dridge.selection.refining import Minima, best_points, between_points, finer_grid, on_grid
+from dridge.selection.search import FORMULAS, Search
 from dridge.spectral.accuracy import Accuracy, Doubt
-from dridge.spectral.components import Truncation
 from dridge.spectral.spectrum import Spectrum
-
-#: The length that the automatic grid is planned for, before the spectrum is known.
-_USUAL_GRID = 100
-
-
-@dataclass(frozen=True)
-class Search:
-    """How alpha is given or chosen."""
-
-    #: With a criterion, the candidates, or None for the automatic grid. Without one, the alpha
-    #: of all targets or of each.
-    alphas: Vector | None
-    criterion: str | None = None  #: "gcv", "reml", "loo" or "folds"
-    per_target: bool = False
-    #: For PCR, in place of the others: the filter that gives the coefficients.
-    truncation: Truncation | None = None
-    #: Whether the decomposition goes on to a fit with no negative coefficient.
-    positive: bool = False
-    scoring: Scoring | None = None  #: of the held-out rows, in place of their squared error
-
-    @property
-    def needs_spectrum(self) -> bool:
-        return self.criterion is not None or self.truncation is not None or self.positive
-
-    @property
-    def one_alpha(self) -> float | None:
-        """The alpha of all targets, if that is given."""
-        if self.needs_spectrum or self.alphas is None or (self.alphas != self.alphas[0]).any():
-            return None
-        return float(self.alphas[0])
-
-    @property
-    def grid_length(self) -> int:
-        if self.criterion is None:
-            return 1
-        return _USUAL_GRID if self.alphas is None else len(self.alphas)
-
-    def curve_bytes(self, t: int, n_splits: int = 0) -> int:
-        """The memory of the criterion's curves, and of making them."""
-        return 8 * self.grid_length * (t * (4 + 2 * n_splits) + 4)
-
-    def early_doubt(self, spectrum: Spectrum, accuracy: Accuracy) -> Doubt:
-        """The rounding error that is known before a criterion is spent on the decomposition."""
-        if self.alphas is not None:
-            return Doubt(accuracy.worst(spectrum, self.alphas.min(keepdims=True))[0])
-        if self.truncation is not None and self.truncation.stops_short(spectrum):
-            return Doubt(0.0)
-        # The automatic grid would not reach down to a direction that y has and X seems to lack.
-        hidden = accuracy.leftover > 0
-        if spectrum.removed is not None:
-            hidden &= ~spectrum.removed.targets
-        return Doubt(np.inf if accuracy.squared and hidden.any() else 0.0)
 
 
 class Curve(NamedTuple):
@@ -93,12 +41,24 @@ class Selection:
     per_target: bool
     on_edge: bool  #: whether a best alpha is the least or the largest of those given
     scoring: str | None = None  #: the name of the score that the errors are minus
+    #: With an alpha for each target, which may lie between the path's: the criterion there.
+    own_errors: Vector | None = None
+    #: With an alpha for each target under cv="auto": 1 where REML took over from `criterion`.
+    by_reml: Vector | None = None
 
-    by_target = axes("errors", "fold_errors")
+    by_target = axes("errors", "fold_errors", "own_errors", "by_reml")
+
+    @property
+    def criteria(self) -> NDArray[np.str_]:
+        """The criterion that decided for each target."""
+        by_reml = np.zeros(self.errors.shape[1]) if self.by_reml is None else self.by_reml
+        return np.where(by_reml == 1, "reml", self.criterion)
 
     @property
     def least_errors(self) -> Vector:
         """The criterion at each target's best alpha, or at the shared one as a single value."""
+        if self.own_errors is not None:
+            return self.own_errors
         errors = self.errors if self.per_target else shared_curve(self.errors)[:, None]
         return per_target(np.fmin.reduce, errors)
 
@@ -174,30 +134,102 @@ def choose_together(
     least: float = 0.0,
 ) -> list[Choice]:
     """Choose on one grid for sets of targets that each have their own spectrum and curve."""
-    formula = {"gcv": Spectrum.gcv, "reml": Spectrum.reml}.get(search.criterion or "")
-
-    def evaluate(alphas: Vector) -> list[Curve]:
-        if formula is None:
-            return criteria(alphas)
-        return [Curve(formula(each, alphas), np.zeros(len(alphas))) for each in spectra]
-
-    def mean(curves: list[Curve]) -> Vector:
-        return shared_curve(*(curve.errors for curve in curves))
-
     grid = search.alphas
     if grid is None:
         grid = common_grid([automatic_grid(each) for each in spectra])
         grid = grid[grid >= min(least, grid[-1])]
+    choices = _by_criterion(search, spectra, grid, criteria)
+    if not search.is_auto or search.criterion == "reml":
+        return choices
+
+    unsound = [
+        spectrum.fits_most_rows(choice.alpha)
+        for spectrum, choice in zip(spectra, choices, strict=True)
+    ]
+    if not any(each.any() for each in unsound):
+        return choices
+    by_reml = _by_criterion(replace(search, criterion="reml"), spectra, grid, criteria)
+    if not search.per_target:
+        return by_reml
+    return list(map(partial(_mixed, search), choices, by_reml, unsound))
+
+
+def _by_criterion(
+    search: Search, spectra: list[Spectrum], grid: Vector, criteria: Callable[[Vector], list[Curve]]
+) -> list[Choice]:
+    def evaluate(alphas: Vector) -> list[Curve]:
+        if search.criterion not in FORMULAS:
+            return criteria(alphas)
+        return [Curve(_formula(search, each, alphas), np.zeros(len(alphas))) for each in spectra]
+
+    def mean(curves: list[Curve]) -> Matrix:
+        return shared_curve(*(curve.errors for curve in curves))[:, None]
+
     curves = evaluate(grid)
-    shared = None if search.per_target else mean(curves)
-    refines = search.criterion != "loo" and (search.scoring is None or search.scoring.is_smooth)
-    if shared is not None and search.alphas is None and refines:
-        cheap = None if formula is None else lambda alphas: mean(evaluate(alphas))
-        if (extra := between_points(grid, shared, cheap)) is not None:
-            at, more = int(np.searchsorted(grid, extra)), evaluate(np.array([extra]))
-            grid, shared = np.insert(grid, at, extra), np.insert(shared, at, mean(more))
-            curves = [_inserted(a, at, b) for a, b in zip(curves, more, strict=True)]
-    return [_choice(search, grid, curve, shared) for curve in curves]
+    if search.per_target:
+        return [
+            _choice(search, grid, curve, _own_minima(search, spectrum, grid, curve.errors))
+            for spectrum, curve in zip(spectra, curves, strict=True)
+        ]
+    found = minima(search, grid, mean(curves), lambda alphas: mean(evaluate(alphas)))
+    if (alpha := found.alpha[0]) not in grid:
+        at = int(np.searchsorted(grid, alpha))
+        grid = np.insert(grid, at, alpha)
+        curves = [_inserted(a, at, b) for a, b in zip(curves, evaluate(found.alpha), strict=True)]
+        found = on_grid(grid, mean(curves))
+    return [_choice(search, grid, curve, found) for curve in curves]
+
+
+def _formula(search: Search, spectrum: Spectrum, alphas: Vector) -> Matrix:
+    if search.criterion == "reml":
+        return spectrum.reml(alphas)
+    return spectrum.gcv(alphas, search.evenness)
+
+
+def minima(
+    search: Search,
+    grid: Vector,
+    errors: Matrix,
+    evaluate: Callable[[Vector], Matrix] | None = None,
+) -> Minima:
+    """Those of some curves. If they are a formula's, `evaluate` gives them at other alphas."""
+    coarse = on_grid(grid, errors)
+    if not search.refines:
+        return coarse
+    if evaluate is None or search.criterion not in FORMULAS:
+        return between_points(grid, errors)
+    best = best_points(errors)
+    is_inside = (best > 0) & (best < len(grid) - 1)
+    if not is_inside.any():
+        return coarse
+    finer = finer_grid(grid, best[is_inside])
+    return Minima(*np.where(is_inside, between_points(finer, evaluate(finer)), coarse))
+
+
+def _own_minima(search: Search, spectrum: Spectrum, grid: Vector, errors: Matrix) -> Minima:
+    found = [
+        minima(search, grid, curves, partial(_formula, search, tile))
+        for tile, curves in in_tiles(spectrum, errors)
+    ]
+    return Minima(*np.hstack(found))
+
+
+def _mixed(search: Search, first: Choice, by_reml: Choice, is_reml: Mask) -> Choice:
+    """The `first` criterion's choice for each target, except where REML takes over."""
+    a, b = first.selection, by_reml.selection
+    assert a is not None
+    assert b is not None
+    alpha = np.where(is_reml, by_reml.alpha, first.alpha)
+    selection = replace(
+        a,
+        errors=per_target(np.where, is_reml, b.errors, a.errors),
+        own_errors=np.where(is_reml, b.least_errors, a.least_errors),
+        by_reml=is_reml.astype(np.float64),
+        on_edge=is_on_edge(search, alpha),
+    )
+    least = first.least if search.alphas is not None else float(alpha.min())
+    doubt = by_reml.criterion_doubt if is_reml.all() else first.criterion_doubt
+    return Choice(first.grid, alpha, least, selection, doubt)
 
 
 def _inserted(curve: Curve, at: int, point: Curve) -> Curve:
@@ -211,24 +243,34 @@ def _inserted(curve: Curve, at: int, point: Curve) -> Curve:
     return Curve(per_target(insert, curve.errors, point.errors), rounding, folds)
 
 
-def _choice(search: Search, grid: Vector, curve: Curve, shared: Vector | None) -> Choice:
+def _choice(search: Search, grid: Vector, curve: Curve, found: Minima) -> Choice:
     errors, rounding, folds = curve
-    best = per_target(
-        lambda tile: np.argmin(np.where(np.isnan(tile), np.inf, tile), axis=0),
-        errors if shared is None else shared[:, None],
-    )
-    alpha = np.broadcast_to(grid[best], errors.shape[1]).copy()
-    on_edge = search.alphas is not None and any(count_on_edges(grid, alpha))
-    checked = best if search.alphas is None else slice(None)
-    doubt = Doubt(rounding[checked].max())
+    alpha = np.broadcast_to(found.alpha, errors.shape[1]).copy()
+    least = float(grid.min())
+    if search.alphas is None:
+        least = float(alpha.min())
+        rounding = np.interp(found.alpha, grid, rounding)
+    doubt = Doubt(rounding.max())
     if search.criterion == "loo":
         doubt = Doubt(
             doubt.error, "leave-one-out meets a row that is far out, or far heavier than others"
         )
     assert search.criterion is not None
-    scoring = None if search.scoring is None else search.scoring.name
-    selection = Selection(search.criterion, errors, folds, search.per_target, on_edge, scoring)
-    return Choice(grid, alpha, float(grid[checked].min()), selection, doubt)
+    selection = Selection(
+        search.criterion,
+        errors,
+        folds,
+        search.per_target,
+        is_on_edge(search, alpha),
+        scoring=None if search.scoring is None else search.scoring.name,
+        own_errors=found.error if search.per_target else None,
+    )
+    return Choice(grid, alpha, least, selection, doubt)
+
+
+def is_on_edge(search: Search, alpha: Vector) -> bool:
+    """Whether a better alpha than these may lie beyond the given ones."""
+    return search.alphas is not None and any(count_on_edges(search.alphas, alpha))
 
 
 def count_on_edges(grid: Vector, alpha: Vector) -> tuple[int, int]:
@@ -248,13 +290,3 @@ def edge_note(grid: Vector, alpha: Vector, per_target: bool) -> str:
         f"The best alpha is on the edge of the given alphas ({grid.min():.3g} to {grid.max():.3g}),"
         f" so a better one may lie beyond.{whose} Widen them, or pass alphas=None."
     )
-
-
-def warn_if_rows_leak(spectrum: Spectrum) -> None:
-    if spectrum.removed is not None:
-        warn(
-            "Leave-one-out is too hopeful here, and favours an alpha near 0: some rows follow from "
-            "the others in both X and y, as after removing a trend or seasonal means, or where "
-            "rows repeat. " + advice("Use {cv}, which allows for that, or folds.", cv="gcv"),
-            UserWarning,
-        )

@@ -5,7 +5,7 @@ The statistics of each cell then give every one of those splits. Five shuffled f
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -98,6 +98,15 @@ class Folds:
     groups: NDArray[Any] | None = None  #: the distinct groups, sorted
     unit_of_group: Indices | None = None
     edges: Indices | None = None  #: where each unit after the first starts
+
+    @classmethod
+    def of_rows(cls, fold_of_row: NDArray[Any], k: int) -> "Folds":
+        """Split i tests the rows of fold i, and trains on the others."""
+        tables = []
+        for table in cls(k).tables():
+            cell_of_fold = table.cells(np.arange(k)).astype(np.uint8)
+            tables.append(replace(table, cell_of_unit=cell_of_fold[fold_of_row]))
+        return cls(k, tables)
 
     @cached_property
     def nbytes(self) -> int:

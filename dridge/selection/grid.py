@@ -1,18 +1,12 @@
-"""Choosing alpha: the automatic grid, the best point of a curve, and refining it."""
-
-from collections.abc import Callable
+"""The automatic grid of alphas, and the one curve on it that targets share."""
 
 import numpy as np
-from numpy.polynomial import Chebyshev
-from scipy.interpolate import CubicSpline
 
 from dridge.arrays import Matrix, Vector
 from dridge.by_target import in_tiles, per_target
 from dridge.spectral.spectrum import Spectrum
 
 _PER_DECADE = 5
-#: A polynomial of this degree follows a criterion to rounding across two steps of the grid.
-_DEGREE = 13
 
 
 def automatic_grid(spectrum: Spectrum) -> Vector:
@@ -53,33 +47,3 @@ def shared_curve(*errors: Matrix) -> Vector:
         informative = np.isfinite(tile).any(axis=0)
         total, count = total + tile[:, informative].sum(axis=1), count + informative.sum()
     return total / max(count, 1)
-
-
-def between_points(
-    grid: Vector, curve: Vector, criterion: Callable[[Vector], Vector] | None
-) -> float | None:
-    """The alpha at the minimum near the grid's best point; None if that is at an end.
-
-    Without a `criterion` that is cheap to evaluate, the curve is interpolated.
-    """
-    logs = np.log(grid)
-    best = int(np.argmin(curve))
-    if best in (0, len(grid) - 1):
-        return None
-    low, high = logs[best - 1], logs[best + 1]
-    # A root keeps the digits that a search for the minimum would lose to its flatness.
-    if criterion is None:
-        near = slice(max(best - 3, 0), best + 4)
-        smooth = CubicSpline(logs[near], curve[near])
-        turns = smooth.derivative().roots(extrapolate=False)
-    else:
-        smooth = Chebyshev.interpolate(
-            lambda nodes: criterion(np.exp(nodes)) - curve[best], _DEGREE, (low, high)
-        )
-        turns = smooth.deriv().roots() if np.isfinite(smooth.coef).all() else np.zeros(0)
-        turns = turns[turns.imag == 0].real
-    if len(turns := turns[(low < turns) & (turns < high)]) == 0:
-        return None
-    found = turns[np.argmin(smooth(turns))]
-    alpha = float(np.exp(found))
-    return None if alpha in grid else alpha

@@ -14,6 +14,7 @@ from dridge.errors import advice
 from dridge.linalg.complement import Complement
 from dridge.selection.choice import Curve
 from dridge.selection.held_out import hold_out
+from dridge.selection.removed_rows import LeaveOneOutError, refuse_collapse
 from dridge.spectral.accuracy import Accuracy
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualDecomposition
@@ -50,9 +51,9 @@ def press(
     exact = gap <= noise**2
     gap[exact], residual[exact] = 0, 0
     if (alone := exact & (squares.sum(axis=1) <= noise**2)).any():
-        raise ValueError(
+        raise LeaveOneOutError(
             f"Row {rows[np.argmax(alone)]:,} cannot be left out: it alone decides the intercept or "
-            + advice("an unpenalised coefficient. Penalise that column, or use {cv}.", cv="gcv")
+            + advice("an unpenalised coefficient. Penalise that column, or use {cv}.", cv="auto")
         )
 
     totals, doubts = np.empty((2, len(alphas), coordinates.shape[1]))
@@ -81,9 +82,13 @@ def as_curve(totals: Matrix, doubts: Matrix, n: int, accuracy: Accuracy) -> Curv
     return Curve(totals / n, relative.max(axis=1))
 
 
-def dual_leave_one_out(fit: DualDecomposition, rows: Indices, alphas: Vector) -> Curve:
-    found = press(fit.spectrum, fit.accuracy, fit.factor.left, fit.coordinates, alphas, rows)
-    return as_curve(*found, len(rows), fit.accuracy)
+def dual_leave_one_out(
+    fit: DualDecomposition, rows: Indices, alphas: Vector, seen: Seen | None = None
+) -> Curve:
+    found = press(fit.spectrum, fit.accuracy, fit.factor.left, fit.coordinates, alphas, rows, seen)
+    curve = as_curve(*found, len(rows), fit.accuracy)
+    refuse_collapse(fit.spectrum, alphas, curve.errors)
+    return curve
 
 
 def press_of_outliers(

@@ -15,7 +15,7 @@ from dridge.selection.choice import Curve
 from dridge.selection.fold_errors import TestSet
 from dridge.selection.folds import Split
 from dridge.selection.held_out import SummaryTest
-from dridge.selection.leave_one_out import as_curve, dual_leave_one_out, press
+from dridge.selection.leave_one_out import dual_leave_one_out
 from dridge.selection.scoring import Scoring, Tallier, agreement, y_squares
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualDecomposition
@@ -133,6 +133,6 @@ def scored_leave_one_out(
         sums = curve.errors * n, rows.weights.sum(), y_squares(rows.targets, rows.weights)
         return Curve(scoring.of_sums(*sums), curve.rounding)
     tallier = Tallier(scoring.tallies, rows.kept, rows.targets, rows.weights)
-    given = (fit.spectrum, fit.accuracy, fit.factor.left, fit.coordinates, alphas, rows.kept)
-    curve, tally = as_curve(*press(*given, tallier.add_weighted), n, fit.accuracy), tallier.result()
+    curve = dual_leave_one_out(fit, rows.kept, alphas, tallier.add_weighted)
+    tally = tallier.result()
     return Curve(scoring.of_tally(tally, t), curve.rounding, scoring.results(tally))

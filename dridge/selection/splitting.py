@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dridge.arrays import Indices, to_host
+from dridge.design.classes import ClassTargets
 from dridge.design.data import Data
 from dridge.design.labels import is_absent, storable
 from dridge.engine import Need, Runner
@@ -17,6 +18,7 @@ from dridge.errors import advice
 from dridge.scans.counting import count_labels
 from dridge.scans.gather import Gather, gathered_bytes, plan_gathering
 from dridge.selection.folds import Folds, Split, Uses, tabulate
+from dridge.selection.stratified import stratified_folds
 from dridge.sources import Source
 
 
@@ -41,26 +43,23 @@ class Splitting:
         return max(int(count), 2) if isinstance(count, numbers.Integral) else 5
 
     @property
-    def is_contiguous(self) -> bool:
-        """Whether each fold is a run of rows, whatever they hold."""
-        if isinstance(self.cv, numbers.Integral):
-            return self.groups is None
+    def is_unshuffled_k_fold(self) -> bool:
         return type(self.cv).__name__ == "KFold" and not getattr(self.cv, "shuffle", True)
 
 
 def criterion_of(cv: Any, has_groups: bool = False) -> str:
-    """Which kind of criterion `cv` names: "gcv", "reml", "loo" or "folds"."""
+    """Which kind of criterion `cv` names: "auto", "gcv", "reml", "loo" or "folds"."""
     name = "loo" if cv is None else cv
     is_count = isinstance(cv, numbers.Integral) and not isinstance(cv, bool)
     is_splitter = hasattr(cv, "split") and not isinstance(cv, str | bytes)
     if isinstance(name, str):
-        valid = name in ("gcv", "loo", "reml")
+        valid = name in ("auto", "gcv", "loo", "reml")
     else:
         valid = (is_count and cv >= 2) or is_splitter or isinstance(cv, Iterable)
     if not valid:
         raise ValueError(
-            'cv must be "gcv", "loo", "reml", a number of folds of at least 2, a splitter or a '
-            f"list of splits; got {cv!r}."
+            'cv must be "auto", "gcv", "loo", "reml", a number of folds of at least 2, a splitter '
+            f"or a list of splits; got {cv!r}."
         )
     if has_groups and not (is_count or is_splitter):
         named = f'cv="{name}"' if isinstance(name, str) else "a list of splits"
@@ -72,11 +71,15 @@ def criterion_of(cv: Any, has_groups: bool = False) -> str:
 
 
 def find_folds(
-    runner: Runner, data: Data, splitting: Splitting, labels: bool, require: Callable[[Need], None]
+    runner: Runner,
+    data: Data,
+    splitting: Splitting,
+    coding: ClassTargets | None,
+    require: Callable[[Need], None],
 ) -> Folds:
     """The folds of rows whose number is known, unless they go by group.
 
-    y holds class `labels`, or numbers. `require` refuses a need that is not met.
+    y holds the labels of the classes in `coding`, or else numbers. `require` refuses a need that is not met.
     """
     cv, n = splitting.cv, data.X.shape[0]
     if splitting.by_group:
@@ -85,6 +88,8 @@ def find_folds(
     if isinstance(cv, numbers.Integral):
         if (k := int(cv)) > n:
             raise ValueError(f"cv={k} needs {k} rows, but X has {n} sample{'s' * (n != 1)}.")
+        if coding is not None and not coding.multilabel:
+            return stratified_folds(runner, data.sources["y"], coding.classes, k, require)
         return Folds(k, edges=contiguous_edges(n, k))
     narrow = [s for s in data.only("y", "groups").sources.values() if s.shape[1] == 1]
     listing = (64 + splitting.usual_count) * n + 2 * sum(map(gathered_bytes, narrow))
@@ -94,7 +99,7 @@ def find_folds(
             _as_seen_by_splitter(runner, data.sources.get(role), getattr(splitting, role), role)
             for role in ("X", "y", "groups")
         )
-        y = _labels(runner, data.sources["y"]) if labels else y
+        y = _labels(runner, data.sources["y"]) if coding is not None else y
         cv = cv.split(X, y) if groups is None else cv.split(X, y, groups)
     if not (tables := tabulate(_counted(cv, n))):
         raise ValueError("cv gave no splits. If it is a generator it may be used up: pass a list.")

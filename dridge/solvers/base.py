@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dridge.engine import Need, Runner
 from dridge.engine.course import Course
-from dridge.errors import warn
+from dridge.errors import advice, warn
 from dridge.results.solution import Solution
 from dridge.spectral.accuracy import TOLERANCE, Doubt, describe
 
@@ -72,6 +72,18 @@ class Solver(ABC):
     def reason(self, refused: list["Solver"]) -> str:
         """Why it was chosen, after those that did not fit."""
         return ""
+
+
+def report_unconverged(problem: str, solver: str) -> None:
+    """Refuse the result of an iteration that the user did not ask for. Of any other, warn."""
+    if solver != "auto":
+        warn(problem)
+        return
+    raise ValueError(
+        problem
+        + ' solver="auto" iterates because no direct solver fits, so a larger memory_limit may '
+        + advice("spare that. To take the result as it is, pass {solver}.", solver="cg")
+    )
 
 
 def order_need(order: int) -> Need:

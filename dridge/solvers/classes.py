@@ -16,7 +16,7 @@ from dridge.engine import Need, Runner
 from dridge.errors import advice, quoted, warn
 from dridge.results.solution import ClassifierSolution, Solution
 from dridge.scans.counting import Counts, checked_classes, count_labels
-from dridge.selection.choice import Search
+from dridge.selection.search import Search
 from dridge.selection.splitting import contiguous_edges
 from dridge.solvers.problem import Request
 
@@ -29,7 +29,7 @@ def find_classes(
 ) -> tuple[ClassTargets, Vector | None]:
     """From one pass over the labels. `require` refuses a need that is not met."""
     width, splitting, runs = data.targets.width, request.splitting, 1
-    if splitting is not None and splitting.is_contiguous and width == 1:
+    if splitting is not None and splitting.is_unshuffled_k_fold and width == 1:
         runs = min(splitting.usual_count, _MOST_RUNS)
     found = count_classes(runner, data, require, runs)
     coding = extended(None, found.values, width)
@@ -133,8 +133,8 @@ def _warn_if_sorted(classes: NDArray[Any], counts: NDArray[Any]) -> None:
         warn(
             f"The rows seem to be sorted by class: {quoted([classes[bunched.argmax()]])} lies in "
             "few of the folds, which are runs of rows. Each fold then tests other classes than it "
-            "trains on, and alpha is chosen badly. Pass cv=StratifiedKFold(...) from "
-            "sklearn.model_selection.",
+            "trains on, and alpha is chosen badly. "
+            + advice("A number of folds, as in {cv}, gives each its share of every class.", cv=5),
             UserWarning,
         )
 

@@ -3,18 +3,24 @@
 import dataclasses
 import logging
 
+import numpy as np
+
 from dridge.design.data import Data
 from dridge.design.imputed import means_of
 from dridge.design.levels import blaming_levels
 from dridge.engine import Runner
-from dridge.errors import quoted
+from dridge.errors import BudgetError, quoted
 from dridge.results.solution import Solution
-from dridge.selection.choice import edge_note, warn_if_rows_leak
+from dridge.scans.weights import WeightSums
+from dridge.selection.choice import count_on_edges, edge_note
+from dridge.selection.removed_rows import LeaveOneOutError, warn_if_rows_leak
 from dridge.selection.scoring import NAMES
 from dridge.solvers.auto import choose_solver
+from dridge.solvers.auto_criterion import for_weights
 from dridge.solvers.bands.tall import StatisticsBandSolver
 from dridge.solvers.base import Solver, solve
 from dridge.solvers.classes import with_classes
+from dridge.solvers.kernel.solution import KernelSolution
 from dridge.solvers.linear import NO_LEAVE_ONE_OUT
 from dridge.solvers.posing import pose
 from dridge.solvers.positive import constrained, require_room
@@ -44,10 +50,20 @@ def fit(data: Data, request: Request) -> Solution:
         solution = solve_somewhere(runner, problem, _solved)
     plan = runner.journal.plan.condensed() if solution.solver == "cg" else runner.journal.plan
     solution = dataclasses.replace(solution, plan=data.whole_plan(plan), notes=data.notes)
-    return with_classes(_remarked(solution), classes)
+    return with_classes(_remarked(_with_gamma_note(solution, request)), classes)
 
 
 def _solved(runner: Runner, problem: Problem) -> Solution:
+    if problem.fallback is None:
+        return _solved_as_asked(runner, problem)
+    try:
+        return _solved_as_asked(runner, problem)
+    except (LeaveOneOutError, BudgetError) as error:
+        runner.journal.explain(f'cv="auto" does without leave-one-out. {error}')
+    return _solved_as_asked(runner, dataclasses.replace(problem, request=problem.fallback))
+
+
+def _solved_as_asked(runner: Runner, problem: Problem) -> Solution:
     data, request = problem.data, problem.request
     with blaming_levels(data.features):
         require_room(runner, request, *data.X.shape)
@@ -59,6 +75,12 @@ def fit_statistics(
     statistics: Statistics, request: Request, validation: Statistics | None = None
 ) -> Solution:
     runner = Runner.start(here=True)
+    if validation is None:
+        weights = WeightSums(statistics.n_samples, statistics.x_mean.weight, statistics.weight_norm)
+        request = for_weights(request, weights, statistics.n_features)
+    else:
+        search = dataclasses.replace(request.search, criterion="validation", is_auto=False)
+        request = dataclasses.replace(request, search=search)
     solver: Solver
     if request.bands is not None:
         solver = StatisticsBandSolver(runner, statistics, request, validation)
@@ -70,6 +92,20 @@ def fit_statistics(
         solver.need.require()
     require_room(runner, request, statistics.n_samples, statistics.n_features)
     return _remarked(constrained(solve(solver), request))
+
+
+def _with_gamma_note(solution: Solution, request: Request) -> Solution:
+    if request.kernel is None or not isinstance(solution, KernelSolution):
+        return solution
+    gammas = np.array([kernel.gamma for kernel in request.kernel.candidates])
+    if not any(count_on_edges(gammas, np.array([solution.expansion.kernel.gamma]))):
+        return solution
+    note = (
+        f"The best gamma is on the edge of the given gammas ({gammas.min():.3g} to "
+        f"{gammas.max():.3g}), so a better one may lie beyond. Widen them."
+    )
+    logger.warning(note)
+    return dataclasses.replace(solution, notes=(*solution.notes, note))
 
 
 def _remarked(solution: Solution) -> Solution:

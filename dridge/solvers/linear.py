@@ -11,7 +11,8 @@ from dridge.errors import advice
 from dridge.results.deferred import DeferredDual, DeferredPrimal
 from dridge.results.path import RidgePath
 from dridge.results.solution import ComponentSolution, LinearSolution
-from dridge.selection.choice import Choice, Search
+from dridge.selection.choice import Choice
+from dridge.selection.search import Search
 from dridge.solvers.base import Accept, Solver
 from dridge.solvers.krylov.solver import KrylovSolver
 from dridge.solvers.problem import Problem
@@ -20,7 +21,7 @@ from dridge.spectral.one_alpha import Attempt
 from dridge.spectral.spectrum import Spectrum
 
 NO_LEAVE_ONE_OUT = 'Leave-one-out needs a square matrix, which solver="cg" does without. ' + advice(
-    'It works with {cv}, which approximates leave-one-out, "reml" or folds.', cv="gcv"
+    "It works with {cv} and no scoring, or with folds.", cv="auto"
 )
 
 
@@ -88,7 +89,7 @@ def linear_solution(
     if search.truncation is None:
         return LinearSolution(**fields)
     fields["statistics"] = None
-    return ComponentSolution(search.truncation.count(fit.spectrum), **fields)
+    return ComponentSolution(*search.truncation.choose(fit.spectrum), **fields)
 
 
 def deferred_solution(

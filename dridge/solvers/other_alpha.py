@@ -12,7 +12,7 @@ from dridge.results.deferred import DeferredDual
 from dridge.results.parted import PartedSolution, columns_of
 from dridge.results.path import RidgePath
 from dridge.results.solution import LinearSolution
-from dridge.selection.choice import Search
+from dridge.selection.search import Search
 from dridge.solvers.fit import fit_statistics
 from dridge.solvers.problem import Request
 from dridge.spectral.accuracy import describe

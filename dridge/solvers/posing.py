@@ -11,9 +11,11 @@ from dridge.design.data import Data
 from dridge.engine import Need, Runner
 from dridge.errors import advice
 from dridge.scans.gather import LoadRows, plan_gathering
+from dridge.scans.weights import WeightSums, plan_weight_sums
 from dridge.selection.folds import Folds
 from dridge.selection.splitting import find_folds
 from dridge.solvers.auto import least_need
+from dridge.solvers.auto_criterion import depends_on_weights, for_weights, with_fallback
 from dridge.solvers.classes import find_classes
 from dridge.solvers.gaps.patterns import FindPatterns
 from dridge.solvers.problem import Problem, Request
@@ -54,14 +56,19 @@ def pose(runner: Runner, data: Data, request: Request) -> tuple[Problem, ClassTa
         classes, weights = find_classes(counter, data, request, require)
         numeric = coded(data, classes, weights)
     if splitting is not None:
-        folds = find_folds(counter, data, splitting, request.labels, require)
+        folds = find_folds(counter, data, splitting, classes, require)
     if scoring is not None:
         if classes is not None:
             scoring = replace(scoring, classes=classes.classes, multilabel=classes.multilabel)
         is_weighted = "sample_weight" in numeric.sources
         scoring = replace(scoring, n_rows=data.X.shape[0], is_weighted=is_weighted)
         request = replace(request, search=replace(request.search, scoring=scoring))
-    problem = Problem(numeric, request, folds, patterns=patterns)
+    weighted = request
+    if depends_on_weights(request) and "sample_weight" in numeric.sources:
+        require((step := plan_weight_sums(counter, numeric)).need)
+        weighted = for_weights(request, WeightSums(*step.run()[0]), data.features.width)
+    request, fallback = with_fallback(request, weighted)
+    problem = Problem(numeric, request, folds, patterns=patterns, fallback=fallback)
     if request.kernel is not None and name != "nystrom" and data.may_leave_out_rows:
         # The kernel matrix is of the rows that count, which may be far fewer than all.
         loading = runner.plan(LoadRows(data, groups=problem.by_group))

@@ -9,8 +9,8 @@ from dridge.arrays import Indices, Matrix, Vector
 from dridge.design.data import Data
 from dridge.scans.gather import Rows
 from dridge.selection.bands import BandSearch
-from dridge.selection.choice import Search
 from dridge.selection.folds import Folds
+from dridge.selection.search import Search
 from dridge.selection.splitting import Splitting
 from dridge.solvers.kernel.functions import Kernel
 from dridge.spectral.penalty import Penalty
@@ -70,6 +70,8 @@ class Problem:
     rows: Rows | None = None  #: those that count, where they have been loaded already
     #: Where targets differ in their gaps, the number of each one's pattern; −1 if it has no rows.
     patterns: Indices | None = None
+    #: Under cv="auto", what to do where leave-one-out is refused or exceeds the budget.
+    fallback: Request | None = None
 
     @property
     def n_splits(self) -> int:

@@ -4,8 +4,9 @@ The columns Z are weighted and scaled, and what is not penalised is projected ou
 Derivatives are by ρ = log α of each band. Each evaluation is a Cholesky factor and its inverse.
 """
 
+import copy
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
@@ -38,6 +39,13 @@ class BandSystem(ABC):
     y_squares: Vector
     noise: float  #: the relative rounding of the sums that it is made from
     rss_is_direct = False  #: whether its RSS and residual df are sums, and not differences
+    target_arrays: tuple[str, ...]  #: the attributes whose last axis is the targets'
+
+    def of_target(self, target: int) -> Self:
+        one = copy.copy(self)
+        for name in self.target_arrays:
+            setattr(one, name, getattr(self, name)[..., [target]])
+        return one
 
     @abstractmethod
     def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
@@ -46,6 +54,8 @@ class BandSystem(ABC):
 
 class ColumnSystem(BandSystem):
     """From W = (I + D ZᵀZ D)⁻¹ with D = α^−½, and u = √α b = W D Zᵀy."""
+
+    target_arrays = ("cross", "yy", "y_squares")
 
     def __init__(self, statistics: Statistics, penalty: Penalty, band_of: Indices) -> None:
         gram, mean = statistics.scatter.as_gram(), statistics.x_mean
@@ -105,6 +115,7 @@ class RowSystem(BandSystem):
     """From Q = (I + Σ K/α)⁻¹ with each band's K = ZZᵀ, and the residuals a = Q y."""
 
     rss_is_direct = True
+    target_arrays = ("y", "y_squares")
 
     def __init__(self, fit: DualDecomposition, products: list[Matrix]) -> None:
         """`fit`, at any factors, gives the directions among the rows that are left to fit."""

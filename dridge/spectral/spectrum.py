@@ -12,6 +12,8 @@ from dridge.records import record
 
 #: The values in one array of a batch of alphas.
 _BATCH = 2**15
+#: It keeps a criterion finite at the alphas that are far too small.
+_LARGEST_EXPONENT = 200.0
 
 
 @record
@@ -109,9 +111,26 @@ class Spectrum:
 
         return per_target(of_tile, self, alpha)
 
-    def gcv(self, alphas: Vector) -> Matrix:
-        """n RSS / (n − k)²."""
-        return self._criterion(Spectrum._gcv, alphas)
+    def fits_most_rows(self, alpha: Vector) -> Mask:
+        """Whether each target, at its own alpha, uses over half of the rows' degrees of freedom."""
+
+        def formula(spectrum: Spectrum) -> Mask:
+            half = (spectrum.n_samples - spectrum.n_free) / 2
+            if spectrum.rank <= half:
+                return np.zeros(len(alpha), bool)
+            distinct, which = np.unique(alpha, return_inverse=True)
+            return spectrum.df(distinct)[which] > half
+
+        return self.net_of_removed(formula)
+
+    def gcv(self, alphas: Vector, evenness: float = 1.0) -> Matrix:
+        """n RSS / (n − k)², times the `uneven_charge` for weights of this `evenness`."""
+
+        def weighted(spectrum: Spectrum, some: Vector) -> Matrix:
+            trace = spectrum.n_free + spectrum.df(some)
+            return spectrum._gcv(some) * uneven_charge(trace, self.n_samples, evenness)[:, None]
+
+        return self._criterion(Spectrum._gcv if evenness == 1 else weighted, alphas)
 
     def reml(self, alphas: Vector) -> Matrix:
         """½[(n − m)(1 + log 2πφ) + Σ log(1 + d²/α)], with φ = (RSS + penalty) / (n − m)."""
@@ -147,3 +166,13 @@ class Spectrum:
                 total = self.residual + self.shrinkage(alphas) @ self.projections**2
                 log_determinant = np.log1p(d**2 / alphas[:, None]).sum(axis=1)
             return (count * (1 + np.log(2 * np.pi * total / count)) + log_determinant[:, None]) / 2
+
+
+def uneven_charge(trace: Vector, n_samples: int, evenness: float) -> Vector:
+    """What GCV is multiplied by to approximate leave-one-out, at each `trace` of the hat matrix.
+
+    GCV gives every row the mean leverage, but heavy rows have more, and count for more. `evenness`
+    is the effective rows, (Σw)² / Σw², as a share of all.
+    """
+    exponent = 2 * trace * (1 / evenness - 1) / n_samples
+    return np.exp(np.minimum(exponent, _LARGEST_EXPONENT))

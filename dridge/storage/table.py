@@ -52,7 +52,9 @@ TABLE: Table = {
     "SavedRandom": _entry(saved.SavedRandom, "legacy state"),
     "UnsavedSplitter": _entry(saved.UnsavedSplitter, "name"),
     "Summary": _entry(
-        Statistics, "n_samples n_dropped precision x_mean y_mean scatter features targets notes"
+        Statistics,
+        "n_samples n_dropped precision x_mean y_mean scatter features targets notes "
+        "weight_norm=known_norm",
     ),
     "Mean": _entry(Mean, "weight origin offset"),
     "Gram": _entry(Gram, "xx xy yy"),
@@ -63,7 +65,7 @@ TABLE: Table = {
     "Coordinate": _entry(Coordinate, "name dims values is_level"),
     "Solution": _entry(LinearSolution, _LINEAR),
     "ClassifierSolution": _entry(ClassifierSolution, f"{_LINEAR} classes multilabel"),
-    "ComponentSolution": _entry(ComponentSolution, f"{_LINEAR} n_components"),
+    "ComponentSolution": _entry(ComponentSolution, f"{_LINEAR} n_components criterion"),
     "PartedSolution": _entry(PartedSolution, f"{_LINEAR} parts part_of"),
     "BandedSolution": _entry(
         BandedSolution,
@@ -72,7 +74,9 @@ TABLE: Table = {
     ),
     "Bands": _entry(Bands, "names band_of"),
     "Penalty": _entry(Penalty, "fit_intercept standardize factors rotation"),
-    "Selection": _entry(Selection, "criterion errors fold_errors per_target on_edge scoring"),
+    "Selection": _entry(
+        Selection, "criterion errors fold_errors per_target on_edge scoring own_errors by_reml"
+    ),
     "RidgePath": _entry(RidgePath, "alphas fit=_source y_ndim=_y_ndim stored_coef=_stored_coef"),
     "IteratedPath": _entry(
         IteratedPath,

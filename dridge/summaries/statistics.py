@@ -1,6 +1,7 @@
 """Everything that ridge regression needs to know about a set of rows."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ class Statistics:
     features: Schema
     targets: Schema
     notes: tuple[str, ...] = ()  #: on the stored data, for the report
+    known_norm: float | None = None  #: √Σw²; None takes the weights for equal
 
     by_target = axes("y_mean", "scatter")
 
@@ -48,6 +50,13 @@ class Statistics:
     @property
     def n_targets(self) -> int:
         return self.targets.width
+
+    @property
+    def weight_norm(self) -> float:
+        """√Σw²."""
+        if self.known_norm is not None:
+            return self.known_norm
+        return self.x_mean.weight / math.sqrt(max(self.n_samples, 1))
 
     @property
     def solver(self) -> str:
@@ -105,7 +114,14 @@ class Statistics:
             features,
             targets,
             tuple(dict.fromkeys(self.notes + other.notes)),
+            math.hypot(self.weight_norm, other.weight_norm),
         )
+
+
+def norm_of_weights(weights: Array) -> float:
+    """√Σw² of positive weights on either side, with no overflow."""
+    largest = weights.max()
+    return float(largest * np.sqrt(np.square(weights / largest).sum()))
 
 
 def statistics_bytes(p: int, t: int) -> int:

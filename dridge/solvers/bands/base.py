@@ -12,10 +12,11 @@ from dridge.errors import warn
 from dridge.results.banded import BandedSolution
 from dridge.results.parted import columns_of
 from dridge.selection.band_alphas import Optimum, optimise
-from dridge.selection.bands import BandSearch, Chosen
+from dridge.selection.bands import BandSearch, Chosen, Trial, best_of
 from dridge.selection.choice import Curve, check_rows, choose, edge_note
 from dridge.selection.fold_errors import TestSet
 from dridge.selection.grid import automatic_grid
+from dridge.selection.removed_rows import LeaveOneOutError
 from dridge.solvers.base import Solver
 from dridge.solvers.problem import Request
 from dridge.spectral.accuracy import Accuracy, Doubt
@@ -65,16 +66,24 @@ class BandSolver(Solver):
         given = self.request.search.alphas
         return automatic_grid(spectrum()) if given is None else given
 
-    def by_formula(self, spectrum: Spectrum) -> tuple[Vector, Curve]:
-        """The grid and the curve of GCV or REML."""
-        choice = choose(self.request.search, spectrum)
-        assert choice.selection is not None
-        return choice.grid, Curve(choice.selection.errors, np.zeros(len(choice.grid)))
+    def by_formula(self, spectra: Iterable[Spectrum], t: int) -> Chosen:
+        """The best candidate by GCV or REML, from the spectrum of each."""
+        search = self.request.search
+        return best_of(search, t, (Trial.of_formula(choose(search, each)) for each in spectra))
 
-    def optimised(self, system: BandSystem) -> Optimum:
+    def by_curves(self, curves: Curves, t: int) -> Chosen:
+        search = self.request.search
+        return best_of(search, t, (Trial.of_curve(search, *each) for each in curves))
+
+    def optimised(self, system: BandSystem) -> list[Optimum]:
+        """One optimum for all the targets, or one for each."""
         check_rows(system.n_samples, system.n_samples - system.room)
-        request = self.request
-        return optimise(system, request.search.criterion or "", request.tol, request.max_iter)
+        request, search = self.request, self.request.search
+        systems: Iterable[BandSystem] = [system]
+        if search.per_target:
+            systems = map(system.of_target, range(len(system.y_squares)))
+        criterion = str(search.criterion)
+        return [optimise(each, criterion, request.tol, request.max_iter) for each in systems]
 
 
 class SplitSums:
@@ -100,17 +109,21 @@ class SplitSums:
 class Outcome:
     """What was chosen for each target, and the figures of its fit as they are found."""
 
-    def __init__(self, solver: BandSolver, found: Chosen | Optimum, t: int) -> None:
+    def __init__(self, solver: BandSolver, found: Chosen | list[Optimum], t: int) -> None:
         self.solver, n_bands = solver, len(solver.banding.bands.names)
         self.found, self.doubt, self.n_free = found, Doubt(0.0), 0
-        if isinstance(found, Optimum):
-            self.factors, self.part_of = found.alphas[None], np.zeros(t, np.intp)
-            self.alpha, self.is_off, self.errors = np.ones(t), found.is_off, np.full(t, found.error)
-        else:
+        if isinstance(found, Chosen):
             taken, self.part_of = np.unique(found.candidate, return_inverse=True)
             self.factors, self.alpha = solver.candidates[taken], found.alpha
-            self.is_off, self.errors = np.zeros(n_bands, bool), found.errors
+            self.is_off = np.zeros(self.factors.shape, bool)
+            self.errors = found.errors
             self.doubt = Doubt(found.rounding)
+        else:
+            self.part_of = np.arange(t) % len(found)
+            self.factors = np.array([each.alphas for each in found])
+            self.alpha = np.ones(t)
+            self.is_off = np.array([each.is_off for each in found])
+            self.errors = np.array([each.error for each in found])[self.part_of]
         self.band_df, (self.rss, self.noise) = np.zeros((t, n_bands)), np.zeros((2, t))
 
     def parts(self) -> Iterator[tuple[Vector, list[Indices]]]:
@@ -118,15 +131,15 @@ class Outcome:
 
         A band that is off gets a factor so large that nothing of it is left.
         """
-        for factors, own in zip(self.factors, columns_of(self.part_of), strict=True):
-            yield (
-                np.where(self.is_off, 1e10 * factors, factors),
-                [own[s] for s in spans(len(own), TILE)],
-            )
+        all_factors = np.where(self.is_off, 1e10 * self.factors, self.factors)
+        for factors, own in zip(all_factors, columns_of(self.part_of), strict=True):
+            yield factors, [own[s] for s in spans(len(own), TILE)]
 
     def note(self, own: Indices, spectrum: Spectrum, accuracy: Accuracy, shares: Matrix) -> None:
         """`shares` says how much of each of the spectrum's directions lies in each band."""
-        alpha = self.alpha[own]
+        alpha, search = self.alpha[own], self.solver.request.search
+        if search.is_auto and search.criterion == "loo" and spectrum.fits_most_rows(alpha).any():
+            raise LeaveOneOutError("Its choice uses over half of the rows' degrees of freedom.")
         self.band_df[own] = spectrum.filter_factors(alpha) @ shares.T
         lost = spectrum.shrinkage(alpha).T * spectrum.projections
         self.rss[own] = spectrum.residual + np.einsum("ij,ij->j", lost, lost)
@@ -138,15 +151,14 @@ class Outcome:
         """`means` are those of X and of y."""
         solver, found, search = self.solver, self.found, self.solver.request.search
         bands, notice, n_iter = solver.banding.bands, "", 1
-        coef[:, bands.of_columns(self.is_off, False)] = 0
-        if isinstance(found, Optimum):
-            n_iter = found.n_iter
-            if found.failure:
+        is_off = self.is_off[self.part_of]
+        coef[bands.of_columns(is_off, False)] = 0
+        if not isinstance(found, Chosen):
+            n_iter = max(each.n_iter for each in found)
+            if failure := next((each.failure for each in found if each.failure), ""):
                 name = str(search.criterion).upper()
-                warn(
-                    notice := f"The search by {name} has not converged: {found.failure}.",
-                    UserWarning,
-                )
+                notice = f"The search by {name} has not converged: {failure}."
+                warn(notice, UserWarning)
         elif found.on_edge and search.alphas is not None:
             logger.warning(notice := edge_note(search.alphas, self.alpha, search.per_target))
         return BandedSolution(
@@ -157,8 +169,8 @@ class Outcome:
             bands=bands,
             factors=self.factors,
             part_of=self.part_of,
-            is_off=self.is_off,
-            band_df=self.band_df * ~self.is_off,
+            is_off=is_off,
+            band_df=self.band_df * ~is_off,
             n_free=self.n_free,
             rss=self.rss,
             noise_variance=self.noise,

@@ -1,7 +1,6 @@
 """Bands in the primal: every candidate is solved from the same statistics."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -13,11 +12,11 @@ from dridge.errors import advice
 from dridge.results.banded import BandedSolution
 from dridge.scans.summarize import SummaryPlan
 from dridge.selection.band_alphas import Optimum
-from dridge.selection.bands import best_of
+from dridge.selection.bands import Chosen
 from dridge.selection.choice import check_rows
 from dridge.selection.fold_errors import refuse_empty_training
 from dridge.selection.held_out import SummaryTest
-from dridge.solvers.bands.base import TILE, BandSolver, Curves, Outcome, SplitSums
+from dridge.solvers.bands.base import TILE, BandSolver, Outcome, SplitSums
 from dridge.solvers.bands.leave_one_out import SharedLeaveOneOut
 from dridge.solvers.base import Accept, Method, Solver, order_need
 from dridge.solvers.primal.folds import FoldPlan
@@ -39,7 +38,7 @@ class _FromStatistics(BandSolver):
         """The optimiser and its fit by Cholesky need no decomposition."""
         results = self.result_bytes(p, t, n_splits)
         self.decomposing = self.runner.need(f"Decomposing {p:,} columns", decomposition_bytes(p, t))
-        if self.banding.candidates is None and not by_qr:
+        if self.banding.candidates is None and not (by_qr or self.request.search.per_target):
             return results + one_alpha_bytes(p, t) + 8 * p * p * (not self.request.fit_intercept)
         return results + decomposition_bytes(p, t) + 32 * p * p * bool(n_splits)
 
@@ -51,7 +50,7 @@ class _FromStatistics(BandSolver):
         check_rows(fit.spectrum.n_samples, fit.spectrum.n_free)
         return fit
 
-    def _by_splits(self, first: Statistics, splits: _Splits, t: int) -> Curves:
+    def _by_splits(self, first: Statistics, splits: _Splits, t: int) -> Chosen:
         """`first` are the statistics of all the rows, for some of the targets."""
         grids = [self.grid(lambda f=f: self._decompose(first, f).spectrum) for f in self.candidates]  # type: ignore[misc]
         sums = SplitSums(grids, t)
@@ -69,23 +68,22 @@ class _FromStatistics(BandSolver):
                     columns = columns or SummaryTest(fit, tested)
                     targets = slice(batch.start + run.start, batch.start + run.stop)
                     sums.add(number, targets, columns.hold_out(fit, tested))
-        return sums.result()
+        return self.by_curves(sums.result(), t)
 
     def _by_formula(self, statistics: Statistics, accept: Accept) -> BandedSolution | None:
         if self.banding.candidates is not None:
             spectra = (self._decompose(statistics, each).spectrum for each in self.candidates)
-            return self._at_best(statistics, map(self.by_formula, spectra), accept)
+            return self._at_best(statistics, self.by_formula(spectra, statistics.n_targets), accept)
         system = ColumnSystem(statistics, self.penalty(), self.banding.bands.band_of)
         found, room = self.optimised(system), system.room
         del system
         outcome = Outcome(self, found, statistics.n_targets)
-        coef = self._by_cholesky(statistics, found, outcome, room)
+        coef = self._by_cholesky(statistics, found[0], outcome, room) if len(found) == 1 else None
         coef = self._by_decomposition(statistics, outcome) if coef is None else coef
         return self._finish(statistics, outcome, coef, accept)
 
-    def _at_best(self, whole: Statistics, curves: Curves, accept: Accept) -> BandedSolution | None:
-        t = whole.n_targets
-        outcome = Outcome(self, best_of(self.request.search, t, curves), t)
+    def _at_best(self, whole: Statistics, chosen: Chosen, accept: Accept) -> BandedSolution | None:
+        outcome = Outcome(self, chosen, whole.n_targets)
         return self._finish(whole, outcome, self._by_decomposition(whole, outcome), accept)
 
     def _by_cholesky(
@@ -162,15 +160,15 @@ class TallBandSolver(_FromStatistics):
     def run(self, accept: Accept) -> BandedSolution | None:
         if isinstance(self.rows, FoldPlan):
             reading, t = complete(self.rows.start()), self.problem.data.targets.width
-            curves = self._by_splits(reading.whole, reading.splits(), t)
-            return self._at_best(reading.whole, curves, accept)
+            chosen = self._by_splits(reading.whole, reading.splits(), t)
+            return self._at_best(reading.whole, chosen, accept)
         whole = self.rows.run()
         if self.leave_one_out is None:
             return self._by_formula(whole, accept)
         fits = (self._decompose(whole, each).on_host() for each in self.candidates)
         gridded = ((fit, self.grid(lambda fit=fit: fit.spectrum)) for fit in fits)  # type: ignore[misc]
         curves = self.leave_one_out.curves(whole, gridded, self.banding.count)
-        return self._at_best(whole, curves, accept)
+        return self._at_best(whole, self.by_curves(curves, whole.n_targets), accept)
 
 
 class StatisticsBandSolver(_FromStatistics):
@@ -186,7 +184,6 @@ class StatisticsBandSolver(_FromStatistics):
         p, t = statistics.n_features, statistics.n_targets
         if validation is not None:
             statistics.check_validation(validation)
-            request = replace(request, search=replace(request.search, criterion="validation"))
             runner = runner.holding(4 * statistics_bytes(p, t))
         self.runner, self.request = runner, request
         self.statistics, self.validation = statistics, validation

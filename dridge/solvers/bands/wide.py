@@ -15,11 +15,12 @@ from dridge.engine.course import complete
 from dridge.results.banded import BandedSolution
 from dridge.scans.gather import Rows
 from dridge.selection.band_alphas import Optimum
-from dridge.selection.bands import Chosen, best_of
-from dridge.selection.choice import Curve, check_rows, warn_if_rows_leak
+from dridge.selection.bands import Chosen
+from dridge.selection.choice import Curve, check_rows
 from dridge.selection.fold_errors import splits_of_rows
 from dridge.selection.held_out import RowTest
 from dridge.selection.leave_one_out import dual_leave_one_out
+from dridge.selection.removed_rows import warn_if_rows_leak
 from dridge.solvers.bands.base import TILE, BandSolver, Curves, Outcome, SplitSums
 from dridge.solvers.bands.tall import TallBandSolver
 from dridge.solvers.base import Accept, Method, Solver, order_need
@@ -150,28 +151,27 @@ class WideBandSolver(BandSolver):
         check_rows(fit.spectrum.n_samples, fit.spectrum.n_free)
         return fit
 
-    def _search(self, rows: Rows, whole: _Kernels, others: Iterator[_Kernels]) -> Chosen | Optimum:
+    def _search(
+        self, rows: Rows, whole: _Kernels, others: Iterator[_Kernels]
+    ) -> Chosen | list[Optimum]:
         if self.banding.candidates is None:
             sizes = np.array([np.trace(each) or 1.0 for each in whole.matrices])
             return self.optimised(RowSystem(self._decompose(rows, whole, sizes), whole.matrices))
-        search, fits = (
-            self.request.search,
-            (self._decompose(rows, whole, f) for f in self.candidates),
-        )
-        curves: Curves
+        fits = (self._decompose(rows, whole, factors) for factors in self.candidates)
+        t = rows.targets.shape[1]
         if self.problem.folds is not None:
-            curves = self._by_splits(rows, whole, others, fits)
-        elif search.criterion == "loo":
+            return self.by_curves(self._by_splits(rows, whole, others, fits), t)
+        if self.request.search.criterion == "loo":
             curves = (self._leave_one_out(rows, fit, i == 0) for i, fit in enumerate(fits))
-        else:
-            curves = (self.by_formula(fit.spectrum) for fit in fits)
-        return best_of(search, rows.targets.shape[1], curves)
+            return self.by_curves(curves, t)
+        return self.by_formula((fit.spectrum for fit in fits), t)
 
     def _leave_one_out(self, rows: Rows, fit: Any, is_first: bool) -> tuple[Vector, Curve]:
+        grid = self.grid(lambda: fit.spectrum)
+        curve = dual_leave_one_out(fit, rows.kept, grid)
         if is_first:
             warn_if_rows_leak(fit.spectrum)
-        grid = self.grid(lambda: fit.spectrum)
-        return grid, dual_leave_one_out(fit, rows.kept, grid)
+        return grid, curve
 
     def _by_splits(
         self, rows: Rows, whole: _Kernels, others: Iterator[_Kernels], fits: Iterator[Any]

@@ -63,12 +63,13 @@ class CoefficientPlan:
     ) -> Course[LinearSolution]:
         data, search, spectrum = self.problem.data, self.problem.request.search, dual.spectrum
         penalty, t = large.penalty, data.targets.width
-        keep = self._what_to_keep(spectrum.rank, t * (len(choice.grid) if search.criterion else 1))
+        n_alphas = len(choice.grid) + 1 if search.criterion else 1
+        keep = self._what_to_keep(spectrum.rank, t * n_alphas)
         canonical = chosen = canonical_coef(search, spectrum, choice)
         if keep == "basis":
             canonical = np.eye(spectrum.rank)
         elif keep == "path":
-            canonical = np.hstack([spectrum.canonical_coef(alpha) for alpha in choice.grid])
+            canonical = np.hstack([*map(spectrum.canonical_coef, choice.grid), chosen])
         scaled, coupling, x_mean, variances = yield from self._along_columns(
             rows, large, dual, canonical, choice.least
         )
@@ -88,9 +89,7 @@ class CoefficientPlan:
             stored = np.empty((len(choice.grid), t, len(scaled)))
             for i in range(len(stored)):
                 stored[i] = basis.coef(scaled[:, i * t : (i + 1) * t])
-            coef = stored[np.argmax(choice.grid[:, None] == choice.alpha, axis=0), np.arange(t)]
-        else:
-            coef = basis.coef(scaled @ chosen if keep == "basis" else scaled)
+        coef = basis.coef(scaled @ chosen if keep == "basis" else scaled[:, -t:])
         fit = Decomposition(spectrum, basis, dual.accuracy)
         return linear_solution(search, fit, choice, coef, stored, **self._fields(rows, penalty))
 

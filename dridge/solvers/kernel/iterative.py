@@ -11,8 +11,8 @@ from dridge.arrays import Indices, Matrix, Vector, spans, to_host
 from dridge.backends import Workspace
 from dridge.engine import Runner
 from dridge.errors import size
-from dridge.linalg.conjugate_gradients import conjugate_gradients, warn_unconverged
-from dridge.solvers.base import LARGEST_ORDER, Accept, Solver
+from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
+from dridge.solvers.base import LARGEST_ORDER, Accept, Solver, report_unconverged
 from dridge.solvers.kernel.base import AllRowsSolver
 from dridge.solvers.kernel.functions import Tiles
 from dridge.solvers.kernel.low_rank import Preconditioner, pivoted_factor, preconditioner_bytes
@@ -71,8 +71,9 @@ class IterativeKernelSolver(AllRowsSolver):
             request.tol,
             request.max_iter,
         )
-        remedy = "A higher memory_limit allows a stronger preconditioner."
-        warn_unconverged(residuals, n_iter, request.tol, request.max_iter, remedy)
+        if problem := shortfall(residuals, n_iter, request.tol, request.max_iter):
+            remedy = " A higher memory_limit allows a stronger preconditioner."
+            report_unconverged(problem + remedy, request.solver)
         means = product(training.shares[:, None])[:, 0] if request.fit_intercept else None
         solved = DualCoefficients(restricted(found) * roots[:, None])
         return dataclasses.replace(training.finish(solved, alpha, means, "cg"), n_iter=n_iter)

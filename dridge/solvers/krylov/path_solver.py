@@ -6,23 +6,23 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from dridge.arrays import Mask, Matrix, Vector
 from dridge.engine import Need, Runner, Step, first_that_fits
 from dridge.errors import advice, warn
 from dridge.linalg.lanczos import WAITING
 from dridge.linalg.probes import standard_error
-from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums
+from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums, interpolated
 from dridge.results.solution import LinearSolution
-from dridge.selection.choice import Selection, check_rows, count_on_edges
+from dridge.selection.choice import Selection, check_rows, is_on_edge
 from dridge.selection.fold_errors import refuse_empty_training, refuse_no_tests
-from dridge.selection.grid import between_points, even_grid, shared_curve
-from dridge.solvers.base import Accept
+from dridge.selection.grid import even_grid, shared_curve
+from dridge.selection.refining import Minima, between_points, on_grid
+from dridge.solvers.base import Accept, report_unconverged
 from dridge.solvers.krylov.census import Census
 from dridge.solvers.krylov.products import MultiplyGram, MultiplyTargets, ScoreSplits
 from dridge.solvers.krylov.reading import reader, width_of
-from dridge.solvers.krylov.search import Grid, PathSearch, Sizes
+from dridge.solvers.krylov.search import Curves, Grid, PathSearch, Sizes
 from dridge.solvers.krylov.solver import KrylovSolver, without_y
 from dridge.solvers.krylov.systems import Passes, Systems
 from dridge.solvers.problem import Problem
@@ -33,6 +33,8 @@ _SHORT_GRID, _LONG_GRID = 64, 320
 _LITTLE_DATA = 2**23
 #: The vectors that are held for each one in a pass, by the faster method and by the other.
 _BY_LANCZOS, _BY_EACH = 8, 16
+#: Alpha is refined from so many points. More would magnify what the iteration leaves undone.
+_POINTS = 7
 
 
 class _Share(NamedTuple):
@@ -61,6 +63,11 @@ class _Table(NamedTuple):
 
     def taken(self, rows: np.ndarray) -> "_Table":
         return _Table(*(each[rows] for each in self))
+
+    def converged_span(self) -> "_Table":
+        """From the first alpha that has converged to the last."""
+        rows = np.flatnonzero(~np.isnan(self.errors).any(axis=1))
+        return self.taken(np.arange(rows[0], rows[-1] + 1) if len(rows) else rows)
 
     def with_row(self, row: "_Table") -> "_Table":
         joined = _Table(*map(np.concatenate, zip(self, row, strict=True)))
@@ -99,7 +106,9 @@ class KrylovPathSolver(KrylovSolver):
             stored *= stored >= (_SHORT_GRID if search.alphas is None else a)
             tracked = self.n_targets - t * (not stored)
             # REML has further alphas, over which its determinant is integrated.
-            window = a + _LONG_GRID * (search.criterion == "reml" and search.alphas is not None)
+            window = a + _LONG_GRID * (
+                self._may_use_reml(data.X.shape[0]) and search.alphas is not None
+            )
             window = int(np.clip(room // max(3 * tracked, 1), 1, window))
             scored = int(np.clip(window // 2, 1, 32))
             useful = max(8 * count, min(256, 2**23 // column))
@@ -120,6 +129,10 @@ class KrylovPathSolver(KrylovSolver):
                 ),
             )
 
+    def _may_use_reml(self, residual_df: int) -> bool:
+        search, X = self.problem.request.search, self.problem.data.X
+        return search.criterion == "reml" or (search.is_auto and X.shape[1] > residual_df / 2)
+
     def run(self, accept: Accept) -> LinearSolution:
         census, given = self._measure(), self.request.search.alphas
         for number, training in enumerate(census.sets[1:]):
@@ -134,15 +147,15 @@ class KrylovPathSolver(KrylovSolver):
             self._keep(census)
             systems = Systems(census, self.penalty, self._passes())
             check_rows(self.n_samples, systems.n_free)
-            grid = _grid(systems, given, self.request.search.criterion == "reml")
+            grid = _grid(systems, given, self._may_use_reml(self.n_samples - systems.n_free))
             found = self._search(systems, census, grid, self.share.sizes)
             found.run(self.reader.announce)
             table = _table(found)
             if given is not None:
                 table = table.taken(np.searchsorted(table.alphas, given))
-            elif not self.request.search.per_target and (scoring is None or scoring.is_smooth):
+            elif self.request.search.refines and not self.request.search.per_target:
                 table = self._refined(table, partial(self._search, systems, census))
-            alpha, selection = self._choice(table)
+            alpha, selection = self._choice(table, found.curves())
             estimated = self._remark(found, alpha)
             self.reader.announce("solving at the best alpha")
             solution = self._solution(alpha)
@@ -183,51 +196,52 @@ class KrylovPathSolver(KrylovSolver):
 
     def _refined(self, table: _Table, new_search: partial[PathSearch]) -> _Table:
         """With a row for the minimum between the points of the grid."""
-        known = table.taken(np.flatnonzero(~np.isnan(table.errors).any(axis=1)))
-        if len(known.alphas) < 3 or not np.isfinite(curve := shared_curve(known.errors)).all():
+        known = table.converged_span()
+        if not len(known.alphas):
             return table
-        if (extra := between_points(known.alphas, curve, None)) is None:
+        alphas = between_points(known.alphas, shared_curve(known.errors)[:, None], _POINTS).alpha
+        if alphas[0] in known.alphas:
             return table
-        alphas = np.array([extra])
         if self.folds is None:  # interpolating loses far less than the probes do
-            logs = np.log(known.alphas)
-            return table.with_row(_Table(alphas, *(_between(logs, v, extra) for v in known[1:])))
+            row = (interpolated(known.alphas, values, alphas[0])[None] for values in known[1:])
+            return table.with_row(_Table(alphas, *row))
         grid = Grid(alphas, np.ones(1, bool), np.zeros(0, np.intp))
         search = new_search(grid, dataclasses.replace(self.share.sizes, stored=0))
         search.run_each()
         return table.with_row(_table(search)) if search.tests.converged.all() else table
 
-    def _choice(self, table: _Table) -> tuple[Vector, Selection]:
-        search, errors = self.request.search, table.errors
-        converged = ~np.isnan(errors).any(axis=1)
-        curves = errors if search.per_target else shared_curve(errors)[:, None]
-        if converged.any():
-            best = table.alphas[converged][curves[converged].argmin(axis=0)]
-        else:
-            best = table.alphas.max(keepdims=True)
-        alpha = np.broadcast_to(best, errors.shape[1]).copy()
-        on_edge = (
-            search.alphas is not None
-            and converged.any()
-            and any(count_on_edges(table.alphas, alpha))
-        )
-        folds = None if self.folds is None else np.moveaxis(table.fold_errors, 0, 1).copy()
-        scoring = None if search.scoring is None else search.scoring.name
-        assert search.criterion is not None
+    def _minima(self, table: _Table) -> Minima:
+        """Of each target's curve, or of their mean. If nothing converged, the largest alpha."""
+        search, known = self.request.search, table.converged_span()
+        if not len(known.alphas):
+            return Minima(table.alphas.max(keepdims=True), np.full(1, np.nan))
+        if not search.per_target:
+            converged = known.taken(np.flatnonzero(~np.isnan(known.errors).any(axis=1)))
+            return on_grid(converged.alphas, shared_curve(converged.errors)[:, None])
+        if search.refines:
+            return between_points(known.alphas, known.errors, _POINTS)
+        return on_grid(known.alphas, known.errors)
+
+    def _choice(self, table: _Table, curves: Curves) -> tuple[Vector, Selection]:
+        search, t = self.request.search, table.errors.shape[1]
+        alpha, least = (np.broadcast_to(each, t).copy() for each in self._minima(table))
         return alpha, Selection(
-            search.criterion,
-            errors,
-            folds,
+            curves.criterion,
+            table.errors,
+            None if self.folds is None else np.moveaxis(table.fold_errors, 0, 1).copy(),
             search.per_target,
-            bool(on_edge),
-            scoring,
+            on_edge=bool(curves.converged.any()) and is_on_edge(search, alpha),
+            scoring=None if search.scoring is None else search.scoring.name,
+            own_errors=least if search.per_target else None,
+            by_reml=None if curves.by_reml is None else curves.by_reml.astype(np.float64),
         )
 
     def _remark(self, found: PathSearch, alpha: Vector) -> str:
-        """Warn of what is unsettled. Returns a sentence on the probes."""
+        """Tell of what is unsettled. Returns a sentence on the probes."""
         curves, (alphas, chosen, _) = found.curves(), found.grid
         if not found.is_enclosed(margin=1.0):
-            warn(_unsettled(found, curves.converged, self.request.standardize))
+            problem = _unsettled(found, curves.converged, self.request.standardize)
+            report_unconverged(problem, self.request.solver)
         elif found.doubt_of_choice() > 1:
             warn(
                 "The criterion is so flat that the error of its estimate may have decided alpha. "
@@ -299,20 +313,13 @@ def _where(known: Mask, values: np.ndarray) -> np.ndarray:
     return np.where(known, values.T, np.nan).T
 
 
-def _between(logs: Vector, values: np.ndarray, alpha: float) -> np.ndarray:
-    """A row of `values` at `alpha`. A constant target's REML is −∞ there too."""
-    finite = np.isfinite(values).all(axis=0)
-    found = CubicSpline(logs, np.where(finite, values, 0))(np.log([alpha])) if values.size else 0
-    return np.where(finite, found, values[:1])
-
-
 def _unsettled(found: PathSearch, converged: Mask, standardize: bool) -> str:
     alphas, chosen, _ = found.grid
     failed = int(np.argmax(chosen & ~converged))
     start = (
         "The best alpha is beside alphas that did not converge, so a better one may lie among those"
         if (chosen & converged).any()
-        else "No alpha converged, so the largest is taken"
+        else "No alpha converged"
     )
     if found.residuals.cancelled[failed] and not found.has_folds:
         return (
@@ -328,22 +335,19 @@ def _unsettled(found: PathSearch, converged: Mask, standardize: bool) -> str:
 
 
 def _estimated(found: PathSearch, at: int) -> str:
-    count, total, criterion = (
-        found.batches[-1].stop,
-        found.probes.total,
-        found.request.search.criterion,
-    )
+    count, total = found.batches[-1].stop, found.probes.total
     if count == total:
         return f"The traces are exact, since all {total:,} probes were used."
     curves = found.curves()
+    criterion = curves.criterion
     df, noise = (standard_error(each[at], total) for each in (found.traces.samples, curves.noise))
     if criterion == "folds":
         return (
             f"The folds' errors are exact to tol. df is estimated from {count:,} random probes, "
             f"with a standard error of {df:.2g} at the best alpha."
         )
-    error = f"{100 * noise:.2g}%" if criterion == "gcv" else f"{noise * found.room / 2:.2g}"
+    error = f"{noise * found.room / 2:.2g}" if criterion == "reml" else f"{100 * noise:.2g}%"
     return (
-        f"{str(criterion).upper()} and df are estimated from {count:,} random probes. At the best "
+        f"{'REML' if criterion == 'reml' else 'GCV'} and df are estimated from {count:,} random probes. At the best "
         f"alpha their standard errors are {error} and {df:.2g}."
     )

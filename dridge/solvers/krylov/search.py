@@ -16,10 +16,11 @@ from dridge.solvers.krylov.run import SharedRun
 from dridge.solvers.krylov.systems import Columns, Systems
 from dridge.solvers.krylov.uneven import is_uneven, likely_spectrum, solve_each, within_reach
 from dridge.solvers.problem import Request
+from dridge.spectral.spectrum import uneven_charge
 
 _MOST_PROBES = 1024
 #: The standard error that a criterion may have at any alpha, on the scale of `stopping`.
-_ERRORS = {"gcv": 0.0025, "reml": 0.01}
+_ERRORS = {"gcv": 0.0025, "weighted gcv": 0.0025, "reml": 0.01}
 #: The search goes on to this many times below the best alpha.
 _MARGIN = 1.5
 #: A search of at most so many steps is followed by up to twice as many, for the coefficients.
@@ -52,6 +53,8 @@ class Curves(NamedTuple):
     converged: Mask
     relative: Matrix  #: what is minimised, on the scale of `stopping`
     noise: Matrix  #: what each probe alone would add to that
+    criterion: str
+    by_reml: Mask | None = None  #: the targets for which REML took over, if only some
 
 
 class PathSearch:
@@ -118,13 +121,39 @@ class PathSearch:
         return self.systems.n_samples[0] * self.residuals.rss / left**2
 
     def curves(self) -> Curves:
+        search = self.request.search
+        assert search.criterion is not None
+        first = self._curves_of(search.criterion)
+        if not (search.is_auto and first.converged.any()):
+            return first
+        # A smaller alpha has more degrees of freedom, so one that converges later changes nothing.
+        best = stopping.best_of(first.relative, first.converged & self.grid.candidates)
+        unsound = self.traces.samples.mean(axis=1)[best] > self.room / 2
+        if not unsound.any():
+            return first
+        by_reml = self._curves_of("reml")
+        if unsound.all():
+            return by_reml
+        return Curves(
+            np.where(unsound, by_reml.errors, first.errors),
+            first.converged & by_reml.converged,
+            np.where(unsound, by_reml.relative, first.relative),
+            first.noise + by_reml.noise,
+            search.criterion,
+            unsound,
+        )
+
+    def _curves_of(self, criterion: str) -> Curves:
         converged, room = self.residuals.converged & self.traces.converged, self.room
-        samples, criterion = self.traces.samples, self.request.search.criterion
+        samples = self.traces.samples
         with np.errstate(divide="ignore", invalid="ignore"):
             if criterion == "folds":
                 errors, converged, noise = self.tests.pooled, self.tests.converged, 0 * samples
-            elif criterion == "gcv":
-                errors, noise = self.gcv(), 2 * samples / (room - samples.mean(axis=1))[:, None]
+            elif criterion != "reml":
+                df, n = samples.mean(axis=1), self.systems.n_samples[0]
+                evenness = self.request.search.evenness
+                errors = self.gcv() * uneven_charge(n - room + df, n, evenness)[:, None]
+                noise = 2 * samples * (1 / (room - df) + (1 / evenness - 1) / n)[:, None]
             else:
                 exact = self._log_determinants(self.traces.converged)
                 hints = self._log_determinants(np.isfinite(samples[:, 0]))
@@ -132,19 +161,21 @@ class PathSearch:
                 noise = np.where(np.isfinite(exact), exact, hints) / room
                 errors = 1 + np.log(2 * np.pi * self.residuals.total / room)
                 errors = room / 2 * (errors + noise.mean(axis=1)[:, None])
-            relative = self._relative(errors)
+            relative = self._relative(errors, criterion)
             if (scoring := self.tests.scoring) is not None:
                 # A score may be flat for a long way before it improves, as squared errors are not.
                 errors = self.tests.criterion
                 shortfall = errors + (scoring.name != "neg_mean_squared_error")
-                relative = np.hstack([relative, self._relative(np.maximum(shortfall, EPS))])
+                shortfall = self._relative(np.maximum(shortfall, EPS), criterion)
+                relative = np.hstack([relative, shortfall])
         # A target that is constant has the same criterion at every alpha.
-        return Curves(errors, converged, np.where(relative == -np.inf, 0, relative), noise)
+        return Curves(
+            errors, converged, np.where(relative == -np.inf, 0, relative), noise, criterion
+        )
 
-    def _relative(self, errors: Matrix) -> Matrix:
-        search = self.request.search
-        own = errors if search.per_target else shared_curve(errors)[:, None]
-        return 2 / self.room * own if search.criterion == "reml" else np.log(own)
+    def _relative(self, errors: Matrix, criterion: str) -> Matrix:
+        own = errors if self.request.search.per_target else shared_curve(errors)[:, None]
+        return 2 / self.room * own if criterion == "reml" else np.log(own)
 
     def _log_determinants(self, known: Mask) -> Matrix:
         nodes = self.grid.nodes
@@ -152,7 +183,7 @@ class PathSearch:
 
     def is_enclosed(self, margin: float = _MARGIN) -> bool:
         (alphas, chosen, _), curves = self.grid, self.curves()
-        if self.request.search.criterion == "reml" and len(self.live) < self.room:
+        if curves.criterion == "reml" and len(self.live) < self.room:
             chosen = chosen & (alphas > 0)  # it is infinite at 0
         relative, converged = curves.relative[chosen], curves.converged[chosen]
         return stopping.is_enclosed(alphas[chosen], relative, converged, self.bulk, margin)
@@ -165,17 +196,17 @@ class PathSearch:
 
     def doubt_of_choice(self) -> float:
         """Above 1, the probes may have led to an alpha that is noticeably worse than the best."""
-        curves, search = self.curves(), self.request.search
+        curves = self.curves()
         if self.has_folds or not (known := curves.converged & self.grid.candidates).any():
             return 0.0
         # REML is a log-likelihood, in which a difference of 1 matters however many rows there are.
-        allowed = min(5e-4, 2 / self.room if search.criterion == "reml" else 1)
+        allowed = min(5e-4, 2 / self.room if curves.criterion == "reml" else 1)
         found = curves.relative[known], curves.noise[known]
         return stopping.doubt_of_choice(*found, self.probes.total, allowed)
 
     def _probes_wanted(self) -> int:
         gain, curves, count = self.doubt_of_choice(), self.curves(), self.batches[-1].stop
-        if allowed := _ERRORS.get(self.request.search.criterion or ""):
+        if allowed := _ERRORS.get(curves.criterion):
             errors = standard_error(curves.noise[curves.converged], self.probes.total)
             gain = max(gain, errors.max(initial=0) / allowed)
         if gain <= 1:

@@ -8,10 +8,10 @@ import numpy as np
 from dridge.arrays import Matrix, Vector
 from dridge.design.data import Data
 from dridge.engine import Need, Runner, Step, first_that_fits
-from dridge.errors import advice, warn
-from dridge.linalg.conjugate_gradients import conjugate_gradients, warn_unconverged
+from dridge.errors import advice
+from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
 from dridge.results.solution import LinearSolution
-from dridge.solvers.base import Accept, Solver
+from dridge.solvers.base import Accept, Solver, report_unconverged
 from dridge.solvers.krylov.census import Census, Centre, MeasureColumns
 from dridge.solvers.krylov.preconditioner import (
     Preconditioner,
@@ -31,7 +31,7 @@ _MOST_RANK = 64
 _MAGNIFICATION = 1e4
 _LEAST_RESIDUAL = 1e-14
 _IN_MIXED_UNITS = advice(
-    "If the columns are in mixed units, {standardize} converges faster.", standardize=True
+    " If the columns are in mixed units, {standardize} converges faster.", standardize=True
 )
 
 
@@ -189,22 +189,29 @@ class KrylovSolver(Solver):
         scaled, n_iter, residuals = conjugate_gradients(
             apply, inverse * rhs, lambda r: norms * precondition(norms * r), target, max_iter
         )
-        remedy = "" if self.request.standardize else _IN_MIXED_UNITS
-        warn_unconverged(residuals[checks:], n_iter, tol, max_iter, remedy)
-        if checks and (residuals[checks:] <= tol).all():
-            _check_recovery(scaled[:, 0], (norms[:, :1] * made_up)[:, 0], tol, n_iter == max_iter)
+        problem = shortfall(residuals[checks:], n_iter, tol, max_iter)
+        if problem and not self.request.standardize:
+            problem += _IN_MIXED_UNITS
+        if checks and not problem:
+            known = (norms[:, :1] * made_up)[:, 0]
+            problem = _poor_recovery(scaled[:, 0], known, tol, n_iter == max_iter)
+        if problem:
+            report_unconverged(problem, self.request.solver)
         return np.ascontiguousarray((inverse * scaled)[:, checks:].T), n_iter
 
 
-def _check_recovery(found: Vector, known: Vector, tol: float, cut_short: bool) -> None:
+def _poor_recovery(found: Vector, known: Vector, tol: float, cut_short: bool) -> str:
+    """Sentences on how badly made-up coefficients came back, or none if they did well."""
     # The real coefficients may lie less favourably than random ones.
     error = 10 * float(np.linalg.norm(found - known) / np.linalg.norm(known))
-    if error > _MAGNIFICATION * max(tol, _LEAST_RESIDUAL):
-        warn(
-            f"Conjugate gradients met tol, but the coefficients may be {describe(error)}: the "
-            "columns are nearly dependent, and alpha is too small to decide among them. Raise "
-            f"{'max_iter or ' * cut_short}alpha, or use a direct solver."
-        )
+    if error <= _MAGNIFICATION * max(tol, _LEAST_RESIDUAL):
+        return ""
+    what = "max_iter or alpha" if cut_short else "alpha"
+    return (
+        f"Conjugate gradients met tol, but the coefficients may be {describe(error)}: the "
+        "columns are nearly dependent, and alpha is too small to decide among them. Raise "
+        f"{what}, or use a direct solver."
+    )
 
 
 def _reciprocal(norms: Matrix) -> Matrix:

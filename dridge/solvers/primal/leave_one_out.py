@@ -17,6 +17,7 @@ from dridge.scans.coordinates import Coordinates
 from dridge.scans.summarize import SummaryPlan
 from dridge.selection.choice import Curve
 from dridge.selection.leave_one_out import as_curve, press_by_refitting, press_of_outliers
+from dridge.selection.removed_rows import refuse_collapse
 from dridge.selection.scoring import Scoring, Tallier, Tally
 from dridge.spectral.decomposition import Decomposition
 from dridge.summaries.statistics import Statistics, statistics_bytes
@@ -149,6 +150,7 @@ class LeaveOneOutPlan:
         if set_aside:
             curve, more = self._with_outliers(fit, alphas, total, set_aside, least_gap)
             tally += more
+        refuse_collapse(fit.spectrum, alphas, curve.errors)
         if scoring is None:
             return curve
         if scoring.tallies is None:

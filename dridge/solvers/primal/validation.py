@@ -1,7 +1,5 @@
 """A fit from one summary, whose alpha is the best on the rows of another."""
 
-from dataclasses import replace
-
 from dridge.arrays import Vector
 from dridge.engine import Runner
 from dridge.results.solution import LinearSolution
@@ -28,8 +26,7 @@ class ValidatingSolver(StatisticsSolver):
             raise ValueError(f'scoring="{scoring.name}" needs two rows, but validation has one.')
         # The test rows: as given, about the training means, and along the basis.
         held = 4 * statistics_bytes(statistics.n_features, statistics.n_targets)
-        search = replace(request.search, criterion="validation")
-        super().__init__(runner.holding(held), statistics, replace(request, search=search))
+        super().__init__(runner.holding(held), statistics, request)
         self.validation = validation
 
     def run(self, accept: Accept) -> LinearSolution | None:

@@ -10,7 +10,8 @@ from dridge.arrays import Vector
 from dridge.engine.course import Course
 from dridge.results.path import RidgePath
 from dridge.results.solution import LinearSolution
-from dridge.selection.choice import Choice, Curve, Search, choosing
+from dridge.selection.choice import Choice, Curve, choosing
+from dridge.selection.search import FORMULAS, Search
 from dridge.solvers.base import Accept
 from dridge.solvers.problem import Problem
 from dridge.solvers.targets.collecting import Collector
@@ -54,7 +55,7 @@ def alternative(problem: Problem) -> str:
 
 def reads_rows(search: Search) -> bool:
     """Whether the criterion needs more of a target than its projections."""
-    return search.criterion not in (None, "gcv", "reml")
+    return search.criterion not in (None, *FORMULAS)
 
 
 def curve_bytes(problem: Problem) -> int:

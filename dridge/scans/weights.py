@@ -1,0 +1,50 @@
+"""The pass that finds how evenly the weight is spread over the rows."""
+
+import math
+from typing import NamedTuple
+
+from dridge.backends import Backend
+from dridge.design.data import Data
+from dridge.design.reading import RowPass, Tile
+from dridge.engine import Cost, Runner, Step, Task
+from dridge.engine.layouts import tile_lines
+from dridge.summaries.statistics import norm_of_weights
+
+
+class WeightSums(NamedTuple):
+    """Of the rows with a positive weight."""
+
+    n_samples: int
+    total: float  #: Σw
+    norm: float  #: √Σw²
+
+
+class SumWeights(RowPass):
+    name = "sum weights"
+    uploads = False
+
+    def cost(self, backend: Backend) -> Cost:
+        return Cost(16, tile_lines(backend, 4))
+
+    def start(self, task: Task) -> None:
+        self.sums = WeightSums(0, 0.0, 0.0)
+
+    def add(self, tile: Tile) -> None:
+        assert tile.weights is not None
+        own = WeightSums(len(tile), float(tile.weights.sum()), norm_of_weights(tile.weights))
+        self.sums = self.merge(self.sums, own)
+
+    def result(self) -> WeightSums:
+        return self.sums
+
+    @staticmethod
+    def merge(a: WeightSums, b: WeightSums) -> WeightSums:
+        return WeightSums(a[0] + b[0], a[1] + b[1], math.hypot(a[2], b[2]))
+
+
+def plan_weight_sums(runner: Runner, data: Data) -> Step:
+    """It reads the weights alone. Where this process holds them, that does not count as a pass."""
+    weights = data.sources["sample_weight"]
+    if not weights.lazy:
+        runner = runner.here("cuda" if weights.on_gpu else "cpu")
+    return runner.plan(SumWeights(data.only("sample_weight"), allow_empty=True))

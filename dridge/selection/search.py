@@ -1,0 +1,76 @@
+"""What a fit is asked about alpha: to take it as given, or to choose it by some criterion."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dridge.arrays import Vector
+from dridge.selection.scoring import Scoring
+from dridge.selection.truncation import Truncation
+from dridge.spectral.accuracy import Accuracy, Doubt
+from dridge.spectral.spectrum import Spectrum
+
+#: The criteria that need only the spectrum.
+FORMULAS = ("gcv", "weighted gcv", "reml")
+#: The length that the automatic grid is planned for, before the spectrum is known.
+_USUAL_GRID = 100
+
+
+@dataclass(frozen=True)
+class Search:
+    """How alpha is given or chosen."""
+
+    #: With a criterion, the candidates, or None for the automatic grid. Without one, the alpha
+    #: of all targets or of each.
+    alphas: Vector | None
+    criterion: str | None = None  #: one of `FORMULAS`, "loo", "folds" or "validation"
+    per_target: bool = False
+    #: For PCR, in place of the others: the filter that gives the coefficients.
+    truncation: Truncation | None = None
+    #: Whether the decomposition goes on to a fit with no negative coefficient.
+    positive: bool = False
+    scoring: Scoring | None = None  #: of the held-out rows, in place of their squared error
+    #: Under cv="auto", `criterion` is only the first that is asked. Another takes over where the
+    #: weights or the number of rows make it unsound.
+    is_auto: bool = False
+    #: For "weighted gcv": the effective rows, (Σw)² / Σw², as a share of all.
+    evenness: float = 1.0
+
+    @property
+    def refines(self) -> bool:
+        """Whether alpha is found between the points of the grid."""
+        is_smooth = self.scoring is None or self.scoring.is_smooth
+        return self.alphas is None and self.criterion != "loo" and is_smooth
+
+    @property
+    def needs_spectrum(self) -> bool:
+        return self.criterion is not None or self.truncation is not None or self.positive
+
+    @property
+    def one_alpha(self) -> float | None:
+        """The alpha of all targets, if that is given."""
+        if self.needs_spectrum or self.alphas is None or (self.alphas != self.alphas[0]).any():
+            return None
+        return float(self.alphas[0])
+
+    @property
+    def grid_length(self) -> int:
+        if self.criterion is None:
+            return 1
+        return _USUAL_GRID if self.alphas is None else len(self.alphas)
+
+    def curve_bytes(self, t: int, n_splits: int = 0) -> int:
+        """The memory of the criterion's curves, and of making them."""
+        return 8 * self.grid_length * (t * (4 + 2 * n_splits) + 4)
+
+    def early_doubt(self, spectrum: Spectrum, accuracy: Accuracy) -> Doubt:
+        """The rounding error that is known before a criterion is spent on the decomposition."""
+        if self.alphas is not None:
+            return Doubt(accuracy.worst(spectrum, self.alphas.min(keepdims=True))[0])
+        if self.truncation is not None and self.truncation.stops_short(spectrum):
+            return Doubt(0.0)
+        # The automatic grid would not reach down to a direction that y has and X seems to lack.
+        hidden = accuracy.leftover > 0
+        if spectrum.removed is not None:
+            hidden &= ~spectrum.removed.targets
+        return Doubt(np.inf if accuracy.squared and hidden.any() else 0.0)
