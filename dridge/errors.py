@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from dridge.redaction import redacted
+
 
 class AccuracyWarning(UserWarning):
     """Rounding may have cost a result more digits than dridge aims to keep."""
@@ -16,6 +18,10 @@ class AccuracyWarning(UserWarning):
 
 class BudgetError(ValueError):
     """The work cannot be done within the memory budget. Raised before any data is read."""
+
+
+class NeverWrittenError(ValueError):
+    """A part of a stored array was never written, and its fill value is no data."""
 
 
 class NoRowsError(ValueError):
@@ -31,7 +37,8 @@ class Setting(NamedTuple):
     def __str__(self) -> str:
         value = f'"{self.value}"' if isinstance(self.value, str) else self.value
         text = f"{self.name}={value}"
-        return f"dridge.set_options({text})" if self.name == "memory_limit" else text
+        is_option = self.name in ("memory_limit", "absent_chunks")
+        return f"dridge.set_options({text})" if is_option else text
 
 
 class Message(str):
@@ -95,8 +102,8 @@ def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
 
 
 def printable(text: object) -> str:
-    """`text` with control characters escaped, so that a terminal shows it and does not obey it."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    """`text` without the secrets of URLs, and with control characters escaped for a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in redacted(str(text)))
 
 
 def quoted(names: Any, most: int = 10) -> str:

@@ -15,7 +15,7 @@ from typing import Any, Literal
 import dask.config
 from dask.utils import parse_bytes
 
-from dridge.errors import check_choice
+from dridge.errors import check_choice, printable
 
 _UNCHANGED: Any = ...
 _ABSENT = object()
@@ -30,6 +30,7 @@ class Options:
     precision: str = "float64"
     progress: bool | str = "auto"
     checkpoint: str | None = None
+    absent_chunks: str = "raise"
 
 
 _NAMES = {field.name: field.name.replace("_", "-") for field in fields(Options)}
@@ -107,7 +108,7 @@ def _look_beneath_other_threads(values: dict[str, Any]) -> None:
 
 
 def _configured() -> dict[str, Any]:
-    # One look-up, which is quicker than five. Dask lets a name be spelled with hyphens.
+    # One look-up, which is quicker than one for each. Dask lets a name be spelled with hyphens.
     section = dask.config.get("dridge", None) or {}
     return {name: section.get(name, section.get(other, _ABSENT)) for name, other in _NAMES.items()}
 
@@ -126,6 +127,7 @@ def set_options(
     precision: Literal["float64", "float32"] = _UNCHANGED,
     progress: bool | Literal["auto"] = _UNCHANGED,
     checkpoint: str | os.PathLike[str] | None = _UNCHANGED,
+    absent_chunks: Literal["raise", "fill"] = _UNCHANGED,
 ) -> AbstractContextManager[None]:
     """Set how dridge runs: for good as a call, or for a block as a context manager.
 
@@ -146,6 +148,9 @@ def set_options(
         terminals and notebooks.
     checkpoint : path or None
         A directory where a fit keeps its finished tasks, so that it can resume after a crash.
+    absent_chunks : {"raise", "fill"}
+        Whether a chunk of a zarr or HDF5 array that was never written is an error, unless the
+        fill value is plausible there, or is always read as that value.
     """
     given = {
         "device": device,
@@ -153,6 +158,7 @@ def set_options(
         "precision": precision,
         "progress": progress,
         "checkpoint": checkpoint,
+        "absent_chunks": absent_chunks,
     }
     return _Block({k: _checked(k, value) for k, value in given.items() if value is not _UNCHANGED})
 
@@ -162,12 +168,14 @@ def _checked(name: str, value: Any) -> Any:
         return None if value is None else _byte_count(value)
     if name == "checkpoint":
         if value is not None and "://" in os.fspath(value):
-            raise ValueError(f"checkpoint must be a directory, not a URL; got {value!r}.")
+            shown = printable(repr(value))
+            raise ValueError(f"checkpoint must be a directory, not a URL; got {shown}.")
         return None if value is None else os.path.abspath(os.path.expanduser(value))
     choices: dict[str, tuple[object, ...]] = {
         "device": ("cpu", "cuda"),
         "precision": ("float64", "float32"),
         "progress": (True, False, "auto"),
+        "absent_chunks": ("raise", "fill"),
     }
     check_choice(name, value, choices[name])
     return value

@@ -5,12 +5,14 @@ import os
 from typing import Any
 
 from dridge.errors import printable
+from dridge.redaction import redacting_errors
 from dridge.results.summary import Summary, statistics_of
 from dridge.storage import files
 from dridge.storage.files import CLASSES
 from dridge.storage.places import place_of
 
 
+@redacting_errors
 def save(model_or_summary: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write a fitted model or a summary to a file that every later version of dridge can load.
 
@@ -37,6 +39,7 @@ def save(model_or_summary: Any, path: str | os.PathLike[str], *, overwrite: bool
         files.write(place, kind, "model", _portable().taken_apart(model_or_summary))
 
 
+@redacting_errors
 def load(path: str | os.PathLike[str], *, lazy: bool = False) -> Any:
     """Read a model or a summary that `save` wrote. No code in the file is ever run.
 

@@ -17,7 +17,7 @@ from dridge.errors import printable, quoted
 from dridge.estimators.inspection import solution_of
 from dridge.storage.places import place_of
 
-_OPTIONS = ("device", "memory_limit", "precision", "progress", "checkpoint")
+_OPTIONS = ("device", "memory_limit", "precision", "progress", "checkpoint", "absent_chunks")
 
 
 def run(command: str, parameters: dict[str, Any]) -> None:

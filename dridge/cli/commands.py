@@ -22,6 +22,7 @@ _RUNNING = {
     "memory_limit": flags.MemoryLimit,
     "precision": flags.Precision,
     "progress": flags.Progress,
+    "absent_chunks": flags.AbsentChunks,
     "scheduler": flags.Scheduler,
     "workers": flags.Workers,
 }

@@ -143,6 +143,10 @@ Progress = Annotated[
 Checkpoint = Annotated[
     str | None, Option(metavar="DIR", help="Keep finished tasks here, to resume after a crash.")
 ]
+AbsentChunks = Annotated[
+    Literal["raise", "fill"] | None,
+    Option(help="fill reads every chunk that was never written as the store's fill value."),
+]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 ]

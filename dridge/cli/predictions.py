@@ -23,7 +23,7 @@ from dridge.options import current_options
 from dridge.sources.tables.origin import PARQUET_SUFFIXES
 from dridge.sources.tables.table import Table
 from dridge.storage.places import OccupiedError
-from dridge.storage.staging import flush, move_into_place, scratch_beside
+from dridge.storage.staging import flush, keep_permissions, move_into_place, scratch_beside
 
 #: The attribute by which `--overwrite` tells earlier predictions from someone's data.
 _MARK = "dridge_predictions"
@@ -122,7 +122,8 @@ def _staged(output: str, overwrite: bool) -> Iterator[Path]:
         yield (new := scratch / f"new{Path(output).suffix}")
         check_destination(output, overwrite)  # again, as the work may have taken hours
         flush(new)
-        if path.exists():
+        if path.is_dir():
+            keep_permissions(path, new)
             path.rename(scratch / "old")
         move_into_place(new, path)
 

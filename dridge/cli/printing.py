@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from dridge.errors import printable
+from dridge.redaction import redacted
 from dridge.reporting import facts_of, report
 
 
 def describe(result: Any, as_json: bool, **written: str | None) -> None:
     """Report on a model or a summary, and say which files were `written`."""
     if as_json:
-        print_facts({**facts_of(result), **written}, as_json)
+        paths = {name: path and redacted(path) for name, path in written.items()}
+        print_facts({**facts_of(result), **paths}, as_json)
         return
     _print(str(report(result)))
     for path in filter(None, written.values()):

@@ -18,7 +18,6 @@ class Data:
     #: By role: "X", then any of "y", "sample_weight" and "groups".
     sources: dict[str, Source]
     drop_missing: bool
-    notes: tuple[str, ...] = ()  #: on what in the stored X may mislead
     #: By role, the labels of a frame's columns where they are numbers, which are no names.
     numbered: dict[str, Any] = dataclasses.field(default_factory=dict)
     passes: tuple[PassPlan, ...] = ()  #: those that found the levels of X

@@ -60,9 +60,6 @@ class Moved(Readable):
     def whole(self) -> Window:
         return Source.whole(self)
 
-    def notes(self) -> tuple[str, ...]:
-        return self.inputs[0].notes()
-
     def collections(self) -> list[Any]:
         return [collection for each in self.inputs for collection in each.collections()]
 

@@ -58,9 +58,6 @@ def open_data(
         sources["sample_weight"] = open_source(weights, "sample_weight")
 
     _check_shapes(blocks, sources)
-    notes = tuple(note for block in blocks for note in block.notes())
-    for note in notes:
-        warn(note, UserWarning)
     if like is not None:
         given = [block.schema for block in blocks]
         features = Schema.of_blocks(dict(zip(keys, given, strict=True))) if keys else given[0]
@@ -89,7 +86,7 @@ def open_data(
     if missing == "mean":
         whole = Imputed(whole, sources.get("sample_weight"), means)
     per_target = missing in ("per_target", "mean")
-    return Data({"X": whole, **sources}, missing != "raise", notes, numbered, passes, per_target)
+    return Data({"X": whole, **sources}, missing != "raise", numbered, passes, per_target)
 
 
 def open_aligned(inputs: Mapping[str, Any], labels: tuple[str, ...] = ()) -> dict[str, Source]:

@@ -23,6 +23,7 @@ from dridge.engine.resources import Resources, find_resources
 from dridge.engine.task import Counted, Job, merge_counted
 from dridge.engine.threads import Slots
 from dridge.options import Options, current_options
+from dridge.redaction import redacting_errors
 from dridge.sources import Source
 
 #: One task on less data than this runs in the calling thread, with no graph and no progress bar.
@@ -155,6 +156,7 @@ class Step:
 
         self._run(arguments, deliver)
 
+    @redacting_errors
     def _run(self, arguments: tuple[Any, ...], deliver: Callable[[Counted], None] | None) -> Any:
         runner, work, plan, journal = self.runner, self.work, self.plan, self.runner.journal
         for source in work.sources.values():

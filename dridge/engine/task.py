@@ -14,6 +14,7 @@ from dridge.backends import Backend, Workspace
 from dridge.engine.layouts import LONG_TILE
 from dridge.engine.passes import Pass
 from dridge.engine.threads import Slots, blas_limit
+from dridge.redaction import redacting_errors
 from dridge.sources import Window
 from dridge.sources.cursor import same_length
 
@@ -38,6 +39,7 @@ class Job:
     #: Told of each tile, in planned lines. It stops the task by raising.
     advance: Callable[[float], None] | None = None
 
+    @redacting_errors
     def run(self, planned_lines: int, *windows: Window) -> Counted:
         named = dict(zip(self.names, windows, strict=True))
         task = Task(named, self.backend, self.workspace or Workspace(), self, planned_lines)

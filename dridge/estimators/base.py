@@ -15,6 +15,7 @@ from dridge.design.opening import open_data
 from dridge.errors import advice, check_choice, printable, warn
 from dridge.estimators.lazy import as_stored, formed, is_untouched, shown
 from dridge.estimators.portable import plain_parameters
+from dridge.redaction import redacting_errors
 from dridge.results.saved import SavedModel
 from dridge.results.solution import LinearSolution, Solution
 from dridge.scans.predict import predict, predictor
@@ -50,6 +51,7 @@ class Estimator(BaseEstimator):
         self._adopt(fit(data, request) if out is None else self._fit_into(out, data, request))
         return self
 
+    @redacting_errors
     def _fit_into(self, out: Any, data: Data, request: Request) -> Solution:
         """The solution as a lazy load of the file gives it."""
         place, kind = place_of(out), type(self).__name__
@@ -57,7 +59,7 @@ class Estimator(BaseEstimator):
             raise ValueError(
                 f"out= takes no subclass of dridge's estimators; got {printable(kind)}."
             )
-        place.check_writable(overwrite=True)
+        place.check_free_for_fit()
         parameters = plain_parameters(self)
         with place.scratch() as scratch:
             solution = fit(data, dataclasses.replace(request, scratch=scratch))

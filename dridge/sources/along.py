@@ -17,7 +17,7 @@ from dridge.sources.conversion import as_array, is_held
 from dridge.sources.cubes import open_flattened
 from dridge.sources.foreign import open_foreign
 from dridge.sources.genotypes import SAMPLES, VARIANTS, Genotypes
-from dridge.sources.hdf5 import HDF5Source
+from dridge.sources.hdf5 import open_hdf5
 from dridge.sources.npy_files import NpyFiles, find_npy_files, map_npy
 from dridge.sources.opening import ZARR_LIKE, is_dask_frame, open_source, open_stored
 from dridge.sources.refusals import type_name
@@ -66,7 +66,7 @@ def _array_along(data: Any, name: str, numeric: bool, sample_dim: Any) -> Any:
         return data
     source: Source | None = None
     if is_instance(data, "h5py", "Dataset"):
-        source = HDF5Source(data, name, axis)
+        source = open_hdf5(data, name, axis)
     elif not (isinstance(data, np.ndarray | da.Array) or is_on_gpu(data)):
         if scipy.sparse.issparse(data) and len(shape) == 2:
             return data.T

@@ -12,6 +12,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from dridge.arrays import Array, is_on_gpu
 from dridge.backends import Workspace
+from dridge.errors import NeverWrittenError
 from dridge.schema import Schema
 from dridge.sources.cursor import Cursor
 from dridge.sources.plain import as_tensor
@@ -114,10 +115,6 @@ class Source(ABC):
         part = self.part(slice(0, self.shape[0]), slice(0, self.shape[1]), graph)
         return part({key: node() for key, node in graph.items()})
 
-    def notes(self) -> tuple[str, ...]:
-        """Sentences on what in the stored data may mislead. A fit warns, and its report repeats."""
-        return ()
-
     def collections(self) -> list[Any]:
         """The Dask collections whose keys `part` refers to."""
         return []
@@ -152,6 +149,13 @@ class Readable(Source):
     def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
         """Read `regions` in order. Sources that can read ahead do so here."""
         return (self.read(rows, columns, workspace) for rows, columns in regions)
+
+    def sample(self, rows: slice, columns: slice) -> Array:
+        """A block for a fingerprint, or None if it is refused: the call may not be using it."""
+        try:
+            return self.read(rows, columns, Workspace()).copy()
+        except NeverWrittenError:
+            return None
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
         graph[self.key] = DataNode(self.key, self)

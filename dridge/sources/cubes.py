@@ -17,7 +17,6 @@ from dridge.sources.sliced import SlicedSource
 from dridge.sources.transposed import Transposed
 from dridge.sources.zarr_checked import CheckedArray
 from dridge.sources.zarr_store import ZarrSource
-from dridge.sources.zarr_unwritten import unwritten_rows
 
 
 def open_flattened(values: Any, name: str, open_plain: Callable[[Any], Source]) -> Source:
@@ -45,19 +44,15 @@ def open_stored_along(array: zarr.Array, name: str, axis: int) -> Readable:
     """The stored numbers of a zarr array, with its rows along this `axis`."""
     if array.ndim > 2:
         return _Cube(array, name, axis)
-    return Transposed(ZarrSource(array, name)) if axis else ZarrSource(array, name)
+    return Transposed(ZarrSource(array, name, axis)) if axis else ZarrSource(array, name)
 
 
 class _Cube(SlicedSource):
     """A zarr array of three dimensions or more."""
 
     def __init__(self, array: zarr.Array, name: str, axis: int) -> None:
-        self.checked = CheckedArray(array, name)
+        self.checked = CheckedArray(array, name, axis)
         super().__init__(array, name, self.checked.grid.chunk_shape, axis=axis)
 
     def read_box(self, box: tuple[slice, ...]) -> Array:
         return self.checked.read(box)
-
-    def notes(self) -> tuple[str, ...]:
-        found = unwritten_rows(self.array, self.checked.grid, self.name)
-        return tuple("As it is stored, " * bool(self.axis) + note for note in found)

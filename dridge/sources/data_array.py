@@ -9,6 +9,7 @@ from dridge.sources.base import Source, matrix_shape
 from dridge.sources.cubes import open_flattened
 from dridge.sources.labels import RowLabels, labelled_schema
 from dridge.sources.sliced import SlicedSource
+from dridge.sources.watched import watched_variable
 from dridge.sources.xarray_internals import is_read_on_demand
 
 
@@ -37,6 +38,6 @@ def _open_values(
         chunks = variable.encoding.get("preferred_chunks", {})
         lengths = (chunks.get(dim, 1) for dim in variable.dims)
         whole = tuple(n if isinstance(n, int) else 1 for n in lengths)
-        return SlicedSource(variable, name, whole, axis=axis)
+        return SlicedSource(watched_variable(variable, name), name, whole, axis=axis)
     values = variable.transpose(variable.dims[axis], ...).data if axis else variable.data
     return open_flattened(values, name, open_plain)

@@ -12,6 +12,7 @@ from dridge.errors import size
 from dridge.sources.base import Source
 from dridge.sources.conversion import from_objects
 from dridge.sources.memory import InMemory, hash_of_values
+from dridge.sources.packing import PACKING, Packing
 from dridge.sources.plain import filled_dtype, plain_block
 from dridge.sources.refusals import refuse_cube, type_name
 from dridge.sources.sliced import SlicedSource
@@ -43,10 +44,32 @@ def open_foreign(data: Any, name: str, numeric: bool, axis: int | None = None) -
     return _Foreign(data, name, lengths, dtype, numeric, axis or 0)
 
 
+def _packing_left(data: Any, name: str, dtype: np.dtype[Any]) -> Packing | None:
+    """What the attributes of a netCDF variable call for, where its library does not do it."""
+    if is_instance(data, "netCDF4", "Variable"):
+        attributes = {key: data.getncattr(key) for key in data.ncattrs() if key in PACKING}
+        packing = Packing.of(attributes, dtype, name)
+        if packing and ((packing.codes and not data.mask) or (packing.scales and not data.scale)):
+            raise ValueError(
+                f"{name} is a netCDF variable whose masking or scaling is turned off, so its "
+                f"stored numbers would be taken for values. Call {name}.set_auto_maskandscale"
+                f"(True), or pass {name}[:] if those numbers are meant."
+            )
+    elif is_instance(data, "scipy.io", "netcdf_variable") and not data.maskandscale:
+        return Packing.of({key: getattr(data, key, None) for key in PACKING}, dtype, name)
+    elif is_instance(data, "h5netcdf", "Variable"):
+        return Packing.of(data.attrs, dtype, name)
+    return None
+
+
 class _Foreign(InMemory, SlicedSource):
     def __init__(
         self, array: Any, name: str, chunks: Any, dtype: Any, numeric: bool, axis: int
     ) -> None:
+        with _turn(array):
+            self.packing = _packing_left(array, name, dtype)
+        if self.packing is not None:
+            dtype = np.dtype(np.float64)
         dtype = filled_dtype(dtype, numeric) if dtype.kind in "biu" else dtype
         super().__init__(array, name, chunks, dtype, axis)
         self.numeric = numeric
@@ -59,6 +82,8 @@ class _Foreign(InMemory, SlicedSource):
                 f"{self.name} is of type {type_name(self.array)}, and its slice of shape {shape} "
                 f"from row {box[0].start:,} came with shape {block.shape}. Pass a NumPy array."
             )
+        if self.packing is not None:
+            return self.packing(block)
         return from_objects(block, self.name, self.numeric) if block.dtype == object else block
 
     def for_cluster(self, axis: int) -> Source:

@@ -170,9 +170,6 @@ class _Calls(Readable):
                 out[...] = _counted(strip.reshape(len(strip), -1, self.ploidy))
         return counts
 
-    def notes(self) -> tuple[str, ...]:
-        return self.alleles.notes()
-
     def fingerprint(self) -> str:
         return self.alleles.fingerprint()
 

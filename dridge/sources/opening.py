@@ -13,22 +13,25 @@ import zarr.abc.store
 from zarr.storage import StorePath
 
 from dridge.arrays import is_instance, is_on_gpu
-from dridge.errors import printable, quoted, warn
+from dridge.errors import printable, quoted
+from dridge.redaction import redacting_errors
 from dridge.sources.base import Source
 from dridge.sources.conversion import as_array, from_objects, is_held
 from dridge.sources.cubes import open_stored_along
 from dridge.sources.dask_array import DaskSource
 from dridge.sources.foreign import open_foreign
 from dridge.sources.genotypes import Genotypes
-from dridge.sources.hdf5 import HDF5Source
+from dridge.sources.hdf5 import open_hdf5
 from dridge.sources.memory import ArraySource
 from dridge.sources.memory_map import MemoryMapSource, shared_map
 from dridge.sources.mosaic import with_plain_chunks
 from dridge.sources.npy_files import NpyFiles, find_npy_files
+from dridge.sources.packing import Packing, unpacked
 from dridge.sources.refusals import refuse_cube
 from dridge.sources.sparse import SparseSource
 from dridge.sources.tables.table import Table, as_table
 from dridge.sources.tensors import open_tensor
+from dridge.sources.watched import watched_dask_array
 from dridge.sources.zarr_opening import (
     dimension_names,
     needs_decoding,
@@ -41,6 +44,7 @@ from dridge.sources.zarr_store import ZarrSource
 ZARR_LIKE = (str, os.PathLike, zarr.Array, zarr.Group, zarr.abc.store.Store, StorePath)
 
 
+@redacting_errors
 def open_source(data: Any, name: str, *, numeric: bool = True) -> Source:
     """Open the argument `name` without reading it. Labels such as groups are not `numeric`."""
     source = _open(data, name, numeric)
@@ -71,7 +75,8 @@ def _open(data: Any, name: str, numeric: bool) -> Source:
             return open_stored(open_zarr(data, name), name)
     if isinstance(data, da.Array):
         refuse_cube(data, data.shape, name)
-        return DaskSource(with_plain_chunks(data, name, numeric), name)
+        watched = watched_dask_array(data, name)
+        return DaskSource(with_plain_chunks(watched, name, numeric), name)
     if is_on_gpu(data) or scipy.sparse.issparse(data):
         return _open_array(data, name, numeric)
     if (tensor := open_tensor(data, name)) is not None:
@@ -125,7 +130,7 @@ def _open_optional(data: Any, name: str, numeric: bool) -> Source | None:
 
         return DaskSource(read_elem_lazy(data.group), name)
     if is_instance(data, "h5py", "Dataset"):
-        return HDF5Source(data, name)
+        return open_hdf5(data, name)
     if is_instance(data, "xarray", "Dataset") or is_instance(data, "h5py", "Group"):
         raise ValueError(
             f"{name} is a {type(data).__name__} of {quoted(list(data), 20) or 'nothing'}, not an "
@@ -134,17 +139,18 @@ def _open_optional(data: Any, name: str, numeric: bool) -> Source | None:
     return None
 
 
+@redacting_errors
 def open_stored(array: zarr.Array, name: str, axis: int | None = None) -> Source:
     """One with no named dimensions may have more than two only with an `axis` for its rows."""
     if not dimension_names(array):
         if axis is None:
             refuse_cube(array, array.shape, name)
-        return open_stored_along(array, name, axis or 0)
-    if str(array.store_path).rstrip("/").endswith("/call_genotype"):
-        warn(
-            f"{name} is the raw calls of a VCF Zarr store: each allele is a column, and −1 is "
-            "taken for a number. Pass dridge.genotypes(path), with the path of the whole store.",
-            UserWarning,
+        packing = Packing.of(array.attrs, array.dtype, name)
+        return unpacked(open_stored_along(array, name, axis or 0), packing)
+    if dimension_names(array) == ("variants", "samples", "ploidy") and array.dtype.kind == "i":
+        raise ValueError(
+            f"{name} is the raw calls of a VCF Zarr store, in which each allele would be a column "
+            "and −1 a number. Pass dridge.genotypes(path), with the path of the whole store."
         )
     parent, has_xarray = parent_group(array), find_spec("xarray") is not None
     if parent is not None and has_xarray:

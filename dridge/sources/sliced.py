@@ -57,8 +57,8 @@ class SlicedSource(Readable):
     def fingerprint(self) -> str:
         # The first and last rows stand in for the contents: reading all would be a pass.
         columns = slice(0, min(self.shape[1], max(self.chunk_shape[1], 2**16)))
-        ends = [self.read(slice(i, i + 1), columns, Workspace()) for i in (0, self.shape[0] - 1)]
-        return tokenize(self.shape, self.sizes, self.chunks, [end.copy() for end in ends])
+        ends = [self.sample(slice(i, i + 1), columns) for i in (0, self.shape[0] - 1)]
+        return tokenize(self.shape, self.sizes, self.chunks, ends)
 
 
 def moved_first(items: Sequence[Any], axis: int) -> tuple[Any, ...]:

@@ -38,8 +38,5 @@ class Transposed(Readable):
         self.stored.for_cluster(1 - axis)  # it is read where it lies, unless this refuses
         return self
 
-    def notes(self) -> tuple[str, ...]:
-        return tuple(f"As it is stored, {note}" for note in self.stored.notes())
-
     def fingerprint(self) -> str:
         return str(tokenize("transposed", self.stored.fingerprint()))

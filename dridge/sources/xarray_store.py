@@ -1,20 +1,18 @@
 """Arrays in a zarr store that xarray wrote, whose attributes say what the stored numbers mean."""
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 import zarr
-from dask.base import tokenize
 
 from dridge.arrays import Array
-from dridge.backends import Workspace
 from dridge.errors import printable
-from dridge.sources.base import Readable, Source, matrix_shape
+from dridge.sources.base import Source, matrix_shape
 from dridge.sources.cubes import open_stored_along
 from dridge.sources.labels import RowLabels, labelled_schema
-from dridge.sources.zarr_opening import PACKING
+from dridge.sources.packing import PACKING, Decoded
 
 
 def open_labelled(
@@ -32,7 +30,7 @@ def open_labelled(
     codes = [value for key, value in stored.attrs.items() if key in PACKING]
     # Floats whose only missing code is NaN are what they seem, and are read at full speed.
     if decoded.dtype != array.dtype or not all(np.all(code != code) for code in codes):
-        source = _Decoded(source, stored.attrs, decoded.dtype)
+        source = Decoded(source, partial(_decoded_block, stored.attrs), decoded.dtype)
 
     listed = str(stored.attrs.get("coordinates", "")).split()
     coords = {
@@ -67,29 +65,5 @@ def _coordinate(stored: Any, key: str, of: Any, name: str) -> Any:
         ) from None
 
 
-class _Decoded(Readable):
-    """Stored numbers, unpacked and masked by xarray a block at a time."""
-
-    def __init__(self, stored: Readable, attributes: dict[str, Any], dtype: Any) -> None:
-        super().__init__(stored.name, stored.shape[0], stored.schema, dtype, stored.chunk_shape)
-        self.stored, self.attributes, self.remote = stored, attributes, stored.remote
-
-    def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        # The last block, and the next when masked and when scaled, with its mask.
-        decoding = n_rows * n_columns * (3 * self.dtype.itemsize + 2)
-        return self.stored.read_bytes(n_rows, n_columns) + decoding
-
-    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        return self._decode(self.stored.read(rows, columns, workspace))
-
-    def blocks(self, regions: list[tuple[slice, slice]], workspace: Workspace) -> Iterator[Array]:
-        return map(self._decode, self.stored.blocks(regions, workspace))
-
-    def _decode(self, block: Array) -> Array:
-        return _decoded(xr.Variable(("row", "column"), block, self.attributes)).values
-
-    def notes(self) -> tuple[str, ...]:
-        return self.stored.notes()
-
-    def fingerprint(self) -> str:
-        return tokenize(self.stored.fingerprint(), self.attributes)
+def _decoded_block(attributes: dict[str, Any], block: Array) -> Array:
+    return _decoded(xr.Variable(("row", "column"), block, attributes)).values

@@ -10,7 +10,9 @@ from zarr.abc.store import RangeByteRequest
 from zarr.storage import StorePath
 
 from dridge.errors import printable
-from dridge.sources.zarr_grid import Grid, starts
+from dridge.sources.absent import Box
+from dridge.sources.zarr_absent import AbsentZarrChunks
+from dridge.sources.zarr_grid import starts
 from dridge.sources.zarr_internals import sync
 from dridge.sources.zarr_opening import (
     UNKNOWN_CODEC,
@@ -19,14 +21,15 @@ from dridge.sources.zarr_opening import (
     reads_missing_chunks,
 )
 
-Box = tuple[slice, ...]
-
 
 class CheckedArray:
-    """The zarr array that was passed as the argument `name`."""
+    """The zarr array that was passed as the argument `name`, with its samples along `axis`."""
 
-    def __init__(self, array: zarr.Array, name: str) -> None:
-        self.array, self.name, self.grid = array, name, Grid.of(array)
+    def __init__(self, array: zarr.Array, name: str, axis: int, *, decoded: bool = True) -> None:
+        self.array = array
+        self.name = name
+        self.absent = AbsentZarrChunks(array, name, axis, decoded=decoded)
+        self.grid = self.absent.grid
 
     def read(self, box: Box) -> NDArray[Any]:
         try:
@@ -44,14 +47,15 @@ class CheckedArray:
             self._check_present()
             if self.grid.sharding is not None:
                 self._refuse_empty_shards(filled)
+        self.absent.check_block(box, block)
         return block
 
     def _maybe_filled(self, block: NDArray[Any], box: Box) -> set[tuple[int, ...]]:
         """The stored objects whose part of `block` begins with the fill value."""
         corners = list(map(starts, self.grid.stored, box))
         offsets = [np.subtract(at, span.start) for at, span in zip(corners, box, strict=True)]
-        first, fill = block[np.ix_(*offsets)], self.array.fill_value
-        filled = (first != first) | (first == (np.zeros((), block.dtype) if fill is None else fill))
+        first = block[np.ix_(*offsets)]
+        filled = (first != first) | (first == self.absent.fill)
         return {
             self.grid.stored_at([at[i] for at, i in zip(corners, index, strict=True)])
             for index in np.argwhere(filled)

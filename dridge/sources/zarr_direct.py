@@ -8,7 +8,7 @@ Anything else, and any chunk that does not look exactly as expected, is left to 
 import math
 import os
 import struct
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -43,9 +43,11 @@ class DirectReader:
     compressor: str | None  #: "zstd" or "blosc"
     chunk_shape: tuple[int, int]
     chunks_per_shard: tuple[int, int] | None
+    #: Is told the places of the chunks that were never written, and may refuse them.
+    check_absent: Callable[[list[tuple[int, ...]]], None] | None
 
     @classmethod
-    def for_array(cls, array: zarr.Array) -> "DirectReader | None":
+    def for_array(cls, array: zarr.Array, check_absent: Any = None) -> "DirectReader | None":
         """A reader for `array`, if its layout is one that this path knows."""
         metadata: dict[str, Any] = array.metadata.to_dict()
         if array.dtype.kind not in "biuf" or not array.dtype.isnative or not np.little_endian:
@@ -73,7 +75,8 @@ class DirectReader:
         if compressors not in ([], ["zstd"], ["blosc"]):
             return None
         chunk_shape = (array.chunks[0], math.prod(array.chunks[1:]))
-        return cls(array, compressors[0] if compressors else None, chunk_shape, per_shard)
+        compressor = compressors[0] if compressors else None
+        return cls(array, compressor, chunk_shape, per_shard, check_absent)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace, key: Hashable) -> Array:
         """The block, in the workspace's buffer `key`; None if zarr must read it."""
@@ -116,12 +119,15 @@ class DirectReader:
         self, cells: list[tuple[int, int]], workspace: Workspace, key: Hashable
     ) -> Iterator[Any]:
         """The stored bytes of each chunk, or None for one that was never written."""
-        any_absent = False
-        for stored in self._lookup(cells, workspace, key):
-            any_absent |= stored is None
+        absent = []
+        for cell, stored in zip(cells, self._lookup(cells, workspace, key), strict=True):
+            if stored is None:
+                absent.append((*cell, 0)[: self.array.ndim])
             yield stored
-        if any_absent and (not reads_missing_chunks(self.array) or has_gone(self.array)):
+        if absent and (not reads_missing_chunks(self.array) or has_gone(self.array)):
             raise _UnexpectedError
+        if absent and self.check_absent is not None:
+            self.check_absent(absent)
 
     def _lookup(
         self, cells: list[tuple[int, int]], workspace: Workspace, key: Hashable

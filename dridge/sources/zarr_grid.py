@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-#: The boundaries along one dimension, from 0 to the end of the array or beyond it.
-Edges = Sequence[int]
+from dridge.sources.absent import Edges
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ import zarr
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
 from dridge.errors import printable, quoted
+from dridge.redaction import redacting_errors
+from dridge.sources.packing import PACKING
 from dridge.sources.zarr_internals import sync
 
-#: The attributes by which the CF conventions say that stored numbers are not the values.
-PACKING = ("scale_factor", "add_offset", "missing_value", "_FillValue", "_Unsigned")
 UNKNOWN_CODEC = (zarr.errors.UnknownCodecError, numcodecs.errors.UnknownCodecError)
 
 #: zarr's settings are those of the process, so threads that change them must take turns.
@@ -51,6 +51,7 @@ def codec_error(name: str, error: Exception) -> ValueError:
     )
 
 
+@redacting_errors
 def open_zarr(location: Any, name: str) -> zarr.Array:
     """Open an array read-only, from a path, a URL, a store or an opened array or group."""
     node = open_zarr_node(location, name, "zarr array")
@@ -71,6 +72,7 @@ def _shown(location: Any) -> str:
     return printable(os.fspath(location) if isinstance(location, os.PathLike) else location)
 
 
+@redacting_errors
 def open_zarr_node(location: Any, name: str, expected: str) -> zarr.Array | zarr.Group:
     """Open an array or a group read-only. An error says what was `expected`."""
     if isinstance(location, zarr.Array | zarr.Group):

@@ -17,8 +17,7 @@ from dridge.sources.base import Readable, matrix_shape
 from dridge.sources.zarr_checked import CheckedArray
 from dridge.sources.zarr_direct import DirectReader
 from dridge.sources.zarr_opening import is_remote
-from dridge.sources.zarr_survey import stamps
-from dridge.sources.zarr_unwritten import unwritten_rows
+from dridge.sources.zarr_stamps import stamps
 
 #: From a remote store, this many bytes of blocks are fetched ahead of their use, at most
 #: `_MOST_AHEAD` blocks and at least two.
@@ -27,18 +26,27 @@ _MOST_AHEAD = 8
 
 
 class ZarrSource(Readable):
-    def __init__(self, array: zarr.Array, name: str, *, flatten: bool = False) -> None:
-        """With `flatten` it has a short third dimension, and is read in whole runs of that."""
+    def __init__(
+        self, array: zarr.Array, name: str, axis: int = 0, *, flatten: bool = False
+    ) -> None:
+        """The samples are along `axis`, though the rows of this source are those of the array.
+
+        With `flatten` it is genotype calls, which have their samples along the second dimension
+        and a short third one, and are read in whole runs of that.
+        """
         self.depth = array.shape[2] if flatten else 1
         shape = (array.shape[0], array.shape[1] * self.depth) if flatten else array.shape
-        self.array, self.checked = array, CheckedArray(array, name)
+        self.array = array
+        self.checked = CheckedArray(array, name, 1 if flatten else axis, decoded=not flatten)
         height, width, depth = (*self.checked.grid.chunk_shape, 1, 1)[:3]
         chunk_shape = (height, width * self.depth)
         super().__init__(name, shape[0], matrix_shape(shape, name), array.dtype, chunk_shape)
         self.edges = (*self.checked.grid.chunks, range(2))[:2]
         if flatten:
             self.edges = (self.edges[0], [edge * self.depth for edge in self.edges[1]])
-        self.direct = DirectReader.for_array(array) if depth == self.depth else None
+        self.direct = None
+        if depth == self.depth:
+            self.direct = DirectReader.for_array(array, self.checked.absent.check)
         self.remote = is_remote(array.store)
 
     def edge_before(self, axis: int, position: int) -> int:
@@ -101,9 +109,6 @@ class ZarrSource(Readable):
         block = self.checked.read((rows, across, slice(0, self.depth))[: self.array.ndim])
         return block.reshape(len(block), columns.stop - columns.start)
 
-    def notes(self) -> tuple[str, ...]:
-        return unwritten_rows(self.array, self.checked.grid, self.name)
-
     def fingerprint(self) -> str:
         # A listing and the first and last chunks stand in for the contents, which take a pass.
         rows, columns = self.shape
@@ -112,7 +117,7 @@ class ZarrSource(Readable):
             (slice(0, min(height, rows)), slice(0, min(width, columns))),
             tuple(slice(self.edge_before(i, n - 1), n) for i, n in enumerate(self.shape)),
         ]
-        samples = [tokenize(self.read(corner[0], corner[1], Workspace())) for corner in corners]
+        samples = [tokenize(self.sample(corner[0], corner[1])) for corner in corners]
         store = "" if isinstance(self.array.store, MemoryStore) else str(self.array.store_path)
         listing = hashlib.sha256()
         for entry in stamps(self.array.store_path):

@@ -12,6 +12,7 @@ from zarr.abc.store import Store
 from dridge.by_target import Lazy, arrays_of
 from dridge.errors import printable
 from dridge.records import flatten, unflatten
+from dridge.redaction import redacting_errors
 from dridge.storage import layout, slabs
 from dridge.storage.places import Place
 from dridge.storage.table import TABLE, upgraded
@@ -127,6 +128,7 @@ def _read_arrays(place: Place, manifest: dict[str, Any], lazy: bool) -> dict[str
     return arrays
 
 
+@redacting_errors
 def _read_later(place: Place, group: str, name: str, entry: dict[str, Any], targets: slice) -> Any:
     try:
         with place.reading() as store, _blaming(place, name):

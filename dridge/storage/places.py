@@ -24,6 +24,8 @@ from dridge.storage.layout import manifest_in
 from dridge.storage.staging import (
     TOKEN,
     flush,
+    keep_permissions,
+    make_directory_like,
     move_into_place,
     new_token,
     remove_abandoned,
@@ -104,6 +106,15 @@ class Place:
         if not overwrite:
             raise already_exists(self.shown)
 
+    def check_free_for_fit(self) -> None:
+        """A fit replaces an earlier model, but a summary may be all that is left of its rows."""
+        self.check_writable(overwrite=True)
+        if not self.is_vacant() and (self.manifest() or {}).get("class") == "Summary":
+            raise OccupiedError(
+                f"{self.shown} holds a summary, which out= never replaces. Name another path, or "
+                "remove it yourself."
+            )
+
     def _group_in_use(self) -> str | None:
         name = str((self.manifest() or {}).get("group"))
         return name if re.fullmatch(_GROUP, name) else None
@@ -167,9 +178,12 @@ class Directory(_Local):
         # No system call that is portable swaps two directories, so this one is changed from within.
         group = self.path / f"arrays-{new_token()}"
         try:
+            make_directory_like(group, self.path / ROOT)
             (group / "root.partial").write_bytes(fill(LocalStore(group), group.name))
             flush(group)
             earlier = self._group_in_use()
+            if earlier is not None:
+                keep_permissions(self.path / earlier, group)
             move_into_place(group / "root.partial", self.path / ROOT)
         except BaseException:
             if self._group_in_use() != group.name:

@@ -1,11 +1,10 @@
-"""What a zarr store lacks is noted or refused, and never taken for data without a word."""
+"""What a zarr store lacks is refused, unless its fill value is plausible there."""
 
 import json
 import os
-import re
 import shutil
-import tempfile
 
+import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -16,6 +15,8 @@ from zarr.codecs import GzipCodec
 from zarr.storage import LocalStore
 
 import dridge
+from dridge.backends import Workspace
+from dridge.cli import main
 from dridge.sources import open_source
 from tests import truth
 from tests.object_store import s3_server
@@ -35,7 +36,7 @@ layouts = pytest.mark.parametrize("options", LAYOUTS.values(), ids=LAYOUTS)
 recent_zarr = pytest.mark.skipif(
     "read_missing_chunks" not in zarr.config.get("array"), reason="needs a later zarr"
 )
-pytestmark = pytest.mark.filterwarnings("ignore:.*no chunk was ever written")
+zero_filled = pytest.mark.parametrize("layout", [name for name in LAYOUTS if name != "nan"])
 
 
 def begun(store, **options):
@@ -45,12 +46,14 @@ def begun(store, **options):
     return array
 
 
-def noted(data):
-    """The count of rows, the first of them and its key."""
-    (note,) = open_source(data, "X").notes()
-    found = re.search(r'X has (?:about )?([\d,]+) row.*no chunk.*row ([\d,]+),.*?"(.*?)"', note)
-    assert "write_empty_chunks" in note
-    return int(found[1].replace(",", "")), int(found[2].replace(",", "")), found[3]
+def refused(match=""):
+    return pytest.raises(ValueError, match=f"{match}.*never written.*absent_chunks=")
+
+
+def assert_fits(data, values, target=y, weights=None):
+    model = dridge.Ridge().fit(data, target, weights)
+    given = None if weights is None else np.asarray(weights[:])
+    truth.assert_close(model.coef_, truth.ridge(values, np.asarray(target[:]), 1.0, given)[0])
 
 
 def cube(path, values=X, **encoding):
@@ -59,68 +62,227 @@ def cube(path, values=X, **encoding):
     return path / "X"
 
 
-@given(st.data(), st.integers(1, 30), st.integers(1, 7), st.sampled_from([None, "start", "end"]))
-def test_the_count_is_that_of_the_rows_whose_chunks_hold_only_the_fill_value(data, n, p, index):
-    height, width = data.draw(st.integers(max(n // 8, 1), n + 1)), data.draw(st.integers(2, 4))
-    shards = index and {
-        "shape": (height * data.draw(st.integers(1, 10)), width * data.draw(st.integers(1, 2))),
-        "index_location": index,
-    }
-    values = np.zeros((n, p))
-    for _ in range(data.draw(st.integers(0, 8))):
-        values[data.draw(st.integers(0, n - 1)), data.draw(st.integers(0, p - 1))] = 1
-    empty = [i for i in range(n) if not values[i - i % height :][:height].any()]
-    with tempfile.TemporaryDirectory() as path:
-        for store in (path, zarr.storage.MemoryStore()):
-            array = zarr.create_array(store, data=values, chunks=(height, width), shards=shards)
-            if empty:
-                assert noted(array)[:2] == (len(empty), empty[0])
-            else:
-                assert open_source(array, "X").notes() == ()
+@given(st.data(), st.integers(1, 12), st.integers(2, 5), st.sampled_from([None, "start", "end"]))
+def test_the_verdict_on_any_block_follows_from_the_store_alone(data, n, p, index):
+    height, width = data.draw(st.integers(1, 4)), data.draw(st.integers(1, 3))
+    shards = index and {"shape": (2 * height, 2 * width), "index_location": index}
+    rng = np.random.default_rng(data.draw(st.integers(0, 99)))
+    values = (rng.random((n, p)) < data.draw(st.sampled_from([0.5, 0.9]))).astype(float)
+    top = height * data.draw(st.integers(0, (n - 1) // height))
+    values[top : top + height, :width] = 0
+    absent = np.zeros((n, p), bool)
+    implausible = np.zeros((n, p), bool)
+    for j in range(0, p, width):
+        columns = slice(j, j + width)
+        for i in range(0, n, height):
+            absent[i : i + height, columns] = not values[i : i + height, columns].any()
+        if not ((values == 0) & ~absent)[:, columns].any(axis=0).all():
+            implausible[:, columns] = absent[:, columns]
+    array = zarr.create_array({}, data=values, chunks=(height, width), shards=shards)
+    source = open_source(array, "X")
+    for _ in range(4):
+        i, j = rng.integers((n, p)).tolist()
+        block = slice(i, int(rng.integers(i, n)) + 1), slice(j, int(rng.integers(j, p)) + 1)
+        if implausible[block].any():
+            with refused():
+                source.read(*block, Workspace())
+        else:
+            np.testing.assert_array_equal(source.read(*block, Workspace()), values[block])
 
 
-@layouts
-def test_unwritten_rows_by_path_url_and_zip_file(tmp_path, options):
-    begun(tmp_path / "d", name="X", **options)
-    begun(tmp_path / "d", name="X2", **options)[:] = X
+@zero_filled
+def test_unwritten_rows_by_path_url_and_zip_file(tmp_path, layout):
+    array = begun(tmp_path / "d", name="X", **LAYOUTS[layout])
     shutil.make_archive(tmp_path / "d", "zip", tmp_path / "d")
-    key = "c/1/0" if "shards" in options else "3.0" if "order" in options else "c/3/0"
     for place in (tmp_path / "d", f"local://{tmp_path}/d", tmp_path / "d.zip"):
-        assert noted(f"{place}/X") == (60, 60, key)
-        assert open_source(f"{place}/X2", "X").notes() == ()
+        with refused(r"/(c/3/0|3\.0|c/1/0).*rows 60 to 79"):
+            dridge.Ridge().fit(f"{place}/X", y)
+    with dridge.set_options(absent_chunks="fill"):
+        assert_fits(array, array[:])
+        lazy = MODEL.predict(array)
+    truth.assert_close(lazy.compute(), MODEL.predict(array[:]))
+    with refused():
+        MODEL.predict(array).compute()
+    with dridge.set_options(checkpoint=tmp_path / "checkpoint"):
+        assert_fits(dridge.select(array, rows=slice(60)), X[:60], y[:60])
+    array[:] = X
+    assert_fits(array, X)
 
 
-def test_no_chunk_is_read_to_find_them(tmp_path):
-    begun(tmp_path)
-    store = CountingStore(LocalStore(tmp_path, read_only=True))
-    assert noted(store)[0] == 60
-    assert store.passes == 0
+@pytest.mark.parametrize(
+    "call",
+    [
+        dridge.RidgeCV(cv=3).fit,
+        dridge.Ridge(solver="dual").fit,
+        dridge.Ridge(solver="cg").fit,
+        dridge.Ridge(missing="mean").fit,
+        dridge.KernelRidge().fit,
+        dridge.Ridge().partial_fit,
+        dridge.summarize,
+        MODEL.score,
+    ],
+)
+def test_a_corner_of_x_in_every_call(call):
+    array = begun({})
+    array[60:, :3] = X[60:, :3]
+    with refused("c/3/1"):
+        call(array, y)
 
 
-@pytest.mark.parametrize("packing", [{}, {"dtype": "i2", "scale_factor": 0.01, "_FillValue": -9}])
-def test_unwritten_rows_of_a_field_that_xarray_wrote(tmp_path, packing):
-    path = cube(tmp_path, **packing)
-    shutil.rmtree(path / "c/1/0")  # the other latitude is still there
-    assert open_source(path, "X").notes() == ()
+@pytest.mark.parametrize("role", ["y", "sample_weight", "groups"])
+def test_vectors(role):
+    given = {"y": y, "sample_weight": 1 + y**2, "groups": 1.0 + np.arange(120) % 4}
+    vector = zarr.create_array({}, shape=120, chunks=40, dtype="f8")
+    vector[:80] = given[role][:80]
+    with refused(f"{role}: .*c/2"):
+        dridge.RidgeCV(cv=2).fit(X, **{**given, role: vector})
+
+
+def test_labels_of_text():
+    labels = zarr.create_array({}, shape=120, chunks=40, dtype=str)
+    labels[:80] = np.tile(["a", "b"], 40)
+    with refused("y: .*c/2"):
+        dridge.RidgeClassifier().fit(X, labels)
+
+
+@pytest.mark.parametrize("stop", [50, 59])
+def test_writing_that_stopped_inside_a_chunk(stop):
+    array = zarr.create_array({}, shape=X.shape, chunks=(20, 3), dtype="f8")
+    array[:stop] = X[:stop]
+    with refused("c/3/0"):
+        dridge.Ridge().fit(array, y)
+
+
+def test_columns_with_nothing_written():
+    counts = zarr.create_array({}, shape=X.shape, chunks=(120, 3), dtype="i1")
+    counts[:, :3] = X[:, :3] > X[:, :3].mean()
+    with refused("c/0/1"):
+        dridge.Ridge().fit(counts, y)
+
+
+@zero_filled
+def test_zeros_that_are_plausible_are_data(layout):
+    one_hot = np.eye(6)[np.arange(120) // 20]
+    one_hot[:, 2] *= X[:, 2]
+    assert_fits(zarr.create_array({}, data=one_hot, chunks=(20, 3), **LAYOUTS[layout]), one_hot)
+
+
+def test_plausible_zeros_in_vectors():
+    classes = zarr.create_array({}, data=np.arange(120) // 60, chunks=20)
+    weights = zarr.create_array({}, data=(1 + y**2) * (np.arange(120) < 90), chunks=20)
+    rain = zarr.create_array({}, data=np.where(np.arange(120) < 30, 0, y), chunks=20)
+    assert_fits(X, X, classes, weights)
+    assert_fits(X, X, rain)
+
+
+def test_one_column_that_has_zeros_does_not_speak_for_its_neighbours():
+    array = begun({})
+    array[0, ::3] = 0
+    with refused():
+        dridge.Ridge().fit(array, y)
+
+
+def test_chunks_of_zeros_that_were_written_are_data():
+    values = np.where(np.arange(120)[:, None] < 40, 0, X)
+    for layout in ("direct", "sharded-gzip"):
+        options = {"config": {"write_empty_chunks": True}, **LAYOUTS[layout]}
+        array = zarr.create_array({}, shape=X.shape, chunks=(20, 3), dtype="f8", **options)
+        array[:] = values
+        assert_fits(array, values)
+
+
+def test_the_columns_are_those_across_the_samples():
+    values = np.where(np.arange(6) < 3, X, 0)
+    values[::2, :3] = 0
+    stored = zarr.create_array({}, data=values.T, chunks=(3, 2))
+    with refused():
+        dridge.Ridge().fit(dridge.select(stored, sample_dim=1), y)
+
+
+def test_the_search_is_made_once_and_ends_at_the_first_sign(tmp_path):
+    values = np.tile(np.eye(2), (1000, 1))
+    values[1000:] = 0
+    store = CountingStore(LocalStore(write(tmp_path, values, (10, 2)), read_only=True))
+    dridge.Ridge().fit(store, np.arange(2000.0))
+    assert (store.reads["c/0/0"], store.reads["c/99/0"]) == (2, 1)
+
+
+OPENERS = {
+    "path": lambda path: path,
+    "dask": lambda path: da.from_zarr(path).reshape(120, 6) * 1,
+    "inline": lambda path: da.from_zarr(path, inline_array=True).reshape(120, 6),
+    "xarray": lambda path: xr.open_zarr(path.parent, consolidated=False)["X"],
+    "on demand": lambda path: xr.open_zarr(path.parent, consolidated=False, chunks=None)["X"],
+}
+
+
+@pytest.mark.parametrize("opener", OPENERS)
+def test_stores_that_other_libraries_read(tmp_path, opener):
+    path = cube(tmp_path, fill_value=0.0)
+    shutil.rmtree(path / "c/4/1")
+    data = OPENERS[opener](path)
+    with refused("c/4/1/0"):
+        dridge.Ridge().fit(data, y)
+    with refused("c/4/1/0"):
+        np.asarray(MODEL.predict(data))
+    values = zarr.open_array(path)[:].reshape(120, 6)
+    with dridge.set_options(absent_chunks="fill"):
+        assert_fits(data, values)
+    if opener != "path":
+        kept = np.r_[0:80, 100:120]
+        assert_fits(data[kept], values[kept], y[kept])
+        with refused("c/4/1/0"):
+            dridge.Ridge().fit(data[[3, 90, 110]], y[:3])
+        np.testing.assert_array_equal(np.reshape(np.asarray(data), (120, 6)), values)
+
+
+@pytest.mark.parametrize("opener", ["path", "xarray", "on demand"])
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        {},
+        {"_FillValue": -9999.0, "fill_value": -9999.0},
+        {"dtype": "i2", "scale_factor": 0.01, "_FillValue": -9999, "fill_value": -9999},
+    ],
+)
+def test_a_fill_value_that_means_missing_is_missing(tmp_path, opener, encoding):
+    path = cube(tmp_path, **encoding)
     shutil.rmtree(path / "c/4")
-    assert noted(path) == (20, 80, "c/4/0/0")
+    assert dridge.Ridge(missing="drop").fit(OPENERS[opener](path), y).n_dropped_ == 20
 
 
-def test_a_web_server_is_asked_for_headers_and_a_long_array_is_sampled(tmp_path, monkeypatch):
+def test_a_packed_vector_is_no_vector_of_integers(tmp_path):
+    packing = {"dtype": "i2", "scale_factor": 0.01, "add_offset": -99.0, "_FillValue": -1}
+    xr.DataArray(y, dims="time", name="y").to_zarr(
+        tmp_path, encoding={"y": {"chunks": 20, **packing}}, consolidated=False
+    )
+    os.remove(tmp_path / "y/c/2")
+    with refused("c/2"):
+        dridge.Ridge().fit(X, tmp_path / "y")
+
+
+def test_the_command_can_follow_the_remedy(tmp_path, capsys):
+    array = begun(tmp_path / "X")
+    data, model, out = (str(tmp_path / name) for name in ("X", "model", "out"))
+    fit = ["fit", data, write(tmp_path / "y", y, 50), "--alpha", "1", "-o", model]
+    for command in (fit, ["predict", model, data, "-o", out]):
+        assert main(command) == 1
+        assert "use --absent-chunks fill." in capsys.readouterr().err
+        assert main([*command, "--absent-chunks", "fill"]) == 0
+    coef, intercept = truth.ridge(array[:], y, 1.0)
+    truth.assert_close(zarr.open_array(out)[:], array[:] @ coef + intercept)
+
+
+def test_on_a_web_server(tmp_path):
     begun(tmp_path / "X")
     with web_server(tmp_path) as (url, requests):
-        assert noted(f"{url}/X")[:2] == (60, 60)
-        assert ("HEAD", "/X/c/0/0") in requests
-        assert not [path for verb, path in requests if verb == "GET" and "/c/0" in path]
-        monkeypatch.setattr("dridge.sources.zarr_unwritten._SAMPLED", 2)
-        requests.clear()
-        assert "about 60 rows" in open_source(f"{url}/X", "X").notes()[0]
-        assert {path for _, path in requests if "/c/" in path} == {
-            f"/X/c/{key}" for key in ("0/0", "5/0", "5/1")
-        }
+        open_source(f"{url}/X", "X")
+        assert not [path for _, path in requests if "/c/" in path]
+        with refused("c/3/0"):
+            dridge.Ridge().fit(f"{url}/X", y)
 
 
-def test_on_s3(tmp_path, monkeypatch):
+def test_on_s3(tmp_path):
     import s3fs
 
     begun(tmp_path / "X")
@@ -128,12 +290,9 @@ def test_on_s3(tmp_path, monkeypatch):
     os.truncate(write(tmp_path / "empty", X, (20, 3), shards=(40, 6)) + "/c/1/0", 0)
     with s3_server() as s3:
         url = s3.upload(tmp_path, "d")
-        s3.control("peak")
-        assert noted(f"{url}/X") == (60, 60, "c/3/0")
-        assert s3.control("peak") == 0  # no request named a chunk
-        assert noted(f"{url}/sharded")[:2] == (60, 60)
-        monkeypatch.setattr("dridge.sources.zarr_survey._MOST_LISTED", 0)
-        assert noted(f"{url}/X")[:2] == noted(f"{url}/sharded")[:2] == (60, 60)
+        for name in ("X", "sharded"):
+            with refused("rows 60 to 79"):
+                dridge.Ridge().fit(f"{url}/{name}", y)
         with pytest.raises(ValueError, match=r"c/1/0.*damaged"):
             dridge.Ridge().fit(f"{url}/empty", y)
         lazy = MODEL.predict(f"{url}/X")
@@ -149,7 +308,6 @@ def test_an_empty_file_is_damage(tmp_path, options):
     os.truncate(f"{path}/{key}", 0)
     shutil.make_archive(path, "zip", path)
     for place in (path, f"{path}.zip"):
-        assert open_source(place, "X").notes() == ()
         with pytest.raises(ValueError, match=rf"{key}.*damaged"):
             dridge.Ridge().fit(place, y)
 
@@ -175,14 +333,15 @@ def test_a_store_that_has_gone_is_an_error_each_time(tmp_path, options):
 @layouts
 def test_missing_chunks_are_an_error_where_zarr_is_told_so(tmp_path, options):
     array = begun(tmp_path, **options)
-    refused = pytest.raises(ValueError, match=r"(c/3/0|3\.0|c/2/0).*never written")
-    with refused:
+    is_error = pytest.raises(ValueError, match=r"(c/3/0|3\.0|c/2/0).*never written")
+    with is_error:
         dridge.Ridge().fit(array.with_config({"read_missing_chunks": False}), y)
     with zarr.config.set({"array.read_missing_chunks": False}):
         lazy = MODEL.predict(tmp_path)
         allowed = array.with_config({"read_missing_chunks": True})
-        model = dridge.Ridge(missing="drop").fit(allowed, y)
-    with refused:
+        with dridge.set_options(absent_chunks="fill"):
+            model = dridge.Ridge(missing="drop").fit(allowed, y)
+    with is_error:
         lazy.compute()
     used = ~np.isnan(array[:, 0])
     truth.assert_close(model.coef_, truth.ridge(array[:][used], y[used], 1.0)[0])
@@ -202,10 +361,12 @@ def test_rectilinear_grids(tmp_path, grid, solver):
     values[30:80] = 0
     with zarr.config.set({"array.rectilinear_chunks": True}):
         array = zarr.create_array(tmp_path, data=values, **grid)
+    with refused("c/3/0"):
+        dridge.Ridge(solver=solver).fit(array, y)
+    array[0] = values[0] = 0
     coef, intercept = truth.ridge(values, y, 1.0)
     model = dridge.Ridge(solver=solver).fit(array, y)
     truth.assert_close(model.predict(tmp_path).compute(), values @ coef + intercept)
-    assert noted(tmp_path) == (50, 30, "c/3/0")
     assert not zarr.config.get("array.rectilinear_chunks")
     (tmp_path / "c/4/1").write_bytes(b"damaged")
     with pytest.raises(ValueError, match=r'c/4/1" \(rows 80 to.*damaged'):

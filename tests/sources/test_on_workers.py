@@ -3,6 +3,7 @@
 import shutil
 import sys
 
+import h5py
 import numpy as np
 import pytest
 import zarr
@@ -11,7 +12,18 @@ import dridge
 from dridge.sources import open_source
 from tests import truth
 from tests.clusters import client, cluster  # noqa: F401
-from tests.sources.test_absent_data import LAYOUTS, MODEL, X, begun, cube, recent_zarr, y
+from tests.sources.test_absent_data import (
+    LAYOUTS,
+    MODEL,
+    OPENERS,
+    X,
+    assert_fits,
+    begun,
+    cube,
+    recent_zarr,
+    refused,
+    y,
+)
 from tests.sources.test_input_contract import problem
 from tests.sources.test_memory_maps import COEF, mapped
 from tests.sources.test_memory_maps import y as mapped_y
@@ -70,3 +82,26 @@ def test_settings_of_zarr_travel_with_the_array(tmp_path):
     with zarr.config.set({"array.rectilinear_chunks": True}):
         zarr.create_array(tmp_path / "b", data=X, chunks=[[100, 20], [1, 5]])
     truth.assert_close(dridge.Ridge().fit(tmp_path / "b", y).coef_, truth.ridge(X, y, 1.0)[0])
+
+
+@pytest.mark.parametrize("opener", ["path", "dask", "xarray", "on demand"])
+def test_absent_chunks_and_the_option_for_them(tmp_path, opener):
+    path = cube(tmp_path, fill_value=0.0)
+    shutil.rmtree(path / "c/4")
+    data = OPENERS[opener](path)
+    with refused("c/4/0/0"):
+        dridge.Ridge().fit(data, y)
+    with dridge.set_options(absent_chunks="fill"):
+        assert_fits(data, zarr.open_array(path)[:].reshape(120, 6))
+    with refused("c/4/0/0"):
+        np.asarray(MODEL.predict(data))
+
+
+def test_an_hdf5_dataset_is_decoded_and_checked(tmp_path):
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        file.create_dataset("packed", data=X / 2).attrs["scale_factor"] = 2
+        file.create_dataset("begun", X.shape, "f8", chunks=(20, 3))[:60] = X[:60]
+    with h5py.File(tmp_path / "d.h5") as file:
+        assert_fits(file["packed"], X)
+        with refused("60, 0"):
+            dridge.Ridge().fit(file["begun"], y)

@@ -11,6 +11,7 @@ from typing import Any
 from dridge.arrays import is_instance
 from dridge.errors import quoted, warn
 from dridge.fields import kind_of
+from dridge.redaction import redacting_errors
 from dridge.schema import Schema
 from dridge.sources.refusals import type_name
 from dridge.sources.tables.origin import FrameOrigin, Origin, Pick
@@ -80,6 +81,7 @@ def _is_one(names: Any) -> bool:
     return isinstance(names, str | bytes) or not isinstance(names, Iterable)
 
 
+@redacting_errors
 def table(source: Any, *, categorical: Any = (), **reader_options: Any) -> Table:
     """A lazy table, whose columns can be X, y, weights or groups.
 

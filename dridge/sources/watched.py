@@ -1,0 +1,72 @@
+"""Stored arrays that Dask or xarray reads for us, with the check for absent chunks put in."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dridge.arrays import is_instance
+from dridge.sources.absent import AbsentChunks
+from dridge.sources.dask_array_internals import with_arrays_replaced
+from dridge.sources.hdf5 import absent_hdf5_chunks
+from dridge.sources.zarr_absent import AbsentZarrChunks
+
+
+def watched_dask_array(array: Any, name: str) -> Any:
+    return with_arrays_replaced(array, partial(_watched, name=name))
+
+
+def watched_variable(variable: Any, name: str) -> Any:
+    """An xarray variable that is read on demand."""
+    from dridge.sources.xarray_internals import variable_with_stores_watched
+
+    return variable_with_stores_watched(variable, partial(_watched, name=name, decoded=True))
+
+
+def _watched(stored: Any, name: str, *, decoded: bool = False) -> Any:
+    """`stored` itself, unless it has chunks that may have to be refused."""
+    absent: AbsentChunks | None = None
+    if type(stored).__module__.startswith("xarray."):
+        from dridge.sources.xarray_internals import with_stores_watched
+
+        return with_stores_watched(stored, partial(_watched, name=name, decoded=True))
+    if isinstance(stored, zarr.Array) and stored.ndim:
+        absent = AbsentZarrChunks(stored, name, 0, decoded=decoded)
+    elif is_instance(stored, "h5py", "Dataset") and stored.ndim:
+        absent = absent_hdf5_chunks(stored, name, 0, None)
+    return stored if absent is None or absent.all_pass else _Watched(stored, absent)
+
+
+class _Watched:
+    """Stands for a stored array, and checks what is read through it."""
+
+    def __init__(self, stored: Any, absent: AbsentChunks) -> None:
+        self._stored = stored
+        self._absent = absent
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # unpickling asks before there is anything to ask
+            raise AttributeError(name)
+        return getattr(self._stored, name)
+
+    @property
+    def oindex(self) -> "_Watched":
+        return _Watched(self._stored.oindex, self._absent)
+
+    def __getitem__(self, key: Any) -> Any:
+        block = self._stored[key]
+        shape = self._absent.array.shape
+        given = key if isinstance(key, tuple) else (key,)
+        index, lengths = [], []
+        for each, size in zip((*given, *[slice(None)] * len(shape)), shape, strict=False):
+            if isinstance(each, slice):
+                lengths.append(len(range(size)[each]))
+            else:
+                each = np.atleast_1d(each)
+                if each.dtype.kind not in "iu" or each.ndim > 1:
+                    return block  # neither library reads in such a way
+                lengths.append(len(each))
+            index.append(each)
+        self._absent.check_block(index, np.reshape(block, lengths))
+        return block
