@@ -14,6 +14,11 @@ from dridge.errors import printable, quoted
 from dridge.fields import Field, places, spelled, union
 from dridge.records import record
 
+#: The coordinate of genotypes that has, for each variant, the fewest alleles that a call counts.
+LEAST_PLOIDY = "least_ploidy"
+#: Its value where no sample tells, as on the X chromosome of females. It agrees with any other.
+NO_PLOIDY = 0
+
 
 @record
 class Coordinate:
@@ -49,6 +54,8 @@ class Schema:
     fields: tuple[Field, ...] = ()
     #: Of a dict. Each has its own labels, and the whole has none of the above.
     blocks: tuple[Block, ...] = ()
+    #: Of a frame whose columns are labelled by numbers or dates, which are no names: those.
+    numbers: NDArray[Any] | None = None
 
     @classmethod
     def of_blocks(cls, schemas: Mapping[str, "Schema"]) -> "Schema":
@@ -125,16 +132,6 @@ class Schema:
         at = self.starts
         return [(self.fields[j].name or f"x{j}", at[j], at[j + 1]) for j in self.categorical]
 
-    @property
-    def dated_dims(self) -> list[str]:
-        """Dates of calendars that NumPy lacks are kept as text."""
-        return [
-            each.name
-            for each in self.coordinates
-            if each.dims == (each.name,) and each.values.size
-            if each.values.dtype.kind == "M" or re.match(r"\d{4}-\d\d-\d\d", str(each.values[0]))
-        ]
-
     def coded_columns(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Of the table with codes for its categories: where each column starts in the matrix, and
         which columns are the codes."""
@@ -148,7 +145,7 @@ class Schema:
             dataclasses.replace(field, levels=levels[j]) if j in levels else field
             for j, field in enumerate(self.fields)
         ]
-        return Schema.of_table(fields, self.ndim)
+        return dataclasses.replace(Schema.of_table(fields, self.ndim), numbers=self.numbers)
 
     def positions_in(self, other: "Schema") -> NDArray[np.intp]:
         """Where each column is in the same table with `other` levels, or −1."""
@@ -347,6 +344,11 @@ class Schema:
         return bool(self.categorical)
 
     def _check_dimensions(self, new: "Schema", name: str, owner: str) -> None:
+        if _is_reordering(self.numbers, new.numbers):
+            raise ValueError(
+                f"{name} has the numbered columns of {owner} in another order. Put them in the "
+                f"order {quoted(self.numbers)}."
+            )
         if not (self.dims and new.dims):
             return
         if self.sizes != new.sizes or not all(map(same_dimension, self.dims, new.dims)):
@@ -395,6 +397,12 @@ def first_difference(a: NDArray[Any], b: NDArray[Any]) -> int | None:
     return None if same.all() else int(np.argmin(same))
 
 
+def _is_reordering(a: NDArray[Any] | None, b: NDArray[Any] | None) -> bool:
+    if a is None or b is None or a.shape != b.shape or first_difference(a, b) is None:
+        return False
+    return first_difference(np.sort(a), np.sort(b)) is None
+
+
 def _coarser(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     return min((each for each in dtypes if each.kind == "f"), key=lambda each: each.itemsize)
 
@@ -404,13 +412,25 @@ def _moved(known: Coordinate, given: Coordinate, owner: str) -> str | None:
     if known.values.shape != given.values.shape:
         return f"has shape {given.values.shape}, but {owner} has {known.values.shape}."
     old, new = known.values.ravel(), given.values.ravel()
+    if known.name == LEAST_PLOIDY:
+        new = np.where((old == NO_PLOIDY) | (new == NO_PLOIDY), old, new)
     if (at := first_difference(old, new)) is None:
         return None
-    reordered = first_difference(np.sort(old), np.sort(new)) is None
     found = f"is {printable(new[at])} at position {at:,}, where {owner} has {printable(old[at])}. "
+    if known.name == LEAST_PLOIDY:
+        return found + (
+            "A haploid call counts 0 or 1 in VCF, but 0 or 2 in PLINK's files and in stores made "
+            "from them. Convert the genotypes as those were converted, or fit again without such "
+            "variants, which dridge.select(genotypes, columns=mask) leaves out."
+        )
+    if known.name in ("allele", "other_allele"):
+        return found + (
+            "Write the genotypes with the same two alleles, in the same order; or fit again "
+            "without such variants, which dridge.select(genotypes, columns=mask) leaves out."
+        )
     return found + (
         "The labels are the same but their order differs: reorder them with sortby or sel."
-        if reordered
+        if _is_reordering(old, new)
         else "Select or interpolate it to the same labels."
     )
 

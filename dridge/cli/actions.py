@@ -141,15 +141,21 @@ def _estimator(given: Given) -> Any:
         if unused := _named(given, "alphas", "bands", "cv", "alpha_per_target", "groups"):
             raise typer.BadParameter(f"{unused} is for choosing alpha, and --alpha gives it.")
         return dridge.Ridge(alpha[0] if len(alpha) == 1 else alpha, **shared)
-    cv = "auto" if given.cv is None else given.cv
-    if cv not in ("auto", "gcv", "loo", "reml") and not (cv.isdecimal() and int(cv) >= 2):
-        raise typer.BadParameter(f"--cv takes auto, gcv, loo, reml or 2 or more folds; got {cv!r}.")
-    shared["cv"] = int(cv) if cv.isdecimal() else cv
+    if given.cv is not None:
+        shared["cv"] = _criterion(given.cv)
     shared.update(alphas=_numbers(given, "alphas"), alpha_per_target=given.alpha_per_target)
     if given.bands is None:
         return dridge.RidgeCV(**shared)
     labels = given.bands.split(",") if given.bands else None
     return dridge.BandedRidgeCV(labels, candidates=given.candidates, **shared)
+
+
+def _criterion(text: str) -> str | int:
+    if text in ("auto", "gcv", "loo", "reml"):
+        return text
+    if text.isdecimal() and int(text) >= 2:
+        return int(text)
+    raise typer.BadParameter(f"--cv takes auto, gcv, loo, reml or at least 2 folds; got {text!r}.")
 
 
 def _numbers(given: Given, name: str) -> list[float] | None:

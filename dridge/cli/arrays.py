@@ -4,7 +4,9 @@ import re
 from typing import Any
 
 import dridge
+from dridge.sources.along import along
 from dridge.sources.npy_files import find_npy_files
+from dridge.sources.sample_ids import SampleIds
 from dridge.sources.zarr_opening import dimension_names, open_zarr, reading_metadata
 
 
@@ -19,10 +21,20 @@ def is_named_as_array(location: str) -> bool:
 
 def features(location: str, sample_dim: str | None) -> Any:
     X = dridge.genotypes(location) if _is_genotypes(location) else location
-    if sample_dim is None:
-        return X
-    is_axis = re.fullmatch("-?[0-9]+", sample_dim)
-    return dridge.select(X, sample_dim=int(sample_dim) if is_axis else sample_dim)
+    return X if sample_dim is None else dridge.select(X, sample_dim=_dimension(sample_dim))
+
+
+def samples_of(location: str, sample_dim: str | None) -> SampleIds | None:
+    """The ids of the rows, if they are genotyped samples."""
+    if not _is_genotypes(location):
+        return None
+    ids = along(dridge.genotypes(location), "X", True, _dimension(sample_dim)).row_ids
+    return ids if isinstance(ids, SampleIds) else None
+
+
+def _dimension(text: str | None) -> str | int | None:
+    """A name, or the number of an axis."""
+    return int(text) if text is not None and re.fullmatch("-?[0-9]+", text) else text
 
 
 def beside(location: str, name: str, sample_dim: str | None) -> Any:

@@ -93,7 +93,7 @@ def fit(
 ) -> None:
     """Fit a ridge model to arrays, genotypes, a table or a saved summary.
 
-    Alpha is chosen by generalised cross-validation, unless --alpha or --cv says otherwise.
+    Alpha is chosen by a criterion that suits the data, unless --alpha or --cv says otherwise.
 
     \b
       dridge fit data.zarr/X data.zarr/y -o model.zarr

@@ -19,7 +19,10 @@ Data = Annotated[
 ]
 Y = Annotated[
     str | None,
-    Argument(metavar="Y", help="Beside an array X: the array y, or a table with --target."),
+    Argument(
+        metavar="Y",
+        help="Beside an array X: the array y, or a table with --target.",
+    ),
 ]
 Target = Annotated[
     list[str] | None, _columns("Of a table: the columns of y, repeated or with commas.")

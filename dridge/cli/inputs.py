@@ -10,8 +10,10 @@ import fsspec
 import typer
 
 from dridge.cli import arrays
+from dridge.cli.predictions import is_table_file
 from dridge.errors import printable, quoted
 from dridge.estimators.inspection import solution_of
+from dridge.sources.tables.id_columns import ids_in
 from dridge.sources.tables.origin import PARQUET_SUFFIXES, is_csv
 from dridge.sources.tables.table import Table, no_column, table
 
@@ -105,9 +107,27 @@ def _beside_array(given: Any, others: dict[str, str], covariates: Sequence[str])
         raise typer.BadParameter("--covariates takes one path, or with a table, names of columns.")
     elif _is_table(covariates[0]):
         own = _open(given, covariates[0]) if has_table else _with_categories(given, covariates[0])
+        own = _without_ids(given, own)
     else:
         own = arrays.beside(covariates[0], "--covariates", given.sample_dim)
     return {"X": {COVARIATES: own, PENALISED: X}, **found}
+
+
+def _without_ids(given: Any, covariates: Table) -> Table:
+    """Beside genotypes, the columns of ids say whose covariates the others are."""
+    samples = arrays.samples_of(given.data, given.sample_dim)
+    ids = None if samples is None else ids_in(covariates, samples, "--covariates")
+    return covariates if ids is None else covariates.drop(list(ids.names))
+
+
+def _ids_to_keep(given: Any) -> Table | None:
+    """Genotypes have no columns to keep, so a file of predictions gets the ids of its samples."""
+    samples = arrays.samples_of(given.data, given.sample_dim)
+    if samples is None or not is_table_file(given.output):
+        return None
+    from dridge.cli.prediction_files import id_table
+
+    return id_table(samples)
 
 
 def _roles(rows: Table, target: Sequence[str], others: dict[str, str]) -> dict[str, Table]:
@@ -159,7 +179,7 @@ def new_data(given: Any, model: Any) -> tuple[Any, Table | None]:
             raise typer.BadParameter(
                 "--features, --keep and --reader-option need Parquet or CSV, and DATA is neither."
             )
-        return _new_array(given, model), None
+        return _new_array(given, model), _ids_to_keep(given)
     _refuse_sample_dim(given)
     if given.covariates is not None:
         raise typer.BadParameter(

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dridge.errors import quoted, warn
-from dridge.sources.tables.table import Table, arrow_rows
+from dridge.sources.sample_ids import SampleIds
+from dridge.sources.tables.table import Table, table
 
 try:
     import pyarrow as pa
@@ -39,6 +40,11 @@ def holds_predictions(path: Path) -> bool:
         return False
 
 
+def id_table(samples: SampleIds) -> Table:
+    families = {} if samples.fid is None else {"FID": samples.fid}
+    return table(pa.table({**families, "IID": samples.iid}))
+
+
 class PredictionFile:
     """Is given the predictions in order."""
 
@@ -65,7 +71,7 @@ class PredictionFile:
 def prediction_file(
     path: Path, names: Sequence[str], dtype: Any, kept: Table | None
 ) -> Iterator[PredictionFile]:
-    rows = None if kept is None else arrow_rows(kept)
+    rows = None if kept is None else pa.RecordBatchReader.from_stream(kept)
     fields = [] if rows is None else list(rows.schema)
     if taken := [field.name for field in fields if field.name in names]:
         raise ValueError(f"--keep names {quoted(taken)}, as the output calls its own. Rename it.")

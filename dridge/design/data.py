@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dridge.design.columns import column_range
+from dridge.design.matching import Match
 from dridge.engine.plan import PassPlan, Plan
 from dridge.schema import Coordinate, Schema
 from dridge.sources import Source, aligned
@@ -18,12 +19,14 @@ class Data:
     #: By role: "X", then any of "y", "sample_weight" and "groups".
     sources: dict[str, Source]
     drop_missing: bool
+    notes: tuple[str, ...] = ()  #: on what in the inputs may mislead
     #: By role, the labels of a frame's columns where they are numbers, which are no names.
     numbered: dict[str, Any] = dataclasses.field(default_factory=dict)
     passes: tuple[PassPlan, ...] = ()  #: those that found the levels of X
     #: Whether a NaN in y takes its row from that target alone. It implies `drop_missing`.
     per_target: bool = False
     same_gaps: bool = False  #: whether all targets are known to be missing in the same rows
+    match: Match | None = None  #: if rows were moved or left out to match genotypes by id
 
     @property
     def X(self) -> Source:
@@ -50,6 +53,12 @@ class Data:
         return dataclasses.replace(
             schema, dims=labels.dims, sizes=(schema.width,), coordinates=(labels,)
         )
+
+    def wrap(self, result: Any, columns: Schema) -> Any:
+        """`result`, which has these rows, with the rows and the form of the user's X."""
+        if self.match is None or self.match.kept.all():
+            return self.X.wrap(result, columns)
+        return self.match.for_every_sample(result)
 
     def whole_plan(self, plan: Plan) -> Plan:
         """`plan` after the passes that opening the inputs took."""

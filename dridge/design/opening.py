@@ -12,7 +12,9 @@ from dridge.design.data import Data
 from dridge.design.imputed import Imputed
 from dridge.design.indicators import with_indicators
 from dridge.design.levels import check_levels, find_levels
+from dridge.design.matching import Match, matched_by_id
 from dridge.design.recipes import Leaves, is_blocks, names_its_rows, unfold, with_categories
+from dridge.design.time_axis import refuse_time_across
 from dridge.engine.plan import PassPlan
 from dridge.errors import check_choice, printable, warn
 from dridge.schema import Schema, block_name
@@ -31,13 +33,15 @@ def open_data(
     like: Schema | None = None,
     new_levels: bool = False,
     means: Vector | None = None,
+    for_each_row: bool = False,
     **others: Any,
 ) -> Data:
     """Open X and the `others`, named by role. Only y may not be None.
 
     Groups need not be numbers, and nor need the roles in `labels`. X must have the columns
     that it is `like`, and gets their levels; with `new_levels`, its own as well. Under
-    `missing="mean"` it is filled in with these `means`, or else with its own.
+    `missing="mean"` it is filled in with these `means`, or else with its own. A call without y,
+    or one `for_each_row`, gives a result for each row of X.
     """
     check_choice("missing", missing, MISSING)
     if "y" in others and others["y"] is None:
@@ -49,7 +53,8 @@ def open_data(
     inputs = {**parts, **{role: value for role, value in others.items() if value is not None}}
     is_constant = isinstance(inputs.get("sample_weight"), numbers.Real)
     weight = inputs.pop("sample_weight") if is_constant else None
-    sources = open_aligned(inputs, labels=("groups", *labels))
+    for_each_row = for_each_row or "y" not in others
+    sources, match = open_aligned(inputs, ("groups", *labels), for_each_row)
     if weight is not None or keys is not None:
         sources = aligned({name: source.with_row_count() for name, source in sources.items()})
     blocks = [sources.pop(name) for name in parts]
@@ -65,7 +70,7 @@ def open_data(
     elif "y" in sources:
         for block in blocks:
             if not (names_its_rows(parts[block.name]) or names_its_rows(inputs["y"])):
-                _warn_of_dates_across(block, sources["y"])
+                refuse_time_across(block, sources["y"])
     numbered = {
         role: inputs[role].columns
         for role, source in {blocks[0].name: blocks[0], **sources}.items()
@@ -86,18 +91,24 @@ def open_data(
     if missing == "mean":
         whole = Imputed(whole, sources.get("sample_weight"), means)
     per_target = missing in ("per_target", "mean")
-    return Data({"X": whole, **sources}, missing != "raise", numbered, passes, per_target)
+    notes = () if match is None else match.notes
+    sources = {"X": whole, **sources}
+    return Data(sources, missing != "raise", notes, numbered, passes, per_target, match=match)
 
 
-def open_aligned(inputs: Mapping[str, Any], labels: tuple[str, ...] = ()) -> dict[str, Source]:
+def open_aligned(
+    inputs: Mapping[str, Any], labels: tuple[str, ...] = (), for_each_row: bool = False
+) -> tuple[dict[str, Source], Match | None]:
     """Open inputs that describe the same rows. Those named in `labels` may hold anything."""
     leaves: Leaves = {}
     builds = {name: unfold(data, name, name not in labels, leaves) for name, data in inputs.items()}
     opened = open_together(
         {name: data for name, (data, _) in leaves.items()},
         tuple(name for name, (_, numeric) in leaves.items() if not numeric),
+        for_each_row,
     )
-    return checked_and_aligned({name: build(opened) for name, build in builds.items()}, inputs)
+    sources, match = matched_by_id({name: build(opened) for name, build in builds.items()})
+    return checked_and_aligned(sources), match
 
 
 def _block_keys(X: Any, like: Schema | None, owner: str) -> list[str] | None:
@@ -146,16 +157,3 @@ def _check_shapes(blocks: list[Source], others: dict[str, Source]) -> None:
             raise ValueError(
                 f"{role} has shape {others[role].shape}. It needs one value for each row of X."
             )
-
-
-def _warn_of_dates_across(X: Source, y: Source) -> None:
-    """Dates that both have among their columns were more likely meant to be the rows."""
-    shared = [dim for dim in X.schema.dated_dims if dim in y.schema.dated_dims]
-    if shared and getattr(X.row_ids, "dtype", np.dtype(int)).kind != "M":
-        dim, first = printable(shared[0]), printable(X.row_dim)
-        warn(
-            f'{X.name} and y are fitted along their first dimension, "{first}", although both '
-            f'have dates along "{dim}". To fit along that, pass each as dridge.select(..., '
-            f'sample_dim="{dim}"). If "{first}" is meant, name it in the same way.',
-            UserWarning,
-        )

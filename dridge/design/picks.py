@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from dridge.arrays import Indices, is_instance, to_host
 from dridge.errors import quoted
 from dridge.sources import Source
+from dridge.sources.row_ids import loaded
+from dridge.sources.sample_ids import SampleIds
 
 #: Positions in the order in which they are taken. A range rises.
 Positions = range | Indices
@@ -27,10 +29,16 @@ def positions_of(given: Any, length: int, labels: Any, what: str, name: str) -> 
         raise ValueError(f"{what} is a set, which has no order. Pass a list.")
     if np.ma.is_masked(given):
         raise ValueError(f"{what} has masked entries. Fill them in, as with {what}.filled(False).")
-    values = np.atleast_1d(to_host(given))
-    if values.dtype.kind in "OT":
-        values = np.array(values.tolist())
+    if is_instance(given, "dask.dataframe", "Series"):
+        given = given.compute()
+    if is_instance(given, "pandas", "Index") and given.dtype.kind != "b":
+        if isinstance(labels, SampleIds) and labels.are_ids(given, what):
+            return labels.positions_of(given, name)
+        if given.name is not None and given.name == getattr(loaded(labels), "name", None):
+            return _by_label(_plain(given), labels, what, name)
+    values = _plain(given)
     if values.dtype.kind == "b":
+        check_mask(given, labels, what, name)
         if values.shape != (length,):
             raise ValueError(
                 f"{what} is a mask of shape {values.shape}, but {name} has {length:,} {what}. "
@@ -52,6 +60,39 @@ def positions_of(given: Any, length: int, labels: Any, what: str, name: str) -> 
     return values.astype(np.intp) % max(length, 1)
 
 
+def _plain(given: Any) -> NDArray[Any]:
+    values = np.atleast_1d(to_host(given))
+    return np.array(values.tolist()) if values.dtype.kind in "OT" else values
+
+
+def check_mask(given: Any, labels: Any, what: str, name: str) -> None:
+    """Refuse `given` if it is a mask that has some of these `labels` at other places."""
+    own = _labels_of_mask(given)
+    if own is None or labels is None or _plain(given).dtype.kind != "b":
+        return
+    if not isinstance(labels, SampleIds):
+        from dridge.sources.indexes import check_mask_order
+
+        check_mask_order(own, labels, what, name)
+    elif given.ndim == 1 and labels.are_ids(own, "the mask"):
+        rows = labels.rows_in(own, "the mask")
+        if not np.array_equal(rows, np.arange(len(own))):
+            raise ValueError(
+                f"The mask of rows has other ids than the genotypes {name}, or has them in another "
+                "order. Pick from the genotypes by id, as with rows=mask.index[mask]."
+            )
+
+
+def _labels_of_mask(mask: Any) -> Any:
+    if is_instance(mask, "pandas", "Series"):
+        return mask.index
+    if is_instance(mask, "pandas", "DataFrame"):
+        return mask  # each cell has the labels of its row and its column
+    if is_instance(mask, "xarray", "DataArray") and mask.ndim == 1:
+        return mask.indexes.get(mask.dims[0])
+    return None
+
+
 def _sliced(given: slice, length: int, what: str) -> range:
     try:
         return range(length)[given]
@@ -63,11 +104,12 @@ def _sliced(given: slice, length: int, what: str) -> range:
 
 
 def _by_label(wanted: NDArray[Any], labels: Any, what: str, name: str) -> Indices:
+    labels = loaded(labels)
     if labels is None:
         raise ValueError(
             f"{what} holds labels, but the {what} of {name} have none. Give positions."
         )
-    known = np.asarray(labels.values if is_instance(labels, "xarray", "Variable") else labels)
+    known = np.asarray(labels)
     if known.dtype.kind == "M":
         try:
             wanted = wanted.astype("datetime64")

@@ -12,11 +12,12 @@ from scipy.sparse import issparse
 
 from dridge.arrays import is_instance
 from dridge.design.lags import Lagged, LaggedTable
-from dridge.design.picks import Positions, as_index, positions_of
-from dridge.design.selected import Selected, selected_columns
-from dridge.design.selected_table import SelectedTable
+from dridge.design.picks import as_index, check_mask, positions_of
+from dridge.design.selected import Selected, selected_columns, with_labels_of
+from dridge.design.selected_table import rows_of
 from dridge.schema import Schema
-from dridge.sources import Source, aligned
+from dridge.sources import Source
+from dridge.sources.alignment import checked_and_aligned
 from dridge.sources.along import along, axis_of
 from dridge.sources.opening import is_dask_frame
 from dridge.sources.refusals import type_name
@@ -93,7 +94,8 @@ def select(
         Of a dict of blocks, the same rows are taken from each block.
     rows, columns : slice, boolean mask, positions or text labels, optional
         Positions and labels are taken in the order given. A mask of columns may have the shape of
-        the dimensions that are flattened.
+        the dimensions that are flattened. A mask with labels must have them in X's order. Whole
+        numbers are positions, unless they are an index of the same name as X's, or sample ids.
     sample_dim : name or axis, optional
         The dimension that gives the rows; by default the first. The others are flattened in C
         order, before `columns` applies.
@@ -160,17 +162,19 @@ class Selection(Recipe):
                     f"{name} has categorical columns, so select can only take rows, or columns of "
                     "the table itself, once each. Replace missing codes in the table."
                 )
-            return _with_rows_of(source, rows, SelectedTable(source, rows))
-        across = positions_of(_flat(columns, schema), p, _column_labels(schema), "columns", name)
+            return rows_of(source, rows)
+        across = positions_of(
+            _flat(columns, schema, name), p, _column_labels(schema), "columns", name
+        )
         view = Selected(source, rows, across, selected_columns(schema, across), self.code)
-        return _with_rows_of(source, rows, view)
+        return with_labels_of(source, rows, view)
 
 
 def _with_columns(data: Any, columns: Any, name: str) -> Any:
     """A table or a frame of those columns alone, so that the others need not be numbers."""
     if isinstance(data, Table) or (hasattr(type(data), "iloc") and data.ndim == 2):
         names = list(data.columns)
-        labels = np.array(list(map(str, names)))
+        labels = np.array(list(map(str, names))) if isinstance(data, Table) else data.columns
         at = np.arange(len(names))[
             as_index(positions_of(columns, len(names), labels, "columns", name))
         ]
@@ -180,7 +184,7 @@ def _with_columns(data: Any, columns: Any, name: str) -> Any:
     return None
 
 
-def _flat(columns: Any, schema: Schema) -> Any:
+def _flat(columns: Any, schema: Schema, name: str) -> Any:
     """A mask over the flattened dimensions as a vector."""
     if is_instance(columns, "xarray", "DataArray") and {*columns.dims} == {*schema.dims}:
         columns = columns.transpose(*schema.dims)
@@ -190,26 +194,25 @@ def _flat(columns: Any, schema: Schema) -> Any:
         theirs = labelled_schema(cells.variable, 0, None, columns.coords.variables, {})
         if columns.dtype == bool:
             schema.check_matches(theirs, "the mask of columns", "the array")
+    elif cell_labels := _cell_labels(schema):
+        check_mask(columns, cell_labels, "columns", name)
     if len(schema.sizes) > 1 and np.shape(columns) == schema.sizes:
         return np.ravel(columns)
     return columns
+
+
+def _cell_labels(schema: Schema) -> dict[str, Any]:
+    """Where columns have several labels, as flattened or stacked dimensions give them: each."""
+    coordinates = schema.flat_coordinates()
+    levels = [each.name for each in schema.coordinates if each.is_level]
+    found = {key: coordinates[key] for key in (*schema.dims, *levels) if key in coordinates}
+    return found if len(found) > 1 else {}
 
 
 def _column_labels(schema: Schema) -> Any:
     if schema.names is not None:
         return np.array(schema.names)
     return next((c.values for c in schema.coordinates if (c.name,) == schema.dims), None)
-
-
-def _with_rows_of(source: Source, rows: Positions, view: Source) -> Source:
-    """`view` with the labels of these `rows` of `source`."""
-    view.row_dim, index = source.row_dim, as_index(rows)
-    is_all = isinstance(rows, range) and rows == range(source.shape[0])
-    if source.row_ids is not None:
-        view.row_ids = source.row_ids if is_all else source.row_ids[index]
-    if source.row_labels is not None:
-        view.row_labels = source.row_labels if is_all else source.row_labels.taken(index)
-    return view
 
 
 def lagged(X: Any, lags: Any, *, groups: Any = None) -> Any:
@@ -251,7 +254,9 @@ class Lags(Recipe):
 
         def view(opened: Mapping[str, Source]) -> Source:
             counted = (build(opened).with_row_count() for build in builds)
-            source, *groups = inputs = list(aligned({s.name: s for s in counted}).values())
+            source, *groups = inputs = list(
+                checked_and_aligned({s.name: s for s in counted}).values()
+            )
             if groups and groups[0].shape[1] != 1:
                 raise ValueError(
                     f"The groups of lagged have shape {groups[0].shape}. They need one value for "
@@ -260,6 +265,9 @@ class Lags(Recipe):
             if 0 in source.shape:
                 return source  # which is refused as any empty input is
             kind = LaggedTable if source.schema.categorical else Lagged
-            return _with_rows_of(source, range(source.shape[0]), kind(inputs, self.lags))
+            view = with_labels_of(source, range(source.shape[0]), kind(inputs, self.lags))
+            if groups and view.row_ids is None:  # so that they are held against the other inputs
+                view.row_ids = groups[0].row_ids
+            return view
 
         return view

@@ -172,3 +172,14 @@ def selected_columns(schema: Schema, positions: Positions) -> Schema:
     return dataclasses.replace(
         schema, width=len(at), names=names, dims=dims, sizes=(len(at),), coordinates=coordinates
     )
+
+
+def with_labels_of(source: Source, rows: Positions, view: Source) -> Source:
+    """`view` with the labels of these `rows` of `source`."""
+    view.row_dim, index = source.row_dim, as_index(rows)
+    is_all = isinstance(rows, range) and rows == range(source.shape[0])
+    if source.row_ids is not None:
+        view.row_ids = source.row_ids if is_all else source.row_ids[index]
+    if source.row_labels is not None:
+        view.row_labels = source.row_labels if is_all else source.row_labels.taken(index)
+    return view

@@ -9,7 +9,7 @@ from dridge.arrays import Array, Indices
 from dridge.backends import Workspace
 from dridge.design.levels import find_levels
 from dridge.design.picks import Positions
-from dridge.design.selected import Selected
+from dridge.design.selected import Selected, with_labels_of
 from dridge.design.view import Transform, View
 from dridge.fields import Levels
 from dridge.schema import Schema
@@ -39,6 +39,14 @@ class SelectedTable(Selected, Tabular):
     @staticmethod
     def distinct(block: Any) -> list[Levels]:
         return block
+
+
+def rows_of(source: Source, rows: Positions) -> Source:
+    """Some rows of any source, with their labels."""
+    if source.schema.categorical:
+        return with_labels_of(source, rows, SelectedTable(source, rows))
+    view = Selected(source, rows, range(source.shape[1]), source.schema)
+    return with_labels_of(source, rows, view)
 
 
 @dataclasses.dataclass

@@ -186,7 +186,7 @@ def like_y(values: Any, targets: Schema, axis: int = -1) -> Any:
 
 def per_row(values: Any, data: Data, targets: Schema) -> Any:
     """Values of shape (rows, t) as `predict` returns them: a vector for one target, and like X."""
-    return data.X.wrap(values[:, 0] if targets.width == 1 else values, targets)
+    return data.wrap(values[:, 0] if targets.width == 1 else values, targets)
 
 
 class LinearModel(Estimator):

@@ -133,7 +133,7 @@ class Posterior(LinearRegressor):
 
         Pass the data and weights that the model was fitted to. It is lazy like `predict`.
         """
-        data = self._open_like_training(X, y=y, sample_weight=sample_weight)
+        data = self._open_like_training(X, y=y, sample_weight=sample_weight, for_each_row=True)
 
         def function(part: LinearSolution, own: Any) -> RowFunction:
             fit = _with_basis(part, "loo_residuals")

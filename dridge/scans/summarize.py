@@ -170,6 +170,7 @@ def labelled(data: Data, statistics: Statistics, n_dropped: int) -> Statistics:
         n_dropped=n_dropped,
         features=data.features,
         targets=data.targets,
+        notes=data.notes,
     )
     statistics.check_range()
     return statistics

@@ -91,12 +91,20 @@ def find_folds(
         if coding is not None and not coding.multilabel:
             return stratified_folds(runner, data.sources["y"], coding.classes, k, require)
         return Folds(k, edges=contiguous_edges(n, k))
+    if data.match is not None and (not hasattr(cv, "split") or hasattr(cv, "test_fold")):
+        raise ValueError(
+            "cv gives rows by position, but rows were moved or left out to match the genotypes by "
+            "id. Give cv a number of folds and labelled groups, or put the genotypes in the order "
+            "of the other inputs with dridge.select(genotypes, rows=ids)."
+        )
     narrow = [s for s in data.only("y", "groups").sources.values() if s.shape[1] == 1]
     listing = (64 + splitting.usual_count) * n + 2 * sum(map(gathered_bytes, narrow))
     require(runner.need(f"Listing the splits of {n:,} rows (cv=k lists none)", listing))
     if hasattr(cv, "split"):
+        # What the user gave has other rows than the fit, if they were matched by id.
+        given = vars(splitting) if data.match is None else {}
         X, y, groups = (
-            _as_seen_by_splitter(runner, data.sources.get(role), getattr(splitting, role), role)
+            _as_seen_by_splitter(runner, data.sources.get(role), given.get(role), role)
             for role in ("X", "y", "groups")
         )
         y = _labels(runner, data.sources["y"]) if coding is not None else y

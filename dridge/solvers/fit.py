@@ -49,7 +49,7 @@ def fit(data: Data, request: Request) -> Solution:
         problem, classes = pose(runner, data, request)
         solution = solve_somewhere(runner, problem, _solved)
     plan = runner.journal.plan.condensed() if solution.solver == "cg" else runner.journal.plan
-    solution = dataclasses.replace(solution, plan=data.whole_plan(plan))
+    solution = dataclasses.replace(solution, plan=data.whole_plan(plan), notes=data.notes)
     return with_classes(_remarked(_with_gamma_note(solution, request)), classes)
 
 

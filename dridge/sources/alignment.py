@@ -1,87 +1,117 @@
 """Opens the inputs of one call so that row i of each is the same sample."""
 
-import sys
 from collections.abc import Mapping
 from itertools import combinations, permutations
 from typing import Any
 
 import numpy as np
 
-from dridge.errors import quoted, warn
-from dridge.sources.base import Source
+from dridge.sources.base import Source, is_features
 from dridge.sources.dask_array import DaskSource
+from dridge.sources.genotypes import Genotypes
 from dridge.sources.opening import is_dask_frame, open_source
-from dridge.sources.row_order import refuse_unrelated_orders
-from dridge.sources.tables.table import Table, as_table, warn_of_unfixed_orders
+from dridge.sources.row_ids import UnreadIndex, loaded, may_be_row_numbers
+from dridge.sources.row_order import refuse_arbitrary_order, refuse_unrelated_orders
+from dridge.sources.sample_ids import SampleIds
+from dridge.sources.tables.id_columns import ids_in
+from dridge.sources.tables.table import (
+    Table,
+    as_table,
+    refuse_bare_query,
+    refuse_unrelated_queries,
+)
+
+#: Two indexes that are both unread are not loaded to be compared if they have more rows.
+_MOST_UNREAD = 2**22
 
 
-def open_together(inputs: Mapping[str, Any], labels: tuple[str, ...]) -> dict[str, Source]:
-    """Open the inputs of a call, sharing what they share. Those in `labels` may hold anything."""
-    inputs = {name: as_table(data) for name, data in inputs.items()}
-    warn_of_unfixed_orders(inputs)
+def open_together(
+    inputs: Mapping[str, Any], labels: tuple[str, ...], for_each_row: bool
+) -> dict[str, Source]:
+    """Open the inputs of a call, sharing what they share. Those in `labels` may hold anything.
+
+    A call that gives a result `for_each_row` needs rows whose order the user can know.
+    """
     inputs = {
-        name: data._opened(name, name not in labels) if isinstance(data, Table) else data
+        name: data.open(name) if isinstance(data, Genotypes) else as_table(data)
         for name, data in inputs.items()
     }
+    tables = {name: data for name, data in inputs.items() if isinstance(data, Table)}
+    genotypes = genotypes_among(inputs)
+    if for_each_row:
+        for name, table in tables.items():
+            refuse_bare_query(table, name)
+    if genotypes is None:
+        refuse_unrelated_queries(tables, list(inputs))
+
+    for name, table in tables.items():
+        inputs[name] = table._opened(name, name not in labels)
     if frames := {name: data for name, data in inputs.items() if is_dask_frame(data)}:
         from dridge.sources.dask_frame import open_frames
 
-        inputs = {**inputs, **open_frames(frames, labels)}
+        inputs.update(open_frames(frames, labels))
     sources = {
         name: open_source(data, name, numeric=name not in labels) for name, data in inputs.items()
     }
     _check_orders(sources)
+    if for_each_row:
+        for name, source in sources.items():
+            if isinstance(source, DaskSource):
+                refuse_arbitrary_order(name, source.order)
+
+    if genotypes is not None:
+        for name, table in tables.items():
+            _label_by_id_columns(sources[name], table, genotypes.row_ids)
+        unlabelled = {name: each for name, each in tables.items() if sources[name].row_ids is None}
+        refuse_unrelated_queries(unlabelled, list(inputs))
     return sources
 
 
-def checked_and_aligned(sources: dict[str, Source], given: Mapping[str, Any]) -> dict[str, Source]:
-    """As `aligned`, if the labels of their rows agree. `given` are what the user passed."""
-    _check_indexes(given)
-    labelled = [(s.row_labels, name) for name, s in sources.items() if s.row_labels is not None]
-    for (ours, name), (theirs, other) in combinations(labelled, 2):
-        ours.check_same_dimension(theirs, name, other)
+def genotypes_among(inputs: Mapping[str, Any]) -> Source | None:
+    """X, or its first block, if that is genotypes whose samples have ids."""
+    for name, each in inputs.items():
+        if is_features(name) and isinstance(each, Source) and isinstance(each.row_ids, SampleIds):
+            return each
+    return None
+
+
+def _label_by_id_columns(source: Source, table: Table, samples: SampleIds) -> None:
+    index = loaded(source.row_ids)
+    if index is None or may_be_row_numbers(index):
+        ids = ids_in(table, samples, source.name)
+        source.row_ids = index if ids is None else ids
+
+
+def checked_and_aligned(sources: dict[str, Source]) -> dict[str, Source]:
+    """As `aligned`, if the labels of their rows agree."""
+    labelled = {name: s.row_labels for name, s in sources.items() if s.row_labels is not None}
+    for name, other in combinations(labelled, 2):
+        labelled[name].check_same_dimension(labelled[other], name, other)
     sources = aligned(sources)
-    for (ours, name), (theirs, other) in combinations(labelled, 2):
-        ours.check_same_rows(theirs, name, other)
-    _check_ids(sources, given)
+    for name, other in combinations(labelled, 2):
+        labelled[name].check_same_rows(labelled[other], name, other)
+    for name, other in combinations(sources, 2):
+        if _may_disagree(sources[name], sources[other]):
+            from dridge.sources.indexes import check_same_order
+
+            check_same_order(sources[name], sources[other])
     return sources
 
 
-def _check_indexes(inputs: Mapping[str, Any]) -> None:
-    if (pandas := sys.modules.get("pandas")) is None:
-        return
-    indexed = {
-        name: data
-        for name, data in inputs.items()
-        if isinstance(data, pandas.DataFrame | pandas.Series) or is_dask_frame(data)
-    }
-    if len(indexed) > 1:
-        from dridge.sources.indexes import warn_of_reordered_indexes
-
-        warn_of_reordered_indexes(indexed)
-
-
-def _check_ids(sources: Mapping[str, Source], given: Mapping[str, Any]) -> None:
-    """Warn if a label, such as a sample's id, is at different rows of two inputs."""
-    known = [source for source in sources.values() if source.row_ids is not None]
-    for pair in combinations(known, 2):
-        are_frames = all(hasattr(type(given.get(each.name)), "iloc") for each in pair)
-        if are_frames or all(each.row_labels is not None for each in pair):
-            continue  # these have checks of their own
-        a, b = (np.asarray(each.row_ids) for each in pair)
-        if not any(each.dtype.kind in "OU" for each in (a, b)):
-            continue
-        a, b = a.astype(str), b.astype(str)
-        if len(moved := np.flatnonzero((a != b) & np.isin(a, b))):
-            row, (ours, theirs) = moved[0], (each.name for each in pair)
-            warn(
-                f"{ours} and {theirs} have labels in different orders: row {row:,} is "
-                f"{quoted([a[row]])} in {ours} but {quoted([b[row]])} in {theirs}. Rows are paired "
-                f"by position. To pair them by label, pass dridge.select({ours}, rows=labels), "
-                f"with the labels of {theirs}.",
-                UserWarning,
-            )
-            return
+def _may_disagree(ours: Source, theirs: Source) -> bool:
+    """Whether both have labels that nothing else holds against each other."""
+    pair = (ours, theirs)
+    if any(each.row_ids is None and each.row_labels is None for each in pair):
+        return False
+    if genotypes_among({each.name: each for each in pair}) is not None:
+        return False  # which are matched by id
+    if all(each.row_labels is not None for each in pair):
+        return ours.row_dim != theirs.row_dim  # or else their coordinates have been compared
+    if all(isinstance(each.row_ids, UnreadIndex) for each in pair):
+        return ours.row_ids.origin != theirs.row_ids.origin and ours.shape[0] <= _MOST_UNREAD
+    if all(isinstance(each.row_ids, np.ndarray) for each in pair):
+        return not np.array_equal(ours.row_ids, theirs.row_ids)  # which needs no pandas
+    return True
 
 
 def _check_orders(sources: Mapping[str, Source]) -> None:
@@ -102,10 +132,13 @@ def aligned(sources: dict[str, Source]) -> dict[str, Source]:
     first, *others = sources.values()
     for other in others:
         if first.counted and other.shape[0] != first.shape[0]:
-            raise ValueError(
+            message = (
                 f"{first.name} has {first.shape[0]:,} rows but {other.name} has "
                 f"{other.shape[0]:,}. Each needs one row for each sample."
             )
+            if other.shape[0] in first.schema.sizes or first.shape[0] in other.schema.sizes:
+                message += " To take them along another dimension, give dridge.select a sample_dim."
+            raise ValueError(message)
     return sources
 
 

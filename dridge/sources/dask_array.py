@@ -9,7 +9,6 @@ import scipy.sparse
 from dask.task_spec import List, Task, TaskRef
 
 from dridge.arrays import Array, is_on_gpu
-from dridge.errors import warn
 from dridge.schema import Schema
 from dridge.sources.base import Graph, Source, Window, matrix_shape
 from dridge.sources.dask_internals import meta_of
@@ -100,17 +99,6 @@ class DaskSource(Source):
         if self.counted:
             return self
         return DaskSource(self.array.copy().compute_chunk_sizes(), self.name, self.schema)
-
-    def wrap(self, result: Any, columns: Schema) -> Any:
-        if self.order.is_arbitrary:
-            warn(
-                f"The rows of {self.name} come out of a Dask shuffle (as in merge, set_index or "
-                "sort_values) in an order that Dask does not fix, so these results need not line "
-                "up with the frame's own rows. Predict inside map_partitions, or fix the order "
-                "first with persist() or to_parquet().",
-                UserWarning,
-            )
-        return super().wrap(result, columns)
 
 
 def _copy(chunk: Array, index: tuple[slice, ...]) -> Array:

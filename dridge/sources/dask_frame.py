@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Container, Mapping
+from functools import cache, partial
 from typing import Any
 
 import dask.array as da
@@ -15,7 +16,7 @@ from dridge.errors import quoted
 from dridge.schema import Schema
 from dridge.sources.base import Source
 from dridge.sources.dask_array import DaskSource
-from dridge.sources.dask_internals import meta_of, share_partitions
+from dridge.sources.dask_internals import held_index, meta_of, share_partitions, with_own_draws
 from dridge.sources.frame import (
     as_frame,
     block_dtype,
@@ -27,6 +28,7 @@ from dridge.sources.frame import (
 )
 from dridge.sources.frame_columns import distinct, may_be_lists
 from dridge.sources.partitions import COPIES, Partitions
+from dridge.sources.row_ids import UnreadIndex
 from dridge.sources.tabular import Coding, Tabular
 
 
@@ -54,9 +56,24 @@ def open_frames(frames: Mapping[str, Any], labels: tuple[str, ...]) -> dict[str,
         partitions = Partitions(family)
         for name in family:
             source = DaskFrameSource(partitions, name, schemas[name], numeric=name not in labels)
+            source.row_ids = _index_of(family[name], partitions)
             # Unrelated frames may have as many partitions and still be cut at other rows.
             sources[name] = source if len(families) == 1 else source.with_row_count()
     return sources
+
+
+def _index_of(frame: Any, partitions: Partitions) -> Any:
+    """None if the index may only number the rows of each partition, as that of CSV files does."""
+    if (index := held_index(frame)) is not None:
+        return index
+    if meta_of(frame).index.name is None and not frame.known_divisions:
+        return None
+    return UnreadIndex(partitions, cache(partial(computed, frame.index)))
+
+
+def computed(frame: Any) -> Any:
+    """A frame, a series or an index in pandas, with the rows that a fit draws from it."""
+    return with_own_draws({"frame": frame})["frame"].compute()
 
 
 def _text_columns(data: Any) -> list[int]:
@@ -128,6 +145,7 @@ class DaskFrameSource(DaskSource, Tabular):
         again = DaskFrameSource(*given, numeric=self.numeric, counted=counted, coding=coding)
         if not counted:  # as it was paired with the other inputs
             again.assume_chunk_height(self.chunk_shape[0])
+        again.row_ids = self.row_ids
         return again
 
     def categories(self) -> Source:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from dridge.sources.base import Source, matrix_shape
 from dridge.sources.cubes import open_flattened
+from dridge.sources.genotypes import refuse_raw_calls
 from dridge.sources.labels import RowLabels, labelled_schema
 from dridge.sources.sliced import SlicedSource
 from dridge.sources.watched import watched_variable
@@ -17,6 +18,8 @@ def open_data_array(
     array: Any, name: str, open_plain: Callable[[Any], Source], axis: int = 0
 ) -> Source:
     """`open_plain` opens the unlabelled matrix, where there is one that takes no copy."""
+    if array.name == "call_genotype" and "ploidy" in array.dims:
+        refuse_raw_calls(name)
     matrix_shape(array.shape[:2], name)
     source = _open_values(array.variable, name, open_plain, axis)
     stacked = {

@@ -34,8 +34,7 @@ class FrameSource(InMemory, Tabular):
         self.frame = as_frame(data)
         schema = numeric_schema(data, name) if numeric else frame_schema(data, name)
         super().__init__(name, len(data), schema, block_dtype(self.frame, numeric), (1, 1))
-        if not isinstance(data.index, pd.RangeIndex):
-            self.row_ids = data.index
+        self.row_ids = data.index
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         return 17 * n_rows * n_columns  # the block, and a group of columns on its way there
@@ -73,9 +72,11 @@ def frame_schema(data: Any, name: str) -> Schema:
     """Columns that are only numbered have no names, as in scikit-learn."""
     labels = [data.name] if data.ndim == 1 else list(data.columns)
     schema = matrix_shape(data.shape, name)
-    if not any(isinstance(label, str | tuple) for label in labels):
-        return schema
-    return dataclasses.replace(schema, names=tuple(map(str, labels)))
+    if any(isinstance(label, str | tuple) for label in labels):
+        return dataclasses.replace(schema, names=tuple(map(str, labels)))
+    if data.ndim == 2 and (numbers := np.array(data.columns)).dtype.kind in "iufM":
+        return dataclasses.replace(schema, numbers=numbers)
+    return schema
 
 
 def numeric_schema(data: Any, name: str) -> Schema:
@@ -91,7 +92,8 @@ def numeric_schema(data: Any, name: str) -> Schema:
     refuse_other_than_numbers(data, name, found)
     if not found:
         return schema
-    return Schema.of_table([found.get(j, Field(n)) for j, n in enumerate(names)], data.ndim)
+    fields = [found.get(j, Field(n)) for j, n in enumerate(names)]
+    return dataclasses.replace(Schema.of_table(fields, data.ndim), numbers=schema.numbers)
 
 
 def coded_block(

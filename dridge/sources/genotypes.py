@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import zarr
@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 from dridge.arrays import Array
 from dridge.backends import Workspace
 from dridge.errors import printable
-from dridge.schema import Coordinate, Schema
+from dridge.schema import LEAST_PLOIDY, Coordinate, Schema
 from dridge.sources.base import Readable, Region, Source
+from dridge.sources.ploidy import least_ploidy
+from dridge.sources.sample_ids import SampleIds
 from dridge.sources.transposed import Transposed
 from dridge.sources.zarr_opening import open_zarr_node, reading_metadata
 from dridge.sources.zarr_store import ZarrSource
@@ -45,7 +47,7 @@ class Genotypes:
         if not by_variants:
             return source
         turned, samples = Transposed(source), source.row_ids
-        names = None if samples is None else tuple(samples.tolist())
+        names = None if samples is None else tuple(samples.iid.tolist())
         turned.schema = Schema(
             source.shape[0], names=names, dims=(SAMPLES,), sizes=source.shape[:1]
         )
@@ -78,7 +80,16 @@ def genotypes(path: Any) -> Genotypes:
     return Genotypes(path)
 
 
-def _labelled(source: Readable, samples: Any, ids: Any, **along_variants: Any) -> Readable:
+def refuse_raw_calls(name: str) -> NoReturn:
+    raise ValueError(
+        f"{name} is the raw calls of a VCF Zarr store: each allele would be a column, and −1 would "
+        "be taken for a number. Pass dridge.genotypes(path), with the path of the whole store."
+    )
+
+
+def _labelled(
+    source: Readable, samples: SampleIds | None, ids: Any, **along_variants: Any
+) -> Readable:
     """`along_variants` are kept with a model, so that other variants or alleles are refused."""
     known = {key: values for key, values in along_variants.items() if values is not None}
     if {"contig", "position"} <= known.keys():
@@ -114,22 +125,22 @@ def _open_vcz(group: Any, name: str) -> Readable:
                 f'{name}: "{member}" has {array.shape[0]:,} entries, but "call_genotype" has shape '
                 f"{calls.shape}. The store may have been written only in part: write it again."
             )
-        return _plain(array[..., 1] if array.ndim == 2 and array.shape[1] > 1 else array[:])
+        return _plain(array[:, :2] if array.ndim == 2 else array[:])
 
-    (p, n, _), contigs = calls.shape, read("contig_id", None)
-    contig, allele = read("variant_contig", p), read("variant_allele", p)
-    return _labelled(
-        Transposed(_Calls(calls, name)),
-        read("sample_id", n),
-        read("variant_id", p),
-        contig=None
-        if contig is None
-        else contig.astype(str)
-        if contigs is None
-        else contigs[contig],
-        position=read("variant_position", p),
-        allele=allele if allele is not None and allele.ndim == 1 else None,
-    )
+    n_variants, n_samples, _ = calls.shape
+    contigs = read("variant_contig", n_variants)
+    if contigs is not None:
+        contig_names = read("contig_id", None)
+        contigs = contigs.astype(str) if contig_names is None else contig_names[contigs]
+    counts = _Calls(calls, name)
+    along = {"contig": contigs, "position": read("variant_position", n_variants)}
+    alleles = read("variant_allele", n_variants)
+    if alleles is not None and alleles.shape[1:] == (2,):
+        along.update(allele=alleles[:, 1], other_allele=alleles[:, 0])
+    along[LEAST_PLOIDY] = least_ploidy(counts.alleles.checked, contigs)
+    iid = read("sample_id", n_samples)
+    samples = None if iid is None else SampleIds(iid.astype(str), None, np.arange(n_samples))
+    return _labelled(Transposed(counts), samples, read("variant_id", n_variants), **along)
 
 
 def _plain(values: Any) -> NDArray[Any]:
@@ -197,15 +208,23 @@ def _open_bed(path: Path, name: str) -> Readable:
             )
     try:
         bed = bed_reader.open_bed(path)
-        samples, ids = bed.iid, bed.sid
+        iid, ids = bed.iid, bed.sid
         bed.read(np.s_[-1:, -1:], num_threads=1)  # which checks the file's length
     except ValueError as error:
         raise ValueError(
             f'{name}: "{printable(path)}" does not agree with its .bim and .fam, or one of them is '
             f"damaged. Write the three again. bed-reader says: {printable(error)}"
         ) from None
-    along = {"contig": bed.chromosome, "position": bed.bp_position, "allele": bed.allele_1}
-    return _labelled(_Bed(path, (len(samples), len(ids)), name), samples, ids, **along)
+    along = {
+        "contig": bed.chromosome,
+        "position": bed.bp_position,
+        "allele": bed.allele_1,
+        "other_allele": bed.allele_2,
+        LEAST_PLOIDY: np.full(len(ids), 2, np.int8),  # a haploid call is stored twice
+    }
+    fid = None if (bed.fid == "0").all() else bed.fid
+    samples = SampleIds(iid, fid, np.arange(len(iid)))
+    return _labelled(_Bed(path, (len(iid), len(ids)), name), samples, ids, **along)
 
 
 class _Bed(Readable):

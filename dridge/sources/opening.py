@@ -20,7 +20,7 @@ from dridge.sources.conversion import as_array, from_objects, is_held
 from dridge.sources.cubes import open_stored_along
 from dridge.sources.dask_array import DaskSource
 from dridge.sources.foreign import open_foreign
-from dridge.sources.genotypes import Genotypes
+from dridge.sources.genotypes import Genotypes, refuse_raw_calls
 from dridge.sources.hdf5 import open_hdf5
 from dridge.sources.memory import ArraySource
 from dridge.sources.memory_map import MemoryMapSource, shared_map
@@ -142,16 +142,15 @@ def _open_optional(data: Any, name: str, numeric: bool) -> Source | None:
 @redacting_errors
 def open_stored(array: zarr.Array, name: str, axis: int | None = None) -> Source:
     """One with no named dimensions may have more than two only with an `axis` for its rows."""
+    is_named_so = str(array.store_path).rstrip("/").endswith("/call_genotype") and array.ndim == 3
+    has_their_dims = dimension_names(array) == ("variants", "samples", "ploidy")
+    if is_named_so or (has_their_dims and array.dtype.kind == "i"):
+        refuse_raw_calls(name)
     if not dimension_names(array):
         if axis is None:
             refuse_cube(array, array.shape, name)
         packing = Packing.of(array.attrs, array.dtype, name)
         return unpacked(open_stored_along(array, name, axis or 0), packing)
-    if dimension_names(array) == ("variants", "samples", "ploidy") and array.dtype.kind == "i":
-        raise ValueError(
-            f"{name} is the raw calls of a VCF Zarr store, in which each allele would be a column "
-            "and −1 a number. Pass dridge.genotypes(path), with the path of the whole store."
-        )
     parent, has_xarray = parent_group(array), find_spec("xarray") is not None
     if parent is not None and has_xarray:
         from dridge.sources.xarray_store import open_labelled

@@ -115,6 +115,17 @@ def refuse_unrelated_orders(
         )
 
 
+def refuse_arbitrary_order(name: str, order: RowOrder) -> None:
+    """Refuse to give a result for each row of `name`, if nobody could tell whose it is."""
+    if order.is_arbitrary:
+        raise ValueError(
+            f"The rows of {name} come out of a Dask shuffle (as in merge, set_index or "
+            "sort_values) in an order that Dask does not fix, so a result for each need not line "
+            "up with the frame's own rows. Predict inside map_partitions, or fix the order first "
+            "with persist() or to_parquet()."
+        )
+
+
 def _settings(tasks: dict[Any, Task]) -> set[str]:
     """A token for each operation among `tasks`, of what it is given besides its partitions."""
     given: dict[str, dict[int, Any]] = defaultdict(dict)

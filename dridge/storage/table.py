@@ -59,7 +59,7 @@ TABLE: Table = {
     "Mean": _entry(Mean, "weight origin offset"),
     "Gram": _entry(Gram, "xx xy yy"),
     "Triangle": _entry(Triangle, "r qty rss"),
-    "Schema": _entry(Schema, "width ndim names dims sizes coordinates title fields blocks"),
+    "Schema": _entry(Schema, "width ndim names dims sizes coordinates title fields blocks numbers"),
     "Block": _entry(Block, "name schema"),
     "Field": _entry(Field, "name length levels"),
     "Coordinate": _entry(Coordinate, "name dims values is_level"),

@@ -83,3 +83,30 @@ def test_sample_dim_applies_to_each_array_that_has_it(run):  # noqa: F811
 def test_refusals(capsys, line, message):
     assert main(shlex.split(line)) != 0
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("column", ["IID", "mouse"])
+def test_traits_and_covariates_are_matched_by_id(run, column):  # noqa: F811
+    labelled = TRAITS.assign(**{column: [f"mouse{i}" for i in range(20)]})
+    labelled[2:].sample(frac=1, random_state=0).to_csv("traits.csv", index=False)
+    labelled[[column, "age", "mass"]][1:][::-1].to_csv("own.csv", index=False)
+    dense = np.hstack([C[2:], filled(COUNTS[2:])])
+    coef, intercept = truth.ridge(dense, y[2:], 2.0, penalty_factor=np.r_[0, 0, np.ones(30)])
+    for own in ("age,mass", "own.csv"):
+        line = f"fit cohort.bed traits.csv --target y --covariates {own} --alpha 2 --missing mean"
+        facts = run(f"{line} -o m.zarr --overwrite --json")
+        assert_close(facts["coef"], coef)
+        assert any("2 of the 20 samples" in note for note in facts["notes"])
+    run("predict m.zarr cohort.bed --covariates own.csv -o p.csv")
+    written = pd.read_csv("p.csv", index_col="IID")["prediction"]
+    assert list(written.index) == list(labelled[column])
+    assert list(written.isna()) == [True] + [False] * 19
+    assert_close(written[2:], dense @ coef + intercept)
+
+
+def test_a_time_axis_that_is_last_is_refused_with_the_flag_that_mends_it(run, capsys):  # noqa: F811
+    data = {"X": (("lat", "time"), C.T), "Y": (("lat", "time"), [y, -y])}
+    xr.Dataset(data, {"time": range(2001, 2021)}).to_zarr("d.zarr", consolidated=False)
+    assert main(shlex.split("fit d.zarr/X d.zarr/Y")) == 1
+    assert "--sample-dim time" in capsys.readouterr().err
+    assert run("fit d.zarr/X d.zarr/Y --sample-dim time --json")["n_samples"] == 20

@@ -141,15 +141,78 @@ def test_the_levels_are_those_of_the_rows_selected(form, tmp_path):
     assert_close(unseen, [X[7, 0] * model.coef_[0] + model.intercept_])
 
 
-def test_dates_that_are_not_first_in_both_warn(recwarn):
-    with pytest.warns(UserWarning, match=r'first dimension, "lat".*sample_dim="time"'):
-        dridge.Ridge().fit(FIELD, FIELD.mean("lon"))
-    with pytest.raises(ValueError, match="sample_dim"):
-        dridge.Ridge().fit(FIELD, FIELD.mean(["lat", "lon"]))
-    recwarn.clear()
-    dridge.Ridge().fit(dridge.select(FIELD, sample_dim="lat"), FIELD.mean("lon"))
-    dridge.Ridge().fit(FIELD, FIELD.mean("time"))
-    assert not recwarn
+TIMES = {
+    "dates": ("time", TIME),
+    "dates by another name": ("T", TIME),
+    "cftime": ("T", xr.date_range("2001", periods=24, calendar="noleap", use_cftime=True)),
+    "years": ("time", np.arange(1990, 2014)),
+    "months as years": ("year", 1990 + np.arange(24) / 12),
+    "years by another name": ("season", np.arange(1990, 2014)),
+}
+
+
+@pytest.mark.parametrize("kind", TIMES)
+def test_a_time_axis_that_is_last_is_refused_until_the_rows_are_named(kind, tmp_path):
+    dim, times = TIMES[kind]
+    field = FIELD.assign_coords(time=times).rename(time=dim)
+    zonal = field.mean("lon")
+    field.to_dataset(name="X").to_zarr(tmp_path / "store", consolidated=False)
+    pairs = [(field, zonal), (field, y[:3]), (X[:3], zonal), ({"sea": field}, zonal)]
+    for pair in [*pairs, (tmp_path / "store/X", zonal), (dridge.lagged(field, [0]), zonal)]:
+        with pytest.raises(ValueError, match=f'first dimension, "lat".*sample_dim="{dim}"'):
+            dridge.Ridge().fit(*pair)
+    for target in (y, field.mean(["lat", "lon"])):
+        with pytest.raises(ValueError, match="sample_dim"):
+            dridge.Ridge().fit(field, target)
+    model = dridge.Ridge().fit(*(dridge.select(each, sample_dim=dim) for each in (field, zonal)))
+    assert_close(model.coef_, truth.ridge(X, zonal.values.T, 1.0)[0])
+    check(dridge.select(field, sample_dim="lat"), CUBE.reshape(3, -1), y[:3])
+
+
+def test_times_are_columns_where_the_samples_are_clear():
+    assert dridge.Ridge().fit(FIELD, FIELD.mean("time")).n_samples_ == 3
+    check(xr.DataArray(X, {"trial": range(24), "time": np.arange(12) / 100}), X)
+    check(xr.DataArray(X, {"sample": range(24), "nm": 1900 + 2 * np.arange(12)}), X)
+    check(xr.DataArray(X, {"start": TIME, "valid_time": TIME[:12]}), X)
+
+
+def test_a_labelled_mask_must_be_in_the_order_of_the_input(tmp_path):
+    frame = pd.DataFrame(X, [f"s{i}" for i in range(24)], list("abcdefghijkl"))
+    frame.to_parquet(tmp_path / "X.parquet")
+    rows, columns = frame["a"] > frame["a"].median(), frame.iloc[0] > frame.iloc[0].median()
+    for data in (frame, xr.DataArray(frame), dridge.table(tmp_path / "X.parquet")):
+        for what, mask in {"rows": rows, "columns": columns}.items():
+            for moved in (mask[::-1], xr.DataArray(mask.rename_axis("other"))[::-1]):
+                with pytest.raises(ValueError, match=f"mask of {what} .* another order.*reindex"):
+                    dridge.Ridge().fit(dridge.select(data, **{what: moved}), y)
+        view = dridge.select(data, rows=rows[::-1].reindex(frame.index), columns=columns)
+        check(view, X[rows][:, columns], y[rows])
+    check(dridge.select(frame, rows=rows[::-1].to_numpy()), X[rows[::-1]], y[rows[::-1]])
+    with pytest.raises(ValueError, match="mask of columns"):
+        dridge.select(pd.DataFrame(X), columns=columns.reset_index(drop=True).sort_values())
+
+
+def test_a_pandas_mask_of_a_grid_must_be_in_its_order():
+    sea = FIELD["lat"] * FIELD["lon"] > 9
+    for mask in (sea.to_pandas(), sea.to_series()):
+        check(dridge.select(FIELD, sample_dim="time", columns=mask), X[:, 4:])
+        with pytest.raises(ValueError, match="mask of columns"):
+            dridge.Ridge().fit(dridge.select(FIELD, sample_dim="time", columns=mask[::-1]), y)
+
+
+def test_an_index_of_the_same_name_picks_by_label():
+    frame = pd.DataFrame(X, pd.Index(np.arange(24)[::-1], name="id"))
+    check(dridge.select(frame, rows=frame.index[:9]), X[:9], y[:9])
+
+
+def test_numbered_columns_in_another_order_are_refused(tmp_path):
+    frame = pd.DataFrame(X, columns=range(2001, 2013))
+    dridge.save(dridge.Ridge().fit(frame, y), tmp_path / "model")
+    model = dridge.load(tmp_path / "model")
+    with pytest.raises(ValueError, match=r'numbered columns .* order "2001", "2002"'):
+        model.predict(frame.iloc[:, ::-1])
+    a_year_later = frame.set_axis(range(2002, 2014), axis=1)
+    assert_close(model.predict(a_year_later), X @ model.coef_ + model.intercept_)
 
 
 @pytest.mark.parametrize(

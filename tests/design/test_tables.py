@@ -44,13 +44,12 @@ def test_every_holder_gives_the_dense_fit(holder, tmp_path):
     assert list(labels.classes_) == ["low", "mid", "top"]
 
 
-@pytest.mark.parametrize("holder", ["pandas", "dask", "polars", "polars-lazy", "arrow", "stream"])
+@pytest.mark.parametrize("holder", ["pandas", "dask", "polars", "arrow", "stream"])
 def test_a_frame_with_categorical_dtypes_needs_no_table(holder, tmp_path):
     unused = pd.CategoricalDtype(["unused", *sorted(set(HOUSES.town), reverse=True)])
     X = HOLDERS[holder](HOUSES[FEATURES].astype({"town": unused}), tmp_path)
     dense, names = by_hand(HOUSES, categorical=["town"])
-    with pytest.warns(UserWarning, match="same run") if "lazy" in holder else np.errstate():
-        model = dridge.Ridge(2.0).fit(X, HOUSES.price.to_numpy())
+    model = dridge.Ridge(2.0).fit(X, HOUSES.price.to_numpy())
     assert list(model.coef_names_) == names
     assert_close(model.coef_, truth.ridge(dense, HOUSES.price, 2.0)[0])
 

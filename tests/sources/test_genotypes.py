@@ -3,8 +3,8 @@
 import shutil
 
 import numpy as np
-import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 
 import dridge
@@ -63,20 +63,64 @@ def test_any_ploidy_with_several_alleles_gaps_and_padding(tmp_path, ploidy, dept
     np.testing.assert_array_equal(values(tmp_path / "calls.vcz"), expected.T)
 
 
-def test_samples_in_another_order_warn(paths, recwarn):
-    G, traits = dridge.genotypes(paths[2]), pd.Series(y, IDS)[::-1]
-    model = dridge.Ridge(missing="mean")
-    with pytest.warns(UserWarning, match='row 0 is "mouse0" in X but "mouse20" in y'):
-        model.fit(G, traits)
-    recwarn.clear()
-    model.fit(dridge.select(G, rows=traits.index), traits)
-    assert not recwarn
-    assert_close(model.coef_, truth.ridge(filled(COUNTS), y, 1.0)[0])
+def test_another_second_allele_is_refused_after_saving(paths, tmp_path):
+    others = genetics.write_bed(tmp_path / "other.bed", COUNTS, allele_2=["C"] * 39 + ["G"])
+    model = dridge.Ridge(missing="mean").fit(dridge.genotypes(paths[2]), y)
+    dridge.save(model, tmp_path / "model")
+    for path in (others, genetics.write_vcz(others)):
+        with pytest.raises(ValueError, match=r'"other_allele" of X is G at position 39.*select'):
+            dridge.load(tmp_path / "model").predict(dridge.genotypes(path))
+    same = np.arange(40) < 39
+    model.fit(dridge.select(dridge.genotypes(paths[2]), columns=same), y)
+    predicted = model.predict(dridge.select(dridge.genotypes(others), columns=same))
+    assert_close(predicted, filled(COUNTS)[:, :39] @ model.coef_ + model.intercept_)
 
 
-def test_the_raw_calls_are_not_silently_fitted(paths):
-    with pytest.warns(UserWarning, match=r"dridge\.genotypes"):
-        open_source(paths[2] / "call_genotype", "X")
+def test_haploid_calls_must_be_counted_as_the_model_counted_them(tmp_path):
+    def stored(name, counts, n_haploid):
+        bed = genetics.write_bed(tmp_path / f"{name}.bed", counts)
+        store = genetics.write_vcz(bed, variants_chunk_size=30, samples_chunk_size=8)
+        if n_haploid:
+            zarr.open_array(store / "call_genotype", mode="r+")[20:, -n_haploid:, 1] = -2
+        return dridge.genotypes(bed), dridge.genotypes(store)
+
+    def reloaded(G):
+        dridge.save(dridge.Ridge().fit(G, y), tmp_path / "model", overwrite=True)
+        return dridge.load(tmp_path / "model")
+
+    counts = genetics.calls(21, 40, gaps=0)
+    counts[:11, 20:] = 1  # females, on the X chromosome
+    counts[11:, 20:] = 2 * (counts[11:, 20:] > 0)
+    bed, doubled = stored("doubled", counts, 0)
+    _, haploid = stored("haploid", counts, 10)
+    _, females = stored("females", counts[:11], 0)
+    for fitted, new in [(bed, haploid), (doubled, haploid), (haploid, bed), (haploid, doubled)]:
+        model = reloaded(fitted)
+        with pytest.raises(ValueError, match=r"at position 20.*haploid call counts 0 or 1"):
+            model.predict(new)
+        assert_close(model.predict(females), counts[:11] @ model.coef_ + model.intercept_)
+    model = reloaded(dridge.select(bed, columns=np.arange(40) < 20))
+    predicted = model.predict(dridge.select(haploid, columns=np.arange(40) < 20))
+    assert_close(predicted, counts[:, :20] @ model.coef_ + model.intercept_)
+
+
+def test_a_model_that_knows_only_the_counted_allele_still_predicts(paths):
+    """As the files of formats 1 and 2 do."""
+    ids = [f"rs{j}" for j in range(40)]
+    coords = {"variants": ids, "allele": ("variants", ["T"] * 40)}
+    X = xr.DataArray(COUNTS, coords, ("samples", "variants"))
+    model = dridge.Ridge(missing="mean").fit(X, y)
+    expected = filled(COUNTS) @ model.coef_ + model.intercept_
+    assert_close(model.predict(dridge.genotypes(paths[2])), expected)
+
+
+def test_the_raw_calls_are_refused(paths):
+    path = paths[2] / "call_genotype"
+    loaded = xr.DataArray(zarr.load(path), None, ("variants", "samples", "ploidy"), path.name)
+    for calls in (path, zarr.open_array(path), loaded):
+        for X in (calls, dridge.select(calls, sample_dim="samples")):
+            with pytest.raises(ValueError, match=r"raw calls.*dridge\.genotypes"):
+                dridge.Ridge().fit(X, y)
     with pytest.raises(ValueError, match=r"dridge\.genotypes"):
         open_source(paths[2], "X")
 

@@ -160,7 +160,7 @@ def test_a_peer_to_peer_shuffle_has_the_order_that_dask_gives(client):  # noqa: 
 
 def test_a_disk_shuffle_has_the_order_of_the_others_and_leaves_no_files(tmp_path):
     with dask.config.set(temporary_directory=str(tmp_path)):
-        source = open_aligned({"X": lazy().shuffle("key", shuffle_method="disk")[FEATURES]})["X"]
+        source = open_aligned({"X": lazy().shuffle("key", shuffle_method="disk")[FEATURES]})[0]["X"]
     expected = lazy().shuffle("key", shuffle_method="tasks")[FEATURES].compute()
     np.testing.assert_array_equal(source.collections()[0].compute(), expected)
     assert not list(tmp_path.iterdir())
@@ -204,11 +204,39 @@ def test_an_order_that_dask_does_not_fix_is_not_paired_with_another(move):
         dridge.Ridge().fit(frame[FEATURES], Y)
     with pytest.raises(ValueError, match=r"rows of y come out of a Dask shuffle.*X was not"):
         dridge.Ridge().fit(lazy()[FEATURES], frame["y"].values)
-    with pytest.warns(UserWarning, match="need not line up.*map_partitions"):
-        predicted = dridge.Ridge().fit(TABLE[FEATURES], Y).predict(frame[FEATURES])
-    truth.assert_close(np.sort(predicted.compute()), np.sort(X @ COEF + INTERCEPT))
+    model = dridge.Ridge().fit(TABLE[FEATURES], Y)
+    with pytest.raises(ValueError, match=r"need not line up.*map_partitions.*persist"):
+        model.predict(frame[FEATURES])
+    inside = frame.map_partitions(lambda part: part.assign(p=predicted(model, part))).compute()
+    truth.assert_close(inside["p"], inside[FEATURES] @ COEF + INTERCEPT)
     kept = frame.persist()
     truth.assert_close(dridge.Ridge().fit(kept[FEATURES], kept["y"].compute()).coef_, COEF)
+    truth.assert_close(model.predict(kept[FEATURES]), kept.compute()[FEATURES] @ COEF + INTERCEPT)
+
+
+def predicted(model, part):
+    return model.predict(part[FEATURES]) if len(part) else 0.0
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        dridge.table,
+        lambda X: {"all": X},
+        lambda X: dridge.select(X, rows=slice(9)),
+        lambda X: X.astype({"c": "category"}),
+    ],
+)
+def test_no_result_for_each_row_is_given_in_an_order_that_dask_does_not_fix(wrap):
+    frame = lazy().round().merge(keys(), on="key")
+    X, y = wrap(frame[FEATURES]), frame["y"]
+    if "selection" in repr(X):
+        y = wrap(y)
+    model = dridge.Ridge().fit(X, y)
+    assert model.score(X, y) > 0
+    for call in (model.predict, model.leverage, lambda X: model.loo_residuals(X, y)):
+        with pytest.raises(ValueError, match="need not line up"):
+            call(X)
 
 
 @pytest.mark.parametrize("filesystem", ["fsspec", "arrow"])

@@ -231,7 +231,7 @@ class WideBandSolver(BandSolver):
             X *= roots
             sizes = n, rows.n_dropped, self.method.precision, x_mean, y_mean
             scatter = Triangle(X, y * roots, np.zeros(t))
-            statistics = Statistics(*sizes, scatter, data.features, data.targets)
+            statistics = Statistics(*sizes, scatter, data.features, data.targets, data.notes)
         return outcome.solution(
             *(coef, (x_mean.value, y_mean.value)),
             statistics=statistics,

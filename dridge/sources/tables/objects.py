@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.dataset as ds
 from dridge.arrays import is_instance
 from dridge.backends import Workspace
 from dridge.errors import quoted
+from dridge.sources.row_ids import UnreadIndex
 from dridge.sources.tables.origin import FrameOrigin, Origin, Pick
 from dridge.sources.tables.parquet import ParquetStore
 from dridge.sources.tables.source import ArrowSource, HeldArrowSource
@@ -29,18 +30,29 @@ class ArrowOrigin(Origin):
     def open(self, pick: Pick, name: str, numeric: bool) -> Any:
         store = self.store(pick)
         kind = HeldArrowSource if isinstance(store, MemoryStore) else ArrowSource
-        return kind(store, pick, name, numeric)
+        source = kind(store, pick, name, numeric)
+        if store.index_names:
+            source.row_ids = UnreadIndex(store, cache(partial(_index_in, store)))
+        return source
+
+    def load(self, pick: Pick) -> Any:
+        return self.reader(pick).read_all().to_pandas()
 
     def reader(self, pick: Pick) -> Any:
-        store, names = self.store(pick), pick.names
-        types = (
-            k.value_type if pa.types.is_dictionary(k) else k for k in map(store.type_of, names)
-        )
-        schema = pa.schema(zip(names, types, strict=True))
-        batches = store.batches(
-            names, slice(0, store.edges[-1]), query_height(len(names)), Workspace()
-        )
-        return pa.RecordBatchReader.from_batches(schema, (each.cast(schema) for each in batches))
+        return _reader(self.store(pick), pick.names)
+
+
+def _reader(store: Store, names: Sequence[str]) -> Any:
+    types = (k.value_type if pa.types.is_dictionary(k) else k for k in map(store.type_of, names))
+    schema = pa.schema(zip(names, types, strict=True))
+    batches = store.batches(names, slice(0, store.edges[-1]), query_height(len(names)), Workspace())
+    return pa.RecordBatchReader.from_batches(schema, (each.cast(schema) for each in batches))
+
+
+def _index_in(store: Store) -> Any:
+    names = store.index_names
+    index = _reader(store, names).read_all().to_pandas().set_index(list(names)).index
+    return index.set_names([None if name.startswith("__index_level_") else name for name in names])
 
 
 class _Stream(ArrowOrigin):

@@ -16,6 +16,7 @@ class Pick:
     ndim: int = 2
     categorical: frozenset[Hashable] = frozenset()
     text: frozenset[Hashable] = frozenset()  #: those that a CSV file is to give as they are typed
+    is_bare: bool = False  #: whether dridge made the table, so that the user does not hold it
 
 
 class Origin(ABC):
@@ -28,6 +29,14 @@ class Origin(ABC):
     @abstractmethod
     def open(self, pick: Pick, name: str, numeric: bool) -> Any:
         """A source, or else a frame, for the argument `name`."""
+
+    @abstractmethod
+    def load(self, pick: Pick) -> Any:
+        """The columns as a pandas frame, with the rows in the order that a source has them."""
+
+    @abstractmethod
+    def reader(self, pick: Pick) -> Any:
+        """The same as an Arrow stream."""
 
 
 class FrameOrigin(Origin):
@@ -51,6 +60,19 @@ class FrameOrigin(Origin):
             frame = frame[list(pick.names)]
             frame = frame.astype(dict.fromkeys(converted, "category")) if converted else frame
         return frame[pick.names[0]] if pick.ndim == 1 else frame
+
+    def load(self, pick: Pick) -> Any:
+        frame = self.frame[list(pick.names)]
+        if is_instance(frame, "pandas", "DataFrame"):
+            return frame
+        from dridge.sources.dask_frame import computed
+
+        return computed(frame)
+
+    def reader(self, pick: Pick) -> Any:
+        import pyarrow as pa
+
+        return pa.Table.from_pandas(self.load(pick), preserve_index=False).to_reader()
 
 
 def is_csv(path: str) -> bool:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from dridge.backends import Workspace
 from dridge.errors import printable, quoted
-from dridge.sources.tables.store import Store, data_columns
+from dridge.sources.tables.store import Store, data_columns, index_columns
 
 #: How much of a column is fetched at a time from a disk, and over a network.
 _BUFFER, _REMOTE_BUFFER = 2**16, 2**22
@@ -58,6 +58,7 @@ class ParquetStore(Store):
         self.edges = [0, *accumulate(height for file in self.files for height in file.heights)]
         self._keys = {name for file in self.files for name in file.keys}
         self._by_schema = list({id(file.schema): file for file in self.files}.values())
+        self.index_names = index_columns(dataset.schema, [file.schema for file in self._by_schema])
 
     def type_of(self, name: str) -> Any:
         if name in self._keys or not self.files:

@@ -14,6 +14,7 @@ class Store(ABC):
     names: tuple[str, ...]
     #: Where the runs of rows start that are best read whole, and then the number of rows.
     edges: list[int]
+    index_names: tuple[str, ...]  #: the columns in which pandas has stored an index
     remote = False
 
     @abstractmethod
@@ -42,6 +43,7 @@ class Store(ABC):
 class MemoryStore(Store):
     def __init__(self, table: Any) -> None:
         self.table, self.names, self.edges = table, data_columns(table.schema), [0, len(table)]
+        self.index_names = index_columns(table.schema, [table.schema])
 
     def type_of(self, name: str) -> Any:
         return self.table.schema.field(name).type
@@ -57,6 +59,14 @@ class MemoryStore(Store):
         table = self.table.select(names)[rows]
         for span in spans(len(table), height):
             yield from table[span].combine_chunks().to_batches()
+
+
+def index_columns(declared: pa.Schema, parts: Sequence[pa.Schema]) -> tuple[str, ...]:
+    """Those in which pandas has stored an index, if all the `parts` of a table have them."""
+    listed = (declared.pandas_metadata or {}).get("index_columns", [])
+    # Dask gives this name to an index that may start again in each partition.
+    names = tuple(n for n in listed if isinstance(n, str) and n != "__null_dask_index__")
+    return names if all(name in part.names for part in parts for name in names) else ()
 
 
 def data_columns(schema: pa.Schema) -> tuple[str, ...]:

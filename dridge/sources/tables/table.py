@@ -8,8 +8,11 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from dridge.arrays import is_instance
-from dridge.errors import quoted, warn
+from dridge.errors import quoted
 from dridge.fields import kind_of
 from dridge.redaction import redacting_errors
 from dridge.schema import Schema
@@ -40,6 +43,13 @@ class Table:
         return self._with(names=tuple(n for n in self._pick.names if n not in dropped), ndim=2)
 
     __iter__ = None  # or Python would take it for a sequence, and ask for a column 0
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        values = np.array(self._origin.load(self._pick), dtype)
+        return values[:, 0] if self._pick.ndim == 1 else values
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return self._origin.reader(self._pick).__arrow_c_stream__(requested_schema)
 
     def __repr__(self) -> str:
         return f"<dridge table of {quoted(self.columns) or 'no columns'}>"
@@ -72,9 +82,9 @@ def no_column(table: Table, absent: Sequence[Any], asker: str = "") -> str:
     return f"The table has no column {quoted(absent)}{asked}. {has}" + table._origin.hint
 
 
-def arrow_rows(table: Table) -> Any:
-    """The rows of a table of files, as an Arrow stream."""
-    return table._origin.reader(table._pick)  # type: ignore[attr-defined]
+def as_pandas(table: Table, names: Sequence[Any]) -> Any:
+    """These columns of the rows of a table, whichever it has picked."""
+    return table._origin.load(dataclasses.replace(table._pick, names=tuple(names)))
 
 
 def _is_one(names: Any) -> bool:
@@ -86,7 +96,8 @@ def table(source: Any, *, categorical: Any = (), **reader_options: Any) -> Table
     """A lazy table, whose columns can be X, y, weights or groups.
 
     It has `columns`. `t[name]` picks one as a vector, and `t[names]` and `t.drop(names)` pick
-    several. Filters and joins are the source's job.
+    several. Filters and joins are the source's job. `numpy.asarray` and `pyarrow.table` give its
+    values back, in the order of its predictions.
 
     Parameters
     ----------
@@ -119,7 +130,7 @@ def table(source: Any, *, categorical: Any = (), **reader_options: Any) -> Table
             "Parquet or CSV files, a dataframe, a DuckDB relation, or an Arrow table or stream."
         )
     named = whole._pick.categorical.union(whole._known(categorical))
-    return whole._with(categorical=named, text=named)
+    return whole._with(categorical=named, text=named, is_bare=False)
 
 
 def _require_arrow() -> None:
@@ -133,6 +144,8 @@ def _is_frame(data: Any) -> bool:
 
 def as_table(data: Any) -> Any:
     """`data` as a table if it is read through Arrow, and else as it is."""
+    if isinstance(data, Table):
+        return data
     # Series, pandas frames and labelled or chunked arrays can be streams too.
     is_array = any(hasattr(type(data), name) for name in ("ndim", "dtype", "dims", "num_chunks"))
     is_stream = hasattr(type(data), "__arrow_c_stream__") and not is_array
@@ -146,7 +159,7 @@ def as_table(data: Any) -> Any:
     from dridge.sources.tables.objects import open_object
 
     origin = open_object(data)
-    return Table(origin, Pick(origin.names))
+    return Table(origin, Pick(origin.names, is_bare=True))
 
 
 def with_categories_of(fitted: Schema, X: Any) -> Any:
@@ -163,16 +176,26 @@ def with_categories_of(fitted: Schema, X: Any) -> Any:
     return X._with(categorical=pick.categorical.union(kinds), text=text)
 
 
-def warn_of_unfixed_orders(inputs: Mapping[str, Any]) -> None:
-    """Warn if the rows of a query are to be paired with those of anything else."""
-    origins = {name: x._origin if isinstance(x, Table) else None for name, x in inputs.items()}
+def refuse_unrelated_queries(tables: Mapping[str, Table], names: Sequence[str]) -> None:
+    """Refuse to pair the rows of a query with those of anything else among the inputs `names`."""
+    origins = {name: each._origin for name, each in tables.items()}
     for name, origin in origins.items():
-        other = next((n for n, each in origins.items() if each is not origin), None)
-        if origin is not None and origin.is_query and other is not None:
-            warn(
-                f"{name} is a query, and {other} does not come from the same run of it. Rows are "
-                "paired by position, and a query that joins, groups or samples gives them in no "
-                "fixed order. To be safe, pick both from one dridge.table(query).",
-                UserWarning,
+        others = [other for other in names if origins.get(other) is not origin]
+        if origin.is_query and others:
+            raise ValueError(
+                f"{name} is a query, and {others[0]} does not come from the same run of it. Rows "
+                "are paired by position, and a query that joins, groups or samples gives them in "
+                "no fixed order. Pick both from one dridge.table(query); or if its order is fixed, "
+                "pass its result, as collect() gives it in polars and df() in DuckDB."
             )
-            return
+
+
+def refuse_bare_query(table: Table, name: str) -> None:
+    """Refuse to give a result for each row of a run of a query that the user cannot see."""
+    if table._origin.is_query and table._pick.is_bare:
+        raise ValueError(
+            f"{name} is a query, which may give its rows in another order at each run, so a result "
+            "for each could not be put beside them. Make t = dridge.table(query), which runs it "
+            "once, and pass t[columns]. numpy.asarray(t[name]) gives any other column in the same "
+            "order."
+        )
