@@ -29,7 +29,7 @@ def blocks(X, tmp_path):
 
 def lags(X, tmp_path):
     before = np.roll(X, 1, axis=0) * (np.roll(RUNS, 1) == RUNS)[:, None]
-    return dridge.lagged(X, [0, 1], groups=RUNS), np.c_[X, before]
+    return dridge.lagged(X, [0, 1], groups=RUNS, fill=0), np.c_[X, before]
 
 
 def selection(X, tmp_path):

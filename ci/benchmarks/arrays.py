@@ -99,10 +99,8 @@ def recording(scale):
 
 
 def stored_lags(X, lags):
-    matrix = np.zeros((len(X), len(lags), X.shape[1]))
-    for k, lag in enumerate(lags):
-        matrix[lag:, k] = X[: len(X) - lag]
-    return matrix.reshape(len(X), -1)
+    """The rows that have all their lags."""
+    return np.hstack([X[lags.max() - lag : len(X) - lag] for lag in lags])
 
 
 def fit_lags(X, Y, lags):
@@ -111,9 +109,11 @@ def fit_lags(X, Y, lags):
 
 def lag_bank(X, Y, lags):
     matrix = stored_lags(X, lags)
-    ours, held = best_times(
-        {"view": lambda: fit_lags(X, Y, lags), "held": lambda: dridge.RidgeCV().fit(matrix, Y)}
-    ).values()
+    contenders = {
+        "view": lambda: fit_lags(X, Y, lags),
+        "held": lambda: dridge.RidgeCV().fit(matrix, Y[lags.max() :]),
+    }
+    ours, held = best_times(contenders).values()
     used = peak.measured(fit_lags, X, Y, lags, memory_limit="120MB")[1]
     return ours, held, ours / held, used // 10**6, matrix.nbytes // 10**6
 

@@ -57,8 +57,9 @@ def smooth_filter():
     for rng in map(np.random.default_rng, range(10)):
         stimulus = rng.normal(size=(1000, 1))
         y = np.convolve(stimulus[:, 0], true)[:1000] + 20 * rng.normal(size=1000)
+        delayed = dridge.lagged(stimulus, lags, fill=0)
         fits = (
-            dridge.RidgeCV(cv="reml", penalty_matrix=S).fit(dridge.lagged(stimulus, lags), y)
+            dridge.RidgeCV(cv="reml", penalty_matrix=S).fit(delayed, y)
             for S in (None, dridge.difference_penalty(60))
         )
         found.append(np.corrcoef([true, *(fit.coef_ for fit in fits)])[0, 1:])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dridge.arrays import Vector
 from dridge.design.columns import column_range
 from dridge.design.matching import Match
 from dridge.engine.plan import PassPlan, Plan
@@ -27,6 +28,7 @@ class Data:
     per_target: bool = False
     same_gaps: bool = False  #: whether all targets are known to be missing in the same rows
     match: Match | None = None  #: if rows were moved or left out to match genotypes by id
+    x_mean: Vector | None = None  #: of a model's training rows, which stands for unknown lags
 
     @property
     def X(self) -> Source:

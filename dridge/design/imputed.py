@@ -144,6 +144,11 @@ def _filled(block: Array, means: Vector, workspace: Workspace) -> Array:
     return filled
 
 
+def unfilled(X: Source) -> Source:
+    """X as it is before any NaN is filled in."""
+    return X.X if isinstance(X, Imputed) else X
+
+
 def means_of(X: Source) -> Vector | None:
     """Those that X has been filled in with, if it has."""
     return X.filling.means if isinstance(X, Imputed) else None

@@ -11,11 +11,13 @@ import scipy.sparse
 from dask.base import tokenize
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dridge.arrays import Array, Indices, Mask, shifted, to_host
+from dridge.arrays import Array, Indices, Mask, shifted
 from dridge.backends import Workspace
-from dridge.design.labels import is_absent
 from dridge.design.moved import Moved, Parts
+from dridge.design.runs import find_runs, interleaving
+from dridge.design.stretches import Stretches
 from dridge.engine.layouts import round_up
+from dridge.errors import warn
 from dridge.fields import Levels
 from dridge.schema import Coordinate, Schema
 from dridge.sources import Source
@@ -27,13 +29,30 @@ from dridge.sources.tabular import Coding, Tabular
 _HELD_BYTES = 2**25
 
 
-class Lagged(Moved):
-    """Its inputs are the matrix, and the groups if there are any."""
+def lagged_view(source: Source, lags: Indices, groups: Source | None, fill: float | None) -> Source:
+    """The view of an input whose rows are counted. It reads the `groups`, and nothing else."""
+    runs = np.array([0, source.shape[0]])
+    if groups is not None:
+        runs, labels = find_runs(groups, source.name)
+        if problem := interleaving(runs, labels, lags, source.name):
+            if fill is None:
+                raise ValueError(problem)
+            warn(problem, UserWarning)
+    kind = LaggedTable if source.schema.categorical else Lagged
+    return kind(source, lags, runs, fill)
 
-    def __init__(self, inputs: list[Source], lags: Indices) -> None:
-        source = inputs[0]
+
+class Lagged(Moved):
+    """A cell whose lag lies outside its run holds `fill`. If that is None the cell is unknown.
+
+    `runs` has the first row of each run, and then the number of rows.
+    """
+
+    def __init__(self, source: Source, lags: Indices, runs: Indices, fill: float | None) -> None:
         (n, self.p), (height, width) = source.shape, source.chunk_shape
         self.lags = lags
+        self.runs = runs
+        self.fill = fill
         #: The columns that hold the codes of categories, where no level is −1 and not 0.
         self.codes = source.schema.coded_columns()[1] if source.schema.categorical else None
         within = lags[np.abs(lags) < n]
@@ -42,20 +61,29 @@ class Lagged(Moved):
         line = max(source.nbytes // n, 1)
         #: The rows that are read at a time, if a block needs fewer.
         self.held_rows = 1
-        if any(each.computed for each in inputs):
-            longest = max(each.chunk_shape[0] for each in inputs if each.computed)
-            height = max(min(longest, _HELD_BYTES // (line * len(lags))), 1)
+        if source.computed:
+            height = max(min(height, _HELD_BYTES // (line * len(lags))), 1)
         elif height * line <= _HELD_BYTES:
             self.held_rows, height = height, 1
         schema = _lagged_columns(source.schema, lags)
-        super().__init__(inputs, n, schema, source.dtype, (height, width))
+        dtype = np.float64 if fill else source.dtype  # any dtype holds a 0
+        super().__init__([source], n, schema, dtype, (height, width))
+        self.shared_bytes += runs.nbytes
 
     def over(self, inputs: list[Source]) -> "Lagged":
-        return Lagged(inputs, self.lags)
+        return Lagged(inputs[0], self.lags, self.runs, self.fill)
+
+    def outside(self, lag: int) -> Stretches:
+        """The rows from which this `lag` reaches outside the run."""
+        starts, stops = self.runs[:-1], self.runs[1:]
+        if lag >= 0:
+            return Stretches.between(starts, np.minimum(starts + lag, stops))
+        return Stretches.between(np.maximum(stops + lag, starts), stops)
 
     @property
     def nbytes(self) -> int:
-        return self.inputs[0].nbytes * len(self.lags)
+        source = self.inputs[0]
+        return source.nbytes * len(self.lags) * self.dtype.itemsize // source.dtype.itemsize
 
     def edge_before(self, axis: int, position: int) -> int:
         if not axis:
@@ -72,9 +100,7 @@ class Lagged(Moved):
         (n, p), source = self.shape, self.inputs[0]
         reach = min(n_rows + self.before + self.after + 2 * self.held_rows, n)
         width, cell = min(n_columns, self.p), self.nbytes / (n * p)
-        reading = source.read_bytes(reach, width) + sum(
-            g.read_bytes(reach, 1) for g in self.inputs[1:]
-        )
+        reading = source.read_bytes(reach, width)
         copies = 3 if self.sparse or n_columns < p else 1
         cells = (copies * n_rows * n_columns + 2 * reach * width) * (not self.on_gpu)
         return reading + int(cells * cell) + 24 * n_rows * -(-n_columns // self.p) + 32 * reach
@@ -95,21 +121,16 @@ class Lagged(Moved):
 
     def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
         reach = self._reach(rows)
-        values = [(reach, own) for own, _, _ in self._spans(columns)]
-        return [values, *[[(reach, slice(0, 1))]] * (len(self.inputs) - 1)]
+        return [[(reach, own) for own, _, _ in self._spans(columns)]]
 
     def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
         wanted = [
             (self._reach(rows), span[0]) for rows, each in regions for span in self._spans(each)
         ]
         values = _overlapping(self.parts[0], wanted, self.held_rows, workspace)
-        groups = None
-        if len(self.parts) > 1:
-            wanted = [(self._reach(rows), slice(0, 1)) for rows, _ in regions]
-            groups = _overlapping(self.parts[1], wanted, self.held_rows, workspace)
         for rows, columns in regions:
             reach, spans = self._reach(rows), self._spans(columns)
-            runs = None if groups is None else self._runs(to_host(next(groups))[:, 0], reach.start)
+            runs = self._run_numbers(reach)
             space = workspace if len(spans) == 1 else None
             own = np.arange(rows.start, rows.stop) - reach.start
             pieces = [
@@ -118,20 +139,20 @@ class Lagged(Moved):
             ]
             yield joined(pieces, axis=1)
 
-    def _runs(self, groups: Any, first: int) -> Indices | None:
-        """A number for each row that is the same within a run, or None if there is one run."""
-        if (absent := is_absent(groups)).any():
-            raise ValueError(
-                f"The groups of lagged are missing at row {first + int(absent.argmax()):,} of "
-                f"{self.name}. Give every row a value."
-            )
-        starts = groups[1:] != groups[:-1]
-        return np.r_[0, np.cumsum(starts)] if starts.any() else None
+    def _run_numbers(self, rows: slice) -> Indices | None:
+        """The number of each row's run, or None if they are all in one."""
+        first, last = np.searchsorted(self.runs, [rows.start, rows.stop - 1], "right")
+        if first == last:
+            return None
+        lengths = np.diff(self.runs[first:last], prepend=rows.start, append=rows.stop)
+        return np.repeat(np.arange(len(lengths)), lengths)
 
     def _at_lags(
         self, block: Array, own: Indices, lags: Indices, runs: Any, workspace: Workspace | None
     ) -> Array:
         """The rows at `own` of a block, at each lag."""
+        if self.fill:
+            block = block.astype(self.dtype, copy=False)
         is_inside = runs is None and own[0] >= lags.max() and own[-1] - lags.min() < block.shape[0]
         if is_inside and workspace and type(block) is np.ndarray and (np.diff(lags) == 1).all():
             # Each row is then one stretch of the reversed block, and is copied as a whole.
@@ -146,8 +167,9 @@ class Lagged(Moved):
         if runs is not None:
             outside |= runs[sources] != runs[own, None]
         if scipy.sparse.issparse(block):
-            zeros = scipy.sparse.csr_array((1, block.shape[1]), dtype=block.dtype)
-            padded, sources = joined([block, zeros], axis=0), np.where(outside, -1, sources)
+            padding = np.full((1, block.shape[1]), self.fill or 0, block.dtype)
+            padded = joined([block, padding], axis=0)
+            sources = np.where(outside, -1, sources)
             return joined([padded[each] for each in sources.T], axis=1)
         if workspace is None or self.on_gpu:
             tile = block[sources]
@@ -155,29 +177,26 @@ class Lagged(Moved):
             tile = workspace.buffer(self.key, (*sources.shape, block.shape[1]), block.dtype)
             np.take(block, sources, axis=0, out=tile, mode="clip")  # any other mode copies `out`
         if outside.any():
-            tile[np.nonzero(outside)] = 0
+            tile[np.nonzero(outside)] = self.fill or 0
             if self.codes is not None:  # whose rows are always read whole
-                tile[..., self.codes] -= outside[..., None]
+                tile[..., self.codes] = np.where(outside[..., None], -1, tile[..., self.codes])
         return tile.reshape(len(own), -1)
 
     def fingerprint(self) -> str:
-        return str(tokenize([each.fingerprint() for each in self.inputs], self.lags))
+        return str(tokenize(self.inputs[0].fingerprint(), self.lags, self.runs, self.fill))
 
 
 class LaggedTable(Lagged, Tabular):
     """Of a table with categorical columns. Each has the same levels at every lag."""
 
-    has_blanks = True
-
-    def __init__(self, inputs: list[Source], lags: Indices) -> None:
-        super().__init__(inputs, lags)
-        assert isinstance(inputs[0], Tabular)
-        self.table = inputs[0]
+    def __init__(self, source: Source, lags: Indices, runs: Indices, fill: float | None) -> None:
+        super().__init__(source, lags, runs, fill)
+        assert isinstance(source, Tabular)
+        self.table = source
+        self.has_blanks = fill is not None or source.has_blanks
 
     def coded(self, coding: Coding) -> Source:
-        view = Lagged(
-            [self.table.coded(_first_lag(coding, self.table)), *self.inputs[1:]], self.lags
-        )
+        view = self.over([self.table.coded(_first_lag(coding, self.table))])
         view.row_labels = self.row_labels
         return view
 

@@ -15,6 +15,7 @@ from dridge.design.levels import check_levels, find_levels
 from dridge.design.matching import Match, matched_by_id
 from dridge.design.recipes import Leaves, is_blocks, names_its_rows, unfold, with_categories
 from dridge.design.time_axis import refuse_time_across
+from dridge.design.unknown import check_rows_left, incomplete_rows, weights_without
 from dridge.engine.plan import PassPlan
 from dridge.errors import check_choice, printable, warn
 from dridge.schema import Schema, block_name
@@ -88,10 +89,17 @@ def open_data(
             levels = check_levels(block, fitted[block.name], owner)
         blocks[j] = with_indicators(block, levels, spreads_nulls=missing == "mean")
     whole = blocks[0] if keys is None else Beside("X", dict(zip(keys, blocks, strict=True)))
+    notes = () if match is None else match.notes
+    n_rows = whole.shape[0]
+    incomplete = incomplete_rows([whole, *sources.values()])
+    if incomplete.count and "sample_weight" in others:  # a prediction takes no weights
+        if "y" in others:
+            check_rows_left(incomplete, n_rows)
+        sources["sample_weight"] = weights_without(incomplete, sources.get("sample_weight"), n_rows)
+        notes += ("Rows with unknown lags were left out.",)
     if missing == "mean":
         whole = Imputed(whole, sources.get("sample_weight"), means)
     per_target = missing in ("per_target", "mean")
-    notes = () if match is None else match.notes
     sources = {"X": whole, **sources}
     return Data(sources, missing != "raise", notes, numbered, passes, per_target, match=match)
 

@@ -14,6 +14,7 @@ from dridge.arrays import Array, Indices, Vector, is_on_gpu, to_host
 from dridge.backends import Backend
 from dridge.design.data import NO_ROWS, Data
 from dridge.design.rows import RowRule
+from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Cost, Pass, Runner, Task
 from dridge.engine.layouts import tile_lines
 from dridge.errors import NoRowsError, advice
@@ -157,9 +158,14 @@ class PanelPass(Pass):
 def refuse_no_rows(runner: Runner, data: Data, n_dropped: int) -> NoReturn:
     """Say why no row is left to use."""
     if n_dropped == 0:
-        if "sample_weight" in data.sources:
-            raise NoRowsError("Every sample weight is zero. At least one must be positive.")
-        raise NoRowsError(NO_ROWS)
+        if "sample_weight" not in data.sources:
+            raise NoRowsError(NO_ROWS)
+        if leaves_out_lags(data.sources["sample_weight"]):
+            raise NoRowsError(
+                "lagged left no rows: each has an unknown lag or a weight of zero. Give a positive "
+                "weight to a row that has all of its lags."
+            )
+        raise NoRowsError("Every sample weight is zero. At least one must be positive.")
     sources = {role: s for role, s in data.sources.items() if s.may_hold_nan}
     places = []
     found = runner.plan(_AlwaysMissing(sources)).run() if sources else ()

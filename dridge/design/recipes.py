@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from dridge.arrays import is_instance
-from dridge.design.lags import Lagged, LaggedTable
+from dridge.design.lags import lagged_view
 from dridge.design.picks import as_index, check_mask, positions_of
 from dridge.design.selected import Selected, selected_columns, with_labels_of
 from dridge.design.selected_table import rows_of
@@ -215,10 +215,12 @@ def _column_labels(schema: Schema) -> Any:
     return next((c.values for c in schema.coordinates if (c.name,) == schema.dims), None)
 
 
-def lagged(X: Any, lags: Any, *, groups: Any = None) -> Any:
+def lagged(X: Any, lags: Any, *, groups: Any = None, fill: float | None = None) -> Any:
     """A lazy view of all the columns of X at the first lag, then at the second, and so on.
 
-    At a lag, row i holds row i − lag of X, or 0 where there is no such row. No lag is stored.
+    At a lag, row i holds row i − lag of X. No lag is stored. Where there is no such row the
+    lag is unknown: fits and scores leave row i out, and predictions take the training means for
+    those columns.
 
     Parameters
     ----------
@@ -227,7 +229,11 @@ def lagged(X: Any, lags: Any, *, groups: Any = None) -> Any:
     lags : int or list of ints
         In rows. A negative lag looks ahead.
     groups : any input, optional
-        A label for each row. A lag does not reach beyond the run of rows with the same label.
+        A label for each row. A lag does not reach beyond the run of rows with the same label,
+        so a panel must be sorted by group and then by time.
+    fill : float, optional
+        The value of X outside the data and outside each run, such as 0 for a stimulus that was
+        off. Every row is then fitted. A categorical column has no level there.
     """
     if is_blocks(X):
         raise ValueError(
@@ -237,12 +243,18 @@ def lagged(X: Any, lags: Any, *, groups: Any = None) -> Any:
     values = np.atleast_1d(np.asarray(lags))
     if values.ndim != 1 or not values.size or values.dtype.kind not in "iu":
         raise ValueError(f"lags must be a list of whole numbers of rows; got {lags!r}.")
-    return Lags(X, values.astype(np.intp), groups)
+    if fill is not None and not (isinstance(fill, numbers.Real) and np.isfinite(float(fill))):
+        raise ValueError(
+            f"fill must be a finite number, or None to leave out rows with unknown lags; got "
+            f"{fill!r}."
+        )
+    return Lags(X, values.astype(np.intp), groups, None if fill is None else float(fill))
 
 
 class Lags(Recipe):
-    def __init__(self, data: Any, lags: Any, groups: Any) -> None:
+    def __init__(self, data: Any, lags: Any, groups: Any, fill: float | None) -> None:
         self.data, self.lags, self.groups = as_table(data), lags, groups
+        self.fill = fill
 
     def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
         builds = [unfold(self.data, name, True, leaves)]
@@ -254,9 +266,7 @@ class Lags(Recipe):
 
         def view(opened: Mapping[str, Source]) -> Source:
             counted = (build(opened).with_row_count() for build in builds)
-            source, *groups = inputs = list(
-                checked_and_aligned({s.name: s for s in counted}).values()
-            )
+            source, *groups = checked_and_aligned({s.name: s for s in counted}).values()
             if groups and groups[0].shape[1] != 1:
                 raise ValueError(
                     f"The groups of lagged have shape {groups[0].shape}. They need one value for "
@@ -264,8 +274,8 @@ class Lags(Recipe):
                 )
             if 0 in source.shape:
                 return source  # which is refused as any empty input is
-            kind = LaggedTable if source.schema.categorical else Lagged
-            view = with_labels_of(source, range(source.shape[0]), kind(inputs, self.lags))
+            lagged = lagged_view(source, self.lags, groups[0] if groups else None, self.fill)
+            view = with_labels_of(source, range(source.shape[0]), lagged)
             if groups and view.row_ids is None:  # so that they are held against the other inputs
                 view.row_ids = groups[0].row_ids
             return view

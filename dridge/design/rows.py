@@ -51,6 +51,8 @@ class RowRule:
         """Which rows count of a tile that starts at this `offset` in its windows."""
         weights, has_zeros = self._weights(windows, offset, blocks)
         counted, n_dropped = weights != 0 if has_zeros else None, 0
+        if weights is not None and blocks["sample_weight"].dtype == bool:
+            weights = None  # the rows that count all weigh 1, and need no multiplying
         if self.drop_missing:
             counted = None if counted is None else to_host(counted)
             absent = np.zeros(next(iter(blocks.values())).shape[0], bool)

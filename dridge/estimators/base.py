@@ -127,7 +127,7 @@ class Estimator(BaseEstimator):
             )
         if "y" in others and not self._labels:
             self._solution.targets.check_matches(data.targets, "y", owner)
-        return data
+        return dataclasses.replace(data, x_mean=self._solution.training_means)
 
     def get_metadata_routing(self) -> Any:
         """What each method asks for. Unless told otherwise, `fit` wants groups if `cv` does."""

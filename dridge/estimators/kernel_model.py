@@ -83,7 +83,8 @@ class KernelRegressor(Regressor):
             return per_row(map_rows(data, KernelPrediction(fit.expansion)), data, targets)
         if fit.posterior is None:
             raise NotFactoredError("return_std", fit)
-        both, t = map_rows(data, KernelPredictionWithStd(fit)), targets.width
+        t = targets.width
+        both = map_rows(data, KernelPredictionWithStd(fit), blank=slice(t, None))
         return per_row(both[:, :t], data, targets), per_row(both[:, t:], data, targets)
 
     def _predictor(self, data: Data, targets: slice) -> tuple[Data, RowFunction]:

@@ -54,7 +54,7 @@ class Posterior(LinearRegressor):
             mean = Prediction(coef if part is solution else coef[own], intercept[own])
             return PredictionWithStd(_with_basis(part, "return_std"), part.alpha, mean)
 
-        both = map_rows(data, self._row_function(function))
+        both = map_rows(data, self._row_function(function), blank=slice(len(coef), None))
         halves = both[:, : len(coef)], both[:, len(coef) :]
         return tuple(per_row(half, data, solution.targets) for half in halves)
 
@@ -140,7 +140,8 @@ class Posterior(LinearRegressor):
             warn_if_rows_leak(fit.spectrum)
             return LooResiduals(fit, part.alpha)
 
-        return per_row(map_rows(data, self._row_function(function)), data, self._solution.targets)
+        values = map_rows(data, self._row_function(function), blank=slice(None))
+        return per_row(values, data, self._solution.targets)
 
 
 def _covariances(fit: Decomposition, alpha: np.ndarray, kind: str) -> np.ndarray:

@@ -66,6 +66,10 @@ class PartedSolution(LinearSolution):
         return any(part.is_deferred for part in self.parts)
 
     @property
+    def training_means(self) -> Vector | None:
+        return max(self.parts, key=lambda part: part.n_samples).training_means
+
+    @property
     def sample_counts(self) -> Indices:
         return np.array([*(part.n_samples for part in self.parts), 0])[self.part_of]
 

@@ -42,6 +42,13 @@ class Solution:
     notes: tuple[str, ...] = ()  #: on the stored data
     #: Under `missing="mean"`: what stands for NaN in each column; NaN if it was never present.
     means: Vector | None = None
+    #: The weighted means of the columns over the rows that were fitted, if no basis holds them.
+    x_mean: Vector | None = None
+
+    @property
+    def training_means(self) -> Vector | None:
+        """What stands for an unknown lag. Only a file of format 1 or 2 may lack them."""
+        return self.x_mean
 
     @property
     def spectrum(self) -> Spectrum | None:
@@ -92,6 +99,15 @@ class LinearSolution(Solution):
     @property
     def whole_path(self) -> Any:
         return self.path or self.iterated
+
+    @property
+    def training_means(self) -> Vector | None:
+        if self.x_mean is not None:
+            return self.x_mean
+        if (statistics := self.kept_statistics) is not None:
+            return statistics.x_mean.value
+        source: Any = None if self.path is None else self.path._source
+        return None if source is None else source.basis.x_mean.value
 
     @property
     def is_deferred(self) -> bool:

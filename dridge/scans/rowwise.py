@@ -6,15 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, to_host
+from dridge.arrays import Array, Indices, Matrix, dense, spans, to_host
 from dridge.backends import Backend
 from dridge.design.data import Data
+from dridge.design.imputed import unfilled
 from dridge.design.rows import RowRule
+from dridge.design.unknown import incomplete_rows, unknown_cells
 from dridge.engine import Cost, Pass, Runner, Task
 from dridge.engine.layouts import tile_lines
 
 #: From a tile's X and Y (on the device, as stored) and weights (on either side) to its results.
 TileFunction = Callable[[Array, Array | None, Array | None], Array]
+
+#: Rows with unknown lags are made dense, about this many values at a time.
+_FILLED_VALUES = 2**18
 
 
 class RowFunction(ABC):
@@ -31,24 +36,61 @@ class RowFunction(ABC):
         """Get ready for the tiles of one task."""
 
 
-class MapRows(Pass):
-    """Every row gets a value, whether or not it counts. Only one that counts can be bad."""
+class _UnknownLags:
+    """Puts the training means in the cells of X whose lag is unknown."""
 
-    def __init__(self, data: Data, function: RowFunction) -> None:
+    def __init__(self, data: Data) -> None:
+        # Where there are weights, such a row has a weight of 0, and its cells have no effect.
+        is_weighted = "sample_weight" in data.sources
+        self.cells = [] if is_weighted else list(unknown_cells(unfilled(data.X)))
+        self.means = data.x_mean
+        self.nbytes = sum(rows.edges.nbytes + columns.nbytes for rows, columns in self.cells)
+        if self.cells and self.means is None:
+            raise ValueError(
+                "Some rows of X have unknown lags, and this model was saved without the training "
+                "means that stand for them. Fit it again, or pass fill=0 to lagged if it was "
+                "fitted to lags padded with zeros."
+            )
+
+    def filled(self, X: Array, rows: Indices, first_column: int) -> Matrix:
+        """A dense copy of X, which holds these `rows` of the input from a `first_column` on."""
+        assert self.means is not None
+        found = dense(X).astype(np.float64)
+        for stretches, columns in self.cells:
+            own = columns[(columns >= first_column) & (columns < first_column + X.shape[1])]
+            found[np.ix_(stretches.contains(rows), own - first_column)] = self.means[own]
+        return found
+
+
+class MapRows(Pass):
+    """Every row gets a value, whether or not it counts. Only one that counts can be bad.
+
+    A row with unknown lags gets the values at the training means, and NaN in the `blank` ones.
+    """
+
+    def __init__(self, data: Data, function: RowFunction, blank: slice = slice(0)) -> None:
         super().__init__(data.sources)
         self.rule, self.function, self.on_gpu = RowRule(data), function, data.X.on_gpu
         self.name, self.takes_sparse = function.name, function.takes_sparse
+        self.unknown = _UnknownLags(data)
+        self.incomplete = incomplete_rows(map(unfilled, data.sources.values()))
+        self.blank = blank
+        self.batch = max(_FILLED_VALUES // data.X.shape[1], 1)
         self.long_tiles = function.width <= 64
 
     def cost(self, backend: Backend) -> Cost:
         X, function = self.sources["X"], self.function
         output = function.width * backend.dtype.itemsize
+        shared = self.unknown.nbytes
+        if not (X.lazy or X.on_gpu):
+            shared += output * X.shape[0]
+        filled_rows = min(self.batch, self.incomplete.count) if self.unknown.cells else 0
         return Cost(
             function.line_bytes + 16 * function.width,
             tile_lines(backend, max(function.line_bytes // 8, X.shape[1])),
-            task=function.task_bytes,
+            task=function.task_bytes + 24 * filled_rows * X.shape[1],
             output=output if X.lazy else 0,
-            shared=0 if X.lazy or X.on_gpu else output * X.shape[0],
+            shared=shared,
             work=function.line_bytes,
             lazy=X.lazy,
         )
@@ -63,16 +105,34 @@ class MapRows(Pass):
         else:
             self.out = whole[first : first + task.length]
         self.apply, self.upload = self.function.start(task), backend.uploader(task.workspace)
+        self.xp = backend.xp
 
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:
         offset, blocks = tile
         weights = self.rule.weights(self.windows, offset, blocks)
         X, Y = self.upload(blocks["X"], blocks.get("y"))
-        values = self.apply(X, Y, weights).astype(self.out.dtype, copy=False)
-        values = values if self.on_gpu else to_host(values)
+        values = self._values(X, Y, weights)
         if not np.isfinite(values).all():
             self.rule.refuse_bad_value(self.windows, offset, blocks)
         self.out[offset : offset + len(values)] = values
+        if len(self.incomplete.edges):
+            self._redo_incomplete(offset, blocks["X"])
+
+    def _values(self, X: Array, Y: Array | None, weights: Array | None) -> Array:
+        values = self.apply(X, Y, weights).astype(self.out.dtype, copy=False)
+        return values if self.on_gpu else to_host(values)
+
+    def _redo_incomplete(self, offset: int, X: Array) -> None:
+        """Correct the values of those rows of a tile that have unknown lags."""
+        first_row, first_column = self.windows["X"].corner
+        start = first_row + offset
+        rows = np.flatnonzero(self.incomplete.mask(slice(start, start + X.shape[0])))
+        if self.unknown.cells:
+            for batch in spans(len(rows), self.batch):
+                some = rows[batch]
+                filled = self.unknown.filled(X[some], start + some, first_column)
+                self.out[offset + some] = self._values(self.xp.asarray(filled), None, None)
+        self.out[offset + rows, self.blank] = np.nan
 
     def result(self) -> Any:
         return self.out if self.is_lazy else 0
@@ -83,11 +143,14 @@ def runner_for(data: Data) -> Runner:
     return Runner.start(data.sources.values(), here=not any(s.lazy for s in data.sources.values()))
 
 
-def map_rows(data: Data, function: RowFunction) -> Any:
-    """The function's values, shape (rows, width): a Dask array if X is lazy, else as X is held."""
+def map_rows(data: Data, function: RowFunction, blank: slice = slice(0)) -> Any:
+    """The function's values, shape (rows, width): a Dask array if X is lazy, else as X is held.
+
+    The `blank` values are NaN for a row with unknown lags.
+    """
     data = data.with_row_count()
     runner = Runner.start(data.sources.values(), here=not data.X.lazy)
-    step = runner.plan(MapRows(data, function))
+    step = runner.plan(MapRows(data, function, blank))
     step.need.require()
     if data.X.lazy:
         return step.lazy(function.width)

@@ -70,6 +70,6 @@ def refuse_no_tests() -> NoReturn:
 
 def refuse_empty_training(number: int) -> NoReturn:
     raise ValueError(
-        f"Split {number} of cv has no training row with a positive weight. Use other splits, "
-        "such as a shuffled KFold."
+        f"Split {number} of cv has no training row with a positive weight, or none that has "
+        "all of its lags. Use other splits, such as a shuffled KFold."
     )

@@ -60,7 +60,8 @@ def pose(runner: Runner, data: Data, request: Request) -> tuple[Problem, ClassTa
     if scoring is not None:
         if classes is not None:
             scoring = replace(scoring, classes=classes.classes, multilabel=classes.multilabel)
-        is_weighted = "sample_weight" in numeric.sources
+        weighing = numeric.sources.get("sample_weight")
+        is_weighted = weighing is not None and weighing.dtype != bool  # a mask only leaves rows out
         scoring = replace(scoring, n_rows=data.X.shape[0], is_weighted=is_weighted)
         request = replace(request, search=replace(request.search, scoring=scoring))
     weighted = request

@@ -41,7 +41,8 @@ def _entry(cls: type, fields: str) -> Entry:
 
 
 _SOLUTION = (
-    "alpha solver n_samples n_dropped features targets plan path selection n_iter notes means"
+    "alpha solver n_samples n_dropped features targets plan path selection n_iter notes means "
+    "x_mean"
 )
 _LINEAR = f"{_SOLUTION} coef intercept penalty summary=statistics positive iterated"
 _BASIS = "vectors scale variances whitener coupling free_projections x_mean y_mean fit_intercept"

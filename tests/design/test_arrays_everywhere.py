@@ -41,7 +41,7 @@ def views(tmp_path_factory):
             "mean",
         ),
         "lags": (
-            dridge.lagged(turned, [0, 2, -1], groups=RUNS),
+            dridge.lagged(turned, [0, 2, -1], groups=RUNS, fill=0),
             by_hand(A[:N], [0, 2, -1], RUNS),
             "raise",
         ),
@@ -116,7 +116,8 @@ def test_in_small_tiles_on_either_device(views, view, name, monkeypatch):
 @pytest.mark.parametrize("solver", ["gram", "dual"])
 def test_views_of_arrays_on_the_gpu(cupy, solver):
     chosen = dridge.select(cupy.asarray(COUNTS), rows=ROWS, columns=[3, 1, 8])
-    X = {"host": A[:N], "chosen": chosen, "lags": dridge.lagged(cupy.asarray(A[:N]), [1, 2])}
+    lags = dridge.lagged(cupy.asarray(A[:N]), [1, 2], fill=0)
+    X = {"host": A[:N], "chosen": chosen, "lags": lags}
     dense = np.hstack([A[:N], filled(COUNTS[ROWS][:, [3, 1, 8]]), by_hand(A[:N], [1, 2])])
     model = dridge.Ridge(solver=solver, missing="mean").fit(X, y)
     assert_close(model.predict(X).get(), dridge.Ridge().fit(dense, y).predict(dense), 1e-8)

@@ -162,8 +162,9 @@ def test_a_smooth_filter_is_recovered_better_than_by_plain_ridge():
     true = np.sin(lags / 6) * np.exp(-(((lags - 25) / 15) ** 2))
     stimulus = rng.normal(size=(1000, 1))
     y = np.convolve(stimulus[:, 0], true)[:1000] + 15 * rng.normal(size=1000)
+    delayed = dridge.lagged(stimulus, lags, fill=0)
     found = [
-        dridge.RidgeCV(cv="reml", penalty_matrix=S).fit(dridge.lagged(stimulus, lags), y).coef_
+        dridge.RidgeCV(cv="reml", penalty_matrix=S).fit(delayed, y).coef_
         for S in (None, dridge.difference_penalty(60))
     ]
     plain, smooth = np.corrcoef([true, *found])[0, 1:]

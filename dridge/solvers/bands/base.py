@@ -165,6 +165,7 @@ class Outcome:
             alpha=self.alpha,
             coef=coef,
             intercept=(means[1] - coef @ means[0]) * solver.request.fit_intercept,
+            x_mean=means[0],
             penalty=solver.penalty(),
             bands=bands,
             factors=self.factors,

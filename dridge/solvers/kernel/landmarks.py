@@ -16,9 +16,10 @@ from dridge.engine.layouts import tile_lines
 from dridge.hashing import hashed
 from dridge.schema import Schema
 from dridge.solvers.kernel.functions import Kernel, Tiles, float_rows, on_finite_rows
+from dridge.summaries.mean import Mean
 
-#: The least keys so far in ascending order, their rows, Σ log w, and how many are wanted.
-_Draw = tuple[NDArray[np.uint64], Matrix, float, int]
+#: The least keys so far in ascending order, their rows, Σ log w, how many are wanted, and X's mean.
+_Draw = tuple[NDArray[np.uint64], Matrix, float, int, Mean]
 
 
 class DrawLandmarks(RowPass):
@@ -35,11 +36,12 @@ class DrawLandmarks(RowPass):
 
     def cost(self, backend: Backend) -> Cost:
         result = 8 * self.count * (self.p + 1)
-        return Cost(18 * self.p + 48, tile_lines(backend, self.p), result=result, task=3 * result)
+        return Cost(26 * self.p + 48, tile_lines(backend, self.p), result=result, task=3 * result)
 
     def start(self, task: Task, seed: int) -> None:
         self.seed, self.xp, self.finite = seed, task.backend.xp, True
-        self.total: _Draw = (np.zeros(0, np.uint64), np.zeros((0, self.p)), 0.0, self.count)
+        keys, rows = np.zeros(0, np.uint64), np.zeros((0, self.p))
+        self.total: _Draw = (keys, rows, 0.0, self.count, Mean.of_nothing(self.p))
 
     def add(self, tile: Tile) -> None:
         X, keys, best = float_rows(tile.X), hashed(tile.rows, self.seed), np.arange(len(tile))
@@ -48,7 +50,11 @@ class DrawLandmarks(RowPass):
         if len(self.total[0]) == self.count:
             best = best[keys < self.total[0][-1]]
         log_weights = 0.0 if tile.weights is None else float(np.log(tile.weights).sum())
-        self.total = self.merge(self.total, (keys[best], to_host(X[best]), log_weights, self.count))
+        mean = Mean.of_nothing(self.p)
+        if self.finite:
+            mean = Mean.of_rows(X, tile.weights_or_ones).on_host()
+        drawn = (keys[best], to_host(X[best]), log_weights, self.count, mean)
+        self.total = self.merge(self.total, drawn)
 
     def result(self) -> _Draw:
         return self.total
@@ -60,7 +66,7 @@ class DrawLandmarks(RowPass):
     def merge(a: _Draw, b: _Draw) -> _Draw:
         keys, rows = np.concatenate([a[0], b[0]]), np.concatenate([a[1], b[1]])
         best = np.argsort(keys, kind="stable")[: a[3]]
-        return keys[best], rows[best], a[2] + b[2], a[3]
+        return keys[best], rows[best], a[2] + b[2], a[3], a[4].merge(b[4])[0]
 
 
 class LandmarkFeatures(Transform):

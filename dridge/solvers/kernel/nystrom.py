@@ -46,14 +46,14 @@ class NystromSolver(KernelSolver):
         return PrimalSolver(self.runner.holding(held), problem)
 
     def run(self, accept: Accept) -> KernelSolution:
-        (_, sample, log_weights, _), _ = self.drawing.run(self.options.seed)
+        (_, sample, log_weights, _, mean), _ = self.drawing.run(self.options.seed)
 
         def attempt(kernel: Kernel) -> tuple[Selection | None, KernelSolution]:
             solution = self._solve(kernel, sample, log_weights)
             return solution.selection, solution
 
         solution, errors = self.best_kernel(attempt)
-        return dataclasses.replace(solution, gamma_errors=errors)
+        return dataclasses.replace(solution, gamma_errors=errors, x_mean=mean.value)
 
     def _landmarks(self, kernel: Kernel, sample: Matrix) -> tuple[Kernel, Matrix, Matrix]:
         """The kernel placed, the rows that span the sample, and their Cholesky factor."""

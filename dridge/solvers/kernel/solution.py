@@ -37,3 +37,8 @@ class KernelSolution(Solution):
     log_likelihood: Vector | None  # (t,); None from "cg"
     posterior: KernelPosterior | LandmarkPosterior | None  #: None from "cg"
     gamma_errors: Vector | None = None  #: the best value of the criterion for each kernel tried
+
+    @property
+    def training_means(self) -> Vector:
+        """A file of format 1 or 2 has only the rows, or the landmarks, to take them from."""
+        return self.expansion.rows.mean(axis=0) if self.x_mean is None else self.x_mean

@@ -115,6 +115,7 @@ class TrainingSet:
             solver=solver,
             n_samples=len(coef),
             n_dropped=self.rows.n_dropped,
+            x_mean=self.shares @ self.rows.X,
             features=data.features,
             targets=data.targets,
             expansion=Expansion(self.kernel, self.centres, coef, intercept),

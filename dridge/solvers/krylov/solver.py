@@ -115,6 +115,7 @@ class KrylovSolver(Solver):
             targets=self.data.targets,
             penalty=self.penalty,
             n_iter=max(n_iter, 1),
+            x_mean=self.x_mean,
         )
 
     def _intercept(self, coef: Matrix) -> Vector:

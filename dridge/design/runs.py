@@ -1,0 +1,88 @@
+"""The runs of rows with the same group, which a lag does not reach beyond."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.arrays import Array, Indices, to_host
+from dridge.backends import Backend
+from dridge.design.labels import LABEL_BYTES, factorize, is_absent
+from dridge.engine import Cost, Pass, Runner, Task
+from dridge.errors import quoted
+from dridge.sources import Source
+
+#: The groups are read even under a smaller limit, so that its refusal knows the whole need.
+_LEAST_BUDGET = 32 * 10**6
+
+
+def find_runs(groups: Source, name: str) -> tuple[Indices, NDArray[Any]]:
+    """Where each run starts, followed by the number of rows; and each run's label.
+
+    It reads the groups alone. `name` is that of the input that is lagged.
+    """
+    runner = Runner.start([groups], here=not groups.lazy).with_at_least(_LEAST_BUDGET)
+    pieces = runner.plan(_FindRuns(groups, name)).run()
+    starts, labels = map(np.concatenate, zip(*pieces, strict=True))
+    heads = _heads(labels)  # a run that crosses tiles was found in each
+    return np.append(starts[heads], groups.shape[0]), labels[heads]
+
+
+def _heads(labels: NDArray[Any]) -> Indices:
+    """The first position of each run of equal labels."""
+    return np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
+
+
+def interleaving(edges: Indices, labels: NDArray[Any], lags: Indices, name: str) -> str:
+    """What to tell the user if the runs are pieces of series that are mixed together; else "".
+
+    A label may come back for a long run, as the number of a session does for each subject. Those
+    of a panel sorted by date come back for runs in which half of the rows, or more, lack a lag.
+    """
+    reach = lags.max(initial=0) - lags.min(initial=0)
+    firsts = np.unique(factorize(labels)[1], return_index=True)[1]
+    returning = np.delete(np.arange(len(labels)), firsts)
+    if not len(returning) or np.median(np.diff(edges)[returning]) > 2 * reach:
+        return ""
+    first = returning[0]
+    return (
+        "The groups of lagged interleave, as in a panel sorted by date: "
+        f"{quoted(labels[first : first + 1].tolist())} comes back at row {edges[first]:,} of "
+        f"{name}, after other groups. A lag counts adjacent rows, so sort all the inputs by group "
+        'and then by time, as with frame.sort_values(["group", "time"]) or the order '
+        'np.argsort(groups, kind="stable"). If each run of rows is a series of its own, give each '
+        "its own label."
+    )
+
+
+class _FindRuns(Pass):
+    """Gives, for each tile, the first row and the label of each of its runs."""
+
+    name = "find runs"
+
+    def __init__(self, groups: Source, lagged_name: str) -> None:
+        super().__init__({"groups": groups})
+        self.lagged_name = lagged_name
+
+    def cost(self, backend: Backend) -> Cost:
+        return Cost(LABEL_BYTES, 2**16)
+
+    def start(self, task: Task) -> None:
+        self.window = task.windows["groups"]
+        self.pieces: list[tuple[Indices, NDArray[Any]]] = []
+
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        offset, blocks = tile
+        labels = to_host(blocks["groups"])[:, 0]
+        absent = is_absent(labels)
+        if absent.any():
+            place = self.window.row(offset + int(absent.argmax()))
+            raise ValueError(
+                f"The groups of lagged are missing at {place} of {self.lagged_name}. Give every "
+                "row a value."
+            )
+        heads = _heads(labels)
+        self.pieces.append((self.window.corner[0] + offset + heads, labels[heads]))
+
+    def result(self) -> tuple[Any, ...]:
+        return tuple(self.pieces)

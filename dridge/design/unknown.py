@@ -1,0 +1,139 @@
+"""The cells whose lag is unknown, and the weights that keep their rows out of fits and scores.
+
+Such a cell is read as 0, so that it is never taken for a NaN of the data. Where it lies follows
+from the lags, the runs and the selections alone, so no values are read to find it.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from dask.base import tokenize
+
+from dridge.arrays import Array, Indices, to_host
+from dridge.backends import Workspace
+from dridge.design.beside import Beside
+from dridge.design.indicators import Indicators
+from dridge.design.lags import Lagged
+from dridge.design.picks import as_index
+from dridge.design.selected import Selected
+from dridge.design.stretches import Stretches
+from dridge.design.view import Transform, View
+from dridge.errors import NoRowsError, warn
+from dridge.schema import Schema
+from dridge.sources import Source
+from dridge.sources.base import Readable
+
+#: A smaller share of rows with all their lags is more likely a mistake than what was meant.
+_FEW = 0.1
+
+_REMEDY = (
+    "A row is left out if one of its lags lies outside the data, or outside its run of equal "
+    "groups. Use shorter lags or longer series, or pass fill=0 to lagged if the values out there "
+    "really are 0."
+)
+
+
+class Cells(NamedTuple):
+    """Each of these rows in each of these columns."""
+
+    rows: Stretches
+    columns: Indices
+
+
+def unknown_cells(source: Source) -> Iterator[Cells]:
+    """Those of any input. They may overlap, and none is empty."""
+    return (each for each in _cells_of(source) if len(each.columns) and each.rows.count)
+
+
+def _cells_of(source: Source) -> Iterator[Cells]:
+    if isinstance(source, Lagged):
+        yield from _of_lags(source)
+    elif isinstance(source, Selected):
+        down, across = (pick.positions for pick in source.picks)
+        for rows, columns in unknown_cells(source.inputs[0]):
+            picked = np.arange(source.inputs[0].shape[1])[as_index(across)]
+            yield Cells(rows.among(down), np.flatnonzero(np.isin(picked, columns)))
+    elif isinstance(source, Beside):
+        for block, first in zip(source.inputs, source.starts, strict=False):
+            for rows, columns in unknown_cells(block):
+                yield Cells(rows, first + columns)
+    elif isinstance(source, View) and isinstance(source.transform, Indicators):
+        for rows, columns in unknown_cells(source.inputs[0]):
+            widths = np.diff(source.transform.places, append=source.shape[1])
+            is_unknown = np.isin(np.arange(len(widths)), columns)
+            yield Cells(rows, np.flatnonzero(np.repeat(is_unknown, widths)))
+
+
+def _of_lags(view: Lagged) -> Iterator[Cells]:
+    inner = list(unknown_cells(view.inputs[0]))
+    for k, lag in enumerate(view.lags.tolist()):
+        outside = view.outside(lag)
+        if view.fill is None:
+            yield Cells(outside, k * view.p + np.arange(view.p))
+        for rows, columns in inner:
+            moved = Stretches((rows.edges + lag).clip(0, view.shape[0]))
+            yield Cells(moved - outside, k * view.p + columns)
+
+
+def incomplete_rows(sources: Iterable[Source]) -> Stretches:
+    """The rows that have an unknown cell in any of the `sources`."""
+    found = Stretches.none()
+    for source in sources:
+        for cells in unknown_cells(source):
+            found |= cells.rows
+    return found
+
+
+def check_rows_left(incomplete: Stretches, n_rows: int) -> None:
+    """Refuse if no row has all of its lags, and warn if only a few do."""
+    left = n_rows - incomplete.count
+    if left == 0:
+        raise NoRowsError(f"lagged left no rows: each of the {n_rows:,} lacks a lag. {_REMEDY}")
+    if left < _FEW * n_rows:
+        warn(f"lagged left only {left:,} of the {n_rows:,} rows. {_REMEDY}", UserWarning)
+
+
+def weights_without(incomplete: Stretches, weights: Source | None, n_rows: int) -> Source:
+    """The `weights`, or ones, with 0 for the `incomplete` rows."""
+    complete = _CompleteRows(incomplete, n_rows)
+    if weights is None:
+        return complete
+    return View(weights.name, [weights, complete], _MaskedWeights())
+
+
+def leaves_out_lags(weights: Source) -> bool:
+    """Whether these weights stem from `weights_without`."""
+    if isinstance(weights, View):
+        return any(map(leaves_out_lags, weights.inputs))
+    return isinstance(weights, _CompleteRows)
+
+
+class _CompleteRows(Readable):
+    """A mask that each task works out for its own rows."""
+
+    lazy = False
+
+    def __init__(self, incomplete: Stretches, n_rows: int) -> None:
+        super().__init__("sample_weight", n_rows, Schema(1, 1), bool, (1, 1))
+        self.incomplete = incomplete
+        self.shared_bytes = incomplete.edges.nbytes
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        return 2 * n_rows
+
+    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
+        return ~self.incomplete.mask(rows)[:, None]
+
+    def fingerprint(self) -> str:
+        return str(tokenize(self.incomplete.edges, self.shape))
+
+
+class _MaskedWeights(Transform):
+    schema = Schema(1, 1)
+    line_bytes = 24
+
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+        weights = to_host(blocks[0]).astype(np.float64)
+        # A weight that is negative or NaN stays so, and is dealt with as in any other row.
+        return np.where(blocks[1], weights, np.minimum(weights, 0))
