@@ -2,18 +2,33 @@
 
 import datetime
 import numbers
-from typing import Any
+import re
+import unicodedata
+from collections.abc import Hashable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Indices
+from dridge.arrays import Indices, Mask
+from dridge.errors import quoted
 from dridge.records import record
 
 #: Distinct values, as `as_levels` gives them. Text is held as Python objects.
 Levels = NDArray[Any]
 
 NO_LEVELS: Levels = np.zeros(0, object)
+
+
+class LevelsMet(NamedTuple):
+    """What new rows hold in one categorical column."""
+
+    column: str  #: as messages name it
+    known: Levels  #: those of the model
+    occurs: Mask  #: which of those the rows have
+    unseen: Levels  #: their others, or some of them if they are very many
 
 
 @record
@@ -79,6 +94,48 @@ def check_alike(column: str, a: Levels, b: Levels) -> None:
             f"The levels of {column} were {kind_of(a)} at first, and then {kind_of(b)}. Give the "
             "column one type in all of the data; a categorical column of a CSV file is text."
         )
+
+
+def check_spelling(column: str, known: Levels, new: Levels) -> None:
+    """Refuse `new` levels, none of which is `known`, if any is a known one spelled another way.
+
+    Where the known levels themselves differ only in spelling, as 7 and 007, spelling tells levels
+    apart, and nothing is refused.
+    """
+    if not len(known) or not len(new):
+        return
+    by_meaning = dict(zip(_meanings(known), spelled(known), strict=True))
+    if len(by_meaning) < len(known):
+        return
+    for meaning, text in zip(_meanings(new), spelled(new), strict=True):
+        if meaning in by_meaning:
+            raise ValueError(
+                f"None of the levels of {column} is among the earlier ones, but {quoted([text])} "
+                f"looks like {quoted([by_meaning[meaning]])}. Give the column one spelling and one "
+                "type in all of the data. If these levels are new, give them distinct names."
+            )
+
+
+def _meanings(levels: Levels) -> list[Hashable]:
+    """For each level, what its other spellings share."""
+    if levels.dtype.kind == "f":  # as after a round trip through float32
+        with np.errstate(over="ignore"):
+            return np.where(levels == np.round(levels), levels, levels.astype(np.float32)).tolist()
+    return list(map(_meaning, levels)) if levels.dtype.kind == "O" else levels.tolist()
+
+
+def _meaning(text: str) -> Hashable:
+    """The number or date that it spells, or else its words without case or accents."""
+    text = text.strip().strip("\"'").casefold()
+    if text in ("false", "true"):
+        return int(text == "true")
+    if re.fullmatch(r"[-+]?\d+([.,]\d*)?", text):
+        return Decimal(text.replace(",", "."))
+    if re.match(r"\d{4}-\d\d-\d\d", text):
+        with suppress(ValueError):
+            return datetime.datetime.fromisoformat(text)
+    letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
+    return re.sub(r"\b[\s_-]+\b|[\s_]+", " ", letters)
 
 
 def union(column: str, a: Levels, b: Levels) -> Levels:

@@ -127,7 +127,7 @@ def show(given: Given) -> None:
 def _estimator(given: Given) -> Any:
     shared = {
         "fit_intercept": given.fit_intercept,
-        "standardize": given.standardize,
+        "standardize": _standardize(given.standardize),
         "penalty_factor": _numbers(given, "penalty_factor"),
         "solver": given.solver,
         "missing": given.missing,
@@ -156,6 +156,12 @@ def _criterion(text: str) -> str | int:
     if text.isdecimal() and int(text) >= 2:
         return int(text)
     raise typer.BadParameter(f"--cv takes auto, gcv, loo, reml or at least 2 folds; got {text!r}.")
+
+
+def _standardize(names: str | None) -> bool | list[str]:
+    if names is None:
+        return False
+    return names.split(",") if names else True
 
 
 def _numbers(given: Given, name: str) -> list[float] | None:

@@ -83,7 +83,7 @@ def fit(
     candidates: flags.Candidates = None,
     alpha_per_target: flags.AlphaPerTarget = False,
     fit_intercept: flags.FitIntercept = True,
-    standardize: flags.Standardize = False,
+    standardize: flags.Standardize = None,
     penalty_factor: flags.PenaltyFactor = None,
     solver: flags.Solver = "auto",
     missing: flags.Missing = "raise",

@@ -109,7 +109,12 @@ AlphaPerTarget = Annotated[
 ]
 FitIntercept = Annotated[bool, Option(help="Whether to fit an intercept, which is not penalised.")]
 Standardize = Annotated[
-    bool, Option("--standardize", help="Penalise the columns as if they had unit variance.")
+    str | None,
+    Option(
+        metavar="[NAMES]",
+        help="Penalise the numeric columns as if they had unit variance: all, or the blocks or "
+        "columns that are named.",
+    ),
 ]
 PenaltyFactor = Annotated[
     str | None,

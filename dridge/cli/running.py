@@ -46,12 +46,19 @@ def _in_flags(problem: Exception) -> str:
 
 
 def _with_values(arguments: Sequence[str] | None) -> list[str]:
-    """`--bands` may stand alone, but the parser knows no option whose value is optional."""
+    """Two flags may stand alone, but the parser knows no option whose value is optional."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     return [
-        "--bands=" if word == "--bands" and following.startswith("-") else word
+        f"{word}=" if _stands_alone(word, following) else word
         for word, following in pairwise([*words, "-"])
     ]
+
+
+def _stands_alone(word: str, following: str) -> bool:
+    if word not in ("--bands", "--standardize"):
+        return False
+    is_path = os.path.exists(following) or any(mark in following for mark in "/*")
+    return following.startswith("-") or (word == "--standardize" and is_path)
 
 
 def _as_flag(setting: Setting) -> str:

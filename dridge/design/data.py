@@ -9,6 +9,7 @@ from dridge.arrays import Vector
 from dridge.design.columns import column_range
 from dridge.design.matching import Match
 from dridge.engine.plan import PassPlan, Plan
+from dridge.fields import LevelsMet
 from dridge.schema import Coordinate, Schema
 from dridge.sources import Source, aligned
 
@@ -29,6 +30,7 @@ class Data:
     same_gaps: bool = False  #: whether all targets are known to be missing in the same rows
     match: Match | None = None  #: if rows were moved or left out to match genotypes by id
     x_mean: Vector | None = None  #: of a model's training rows, which stands for unknown lags
+    levels_met: tuple[LevelsMet, ...] = ()  #: of new rows, for each categorical column
 
     @property
     def X(self) -> Source:

@@ -9,11 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from dridge.backends import Backend
 from dridge.engine import Cost, Pass, Runner, Task
 from dridge.engine.plan import PassPlan
-from dridge.errors import BudgetError, quoted, warn
-from dridge.fields import NO_LEVELS, Levels, check_alike, places, spelled, union
+from dridge.errors import BudgetError, quoted
+from dridge.fields import NO_LEVELS, Levels, LevelsMet, check_alike, check_spelling, places, union
 from dridge.schema import Schema
 from dridge.sources import Source
 from dridge.sources.tabular import Coding, Tabular
@@ -28,23 +30,29 @@ _LEAST_BUDGET = 32 * 10**6
 
 
 class FindLevels(Pass):
-    """Gives the levels of each column that are not `known`, or some more than `room` in all."""
+    """Gives the levels of each column that are not `known`, and which of those that are occur.
+
+    Once the first are more than `room` in all, it stops. With `reads_all` it goes on instead, and
+    keeps each column's share of the room.
+    """
 
     name = "find levels"
 
-    def __init__(self, X: Tabular, known: Coding, room: int) -> None:
+    def __init__(self, X: Tabular, known: Coding, room: int, *, reads_all: bool = False) -> None:
         super().__init__({"X": X.categories()})
         self.distinct, self.room = X.distinct, room
+        self.reads_all = reads_all
         self.columns = [f"{X.name}, {X.schema.field(j)}," for j in X.schema.categorical]
         self.known = [known.get(j, NO_LEVELS) for j in X.schema.categorical]
 
     def cost(self, backend: Backend) -> Cost:
-        room = _LEVEL_BYTES * self.room
+        room = _LEVEL_BYTES * self.room + sum(map(len, self.known))
         line = 32 * len(self.columns)
         return Cost(line, 2**16, result=room, task=2 * room, finish=3 * room, work=line)
 
     def start(self, task: Task) -> None:
         self.found = (NO_LEVELS,) * len(self.columns)
+        self.occurs = tuple(np.zeros(len(known), bool) for known in self.known)
 
     def tiles(self, task: Task) -> Iterator[Any]:
         for tile in super().tiles(task):
@@ -54,21 +62,38 @@ class FindLevels(Pass):
 
     def add(self, tile: tuple[int, dict[str, Any]]) -> None:
         new = []
-        for column, known, values in zip(
-            self.columns, self.known, self.distinct(tile[1]["X"]), strict=True
+        for column, known, occurs, values in zip(
+            self.columns, self.known, self.occurs, self.distinct(tile[1]["X"]), strict=True
         ):
             check_alike(column, known, values)
-            new.append(values[places(known, values) < 0])
-        self.found = self.merge(self.found, tuple(new))
+            at = places(known, values)
+            occurs[at[at >= 0]] = True
+            new.append(values[at < 0])
+        self.found = self._joined(self.found, tuple(new))
 
-    def result(self) -> tuple[Levels, ...]:
-        return self.found
+    def result(self) -> Any:
+        return self.found, self.occurs
 
     def merge(self, a: Any, b: Any) -> Any:  # type: ignore[override]
-        return a if self.is_full(a) else tuple(map(union, self.columns, a, b))
+        return self._joined(a[0], b[0]), tuple(map(np.logical_or, a[1], b[1]))
+
+    def _joined(self, a: tuple[Levels, ...], b: tuple[Levels, ...]) -> tuple[Levels, ...]:
+        if self.is_full(a):
+            return a
+        share = max(self.room // len(self.columns), 1) if self.reads_all else None
+        return tuple(levels[:share] for levels in map(union, self.columns, a, b))
 
     def is_full(self, found: tuple[Levels, ...]) -> bool:
-        return sum(map(len, found)) > self.room
+        return not self.reads_all and sum(map(len, found)) > self.room
+
+    def met(self, result: Any) -> list[LevelsMet]:
+        """It refuses a column whose levels all differ from the known ones by their spelling."""
+        unseen, occurs = result
+        found = list(map(LevelsMet, self.columns, self.known, occurs, unseen))
+        for each in found:
+            if not each.occurs.any():
+                check_spelling(each.column, each.known, each.unseen)
+        return found
 
 
 def _runner(X: Source) -> Runner:
@@ -84,30 +109,23 @@ def find_levels(X: Source, earlier: Schema | None) -> tuple[Coding, tuple[PassPl
         step = runner.plan(work := FindLevels(X, known, room))
         need = dataclasses.replace(step.need, cause=cause or step.need.cause)
         need.require("Or leave that column out." * bool(cause))
-        found = dict(zip(X.schema.categorical, step.run(), strict=True))
-        if not work.is_full(tuple(found.values())):
+        result = step.run()
+        found = dict(zip(X.schema.categorical, result[0], strict=True))
+        if not work.is_full(result[0]):
             break
         most = max(found, key=lambda j: len(found[j]))
         cause = f"the levels of {X.schema.field(most)}, which has {len(found[most]):,} or more"
         room = 4 * sum(map(len, found.values()))
-    levels = {j: union(X.schema.field(j), known.get(j, NO_LEVELS), new) for j, new in found.items()}
+    columns = zip(X.schema.categorical, work.met(result), strict=True)
+    levels = {j: union(each.column, each.known, each.unseen) for j, each in columns}
     return levels, tuple(runner.journal.passes)
 
 
-def check_levels(X: Source, fitted: Schema, owner: str) -> Coding:
-    """The `fitted` levels, with a warning if X has others: here, since workers' would be lost."""
+def match_levels(X: Source, fitted: Schema) -> list[LevelsMet]:
+    """How the levels of each categorical column of X compare with the `fitted` ones."""
     assert isinstance(X, Tabular)
-    work = FindLevels(X, fitted.categorical, _FIRST_ROOM)
-    found = _runner(X).plan(work).run()
-    for column, unseen in zip(work.columns, found, strict=True):
-        if len(unseen):
-            warn(
-                f"{column} has levels that {owner} was not fitted with: "
-                f"{quoted(spelled(unseen), 5)}{', at least' * work.is_full(found)}. They add 0 to "
-                "the prediction.",
-                UserWarning,
-            )
-    return fitted.categorical
+    work = FindLevels(X, fitted.categorical, _FIRST_ROOM, reads_all=True)
+    return work.met(_runner(X).plan(work).run())
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ from dridge.design.beside import Beside
 from dridge.design.data import Data
 from dridge.design.imputed import Imputed
 from dridge.design.indicators import with_indicators
-from dridge.design.levels import check_levels, find_levels
+from dridge.design.levels import find_levels, match_levels
 from dridge.design.matching import Match, matched_by_id
 from dridge.design.recipes import Leaves, is_blocks, names_its_rows, unfold, with_categories
 from dridge.design.time_axis import refuse_time_across
 from dridge.design.unknown import check_rows_left, incomplete_rows, weights_without
 from dridge.engine.plan import PassPlan
 from dridge.errors import check_choice, printable, warn
+from dridge.fields import LevelsMet
 from dridge.schema import Schema, block_name
 from dridge.sources import Source, aligned, open_source
 from dridge.sources.alignment import checked_and_aligned, open_together
@@ -79,6 +81,7 @@ def open_data(
         if source.schema.names is None
     }
     passes: tuple[PassPlan, ...] = ()
+    levels_met: list[LevelsMet] = []
     for j, block in enumerate(blocks):
         if not block.schema.categorical:
             continue
@@ -86,7 +89,8 @@ def open_data(
             levels, more = find_levels(block, fitted.get(block.name))
             passes += more
         else:
-            levels = check_levels(block, fitted[block.name], owner)
+            levels = fitted[block.name].categorical
+            levels_met += match_levels(block, fitted[block.name])
         blocks[j] = with_indicators(block, levels, spreads_nulls=missing == "mean")
     whole = blocks[0] if keys is None else Beside("X", dict(zip(keys, blocks, strict=True)))
     notes = () if match is None else match.notes
@@ -100,8 +104,8 @@ def open_data(
     if missing == "mean":
         whole = Imputed(whole, sources.get("sample_weight"), means)
     per_target = missing in ("per_target", "mean")
-    sources = {"X": whole, **sources}
-    return Data(sources, missing != "raise", notes, numbered, passes, per_target, match=match)
+    data = Data({"X": whole, **sources}, missing != "raise", notes, numbered, passes, per_target)
+    return replace(data, match=match, levels_met=tuple(levels_met))
 
 
 def open_aligned(

@@ -13,6 +13,7 @@ from dridge.estimators import parameters
 from dridge.estimators.base import criterion_attribute, like_y, per_row
 from dridge.estimators.incremental import Incremental
 from dridge.estimators.labelled import check_label_order
+from dridge.estimators.new_levels import blank_unestimated
 from dridge.estimators.posterior import Posterior
 from dridge.results.banded import BandedSolution
 from dridge.scans.predict import predict
@@ -115,10 +116,10 @@ class BandedRidgeCV(Posterior, Incremental):
         data, solution, coef = self._open_like_training(X), self._solution, self._linear()[0]
         bands, zeros = solution.bands, np.zeros(len(coef))
         keys = [*enumerate(bands.names), *[(-1, _UNPENALISED)] * bool(bands.band_of.min() < 0)]
-        return {
-            name: per_row(predict(data, coef * (bands.band_of == g), zeros), data, solution.targets)
-            for g, name in keys
-        }
+        shares = {name: predict(data, coef * (bands.band_of == g), zeros) for g, name in keys}
+        if solution.fixed_effects is not None:
+            shares[_UNPENALISED] = blank_unestimated(shares[_UNPENALISED], data, solution)
+        return {name: per_row(each, data, solution.targets) for name, each in shares.items()}
 
     def _request(self, features: Schema, targets: Schema, validates: bool = False) -> Request:
         alphas = parameters.grid(self.alphas)

@@ -14,6 +14,7 @@ from dridge.design.data import Data
 from dridge.design.opening import open_data
 from dridge.errors import advice, check_choice, printable, warn
 from dridge.estimators.lazy import as_stored, formed, is_untouched, shown
+from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated, warn_of_penalised
 from dridge.estimators.portable import plain_parameters
 from dridge.redaction import redacting_errors
 from dridge.results.saved import SavedModel
@@ -118,6 +119,7 @@ class Estimator(BaseEstimator):
                 + advice("{missing}.", missing="drop")
             )
         data = self._open(X, like=features, means=self._solution.means, **others)
+        warn_of_penalised(data, self._solution, owner)
         if name := features.lost_names(data.features):
             order = "of feature_names_in_" if name == "X" else "that they had then"
             warn(
@@ -282,6 +284,7 @@ class Regressor(RegressorMixin, Estimator):
         """
         check_choice("metric", metric, METRICS)
         data = self._open_like_training(X, y=y, sample_weight=sample_weight)
+        refuse_unestimated(data, self._solution, "there is no score")
         values = score_targets(data, self._predictor, metric, self._n_terms())
         return like_y(values, self._solution.targets)
 
@@ -297,7 +300,8 @@ class LinearRegressor(Regressor, LinearModel):
         data = self._open_like_training(X)
         coef, intercept = self._coefficients()
         coef = coef if isinstance(coef, Lazy) else np.array(coef, np.float64)
-        return per_row(predict(data, coef, intercept), data, self._solution.targets)
+        values = blank_unestimated(predict(data, coef, intercept), data, self._solution)
+        return per_row(values, data, self._solution.targets)
 
     def _predictor(self, data: Data, targets: slice) -> tuple[Data, RowFunction]:
         return predictor(data, *self._linear(targets))

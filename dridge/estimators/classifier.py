@@ -11,6 +11,7 @@ from dridge.errors import warn
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearModel, per_row
 from dridge.estimators.incremental import Streamed
+from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated
 from dridge.estimators.ridge import GivenAlpha, spectral_attributes, with_alpha
 from dridge.results.path import checked_alphas
 from dridge.results.solution import ClassifierSolution
@@ -68,7 +69,8 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         names = tuple(str(label) for label in self._solution.classes)
         width = self._solution.targets.width
         schema = Schema(1, 1) if width == 1 else Schema(width, 2, names)
-        return per_row(predict(data, *self._linear()), data, schema)
+        scores = blank_unestimated(predict(data, *self._linear()), data, self._solution)
+        return per_row(scores, data, schema)
 
     def predict(self, X: Any) -> Any:
         """The label of each row, lazily for zarr, paths and Dask input.
@@ -77,6 +79,7 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         labels come as objects, and it gets None.
         """
         data, solution = self._open_like_training(X), self._solution
+        refuse_unestimated(data, solution, "no class")
         labels = classify(data, *self._linear(), solution.classes, solution.multilabel)
         return per_row(labels, data, solution.targets if solution.multilabel else Schema(1, 1))
 
@@ -86,6 +89,7 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         solution = self._solution
         expected = solution.targets if solution.multilabel else Schema(1)
         expected.check_matches(data.targets, "y", type(self).__name__)
+        refuse_unestimated(data.only("X", "sample_weight"), solution, "there is no score")
         return accuracy(data, *self._linear(), solution.classes, solution.multilabel)
 
     def __sklearn_tags__(self) -> Tags:

@@ -10,6 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from dridge.arrays import Matrix, Vector
 from dridge.design.data import Data
 from dridge.estimators.base import Regressor, like_y, per_row
+from dridge.estimators.new_levels import blank_unseen, spans_with_unseen
+from dridge.scans.filled import means_and_stds
 from dridge.scans.rowwise import RowFunction, map_rows
 from dridge.solvers.kernel.predict import KernelPrediction, KernelPredictionWithStd
 from dridge.solvers.kernel.solution import KernelSolution
@@ -84,8 +86,9 @@ class KernelRegressor(Regressor):
         if fit.posterior is None:
             raise NotFactoredError("return_std", fit)
         t = targets.width
-        both = map_rows(data, KernelPredictionWithStd(fit), blank=slice(t, None))
-        return per_row(both[:, :t], data, targets), per_row(both[:, t:], data, targets)
+        both = means_and_stds(data, KernelPredictionWithStd(fit))
+        stds = blank_unseen(both[:, t:], data, spans_with_unseen(data))
+        return per_row(both[:, :t], data, targets), per_row(stds, data, targets)
 
     def _predictor(self, data: Data, targets: slice) -> tuple[Data, RowFunction]:
         whole = self._solution.expansion

@@ -1,7 +1,7 @@
 """One check for each parameter, whichever estimators have it."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from dridge.selection.search import Search
 from dridge.selection.splitting import criterion_of
 from dridge.solvers.kernel.functions import NAMES, Kernel
 from dridge.solvers.problem import MAX_ITER, KernelOptions, Request
+from dridge.spectral.penalty import Spans, level_mask
 
 _LINEAR_SOLVERS = ("auto", "gram", "tsqr", "dual", "cg")
 #: scikit-learn's names. All mean "auto", which is exact, and iterates only where it must.
@@ -81,11 +82,38 @@ def linear_request(
     check_choice("store_basis", model.store_basis, ("auto", True, False))
     return request(
         *(model, search, solvers),
-        standardize=flag("standardize", model.standardize),
+        **standardization(model.standardize, features),
         factors=_penalty_factors(model.penalty_factor, features),
+        level_spans=_level_spans(features),
         store_basis=model.store_basis,
         **others,
     )
+
+
+def _level_spans(features: Schema) -> Spans:
+    return tuple((start, stop) for _, start, stop in features.level_spans)
+
+
+def standardization(given: Any, features: Schema) -> dict[str, Any]:
+    """What a request says of it. Levels are scaled only if their own column is named."""
+    spans = _level_spans(features)
+    if isinstance(given, bool | np.bool_):
+        numeric = ~level_mask(spans, features.width) if given and spans else None
+        return {"standardize": bool(given), "standardized": numeric}
+    is_list = isinstance(given, list | tuple) or (hasattr(given, "shape") and np.ndim(given) == 1)
+    if not is_list or any(isinstance(k, bool | np.bool_) or not np.isscalar(k) for k in given):
+        raise ValueError(
+            f"standardize must be True or False, or a list of names of blocks or columns; got "
+            f"{given!r}."
+        )
+    is_scaled, blocks = np.zeros(features.width, bool), features.block_columns
+    for name in blocks.keys() & set(given):
+        is_scaled[blocks[name]] = True
+    is_scaled &= ~level_mask(spans, features.width)
+    others = [name for name in given if name not in blocks]
+    for _, span in _named_columns("standardize", others, features, "pass True or False"):
+        is_scaled[span] = True
+    return {"standardize": bool(is_scaled.any()), "standardized": is_scaled}
 
 
 def given_alpha(model: Any, targets: Schema, chooser: str) -> Search:
@@ -177,18 +205,26 @@ def _factors_by_name(given: dict[Any, Any], features: Schema) -> Vector:
             factors[blocks[key]] = _penalty_factors(each, own)
         else:
             factors[blocks[key]] = _number(f"penalty_factor[{key!r}]", each, 0)
-    if others := [key for key in given if key not in blocks]:
-        columns = input_columns(features)
-        for key in others:
-            if key not in columns:
-                known = [*blocks, *columns]
-                raise ValueError(
-                    f"penalty_factor names {quoted([key])}, which is no block or column of X. "
-                    + (f"X has {quoted(known)}." if known else "X has no names: pass a list.")
-                )
-            for span in columns[key]:
-                factors[span] = _number(f"penalty_factor[{key!r}]", given[key], 0)
+    others = [key for key in given if key not in blocks]
+    for key, span in _named_columns("penalty_factor", others, features, "pass a list"):
+        factors[span] = _number(f"penalty_factor[{key!r}]", given[key], 0)
     return factors
+
+
+def _named_columns(
+    parameter: str, names: list[Any], features: Schema, without_names: str
+) -> Iterator[tuple[Any, slice]]:
+    """Each name with where its columns lie. `without_names` is the remedy if X has none."""
+    columns = input_columns(features) if names else {}
+    for name in names:
+        if name not in columns:
+            known = [*features.by_block, *columns]
+            raise ValueError(
+                f"{parameter} names {quoted([name])}, which is no block or column of X. "
+                + (f"X has {quoted(known)}." if known else f"X has no names: {without_names}.")
+            )
+        for span in columns[name]:
+            yield name, span
 
 
 def kernel_options(model: Any, features: Schema, gammas: Any = None) -> KernelOptions:

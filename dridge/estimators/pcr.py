@@ -81,8 +81,8 @@ class PCR(LinearRegressor):
             )
         search = Search(None, truncation=Truncation(count), is_auto=count is None)
         solvers = ("auto", "gram", "tsqr", "dual")
-        standardize = parameters.flag("standardize", self.standardize)
-        return parameters.request(self, search, solvers, standardize=standardize)
+        scaling = parameters.standardization(self.standardize, features)
+        return parameters.request(self, search, solvers, **scaling)
 
     def _attributes(self, solution: ComponentSolution) -> dict[str, Any]:
         spectrum, count = solution.decomposition("PCR").spectrum, solution.n_components

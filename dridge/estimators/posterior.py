@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from dridge.arrays import Mask
 from dridge.engine import Runner
 from dridge.errors import check_choice
 from dridge.estimators.base import LinearRegressor, per_row
+from dridge.estimators.new_levels import blank_unestimated, blank_unseen, spans_with_unseen
 from dridge.results.banded import BandedSolution
 from dridge.results.parted import PartedSolution, columns_of
 from dridge.results.solution import LinearSolution
+from dridge.scans.filled import means_and_stds
 from dridge.scans.influence import Leverage, LooResiduals, PredictionWithStd
 from dridge.scans.parts import ByParts
 from dridge.scans.predict import Prediction
@@ -39,24 +42,40 @@ class Posterior(LinearRegressor):
     def _has_alpha_per_target(self) -> bool:
         raise NotImplementedError
 
+    def _left_out(self) -> Mask:
+        """The columns of the bands whose alpha is infinite.
+
+        The data bounds such a band's variance but does not make it 0, so a posterior that takes the
+        alpha as known says nothing of these coefficients.
+        """
+        solution = self._solution
+        if isinstance(solution, BandedSolution):
+            return solution.bands.of_columns(solution.is_off, False)
+        return np.zeros(solution.features.width, bool)
+
     def predict(self, X: Any, *, return_std: bool = False) -> Any:
         """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once.
 
         With `return_std`, also returns the posterior standard deviation of each fitted mean. It
-        includes the intercept's share, leaves out the noise, and takes alpha as known.
+        includes the intercept's share and an unseen level's variance, leaves out the noise, and
+        takes alpha as known. It is NaN for a row whose missing values were filled in.
         """
         if not return_std:
             return super().predict(X)
         data, solution = self._open_like_training(X), self._solution
         coef, intercept = self._coefficients()
+        unseen = spans_with_unseen(data)
 
         def function(part: LinearSolution, own: Any) -> RowFunction:
             mean = Prediction(coef if part is solution else coef[own], intercept[own])
-            return PredictionWithStd(_with_basis(part, "return_std"), part.alpha, mean)
+            return PredictionWithStd(_with_basis(part, "return_std"), part.alpha, unseen, mean)
 
-        both = map_rows(data, self._row_function(function), blank=slice(len(coef), None))
-        halves = both[:, : len(coef)], both[:, len(coef) :]
-        return tuple(per_row(half, data, solution.targets) for half in halves)
+        both = means_and_stds(data, self._row_function(function))
+        both = blank_unestimated(both, data, solution)
+        means = both[:, : len(coef)]
+        left_out = tuple(span for span in unseen if self._left_out()[slice(*span)].any())
+        stds = blank_unseen(both[:, len(coef) :], data, left_out)
+        return per_row(means, data, solution.targets), per_row(stds, data, solution.targets)
 
     def coef_covariance(self, kind: str = "posterior") -> np.ndarray:
         """The covariance of the coefficients, in the data's units. It takes alpha as known.
@@ -88,12 +107,15 @@ class Posterior(LinearRegressor):
             return _covariances(fit, part.alpha, kind)
 
         found = self._solution.by_part(of_part, 0)
+        left_out = self._left_out()
+        found[:, left_out] = found[:, :, left_out] = np.nan
         return found[0] if t == 1 else found
 
     def coef_std(self, kind: str = "posterior") -> np.ndarray:
         """The standard error of each coefficient, shaped like `coef_`.
 
         It is the root of the diagonal of `coef_covariance(kind)`, found without that matrix.
+        It is 0 for a reference level, and NaN for a band that was left out.
         """
         check_choice("kind", kind, KINDS)
         check_is_fitted(self)
@@ -107,6 +129,7 @@ class Posterior(LinearRegressor):
             return found
 
         found = self._solution.by_part(of_part, 0)
+        found[:, self._left_out()] = np.nan
         return np.sqrt(found[0] if len(found) == 1 else found)
 
     def leverage(self, X: Any, sample_weight: Any = None) -> Any:
@@ -119,9 +142,8 @@ class Posterior(LinearRegressor):
         each = self._has_alpha_per_target() or isinstance(solution, PartedSolution)
 
         def function(part: LinearSolution, own: Any) -> RowFunction:
-            return Leverage(
-                _with_basis(part, "leverage"), np.array(part.alpha[: None if each else 1])
-            )
+            alpha = np.array(part.alpha[: None if each else 1])
+            return Leverage(_with_basis(part, "leverage"), alpha, spans_with_unseen(data))
 
         # Targets that share their bands' alphas are one part, which has one leverage.
         whole = solution.parts[0] if isinstance(solution, BandedSolution) else solution

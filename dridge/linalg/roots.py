@@ -171,7 +171,7 @@ def whiten(root: Root, norms: Vector) -> Matrix:
     whitener = np.zeros((len(norms), root.rank))
     if root.rank:
         inverse = solve_upper(root.triangle, np.eye(root.rank))
-        whitener[root.order] = (
-            np.linalg.pinv(np.hstack([np.eye(root.rank), root.dependence])) @ inverse
-        )
+        if root.dependence.size:
+            inverse = np.linalg.pinv(np.hstack([np.eye(root.rank), root.dependence])) @ inverse
+        whitener[root.order] = inverse
     return whitener / norms[:, None]

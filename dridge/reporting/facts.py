@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.arrays import Indices, Mask, Matrix, Vector
 from dridge.by_target import in_memory, per_target
 from dridge.estimators.inspection import is_edited, solution_of, target_names
 from dridge.reporting.notes import notes_on
@@ -16,10 +16,12 @@ from dridge.results.parted import PartedSolution, scattered
 from dridge.results.solution import ComponentSolution, LinearSolution, Solution
 from dridge.results.summary import Summary, statistics_of
 from dridge.selection.choice import edge_note
+from dridge.solvers.fixed_effects import absorbed_note, effects_of
 from dridge.solvers.kernel.solution import KernelSolution
 from dridge.spectral.components import truncated_rss
 from dridge.spectral.covariance import KINDS, canonical_variances, covariance_of, mean_squares
 from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.penalty import Penalty
 from dridge.spectral.spectrum import Spectrum
 from dridge.summaries.statistics import Statistics
 
@@ -42,6 +44,9 @@ _ONLY_FOR_THE_PAGE = (
     "refusal",
     "estimated",
     "level_spans",
+    "references",
+    "empty_levels",
+    "is_standardized",
 )
 
 
@@ -150,8 +155,10 @@ def _of_linear(model: Any, solution: LinearSolution, most_targets: int | None) -
         "target_names": target_names(model),
         "fit_intercept": solution.penalty.fit_intercept,
         "standardize": solution.penalty.standardize,
+        "is_standardized": _is_standardized(solution.penalty),
         "coef": solution.coef,
         "intercept": solution.intercept,
+        **_of_fixed_effects(solution),
     }
     if is_edited(model):
         facts["edited"] = True
@@ -173,6 +180,21 @@ def _of_linear(model: Any, solution: LinearSolution, most_targets: int | None) -
     if isinstance(solution, ComponentSolution):
         return facts | _of_components(model, solution, fit)
     return facts | _of_ridge(solution, fit, most_targets, errors="n_classes" not in facts)
+
+
+def _is_standardized(penalty: Penalty) -> Mask | bool:
+    return penalty.standardize if penalty.standardized is None else penalty.standardized
+
+
+def _of_fixed_effects(solution: LinearSolution) -> Facts:
+    """Where targets have their own rows, it lists what holds for any of them."""
+    if not (parts := [each for each in effects_of(solution) if each]):
+        return {}
+    return {
+        "references": np.unique(np.concatenate([each.references for each in parts])),
+        "empty_levels": np.unique(np.concatenate([each.empty for each in parts])),
+        "data_notes": (*solution.notes, *filter(None, [absorbed_note(solution)])),
+    }
 
 
 def _of_bands(solution: BandedSolution) -> Facts:
@@ -326,6 +348,7 @@ def _of_components(model: Any, solution: ComponentSolution, fit: Decomposition) 
 def _inflation(fit: Decomposition, variances: Matrix) -> Matrix:
     """Each sampling variance over what least squares would give if the column stood alone."""
     squares = mean_squares(fit.basis) * fit.basis.x_mean.weight
+    squares[fit.basis.references] = 0
     return np.where(squares > 0, variances * squares, np.nan)
 
 

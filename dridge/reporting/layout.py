@@ -8,6 +8,7 @@ from dridge.arrays import Indices, Vector
 from dridge.errors import printable
 from dridge.estimators.inspection import criterion_label, shortened
 from dridge.reporting.facts import Facts
+from dridge.spectral.penalty import level_mask
 
 #: The targets whose coefficients are listed, and those that have a line of figures.
 MOST_TABLES = 3
@@ -158,10 +159,12 @@ def _categories(facts: Facts) -> Table:
     return Table("Categorical columns", ["", "levels", "lowest", "highest"], rows, footer)
 
 
-def _largest(sizes: Vector) -> Indices:
+def _listed(facts: Facts, sizes: Vector) -> Indices:
+    """Numeric columns come before levels. Of many, those with the largest `sizes` come first."""
+    is_level = level_mask(tuple(span[1:] for span in facts["level_spans"]), len(sizes))
     if len(sizes) <= _ALL_COLUMNS:
-        return np.arange(len(sizes))
-    return np.argsort(-sizes, kind="stable")[:_SOME_COLUMNS]
+        return np.argsort(is_level, kind="stable")
+    return np.lexsort((-sizes, is_level))[:_SOME_COLUMNS]
 
 
 def _coefficients(facts: Facts, target: int) -> Table:
@@ -172,7 +175,7 @@ def _coefficients(facts: Facts, target: int) -> Table:
         "vif": "VIF",
     }
     present = [name for name in labels if name in facts]
-    shown = _largest(abs(facts["coef"][target]) * facts.get("column_std", 1.0))
+    shown = _listed(facts, abs(facts["coef"][target]) * facts.get("column_std", 1.0))
     rows = [
         [_name(facts["feature_names"], j, "x"), *(_figure(facts[k][target, j]) for k in present)]
         for j in shown
@@ -189,6 +192,8 @@ def _coefficients(facts: Facts, target: int) -> Table:
     if len(shown) < (p := facts["n_features"]):
         size = "effect of one standard deviation" if "column_std" in facts else "coefficients"
         footer = f"The {len(shown)} of {p:,} columns with the largest {size}."
+        if facts["level_spans"]:
+            footer += " Numeric columns come before levels."
     return Table(title, ["", *(labels[name] for name in present)], rows, footer)
 
 
@@ -199,7 +204,7 @@ def _summarised_columns(facts: Facts) -> Table:
             _name(facts["feature_names"], j, "x"),
             *(_figure(facts[k][j]) for k in ("column_mean", "column_std")),
         ]
-        for j in _largest(np.zeros(p))
+        for j in _listed(facts, np.zeros(p))
     ]
     footer = f"The first {len(rows)} of {p:,}." * (len(rows) < p)
     return Table("Columns", ["", "mean", "std"], rows, footer)

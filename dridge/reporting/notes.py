@@ -14,7 +14,7 @@ _FAR_APART = 100
 
 
 def notes_on(facts: dict[str, Any]) -> list[str]:
-    topics = (_on_edits, _on_removed, _on_alpha, _on_columns, _on_errors)
+    topics = (_on_edits, _on_removed, _on_alpha, _on_levels, _on_columns, _on_errors)
     return [*facts["data_notes"], *(note for topic in topics for note in topic(facts))]
 
 
@@ -76,6 +76,19 @@ def _on_alpha(facts: dict[str, Any]) -> Iterator[str]:
         yield f"The kernel is approximated from {facts['n_kernel_rows']:,} landmark rows."
 
 
+def _on_levels(facts: dict[str, Any]) -> Iterator[str]:
+    if len(facts.get("references", ())):
+        yield (
+            "The levels of an unpenalised factor are measured against a reference, which is held "
+            f"at 0: {_columns(facts, facts['references'])}."
+        )
+    if len(facts.get("empty_levels", ())):
+        yield (
+            "An unpenalised level with no fitted rows has no estimate and no prediction: "
+            f"{_columns(facts, facts['empty_levels'])}."
+        )
+
+
 def _on_columns(facts: dict[str, Any]) -> Iterator[str]:
     if "column_std" not in facts:
         return
@@ -95,14 +108,10 @@ def _on_columns(facts: dict[str, Any]) -> Iterator[str]:
         n_sums += bool((spread[start:stop] > 0).any())
         is_live[start:stop] = False
     live = np.flatnonzero(is_live)
+    is_all_standardized = np.broadcast_to(facts["is_standardized"], len(scale))[live].all()
     sizes = spread[live] / scale[live]
     matters = "n_components" in facts or facts["alpha"].any()
-    if (
-        matters
-        and not facts["standardize"]
-        and len(live)
-        and sizes.max() > _FAR_APART * sizes.min()
-    ):
+    if matters and not is_all_standardized and sizes.max() > _FAR_APART * sizes.min():
         small, large = live[[sizes.argmin()]], live[[sizes.argmax()]]
         yield (
             f"Column scales are far apart: the standard deviation of {_columns(facts, large)} is "
@@ -111,7 +120,9 @@ def _on_columns(facts: dict[str, Any]) -> Iterator[str]:
             "standardize=True treats them alike."
         )
     # The levels of each categorical column sum to 1, which is no surprise to anyone.
-    expected = max(n_sums - (not facts["fit_intercept"]), 0) if np.all(facts.get("alpha", 1)) else 0
+    expected = 0
+    if np.all(facts.get("alpha", 1)) or "references" in facts:
+        expected = max(n_sums - (not facts["fit_intercept"]), 0)
     if facts["rank"] + expected < (count := facts["n_live_columns"]):
         yield (
             f"The {count:,} columns{' that vary' * (count < facts['n_features'])} have rank "
@@ -132,7 +143,10 @@ def _on_errors(facts: dict[str, Any]) -> Iterator[str]:
     elif "band_names" in facts:
         if len(off := np.flatnonzero(np.isinf(facts["band_alpha"]).all(axis=0))):
             names = quoted([shortened(facts["band_names"][g], 40) for g in off], 5)
-            yield f"The criterion is best without {names}: an infinite alpha leaves a band out."
+            yield (
+                f"The criterion is best without {names}: an infinite alpha leaves a band out. Its "
+                "coefficients are 0, and have no standard errors."
+            )
         yield "coef_std() gives standard errors, which take the alphas as known."
     elif "refusal" in facts:
         yield f"There are no degrees of freedom or standard errors. {facts['refusal']}"

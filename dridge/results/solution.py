@@ -18,6 +18,7 @@ from dridge.results.path import Path, RidgePath
 from dridge.schema import Schema
 from dridge.selection.choice import Selection
 from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.fixed_effects import FixedEffects
 from dridge.spectral.penalty import Penalty
 from dridge.spectral.spectrum import Spectrum
 from dridge.summaries.statistics import Statistics
@@ -93,6 +94,7 @@ class LinearSolution(Solution):
     statistics: Statistics | None = None  #: what `partial_fit` continues from
     positive: bool = False  #: whether the coefficients were kept from being negative
     iterated: IteratedPath | None = None  #: in place of `path`, where "cg" chose alpha
+    fixed_effects: FixedEffects | None = None  #: None if every factor is penalised
 
     by_target = axes("alpha", "intercept", "selection", "path", "statistics", "iterated", coef=0)
 

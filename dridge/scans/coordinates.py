@@ -1,12 +1,14 @@
 """Rows of X in the coordinates of a decomposition, on the backend's device."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy.sparse import issparse
 
 from dridge.arrays import Array, Vector
 from dridge.backends import Backend, Workspace
 from dridge.spectral.basis import Basis, RotatedBasis
-from dridge.spectral.covariance import free_norms, unidentified
+from dridge.spectral.covariance import free_norms, is_identified, unidentified
 from dridge.spectral.decomposition import Decomposition
 from dridge.summaries.mean import Mean
 from dridge.summaries.sparse import less_row
@@ -83,14 +85,18 @@ class Coordinates:
             x = x @ self.xp.asarray(self.basis.rotation)
         return self._outside_of_penalised(x, alphas) + self._outside_of_unpenalised(x)
 
+    @cached_property
+    def _unidentified(self) -> Array | None:
+        basis = self.basis.inner
+        return None if is_identified(basis) else self.xp.asarray(unidentified(basis))
+
     def _outside_of_unpenalised(self, x: Array) -> Array:
         basis = self.basis.inner
-        count, rank = basis.whitener.shape
-        if rank == count:
+        if self._unidentified is None:
             return 0.0
         xp = self.xp
         scaled = x[:, basis.free] / xp.asarray(free_norms(basis))
-        squares = ((scaled @ xp.asarray(unidentified(basis))) ** 2).sum(axis=1)
+        squares = ((scaled @ self._unidentified) ** 2).sum(axis=1)
         least = 1e-16 if basis is self.basis else 1e-8  # a null space is itself rounded
         return xp.where(squares > least * (1 + (scaled**2).sum(axis=1)), np.inf, 0.0)[:, None]
 

@@ -11,15 +11,23 @@ from dridge.errors import warn
 from dridge.scans.coordinates import Coordinates, coordinates_bytes
 from dridge.scans.predict import Prediction
 from dridge.scans.rowwise import RowFunction, TileFunction
-from dridge.spectral.accuracy import describe
+from dridge.spectral.accuracy import NO_DIGITS, describe
+from dridge.spectral.covariance import new_level_variance
 from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.penalty import Spans
 
 
 class _FromBasis(RowFunction):
-    """A is the penalised Gram matrix at `alpha`: each target's, or one that they share."""
+    """A is the penalised Gram matrix at `alpha`: each target's, or one that they share.
 
-    def __init__(self, fit: Decomposition, alpha: Vector, arrays: int = 6) -> None:
+    A row with no level in a span of `unseen` has a new one, which is a further column of A.
+    """
+
+    def __init__(
+        self, fit: Decomposition, alpha: Vector, unseen: Spans = (), arrays: int = 6
+    ) -> None:
         self.fit, self.alpha, self.width = fit, alpha, len(alpha)
+        self.unseen = unseen
         p, r = len(fit.basis.scale), fit.spectrum.rank
         self.line_bytes = 8 * (4 * p + 3 * r + arrays * len(alpha))
         self.task_bytes = coordinates_bytes(fit) + 8 * arrays * r * len(alpha)
@@ -29,10 +37,19 @@ class _FromBasis(RowFunction):
         coordinates = Coordinates(self.fit, task.backend, task.workspace)
         distinct, which = np.unique(self.alpha, return_inverse=True)
         factors = task.backend.xp.asarray(self.fit.spectrum.filter_factors(distinct).T)
+        xp = task.backend.xp
+        priors = {
+            span: xp.asarray(new_level_variance(self.fit.basis, span, distinct))
+            for span in self.unseen
+        }
 
         def apply(X: Array) -> Array:
             u, unpenalised = coordinates.load(X)
-            return (unpenalised[:, None] + u**2 @ factors + coordinates.outside(distinct))[:, which]
+            found = unpenalised[:, None] + u**2 @ factors + coordinates.outside(distinct)
+            for (start, stop), prior in priors.items():
+                is_new = X[:, start:stop].sum(axis=1, keepdims=True) == 0
+                found += xp.where(is_new, prior, 0.0)
+            return found[:, which]
 
         return apply
 
@@ -48,8 +65,10 @@ class Leverage(_FromBasis):
 class PredictionWithStd(_FromBasis):
     """The predictions, and beside them their posterior standard deviations."""
 
-    def __init__(self, fit: Decomposition, alpha: Vector, prediction: Prediction) -> None:
-        super().__init__(fit, alpha)
+    def __init__(
+        self, fit: Decomposition, alpha: Vector, unseen: Spans, prediction: Prediction
+    ) -> None:
+        super().__init__(fit, alpha, unseen)
         self.prediction, self.width = prediction, 2 * len(alpha)
 
     def start(self, task: Task) -> TileFunction:
@@ -64,6 +83,7 @@ class LooResiduals(_FromBasis):
 
     Where least squares passes through every row, both are alpha times a sum that does not cancel.
     A row takes the form with the smaller estimated error, and a warning says if that is too large.
+    A residual with no right digit is NaN.
     """
 
     name = "loo residuals"
@@ -122,10 +142,11 @@ class LooResiduals(_FromBasis):
             if (worst := np.fmax.reduce(to_host(error), None, initial=0)) > accuracy.tolerance:
                 warn(
                     f"Some leave-one-out residuals may be {describe(worst)}, because their rows "
-                    "have a leverage near 1. A larger alpha mends that, as does leaving out a row "
-                    "that is far from the others or far heavier."
+                    "have a leverage near 1. Any with no right digit is NaN. A larger alpha mends "
+                    "that, as does leaving out a row that is far from the others, far heavier, or "
+                    "the only one of an unpenalised level."
                 )
-            return found
+            return xp.where(error >= NO_DIGITS, np.nan, found)
 
         return np.errstate(divide="ignore", invalid="ignore")(apply)
 

@@ -20,6 +20,7 @@ from dridge.solvers.auto_criterion import for_weights
 from dridge.solvers.bands.tall import StatisticsBandSolver
 from dridge.solvers.base import Solver, solve
 from dridge.solvers.classes import with_classes
+from dridge.solvers.fixed_effects import warn_of_absorbed, with_fixed_effects
 from dridge.solvers.kernel.solution import KernelSolution
 from dridge.solvers.linear import NO_LEAVE_ONE_OUT
 from dridge.solvers.posing import pose
@@ -68,7 +69,8 @@ def _solved_as_asked(runner: Runner, problem: Problem) -> Solution:
     with blaming_levels(data.features):
         require_room(runner, request, *data.X.shape)
         solver = choose_solver(runner, problem)
-    return dataclasses.replace(constrained(solve(solver), request), means=means_of(data.X))
+    solution = constrained(with_fixed_effects(solve(solver)), request)
+    return dataclasses.replace(solution, means=means_of(data.X))
 
 
 def fit_statistics(
@@ -91,7 +93,7 @@ def fit_statistics(
     with blaming_levels(statistics.features):
         solver.need.require()
     require_room(runner, request, statistics.n_samples, statistics.n_features)
-    return _remarked(constrained(solve(solver), request))
+    return _remarked(constrained(with_fixed_effects(solve(solver)), request))
 
 
 def _with_gamma_note(solution: Solution, request: Request) -> Solution:
@@ -110,6 +112,7 @@ def _with_gamma_note(solution: Solution, request: Request) -> Solution:
 
 def _remarked(solution: Solution) -> Solution:
     """Say what the user should know of a choice that has been settled on."""
+    warn_of_absorbed(solution)
     if (selection := solution.selection) is None:
         return solution
     if selection.on_edge:

@@ -16,6 +16,7 @@ from dridge.selection.search import Search
 from dridge.solvers.fit import fit_statistics
 from dridge.solvers.problem import Request
 from dridge.spectral.accuracy import describe
+from dridge.summaries.statistics import Statistics
 
 
 def at_alpha(solution: LinearSolution, alpha: Vector) -> LinearSolution:
@@ -27,13 +28,14 @@ def at_alpha(solution: LinearSolution, alpha: Vector) -> LinearSolution:
         ]
         return replace(solution.with_parts(parts, alpha), plan=Plan())
     statistics, penalty, later = solution.kept_statistics, solution.penalty, solution.undecomposed
+    search = Search(alpha, positive=solution.positive)
+    request = Request.of_penalty(search, penalty, solution.keeps_basis or solution.positive)
+    changes_factors = request.penalty(len(penalty.factors)).fixed_effects != penalty.fixed_effects
+    if changes_factors:
+        statistics = _to_refit(solution)
     solution = replace(solution, alpha=alpha, selection=None, plan=Plan())
     # Cholesky is far quicker than a first decomposition.
-    if statistics is not None and (later is not None or not solution.keeps_basis):
-        settings = (penalty.fit_intercept, "auto", penalty.standardize, penalty.factors)
-        search = Search(alpha, positive=solution.positive)
-        request = Request(search, *settings, store_basis=solution.keeps_basis or solution.positive)
-        request = replace(request, rotation=penalty.rotation)
+    if statistics is not None and (changes_factors or later or not solution.keeps_basis):
         found = replace(fit_statistics(in_memory(statistics), request), means=solution.means)
         return replace(solution, **vars(found))
     grid, ndim = np.unique(alpha), solution.targets.ndim
@@ -61,3 +63,14 @@ def at_alpha(solution: LinearSolution, alpha: Vector) -> LinearSolution:
     path, is_lazy = RidgePath(grid, fit, ndim), isinstance(coef, Lazy)
     intercept = fit.own_intercept(alpha) if is_lazy else fit.basis.intercept(coef)
     return replace(solution, coef=coef, intercept=intercept, path=path, statistics=statistics)
+
+
+def _to_refit(solution: LinearSolution) -> Statistics:
+    """Factors are unpenalised at alpha 0, so no decomposition serves both that and the others."""
+    try:
+        return solution.statistics_behind()
+    except ValueError:
+        raise ValueError(
+            "At alpha 0 a categorical column is not penalised and has a reference level, and this "
+            "fit kept too little to change that. Fit again at the new alpha."
+        ) from None

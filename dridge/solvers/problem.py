@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.arrays import Indices, Mask, Matrix, Vector
 from dridge.design.data import Data
 from dridge.scans.gather import Rows
 from dridge.selection.bands import BandSearch
@@ -13,7 +13,7 @@ from dridge.selection.folds import Folds
 from dridge.selection.search import Search
 from dridge.selection.splitting import Splitting
 from dridge.solvers.kernel.functions import Kernel
-from dridge.spectral.penalty import Penalty
+from dridge.spectral.penalty import Penalty, Spans, level_mask
 
 #: The defaults of conjugate gradients.
 TOL, MAX_ITER = 1e-10, 1000
@@ -47,6 +47,22 @@ class Request:
     rotation: Matrix | None = None  #: of a penalty matrix, as in `Penalty`
     #: A directory for the results of many targets, which then stay out of memory.
     scratch: str | None = None
+    standardized: Mask | None = None  #: as in `Penalty`
+    level_spans: Spans = ()
+
+    @classmethod
+    def of_penalty(cls, search: Search, penalty: Penalty, store_basis: bool) -> "Request":
+        """The request of an earlier fit, for other alphas."""
+        return cls(
+            search,
+            penalty.fit_intercept,
+            standardize=penalty.standardize,
+            factors=penalty.factors if penalty.given_factors is None else penalty.given_factors,
+            store_basis=store_basis,
+            rotation=penalty.rotation,
+            standardized=penalty.standardized,
+            level_spans=penalty.level_spans,
+        )
 
     @property
     def settings(self) -> object:
@@ -57,7 +73,32 @@ class Request:
     def penalty(self, p: int) -> Penalty:
         """It takes memory for each of p columns, so a plan does not ask for it."""
         factors = np.ones(p) if self.factors is None else self.factors
-        return Penalty(self.fit_intercept, self.standardize, factors, self.rotation)
+        given_factors = None
+        if self._frees_levels:
+            given_factors = factors
+            factors = np.where(level_mask(self.level_spans, p), 0.0, factors)
+        return Penalty(
+            self.fit_intercept,
+            self.standardize,
+            factors,
+            self.rotation,
+            self.standardized,
+            self.level_spans,
+            given_factors,
+        )
+
+    @property
+    def _frees_levels(self) -> bool:
+        """Whether it is least squares, in which every factor is unpenalised."""
+        alphas = self.search.alphas
+        if self.search.criterion is not None or alphas is None or self.rotation is not None:
+            return False
+        return bool(self.level_spans) and not alphas.any()
+
+    def count_unpenalised(self, p: int) -> int:
+        if self.factors is None and not self._frees_levels:
+            return 0
+        return p - int(np.count_nonzero(self.penalty(p).factors))
 
 
 @dataclasses.dataclass(frozen=True)

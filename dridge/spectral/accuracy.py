@@ -19,6 +19,8 @@ from dridge.spectral.spectrum import Spectrum
 
 #: The relative error that a fit aims to stay within, by the precision that the user asked for.
 TOLERANCE = {"float64": 1e-8, "float32": 1e-3}
+#: A result whose estimated error is this large has no digit that can be trusted.
+NO_DIGITS = 0.1
 
 
 class Doubt(NamedTuple):
@@ -100,4 +102,4 @@ def ratio(error: Matrix, size: Matrix) -> Matrix:
 
 def describe(error: float) -> str:
     """An estimated error, to follow "may be"."""
-    return "wrong in every digit" if error >= 0.1 else f"off by a relative {error:.0e}"
+    return "wrong in every digit" if error >= NO_DIGITS else f"off by a relative {error:.0e}"

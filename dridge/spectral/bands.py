@@ -65,6 +65,7 @@ class ColumnSystem(BandSystem):
             gram = gram.with_row(root * mean.value, root * statistics.y_mean.value)
         xx, xy, norms = to_host(gram.xx), to_host(gram.xy), np.sqrt(gram.x_squares)
         free = np.flatnonzero((band_of < 0) & (norms > 0))
+        free = np.setdiff1d(free, penalty.references(mean.value))
         own = np.argsort(band_of, kind="stable")[np.count_nonzero(band_of < 0) :]
         self.band_of, self.n_samples = band_of[own], statistics.n_samples
         self.starts = np.searchsorted(self.band_of, np.arange(band_of.max() + 1))

@@ -1,6 +1,6 @@
 """The way between a spectrum's coordinates and the user's columns."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ from dridge.arrays import Indices, Matrix, Vector, beside, to_host
 from dridge.by_target import axes
 from dridge.errors import advice
 from dridge.records import record
-from dridge.spectral.penalty import Penalty
+from dridge.spectral.penalty import Penalty, Spans, exhaustive, reference_levels
 from dridge.summaries.mean import Mean
 
 
@@ -31,6 +31,8 @@ class Basis:
     x_mean: Mean
     y_mean: Mean
     fit_intercept: bool
+    _: KW_ONLY
+    fixed_effects: Spans = ()  # the unpenalised factors
 
     by_target = axes("free_projections", "y_mean")
 
@@ -40,6 +42,21 @@ class Basis:
         return np.flatnonzero(self.scale == 0)
 
     @property
+    def references(self) -> Indices:
+        """The unpenalised levels that are held at 0, by rows of zeros in the whitener."""
+        return reference_levels(self.fixed_effects, self.x_mean.value, self.fit_intercept)
+
+    def restore_references(self, rows: Matrix) -> None:
+        """Fill in the reference levels of `rows` of X, since a factor's levels sum to 1."""
+        spans = exhaustive(self.fixed_effects, self.x_mean.value)
+        ones: Vector | float = 0.0  # once centred
+        if spans and not self.fit_intercept:
+            ones = rows[:, slice(*spans[0])].sum(axis=1)
+            spans = spans[1:]
+        for (start, stop), reference in zip(spans, self.references, strict=True):
+            rows[:, reference] += ones - rows[:, start:stop].sum(axis=1)
+
+    @property
     def inner(self) -> "Basis":
         """The basis of the columns whose coefficients are each penalised by themselves."""
         return self
@@ -47,7 +64,7 @@ class Basis:
     @property
     def penalty(self) -> Penalty:
         """The same penalty for other rows, with the scales of these."""
-        return Penalty(self.fit_intercept, False, self.scale**2)
+        return Penalty(self.fit_intercept, False, self.scale**2, level_spans=self.fixed_effects)
 
     def to_inner(self, coef: Matrix) -> Matrix:
         """Coefficients, shape (any, p), as those of `inner`."""
@@ -119,6 +136,7 @@ class RotatedBasis(Basis):
             self.free_projections,
             Mean(mean.weight, mean.origin @ T, mean.offset @ T),
             *(self.y_mean, self.fit_intercept),
+            fixed_effects=self.fixed_effects,
         )
 
     @property

@@ -183,19 +183,37 @@ def covariance_of(fit: Decomposition) -> Covariance:
     return Covariance(fit)
 
 
+def new_level_variance(basis: Basis, span: tuple[int, int], alphas: Vector) -> Vector:
+    """The prior variance of a further level in `span`; NaN unless the others share a prior."""
+    scales = basis.scale[slice(*span)]
+    if isinstance(basis, RotatedBasis) or np.ptp(scales) > 0:
+        return np.full(len(alphas), np.nan)
+    with np.errstate(divide="ignore"):
+        return 1 / (alphas * scales[0] ** 2)
+
+
 def free_norms(basis: Basis) -> Vector:
     """The unpenalised columns' norms, up to a factor, and 1 for a column of zeros."""
     squares = mean_squares(basis)[basis.free]
     return np.sqrt(np.where(squares > 0, squares, 1.0))
 
 
-def unidentified(basis: Basis) -> Matrix:
-    """The projector on the null space of the unpenalised columns, each divided by its norm."""
+def is_identified(basis: Basis) -> bool:
+    """Whether the rows settle every unpenalised coefficient."""
     count, rank = basis.whitener.shape
-    if rank == count:
+    return rank + len(basis.references) == count
+
+
+def unidentified(basis: Basis) -> Matrix:
+    """The projector on the null space of the unpenalised columns, each divided by its norm.
+
+    A reference level has no part in it, since its coefficient is 0 by definition.
+    """
+    count = len(basis.whitener)
+    if is_identified(basis):
         return np.zeros((count, count))
     spanned = np.linalg.qr(basis.whitener * free_norms(basis)[:, None])[0]
-    null = np.eye(count) - spanned @ spanned.T
+    null = np.diag(1.0 - np.isin(basis.free, basis.references)) - spanned @ spanned.T
     return np.where(abs(null) > 1e-12, null, 0.0)
 
 

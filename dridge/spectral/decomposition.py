@@ -69,6 +69,7 @@ class Decomposition:
         unwhitened = np.linalg.pinv(basis.whitener * norms[:, None]) * norms
         rows[: len(basis.coupling), basis.free] = unwhitened
         rows[:, squares == 0] = 0
+        basis.restore_references(rows)
         return rows, np.vstack([basis.free_projections, spectrum.projections])
 
     def on_host(self, *, keeps_basis: bool = True) -> "Decomposition":

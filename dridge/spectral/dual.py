@@ -52,9 +52,11 @@ class WeightedRows:
         self.covariate_mean = Mean.of_nothing(covariates.shape[1])  #: zero without an intercept
         if self.fit_intercept:
             self.covariate_mean = Mean.of_rows(covariates, weights)
+        is_indicator = ((covariates == 0) | (covariates == 1)).all(axis=0)
         covariates = self.covariate_mean.centre(covariates) * roots[:, None]
         norms = np.linalg.norm(covariates, axis=0)
         live = norms > 0
+        self._is_indicator = is_indicator[live]
         self.free_root = root_of_rows(
             covariates[:, live], norms[live], _BY_QR, n - self.fit_intercept, n
         )
@@ -89,7 +91,7 @@ class WeightedRows:
         """The error of the unpenalised coefficients for the weighted targets y."""
         y = to_host(y if len(self.free_root.order) else y[:, :0])
         along = self.free_root.project(y, np.zeros(y.shape[1]))
-        return free_error(self.free_root, along, _BY_QR, squared=False)
+        return free_error(self.free_root, along, _BY_QR, False, self._is_indicator)
 
 
 class DualFactor(WeightedRows):

@@ -31,10 +31,13 @@ def primal_at(statistics: Statistics, penalty: Penalty, alpha: float, tolerance:
         root = np.sqrt(x_mean.weight)
         gram = gram.with_row(root * x_mean.value, root * statistics.y_mean.value)
         matrix = gram.xx
-    squares = gram.x_squares
+    squares, cross = gram.x_squares.copy(), gram.xy
+    if len(references := penalty.references(x_mean.value)):
+        cross = cross.copy()
+        squares[references] = cross[references] = matrix[references] = matrix[:, references] = 0
     # A column of zeros keeps a coefficient of 0.
     np.fill_diagonal(matrix, beside(np.where(squares > 0, squares + ridge, 1.0), matrix))
-    if (solved := solve_positive(matrix, gram.xy, np.sqrt(squares))) is None:
+    if (solved := solve_positive(matrix, cross, np.sqrt(squares))) is None:
         return None, Doubt(np.inf)
     (coef, inverse), noise = solved, ROUNDING[True, statistics.precision].noise
     norms, y_norms = np.sqrt(squares @ coef**2), np.sqrt(gram.yy)

@@ -2,8 +2,17 @@
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
+from dridge.arrays import Indices, Mask, Matrix, Vector
 from dridge.records import record
+
+#: For each of some categorical columns, where its levels start and stop in the matrix.
+Spans = tuple[tuple[int, int], ...]
+
+#: Every other level is measured against the reference, which needs this share of the heaviest's
+#: weight so as not to blur them.
+_LEAST_REFERENCE = 1e-6
+#: The shares of a factor's levels sum to 1 within this, unless some rows have no level.
+_ROUNDED_SHARES = 1e-6
 
 
 @record
@@ -14,16 +23,74 @@ class Penalty:
     standardize: bool
     factors: Vector  # f, shape (p,)
     rotation: Matrix | None = None
+    standardized: Mask | None = None  #: the columns that `standardize` is for; None is all
+    level_spans: Spans = ()
+    #: At α = 0 no level is penalised, so `factors` is 0 for them. Other alphas have these.
+    given_factors: Vector | None = None
 
-    def scale(self, variances: Vector, columns: slice = slice(None)) -> Vector:
+    @property
+    def fixed_effects(self) -> Spans:
+        """The categorical columns none of whose levels is penalised."""
+        return tuple(span for span in self.level_spans if self._spares(slice(*span)))
+
+    def _spares(self, columns: slice) -> bool:
+        if self.factors[columns].any():
+            return False
+        if self.rotation is None:
+            return True
+        block = self.rotation[columns, columns]
+        return np.array_equal(block, np.eye(len(block)))
+
+    def scale(self, variances: Vector, columns: slice | Indices = slice(None)) -> Vector:
         """s √f for `columns`, given their variances. It is 0 for those that are not penalised."""
         scale = np.sqrt(self.factors[columns])
-        return scale * self._spreads(variances) if self.rotation is None else scale
+        return scale * self._spreads(variances, columns) if self.rotation is None else scale
 
     def to_columns(self, variances: Vector) -> Matrix | None:
         """T of b = Tθ, if there is a rotation."""
-        spreads = np.reshape(self._spreads(variances), (-1, 1))
+        spreads = np.reshape(self._spreads(variances, slice(None)), (-1, 1))
         return None if self.rotation is None else self.rotation / spreads
 
-    def _spreads(self, variances: Vector) -> Vector | float:
-        return np.sqrt(np.where(variances > 0, variances, 1.0)) if self.standardize else 1.0
+    def _spreads(self, variances: Vector, columns: slice | Indices) -> Vector | float:
+        if not self.standardize:
+            return 1.0
+        is_scaled = variances > 0
+        if self.standardized is not None:
+            is_scaled &= self.standardized[columns]
+        return np.sqrt(np.where(is_scaled, variances, 1.0))
+
+    def references(self, means: Vector) -> Indices:
+        """The levels whose coefficients are held at 0, for rows whose columns have these means."""
+        return reference_levels(self.fixed_effects, means, self.fit_intercept)
+
+    def without_references(self, unpenalised: Matrix, weights: Vector) -> Matrix:
+        """Rows of the unpenalised columns alone, with zeros for each reference level."""
+        if not self.fixed_effects:
+            return unpenalised
+        columns = np.flatnonzero(self.factors == 0)
+        means = np.zeros(len(self.factors))
+        means[columns] = weights @ unpenalised / weights.sum()
+        return np.where(np.isin(columns, self.references(means)), 0.0, unpenalised)
+
+
+def exhaustive(spans: Spans, means: Vector) -> Spans:
+    """Those whose levels sum to 1 in every row. Padded lags have rows with no level."""
+    return tuple(span for span in spans if means[slice(*span)].sum() > 1 - _ROUNDED_SHARES)
+
+
+def reference_levels(fixed_effects: Spans, means: Vector, fit_intercept: bool) -> Indices:
+    """The first level that has rows, of each. Without an intercept, the first keeps all its own."""
+    spans = exhaustive(fixed_effects, means)
+    found = []
+    for start, stop in spans if fit_intercept else spans[1:]:
+        shares = means[start:stop]
+        found.append(start + np.argmax(shares >= _LEAST_REFERENCE * shares.max()))
+    return np.array(found, np.intp)
+
+
+def level_mask(spans: Spans, p: int) -> Mask:
+    """Which of p columns lie in the `spans`."""
+    mask = np.zeros(p, bool)
+    for start, stop in spans:
+        mask[start:stop] = True
+    return mask

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 
-from dridge.arrays import EPS, Array, Indices, Matrix, Vector, beside, module_of, to_host
+from dridge.arrays import EPS, Array, Indices, Mask, Matrix, Vector, beside, module_of, to_host
 from dridge.backends import Backend
 from dridge.linalg.graded import graded_eigh
 from dridge.linalg.root_svd import null_reach, root_svd
@@ -81,10 +81,13 @@ class PrimalFactor:
             # A rotated column is as rounded as its terms are large, however far they cancel.
             x, squares = T.T @ x if self.squared else x, squares @ self.rotation**2
         norms = np.sqrt(squares)
-        # A column of zeros keeps a coefficient of 0.
-        self.free, self.penalised = free, penalised = [
-            np.flatnonzero(kind & (norms > 0)) for kind in (scale == 0, scale > 0)
-        ]
+        # A column of zeros keeps a coefficient of 0, and so does a reference level.
+        is_fitted = norms > 0
+        is_fitted[penalty.references(mean.value)] = False
+        self.free = free = np.flatnonzero(is_fitted & (scale == 0))
+        self.penalised = penalised = np.flatnonzero(is_fitted & (scale > 0))
+        self.fixed_effects = penalty.fixed_effects
+        self.is_indicator = _are_indicators(mean.value, self.variances)
         self.room = self.n_samples - self.fit_intercept
         coarse = None if self.rotation is None else _of_null_space(penalty.factors, self.rounding)
         self.free_root = self._root(self._columns(x, free), norms[free], coarse)
@@ -103,7 +106,7 @@ class PrimalFactor:
         self.norms = norms
         self.null_reach = null_reach(self.root, sizes) if rank < self.room else 0.0
         is_tied = self.squared and self.null_reach > 0 and self.rotation is None
-        self.is_one_hot = is_tied and self._ties_indicators(mean.value)
+        self.is_one_hot = is_tied and self._ties_indicators()
 
     def project(self, statistics: Statistics, tolerance: float) -> Decomposition:
         """The decomposition for the targets of `statistics`, whose X is the one factored."""
@@ -144,6 +147,7 @@ class PrimalFactor:
             statistics.x_mean,
             y_mean,
             self.fit_intercept,
+            fixed_effects=self.fixed_effects,
         )
         if self._reach is None:
             directions = basis.to_data_units(self.vectors)
@@ -166,7 +170,8 @@ class PrimalFactor:
 
     def _free_error(self, targets: Projection) -> float:
         if self.rotation is None:
-            return free_error(self.free_root, targets, self.rounding, self.squared)
+            is_indicator = self.is_indicator[self.free]
+            return free_error(self.free_root, targets, self.rounding, self.squared, is_indicator)
         return self.rounding.noise * self.free_root.condition ** (1 + self.squared)
 
     def _by_eigh(
@@ -211,18 +216,12 @@ class PrimalFactor:
             return Projection(z, residual, np.zeros_like(residual))
         return Projection(z, *self.root.project(cross, squares)[1:])
 
-    def _ties_indicators(self, means: Vector) -> bool:
-        """Whether every null vector lies on columns of 0 and 1.
-
-        Such columns are dependent exactly or not at all, so no tiny direction hides among them.
-        """
-        is_other = np.abs(self.variances - means * (1 - means)) > _LONG_SUMS / 10 * self.variances
-        root, penalised = self.root, self.penalised[self.root.order]
-        null = np.zeros((len(means), root.dependence.shape[1]))
-        null[penalised] = np.vstack([-root.dependence, np.eye(null.shape[1])])
+    def _ties_indicators(self) -> bool:
+        null = np.zeros((len(self.scale), self.root.dependence.shape[1]))
+        null[self.penalised] = _null_vectors(self.root)
         along_free = self.coupling / self.norms[self.penalised] @ null[self.penalised]
         null -= self.norms[:, None] * self.whitener @ along_free
-        return bool((np.abs(null[is_other]) < 100 * _LONG_SUMS * np.abs(null).max(axis=0)).all())
+        return _lie_on_indicators(null, self.is_indicator)
 
     def _stacked(self, rows: Matrix, row: Vector) -> Matrix:
         return np.insert(rows, self.at, row, axis=0)
@@ -264,8 +263,29 @@ def _of_null_space(factors: Vector, rounding: Rounding) -> Rounding:
     return Rounding(rounding.noise, cutoff)
 
 
-def free_error(root: Root, targets: Projection, rounding: Rounding, squared: bool) -> float:
+def _are_indicators(means: Vector, variances: Vector) -> Mask:
+    """Which columns hold only 0 and 1, as far as their moments tell."""
+    return np.abs(variances - means * (1 - means)) <= _LONG_SUMS / 10 * variances
+
+
+def _null_vectors(root: Root) -> Matrix:
+    null = np.zeros((len(root.order), root.dependence.shape[1]))
+    null[root.order] = np.vstack([-root.dependence, np.eye(null.shape[1])])
+    return null
+
+
+def _lie_on_indicators(null: Matrix, is_indicator: Mask) -> bool:
+    """Such columns are dependent exactly or not at all, so no tiny direction hides among them."""
+    return bool((np.abs(null[~is_indicator]) < 100 * _LONG_SUMS * np.abs(null).max(axis=0)).all())
+
+
+def free_error(
+    root: Root, targets: Projection, rounding: Rounding, squared: bool, is_indicator: Mask
+) -> float:
     """The error of coefficients that are fitted by plain least squares."""
     if targets.leftover.any() or (squared and root.rank < len(root.order)):
-        return np.inf
+        y_norms = np.sqrt(targets.residual + to_host((targets.values**2).sum(axis=0)))
+        is_rounding = (targets.leftover <= _LONG_SUMS * y_norms).all()
+        if not (is_rounding and _lie_on_indicators(_null_vectors(root), is_indicator)):
+            return np.inf
     return rounding.noise * root.condition ** (2 if squared else 1)

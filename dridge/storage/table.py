@@ -26,6 +26,7 @@ from dridge.spectral.accuracy import Accuracy
 from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import RowProducts
+from dridge.spectral.fixed_effects import FixedEffects
 from dridge.spectral.penalty import Penalty
 from dridge.spectral.spectrum import Removed, Spectrum
 from dridge.summaries.gram import Gram
@@ -44,8 +45,11 @@ _SOLUTION = (
     "alpha solver n_samples n_dropped features targets plan path selection n_iter notes means "
     "x_mean"
 )
-_LINEAR = f"{_SOLUTION} coef intercept penalty summary=statistics positive iterated"
-_BASIS = "vectors scale variances whitener coupling free_projections x_mean y_mean fit_intercept"
+_LINEAR = f"{_SOLUTION} coef intercept penalty summary=statistics positive iterated fixed_effects"
+_BASIS = (
+    "vectors scale variances whitener coupling free_projections x_mean y_mean fit_intercept "
+    "fixed_effects"
+)
 
 TABLE: Table = {
     "SavedModel": _entry(saved.SavedModel, "parameters solution assigned"),
@@ -74,7 +78,10 @@ TABLE: Table = {
         "column_variances criterion errors per_target notice",
     ),
     "Bands": _entry(Bands, "names band_of"),
-    "Penalty": _entry(Penalty, "fit_intercept standardize factors rotation"),
+    "Penalty": _entry(
+        Penalty, "fit_intercept standardize factors rotation standardized level_spans given_factors"
+    ),
+    "FixedEffects": _entry(FixedEffects, "spans references empty absorbed"),
     "Selection": _entry(
         Selection, "criterion errors fold_errors per_target on_edge scoring own_errors by_reml"
     ),

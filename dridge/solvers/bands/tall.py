@@ -24,9 +24,10 @@ from dridge.solvers.problem import Problem, Request
 from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.bands import ColumnSystem
 from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.fixed_effects import effects_in_summary
 from dridge.spectral.one_alpha import one_alpha_bytes, primal_at
 from dridge.spectral.primal import PrimalFactor, decomposition_bytes
-from dridge.summaries.levels import with_levels_of
+from dridge.summaries.levels import as_test_rows
 from dridge.summaries.statistics import Statistics, statistics_bytes
 
 #: Each split's number, a batch of targets, and its training and test statistics.
@@ -124,6 +125,7 @@ class _FromStatistics(BandSolver):
             *(coef, (statistics.x_mean.value, statistics.y_mean.value)),
             statistics=None if self.request.store_basis is False else statistics,
             y_squares=statistics.scatter.y_squares,
+            fixed_effects=effects_in_summary(statistics, self.penalty()),
             column_variances=statistics.scatter.x_squares / statistics.x_mean.weight,
             **{name: getattr(statistics, name) for name in names},
         )
@@ -204,5 +206,6 @@ class StatisticsBandSolver(_FromStatistics):
         if self.validation is None:
             return self._by_formula(whole, accept)
         self.validation.check_range()
-        split = 0, slice(0, t), whole, with_levels_of(self.validation, whole.features)
+        test = as_test_rows(self.validation, whole, self.penalty().fixed_effects)
+        split = 0, slice(0, t), whole, test
         return self._at_best(whole, self._by_splits(whole, [split], t), accept)

@@ -31,6 +31,7 @@ from dridge.solvers.problem import Problem
 from dridge.spectral.bands import RowSystem
 from dridge.spectral.basis import Basis
 from dridge.spectral.dual import DualDecomposition, DualFactor, RowProducts, dual_bytes
+from dridge.spectral.fixed_effects import effects_in_basis
 from dridge.spectral.penalty import Penalty
 from dridge.summaries.gram import GramAccumulator
 from dridge.summaries.mean import Mean
@@ -70,8 +71,12 @@ class SumBandProducts(SumRowProducts):
 class _Kernels:
     """The rows' products over each band, under one weighting."""
 
-    def __init__(self, solver: "WideBandSolver", matrices: list[Matrix], free: Matrix) -> None:
+    def __init__(
+        self, solver: "WideBandSolver", matrices: list[Matrix], free: Matrix, weights: Vector
+    ) -> None:
         self.matrices, request = matrices, solver.request
+        self.free = free
+        free = solver.penalty().without_references(free, weights)
         n_columns = int(np.count_nonzero(solver.banding.bands.band_of >= 0))
         self._others = True, free, request.fit_intercept, solver.method.precision, n_columns
 
@@ -133,7 +138,7 @@ class WideBandSolver(BandSolver):
         whole = next(kernels)
         outcome = Outcome(self, self._search(rows, whole, kernels), rows.targets.shape[1])
         found = self._dual_coefficients(rows, whole, outcome)
-        free = whole.at(outcome.factors[0]).covariates
+        free = whole.free
         del whole, kernels
         return self._finish(rows, outcome, free, *found) if accept(outcome.doubt) else None
 
@@ -142,8 +147,8 @@ class WideBandSolver(BandSolver):
         assert isinstance(work, SumBandProducts)
         while some := list(islice(weightings, work.count)):
             matrices, free = self.summing.run(rows.kept, self.penalty(), some)
-            while matrices:
-                yield _Kernels(self, [matrices.pop(0) for _ in range(work.n_bands)], free)
+            for weights in some:
+                yield _Kernels(self, [matrices.pop(0) for _ in range(work.n_bands)], free, weights)
 
     def _decompose(self, rows: Rows, whole: _Kernels, factors: Vector) -> DualDecomposition:
         factor = DualFactor(whole.at(factors), rows.weights, self.runner.backend)
@@ -217,6 +222,7 @@ class WideBandSolver(BandSolver):
             *(None, penalty.scale(variances), variances, whitener, products[:, first + t :].T),
             along.T @ (y if penalty.fit_intercept else rows.targets),
             *(x_mean, y_mean, penalty.fit_intercept),
+            fixed_effects=penalty.fixed_effects,
         )
         coef = np.empty((t, len(variances)))
         for factors, tiles in outcome.parts():
@@ -237,6 +243,7 @@ class WideBandSolver(BandSolver):
             statistics=statistics,
             y_squares=weights @ y**2,
             column_variances=variances,
+            fixed_effects=effects_in_basis(basis, penalty, self.tolerance),
             solver="dual",
             n_samples=n,
             n_dropped=rows.n_dropped,

@@ -33,7 +33,7 @@ class CoefficientPlan:
         (n, p), t, request = problem.data.X.shape, problem.data.targets.width, problem.request
         held = 8 * (n * n * (4 if stable else 1) + 3 * n * t + p * (t + 1)) + problem.curve_bytes
         self.runner, self.problem, self.stable = runner.holding(held), problem, stable
-        self.n_free = 0 if request.factors is None else min(int((request.factors == 0).sum()), n)
+        self.n_free = min(request.count_unpenalised(p), n)
         basis = min(n, p) if request.search.one_alpha is None else n + t
         self.need = self._step(basis if request.store_basis is True else t).need
 
@@ -83,6 +83,7 @@ class CoefficientPlan:
             x_mean,
             dual.y_mean,
             penalty.fit_intercept,
+            fixed_effects=penalty.fixed_effects,
         )
         stored = None
         if keep == "path":
@@ -116,6 +117,7 @@ class CoefficientPlan:
             x_mean,
             y_mean,
             penalty.fit_intercept,
+            fixed_effects=penalty.fixed_effects,
         )
         later = DeferredDual(products, rows.weights, rows.targets, tolerance, basis)
         coef, fields = basis.coef(found[:, first : first + t]), self._fields(rows, penalty)

@@ -49,6 +49,6 @@ class LargeColumns:
         mine = np.isin(np.union1d(free, self.which), self.which)
         large = returned[:, mine]
         centred = Mean.of_rows(large, weights).centre(large)
-        theirs = dataclasses.replace(penalty, factors=penalty.factors[self.which])
-        scale = theirs.scale(weights @ centred**2 / weights.sum())
-        return (centred if penalty.fit_intercept else large) / scale, returned[:, ~mine]
+        scale = penalty.scale(weights @ centred**2 / weights.sum(), self.which)
+        unpenalised = penalty.without_references(returned[:, ~mine], weights)
+        return (centred if penalty.fit_intercept else large) / scale, unpenalised

@@ -1,6 +1,7 @@
 """The plan and the course of a fit by conjugate gradients."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from dridge.errors import advice
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
 from dridge.results.solution import LinearSolution
 from dridge.solvers.base import Accept, Solver, report_unconverged
+from dridge.solvers.krylov.absorbed import absorbed_columns
 from dridge.solvers.krylov.census import Census, Centre, MeasureColumns
 from dridge.solvers.krylov.preconditioner import (
     Preconditioner,
@@ -22,6 +24,8 @@ from dridge.solvers.krylov.products import NO_SPLITS, MultiplyGram
 from dridge.solvers.krylov.reading import reader
 from dridge.solvers.problem import Problem
 from dridge.spectral.accuracy import describe
+from dridge.spectral.fixed_effects import FixedEffects
+from dridge.spectral.penalty import level_mask
 from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
 
@@ -100,9 +104,11 @@ class KrylovSolver(Solver):
         self.y_mean = y.mean if penalty.fit_intercept else Mean.of_nothing(data.targets.width)
         self.penalties = penalty.scale(x.squares / x.mean.weight) ** 2
         self.squares = x.squares if penalty.fit_intercept else x.about_zero
+        self.about_zero = x.about_zero
         return census
 
     def _solution(self, alpha: Vector) -> LinearSolution:
+        fixed_effects = self._hold_fixed_effects()
         coef, n_iter = self._solve(alpha)
         return LinearSolution(
             alpha=alpha,
@@ -116,7 +122,21 @@ class KrylovSolver(Solver):
             penalty=self.penalty,
             n_iter=max(n_iter, 1),
             x_mean=self.x_mean,
+            fixed_effects=fixed_effects,
         )
+
+    def _hold_fixed_effects(self) -> FixedEffects | None:
+        """Reference levels and absorbed columns become columns of zeros, which stay at 0."""
+        if not self.penalty.fixed_effects:
+            return None
+        multiply = partial(self._multiply, self.products.iterating)
+        is_absorbed = absorbed_columns(
+            multiply, self.penalty, self.squares, self.about_zero, self.request.max_iter
+        )
+        found = FixedEffects.of(self.penalty, self.x_mean, is_absorbed)
+        self.squares = np.where(is_absorbed, 0.0, self.squares)
+        self.squares[found.references] = 0
+        return found
 
     def _intercept(self, coef: Matrix) -> Vector:
         return self.y_mean.value - self.penalty.fit_intercept * (coef @ self.x_mean)
@@ -193,9 +213,11 @@ class KrylovSolver(Solver):
         problem = shortfall(residuals[checks:], n_iter, tol, max_iter)
         if problem and not self.request.standardize:
             problem += _IN_MIXED_UNITS
-        if checks and not problem:
-            known = (norms[:, :1] * made_up)[:, 0]
-            problem = _poor_recovery(scaled[:, 0], known, tol, n_iter == max_iter)
+        # The levels of nested factors are dependent exactly, which harms no other coefficient.
+        judged = live & ~level_mask(self.penalty.fixed_effects, len(live))
+        if checks and judged.any() and not problem:
+            known = (norms[:, :1] * made_up)[judged, 0]
+            problem = _poor_recovery(scaled[judged, 0], known, tol, n_iter == max_iter)
         if problem:
             report_unconverged(problem, self.request.solver)
         return np.ascontiguousarray((inverse * scaled)[:, checks:].T), n_iter

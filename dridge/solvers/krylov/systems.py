@@ -52,6 +52,7 @@ class Systems:
         for i, x in enumerate(each.x for each in sets):
             scales[:, i] = penalty.scale(x.squares / x.mean.weight)
             squares[:, i] = x.squares if centred else x.about_zero
+            squares[penalty.references(x.mean.value), i] = 0  # as a column of zeros, it stays 0
             if centred:
                 self.offsets[:, i] = (x.mean.origin - self.origin) + x.mean.offset
         self.free = np.flatnonzero(penalty.factors == 0)

@@ -8,7 +8,7 @@ from dridge.selection.scored import scored_summary
 from dridge.solvers.base import Accept
 from dridge.solvers.primal.solver import StatisticsSolver
 from dridge.solvers.problem import Request
-from dridge.summaries.levels import with_levels_of
+from dridge.summaries.levels import as_test_rows
 from dridge.summaries.statistics import Statistics, statistics_bytes
 
 
@@ -34,9 +34,8 @@ class ValidatingSolver(StatisticsSolver):
         self.validation.check_range()
         fit, search = self._decompose(self.statistics), self.request.search
         accept(search.early_doubt(fit.spectrum, fit.accuracy))
-        test = scored_summary(
-            search.scoring, fit, with_levels_of(self.validation, self.statistics.features)
-        )
+        rows = as_test_rows(self.validation, self.statistics, fit.basis.fixed_effects)
+        test = scored_summary(search.scoring, fit, rows)
 
         def criterion(alphas: Vector) -> Curve:
             return Curve(test.squared_errors(alphas) / test.n_samples, test.rounding(alphas))

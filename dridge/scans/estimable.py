@@ -1,0 +1,49 @@
+"""The pass that counts the rows that have a level with no estimate."""
+
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Indices, to_host
+from dridge.design.data import Data
+from dridge.design.reading import Tile
+from dridge.engine import Task
+from dridge.scans.rowwise import RowFunction, runner_for
+from dridge.scans.score import Score
+
+
+def lacks_estimate(marks: Any) -> Any:
+    """`marks` are minus a row's number of such levels, or a fraction where a null was filled in."""
+    return marks < -0.999
+
+
+class _CountWithoutEstimate(Score):
+    name = "levels without estimates"
+
+    def __init__(self, data: Data, marks: RowFunction, part_of: Indices) -> None:
+        super().__init__(data, marks)
+        self.part_of = part_of
+
+    def start(self, task: Task) -> None:
+        self.apply = self.function.start(task)
+        self.count = 0
+
+    def add(self, tile: Tile) -> None:
+        lacks = to_host(lacks_estimate(self.apply(tile.X, None, None)))[:, self.part_of]
+        lacks &= self.part_of >= 0
+        if tile.Y is not None and self.rule.keeps_gaps:
+            lacks &= ~np.isnan(to_host(tile.Y))
+        self.count += int(lacks.any(axis=1).sum())
+
+    def result(self) -> int:
+        return self.count
+
+    def is_finite(self, result: Any) -> bool:
+        return True
+
+
+def count_without_estimate(data: Data, marks: RowFunction, part_of: Indices) -> int:
+    """Of the rows that count. `marks` gives a value for each part of the targets."""
+    step = runner_for(data).plan(_CountWithoutEstimate(data, marks, part_of))
+    step.need.require()
+    return int(step.run()[0])

@@ -1,0 +1,63 @@
+"""Gives a solution the record of its unpenalised factors, and warns of what they absorb."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from dridge.errors import quoted, warn
+from dridge.results.deferred import DeferredPrimal
+from dridge.results.parted import PartedSolution
+from dridge.results.solution import LinearSolution, Solution
+from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.fixed_effects import FixedEffects, effects_in_basis, effects_in_summary
+
+AnySolution = TypeVar("AnySolution", bound=Solution)
+
+
+def with_fixed_effects(solution: AnySolution) -> AnySolution:
+    """A solver that leaves no path has made the record itself."""
+    if isinstance(solution, PartedSolution):
+        return replace(solution, parts=tuple(map(with_fixed_effects, solution.parts)))
+    if isinstance(solution, LinearSolution) and solution.path and solution.penalty.fixed_effects:
+        return replace(solution, fixed_effects=_from_path(solution))
+    return solution
+
+
+def _from_path(solution: LinearSolution) -> FixedEffects | None:
+    source, penalty = solution.undecomposed or solution.decomposition("A fit"), solution.penalty
+    if isinstance(source, DeferredPrimal):
+        if solution.alpha.any():
+            return effects_in_summary(source.statistics, penalty)
+        # Without a penalty, Cholesky would have failed at a column that is absorbed.
+        means = source.statistics.x_mean.value
+        return FixedEffects.of(penalty, means, np.zeros(len(means), bool))
+    if isinstance(source, Decomposition) and penalty.rotation is not None:
+        assert solution.statistics is not None
+        return effects_in_summary(solution.statistics, penalty)
+    tolerance = source.accuracy.tolerance if isinstance(source, Decomposition) else source.tolerance
+    return effects_in_basis(source.basis, penalty, tolerance)
+
+
+def effects_of(solution: Solution) -> list[FixedEffects | None]:
+    """The record of each set of rows that targets were fitted to."""
+    parts = solution.parts if isinstance(solution, PartedSolution) else [solution]
+    return [part.fixed_effects if isinstance(part, LinearSolution) else None for part in parts]
+
+
+def absorbed_note(solution: Solution) -> str:
+    """Empty if no column is absorbed."""
+    columns = sorted({j for each in effects_of(solution) if each for j in each.absorbed})
+    if not columns:
+        return ""
+    names = solution.features.column_names()
+    return (
+        f"The unpenalised factors absorb {quoted([names[j] for j in columns], 5)}, as they do any "
+        "column that is constant within their levels. The coefficient of such a column says "
+        "nothing about its effect. Leave the column out, or penalise the factors."
+    )
+
+
+def warn_of_absorbed(solution: Solution) -> None:
+    if note := absorbed_note(solution):
+        warn(note, UserWarning)

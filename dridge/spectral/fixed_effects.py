@@ -1,0 +1,67 @@
+"""What the rows of a fit leave unknown beside its unpenalised factors."""
+
+import numpy as np
+
+from dridge.arrays import Indices, Mask, Vector, to_host
+from dridge.linalg.roots import root_of_gram
+from dridge.linalg.rounding import ROUNDING
+from dridge.records import record
+from dridge.spectral.accuracy import TOLERANCE
+from dridge.spectral.basis import Basis
+from dridge.spectral.covariance import mean_squares, unidentified
+from dridge.spectral.penalty import Penalty, Spans, level_mask
+from dridge.summaries.statistics import Statistics
+
+#: A column is absorbed if the share of its squares that is left is below this many tolerances.
+_LEFT = 0.01
+
+
+@record
+class FixedEffects:
+    """The unpenalised factors of a fit. All but the `spans` are columns of the matrix."""
+
+    spans: Spans
+    references: Indices  #: the levels whose coefficients are held at 0
+    empty: Indices  #: the levels that no fitted row has
+    absorbed: Indices  #: the numeric columns that have no variation of their own
+
+    @classmethod
+    def of(cls, penalty: Penalty, means: Vector, is_absorbed: Mask) -> "FixedEffects":
+        spans = penalty.fixed_effects
+        is_empty = level_mask(spans, len(means)) & (means == 0)
+        is_numeric = ~level_mask(penalty.level_spans, len(means))
+        absorbed = np.flatnonzero(is_absorbed & is_numeric)
+        return cls(spans, penalty.references(means), np.flatnonzero(is_empty), absorbed)
+
+
+def effects_in_basis(basis: Basis, penalty: Penalty, tolerance: float) -> FixedEffects | None:
+    if not penalty.fixed_effects:
+        return None
+    squares = mean_squares(basis) * basis.x_mean.weight
+    explained = np.einsum("ij,ij->j", basis.coupling, basis.coupling) * basis.scale**2
+    is_absorbed = squares - explained < _LEFT * tolerance * squares
+    # An unpenalised column shares a null vector with the levels that absorb it.
+    is_level = level_mask(penalty.fixed_effects, len(squares))[basis.free]
+    is_absorbed[basis.free] = abs(unidentified(basis)[:, is_level]).max(axis=1) > tolerance
+    return FixedEffects.of(penalty, basis.x_mean.value, is_absorbed)
+
+
+def effects_in_summary(statistics: Statistics, penalty: Penalty) -> FixedEffects | None:
+    """Without a basis, it takes a Cholesky factor of the unpenalised levels."""
+    if not penalty.fixed_effects:
+        return None
+    mean = statistics.x_mean
+    is_absorbed = np.zeros(statistics.n_features, bool)
+    numeric = np.flatnonzero(~level_mask(penalty.level_spans, len(is_absorbed)))
+    if len(numeric):
+        gram = to_host(statistics.scatter.as_gram().xx)
+        if not penalty.fit_intercept:
+            gram = gram + mean.weight * np.outer(mean.value, mean.value)
+        squares = np.diagonal(gram)
+        levels = np.flatnonzero(level_mask(penalty.fixed_effects, len(gram)) & (squares > 0))
+        rounding = ROUNDING[True, statistics.precision]
+        norms = np.sqrt(squares[levels])
+        root = root_of_gram(gram[np.ix_(levels, levels)], norms, rounding, len(levels))
+        left = root.project(gram[np.ix_(levels, numeric)], squares[numeric]).residual
+        is_absorbed[numeric] = left < _LEFT * TOLERANCE[statistics.precision] * squares[numeric]
+    return FixedEffects.of(penalty, mean.value, is_absorbed)
