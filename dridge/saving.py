@@ -18,6 +18,9 @@ def save(model_or_summary: Any, path: str | os.PathLike[str], *, overwrite: bool
 
     A save that is killed, or runs out of disk, leaves an earlier file at `path` whole.
 
+    A linear model is written without what would give away its training rows, unless it has
+    `store_basis=True`. A kernel model needs its rows, and its file holds them.
+
     Parameters
     ----------
     model_or_summary : fitted estimator or Summary

@@ -131,7 +131,7 @@ StoreBasis = Annotated[
     bool | None,
     Option(
         "--store-basis/--no-store-basis",
-        help="Keep the singular vectors, which uncertainty needs. Default: unless they are large.",
+        help="Keep the singular vectors, which uncertainty needs, even if they show training rows.",
     ),
 ]
 Tol = Annotated[float | None, Option(help="Where the cg solver stops.")]

@@ -15,7 +15,8 @@ from dridge.design.opening import open_data
 from dridge.errors import advice, check_choice, printable, warn
 from dridge.estimators.lazy import as_stored, formed, is_untouched, shown
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated, warn_of_penalised
-from dridge.estimators.portable import plain_parameters
+from dridge.estimators.pickling import Pickling, refuse_withheld
+from dridge.estimators.portable import plain_parameters, portable_solution
 from dridge.redaction import redacting_errors
 from dridge.results.saved import SavedModel
 from dridge.results.solution import LinearSolution, Solution
@@ -29,9 +30,10 @@ from dridge.solvers.problem import Request
 from dridge.storage import files
 from dridge.storage.places import place_of
 from dridge.summaries.agreement import METRICS
+from dridge.summaries.disclosure import recentred
 
 
-class Estimator(BaseEstimator):
+class Estimator(Pickling, BaseEstimator):
     """An estimator whose fitted attributes all follow from one record, its `_solution`."""
 
     missing: str = "raise"
@@ -64,6 +66,7 @@ class Estimator(BaseEstimator):
         parameters = plain_parameters(self)
         with place.scratch() as scratch:
             solution = fit(data, dataclasses.replace(request, scratch=scratch))
+            solution = portable_solution(self, solution)
             files.write(place, kind, "model", SavedModel(parameters, solution, {}))
         del solution
         return files.read(place, lambda _, saved: as_stored(saved.solution), lazy=True)
@@ -84,6 +87,7 @@ class Estimator(BaseEstimator):
 
     def _adopt(self, solution: Any) -> None:
         """Become the model of `solution`, whatever was fitted before."""
+        solution = recentred(solution)  # as in a file, whose model is to give the same bits
         attributes = {
             name: shown(value)
             for name, value in self._attributes(solution).items()
@@ -98,6 +102,7 @@ class Estimator(BaseEstimator):
         if name == "coef_" and isinstance(coef, Lazy):
             self.coef_ = formed(coef)
             self._solution = dataclasses.replace(self._solution, coef=self.coef_)
+        refuse_withheld(self, name)
         return object.__getattribute__(self, name)
 
     def _forget(self) -> None:

@@ -76,11 +76,6 @@ class Streamed(Estimator):
         self._pending = stream.flushed(), request
         return self._pending[0]
 
-    def __getstate__(self) -> dict[str, Any]:
-        if "_pending" in vars(self):  # or the pickle would hold rows of the user's data
-            self._flushed()
-        return super().__getstate__()
-
 
 class Incremental(Streamed):
     def fit_summary(self, summary: Summary, *, validation: Summary | None = None) -> Self:

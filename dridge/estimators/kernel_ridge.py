@@ -51,6 +51,7 @@ class KernelRidge(KernelRegressor):
     ----------
     X_fit_ : ndarray of shape (n_rows, n_features)
         The training rows that count, or the landmarks. Under "precomputed", their positions.
+        Predictions need them, so a saved or pickled kernel model holds them too.
     dual_coef_ : ndarray of shape (n_rows,) or (n_rows, n_targets)
         The prediction is k(X, X_fit_) @ dual_coef_ + intercept_.
     intercept_ : float or ndarray of shape (n_targets,)

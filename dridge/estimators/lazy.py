@@ -11,6 +11,8 @@ from dridge.by_target import Lazy, mapped, tile_width
 from dridge.engine import Runner
 from dridge.results.solution import LinearSolution
 
+_WITHOUT_COEF = "Predictions and scores do without it, and path_.coef gives some targets'."
+
 
 def shown(value: Any) -> Any:
     """An attribute as users get it: what stays in a file is a Dask array."""
@@ -45,8 +47,8 @@ def is_untouched(attribute: Any, value: Any) -> bool:
     return isinstance(value, Lazy) and (attribute is None or is_shown)
 
 
-def formed(coef: Lazy) -> np.ndarray:
+def formed(coef: Lazy, alternative: str = _WITHOUT_COEF) -> np.ndarray:
     t, p = coef.shape
     need = Runner.start(here=True).need(f"Forming coef_, of {t:,} × {p:,} values,", 8 * t * p)
-    need.require("Predictions and scores do without it, and path_.coef gives some targets'.")
+    need.require(alternative)
     return np.asarray(coef)

@@ -12,6 +12,9 @@ from dridge.by_target import Lazy
 from dridge.errors import warn
 from dridge.estimators.lazy import as_stored, is_untouched
 from dridge.results.saved import SavedModel, SavedRandom, SavedSplitter, UnsavedSplitter
+from dridge.results.solution import LinearSolution
+from dridge.results.without_rows import without_rows
+from dridge.summaries.disclosure import recentred
 
 _SPLITTERS = (
     "GroupKFold",
@@ -43,7 +46,19 @@ def taken_apart(model: Any) -> SavedModel:
         for name, fitted in model._attributes(solution).items()
         if (now := vars(model).get(name, fitted)) is not fitted and _differs(now, fitted)
     }
-    return SavedModel(plain_parameters(model), solution, assigned)
+    return SavedModel(plain_parameters(model), portable_solution(model, solution), assigned)
+
+
+def keeps_rows(model: Any) -> bool:
+    """Whether the user lets what shows the training rows leave the process."""
+    return getattr(model, "store_basis", "auto") is True
+
+
+def portable_solution(model: Any, solution: Any) -> Any:
+    """What a file or a pickle of `model` holds of its `solution`."""
+    if isinstance(solution, LinearSolution) and not keeps_rows(model):
+        solution = without_rows(solution)
+    return recentred(solution)
 
 
 def plain_parameters(model: Any) -> dict[str, Any]:

@@ -125,7 +125,8 @@ class Ridge(GivenAlpha, _Regression):
         treats y like that too, and replaces a NaN in X by its column's mean in training.
     store_basis : "auto" or bool
         Whether to keep the singular vectors, which uncertainty and leverage need. "auto" keeps
-        them except in a dual fit where they are over 64 MB. "cg" finds none.
+        them except in a dual fit where they are over 64 MB. "cg" finds none. Only with True does a
+        saved or pickled model keep them where they show training rows, as on wide data.
     tol : float
         The relative residual at which "cg" has converged. It aims at coefficients within 10⁴
         times that, and goes further by itself where a small alpha calls for it. 0 is 1e-14.

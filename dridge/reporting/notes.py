@@ -74,6 +74,8 @@ def _on_alpha(facts: dict[str, Any]) -> Iterator[str]:
         yield f'missing="drop" left out {facts["n_dropped"]:,} of the rows.'
     if facts["solver"] == "nystrom":
         yield f"The kernel is approximated from {facts['n_kernel_rows']:,} landmark rows."
+    if "kernel" in facts:
+        yield "A kernel model needs its training rows or landmarks: a file or pickle shows them."
 
 
 def _on_levels(facts: dict[str, Any]) -> Iterator[str]:

@@ -1,11 +1,13 @@
 """What a fit by Cholesky keeps, from which its decomposition is made if it is ever asked for."""
 
 from dataclasses import replace
+from typing import NoReturn
 
 from dridge.arrays import Matrix, Vector
 from dridge.backends import Backend
 from dridge.by_target import axes, in_memory
 from dridge.engine import Need, Runner
+from dridge.errors import advice
 from dridge.records import record
 from dridge.spectral.basis import Basis
 from dridge.spectral.decomposition import Decomposition
@@ -45,6 +47,23 @@ class DeferredPrimal:
             in_memory(self.statistics).to_solve(backend), self.penalty, backend, self.tolerance
         )
         return fit.on_host(keeps_basis=self.keeps_basis)
+
+
+@record
+class Withheld:
+    """In place of sums that show rows, in a model that was saved with no room to decompose them."""
+
+    keeps_basis = False
+
+    def need(self) -> Need:
+        return Need.impossible(
+            "This model was saved or pickled without its rows, and the budget had no room for the "
+            "decomposition behind df_ and the report. Save it under a larger memory_limit for "
+            + advice("those, or fit it with {store_basis} to keep everything.", store_basis=True)
+        )
+
+    def decompose(self) -> NoReturn:
+        raise ValueError(self.need().refusal)
 
 
 @record

@@ -90,8 +90,9 @@ class IteratedPath(RidgePath):
     def _kept(self) -> PathCoefficients:
         if self._coefficients is None:
             raise ValueError(
-                "The coefficients along the path were not kept, since the budget had no room for "
-                "them. Fit with a larger memory_limit or fewer alphas, or fit Ridge at one alpha."
+                "The coefficients along the path were not kept. If the budget had no room for "
+                "them, fit with a larger memory_limit or fewer alphas, or fit Ridge at one alpha. "
+                + advice("A saved or pickled wide model needs {store_basis}.", store_basis=True)
             )
         return self._coefficients
 

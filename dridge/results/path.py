@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from dridge.arrays import Indices, Matrix, Vector
 from dridge.by_target import axes, per_target
-from dridge.errors import warn
+from dridge.errors import advice, warn
 from dridge.records import record
-from dridge.results.deferred import DeferredDual, DeferredPrimal
+from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
 from dridge.spectral import rules
 from dridge.spectral.accuracy import TOLERANCE, describe
 from dridge.spectral.decomposition import Decomposition
@@ -20,6 +20,8 @@ from dridge.spectral.spectrum import Spectrum
 
 #: How many times float64's tolerance the estimated error may be at an alpha of the grid.
 _SLACK_ON_GRID = 100
+#: An estimated relative error from which no digit can be trusted.
+_NO_DIGITS = 1.0
 
 
 def checked_alphas(values: Any, name: str) -> NDArray[np.float64]:
@@ -46,6 +48,19 @@ def checked_targets(targets: Any, count: int) -> Indices:
         raise ValueError(
             f"targets must pick among the {count:,} columns of y by position; got {targets!r}."
         ) from None
+
+
+def refuse_lost_digits(fit: Decomposition, alpha: float) -> None:
+    """Refuse an alpha at which cross-products give no digit, since a fit would go on to QR."""
+    if not fit.accuracy.squared:
+        return
+    if fit.accuracy.worst(fit.spectrum, np.array([alpha]), of_rss=False)[0] >= _NO_DIGITS:
+        raise ValueError(
+            f"The coefficients at alpha = {alpha:.3g} may be wrong in every digit, because the "
+            "columns are nearly dependent and this model was solved from their cross-products. "
+            + advice("Fit the data at that alpha with {solver}, ", solver="auto")
+            + advice("or summarise it with {solver}.", solver="tsqr")
+        )
 
 
 class Path:
@@ -118,7 +133,7 @@ class RidgePath(Path):
     """
 
     alphas: Vector
-    _source: Decomposition | DeferredPrimal | DeferredDual
+    _source: Decomposition | DeferredPrimal | DeferredDual | Withheld
     _y_ndim: int
     #: The coefficients at `alphas`, where a dual fit had room for them but not for its basis.
     _stored_coef: NDArray[np.float64] | None = None
@@ -273,6 +288,7 @@ class RidgePath(Path):
 
     def _alphas(self, alpha: float | None) -> NDArray[np.float64]:
         alphas = self.alphas if alpha is None else checked_alphas(alpha, "alpha")
+        refuse_lost_digits(self._fit, alphas.min())
         accuracy = self._fit.accuracy
         errors = accuracy.worst(self._fit.spectrum, alphas.ravel(), of_rss=False)
         # A grid reaches far below any alpha of use, and is swept to be drawn.

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from dridge.arrays import Indices, Matrix, Vector
 from dridge.by_target import axes, in_memory
 from dridge.engine import Plan
+from dridge.errors import advice
 from dridge.records import record
-from dridge.results.deferred import DeferredDual, DeferredPrimal
+from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
 from dridge.results.iterated import IteratedPath, interpolated, refuse_decomposition
 from dridge.results.path import Path, RidgePath
 from dridge.schema import Schema
@@ -117,7 +118,7 @@ class LinearSolution(Solution):
         return self.path is not None and not isinstance(self.path._source, Decomposition)
 
     @property
-    def undecomposed(self) -> DeferredPrimal | DeferredDual | None:
+    def undecomposed(self) -> DeferredPrimal | DeferredDual | Withheld | None:
         """What the decomposition would be made from, if it has yet to be made."""
         if self.path is None or isinstance(self.path._source, Decomposition):
             return None
@@ -126,7 +127,7 @@ class LinearSolution(Solution):
     @property
     def keeps_basis(self) -> bool:
         source = None if self.path is None else self.path._source
-        if isinstance(source, DeferredPrimal):
+        if isinstance(source, DeferredPrimal | Withheld):
             return source.keeps_basis
         return source is not None and source.basis.vectors is not None
 
@@ -193,7 +194,10 @@ class LinearSolution(Solution):
         if fit is None or fit.basis.vectors is None or not fit.basis.fit_intercept:
             raise ValueError(
                 f'partial_fit cannot continue from this fit by solver="{self.solver}", which kept '
-                'too little of its rows. Fit them with solver="gram", or with partial_fit itself.'
+                'too little of its rows. Fit them with solver="gram", or with partial_fit itself. '
+                + advice(
+                    "To continue after saving or pickling, set {store_basis}.", store_basis=True
+                )
             )
         basis, spectrum, (rows, targets) = fit.basis, fit.spectrum, fit.factor()
         return Statistics(

@@ -1,5 +1,6 @@
 """The summary that users hold."""
 
+from dridge.summaries.disclosure import recentred
 from dridge.summaries.levels import merged
 from dridge.summaries.statistics import Statistics
 
@@ -23,7 +24,8 @@ class Summary:
     """
 
     def __init__(self, statistics: Statistics) -> None:
-        self._statistics, self.solver = statistics, statistics.solver
+        self._statistics = recentred(statistics)
+        self.solver = statistics.solver
         self.n_samples, self.n_dropped = statistics.n_samples, statistics.n_dropped
         self.n_features, self.n_targets = statistics.n_features, statistics.n_targets
         self.precision = statistics.precision

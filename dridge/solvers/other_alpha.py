@@ -7,10 +7,10 @@ import numpy as np
 from dridge.arrays import Vector
 from dridge.by_target import Lazy, in_memory
 from dridge.engine import Plan
-from dridge.errors import advice, warn
+from dridge.errors import advice, collected_warnings, warn
 from dridge.results.deferred import DeferredDual
 from dridge.results.parted import PartedSolution, columns_of
-from dridge.results.path import RidgePath
+from dridge.results.path import RidgePath, refuse_lost_digits
 from dridge.results.solution import LinearSolution
 from dridge.selection.search import Search
 from dridge.solvers.fit import fit_statistics
@@ -36,7 +36,7 @@ def at_alpha(solution: LinearSolution, alpha: Vector) -> LinearSolution:
     solution = replace(solution, alpha=alpha, selection=None, plan=Plan())
     # Cholesky is far quicker than a first decomposition.
     if statistics is not None and (changes_factors or later or not solution.keeps_basis):
-        found = replace(fit_statistics(in_memory(statistics), request), means=solution.means)
+        found = replace(_refitted(in_memory(statistics), request), means=solution.means)
         return replace(solution, **vars(found))
     grid, ndim = np.unique(alpha), solution.targets.ndim
     if (
@@ -49,10 +49,12 @@ def at_alpha(solution: LinearSolution, alpha: Vector) -> LinearSolution:
     if solution.positive:
         raise ValueError(
             "A fit with positive=True keeps no factor for with_alpha if it is dual, or if its "
-            "targets have their own gaps. Fit again at that alpha."
+            "targets have their own gaps. Fit again at that alpha. Any other keeps its factor "
+            + advice("through saving or pickling with {store_basis}.", store_basis=True)
         )
     fit = solution.decomposition("with_alpha")
     coef = solution.coef_at(alpha, "with_alpha")
+    refuse_lost_digits(fit, grid[0])
     if (error := fit.accuracy.worst(fit.spectrum, grid[:1])[0]) > fit.accuracy.tolerance:
         remedy = advice("Fit at that alpha with {solver}.", solver="auto")
         warn(
@@ -74,3 +76,15 @@ def _to_refit(solution: LinearSolution) -> Statistics:
             "At alpha 0 a categorical column is not penalised and has a reference level, and this "
             "fit kept too little to change that. Fit again at the new alpha."
         ) from None
+
+
+def _refitted(statistics: Statistics, request: Request) -> LinearSolution:
+    """It is refused, not warned of, if it has lost every digit."""
+    with collected_warnings() as doubts:
+        found = fit_statistics(statistics, request)
+    assert isinstance(found, LinearSolution)
+    if found.path is not None and not found.is_deferred:
+        refuse_lost_digits(found.decomposition("with_alpha"), found.alpha.min())
+    for message, category in doubts:
+        warn(message, category)
+    return found

@@ -13,9 +13,12 @@ from dridge.by_target import Lazy, arrays_of
 from dridge.errors import printable
 from dridge.records import flatten, unflatten
 from dridge.redaction import redacting_errors
+from dridge.results.parted import PartedSolution
 from dridge.storage import layout, slabs
 from dridge.storage.places import Place
 from dridge.storage.table import TABLE, upgraded
+from dridge.summaries.disclosure import are_few
+from dridge.summaries.statistics import Statistics
 
 T = TypeVar("T")
 
@@ -38,12 +41,19 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticErro
 
 def write(place: Place, kind: str, name: str, value: Any) -> None:
     """`kind` is one of `CLASSES`, and the paths of the arrays start with `name`."""
+    if isinstance(value, Statistics) and are_few(value.n_samples, value.n_features):
+        raise ValueError(
+            f"This summary has {value.n_samples:,} row(s) of {value.n_features:,} column(s), so a "
+            f"file of it would give those rows away. Merge it with others until it has "
+            f"{value.n_features + 2:,} rows, or keep the rows themselves, which take no more room."
+        )
     try:
         contents, arrays = flatten(value, name, TABLE)
     except TypeError as error:
         raise ValueError(f"The {name} cannot be saved: {error}.") from None
     solution = getattr(value, "solution", None)
-    found = arrays_of((solution, *getattr(solution, "parts", ())))
+    parts = solution.parts if isinstance(solution, PartedSolution) else ()
+    found = arrays_of((solution, *parts))
     of_targets = [(array, axis) for array, axis in found if array.ndim > 1 and all(array.shape)]
     width, axes = slabs.slab_width(of_targets), {id(array): axis for array, axis in of_targets}
 

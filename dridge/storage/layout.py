@@ -13,7 +13,7 @@ from zarr.abc.store import Store
 
 from dridge.version import VERSION
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _CHUNK_BYTES = 2**24
 

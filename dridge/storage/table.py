@@ -11,7 +11,7 @@ from dridge.fields import Field
 from dridge.records import Entry, Table
 from dridge.results import saved
 from dridge.results.banded import BandedSolution
-from dridge.results.deferred import DeferredDual, DeferredPrimal
+from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
 from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums
 from dridge.results.parted import PartedSolution
 from dridge.results.path import KernelPath, RidgePath
@@ -96,6 +96,7 @@ TABLE: Table = {
     "Decomposition": _entry(Decomposition, "spectrum basis accuracy"),
     "DeferredPrimal": _entry(DeferredPrimal, "summary=statistics penalty tolerance keeps_basis"),
     "DeferredDual": _entry(DeferredDual, "products weights targets tolerance basis"),
+    "Withheld": _entry(Withheld, ""),
     "RowProducts": _entry(
         RowProducts, "matrix squared covariates fit_intercept precision n_columns n_large"
     ),

@@ -38,6 +38,16 @@ class Mean:
     def value(self) -> Array:
         return self.origin + self.offset
 
+    def recentred(self) -> "Mean":
+        """Exactly this mean, with the nearest float64 to it as the origin in place of a row."""
+        value = self.value
+        if np.array_equal(value, self.origin, equal_nan=True):
+            return self
+        # What the sum lost to rounding, by Knuth's two-sum.
+        of_offset = value - self.origin
+        lost = (self.origin - (value - of_offset)) + (self.offset - of_offset)
+        return Mean(self.weight, value, lost)
+
     def minus(self, other: "Mean") -> Array:
         return (self.origin - other.origin) + (self.offset - other.offset)
 

@@ -1,5 +1,7 @@
 """Other alphas without the data: `with_alpha`, and the choice on a validation summary."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,6 +22,8 @@ def test_it_is_the_fit_at_that_alpha(tmp_path, cls, solver, alpha):
     (X, Y), w = truth.regression(n, 5, 2), truth.weights(n, zeros=0)
     model = cls(solver=solver, **SETTINGS).fit(X, Y, w)
     before, direct = model.coef_.copy(), dridge.Ridge(alpha, solver=solver, **SETTINGS).fit(X, Y, w)
+    for each in (model, direct):
+        each.set_params(store_basis=True)
     dridge.save(model.with_alpha(3.0).with_alpha(alpha), tmp_path / "model")
     other = dridge.load(tmp_path / "model")
     assert (type(other), other.get_params()) == (dridge.Ridge, direct.get_params())
@@ -119,3 +123,19 @@ def test_a_validation_that_cannot_serve_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             model.fit_summary(summary, validation=validation)
+
+
+@pytest.mark.parametrize("model", [dridge.Ridge(), dridge.RidgeCV([1.0])])
+def test_an_alpha_at_which_no_digit_is_left_is_refused_and_a_fit_gives_it(model):
+    x = np.random.default_rng(0).uniform(size=500)
+    X, y = x[:, None] ** np.arange(1, 11), np.sin(6 * x) + 0.1 * np.cos(1000 * x)
+    with pytest.raises(ValueError, match=r'wrong in every digit.*solver="auto".*solver="tsqr"'):
+        model.fit(X, y).with_alpha(1e-13)
+    if hasattr(model, "path_"):
+        with pytest.raises(ValueError, match="wrong in every digit"):
+            model.path_.coef(1e-13)
+    with warnings.catch_warnings(action="ignore", category=dridge.AccuracyWarning):
+        fitted = dridge.Ridge(1e-13).fit(X, y)
+        summarised = dridge.Ridge(1e-13).fit_summary(dridge.summarize(X, y, solver="tsqr"))
+    for each in (fitted, summarised):
+        np.testing.assert_allclose(each.coef_, truth.exact_ridge(X, y, 1e-13)[0], rtol=1e-5)

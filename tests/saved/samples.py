@@ -6,6 +6,7 @@ Once a version is released its archive never changes: it stands for the files th
 
 import argparse
 import json
+import pickle
 import tarfile
 import tempfile
 import warnings
@@ -56,6 +57,11 @@ def blocks(X):
     return {"first": X[:, :2], "gaps": gaps}
 
 
+def pickled_without_room(model):
+    with dridge.set_options(memory_limit=1000):
+        return pickle.loads(pickle.dumps(model))
+
+
 class OwnSplitter:
     def split(self, X, y):
         return KFold(3).split(X)
@@ -73,6 +79,8 @@ SAMPLES = {
     "ridge": lambda: dridge.Ridge([0.5, 2], penalty_factor=np.array([0, 1, 2, 1.0])).fit(X, Y),
     "ridge-labelled": lambda: dridge.Ridge(standardize=True).fit(field(X), y),
     "ridge-dual": lambda: dridge.Ridge().fit(*WIDE),
+    "ridge-dual-basis": lambda: dridge.Ridge(store_basis=True).fit(*WIDE),
+    "ridge-undecomposed": lambda: pickled_without_room(dridge.Ridge().fit(*WIDE)),
     "ridge-table": lambda: dridge.Ridge().fit(mixed(X), y),
     "ridge-blocks": lambda: dridge.Ridge(missing="mean", penalty_factor={"first": 0}).fit(
         blocks(X), y
@@ -89,6 +97,9 @@ SAMPLES = {
     "banded-wide": lambda: dridge.BandedRidgeCV(
         np.arange(12) % 2, alphas=GRID[1:], candidates=[[1, 1], [1, 9]], cv=2
     ).fit(*WIDE),
+    "banded-wide-basis": lambda: dridge.BandedRidgeCV(np.arange(12) % 2, store_basis=True).fit(
+        *WIDE
+    ),
     "ridgecv-slabs": lambda: dridge.RidgeCV(GRID[1:4], cv=3, alpha_per_target=True).fit(
         X, table(30, 150)
     ),
@@ -168,9 +179,8 @@ def freeze(archive):
     with tempfile.TemporaryDirectory() as directory:
         root, expected = Path(directory), {}
         for name, make in SAMPLES.items():
-            value = make()
-            save(value, root / f"{name}.zarr")
-            expected[name] = results(name, value)
+            save(make(), root / f"{name}.zarr")
+            expected[name] = results(name, dridge.load(root / f"{name}.zarr"))
         (root / "expected.json").write_text(json.dumps(expected, indent=1))
         with tarfile.open(archive, "w:xz") as packed:
             packed.add(

@@ -56,7 +56,7 @@ def test_it_equals_least_squares_on_augmented_rows(
 @pytest.mark.parametrize("saved", [False, True])
 def test_the_decomposition_is_made_once_and_on_first_use(shape, saved, decompositions, tmp_path):
     X, y = truth.regression(*SHAPES[shape])
-    model = dridge.Ridge(2.0).fit(X, y)
+    model = dridge.Ridge(2.0, store_basis=True if saved else "auto").fit(X, y)
     if saved:
         dridge.save(model, tmp_path / "model")
         model = dridge.load(tmp_path / "model")

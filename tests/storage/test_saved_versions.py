@@ -73,6 +73,17 @@ def test_a_frozen_file_gives_the_results_it_gave_when_written(version, name, fro
             assert found[key] == value, key
 
 
+def test_an_old_file_that_holds_rows_is_saved_again_without_them(frozen, tmp_path):
+    old, X = dridge.load(frozen / "2/ridge-dual.zarr"), samples.WIDE[0]
+    dridge.save(old, tmp_path / "without")
+    new = dridge.load(tmp_path / "without")
+    np.testing.assert_array_equal(new.predict(X), old.predict(X))
+    with pytest.raises(ValueError, match="store_basis=True"):
+        new.coef_std()
+    dridge.save(old.set_params(store_basis=True), tmp_path / "with")
+    np.testing.assert_allclose(dridge.load(tmp_path / "with").coef_std(), old.coef_std())
+
+
 def test_records_have_the_names_and_fields_of_the_frozen_files(frozen_records):
     assert {name: set(entry.attributes) for name, entry in TABLE.items()} == frozen_records, REMEDY
 

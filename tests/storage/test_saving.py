@@ -37,6 +37,8 @@ def again(tmp_path):
 @pytest.mark.parametrize("name", samples.SAMPLES)
 def test_a_loaded_value_answers_all_that_the_original_does_with_the_same_bits(name, tmp_path):
     original = samples.SAMPLES[name]()
+    if hasattr(original, "store_basis"):
+        original.set_params(store_basis=True)
     samples.save(original, tmp_path / "saved.zarr")
     loaded = dridge.load(tmp_path / "saved.zarr")
     assert type(loaded) is type(original)
@@ -80,7 +82,7 @@ def test_the_documented_layout_is_plain_zarr(tmp_path):
 
 def test_arrays_of_several_chunks_in_either_order(again, monkeypatch):
     monkeypatch.setattr(layout, "_CHUNK_BYTES", 8 * 40)
-    model = dridge.RidgeCV(samples.GRID, store_basis=False).fit(*samples.rows(9, 50))
+    model = dridge.RidgeCV(samples.GRID, store_basis=False).fit(*samples.rows(60, 50))
     np.testing.assert_array_equal(again(model).path_.coef(), model.path_.coef())
     model.coef_ = np.asfortranarray(samples.table(3, 50))
     loaded = again(model).coef_

@@ -1,0 +1,117 @@
+"""A linear solution as it may leave the process: with nothing that gives away a training row."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dridge.arrays import Vector
+from dridge.by_target import per_target
+from dridge.results.deferred import Withheld
+from dridge.results.parted import PartedSolution
+from dridge.results.path import RidgePath
+from dridge.results.solution import ClassifierSolution, LinearSolution
+from dridge.spectral.basis import Basis, RotatedBasis
+from dridge.spectral.decomposition import Decomposition
+from dridge.summaries.disclosure import are_few, has_column_of_one_row, has_group_of_one
+from dridge.summaries.mean import Mean
+from dridge.summaries.statistics import Statistics
+
+
+def without_rows(solution: LinearSolution) -> LinearSolution:
+    """The coefficients stay, and so does the spectrum, from which the report follows."""
+    if isinstance(solution, PartedSolution):
+        return replace(_without_results_of_rows(solution), parts=_parts_without_rows(solution))
+    solution = _without_results_of_rows(solution)
+    return _without_factors(solution) if shows_rows(solution) else solution
+
+
+def shows_rows(solution: LinearSolution) -> bool:
+    """Whether its basis, its statistics or its coefficients along the path would give rows away."""
+    if isinstance(solution, PartedSolution):
+        # The difference of two parts' sums is the sum over the rows that only one of them has.
+        steps = np.diff(np.sort([part.n_samples for part in solution.parts]))
+        differ_little = any(are_few(max(step, 1), solution.features.width) for step in steps)
+        return differ_little or any(map(shows_rows, solution.parts))
+    n_rows, has_classes = solution.n_samples, isinstance(solution, ClassifierSolution)
+    if solution.solver == "dual" or are_few(n_rows, solution.features.width):
+        return True
+    if solution.kept_statistics is not None:
+        return statistics_show_rows(solution.kept_statistics, has_classes)
+    if solution.path is None or not isinstance(solution.path._source, Decomposition):
+        return False
+    basis = solution.path._source.basis
+    return _singles_out_a_row(basis, basis.variances, n_rows, has_classes)
+
+
+def statistics_show_rows(statistics: Statistics, has_classes: bool) -> bool:
+    if statistics.n_samples == 0:
+        return False
+    if are_few(statistics.n_samples, statistics.n_features):
+        return True
+    variances = statistics.scatter.x_squares / statistics.x_mean.weight
+    return _singles_out_a_row(statistics, variances, statistics.n_samples, has_classes)
+
+
+def _singles_out_a_row(
+    sums: Statistics | Basis, variances: Vector, n_rows: int, has_classes: bool
+) -> bool:
+    # Classes are coded as ±1.
+    if has_classes and has_group_of_one((sums.y_mean.value + 1) / 2, n_rows):
+        return True
+    return has_column_of_one_row(sums.x_mean.value, variances, n_rows)
+
+
+def _without_results_of_rows(solution: LinearSolution) -> LinearSolution:
+    """At a large alpha, the result for a row that is left out is its y less the mean."""
+    selection = solution.selection
+    if selection is None or selection.fold_errors is None:
+        return solution
+    if len(selection.fold_errors) < solution.n_samples:
+        return solution
+    return replace(solution, selection=replace(selection, fold_errors=None))
+
+
+def _parts_without_rows(solution: PartedSolution) -> tuple[LinearSolution, ...]:
+    parts = tuple(map(_without_results_of_rows, solution.parts))
+    if not shows_rows(solution):
+        return parts
+    largest = max(parts, key=lambda part: part.n_samples)  # the report describes its columns
+    return tuple(_without_factors(part, keeps_spreads=part is largest) for part in parts)
+
+
+def _without_factors(solution: LinearSolution, *, keeps_spreads: bool = True) -> LinearSolution:
+    path, iterated, later = solution.path, solution.iterated, solution.undecomposed
+    if iterated is not None:
+        iterated = replace(iterated, _coefficients=None)
+    if path is not None and later is not None and not later.need().is_met:
+        path = RidgePath(path.alphas, Withheld(), path._y_ndim)
+    elif path is not None:
+        fit = path._fit
+        # Only their squares are still used. With signs, many targets' coefficients would give V.
+        spectrum = replace(fit.spectrum, projections=per_target(np.abs, fit.spectrum.projections))
+        basis = _emptied(fit.basis, solution.n_samples)
+        fit = Decomposition(spectrum, basis if keeps_spreads else _unsized(basis), fit.accuracy)
+        path = RidgePath(path.alphas, fit, path._y_ndim)
+    return replace(solution, path=path, iterated=iterated, statistics=None)
+
+
+def _emptied(basis: Basis, n_rows: int) -> Basis:
+    """Without V, the products with the unpenalised columns, and the means of columns that vary."""
+    is_constant = (basis.variances == 0) & (n_rows > 1)
+    constants = np.where(is_constant, basis.x_mean.value, 0.0)
+    if isinstance(basis, RotatedBasis):
+        basis = replace(basis, inner_whitener=np.zeros_like(basis.inner_whitener))
+    return replace(
+        basis,
+        vectors=None,
+        whitener=np.zeros_like(basis.whitener),
+        coupling=np.zeros_like(basis.coupling),
+        x_mean=Mean(basis.x_mean.weight, constants, np.zeros_like(constants)),
+    )
+
+
+def _unsized(basis: Basis) -> Basis:
+    """It tells only which columns vary, and which are penalised."""
+    if isinstance(basis, RotatedBasis):
+        basis = replace(basis, rotation=np.sign(basis.rotation))
+    return replace(basis, scale=np.sign(basis.scale), variances=np.sign(basis.variances))

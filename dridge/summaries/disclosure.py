@@ -1,0 +1,58 @@
+"""When sums over rows give the rows away, and how a mean is kept from doing so."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dridge.arrays import Vector
+from dridge.schema import Schema
+from dridge.summaries.mean import Mean
+
+T = TypeVar("T")
+
+#: A weight below this many times the mean weight is taken for one row's. Two rows may round down.
+_ONE_ROW = 1.99
+
+
+def are_few(n_rows: int, n_columns: int) -> bool:
+    """Whether the cross-products of so many rows show which rows they were.
+
+    Up to p centred rows span a subspace that no other row lies in, and each of p + 1 rows has a
+    leverage of exactly 1.
+    """
+    return 0 < n_rows <= n_columns + 1
+
+
+def has_group_of_one(shares: Vector, n_rows: int) -> bool:
+    """Whether a group with one of these `shares` of the weight, or all the rest, is one row."""
+    counts = n_rows * np.minimum(shares, 1 - shares)
+    return bool(((counts > 1e-6) & (counts < _ONE_ROW)).any())
+
+
+def has_column_of_one_row(means: Vector, variances: Vector, n_rows: int) -> bool:
+    """Whether a column is 0 in all rows but one. Its products with the others are then that row."""
+    is_indicator = np.isclose(variances, means * (1 - means), rtol=1e-4, atol=0)
+    if has_group_of_one(means[is_indicator], n_rows):
+        return True
+    # With one value and equal weights, (Σx)² = Σx². Columns of ±1 often have that by chance.
+    squares = variances + means**2
+    is_one_value = np.isclose(n_rows * means**2, squares, rtol=1e-8, atol=0)
+    return bool((is_one_value & (variances > 0) & ~np.isclose(squares, 1)).any())
+
+
+def recentred(value: T) -> T:
+    """A record in which no mean has a row as its origin. What needs no change is not copied."""
+    if isinstance(value, Mean):
+        return value.recentred()  # type: ignore[return-value]
+    if isinstance(value, tuple):
+        items: Any = tuple(map(recentred, value))
+        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+    if not dataclasses.is_dataclass(value) or isinstance(value, type | Schema):
+        return value
+    changed = {}
+    for field in dataclasses.fields(value):
+        old = getattr(value, field.name)
+        if (new := recentred(old)) is not old:
+            changed[field.name] = new
+    return dataclasses.replace(value, **changed) if changed else value
