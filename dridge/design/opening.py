@@ -18,7 +18,7 @@ from dridge.design.recipes import Leaves, is_blocks, names_its_rows, unfold, wit
 from dridge.design.time_axis import refuse_time_across
 from dridge.design.unknown import check_rows_left, incomplete_rows, weights_without
 from dridge.engine.plan import PassPlan
-from dridge.errors import check_choice, printable, warn
+from dridge.errors import check_choice, printable
 from dridge.fields import LevelsMet
 from dridge.schema import Schema, block_name
 from dridge.sources import Source, aligned, open_source

@@ -96,7 +96,7 @@ def blank_unseen(values: Any, data: Data, spans: Spans) -> Any:
     """`values`, with NaN in the rows that have an unseen level in any of the `spans`."""
     if not spans:
         return values
-    coef = 1.0 * level_mask(spans, data.features.width)[None]
+    coef = level_mask(spans, data.features.width)[None].astype(np.float64)
     lacks = lacks_estimate(predict(data, coef, np.array([-float(len(spans))])))
     return np.where(lacks, np.nan, values)
 

@@ -81,7 +81,9 @@ def linear_request(
 ) -> Request:
     check_choice("store_basis", model.store_basis, ("auto", True, False))
     return request(
-        *(model, search, solvers),
+        model,
+        search,
+        solvers,
         **standardization(model.standardize, features),
         factors=_penalty_factors(model.penalty_factor, features),
         level_spans=_level_spans(features),

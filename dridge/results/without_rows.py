@@ -20,7 +20,7 @@ from dridge.summaries.statistics import Statistics
 def without_rows(solution: LinearSolution) -> LinearSolution:
     """The coefficients stay, and so does the spectrum, from which the report follows."""
     if isinstance(solution, PartedSolution):
-        return replace(_without_results_of_rows(solution), parts=_parts_without_rows(solution))
+        return _without_results_of_rows(replace(solution, parts=_parts_without_rows(solution)))
     solution = _without_results_of_rows(solution)
     return _without_factors(solution) if shows_rows(solution) else solution
 

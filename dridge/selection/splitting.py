@@ -79,7 +79,8 @@ def find_folds(
 ) -> Folds:
     """The folds of rows whose number is known, unless they go by group.
 
-    y holds the labels of the classes in `coding`, or else numbers. `require` refuses a need that is not met.
+    y holds the labels of the classes in `coding`, or else numbers. `require` refuses a need that
+    is not met.
     """
     cv, n = splitting.cv, data.X.shape[0]
     if splitting.by_group:

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from dridge.errors import quoted, warn
-from dridge.results.deferred import DeferredPrimal
+from dridge.results.deferred import DeferredPrimal, Withheld
 from dridge.results.parted import PartedSolution
 from dridge.results.solution import LinearSolution, Solution
 from dridge.spectral.decomposition import Decomposition
@@ -25,7 +25,9 @@ def with_fixed_effects(solution: AnySolution) -> AnySolution:
 
 
 def _from_path(solution: LinearSolution) -> FixedEffects | None:
-    source, penalty = solution.undecomposed or solution.decomposition("A fit"), solution.penalty
+    source = solution.undecomposed or solution.decomposition("A fit")
+    assert not isinstance(source, Withheld)
+    penalty = solution.penalty
     if isinstance(source, DeferredPrimal):
         if solution.alpha.any():
             return effects_in_summary(source.statistics, penalty)

@@ -212,7 +212,7 @@ def test_a_reference_does_not_bind_positive_coefficients(fit_intercept):
 
 
 def test_a_penalty_matrix_may_spare_a_factor():
-    matrix, names = dummies(X)
+    _matrix, names = dummies(X)
     factors = 1.0 * ~names.str.contains("unit")
     model = dridge.Ridge(penalty_matrix=np.diag(factors)).fit(X, Y)
     expected = dridge.Ridge(penalty_factor=factors).fit(X, Y)
@@ -236,7 +236,9 @@ def test_an_unseen_level_has_no_prediction(lazy, missing, tmp_path):
     given = dd.from_pandas(new, npartitions=2) if lazy else new
     with pytest.warns(UserWarning, match='"unit".* levels "99". Their rows are predicted as NaN'):
         results = [model.predict(given), *model.predict(given, return_std=True)]
-    for found, known in zip(results, [model.predict(X), *model.predict(X, return_std=True)]):
+    for found, known in zip(
+        results, [model.predict(X), *model.predict(X, return_std=True)], strict=False
+    ):
         assert np.isnan(np.asarray(found)[:3]).all()
         assert_close(np.asarray(found)[3:], known[3:])
     with pytest.raises(ValueError, match="3 of the rows have no prediction"):
@@ -257,7 +259,7 @@ def test_on_a_cluster(client):  # noqa: F811
 
 def test_an_unseen_level_has_no_class_no_share_and_no_validation():
     new = with_new_unit(X)
-    classifier = dridge.RidgeClassifier(penalty_factor=FIXED).fit(X, Y > Y.mean())
+    classifier = dridge.RidgeClassifier(penalty_factor=FIXED).fit(X, Y.mean() < Y)
     for call in (lambda: classifier.predict(new), lambda: classifier.score(new, Y > 0)):
         with pytest.raises(ValueError, match="3 of the rows have no prediction"):
             call()

@@ -347,7 +347,8 @@ def _estimated(found: PathSearch, at: int) -> str:
             f"with a standard error of {df:.2g} at the best alpha."
         )
     error = f"{noise * found.room / 2:.2g}" if criterion == "reml" else f"{100 * noise:.2g}%"
+    name = "REML" if criterion == "reml" else "GCV"
     return (
-        f"{'REML' if criterion == 'reml' else 'GCV'} and df are estimated from {count:,} random probes. At the best "
-        f"alpha their standard errors are {error} and {df:.2g}."
+        f"{name} and df are estimated from {count:,} random probes. At the best alpha their "
+        f"standard errors are {error} and {df:.2g}."
     )
