@@ -67,6 +67,8 @@ class PartedSolution(LinearSolution):
 
     @property
     def training_means(self) -> Vector | None:
+        if self.x_mean is not None:
+            return self.x_mean
         return max(self.parts, key=lambda part: part.n_samples).training_means
 
     @property

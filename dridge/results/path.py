@@ -20,8 +20,8 @@ from dridge.spectral.spectrum import Spectrum
 
 #: How many times float64's tolerance the estimated error may be at an alpha of the grid.
 _SLACK_ON_GRID = 100
-#: An estimated relative error from which no digit can be trusted.
-_NO_DIGITS = 1.0
+#: Coefficients are refused from this estimated error, which is as large as they are themselves.
+_LOST = 1.0
 
 
 def checked_alphas(values: Any, name: str) -> NDArray[np.float64]:
@@ -50,11 +50,15 @@ def checked_targets(targets: Any, count: int) -> Indices:
         ) from None
 
 
-def refuse_lost_digits(fit: Decomposition, alpha: float) -> None:
-    """Refuse an alpha at which cross-products give no digit, since a fit would go on to QR."""
+def has_lost_digits(fit: Decomposition, alpha: float) -> bool:
+    """Whether cross-products give no digit of the coefficients, so that QR would do better."""
     if not fit.accuracy.squared:
-        return
-    if fit.accuracy.worst(fit.spectrum, np.array([alpha]), of_rss=False)[0] >= _NO_DIGITS:
+        return False
+    return bool(fit.accuracy.worst(fit.spectrum, np.array([alpha]), of_rss=False)[0] >= _LOST)
+
+
+def refuse_lost_digits(fit: Decomposition, alpha: float) -> None:
+    if has_lost_digits(fit, alpha):
         raise ValueError(
             f"The coefficients at alpha = {alpha:.3g} may be wrong in every digit, because the "
             "columns are nearly dependent and this model was solved from their cross-products. "

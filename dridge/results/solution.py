@@ -45,11 +45,13 @@ class Solution:
     #: Under `missing="mean"`: what stands for NaN in each column; NaN if it was never present.
     means: Vector | None = None
     #: The weighted means of the columns over the rows that were fitted, if no basis holds them.
+    #: Empty where they were withheld.
     x_mean: Vector | None = None
+    has_lags: bool = False  #: whether rows with unknown lags were left out of the fit
 
     @property
     def training_means(self) -> Vector | None:
-        """What stands for an unknown lag. Only a file of format 1 or 2 may lack them."""
+        """What stands for an unknown lag. Only a model that was saved may lack them."""
         return self.x_mean
 
     @property

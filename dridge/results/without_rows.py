@@ -19,10 +19,16 @@ from dridge.summaries.statistics import Statistics
 
 def without_rows(solution: LinearSolution) -> LinearSolution:
     """The coefficients stay, and so does the spectrum, from which the report follows."""
-    if isinstance(solution, PartedSolution):
-        return _without_results_of_rows(replace(solution, parts=_parts_without_rows(solution)))
     solution = _without_results_of_rows(solution)
-    return _without_factors(solution) if shows_rows(solution) else solution
+    if isinstance(solution, PartedSolution):
+        solution = replace(solution, parts=tuple(map(_without_results_of_rows, solution.parts)))
+    if not shows_rows(solution):
+        return solution
+    # The means of wide data can show whether a row was in it, so they stay only to fill lags.
+    means = solution.training_means if solution.has_lags else np.zeros(0)
+    if isinstance(solution, PartedSolution):
+        return replace(solution, parts=_parts_without_factors(solution.parts), x_mean=means)
+    return replace(_without_factors(solution), x_mean=means)
 
 
 def shows_rows(solution: LinearSolution) -> bool:
@@ -71,10 +77,7 @@ def _without_results_of_rows(solution: LinearSolution) -> LinearSolution:
     return replace(solution, selection=replace(selection, fold_errors=None))
 
 
-def _parts_without_rows(solution: PartedSolution) -> tuple[LinearSolution, ...]:
-    parts = tuple(map(_without_results_of_rows, solution.parts))
-    if not shows_rows(solution):
-        return parts
+def _parts_without_factors(parts: tuple[LinearSolution, ...]) -> tuple[LinearSolution, ...]:
     largest = max(parts, key=lambda part: part.n_samples)  # the report describes its columns
     return tuple(_without_factors(part, keeps_spreads=part is largest) for part in parts)
 
@@ -92,7 +95,7 @@ def _without_factors(solution: LinearSolution, *, keeps_spreads: bool = True) ->
         basis = _emptied(fit.basis, solution.n_samples)
         fit = Decomposition(spectrum, basis if keeps_spreads else _unsized(basis), fit.accuracy)
         path = RidgePath(path.alphas, fit, path._y_ndim)
-    return replace(solution, path=path, iterated=iterated, statistics=None)
+    return replace(solution, path=path, iterated=iterated, statistics=None, x_mean=np.zeros(0))
 
 
 def _emptied(basis: Basis, n_rows: int) -> Basis:

@@ -45,11 +45,11 @@ class _UnknownLags:
         self.cells = [] if is_weighted else list(unknown_cells(unfilled(data.X)))
         self.means = data.x_mean
         self.nbytes = sum(rows.edges.nbytes + columns.nbytes for rows, columns in self.cells)
-        if self.cells and self.means is None:
+        if self.cells and (self.means is None or len(self.means) == 0):
             raise ValueError(
                 "Some rows of X have unknown lags, and this model was saved without the training "
-                "means that stand for them. Fit it again, or pass fill=0 to lagged if it was "
-                "fitted to lags padded with zeros."
+                "means that stand for them. Fit it again on lagged data, or pass fill=0 to lagged "
+                "if it was fitted to lags padded with zeros."
             )
 
     def filled(self, X: Array, rows: Indices, first_column: int) -> Matrix:

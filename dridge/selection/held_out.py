@@ -8,6 +8,7 @@ from dridge.arrays import Indices, Matrix, Vector, beside, module_of, to_host, w
 from dridge.backends import Backend
 from dridge.selection.all_alphas import Pairs
 from dridge.selection.folds import Split
+from dridge.selection.unestimable import check_rows, check_summary
 from dridge.spectral.accuracy import Accuracy
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualFactor, RowProducts
@@ -105,6 +106,7 @@ class SummaryTest:
     """Test rows known by their statistics, beside a training set. It serves any targets."""
 
     def __init__(self, train: Decomposition, test: Statistics) -> None:
+        check_summary(train, test)
         basis, rows = train.basis, _about_training(train, test)
         self.directions = basis.to_data_units(basis.require_vectors("Cross-validation"))
         if isinstance(rows, Gram):
@@ -158,6 +160,7 @@ class RowTest:
         # A row that is trained on twice has twice the weight, but one tested twice counts twice.
         train, test = np.flatnonzero(split[0]), np.repeat(np.arange(len(weights)), split[1])
         self.factor = factor = DualFactor(products, (weights * split[0])[train], backend, train)
+        check_rows(factor, products.covariates[test], weights[test])
         self.rows, roots, matrix = test, factor.root_weights, products.matrix
         self.free = free = factor.covariate_mean.centre(products.covariates[test]) @ factor.whitener
         if products.fit_intercept:

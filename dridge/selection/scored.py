@@ -17,6 +17,7 @@ from dridge.selection.folds import Split
 from dridge.selection.held_out import SummaryTest
 from dridge.selection.leave_one_out import dual_leave_one_out
 from dridge.selection.scoring import Scoring, Tallier, agreement, y_squares
+from dridge.selection.unestimable import check_summary
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualDecomposition
 from dridge.summaries.statistics import Statistics
@@ -114,6 +115,7 @@ def scored_summary(
     `columns` are those rows' along V, if other targets have had them made already.
     """
     if scoring is not None and scoring.name == "correlation":
+        check_summary(train, test)
         return _Correlated(train, test)
     held = (columns or SummaryTest(train, test)).hold_out(train, test)
     if scoring is None:

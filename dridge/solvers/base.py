@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from dridge.engine import Need, Runner
 from dridge.engine.course import Course
 from dridge.errors import advice, warn
-from dridge.results.solution import Solution
-from dridge.spectral.accuracy import TOLERANCE, Doubt, describe
+from dridge.results.parted import PartedSolution
+from dridge.results.path import has_lost_digits
+from dridge.results.solution import LinearSolution, Solution
+from dridge.spectral.accuracy import NO_DIGITS, TOLERANCE, Doubt, describe
 
 #: Told of each estimated error as soon as it is known. False asks the solver to give up.
 Accept = Callable[[Doubt], bool]
@@ -96,20 +98,33 @@ def order_need(order: int) -> Need:
     )
 
 
-def solve(solver: Solver) -> Solution:
-    """The result of `solver`, or of a more accurate one that fits. It warns if that is in doubt."""
+def solve(solver: Solver, name: str) -> Solution:
+    """The result of `solver`, or of a more accurate one that fits. It warns if that is in doubt.
+
+    Where the `name` of the solver was left to "auto", a result with no right digit is refused.
+    """
     while True:
         review = _Review(solver := solver.prepared())
         if (solution := solver.run(review.accept)) is not None:
             break
         assert review.better is not None
         solver = review.better
-    if review.worst is not None:
-        warn(
-            f"The result may be {describe(review.worst.error)}: {review.worst.cause}. "
-            + (review.remedy or solver.remedy or "More regularisation makes it more stable.")
-        )
+    if review.worst is None:
+        return solution
+    remedy = review.remedy or solver.remedy or "More regularisation makes it more stable."
+    problem = f"The result may be {describe(review.worst.error)}: {review.worst.cause}. " + remedy
+    if name == "auto" and review.worst.error >= NO_DIGITS and _has_lost_digits(solution):
+        raise ValueError(problem)
+    warn(problem)
     return solution
+
+
+def _has_lost_digits(solution: Solution) -> bool:
+    if isinstance(solution, PartedSolution):
+        return any(map(_has_lost_digits, solution.parts))
+    if not isinstance(solution, LinearSolution) or solution.path is None or solution.positive:
+        return False
+    return has_lost_digits(solution.decomposition("A fit"), solution.alpha.min())
 
 
 class _Review:

@@ -8,6 +8,7 @@ import numpy as np
 from dridge.design.data import Data
 from dridge.design.imputed import means_of
 from dridge.design.levels import blaming_levels
+from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Runner
 from dridge.errors import BudgetError, quoted
 from dridge.results.solution import Solution
@@ -15,6 +16,7 @@ from dridge.scans.weights import WeightSums
 from dridge.selection.choice import count_on_edges, edge_note
 from dridge.selection.removed_rows import LeaveOneOutError, warn_if_rows_leak
 from dridge.selection.scoring import NAMES
+from dridge.selection.unestimable import naming_unestimable
 from dridge.solvers.auto import choose_solver
 from dridge.solvers.auto_criterion import for_weights
 from dridge.solvers.bands.tall import StatisticsBandSolver
@@ -50,7 +52,13 @@ def fit(data: Data, request: Request) -> Solution:
         problem, classes = pose(runner, data, request)
         solution = solve_somewhere(runner, problem, _solved)
     plan = runner.journal.plan.condensed() if solution.solver == "cg" else runner.journal.plan
-    solution = dataclasses.replace(solution, plan=data.whole_plan(plan), notes=data.notes)
+    weights = data.sources.get("sample_weight")
+    solution = dataclasses.replace(
+        solution,
+        plan=data.whole_plan(plan),
+        notes=data.notes,
+        has_lags=weights is not None and leaves_out_lags(weights),
+    )
     return with_classes(_remarked(_with_gamma_note(solution, request)), classes)
 
 
@@ -69,7 +77,9 @@ def _solved_as_asked(runner: Runner, problem: Problem) -> Solution:
     with blaming_levels(data.features):
         require_room(runner, request, *data.X.shape)
         solver = choose_solver(runner, problem)
-    solution = constrained(with_fixed_effects(solve(solver)), request)
+    with naming_unestimable(data.features, request.factors):
+        solution = solve(solver, request.solver)
+    solution = constrained(with_fixed_effects(solution), request)
     return dataclasses.replace(solution, means=means_of(data.X))
 
 
@@ -93,7 +103,9 @@ def fit_statistics(
     with blaming_levels(statistics.features):
         solver.need.require()
     require_room(runner, request, statistics.n_samples, statistics.n_features)
-    return _remarked(constrained(with_fixed_effects(solve(solver)), request))
+    with naming_unestimable(statistics.features, request.factors):
+        solution = solve(solver, request.solver)
+    return _remarked(constrained(with_fixed_effects(solution), request))
 
 
 def _with_gamma_note(solution: Solution, request: Request) -> Solution:

@@ -36,7 +36,8 @@ def at_alpha(solution: LinearSolution, alpha: Vector) -> LinearSolution:
     solution = replace(solution, alpha=alpha, selection=None, plan=Plan())
     # Cholesky is far quicker than a first decomposition.
     if statistics is not None and (changes_factors or later or not solution.keeps_basis):
-        found = replace(_refitted(in_memory(statistics), request), means=solution.means)
+        found = _refitted(in_memory(statistics), request)
+        found = replace(found, means=solution.means, has_lags=solution.has_lags)
         return replace(solution, **vars(found))
     grid, ndim = np.unique(alpha), solution.targets.ndim
     if (

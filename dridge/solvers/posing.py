@@ -57,15 +57,15 @@ def pose(runner: Runner, data: Data, request: Request) -> tuple[Problem, ClassTa
         numeric = coded(data, classes, weights)
     if splitting is not None:
         folds = find_folds(counter, data, splitting, classes, require)
+    weighing = numeric.sources.get("sample_weight")
+    is_weighted = weighing is not None and weighing.dtype != bool  # a mask only leaves rows out
     if scoring is not None:
         if classes is not None:
             scoring = replace(scoring, classes=classes.classes, multilabel=classes.multilabel)
-        weighing = numeric.sources.get("sample_weight")
-        is_weighted = weighing is not None and weighing.dtype != bool  # a mask only leaves rows out
         scoring = replace(scoring, n_rows=data.X.shape[0], is_weighted=is_weighted)
         request = replace(request, search=replace(request.search, scoring=scoring))
     weighted = request
-    if depends_on_weights(request) and "sample_weight" in numeric.sources:
+    if depends_on_weights(request) and is_weighted:
         require((step := plan_weight_sums(counter, numeric)).need)
         weighted = for_weights(request, WeightSums(*step.run()[0]), data.features.width)
     request, fallback = with_fallback(request, weighted)

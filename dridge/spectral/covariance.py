@@ -212,8 +212,16 @@ def unidentified(basis: Basis) -> Matrix:
     count = len(basis.whitener)
     if is_identified(basis):
         return np.zeros((count, count))
-    spanned = np.linalg.qr(basis.whitener * free_norms(basis)[:, None])[0]
-    null = np.diag(1.0 - np.isin(basis.free, basis.references)) - spanned @ spanned.T
+    null = null_projector(basis.whitener, free_norms(basis))
+    references = np.flatnonzero(np.isin(basis.free, basis.references))
+    null[references, references] = 0
+    return null
+
+
+def null_projector(whitener: Matrix, norms: Vector) -> Matrix:
+    """On the null space of the columns that have this `whitener`, each divided by its norm."""
+    spanned = np.linalg.qr(whitener * norms[:, None])[0]
+    null = np.eye(len(norms)) - spanned @ spanned.T
     return np.where(abs(null) > 1e-12, null, 0.0)
 
 

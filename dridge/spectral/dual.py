@@ -55,6 +55,8 @@ class WeightedRows:
         is_indicator = ((covariates == 0) | (covariates == 1)).all(axis=0)
         covariates = self.covariate_mean.centre(covariates) * roots[:, None]
         norms = np.linalg.norm(covariates, axis=0)
+        #: The root mean squares of the centred covariates.
+        self.covariate_norms = norms / np.linalg.norm(roots)
         live = norms > 0
         self._is_indicator = is_indicator[live]
         self.free_root = root_of_rows(

@@ -43,7 +43,7 @@ def _entry(cls: type, fields: str) -> Entry:
 
 _SOLUTION = (
     "alpha solver n_samples n_dropped features targets plan path selection n_iter notes means "
-    "x_mean"
+    "x_mean has_lags"
 )
 _LINEAR = f"{_SOLUTION} coef intercept penalty summary=statistics positive iterated fixed_effects"
 _BASIS = (

@@ -74,7 +74,7 @@ class NystromSolver(KernelSolver):
     def _solve(self, kernel: Kernel, sample: Matrix, log_weights: float) -> KernelSolution:
         kernel, landmarks, lower = self._landmarks(kernel, sample)
         inverse = np.ascontiguousarray(lapack.dtrtri(lower.T)[0].T)
-        linear = solve(self._linear(kernel, landmarks, inverse))
+        linear = solve(self._linear(kernel, landmarks, inverse), "nystrom")
         assert isinstance(linear, LinearSolution)
         assert linear.path is not None
         fit, data = linear.decomposition("A kernel fit"), self.problem.data

@@ -147,6 +147,7 @@ class KrylovPathSolver(KrylovSolver):
             self._keep(census)
             systems = Systems(census, self.penalty, self._passes())
             check_rows(self.n_samples, systems.n_free)
+            systems.check_estimable(np.flatnonzero(census.n_tested))
             grid = _grid(systems, given, self._may_use_reml(self.n_samples - systems.n_free))
             found = self._search(systems, census, grid, self.share.sizes)
             found.run(self.reader.announce)

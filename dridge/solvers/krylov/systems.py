@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dridge.arrays import Indices, Matrix, Vector, spans
+from dridge.selection.unestimable import UnestimableError
 from dridge.solvers.krylov.census import Census, Centre
 from dridge.spectral.penalty import Penalty
 from dridge.summaries.mean import Mean
@@ -85,6 +86,14 @@ class Systems:
         values, vectors = np.linalg.eigh(inverse * rows[:, free] * inverse.T)
         whitener = inverse * vectors[:, values > _NULL] / np.sqrt(values[values > _NULL])
         return whitener, whitener.T @ rows
+
+    def check_estimable(self, tested: Indices) -> None:
+        """Refuse any of these splits that settles fewer unpenalised columns than all rows do."""
+        whole = self.whiteners[0]
+        for training in (self.whiteners[1 + split] for split in tested):
+            if training.shape[1] < whole.shape[1]:
+                is_lost = whole.any(axis=1) != training.any(axis=1)
+                raise UnestimableError(int(is_lost.argmax()))
 
     @staticmethod
     def _of(values: Matrix, sets: Indices) -> Matrix:

@@ -16,6 +16,7 @@ from dridge.scans.summarize import SummaryPlan, leave_on_gpu
 from dridge.selection.choice import Choice, Criterion, choosing
 from dridge.selection.fold_errors import FoldErrors, Part, refuse_empty_training
 from dridge.selection.scored import scored_summary
+from dridge.selection.unestimable import check_summary
 from dridge.solvers.base import Accept, Method, Solver, order_need
 from dridge.solvers.linear import (
     DirectSolver,
@@ -192,12 +193,17 @@ class PrimalSolver(_FromStatistics):
                 del train, test
                 yield number, targets, part
 
+        def trainings() -> Iterator[tuple[int, Decomposition]]:
+            for number, _, train, test in splits():
+                check_summary(train, test)
+                yield number, train.on_host()
+
         p, t, k = data.features.width, data.targets.width, self.problem.n_splits
         copies = 2 if search.scoring is None else 3
         keep = self.rows.finish + copies * k * statistics_bytes(p, t) <= self.runner.spare
         criterion: Criterion = FoldErrors(held_out, k, t, keep=keep)
         if self.scores is not None:
-            criterion = partial(self.scores, ((each[0], each[2].on_host()) for each in splits()))
+            criterion = partial(self.scores, trainings())
         choice = yield from choosing(search, fit.spectrum, criterion)
         if first.n_targets < t:
             fit = self._decompose(reading.whole)
