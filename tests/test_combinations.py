@@ -71,7 +71,11 @@ def test_it_equals_the_dense_fit_also_when_loaded(name, kind, p, tmp_path, monke
     model, options = MODELS[name](dense.shape[1]), {}
     if model.cv == 4:
         options["groups"] = RUNS
-    expected = clone(model).fit(dense, Y, WEIGHTS, **options)
+    expected = clone(model)
+    if kind is table and model.standardize:  # which leaves the levels alone
+        dense = pd.DataFrame(dense).add_prefix("x")
+        expected.set_params(standardize=list(dense.columns.delete([3, 4, 5])))
+    expected.fit(dense, Y, WEIGHTS, **options)
     if kind is table and "bands" in name:  # a band is named for each column of the input
         model.set_params(bands=np.arange(len(given.columns)) < 2)
     if "tiles" in name:

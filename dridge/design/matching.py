@@ -28,7 +28,8 @@ class Match:
         if values.dtype.kind == "f":
             blank = blank.astype(values.dtype)
         rows = np.where(self.kept, np.cumsum(self.kept) - 1, -1)
-        return da.concatenate([values.astype(blank.dtype), blank])[rows].rechunk(values.chunksize)
+        extended = da.concatenate([values.astype(blank.dtype), da.from_array(blank, blank.shape)])
+        return extended[rows].rechunk(values.chunksize)
 
 
 def matched_by_id(sources: dict[str, Source]) -> tuple[dict[str, Source], Match | None]:

@@ -53,7 +53,12 @@ def find_resources(options: Options, *, here: bool = False, wait: bool = False) 
         share = (worker.memory_manager.memory_limit or MEMORY_LIMIT) // (2 * worker.state.nthreads)
         return Resources(1, options.memory_limit or share, options.memory_limit or share)
 
-    scheduler = dask.base.get_scheduler()
+    try:
+        scheduler = dask.base.get_scheduler()
+    except RuntimeError:  # in a worker's event loop, which pickles the results of its tasks
+        if not here:
+            raise
+        scheduler = None
     client = getattr(scheduler, "__self__", None)
     if here or not isinstance(client, distributed.Client):
         threads = dask.config.get("num_workers", None) or dask.system.CPU_COUNT

@@ -43,15 +43,16 @@ class Posterior(LinearRegressor):
         raise NotImplementedError
 
     def _left_out(self) -> Mask:
-        """The columns of the bands whose alpha is infinite.
+        """The columns of the bands whose alpha is infinite, for each target. Shape (t, p).
 
         The data bounds such a band's variance but does not make it 0, so a posterior that takes the
         alpha as known says nothing of these coefficients.
         """
         solution = self._solution
+        is_off: Mask | bool = False
         if isinstance(solution, BandedSolution):
-            return solution.bands.of_columns(solution.is_off, False)
-        return np.zeros(solution.features.width, bool)
+            is_off = solution.bands.of_columns(solution.is_off, False)
+        return np.broadcast_to(is_off, solution.coef.shape)
 
     def predict(self, X: Any, *, return_std: bool = False) -> Any:
         """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once.
@@ -73,7 +74,7 @@ class Posterior(LinearRegressor):
         both = means_and_stds(data, self._row_function(function))
         both = blank_unestimated(both, data, solution)
         means = both[:, : len(coef)]
-        left_out = tuple(span for span in unseen if self._left_out()[slice(*span)].any())
+        left_out = tuple(span for span in unseen if self._left_out()[:, slice(*span)].any())
         stds = blank_unseen(both[:, len(coef) :], data, left_out)
         return per_row(means, data, solution.targets), per_row(stds, data, solution.targets)
 
@@ -107,8 +108,9 @@ class Posterior(LinearRegressor):
             return _covariances(fit, part.alpha, kind)
 
         found = self._solution.by_part(of_part, 0)
-        left_out = self._left_out()
-        found[:, left_out] = found[:, :, left_out] = np.nan
+        for covariance, left_out in zip(found, self._left_out(), strict=True):
+            covariance[left_out] = np.nan
+            covariance[:, left_out] = np.nan
         return found[0] if t == 1 else found
 
     def coef_std(self, kind: str = "posterior") -> np.ndarray:
@@ -129,7 +131,7 @@ class Posterior(LinearRegressor):
             return found
 
         found = self._solution.by_part(of_part, 0)
-        found[:, self._left_out()] = np.nan
+        found[self._left_out()] = np.nan
         return np.sqrt(found[0] if len(found) == 1 else found)
 
     def leverage(self, X: Any, sample_weight: Any = None) -> Any:

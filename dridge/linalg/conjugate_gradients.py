@@ -8,6 +8,9 @@ from dridge.arrays import Matrix, Vector
 
 Operator = Callable[[Matrix], Matrix]
 
+#: A relative residual below this may be rounding alone.
+_SETTLED = 1e-12
+
 
 def conjugate_gradients(
     apply: Operator, rhs: Matrix, precondition: Operator, tol: float | Vector, max_iter: int
@@ -48,12 +51,15 @@ def _descend(
     """Improve `x` and update `residual`, in place. Returns how many steps that took."""
     direction, previous = np.zeros_like(x), np.zeros(x.shape[1])
     active, least = np.ones(x.shape[1], dtype=bool), np.ones(x.shape[1])
+    best = x.copy()
     for steps in range(most):
         norms = _norms(residual)
+        np.copyto(best, x, where=norms <= least)
         least = np.minimum(least, norms)
         # Once only rounding is left, further steps diverge if the matrix is singular.
-        active &= (norms > tol) & ((least > 1e-12) | (norms < 1e3 * least))
+        active &= (norms > tol) & ((least > _SETTLED) | (norms < 1e3 * least))
         if not active.any():
+            np.copyto(x, best, where=least < _SETTLED)
             return steps
         preconditioned = precondition(residual)
         current = _dots(residual, preconditioned)

@@ -20,12 +20,12 @@ from dridge.summaries.statistics import Statistics
 
 def _need(order: int, n_bytes: int) -> Need:
     work = f"The {order:,} × {order:,} decomposition behind df_, uncertainty and the report"
-    return Runner.start().need(work, n_bytes)
+    return Runner.start(here=True).need(work, n_bytes)
 
 
 def _backend_for(need: Need) -> Backend:
     need.require("The coefficients and predictions need none.")
-    return Runner.start().backend
+    return Runner.start(here=True).backend
 
 
 @record

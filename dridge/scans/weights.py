@@ -30,8 +30,8 @@ class SumWeights(RowPass):
         self.sums = WeightSums(0, 0.0, 0.0)
 
     def add(self, tile: Tile) -> None:
-        assert tile.weights is not None
-        own = WeightSums(len(tile), float(tile.weights.sum()), norm_of_weights(tile.weights))
+        weights = tile.weights_or_ones
+        own = WeightSums(len(tile), float(weights.sum()), norm_of_weights(weights))
         self.sums = self.merge(self.sums, own)
 
     def result(self) -> WeightSums:

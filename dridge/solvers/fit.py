@@ -10,14 +10,14 @@ from dridge.design.imputed import means_of
 from dridge.design.levels import blaming_levels
 from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Runner
-from dridge.errors import BudgetError, quoted
+from dridge.errors import quoted
 from dridge.results.solution import Solution
 from dridge.scans.weights import WeightSums
 from dridge.selection.choice import count_on_edges, edge_note
 from dridge.selection.removed_rows import LeaveOneOutError, warn_if_rows_leak
 from dridge.selection.scoring import NAMES
 from dridge.selection.unestimable import naming_unestimable
-from dridge.solvers.auto import choose_solver
+from dridge.solvers.auto import choose_solver, least_need
 from dridge.solvers.auto_criterion import for_weights
 from dridge.solvers.bands.tall import StatisticsBandSolver
 from dridge.solvers.base import Solver, solve
@@ -65,10 +65,15 @@ def fit(data: Data, request: Request) -> Solution:
 def _solved(runner: Runner, problem: Problem) -> Solution:
     if problem.fallback is None:
         return _solved_as_asked(runner, problem)
-    try:
-        return _solved_as_asked(runner, problem)
-    except (LeaveOneOutError, BudgetError) as error:
-        runner.journal.explain(f'cv="auto" does without leave-one-out. {error}')
+    need = least_need(runner, problem)
+    if not need.is_met:
+        reason = need.refusal
+    else:
+        try:
+            return _solved_as_asked(runner, problem)
+        except LeaveOneOutError as error:
+            reason = str(error)
+    runner.journal.explain(f'cv="auto" does without leave-one-out. {reason}')
     return _solved_as_asked(runner, dataclasses.replace(problem, request=problem.fallback))
 
 

@@ -103,7 +103,10 @@ def coded_block(
     block = np.empty((len(frame), columns.stop - columns.start), order="F")
     for j, wanted, place in field_spans(schema.starts, columns):
         field, column = schema.fields[j], frame.iloc[:, j]
-        if field.levels is not None:
+        if field.levels is not None and j not in coding:
+            # Before the levels are known, a block serves only to compare orders of rows.
+            block[:, place.start] = pd.util.hash_pandas_object(column, index=False)
+        elif field.levels is not None:
             block[:, place.start] = category_codes(column, coding[j])
         elif field.length is not None:
             whose = f"{name}, {schema.field(j)},"

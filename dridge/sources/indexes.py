@@ -31,7 +31,7 @@ def check_same_order(ours: Source, theirs: Source) -> None:
         remedy = "Pick the same labels from each, with sel in xarray and loc in pandas"
     elif not (our_index.is_unique and their_index.is_unique):
         remedy = "Labels are repeated, so take both from one frame"
-    elif our_index.isin(their_index).all():
+    elif our_index.dtype == their_index.dtype and our_index.isin(their_index).all():
         remedy = f"To pair them by label, pass {other}.loc[{name}.index]"
     else:
         remedy = f'To pair them by label, take both from {name}.align({other}, "inner", axis=0)'

@@ -8,8 +8,8 @@ from dridge.errors import advice, printable
 from dridge.sources.base import is_features
 
 _ANY_WAY = (
-    "Pass a NumPy, Dask, zarr or SciPy sparse array, or a dataframe. An object that reads on "
-    "demand can be wrapped with dask.array.from_array or dask.array.from_delayed."
+    "Pass a NumPy, Dask, zarr or SciPy sparse array, or a dataframe. An object that has a shape "
+    "and a dtype, and gives its rows when sliced, can be wrapped with dask.array.from_array."
 )
 _WAYS = {
     "anndata.AnnData": "Pass its matrix, {name}.X, or one of its layers.",
@@ -44,6 +44,8 @@ def not_an_array(data: Any, name: str, reason: str = "") -> ValueError:
         way = "Only X may be a dict of blocks. If it holds columns, pass pandas.DataFrame({name})."
     elif isinstance(data, Iterator):
         way = "A fit may read its input twice: collect the rows, or give batches to partial_fit."
+    elif hasattr(type(data), "matvec"):
+        way = "An operator has no rows. Pass its matrix: {name} @ numpy.eye({name}.shape[1])."
     return ValueError(
         f"{name} is of type {type_name(data)}, which cannot be read as an array"
         f"{reason and f' ({reason})'}. {way.format(name=name)}"

@@ -34,6 +34,8 @@ _EIGH_RATIO = 1e6
 _LONG_SUMS = 1e-11
 #: A residual keeps twelve digits if its share of y, over the ratio of eigenvalues, is above this.
 _CLEAR_RESIDUAL = 1e-3
+#: What is left of a column that the unpenalised ones absorb is up to this many times the noise.
+_AFTER_PROJECTION = 30
 
 
 def decomposition_bytes(p: int, t: int) -> int:
@@ -186,7 +188,10 @@ class PrimalFactor:
                 if len(norms) <= self.room and 0 < values[-1] <= _EIGH_RATIO * values[0]:
                     condition = (norms / scale).max() / np.sqrt(values[0])
                     root = regular_root(x, norms, self.rounding, condition)
-        self.root = root or self._root(x, norms)
+        rounding = self.rounding
+        if not self.squared and self.free_root.rank:
+            rounding = Rounding(_AFTER_PROJECTION * rounding.noise, rounding.cutoff)
+        self.root = root or self._root(x, norms, rounding)
         if not self.squared or (rank := self.root.rank) < _EIGH_COLUMNS:
             return None
         if values is not None and vectors is not None and values[-1] <= _EIGH_RATIO * values[-rank]:

@@ -216,7 +216,7 @@ def test_names_are_shown_and_not_obeyed(run, refused):
         (f"fit {ZARR} --alpha one", 2, "takes numbers"),
         (f"fit {ZARR} --alpha -1", 1, "negative"),
         (f"fit {ZARR} --cv 1", 2, "--cv takes"),
-        (f"fit {ZARR} --solver cg --cv loo", 1, "--cv gcv"),
+        (f"fit {ZARR} --solver cg --cv loo", 1, "--cv auto"),
         (f"fit {ZARR} --solver magic", 2, "magic"),
         (f"fit {ZARR} --memory-limit lots", 1, "8GB"),
         (f"fit {ZARR} --workers 0", 2, "--workers"),

@@ -91,9 +91,12 @@ def test_every_model(views, view, name):
 @pytest.mark.parametrize("view", VIEWS)
 def test_a_saved_model_predicts_the_same(views, view, tmp_path):
     model, expected = check("gcv", *views[view])
-    dridge.save(model, tmp_path / "model.zarr")
+    dridge.save(model.set_params(store_basis=True), tmp_path / "model.zarr")
     loaded, (X, dense, _) = dridge.load(tmp_path / "model.zarr"), views[view]
-    assert_close(loaded.predict(X, return_std=True)[1], expected.predict(dense, return_std=True)[1])
+    std = np.asarray(loaded.predict(X, return_std=True)[1])
+    is_whole = ~np.isnan(COUNTS[ROWS]).any(axis=1) if view == "genotypes" else np.ones(N, bool)
+    assert np.isnan(std[~is_whole]).all()
+    assert_close(std[is_whole], expected.predict(dense[is_whole], return_std=True)[1])
     assert_close(loaded.with_alpha(2.0).predict(X), expected.with_alpha(2.0).predict(dense))
     assert loaded.to_xarray().identical(model.to_xarray())
 

@@ -66,7 +66,9 @@ def test_no_rows(hold):
 def test_negative_and_all_zero_weights(hold, solver):
     with pytest.raises(ValueError, match="sample_weight is negative at row 30: -2"):
         dridge.Ridge(solver=solver).fit(X, Y, hold(changed(np.ones(50), 30, -2)))
-    with pytest.raises(ValueError, match="Every sample weight is zero"):
+    # zarr writes no chunk that is all zeros.
+    refused = pytest.raises(ValueError, match="Every sample weight is zero")
+    with dridge.set_options(absent_chunks="fill"), refused:
         dridge.Ridge(solver=solver).fit(X, Y, hold(np.zeros(50)))
 
 

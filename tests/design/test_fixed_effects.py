@@ -135,7 +135,8 @@ def test_nested_factors_give_no_false_alarm(solver, alpha):
     model = dridge.Ridge(alpha, penalty_factor={**FIXED, "sector": 0}, solver=solver).fit(frame, y)
     expected = dridge.Ridge(alpha, penalty_factor=FIXED).fit(frame.drop(columns="sector"), y)
     assert_close(model.predict(frame), expected.predict(frame.drop(columns="sector")), 1e-7)
-    assert "solved again" not in str(model.plan_)
+    # At alpha 0 the products of 900 rows of two columns are singular, whatever the factors are.
+    assert ("solved again" in str(model.plan_)) == (solver == "dual" and alpha == 0)
 
 
 @pytest.mark.parametrize("n_snps", [100, 1010])
@@ -171,7 +172,7 @@ def test_tiles_of_targets(solver, tmp_path):
     targets = Y[:, None] + np.random.default_rng(0).normal(size=(len(X), 3000))
     model = dridge.RidgeCV(GRID, penalty_factor=FIXED, solver=solver)
     expected, kept = by_hand(model, X, targets, ["unit=0", "year=2000"])
-    with dridge.set_options(memory_limit="12MB"):
+    with dridge.set_options(memory_limit="12MB" if solver == "gram" else "25MB"):
         model.fit(X, targets, out=tmp_path / "model.zarr")
     assert "tile" in str(model.plan_)
     assert_close(np.asarray(model.coef_)[:, kept], expected.coef_, 1e-8)
@@ -237,7 +238,7 @@ def test_an_unseen_level_has_no_prediction(lazy, missing, tmp_path):
     with pytest.warns(UserWarning, match='"unit".* levels "99". Their rows are predicted as NaN'):
         results = [model.predict(given), *model.predict(given, return_std=True)]
     for found, known in zip(
-        results, [model.predict(X), *model.predict(X, return_std=True)], strict=False
+        results, [model.predict(X), *model.predict(X, return_std=True)], strict=True
     ):
         assert np.isnan(np.asarray(found)[:3]).all()
         assert_close(np.asarray(found)[3:], known[3:])

@@ -78,7 +78,11 @@ def test_every_estimator_solver_and_criterion(model, towns, tmp_path):
     t, dense = held("parquet", frame, tmp_path, CATEGORICAL), by_hand(frame)[0]
     y = "band" if "Classifier" in repr(model) else "price"
     ours = clone(model).set_params(missing="drop").fit(t[FEATURES], t[y], t["weight"])
-    theirs = clone(ours).fit(dense, frame[y], frame.weight)
+    theirs = clone(ours)
+    if getattr(ours, "standardize", False):
+        dense = pd.DataFrame(dense, columns=by_hand(frame)[1])
+        theirs.set_params(standardize=[name for name in dense if "=" not in name])
+    theirs.fit(dense, frame[y].to_numpy(), frame.weight.to_numpy())
     assert ours.n_dropped_ == 2
     for name in ("coef_", "cv_errors_", "df_"):
         if hasattr(theirs, name):

@@ -224,7 +224,7 @@ def test_on_a_cluster(client, shape):  # noqa: F811
 @pytest.mark.parametrize("model", MODELS[::2])
 def test_it_saves(model, shape, tmp_path):
     X, Y, bands = problem(*SHAPES[shape])
-    model = clone(model).set_params(bands=["abc"[g] for g in bands]).fit(X, Y)
+    model = clone(model).set_params(bands=["abc"[g] for g in bands], store_basis=True).fit(X, Y)
     dridge.save(model, tmp_path / "model.zarr")
     loaded = dridge.load(tmp_path / "model.zarr")
     assert list(loaded.band_names_) == ["a", "b", "c"]

@@ -100,7 +100,8 @@ def test_a_bad_batch_fails_at_once_and_leaves_no_trace(change, message):
 @pytest.mark.parametrize("shape", [(40, 4), (12, 30)])
 def test_a_saved_classifier_goes_on_and_learns_a_class(tmp_path, shape):
     X, y = truth.regression(*shape)[0], np.r_[np.arange(shape[0] - 3) % 2 * 5, 3, 3, 0]
-    dridge.save(dridge.RidgeClassifierCV([0.3, 8]).fit(X[:-3], y[:-3]), tmp_path / "model")
+    first = dridge.RidgeClassifierCV([0.3, 8], store_basis=True).fit(X[:-3], y[:-3])
+    dridge.save(first, tmp_path / "model")
     model = dridge.load(tmp_path / "model").partial_fit(X[-3:], y[-3:])
     assert model.classes_.tolist() == [0, 3, 5]
     assert_close(model.coef_, dridge.RidgeClassifierCV([0.3, 8]).fit(X, y).coef_, 1e-9)

@@ -45,9 +45,9 @@ def test_a_batch_that_fails_or_has_no_weight_changes_nothing():
 @pytest.mark.parametrize("cv", ["loo", None, 3])
 def test_criteria_that_need_rows_are_refused_with_the_alternatives(cv):
     X, y = truth.regression(30, 3)
-    with pytest.raises(ValueError, match='cv="gcv" or cv="reml"'):
+    with pytest.raises(ValueError, match='cv="auto"'):
         dridge.RidgeCV(cv=cv).partial_fit(X, y)
-    with pytest.raises(ValueError, match='cv="gcv" or cv="reml"'):
+    with pytest.raises(ValueError, match='cv="auto"'):
         dridge.RidgeCV(cv=cv).fit_summary(dridge.summarize(X, y))
 
 

@@ -24,7 +24,8 @@ def by_svd(X, y, count, w, *, fit_intercept=True, standardize=False):
     coef = ((y - y_mean) * roots).T @ (u[:, :count] / d[:count]) @ vt[:count] / scale
     intercept = y_mean - coef @ x_mean
     rss = w @ (y - X @ coef.T - intercept) ** 2
-    return coef, intercept, len(X) * rss / (len(X) - count - fit_intercept) ** 2
+    left = len(X) - count - fit_intercept
+    return coef, intercept, len(X) * rss / left**2 if left else np.inf
 
 
 def expected_failures(model):
@@ -55,7 +56,12 @@ def test_it_equals_a_truncated_svd(shape, solver, count, settings, seed):
     fits = [by_svd(X, y, k, w, **settings) for k in range(most + 1)]
     gcv = np.array([each[2] for each in fits])
     assert_close(model.cv_errors_[: most + 1], gcv, 1e-9)
-    assert model.n_components_ == (gcv.mean(axis=1).argmin() if count is None else count)
+    by_gcv = gcv.mean(axis=1).argmin()
+    if count is None and 2 * by_gcv > np.count_nonzero(w) - settings["fit_intercept"]:
+        assert model.criterion_ == "reml"
+        fits.append(by_svd(X, y, most + 1, w, **settings))
+    else:
+        assert model.n_components_ == (by_gcv if count is None else count)
     coef, intercept, _ = fits[model.n_components_]
     assert_close(model.predict(X), X @ coef.T + intercept, 1e-9)
     assert_close(model.coef_, coef, 1e-9)

@@ -97,9 +97,7 @@ def test_classifiers_equal_scikit_learn(shape, classes, name):
     )
     scores = (scores - scores.mean(axis=0)) / scores.std(axis=0)
     y = np.array(list("dcba"))[scores.argmax(axis=1)] if classes else (scores > 0).astype(int)
-    search = GridSearchCV(
-        linear_model.RidgeClassifier(), {"alpha": ALPHAS}, cv=KFold(3), scoring=name
-    )
+    search = GridSearchCV(linear_model.RidgeClassifier(), {"alpha": ALPHAS}, cv=3, scoring=name)
     ours = dridge.RidgeClassifierCV(ALPHAS, cv=3, scoring=name).fit(X, y, w)
     search.fit(X, y, sample_weight=w)
     assert_close(-ours.cv_errors_[:, 0], search.cv_results_["mean_test_score"])
@@ -118,7 +116,7 @@ def test_the_result_of_each_row_is_stored(tmp_path, kind, name):
     X[3, 0] += {"far row": 1e4, "very far row": 1e8}.get(kind, 0)
     given = scipy.sparse.csr_array(X) if kind == "sparse" else X
     model = dridge.RidgeCV(ALPHAS, scoring=name, store_cv_results=True).fit(given, Y, w)
-    dridge.save(model, tmp_path / "model")
+    dridge.save(model.set_params(store_basis=True), tmp_path / "model")
     expected = np.stack([left_out(X, Y, w, alpha) for alpha in ALPHAS], axis=2)
     if name is None:
         expected = w[:, None, None] * (expected - Y[:, :, None]) ** 2

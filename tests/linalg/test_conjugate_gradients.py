@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from dridge import AccuracyWarning
-from dridge.linalg.conjugate_gradients import conjugate_gradients, warn_unconverged
+from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
 
 
 def system(condition, n=40):
@@ -39,5 +38,15 @@ def test_the_true_residual_is_reported_when_tol_is_not_met(max_iter, advice):
     true = np.linalg.norm(rhs - matrix @ x, axis=0) / np.linalg.norm(rhs, axis=0)
     assert (residuals > true / 5).all()
     assert n_iter <= min(max_iter, 20_000)
-    with pytest.warns(AccuracyWarning, match=advice):
-        warn_unconverged(residuals, n_iter, 1e-14, max_iter)
+    assert advice in shortfall(residuals, n_iter, 1e-14, max_iter)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_singular_system_keeps_its_best_iterate(seed):
+    rng = np.random.default_rng(seed)
+    rows = np.c_[rng.normal(size=(80, 3)), np.eye(8)[np.arange(80) % 8]]
+    rows -= rows.mean(axis=0)
+    matrix, rhs = rows.T @ rows, rows.T @ rng.normal(size=(80, 2))
+    x, _, residuals = conjugate_gradients(matrix.dot, rhs, lambda v: v, 1e-17, 200)
+    assert residuals.max() < 1e-12
+    np.testing.assert_allclose(matrix @ x, rhs, atol=1e-10)

@@ -52,6 +52,10 @@ def field(X):
     return xr.DataArray(X.reshape(-1, 2, 2), dims=("row", "site", "day"), coords=coords)
 
 
+def by_row(cube):
+    return dridge.select(cube, sample_dim="row")
+
+
 def blocks(X):
     gaps = np.where(np.arange(len(X))[:, None] % 4 == [0, 3], np.nan, X[:, 2:])
     return {"first": X[:, :2], "gaps": gaps}
@@ -77,11 +81,12 @@ SAMPLES = {
     "summary-gram": lambda: dridge.summarize(frame(X), y),
     "summary-tsqr": lambda: dridge.summarize(X, Y, 1 + X[:, 0] ** 2, solver="tsqr"),
     "ridge": lambda: dridge.Ridge([0.5, 2], penalty_factor=np.array([0, 1, 2, 1.0])).fit(X, Y),
-    "ridge-labelled": lambda: dridge.Ridge(standardize=True).fit(field(X), y),
+    "ridge-labelled": lambda: dridge.Ridge(standardize=True).fit(by_row(field(X)), y),
     "ridge-dual": lambda: dridge.Ridge().fit(*WIDE),
     "ridge-dual-basis": lambda: dridge.Ridge(store_basis=True).fit(*WIDE),
     "ridge-undecomposed": lambda: pickled_without_room(dridge.Ridge().fit(*WIDE)),
     "ridge-table": lambda: dridge.Ridge().fit(mixed(X), y),
+    "ridge-effects": lambda: dridge.Ridge(penalty_factor={"town": 0}).fit(mixed(X), y),
     "ridge-blocks": lambda: dridge.Ridge(missing="mean", penalty_factor={"first": 0}).fit(
         blocks(X), y
     ),
@@ -146,7 +151,7 @@ def results(name, value):
         new = field(new)
     elif name == "ridge-blocks":
         new = blocks(new)
-    elif name == "ridge-table":
+    elif name in ("ridge-table", "ridge-effects"):
         new = mixed(new)
     elif hasattr(model, "feature_names_in_"):
         new = frame(new)

@@ -17,11 +17,20 @@ SORTED = {
 }
 
 
-@pytest.mark.parametrize("cv", [2, 5, 40, KFold(3)], ids=str)
 @pytest.mark.parametrize("name", SORTED)
-def test_sorted_classes_warn(name, cv):
-    with pytest.warns(UserWarning, match="sorted by class.*StratifiedKFold"):
-        dridge.RidgeClassifierCV([1.0], cv=cv).fit(X, da.from_array(SORTED[name], 250))
+def test_runs_of_sorted_classes_warn(name):
+    with pytest.warns(UserWarning, match="sorted by class.*A number of folds"):
+        dridge.RidgeClassifierCV([1.0], cv=KFold(3)).fit(X, da.from_array(SORTED[name], 250))
+
+
+@pytest.mark.parametrize("k", [2, 5])
+@pytest.mark.parametrize("solver", ["gram", "dual", "cg"])
+@pytest.mark.parametrize("name", SORTED)
+def test_a_number_of_folds_is_stratified(name, solver, k):
+    y, model = SORTED[name], dridge.RidgeClassifierCV([1.0, 100.0], solver=solver)
+    expected = model.set_params(cv=list(StratifiedKFold(k).split(X, y))).fit(X, y).fold_errors_
+    found = model.set_params(cv=k).fit(X, da.from_array(y, 250)).fold_errors_
+    np.testing.assert_allclose(found, expected, 1e-6)
 
 
 @pytest.mark.parametrize("name", SORTED)

@@ -100,7 +100,7 @@ def test_what_is_kept_gives_way_to_the_budget_unless_it_was_asked_for(tmp_path):
 def test_partial_fit_continues_from_a_dual_fit(settings):
     (X, y), w = truth.regression(50, 30, 2), truth.weights(50)
     X[:12, 5] = 0.1
-    model = dridge.RidgeCV(ALPHAS, **settings).fit(X[:12], y[:12], w[:12])
+    model = dridge.RidgeCV(ALPHAS, cv="gcv", **settings).fit(X[:12], y[:12], w[:12])
     assert model.solver_ == "dual"
     model.partial_fit(X[12:], y[12:], w[12:])
     coef, intercept = truth.ridge(X, y, model.alpha_, w, **settings)

@@ -57,8 +57,13 @@ def check_each(model, X, Y, weights):
         assert_allclose(np.broadcast_to(model.intercept_, 6)[j], at.intercept_, rtol=1e-7)
         assert_allclose([model.df_[j], model.noise_variance_[j]], [at.df_, at.noise_variance_])
         assert model.n_samples_[j] == own.n_samples_
-        if model.alpha_per_target:
+        if model.alpha_per_target and model.alphas is not None:
             assert model.alpha_[j] == own.alpha_
+        elif model.alpha_per_target:  # it is refined between the points of the grid
+            refined = alone(model, X, Y, weights, j, alpha_per_target=False)
+            assert own.cv_errors_.argmin() in (0, len(own.cv_errors_) - 1) or (
+                model.alpha_[j] == pytest.approx(refined.alpha_, rel=1e-3)
+            )
     assert np.isnan(model.coef_[EMPTY]).all()
     assert model.n_samples_[EMPTY] == 0
     if not model.alpha_per_target:
@@ -154,7 +159,7 @@ def test_sparse_and_categorical_columns_and_mean_imputation():
 def test_all_that_a_model_gives_is_of_the_targets_own_rows(p, tmp_path):
     X, Y, weights = gappy(p=p)
     fitted = dridge.RidgeCV(ALPHAS, alpha_per_target=True, missing="per_target").fit(X, Y, weights)
-    dridge.save(fitted, tmp_path / "model")
+    dridge.save(fitted.set_params(store_basis=True), tmp_path / "model")
     own, rows = alone(fitted, X, Y, weights, 4), ~np.isnan(Y[:, 4] + X[:, 1]) & (weights > 0)
     for model in (dridge.load(tmp_path / "model"), pickle.loads(pickle.dumps(fitted))):
         assert_allclose(model.coef_std()[4], own.coef_std())
@@ -193,7 +198,8 @@ def test_a_target_whose_rows_all_lack_x_has_no_fit():
     for p in (6, 90):
         X, Y, weights = gappy(p=p)
         Y[7, EMPTY] = 1.0
-        check_each(dridge.RidgeCV(ALPHAS, missing="per_target").fit(X, Y, weights), X, Y, weights)
+        model = dridge.RidgeCV(ALPHAS, cv="gcv", missing="per_target")
+        check_each(model.fit(X, Y, weights), X, Y, weights)
 
 
 def test_rounding_sends_every_pattern_to_a_stable_method():

@@ -55,7 +55,7 @@ def assert_like_direct(model, X, y, *others, **keywords):
     known = ~np.isnan(model.cv_errors_)
     assert model.solver_ == "cg"
     assert known.any()
-    tolerance = 1e-2 if model.cv in ("gcv", "reml") else 1e-6
+    tolerance = 1e-2 if model.cv in ("auto", "gcv", "reml") else 1e-6
     np.testing.assert_allclose(model.cv_errors_[known], direct.cv_errors_[known], tolerance)
     assert_close(model.coef_, direct.with_alpha(model.alpha_).coef_, 1e-6)
     return direct
@@ -235,7 +235,7 @@ def direct_at(X, y):
 
 def test_what_cannot_work_is_refused():
     for cv in ("loo", None):
-        with pytest.raises(ValueError, match=r'cv="gcv".*"reml" or folds'):
+        with pytest.raises(ValueError, match=r'cv="auto".*or with folds'):
             cg(cv=cv).fit(X, Y)
     with pytest.raises(ValueError, match="Split 0 of cv has no training row"):
         cg(cv=[([], [1])]).fit(X, Y)

@@ -168,7 +168,7 @@ def test_auto_iterates_beyond_the_order_that_lapack_can_decompose():
 @pytest.mark.parametrize(
     ("model", "limit", "words"),
     [
-        (dridge.RidgeCV(cv="loo"), "12MB", r'needs [\d.]+ MB of memory.*cv="gcv"'),
+        (dridge.RidgeCV(cv="loo"), "12MB", r'needs [\d.]+ MB of memory.*cv="auto"'),
         (dridge.RidgeCV(solver="gram"), "12MB", r'needs [\d.]+ MB of memory.*solver="cg"'),
         (dridge.RidgeCV(), "1MB", r"No solver fits.*needs [\d.]+ MB of memory"),
         (dridge.Ridge(solver="gram"), "12MB", r'needs [\d.]+ MB of memory.*Ridge\(solver="cg"\)'),

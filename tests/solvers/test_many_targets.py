@@ -190,7 +190,7 @@ def test_gaps_and_land_cells(p, missing, tiled, tmp_path):
     Y[5, 100], X[9, 0] = np.nan, np.nan
     if missing == "per_target":
         Y[:, :20:3] = np.nan
-    model = dridge.RidgeCV(ALPHAS, cv=3, missing=missing)
+    model = dridge.RidgeCV(ALPHAS, cv=3, missing=missing, store_basis=True)
     fitted = tiled(model, X, Y, weights, out=tmp_path / "m")
     assert "targets" in [each.name for each in fitted.plan_.passes] or p == TALL
     assert_same(fitted, model.fit(X, Y, weights), X)
@@ -229,7 +229,8 @@ def test_a_wide_model_forms_its_coefficients_on_first_use(tiled, tmp_path):
 @pytest.mark.parametrize("p", [TALL, WIDE])
 def test_a_lazy_model_gives_all_that_a_loaded_one_does(p, name, tiled, tmp_path):
     X, Y, _ = problem(p)
-    written = tiled(dridge.RidgeCV(ALPHAS, cv=3, alpha_per_target=True), X, Y, out=tmp_path / name)
+    unfitted = dridge.RidgeCV(ALPHAS, cv=3, alpha_per_target=True, store_basis=True)
+    written = tiled(unfitted, X, Y, out=tmp_path / name)
     whole, lazy = dridge.load(tmp_path / name), dridge.load(tmp_path / name, lazy=True)
     assert [each.name for each in tmp_path.iterdir()] == [name]
     for model in (written, pickle.loads(pickle.dumps(lazy))):

@@ -37,7 +37,7 @@ def test_path_equals_dense_solves(solver, shape, setting, weighted):
     (n, p), alphas = SHAPES[shape], [30.0, 0.1, 2.0]
     X, y = truth.regression(n, p, 2)
     w, settings = truth.weights(n) if weighted else None, settings_for(setting, p)
-    model = dridge.RidgeCV(alphas, solver=solver, **settings).fit(X, y, w)
+    model = dridge.RidgeCV(alphas, cv="gcv", solver=solver, **settings).fit(X, y, w)
     path = model.path_
     for i, alpha in enumerate(alphas):
         coef, intercept = truth.ridge(X, y, alpha, w, **settings)

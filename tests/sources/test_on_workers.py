@@ -89,11 +89,11 @@ def test_absent_chunks_and_the_option_for_them(tmp_path, opener):
     path = cube(tmp_path, fill_value=0.0)
     shutil.rmtree(path / "c/4")
     data = OPENERS[opener](path)
-    with refused("c/4/0/0"):
+    with refused("c/4/./0"):
         dridge.Ridge().fit(data, y)
     with dridge.set_options(absent_chunks="fill"):
         assert_fits(data, zarr.open_array(path)[:].reshape(120, 6))
-    with refused("c/4/0/0"):
+    with refused("c/4/./0"):
         np.asarray(MODEL.predict(data))
 
 

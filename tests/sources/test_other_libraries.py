@@ -15,6 +15,7 @@ import pytest
 import scipy.sparse
 import xarray as xr
 import zarr
+from scipy.sparse.linalg import aslinearoperator
 from sklearn.metrics import r2_score
 
 import dridge
@@ -257,6 +258,7 @@ REFUSED = {
     "dict.*pandas.DataFrame": lambda _: {"a": {"b": EYE[0]}},
     "set.*NumPy": lambda _: {1.0, 2.0, 3.0, 4.0},
     "types.SimpleNamespace.*NumPy": lambda _: SimpleNamespace(shape=(4, 4)),
+    "LinearOperator.*X @ numpy.eye": lambda _: aslinearoperator(np.eye(4)),
     "dask.Delayed.*from_delayed": lambda _: dask.delayed(np.eye)(4),
     "torch.Tensor.*dense": lambda _: tensor(EYE).to_sparse(),
     "torch.Tensor.*holds values": lambda _: tensor(EYE, "bfloat16", device="meta"),

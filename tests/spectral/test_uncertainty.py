@@ -170,7 +170,7 @@ def test_a_wide_fit_has_standard_errors_where_its_covariance_is_refused():
 
 
 def test_a_loaded_model_explains_itself_alike(tmp_path):
-    model = dridge.RidgeCV(standardize=True).fit(*truth.regression(12, 20, 2))
+    model = dridge.RidgeCV(standardize=True, store_basis=True).fit(*truth.regression(12, 20, 2))
     dridge.save(model, tmp_path / "model.zarr")
     loaded = dridge.load(tmp_path / "model.zarr")
     assert_close(loaded.coef_covariance(), model.coef_covariance(), 1e-14)

@@ -105,7 +105,7 @@ def test_partial_fit_goes_on_across_saves(again):
 
 
 def test_labels_are_still_checked_after_loading(again):
-    model = again(dridge.Ridge().fit(samples.field(X), y))
+    model = again(dridge.Ridge().fit(samples.by_row(samples.field(X)), y))
     for dimension in ("site", "day"):
         with pytest.raises(ValueError, match=dimension):
             model.predict(samples.field(X).isel({dimension: [1, 0]}))

@@ -57,7 +57,7 @@ from dridge.summaries.statistics import Statistics
 
 def numbered(i):
     full = lambda *shape: np.full(shape, float(i))
-    means = Mean(i, full(200), full(200)), Mean(i, full(1), full(1))
+    means = Mean(i, full(200), np.zeros(200)), Mean(i, full(1), np.zeros(1))
     gram = Gram(full(200, 200), full(200, 1), full(1))
     return dridge.Summary(Statistics(i, 0, "float64", *means, gram, Schema(200), Schema(1)))
 

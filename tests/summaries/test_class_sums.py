@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.model_selection import StratifiedKFold
 
 import dridge
 from dridge.backends import CpuBackend, Workspace
@@ -52,7 +53,8 @@ def test_sums_equal_products_in_long_double(seed, t, trouble, sparse):
 def test_a_tall_fit_never_codes_its_classes(monkeypatch, classes, cv, kind):
     (X, _), w = truth.regression(300, 6), truth.weights(300)
     X, y = X.astype(np.float32).astype(float), np.arange(300) % classes
-    expected = dridge.RidgeCV([1.0, 30.0], cv=cv).fit(X, 2 * np.eye(classes)[y] - 1, w)
+    splits = list(StratifiedKFold(cv).split(X, y)) if isinstance(cv, int) else cv
+    expected = dridge.RidgeCV([1.0, 30.0], cv=splits).fit(X, 2 * np.eye(classes)[y] - 1, w)
     monkeypatch.delattr(ClassTargets, "apply")
     monkeypatch.setattr(ClassTargets, "__abstractmethods__", frozenset())
     model = dridge.RidgeClassifierCV([1.0, 30.0], cv=cv).fit(kind(X), y, w)

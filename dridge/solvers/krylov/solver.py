@@ -233,7 +233,7 @@ def _poor_recovery(found: Vector, known: Vector, tol: float, cut_short: bool) ->
     return (
         f"Conjugate gradients met tol, but the coefficients may be {describe(error)}: the "
         "columns are nearly dependent, and alpha is too small to decide among them. Raise "
-        f"{what}, or use a direct solver."
+        f"{what}, or use a direct solver. Of unpenalised columns that are dependent, leave one out."
     )
 
 
