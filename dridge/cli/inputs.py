@@ -89,7 +89,9 @@ def _beside_array(given: Any, others: dict[str, str], covariates: Sequence[str])
         )
     X, rows = arrays.features(given.data, given.sample_dim), None
     if has_table:
-        found = _roles(rows := _with_categories(given, given.y), given.target, others)
+        # The categorical columns may be in a file of covariates instead.
+        rows = _open(given, given.y) if covariates else _with_categories(given, given.y)
+        found = _roles(rows, given.target, others)
     else:
         paths = {"y": given.y, **others}
         found = {role: arrays.beside(path, role, given.sample_dim) for role, path in paths.items()}
@@ -102,12 +104,12 @@ def _beside_array(given: Any, others: dict[str, str], covariates: Sequence[str])
         _refuse_targets(
             found["y"], names := _columns(rows, covariates, "--covariates"), "--covariates"
         )
-        own = rows[names]
+        categorical = _columns(rows, given.categorical or (), "--categorical")
+        own = table(rows, categorical=categorical)[names]
     elif len(covariates) > 1:
         raise typer.BadParameter("--covariates takes one path, or with a table, names of columns.")
     elif _is_table(covariates[0]):
-        own = _open(given, covariates[0]) if has_table else _with_categories(given, covariates[0])
-        own = _without_ids(given, own)
+        own = _without_ids(given, _with_categories(given, covariates[0]))
     else:
         own = arrays.beside(covariates[0], "--covariates", given.sample_dim)
     return {"X": {COVARIATES: own, PENALISED: X}, **found}

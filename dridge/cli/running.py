@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import signal
 import sys
 import warnings
@@ -63,7 +64,7 @@ def _stands_alone(word: str, following: str) -> bool:
 
 def _as_flag(setting: Setting) -> str:
     flag = "--" + setting.name.replace("_", "-")
-    return flag if setting.value is True else f"{flag} {setting.value}"
+    return flag if setting.value is True else f"{flag} {shlex.quote(str(setting.value))}"
 
 
 def _say(level: str, message: object) -> None:

@@ -56,7 +56,7 @@ def matched_by_id(sources: dict[str, Source]) -> tuple[dict[str, Source], Match 
             f"{moved[0]} is matched to the genotypes by id, but {unlabelled[0]} has no ids to say "
             f"which sample each of its rows is. Give {unlabelled[0]} the ids too, as an index or "
             f'in a column "IID" of its table; or pass dridge.select(genotypes, rows=ids), with ids '
-            "in the order that the other inputs have."
+            "in the order that the other inputs have, once those have only genotyped samples."
         )
     kept = np.all([each >= 0 for each in rows.values()], axis=0)
     if not kept.any():

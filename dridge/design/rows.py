@@ -21,10 +21,13 @@ _CLEAN_OR_DROP = advice("Clean the data or pass {missing}", missing="drop")
 #: By role, the other choices.
 _OTHERWISE = {
     "X": advice(
-        ", which leaves out the row, or {missing}, which fills in the column's mean", missing="mean"
+        ", which leaves out the row. A fit to all rows at once can also fill in the column's mean, "
+        "with {missing}",
+        missing="mean",
     ),
     "y": advice(
-        ", which leaves out the row, or {missing}, which does so for that target alone",
+        ", which leaves out the row. A direct fit of Ridge or RidgeCV to all rows at once can do "
+        "so for that target alone, with {missing}",
         missing="per_target",
     ),
 }

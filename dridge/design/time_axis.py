@@ -35,7 +35,8 @@ def refuse_time_across(X: Source, y: Source) -> None:
                     f'"{printable(first)}", although it has times along "{printable(dim)}". '
                     + advice("Name the one that gives the rows: {sample_dim}, ", sample_dim=dim)
                     + advice("or {sample_dim} if that is meant. ", sample_dim=first)
-                    + "In Python, give it to dridge.select for each array that has it."
+                    + "In Python, give it to dridge.select for each array that has it. The command "
+                    "takes it only if X has that dimension too."
                 )
 
 

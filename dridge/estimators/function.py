@@ -21,10 +21,12 @@ def ridge_regression(
     return_n_iter: bool = False,
     return_intercept: bool = False,
     check_input: bool = True,
+    missing: str = "raise",
 ) -> Any:
     """The coefficients of `Ridge`, which has an intercept only with `return_intercept`.
 
-    It takes the inputs that `Ridge` takes. `verbose` and `check_input` have no effect.
+    It takes the inputs that `Ridge` takes, and its `missing`. `verbose` and `check_input` have no
+    effect.
 
     Returns
     -------
@@ -40,6 +42,7 @@ def ridge_regression(
         max_iter=max_iter,
         positive=positive,
         random_state=random_state,
+        missing=missing,
     ).fit(X, y, sample_weight)
     others = [model.n_iter_] * bool(return_n_iter) + [model.intercept_] * bool(return_intercept)
     return (model.coef_, *others) if others else model.coef_

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dridge.arrays import Mask
 from dridge.engine import Runner
 from dridge.errors import check_choice
 from dridge.estimators.base import LinearRegressor, per_row
@@ -42,18 +41,6 @@ class Posterior(LinearRegressor):
     def _has_alpha_per_target(self) -> bool:
         raise NotImplementedError
 
-    def _left_out(self) -> Mask:
-        """The columns of the bands whose alpha is infinite, for each target. Shape (t, p).
-
-        The data bounds such a band's variance but does not make it 0, so a posterior that takes the
-        alpha as known says nothing of these coefficients.
-        """
-        solution = self._solution
-        is_off: Mask | bool = False
-        if isinstance(solution, BandedSolution):
-            is_off = solution.bands.of_columns(solution.is_off, False)
-        return np.broadcast_to(is_off, solution.coef.shape)
-
     def predict(self, X: Any, *, return_std: bool = False) -> Any:
         """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once.
 
@@ -74,7 +61,9 @@ class Posterior(LinearRegressor):
         both = means_and_stds(data, self._row_function(function))
         both = blank_unestimated(both, data, solution)
         means = both[:, : len(coef)]
-        left_out = tuple(span for span in unseen if self._left_out()[:, slice(*span)].any())
+        left_out = tuple(
+            span for span in unseen if self._solution.left_out()[:, slice(*span)].any()
+        )
         stds = blank_unseen(both[:, len(coef) :], data, left_out)
         return per_row(means, data, solution.targets), per_row(stds, data, solution.targets)
 
@@ -108,7 +97,7 @@ class Posterior(LinearRegressor):
             return _covariances(fit, part.alpha, kind)
 
         found = self._solution.by_part(of_part, 0)
-        for covariance, left_out in zip(found, self._left_out(), strict=True):
+        for covariance, left_out in zip(found, self._solution.left_out(), strict=True):
             covariance[left_out] = np.nan
             covariance[:, left_out] = np.nan
         return found[0] if t == 1 else found
@@ -117,7 +106,7 @@ class Posterior(LinearRegressor):
         """The standard error of each coefficient, shaped like `coef_`.
 
         It is the root of the diagonal of `coef_covariance(kind)`, found without that matrix.
-        It is 0 for a reference level, and NaN for a band that was left out.
+        It is 0 for a reference level, and NaN where the chosen alpha leaves a column out.
         """
         check_choice("kind", kind, KINDS)
         check_is_fitted(self)
@@ -131,7 +120,7 @@ class Posterior(LinearRegressor):
             return found
 
         found = self._solution.by_part(of_part, 0)
-        found[self._left_out()] = np.nan
+        found[self._solution.left_out()] = np.nan
         return np.sqrt(found[0] if len(found) == 1 else found)
 
     def leverage(self, X: Any, sample_weight: Any = None) -> Any:

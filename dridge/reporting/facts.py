@@ -312,6 +312,7 @@ def _of_ridge(
     facts["vif"] = _inflation(fit, sampling)
     for kind in KINDS if errors else ():
         unit = sampling if kind == "sampling" else covariance.variances(distinct, kind)[which]
+        unit = np.where(solution.left_out()[:most_targets], np.nan, unit)
         of_intercept = [
             covariance.intercept_variance(canonical, each if kind == "posterior" else None)
             for each, canonical in zip(

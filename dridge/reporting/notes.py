@@ -165,6 +165,11 @@ def _on_errors(facts: dict[str, Any]) -> Iterator[str]:
         yield f"Standard errors and VIFs need the basis, which this model did not keep.{remedy}"
     if "coef_std_sampling" not in facts:
         return
+    if np.isnan(facts["coef_std_sampling"]).any() and np.isfinite(facts["noise_variance"]).all():
+        yield (
+            "The criterion is best with the penalised coefficients at 0. It does not show that "
+            "they are 0, so they have no standard errors."
+        )
     if (np.isnan(facts["noise_variance"]) & ~np.isnan(facts["df"])).any():
         yield "The fit passes through every row, which leaves nothing to estimate the noise from."
     elif (

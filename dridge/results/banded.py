@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.arrays import Indices, Mask, Matrix, Vector
 from dridge.by_target import take
 from dridge.errors import advice
 from dridge.records import record
@@ -86,6 +86,9 @@ class BandedSolution(LinearSolution):
 
     def by_part(self, function: Callable[[LinearSolution], Any], axis: int = -1) -> Any:
         return scattered([function(part) for part in self.parts], self.part_of, axis)
+
+    def left_out(self) -> Mask:
+        return np.broadcast_to(self.bands.of_columns(self.is_off, False), self.coef.shape)
 
     def decomposition(self, purpose: str) -> NoReturn:
         raise ValueError(

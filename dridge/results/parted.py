@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.arrays import Indices, Mask, Matrix, Vector
 from dridge.by_target import Lazy, is_lazy
 from dridge.records import record
 from dridge.results.path import checked_targets
@@ -88,6 +88,9 @@ class PartedSolution(LinearSolution):
         if (number := self.part_of[target]) < 0:
             raise ValueError(f"Target {target:,} has no rows, so it has no fit. Pick another.")
         return self.parts[number], int((self.part_of[:target] == number).sum())
+
+    def left_out(self) -> Mask:
+        return np.asarray(self.by_part(LinearSolution.left_out, 0) == 1)
 
     def decomposition(self, purpose: str) -> NoReturn:
         raise ValueError(

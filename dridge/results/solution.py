@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.arrays import Indices, Mask, Matrix, Vector
 from dridge.by_target import axes, in_memory
 from dridge.engine import Plan
 from dridge.errors import advice
@@ -24,6 +24,9 @@ from dridge.spectral.penalty import Penalty
 from dridge.spectral.spectrum import Spectrum
 from dridge.summaries.statistics import Statistics
 from dridge.summaries.triangle import Triangle
+
+#: A fit that keeps at most this share of each direction has left its columns out.
+_NOTHING_LEFT = 1e-3
 
 
 @record
@@ -148,6 +151,20 @@ class LinearSolution(Solution):
             refuse_decomposition(purpose, self.solver)
         return self.path._fit
 
+    def left_out(self) -> Mask:
+        """The penalised columns of each target whose chosen alpha leaves nothing of them. (t, p)
+
+        The data bounds their prior variance but does not make it 0, so a posterior that takes that
+        alpha as known says nothing of these coefficients.
+        """
+        if self.selection is None or (spectrum := self.spectrum) is None or len(self.grid) == 1:
+            return np.zeros(self.coef.shape, bool)
+        is_gone = self.alpha * _NOTHING_LEFT >= spectrum.singular_values.max(initial=0) ** 2
+        is_penalised = self.penalty.factors > 0
+        if self.penalty.rotation is not None:  # any column may have a share in the null space
+            is_penalised = np.full(len(is_penalised), is_penalised.all())
+        return np.outer(is_gone, is_penalised)
+
     def coef_at(self, alpha: Vector, purpose: str) -> Any:
         """The coefficients with each target at its own alpha, unchecked. Shape (t, p)."""
         fit, path = self.decomposition(purpose), self.path
@@ -195,11 +212,10 @@ class LinearSolution(Solution):
         fit = None if self.path is None else self.path._fit
         if fit is None or fit.basis.vectors is None or not fit.basis.fit_intercept:
             raise ValueError(
-                f'partial_fit cannot continue from this fit by solver="{self.solver}", which kept '
-                'too little of its rows. Fit them with solver="gram", or with partial_fit itself. '
-                + advice(
-                    "To continue after saving or pickling, set {store_basis}.", store_basis=True
-                )
+                "partial_fit cannot continue from this fit, which kept too little of its rows. "
+                f'It was made by solver="{self.solver}". Fit them with solver="gram" or with '
+                "partial_fit itself, and if the model is to be saved or pickled, also "
+                + advice("with {store_basis}.", store_basis=True)
             )
         basis, spectrum, (rows, targets) = fit.basis, fit.spectrum, fit.factor()
         return Statistics(

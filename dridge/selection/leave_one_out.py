@@ -53,7 +53,8 @@ def press(
     if (alone := exact & (squares.sum(axis=1) <= noise**2)).any():
         raise LeaveOneOutError(
             f"Row {rows[np.argmax(alone)]:,} cannot be left out: it alone decides the intercept or "
-            + advice("an unpenalised coefficient. Penalise that column, or use {cv}.", cv="auto")
+            "an unpenalised coefficient. Penalise that column, or "
+            + advice("use {cv}, without scoring or store_cv_results.", cv="auto")
         )
 
     totals, doubts = np.empty((2, len(alphas), coordinates.shape[1]))

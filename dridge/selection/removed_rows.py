@@ -4,6 +4,8 @@ import numpy as np
 
 from dridge.arrays import Matrix, Vector
 from dridge.errors import advice, warn
+from dridge.selection.grid import shared_curve
+from dridge.selection.refining import best_points
 from dridge.spectral.spectrum import Spectrum
 
 _CAUSE = (
@@ -12,6 +14,10 @@ _CAUSE = (
 )
 #: Leave-one-out has collapsed if its least error is below this share of GCV's, which counts them.
 _COLLAPSED = 0.7
+#: It has too if its alpha is so much less likely than REML's, in units of log-likelihood, and the
+#: residual variance of least squares is below this share of REML's noise variance.
+_IMPLAUSIBLE = 5
+_TOO_SMALL = 0.5
 
 
 class LeaveOneOutError(ValueError):
@@ -20,14 +26,37 @@ class LeaveOneOutError(ValueError):
 
 def refuse_collapse(spectrum: Spectrum, alphas: Vector, errors: Matrix) -> None:
     """`errors` are the mean squared leave-one-out residuals at `alphas`. Shape (a, t)."""
-    if spectrum.removed is None or len(alphas) == 1:
+    if len(alphas) == 1:
         return
-    honest = np.asarray(spectrum.gcv(alphas)).min(axis=0)
-    if (errors.min(axis=0) < _COLLAPSED * honest)[spectrum.removed.targets].any():
+    if spectrum.removed is not None:
+        honest = np.asarray(spectrum.gcv(alphas)).min(axis=0)
+        has_collapsed = (errors.min(axis=0) < _COLLAPSED * honest)[spectrum.removed.targets].any()
+    else:
+        has_collapsed = _trusts_a_false_residual(spectrum, alphas, errors)
+    if has_collapsed:
         raise LeaveOneOutError(
-            f"Leave-one-out would choose an alpha near 0 whatever the noise is: {_CAUSE}"
-            + advice("Use {cv} with no scoring, which allows for that.", cv="auto")
+            "Leave-one-out would choose an alpha near 0, because the residuals of least squares "
+            f"are far smaller than the noise. That happens where {_CAUSE}"
+            + advice("Use {cv}, without scoring or store_cv_results.", cv="auto")
         )
+
+
+def _trusts_a_false_residual(spectrum: Spectrum, alphas: Vector, errors: Matrix) -> bool:
+    """With fewer columns than the rows that remain, no direction is seen to be removed.
+
+    The removed ones then hide among those of the residual, and make it look small. REML also sees
+    the noise along the columns' own directions, and so tells.
+    """
+    residual_df = spectrum.n_samples - spectrum.n_free - spectrum.rank
+    if not 0 < residual_df < spectrum.rank:
+        return False
+    chosen = int(best_points(shared_curve(errors)))
+    reml = shared_curve(spectrum.reml(alphas))
+    likeliest = int(best_points(reml))
+    if alphas[chosen] >= alphas[likeliest] or reml[chosen] < reml[likeliest] + _IMPLAUSIBLE:
+        return False
+    noise = spectrum.noise_variance(np.full(len(spectrum.residual), alphas[likeliest]))
+    return bool(spectrum.residual.sum() / residual_df < _TOO_SMALL * noise.sum())
 
 
 def warn_if_rows_leak(spectrum: Spectrum) -> None:

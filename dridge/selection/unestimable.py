@@ -86,5 +86,5 @@ def naming_unestimable(features: Schema, factors: Vector | None) -> Iterator[Non
             f"The test rows of a split hold every row of {place}, so its training rows cannot "
             "estimate it and the test error says nothing about alpha. Use splits that keep some "
             "rows of each level in training, or penalise those columns, or "
-            + advice("choose alpha with {cv}.", cv="auto")
+            + advice("use {cv}, without groups or scoring.", cv="auto")
         ) from None

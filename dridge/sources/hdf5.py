@@ -94,6 +94,16 @@ def _undeclared_marker(dataset: Any, packing: Packing | None) -> Any:
     return None if fill != fill or fill in (0, 1, *declared) else fill
 
 
+def missing_markers(dataset: Any, name: str) -> list[float]:
+    """The stored numbers that stand for no value, other than 0 and 1, which any data may have."""
+    if current_options().absent_chunks == "fill":
+        return []
+    packing = Packing.of(dataset.attrs, dataset.dtype, name)
+    declared = () if packing is None else packing.codes
+    found = [*declared, _undeclared_marker(dataset, packing)]
+    return [each for each in found if each not in (None, 0, 1)]
+
+
 def absent_hdf5_chunks(
     dataset: Any, name: str, axis: int, packing: Packing | None
 ) -> "_AbsentHDF5Chunks | None":

@@ -31,15 +31,17 @@ def check_same_order(ours: Source, theirs: Source) -> None:
         remedy = "Pick the same labels from each, with sel in xarray and loc in pandas"
     elif not (our_index.is_unique and their_index.is_unique):
         remedy = "Labels are repeated, so take both from one frame"
+    elif not (name.isidentifier() and other.isidentifier()) or ours.lazy or theirs.lazy:
+        remedy = "Give both the same rows in the same order, with loc or sort_index in pandas"
     elif our_index.dtype == their_index.dtype and our_index.isin(their_index).all():
-        remedy = f"To pair them by label, pass {other}.loc[{name}.index]"
+        remedy = f"To pair the frames by label, pass {other}.loc[{name}.index]"
     else:
         remedy = f'To pair them by label, take both from {name}.align({other}, "inner", axis=0)'
     raise ValueError(
         f"{name} and {other} have the same label at different rows: row {row:,} is "
         f"{quoted([our_index[row]])} in {name} but {quoted([their_index[row]])} in {other}. Rows "
         f"are paired by position. {remedy}. If the order is meant, as in a forecast, take the "
-        f"labels off {other} with to_numpy()."
+        f"labels off {other}, with to_numpy() or in Dask with values."
     )
 
 

@@ -22,9 +22,9 @@ _WAYS = {
     "torch.Tensor": "Pass a dense tensor that holds values, or a SciPy sparse array.",
 }
 _FLATTENED_BY = {
-    "h5py.Dataset": "dask.array.from_array({name}).reshape(len({name}), -1)",
+    "h5py.Dataset": "dridge.select({name}, sample_dim=0)",
     "netCDF4.Variable": "xarray.open_dataset(path)[name]",
-    "zarr.Array": "dask.array.from_zarr({name}).reshape({name}.shape[0], -1)",
+    "zarr.Array": "dridge.select({name}, sample_dim=0)",
 }
 
 

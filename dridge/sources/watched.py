@@ -7,14 +7,37 @@ import numpy as np
 import zarr
 
 from dridge.arrays import is_instance
+from dridge.errors import advice
 from dridge.sources.absent import AbsentChunks
 from dridge.sources.dask_array_internals import with_arrays_replaced
-from dridge.sources.hdf5 import absent_hdf5_chunks
+from dridge.sources.hdf5 import absent_hdf5_chunks, missing_markers
 from dridge.sources.zarr_absent import AbsentZarrChunks
 
 
 def watched_dask_array(array: Any, name: str) -> Any:
-    return with_arrays_replaced(array, partial(_watched, name=name))
+    markers: set[float] = set()
+
+    def watch(stored: Any) -> Any:
+        if is_instance(stored, "h5py", "Dataset"):
+            markers.update(missing_markers(stored, name))
+        return _watched(stored, name)
+
+    array = with_arrays_replaced(array, watch)
+    if not markers:
+        return array
+    # The result is checked and not the dataset, since the array's own steps may deal with them.
+    return array.map_blocks(partial(_without_markers, sorted(markers), name), meta=array)
+
+
+def _without_markers(markers: list[float], name: str, block: Any) -> Any:
+    if type(block) is np.ndarray and (is_marker := np.isin(block, markers)).any():
+        raise ValueError(
+            f"{name} has the value {block[is_marker][0]}, which its HDF5 dataset uses for what is "
+            "missing or was never written. Dask does not decode it: pass the dataset itself, or "
+            "replace that value by NaN. If it is the true data, use "
+            + advice("{absent_chunks}.", absent_chunks="fill")
+        )
+    return block
 
 
 def watched_variable(variable: Any, name: str) -> Any:

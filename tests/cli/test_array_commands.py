@@ -2,6 +2,7 @@
 
 import shlex
 
+import bed_reader
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,3 +111,14 @@ def test_a_time_axis_that_is_last_is_refused_with_the_flag_that_mends_it(run, ca
     assert main(shlex.split("fit d.zarr/X d.zarr/Y")) == 1
     assert "--sample-dim time" in capsys.readouterr().err
     assert run("fit d.zarr/X d.zarr/Y --sample-dim time --json")["n_samples"] == 20
+
+
+def test_a_file_of_covariates_may_have_a_factor_and_ids_stay_as_typed(run):  # noqa: F811
+    ids = {"FID": "f", "IID": [f"m{i}" for i in range(20)]}
+    bed_reader.to_bed("own.bed", COUNTS, {"fid": ["f"] * 20, "iid": ids["IID"]})
+    TRAITS[["y"]].assign(**ids)[::-1].to_csv("y.csv", index=False)
+    TRAITS[["sex"]].assign(**ids).to_csv("sex.csv", index=False)
+    line = "fit own.bed y.csv --target y --covariates sex.csv --categorical sex --alpha 2"
+    dense = np.c_[TRAITS["sex"] == "m", filled(COUNTS)]
+    coef, _ = truth.ridge(dense, y, 2.0, penalty_factor=np.r_[0, np.ones(30)])
+    assert_close(run(f"{line} --missing mean --json")["coef"], np.r_[0, coef])

@@ -143,7 +143,7 @@ def test_a_balanced_factor_has_the_variances_of_the_analysis_of_variance(solver)
 def test_a_search_that_stops_short_warns():
     X, Y, bands = problem(60, 12)
     with pytest.warns(UserWarning, match="REML has not converged: max_iter=2"):
-        model = dridge.BandedRidgeCV(bands, max_iter=2).fit(X, Y)
+        model = dridge.BandedRidgeCV(bands, cv="reml", max_iter=2).fit(X, Y)
     assert "not converged" in str(dridge.report(model))
     with pytest.warns(UserWarning, match="alphas is not used"):
         dridge.BandedRidgeCV(bands, alphas=GRID).fit(X, Y)

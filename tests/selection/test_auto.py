@@ -171,3 +171,50 @@ def test_a_gamma_on_the_edge_is_noted(gammas, is_noted, caplog):
         model = dridge.KernelRidgeCV(gammas=gammas, kernel="rbf").fit(X, y)
     assert ("best gamma is on the edge" in caplog.text) == is_noted
     assert ("best gamma is on the edge" in str(dridge.report(model))) == is_noted
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        dridge.RidgeCV(cv="loo"),
+        dridge.RidgeCV(cv="loo", solver="dual"),
+        dridge.RidgeCV(scoring="r2"),
+        dridge.BandedRidgeCV(np.arange(107) % 2, cv="loo", candidates=2),
+    ],
+    ids=["tall", "dual", "scored", "bands"],
+)
+def test_leave_one_out_is_refused_where_removed_directions_hide_in_the_residual(model):
+    X, y, new_X, new_y = anomalies(0)
+    with pytest.raises(ValueError, match=r'alpha near 0.*seasonal means.*cv="auto"'):
+        model.fit(X, y)
+    assert model.fit(new_X[:120], new_y[:120]).score(new_X[120:], new_y[120:]) > 0.1
+
+
+def test_an_iteration_refuses_wide_anomalies():
+    X, y, *_ = anomalies(0)
+    X = np.c_[X, anomalies(1)[0]]
+    with pytest.raises(ValueError, match=r"trend or means were removed.*direct solver"):
+        dridge.RidgeCV(solver="cg").fit(X, y)
+    assert dridge.RidgeCV().fit(X, y).alpha_ > 10
+
+
+@pytest.mark.parametrize("solver", ["gram", "dual"])
+def test_bands_do_not_collapse_on_a_bootstrap_sample(solver):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2065, 64))
+    y = X @ rng.normal(0, 0.1, 64) + rng.normal(size=2065)
+    rows = rng.integers(65, size=65)
+    model = dridge.BandedRidgeCV(np.arange(64) % 2, solver=solver).fit(X[rows], y[rows])
+    assert "candidates are tried" in str(model.plan_)
+    assert regret(model, X[rows], y[rows], X[65:], y[65:]) < 1.3
+
+
+def test_columns_that_the_chosen_alpha_leaves_out_have_no_standard_errors():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(100, 5)), rng.normal(size=100)
+    noise = y - 0.9 * truth.hat_matrix(X, 0.0) @ y
+    model = dridge.RidgeCV(alpha_per_target=True, penalty_factor=[0, 1, 1, 1, 1])
+    model.fit(X, np.c_[noise, y + X.sum(axis=1)])
+    assert np.isnan(model.coef_std()).tolist() == [[False, *[True] * 4], [False] * 5]
+    assert "no standard errors" in " ".join(str(dridge.report(model)).split())
+    assert np.isfinite(model.with_alpha(model.alpha_).coef_std()).all()

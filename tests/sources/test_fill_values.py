@@ -128,3 +128,16 @@ def test_a_netcdf_variable_without_a_code_through_xarray(tmp_path, chunks, dtype
         model = dridge.Ridge(missing="drop").fit(dataset["X"], y)
     values = X[:110].astype(dtype).astype(float)
     truth.assert_close(model.coef_, truth.ridge(values, y[:110], 1.0)[0])
+
+
+@pytest.mark.parametrize("attributes", [{}, {"_FillValue": -999.0}])
+def test_a_dask_array_is_refused_if_it_still_has_the_fill_value(file, attributes):
+    values = X.copy()
+    values[7, 2] = -999
+    dataset = file.create_dataset("X", data=values, fillvalue=-999)
+    dataset.attrs.update(attributes)
+    lazy = da.from_array(dataset, (50, 6))
+    with pytest.raises(ValueError, match=r"value -999\.0, which its HDF5 dataset uses"):
+        dridge.Ridge().fit(lazy, y)
+    model = dridge.Ridge(missing="drop").fit(da.where(lazy == -999, np.nan, lazy), y)
+    truth.assert_close(model.coef_, truth.ridge(np.delete(X, 7, 0), np.delete(y, 7), 1.0)[0])

@@ -101,7 +101,7 @@ def test_a_perfect_fit_to_fewer_columns_than_rows_is_left_as_it_is():
 @pytest.mark.parametrize("model", [dridge.RidgeCV, dridge.KernelRidgeCV])
 def test_leave_one_out_is_refused_where_it_collapses(model):
     X, y = (without(MONTHS, each) for each in raw())
-    with pytest.raises(ValueError, match=r'alpha near 0 whatever the noise.*cv="auto"'):
+    with pytest.raises(ValueError, match=r'alpha near 0.*cv="auto"'):
         model(ALPHAS[1:], cv="loo", fit_intercept=True).fit(X, y)
     assert model(fit_intercept=True).fit(X, y).alpha_ > 1
     with pytest.warns(UserWarning, match="too hopeful"):

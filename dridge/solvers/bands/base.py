@@ -12,7 +12,7 @@ from dridge.errors import warn
 from dridge.results.banded import BandedSolution
 from dridge.results.parted import columns_of
 from dridge.selection.band_alphas import Optimum, optimise
-from dridge.selection.bands import BandSearch, Chosen, Trial, best_of
+from dridge.selection.bands import BandSearch, Chosen, Trial, best_of, with_candidates
 from dridge.selection.choice import Curve, check_rows, choose, edge_note
 from dridge.selection.fold_errors import TestSet
 from dridge.selection.grid import automatic_grid
@@ -74,6 +74,17 @@ class BandSolver(Solver):
     def by_curves(self, curves: Curves, t: int) -> Chosen:
         search = self.request.search
         return best_of(search, t, (Trial.of_curve(search, *each) for each in curves))
+
+    def turns_to_candidates(self, found: list[Optimum]) -> bool:
+        """Under cv="auto", candidates take over from an optimiser that has failed.
+
+        It may fail where rows repeat, since only a spectrum allows for removed directions.
+        """
+        if not self.request.search.is_auto or not any(each.failure for each in found):
+            return False
+        self.runner.journal.explain("REML's optimiser did not converge, so candidates are tried.")
+        self.request = replace(self.request, bands=with_candidates(self.banding))
+        return True
 
     def optimised(self, system: BandSystem) -> list[Optimum]:
         """One optimum for all the targets, or one for each."""

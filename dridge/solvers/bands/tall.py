@@ -78,6 +78,8 @@ class _FromStatistics(BandSolver):
         system = ColumnSystem(statistics, self.penalty(), self.banding.bands.band_of)
         found, room = self.optimised(system), system.room
         del system
+        if self.decomposing.is_met and self.turns_to_candidates(found):
+            return self._by_formula(statistics, accept)
         outcome = Outcome(self, found, statistics.n_targets)
         coef = self._by_cholesky(statistics, found[0], outcome, room) if len(found) == 1 else None
         coef = self._by_decomposition(statistics, outcome) if coef is None else coef

@@ -161,7 +161,9 @@ class WideBandSolver(BandSolver):
     ) -> Chosen | list[Optimum]:
         if self.banding.candidates is None:
             sizes = np.array([np.trace(each) or 1.0 for each in whole.matrices])
-            return self.optimised(RowSystem(self._decompose(rows, whole, sizes), whole.matrices))
+            found = self.optimised(RowSystem(self._decompose(rows, whole, sizes), whole.matrices))
+            if not self.turns_to_candidates(found):
+                return found
         fits = (self._decompose(rows, whole, factors) for factors in self.candidates)
         t = rows.targets.shape[1]
         if self.problem.folds is not None:

@@ -242,6 +242,9 @@ class KrylovPathSolver(KrylovSolver):
         curves, (alphas, chosen, _) = found.curves(), found.grid
         if not found.is_enclosed(margin=1.0):
             problem = _unsettled(found, curves.converged, self.request.standardize)
+            is_wide = self.data.X.shape[1] > self.n_samples / 2
+            if self.request.search.is_auto and is_wide and _seems_perfect(found, curves.converged):
+                raise ValueError(problem)
             report_unconverged(problem, self.request.solver)
         elif found.doubt_of_choice() > 1:
             warn(
@@ -314,6 +317,12 @@ def _where(known: Mask, values: np.ndarray) -> np.ndarray:
     return np.where(known, values.T, np.nan).T
 
 
+def _seems_perfect(found: PathSearch, converged: Mask) -> bool:
+    """Whether the search by a formula ended where RSS is lost in rounding."""
+    failed = int(np.argmax(found.grid.candidates & ~converged))
+    return bool(found.residuals.cancelled[failed]) and not found.has_folds
+
+
 def _unsettled(found: PathSearch, converged: Mask, standardize: bool) -> str:
     alphas, chosen, _ = found.grid
     failed = int(np.argmax(chosen & ~converged))
@@ -322,11 +331,12 @@ def _unsettled(found: PathSearch, converged: Mask, standardize: bool) -> str:
         if (chosen & converged).any()
         else "No alpha converged"
     )
-    if found.residuals.cancelled[failed] and not found.has_folds:
+    if _seems_perfect(found, converged):
         return (
             f"{start}: from {alphas[failed]:.3g} down the fit is so nearly perfect that RSS is "
             "lost in rounding. That is also how it looks if a trend or means were removed from "
-            "wide X and y. " + advice("Folds, as in {cv}, need no RSS.", cv=5)
+            "wide X and y, or if rows repeat. A direct solver allows for those. "
+            + advice("Folds, as in {cv}, need no RSS.", cv=5)
         )
     units = advice(" If the columns are in mixed units, {standardize} helps.", standardize=True)
     return (

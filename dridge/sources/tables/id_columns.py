@@ -6,6 +6,7 @@ from dridge.errors import quoted
 from dridge.sources.row_ids import counts_from_zero
 from dridge.sources.sample_ids import SampleIds, id_names
 from dridge.sources.tables.table import Table, as_pandas
+from dridge.sources.tables.table import table as as_typed
 
 #: Where no name tells, ids are looked for among the values of this many columns.
 _SEARCHED = 32
@@ -18,7 +19,10 @@ def ids_in(table: Table, samples: SampleIds, name: str) -> Any:
     """
     names = list(table._origin.names)
     if named := id_names(names):
-        return as_pandas(table, named).set_index(named).index
+        frame = as_pandas(table, named)
+        if any(dtype.kind not in "Oiuf" for dtype in frame.dtypes):  # as "F" is taken for false
+            frame = as_pandas(as_typed(table, categorical=named), named)
+        return frame.set_index(named).index
     frame = as_pandas(table, list(dict.fromkeys(names[:_SEARCHED])))
     found = [column for column, values in frame.items() if _holds_ids(values, samples)]
     if not found:

@@ -185,7 +185,8 @@ def refuse_unrelated_queries(tables: Mapping[str, Table], names: Sequence[str]) 
             raise ValueError(
                 f"{name} is a query, and {others[0]} does not come from the same run of it. Rows "
                 "are paired by position, and a query that joins, groups or samples gives them in "
-                "no fixed order. Pick both from one dridge.table(query); or if its order is fixed, "
+                "no fixed order. Pick both as columns t[names] of one t = dridge.table(query), "
+                "or convert both with numpy.asarray(t[names]); or if its order is fixed, "
                 "pass its result, as collect() gives it in polars and df() in DuckDB."
             )
 
