@@ -82,7 +82,7 @@ def _to_refit(solution: LinearSolution) -> Statistics:
 def _refitted(statistics: Statistics, request: Request) -> LinearSolution:
     """It is refused, not warned of, if it has lost every digit."""
     with collected_warnings() as doubts:
-        found = fit_statistics(statistics, request)
+        found = fit_statistics(statistics, replace(request, solver=statistics.solver))
     assert isinstance(found, LinearSolution)
     if found.path is not None and not found.is_deferred:
         refuse_lost_digits(found.decomposition("with_alpha"), found.alpha.min())

@@ -31,7 +31,7 @@ def check_same_order(ours: Source, theirs: Source) -> None:
         remedy = "Pick the same labels from each, with sel in xarray and loc in pandas"
     elif not (our_index.is_unique and their_index.is_unique):
         remedy = "Labels are repeated, so take both from one frame"
-    elif not (name.isidentifier() and other.isidentifier()) or ours.lazy or theirs.lazy:
+    elif " " in name + other or ours.lazy or theirs.lazy:  # no expression would name them
         remedy = "Give both the same rows in the same order, with loc or sort_index in pandas"
     elif our_index.dtype == their_index.dtype and our_index.isin(their_index).all():
         remedy = f"To pair the frames by label, pass {other}.loc[{name}.index]"

@@ -104,6 +104,8 @@ def test_a_fit_that_cannot_be_redone_warns():
     with pytest.warns(dridge.AccuracyWarning, match='solver="auto"'):
         dridge.Ridge(1e-6, solver="gram").fit(X, y)
     with pytest.warns(dridge.AccuracyWarning, match='precision="float64"'):
+        dridge.Ridge(1e-6, solver="gram").fit_summary(dridge.summarize(X, y))
+    with pytest.raises(ValueError, match=r'wrong in every digit.*precision="float64"'):
         dridge.Ridge(1e-6).fit_summary(dridge.summarize(X, y))
 
 

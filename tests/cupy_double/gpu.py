@@ -109,11 +109,12 @@ def _wait_for(clock):
         _finished.__ior__(clock)
         done = [copy for copy in state.in_flight if _finished[copy[0]] >= copy[1]]
         state.in_flight = [copy for copy in state.in_flight if _finished[copy[0]] < copy[1]]
-    for _, _, owner, span, sent in done:
-        if owner() is None:
-            raise RaceError("A pinned buffer was freed before its copy was waited for.")
-        if owner()[span].tobytes() != sent:
-            raise RaceError("A pinned buffer was overwritten before its copy was waited for.")
+        # Under the lock, or their owner might wait too, find nothing left, and reuse them.
+        for _, _, owner, span, sent in done:
+            if owner() is None:
+                raise RaceError("A pinned buffer was freed before its copy was waited for.")
+            if owner()[span].tobytes() != sent:
+                raise RaceError("A pinned buffer was overwritten before its copy was waited for.")
 
 
 class Event:

@@ -205,7 +205,8 @@ def test_bands_do_not_collapse_on_a_bootstrap_sample(solver):
     y = X @ rng.normal(0, 0.1, 64) + rng.normal(size=2065)
     rows = rng.integers(65, size=65)
     model = dridge.BandedRidgeCV(np.arange(64) % 2, solver=solver).fit(X[rows], y[rows])
-    assert "candidates are tried" in str(model.plan_)
+    # The dual's optimiser starts from a spectrum, and so knows of the removed directions.
+    assert ("candidates are tried" in str(model.plan_)) == (solver == "gram")
     assert regret(model, X[rows], y[rows], X[65:], y[65:]) < 1.3
 
 

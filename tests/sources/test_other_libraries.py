@@ -258,7 +258,7 @@ REFUSED = {
     "dict.*pandas.DataFrame": lambda _: {"a": {"b": EYE[0]}},
     "set.*NumPy": lambda _: {1.0, 2.0, 3.0, 4.0},
     "types.SimpleNamespace.*NumPy": lambda _: SimpleNamespace(shape=(4, 4)),
-    "LinearOperator.*X @ numpy.eye": lambda _: aslinearoperator(np.eye(4)),
+    "LinearOperator.* @ numpy.eye": lambda _: aslinearoperator(np.eye(4)),
     "dask.Delayed.*from_delayed": lambda _: dask.delayed(np.eye)(4),
     "torch.Tensor.*dense": lambda _: tensor(EYE).to_sparse(),
     "torch.Tensor.*holds values": lambda _: tensor(EYE, "bfloat16", device="meta"),
@@ -268,9 +268,9 @@ REFUSED = {
     "3 dimensions.*list.*reshape": lambda _: CUBE.tolist(),
     "3 dimensions.*dask.Array.*reshape": lambda _: chunked(CUBE),
     "3 dimensions.*torch.Tensor.*reshape": lambda _: tensor(CUBE),
-    "3 dimensions.*zarr.Array.*from_zarr": lambda _: zarr.create_array({}, data=CUBE),
+    "3 dimensions.*zarr.Array.*select": lambda _: zarr.create_array({}, data=CUBE),
     "3 dimensions.*netCDF4.Variable.*xarray": lambda path: netcdf(path, CUBE),
-    "3 dimensions.*h5py.Dataset.*from_array": lambda path: h5py.File(
+    "3 dimensions.*h5py.Dataset.*select": lambda path: h5py.File(
         path / "cube.h5", "w"
     ).create_dataset("X", data=CUBE),
 }

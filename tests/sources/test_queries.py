@@ -33,7 +33,7 @@ def test_a_query_is_paired_only_with_its_own_run(query):
         (dridge.select(query, columns=FEATURES), dridge.select(query, columns=["y"])),
     ]
     for pair in pairs:
-        with pytest.raises(ValueError, match=r"same run.*one dridge\.table\(query\)"):
+        with pytest.raises(ValueError, match=r"same run.*one t = dridge\.table\(query\)"):
             dridge.Ridge().fit(*pair)
     truth.assert_close(dridge.Ridge().fit(t[FEATURES], t["y"]).coef_, COEF)
     result = query.collect() if hasattr(query, "collect") else query.df()

@@ -193,7 +193,7 @@ def test_float32_falls_back_to_float64(shape, condition, again):
 
 
 def test_a_stable_pass_that_exceeds_the_budget_is_named_in_the_warning():
-    X, y = conditioned(500, 600, 1e7)
+    X, y = conditioned(500, 600, 1e5)
     with (
         dridge.set_options(memory_limit="25MB"),
         pytest.warns(dridge.AccuracyWarning, match="by QR in float64 would mend.*needs"),

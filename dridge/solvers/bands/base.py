@@ -78,7 +78,7 @@ class BandSolver(Solver):
     def turns_to_candidates(self, found: list[Optimum]) -> bool:
         """Under cv="auto", candidates take over from an optimiser that has failed.
 
-        It may fail where rows repeat, since only a spectrum allows for removed directions.
+        It may fail where rows repeat, since a summary does not show removed directions.
         """
         if not self.request.search.is_auto or not any(each.failure for each in found):
             return False

@@ -82,9 +82,12 @@ def no_column(table: Table, absent: Sequence[Any], asker: str = "") -> str:
     return f"The table has no column {quoted(absent)}{asked}. {has}" + table._origin.hint
 
 
-def as_pandas(table: Table, names: Sequence[Any]) -> Any:
+def as_pandas(table: Table, names: Sequence[Any], *, as_typed: bool = False) -> Any:
     """These columns of the rows of a table, whichever it has picked."""
-    return table._origin.load(dataclasses.replace(table._pick, names=tuple(names)))
+    pick = dataclasses.replace(table._pick, names=tuple(names))
+    if as_typed:
+        pick = dataclasses.replace(pick, text=pick.text.union(names))
+    return table._origin.load(pick)
 
 
 def _is_one(names: Any) -> bool:
