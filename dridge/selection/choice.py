@@ -14,6 +14,7 @@ from dridge.engine.course import Course, asking, complete
 from dridge.records import record
 from dridge.selection.grid import automatic_grid, common_grid, shared_curve
 from dridge.selection.refining import Minima, best_points, between_points, finer_grid, on_grid
+from dridge.selection.removed_rows import without_false_perfection
 from dridge.selection.search import FORMULAS, Search
 from dridge.spectral.accuracy import Accuracy, Doubt
 from dridge.spectral.spectrum import Spectrum
@@ -148,6 +149,7 @@ def choose_together(
     ]
     if not any(each.any() for each in unsound):
         return choices
+    spectra = [without_false_perfection(each, grid) for each in spectra]
     by_reml = _by_criterion(replace(search, criterion="reml"), spectra, grid, criteria)
     if not search.per_target:
         return by_reml

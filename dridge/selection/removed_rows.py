@@ -1,4 +1,6 @@
-"""Leave-one-out where directions were removed, so that some rows follow from the others."""
+"""Choosing alpha where directions were removed, so that some rows follow from the others."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -6,7 +8,7 @@ from dridge.arrays import Matrix, Vector
 from dridge.errors import advice, warn
 from dridge.selection.grid import shared_curve
 from dridge.selection.refining import best_points
-from dridge.spectral.spectrum import Spectrum
+from dridge.spectral.spectrum import Removed, Spectrum
 
 _CAUSE = (
     "some rows follow from the others in both X and y, as after removing a trend or seasonal "
@@ -18,6 +20,8 @@ _COLLAPSED = 0.7
 #: residual variance of least squares is below this share of REML's noise variance.
 _IMPLAUSIBLE = 5
 _TOO_SMALL = 0.5
+#: A residual below this share of y's squares is what float32 leaves of none.
+_PERFECT = 1e-8
 
 
 class LeaveOneOutError(ValueError):
@@ -57,6 +61,25 @@ def _trusts_a_false_residual(spectrum: Spectrum, alphas: Vector, errors: Matrix)
         return False
     noise = spectrum.noise_variance(np.full(len(spectrum.residual), alphas[likeliest]))
     return bool(spectrum.residual.sum() / residual_df < _TOO_SMALL * noise.sum())
+
+
+def without_false_perfection(spectrum: Spectrum, alphas: Vector) -> Spectrum:
+    """`spectrum`, with its residual directions as removed where a perfect fit is an illusion.
+
+    That is so where the columns are exactly as many as the rows that remain. It shows as noise
+    along the columns' own directions, which a fit that is truly perfect does not have.
+    """
+    residual_df = spectrum.n_samples - spectrum.n_free - spectrum.rank
+    if spectrum.removed is not None or not 0 < residual_df < spectrum.rank:
+        return spectrum
+    squares = np.asarray(spectrum.rss(alphas.max(keepdims=True)))[0]
+    is_perfect = spectrum.residual < _PERFECT * squares
+    if not is_perfect.any():
+        return spectrum
+    suspected = replace(spectrum, removed=Removed(residual_df, is_perfect))
+    reml = np.asarray(suspected.reml(np.append(0.0, alphas)))
+    is_noisy = is_perfect & (reml.min(axis=0) + _IMPLAUSIBLE < reml[0])
+    return replace(spectrum, removed=Removed(residual_df, is_noisy)) if is_noisy.any() else spectrum
 
 
 def warn_if_rows_leak(spectrum: Spectrum) -> None:

@@ -219,3 +219,15 @@ def test_columns_that_the_chosen_alpha_leaves_out_have_no_standard_errors():
     assert np.isnan(model.coef_std()).tolist() == [[False, *[True] * 4], [False] * 5]
     assert "no standard errors" in " ".join(str(dridge.report(model)).split())
     assert np.isfinite(model.with_alpha(model.alpha_).coef_std()).all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_as_many_columns_as_the_rows_that_remain(seed):
+    rng = np.random.default_rng(seed)
+    X, coef = rng.normal(size=(2120, 108)), rng.normal(size=108) / 10
+    y = X @ coef + rng.normal(size=2120)
+    months = np.eye(12)[np.arange(120) % 12]
+    removing = np.eye(120) - months @ months.T / 10
+    problem = removing @ X[:120], removing @ y[:120], X[120:], y[120:]
+    assert regret(dridge.RidgeCV().fit(*problem[:2]), *problem) < 1.3
+    assert_close(dridge.RidgeCV().fit(X[:120], X[:120] @ coef).coef_, coef, 1e-6)
