@@ -61,7 +61,7 @@ def training_data(given: Any) -> tuple[dict[str, Any], list[str]]:
             "Parquet or CSV with --target."
         )
     _refuse_sample_dim(given)
-    rows = _with_categories(given, given.data)
+    rows = _with_categories(given, _open(given, given.data))
     found = _roles(rows, given.target, others)
     taken = [name for each in found.values() for name in each.columns]
     if given.features:
@@ -89,8 +89,9 @@ def _beside_array(given: Any, others: dict[str, str], covariates: Sequence[str])
         )
     X, rows = arrays.features(given.data, given.sample_dim), None
     if has_table:
-        # The categorical columns may be in a file of covariates instead.
-        rows = _open(given, given.y) if covariates else _with_categories(given, given.y)
+        rows = _open(given, given.y)
+        if not covariates:  # or else the categorical columns are theirs, and may be in their file
+            rows = _with_categories(given, rows)
         found = _roles(rows, given.target, others)
     else:
         paths = {"y": given.y, **others}
@@ -104,12 +105,11 @@ def _beside_array(given: Any, others: dict[str, str], covariates: Sequence[str])
         _refuse_targets(
             found["y"], names := _columns(rows, covariates, "--covariates"), "--covariates"
         )
-        categorical = _columns(rows, given.categorical or (), "--categorical")
-        own = table(rows, categorical=categorical)[names]
+        own = _with_categories(given, rows)[names]
     elif len(covariates) > 1:
         raise typer.BadParameter("--covariates takes one path, or with a table, names of columns.")
     elif _is_table(covariates[0]):
-        own = _without_ids(given, _with_categories(given, covariates[0]))
+        own = _without_ids(given, _with_categories(given, _open(given, covariates[0])))
     else:
         own = arrays.beside(covariates[0], "--covariates", given.sample_dim)
     return {"X": {COVARIATES: own, PENALISED: X}, **found}
@@ -148,8 +148,7 @@ def _refuse_sample_dim(given: Any) -> None:
         raise typer.BadParameter("--sample-dim is for arrays, and DATA is a table.")
 
 
-def _with_categories(given: Any, location: str) -> Table:
-    rows = _open(given, location)
+def _with_categories(given: Any, rows: Table) -> Table:
     return table(rows, categorical=_columns(rows, given.categorical or (), "--categorical"))
 
 

@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +35,7 @@ def open_data(
     like: Schema | None = None,
     new_levels: bool = False,
     means: Vector | None = None,
+    x_mean: Vector | None = None,
     for_each_row: bool = False,
     **others: Any,
 ) -> Data:
@@ -44,7 +44,7 @@ def open_data(
     Groups need not be numbers, and nor need the roles in `labels`. X must have the columns
     that it is `like`, and gets their levels; with `new_levels`, its own as well. Under
     `missing="mean"` it is filled in with these `means`, or else with its own. A call without y,
-    or one `for_each_row`, gives a result for each row of X.
+    or one `for_each_row`, gives a result for each row of X. `x_mean` stands for its unknown lags.
     """
     check_choice("missing", missing, MISSING)
     if "y" in others and others["y"] is None:
@@ -104,8 +104,17 @@ def open_data(
     if missing == "mean":
         whole = Imputed(whole, sources.get("sample_weight"), means)
     per_target = missing in ("per_target", "mean")
-    data = Data({"X": whole, **sources}, missing != "raise", notes, numbered, passes, per_target)
-    return replace(data, match=match, levels_met=tuple(levels_met))
+    return Data(
+        {"X": whole, **sources},
+        missing != "raise",
+        notes,
+        numbered,
+        passes,
+        per_target,
+        match=match,
+        x_mean=x_mean,
+        levels_met=tuple(levels_met),
+    )
 
 
 def open_aligned(

@@ -123,7 +123,8 @@ class Estimator(Pickling, BaseEstimator):
                 + advice("{missing}. Fit it again, or use ", missing="mean")
                 + advice("{missing}.", missing="drop")
             )
-        data = self._open(X, like=features, means=self._solution.means, **others)
+        x_mean = self._solution.training_means
+        data = self._open(X, like=features, means=self._solution.means, x_mean=x_mean, **others)
         warn_of_penalised(data, self._solution, owner)
         if name := features.lost_names(data.features):
             order = "of feature_names_in_" if name == "X" else "that they had then"
@@ -134,7 +135,7 @@ class Estimator(Pickling, BaseEstimator):
             )
         if "y" in others and not self._labels:
             self._solution.targets.check_matches(data.targets, "y", owner)
-        return dataclasses.replace(data, x_mean=self._solution.training_means)
+        return data
 
     def get_metadata_routing(self) -> Any:
         """What each method asks for. Unless told otherwise, `fit` wants groups if `cv` does."""

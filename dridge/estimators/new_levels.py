@@ -23,6 +23,8 @@ from dridge.spectral.penalty import Spans, level_mask
 
 
 def _columns(data: Data) -> Iterator[tuple[tuple[int, int], LevelsMet]]:
+    if not data.levels_met:
+        return
     for (_, start, stop), met in zip(data.features.level_spans, data.levels_met, strict=True):
         yield (start, stop), met
 
@@ -53,6 +55,8 @@ class _Unestimated(NamedTuple):
 
 def _find(data: Data, solution: Solution) -> _Unestimated | None:
     """None if every unpenalised level in `data` has an estimate for every target."""
+    if not data.levels_met:
+        return None
     parts: list[FixedEffects] = [each for each in effects_of(solution) if each]
     lacking: dict[tuple[int, int], tuple[str, list[str]]] = {}
     for (start, stop), met in _columns(data):

@@ -61,10 +61,11 @@ class Posterior(LinearRegressor):
         both = means_and_stds(data, self._row_function(function))
         both = blank_unestimated(both, data, solution)
         means = both[:, : len(coef)]
-        left_out = tuple(
-            span for span in unseen if self._solution.left_out()[:, slice(*span)].any()
-        )
-        stds = blank_unseen(both[:, len(coef) :], data, left_out)
+        stds = both[:, len(coef) :]
+        if unseen:
+            left_out = solution.left_out()
+            without_prior = tuple(span for span in unseen if left_out[:, slice(*span)].any())
+            stds = blank_unseen(stds, data, without_prior)
         return per_row(means, data, solution.targets), per_row(stds, data, solution.targets)
 
     def coef_covariance(self, kind: str = "posterior") -> np.ndarray:

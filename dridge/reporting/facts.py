@@ -310,9 +310,10 @@ def _of_ridge(
     distinct, which = np.unique(alpha[:most_targets], return_inverse=True)
     sampling = covariance.variances(distinct, "sampling")[which]
     facts["vif"] = _inflation(fit, sampling)
+    left_out = solution.left_out(slice(most_targets))
     for kind in KINDS if errors else ():
         unit = sampling if kind == "sampling" else covariance.variances(distinct, kind)[which]
-        unit = np.where(solution.left_out()[:most_targets], np.nan, unit)
+        unit = np.where(left_out, np.nan, unit)
         of_intercept = [
             covariance.intercept_variance(canonical, each if kind == "posterior" else None)
             for each, canonical in zip(

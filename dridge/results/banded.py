@@ -87,8 +87,9 @@ class BandedSolution(LinearSolution):
     def by_part(self, function: Callable[[LinearSolution], Any], axis: int = -1) -> Any:
         return scattered([function(part) for part in self.parts], self.part_of, axis)
 
-    def left_out(self) -> Mask:
-        return np.broadcast_to(self.bands.of_columns(self.is_off, False), self.coef.shape)
+    def left_out(self, targets: slice = slice(None)) -> Mask:
+        is_off = np.broadcast_to(self.is_off, self.band_df.shape)
+        return np.asarray(self.bands.of_columns(is_off[targets], False))
 
     def decomposition(self, purpose: str) -> NoReturn:
         raise ValueError(

@@ -89,8 +89,8 @@ class PartedSolution(LinearSolution):
             raise ValueError(f"Target {target:,} has no rows, so it has no fit. Pick another.")
         return self.parts[number], int((self.part_of[:target] == number).sum())
 
-    def left_out(self) -> Mask:
-        return np.asarray(self.by_part(LinearSolution.left_out, 0) == 1)
+    def left_out(self, targets: slice = slice(None)) -> Mask:
+        return np.asarray(self.by_part(LinearSolution.left_out, 0)[targets] == 1)
 
     def decomposition(self, purpose: str) -> NoReturn:
         raise ValueError(

@@ -151,15 +151,16 @@ class LinearSolution(Solution):
             refuse_decomposition(purpose, self.solver)
         return self.path._fit
 
-    def left_out(self) -> Mask:
-        """The penalised columns of each target whose chosen alpha leaves nothing of them. (t, p)
+    def left_out(self, targets: slice = slice(None)) -> Mask:
+        """For each of these `targets`, the penalised columns that its chosen alpha leaves out.
 
         The data bounds their prior variance but does not make it 0, so a posterior that takes that
         alpha as known says nothing of these coefficients.
         """
+        alpha = self.alpha[targets]
         if self.selection is None or (spectrum := self.spectrum) is None or len(self.grid) == 1:
-            return np.zeros(self.coef.shape, bool)
-        is_gone = self.alpha * _NOTHING_LEFT >= spectrum.singular_values.max(initial=0) ** 2
+            return np.zeros((len(alpha), self.features.width), bool)
+        is_gone = alpha * _NOTHING_LEFT >= spectrum.singular_values.max(initial=0) ** 2
         is_penalised = self.penalty.factors > 0
         if self.penalty.rotation is not None:  # any column may have a share in the null space
             is_penalised = np.full(len(is_penalised), is_penalised.all())

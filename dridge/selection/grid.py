@@ -20,7 +20,7 @@ def automatic_grid(spectrum: Spectrum) -> Vector:
     # Hoerl, Kennard and Baldwin says how far.
     depth = 1e-4
     if not spectrum.interpolates:
-        noise = spectrum.residual / (spectrum.n_samples - spectrum.n_free - spectrum.rank)
+        noise = spectrum.residual / spectrum.least_squares_residual_df
         signal = per_target(lambda z: (d[-1] / d) ** 2 @ z**2 / len(d), spectrum.projections)
         estimate = (noise[signal > 0] / signal[signal > 0]).min(initial=1)
         depth = float(np.clip(estimate / 100, 1e-10, 1e-3))

@@ -51,7 +51,7 @@ def _trusts_a_false_residual(spectrum: Spectrum, alphas: Vector, errors: Matrix)
     The removed ones then hide among those of the residual, and make it look small. REML also sees
     the noise along the columns' own directions, and so tells.
     """
-    residual_df = spectrum.n_samples - spectrum.n_free - spectrum.rank
+    residual_df = spectrum.least_squares_residual_df
     if not 0 < residual_df < spectrum.rank:
         return False
     chosen = int(best_points(shared_curve(errors)))
@@ -69,7 +69,7 @@ def without_false_perfection(spectrum: Spectrum, alphas: Vector) -> Spectrum:
     That is so where the columns are exactly as many as the rows that remain. It shows as noise
     along the columns' own directions, which a fit that is truly perfect does not have.
     """
-    residual_df = spectrum.n_samples - spectrum.n_free - spectrum.rank
+    residual_df = spectrum.least_squares_residual_df
     if spectrum.removed is not None or not 0 < residual_df < spectrum.rank:
         return spectrum
     squares = np.asarray(spectrum.rss(alphas.max(keepdims=True)))[0]

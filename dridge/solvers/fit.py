@@ -13,6 +13,7 @@ from dridge.engine import Runner
 from dridge.errors import quoted
 from dridge.results.solution import Solution
 from dridge.scans.weights import WeightSums
+from dridge.schema import Schema
 from dridge.selection.choice import count_on_edges, edge_note
 from dridge.selection.removed_rows import LeaveOneOutError, warn_if_rows_leak
 from dridge.selection.scoring import NAMES
@@ -82,10 +83,13 @@ def _solved_as_asked(runner: Runner, problem: Problem) -> Solution:
     with blaming_levels(data.features):
         require_room(runner, request, *data.X.shape)
         solver = choose_solver(runner, problem)
-    with naming_unestimable(data.features, request.factors):
+    return dataclasses.replace(_run(solver, request, data.features), means=means_of(data.X))
+
+
+def _run(solver: Solver, request: Request, features: Schema) -> Solution:
+    with naming_unestimable(features, request.factors):
         solution = solve(solver, request.solver)
-    solution = constrained(with_fixed_effects(solution), request)
-    return dataclasses.replace(solution, means=means_of(data.X))
+    return constrained(with_fixed_effects(solution), request)
 
 
 def fit_statistics(
@@ -108,9 +112,7 @@ def fit_statistics(
     with blaming_levels(statistics.features):
         solver.need.require()
     require_room(runner, request, statistics.n_samples, statistics.n_features)
-    with naming_unestimable(statistics.features, request.factors):
-        solution = solve(solver, request.solver)
-    return _remarked(constrained(with_fixed_effects(solution), request))
+    return _remarked(_run(solver, request, statistics.features))
 
 
 def _with_gamma_note(solution: Solution, request: Request) -> Solution:

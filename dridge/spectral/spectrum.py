@@ -48,9 +48,13 @@ class Spectrum:
         return len(self.singular_values)
 
     @property
+    def least_squares_residual_df(self) -> int:
+        return self.n_samples - self.n_free - self.rank
+
+    @property
     def interpolates(self) -> bool:
         """Whether least squares passes through every row."""
-        return self.n_samples - self.n_free == self.rank
+        return self.least_squares_residual_df == 0
 
     def net(self) -> "Spectrum":
         """The spectrum with the removed directions counted as unpenalised columns would be."""

@@ -1,6 +1,7 @@
 """When sums over rows give the rows away, and how a mean is kept from doing so."""
 
 import dataclasses
+import functools
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,11 +49,18 @@ def recentred(value: T) -> T:
     if isinstance(value, tuple):
         items: Any = tuple(map(recentred, value))
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
-    if not dataclasses.is_dataclass(value) or isinstance(value, type | Schema):
-        return value
     changed = {}
-    for field in dataclasses.fields(value):
-        old = getattr(value, field.name)
+    kind: type = type(value)
+    for name in _fields_to_search(kind):
+        old = getattr(value, name)
         if (new := recentred(old)) is not old:
-            changed[field.name] = new
-    return dataclasses.replace(value, **changed) if changed else value
+            changed[name] = new
+    return dataclasses.replace(value, **changed) if changed else value  # type: ignore[type-var]
+
+
+@functools.cache
+def _fields_to_search(kind: type) -> tuple[str, ...]:
+    """Every fit's result is searched, and asking each time would slow a small fit."""
+    if not dataclasses.is_dataclass(kind) or kind is Schema:
+        return ()
+    return tuple(field.name for field in dataclasses.fields(kind))

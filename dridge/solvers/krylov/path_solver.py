@@ -106,9 +106,9 @@ class KrylovPathSolver(KrylovSolver):
             stored *= stored >= (_SHORT_GRID if search.alphas is None else a)
             tracked = self.n_targets - t * (not stored)
             # REML has further alphas, over which its determinant is integrated.
-            window = a + _LONG_GRID * (
-                self._may_use_reml(data.X.shape[0]) and search.alphas is not None
-            )
+            window = a
+            if self._may_use_reml(data.X.shape[0]) and search.alphas is not None:
+                window += _LONG_GRID
             window = int(np.clip(room // max(3 * tracked, 1), 1, window))
             scored = int(np.clip(window // 2, 1, 32))
             useful = max(8 * count, min(256, 2**23 // column))
