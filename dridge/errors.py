@@ -35,7 +35,9 @@ class Setting(NamedTuple):
     value: Any
 
     def __str__(self) -> str:
-        value = f'"{self.value}"' if isinstance(self.value, str) else self.value
+        value = self.value
+        if isinstance(value, str):
+            value = repr(value) if '"' in value or value.endswith("\\") else f'"{value}"'
         text = f"{self.name}={value}"
         is_option = self.name in ("memory_limit", "absent_chunks")
         return f"dridge.set_options({text})" if is_option else text

@@ -2,19 +2,17 @@
 
 import datetime
 import numbers
-import re
-import unicodedata
+from collections import defaultdict
 from collections.abc import Hashable
-from contextlib import suppress
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dridge.arrays import Indices, Mask
-from dridge.errors import quoted
+from dridge.errors import quoted, warn
 from dridge.records import record
+from dridge.spelling import date_in, in_order, look, meaning, number_in, standard
 
 #: Distinct values, as `as_levels` gives them. Text is held as Python objects.
 Levels = NDArray[Any]
@@ -60,16 +58,24 @@ class Field:
 
 def as_levels(values: NDArray[Any]) -> Levels:
     """Values, none of them missing, in a form that is the same whichever library held them."""
-    if values.dtype.kind in "OSTU":
-        items = values.tolist()
-        kinds = set(map(type, items))
-        if kinds and all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds):
-            values = np.array(items)
-        elif kinds == {datetime.date}:
-            values = np.array(items, "datetime64[D]")
-        else:
-            return np.array(items if kinds == {str} else [_text(each) for each in items], object)
-    return values
+    if values.dtype.kind not in "OSTU" and values.dtype != np.uint64:
+        return values
+    items = values.tolist()
+    kinds = set(map(type, items))
+    if kinds == {str}:
+        return np.array(items, object)
+    if kinds == {datetime.date}:
+        return np.array(items, "datetime64[D]")
+    if kinds and all(map(_is_plain_number, items)):
+        return np.array(items)
+    return np.array([_text(each) for each in items], object)
+
+
+def _is_plain_number(value: Any) -> bool:
+    """An integer beyond int64 is not: beside others, NumPy would round it to a float."""
+    if isinstance(value, int):
+        return -(2**63) <= value < 2**63
+    return isinstance(value, numbers.Real | np.bool_)
 
 
 def _text(value: Any) -> str:
@@ -77,6 +83,8 @@ def _text(value: Any) -> str:
 
 
 def spelled(levels: Levels) -> list[str]:
+    if levels.dtype.kind == "O":
+        return list(map(str, levels.tolist()))
     if levels.dtype.kind == "M":
         return np.datetime_as_string(levels, unit="auto").tolist()
     texts = [str(level) for level in levels]
@@ -87,33 +95,94 @@ def kind_of(levels: Levels) -> str:
     return {"O": "text", "M": "dates", "m": "durations"}.get(levels.dtype.kind, "numbers")
 
 
+def places(levels: Levels, values: Levels) -> Indices:
+    """Where each of `values` is among the `levels`, or −1. Text can spell a number or a date."""
+    if not len(levels) or not len(values):
+        return np.full(len(values), -1)
+    kinds = {kind_of(levels), kind_of(values)}
+    if "text" not in kinds:
+        at = np.searchsorted(levels, values).clip(max=len(levels) - 1)
+        return np.where(levels[at] == values, at, -1)
+    known, texts = spelled(levels), spelled(values)
+    by_text = dict(zip(known, range(len(known)), strict=True))
+    at = np.array([by_text.get(text, -1) for text in texts])
+    missed = np.flatnonzero(at < 0)
+    at[missed] = [by_text.get(standard(texts[i]), -1) for i in missed]
+    missed = np.flatnonzero(at < 0)
+    if "numbers" in kinds and len(missed):
+        by_number = _places_by_number(known)
+        at[missed] = [by_number.get(number_in(standard(texts[i])), -1) for i in missed]
+    return at
+
+
+def _places_by_number(texts: list[str]) -> dict[Any, int]:
+    """The number 7 is the level 007, unless 07 is a level too."""
+    found: dict[Any, int] = {}
+    for place, number in enumerate(map(number_in, texts)):
+        if number is not None:
+            found[number] = -1 if number in found else place
+    return found
+
+
+def union(column: str, a: Levels, b: Levels) -> Levels:
+    """The sorted levels of both. `a` is sorted already, and `column` names them in an error."""
+    check_alike(column, a, b)
+    if not len(b):
+        return a
+    if kind_of(b) == "text" and kind_of(a) != "text":
+        # Text tells more levels apart than numbers do, so the numbers join the text.
+        a, b = union(column, NO_LEVELS, b), a
+    new = b[places(a, b) < 0]
+    if not len(new):
+        return a
+    if kind_of(a if len(a) else new) != "text":
+        return np.unique(np.concatenate([a, new]) if len(a) else new)
+    return np.array(in_order([*a, *set(map(standard, spelled(new)))]), object)
+
+
 def check_alike(column: str, a: Levels, b: Levels) -> None:
-    """Refuse levels of two kinds, of which none would match although some may look the same."""
-    if len(a) and len(b) and kind_of(a) != kind_of(b):
-        raise ValueError(
-            f"The levels of {column} were {kind_of(a)} at first, and then {kind_of(b)}. Give the "
-            "column one type in all of the data; a categorical column of a CSV file is text."
-        )
+    """Refuse levels of two kinds that cannot be compared, such as numbers and dates."""
+    kinds = {kind_of(a), kind_of(b)}
+    if len(a) and len(b) and len(kinds) > 1 and "text" not in kinds:
+        raise _of_two_kinds(column, a, b)
+
+
+def _of_two_kinds(column: str, a: Levels, b: Levels) -> ValueError:
+    return ValueError(
+        f"The levels of {column} were {kind_of(a)} at first, and then {kind_of(b)}. Give the "
+        "column one type in all of the data."
+    )
 
 
 def check_spelling(column: str, known: Levels, new: Levels) -> None:
-    """Refuse `new` levels, none of which is `known`, if any is a known one spelled another way.
+    """Refuse `new` levels, none of which is `known`, if they seem to be those in another form.
 
     Where the known levels themselves differ only in spelling, as 7 and 007, spelling tells levels
     apart, and nothing is refused.
     """
     if not len(known) or not len(new):
         return
+    if _kinds_spelled(known).isdisjoint(_kinds_spelled(new)):
+        raise _of_two_kinds(column, known, new)
     by_meaning = dict(zip(_meanings(known), spelled(known), strict=True))
     if len(by_meaning) < len(known):
         return
-    for meaning, text in zip(_meanings(new), spelled(new), strict=True):
-        if meaning in by_meaning:
+    for meant, text in zip(_meanings(new), spelled(new), strict=True):
+        if meant in by_meaning:
             raise ValueError(
                 f"None of the levels of {column} is among the earlier ones, but {quoted([text])} "
-                f"looks like {quoted([by_meaning[meaning]])}. Give the column one spelling and one "
+                f"looks like {quoted([by_meaning[meant]])}. Give the column one spelling and one "
                 "type in all of the data. If these levels are new, give them distinct names."
             )
+
+
+def _kinds_spelled(levels: Levels) -> set[str]:
+    kinds = {kind_of(levels)}
+    if "text" in kinds and any(number_in(text) is not None for text in levels):
+        kinds.add("numbers")
+    if "text" in kinds and any(map(date_in, levels)):
+        kinds.add("dates")
+    return kinds
 
 
 def _meanings(levels: Levels) -> list[Hashable]:
@@ -121,34 +190,22 @@ def _meanings(levels: Levels) -> list[Hashable]:
     if levels.dtype.kind == "f":  # as after a round trip through float32
         with np.errstate(over="ignore"):
             return np.where(levels == np.round(levels), levels, levels.astype(np.float32)).tolist()
-    return list(map(_meaning, levels)) if levels.dtype.kind == "O" else levels.tolist()
+    return list(map(meaning, levels)) if levels.dtype.kind == "O" else levels.tolist()
 
 
-def _meaning(text: str) -> Hashable:
-    """The number or date that it spells, or else its words without case or accents."""
-    text = text.strip().strip("\"'").casefold()
-    if text in ("false", "true"):
-        return int(text == "true")
-    if re.fullmatch(r"[-+]?\d+([.,]\d*)?", text):
-        return Decimal(text.replace(",", "."))
-    if re.match(r"\d{4}-\d\d-\d\d", text):
-        with suppress(ValueError):
-            return datetime.datetime.fromisoformat(text)
-    letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
-    return re.sub(r"\b[\s_-]+\b|[\s_]+", " ", letters)
-
-
-def union(column: str, a: Levels, b: Levels) -> Levels:
-    """The sorted levels of both. `a` is sorted already, and `column` names them in an error."""
-    check_alike(column, a, b)
-    if not len(b) or (len(a) and not len(b := b[places(a, b) < 0])):
-        return a
-    return np.unique(np.concatenate([a, b]) if len(a) else b)
-
-
-def places(levels: Levels, values: Levels) -> Indices:
-    """Where each of `values` is among the sorted `levels`, or −1."""
-    if not len(levels) or not len(values):
-        return np.full(len(values), -1)
-    at = np.searchsorted(levels, values).clip(max=len(levels) - 1)
-    return np.where(levels[at] == values, at, -1)
+def warn_of_lookalikes(column: str, levels: Levels, earlier: Levels) -> None:
+    """Name the `levels` that may be one level typed in two ways, unless all are `earlier` ones."""
+    if kind_of(levels) != "text" or len(levels) == len(earlier):
+        return
+    by_look = defaultdict(list)
+    for text in levels:
+        by_look[look(text)].append(text)
+    known = set(spelled(earlier))
+    alike = [each for each in by_look.values() if len(each) > 1 and not known.issuperset(each)]
+    if alike:
+        warn(
+            f"Some levels of {column} differ only in case or form: "
+            f"{'; '.join(map(quoted, alike[:5]))}. Each gets its own coefficient. If they are "
+            "the same level, give them one spelling.",
+            UserWarning,
+        )

@@ -158,8 +158,8 @@ class Schema:
             found.append(np.where(at < 0, -1, span.start + at))
         for ours, theirs, start in zip(self.fields, other.fields, other.starts, strict=False):
             at = np.arange(ours.width)
-            if ours.levels is not None and theirs.levels is not None and len(ours.levels):
-                at = places(theirs.levels, ours.levels)
+            if ours.levels is not None and theirs.levels is not None:
+                at = places(theirs.levels, ours.levels) if len(ours.levels) else np.array([-1])
             found.append(np.where(at < 0, -1, start + at))
         return np.concatenate(found)
 
@@ -241,9 +241,8 @@ class Schema:
                 ours.check_matches(theirs, block_name(key), owner)
             return
         # A single target cannot be mixed up with another, and often goes by another name.
-        if (name != "y" or self.width > 1) and (change := self._renamed(new)):
-            detail = _as_scikit_learn_lists(*change) if name == "X" else f" {_in_a_line(*change)}"
-            raise ValueError(f"The columns of {name} are not those of {owner}.{detail}")
+        if name != "y" or self.width > 1:
+            self.check_names(new, name, owner)
         self._check_dimensions(new, name, owner)
         if not self._check_fields(new, name, owner) and new.width != self.width:
             kind = "features" if name != "y" else "columns"
@@ -251,6 +250,11 @@ class Schema:
                 f"{name} has {new.width} {kind}, but {owner} is expecting "
                 f"{self.width} {kind} as input."
             )
+
+    def check_names(self, new: "Schema", name: str, owner: str) -> None:
+        if change := self._renamed(new):
+            detail = _as_scikit_learn_lists(*change) if name == "X" else f" {_in_a_line(*change)}"
+            raise ValueError(f"The columns of {name} are not those of {owner}.{detail}")
 
     def lost_names(self, new: "Schema") -> str | None:
         """X, or its first block, if that had names for its columns and has none in `new`."""

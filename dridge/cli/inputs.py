@@ -13,9 +13,9 @@ from dridge.cli import arrays
 from dridge.cli.predictions import is_table_file
 from dridge.errors import printable, quoted
 from dridge.estimators.inspection import solution_of
+from dridge.sources.tables.formats import is_csv, is_parquet
 from dridge.sources.tables.id_columns import ids_in
-from dridge.sources.tables.origin import PARQUET_SUFFIXES, is_csv
-from dridge.sources.tables.table import Table, no_column, table
+from dridge.sources.tables.table import Table, as_typed, no_column, pickable, table
 
 #: The flags that mean something only beside a table.
 OF_TABLES = ("target", "features", "categorical", "keep", "reader_option")
@@ -27,7 +27,7 @@ _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def _is_named_as_table(location: str) -> bool:
-    return location.rstrip("/").lower().endswith(PARQUET_SUFFIXES) or is_csv(location)
+    return is_parquet(location) or is_csv(location)
 
 
 def _has_table_flags(given: Any) -> bool:
@@ -194,9 +194,8 @@ def new_data(given: Any, model: Any) -> tuple[Any, Table | None]:
         features = _columns(rows, list(model.feature_names_in_), "the model", split=False)
     else:
         features = [name for name in rows.columns if name not in keep]
-    # Named as categorical, the columns of a CSV file stay as they are typed.
-    X = table(rows, categorical=[name for name in keep if name not in features])[features]
-    return X, table(rows, categorical=keep)[keep] if keep else None
+    rows = as_typed(rows, keep)
+    return rows[features], rows[keep] if keep else None
 
 
 def _exists(location: str) -> bool:
@@ -228,7 +227,7 @@ def _reader_option(text: str) -> tuple[str, Any]:
 
 def _columns(rows: Table, given: Sequence[str], asker: str, *, split: bool = True) -> list[str]:
     """The names in `given`, which are split at commas unless a column has the whole as its name."""
-    known = set(rows.columns)
+    known = pickable(rows)
     names = [
         n for each in given for n in (each.split(",") if split and each not in known else [each])
     ]

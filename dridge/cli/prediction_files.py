@@ -15,6 +15,8 @@ try:
     import pyarrow.compute as pc
     import pyarrow.csv
     import pyarrow.parquet as pq
+
+    from dridge.sources.tables.columns import holds, stored_type
 except ImportError as error:
     raise ImportError('That output needs dridge\'s extra "dataframe". Install that.') from error
 
@@ -78,20 +80,27 @@ def prediction_file(
     kind = pa.string() if dtype.kind in "OTU" else pa.from_numpy_dtype(dtype)
     schema = pa.schema([*fields, *((name, kind) for name in names)], {_MARK: b"true"})
     if _is_csv(path):
-        if nested := [field.name for field in fields if pa.types.is_nested(field.type)]:
+        if nested := [
+            field.name for field in fields if pa.types.is_nested(stored_type(field.type))
+        ]:
             raise ValueError(
                 f"CSV cannot hold the lists or records of {quoted(nested)}. Write Parquet."
             )
         header = _not_formulas(pa.array(schema.names)).to_pylist()
-        schema = pa.schema(zip(header, schema.types, strict=True))
+        kinds = [pa.large_string() if holds(kind) == "text" else kind for kind in schema.types]
+        schema = pa.schema(zip(header, kinds, strict=True))
     with (pyarrow.csv.CSVWriter if _is_csv(path) else pq.ParquetWriter)(path, schema) as writer:
         yield PredictionFile(writer, schema, rows, _is_csv(path))
 
 
 def _not_formulas(column: Any) -> Any:
     """With an apostrophe before text that a spreadsheet would run, whether quoted or not."""
-    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+    if holds(column.type) != "text":
         return column
+    try:
+        column = column.cast(stored_type(column.type)).cast(pa.large_string())
+    except pa.ArrowInvalid:
+        raise ValueError("CSV cannot hold kept bytes that are not UTF-8. Write Parquet.") from None
     is_formula = pc.and_not(*(pc.match_substring_regex(column, p) for p in (_FORMULA, _NUMBER)))
     if not pc.any(is_formula).as_py():
         return column

@@ -20,7 +20,7 @@ from dridge.engine.progress import DELAY
 from dridge.engine.resources import find_resources
 from dridge.errors import printable
 from dridge.options import current_options
-from dridge.sources.tables.origin import PARQUET_SUFFIXES
+from dridge.sources.tables.formats import PARQUET_SUFFIXES
 from dridge.sources.tables.table import Table
 from dridge.storage.places import OccupiedError
 from dridge.storage.staging import flush, keep_permissions, move_into_place, scratch_beside

@@ -1,5 +1,6 @@
 """Runs a command as a process: errors and warnings become single lines, and an exit status."""
 
+import json
 import logging
 import os
 import shlex
@@ -15,6 +16,7 @@ import typer
 
 from dridge.cli.commands import app
 from dridge.errors import Message, Setting, printable
+from dridge.sources.tables.csv.options import NAMES as CSV_OPTIONS
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -63,6 +65,9 @@ def _stands_alone(word: str, following: str) -> bool:
 
 
 def _as_flag(setting: Setting) -> str:
+    if setting.name in CSV_OPTIONS:
+        value = setting.value if isinstance(setting.value, str) else json.dumps(setting.value)
+        return f"--reader-option {shlex.quote(f'{setting.name}={value}')}"
     flag = "--" + setting.name.replace("_", "-")
     return flag if setting.value is True else f"{flag} {shlex.quote(str(setting.value))}"
 

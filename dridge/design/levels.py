@@ -15,7 +15,17 @@ from dridge.backends import Backend
 from dridge.engine import Cost, Pass, Runner, Task
 from dridge.engine.plan import PassPlan
 from dridge.errors import BudgetError, quoted
-from dridge.fields import NO_LEVELS, Levels, LevelsMet, check_alike, check_spelling, places, union
+from dridge.fields import (
+    NO_LEVELS,
+    Levels,
+    LevelsMet,
+    check_alike,
+    check_spelling,
+    kind_of,
+    places,
+    union,
+    warn_of_lookalikes,
+)
 from dridge.schema import Schema
 from dridge.sources import Source
 from dridge.sources.tabular import Coding, Tabular
@@ -68,7 +78,9 @@ class FindLevels(Pass):
             check_alike(column, known, values)
             at = places(known, values)
             occurs[at[at >= 0]] = True
-            new.append(values[at < 0])
+            # Numbers that are joined by text become text, in the spelling that these rows have.
+            becomes_text = kind_of(values) == "text" and kind_of(known) != "text"
+            new.append(values if becomes_text and not self.reads_all else values[at < 0])
         self.found = self._joined(self.found, tuple(new))
 
     def result(self) -> Any:
@@ -116,8 +128,10 @@ def find_levels(X: Source, earlier: Schema | None) -> tuple[Coding, tuple[PassPl
         most = max(found, key=lambda j: len(found[j]))
         cause = f"the levels of {X.schema.field(most)}, which has {len(found[most]):,} or more"
         room = 4 * sum(map(len, found.values()))
-    columns = zip(X.schema.categorical, work.met(result), strict=True)
-    levels = {j: union(each.column, each.known, each.unseen) for j, each in columns}
+    levels = {}
+    for j, met in zip(X.schema.categorical, work.met(result), strict=True):
+        levels[j] = union(met.column, met.known, met.unseen)
+        warn_of_lookalikes(met.column, levels[j], met.known)
     return levels, tuple(runner.journal.passes)
 
 

@@ -22,6 +22,7 @@ from dridge.fields import LevelsMet
 from dridge.schema import Schema, block_name
 from dridge.sources import Source, aligned, open_source
 from dridge.sources.alignment import checked_and_aligned, open_together
+from dridge.sources.tables.table import has_columns
 
 MISSING = ("raise", "drop", "per_target", "mean")
 
@@ -52,6 +53,8 @@ def open_data(
     keys = _block_keys(X, like, owner)
     parts = {"X": X} if keys is None else {block_name(key): X[key] for key in keys}
     fitted = _fitted_parts(like, keys)
+    for name, schema in fitted.items():
+        _refuse_extra_columns(parts[name], schema, name, owner)
     parts = {name: with_categories(fitted.get(name), each) for name, each in parts.items()}
     inputs = {**parts, **{role: value for role, value in others.items() if value is not None}}
     is_constant = isinstance(inputs.get("sample_weight"), numbers.Real)
@@ -154,6 +157,15 @@ def _fitted_parts(like: Schema | None, keys: list[str] | None) -> dict[str, Sche
     if like is None or bool(like.blocks) != bool(keys):
         return {}
     return {block_name(key): each for key, each in like.by_block.items()} or {"X": like}
+
+
+def _refuse_extra_columns(data: Any, fitted: Schema, name: str, owner: str) -> None:
+    """Before they are opened, or the complaint would be of the text that they may hold."""
+    if not has_columns(data):
+        return
+    columns = data.columns
+    if len(columns) > fitted.n_inputs and all(isinstance(each, str) for each in columns):
+        fitted.check_names(Schema(len(columns), names=tuple(columns)), name, owner)
 
 
 def _check_shapes(blocks: list[Source], others: dict[str, Source]) -> None:

@@ -21,7 +21,7 @@ from dridge.sources.alignment import checked_and_aligned
 from dridge.sources.along import along, axis_of
 from dridge.sources.opening import is_dask_frame
 from dridge.sources.refusals import type_name
-from dridge.sources.tables.table import Table, as_table, with_categories_of
+from dridge.sources.tables.table import Table, as_table, has_columns, with_categories_of
 
 #: What has to be opened for some inputs, by name: the data, and whether it must be numbers.
 Leaves = dict[str, tuple[Any, bool]]
@@ -172,7 +172,7 @@ class Selection(Recipe):
 
 def _with_columns(data: Any, columns: Any, name: str) -> Any:
     """A table or a frame of those columns alone, so that the others need not be numbers."""
-    if isinstance(data, Table) or (hasattr(type(data), "iloc") and data.ndim == 2):
+    if has_columns(data):
         names = list(data.columns)
         labels = np.array(list(map(str, names))) if isinstance(data, Table) else data.columns
         at = np.arange(len(names))[

@@ -207,24 +207,33 @@ def _open_bed(path: Path, name: str) -> Readable:
                 "must lie side by side, on a disk."
             )
     try:
-        bed = bed_reader.open_bed(path)
-        iid, ids = bed.iid, bed.sid
+        ids, along = _variants_in(path.with_suffix(".bim"))
+        bed = bed_reader.open_bed(path, sid_count=len(ids))
+        iid = bed.iid
         bed.read(np.s_[-1:, -1:], num_threads=1)  # which checks the file's length
     except ValueError as error:
         raise ValueError(
             f'{name}: "{printable(path)}" does not agree with its .bim and .fam, or one of them is '
-            f"damaged. Write the three again. bed-reader says: {printable(error)}"
+            f"damaged. Write the three again. The reader says: {printable(error)}"
         ) from None
-    along = {
-        "contig": bed.chromosome,
-        "position": bed.bp_position,
-        "allele": bed.allele_1,
-        "other_allele": bed.allele_2,
-        LEAST_PLOIDY: np.full(len(ids), 2, np.int8),  # a haploid call is stored twice
-    }
     fid = None if (bed.fid == "0").all() else bed.fid
     samples = SampleIds(iid, fid, np.arange(len(iid)))
     return _labelled(_Bed(path, (len(iid), len(ids)), name), samples, ids, **along)
+
+
+def _variants_in(bim: Path) -> tuple[NDArray[np.str_], dict[str, Any]]:
+    """Their ids, and what else is known of each. bed-reader would take only tabs for separators."""
+    columns = np.loadtxt(bim, str, comments=None, ndmin=2, unpack=True, encoding="utf-8-sig")
+    if len(columns) not in (5, 6):  # PLINK 2 may leave out the genetic distance
+        raise ValueError(f"the lines of the .bim have {len(columns)} fields, not 6")
+    contig, ids, *_, position, allele, other_allele = columns
+    return ids, {
+        "contig": contig,
+        "position": position.astype(float).astype(np.int32),
+        "allele": allele,
+        "other_allele": other_allele,
+        LEAST_PLOIDY: np.full(len(ids), 2, np.int8),  # a haploid call is stored twice
+    }
 
 
 class _Bed(Readable):

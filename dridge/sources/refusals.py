@@ -4,12 +4,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from dridge.errors import advice, printable
+from dridge.errors import advice, printable, quoted
 from dridge.sources.base import is_features
 
 _ANY_WAY = (
     "Pass a NumPy, Dask, zarr or SciPy sparse array, or a dataframe. An object that has a shape "
     "and a dtype, and gives its rows when sliced, can be wrapped with dask.array.from_array."
+)
+CONVERT = (
+    "If it is of numbers, convert it, or give the reader the file's decimal, thousands and "
+    "na_values."
 )
 _WAYS = {
     "anndata.AnnData": "Pass its matrix, {name}.X, or one of its layers.",
@@ -63,16 +67,12 @@ def converting(data: Any, name: str) -> Iterator[None]:
         raise not_an_array(data, name, printable(error)) from error
 
 
-def remedy_for(held: str, name: str, column: str | None) -> str:
+def remedy_for(held: str, name: str, column: str | None, numbers: str = CONVERT) -> str:
     """What to do about a `column` of the input `name` that holds something other than numbers."""
     if held == "categories":
         return "Only X may have them. Convert the column, or leave it out."
     if held != "text":
         return "Convert the column, or leave it out."
-    numbers = (
-        "If it is of numbers, convert it, or give the reader the file's decimal, thousands and "
-        "na_values."
-    )
     if not (name.endswith("X") or is_features(name)):
         return numbers
     if column is None:
@@ -80,7 +80,14 @@ def remedy_for(held: str, name: str, column: str | None) -> str:
     labels = advice(
         "If it is of labels, give the table {categorical}. ", categorical=printable(column)
     )
-    return labels + f"{numbers} Or leave it out."
+    return labels + numbers + " Or leave it out."
+
+
+def cannot_be_levels(name: str, column: Any) -> ValueError:
+    return ValueError(
+        f"The column {quoted([column])} of {name} is named as categorical, but holds lists or "
+        "records. Give it one level in each row, or make a column of 0 and 1 for each level."
+    )
 
 
 def other_length(whose: str, row: int, found: int, length: int) -> ValueError:

@@ -22,7 +22,7 @@ def create_array(group: zarr.Group, name: str, like: Any, chunks: tuple[int, ...
     return group.create_array(
         name,
         shape=like.shape,
-        dtype=like.dtype.newbyteorder("<"),
+        dtype=np.dtype(like.dtype.str).newbyteorder("<"),  # zarr does not know `ulonglong`
         chunks=chunks,
         compressors=None,  # results of arithmetic hardly compress
         config={"write_empty_chunks": True},

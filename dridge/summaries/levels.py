@@ -1,12 +1,14 @@
 """Summaries of rows that had different levels. A level that is absent is a column of zeros."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from dridge.arrays import Array
 from dridge.errors import quoted
-from dridge.fields import check_spelling, places
+from dridge.fields import Levels, check_spelling, places, warn_of_lookalikes
 from dridge.schema import Schema
 from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean
@@ -17,6 +19,8 @@ def merged(a: Statistics, b: Statistics) -> Statistics:
     """The statistics of the rows of both, with the levels of both."""
     features = a.features.merged(b.features, "X")
     _check_spellings(a.features, b.features)
+    for column, known, levels in _levels_of_both(a.features, features):
+        warn_of_lookalikes(column, levels, known)
     return with_levels_of(a, features) + with_levels_of(b, features)
 
 
@@ -43,34 +47,38 @@ def as_test_rows(
 
 def _shares(statistics: Statistics, features: Schema) -> Array:
     """The means of the columns of `features`."""
-    sources = features.positions_in(statistics.features)
-    return np.where(sources < 0, 0.0, statistics.x_mean.value[sources])
+    return _spreading(statistics.features, features) @ statistics.x_mean.value
+
+
+def _levels_of_both(earlier: Schema, later: Schema) -> Iterator[tuple[str, Levels, Levels]]:
+    columns = [f"the column {quoted([name])}" for name, _, _ in earlier.level_spans]
+    return zip(columns, earlier.categorical.values(), later.categorical.values(), strict=True)
 
 
 def _check_spellings(earlier: Schema, later: Schema) -> None:
-    columns = zip(
-        earlier.level_spans, earlier.categorical.values(), later.categorical.values(), strict=True
-    )
-    for (name, _, _), known, new in columns:
+    for column, known, new in _levels_of_both(earlier, later):
         if (places(known, new) < 0).all():
-            check_spelling(f"the column {quoted([name])}", known, new)
+            check_spelling(column, known, new)
+
+
+def _spreading(own: Schema, features: Schema) -> csr_array:
+    """The matrix of 0 and 1 that takes each of the `own` columns to its place among `features`."""
+    positions = own.positions_in(features)
+    kept = np.flatnonzero(positions >= 0)
+    return csr_array((np.ones(len(kept)), (positions[kept], kept)), (features.width, own.width))
 
 
 def with_levels_of(statistics: Statistics, features: Schema) -> Statistics:
     """The statistics with the columns of `features`. A level that those lack counts as none."""
     if not features.categorical or statistics.features.labels == features.labels:
         return statistics
-    sources = features.positions_in(statistics.features)
-
-    def spread(values: Array, axis: int = 0) -> Array:
-        wide = values.take(sources, axis)
-        np.moveaxis(wide, axis, 0)[sources < 0] = 0
-        return wide
-
+    spread = _spreading(statistics.features, features)
     mean, scatter = statistics.x_mean, statistics.scatter
     if isinstance(scatter, Gram):
-        scatter = Gram(spread(spread(scatter.xx), 1), spread(scatter.xy), scatter.yy)
-    else:  # columns of zeros leave it triangular
-        scatter = dataclasses.replace(scatter, r=spread(scatter.r, 1))
-    mean = Mean(mean.weight, spread(mean.origin), spread(mean.offset))
+        scatter = Gram(spread @ (spread @ scatter.xx).T, spread @ scatter.xy, scatter.yy)
+    else:
+        scatter = dataclasses.replace(scatter, r=(spread @ scatter.r.T).T)
+        if np.tril(scatter.r, -1).any():  # levels have changed places
+            scatter = scatter.joined()
+    mean = Mean(mean.weight, spread @ mean.origin, spread @ mean.offset)
     return dataclasses.replace(statistics, x_mean=mean, scatter=scatter, features=features)

@@ -38,8 +38,22 @@ def holds(kind: Any) -> str:
     return next((word for word, tests in _HOLDS.items() if any(t(kind) for t in tests)), "text")
 
 
+def type_without_views(kind: Any) -> Any:
+    """Few of Arrow's functions take the views in which polars holds text."""
+    if _is.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, type_without_views(kind.value_type), kind.ordered)
+    if _is.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if _is.is_binary_view(kind) else kind
+
+
+def without_views(array: Any) -> Any:
+    kind = type_without_views(array.type)
+    return array if kind == array.type else array.cast(kind)
+
+
 def _stored(array: Any) -> Any:
-    return array.storage if isinstance(array, pa.ExtensionArray) else array
+    return without_views(array.storage if isinstance(array, pa.ExtensionArray) else array)
 
 
 def numbers(array: Any) -> NDArray[Any]:
@@ -127,7 +141,7 @@ class Coder:
 def label_dtype(kind: Any) -> np.dtype[Any]:
     """That of `labels` where there is no null."""
     kind = kind.value_type if _is.is_dictionary(kind) else stored_type(kind)
-    return pa.array([], kind).to_numpy(zero_copy_only=False).dtype
+    return pa.array([], type_without_views(kind)).to_numpy(zero_copy_only=False).dtype
 
 
 def labels(array: Any) -> NDArray[Any]:

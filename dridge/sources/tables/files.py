@@ -1,58 +1,79 @@
-"""From a path, a pattern or a URL to the Parquet or CSV files that it stands for."""
+"""From a path, a pattern or a URL to a table of Parquet or CSV files."""
 
-import glob
-import re
 from typing import Any
 
 import fsspec
 import pyarrow as pa
 import pyarrow.dataset as ds
-from dask.utils import natural_sort_key
 from fsspec.implementations.local import LocalFileSystem
 
-from dridge.errors import printable
-from dridge.sources.tables.objects import ArrowOrigin
-from dridge.sources.tables.origin import PARQUET_SUFFIXES, Origin, is_csv
-from dridge.sources.tables.parquet import ParquetStore
+from dridge.errors import printable, quoted, warn
+from dridge.sources.tables.formats import PARQUET_START, is_csv, is_parquet, suffix_of
+from dridge.sources.tables.listing import listed
+from dridge.sources.tables.objects import ParquetOrigin
+from dridge.sources.tables.origin import Origin
+from dridge.sources.tables.partitions import Partitions
 
 
 def open_files(location: str, options: dict[str, Any]) -> Origin:
     options = dict(options)
     filesystem, path = fsspec.url_to_fs(location, **options.pop("storage_options", None) or {})
     filesystem.invalidate_cache()
-    base, paths = _listed(filesystem, path)
+    base, paths = listed(filesystem, path)
     if not paths:
         raise FileNotFoundError(f'There is nothing at "{printable(location)}". Check the path.')
-    remote = None if isinstance(filesystem, LocalFileSystem) else filesystem
-    parquet = [each for each in paths if each.lower().endswith(PARQUET_SUFFIXES)]
-    if not parquet and (texts := list(filter(is_csv, paths))):
-        from dridge.sources.tables.csv import CsvOrigin
+    parquet = [each for each in paths if _holds_parquet(filesystem, each)]
+    parts = _parts(parquet, is_parquet) if parquet else _parts(paths, is_csv)
+    _mention_left_out(parts, paths, parquet)
+    if not parquet:
+        from dridge.sources.tables.csv.origin import CsvOrigin
 
-        return CsvOrigin(location, texts, remote, options)
-    options = {"partitioning": "hive", "partition_base_dir": base, **options}
+        return CsvOrigin(filesystem, parts, Partitions(base, parts), options)
+    return _open_parquet(
+        location, filesystem, options.pop("partition_base_dir", base), parts, options
+    )
+
+
+def _holds_parquet(filesystem: Any, path: str) -> bool:
+    if is_parquet(path) or is_csv(path):
+        return is_parquet(path)
+    return filesystem.cat_file(path, 0, len(PARQUET_START)).startswith(PARQUET_START)
+
+
+def _parts(paths: list[str], is_named: Any) -> list[str]:
+    """Beside files that have the format's suffix, those with another suffix are no parts."""
+    if not any(map(is_named, paths)):
+        return paths
+    return [path for path in paths if is_named(path) or not suffix_of(path)]
+
+
+def _mention_left_out(parts: list[str], paths: list[str], parquet: list[str]) -> None:
+    if doubtful := sorted(set(parquet) - set(parts)):
+        raise ValueError(
+            f"{quoted(doubtful, 3)} holds Parquet under another suffix, so it may be a part of the "
+            "table or a copy of one. End its name in .parquet, or leave it out by a pattern."
+        )
+    if others := sorted(set(paths) - set(parts)):
+        warn(
+            f"The table leaves out {quoted(others, 3)}, since its other files are "
+            f"{'Parquet' if parquet else 'CSV'}. Give a pattern to say which files are meant.",
+            UserWarning,
+        )
+
+
+def _open_parquet(
+    location: str, filesystem: Any, base: str, paths: list[str], options: dict[str, Any]
+) -> Origin:
+    partitions = None
+    if "partitioning" in options or "schema" in options:
+        options = {"partitioning": "hive", "partition_base_dir": base, **options}
+    else:
+        partitions = Partitions(base, paths)
+    remote = None if isinstance(filesystem, LocalFileSystem) else filesystem
     try:
-        dataset = ds.dataset(parquet or paths, format="parquet", filesystem=remote, **options)
-        return ArrowOrigin(ParquetStore(dataset))
+        dataset = ds.dataset(paths, format="parquet", filesystem=remote, **options)
+        return ParquetOrigin(dataset, partitions)
     except (pa.ArrowInvalid, pa.ArrowTypeError, TypeError) as error:
         raise ValueError(
-            f'"{printable(location)}" cannot be read as Parquet: {printable(error).rstrip(".")}. '
-            "A CSV file needs a name that ends in .csv, .tsv or .txt."
+            f'"{printable(location)}" cannot be read as Parquet: {printable(error).rstrip(".")}.'
         ) from None
-
-
-def _listed(filesystem: Any, path: str) -> tuple[str, list[str]]:
-    """The directory below which names may be partitions, and the files, with 9 before 10."""
-    if filesystem.isfile(path):
-        return path.rpartition("/")[0], [path]
-    if glob.has_magic(path) and not filesystem.isdir(path):
-        base = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
-        roots = filesystem.glob(path, detail=True)
-    else:
-        base, roots = path.rstrip("/"), {path: {"type": "directory"}}
-    found: set[str] = set()
-    for root, about in roots.items():
-        found.update(filesystem.find(root) if about["type"] != "file" else [root])
-    # Writers keep marks, checksums and unfinished parts under names that start with . or _.
-    hidden = re.compile(r"/(\.|_[^/=]*(/|$))")
-    kept = (each for each in found if not hidden.search(each.removeprefix(base)))
-    return base, sorted(kept, key=natural_sort_key)

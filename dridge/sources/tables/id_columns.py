@@ -5,7 +5,7 @@ from typing import Any
 from dridge.errors import quoted
 from dridge.sources.row_ids import counts_from_zero
 from dridge.sources.sample_ids import SampleIds, id_names
-from dridge.sources.tables.table import Table, as_pandas
+from dridge.sources.tables.table import Table, as_pandas, as_typed
 
 #: Where no name tells, ids are looked for among the values of this many columns.
 _SEARCHED = 32
@@ -20,7 +20,7 @@ def ids_in(table: Table, samples: SampleIds, name: str) -> Any:
     if named := id_names(names):
         frame = as_pandas(table, named)
         if any(dtype.kind not in "Oiuf" for dtype in frame.dtypes):  # as "F" is taken for false
-            frame = as_pandas(table, named, as_typed=True)
+            frame = as_pandas(as_typed(table, named), named)
         return frame.set_index(named).index
     frame = as_pandas(table, list(dict.fromkeys(names[:_SEARCHED])))
     found = [column for column, values in frame.items() if _holds_ids(values, samples)]

@@ -1,7 +1,7 @@
 """Tables from the objects of Arrow, polars and DuckDB."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -12,9 +12,12 @@ import pyarrow.dataset as ds
 from dridge.arrays import is_instance
 from dridge.backends import Workspace
 from dridge.errors import quoted
+from dridge.sources.base import is_features
 from dridge.sources.row_ids import UnreadIndex
-from dridge.sources.tables.origin import FrameOrigin, Origin, Pick
+from dridge.sources.tables.columns import type_without_views, without_views
+from dridge.sources.tables.origin import Form, FrameOrigin, Origin, Pick
 from dridge.sources.tables.parquet import ParquetStore
+from dridge.sources.tables.partitions import Partitions
 from dridge.sources.tables.source import ArrowSource, HeldArrowSource
 from dridge.sources.tables.spool import Spool, write_stream
 from dridge.sources.tables.store import MemoryStore, Store, data_columns
@@ -24,29 +27,52 @@ class ArrowOrigin(Origin):
     def __init__(self, store: Store) -> None:
         self._store, self.names = store, store.names
 
-    def store(self, pick: Pick) -> Store:
+    def store(self, pick: Pick, forms: Mapping[str, Form]) -> Store:
         return self._store
 
     def open(self, pick: Pick, name: str, numeric: bool) -> Any:
-        store = self.store(pick)
+        forms: dict[Any, Form] = dict.fromkeys(pick.names, "numbers" if numeric else "values")
+        if is_features(name) or not numeric:
+            forms.update(dict.fromkeys(pick.categorical.intersection(pick.names), "levels"))
+        store = self.store(pick, forms)
         kind = HeldArrowSource if isinstance(store, MemoryStore) else ArrowSource
         source = kind(store, pick, name, numeric)
         if store.index_names:
-            source.row_ids = UnreadIndex(store, cache(partial(_index_in, store)))
+            source.row_ids = UnreadIndex(self, cache(partial(_index_in, store)))
         return source
 
     def load(self, pick: Pick) -> Any:
         return self.reader(pick).read_all().to_pandas()
 
     def reader(self, pick: Pick) -> Any:
-        return _reader(self.store(pick), pick.names)
+        forms: dict[Any, Form] = dict.fromkeys(pick.names, "values")
+        forms.update(dict.fromkeys(pick.categorical.intersection(pick.names), "levels"))
+        forms.update(dict.fromkeys(pick.text.intersection(pick.names), "typed"))
+        return _reader(self.store(pick, forms), pick.names)
+
+
+class ParquetOrigin(ArrowOrigin):
+    """With `partitions`, it has the columns of all its files. Without, those of the dataset."""
+
+    def __init__(self, dataset: Any, partitions: Partitions | None = None) -> None:
+        self._files, self._partitions = ParquetStore(dataset), partitions
+        self.names, self.categorical = self._files.names, self._files.categorical
+        if partitions is not None:
+            self.names = tuple(dict.fromkeys([*self._files.stored_names, *partitions.names]))
+
+    def store(self, pick: Pick, forms: Mapping[str, Form]) -> Store:
+        if self._partitions is None:
+            return self._files
+        return self._files.with_keys(self._partitions.keys(forms))
 
 
 def _reader(store: Store, names: Sequence[str]) -> Any:
-    types = (k.value_type if pa.types.is_dictionary(k) else k for k in map(store.type_of, names))
+    kinds = (type_without_views(store.type_of(name)) for name in names)
+    types = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds)
     schema = pa.schema(zip(names, types, strict=True))
     batches = store.batches(names, slice(0, store.edges[-1]), query_height(len(names)), Workspace())
-    return pa.RecordBatchReader.from_batches(schema, (each.cast(schema) for each in batches))
+    plain = (pa.record_batch(list(map(without_views, each.columns)), names) for each in batches)
+    return pa.RecordBatchReader.from_batches(schema, (each.cast(schema) for each in plain))
 
 
 def _index_in(store: Store) -> Any:
@@ -65,7 +91,7 @@ class _Stream(ArrowOrigin):
         self._write: Callable[[str], None] | None = write
         self._spool: Spool | None = None
 
-    def store(self, pick: Pick) -> Store:
+    def store(self, pick: Pick, forms: Mapping[str, Form]) -> Store:
         if self._spool is None:
             # Another try would get only the rows that the first had not reached.
             write, self._write = self._write, self._write if self.is_query else None
@@ -99,7 +125,7 @@ def open_object(data: Any) -> Origin:
         )
     if isinstance(data, ds.FileSystemDataset) and isinstance(data.format, ds.ParquetFileFormat):
         with suppress(ValueError):  # one that has a filter does not list its files
-            return ArrowOrigin(ParquetStore(data))
+            return ParquetOrigin(data)
     if isinstance(data, ds.Dataset | ds.Scanner):
         data = (data.scanner() if isinstance(data, ds.Dataset) else data).to_reader()
     reader = pa.RecordBatchReader.from_stream(data)

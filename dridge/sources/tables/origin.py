@@ -3,11 +3,14 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Literal
 
 from dridge.arrays import is_instance
+from dridge.sources.refusals import cannot_be_levels
 
-PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+#: What a column is wanted as, where the files hold only its text. "values" are numbers if all
+#: of them are and none is a code such as 007. "typed" keeps even spaces and the word NA.
+Form = Literal["numbers", "values", "levels", "typed"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,7 +18,7 @@ class Pick:
     names: tuple[Any, ...]
     ndim: int = 2
     categorical: frozenset[Hashable] = frozenset()
-    text: frozenset[Hashable] = frozenset()  #: those that a CSV file is to give as they are typed
+    text: frozenset[Hashable] = frozenset()  #: those that are given back as they are typed
     is_bare: bool = False  #: whether dridge made the table, so that the user does not hold it
 
 
@@ -23,6 +26,8 @@ class Origin(ABC):
     """Tables that have the same origin have the same rows in the same order."""
 
     names: tuple[Any, ...]
+    unlisted: frozenset[Hashable] = frozenset()  #: those that a table has only if they are picked
+    categorical: frozenset[Hashable] = frozenset()  #: those that are so without being named
     is_query = False  #: whether another run of it might give the rows in another order
     hint = ""  #: ends the error for a column that is not there
 
@@ -55,7 +60,10 @@ class FrameOrigin(Origin):
                 frame = type(frame)(columns, frame.index, copy=False)
             frame = frame.copy(deep=False)
             for each in converted:
-                frame[each] = frame[each].astype("category")
+                try:
+                    frame[each] = frame[each].astype("category")
+                except (TypeError, NotImplementedError):
+                    raise cannot_be_levels(name, each) from None
         else:
             frame = frame[list(pick.names)]
             frame = frame.astype(dict.fromkeys(converted, "category")) if converted else frame
@@ -73,7 +81,3 @@ class FrameOrigin(Origin):
         import pyarrow as pa
 
         return pa.Table.from_pandas(self.load(pick), preserve_index=False).to_reader()
-
-
-def is_csv(path: str) -> bool:
-    return path.lower().removesuffix(".gz").removesuffix(".zst").endswith((".csv", ".tsv", ".txt"))

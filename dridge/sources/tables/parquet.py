@@ -1,5 +1,6 @@
 """Parquet files, of which each task reads its own row groups, a page at a time."""
 
+import copy
 import dataclasses
 from bisect import bisect_left, bisect_right
 from collections.abc import Container, Iterator, Sequence
@@ -13,7 +14,8 @@ import pyarrow.parquet as pq
 
 from dridge.backends import Workspace
 from dridge.errors import printable, quoted
-from dridge.sources.tables.store import Store, data_columns, index_columns
+from dridge.sources.tables.partitions import Keys
+from dridge.sources.tables.store import Store, data_columns, index_columns, lacks_column
 
 #: How much of a column is fetched at a time from a disk, and over a network.
 _BUFFER, _REMOTE_BUFFER = 2**16, 2**22
@@ -26,7 +28,7 @@ _MOST_FETCHED = 2**26
 @dataclasses.dataclass(frozen=True)
 class _File:
     path: str
-    keys: dict[str, Any]  #: the columns that its directories name
+    n_rows: int
     schema: Any
     groups: list[int]
     heights: list[int]
@@ -39,49 +41,60 @@ class ParquetStore(Store):
         self.remote = self.filesystem.type_name != "local"
         self.names = data_columns(dataset.schema)
         schemas: dict[Any, Any] = {}  # so that files which agree share one
+        categorical: set[str] = set()
 
         def described(fragment: Any) -> _File:
-            groups, schema = fragment.row_groups, fragment.physical_schema.remove_metadata()
-            groups = [each for each in groups if each.num_rows]
+            stored = fragment.physical_schema
+            categorical.update(_pandas_categories(stored))
+            groups = [each for each in fragment.row_groups if each.num_rows]
             return _File(
                 fragment.path,
-                ds.get_partition_keys(fragment.partition_expression),
-                schemas.setdefault(schema, schema),
+                fragment.metadata.num_rows,
+                schemas.setdefault(stored.remove_metadata(), stored),
                 [each.id for each in groups],
                 [each.num_rows for each in groups],
                 max((each.total_byte_size for each in groups), default=0),
             )
 
+        fragments = list(dataset.get_fragments())
         with ThreadPoolExecutor(16 if self.remote else 1) as pool:
-            self.files = [f for f in pool.map(described, dataset.get_fragments()) if f.groups]
+            self.files = [file for file in pool.map(described, fragments) if file.groups]
         self._groups = [(i, group) for i, file in enumerate(self.files) for group in file.groups]
         self.edges = [0, *accumulate(height for file in self.files for height in file.heights)]
-        self._keys = {name for file in self.files for name in file.keys}
-        self._by_schema = list({id(file.schema): file for file in self.files}.values())
-        self.index_names = index_columns(dataset.schema, [file.schema for file in self._by_schema])
+        self.keys: Keys = {each.path: _declared_keys(each, dataset.schema) for each in fragments}
+        self.categorical = frozenset(categorical)  #: Parquet itself marks only those of text
+        distinct = list({id(file.schema): file.schema for file in self.files}.values())
+        self.index_names = index_columns(dataset.schema, distinct)
+        self.stored_names = [n for each in distinct or [dataset.schema] for n in data_columns(each)]
+
+    def with_keys(self, keys: Keys) -> "ParquetStore":
+        """A file's own column wins over one of the same name that its directories give."""
+        other = copy.copy(self)
+        other.keys = keys
+        return other
 
     def type_of(self, name: str) -> Any:
-        if name in self._keys or not self.files:
-            return self.declared.field(name).type
-        fields = []
-        for file in self._by_schema:
-            if name not in file.schema.names:
-                raise ValueError(
-                    f'"{printable(file.path)}" has no column {quoted([name])}, which other files '
-                    "of the table have. Leave out the column, or the file."
-                )
-            fields.append(file.schema.field(name))
+        if not self.files:
+            return self.declared.field(name).type if name in self.declared.names else pa.null()
+        paths: dict[Any, str] = {}  # of the first file that has each type
+        stored: dict[int, Any] = {}
+        for file in self.files:
+            if id(file.schema) not in stored:
+                at = file.schema.get_field_index(name)
+                stored[id(file.schema)] = None if at < 0 else file.schema.field(at).type
+            if (kind := stored[id(file.schema)]) is None:
+                if name not in self.keys.get(file.path, ()):
+                    raise lacks_column(file.path, name)
+                kind = self.keys[file.path][name].type
+            paths.setdefault(kind, file.path)
         # Any integers, floats or widths of dictionary may be mixed: batches are converted singly.
-        if dictionaries := [each for each in fields if pa.types.is_dictionary(each.type)]:
-            return dictionaries[0].type
+        if dictionaries := list(filter(pa.types.is_dictionary, paths)):
+            return dictionaries[0]
         try:
-            schemas = [pa.schema([each]) for each in fields]
+            schemas = [pa.schema([(name, kind)]) for kind in paths]
             return pa.unify_schemas(schemas, promote_options="permissive")[0].type
         except pa.ArrowException:
-            found = {
-                str(f.type): file.path for f, file in zip(fields, self._by_schema, strict=True)
-            }
-            places = " and ".join(f'{kind} in "{path}"' for kind, path in found.items())
+            places = " and ".join(f'{kind} in "{path}"' for kind, path in paths.items())
             raise ValueError(
                 f"The column {quoted([name])} is {printable(places)}. Give it one type in all."
             ) from None
@@ -114,9 +127,9 @@ class ParquetStore(Store):
         for _, run in groupby(groups, key=lambda pair: pair if self.remote else pair[0]):
             numbers, ids = zip(*run, strict=True)
             file = self.files[numbers[0]]
-            stored = [name for name in names if name not in self._keys]
+            stored = [name for name in names if file.schema.get_field_index(name) >= 0]
             with self._open(file, [n for n in stored if n in repetitive], workspace) as reader:
-                for batch in reader.iter_batches(height, ids, stored, use_threads=False):
+                for batch in _checked(reader.iter_batches(height, ids, stored, False), file):
                     start, at = at, at + len(batch)
                     if at > rows.start:
                         batch = batch[max(rows.start - start, 0) : rows.stop - start]
@@ -134,11 +147,13 @@ class ParquetStore(Store):
             read_dictionary=dictionaries,
             buffer_size=_REMOTE_BUFFER if self.remote else _BUFFER,
             pre_buffer=self.remote and file.largest <= _MOST_FETCHED,
+            page_checksum_verification=True,
         )
         if path != file.path:
             footer = reader.metadata
             known = [group for group in file.groups if group < footer.num_row_groups]
-            if [footer.row_group(group).num_rows for group in known] != file.heights:
+            heights = [footer.row_group(group).num_rows for group in known]
+            if heights != file.heights or footer.num_rows != file.n_rows:
                 raise ValueError(
                     f'"{printable(file.path)}" has changed since the table was made. Call '
                     "dridge.table again."
@@ -150,9 +165,33 @@ class ParquetStore(Store):
         if batch.schema.names == list(names):
             return batch
 
-        def key(name: str) -> Any:
-            kind = self.type_of(name)
-            kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-            return pa.repeat(pa.scalar(file.keys.get(name), kind), len(batch))
+        keys, stored = self.keys[file.path], set(batch.schema.names)
+        columns = [batch[n] if n in stored else pa.repeat(keys[n], len(batch)) for n in names]
+        return pa.record_batch(columns, names)
 
-        return pa.record_batch([key(n) if n in self._keys else batch[n] for n in names], names)
+
+def _checked(batches: Iterator[Any], file: _File) -> Iterator[Any]:
+    try:
+        yield from batches
+    except (OSError, pa.ArrowInvalid) as error:
+        raise OSError(
+            f'"{printable(file.path)}" is damaged or out of reach: {printable(error).rstrip(".")}. '
+            "Write it or copy it again."
+        ) from None
+
+
+def _declared_keys(fragment: Any, declared: Any) -> dict[str, Any]:
+    """Those of a dataset that has its own partitioning."""
+    keys = {}
+    for name, value in ds.get_partition_keys(fragment.partition_expression).items():
+        if name in declared.names:
+            kind = declared.field(name).type
+            keys[name] = pa.scalar(value, kind.value_type if pa.types.is_dictionary(kind) else kind)
+    return keys
+
+
+def _pandas_categories(schema: Any) -> list[str]:
+    if b'"categorical"' not in (schema.metadata or {}).get(b"pandas", b""):
+        return []
+    columns = schema.pandas_metadata["columns"]
+    return [each["field_name"] for each in columns if each["pandas_type"] == "categorical"]

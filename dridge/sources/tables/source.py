@@ -18,7 +18,7 @@ from dridge.schema import Schema, named_column
 from dridge.sources.base import Graph, Readable, Source, Window, is_features
 from dridge.sources.cursor import Cursor
 from dridge.sources.memory import InMemory, hash_of_values
-from dridge.sources.refusals import remedy_for
+from dridge.sources.refusals import cannot_be_levels, remedy_for
 from dridge.sources.tables import columns as arrow
 from dridge.sources.tables.origin import Pick
 from dridge.sources.tables.store import Store
@@ -152,8 +152,10 @@ def _numeric_fields(store: Store, pick: Pick, types: list[Any], name: str) -> li
     """Only X may have categories."""
 
     def is_categorical(j: int, held: str) -> bool:
-        can_be = is_features(name) and not held.startswith(_NESTED)
-        return can_be and (held == "categories" or pick.names[j] in pick.categorical)
+        is_asked = is_features(name) and (held == "categories" or pick.names[j] in pick.categorical)
+        if is_asked and held.startswith(_NESTED):
+            raise cannot_be_levels(name, pick.names[j])
+        return is_asked
 
     def is_bad(j: int, held: str) -> bool:
         return held not in ("numbers", "lists") and not is_categorical(j, held)
@@ -170,18 +172,11 @@ def _numeric_fields(store: Store, pick: Pick, types: list[Any], name: str) -> li
     return fields
 
 
-def _scanned(store: Store, column: str, height: int) -> Iterator[tuple[int, Any]]:
-    row = 0
-    for batch in store.batches([column], slice(0, store.edges[-1]), height, Workspace()):
-        yield row, batch[0]
-        row += len(batch)
-
-
 def _list_length(store: Store, column: str, kind: Any, name: str) -> int:
     """That of its type, or else of its first list that is not empty."""
     if length := getattr(arrow.stored_type(kind), "list_size", 0):
         return int(length)
-    for _, array in _scanned(store, column, 64):
+    for _, array in store.scanned(column, 64):
         if length := next(filter(None, arrow.list_lengths(array).to_pylist()), 0):
             return int(length)
     if not store.edges[-1]:
@@ -197,10 +192,9 @@ def _refuse(store: Store, names: Sequence[str], types: list[Any], name: str, is_
     j, held = bad[0]
     message = f"{name}, {named_column(j, names[j])}, holds {held} (dtype {printable(types[j])})"
     message += ", not numbers"
-    for row, array in _scanned(store, names[j], 2**14) if held == "text" else ():
-        if (at := arrow.first_word(array)) is not None:
-            message += f": row {row + at:,} has {quoted([str(array[at].as_py())[:40]])}"
-            break
+    place, remedy = store.first_word(names[j]) if held == "text" else ("", "")
+    if place:
+        message += f": {place}"
     if others := [names[j] for j, _ in bad[1:]]:
         message += f". Also not real numbers: {quoted(others)}"
-    raise ValueError(f"{message}. " + remedy_for(held, name, names[j]))
+    raise ValueError(f"{message}. " + remedy_for(held, name, names[j], remedy))

@@ -14,6 +14,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from dridge.errors import printable
+from dridge.sources.tables.columns import type_without_views, without_views
 from dridge.sources.tables.parquet import ParquetStore
 
 _GROUP_BYTES = 2**23
@@ -26,6 +27,15 @@ def temporary_directory(owner: object) -> tuple[str, Callable[[], Any]]:
         os.makedirs(parent, exist_ok=True)
     directory = os.path.abspath(tempfile.mkdtemp(prefix="dridge-table-", dir=parent))
     return directory, weakref.finalize(owner, shutil.rmtree, directory, ignore_errors=True)
+
+
+def check_visible(path: str) -> None:
+    if not os.path.exists(path):
+        raise OSError(
+            f'The table\'s rows were written to "{printable(path)}", which this process does not '
+            "see. Keep the table until its results are computed, and on a cluster set Dask's "
+            '"temporary-directory" to one that the workers share.'
+        )
 
 
 class Spool(ParquetStore):
@@ -46,12 +56,7 @@ class Spool(ParquetStore):
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     def batches(self, *arguments: Any, **named: Any) -> Iterator[Any]:
-        if not os.path.exists(self.path):
-            raise OSError(
-                f'The table\'s rows were written to "{printable(self.path)}", which this process '
-                "does not see. Keep the table until its results are computed, and on a cluster "
-                'set Dask\'s "temporary-directory" to one that the workers share.'
-            )
+        check_visible(self.path)
         return super().batches(*arguments, **named)
 
 
@@ -63,7 +68,9 @@ def write_stream(reader: Any, path: str) -> None:
     ]
     schema = pa.schema(
         [
-            pa.field(f.name, pa.struct({"lost": pa.null()})) if f.name in lost else f
+            pa.field(f.name, pa.struct({"lost": pa.null()}))
+            if f.name in lost
+            else f.with_type(type_without_views(f.type))
             for f in reader.schema
         ],
         reader.schema.metadata,
@@ -75,7 +82,8 @@ def write_stream(reader: Any, path: str) -> None:
     ) as writer:
         for rows in _gathered(reader):
             columns = [
-                pa.nulls(len(rows), f.type) if f.name in lost else rows[f.name] for f in schema
+                pa.nulls(len(rows), f.type) if f.name in lost else without_views(rows[f.name])
+                for f in schema
             ]
             height = max(len(rows) * 2 * _GROUP_BYTES // max(rows.nbytes, 1), 1)
             writer.write_table(pa.table(columns, schema=schema), height)

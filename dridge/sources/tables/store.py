@@ -8,6 +8,9 @@ import pyarrow as pa
 
 from dridge.arrays import spans
 from dridge.backends import Workspace
+from dridge.errors import printable, quoted
+from dridge.sources.refusals import CONVERT
+from dridge.sources.tables.columns import first_word
 
 
 class Store(ABC):
@@ -30,6 +33,20 @@ class Store(ABC):
         repetitive: Container[str] = (),
     ) -> Iterator[Any]:
         """Record batches of up to `height` rows. `repetitive` columns may come as dictionaries."""
+
+    def scanned(self, name: str, height: int) -> Iterator[tuple[int, Any]]:
+        """A column in batches, each with the number of its first row."""
+        row = 0
+        for batch in self.batches([name], slice(0, self.edges[-1]), height, Workspace()):
+            yield row, batch[0]
+            row += len(batch)
+
+    def first_word(self, name: str) -> tuple[str, str]:
+        """Where a column of text first has no number, if anywhere, and what to do about it."""
+        for row, array in self.scanned(name, 2**14):
+            if (at := first_word(array)) is not None:
+                return f"row {row + at:,} has {quoted([str(array[at].as_py())[:40]])}", CONVERT
+        return "", CONVERT
 
     def buffer_bytes(self, names: Sequence[str]) -> int:
         """The memory that reading these columns takes beside the batches."""
@@ -59,6 +76,13 @@ class MemoryStore(Store):
         table = self.table.select(names)[rows]
         for span in spans(len(table), height):
             yield from table[span].combine_chunks().to_batches()
+
+
+def lacks_column(file: str, name: str) -> ValueError:
+    return ValueError(
+        f'"{printable(file)}" has no column {quoted([name])}, which other files of the table '
+        "have. Columns are joined by name: rename it there, or leave out the column or the file."
+    )
 
 
 def index_columns(declared: pa.Schema, parts: Sequence[pa.Schema]) -> tuple[str, ...]:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from dridge.arrays import is_instance
 from dridge.errors import quoted
-from dridge.fields import kind_of
 from dridge.redaction import redacting_errors
 from dridge.schema import Schema
 from dridge.sources.refusals import type_name
@@ -58,7 +57,8 @@ class Table:
         return Table(self._origin, dataclasses.replace(self._pick, **changes))
 
     def _known(self, names: Any) -> tuple[Hashable, ...]:
-        listed, known = (names,) if _is_one(names) else tuple(names), set(self._pick.names)
+        listed = (names,) if _is_one(names) else tuple(names)
+        known = pickable(self)
         if absent := [n for n in listed if not isinstance(n, Hashable) or n not in known]:
             raise NoColumnError(no_column(self, absent))
         return listed
@@ -74,20 +74,32 @@ class NoColumnError(ValueError, KeyError):
     __str__ = ValueError.__str__
 
 
+def pickable(table: Table) -> set[Hashable]:
+    return {*table._pick.names, *table._origin.unlisted}
+
+
 def no_column(table: Table, absent: Sequence[Any], asker: str = "") -> str:
     texts = [str(name) for name in table.columns]
-    near = difflib.get_close_matches(str(absent[0]), texts)
+    by_lower = {text.lower(): text for text in texts}
+    near = [by_lower[each] for each in difflib.get_close_matches(str(absent[0]).lower(), by_lower)]
     has = f"The nearest it has: {quoted(near)}." if near else f"It has {quoted(texts) or 'none'}."
     asked = asker and f", which {asker} names"
     return f"The table has no column {quoted(absent)}{asked}. {has}" + table._origin.hint
 
 
-def as_pandas(table: Table, names: Sequence[Any], *, as_typed: bool = False) -> Any:
+def as_typed(table: Table, names: Sequence[Any]) -> Table:
+    """A table that gives these columns of a CSV file back as they are typed."""
+    return table._with(text=table._pick.text.union(names))
+
+
+def as_pandas(table: Table, names: Sequence[Any]) -> Any:
     """These columns of the rows of a table, whichever it has picked."""
-    pick = dataclasses.replace(table._pick, names=tuple(names))
-    if as_typed:
-        pick = dataclasses.replace(pick, text=pick.text.union(names))
-    return table._origin.load(pick)
+    return table._origin.load(dataclasses.replace(table._pick, names=tuple(names)))
+
+
+def _whole(origin: Origin, is_bare: bool = False) -> Table:
+    names = tuple(name for name in origin.names if name not in origin.unlisted)
+    return Table(origin, Pick(names, categorical=origin.categorical, is_bare=is_bare))
 
 
 def _is_one(names: Any) -> bool:
@@ -112,14 +124,15 @@ def table(source: Any, *, categorical: Any = (), **reader_options: Any) -> Table
         categorical dtype do anyway.
     **reader_options
         For files: `storage_options` goes to fsspec. The others go to `pyarrow.dataset.dataset`
-        for Parquet, and to `duckdb.read_csv` for CSV.
+        for Parquet. CSV files take `encoding`, `sep`, `quotechar`, `escapechar`, `skiprows`,
+        `skipfooter`, `header`, `names`, `decimal`, `thousands`, `na_values` and `check_totals`,
+        and need one only where a message asks for it.
     """
     if isinstance(source, str | os.PathLike):
         _require_arrow()
         from dridge.sources.tables.files import open_files
 
-        origin = open_files(os.fspath(source), reader_options)
-        whole = Table(origin, Pick(origin.names))
+        whole = _whole(open_files(os.fspath(source), reader_options))
     elif reader_options:
         raise ValueError(
             f"{quoted(list(reader_options))} is for reading files, but the source is of type "
@@ -133,7 +146,7 @@ def table(source: Any, *, categorical: Any = (), **reader_options: Any) -> Table
             "Parquet or CSV files, a dataframe, a DuckDB relation, or an Arrow table or stream."
         )
     named = whole._pick.categorical.union(whole._known(categorical))
-    return whole._with(categorical=named, text=named, is_bare=False)
+    return whole._with(categorical=named, is_bare=False)
 
 
 def _require_arrow() -> None:
@@ -143,6 +156,11 @@ def _require_arrow() -> None:
 
 def _is_frame(data: Any) -> bool:
     return any(is_instance(data, library, "DataFrame") for library in ("pandas", "dask.dataframe"))
+
+
+def has_columns(data: Any) -> bool:
+    """Whether it is a table or a frame, whose `columns` can be had without reading it."""
+    return isinstance(data, Table) or (hasattr(type(data), "iloc") and data.ndim == 2)
 
 
 def as_table(data: Any) -> Any:
@@ -161,8 +179,7 @@ def as_table(data: Any) -> Any:
     _require_arrow()
     from dridge.sources.tables.objects import open_object
 
-    origin = open_object(data)
-    return Table(origin, Pick(origin.names, is_bare=True))
+    return _whole(open_object(data), is_bare=True)
 
 
 def with_categories_of(fitted: Schema, X: Any) -> Any:
@@ -171,12 +188,11 @@ def with_categories_of(fitted: Schema, X: Any) -> Any:
     if not isinstance(X, Table) or len(X.columns) != fitted.n_inputs:
         return X
     pick = X._pick
-    kinds = {pick.names[j]: kind_of(levels) for j, levels in fitted.categorical.items()}
+    names = [pick.names[j] for j in fitted.categorical]
     if fitted.input_names is not None:  # so that columns in another order get the error for that
-        by_name = {fitted.input_names[j]: kind_of(each) for j, each in fitted.categorical.items()}
-        kinds = {n: by_name[str(n)] for n in pick.names if str(n) in by_name} or kinds
-    text = pick.text.union(name for name, kind in kinds.items() if kind == "text")
-    return X._with(categorical=pick.categorical.union(kinds), text=text)
+        fitted_names = {fitted.input_names[j] for j in fitted.categorical}
+        names = [name for name in pick.names if str(name) in fitted_names] or names
+    return X._with(categorical=pick.categorical.union(names))
 
 
 def refuse_unrelated_queries(tables: Mapping[str, Table], names: Sequence[str]) -> None:

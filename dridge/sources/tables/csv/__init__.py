@@ -1,0 +1,1 @@
+"""CSV files: bytes become text (`text`), text becomes cells (`parsing`), and cells values."""

@@ -1,0 +1,83 @@
+"""How a file's text is cut into lines and cells."""
+
+import csv
+import dataclasses
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+
+from dridge.sources.tables.csv.options import SPACES
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    sep: str
+    quote: str
+    escape: str
+    is_padded: bool = False  #: whether spaces follow each separator
+
+    @property
+    def delimiter(self) -> str:
+        """The one character between the cells of `plain` text."""
+        return " " if self.sep == SPACES else self.sep
+
+    def plain(self, text: bytes) -> bytes:
+        """The same cells without the padding that Arrow's reader would take for a part of them."""
+        if self.sep == SPACES and any(each in text for each in _PADDING):
+            return b"".join(b" ".join(line.split()) + b"\n" for line in text.splitlines())
+        if self.sep == SPACES:
+            return text.strip(b" ")
+        if self.is_padded and self.quote and f" {self.quote}".encode() in text:
+            padding = f"({self._quoted})|(?<={re.escape(self.sep)}) +"
+            return re.sub(padding.encode(), rb"\1", text)
+        return text
+
+    def rows(self, lines: list[bytes]) -> Iterator[tuple[int, list[str]]]:
+        """The cells of the first few lines of a file, and how many lines each row ends after."""
+        if self.sep == SPACES:
+            lines = list(map(self.plain, lines))
+        reader = csv.reader(
+            (line.decode() for line in lines),
+            delimiter=self.delimiter,
+            quotechar=self.quote or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            escapechar=self.escape or None,
+            skipinitialspace=self.delimiter != " ",
+        )
+        with suppress(csv.Error):  # a very long cell ends the sample
+            for cells in reader:
+                yield reader.line_num, [cell.strip() for cell in cells]
+
+    def end_of_rows(self, text: bytes, limit: int) -> int:
+        """Where the last row ends that lies whole before `limit`, or 0."""
+        while True:
+            end = text.rfind(b"\n", 0, limit) + 1 or text.rfind(b"\r", 0, max(limit - 1, 0)) + 1
+            limit = self.open_quote(text, end)
+            if limit == end:
+                return end
+
+    def open_quote(self, text: bytes, end: int) -> int:
+        """Where the quoted cell starts that is still open at `end`, or else `end`."""
+        if not self.quote or text.find(self.quote.encode(), 0, end) < 0:
+            return end
+        closed = self._closed.match(text, 0, end)
+        return closed.end() if closed else end
+
+    @property
+    def _quoted(self) -> str:
+        q, e = re.escape(self.quote), re.escape(self.escape)
+        escaped = f"|{e}[\\s\\S]" if e else ""
+        return f"{q}(?:[^{q}{e}]++|{q}{q}{escaped})*+{q}"
+
+    @cached_property
+    def _closed(self) -> re.Pattern[bytes]:
+        """Text with no open cell. A quote opens one only at its start, so 5" is plain text."""
+        q = re.escape(self.quote)
+        before = re.escape(self.delimiter) + r"\r\n"
+        if self.is_padded or self.sep == SPACES:
+            before += r" \t"
+        return re.compile(f"(?:[^{q}]++|(?<=[^{before}]){q}|{self._quoted})*+".encode())
+
+
+_PADDING = (b"  ", b"\t", b" \n", b" \r", b"\n ", b"\r ")

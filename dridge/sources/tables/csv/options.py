@@ -1,0 +1,86 @@
+"""What a user can say about CSV files. None leaves it to be found from each file."""
+
+import codecs
+import dataclasses
+from typing import Any
+
+from dridge.errors import printable, quoted
+
+#: The separator of files whose cells lie between any number of spaces and tabs.
+SPACES = r"\s+"
+
+
+@dataclasses.dataclass(frozen=True)
+class CsvOptions:
+    encoding: str | None = None
+    sep: str | None = None
+    quotechar: str = '"'
+    escapechar: str = ""
+    skiprows: int | None = None
+    skipfooter: int = 0
+    header: bool | None = None
+    names: list[str] | None = None
+    decimal: str | None = None
+    thousands: str = ""
+    na_values: list[str] | None = None
+    check_totals: bool = True
+
+
+NAMES = tuple(field.name for field in dataclasses.fields(CsvOptions))
+
+
+def _is_character(value: Any) -> bool:
+    return isinstance(value, str) and len(value) <= 1 and value.isascii() and not value.isalnum()
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value >= 0
+
+
+def _is_texts(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+
+
+def _is_encoding(value: Any) -> bool:
+    try:
+        return isinstance(codecs.getincrementaldecoder(value)().decode(b""), str)
+    except (LookupError, TypeError):
+        return False
+
+
+_CHECKS = {
+    "encoding": (_is_encoding, 'the name of an encoding, such as "cp1251"'),
+    "sep": (lambda v: v == SPACES or (v and _is_character(v)), f'one character, or "{SPACES}"'),
+    "quotechar": (_is_character, 'one character, or "" for none'),
+    "escapechar": (_is_character, 'one character, or "" for none'),
+    "skiprows": (_is_count, "a number of lines"),
+    "skipfooter": (_is_count, "a number of lines"),
+    "header": (lambda v: isinstance(v, bool), "true or false"),
+    "names": (lambda v: v and _is_texts(v), "a list of names"),
+    "decimal": (lambda v: v in (".", ","), '"." or ","'),
+    "thousands": (lambda v: isinstance(v, str) and len(v) == 1 and not v.isalnum(), "one mark"),
+    "na_values": (_is_texts, "a text, or a list of texts"),
+    "check_totals": (lambda v: isinstance(v, bool), "true or false"),
+}
+
+
+def checked(given: dict[str, Any]) -> CsvOptions:
+    given = {name: value for name, value in given.items() if value is not None}
+    if unknown := [name for name in given if name not in NAMES]:
+        raise ValueError(
+            f"CSV files take no option {quoted(unknown)}. They take {', '.join(NAMES)}. For "
+            "anything else, give dridge.table a relation from duckdb.read_csv."
+        )
+    if given.get("sep") == r"\t":  # as a shell passes it
+        given["sep"] = "\t"
+    if isinstance(given.get("na_values"), str):
+        given["na_values"] = [given["na_values"]]
+    for name, value in given.items():
+        is_valid, wanted = _CHECKS[name]
+        if not is_valid(value):
+            raise ValueError(f"{name} must be {wanted}; got {printable(repr(value))}.")
+    if given.get("thousands") in (".", ","):
+        given.setdefault("decimal", "," if given["thousands"] == "." else ".")
+        if given["decimal"] == given["thousands"]:
+            raise ValueError("decimal and thousands must be different marks.")
+    return CsvOptions(**given)

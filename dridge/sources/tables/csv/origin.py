@@ -1,0 +1,71 @@
+"""CSV files as the origin of a table."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from dridge.errors import Message, advice, printable, quoted, warn
+from dridge.sources.tables.csv.layout import find_layout
+from dridge.sources.tables.csv.options import checked
+from dridge.sources.tables.csv.reading import Batches
+from dridge.sources.tables.csv.store import CsvStore, type_in
+from dridge.sources.tables.csv.text import TextFile
+from dridge.sources.tables.csv.totals import refuse_totals
+from dridge.sources.tables.objects import ArrowOrigin
+from dridge.sources.tables.origin import Form, Pick
+from dridge.sources.tables.partitions import Partitions
+from dridge.sources.tables.store import Store
+
+
+class CsvOrigin(ArrowOrigin):
+    """The head of each file is read at once, and the rest when a column is first used."""
+
+    def __init__(
+        self, filesystem: Any, paths: Sequence[str], partitions: Partitions, options: dict[str, Any]
+    ) -> None:
+        self.options, self.partitions = checked(options), partitions
+        files = [TextFile(filesystem, path, self.options.encoding) for path in paths]
+        layouts = {file.name: find_layout(file, self.options) for file in files}
+        self.layouts = [layout for layout in layouts.values() if layout]
+        if not self.layouts:
+            raise files[0].unreadable("It is empty.")
+        if empty := [name for name, layout in layouts.items() if layout is None]:
+            warn(f"The table leaves out {quoted(empty, 3)}, which is empty.", UserWarning)
+        names = [name for layout in self.layouts for name in layout.names]
+        self.names = tuple(dict.fromkeys([*names, *partitions.names]))
+        self.unlisted = frozenset(name for layout in self.layouts for name in layout.unnamed)
+        self._batches: Batches | None = None
+        self._as_text: set[Any] = set()
+
+    @property
+    def hint(self) -> Message:  # type: ignore[override]
+        layout = self.layouts[0]
+        line = len(layout.preamble.splitlines())
+        return (
+            f' If those are not the names in "{layout.file.name}", give the lines above its header '
+            + advice("as in {skiprows} or its separator as in ", skiprows=max(line, 1))
+            + advice("{sep} or its encoding.", sep=printable(layout.dialect.sep))
+        )
+
+    def store(self, pick: Pick, forms: Mapping[str, Form]) -> Store:
+        self._as_text |= pick.categorical | pick.text
+        if self._batches is None:
+            self._batches = self._read(self._as_text)
+        findings = list(self._batches.findings.values())
+        wanted = [name for name, form in forms.items() if form != "numbers"]
+        texts = {name for name in wanted if type_in(findings, name, forms[name]) == pa.string()}
+        if texts & self._batches.converted:
+            # A column is wanted as text after it was read as numbers, so that 007 is now 7.
+            self._as_text |= texts
+            earlier, again = self._batches, self._read(self._as_text)
+            if again.edges[-1] != earlier.edges[-1]:
+                raise self.layouts[0].file.unreadable("The table has changed. Make it again.")
+            self._batches = again
+        return CsvStore(self._batches, forms, self.partitions.keys(forms))
+
+    def _read(self, as_text: Collection[str]) -> Batches:
+        batches = Batches(self.layouts, self.options, as_text)
+        if self.options.check_totals and batches.parts:
+            refuse_totals(batches)
+        return batches

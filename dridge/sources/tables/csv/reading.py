@@ -1,0 +1,168 @@
+"""One reading of a table's files, on threads, into a temporary file of Arrow batches."""
+
+import os
+from collections import deque
+from collections.abc import Collection, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import Any, BinaryIO, NamedTuple
+
+import dask.config
+import numpy as np
+import pyarrow as pa
+from dask.system import CPU_COUNT
+
+from dridge.errors import Message, printable, quoted, warn
+from dridge.options import current_options
+from dridge.redaction import redacting_errors
+from dridge.sources.tables.csv.layout import Layout
+from dridge.sources.tables.csv.options import CsvOptions
+from dridge.sources.tables.csv.parsing import LineError, Parsed, blocks, parse
+from dridge.sources.tables.csv.traits import Cell, Findings, Trait
+from dridge.sources.tables.spool import check_visible, temporary_directory
+
+#: A block is parsed in cache at about the first length. A wide table needs some rows in each.
+_BLOCK, _BLOCK_PER_COLUMN, _LONGEST_BLOCK, _SHORTEST_BLOCK = 2**21, 2**12, 2**24, 2**16
+#: What a thread takes for each byte of a block: its text, its cells as they are parsed, and the
+#: arrays, which are longest where each number is one digit. One more block waits for each thread.
+_BYTES_PER_BYTE = 32
+
+
+class Part(NamedTuple):
+    """What is known of a file once it has been read."""
+
+    path: str
+    name: str  #: as messages give it
+    sep: str
+    names: frozenset[str]
+    repeated: tuple[str, ...]
+    batches: range
+    first_line: int  #: of its first row
+    last_line: int
+
+
+class Batches:
+    """The rows of the files. Each batch has its own types: a column is text or Arrow's numbers.
+
+    The temporary file goes when this does. The copies that workers get do not own it.
+    """
+
+    def __init__(self, layouts: Sequence[Layout], options: CsvOptions, as_text: Collection[str]):
+        self.options = options
+        self.parts: list[Part] = []
+        self.findings: dict[str, Findings] = {}  #: by separator
+        self.converted: set[str] = set()  #: the columns whose text some batch no longer has
+        self.edges, self.offsets = [0], [0]  #: where each batch starts, in rows and in bytes
+        directory, remove = temporary_directory(self)
+        self.path = os.path.join(directory, "rows.arrows")
+        try:
+            with open(self.path, "wb") as target:
+                _Reading(self, as_text, target).run(layouts)
+        except BaseException:
+            remove()
+            raise
+
+    def read(self, index: int) -> Any:
+        """It is mapped, so only the columns that are used are fetched."""
+        check_visible(self.path)
+        start, stop = self.offsets[index : index + 2]
+        mapped = np.memmap(self.path, mode="r", offset=start, shape=stop - start)
+        return pa.ipc.open_stream(pa.py_buffer(mapped)).read_next_batch()
+
+
+def _threads_and_block_length(width: int) -> tuple[int, int]:
+    threads = dask.config.get("num_workers", None) or CPU_COUNT
+    length = min(max(_BLOCK, _BLOCK_PER_COLUMN * width), _LONGEST_BLOCK)
+    if budget := current_options().memory_limit:
+        length = max(min(length, budget // (_BYTES_PER_BYTE * (threads + 1))), _SHORTEST_BLOCK)
+        threads = max(min(threads, budget // (_BYTES_PER_BYTE * length) - 1), 1)
+    return threads, length
+
+
+class _Reading:
+    def __init__(self, batches: Batches, as_text: Collection[str], target: BinaryIO) -> None:
+        self.batches, self.as_text, self.target = batches, as_text, target
+
+    @redacting_errors
+    def run(self, layouts: Sequence[Layout]) -> None:
+        self.threads, self.length = _threads_and_block_length(max(len(e.names) for e in layouts))
+        skipped = []
+        with ThreadPoolExecutor(self.threads) as self.pool:
+            for layout in layouts:
+                skipped += self._read(layout)
+        if skipped:
+            more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
+            warn(f"The table leaves out {'; '.join(skipped[:3])}{more}.", UserWarning)
+
+    def _read(self, layout: Layout) -> list[str]:
+        """Gives what was left out of the file."""
+        found, file, sep = self.batches, layout.file, layout.dialect.sep
+        found.findings.setdefault(sep, Findings(sep, found.options, {}))
+        first_batch, first_row = len(found.edges) - 1, found.edges[-1]
+        line = first_line = len(layout.preamble.splitlines()) + 1
+        ends = []  # the lines of each batch's first and last rows
+        try:
+            with closing(self._parsed(layout)) as results:
+                for parsed in results:
+                    if parsed.rows is not None:
+                        self._keep(parsed, layout, line)
+                        ends += [line + int(parsed.lines[0]), line + int(parsed.lines[-1])]
+                    line += parsed.n_lines
+        except LineError as error:
+            offset, cause = error.args
+            raise file.unreadable(Message(f"Line {line + offset:,} ", cause)) from None
+        if ends:
+            own = range(first_batch, len(found.edges) - 1)
+            names = frozenset(layout.names)
+            found.parts.append(
+                Part(file.path, file.name, sep, names, layout.repeated, own, ends[0], ends[-1])
+            )
+        n_blank = line - first_line - (found.edges[-1] - first_row)
+        return _left_out(layout, n_blank, found.findings[sep])
+
+    def _parsed(self, layout: Layout) -> Generator[Parsed, None, None]:
+        """In order. The next blocks are parsed meanwhile, by what was known when they were cut."""
+        waiting: deque[Future[Parsed]] = deque()
+        findings, sep = self.batches.findings, layout.dialect.sep
+        with closing(blocks(layout, self.length, self.batches.options.skipfooter)) as texts:
+            for text in texts:
+                waiting.append(self.pool.submit(parse, text, layout, findings[sep], self.as_text))
+                if len(waiting) > self.threads or not findings[sep].cells:
+                    yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+    def _keep(self, parsed: Parsed, layout: Layout, line: int) -> None:
+        found, rows, sep = self.batches, parsed.rows, layout.dialect.sep
+        known = found.findings[sep]
+        cells: dict[str, dict[Trait, Cell]] = {}
+        for name, trait, row in parsed.traits:
+            if trait not in known.of(name):
+                place = found.edges[-1] + int(row), line + int(parsed.lines[row]), layout.file.name
+                cells.setdefault(name, {})[trait] = Cell(*place, rows[name][row].as_py())
+        found.findings[sep] = known.with_cells(cells)
+        found.converted.update(set(layout.names).difference(parsed.texts))
+        with pa.ipc.new_stream(self.target, rows.schema) as writer:
+            writer.write_batch(rows)
+        found.edges.append(found.edges[-1] + len(rows))
+        found.offsets.append(self.target.tell())
+
+
+def _left_out(layout: Layout, n_blank: int, findings: Findings) -> list[str]:
+    found = []
+    if titles := layout.titles:
+        found.append(
+            f'the {_lines(len(titles))} above the header, from "{printable(titles[0][:40])}"'
+        )
+    if n_blank:
+        found.append(f"{_lines(n_blank)} with no value")
+    # Those before the first name are labels of the rows, as pandas and R write them.
+    first_named = next((j for j, n in enumerate(layout.names) if n not in layout.unnamed), 0)
+    unnamed = [name for name in layout.names[first_named:] if name in layout.unnamed]
+    if filled := [name for name in unnamed if findings.of(name)]:
+        found.append(f"the values under no name of their own, in {quoted(filled)}")
+    return [f'{each}, in "{layout.file.name}"' for each in found]
+
+
+def _lines(count: int) -> str:
+    return "1 line" if count == 1 else f"{count:,} lines"

@@ -1,0 +1,139 @@
+"""The columns of CSV files in the forms that are asked for."""
+
+from bisect import bisect_right
+from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dridge.arrays import spans
+from dridge.backends import Workspace
+from dridge.errors import advice, printable, quoted
+from dridge.sources.tables.csv import spellings
+from dridge.sources.tables.csv.reading import Batches, Part
+from dridge.sources.tables.csv.traits import Findings, Trait
+from dridge.sources.tables.origin import Form
+from dridge.sources.tables.partitions import Keys
+from dridge.sources.tables.store import Store, lacks_column
+
+
+def type_in(findings: Sequence[Findings], name: str, form: Form) -> Any:
+    """That of a column in all of the files."""
+    kinds = {each.type_of(name) for each in findings} - {pa.null()}
+    has_codes = any(Trait.CODE in each.of(name) for each in findings)
+    if form in ("levels", "typed") or (form == "values" and has_codes):
+        return pa.string()
+    if len(kinds) == 1:
+        return kinds.pop()
+    return pa.float64() if kinds <= {pa.int64(), pa.float64()} else pa.string()
+
+
+class CsvStore(Store):
+    index_names = ()
+
+    def __init__(self, rows: Batches, forms: Mapping[str, Form], keys: Keys) -> None:
+        self.rows, self.forms, self.keys = rows, forms, keys
+        self.names, self.edges = tuple(forms), rows.edges
+        self._types = {name: self._checked_type(name) for name in forms}
+        self._starts = [part.batches.start for part in rows.parts]
+        words = rows.options.na_values or ()
+        self._codes = [float(w.replace(",", ".")) for w in words if spellings.is_plain_number(w)]
+
+    def _checked_type(self, name: str) -> Any:
+        findings, form = list(self.rows.findings.values()), self.forms[name]
+        kind = type_in(findings, name, form)
+        for part in self.rows.parts:
+            if name in part.repeated:
+                raise ValueError(
+                    f'Several columns of "{part.name}" are called {quoted([name])}. Rename them '
+                    + advice("there, or name every column, as in {names}", names=["a", "b"])
+                )
+            if name not in part.names and name not in self.keys.get(part.path, ()):
+                raise lacks_column(part.name, name)
+        keys = [self.keys[part.path][name] for part in self.rows.parts if name not in part.names]
+        if keys and len(keys) == len(self.rows.parts):
+            return keys[0].type
+        for each in findings:
+            if kind == pa.float64():
+                each.decimal_of(name)
+            elif kind == pa.string() and form in ("levels", "values") and not each.marks(name):
+                each.refuse_missing_or_text(name)
+        return kind
+
+    def type_of(self, name: str) -> Any:
+        return self._types[name]
+
+    def first_word(self, name: str) -> tuple[str, str]:
+        cells = [f.first_word(name) for f in self.rows.findings.values() if not f.marks(name)]
+        if not cells:
+            return super().first_word(name)
+        cell = min(cells)
+        remedy = "If it is of numbers, mend that cell, or pass {na_values} if it is a missing one."
+        return str(cell), advice(remedy, na_values=printable(cell.text.strip()[:40]))
+
+    def buffer_bytes(self, names: Sequence[str]) -> int:
+        """A batch, and its cells on their way from text to numbers."""
+        return 2 * int(np.diff(self.rows.offsets).max(initial=0))
+
+    def batches(
+        self,
+        names: Sequence[str],
+        rows: slice,
+        height: int,
+        workspace: Workspace,
+        repetitive: Container[str] = (),
+    ) -> Iterator[Any]:
+        schema = pa.schema([(name, self._types[name]) for name in names])
+        is_plain = not self._codes and pa.string() not in schema.types
+        index = bisect_right(self.edges, rows.start) - 1
+        while self.edges[index] < rows.stop:
+            part = self.rows.parts[bisect_right(self._starts, index) - 1]
+            start = self.edges[index]
+            stored = self.rows.read(index).select([name for name in names if name in part.names])
+            batch = stored[max(rows.start - start, 0) : rows.stop - start]
+            if not (is_plain and batch.schema == schema):
+                batch = pa.record_batch(
+                    [self._column(batch, part, n) for n in names], schema=schema
+                )
+            yield from (batch[span] for span in spans(len(batch), height))
+            index += 1
+
+    def _column(self, batch: Any, part: Part, name: str) -> Any:
+        kind, findings = self._types[name], self.rows.findings[part.sep]
+        if name not in part.names:
+            return pa.repeat(self.keys[part.path][name].cast(kind), len(batch))
+        cells = batch[name]
+        if self.forms[name] == "typed":
+            return cells
+        if cells.type == pa.string():
+            cells = _from_text(cells, kind, findings, name)
+        cells = cells.cast(kind, safe=False)
+        if self._codes and kind in (pa.float64(), pa.int64()):
+            is_code = pc.is_in(cells.cast(pa.float64(), safe=False), pa.array(self._codes))
+            return pc.if_else(is_code, None, cells)
+        return cells
+
+
+def _from_text(cells: Any, kind: Any, findings: Findings, name: str) -> Any:
+    cells, options = pc.utf8_trim_whitespace(cells), findings.options
+    missing: Sequence[str] = spellings.MISSING_TEXT
+    if kind != pa.string() or findings.type_of(name) in (pa.int64(), pa.float64()):
+        missing = (*spellings.MISSING_NUMBER, *(options.na_values or ()))
+    cells = pc.if_else(pc.is_in(cells, _as_array(missing)), None, cells)
+    if kind == pa.string():
+        return cells
+    if kind == pa.bool_():
+        is_true = pc.is_in(pc.utf8_lower(cells), _as_array(spellings.TRUE))
+        return pc.if_else(cells.is_valid(), is_true, None)
+    decimal = findings.decimal_of(name)
+    marks = spellings.thousands_marks(decimal, options.thousands)
+    digits = pc.replace_substring_regex(cells, rf"^\+|{marks}", "")
+    return pc.replace_substring(pc.replace_substring(digits, "−", "-"), decimal, ".")
+
+
+@cache
+def _as_array(words: tuple[str, ...]) -> Any:
+    return pa.array(words, pa.string())

@@ -1,0 +1,87 @@
+"""The bytes of a file as UTF-8 text."""
+
+import codecs
+import dataclasses
+import re
+from collections.abc import Generator
+from contextlib import closing
+from importlib.util import find_spec
+from typing import Any
+
+import pyarrow as pa
+
+from dridge.errors import Message, advice, printable
+from dridge.sources.tables.formats import compression_of, refuse_other_format
+
+if find_spec("chardet") is None:
+    raise ImportError('CSV files need dridge\'s extra "csv". Install that.')
+
+#: Other code pages cannot be told from cp1252 by a few names in a table.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+#: A word of another script, or a letter in UTF-8.
+_NOT_CP1252 = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]")
+
+
+@dataclasses.dataclass(frozen=True)
+class TextFile:
+    filesystem: Any
+    path: str
+    encoding: str | None
+
+    @property
+    def name(self) -> str:
+        """As messages give it."""
+        is_local = "file" in self.filesystem.protocol
+        return printable(self.path if is_local else self.filesystem.unstrip_protocol(self.path))
+
+    def unreadable(self, cause: str) -> ValueError:
+        return ValueError(Message(f'"{self.name}" cannot be read as CSV. ', cause))
+
+    def chunks(self, size: int) -> Generator[bytes, None, None]:
+        """The text, in pieces of about `size` bytes."""
+        decoder = self.encoding and codecs.getincrementaldecoder(self.encoding)()
+        encoding, position = self.encoding, 0
+        with closing(self._bytes(size)) as stored:
+            for chunk in stored:
+                if not position:
+                    refuse_other_format(self.name, chunk)
+                if not decoder and not chunk.isascii():
+                    chunk += next(stored, b"")  # so that its first letter is whole
+                    encoding = _encoding_of(chunk)
+                    decoder = codecs.getincrementaldecoder(encoding)()
+                if encoding == "cp1252" != self.encoding and (odd := _NOT_CP1252.search(chunk)):
+                    raise self._undecodable(position + odd.start(), "UTF-8 or cp1252")
+                try:
+                    text = decoder.decode(chunk).encode() if decoder else chunk
+                except UnicodeError as error:
+                    at = position + getattr(error, "start", 0)
+                    raise self._undecodable(at, str(encoding)) from None
+                yield text if position else text.removeprefix(codecs.BOM_UTF8)
+                position += len(chunk)
+        if decoder and decoder.getstate()[0]:
+            raise self._undecodable(position, str(encoding))
+
+    def _bytes(self, size: int) -> Generator[bytes, None, None]:
+        # Not every web server gives parts of a file, so there the size 0 asks for one stream.
+        block_size = 0 if "http" in self.filesystem.protocol else size
+        with self.filesystem.open(self.path, "rb", block_size=block_size) as file:
+            compression = compression_of(self.path)
+            stream = pa.input_stream(file, compression) if compression else file
+            try:
+                yield from iter(lambda: stream.read(size), b"")
+            except OSError as error:
+                raise OSError(f'"{self.name}" cannot be read to its end: {error}') from None
+
+    def _undecodable(self, position: int, encoding: str) -> ValueError:
+        return self.unreadable(
+            f"Its text is not all {encoding}: see byte {position:,}. "
+            + advice("Name its encoding, as {encoding} does for Cyrillic, ", encoding="cp1251")
+            + "or save it as UTF-8."
+        )
+
+
+def _encoding_of(chunk: bytes) -> str:
+    import chardet  # here, since ASCII does without it and its import is slow
+
+    found = chardet.detect(chunk, max_bytes=len(chunk), include_encodings=_ENCODINGS)
+    return codecs.lookup(found["encoding"] or "utf-8").name

@@ -1,0 +1,163 @@
+"""What the cells of each column have been seen to be, and what follows for the whole column."""
+
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dridge.errors import advice, printable, quoted
+from dridge.sources.tables.csv import spellings
+from dridge.sources.tables.csv.options import CsvOptions
+
+
+class Trait(Enum):
+    """Of a cell. Only the last is of a cell that may be missing."""
+
+    NO_NUMBER_WITH_POINT = auto()
+    NO_NUMBER_WITH_COMMA = auto()
+    NO_BOOLEAN = auto()
+    INTEGER = auto()
+    NO_INTEGER = auto()
+    CODE = auto()
+    TWO_READINGS_OF_POINT = auto()
+    TWO_READINGS_OF_COMMA = auto()
+    MISSING_OR_TEXT = auto()
+
+
+_NO_NUMBER = {".": Trait.NO_NUMBER_WITH_POINT, ",": Trait.NO_NUMBER_WITH_COMMA}
+_TWO_READINGS = {".": Trait.TWO_READINGS_OF_POINT, ",": Trait.TWO_READINGS_OF_COMMA}
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+class Cell(NamedTuple):
+    """Cells sort in the order of the table."""
+
+    row: int
+    line: int
+    file: str
+    text: str
+
+    def __str__(self) -> str:
+        return f'line {self.line:,} of "{self.file}" has {quoted([self.text[:40]])}'
+
+
+def first_cells(columns: Sequence[Any], options: CsvOptions) -> Iterator[tuple[int, Trait, int]]:
+    """For each trait that a column of text has: the column, the trait, and its first row.
+
+    Each distinct text is looked at once, whichever column has it.
+    """
+    encoded = pa.concat_arrays(columns).dictionary_encode(null_encoding="encode")
+    texts = pc.utf8_trim_whitespace(encoded.dictionary.fill_null(""))
+    indices = encoded.indices.to_numpy().reshape(len(columns), -1)
+
+    def among(words: Sequence[str]) -> Any:
+        return pc.is_in(texts, pa.array(words, pa.string())).to_numpy(zero_copy_only=False)
+
+    def matches(pattern: str) -> Any:
+        return pc.match_substring_regex(texts, f"^({pattern})$").to_numpy(zero_copy_only=False)
+
+    is_present = ~among([*spellings.MISSING_NUMBER, *(options.na_values or ())])
+    is_integer = matches(spellings.INTEGER)
+    of_present = {
+        Trait.NO_BOOLEAN: ~matches(f"(?i:{'|'.join(spellings.TRUE + spellings.FALSE)})"),
+        Trait.INTEGER: is_integer,
+        Trait.NO_INTEGER: ~is_integer,
+        Trait.CODE: matches(spellings.CODE),
+    }
+    for mark in ".,":
+        of_present[_NO_NUMBER[mark]] = ~matches(spellings.number(mark, options.thousands))
+        of_present[_TWO_READINGS[mark]] = matches(spellings.TWO_READINGS[mark])
+    found = {trait: has & is_present for trait, has in of_present.items()}
+    found[Trait.MISSING_OR_TEXT] = among(spellings.MISSING_OR_TEXT)
+    for trait, has in found.items():
+        if has.any():
+            cells = has[indices]
+            rows = cells.argmax(axis=1)
+            yield from ((j, trait, rows[j]) for j in np.flatnonzero(cells.any(axis=1)).tolist())
+
+
+class Findings:
+    """The first cell that has each trait, in each column of the files that share a separator."""
+
+    def __init__(self, sep: str, options: CsvOptions, cells: dict[str, dict[Trait, Cell]]) -> None:
+        self.sep, self.options, self.cells = sep, options, cells
+
+    def with_cells(self, new: dict[str, dict[Trait, Cell]]) -> "Findings":
+        """These are never changed, so that a thread can go by them while more are found."""
+        grown = {
+            name: cells | self.of(name)
+            for name, cells in new.items()
+            if not cells.keys() <= self.of(name).keys()
+        }
+        return Findings(self.sep, self.options, self.cells | grown) if grown else self
+
+    def of(self, name: str) -> dict[Trait, Cell]:
+        return self.cells.get(name, {})
+
+    def marks(self, name: str) -> list[str]:
+        """The decimal marks under which all of its cells are numbers."""
+        allowed = self.options.decimal or ".,"
+        return [mark for mark in allowed if _NO_NUMBER[mark] not in self.of(name)]
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """The mark of all the columns that show theirs, if they agree."""
+        shown = {marks[0] for marks in map(self.marks, self.cells) if len(marks) == 1}
+        return shown.pop() if len(shown) == 1 else self.options.decimal
+
+    def type_of(self, name: str) -> Any:
+        """Null if it has no value at all."""
+        traits = self.of(name)
+        if not self.marks(name):
+            return pa.string() if Trait.NO_BOOLEAN in traits else pa.bool_()
+        if Trait.NO_INTEGER in traits:
+            return pa.float64()
+        return pa.int64() if Trait.INTEGER in traits else pa.null()
+
+    @cached_property
+    def settled(self) -> dict[str, tuple[Any, ...]]:
+        """The columns whose cells Arrow may convert unseen, and the types that it may give them."""
+        found: dict[str, tuple[Any, ...]] = {}
+        for name, traits in self.cells.items():
+            kind = self.type_of(name)
+            if kind == pa.int64() and Trait.CODE not in traits:
+                found[name] = pa.int64(), pa.null()
+            elif kind == pa.float64() and self.marks(name) == [self.decimal or "."]:
+                found[name] = pa.float64(), pa.int64(), pa.null()
+        return found
+
+    def decimal_of(self, name: str) -> str:
+        """That of a column of numbers. It is refused if they could be a thousand times as large."""
+        traits, marks = self.of(name), self.marks(name)
+        if len(marks) == 1:
+            return marks[0]
+        # Between semicolons a point is no likelier than a comma.
+        decimal = self.decimal or (None if self.sep == ";" else ".")
+        for mark, trait in _TWO_READINGS.items():
+            if trait not in traits or self.decimal == _OTHER_MARK[mark]:
+                continue
+            if decimal != mark or Trait.INTEGER in traits:
+                raise ValueError(
+                    f"The numbers of the column {quoted([name])} can be read in two ways: "
+                    f"{traits[trait]}. "
+                    + advice("Pass {thousands} if that marks thousands, ", thousands=mark)
+                    + advice("or {decimal} if it marks a fraction.", decimal=mark)
+                )
+        return decimal or "."
+
+    def first_word(self, name: str) -> Cell:
+        """The cell at which a column of text ceased to be numbers under any decimal mark."""
+        return max(self.of(name)[_NO_NUMBER[mark]] for mark in self.options.decimal or ".,")
+
+    def refuse_missing_or_text(self, name: str) -> None:
+        if cell := self.of(name).get(Trait.MISSING_OR_TEXT):
+            word = printable(cell.text.strip())
+            raise ValueError(
+                f"In the column {quoted([name])}, {cell}, which may be a missing value or a level. "
+                + advice("Pass {na_values} if it is missing, ", na_values=word)
+                + advice("or {na_values} if it is a level.", na_values=[])
+            )

@@ -1,0 +1,92 @@
+"""The files that a path, a pattern or a URL stands for."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from dask.utils import natural_sort_key
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
+
+from dridge.errors import printable
+
+#: Writers keep marks, checksums and unfinished parts under names that start with . or _.
+_HIDDEN = re.compile(r"/(\.|_[^/=]*(/|$))")
+#: Formats whose log says which of their files count: a pattern of the log, and a way to read them.
+_LOGGED = {
+    "a Delta table": ("_delta_log", "polars.scan_delta(path)"),
+    "an Iceberg table": ("metadata/*.metadata.json", "polars.scan_iceberg(metadata_file)"),
+    "a Hudi table": (".hoodie", "an Arrow table or stream from Hudi's reader"),
+}
+
+
+def listed(filesystem: Any, path: str) -> tuple[str, list[str]]:
+    """The directory below which names may be partitions, and the files, with 9 before 10."""
+    if filesystem.isfile(path):
+        return path.rpartition("/")[0], [path]
+    base, pattern = _split_at_pattern(filesystem, path.rstrip("/"))
+    if isinstance(filesystem, LocalFileSystem):
+        found = list(_on_disk(base, pattern))
+    else:
+        found = list(_in_storage(filesystem, base, pattern))
+    _refuse_logged_tables(filesystem, base, found)
+    kept = {each for each in found if not _HIDDEN.search(each.removeprefix(base))}
+    paths = sorted(kept, key=natural_sort_key)
+    return base, _once_each(paths) if isinstance(filesystem, LocalFileSystem) else paths
+
+
+def _split_at_pattern(filesystem: Any, path: str) -> tuple[str, str]:
+    """A directory that exists is no pattern, whatever brackets its name has."""
+    names = path.split("/")
+    for i, name in enumerate(names):
+        if glob.has_magic(name) and not filesystem.isdir("/".join(names[: i + 1])):
+            return "/".join(names[:i]), "/".join(names[i:])
+    return path, ""
+
+
+def _in_storage(filesystem: Any, base: str, pattern: str) -> Iterator[str]:
+    roots = {base: {"type": "directory"}}
+    if pattern:
+        roots = filesystem.glob(f"{base}/{pattern}", detail=True)
+    for root, about in roots.items():
+        found = [root] if about["type"] == "file" else filesystem.find(root)
+        yield from (each for each in found if not each.endswith("/"))
+
+
+def _on_disk(base: str, pattern: str) -> Iterator[str]:
+    """fsspec neither enters linked directories nor reports those that it may not read."""
+    matches = glob.glob(pattern, root_dir=f"{base}/", recursive=True) if pattern else [""]
+    for match in matches:
+        if os.path.lexists(path := make_path_posix(f"{base}/{match}").rstrip("/")):
+            yield from _walk(path, frozenset())
+
+
+def _walk(path: str, above: frozenset[str]) -> Iterator[str]:
+    if not os.path.isdir(path):
+        yield path
+    elif (real := os.path.realpath(path)) not in above:
+        for name in os.listdir(path):
+            yield from _walk(f"{path}/{name}", above | {real})
+
+
+def _once_each(paths: list[str]) -> list[str]:
+    """A file that a link leads to as well counts once, under its own name."""
+    by_target: dict[str, str] = {}
+    for path in paths:
+        target = make_path_posix(os.path.realpath(path))
+        if target not in by_target or path == target:
+            by_target[target] = path
+    return sorted(by_target.values(), key=natural_sort_key)
+
+
+def _refuse_logged_tables(filesystem: Any, base: str, paths: Iterable[str]) -> None:
+    """The log may lie among the files, or above the folders of data and of partitions."""
+    root = re.sub(r"(/data)?(/[^/]*=[^/]*)*$", "", base)
+    for what, (log, reader) in _LOGGED.items():
+        is_log = re.compile("/" + re.escape(log).replace(r"\*", "[^/]*") + "(/|$)")
+        if any(map(is_log.search, paths)) or filesystem.glob(f"{glob.escape(root)}/{log}"):
+            raise ValueError(
+                f'"{printable(base)}" holds files of {what}, which also keeps the rows that were '
+                f"removed or replaced. Give dridge.table {reader}, or write that to Parquet."
+            )
