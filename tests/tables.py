@@ -36,13 +36,19 @@ def houses(n=90, towns=7, seed=0):
     )
 
 
+def in_order(levels):
+    """Digits come first, by their value."""
+    digits = {each for each in levels if isinstance(each, str) and each.isdecimal()}
+    return sorted(digits, key=lambda text: (int(text), text)) + sorted(levels - digits)
+
+
 def by_hand(frame, features=FEATURES, categorical=CATEGORICAL, levels_of=None):
     """The dense matrix and the names of its columns."""
     columns = {}
     for name in features:
         values = frame[name]
         if name in categorical:
-            for level in sorted(set((frame if levels_of is None else levels_of)[name].dropna())):
+            for level in in_order(set((frame if levels_of is None else levels_of)[name].dropna())):
                 columns[f"{name}={level}"] = np.where(values.isna(), np.nan, values == level)
         elif values.dtype == object:
             rows = np.array(values.tolist(), float)

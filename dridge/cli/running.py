@@ -16,7 +16,6 @@ import typer
 
 from dridge.cli.commands import app
 from dridge.errors import Message, Setting, printable
-from dridge.sources.tables.csv.options import NAMES as CSV_OPTIONS
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -65,7 +64,9 @@ def _stands_alone(word: str, following: str) -> bool:
 
 
 def _as_flag(setting: Setting) -> str:
-    if setting.name in CSV_OPTIONS:
+    from dridge.sources.tables.csv import options  # here, so that --help imports no source
+
+    if setting.name in options.NAMES:
         value = setting.value if isinstance(setting.value, str) else json.dumps(setting.value)
         return f"--reader-option {shlex.quote(f'{setting.name}={value}')}"
     flag = "--" + setting.name.replace("_", "-")

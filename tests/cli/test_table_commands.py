@@ -1,16 +1,19 @@
 """The command on tables: CSV, categorical columns, and predictions as files."""
 
 import csv
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import dridge
 from tests import truth
 from tests.cli.test_cli import refused, run  # noqa: F401
-from tests.tables import by_hand, houses
+from tests.tables import arrow, by_hand, houses
 from tests.truth import assert_close
 
 # ruff: noqa: F811
@@ -50,7 +53,7 @@ def test_from_a_table_to_a_file(data, output, run, refused):
 def test_summaries_of_files_with_other_levels_merge(run):
     for i, part in enumerate([HOUSES[:30], HOUSES[30:]]):
         part.drop(columns="id").to_csv(f"{i}.csv", sep=";", decimal=",", index=False)
-        flags = "--target price --categorical town,floor --reader-option decimal=,"
+        flags = "--target price --categorical town,floor"
         run(f"summarize {i}.csv {flags} -o {i}.zarr")
     run("merge 0.zarr 1.zarr -o both.zarr")
     facts = run("fit both.zarr --alpha 2 --json")
@@ -67,6 +70,39 @@ def test_kept_text_stays_text(run):
     with Path("p.csv").open(encoding="utf-8", newline="") as file:
         found = [row[0] for row in csv.reader(file)][1:7]
     assert found == ["'=1+1", "'@x", 'a,"b"\nc', "-3.5", "'+cmd", "é"]
+
+
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.binary(), pa.large_string(), pa.json_()])
+def test_kept_text_of_any_type_stays_text(kind, run):
+    texts = pa.array(["=1+1", None, "é"] * 30).cast(kind)
+    pq.write_table(arrow(HOUSES.drop(columns="id")).append_column("id", texts), "new.parquet")
+    run(f"fit rows.parquet {FIT}")
+    run("predict m.zarr new.parquet --keep id -o p.csv")
+    assert list(read("p.csv").id[:3].fillna("")) == ["'=1+1", "", "é"]
+
+
+def test_kept_cells_of_a_csv_file_stay_as_typed(run):
+    HOUSES.assign(id=["NA", " 1.50", "007"] * 30).to_csv("new.csv")
+    run(f"fit rows.parquet {FIT}")
+    run("predict m.zarr new.csv --keep column0,id,area -o p.parquet")
+    written = read("p.parquet")
+    assert list(written.id[:3]) == ["NA", " 1.50", "007"]
+    assert list(written.area) == list(map(str, HOUSES.area))
+    assert_close(written.prediction, DENSE @ COEF + INTERCEPT)
+
+
+@pytest.mark.parametrize(
+    ("change", "flag"),
+    [
+        (lambda text: text + "1,Total,,,\n", "--reader-option skipfooter=1"),
+        (lambda text: text.replace("t3", "NA"), "--reader-option 'na_values=[]'"),
+        (lambda text: text.replace("t3", '"t3', 1), "--reader-option quotechar="),
+    ],
+)
+def test_a_remedy_for_a_csv_file_is_a_flag_that_works(change, flag, run, refused):
+    Path("odd.csv").write_text(change(Path("rows.csv").read_text()))
+    assert flag in refused(f"fit odd.csv {FIT}")
+    assert run(f"fit odd.csv {FIT} {' '.join(shlex.split(flag))} --json")["n_samples"] == 90
 
 
 def test_refusals_name_flags_and_spare_the_users_files(run, refused):

@@ -139,7 +139,7 @@ def test_new_rows_get_the_fitted_levels(table, holder, tmp_path):
 @pytest.mark.parametrize(
     ("X", "message"),
     [
-        (HOUSES[FEATURES].assign(floor="9"), "were numbers at first, and then text"),
+        (HOUSES[FEATURES].assign(floor="top"), "were numbers at first, and then text"),
         (HOUSES[FEATURES].assign(look=1.0), r'"look"\), holds numbers, where Ridge has lists of 2'),
         (HOUSES[FEATURES[::-1]], "same order"),
         (DENSE, "13 columns, 0 of them categorical, but Ridge has 4 and 2"),
@@ -160,7 +160,9 @@ def test_a_null_is_a_missing_value(holder, tmp_path):
 
 
 @given(
-    towns=st.lists(st.sampled_from([None, "", "a", "B", "é", "007", "7"]), min_size=8, max_size=30),
+    towns=st.lists(
+        st.sampled_from([None, "", "a", "B", "é", "007", "7", "10"]), min_size=8, max_size=30
+    ),
     cuts=st.sets(st.integers(1, 7), max_size=3),
     solver=st.sampled_from(["gram", "tsqr"]),
 )

@@ -1,7 +1,5 @@
-"""Tables in files: partitioned, remote, in huge row groups, and CSV as people save it."""
+"""Tables in files: partitioned, remote, and in huge row groups."""
 
-import gzip
-import re
 import sys
 
 import numpy as np
@@ -124,71 +122,3 @@ def test_files_of_other_types_or_columns(tmp_path):
     assert_close(coef_of(tmp_path, numbers, ()), truth.ridge(HOUSES[numbers], HOUSES.price, 1)[0])
     with pytest.raises(ValueError, match=r'b.parquet" has no column "rent"'):
         coef_of(tmp_path, y="rent")
-
-
-CSV = """town,code,area,price
-Zürich,007,71.5,1200.25
-no,012,55.25,890.5
-#3,7,102,1750.75
-no,007,64.5,990
-Zürich,7,88.75,1502.5
-"""
-ROWS = [line.split(",") for line in CSV.splitlines()]
-GERMAN = CSV.replace(",", ";").replace(".", ",")
-
-
-def from_csv(content, directory, name="rows.csv", **options):
-    (path := directory / name).write_bytes(content.encode() if type(content) is str else content)
-    t = dridge.table(path, categorical=["town", "code"], **options)
-    return dridge.Ridge().fit(t[ROWS[0][:3]], t["price"])
-
-
-SAVED = {
-    "plain": (CSV, {}),
-    "semicolons": (CSV.replace(",", ";"), {}),
-    "tabs": (CSV.replace(",", "\t"), {"name": "rows.tsv"}),
-    "Windows": (CSV.replace("\n", "\r\n").encode("utf-8-sig"), {}),
-    "trailing separator": (CSV.replace("\n", ",\n"), {}),
-    "gzip": (gzip.compress(CSV.encode()), {"name": "rows.csv.gz"}),
-    "decimal comma": (GERMAN, {"decimal": ","}),
-    "title": ("Rents\n" + CSV, {"skiprows": 1}),
-    "no header": (CSV.partition("\n")[2], {"names": ROWS[0]}),
-    "cp1252": (CSV.encode("cp1252"), {"encoding": "cp1252"}),
-    "UTF-16": (gzip.compress(CSV.encode("utf-16")), {"encoding": "utf-16", "name": "r.csv.gz"}),
-}
-
-
-@pytest.mark.parametrize("form", SAVED)
-def test_csv_as_it_is_saved_keeps_its_text(form, tmp_path):
-    content, options = SAVED[form]
-    model, frame = from_csv(content, tmp_path, **options), pd.DataFrame(ROWS[1:], columns=ROWS[0])
-    dense, names = by_hand(frame.astype({"area": float}), ROWS[0][:3], ["town", "code"])
-    assert list(model.coef_names_) == names
-    assert {"town=no", "town=#3", "code=007", "code=7"} < set(names)
-    assert_close(model.coef_, truth.ridge(dense, frame.price.astype(float), 1.0)[0])
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (GERMAN, 'row 0 has "71,5"'),
-        (CSV.replace("64.5", "n/a"), 'row 3 has "n/a"'),
-        ("Rents\n\n" + CSV, "a title above the header"),
-        ("Rents,,,\n" + CSV, 'It has "Rents"'),
-        (CSV.replace("no,012", "no,0,12"), "Line 3 has more or fewer cells"),
-        (CSV + CSV.partition("\n")[2] * 5000 + "a,b\n", "Line 25,007 has more or fewer cells"),
-        (CSV + "Total,,,6334\n", 'NaN at row 5, column 1 ("code")'),
-        (CSV.encode("cp1252"), "not utf-8"),
-    ],
-    ids=range(8),
-)
-def test_csv_that_cannot_be_read_names_the_cause(content, cause, tmp_path):
-    with pytest.raises(ValueError, match=re.escape(cause)):
-        from_csv(content, tmp_path)
-
-
-def test_a_late_fraction_among_integers_is_not_rounded(tmp_path):
-    x = np.append(np.arange(30_000) % 2, 0.5)
-    (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{v:g},{v * 1e4:g}\n" for v in x))
-    expected = truth.ridge(x[:, None], x * 1e4, 1.0)[0]
-    assert_close(coef_of(tmp_path / "rows.csv", ["x"], (), "y"), expected)

@@ -9,6 +9,11 @@ from functools import cached_property
 
 from dridge.sources.tables.csv.options import SPACES
 
+#: What lines have that are not yet cells between single spaces.
+_PADDING = (b"  ", b"\t", b" \n", b" \r", b"\n ", b"\r ")
+#: How far before the end of a block its quotes are followed from, if they can be.
+_NEAR = 2**14
+
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
@@ -61,7 +66,8 @@ class Dialect:
         """Where the quoted cell starts that is still open at `end`, or else `end`."""
         if not self.quote or text.find(self.quote.encode(), 0, end) < 0:
             return end
-        closed = self._closed.match(text, 0, end)
+        outside = self._outside.search(text, max(end - _NEAR, 0), end)
+        closed = self._closed.match(text, outside.end() if outside else 0, end)
         return closed.end() if closed else end
 
     @property
@@ -70,14 +76,20 @@ class Dialect:
         escaped = f"|{e}[\\s\\S]" if e else ""
         return f"{q}(?:[^{q}{e}]++|{q}{q}{escaped})*+{q}"
 
+    @property
+    def _before_cell(self) -> str:
+        """The characters after which a quote opens a cell. Elsewhere, as in 5", it is text."""
+        padding = r" \t" if self.is_padded or self.sep == SPACES else ""
+        return re.escape(self.delimiter) + r"\r\n" + padding
+
     @cached_property
     def _closed(self) -> re.Pattern[bytes]:
-        """Text with no open cell. A quote opens one only at its start, so 5" is plain text."""
+        """Text that leaves no cell open."""
         q = re.escape(self.quote)
-        before = re.escape(self.delimiter) + r"\r\n"
-        if self.is_padded or self.sep == SPACES:
-            before += r" \t"
-        return re.compile(f"(?:[^{q}]++|(?<=[^{before}]){q}|{self._quoted})*+".encode())
+        return re.compile(f"(?:[^{q}]++|(?<=[^{self._before_cell}]){q}|{self._quoted})*+".encode())
 
-
-_PADDING = (b"  ", b"\t", b" \n", b" \r", b"\n ", b"\r ")
+    @cached_property
+    def _outside(self) -> re.Pattern[bytes]:
+        """A quote after which no cell is open, whatever came before: it closes one or is text."""
+        q, e = re.escape(self.quote), re.escape(self.escape)
+        return re.compile(f"[^{self._before_cell}{q}{e}]{q}(?=[^{q}])".encode())

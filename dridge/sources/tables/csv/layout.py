@@ -1,6 +1,7 @@
 """What the first lines of a file show: its separator, its header, and where its rows start."""
 
 import dataclasses
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -15,7 +16,7 @@ from dridge.sources.tables.csv.spellings import INTEGER, MISSING_NUMBER, is_numb
 from dridge.sources.tables.csv.text import TextFile
 
 LONGEST_ROW = 2**24
-#: Where two give as many rows of one length, the earlier is taken.
+#: Where two fit as well, the earlier is taken.
 _SEPARATORS = ("\t", ";", ",", "|", SPACES, " ")
 _HEAD_BYTES = 2**16
 _FEWEST_LINES, _MOST_LINES = 8, 400
@@ -51,9 +52,7 @@ def find_layout(file: TextFile, options: CsvOptions) -> Layout | None:
     if not rows:
         return None
     if "\0" in "".join(rows[0].cells):
-        raise file.unreadable(
-            advice("It is not text, or it needs an option such as {encoding}", encoding="utf-16-le")
-        )
+        raise file.unreadable("It is not text. Save the table as CSV or Parquet.")
     width = _usual_width(rows)
     has_no_titles = options.skiprows is not None or options.header is False or options.names
     at = 0 if has_no_titles else _first_below_titles(rows, width, dialect, lines)
@@ -97,8 +96,8 @@ def _head(file: TextFile, n_lines: int) -> list[bytes]:
 def _split(
     lines: list[bytes], first: int, sep: str | None, options: CsvOptions
 ) -> tuple[Dialect, list[_Row]]:
-    """The separator that gives the most rows of one length, and the rows that are not blank."""
-    best, most = None, 0
+    """The separator that leaves the fewest rows of an odd length, and the rows that are not blank."""
+    best, fewest = None, math.inf
     for each in [sep] if sep else _SEPARATORS:
         dialect = Dialect(each, options.quotechar, options.escapechar)
         if dialect.delimiter.encode() not in b"".join(lines[first:]):
@@ -108,8 +107,9 @@ def _split(
         usual = [row for row in rows if len(row.cells) == width]
         # Words have spaces between them too, and a few cells of one column may have any mark.
         has_numbers = any(is_number(cell) for row in usual[:_FEWEST_LINES] for cell in row.cells)
-        if width > 1 and len(usual) > most and (has_numbers or dialect.delimiter != " "):
-            best, most = (dialect, rows), len(usual)
+        n_odd = sum(len(row.cells) != width for row in rows[:-1])  # the last may be cut short
+        if width > 1 and n_odd < fewest and (has_numbers or dialect.delimiter != " "):
+            best, fewest = (dialect, rows), n_odd
     one_column = Dialect(sep or ",", options.quotechar, options.escapechar)
     return best or (one_column, _rows(one_column, lines, first))
 
@@ -137,6 +137,10 @@ def _first_below_titles(rows: list[_Row], width: int, dialect: Dialect, lines: l
         cells = _as_header(row, rows[at + 1 :], width, dialect, lines)
         first_named = next(j for j, cell in enumerate(cells) if cell)
         if len(cells) == width and all(cells[j] for j in filled if j > first_named):
+            return at
+        # A header may leave a few columns unnamed, if the numbers start right below it.
+        names_most = len(row.cells) == width and 2 * sum(map(bool, cells)) > width
+        if names_most and any(is_number(c) for each in rows[at + 1 : at + 2] for c in each.cells):
             return at
     return 0
 

@@ -79,8 +79,6 @@ def checked(given: dict[str, Any]) -> CsvOptions:
         is_valid, wanted = _CHECKS[name]
         if not is_valid(value):
             raise ValueError(f"{name} must be {wanted}; got {printable(repr(value))}.")
-    if given.get("thousands") in (".", ","):
-        given.setdefault("decimal", "," if given["thousands"] == "." else ".")
-        if given["decimal"] == given["thousands"]:
-            raise ValueError("decimal and thousands must be different marks.")
+    if "decimal" in given and given["decimal"] == given.get("thousands"):
+        raise ValueError("decimal and thousands must be different marks.")
     return CsvOptions(**given)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from dridge.arrays import Indices, Mask
-from dridge.errors import Message, advice, printable, quoted, size
+from dridge.errors import Message, advice, counted, printable, quoted, size
 from dridge.sources.tables.csv import spellings
 from dridge.sources.tables.csv.layout import LONGEST_ROW, Layout
 from dridge.sources.tables.csv.options import CsvOptions
@@ -37,18 +37,21 @@ def blocks(layout: Layout, length: int, skipfooter: int) -> Generator[bytes, Non
     A row that does not end starts the last block, which `parse` refuses.
     """
     with closing(layout.file.chunks(length)) as chunks:
-        text = b""
+        text: Any = bytearray()
         while len(text) < len(layout.preamble) and (chunk := next(chunks, None)) is not None:
             text += chunk
         if not text.startswith(layout.preamble):
             raise layout.file.unreadable("It has changed since the table was made. Make it again.")
-        text, wanted = text.removeprefix(layout.preamble), min(_FIRST_BLOCK, length)
+        del text[: len(layout.preamble)]
+        wanted = min(_FIRST_BLOCK, length)
         for chunk in chain([b""], chunks):
             text += chunk
             while len(text) > wanted + _TAIL:
                 if end := layout.dialect.end_of_rows(text, wanted):
-                    yield text[:end]
-                    text, wanted = text[end:], length
+                    block, text = text, text[end:]
+                    del block[end:]
+                    yield block
+                    wanted = length
                 elif wanted < LONGEST_ROW:
                     wanted = min(2 * wanted, LONGEST_ROW)
                 else:
@@ -82,7 +85,7 @@ class Parsed(NamedTuple):
     lines: Indices  #: that of each row, counted from 0 in the block
     n_lines: int
     texts: list[str]  #: the columns that are still text
-    traits: list[tuple[str, Trait, int]]  #: a column, a trait of it, and the first row with that
+    traits: list[tuple[str, Trait, int]]  #: a column, a trait, and its first text with that
 
 
 def parse(text: bytes, layout: Layout, known: Findings, as_text: Container[str]) -> Parsed:
@@ -104,9 +107,25 @@ def parse(text: bytes, layout: Layout, known: Findings, as_text: Container[str])
         table, lines = table.filter(is_kept), lines[is_kept]
     if not len(table):
         return Parsed(None, lines, n_lines, [], [])
-    rows = table.combine_chunks().to_batches()[0]
     texts = [name for name, kind in kinds.items() if kind == pa.string()] + odd
-    return Parsed(rows, lines, n_lines, texts, _traits(rows, texts, lines, layout, known.options))
+    rows = _encoded(table.combine_chunks().to_batches()[0], texts)
+    columns = [rows[name] for name in texts]
+    if known.options.sep is None and layout.dialect.quote.encode() in text:
+        _refuse_swallowed_rows(columns, lines, layout)
+    traits = [(texts[j], trait, at) for j, trait, at in first_cells(columns, known.options)]
+    if _tells_missing_from_text(layout, known.options):
+        traits = [each for each in traits if each[1] != Trait.MISSING_OR_TEXT]
+    return Parsed(rows, lines, n_lines, texts, traits)
+
+
+def _encoded(rows: Any, texts: Sequence[str]) -> Any:
+    """As dictionaries, so that each distinct text is looked at and converted once."""
+    if not texts:
+        return rows
+    columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+    for name in texts:
+        columns[name] = columns[name].dictionary_encode()
+    return pa.record_batch(columns)
 
 
 class _Reader:
@@ -149,7 +168,7 @@ class _Reader:
 
 
 def _uneven(row: Any) -> Message:
-    cause = f"has {row.actual_columns:,} cells, not {row.expected_columns:,}: "
+    cause = f"has {counted(row.actual_columns, 'cell')}, not {row.expected_columns:,}: "
     cause += f"{quoted([row.text[:60]])}. Mend it, or "
     if '\\"' in row.text:
         return cause + advice("pass {escapechar} if that comes before quotes.", escapechar="\\")
@@ -183,33 +202,22 @@ def _is_blank(table: Any) -> Mask:
     return is_blank
 
 
-def _traits(
-    rows: Any, texts: list[str], lines: Indices, layout: Layout, options: CsvOptions
-) -> list[tuple[str, Trait, int]]:
-    if not texts:
-        return []
-    columns = [rows[name] for name in texts]
-    if options.quotechar and options.sep is None:
-        _refuse_swallowed_rows(pa.concat_arrays(columns), lines, layout)
-    found = [(texts[j], trait, row) for j, trait, row in first_cells(columns, options)]
-    if _tells_missing_from_text(layout, options):
-        return [each for each in found if each[1] != Trait.MISSING_OR_TEXT]
-    return found
-
-
-def _refuse_swallowed_rows(cells: Any, lines: Indices, layout: Layout) -> None:
+def _refuse_swallowed_rows(columns: Sequence[Any], lines: Indices, layout: Layout) -> None:
     """Two stray quotes make one cell of the rows between them, with all of their separators."""
-    breaks = pc.count_substring(cells, "\n").fill_null(0).to_numpy()
     delimiter, width = layout.dialect.delimiter, len(layout.names)
-    if not breaks.any() or not layout.n_numbers:
-        return
-    separators = pc.count_substring(cells, delimiter).fill_null(0).to_numpy()
-    for at in np.flatnonzero((breaks > 0) & (separators == breaks * (width - 1))):
-        within = cells[at].as_py().replace("\n", delimiter).split(delimiter)[1 : width + 1]
-        if sum(spellings.is_number(cell.strip()) for cell in within) >= layout.n_numbers:
-            raise LineError(
-                lines[at % len(lines)],
-                f"has a quote that takes in the next {breaks[at]:,} lines, which look like rows. "
-                + _NO_QUOTES
-                + advice(" With {sep} they are one cell.", sep=printable(layout.dialect.sep)),
-            )
+    for column in columns if layout.n_numbers else ():
+        breaks = pc.count_substring(column.dictionary, "\n").to_numpy()
+        if not breaks.any():
+            continue
+        separators = pc.count_substring(column.dictionary, delimiter).to_numpy()
+        for at in np.flatnonzero((breaks > 0) & (separators == breaks * (width - 1))):
+            text = column.dictionary[at].as_py()
+            within = text.replace("\n", delimiter).split(delimiter)[1 : width + 1]
+            if sum(spellings.is_number(cell.strip()) for cell in within) >= layout.n_numbers:
+                raise LineError(
+                    lines[pc.index(column.indices, at).as_py()],
+                    f"has a quote that takes in the next {counted(breaks[at], 'line')}, which look like "
+                    "rows. "
+                    + _NO_QUOTES
+                    + advice(" With {sep} they are one cell.", sep=printable(layout.dialect.sep)),
+                )

@@ -10,9 +10,10 @@ from typing import Any, BinaryIO, NamedTuple
 import dask.config
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from dask.system import CPU_COUNT
 
-from dridge.errors import Message, printable, quoted, warn
+from dridge.errors import Message, counted, quoted, warn
 from dridge.options import current_options
 from dridge.redaction import redacting_errors
 from dridge.sources.tables.csv.layout import Layout
@@ -136,10 +137,12 @@ class _Reading:
         found, rows, sep = self.batches, parsed.rows, layout.dialect.sep
         known = found.findings[sep]
         cells: dict[str, dict[Trait, Cell]] = {}
-        for name, trait, row in parsed.traits:
+        for name, trait, at in parsed.traits:
             if trait not in known.of(name):
-                place = found.edges[-1] + int(row), line + int(parsed.lines[row]), layout.file.name
-                cells.setdefault(name, {})[trait] = Cell(*place, rows[name][row].as_py())
+                column = rows[name]
+                row = pc.index(column.indices, at).as_py()
+                place = found.edges[-1] + row, line + int(parsed.lines[row]), layout.file.name
+                cells.setdefault(name, {})[trait] = Cell(*place, column[row].as_py())
         found.findings[sep] = known.with_cells(cells)
         found.converted.update(set(layout.names).difference(parsed.texts))
         with pa.ipc.new_stream(self.target, rows.schema) as writer:
@@ -151,18 +154,13 @@ class _Reading:
 def _left_out(layout: Layout, n_blank: int, findings: Findings) -> list[str]:
     found = []
     if titles := layout.titles:
-        found.append(
-            f'the {_lines(len(titles))} above the header, from "{printable(titles[0][:40])}"'
-        )
+        first = quoted([titles[0][:40]])
+        found.append(f"the {counted(len(titles), 'line')} above the header, from {first}")
     if n_blank:
-        found.append(f"{_lines(n_blank)} with no value")
+        found.append(f"{counted(n_blank, 'line')} with no value")
     # Those before the first name are labels of the rows, as pandas and R write them.
     first_named = next((j for j, n in enumerate(layout.names) if n not in layout.unnamed), 0)
     unnamed = [name for name in layout.names[first_named:] if name in layout.unnamed]
     if filled := [name for name in unnamed if findings.of(name)]:
         found.append(f"the values under no name of their own, in {quoted(filled)}")
     return [f'{each}, in "{layout.file.name}"' for each in found]
-
-
-def _lines(count: int) -> str:
-    return "1 line" if count == 1 else f"{count:,} lines"

@@ -20,8 +20,9 @@ TWO_READINGS = {mark: f"[-+−]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}" for mark in
 
 def thousands_marks(decimal: str, given: str = "") -> str:
     """A class of characters."""
+    given = given.strip("., ")
     other = "," if decimal == "." else "."
-    escaped = re.escape(given) if given.isascii() and given != " " else given
+    escaped = re.escape(given) if given.isascii() else given
     return f"[{other}'’ \u00a0\u202f\u2009{escaped}]"
 
 

@@ -87,31 +87,35 @@ class CsvStore(Store):
         repetitive: Container[str] = (),
     ) -> Iterator[Any]:
         schema = pa.schema([(name, self._types[name]) for name in names])
-        is_plain = not self._codes and pa.string() not in schema.types
         index = bisect_right(self.edges, rows.start) - 1
         while self.edges[index] < rows.stop:
             part = self.rows.parts[bisect_right(self._starts, index) - 1]
             start = self.edges[index]
             stored = self.rows.read(index).select([name for name in names if name in part.names])
             batch = stored[max(rows.start - start, 0) : rows.stop - start]
-            if not (is_plain and batch.schema == schema):
-                batch = pa.record_batch(
-                    [self._column(batch, part, n) for n in names], schema=schema
-                )
+            if self._codes or batch.schema != schema:
+                columns = [self._column(batch, part, name, name in repetitive) for name in names]
+                batch = pa.record_batch(columns, names)
             yield from (batch[span] for span in spans(len(batch), height))
             index += 1
 
-    def _column(self, batch: Any, part: Part, name: str) -> Any:
-        kind, findings = self._types[name], self.rows.findings[part.sep]
+    def _column(self, batch: Any, part: Part, name: str, is_repetitive: bool) -> Any:
+        kind = self._types[name]
         if name not in part.names:
             return pa.repeat(self.keys[part.path][name].cast(kind), len(batch))
         cells = batch[name]
-        if self.forms[name] == "typed":
-            return cells
-        if cells.type == pa.string():
-            cells = _from_text(cells, kind, findings, name)
-        cells = cells.cast(kind, safe=False)
-        if self._codes and kind in (pa.float64(), pa.int64()):
+        if not pa.types.is_dictionary(cells.type):
+            return self._without_codes(cells.cast(kind, safe=False))
+        values = cells.dictionary
+        if self.forms[name] != "typed":
+            values = _from_text(values, kind, self.rows.findings[part.sep], name)
+        if is_repetitive and kind == pa.string():
+            return pa.DictionaryArray.from_arrays(cells.indices, values, safe=False)
+        return self._without_codes(values).take(cells.indices)
+
+    def _without_codes(self, cells: Any) -> Any:
+        """A number among the `na_values` is missing however it is spelled."""
+        if self._codes and cells.type in (pa.float64(), pa.int64()):
             is_code = pc.is_in(cells.cast(pa.float64(), safe=False), pa.array(self._codes))
             return pc.if_else(is_code, None, cells)
         return cells
@@ -131,7 +135,7 @@ def _from_text(cells: Any, kind: Any, findings: Findings, name: str) -> Any:
     decimal = findings.decimal_of(name)
     marks = spellings.thousands_marks(decimal, options.thousands)
     digits = pc.replace_substring_regex(cells, rf"^\+|{marks}", "")
-    return pc.replace_substring(pc.replace_substring(digits, "−", "-"), decimal, ".")
+    return pc.replace_substring(pc.replace_substring(digits, "−", "-"), decimal, ".").cast(kind)
 
 
 @cache

@@ -17,7 +17,9 @@ if find_spec("chardet") is None:
     raise ImportError('CSV files need dridge\'s extra "csv". Install that.')
 
 #: Other code pages cannot be told from cp1252 by a few names in a table.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+#: So much stays in cache while it is checked and copied.
+_CHUNK = 2**18
 #: A word of another script, or a letter in UTF-8.
 _NOT_CP1252 = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]")
 
@@ -38,14 +40,14 @@ class TextFile:
         return ValueError(Message(f'"{self.name}" cannot be read as CSV. ', cause))
 
     def chunks(self, size: int) -> Generator[bytes, None, None]:
-        """The text, in pieces of about `size` bytes."""
+        """The text, in short pieces. A remote file is fetched `size` bytes at a time."""
         decoder = self.encoding and codecs.getincrementaldecoder(self.encoding)()
         encoding, position = self.encoding, 0
         with closing(self._bytes(size)) as stored:
             for chunk in stored:
                 if not position:
                     refuse_other_format(self.name, chunk)
-                if not decoder and not chunk.isascii():
+                if not decoder and not _is_plain(chunk):
                     chunk += next(stored, b"")  # so that its first letter is whole
                     encoding = _encoding_of(chunk)
                     decoder = codecs.getincrementaldecoder(encoding)()
@@ -68,7 +70,7 @@ class TextFile:
             compression = compression_of(self.path)
             stream = pa.input_stream(file, compression) if compression else file
             try:
-                yield from iter(lambda: stream.read(size), b"")
+                yield from iter(lambda: stream.read(min(size, _CHUNK)), b"")
             except OSError as error:
                 raise OSError(f'"{self.name}" cannot be read to its end: {error}') from None
 
@@ -78,6 +80,11 @@ class TextFile:
             + advice("Name its encoding, as {encoding} does for Cyrillic, ", encoding="cp1251")
             + "or save it as UTF-8."
         )
+
+
+def _is_plain(chunk: bytes) -> bool:
+    """In UTF-16, every other byte of such text is 0."""
+    return chunk.isascii() and b"\0" not in chunk[:2]
 
 
 def _encoding_of(chunk: bytes) -> str:

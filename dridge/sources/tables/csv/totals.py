@@ -77,10 +77,11 @@ def _cause(store: CsvStore, part: Part, end: int) -> str | None:
 def _label(batch: Any, end: int) -> str | None:
     """A level that most rows have, as sex="Total" in an extract of statistics, is no label."""
     for column in batch.columns:
-        if column.type != pa.string() or not re.fullmatch(_LABEL, column[end].as_py() or ""):
+        text = column[end].as_py()
+        if not isinstance(text, str) or not re.fullmatch(_LABEL, text):
             continue
-        if 2 * pc.sum(pc.equal(column, column[end])).as_py() <= max(len(column), 2):
-            return str(column[end])
+        if 2 * pc.sum(pc.equal(column, text)).as_py() <= max(len(column), 2):
+            return text
     return None
 
 

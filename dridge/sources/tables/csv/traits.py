@@ -46,13 +46,15 @@ class Cell(NamedTuple):
 
 
 def first_cells(columns: Sequence[Any], options: CsvOptions) -> Iterator[tuple[int, Trait, int]]:
-    """For each trait that a column of text has: the column, the trait, and its first row.
+    """For each trait that a column has: the column, the trait, and the first text that has it.
 
-    Each distinct text is looked at once, whichever column has it.
+    The columns are dictionaries. Their texts are joined, so that a wide table takes few calls.
     """
-    encoded = pa.concat_arrays(columns).dictionary_encode(null_encoding="encode")
-    texts = pc.utf8_trim_whitespace(encoded.dictionary.fill_null(""))
-    indices = encoded.indices.to_numpy().reshape(len(columns), -1)
+    if not columns:
+        return
+    dictionaries = [column.dictionary for column in columns]
+    texts = pc.utf8_trim_whitespace(pa.concat_arrays(dictionaries))
+    starts = np.cumsum([0, *map(len, dictionaries)])
 
     def among(words: Sequence[str]) -> Any:
         return pc.is_in(texts, pa.array(words, pa.string())).to_numpy(zero_copy_only=False)
@@ -74,10 +76,10 @@ def first_cells(columns: Sequence[Any], options: CsvOptions) -> Iterator[tuple[i
     found = {trait: has & is_present for trait, has in of_present.items()}
     found[Trait.MISSING_OR_TEXT] = among(spellings.MISSING_OR_TEXT)
     for trait, has in found.items():
-        if has.any():
-            cells = has[indices]
-            rows = cells.argmax(axis=1)
-            yield from ((j, trait, rows[j]) for j in np.flatnonzero(cells.any(axis=1)).tolist())
+        places = np.append(np.flatnonzero(has), len(texts))
+        firsts = places[np.searchsorted(places, starts[:-1])]
+        for j in np.flatnonzero(firsts < starts[1:]).tolist():
+            yield j, trait, int(firsts[j] - starts[j])
 
 
 class Findings:
@@ -100,8 +102,14 @@ class Findings:
 
     def marks(self, name: str) -> list[str]:
         """The decimal marks under which all of its cells are numbers."""
-        allowed = self.options.decimal or ".,"
-        return [mark for mark in allowed if _NO_NUMBER[mark] not in self.of(name)]
+        return [mark for mark in self.options.decimal or ".," if not self._against(name, mark)]
+
+    def _against(self, name: str, mark: str) -> Cell | None:
+        """A cell that shows that the column does not have this decimal mark."""
+        traits = self.of(name)
+        if mark == self.options.thousands and _TWO_READINGS[mark] in traits:
+            return traits[_TWO_READINGS[mark]]
+        return traits.get(_NO_NUMBER[mark])
 
     @cached_property
     def decimal(self) -> str | None:
@@ -126,9 +134,17 @@ class Findings:
             kind = self.type_of(name)
             if kind == pa.int64() and Trait.CODE not in traits:
                 found[name] = pa.int64(), pa.null()
-            elif kind == pa.float64() and self.marks(name) == [self.decimal or "."]:
+            elif kind == pa.float64() and self._has_plain_fractions(name):
                 found[name] = pa.float64(), pa.int64(), pa.null()
         return found
+
+    def _has_plain_fractions(self, name: str) -> bool:
+        """Whether its mark is the one that Arrow is given, and is surely no mark of thousands."""
+        marks = self.marks(name)
+        if len(marks) == 1:
+            return marks[0] == (self.decimal or ".")
+        traits = self.of(name)
+        return _TWO_READINGS.get(self.decimal or "") in traits and Trait.INTEGER not in traits
 
     def decimal_of(self, name: str) -> str:
         """That of a column of numbers. It is refused if they could be a thousand times as large."""
@@ -151,7 +167,7 @@ class Findings:
 
     def first_word(self, name: str) -> Cell:
         """The cell at which a column of text ceased to be numbers under any decimal mark."""
-        return max(self.of(name)[_NO_NUMBER[mark]] for mark in self.options.decimal or ".,")
+        return max(filter(None, (self._against(name, m) for m in self.options.decimal or ".,")))
 
     def refuse_missing_or_text(self, name: str) -> None:
         if cell := self.of(name).get(Trait.MISSING_OR_TEXT):
