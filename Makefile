@@ -5,7 +5,8 @@ EXTRAS = csv,dataframe,genetics,plot,s3,xarray
 
 # The test files that lean most on the dependencies, by name, in whichever folder they are.
 DEPENDENCY_TESTS = blas_threads chunking cli cluster frames labelled_arrays lapack object_storage \
-	options plots progress saved_versions scikit_learn solvers streamed_inputs tables
+	options plots progress saved_versions scikit_learn solvers streamed_inputs tables \
+	csv csv_reading level_spellings queries table_commands table_files table_parts
 ZARR_TESTS = absent_data array_commands checkpoint genotypes on_workers saving saving_safety
 test_file = $(or $(shell find tests -name test_$(1).py),$(error the Makefile names test_$(1).py, which is gone))
 test_files = $(foreach name,$(1),$(call test_file,$(name)))

@@ -16,6 +16,7 @@ nav:
       - inputs.md
       - arrays.md
       - tables.md
+      - csv.md
       - dataframes.md
       - criteria.md
       - targets.md

@@ -3,7 +3,7 @@
 import datetime
 import numbers
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,21 +106,23 @@ def places(levels: Levels, values: Levels) -> Indices:
     known, texts = spelled(levels), spelled(values)
     by_text = dict(zip(known, range(len(known)), strict=True))
     at = np.array([by_text.get(text, -1) for text in texts])
-    missed = np.flatnonzero(at < 0)
-    at[missed] = [by_text.get(standard(texts[i]), -1) for i in missed]
-    missed = np.flatnonzero(at < 0)
-    if "numbers" in kinds and len(missed):
-        by_number = _places_by_number(known)
-        at[missed] = [by_number.get(number_in(standard(texts[i])), -1) for i in missed]
+    keys = [standard, _number_spelled] if "numbers" in kinds else [standard]
+    for key in keys:
+        if len(missed := np.flatnonzero(at < 0)):
+            by_key = _places_by(key, known)
+            at[missed] = [by_key.get(key(texts[i]), -1) for i in missed]
     return at
 
 
-def _places_by_number(texts: list[str]) -> dict[Any, int]:
-    """The number 7 is the level 007, unless 07 is a level too."""
-    found: dict[Any, int] = {}
-    for place, number in enumerate(map(number_in, texts)):
-        if number is not None:
-            found[number] = -1 if number in found else place
+def _number_spelled(text: str) -> Hashable:
+    return number_in(standard(text))
+
+
+def _places_by(key: Callable[[str], Hashable], texts: list[str]) -> dict[Hashable, int]:
+    """Only of those whose key is their own: 7 is the level 007, unless 07 is one too."""
+    found: dict[Hashable, int] = {None: -1}
+    for place, each in enumerate(map(key, texts)):
+        found[each] = -1 if each in found else place
     return found
 
 
@@ -138,6 +140,13 @@ def union(column: str, a: Levels, b: Levels) -> Levels:
     if kind_of(a if len(a) else new) != "text":
         return np.unique(np.concatenate([a, new]) if len(a) else new)
     return np.array(in_order([*a, *set(map(standard, spelled(new)))]), object)
+
+
+def gathered(column: str, a: Levels, b: Levels) -> Levels:
+    """As `union`, but quicker: text is left as it is spelled, in the order that it came in."""
+    if len(b) and kind_of(a) == kind_of(b) == "text":
+        return np.array(list(dict.fromkeys([*a.tolist(), *b.tolist()])), object)
+    return union(column, a, b)
 
 
 def check_alike(column: str, a: Levels, b: Levels) -> None:

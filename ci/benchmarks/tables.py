@@ -1,4 +1,4 @@
-"""Parquet and CSV: the nycflights13 flights with their categorical columns, and a table of numbers."""
+"""Parquet and CSV: the nycflights13 flights with their categories, and a table of numbers."""
 
 import os
 
@@ -95,7 +95,8 @@ def fit_flights(path):
 
 def scan_text(path):
     """Every cell is parsed, and nothing is kept."""
-    duckdb.connect().read_csv(str(path)).aggregate("max(columns(*))").fetchall()
+    connection = duckdb.connect().execute("SET enable_progress_bar = false")
+    connection.read_csv(str(path)).aggregate("max(columns(*))").fetchall()
 
 
 def text(title, rows, copies, fit):

@@ -39,7 +39,7 @@ Keep = Annotated[
 ]
 ReaderOption = Annotated[
     list[str] | None,
-    Option(metavar="NAME=VALUE", help="An option of the table's reader, as in decimal=,"),
+    Option(metavar="NAME=VALUE", help="An option of the table's reader, as in skipfooter=1"),
 ]
 Weights = Annotated[
     str | None,

@@ -7,6 +7,7 @@ there are, so it is given room for them, and is made again with more if they out
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from dridge.fields import (
     LevelsMet,
     check_alike,
     check_spelling,
+    gathered,
     kind_of,
     places,
     union,
@@ -93,14 +95,15 @@ class FindLevels(Pass):
         if self.is_full(a):
             return a
         share = max(self.room // len(self.columns), 1) if self.reads_all else None
-        return tuple(levels[:share] for levels in map(union, self.columns, a, b))
+        return tuple(levels[:share] for levels in map(gathered, self.columns, a, b))
 
     def is_full(self, found: tuple[Levels, ...]) -> bool:
         return not self.reads_all and sum(map(len, found)) > self.room
 
     def met(self, result: Any) -> list[LevelsMet]:
         """It refuses a column whose levels all differ from the known ones by their spelling."""
-        unseen, occurs = result
+        values, occurs = result
+        unseen = map(union, self.columns, repeat(NO_LEVELS), values)
         found = list(map(LevelsMet, self.columns, self.known, occurs, unseen))
         for each in found:
             if not each.occurs.any():
@@ -130,7 +133,7 @@ def find_levels(X: Source, earlier: Schema | None) -> tuple[Coding, tuple[PassPl
         room = 4 * sum(map(len, found.values()))
     levels = {}
     for j, met in zip(X.schema.categorical, work.met(result), strict=True):
-        levels[j] = union(met.column, met.known, met.unseen)
+        levels[j] = union(met.column, met.known, met.unseen) if len(met.known) else met.unseen
         warn_of_lookalikes(met.column, levels[j], met.known)
     return levels, tuple(runner.journal.passes)
 

@@ -294,7 +294,7 @@ def test_a_header_is_told_from_a_row(header, options, columns, tmp_path):
 
 
 def test_a_line_that_may_be_either_is_named(tmp_path):
-    with pytest.raises(ValueError, match="may be a header or a row. Pass header=True"):
+    with pytest.raises(ValueError, match=r"may be a header or a row\. Pass header=True"):
         dridge.table(saved(as_csv(NUMBERS, header=["2020", "2021", "2022"]), tmp_path))
     with pytest.warns(UserWarning, match="taken for its header"):
         assert dridge.table(saved("0,1\n1.5,2.5\n", tmp_path)).columns == ["0", "1"]

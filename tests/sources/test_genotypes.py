@@ -44,6 +44,15 @@ def test_counts_and_labels(paths, form):
         dridge.Ridge().fit(G, y)
 
 
+def test_a_bim_file_may_have_spaces_between_its_fields(paths, tmp_path):
+    bed = genetics.write_bed(tmp_path / "spaced.bed", COUNTS)
+    bim = bed.with_suffix(".bim")
+    bim.write_text(bim.read_text().replace("\t", "  "))
+    model = dridge.Ridge(missing="mean").fit(dridge.genotypes(bed), y)
+    coef, intercept = truth.ridge(filled(COUNTS), y, 1.0)
+    assert_close(model.predict(dridge.genotypes(paths["bed"])), filled(COUNTS) @ coef + intercept)
+
+
 def test_a_model_serves_both_formats_but_not_other_alleles(paths, tmp_path):
     model = dridge.Ridge(missing="mean").fit(dridge.genotypes(paths["bed"]), y)
     expected = filled(COUNTS) @ model.coef_ + model.intercept_

@@ -96,7 +96,7 @@ def _head(file: TextFile, n_lines: int) -> list[bytes]:
 def _split(
     lines: list[bytes], first: int, sep: str | None, options: CsvOptions
 ) -> tuple[Dialect, list[_Row]]:
-    """The separator that leaves the fewest rows of an odd length, and the rows that are not blank."""
+    """The separator that leaves the fewest rows of an odd length, and the rows with any value."""
     best, fewest = None, math.inf
     for each in [sep] if sep else _SEPARATORS:
         dialect = Dialect(each, options.quotechar, options.escapechar)

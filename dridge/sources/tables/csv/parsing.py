@@ -153,7 +153,9 @@ class _Reader:
             **(_nulls(self.layout, self.known.options) if with_nulls else {}),
         )
         try:
-            return pa.csv.read_csv(pa.py_buffer(self.text), read, parse, convert)
+            # Arrow's own allocator holds on to several times the memory that is in use.
+            pool = pa.system_memory_pool()
+            return pa.csv.read_csv(pa.py_buffer(self.text), read, parse, convert, pool)
         except pa.ArrowInvalid as error:
             if self.uneven is None:
                 raise LineError(0, f"or a later one is faulty: {printable(error)}") from None
@@ -214,10 +216,10 @@ def _refuse_swallowed_rows(columns: Sequence[Any], lines: Indices, layout: Layou
             text = column.dictionary[at].as_py()
             within = text.replace("\n", delimiter).split(delimiter)[1 : width + 1]
             if sum(spellings.is_number(cell.strip()) for cell in within) >= layout.n_numbers:
+                taken = counted(breaks[at], "line")
                 raise LineError(
                     lines[pc.index(column.indices, at).as_py()],
-                    f"has a quote that takes in the next {counted(breaks[at], 'line')}, which look like "
-                    "rows. "
+                    f"has a quote that takes in the next {taken}, as if by mistake. "
                     + _NO_QUOTES
                     + advice(" With {sep} they are one cell.", sep=printable(layout.dialect.sep)),
                 )

@@ -22,11 +22,14 @@ from dridge.sources.tables.csv.parsing import LineError, Parsed, blocks, parse
 from dridge.sources.tables.csv.traits import Cell, Findings, Trait
 from dridge.sources.tables.spool import check_visible, temporary_directory
 
-#: A block is parsed in cache at about the first length. A wide table needs some rows in each.
-_BLOCK, _BLOCK_PER_COLUMN, _LONGEST_BLOCK, _SHORTEST_BLOCK = 2**21, 2**12, 2**24, 2**16
+#: Longer blocks gain little, but a wide table needs some rows in each.
+_BLOCK, _BLOCK_PER_COLUMN = 2**22, 2**12
+_SHORTEST_BLOCK, _LONGEST_BLOCK = 2**16, 2**24
+#: One thread fetches the text and writes the batches, and cannot keep up with more.
+_MOST_THREADS = 16
 #: What a thread takes for each byte of a block: its text, its cells as they are parsed, and the
 #: arrays, which are longest where each number is one digit. One more block waits for each thread.
-_BYTES_PER_BYTE = 32
+_BYTES_PER_BYTE = 40
 
 
 class Part(NamedTuple):
@@ -72,7 +75,7 @@ class Batches:
 
 
 def _threads_and_block_length(width: int) -> tuple[int, int]:
-    threads = dask.config.get("num_workers", None) or CPU_COUNT
+    threads = min(dask.config.get("num_workers", None) or CPU_COUNT, _MOST_THREADS)
     length = min(max(_BLOCK, _BLOCK_PER_COLUMN * width), _LONGEST_BLOCK)
     if budget := current_options().memory_limit:
         length = max(min(length, budget // (_BYTES_PER_BYTE * (threads + 1))), _SHORTEST_BLOCK)
@@ -91,6 +94,8 @@ class _Reading:
         with ThreadPoolExecutor(self.threads) as self.pool:
             for layout in layouts:
                 skipped += self._read(layout)
+        pa.default_memory_pool().release_unused()
+        pa.system_memory_pool().release_unused()
         if skipped:
             more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
             warn(f"The table leaves out {'; '.join(skipped[:3])}{more}.", UserWarning)

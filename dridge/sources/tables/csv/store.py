@@ -5,7 +5,6 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,6 +17,8 @@ from dridge.sources.tables.csv.traits import Findings, Trait
 from dridge.sources.tables.origin import Form
 from dridge.sources.tables.partitions import Keys
 from dridge.sources.tables.store import Store, lacks_column
+
+_BATCH_BYTES = 2**23
 
 
 def type_in(findings: Sequence[Findings], name: str, form: Form) -> Any:
@@ -75,8 +76,8 @@ class CsvStore(Store):
         return str(cell), advice(remedy, na_values=printable(cell.text.strip()[:40]))
 
     def buffer_bytes(self, names: Sequence[str]) -> int:
-        """A batch, and its cells on their way from text to numbers."""
-        return 2 * int(np.diff(self.rows.offsets).max(initial=0))
+        """A batch. Its true size follows the budget, so a refusal's advice cannot go by that."""
+        return min(16 * self.edges[-1] * len(names), _BATCH_BYTES)
 
     def batches(
         self,
