@@ -1,5 +1,6 @@
 """From a path, a pattern or a URL to a table of Parquet or CSV files."""
 
+from collections.abc import Callable
 from typing import Any
 
 import fsspec
@@ -9,7 +10,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dridge.errors import printable, quoted, warn
 from dridge.sources.tables.formats import PARQUET_START, is_csv, is_parquet, suffix_of
-from dridge.sources.tables.listing import listed
+from dridge.sources.tables.listing import listed, opened
 from dridge.sources.tables.objects import ParquetOrigin
 from dridge.sources.tables.origin import Origin
 from dridge.sources.tables.partitions import Partitions
@@ -37,10 +38,11 @@ def open_files(location: str, options: dict[str, Any]) -> Origin:
 def _holds_parquet(filesystem: Any, path: str) -> bool:
     if is_parquet(path) or is_csv(path):
         return is_parquet(path)
-    return filesystem.cat_file(path, 0, len(PARQUET_START)).startswith(PARQUET_START)
+    with opened(filesystem, path, len(PARQUET_START)) as file:
+        return file.read(len(PARQUET_START)) == PARQUET_START
 
 
-def _parts(paths: list[str], is_named: Any) -> list[str]:
+def _parts(paths: list[str], is_named: Callable[[str], bool]) -> list[str]:
     """Beside files that have the format's suffix, those with another suffix are no parts."""
     if not any(map(is_named, paths)):
         return paths

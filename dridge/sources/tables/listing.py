@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from dask.utils import natural_sort_key
@@ -36,6 +37,12 @@ def listed(filesystem: Any, path: str) -> tuple[str, list[str]]:
     return base, _once_each(paths) if isinstance(filesystem, LocalFileSystem) else paths
 
 
+def opened(filesystem: Any, path: str, fetched: int) -> Any:
+    """A file to be read from its start. A remote one is `fetched` so many bytes at a time."""
+    # Not every web server gives parts of a file, so there the size 0 asks for one stream.
+    return filesystem.open(path, "rb", block_size=0 if "http" in filesystem.protocol else fetched)
+
+
 def _split_at_pattern(filesystem: Any, path: str) -> tuple[str, str]:
     """A directory that exists is no pattern, whatever brackets its name has."""
     names = path.split("/")
@@ -63,7 +70,7 @@ def _on_disk(base: str, pattern: str) -> Iterator[str]:
 
 
 def _walk(path: str, above: frozenset[str]) -> Iterator[str]:
-    if not os.path.isdir(path):
+    if not os.path.isdir(path) or (above and _HIDDEN.search(path[path.rindex("/") :])):
         yield path
     elif (real := os.path.realpath(path)) not in above:
         for name in os.listdir(path):
@@ -85,7 +92,10 @@ def _refuse_logged_tables(filesystem: Any, base: str, paths: Iterable[str]) -> N
     root = re.sub(r"(/data)?(/[^/]*=[^/]*)*$", "", base)
     for what, (log, reader) in _LOGGED.items():
         is_log = re.compile("/" + re.escape(log).replace(r"\*", "[^/]*") + "(/|$)")
-        if any(map(is_log.search, paths)) or filesystem.glob(f"{glob.escape(root)}/{log}"):
+        is_logged = any(map(is_log.search, paths))
+        with suppress(OSError):  # the user may have no right to look above the data
+            is_logged = is_logged or bool(filesystem.glob(f"{glob.escape(root)}/{log}"))
+        if is_logged:
             raise ValueError(
                 f'"{printable(base)}" holds files of {what}, which also keeps the rows that were '
                 f"removed or replaced. Give dridge.table {reader}, or write that to Parquet."

@@ -109,10 +109,12 @@ def query_height(width: int) -> int:
 def open_object(data: Any) -> Origin:
     if is_instance(data, "polars", "DataFrame"):
         data = data.to_arrow()
-    if isinstance(data, pa.Table | pa.RecordBatch):
+    if isinstance(data, pa.RecordBatch):
+        data = pa.Table.from_batches([data])
+    if isinstance(data, pa.Table):
         if len(set(data.column_names)) < data.num_columns:  # which only positions tell apart
             return FrameOrigin(data.to_pandas())
-        return ArrowOrigin(MemoryStore(pa.table(data)))
+        return ArrowOrigin(MemoryStore(data))
     if is_instance(data, "polars", "LazyFrame"):
         names = data.collect_schema().names()
         height = 4 * query_height(len(names) or 1)
@@ -128,5 +130,6 @@ def open_object(data: Any) -> Origin:
             return ParquetOrigin(data)
     if isinstance(data, ds.Dataset | ds.Scanner):
         data = (data.scanner() if isinstance(data, ds.Dataset) else data).to_reader()
-    reader = pa.RecordBatchReader.from_stream(data)
-    return _Stream(data_columns(reader.schema), partial(write_stream, reader), is_query=False)
+    if not isinstance(data, pa.RecordBatchReader):
+        data = pa.RecordBatchReader.from_stream(data)
+    return _Stream(data_columns(data.schema), partial(write_stream, data), is_query=False)

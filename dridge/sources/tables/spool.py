@@ -77,16 +77,20 @@ def write_stream(reader: Any, path: str) -> None:
     )
     numbers = (pa.types.is_floating, pa.types.is_integer, pa.types.is_nested)
     repetitive = [f.name for f in schema if not any(is_a(f.type) for is_a in numbers)]
+
+    def storable(batch: Any) -> Any:
+        columns = [
+            pa.nulls(len(batch), f.type) if f.name in lost else without_views(batch[f.name])
+            for f in schema
+        ]
+        return pa.record_batch(columns, schema=schema)
+
     with pq.ParquetWriter(
         path, schema, use_dictionary=repetitive, compression="none", write_statistics=False
     ) as writer:
-        for rows in _gathered(reader):
-            columns = [
-                pa.nulls(len(rows), f.type) if f.name in lost else without_views(rows[f.name])
-                for f in schema
-            ]
+        for rows in _gathered(map(storable, reader)):
             height = max(len(rows) * 2 * _GROUP_BYTES // max(rows.nbytes, 1), 1)
-            writer.write_table(pa.table(columns, schema=schema), height)
+            writer.write_table(rows, height)
 
 
 def _gathered(reader: Any) -> Iterator[Any]:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from dridge.errors import Message, advice, printable
 from dridge.sources.tables.formats import compression_of, refuse_other_format
+from dridge.sources.tables.listing import opened
 
 if find_spec("chardet") is None:
     raise ImportError('CSV files need dridge\'s extra "csv". Install that.')
@@ -64,9 +65,7 @@ class TextFile:
             raise self._undecodable(position, str(encoding))
 
     def _bytes(self, size: int) -> Generator[bytes, None, None]:
-        # Not every web server gives parts of a file, so there the size 0 asks for one stream.
-        block_size = 0 if "http" in self.filesystem.protocol else size
-        with self.filesystem.open(self.path, "rb", block_size=block_size) as file:
+        with opened(self.filesystem, self.path, size) as file:
             compression = compression_of(self.path)
             stream = pa.input_stream(file, compression) if compression else file
             try:
