@@ -11,6 +11,7 @@ import numpy as np
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?|-?inf|True|False", re.ASCII)
 _WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
+_POWER_OF_TEN = re.compile(r"-?\d(\.\d+[eE][-+]?|[eE][-+])\d\d?")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z|[-+][\d:]+)?)?")
 _INVISIBLE = re.compile("[\x00\u00ad\u200b\u2060\ufeff]")
 
@@ -22,6 +23,8 @@ def standard(text: str) -> str:
         return text.capitalize()
     if whole := _WHOLE_WITH_POINT.fullmatch(text):
         return whole[1]
+    if _POWER_OF_TEN.fullmatch(text):  # R writes 100000 as 1e+05
+        return format(Decimal(text).normalize(), "f")
     if date := date_in(text):
         return str(np.datetime_as_string(np.datetime64(date), unit="auto"))
     return text
@@ -54,8 +57,10 @@ def in_order(texts: Iterable[str]) -> list[str]:
 
 
 def look(text: str) -> str:
-    """What is left of it without case, Unicode's variant forms, odd spaces and a final point."""
+    """The text without case, Unicode's variant forms, odd spaces, or a last point or 0."""
     letters = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text).casefold())
+    if "." in letters and _NUMBER.fullmatch(letters):
+        letters = letters.rstrip("0")
     return " ".join(letters.split()).removesuffix(".")
 
 

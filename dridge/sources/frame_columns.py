@@ -17,6 +17,8 @@ _LISTS = (list, tuple, np.ndarray)
 def _factorized(column: Any) -> tuple[Any, Any]:
     """Each row's place among the values that occur, or −1, and those values."""
     codes, values = pd.factorize(column)
+    if (plain := np.asarray(values)).dtype == np.float32:  # as a float64, 0.1 would be misspelled
+        return codes, plain
     values = pd.Index(np.asarray(values, object), object, tupleize_cols=False)
     if values.inferred_type in ("datetime", "datetime64"):
         return codes, pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()

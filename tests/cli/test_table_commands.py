@@ -95,7 +95,7 @@ def test_kept_cells_of_a_csv_file_stay_as_typed(run):
     ("change", "flag"),
     [
         (lambda text: text + "1,Total,,,\n", "--reader-option skipfooter=1"),
-        (lambda text: text.replace("t3", "NA"), "--reader-option 'na_values=[]'"),
+        (lambda text: text.replace("t3", "NA"), "--reader-option keep_default_na=false"),
         (lambda text: text.replace("t3", '"t3', 1), "--reader-option quotechar="),
     ],
 )

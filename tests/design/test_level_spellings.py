@@ -31,8 +31,8 @@ def from_parquet(frame, directory):
 
 
 def from_partitions(frame, directory):
-    for i, (level, y) in enumerate(frame.itertuples(index=False)):
-        saved(f"y\n{y}\n", directory, f"row={i}/k={str(level).replace(':', '%3A')}/0.csv")
+    for i, (level, y) in enumerate(zip(frame.k.astype(str), frame.y, strict=True)):
+        saved(f"y\n{y}\n", directory, f"row={i}/k={level.replace(':', '%3A')}/0.csv")
     return directory
 
 
@@ -42,6 +42,8 @@ DAYS = [datetime.date(2024, 1, 9), datetime.date(2023, 12, 31)]
 LEVELS = {
     "numbers": (["9", "10"], [[10, 9], [10.0, 9.0], ["10", " 9 "]]),
     "fractions": (["-1", "2.5"], [[2.5, -1.0], ["2.5", "-1"]]),
+    "float32": (["0.1", "0.7"], [np.array([0.7, 0.1], np.float32), ["0.7", "0.1"]]),
+    "powers of ten": (["0.00002", "100000"], [["1e+05", "2e-05"], ["100000", "0.00002"]]),
     "truth": (["False", "True"], [[True, False], ["TRUE", "false"]]),
     "days": (["2023-12-31", "2024-01-09"], [DAYS, pd.to_datetime(DAYS)]),
     "beyond int64": (["5", str(2**63 + 1)], [np.array([2**63 + 1, 5], np.uint64)]),

@@ -116,9 +116,11 @@ def test_the_first_accent_may_come_late(encoding, tmp_path):
         ("# made by hand, in 2024\n" + CLEAN, "the 1 line above the header"),
         ("Place,Size,,Price\n" + CLEAN, "the 1 line above the header"),
         ("".join([*LINES[:9], "\n", "  \n", *LINES[9:]]), "2 lines with no value"),
+        ("# a note\n" * 99 + CLEAN, "the 99 lines above the header"),
+        (ROWS.to_csv(sep="\t", index_label=False), "the first cell of each row"),
         (CLEAN + ",,,\n" * 3, "3 lines with no value"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_lines_that_are_left_out_are_counted(content, counted, tmp_path):
     with pytest.warns(UserWarning, match=re.escape(counted) + '.* in ".*rows.csv"'):
@@ -149,7 +151,7 @@ def test_a_row_of_such_words_is_still_a_row(tmp_path):
 
 def test_a_blank_line_of_one_column_is_a_missing_value(tmp_path):
     values = np.asarray(dridge.table(saved("sale price\n1.5\n\n2\n\n", tmp_path))["sale price"])
-    np.testing.assert_array_equal(values, [1.5, np.nan, 2])
+    np.testing.assert_array_equal(values, [1.5, np.nan, 2, np.nan])
 
 
 @pytest.mark.parametrize("code", ["-999", '"-999"', " -999.0"])
@@ -158,6 +160,34 @@ def test_na_values_adds_to_the_other_words(code, tmp_path):
     content = as_csv(with_cell(rows, "town", "", 7)).replace("CODE", code)
     model = fitted(saved(content, tmp_path), "drop", na_values="-999")
     assert_fit_of(MANY.drop([5, 7, 9000]), model)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("x, g\n1, NA\n2, a\n3,NA \n", {"na_values": "NA"}, [None, "a", None]),
+        ('"x","g"\n1,"unknown"\n2,NA\n3,"a"\n', {"na_values": "unknown"}, [None, None, "a"]),
+        ("x,g\n1,-999.0\n2,1.0\n", {"na_values": "-999"}, [None, "1.0"]),
+        ('"","g"\n"1","a"\n"2",NA\n"3","NA"\n', {}, ["a", None, "NA"]),
+        ('"x","g"\n"1","a"\n"2","NA"\n', {"na_values": "NA"}, ["a", None]),
+        ('x,g\n1,"NA"\n2,a\n', {}, ["NA", "a"]),
+        ("x,g\n1,NA\n2,-\n3,a\n", {"na_values": "-", "keep_default_na": False}, ["NA", None, "a"]),
+        ("x\tg\n1\t\\N\n2\ta\\\\N\n", {"escapechar": "\\"}, [None, "a\\N"]),
+        ('x,g\n1, "a, b"\n2, "c"\n', {}, ["a, b", "c"]),
+        ("x;g\n1;0,5\n2;1.000\n", {}, ["0.5", "1000"]),
+        ("g\nclass 1\nclass 2\n", {}, ["class 1", "class 2"]),
+        ("g\nAction|Drama\nComedy|Drama\nDrama\n", {}, ["Action|Drama", "Comedy|Drama", "Drama"]),
+        ("g\n1,5\n2,25\n", {"decimal": ","}, ["1.5", "2.25"]),
+        ('"g"\n"1" "a b"\n"2" NA\n', {}, ["a b", None]),
+        ('"x" "g"\n"r1" NA NA\n"r2" 2.5 3\n', {}, [None, "3"]),
+        ('"x"\t"g"\n"r1"\t"a"\t"b"\n"r2"\t"c"\t"d"\n', {}, ["b", "d"]),
+        ("# x g\n1.5e+00 2\n2.5e+00 3\n", {}, ["2", "3"]),
+    ],
+    ids=range(17),
+)
+def test_the_cells_of_small_files(content, options, expected, tmp_path):
+    t = dridge.table(saved(content, tmp_path), categorical="g", **options)
+    assert pa.table(t["g"])["g"].to_pylist() == expected
 
 
 @pytest.mark.parametrize(
@@ -204,11 +234,23 @@ AMBIGUOUS = {
         {"check_totals": False},
         with_cell(ROWS, "town", "Total", 59),
     ),
+    "totals and a note": (
+        f"{CLEAN}Total,{TOTALS}Source: us,,,\n",
+        "Line 62 .* totals",
+        {"skipfooter": 2},
+        ROWS,
+    ),
+    "apostrophes": (
+        as_csv(with_cell(ROWS, "town", "a, b"), quotechar="'"),
+        "Line 6 has 5 cells",
+        {"quotechar": "'"},
+        with_cell(ROWS, "town", "a, b"),
+    ),
     "footer": (CLEAN + "Source: us\n\n", "Line 62 has 1 cell, not 4", {"skipfooter": 1}, ROWS),
-    "NA": (as_csv(NAMIBIA), 'line 6 of .* has "NA"', {"na_values": []}, NAMIBIA),
+    "NA": (as_csv(NAMIBIA), 'line 6 of .* has "NA"', {"keep_default_na": False}, NAMIBIA),
     "stray quotes": (
         as_csv(QUOTES, quoting=csv.QUOTE_NONE, quotechar="~"),
-        "Line 12 has a quote that takes in the next 30 lines",
+        "Line 12 has a quote that takes in the next 30 rows",
         {"quotechar": ""},
         QUOTES,
     ),
@@ -220,7 +262,7 @@ AMBIGUOUS = {
     ),
     "Spark's quotes": (
         as_csv(ESCAPED, doublequote=False, escapechar="\\"),
-        "Line 6 has 5 cells",
+        "Line 6 has a backslash before a quote",
         {"escapechar": "\\"},
         ESCAPED,
     ),
@@ -252,12 +294,17 @@ def test_what_is_ambiguous_is_refused_with_an_option_that_works(form, tmp_path):
         (CLEAN.replace("rooms", "area", 1), 'Several columns .* are called "area"'),
         (CLEAN.encode() + CLEAN.encode("cp1252")[22:], "not all UTF-8 or cp1252"),
         (CLEAN.replace("town", "Town"), 'nearest it has: "Town"'),
+        (f'{LINES[0]}"{CLEAN[22:] * 99}', "Line 2 has a quote that is not closed"),
+        (f'"{CLEAN}', "Line 1 has a quote that is not closed"),
+        (CLEAN + 'Bern,1,1,1\r",,1,2\r\rSion,2,2,2\r",3,3,3\r', "Line 63 .* the next 2 rows"),
+        ('"a, b",town,rent\n"c, d",NA,1\ne,Bern,2\n', 'line 2 of .* has "NA"'),
+        ("town,x,rent\nUS,100,200\nb,25,30\nc,32,50\nd,4,6\nAll,161,286\n", "Line 6 .* totals"),
         (LINES[0], "no rows"),
         ("\n", "is empty"),
         ("x" * 2**25, "Line 1 is over 16.8 MB long"),
         (as_csv(MANY) + '"' + "x\n" * 2**24, "Line 12,002 has a quote that is not closed"),
     ],
-    ids=range(13),
+    ids=range(18),
 )
 def test_a_faulty_file_is_refused_with_the_place(content, cause, tmp_path):
     with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match=cause):
@@ -272,6 +319,22 @@ def test_rows_that_are_no_totals(content, tmp_path):
     assert len(np.asarray(dridge.table(saved(content, tmp_path)))) == content.count("\n") - 1
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_totals_of_numbers_of_either_sign(seed, tmp_path):
+    rows = pd.DataFrame(np.random.default_rng(seed).normal(size=(30, 3)), columns=list("abc"))
+    assert_close(np.asarray(dridge.table(saved(as_csv(rows), tmp_path))), rows)
+    rows.loc[30] = rows.sum()
+    with pytest.raises(ValueError, match=r"Line 32 .* totals"):
+        np.asarray(dridge.table(saved(as_csv(rows), tmp_path)))
+
+
+def test_a_footer_that_is_taken_from_several_files_is_counted(tmp_path):
+    saved(as_csv(ROWS[:30]) + "end\n", tmp_path, "1.csv")
+    saved(as_csv(ROWS[30:]) + "end\n", tmp_path, "2.csv")
+    with pytest.warns(UserWarning, match="the last 1 line of all 2 files"):
+        assert_fit_of(ROWS, fitted(tmp_path, skipfooter=1))
+
+
 NUMBERS = ROWS[["area", "rooms", "rent"]]
 
 
@@ -280,7 +343,7 @@ NUMBERS = ROWS[["area", "rooms", "rent"]]
     [
         (["0", "1", "2"], {}, ["0", "1", "2"]),
         (["id", "400", "402"], {}, ["id", "400", "402"]),
-        (["# a", "b", "c"], {}, ["a", "b", "c"]),
+        (["# of", "b", "c"], {}, ["# of", "b", "c"]),
         (["2020", "2021", "2022"], {"header": True}, ["2020", "2021", "2022"]),
         (False, {}, ["column0", "column1", "column2"]),
         (False, {"names": ["a", "b", "c"]}, ["a", "b", "c"]),
@@ -293,9 +356,16 @@ def test_a_header_is_told_from_a_row(header, options, columns, tmp_path):
     assert_close(np.asarray(t), NUMBERS)
 
 
-def test_a_line_that_may_be_either_is_named(tmp_path):
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize(
+    "header", [[2020, 2021, 2022], [2022, 2015, 2013], [0, 1, 0], [400, 450, 500]]
+)
+def test_a_line_that_may_be_either_is_refused(header, index, tmp_path):
     with pytest.raises(ValueError, match=r"may be a header or a row\. Pass header=True"):
-        dridge.table(saved(as_csv(NUMBERS, header=["2020", "2021", "2022"]), tmp_path))
+        dridge.table(saved(NUMBERS.to_csv(header=header, index=index), tmp_path))
+
+
+def test_the_header_0_1_is_named(tmp_path):
     with pytest.warns(UserWarning, match="taken for its header"):
         assert dridge.table(saved("0,1\n1.5,2.5\n", tmp_path)).columns == ["0", "1"]
 

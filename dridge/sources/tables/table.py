@@ -125,8 +125,8 @@ def table(source: Any, *, categorical: Any = (), **reader_options: Any) -> Table
     **reader_options
         For files: `storage_options` goes to fsspec. The others go to `pyarrow.dataset.dataset`
         for Parquet. CSV files take `encoding`, `sep`, `quotechar`, `escapechar`, `skiprows`,
-        `skipfooter`, `header`, `names`, `decimal`, `thousands`, `na_values` and `check_totals`,
-        and need one only where a message asks for it.
+        `skipfooter`, `header`, `names`, `decimal`, `thousands`, `na_values`, `keep_default_na`
+        and `check_totals`, and need one only where a message asks for it.
     """
     if isinstance(source, str | os.PathLike):
         _require_arrow()

@@ -7,12 +7,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
+from dridge.errors import advice
 from dridge.sources.tables.csv.options import SPACES
 
 #: What lines have that are not yet cells between single spaces.
 _PADDING = (b"  ", b"\t", b" \n", b" \r", b"\n ", b"\r ")
 #: How far before the end of a block its quotes are followed from, if they can be.
 _NEAR = 2**14
+
+NO_QUOTES = advice("Mend it, or pass {quotechar} if quotes are plain text here.", quotechar="")
+
+
+class LineError(Exception):
+    """Its arguments are a line, counted from 0 in its block, and what is wrong with it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +35,10 @@ class Dialect:
         return " " if self.sep == SPACES else self.sep
 
     def plain(self, text: bytes) -> bytes:
-        """The same cells without the padding that Arrow's reader would take for a part of them."""
+        """The same cells in a form that Arrow's reader takes rightly, and so without padding."""
+        if self.escape == "\\":  # MySQL's \N is no escaped letter
+            edge = re.escape(self.delimiter) + r"\r\n"
+            text = re.sub(rf"\\N(?<![^{edge}]..)(?![^{edge}])".encode(), rb"\\\\N", text)
         if self.sep == SPACES and any(each in text for each in _PADDING):
             return b"".join(b" ".join(line.split()) + b"\n" for line in text.splitlines())
         if self.sep == SPACES:
@@ -40,10 +50,8 @@ class Dialect:
 
     def rows(self, lines: list[bytes]) -> Iterator[tuple[int, list[str]]]:
         """The cells of the first few lines of a file, and how many lines each row ends after."""
-        if self.sep == SPACES:
-            lines = list(map(self.plain, lines))
         reader = csv.reader(
-            (line.decode() for line in lines),
+            (self.plain(line).decode() for line in lines),
             delimiter=self.delimiter,
             quotechar=self.quote or None,
             quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,

@@ -1,25 +1,26 @@
 """What the first lines of a file show: its separator, its header, and where its rows start."""
 
 import dataclasses
-import math
 import re
-import unicodedata
 from collections import Counter
 from contextlib import closing
-from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from dridge.errors import advice, printable, size, warn
-from dridge.sources.tables.csv.dialect import Dialect
+from dridge.errors import advice, counted, quoted, size, warn
+from dridge.sources.tables.csv import header
+from dridge.sources.tables.csv.dialect import NO_QUOTES, Dialect
+from dridge.sources.tables.csv.header import FEW_ROWS, Row
 from dridge.sources.tables.csv.options import SPACES, CsvOptions
-from dridge.sources.tables.csv.spellings import INTEGER, MISSING_NUMBER, is_number, is_plain_number
 from dridge.sources.tables.csv.text import TextFile
 
 LONGEST_ROW = 2**24
-#: Where two fit as well, the earlier is taken.
+#: Where two fit as well, the earlier is taken. The last three are common within text too.
 _SEPARATORS = ("\t", ";", ",", "|", SPACES, " ")
 _HEAD_BYTES = 2**16
-_FEWEST_LINES, _MOST_LINES = 8, 400
+_MOST_LINES = 400
+
+#: Which cells of a file are quoted. If it is just the text, a bare NA is missing.
+Quoting = Literal["some", "text", "all"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,55 +28,48 @@ class Layout:
     file: TextFile
     dialect: Dialect
     names: tuple[str, ...]  #: one for each cell of a row, all different
-    unnamed: tuple[str, ...]  #: those that the header leaves blank
+    unnamed: tuple[str, ...]  #: those that are made up
     repeated: tuple[str, ...]  #: those that the header has more than once
     preamble: bytes  #: all that comes before the first row
-    titles: tuple[str, ...]  #: the lines above the header that no option has skipped
-    #: Which cells are quoted. If it is just the text, a bare NA is missing and "NA" is text.
-    quoting: Literal["some", "text", "all"]
-    n_numbers: int  #: how many cells of a typical row are numbers
-
-
-class _Row(NamedTuple):
-    start: int  #: among the lines
-    stop: int
-    cells: list[str]
+    quoting: Quoting
+    left_out: tuple[str, ...]  #: in the words of a warning
 
 
 def find_layout(file: TextFile, options: CsvOptions) -> Layout | None:
     """None for a file that is empty."""
     first, sep = options.skiprows or 0, options.sep
-    lines = _head(file, first + _FEWEST_LINES)[: first + _MOST_LINES]
+    lines = _head(file, first + FEW_ROWS)[: first + _MOST_LINES]
     if declared := re.fullmatch(rb'"?sep=([ -~\t])"?\s*', b"".join(lines[first : first + 1])):
         first, sep = first + 1, sep or declared[1].decode()
     dialect, rows = _split(lines, first, sep, options)
     if not rows:
         return None
-    if "\0" in "".join(rows[0].cells):
-        raise file.unreadable("It is not text. Save the table as CSV or Parquet.")
     width = _usual_width(rows)
-    has_no_titles = options.skiprows is not None or options.header is False or options.names
-    at = 0 if has_no_titles else _first_below_titles(rows, width, dialect, lines)
+    may_have_titles = options.skiprows is None and options.header is not False and not options.names
+    at = header.first_below_titles(rows, width, dialect.sep) if may_have_titles else 0
     top, below = rows[at], [row for row in rows[at + 1 :] if len(row.cells) == width]
-    cells = _as_header(top, below, width, dialect, lines)
+    _check_top(file, top, dialect)
+    cells = header.over_columns(top, below, width, dialect.sep)
     has_header = options.header
     if has_header is None:
-        has_header = _is_header(file, top, cells, below, options, is_below_titles=at > 0)
-    if options.names:
-        cells = list(options.names)
-    elif not has_header:
-        cells = [_numbered(j, width) for j in range(width)]
-    start = top.stop if has_header else top.start
-    header = b"".join(lines[top.start : top.stop])
-    numbers = sorted(sum(map(is_number, row.cells)) for row in below[:_FEWEST_LINES] or [top])
+        has_header = _has_header(file, top, cells, below, options, is_below_titles=at > 0)
+    left_out = []
+    if at:
+        title = quoted([rows[0].text.decode().strip()[:40]])
+        left_out.append(f"the {counted(at, 'line')} above the header, from {title}")
+    if cells[1:] == top.cells and not top.text.startswith(b'"'):
+        left_out.append("the first cell of each row, for which the header is too short")
+    if not has_header:
+        cells = [header.numbered(j, width) for j in range(width)]
+    is_padded = f"{dialect.sep} ".encode() in top.text
+    is_padded |= any(f"{dialect.sep} {dialect.quote}".encode() in row.text for row in below[:1])
     return Layout(
         file,
-        dataclasses.replace(dialect, is_padded=f"{dialect.sep} ".encode() in header),
-        *_names(cells),
-        preamble=b"".join(lines[:start]),
-        titles=tuple(lines[row.start].decode().strip() for row in rows[:at]),
-        quoting=_quoting(header, b"".join(lines[top.stop : top.stop + 1]), width, dialect),
-        n_numbers=numbers[len(numbers) // 2],
+        dataclasses.replace(dialect, is_padded=is_padded),
+        *header.names_of(options.names or cells),
+        preamble=b"".join(lines[: top.stop if has_header else top.start]),
+        quoting=_quoting(top, below, dialect),
+        left_out=tuple(left_out),
     )
 
 
@@ -95,162 +89,105 @@ def _head(file: TextFile, n_lines: int) -> list[bytes]:
 
 def _split(
     lines: list[bytes], first: int, sep: str | None, options: CsvOptions
-) -> tuple[Dialect, list[_Row]]:
+) -> tuple[Dialect, list[Row]]:
     """The separator that leaves the fewest rows of an odd length, and the rows with any value."""
-    best, fewest = None, math.inf
-    for each in [sep] if sep else _SEPARATORS:
-        dialect = Dialect(each, options.quotechar, options.escapechar)
-        if dialect.delimiter.encode() not in b"".join(lines[first:]):
-            continue
-        rows = _rows(dialect, lines, first)
-        width = _usual_width(rows)
-        usual = [row for row in rows if len(row.cells) == width]
-        # Words have spaces between them too, and a few cells of one column may have any mark.
-        has_numbers = any(is_number(cell) for row in usual[:_FEWEST_LINES] for cell in row.cells)
-        n_odd = sum(len(row.cells) != width for row in rows[:-1])  # the last may be cut short
-        if width > 1 and n_odd < fewest and (has_numbers or dialect.delimiter != " "):
-            best, fewest = (dialect, rows), n_odd
-    one_column = Dialect(sep or ",", options.quotechar, options.escapechar)
-    return best or (one_column, _rows(one_column, lines, first))
+    quote = '"' if options.quotechar is None else options.quotechar
+    escape, text = options.escapechar or "", b"".join(lines[first:])
+    has_bare_commas = options.decimal == "," and b'"' not in text
+    splits = []
+    for each in () if sep else _SEPARATORS:
+        dialect = Dialect(each, quote, escape)
+        if dialect.delimiter.encode() in text and not (each == "," and has_bare_commas):
+            rows = _rows(dialect, lines, first)
+            if _is_table(rows, each):
+                splits.append((dialect, rows))
+    if splits:
+        return min(splits, key=lambda split: _n_odd(split[1]))
+    dialect = Dialect(sep or (";" if has_bare_commas else ","), quote, escape)
+    return dialect, _rows(dialect, lines, first)
 
 
-def _rows(dialect: Dialect, lines: list[bytes], first: int) -> list[_Row]:
+def _rows(dialect: Dialect, lines: list[bytes], first: int) -> list[Row]:
     rows, start = [], first
     for count, cells in dialect.rows(lines[first:]):
+        if dialect.delimiter == " " and cells[:1] == ["#"]:  # as NumPy's savetxt starts a header
+            cells = cells[1:]
         if any(cells):
-            rows.append(_Row(start, first + count, cells))
+            rows.append(Row(start, first + count, b"".join(lines[start : first + count]), cells))
         start = first + count
+    if len(rows) > 1 and rows[-1].stop > rows[-1].start + 1:
+        rows.pop()  # its quote may be closed further on, or never
     return rows
 
 
-def _usual_width(rows: list[_Row]) -> int:
-    """The rows are counted from the end, so that titles lose a tie."""
-    widths = Counter(len(row.cells) for row in reversed(rows))
+def _usual_width(rows: list[Row]) -> int:
+    """That of the rows with numbers. They are counted from the end, so that titles lose a tie."""
+    data = [row for row in rows if row.has_numbers]
+    widths = Counter(len(row.cells) for row in reversed(data or rows))
     return max(widths, key=widths.__getitem__, default=0)
 
 
-def _first_below_titles(rows: list[_Row], width: int, dialect: Dialect, lines: list[bytes]) -> int:
-    """The first row that has a cell over each column that has values, but for labels of rows."""
-    usual = [row for row in rows if len(row.cells) == width][-_FEWEST_LINES:]
-    filled = [j for j in range(width) if all(row.cells[j] for row in usual[1:] or usual)]
-    for at, row in enumerate(rows):
-        cells = _as_header(row, rows[at + 1 :], width, dialect, lines)
-        first_named = next(j for j, cell in enumerate(cells) if cell)
-        if len(cells) == width and all(cells[j] for j in filled if j > first_named):
-            return at
-        # A header may leave a few columns unnamed, if the numbers start right below it.
-        names_most = len(row.cells) == width and 2 * sum(map(bool, cells)) > width
-        if names_most and any(is_number(c) for each in rows[at + 1 : at + 2] for c in each.cells):
-            return at
-    return 0
+def _n_odd(rows: list[Row]) -> int:
+    width = _usual_width(rows)
+    return sum(len(row.cells) != width for row in rows)
 
 
-def _as_header(
-    row: _Row, below: list[_Row], width: int, dialect: Dialect, lines: list[bytes]
-) -> list[str]:
-    """Its cells, each over the column that it would name."""
-    cells = row.cells
-    if len(cells) == width - 1 and _have_row_names(below, dialect, lines) and len(cells) > 1:
-        return ["", *cells]
-    if not any(cells[width:]):
-        return cells[:width] + [""] * (width - len(cells))
-    return cells
+def _is_table(rows: list[Row], sep: str) -> bool:
+    """Whether they have several columns, and are not one column of text that holds `sep`."""
+    width = _usual_width(rows)
+    if width < 2 or sep in _SEPARATORS[:3]:
+        return width > 1
+    at = header.first_below_titles(rows, width, sep)
+    has_numbers = any(row.has_numbers for row in rows[at : at + FEW_ROWS])
+    if len(rows[0].cells) == 1 and (at == 0 or rows[at].has_numbers):
+        return at == 0 and rows[0].text.startswith(b'"')  # R's names of rows, and one column
+    return has_numbers or (sep == "|" and at == 0)
 
 
-def _have_row_names(rows: list[_Row], dialect: Dialect, lines: list[bytes]) -> bool:
-    """Whether they are as R's write.table leaves them, below a header that is one cell short."""
-    if not rows or not any(map(is_number, rows[0].cells)) or not any(r.cells[-1] for r in rows):
-        return False
-    # Between commas, a decimal comma would make a row one cell longer too.
-    if dialect.sep == "," and not lines[rows[0].start].startswith(b'"'):
-        return False
-    labels = {row.cells[0] for row in rows}
-    has_fractions = any(is_number(each) and not re.fullmatch(INTEGER, each) for each in labels)
-    return len(labels) == len(rows) and not has_fractions
+def _check_top(file: TextFile, top: Row, dialect: Dialect) -> None:
+    if b"\0" in top.text:
+        raise file.unreadable("It is not text. Save the table as CSV or Parquet.")
+    if dialect.open_quote(top.text + b"\n", len(top.text) + 1) < len(top.text):
+        raise file.unreadable(
+            f"Line {top.start + 1:,} has a quote that is not closed. " + NO_QUOTES
+        )
 
 
-def _is_header(
+def _has_header(
     file: TextFile,
-    top: _Row,
+    top: Row,
     cells: list[str],
-    below: list[_Row],
+    below: list[Row],
     options: CsvOptions,
     is_below_titles: bool,
 ) -> bool:
-    columns = list(zip(*(row.cells for row in below[:_FEWEST_LINES]), strict=True))
-    numbers = [cell for cell in cells if is_number(cell)]
-    has_word_over_numbers = any(
-        cell not in MISSING_NUMBER
-        and not is_number(cell)
-        and 2 * sum(map(is_number, rest)) > len(rest)
-        for cell, rest in zip(cells, columns, strict=False)
-    )
-    if cells == options.names:
-        return True
-    if has_word_over_numbers and not (numbers and options.names):
-        return True
-    if not numbers:
-        return not options.names
-    # pandas numbers its columns from 0, after the blank over its index.
-    counts_columns = [cell for cell in cells if cell] == list(map(str, range(len(numbers))))
-    has_fractions = any(not re.fullmatch(INTEGER, cell) for each in columns for cell in each)
-    if counts_columns and has_fractions and len(cells) > 1:
-        if cells == ["0", "1"]:
-            remedy = advice("Pass {header} if it is a row.", header=False)
-            warn(f'The line 0,1 of "{file.name}" is taken for its header. ' + remedy, UserWarning)
-        return True
-    shown = f'Line {top.start + 1:,} is "{printable(", ".join(top.cells)[:60])}"'
-    if is_below_titles:
+    found = header.is_header(cells, below, options.names)
+    line = f"Line {top.start + 1:,} is {quoted([top.text.decode().strip()[:60]])}"
+    if found is None:
         raise file.unreadable(
-            f"{shown}, which looks like a row, and no line above it names all of its "
-            f"{len(cells):,} cells. "
-            + advice("Pass {skiprows} to leave those lines out, ", skiprows=top.start)
-            + advice("or the separator, as in {sep} for semicolons.", sep=";")
-        )
-    if has_word_over_numbers or counts_columns or _could_be_names(numbers):
-        raise file.unreadable(
-            f"{shown}, which may be a header or a row. "
+            f"{line}, which may be a header or a row. "
             + advice("Pass {header} if it is the header, ", header=True)
             + advice("or {header} if it is a row.", header=False)
         )
-    return False
+    if is_below_titles and not found:
+        raise file.unreadable(
+            f"{line}, which looks like a row, and no line above it names all of its "
+            f"{len(cells):,} cells. "
+            + advice("Pass {skiprows} if the file has no header, ", skiprows=top.start)
+            + advice("or {sep} if its commas are decimal ones.", sep=";")
+        )
+    if found and cells == ["0", "1"]:
+        remedy = advice("Pass {header} if it is a row.", header=False)
+        warn(f'The line 0,1 of "{file.name}" is taken for its header. ' + remedy, UserWarning)
+    return found
 
 
-def _could_be_names(numbers: list[str]) -> bool:
-    """Years, lags and wavelengths rise from each column to the next."""
-    if not all(map(is_plain_number, numbers)):
-        return False
-    steps = [b - a for a, b in pairwise(float(each.replace(",", ".")) for each in numbers)]
-    return set(steps) == {1} or (len(steps) >= 5 and min(steps) > 0)
+def _quoting(top: Row, below: list[Row], dialect: Dialect) -> Quoting:
+    def is_quoted(row: Row, n_cells: int) -> bool:
+        return bool(dialect.quote) and row.text.count(dialect.quote.encode()) >= 2 * n_cells
 
-
-def _numbered(position: int, width: int) -> str:
-    return f"column{position:0{len(str(width - 1))}}"
-
-
-def _names(cells: list[str]) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
-    """A name for each cell, the names that are made up, and those that several cells have."""
-    cells = [unicodedata.normalize("NFC", cell) for cell in cells]
-    cells[0] = cells[0].removeprefix("# ")  # as NumPy's savetxt writes it
-    names: dict[str, None] = {}
-    unnamed, repeated, written = [], [], set(cells)
-    for j, name in enumerate(cells):
-        is_blank = not name or re.fullmatch(r"Unnamed: \d+", name)  # as pandas saves it again
-        if name in names:
-            repeated.append(name)
-        if is_blank or name in names:
-            name = _numbered(j, len(cells))
-            while name in written:
-                name += "_"
-            unnamed.append(name)
-        names[name] = None
-    return tuple(names), tuple(unnamed), tuple(repeated)
-
-
-def _quoting(
-    header: bytes, row: bytes, width: int, dialect: Dialect
-) -> Literal["some", "text", "all"]:
-    quote = dialect.quote.encode()
-    if not quote or not header.startswith(quote) or quote not in row:
+    if not is_quoted(top, sum(map(bool, top.cells))):
         return "some"
-    return "all" if row.count(quote) >= 2 * width else "text"
+    if all(is_quoted(row, len(row.cells)) for row in below):
+        return "all"
+    return "text" if 2 * sum(is_quoted(row, 1) for row in below) >= len(below) else "some"

@@ -2,9 +2,11 @@
 
 import codecs
 import dataclasses
+from functools import cached_property
 from typing import Any
 
 from dridge.errors import printable, quoted
+from dridge.sources.tables.csv.missing import Missing
 
 #: The separator of files whose cells lie between any number of spaces and tabs.
 SPACES = r"\s+"
@@ -14,8 +16,8 @@ SPACES = r"\s+"
 class CsvOptions:
     encoding: str | None = None
     sep: str | None = None
-    quotechar: str = '"'
-    escapechar: str = ""
+    quotechar: str | None = None
+    escapechar: str | None = None
     skiprows: int | None = None
     skipfooter: int = 0
     header: bool | None = None
@@ -23,7 +25,13 @@ class CsvOptions:
     decimal: str | None = None
     thousands: str = ""
     na_values: list[str] | None = None
+    keep_default_na: bool = True
     check_totals: bool = True
+
+    @cached_property
+    def missing(self) -> Missing:
+        words = tuple(word.strip() for word in self.na_values or ())
+        return Missing(words, self.keep_default_na)
 
 
 NAMES = tuple(field.name for field in dataclasses.fields(CsvOptions))
@@ -60,6 +68,7 @@ _CHECKS = {
     "decimal": (lambda v: v in (".", ","), '"." or ","'),
     "thousands": (lambda v: isinstance(v, str) and len(v) == 1 and not v.isalnum(), "one mark"),
     "na_values": (_is_texts, "a text, or a list of texts"),
+    "keep_default_na": (lambda v: isinstance(v, bool), "true or false"),
     "check_totals": (lambda v: isinstance(v, bool), "true or false"),
 }
 

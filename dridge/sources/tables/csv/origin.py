@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dridge.errors import Message, advice, printable, quoted, warn
+from dridge.errors import Message, advice, quoted, warn
 from dridge.sources.tables.csv.layout import find_layout
 from dridge.sources.tables.csv.options import checked
 from dridge.sources.tables.csv.reading import Batches
@@ -42,10 +42,13 @@ class CsvOrigin(ArrowOrigin):
     def hint(self) -> Message:  # type: ignore[override]
         layout = self.layouts[0]
         line = len(layout.preamble.splitlines())
+        if not line:
+            return advice(" Pass {header} if the first line is its header.", header=True)
+        other = ";" if layout.dialect.sep == "," else ","
         return (
-            f' If those are not the names in "{layout.file.name}", give the lines above its header '
-            + advice("as in {skiprows} or its separator as in ", skiprows=max(line, 1))
-            + advice("{sep} or its encoding.", sep=printable(layout.dialect.sep))
+            f' Those are from line {line:,} of "{layout.file.name}". '
+            + advice("Pass {skiprows} if that is a title, ", skiprows=line)
+            + advice("or the right separator, as in {sep}", sep=other)
         )
 
     def store(self, pick: Pick, forms: Mapping[str, Form]) -> Store:

@@ -10,15 +10,16 @@ from typing import Any, BinaryIO, NamedTuple
 import dask.config
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from dask.system import CPU_COUNT
 
 from dridge.errors import Message, counted, quoted, warn
 from dridge.options import current_options
 from dridge.redaction import redacting_errors
+from dridge.sources.tables.csv.blocks import blocks
+from dridge.sources.tables.csv.dialect import LineError
 from dridge.sources.tables.csv.layout import Layout
 from dridge.sources.tables.csv.options import CsvOptions
-from dridge.sources.tables.csv.parsing import LineError, Parsed, blocks, parse
+from dridge.sources.tables.csv.parsing import Parsed, parse
 from dridge.sources.tables.csv.traits import Cell, Findings, Trait
 from dridge.sources.tables.spool import check_visible, temporary_directory
 
@@ -42,7 +43,7 @@ class Part(NamedTuple):
     repeated: tuple[str, ...]
     batches: range
     first_line: int  #: of its first row
-    last_line: int
+    last_lines: list[int]  #: of its last few
 
 
 class Batches:
@@ -61,7 +62,7 @@ class Batches:
         self.path = os.path.join(directory, "rows.arrows")
         try:
             with open(self.path, "wb") as target:
-                _Reading(self, as_text, target).run(layouts)
+                _Reading(self, layouts, as_text, target).run()
         except BaseException:
             remove()
             raise
@@ -84,46 +85,57 @@ def _threads_and_block_length(width: int) -> tuple[int, int]:
 
 
 class _Reading:
-    def __init__(self, batches: Batches, as_text: Collection[str], target: BinaryIO) -> None:
-        self.batches, self.as_text, self.target = batches, as_text, target
+    def __init__(
+        self,
+        batches: Batches,
+        layouts: Sequence[Layout],
+        as_text: Collection[str],
+        target: BinaryIO,
+    ) -> None:
+        self.batches, self.layouts = batches, layouts
+        self.as_text, self.target = as_text, target
+        width = max(len(layout.names) for layout in layouts)
+        self.threads, self.length = _threads_and_block_length(width)
+        self.pool = ThreadPoolExecutor(self.threads)
 
     @redacting_errors
-    def run(self, layouts: Sequence[Layout]) -> None:
-        self.threads, self.length = _threads_and_block_length(max(len(e.names) for e in layouts))
-        skipped = []
-        with ThreadPoolExecutor(self.threads) as self.pool:
-            for layout in layouts:
-                skipped += self._read(layout)
+    def run(self) -> None:
+        left_out = []
+        if (count := self.batches.options.skipfooter) and len(self.layouts) > 1:
+            left_out.append(f"the last {counted(count, 'line')} of all {len(self.layouts):,} files")
+        with self.pool:
+            for layout in self.layouts:
+                left_out += self._read(layout)
         pa.default_memory_pool().release_unused()
         pa.system_memory_pool().release_unused()
-        if skipped:
-            more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
-            warn(f"The table leaves out {'; '.join(skipped[:3])}{more}.", UserWarning)
+        if left_out:
+            more = f" and {len(left_out) - 3:,} more" if len(left_out) > 3 else ""
+            warn(f"The table leaves out {'; '.join(left_out[:3])}{more}.", UserWarning)
 
     def _read(self, layout: Layout) -> list[str]:
         """Gives what was left out of the file."""
         found, file, sep = self.batches, layout.file, layout.dialect.sep
         found.findings.setdefault(sep, Findings(sep, found.options, {}))
-        first_batch, first_row = len(found.edges) - 1, found.edges[-1]
-        line = first_line = len(layout.preamble.splitlines()) + 1
-        ends = []  # the lines of each batch's first and last rows
+        first_batch, n_blank = len(found.edges) - 1, 0
+        line = len(layout.preamble.splitlines()) + 1
+        first_line, last_lines = 0, []
         try:
             with closing(self._parsed(layout)) as results:
                 for parsed in results:
                     if parsed.rows is not None:
                         self._keep(parsed, layout, line)
-                        ends += [line + int(parsed.lines[0]), line + int(parsed.lines[-1])]
+                        first_line = first_line or line + int(parsed.lines[0])
+                        last_lines = (line + parsed.lines[-3:]).tolist()
                     line += parsed.n_lines
+                    n_blank += parsed.n_lines - len(parsed.lines)
         except LineError as error:
             offset, cause = error.args
             raise file.unreadable(Message(f"Line {line + offset:,} ", cause)) from None
-        if ends:
-            own = range(first_batch, len(found.edges) - 1)
+        if own := range(first_batch, len(found.edges) - 1):
             names = frozenset(layout.names)
             found.parts.append(
-                Part(file.path, file.name, sep, names, layout.repeated, own, ends[0], ends[-1])
+                Part(file.path, file.name, sep, names, layout.repeated, own, first_line, last_lines)
             )
-        n_blank = line - first_line - (found.edges[-1] - first_row)
         return _left_out(layout, n_blank, found.findings[sep])
 
     def _parsed(self, layout: Layout) -> Generator[Parsed, None, None]:
@@ -142,12 +154,10 @@ class _Reading:
         found, rows, sep = self.batches, parsed.rows, layout.dialect.sep
         known = found.findings[sep]
         cells: dict[str, dict[Trait, Cell]] = {}
-        for name, trait, at in parsed.traits:
+        for name, trait, row in parsed.traits:
             if trait not in known.of(name):
-                column = rows[name]
-                row = pc.index(column.indices, at).as_py()
                 place = found.edges[-1] + row, line + int(parsed.lines[row]), layout.file.name
-                cells.setdefault(name, {})[trait] = Cell(*place, column[row].as_py())
+                cells.setdefault(name, {})[trait] = Cell(*place, rows[name][row].as_py())
         found.findings[sep] = known.with_cells(cells)
         found.converted.update(set(layout.names).difference(parsed.texts))
         with pa.ipc.new_stream(self.target, rows.schema) as writer:
@@ -157,10 +167,7 @@ class _Reading:
 
 
 def _left_out(layout: Layout, n_blank: int, findings: Findings) -> list[str]:
-    found = []
-    if titles := layout.titles:
-        first = quoted([titles[0][:40]])
-        found.append(f"the {counted(len(titles), 'line')} above the header, from {first}")
+    found = list(layout.left_out)
     if n_blank:
         found.append(f"{counted(n_blank, 'line')} with no value")
     # Those before the first name are labels of the rows, as pandas and R write them.

@@ -1,13 +1,6 @@
-"""How files spell numbers, truth values and missing values. Python and Arrow read each pattern."""
+"""How files spell numbers and truth values. Python and Arrow read each pattern."""
 
 import re
-
-#: These are missing where a column is of numbers.
-MISSING_NUMBER = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", r"\N", "NaN", "nan", "<NA>", ".")
-#: These are missing in any column.
-MISSING_TEXT = ("", "#N/A", r"\N", "<NA>")
-#: Among text, these may be missing or may be a level, as NA is for Namibia.
-MISSING_OR_TEXT = ("NA", "N/A", "n/a", "NULL", "null", "NaN", "nan")
 
 TRUE, FALSE = ("true", "t", "yes"), ("false", "f", "no")
 

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Container, Iterator, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ from dridge.backends import Workspace
 from dridge.errors import advice, printable, quoted
 from dridge.sources.tables.csv import spellings
 from dridge.sources.tables.csv.reading import Batches, Part
-from dridge.sources.tables.csv.traits import Findings, Trait
+from dridge.sources.tables.csv.traits import Findings, Trait, among
 from dridge.sources.tables.origin import Form
 from dridge.sources.tables.partitions import Keys
 from dridge.sources.tables.store import Store, lacks_column
@@ -40,8 +39,7 @@ class CsvStore(Store):
         self.names, self.edges = tuple(forms), rows.edges
         self._types = {name: self._checked_type(name) for name in forms}
         self._starts = [part.batches.start for part in rows.parts]
-        words = rows.options.na_values or ()
-        self._codes = [float(w.replace(",", ".")) for w in words if spellings.is_plain_number(w)]
+        self._codes = rows.options.missing.codes
 
     def _checked_type(self, name: str) -> Any:
         findings, form = list(self.rows.findings.values()), self.forms[name]
@@ -73,7 +71,13 @@ class CsvStore(Store):
             return super().first_word(name)
         cell = min(cells)
         remedy = "If it is of numbers, mend that cell, or pass {na_values} if it is a missing one."
-        return str(cell), advice(remedy, na_values=printable(cell.text.strip()[:40]))
+        words = [*(self.rows.options.na_values or ()), printable(cell.text.strip()[:40])]
+        advised = advice(remedy, na_values=words if len(words) > 1 else words[0])
+        if cell.row == 0:
+            advised += advice(
+                " If that line is the header, pass {skiprows}.", skiprows=cell.line - 1
+            )
+        return str(cell), advised
 
     def buffer_bytes(self, names: Sequence[str]) -> int:
         """A batch. Its true size follows the budget, so a refusal's advice cannot go by that."""
@@ -123,22 +127,23 @@ class CsvStore(Store):
 
 
 def _from_text(cells: Any, kind: Any, findings: Findings, name: str) -> Any:
-    cells, options = pc.utf8_trim_whitespace(cells), findings.options
-    missing: Sequence[str] = spellings.MISSING_TEXT
-    if kind != pa.string() or findings.type_of(name) in (pa.int64(), pa.float64()):
-        missing = (*spellings.MISSING_NUMBER, *(options.na_values or ()))
-    cells = pc.if_else(pc.is_in(cells, _as_array(missing)), None, cells)
-    if kind == pa.string():
-        return cells
+    cells, missing = pc.utf8_trim_whitespace(cells), findings.options.missing
+    is_of_numbers = findings.type_of(name) in (pa.int64(), pa.float64())
+    words = missing.among_text
+    if is_of_numbers or kind != pa.string():
+        words += missing.among_numbers
+    cells = pc.if_else(among(cells, words), None, cells)
     if kind == pa.bool_():
-        is_true = pc.is_in(pc.utf8_lower(cells), _as_array(spellings.TRUE))
-        return pc.if_else(cells.is_valid(), is_true, None)
-    decimal = findings.decimal_of(name)
-    marks = spellings.thousands_marks(decimal, options.thousands)
-    digits = pc.replace_substring_regex(cells, rf"^\+|{marks}", "")
-    return pc.replace_substring(pc.replace_substring(digits, "−", "-"), decimal, ".").cast(kind)
+        return pc.if_else(cells.is_valid(), among(pc.utf8_lower(cells), spellings.TRUE), None)
+    if kind != pa.string():
+        plain = _with_plain_marks(cells, findings.decimal_of(name), findings)
+        return pc.utf8_ltrim(plain, "+").cast(kind)
+    if len(marks := findings.marks(name)) == 1:  # the level 2,5 is the level 2.5
+        return _with_plain_marks(cells, marks[0], findings)
+    return cells
 
 
-@cache
-def _as_array(words: tuple[str, ...]) -> Any:
-    return pa.array(words, pa.string())
+def _with_plain_marks(cells: Any, decimal: str, findings: Findings) -> Any:
+    thousands = spellings.thousands_marks(decimal, findings.options.thousands)
+    digits = pc.replace_substring_regex(cells, thousands, "")
+    return pc.replace_substring(pc.replace_substring(digits, "−", "-"), decimal, ".")

@@ -52,7 +52,8 @@ class TextFile:
                     chunk += next(stored, b"")  # so that its first letter is whole
                     encoding = _encoding_of(chunk)
                     decoder = codecs.getincrementaldecoder(encoding)()
-                if encoding == "cp1252" != self.encoding and (odd := _NOT_CP1252.search(chunk)):
+                is_doubtful = encoding == "cp1252" and self.encoding is None
+                if is_doubtful and (odd := _NOT_CP1252.search(chunk)):
                     raise self._undecodable(position + odd.start(), "UTF-8 or cp1252")
                 try:
                     text = decoder.decode(chunk).encode() if decoder else chunk

@@ -1,4 +1,4 @@
-"""Refuses a file whose first or last row is the total of its others."""
+"""Refuses a file that has the totals of its rows at its top or near its end."""
 
 import re
 from collections.abc import Iterator
@@ -15,11 +15,13 @@ from dridge.errors import advice, quoted
 from dridge.sources.tables.csv.reading import Batches, Part
 from dridge.sources.tables.csv.store import CsvStore, type_in
 
-_LABEL = r"(?i)\s*((grand |sub-?)?totals?|totale|summe|gesamt|gesamtergebnis|insgesamt):?\s*"
+_LABEL = re.compile(r"((grand |sub-?)?totals?|totale|sum|summe|(ins)?gesamt(ergebnis)?):?", re.I)
 #: Totals are rounded as they are shown.
 _ROUNDING = 1e-3
 #: The other cells of such a row may be averages, or left over from a formula.
 _LEAST_SHARE = 1 / 4
+#: A file of more batches is summed only if a row stands out from its neighbours.
+_FEW_BATCHES = 4
 
 
 def refuse_totals(rows: Batches) -> None:
@@ -28,11 +30,22 @@ def refuse_totals(rows: Batches) -> None:
     numbers = [name for name in sorted(shared - repeated) if _is_of_numbers(rows, name)]
     store = CsvStore(rows, dict.fromkeys(numbers, "numbers"), {})
     for part in rows.parts:
-        if cause := _cause(store, part, -1):
-            remedy = advice("Pass {skipfooter} to leave it out", skipfooter=1)
-            raise _refusal(part, part.last_line, cause, remedy)
-        if cause := _cause(store, part, 0):
-            raise _refusal(part, part.first_line, cause, "Take it out of the file")
+        # A line of averages or a note may follow the totals.
+        places = {-count: line for count, line in enumerate(reversed(part.last_lines), 1)}
+        places[0] = part.first_line
+        if found := next(_causes(store, part, list(places)), None):
+            at, cause = found
+            raise ValueError(
+                f'Line {places[at]:,} of "{part.name}" looks like a row of totals: {cause}. '
+                + _remedy(rows.options.skipfooter - at if at else 0)
+            )
+
+
+def _remedy(n_last: int) -> str:
+    remedy: str = "Take it out of the file"
+    if n_last:
+        remedy += advice(", or pass {skipfooter} if each file ends so", skipfooter=n_last)
+    return remedy + advice(". Pass {check_totals} if it is a row of data.", check_totals=False)
 
 
 def _is_of_numbers(rows: Batches, name: str) -> bool:
@@ -43,55 +56,48 @@ def _is_of_numbers(rows: Batches, name: str) -> bool:
     return False
 
 
-def _refusal(part: Part, line: int, cause: str, remedy: str) -> ValueError:
-    return ValueError(
-        f'Line {line:,} of "{part.name}" looks like a row of totals: {cause}. '
-        + remedy
-        + advice(", or pass {check_totals} if it is a row like the others.", check_totals=False)
-    )
-
-
-def _cause(store: CsvStore, part: Part, end: int) -> str | None:
-    """Why the row at this `end` of the file, which is 0 or −1, seems to be of totals."""
-    index = part.batches[end]
-    if label := _label(store.rows.read(index), end):
-        return f"it has {quoted([label])}"
+def _causes(store: CsvStore, part: Part, places: list[int]) -> Iterator[tuple[int, str]]:
+    """Those of the rows that seem to be totals, and why. The first is at 0, and the last at −1."""
+    first, last = map(store.rows.read, (part.batches[0], part.batches[-1]))
+    for at in places:
+        if label := _label(last if at else first, at):
+            yield at, f"it has {quoted([label])}"
     if not store.names:
-        return None
-    (near,) = _matrices(store, range(index, index + 1))
-    row = near[end]
-    fewest = max(_LEAST_SHARE * np.count_nonzero(row), 1)
-    # The whole file is summed only for a row that stands out from its neighbours.
-    if np.count_nonzero(_stands_out(row, near)) < fewest:
-        return None
-    sums, n_large = np.zeros(len(row)), np.zeros(len(row))
+        return
+    (top,), (bottom,) = _matrices(store, part.batches[:1]), _matrices(store, part.batches[-1:])
+    rows = np.array([(bottom if at else top)[at] for at in places])
+    fewest = np.maximum(_LEAST_SHARE * np.count_nonzero(rows, axis=1), 1)
+    near = np.array([_n_large(rows[i], bottom if at else top) for i, at in enumerate(places)])
+    if len(part.batches) > _FEW_BATCHES and ((near == 1).sum(axis=1) < fewest).all():
+        return
+    sums, n_values = np.zeros((2, len(store.names)))
+    n_large = np.zeros(rows.shape)
     for values in _matrices(store, part.batches):
         sums += values.sum(axis=0)
-        n_large += _n_large(row, values)
-    is_sum = (n_large == 1) & (np.abs(sums / 2 - row) < _ROUNDING / 2 * np.abs(row))
-    if np.count_nonzero(is_sum) < fewest:
-        return None
-    return f"its {quoted([store.names[np.argmax(is_sum)]])} is the sum of the other rows'"
+        n_values += np.count_nonzero(values, axis=0)
+        n_large += [_n_large(row, values) for row in rows]
+    for i, (at, row) in enumerate(zip(places, rows, strict=True)):
+        others = sums - (bottom[at:].sum(axis=0) if at else row)
+        is_sum = np.abs(others - row) < _ROUNDING * np.abs(row)
+        # Small numbers can add up by chance, as in 1, 2, 3, 6, but hardly in every column.
+        stands_out = np.count_nonzero(is_sum & (n_large[i] == 1)) >= fewest[i]
+        is_all = np.count_nonzero(is_sum & (n_values > 4)) >= max(np.count_nonzero(row), 2)
+        if stands_out or is_all:
+            yield at, f"its {quoted([store.names[np.argmax(is_sum)]])} is the sum of the others'"
 
 
-def _label(batch: Any, end: int) -> str | None:
-    """A level that most rows have, as sex="Total" in an extract of statistics, is no label."""
-    for column in batch.columns:
-        text = column[end].as_py()
-        if not isinstance(text, str) or not re.fullmatch(_LABEL, text):
-            continue
-        if 2 * pc.sum(pc.equal(column, text)).as_py() <= max(len(column), 2):
+def _label(batch: Any, at: int) -> str | None:
+    """One that recurs is a level, as sex="Total" is in official statistics."""
+    for column in filter(lambda each: pa.types.is_dictionary(each.type), batch.columns):
+        text = column[at].as_py() or ""
+        if _LABEL.fullmatch(text.strip()) and pc.sum(pc.equal(column, text)).as_py() == 1:
             return text
     return None
 
 
 def _n_large(row: Vector, values: Matrix) -> Any:
-    """How many values of each column are at least half of the row's. In 1, 2, 3, 6 two are."""
+    """How many values of each column are at least half of the row's."""
     return np.count_nonzero(np.abs(values) >= np.abs(row) / 2, axis=0)
-
-
-def _stands_out(row: Vector, values: Matrix) -> Any:
-    return _n_large(row, values) == 1
 
 
 def _matrices(store: CsvStore, batches: range) -> Iterator[Matrix]:

@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dridge.arrays import Mask
 from dridge.errors import advice, printable, quoted
 from dridge.sources.tables.csv import spellings
+from dridge.sources.tables.csv.missing import DOUBTFUL
 from dridge.sources.tables.csv.options import CsvOptions
 
 
@@ -45,41 +47,54 @@ class Cell(NamedTuple):
         return f'line {self.line:,} of "{self.file}" has {quoted([self.text[:40]])}'
 
 
-def first_cells(columns: Sequence[Any], options: CsvOptions) -> Iterator[tuple[int, Trait, int]]:
-    """For each trait that a column has: the column, the trait, and the first text that has it.
+def among(texts: Any, words: Sequence[str]) -> Mask:
+    return pc.is_in(texts, pa.array(words, pa.string())).to_numpy(zero_copy_only=False)
 
-    The columns are dictionaries. Their texts are joined, so that a wide table takes few calls.
+
+def first_rows(columns: dict[str, Any], known: "Findings") -> Iterator[tuple[str, Trait, int]]:
+    """For each trait of a column that is not yet known: the column, the trait, and its first row.
+
+    `MISSING_OR_TEXT` is given for any doubtful word, known or not, since quotes have yet to decide.
     """
-    if not columns:
-        return
-    dictionaries = [column.dictionary for column in columns]
-    texts = pc.utf8_trim_whitespace(pa.concat_arrays(dictionaries))
-    starts = np.cumsum([0, *map(len, dictionaries)])
+    unsure = [name for name in columns if known.type_of(name) != pa.string()]
+    for names, examine in (unsure, _number_traits), (list(columns), _word_traits):
+        # The columns are dictionaries. Their texts are joined, so a wide table takes few calls.
+        dictionaries = [columns[name].dictionary for name in names]
+        texts = pc.utf8_trim_whitespace(
+            pa.chunked_array(dictionaries, pa.string()).combine_chunks()
+        )
+        starts = np.cumsum([0, *map(len, dictionaries)])
+        for trait, has in examine(texts, known.options).items():
+            places = np.append(np.flatnonzero(has), len(texts))
+            firsts = places[np.searchsorted(places, starts[:-1])]
+            for j in np.flatnonzero(firsts < starts[1:]):
+                if trait == Trait.MISSING_OR_TEXT or trait not in known.of(names[j]):
+                    indices = columns[names[j]].indices.to_numpy()
+                    yield names[j], trait, int(np.argmax(indices == firsts[j] - starts[j]))
 
-    def among(words: Sequence[str]) -> Any:
-        return pc.is_in(texts, pa.array(words, pa.string())).to_numpy(zero_copy_only=False)
 
-    def matches(pattern: str) -> Any:
+def _word_traits(texts: Any, options: CsvOptions) -> dict[Trait, Mask]:
+    return {Trait.MISSING_OR_TEXT: among(texts, DOUBTFUL)}
+
+
+def _number_traits(texts: Any, options: CsvOptions) -> dict[Trait, Mask]:
+    def matches(pattern: str) -> Mask:
         return pc.match_substring_regex(texts, f"^({pattern})$").to_numpy(zero_copy_only=False)
 
-    is_present = ~among([*spellings.MISSING_NUMBER, *(options.na_values or ())])
+    if not len(texts):
+        return {}
     is_integer = matches(spellings.INTEGER)
-    of_present = {
+    found = {
         Trait.NO_BOOLEAN: ~matches(f"(?i:{'|'.join(spellings.TRUE + spellings.FALSE)})"),
         Trait.INTEGER: is_integer,
         Trait.NO_INTEGER: ~is_integer,
         Trait.CODE: matches(spellings.CODE),
     }
     for mark in ".,":
-        of_present[_NO_NUMBER[mark]] = ~matches(spellings.number(mark, options.thousands))
-        of_present[_TWO_READINGS[mark]] = matches(spellings.TWO_READINGS[mark])
-    found = {trait: has & is_present for trait, has in of_present.items()}
-    found[Trait.MISSING_OR_TEXT] = among(spellings.MISSING_OR_TEXT)
-    for trait, has in found.items():
-        places = np.append(np.flatnonzero(has), len(texts))
-        firsts = places[np.searchsorted(places, starts[:-1])]
-        for j in np.flatnonzero(firsts < starts[1:]).tolist():
-            yield j, trait, int(firsts[j] - starts[j])
+        found[_NO_NUMBER[mark]] = ~matches(spellings.number(mark, options.thousands))
+        found[_TWO_READINGS[mark]] = matches(spellings.TWO_READINGS[mark])
+    is_present = ~among(texts, options.missing.among_numbers)
+    return {trait: has & is_present for trait, has in found.items()}
 
 
 class Findings:
@@ -172,8 +187,9 @@ class Findings:
     def refuse_missing_or_text(self, name: str) -> None:
         if cell := self.of(name).get(Trait.MISSING_OR_TEXT):
             word = printable(cell.text.strip())
+            words = [*self.options.na_values, word] if self.options.na_values else word
             raise ValueError(
                 f"In the column {quoted([name])}, {cell}, which may be a missing value or a level. "
-                + advice("Pass {na_values} if it is missing, ", na_values=word)
-                + advice("or {na_values} if it is a level.", na_values=[])
+                + advice("Pass {na_values} if it is missing, ", na_values=words)
+                + advice("or {keep_default_na} if it is a level.", keep_default_na=False)
             )
