@@ -85,11 +85,12 @@ def test_linked_folders_and_names_without_a_suffix_are_parts_once(write, pattern
     assert_fit_of(ROWS, fitted(f"{tmp_path}/t{pattern}"))
 
 
-def test_other_files_are_named(write, tmp_path):
+@pytest.mark.parametrize("name", ["notes.md", "README.txt", "LICENSE"])
+def test_other_files_are_named(write, name, tmp_path):
     write(ROWS, "1*")
     saved("", tmp_path, "_SUCCESS")
-    saved("About these rents", tmp_path, "README.md")
-    with pytest.warns(UserWarning, match='leaves out "[^"]*README.md"'):
+    saved("About these rents", tmp_path, name)
+    with pytest.warns(UserWarning, match=f'leaves out "[^"]*{name}"'):
         assert_fit_of(ROWS, fitted(tmp_path))
 
 

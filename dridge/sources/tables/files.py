@@ -1,5 +1,6 @@
 """From a path, a pattern or a URL to a table of Parquet or CSV files."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from dridge.sources.tables.listing import listed, opened
 from dridge.sources.tables.objects import ParquetOrigin
 from dridge.sources.tables.origin import Origin
 from dridge.sources.tables.partitions import Partitions
+
+_NOTES = re.compile(r"/(readme|licen[cs]e)(\.txt|\.md)?$", re.IGNORECASE)
 
 
 def open_files(location: str, options: dict[str, Any]) -> Origin:
@@ -44,6 +47,7 @@ def _holds_parquet(filesystem: Any, path: str) -> bool:
 
 def _parts(paths: list[str], is_named: Callable[[str], bool]) -> list[str]:
     """Beside files that have the format's suffix, those with another suffix are no parts."""
+    paths = [path for path in paths if not _NOTES.search(path)] or paths
     if not any(map(is_named, paths)):
         return paths
     return [path for path in paths if is_named(path) or not suffix_of(path)]

@@ -11,6 +11,8 @@ from dridge.sources.tables.csv.spellings import FALSE, INTEGER, TRUE, is_number,
 
 #: So many rows show what a column is like.
 FEW_ROWS = 8
+#: No name, or the one that pandas or readr has put in its place.
+_BLANK = re.compile(r"|Unnamed: [\d.]+|\.\.\.\d+")
 
 
 class Row(NamedTuple):
@@ -73,9 +75,13 @@ def is_header(cells: list[str], below: list[Row], names: Sequence[str] | None) -
     if not numbers:
         return not pairs or not all(_is_like_its_column(*pair) for pair in pairs)
     # pandas numbers its columns from 0, after the blank over its index.
-    if list(filter(None, cells)) == list(map(str, range(len(numbers)))):
-        has_fractions = any(_is_fraction(cell) for column in columns for cell in column)
-        return True if has_fractions and len(cells) > 1 else None
+    if numbers == list(map(str, range(len(numbers)))) and numbers[0] in cells[:2]:
+        under = (column for cell, column in pairs if is_number(cell))
+        has_fractions = any(_is_fraction(cell) for column in under for cell in column)
+        if (not cells[0] and all(cells[1:])) or (has_fractions and len(numbers) > 1):
+            return True
+        if len(numbers) == len(cells):
+            return None
     n_unlike = sum(_is_unlike(cell, column) for cell, column in pairs if is_plain_number(cell))
     is_over_index = not cells[0] and bool(columns) and all(columns[0])
     if 2 * n_unlike > len(numbers) or is_over_index or _are_in_steps(numbers):
@@ -141,7 +147,7 @@ def names_of(cells: Sequence[str]) -> Names:
     names: dict[str, None] = {}
     made_up, repeated, written = [], [], set(cells)
     for j, name in enumerate(cells):
-        is_blank = not name or re.fullmatch(r"Unnamed: [\d.]+", name)  # as pandas saves it again
+        is_blank = _BLANK.fullmatch(name)
         if name in names:
             repeated.append(name)
         if is_blank or name in names:

@@ -42,6 +42,8 @@ def find_layout(file: TextFile, options: CsvOptions) -> Layout | None:
     if declared := re.fullmatch(rb'"?sep=([ -~\t])"?\s*', b"".join(lines[first : first + 1])):
         first, sep = first + 1, sep or declared[1].decode()
     dialect, rows = _split(lines, first, sep, options)
+    if not rows and max(map(len, lines[first:]), default=0) > _HEAD_BYTES:
+        raise file.unreadable("Its first line has a cell of over 131 kB. Give it a header.")
     if not rows:
         return None
     width = _usual_width(rows)
@@ -59,7 +61,9 @@ def find_layout(file: TextFile, options: CsvOptions) -> Layout | None:
         left_out.append(f"the {counted(at, 'line')} above the header, from {title}")
     if cells[1:] == top.cells and not top.text.startswith(b'"'):
         left_out.append("the first cell of each row, for which the header is too short")
+    start = top.stop
     if not has_header:
+        start = first if width == 1 else top.start  # in one column, a blank line is a value
         cells = [header.numbered(j, width) for j in range(width)]
     is_padded = f"{dialect.sep} ".encode() in top.text
     is_padded |= any(f"{dialect.sep} {dialect.quote}".encode() in row.text for row in below[:1])
@@ -67,7 +71,7 @@ def find_layout(file: TextFile, options: CsvOptions) -> Layout | None:
         file,
         dataclasses.replace(dialect, is_padded=is_padded),
         *header.names_of(options.names or cells),
-        preamble=b"".join(lines[: top.stop if has_header else top.start]),
+        preamble=b"".join(lines[:start]),
         quoting=_quoting(top, below, dialect),
         left_out=tuple(left_out),
     )
@@ -139,8 +143,10 @@ def _is_table(rows: list[Row], sep: str) -> bool:
         return width > 1
     at = header.first_below_titles(rows, width, sep)
     has_numbers = any(row.has_numbers for row in rows[at : at + FEW_ROWS])
+    if at == 0 and rows[0].text.startswith(b'"'):  # as R writes a header
+        return True
     if len(rows[0].cells) == 1 and (at == 0 or rows[at].has_numbers):
-        return at == 0 and rows[0].text.startswith(b'"')  # R's names of rows, and one column
+        return False
     return has_numbers or (sep == "|" and at == 0)
 
 

@@ -82,8 +82,10 @@ def checked(given: dict[str, Any]) -> CsvOptions:
         )
     if given.get("sep") == r"\t":  # as a shell passes it
         given["sep"] = "\t"
-    if isinstance(given.get("na_values"), str):
-        given["na_values"] = [given["na_values"]]
+    if "na_values" in given:
+        words = given["na_values"]
+        listed = words if isinstance(words, list | tuple | set) else [words]
+        given["na_values"] = [str(w) if isinstance(w, int | float) else w for w in listed]
     for name, value in given.items():
         is_valid, wanted = _CHECKS[name]
         if not is_valid(value):

@@ -81,7 +81,7 @@ def _causes(store: CsvStore, part: Part, places: list[int]) -> Iterator[tuple[in
         is_sum = np.abs(others - row) < _ROUNDING * np.abs(row)
         # Small numbers can add up by chance, as in 1, 2, 3, 6, but hardly in every column.
         stands_out = np.count_nonzero(is_sum & (n_large[i] == 1)) >= fewest[i]
-        is_all = np.count_nonzero(is_sum & (n_values > 4)) >= max(np.count_nonzero(row), 2)
+        is_all = np.count_nonzero(is_sum & (n_values > 4)) >= np.maximum(np.count_nonzero(row), 2)
         if stands_out or is_all:
             yield at, f"its {quoted([store.names[np.argmax(is_sum)]])} is the sum of the others'"
 
