@@ -14,7 +14,7 @@ from dridge.sources.tables.formats import PARQUET_START, is_csv, is_parquet, suf
 from dridge.sources.tables.listing import listed, opened
 from dridge.sources.tables.objects import ParquetOrigin
 from dridge.sources.tables.origin import Origin
-from dridge.sources.tables.partitions import Partitions
+from dridge.sources.tables.partitions import PartitionColumns
 
 _NOTES = re.compile(r"/(readme|licen[cs]e)(\.txt|\.md)?$", re.IGNORECASE)
 
@@ -32,7 +32,7 @@ def open_files(location: str, options: dict[str, Any]) -> Origin:
     if not parquet:
         from dridge.sources.tables.csv.origin import CsvOrigin
 
-        return CsvOrigin(filesystem, parts, Partitions(base, parts), options)
+        return CsvOrigin(filesystem, parts, PartitionColumns(base, parts), options)
     return _open_parquet(
         location, filesystem, options.pop("partition_base_dir", base), parts, options
     )
@@ -74,7 +74,7 @@ def _open_parquet(
     if "partitioning" in options or "schema" in options:
         options = {"partitioning": "hive", "partition_base_dir": base, **options}
     else:
-        partitions = Partitions(base, paths)
+        partitions = PartitionColumns(base, paths)
     remote = None if isinstance(filesystem, LocalFileSystem) else filesystem
     try:
         dataset = ds.dataset(paths, format="parquet", filesystem=remote, **options)

@@ -17,7 +17,7 @@ from dridge.sources.row_ids import UnreadIndex
 from dridge.sources.tables.columns import type_without_views, without_views
 from dridge.sources.tables.origin import Form, FrameOrigin, Origin, Pick
 from dridge.sources.tables.parquet import ParquetStore
-from dridge.sources.tables.partitions import Partitions
+from dridge.sources.tables.partitions import PartitionColumns
 from dridge.sources.tables.source import ArrowSource, HeldArrowSource
 from dridge.sources.tables.spool import Spool, write_stream
 from dridge.sources.tables.store import MemoryStore, Store, data_columns
@@ -54,7 +54,7 @@ class ArrowOrigin(Origin):
 class ParquetOrigin(ArrowOrigin):
     """With `partitions`, it has the columns of all its files. Without, those of the dataset."""
 
-    def __init__(self, dataset: Any, partitions: Partitions | None = None) -> None:
+    def __init__(self, dataset: Any, partitions: PartitionColumns | None = None) -> None:
         self._files, self._partitions = ParquetStore(dataset), partitions
         self.names, self.categorical = self._files.names, self._files.categorical
         if partitions is not None:

@@ -16,7 +16,7 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
-class Partitions:
+class PartitionColumns:
     """Only the directories below `base` count."""
 
     def __init__(self, base: str, paths: Sequence[str]) -> None:

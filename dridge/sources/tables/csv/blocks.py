@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from dridge.errors import advice, size
-from dridge.sources.tables.csv.layout import LONGEST_ROW, Layout
+from dridge.sources.tables.csv.layout import LONGEST_ROW, FileLayout
 
 #: A file's first block is short, since its cells may all have to be looked at as text.
 _FIRST_BLOCK = 2**15
@@ -14,7 +14,7 @@ _FIRST_BLOCK = 2**15
 _TAIL = 2**16
 
 
-def blocks(layout: Layout, length: int, skipfooter: int) -> Generator[bytes, None, None]:
+def blocks(layout: FileLayout, length: int, skipfooter: int) -> Generator[bytes, None, None]:
     """Each has up to `length` bytes, unless one row is longer.
 
     A row that does not end starts the last block, which `is_whole` tells from the others.
@@ -48,7 +48,7 @@ def is_whole(block: bytes) -> bool:
     return block.endswith((b"\n", b"\r"))
 
 
-def _last_blocks(text: bytes, layout: Layout) -> Generator[bytes, None, None]:
+def _last_blocks(text: bytes, layout: FileLayout) -> Generator[bytes, None, None]:
     if len(layout.names) > 1:  # in a single column, a blank line is a missing value
         text = text.rstrip(b"\r\n")
     if text and not text.endswith(b"\n"):
@@ -60,7 +60,7 @@ def _last_blocks(text: bytes, layout: Layout) -> Generator[bytes, None, None]:
         yield text[end:].rstrip(b"\r\n")
 
 
-def _without_footer(text: bytes, layout: Layout, count: int) -> bytes:
+def _without_footer(text: bytes, layout: FileLayout, count: int) -> bytes:
     if not count:
         return text
     lines = text.splitlines(keepends=True)

@@ -24,7 +24,7 @@ Quoting = Literal["some", "text", "all"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class FileLayout:
     file: TextFile
     dialect: Dialect
     names: tuple[str, ...]  #: one for each cell of a row, all different
@@ -35,7 +35,7 @@ class Layout:
     left_out: tuple[str, ...]  #: in the words of a warning
 
 
-def find_layout(file: TextFile, options: CsvOptions) -> Layout | None:
+def find_layout(file: TextFile, options: CsvOptions) -> FileLayout | None:
     """None for a file that is empty."""
     first, sep = options.skiprows or 0, options.sep
     lines = _head(file, first + FEW_ROWS)[: first + _MOST_LINES]
@@ -67,7 +67,7 @@ def find_layout(file: TextFile, options: CsvOptions) -> Layout | None:
         cells = [header.numbered(j, width) for j in range(width)]
     is_padded = f"{dialect.sep} ".encode() in top.text
     is_padded |= any(f"{dialect.sep} {dialect.quote}".encode() in row.text for row in below[:1])
-    return Layout(
+    return FileLayout(
         file,
         dataclasses.replace(dialect, is_padded=is_padded),
         *header.names_of(options.names or cells),

@@ -14,7 +14,7 @@ from dridge.sources.tables.csv.text import TextFile
 from dridge.sources.tables.csv.totals import refuse_totals
 from dridge.sources.tables.objects import ArrowOrigin
 from dridge.sources.tables.origin import Form, Pick
-from dridge.sources.tables.partitions import Partitions
+from dridge.sources.tables.partitions import PartitionColumns
 from dridge.sources.tables.store import Store
 
 
@@ -22,7 +22,11 @@ class CsvOrigin(ArrowOrigin):
     """The head of each file is read at once, and the rest when a column is first used."""
 
     def __init__(
-        self, filesystem: Any, paths: Sequence[str], partitions: Partitions, options: dict[str, Any]
+        self,
+        filesystem: Any,
+        paths: Sequence[str],
+        partitions: PartitionColumns,
+        options: dict[str, Any],
     ) -> None:
         self.options, self.partitions = checked(options), partitions
         files = [TextFile(filesystem, path, self.options.encoding) for path in paths]

@@ -16,7 +16,7 @@ from dridge.arrays import Indices, Mask
 from dridge.errors import Message, advice, counted, printable, quoted, size
 from dridge.sources.tables.csv.blocks import is_whole
 from dridge.sources.tables.csv.dialect import NO_QUOTES, LineError
-from dridge.sources.tables.csv.layout import LONGEST_ROW, Layout
+from dridge.sources.tables.csv.layout import LONGEST_ROW, FileLayout
 from dridge.sources.tables.csv.missing import DOUBTFUL
 from dridge.sources.tables.csv.quotes import refuse_backslashes, refuse_swallowed_rows
 from dridge.sources.tables.csv.traits import Findings, Trait, among, first_rows
@@ -30,11 +30,11 @@ class Parsed(NamedTuple):
     traits: list[tuple[str, Trait, int]]  #: a column, a new trait of it, and its first such row
 
 
-def parse(text: bytes, layout: Layout, known: Findings, as_text: Container[str]) -> Parsed:
+def parse(text: bytes, layout: FileLayout, known: Findings, as_text: Container[str]) -> Parsed:
     if not is_whole(text):
         cause = f"has a quote that is not closed, or a row of over {size(LONGEST_ROW)}. "
         raise LineError(0, cause + NO_QUOTES)
-    block, options = _Block(text, layout, known), known.options
+    block, options = _BlockReader(text, layout, known), known.options
     if block.has_quotes and options.escapechar is None:
         refuse_backslashes(text, layout.dialect)
     columns, texts = block.columns(as_text)
@@ -56,11 +56,11 @@ def parse(text: bytes, layout: Layout, known: Findings, as_text: Container[str])
     return Parsed(pa.record_batch(columns | encoded), block.lines, block.n_lines, texts, traits)
 
 
-class _Block:
+class _BlockReader:
     lines: Indices  #: those that have a value
     n_lines: int
 
-    def __init__(self, text: bytes, layout: Layout, known: Findings) -> None:
+    def __init__(self, text: bytes, layout: FileLayout, known: Findings) -> None:
         self.text, self.layout, self.known = layout.dialect.plain(text), layout, known
         self.has_quotes = bool(layout.dialect.quote) and layout.dialect.quote.encode() in text
         self._skipped: list[int] = []  #: lines of spaces, or of too few or too many separators

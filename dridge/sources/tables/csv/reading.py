@@ -17,10 +17,10 @@ from dridge.options import current_options
 from dridge.redaction import redacting_errors
 from dridge.sources.tables.csv.blocks import blocks
 from dridge.sources.tables.csv.dialect import LineError
-from dridge.sources.tables.csv.layout import Layout
+from dridge.sources.tables.csv.layout import FileLayout
 from dridge.sources.tables.csv.options import CsvOptions
 from dridge.sources.tables.csv.parsing import Parsed, parse
-from dridge.sources.tables.csv.traits import Cell, Findings, Trait
+from dridge.sources.tables.csv.traits import Findings, FirstCell, Trait
 from dridge.sources.tables.spool import check_visible, temporary_directory
 
 #: Longer blocks gain little, but a wide table needs some rows in each.
@@ -52,7 +52,9 @@ class Batches:
     The temporary file goes when this does. The copies that workers get do not own it.
     """
 
-    def __init__(self, layouts: Sequence[Layout], options: CsvOptions, as_text: Collection[str]):
+    def __init__(
+        self, layouts: Sequence[FileLayout], options: CsvOptions, as_text: Collection[str]
+    ):
         self.options = options
         self.parts: list[Part] = []
         self.findings: dict[str, Findings] = {}  #: by separator
@@ -62,7 +64,7 @@ class Batches:
         self.path = os.path.join(directory, "rows.arrows")
         try:
             with open(self.path, "wb") as target:
-                _Reading(self, layouts, as_text, target).run()
+                _Spooling(self, layouts, as_text, target).run()
         except BaseException:
             remove()
             raise
@@ -84,11 +86,11 @@ def _threads_and_block_length(width: int) -> tuple[int, int]:
     return threads, length
 
 
-class _Reading:
+class _Spooling:
     def __init__(
         self,
         batches: Batches,
-        layouts: Sequence[Layout],
+        layouts: Sequence[FileLayout],
         as_text: Collection[str],
         target: BinaryIO,
     ) -> None:
@@ -112,7 +114,7 @@ class _Reading:
             more = f" and {len(left_out) - 3:,} more" if len(left_out) > 3 else ""
             warn(f"The table leaves out {'; '.join(left_out[:3])}{more}.", UserWarning)
 
-    def _read(self, layout: Layout) -> list[str]:
+    def _read(self, layout: FileLayout) -> list[str]:
         """Gives what was left out of the file."""
         found, file, sep = self.batches, layout.file, layout.dialect.sep
         found.findings.setdefault(sep, Findings(sep, found.options, {}))
@@ -138,7 +140,7 @@ class _Reading:
             )
         return _left_out(layout, n_blank, found.findings[sep])
 
-    def _parsed(self, layout: Layout) -> Generator[Parsed, None, None]:
+    def _parsed(self, layout: FileLayout) -> Generator[Parsed, None, None]:
         """In order. The next blocks are parsed meanwhile, by what was known when they were cut."""
         waiting: deque[Future[Parsed]] = deque()
         findings, sep = self.batches.findings, layout.dialect.sep
@@ -150,14 +152,14 @@ class _Reading:
         while waiting:
             yield waiting.popleft().result()
 
-    def _keep(self, parsed: Parsed, layout: Layout, line: int) -> None:
+    def _keep(self, parsed: Parsed, layout: FileLayout, line: int) -> None:
         found, rows, sep = self.batches, parsed.rows, layout.dialect.sep
         known = found.findings[sep]
-        cells: dict[str, dict[Trait, Cell]] = {}
+        cells: dict[str, dict[Trait, FirstCell]] = {}
         for name, trait, row in parsed.traits:
             if trait not in known.of(name):
                 place = found.edges[-1] + row, line + int(parsed.lines[row]), layout.file.name
-                cells.setdefault(name, {})[trait] = Cell(*place, rows[name][row].as_py())
+                cells.setdefault(name, {})[trait] = FirstCell(*place, rows[name][row].as_py())
         found.findings[sep] = known.with_cells(cells)
         found.converted.update(set(layout.names).difference(parsed.texts))
         with pa.ipc.new_stream(self.target, rows.schema) as writer:
@@ -166,7 +168,7 @@ class _Reading:
         found.offsets.append(self.target.tell())
 
 
-def _left_out(layout: Layout, n_blank: int, findings: Findings) -> list[str]:
+def _left_out(layout: FileLayout, n_blank: int, findings: Findings) -> list[str]:
     found = list(layout.left_out)
     if n_blank:
         found.append(f"{counted(n_blank, 'line')} with no value")

@@ -35,7 +35,7 @@ _TWO_READINGS = {".": Trait.TWO_READINGS_OF_POINT, ",": Trait.TWO_READINGS_OF_CO
 _OTHER_MARK = {".": ",", ",": "."}
 
 
-class Cell(NamedTuple):
+class FirstCell(NamedTuple):
     """Cells sort in the order of the table."""
 
     row: int
@@ -100,10 +100,12 @@ def _number_traits(texts: Any, options: CsvOptions) -> dict[Trait, Mask]:
 class Findings:
     """The first cell that has each trait, in each column of the files that share a separator."""
 
-    def __init__(self, sep: str, options: CsvOptions, cells: dict[str, dict[Trait, Cell]]) -> None:
+    def __init__(
+        self, sep: str, options: CsvOptions, cells: dict[str, dict[Trait, FirstCell]]
+    ) -> None:
         self.sep, self.options, self.cells = sep, options, cells
 
-    def with_cells(self, new: dict[str, dict[Trait, Cell]]) -> "Findings":
+    def with_cells(self, new: dict[str, dict[Trait, FirstCell]]) -> "Findings":
         """These are never changed, so that a thread can go by them while more are found."""
         grown = {
             name: cells | self.of(name)
@@ -112,14 +114,14 @@ class Findings:
         }
         return Findings(self.sep, self.options, self.cells | grown) if grown else self
 
-    def of(self, name: str) -> dict[Trait, Cell]:
+    def of(self, name: str) -> dict[Trait, FirstCell]:
         return self.cells.get(name, {})
 
     def marks(self, name: str) -> list[str]:
         """The decimal marks under which all of its cells are numbers."""
         return [mark for mark in self.options.decimal or ".," if not self._against(name, mark)]
 
-    def _against(self, name: str, mark: str) -> Cell | None:
+    def _against(self, name: str, mark: str) -> FirstCell | None:
         """A cell that shows that the column does not have this decimal mark."""
         traits = self.of(name)
         if mark == self.options.thousands and _TWO_READINGS[mark] in traits:
@@ -180,7 +182,7 @@ class Findings:
                 )
         return decimal or "."
 
-    def first_word(self, name: str) -> Cell:
+    def first_word(self, name: str) -> FirstCell:
         """The cell at which a column of text ceased to be numbers under any decimal mark."""
         return max(filter(None, (self._against(name, m) for m in self.options.decimal or ".,")))
 
