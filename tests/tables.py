@@ -108,6 +108,12 @@ HOLDERS = {
 }
 
 
+def fit_all(path):
+    """The coefficients of "y" on the other columns. A fresh process can import it."""
+    t = dridge.table(path)
+    return dridge.Ridge().fit(t.drop("y"), t["y"]).coef_
+
+
 def held(holder, frame, directory, categorical=CATEGORICAL):
     directory.mkdir(exist_ok=True)
     return dridge.table(HOLDERS[holder](frame, directory), categorical=categorical)

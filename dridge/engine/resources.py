@@ -13,6 +13,7 @@ import distributed
 from dask.task_spec import Task
 from distributed.system import MEMORY_LIMIT
 
+from dridge.errors import counted
 from dridge.options import Options
 
 logger = logging.getLogger("dridge")
@@ -30,12 +31,12 @@ class Resources:
     workers: int = 1
 
     def __str__(self) -> str:
-        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
+        threads = counted(self.threads, "thread")
         if self.client is None:
             return threads
         if self.workers == 0:
             return "a cluster with no workers yet"
-        return f"{self.workers:,} worker{'s' * (self.workers != 1)} of {threads}"
+        return f"{counted(self.workers, 'worker')} of {threads}"
 
 
 def find_resources(options: Options, *, here: bool = False, wait: bool = False) -> Resources:

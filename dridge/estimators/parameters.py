@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from dridge.arrays import Vector
-from dridge.errors import check_choice, quoted, warn
+from dridge.errors import check_choice, counted, quoted, warn
 from dridge.estimators.labelled import check_label_order, input_columns
 from dridge.estimators.scorers import scoring_of
 from dridge.results.path import checked_alphas
@@ -122,8 +122,8 @@ def given_alpha(model: Any, targets: Schema, chooser: str) -> Search:
     alpha = checked_alphas(model.alpha, "alpha").reshape(-1)
     if len(alpha) not in (1, targets.width):
         raise ValueError(
-            f"alpha has {len(alpha):,} values, but y has {targets.width:,} "
-            f"target{'s' * (targets.width != 1)}. Give one alpha, or one for each target; to "
+            f"alpha has {len(alpha):,} values, but y has {counted(targets.width, 'target')}. "
+            "Give one alpha, or one for each target; to "
             f"choose among several, use {chooser}."
         )
     check_label_order("alpha", model.alpha, targets)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dridge.arrays import Indices, Vector
-from dridge.errors import printable
+from dridge.errors import counted, printable
 from dridge.estimators.inspection import criterion_label, shortened
 from dridge.reporting.facts import Facts
 from dridge.spectral.penalty import level_mask
@@ -38,11 +38,11 @@ class Page:
 
 
 def lay_out(facts: Facts) -> Page:
-    parts = [_count(facts["n_samples"], "row") + " × " + _count(facts["n_features"], "column")]
+    parts = [counted(facts["n_samples"], "row") + " × " + counted(facts["n_features"], "column")]
     if "n_classes" in facts:
         parts.append(f"{facts['n_classes']:,} classes")
     elif facts["n_targets"] > 1:
-        parts.append(_count(facts["n_targets"], "target"))
+        parts.append(counted(facts["n_targets"], "target"))
     parts += [f"solver {facts['solver']}", *["standardised"] * facts.get("standardize", False)]
     tables = [_overview(facts), *([_targets(facts)] if facts["n_targets"] > 1 else [])]
     if "coef" in facts:
@@ -52,10 +52,6 @@ def lay_out(facts: Facts) -> Page:
     elif "column_mean" in facts:
         tables.append(_summarised_columns(facts))
     return Page(facts["kind"], printable(", ".join(parts)), tables, facts["notes"])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _figure(value: object) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dridge.arrays import Indices
-from dridge.errors import printable, quoted
+from dridge.errors import counted, printable, quoted
 from dridge.estimators.inspection import shortened
 
 #: Columns whose spreads differ by this factor feel penalties that differ by its square.
@@ -39,7 +39,7 @@ def _on_removed(facts: dict[str, Any]) -> Iterator[str]:
     whose = "y" if targets == facts["n_targets"] else f"{targets:,} of the targets"
     counting = "GCV and REML" if "kernel" in facts else "GCV, REML and the noise variance"
     yield (
-        f"{count:,} direction{'s' * (count != 1)} among the rows {'are' if count != 1 else 'is'} "
+        f"{counted(count, 'direction')} among the rows {'are' if count != 1 else 'is'} "
         f"absent from both X and {whose}, as after removing a trend or seasonal means. {counting} "
         "count each as an unpenalised column."
         + " Leave-one-out does not, and is too hopeful."

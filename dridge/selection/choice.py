@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from dridge.arrays import Mask, Matrix, Vector
 from dridge.by_target import axes, in_tiles, per_target
 from dridge.engine.course import Course, asking, complete
+from dridge.errors import counted
 from dridge.records import record
 from dridge.selection.grid import automatic_grid, common_grid, shared_curve
 from dridge.selection.refining import Minima, best_points, between_points, finer_grid, on_grid
@@ -124,7 +125,7 @@ def check_rows(n: int, n_free: int) -> None:
     if n <= max(n_free, 1):
         raise ValueError(
             f"Choosing alpha needs more rows than unpenalised coefficients, and at least two, but "
-            f"the data has {n:,} sample{'s' * (n != 1)}. Add rows, or fit Ridge with a given alpha."
+            f"the data has {counted(n, 'sample')}. Add rows, or fit Ridge with a given alpha."
         )
 
 

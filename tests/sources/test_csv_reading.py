@@ -24,6 +24,7 @@ from dridge.cli import main
 from tests import truth
 from tests.clusters import local_cluster
 from tests.rents import FEATURES, assert_fit_of, fitted, rents, saved
+from tests.tables import fit_all
 from tests.truth import assert_close
 
 ROWS = rents(50_000)
@@ -110,11 +111,6 @@ def test_on_workers_and_from_a_checkpoint(tmp_path):
         assert_fit_of(ROWS, fitted(path))
     with dridge.set_options(checkpoint=tmp_path / "checkpoint"):
         assert_fit_of(ROWS, fitted(path))
-
-
-def fit_all(path):
-    t = dridge.table(path)
-    return dridge.Ridge().fit(t.drop("y"), t["y"]).coef_
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")

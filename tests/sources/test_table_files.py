@@ -13,7 +13,7 @@ from ci.benchmarks import peak
 from tests import truth
 from tests.clusters import local_cluster
 from tests.object_store import s3_server
-from tests.tables import CATEGORICAL, FEATURES, arrow, by_hand, houses, parquet
+from tests.tables import CATEGORICAL, FEATURES, arrow, by_hand, fit_all, houses, parquet
 from tests.truth import assert_close
 
 HOUSES = houses()
@@ -67,11 +67,6 @@ def test_only_the_columns_that_are_used_are_read(tmp_path):
     assert_close(coef_of(path), COEF)
     with pytest.raises(OSError, match=r"(?i)thrift|page"):
         coef_of(path, y="rent")
-
-
-def fit_all(path):
-    t = dridge.table(path)
-    return dridge.Ridge().fit(t.drop("y"), t["y"]).coef_
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")

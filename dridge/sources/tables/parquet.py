@@ -61,7 +61,7 @@ class ParquetStore(Store):
             self.files = [file for file in pool.map(described, fragments) if file.groups]
         self._groups = [(i, group) for i, file in enumerate(self.files) for group in file.groups]
         self.edges = [0, *accumulate(height for file in self.files for height in file.heights)]
-        self.keys: Keys = {each.path: _declared_keys(each, dataset.schema) for each in fragments}
+        self._set_keys({each.path: _declared_keys(each, dataset.schema) for each in fragments})
         self.categorical = frozenset(categorical)  #: Parquet itself marks only those of text
         distinct = list({id(file.schema): file.schema for file in self.files}.values())
         self.index_names = index_columns(dataset.schema, distinct)
@@ -70,22 +70,27 @@ class ParquetStore(Store):
     def with_keys(self, keys: Keys) -> "ParquetStore":
         """A file's own column wins over one of the same name that its directories give."""
         other = copy.copy(self)
-        other.keys = keys
+        other._set_keys(keys)
         return other
+
+    def _set_keys(self, keys: Keys) -> None:
+        self.keys = keys
+        firsts: dict[Any, _File] = {}
+        for file in self.files:
+            firsts.setdefault((id(file.schema), frozenset(keys.get(file.path, ()))), file)
+        self._of_each_kind = list(firsts.values())  #: the first file with each set of columns
 
     def type_of(self, name: str) -> Any:
         if not self.files:
             return self.declared.field(name).type if name in self.declared.names else pa.null()
         paths: dict[Any, str] = {}  # of the first file that has each type
-        stored: dict[int, Any] = {}
-        for file in self.files:
-            if id(file.schema) not in stored:
-                at = file.schema.get_field_index(name)
-                stored[id(file.schema)] = None if at < 0 else file.schema.field(at).type
-            if (kind := stored[id(file.schema)]) is None:
-                if name not in self.keys.get(file.path, ()):
-                    raise lacks_column(file.path, name)
+        for file in self._of_each_kind:
+            if (at := file.schema.get_field_index(name)) >= 0:
+                kind = file.schema.field(at).type
+            elif name in self.keys.get(file.path, ()):
                 kind = self.keys[file.path][name].type
+            else:
+                raise lacks_column(file.path, name)
             paths.setdefault(kind, file.path)
         # Any integers, floats or widths of dictionary may be mixed: batches are converted singly.
         if dictionaries := list(filter(pa.types.is_dictionary, paths)):

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import dask.config
@@ -20,13 +21,19 @@ from dridge.sources.tables.parquet import ParquetStore
 _GROUP_BYTES = 2**23
 
 
-def temporary_directory(owner: object) -> tuple[str, Callable[[], Any]]:
-    """A new directory that goes when its `owner` does, and a function that removes it sooner."""
+@contextmanager
+def temporary_file(owner: object, name: str) -> Iterator[str]:
+    """A path to write to. The file goes when its `owner` does, or at once if the writing fails."""
     parent = dask.config.get("temporary-directory", None)
     if parent is not None:
         os.makedirs(parent, exist_ok=True)
     directory = os.path.abspath(tempfile.mkdtemp(prefix="dridge-table-", dir=parent))
-    return directory, weakref.finalize(owner, shutil.rmtree, directory, ignore_errors=True)
+    remove = weakref.finalize(owner, shutil.rmtree, directory, ignore_errors=True)
+    try:
+        yield os.path.join(directory, name)
+    except BaseException:
+        remove()
+        raise
 
 
 def check_visible(path: str) -> None:
@@ -42,13 +49,9 @@ class Spool(ParquetStore):
     """Its file goes when it does. The copies that workers get do not own the file."""
 
     def __init__(self, write: Callable[[str], None]) -> None:
-        directory, remove = temporary_directory(self)
-        self.path = os.path.join(directory, "rows.parquet")
-        try:
-            write(self.path)
-        except BaseException:
-            remove()
-            raise
+        with temporary_file(self, "rows.parquet") as path:
+            write(path)
+        self.path = path
         super().__init__(ds.dataset(self.path))
 
     def stamp(self) -> object:

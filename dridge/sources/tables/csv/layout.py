@@ -14,8 +14,9 @@ from dridge.sources.tables.csv.options import SPACES, CsvOptions
 from dridge.sources.tables.csv.text import TextFile
 
 LONGEST_ROW = 2**24
-#: Where two fit as well, the earlier is taken. The last three are common within text too.
-_SEPARATORS = ("\t", ";", ",", "|", SPACES, " ")
+_COMMON_IN_TEXT = ("|", SPACES, " ")
+#: Where two fit as well, the earlier is taken.
+_SEPARATORS = ("\t", ";", ",", *_COMMON_IN_TEXT)
 _HEAD_BYTES = 2**16
 _MOST_LINES = 400
 
@@ -96,10 +97,14 @@ def _split(
 ) -> tuple[Dialect, list[Row]]:
     """The separator that leaves the fewest rows of an odd length, and the rows with any value."""
     quote = '"' if options.quotechar is None else options.quotechar
-    escape, text = options.escapechar or "", b"".join(lines[first:])
+    escape = options.escapechar or ""
+    if sep:
+        dialect = Dialect(sep, quote, escape)
+        return dialect, _rows(dialect, lines, first)
+    text = b"".join(lines[first:])
     has_bare_commas = options.decimal == "," and b'"' not in text
     splits = []
-    for each in () if sep else _SEPARATORS:
+    for each in _SEPARATORS:
         dialect = Dialect(each, quote, escape)
         if dialect.delimiter.encode() in text and not (each == "," and has_bare_commas):
             rows = _rows(dialect, lines, first)
@@ -107,8 +112,7 @@ def _split(
                 splits.append((dialect, rows))
     if splits:
         return min(splits, key=lambda split: _n_odd(split[1]))
-    dialect = Dialect(sep or (";" if has_bare_commas else ","), quote, escape)
-    return dialect, _rows(dialect, lines, first)
+    return _split(lines, first, ";" if has_bare_commas else ",", options)  # a single column
 
 
 def _rows(dialect: Dialect, lines: list[bytes], first: int) -> list[Row]:
@@ -139,7 +143,7 @@ def _n_odd(rows: list[Row]) -> int:
 def _is_table(rows: list[Row], sep: str) -> bool:
     """Whether they have several columns, and are not one column of text that holds `sep`."""
     width = _usual_width(rows)
-    if width < 2 or sep in _SEPARATORS[:3]:
+    if width < 2 or sep not in _COMMON_IN_TEXT:
         return width > 1
     at = header.first_below_titles(rows, width, sep)
     has_numbers = any(row.has_numbers for row in rows[at : at + FEW_ROWS])

@@ -33,6 +33,11 @@ class CsvOptions:
         words = tuple(word.strip() for word in self.na_values or ())
         return Missing(words, self.keep_default_na)
 
+    def na_values_with(self, cell: str) -> str | list[str]:
+        """What to advise for `na_values`, so that this cell is missing too."""
+        word = printable(cell.strip()[:40])
+        return [*self.na_values, word] if self.na_values else word
+
 
 NAMES = tuple(field.name for field in dataclasses.fields(CsvOptions))
 

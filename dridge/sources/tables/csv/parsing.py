@@ -45,9 +45,7 @@ def parse(text: bytes, layout: FileLayout, known: Findings, as_text: Container[s
     if block.has_quotes and options.quotechar is None:
         refuse_swallowed_rows([*encoded.values()], block.lines, layout.dialect, len(columns))
     traits = list(first_rows(encoded, known))
-    doubtful = [name for name, trait, _ in traits if trait == Trait.MISSING_OR_TEXT]
-    traits = [each for each in traits if each[1] != Trait.MISSING_OR_TEXT]
-    for name, is_bare in block.bare_words(doubtful, encoded).items():
+    for name, is_bare in block.bare_words(encoded).items():
         words = options.missing.if_bare(layout.quoting == "text")
         is_missing = is_bare & _has_word(encoded[name], words)
         if options.keep_default_na and (is_open := is_bare & ~is_missing).any():
@@ -84,8 +82,9 @@ class _BlockReader:
             table, self.lines = table.filter(self._is_filled), self.lines[self._is_filled]
         return dict(zip(names, map(_in_one_piece, table.columns), strict=True)), texts
 
-    def bare_words(self, names: list[str], encoded: dict[str, Any]) -> dict[str, Mask]:
-        """Where each of these columns has a doubtful word that is not in quotes."""
+    def bare_words(self, encoded: dict[str, Any]) -> dict[str, Mask]:
+        """For each of these columns that has doubtful words, which of them are not in quotes."""
+        names = [name for name in encoded if _among_texts(encoded[name], DOUBTFUL).any()]
         found = {name: _has_word(encoded[name], DOUBTFUL) for name in names}
         if names and self.has_quotes and self.layout.quoting != "all":
             table = self._read(names, DOUBTFUL, only_bare_text=True)
@@ -150,9 +149,13 @@ def _in_one_piece(column: Any) -> Any:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def _among_texts(encoded: Any, words: Sequence[str]) -> Mask:
+    return among(pc.utf8_trim_whitespace(encoded.dictionary), words)
+
+
 def _has_word(encoded: Any, words: Sequence[str]) -> Mask:
-    texts = pc.utf8_trim_whitespace(encoded.dictionary)
-    return among(texts, words)[encoded.indices.to_numpy()]
+    """For each row."""
+    return _among_texts(encoded, words)[encoded.indices.to_numpy()]
 
 
 def _is_blank(table: Any) -> Mask:

@@ -1,6 +1,5 @@
 """One reading of a table's files, on threads, into a temporary file of Arrow batches."""
 
-import os
 from collections import deque
 from collections.abc import Collection, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,7 +20,7 @@ from dridge.sources.tables.csv.layout import FileLayout
 from dridge.sources.tables.csv.options import CsvOptions
 from dridge.sources.tables.csv.parsing import Parsed, parse
 from dridge.sources.tables.csv.traits import Findings, FirstCell, Trait
-from dridge.sources.tables.spool import check_visible, temporary_directory
+from dridge.sources.tables.spool import check_visible, temporary_file
 
 #: Longer blocks gain little, but a wide table needs some rows in each.
 _BLOCK, _BLOCK_PER_COLUMN = 2**22, 2**12
@@ -60,14 +59,9 @@ class Batches:
         self.findings: dict[str, Findings] = {}  #: by separator
         self.converted: set[str] = set()  #: the columns whose text some batch no longer has
         self.edges, self.offsets = [0], [0]  #: where each batch starts, in rows and in bytes
-        directory, remove = temporary_directory(self)
-        self.path = os.path.join(directory, "rows.arrows")
-        try:
-            with open(self.path, "wb") as target:
-                _Spooling(self, layouts, as_text, target).run()
-        except BaseException:
-            remove()
-            raise
+        with temporary_file(self, "rows.arrows") as path, open(path, "wb") as target:
+            _Spooling(self, layouts, as_text, target).run()
+        self.path = path
 
     def read(self, index: int) -> Any:
         """It is mapped, so only the columns that are used are fetched."""

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from dridge.arrays import spans
 from dridge.backends import Workspace
-from dridge.errors import advice, printable, quoted
+from dridge.errors import advice, quoted
 from dridge.sources.tables.csv import spellings
 from dridge.sources.tables.csv.reading import Batches, Part
 from dridge.sources.tables.csv.traits import Findings, Trait, among
@@ -71,8 +71,7 @@ class CsvStore(Store):
             return super().first_word(name)
         cell = min(cells)
         remedy = "If it is of numbers, mend that cell, or pass {na_values} if it is a missing one."
-        words = [*(self.rows.options.na_values or ()), printable(cell.text.strip()[:40])]
-        advised = advice(remedy, na_values=words if len(words) > 1 else words[0])
+        advised = advice(remedy, na_values=self.rows.options.na_values_with(cell.text))
         if cell.row == 0:
             advised += advice(
                 " If that line is the header, pass {skiprows}.", skiprows=cell.line - 1

@@ -33,7 +33,7 @@ def refuse_totals(rows: Batches) -> None:
         # A line of averages or a note may follow the totals.
         places = {-count: line for count, line in enumerate(reversed(part.last_lines), 1)}
         places[0] = part.first_line
-        if found := next(_causes(store, part, list(places)), None):
+        if found := _labelled(rows, part, list(places)) or _summing(store, part, list(places)):
             at, cause = found
             raise ValueError(
                 f'Line {places[at]:,} of "{part.name}" looks like a row of totals: {cause}. '
@@ -56,20 +56,28 @@ def _is_of_numbers(rows: Batches, name: str) -> bool:
     return False
 
 
-def _causes(store: CsvStore, part: Part, places: list[int]) -> Iterator[tuple[int, str]]:
-    """Those of the rows that seem to be totals, and why. The first is at 0, and the last at −1."""
-    first, last = map(store.rows.read, (part.batches[0], part.batches[-1]))
+def _labelled(rows: Batches, part: Part, places: list[int]) -> tuple[int, str] | None:
+    """Which of these rows has a label of totals. A file's first row is at 0, its last at −1."""
+    first = rows.read(part.batches[0])
+    last = rows.read(part.batches[-1])
     for at in places:
         if label := _label(last if at else first, at):
-            yield at, f"it has {quoted([label])}"
+            return at, f"it has {quoted([label])}"
+    return None
+
+
+def _summing(store: CsvStore, part: Part, places: list[int]) -> tuple[int, str] | None:
+    """Which of them has the sums of the rows before it or, if it is the first, of those after."""
     if not store.names:
-        return
-    (top,), (bottom,) = _matrices(store, part.batches[:1]), _matrices(store, part.batches[-1:])
+        return None
+    top = next(_matrices(store, part.batches[:1]))
+    bottom = next(_matrices(store, part.batches[-1:]))
     rows = np.array([(bottom if at else top)[at] for at in places])
     fewest = np.maximum(_LEAST_SHARE * np.count_nonzero(rows, axis=1), 1)
-    near = np.array([_n_large(rows[i], bottom if at else top) for i, at in enumerate(places)])
-    if len(part.batches) > _FEW_BATCHES and ((near == 1).sum(axis=1) < fewest).all():
-        return
+    n_large_nearby = [_n_large(rows[i], bottom if at else top) for i, at in enumerate(places)]
+    n_standing_out = np.count_nonzero(np.equal(n_large_nearby, 1), axis=1)
+    if len(part.batches) > _FEW_BATCHES and (n_standing_out < fewest).all():
+        return None
     sums, n_values = np.zeros((2, len(store.names)))
     n_large = np.zeros(rows.shape)
     for values in _matrices(store, part.batches):
@@ -83,7 +91,8 @@ def _causes(store: CsvStore, part: Part, places: list[int]) -> Iterator[tuple[in
         stands_out = np.count_nonzero(is_sum & (n_large[i] == 1)) >= fewest[i]
         is_all = np.count_nonzero(is_sum & (n_values > 4)) >= np.maximum(np.count_nonzero(row), 2)
         if stands_out or is_all:
-            yield at, f"its {quoted([store.names[np.argmax(is_sum)]])} is the sum of the others'"
+            return at, f"its {quoted([store.names[np.argmax(is_sum)]])} is the sum of the others'"
+    return None
 
 
 def _label(batch: Any, at: int) -> str | None:

@@ -1,5 +1,6 @@
 """What the cells of each column have been seen to be, and what follows for the whole column."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import cached_property
@@ -10,9 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dridge.arrays import Mask
-from dridge.errors import advice, printable, quoted
+from dridge.errors import advice, quoted
 from dridge.sources.tables.csv import spellings
-from dridge.sources.tables.csv.missing import DOUBTFUL
 from dridge.sources.tables.csv.options import CsvOptions
 
 
@@ -52,37 +52,27 @@ def among(texts: Any, words: Sequence[str]) -> Mask:
 
 
 def first_rows(columns: dict[str, Any], known: "Findings") -> Iterator[tuple[str, Trait, int]]:
-    """For each trait of a column that is not yet known: the column, the trait, and its first row.
-
-    `MISSING_OR_TEXT` is given for any doubtful word, known or not, since quotes have yet to decide.
-    """
-    unsure = [name for name in columns if known.type_of(name) != pa.string()]
-    for names, examine in (unsure, _number_traits), (list(columns), _word_traits):
-        # The columns are dictionaries. Their texts are joined, so a wide table takes few calls.
-        dictionaries = [columns[name].dictionary for name in names]
-        texts = pc.utf8_trim_whitespace(
-            pa.chunked_array(dictionaries, pa.string()).combine_chunks()
-        )
-        starts = np.cumsum([0, *map(len, dictionaries)])
-        for trait, has in examine(texts, known.options).items():
-            places = np.append(np.flatnonzero(has), len(texts))
-            firsts = places[np.searchsorted(places, starts[:-1])]
-            for j in np.flatnonzero(firsts < starts[1:]):
-                if trait == Trait.MISSING_OR_TEXT or trait not in known.of(names[j]):
-                    indices = columns[names[j]].indices.to_numpy()
-                    yield names[j], trait, int(np.argmax(indices == firsts[j] - starts[j]))
-
-
-def _word_traits(texts: Any, options: CsvOptions) -> dict[Trait, Mask]:
-    return {Trait.MISSING_OR_TEXT: among(texts, DOUBTFUL)}
+    """For each new trait of a column that may be numbers: the column, the trait, its first row."""
+    names = [name for name in columns if known.type_of(name) != pa.string()]
+    if not names:
+        return
+    # The columns are dictionaries. Their texts are joined, so a wide table takes few calls.
+    dictionaries = [columns[name].dictionary for name in names]
+    texts = pc.utf8_trim_whitespace(pa.concat_arrays(dictionaries))
+    starts = np.cumsum([0, *map(len, dictionaries)])
+    for trait, has in _number_traits(texts, known.options).items():
+        places = np.append(np.flatnonzero(has), len(texts))
+        firsts = places[np.searchsorted(places, starts[:-1])]
+        for j in np.flatnonzero(firsts < starts[1:]):
+            if trait not in known.of(names[j]):
+                indices = columns[names[j]].indices.to_numpy()
+                yield names[j], trait, int(np.argmax(indices == firsts[j] - starts[j]))
 
 
 def _number_traits(texts: Any, options: CsvOptions) -> dict[Trait, Mask]:
     def matches(pattern: str) -> Mask:
         return pc.match_substring_regex(texts, f"^({pattern})$").to_numpy(zero_copy_only=False)
 
-    if not len(texts):
-        return {}
     is_integer = matches(spellings.INTEGER)
     found = {
         Trait.NO_BOOLEAN: ~matches(f"(?i:{'|'.join(spellings.TRUE + spellings.FALSE)})"),
@@ -97,22 +87,22 @@ def _number_traits(texts: Any, options: CsvOptions) -> dict[Trait, Mask]:
     return {trait: has & is_present for trait, has in found.items()}
 
 
+@dataclasses.dataclass(frozen=True)
 class Findings:
-    """The first cell that has each trait, in each column of the files that share a separator."""
+    """The first cell that has each trait, in each column of the files that share a separator.
 
-    def __init__(
-        self, sep: str, options: CsvOptions, cells: dict[str, dict[Trait, FirstCell]]
-    ) -> None:
-        self.sep, self.options, self.cells = sep, options, cells
+    They are never changed, so that a thread can go by them while more are found.
+    """
+
+    sep: str
+    options: CsvOptions
+    cells: dict[str, dict[Trait, FirstCell]]
 
     def with_cells(self, new: dict[str, dict[Trait, FirstCell]]) -> "Findings":
-        """These are never changed, so that a thread can go by them while more are found."""
-        grown = {
-            name: cells | self.of(name)
-            for name, cells in new.items()
-            if not cells.keys() <= self.of(name).keys()
-        }
-        return Findings(self.sep, self.options, self.cells | grown) if grown else self
+        if not new:
+            return self
+        grown = {name: cells | self.of(name) for name, cells in new.items()}
+        return dataclasses.replace(self, cells=self.cells | grown)
 
     def of(self, name: str) -> dict[Trait, FirstCell]:
         return self.cells.get(name, {})
@@ -188,8 +178,7 @@ class Findings:
 
     def refuse_missing_or_text(self, name: str) -> None:
         if cell := self.of(name).get(Trait.MISSING_OR_TEXT):
-            word = printable(cell.text.strip())
-            words = [*self.options.na_values, word] if self.options.na_values else word
+            words = self.options.na_values_with(cell.text)
             raise ValueError(
                 f"In the column {quoted([name])}, {cell}, which may be a missing value or a level. "
                 + advice("Pass {na_values} if it is missing, ", na_values=words)
