@@ -428,6 +428,15 @@ def test_a_late_number_among_integers(late, value, tmp_path):
     assert_close(dridge.Ridge().fit(t[["x"]], t["y"]).coef_, truth.ridge(x[:, None], y, 1.0)[0])
 
 
+@pytest.mark.parametrize("form", ["plain", "all quoted", "aligned", "space after each comma"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_code_that_comes_late_is_not_merged_with_its_number(form, order, tmp_path):
+    rows = MANY.assign(kind=["1", "2"] * 5990 + ["01"] * 20)[["area", "kind"][::order]]
+    t = dridge.table(saved(FORMS[form](rows), tmp_path))
+    assert list(dridge.RidgeClassifier().fit(t[["area"]], t["kind"]).classes_) == ["01", "1", "2"]
+    assert list(np.asarray(t["kind"])) == list(rows.kind)
+
+
 def test_values_come_back_as_what_they_are(tmp_path):
     n = 9000
     rows = pd.DataFrame(

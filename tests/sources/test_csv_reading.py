@@ -94,7 +94,8 @@ def test_the_command_reads_it_once_to_predict_and_to_keep_columns(tmp_path):
 def test_a_column_can_become_categorical_after_it_was_numbers(tmp_path):
     rows = ROWS.assign(rooms=[*["7", "8"] * 24_000, *["007"] * 2000])
     t = dridge.table(saved(rows.to_csv(index=False), tmp_path))
-    assert np.asarray(t["rooms"])[-1] == 7
+    assert_fit_of(rows.astype({"rooms": int}), fitted(t))
+    assert np.asarray(t["rooms"])[-1] == "007"
     assert_fit_of(rows, fitted(t, categorical=["town", "rooms"]), categorical=["town", "rooms"])
 
 

@@ -105,7 +105,11 @@ def test_parquet_under_another_suffix_may_be_a_copy(tmp_path):
 @pytest.mark.parametrize("given", ["", "t", "t/data", "t/data/k=1", "t/**/*.parquet"])
 @pytest.mark.parametrize(
     ("log", "way"),
-    [("_delta_log/0.json", "Delta.*scan_delta"), ("metadata/v1.metadata.json", "scan_iceberg")],
+    [
+        ("_delta_log/0.json", "Delta.*scan_delta"),
+        ("metadata/v1.metadata.json", "scan_iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+    ],
 )
 def test_a_table_with_a_log_of_its_files_is_refused(given, log, way, tmp_path):
     saved(ROWS.to_parquet(), tmp_path, "t/data/k=1/0.parquet")

@@ -19,6 +19,7 @@ from dridge.sources.tables.csv.dialect import NO_QUOTES, LineError
 from dridge.sources.tables.csv.layout import LONGEST_ROW, FileLayout
 from dridge.sources.tables.csv.missing import DOUBTFUL
 from dridge.sources.tables.csv.quotes import refuse_backslashes, refuse_swallowed_rows
+from dridge.sources.tables.csv.spellings import CODE
 from dridge.sources.tables.csv.traits import Findings, Trait, among, first_rows
 
 
@@ -69,6 +70,10 @@ class _BlockReader:
         """Its arrays by name, and which of them are text."""
         names, nulls = self.layout.names, self.known.options.missing.among_numbers
         settled = {name: kinds for name, kinds in self.known.settled.items() if name not in as_text}
+        integers = [name for name, kinds in settled.items() if pa.float64() not in kinds]
+        if integers and self._may_have_codes():  # Arrow would give 1 for 01
+            for name in integers:
+                del settled[name]
         table = self._read([name for name in names if name not in settled], nulls)
         kinds = dict(zip(names, table.schema.types, strict=True))
         texts = [name for name, kind in kinds.items() if kind not in settled.get(name, ())]
@@ -81,6 +86,14 @@ class _BlockReader:
             self._is_filled = ~_is_blank(self._read(names, ()))  # in which NA is no blank
             table, self.lines = table.filter(self._is_filled), self.lines[self._is_filled]
         return dict(zip(names, map(_in_one_piece, table.columns), strict=True)), texts
+
+    def _may_have_codes(self) -> bool:
+        """Whether any cell may be a code such as 007."""
+        dialect = self.layout.dialect
+        marks = f"{dialect.delimiter}{dialect.quote} \t\r\n"
+        edge = "[" + "".join(f"\\x{ord(mark):02x}" for mark in marks) + "]"
+        text = pa.scalar(bytes(self.text), pa.binary())
+        return pc.match_substring_regex(text, f"(^|{edge})({CODE}){edge}").as_py()
 
     def bare_words(self, encoded: dict[str, Any]) -> dict[str, Mask]:
         """For each of these columns that has doubtful words, which of them are not in quotes."""
