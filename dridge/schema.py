@@ -18,6 +18,10 @@ from dridge.records import record
 LEAST_PLOIDY = "least_ploidy"
 #: Its value where no sample tells, as on the X chromosome of females. It agrees with any other.
 NO_PLOIDY = 0
+#: The memory of a column's name, and of a level with its entry in the table that finds it.
+_NAME_BYTES, _LEVEL_BYTES = 100, 200
+#: Labels that take more than this are not sent to a cluster's tasks.
+_MOST_SENT = 2**20
 
 
 @record
@@ -82,6 +86,23 @@ class Schema:
             return cls(len(fields), ndim, names if is_named else None)
         ndim = 2 if fields[0].length is not None else ndim
         return cls(len(names), ndim, names, fields=tuple(fields))
+
+    @property
+    def label_bytes(self) -> int:
+        """About the memory that its names, levels and coordinates take."""
+        if self.blocks:
+            return sum(block.schema.label_bytes for block in self.blocks)
+        names = _NAME_BYTES * len(self.names or ())
+        levels = _LEVEL_BYTES * sum(map(len, self.categorical.values()))
+        return names + levels + sum(each.values.nbytes for each in self.coordinates)
+
+    def for_tasks(self) -> "Schema":
+        """Without its names and coordinates if they are large. Messages then give positions."""
+        if self.label_bytes <= _MOST_SENT:
+            return self
+        if self.blocks:
+            return Schema.of_blocks({key: own.for_tasks() for key, own in self.by_block.items()})
+        return Schema(self.width, self.ndim, fields=self.fields)
 
     @property
     def n_inputs(self) -> int:
@@ -173,9 +194,11 @@ class Schema:
             if index < span.stop:
                 own = f", {block.schema.column(index - span.start)}" * (block.schema.ndim == 2)
                 return f'block "{printable(name)}"{own}'
-        if self.names is not None and self.fields:
+        if self.fields:
             j = int(np.searchsorted(self.starts, index, "right")) - 1
-            return self.field(j) if j in self.categorical else named_column(j, self.names[index])
+            if j in self.categorical or self.names is None:
+                return self.field(j)
+            return named_column(j, self.names[index])
         if self.names is not None:
             return named_column(index, self.names[index])
         return f"column {index:,}" + (f" ({printable(self._place(index))})" if self.dims else "")
@@ -196,10 +219,13 @@ class Schema:
 
     def _told_apart(self, own: list[Any]) -> list[str]:
         """Each block's `own` names, or `block[…]` where it has none or shares one with another."""
-        counts, found = Counter(name for names in own for name in set(names or ())), []
+        *others, longest = sorted((names or () for names in own), key=len)
+        counts = Counter(name for names in others for name in set(names))
+        counts.update({name for name in longest if name in counts})  # it may have millions
+        found: list[str] = []
         for block, names in zip(self.blocks, own, strict=True):
             schema = block.schema
-            if names and (schema.ndim == 1 or all(counts[name] == 1 for name in names)):
+            if names and (schema.ndim == 1 or all(counts[name] <= 1 for name in names)):
                 found += names
             else:
                 found += [f"{block.name}[{each}]" for each in names or schema.column_names("")]

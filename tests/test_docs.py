@@ -7,9 +7,11 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import distributed
 import pytest
 
 import dridge
+from tests.clusters import local_cluster
 from tests.processes import context
 
 ROOT = Path(__file__).parents[1]
@@ -37,6 +39,21 @@ def test_samples_run_without_warnings(page, tmp_path):
     assert "AccuracyWarning" not in errors
     if page.parent.name == "guides":  # their figures are what their code prints
         assert out == "".join(OUTPUT.findall(page.read_text()))
+
+
+def printed_on_workers(code, directory):
+    with local_cluster(memory_limit="4GB") as cluster, distributed.Client(cluster):
+        return printed_by(code, directory)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.parent.name == "guides"], ids=lambda page: page.name
+)
+def test_the_guides_print_the_same_on_a_cluster(page, tmp_path):
+    code = "\n".join(SAMPLE.findall(page.read_text()))
+    with ProcessPoolExecutor(1, context) as process:
+        out, _ = process.submit(printed_on_workers, code, tmp_path).result(timeout=300)
+    assert out == "".join(OUTPUT.findall(page.read_text()))
 
 
 def test_the_reference_lists_every_public_name():

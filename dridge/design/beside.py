@@ -36,7 +36,9 @@ class Beside(Source):
         # Tasks follow the bulk's chunks, or if it has none, those that other tasks compute.
         guides = [bulk, *(each for each in inputs if each.computed)]
         self.guide = next((each for each in guides if each.chunk_shape[0] > 1), bulk)
-        width = next((each.chunk_shape[1] for each in guides if each.chunk_shape[1] > 1), 1)
+        # A few covariates must not cut all the other columns into panels as narrow as they are.
+        widths = (each.chunk_shape[1] for each in guides if 8 * each.nbytes >= bulk.nbytes)
+        width = next((each for each in widths if each > 1), 1)
         dtype = np.result_type(*(each.dtype for each in inputs))
         super().__init__(name, bulk.shape[0], schema, dtype, (self.guide.chunk_shape[0], width))
         for flag in ("computed", "lazy", "on_gpu", "sparse"):
@@ -102,12 +104,18 @@ class Beside(Source):
         return [collection for each in self.inputs for collection in each.collections()]
 
     def for_cluster(self, axis: int) -> Source:
-        def is_small(source: Source) -> bool:
-            is_held = isinstance(source, InMemory) and not isinstance(source, SlicedSource)
-            return is_held and source is not self.bulk and source.nbytes <= _SMALL
-
-        found = {k: s if is_small(s) else s.for_cluster(axis) for k, s in self.blocks.items()}
+        found = dict(self.blocks)
+        for key, block in self.blocks.items():
+            if block is self.bulk or not _is_small_and_held(block):
+                found[key] = block.for_cluster(axis)
         return self if found == self.blocks else Beside(self.name, found)
+
+
+def _is_small_and_held(source: Source) -> bool:
+    if source.inputs:
+        return all(map(_is_small_and_held, source.inputs))
+    is_held = isinstance(source, InMemory) and not isinstance(source, SlicedSource)
+    return is_held and source.nbytes <= _SMALL
 
 
 @dataclasses.dataclass(frozen=True)

@@ -36,14 +36,12 @@ class Imputed(Source):
 
     def _become(self, X: Source) -> "Imputed":
         self.X, self.shape, self.chunk_shape = X, X.shape, X.chunk_shape
+        self.inputs = [X]
         for flag in ("computed", "counted", "lazy", "on_gpu", "sparse", "remote"):
             setattr(self, flag, getattr(X, flag))
         self.row_labels, self.row_dim = X.row_labels, X.row_dim
         self.shared_bytes, self.key = X.shared_bytes + 8 * X.shape[1], f"mean-{X.key}"
         return self
-
-    def _over(self, X: Source) -> "Imputed":
-        return self if X is self.X else copy.copy(self)._become(X)
 
     @property
     def nbytes(self) -> int:
@@ -81,10 +79,13 @@ class Imputed(Source):
         return self.X.collections()
 
     def for_cluster(self, axis: int) -> Source:
-        return self._over(self.X.for_cluster(axis))
+        other = copy.copy(self)._become(self.X.for_cluster(axis))
+        if self.weights is not None and self.filling.means is None:
+            other.weights = self.weights.for_cluster(0)  # a worker may have to find the means
+        return other
 
     def with_row_count(self) -> Source:
-        return self._over(self.X.with_row_count())
+        return copy.copy(self)._become(self.X.with_row_count())
 
     def wrap(self, result: Any, columns: Any) -> Any:
         return self.X.wrap(result, columns)

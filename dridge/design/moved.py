@@ -3,9 +3,9 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import List, Task
 
 from dridge.arrays import Array, shifted
 from dridge.backends import Workspace
@@ -31,8 +31,10 @@ class Moved(Readable):
         self.lazy, self.remote = any(each.lazy for each in inputs), first.remote
         self.shared_bytes = sum(each.shared_bytes for each in inputs)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "inputs"}
+    def for_tasks(self) -> Self:
+        other = super().for_tasks()
+        del other.inputs  # a task is handed its parts of them
+        return other
 
     @abstractmethod
     def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
@@ -49,13 +51,12 @@ class Moved(Readable):
         return next(self.blocks([(rows, columns)], workspace))
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
-        graph[self.key] = DataNode(self.key, self)
         needs = self.needs(rows, columns)
         handed = [
             List(*(source.part(*region, graph) for region in regions))
             for source, regions in zip(self.inputs, needs, strict=True)
         ]
-        return Task(None, _window, TaskRef(self.key), (rows, columns), needs, *handed)
+        return Task(None, _window, self.node_in(graph), (rows, columns), needs, *handed)
 
     def whole(self) -> Window:
         return Source.whole(self)

@@ -3,7 +3,7 @@
 A row counts if its weight is positive and, under `missing="drop"`, nothing in it is missing.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
@@ -49,6 +49,10 @@ class RowRule:
         self.drop_missing = data.drop_missing
         self._names = {role: source.name for role, source in data.sources.items()}
         self._columns = {role: source.stored_columns for role, source in data.sources.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        columns = {role: (own.for_tasks(), first) for role, (own, first) in self._columns.items()}
+        return {**vars(self), "_columns": columns}
 
     def judge(self, windows: Windows, offset: int, blocks: Blocks) -> Verdict:
         """Which rows count of a tile that starts at this `offset` in its windows."""

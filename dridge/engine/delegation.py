@@ -50,7 +50,7 @@ def delegate(runner: Runner, sources: Iterable[Source], function: Callable[[Runn
     name = f"dridge-solve-{uuid.uuid4().hex}"
     journal = runner.journal.lent(sources)
     # As bytes, so that the scheduler does not take persisted chunks for this task's own inputs.
-    given = (function, journal, runner.options, replace(there, client=None), runner.backend)
+    given = (function, replace(runner, resources=replace(there, client=None), journal=journal))
     with large_graphs():
         future = client.submit(_solve, cloudpickle.dumps(given), name, key=name)
     if progress.is_shown(runner.options.progress):
@@ -86,7 +86,8 @@ class _Screen:
 
 
 def _solve(given: bytes, topic: str) -> Any:
-    function, journal, options, resources, backend = loads(given)
+    function, runner = loads(given)
+    journal = runner.journal
     # This gives up the task's place among the worker's threads, which the passes need.
     with distributed.worker_client() as client, client.as_current():
         # Futures arrive as bare keys. Asking for those makes this client follow them.
@@ -95,7 +96,7 @@ def _solve(given: bytes, topic: str) -> Any:
         for future in futures:
             future.bind_client(client)
         journal.shipments = Shipments(client)
-        runner = Runner(options, replace(resources, client=client), backend, journal)
+        runner = replace(runner, resources=replace(runner.resources, client=client))
         threads = blas_threads(distributed.get_worker().state.nthreads)
         screen = progress.shown_on(_Screen(topic))
         try:

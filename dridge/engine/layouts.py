@@ -127,7 +127,7 @@ class LayoutSearch:
             return (tile,) * len(self.sources), lead.chunk_shape[0]
         if not lead.computed:
             wanted = max(tile, LONG_TILE) if lead.sparse else tile
-        elif self.resources.client is None:
+        elif self.resources.client is None or lead.chunk_shape[self.axis] == 1:
             wanted = max(tile, max(8 * _MB, 4 * self.cost.result) // self.line_bytes(lead))
         else:
             wanted = 1  # a task for each chunk, so that the chunk need not move

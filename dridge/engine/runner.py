@@ -55,7 +55,8 @@ class Runner:
         device = "cuda" if any(source.on_gpu for source in sources) else options.device
         backend = find_backend(device, options.precision, resources.client)
         journal = Journal(sources, settings, options, Shipments(resources.client))
-        return cls(options, resources, backend, journal)
+        labels = sum(source.label_bytes for source in sources)
+        return cls(options, resources, backend, journal, held=labels)
 
     def __enter__(self) -> Self:
         return self
@@ -75,11 +76,10 @@ class Runner:
         return replace(self, backend=self.backend.with_precision(precision))
 
     def with_at_least(self, n_bytes: int) -> "Runner":
-        budget, local = self.resources.budget, self.resources.local_budget
-        raised = replace(
-            self.resources, budget=max(budget, n_bytes), local_budget=max(local, n_bytes)
-        )
-        return replace(self, resources=raised)
+        """A runner that has this much to spare, whatever the limit."""
+        resources, least = self.resources, self.held + n_bytes
+        budget, local = max(resources.budget, least), max(resources.local_budget, least)
+        return replace(self, resources=replace(resources, budget=budget, local_budget=local))
 
     def here(self, device: str | None = None) -> "Runner":
         """For work on what this process holds, which is not recorded as a pass over the data."""

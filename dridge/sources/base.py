@@ -1,11 +1,12 @@
 """The interface of a source, and the window of it that one task reads."""
 
+import copy
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
@@ -44,6 +45,7 @@ class Source(ABC):
     #: The name of the dimension that its rows are along, and a label for each row, if it has them.
     row_dim: str | None = None
     row_ids: Any = None
+    inputs: Sequence["Source"] = ()  #: those that a view is made from
 
     def __init__(
         self, name: str, n_rows: int, schema: Schema, dtype: Any, chunk_shape: tuple[int, int]
@@ -57,12 +59,29 @@ class Source(ABC):
         self.key = f"open-{name}-{uuid.uuid4().hex}"
 
     def __getstate__(self) -> dict[str, Any]:
-        # Workers have no use for a label for every row.
-        return {k: value for k, value in vars(self).items() if k not in ("row_labels", "row_ids")}
+        # Workers have no use for a label for every row, or for what this process has sent them.
+        own = ("row_labels", "row_ids", "_shipped")
+        return {name: value for name, value in vars(self).items() if name not in own}
+
+    def for_tasks(self) -> Self:
+        """A copy with only what reading takes, since a cluster is sent it for every pass."""
+        other = copy.copy(self)
+        other.schema = self.schema.for_tasks()
+        return other
+
+    def node_in(self, graph: Graph) -> TaskRef:
+        if self.key not in graph:
+            graph[self.key] = DataNode(self.key, self.for_tasks())
+        return TaskRef(self.key)
 
     @property
     def nbytes(self) -> int:
         return self.shape[0] * self.shape[1] * self.dtype.itemsize
+
+    @property
+    def label_bytes(self) -> int:
+        """The memory of the columns' labels, which a view shares with its inputs."""
+        return max(self.schema.label_bytes, sum(each.label_bytes for each in self.inputs))
 
     @property
     def may_hold_nan(self) -> bool:
@@ -158,8 +177,7 @@ class Readable(Source):
             return None
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
-        graph[self.key] = DataNode(self.key, self)
-        return Task(None, Window, TaskRef(self.key), rows, columns, (rows.start, columns.start))
+        return Task(None, Window, self.node_in(graph), rows, columns, (rows.start, columns.start))
 
     def whole(self) -> "Window":
         return Window(self, slice(0, self.shape[0]), slice(0, self.shape[1]), (0, 0))

@@ -1,6 +1,8 @@
 """`dridge.genotypes`: counts of alleles, from VCF Zarr or from PLINK's files."""
 
 import os
+import sys
+from array import array as packed
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
@@ -93,10 +95,9 @@ def _labelled(
     """`along_variants` are kept with a model, so that other variants or alleles are refused."""
     known = {key: values for key, values in along_variants.items() if values is not None}
     if {"contig", "position"} <= known.keys():
-        ids = np.full(source.shape[1], ".") if ids is None else ids
-        if (unnamed := (ids == ".") | (ids == "")).any():
-            places = np.strings.add(known["contig"], ":") + known["position"].astype(str)
-            ids = np.where(unnamed, places, ids)
+        ids = np.full(source.shape[1], ".", object) if ids is None else ids
+        for j in np.flatnonzero((ids == ".") | (ids == "")):
+            ids[j] = f"{known['contig'][j]}:{known['position'][j]}"
     source.row_ids, source.row_dim = samples, SAMPLES
     source.schema = Schema(
         source.shape[1],
@@ -144,8 +145,10 @@ def _open_vcz(group: Any, name: str) -> Readable:
 
 
 def _plain(values: Any) -> NDArray[Any]:
-    """Text as NumPy's strings of one length."""
-    return np.array(values.tolist()).astype(str) if values.dtype.kind in "OST" else values
+    """Text as Python's strings, so that one long allele does not widen all the others."""
+    if values.dtype.kind == "S":
+        values = values.astype(str)
+    return values.astype(object) if values.dtype.kind in "OTU" else values
 
 
 class _Calls(Readable):
@@ -221,17 +224,25 @@ def _open_bed(path: Path, name: str) -> Readable:
     return _labelled(_Bed(path, (len(iid), len(ids)), name), samples, ids, **along)
 
 
-def _variants_in(bim: Path) -> tuple[NDArray[np.str_], dict[str, Any]]:
+def _variants_in(bim: Path) -> tuple[NDArray[Any], dict[str, Any]]:
     """Their ids, and what else is known of each. bed-reader would take only tabs for separators."""
-    columns = np.loadtxt(bim, str, comments=None, ndmin=2, unpack=True, encoding="utf-8-sig")
-    if len(columns) not in (5, 6):  # PLINK 2 may leave out the genetic distance
-        raise ValueError(f"the lines of the .bim have {len(columns)} fields, not 6")
-    contig, ids, *_, position, allele, other_allele = columns
-    return ids, {
-        "contig": contig,
-        "position": position.astype(float).astype(np.int32),
-        "allele": allele,
-        "other_allele": other_allele,
+    ids, contigs, alleles, other_alleles = [], [], [], []
+    positions = packed("d")
+    with open(bim, encoding="utf-8-sig") as lines:
+        for fields in filter(None, map(str.split, lines)):
+            if len(fields) not in (5, 6):  # PLINK 2 may leave out the genetic distance
+                raise ValueError(f"a line of the .bim has {len(fields)} fields, not 6")
+            ids.append(fields[1])
+            positions.append(float(fields[-3]))
+            # Equal texts are one object, and a long allele does not widen the others.
+            contigs.append(sys.intern(fields[0]))
+            alleles.append(sys.intern(fields[-2]))
+            other_alleles.append(sys.intern(fields[-1]))
+    return np.array(ids, object), {
+        "contig": np.array(contigs, object),
+        "position": np.array(positions).astype(np.int32),
+        "allele": np.array(alleles, object),
+        "other_allele": np.array(other_alleles, object),
         LEAST_PLOIDY: np.full(len(ids), 2, np.int8),  # a haploid call is stored twice
     }
 

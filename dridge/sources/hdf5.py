@@ -41,6 +41,8 @@ class _HDF5Source(SlicedSource):
         self.absent = absent_hdf5_chunks(dataset, name, axis, packing)
 
     def for_cluster(self, axis: int) -> Source:
+        if self.array is None:  # it has come from the client already
+            return self
         if self.array.file.mode != "r" or not os.path.isfile(self.path):
             raise ValueError(
                 f"{self.name} is in an HDF5 file that is open for writing or is not on disk, so "

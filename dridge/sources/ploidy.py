@@ -21,7 +21,7 @@ _MOST_VARIANTS = 1000
 _FEW_HETEROZYGOUS = 0.2
 
 
-def least_ploidy(calls: CheckedArray, contigs: NDArray[np.str_] | None) -> NDArray[np.int8]:
+def least_ploidy(calls: CheckedArray, contigs: NDArray[Any] | None) -> NDArray[np.int8]:
     """For each variant, the fewest alleles that a call on its contig has, or `NO_PLOIDY`."""
     found = np.full(calls.array.shape[0], NO_PLOIDY, np.int8)
     is_autosome = np.ones(len(found), bool)

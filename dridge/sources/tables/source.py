@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from dask.base import tokenize
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import Task
 
 from dridge.arrays import Array
 from dridge.backends import Workspace
@@ -71,8 +71,8 @@ class ArrowSource(Readable, Tabular):
         return panel + buffers + min(self.height, self.shape[0]) * (24 * decoded + 8 * n_columns)
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
-        graph[self.key] = DataNode(self.key, self)
-        return Task(None, _Streamed, TaskRef(self.key), rows, columns, (rows.start, columns.start))
+        corner = rows.start, columns.start
+        return Task(None, _Streamed, self.node_in(graph), rows, columns, corner)
 
     def whole(self) -> Window:
         return _Streamed(self, slice(0, self.shape[0]), slice(0, self.shape[1]), (0, 0))
