@@ -1,5 +1,6 @@
 """Warnings and errors, and the wording that they share."""
 
+import errno
 import inspect
 import os
 import string
@@ -10,6 +11,17 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from dridge.redaction import redacted
+
+#: The ways in which a disk has no room.
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class FullDiskError(OSError):
+    """It names the file that could not be written."""
+
+
+class DeniedError(PermissionError):
+    """It names the file that could not be reached."""
 
 
 class AccuracyWarning(UserWarning):
@@ -101,6 +113,40 @@ def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def naming_full_disk(
+    location: object, remedy: str = "name a path on another disk"
+) -> Iterator[None]:
+    """Name the file in the error of a full disk, as the system does not."""
+    try:
+        yield
+    except OSError as error:
+        # Some libraries give the system's words without its number.
+        codes = [code for code in _FULL if os.strerror(code) in str(error)]
+        if not codes or isinstance(error, FullDiskError):
+            raise
+        raise FullDiskError(
+            codes[0],
+            f'"{printable(location)}" cannot be written: {os.strerror(codes[0])}. Free some '
+            f"space, or {remedy}.",
+        ) from None
+
+
+@contextmanager
+def naming_denial(location: object) -> Iterator[None]:
+    """Name the file in the error of a server that denies access to it."""
+    try:
+        yield
+    except Exception as error:
+        is_denial = isinstance(error, PermissionError) or getattr(error, "status", 0) in (401, 403)
+        if not is_denial or isinstance(error, DeniedError) or getattr(error, "filename", None):
+            raise
+        raise DeniedError(
+            f'Access to "{printable(location)}" is denied ({printable(error).rstrip(".")}). Check '
+            "the permissions and the credentials."
+        ) from None
 
 
 def printable(text: object) -> str:

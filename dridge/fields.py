@@ -95,23 +95,40 @@ def kind_of(levels: Levels) -> str:
     return {"O": "text", "M": "dates", "m": "durations"}.get(levels.dtype.kind, "numbers")
 
 
+class LevelIndex:
+    """Finds values among sorted `levels`, in a time that does not grow with their number."""
+
+    def __init__(self, levels: Levels) -> None:
+        self.levels = levels
+        self._by_key: dict[Callable[[str], Hashable], dict[Hashable, int]] = {}
+
+    def __reduce__(self) -> Any:
+        return LevelIndex, (self.levels,)
+
+    def places(self, values: Levels) -> Indices:
+        """Where each of `values` is, or −1. Text can spell a number or a date."""
+        levels, at = self.levels, np.full(len(values), -1)
+        if not len(levels) or not len(values):
+            return at
+        kinds = {kind_of(levels), kind_of(values)}
+        if "text" not in kinds:
+            at = np.searchsorted(levels, values).clip(max=len(levels) - 1)
+            return np.where(levels[at] == values, at, -1)
+        texts = np.array(spelled(values), object)
+        keys: list[Callable[[str], Hashable]] = [str, standard]
+        if "numbers" in kinds:
+            keys.append(_number_spelled)
+        for key in keys:
+            if (missed := at < 0).any():
+                if key not in self._by_key:
+                    self._by_key[key] = _places_by(key, spelled(levels))
+                by_key = self._by_key[key]
+                at[missed] = [by_key.get(each, -1) for each in map(key, texts[missed])]
+        return at
+
+
 def places(levels: Levels, values: Levels) -> Indices:
-    """Where each of `values` is among the `levels`, or −1. Text can spell a number or a date."""
-    if not len(levels) or not len(values):
-        return np.full(len(values), -1)
-    kinds = {kind_of(levels), kind_of(values)}
-    if "text" not in kinds:
-        at = np.searchsorted(levels, values).clip(max=len(levels) - 1)
-        return np.where(levels[at] == values, at, -1)
-    known, texts = spelled(levels), spelled(values)
-    by_text = dict(zip(known, range(len(known)), strict=True))
-    at = np.array([by_text.get(text, -1) for text in texts])
-    keys = [standard, _number_spelled] if "numbers" in kinds else [standard]
-    for key in keys:
-        if len(missed := np.flatnonzero(at < 0)):
-            by_key = _places_by(key, known)
-            at[missed] = [by_key.get(key(texts[i]), -1) for i in missed]
-    return at
+    return LevelIndex(levels).places(values)
 
 
 def _number_spelled(text: str) -> Hashable:

@@ -1,9 +1,12 @@
-"""A hash that spreads integers evenly, for random choices that no chunking has a say in."""
+"""Hashes, for random choices that no chunking has a say in, and for counting distinct values."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+#: The least hashes that a sketch keeps. The number that they give is good to about 3%.
+_SKETCH = 1024
 
 
 def hashed(numbers: NDArray[Any], seed: Any = 0) -> NDArray[np.uint64]:
@@ -12,3 +15,14 @@ def hashed(numbers: NDArray[Any], seed: Any = 0) -> NDArray[np.uint64]:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys = (keys ^ (keys >> shift)) * np.uint64(factor)
     return keys ^ (keys >> 31)
+
+
+def sketch_of(*hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The least of these hashes, which may be sketches themselves."""
+    return np.unique(np.concatenate(hashes))[:_SKETCH].copy()
+
+
+def distinct_count(sketch: NDArray[np.uint64]) -> int:
+    """About how many distinct values a sketch stands for."""
+    n = len(sketch)
+    return n if n < _SKETCH else int((n - 1) * 2.0**64 / sketch[-1])

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.object_store import s3_server
+
 pytest_plugins = ["tests.devices"]
 
 settings.register_profile(
@@ -38,6 +40,12 @@ def reference():
         return json.loads(path.read_text()) if path.suffix == ".json" else path
 
     return load
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with s3_server() as server:
+        yield server
 
 
 @pytest.fixture

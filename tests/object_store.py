@@ -1,11 +1,13 @@
-"""A real S3 server on loopback, in a process of its own, with a delay that can be set."""
+"""A real S3 server on loopback, in a process of its own, with a meter and a delay."""
 
+import json
 import os
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 from urllib.request import ProxyHandler, build_opener
 
@@ -16,9 +18,27 @@ class S3:
         self.options = {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}
 
     def control(self, command):
-        """`delay/SECONDS`, `deny/TEXT` for keys with that text, or `peak` since it was asked."""
+        """`delay/SECONDS`, or `deny/TEXT` for keys with that text. Gives the log, and clears it."""
         with build_opener(ProxyHandler({})).open(f"{self.endpoint}/_test/{command}") as answer:
-            return int(answer.read())
+            return [SimpleNamespace(**request) for request in json.load(answer)]
+
+    @contextmanager
+    def metered(self, delay=0):
+        """Gives a list, which at the end holds the requests that were made."""
+        requests = []
+        self.control(f"delay/{delay}")
+        try:
+            yield requests
+        finally:
+            requests += self.control("delay/0")
+
+    @contextmanager
+    def denying(self, text):
+        self.control(f"deny/{text}")
+        try:
+            yield
+        finally:
+            self.control("deny/")
 
     def upload(self, directory, name):
         """Copy a directory to the bucket, and return its URL."""
@@ -30,6 +50,23 @@ class S3:
             key = f"{name}/{file.relative_to(directory).as_posix()}"
             client.put_object(Bucket="bucket", Key=key, Body=file.read_bytes())
         return f"s3://bucket/{name}"
+
+
+def bytes_fetched(requests):
+    return sum(request.length for request in requests if request.method == "GET")
+
+
+def round_trips(requests):
+    """The longest chain of requests of which each began after the one before it had ended."""
+    count, now = 0, 0
+    for request in sorted(requests, key=lambda request: request.end):
+        if request.start >= now:
+            count, now = count + 1, request.end
+    return count
+
+
+def most_at_once(requests):
+    return max(sum(r.start <= each.start < r.end for r in requests) for each in requests)
 
 
 @contextmanager
@@ -68,26 +105,26 @@ def _serve():
     from moto.server import create_backend_app
     from werkzeug.serving import make_server
 
-    s3, waiting, state = create_backend_app("s3"), [], {"delay": "0", "deny": "", "peak": 0}
+    s3, log, state = create_backend_app("s3"), [], {"delay": "0", "deny": ""}
 
     def application(request, respond):
-        path = request["PATH_INFO"]
+        path, start = request["PATH_INFO"], time.monotonic()
         if path.startswith("/_test/"):
-            name, _, value = path.removeprefix("/_test/").partition("/")
-            peak = state["peak"]
-            state.update({name: value}, peak=0)
+            name, _, state[name] = path.removeprefix("/_test/").partition("/")
+            logged, log[:] = json.dumps(log), []
             respond("200 OK", [])
-            return [str(peak).encode()]
+            return [logged.encode()]
         if state["deny"] and state["deny"] in path:
             respond("403 Forbidden", [])
-            return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
-        if "/X/c/" in path:
-            waiting.append(path)
-            state["peak"] = max(state["peak"], len(waiting))
+            denial = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
+            return [] if request["REQUEST_METHOD"] == "HEAD" else [denial]
         time.sleep(float(state["delay"]))
-        if "/X/c/" in path:
-            waiting.remove(path)
-        return s3(request, respond)
+        body = b"".join(s3(request, respond))
+        times = {"start": start, "end": time.monotonic()}
+        log.append(
+            {"method": request["REQUEST_METHOD"], "path": path, "length": len(body), **times}
+        )
+        return [body]
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = make_server("127.0.0.1", 0, application, threaded=True)

@@ -12,6 +12,7 @@ import typer
 import dridge
 from dridge.cli import inputs, pictures, predictions, printing
 from dridge.cli.outputs import canonical, check_output
+from dridge.engine.checkpoint import keeping_checkpoints
 from dridge.engine.resources import connect
 from dridge.errors import printable, quoted
 from dridge.estimators.inspection import solution_of
@@ -23,7 +24,7 @@ _OPTIONS = ("device", "memory_limit", "precision", "progress", "checkpoint", "ab
 def run(command: str, parameters: dict[str, Any]) -> None:
     action = {each.__name__: each for each in (fit, summarize, merge, predict, show)}[command]
     options = {name: parameters[name] for name in _OPTIONS if parameters.get(name) is not None}
-    with dridge.set_options(**options):
+    with dridge.set_options(**options), keeping_checkpoints():
         action(Given(**parameters))
 
 

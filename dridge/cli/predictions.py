@@ -18,7 +18,7 @@ from dridge.cli.outputs import is_remote, local_path, refuse_existing
 from dridge.design.labels import is_absent
 from dridge.engine.progress import DELAY
 from dridge.engine.resources import find_resources
-from dridge.errors import printable
+from dridge.errors import naming_full_disk, printable
 from dridge.options import current_options
 from dridge.sources.tables.formats import PARQUET_SUFFIXES
 from dridge.sources.tables.table import Table
@@ -118,7 +118,7 @@ def _blank_where_absent(labels: Any) -> Any:
 @contextmanager
 def _staged(output: str, overwrite: bool) -> Iterator[Path]:
     path = local_path(output)
-    with scratch_beside(path) as scratch:
+    with naming_full_disk(output), scratch_beside(path) as scratch:
         yield (new := scratch / f"new{Path(output).suffix}")
         check_destination(output, overwrite)  # again, as the work may have taken hours
         flush(new)

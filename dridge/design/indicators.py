@@ -1,6 +1,7 @@
 """The view that turns the codes of a categorical column into a column of 0 and 1 for each level."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -9,6 +10,7 @@ from dridge.arrays import Array
 from dridge.backends import Workspace
 from dridge.design.beside import Beside
 from dridge.design.view import Transform, View
+from dridge.engine import Need
 from dridge.schema import Schema
 from dridge.sources import Source
 from dridge.sources.tabular import Coding, Tabular
@@ -57,6 +59,29 @@ def with_indicators(X: Source, levels: Coding, *, spreads_nulls: bool = False) -
     assert isinstance(X, Tabular)
     transform = Indicators(X.schema.with_levels(dict(levels)), spreads_nulls, X.has_blanks)
     return View(X.name, [X.coded(levels)], transform)
+
+
+class WithoutLevels(View):
+    """Stands for X when its levels do not fit the budget. It can be planned with, but not read.
+
+    Every plan counts the `need` of finding them, so its refusal advises enough for all the call.
+    """
+
+    def __init__(self, X: Source, stand_ins: Coding, need: Need, *, spreads_nulls: bool) -> None:
+        assert isinstance(X, Tabular)
+        fields = list(X.schema.fields)
+        for j, levels in stand_ins.items():
+            fields[j] = dataclasses.replace(fields[j], levels=levels)
+        schema = Schema(sum(field.width for field in fields), fields=tuple(fields))
+        super().__init__(X.name, [X], Indicators(schema, spreads_nulls, X.has_blanks))
+        self.need = need
+
+    @property
+    def label_bytes(self) -> int:
+        return max(int(self.need.least), super().label_bytes)
+
+    def prepare(self, runner: Any, axis: int) -> None:
+        self.need.require("Or leave that column out.")
 
 
 def codes_behind(X: Source) -> Source | None:

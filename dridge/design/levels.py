@@ -2,32 +2,39 @@
 
 It comes before the plan, since the levels decide how wide X is. Nobody knows beforehand how many
 there are, so it is given room for them, and is made again with more if they outgrow that.
+Where the budget has no more, they are only counted, so that one refusal can give the whole need.
 """
 
 import dataclasses
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
+from hashlib import blake2b
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dridge.backends import Backend
-from dridge.engine import Cost, Pass, Runner, Task
+from dridge.engine import Cost, Need, Pass, Runner, Task
 from dridge.engine.plan import PassPlan
 from dridge.errors import BudgetError, quoted
 from dridge.fields import (
     NO_LEVELS,
+    LevelIndex,
     Levels,
     LevelsMet,
     check_alike,
     check_spelling,
     gathered,
     kind_of,
-    places,
+    spelled,
     union,
     warn_of_lookalikes,
 )
+from dridge.hashing import distinct_count, sketch_of
 from dridge.schema import Schema
 from dridge.sources import Source
 from dridge.sources.tabular import Coding, Tabular
@@ -35,6 +42,8 @@ from dridge.sources.tabular import Coding, Tabular
 #: What a level takes as a Python string, with its share of the arrays that sort it.
 _LEVEL_BYTES = 128
 _FIRST_ROOM = 2**13
+#: Room is made for this many times the levels that a sketch gives: five of its standard errors.
+_MARGIN = 1.16
 #: Fewer than this are never why a fit is refused.
 _MANY_LEVELS = 200
 #: Levels are looked for even under a smaller limit, so that its refusal knows the whole need.
@@ -56,6 +65,7 @@ class FindLevels(Pass):
         self.reads_all = reads_all
         self.columns = [f"{X.name}, {X.schema.field(j)}," for j in X.schema.categorical]
         self.known = [known.get(j, NO_LEVELS) for j in X.schema.categorical]
+        self.indexes = list(map(LevelIndex, self.known))
 
     def cost(self, backend: Backend) -> Cost:
         room = _LEVEL_BYTES * self.room + sum(map(len, self.known))
@@ -63,30 +73,33 @@ class FindLevels(Pass):
         return Cost(line, 2**16, result=room, task=2 * room, finish=3 * room, work=line)
 
     def start(self, task: Task) -> None:
-        self.found = (NO_LEVELS,) * len(self.columns)
+        #: Those of successive tiles. Each is joined to the one before once it is half as long.
+        self.runs = [(NO_LEVELS,) * len(self.columns)]
         self.occurs = tuple(np.zeros(len(known), bool) for known in self.known)
 
     def tiles(self, task: Task) -> Iterator[Any]:
         for tile in super().tiles(task):
             yield tile
-            if self.is_full(self.found):
+            if self.is_full(self.runs[0]):
                 return
 
     def add(self, tile: tuple[int, dict[str, Any]]) -> None:
         new = []
-        for column, known, occurs, values in zip(
-            self.columns, self.known, self.occurs, self.distinct(tile[1]["X"]), strict=True
+        for column, index, occurs, values in zip(
+            self.columns, self.indexes, self.occurs, self.distinct(tile[1]["X"]), strict=True
         ):
-            check_alike(column, known, values)
-            at = places(known, values)
+            check_alike(column, known := index.levels, values)
+            at = index.places(values)
             occurs[at[at >= 0]] = True
             # Numbers that are joined by text become text, in the spelling that these rows have.
             becomes_text = kind_of(values) == "text" and kind_of(known) != "text"
             new.append(values if becomes_text and not self.reads_all else values[at < 0])
-        self.found = self._joined(self.found, tuple(new))
+        self.runs.append(tuple(new))
+        while len(self.runs) > 1 and 2 * _count(self.runs[-1]) >= _count(self.runs[-2]):
+            self.runs[-2:] = [self._joined(*self.runs[-2:])]
 
     def result(self) -> Any:
-        return self.found, self.occurs
+        return reduce(self._joined, self.runs), self.occurs
 
     def merge(self, a: Any, b: Any) -> Any:  # type: ignore[override]
         return self._joined(a[0], b[0]), tuple(map(np.logical_or, a[1], b[1]))
@@ -98,7 +111,7 @@ class FindLevels(Pass):
         return tuple(levels[:share] for levels in map(gathered, self.columns, a, b))
 
     def is_full(self, found: tuple[Levels, ...]) -> bool:
-        return not self.reads_all and sum(map(len, found)) > self.room
+        return not self.reads_all and _count(found) > self.room
 
     def met(self, result: Any) -> list[LevelsMet]:
         """It refuses a column whose levels all differ from the known ones by their spelling."""
@@ -111,31 +124,91 @@ class FindLevels(Pass):
         return found
 
 
+def _count(found: Iterable[Levels]) -> int:
+    return sum(map(len, found))
+
+
+class CountLevels(Pass):
+    """Gives a sketch of each column's levels, however many they are."""
+
+    name = "count levels"
+
+    def __init__(self, X: Tabular) -> None:
+        super().__init__({"X": X.categories()})
+        self.distinct, self.width = X.distinct, len(X.schema.categorical)
+
+    def cost(self, backend: Backend) -> Cost:
+        return Cost(32 * self.width + _LEVEL_BYTES, 2**16, result=2**14 * self.width)
+
+    def start(self, task: Task) -> None:
+        self.sketches = (np.zeros(0, np.uint64),) * self.width
+
+    def add(self, tile: tuple[int, dict[str, Any]]) -> None:
+        self.sketches = self.merge(self.sketches, map(_hashes, self.distinct(tile[1]["X"])))
+
+    def result(self) -> Any:
+        return self.sketches
+
+    @staticmethod
+    def merge(a: Any, b: Any) -> Any:
+        return tuple(map(sketch_of, a, b))
+
+
+def _hashes(levels: Levels) -> NDArray[np.uint64]:
+    """Python's own would differ from worker to worker."""
+    encoded = (text.encode(errors="replace") for text in spelled(levels))
+    return np.frombuffer(b"".join(blake2b(e, digest_size=8).digest() for e in encoded), np.uint64)
+
+
+class FoundLevels(NamedTuple):
+    """Unless the `need` of finding them is met, each column has stand-ins, a few too many."""
+
+    levels: Coding
+    passes: tuple[PassPlan, ...]
+    need: Need
+
+
 def _runner(X: Source) -> Runner:
     return Runner.start([X], here=not X.lazy).with_at_least(_LEAST_BUDGET)
 
 
-def find_levels(X: Source, earlier: Schema | None) -> tuple[Coding, tuple[PassPlan, ...]]:
-    """Those of X together with those of the `earlier` rows, and the passes that it took."""
+def find_levels(X: Source, earlier: Schema | None) -> FoundLevels:
+    """Those of X together with those of the `earlier` rows."""
     assert isinstance(X, Tabular)
     runner, known = _runner(X), {} if earlier is None else earlier.categorical
-    room, cause = _FIRST_ROOM, ""
-    while True:
-        step = runner.plan(work := FindLevels(X, known, room))
-        need = dataclasses.replace(step.need, cause=cause or step.need.cause)
-        need.require("Or leave that column out." * bool(cause))
-        result = step.run()
-        found = dict(zip(X.schema.categorical, result[0], strict=True))
-        if not work.is_full(result[0]):
-            break
-        most = max(found, key=lambda j: len(found[j]))
-        cause = f"the levels of {X.schema.field(most)}, which has {len(found[most]):,} or more"
-        room = 4 * sum(map(len, found.values()))
+    step = runner.plan(work := FindLevels(X, known, _FIRST_ROOM))
+    while work.is_full((result := step.run())[0]):
+        count = _count(result[0])
+        del result
+        step = runner.plan(work := FindLevels(X, known, 4 * count))
+        if step.need.is_met:
+            continue
+        sketches = runner.plan(CountLevels(X)).run()
+        counts = [math.ceil(_MARGIN * distinct_count(sketch)) for sketch in sketches]
+        step = runner.plan(work := FindLevels(X, known, max(sum(counts), count)))
+        if not step.need.is_met:
+            return _stand_ins(X.schema, work.known, counts, step.need)
     levels = {}
     for j, met in zip(X.schema.categorical, work.met(result), strict=True):
         levels[j] = union(met.column, met.known, met.unseen) if len(met.known) else met.unseen
         warn_of_lookalikes(met.column, levels[j], met.known)
-    return levels, tuple(runner.journal.passes)
+    return FoundLevels(levels, tuple(runner.journal.passes), step.need)
+
+
+def _stand_ins(schema: Schema, known: list[Levels], counts: list[int], need: Need) -> FoundLevels:
+    levels = {
+        j: np.broadcast_to(np.nan, len(earlier) + count)
+        for j, earlier, count in zip(schema.categorical, known, counts, strict=True)
+    }
+    most = max(levels, key=lambda j: len(levels[j]))
+    cause = f"the levels of {schema.field(most)}, which has {_counted(levels[most])}"
+    return FoundLevels(levels, (), dataclasses.replace(need, cause=cause))
+
+
+def _counted(levels: Levels) -> str:
+    if levels.strides != (0,):  # they are no stand-ins
+        return f"{len(levels):,}"
+    return f"about {float(f'{len(levels) / _MARGIN:.2g}'):,.0f}"
 
 
 def match_levels(X: Source, fitted: Schema) -> list[LevelsMet]:
@@ -151,12 +224,11 @@ def blaming_levels(features: Schema) -> Iterator[None]:
     try:
         yield
     except BudgetError as error:
-        counts = [(stop - start, name) for name, start, stop in features.level_spans]
-        if sum(count for count, _ in counts) < max(features.width / 2, _MANY_LEVELS):
+        columns = dict(zip(features.level_spans, features.categorical.values(), strict=True))
+        if _count(columns.values()) < max(features.width / 2, _MANY_LEVELS):
             raise
-        count, name = max(counts)
+        (name, _, _), levels = max(columns.items(), key=lambda column: len(column[1]))
         raise BudgetError(
-            f"The column {quoted([name])} of X has {count:,} levels, of {features.width:,} "
-            "coefficients in all: leaving it out, or joining its rare levels, would take less. "
-            + error.args[0]
+            f"The column {quoted([name])} of X has {_counted(levels)} levels: leaving it out, or "
+            "joining its rare levels, would take less. " + error.args[0]
         ) from None

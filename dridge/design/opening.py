@@ -10,7 +10,7 @@ from dridge.arrays import Vector
 from dridge.design.beside import Beside
 from dridge.design.data import Data
 from dridge.design.imputed import Imputed
-from dridge.design.indicators import with_indicators
+from dridge.design.indicators import WithoutLevels, with_indicators
 from dridge.design.levels import find_levels, match_levels
 from dridge.design.matching import Match, matched_by_id
 from dridge.design.recipes import Leaves, is_blocks, names_its_rows, unfold, with_categories
@@ -89,8 +89,11 @@ def open_data(
         if not block.schema.categorical:
             continue
         if like is None or new_levels:
-            levels, more = find_levels(block, fitted.get(block.name))
+            levels, more, need = find_levels(block, fitted.get(block.name))
             passes += more
+            if not need.is_met:
+                blocks[j] = WithoutLevels(block, levels, need, spreads_nulls=missing == "mean")
+                continue
         else:
             levels = fitted[block.name].categorical
             levels_met += match_levels(block, fitted[block.name])

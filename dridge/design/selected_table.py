@@ -32,7 +32,9 @@ class SelectedTable(Selected, Tabular):
     def categories(self) -> Source:
         # Rows can be picked only from numbers, so the whole table's levels code them first.
         (table,) = self.inputs
-        levels, codes = find_levels(table, None)[0], self.schema.coded_columns()[1]
+        levels, _, need = find_levels(table, None)
+        need.require()
+        codes = self.schema.coded_columns()[1]
         occurring = _Occurring(Schema(len(codes)), codes, list(levels.values()))
         return View(self.name, [self.coded(levels)], occurring)
 

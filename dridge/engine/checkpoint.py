@@ -9,21 +9,41 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dridge.engine.graph import Span
-from dridge.errors import printable
+from dridge.errors import naming_full_disk, printable
 from dridge.records import flatten, unflatten
 
 _OURS = re.compile(r"pass-(\d+)\.(\d+)-(\d+)\.([0-9a-f-]+)\.(npz|partial)")
 
 #: A hexadecimal digest of each thing that decides a result, by what a refusal calls it.
 Identity = dict[str, str]
+
+_removals: ContextVar[list[Callable[[], None]] | None] = ContextVar("removals", default=None)
+
+
+@contextmanager
+def keeping_checkpoints() -> Iterator[None]:
+    """Calls that finish within it keep their checkpoints until it has ended without an error.
+
+    It is for writing their results, which a kill or a full disk may yet prevent.
+    """
+    removals: list[Callable[[], None]] = []
+    token = _removals.set(removals)
+    try:
+        yield
+    finally:
+        _removals.reset(token)
+    for remove in removals:
+        remove()
 
 
 class Checkpoint:
@@ -56,6 +76,9 @@ class Checkpoint:
 
     def remove(self, call: Identity) -> None:
         """Delete this call's results, and the directory if nothing else is in it."""
+        if (removals := _removals.get()) is not None:
+            removals.append(partial(self.remove, call))
+            return
         if not self.path.exists():
             return
         ours = [file for file in self._files("npz") if file[4].startswith("-".join(_marks(call)))]
@@ -109,12 +132,12 @@ class SavedPass(Mapping[Span, Any]):
     def save(self, span: Span, result: Any) -> None:
         tree, arrays = flatten(result)
         named: dict[str, Any] = {"tree": json.dumps(tree), **arrays}
-        partial = self._file(span).with_suffix(".partial")
-        with open(partial, "wb") as file:
+        unfinished = self._file(span).with_suffix(".partial")
+        with naming_full_disk(unfinished), open(unfinished, "wb") as file:
             np.savez(file, **named)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(self._file(span))
+        unfinished.replace(self._file(span))
         within = {each for each in self._spans if _is_within(each, span)}
         for each in within - {span}:
             self._file(each).unlink(missing_ok=True)  # an interrupted fit's worker may be ahead

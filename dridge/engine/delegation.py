@@ -1,8 +1,6 @@
 """Has a worker take the calling process's part in a call: it runs the passes, and solves."""
 
-import os
 import sys
-import tempfile
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -28,16 +26,6 @@ def as_on_worker(runner: Runner) -> Runner:
     """The runner that `delegate` gives to its function, for planning with."""
     resources = runner.resources
     return replace(runner, resources=replace(resources, local_budget=resources.budget))
-
-
-def workers_can_write(runner: Runner, directory: str) -> bool:
-    """Whether every worker has this very directory, and as the same user. It is made if need be."""
-    assert runner.resources.client is not None
-    os.makedirs(directory, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=directory, prefix=".") as mark:
-        # A worker that dies meanwhile gives no answer.
-        answers = runner.resources.client.run(os.access, mark.name, os.W_OK, on_error="ignore")
-    return all(answers.values())
 
 
 def delegate(runner: Runner, sources: Iterable[Source], function: Callable[[Runner], T]) -> T:

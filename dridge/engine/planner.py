@@ -47,6 +47,9 @@ def plan_pass(
             + advice("Free some of it, or use {device}.", device="cpu")
         )
     fitting = [each for each in usable if each.memory + beside <= resources.budget]
+    if lead.remote and fitting:  # more threads do not make up for fetching a chunk again
+        fewest = min(each.decodes for each in fitting)
+        fitting = [each for each in fitting if each.decodes == fewest]
     frugal, finish = min(usable, key=lambda layout: layout.memory), held + cost.finish
     least, exceeds = max(frugal.memory + beside, finish), None
     if not fitting or finish > resources.local_budget:
@@ -59,6 +62,7 @@ def plan_pass(
     # Speed is not bought with the last of the budget, which the allocator and libraries may take.
     tightest, room = frugal.memory, resources.budget - beside
     comfortable = max(room - resources.budget // 5, (3 * tightest + room) // 4)
+    comfortable = max(comfortable, min(each.memory for each in fitting))
     roomy = [each for each in fitting if each.memory <= comfortable]
     best = min(roomy, key=lambda layout: layout.slowness)
     edges = np.array(lead.cuts(axis, 0, lead.shape[axis], best.task_length))

@@ -12,6 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from dridge.by_target import Lazy
 from dridge.design.data import Data
 from dridge.design.opening import open_data
+from dridge.engine.checkpoint import keeping_checkpoints
+from dridge.engine.shared_paths import with_safe_writing
 from dridge.errors import advice, check_choice, printable, warn
 from dridge.estimators.lazy import as_stored, formed, is_untouched, shown
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated, warn_of_penalised
@@ -64,10 +66,10 @@ class Estimator(Pickling, BaseEstimator):
             )
         place.check_free_for_fit()
         parameters = plain_parameters(self)
-        with place.scratch() as scratch:
+        with keeping_checkpoints(), place.scratch() as scratch:
             solution = fit(data, dataclasses.replace(request, scratch=scratch))
             solution = portable_solution(self, solution)
-            files.write(place, kind, "model", SavedModel(parameters, solution, {}))
+            files.write(place, kind, "model", SavedModel(parameters, solution, {}), scratch)
         del solution
         return files.read(place, lambda _, saved: as_stored(saved.solution), lazy=True)
 
@@ -194,7 +196,7 @@ def like_y(values: Any, targets: Schema, axis: int = -1) -> Any:
 
 def per_row(values: Any, data: Data, targets: Schema) -> Any:
     """Values of shape (rows, t) as `predict` returns them: a vector for one target, and like X."""
-    return data.wrap(values[:, 0] if targets.width == 1 else values, targets)
+    return with_safe_writing(data.wrap(values[:, 0] if targets.width == 1 else values, targets))
 
 
 class LinearModel(Estimator):

@@ -12,7 +12,7 @@ from dridge.estimators import parameters
 from dridge.estimators.base import LinearModel, per_row
 from dridge.estimators.incremental import Streamed
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated
-from dridge.estimators.ridge import GivenAlpha, spectral_attributes, with_alpha
+from dridge.estimators.ridge import GivenAlpha, Spectral, with_alpha
 from dridge.results.path import checked_alphas
 from dridge.results.solution import ClassifierSolution
 from dridge.scans.classify import accuracy, classify
@@ -152,7 +152,7 @@ class RidgeClassifier(GivenAlpha, _Classifier):
         return parameters.given_alpha_request(self, search, features, **self._labelling(targets))
 
 
-class RidgeClassifierCV(_Classifier):
+class RidgeClassifierCV(Spectral, _Classifier):
     """`RidgeClassifier` with alpha chosen from the data, by default for the least squared error.
 
     It takes the parameters of `RidgeCV`, and has its attributes too, with classes as targets.
@@ -195,10 +195,3 @@ class RidgeClassifierCV(_Classifier):
         search, limits = parameters.alpha_search(self), parameters.iteration_limits(self, below=1)
         others = {**limits, **self._labelling(targets)}
         return parameters.linear_request(self, search, features, **others)
-
-    def _attributes(self, solution: ClassifierSolution) -> dict[str, Any]:
-        return {
-            **super()._attributes(solution),
-            **spectral_attributes(solution),
-            "n_iter_": solution.n_iter,
-        }

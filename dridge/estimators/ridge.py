@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
+from dridge.by_target import is_lazy
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearModel, like_y
 from dridge.estimators.incremental import Incremental, Streamed
@@ -43,22 +44,20 @@ def spectral_attributes(solution: LinearSolution, per_target: bool = False) -> d
     }
 
 
-class GivenAlpha(Streamed):
-    """The attributes of a fit at a given alpha, some of which wait for their first use."""
+class Spectral(Streamed):
+    """`df_` and `noise_variance_`, which wait for their first use where they take time to find."""
 
-    alpha: Any
+    def _is_per_target(self, solution: LinearSolution) -> bool:
+        return solution.selection is not None and solution.selection.per_target
 
     def _has_alpha_per_target(self) -> bool:
         return self._is_per_target(self._solution)
 
-    def _is_per_target(self, solution: LinearSolution) -> bool:
-        # The parameter may have been set to something else since the fit.
-        return bool(np.size(self.alpha) > 1 or np.ptp(solution.alpha) > 0)
-
     def _attributes(self, solution: LinearSolution) -> dict[str, Any]:
-        per_target = self._is_per_target(solution)
-        spectral = {} if solution.is_deferred else spectral_attributes(solution, per_target)
-        return {**super()._attributes(solution), **spectral, "n_iter_": solution.n_iter}
+        attributes = {**super()._attributes(solution), "n_iter_": solution.n_iter}
+        if not (solution.is_deferred or is_lazy(solution.path)):
+            attributes.update(spectral_attributes(solution, self._is_per_target(solution)))
+        return attributes
 
     def __getattr__(self, name: str) -> Any:
         # Not properties, or a notebook would make the decomposition to list them.
@@ -68,6 +67,14 @@ class GivenAlpha(Streamed):
             found = spectral_attributes(self._solution, self._has_alpha_per_target())
             self.__dict__.update({**found, **vars(self)})
         return super().__getattr__(name)
+
+
+class GivenAlpha(Spectral):
+    alpha: Any
+
+    def _is_per_target(self, solution: LinearSolution) -> bool:
+        # The parameter may have been set to something else since the fit.
+        return bool(np.size(self.alpha) > 1 or np.ptp(solution.alpha) > 0)
 
 
 def with_alpha(model: LinearModel, cls: type[Given], alpha: Any) -> Given:
@@ -204,7 +211,7 @@ class Ridge(GivenAlpha, _Regression):
         return with_penalty_matrix(request, self.penalty_matrix, features)
 
 
-class RidgeCV(_Regression):
+class RidgeCV(Spectral, _Regression):
     """Ridge regression with alpha chosen from the data, and the fit along the whole path.
 
     It takes the parameters of `Ridge` from `fit_intercept` to `max_iter`, and has its attributes
@@ -293,13 +300,3 @@ class RidgeCV(_Regression):
         limits = parameters.iteration_limits(self, below=1)
         request = parameters.linear_request(self, parameters.alpha_search(self), features, **limits)
         return with_penalty_matrix(request, self.penalty_matrix, features)
-
-    def _has_alpha_per_target(self) -> bool:
-        return self._solution.selection is not None and self._solution.selection.per_target
-
-    def _attributes(self, solution: LinearSolution) -> dict[str, Any]:
-        return {
-            **super()._attributes(solution),
-            **spectral_attributes(solution),
-            "n_iter_": solution.n_iter,
-        }

@@ -18,12 +18,9 @@ from dridge.design.labels import LABEL_BYTES, factorize, storable
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Need, Runner, Task, first_that_fits
 from dridge.engine.layouts import tile_lines
-from dridge.hashing import hashed
+from dridge.hashing import distinct_count, hashed, sketch_of
 from dridge.records import record
 from dridge.scans.gather import gathered_bytes
-
-#: The least hashes that a sketch keeps. The number that they give is good to about 3%.
-_SKETCH = 1024
 
 
 @record
@@ -46,7 +43,9 @@ class Counts:
             total = Counts(values, counts, self.room)
             return total if values.nbytes + counts.nbytes <= self.room else total._sketched()
         a, b = self._sketched(), other._sketched()
-        sketch = _distinct(a.sketch, b.sketch)[:_SKETCH].copy()
+        assert a.sketch is not None
+        assert b.sketch is not None
+        sketch = sketch_of(a.sketch, b.sketch)
         return Counts(np.concatenate([a.values, b.values]), a.counts, self.room, sketch)
 
     def _sketched(self) -> "Counts":
@@ -57,15 +56,8 @@ class Counts:
         for at, column in enumerate(self.values.view(np.uint8).reshape(len(keys), -1).T):
             if column.any():
                 keys += np.where(column, hashed(column, at << 32), 0)
-        sketch = np.sort(hashed(keys))[:_SKETCH].copy()
+        sketch = sketch_of(hashed(keys))
         return Counts(self.values[:0].copy(), self.counts[:0].copy(), self.room, sketch)
-
-    @property
-    def estimate(self) -> int:
-        """About how many values a sketch stands for."""
-        assert self.sketch is not None
-        n = len(self.sketch)
-        return n if n < _SKETCH else int((n - 1) * 2.0**64 / self.sketch[-1])
 
 
 def _distinct(a: Any, b: Any) -> NDArray[Any]:
@@ -149,10 +141,11 @@ def count_labels(
         found, _ = step.run()
         if found.sketch is None:
             return found
-        wanted = max(1.2 * found.estimate * (found.values.itemsize + runs), found.room + 1)
+        count = distinct_count(found.sketch)
+        wanted = max(1.2 * count * (found.values.itemsize + runs), found.room + 1)
         step = runner.plan(CountLabels(data, edges, next(_rooms(wanted))))
         what = "groups" if labels.name == "groups" else "classes"
-        cause = f"the {what}, of which there are about {float(f'{found.estimate:.2g}'):,.0f}"
+        cause = f"the {what}, of which there are about {float(f'{count:.2g}'):,.0f}"
         need = dataclasses.replace(step.need, cause=cause)
 
 

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dridge.engine import Runner
-from dridge.engine.delegation import as_on_worker, delegate, workers_can_write
+from dridge.engine.delegation import as_on_worker, delegate
+from dridge.engine.shared_paths import workers_can_write
 from dridge.errors import printable
 from dridge.results.solution import Solution
 from dridge.solvers.auto import first_solver
 from dridge.solvers.problem import Problem
+from dridge.solvers.targets.candidates import MANY
 
 #: A smaller matrix takes the client under 30 MB to decompose.
 _LEAST_ORDER = 512
@@ -17,11 +19,12 @@ _LEAST_ORDER = 512
 def solve_somewhere(
     runner: Runner, problem: Problem, solve: Callable[[Runner, Problem], Solution]
 ) -> Solution:
-    """`solve` on a worker if that spares the client a large decomposition, and else here."""
+    """`solve` on a worker if that spares the client a large decomposition or many targets."""
     (n, p), t, request = problem.data.X.shape, problem.data.targets.width, problem.request
     order = min(n, p) if request.kernel is None else n
     order = request.kernel.n_components if request.kernel and request.solver == "nystrom" else order
-    if runner.resources.client is None or order < _LEAST_ORDER:
+    client, streams_targets = runner.resources.client, request.scratch is not None and t >= MANY
+    if client is None or (order < _LEAST_ORDER and not streams_targets):
         return solve(runner, problem)
     solver = first_solver(as_on_worker(runner), problem)
     # The model holds two square matrices at most, or the dual's basis. It arrives as a copy.
@@ -30,7 +33,7 @@ def solve_somewhere(
     if not solver.need.is_met or solver.iterates or model > runner.spare:
         return solve(runner, problem)
     for directory in filter(None, (runner.options.checkpoint, request.scratch)):
-        if not workers_can_write(runner, directory):
+        if not workers_can_write(client, directory):
             runner.journal.explain(
                 f'The client solves, since not every worker can write to "{printable(directory)}".'
             )

@@ -29,6 +29,14 @@ class Cursor:
         span = slice(start - self._start, stop - self._start)
         return block[:, span] if self._axis else block[span]
 
+    def pieces(self, span: slice) -> Iterator[Array]:
+        """These lines, from one block after another."""
+        start = span.start
+        while start < span.stop:
+            stop = min(start + self.ready(start), span.stop)
+            yield self.lines(start, stop)
+            start = stop
+
 
 def same_length(windows: Mapping[str, Any], axis: int) -> int:
     """The lines of windows that lie side by side. Chunks of unknown length first meet here."""

@@ -29,7 +29,7 @@ from dridge.sources.frame import (
 from dridge.sources.frame_columns import distinct, may_be_lists
 from dridge.sources.partitions import COPIES, Partitions
 from dridge.sources.row_ids import UnreadIndex
-from dridge.sources.tabular import Coding, Tabular
+from dridge.sources.tabular import Coding, Indexes, Tabular, indexes_of
 
 
 def open_frames(frames: Mapping[str, Any], labels: tuple[str, ...]) -> dict[str, Source]:
@@ -111,7 +111,8 @@ class DaskFrameSource(DaskSource, Tabular):
         dtype = np.dtype(np.float64) if numeric else block_dtype(as_frame(meta), numeric)
         position, keys = list(partitions.frames).index(name), partitions.keys
         label = f"dridge-values-{tokenize(keys, position, numeric, self.coding, only)}"
-        values = _Values(position, name, _columns(meta), schema, dtype, numeric, self.coding, only)
+        indexes = indexes_of(self.coding)
+        values = _Values(position, name, _columns(meta), schema, dtype, numeric, indexes, only)
         graph = {
             (label, i, 0): Task((label, i, 0), values, TaskRef(key), i)
             for i, key in enumerate(keys)
@@ -187,7 +188,7 @@ class _Values:
     schema: Schema
     dtype: np.dtype[Any]
     numeric: bool
-    coding: Coding
+    indexes: Indexes
     only: list[int] | None
 
     def __call__(self, parts: Any, number: int) -> Array:
@@ -203,4 +204,4 @@ class _Values:
         if not schema.fields:
             return to_block(as_frame(part), self.dtype)
         whose = f"Partition {number:,} of {self.name}"
-        return coded_block(as_frame(part), schema, self.coding, slice(0, schema.width), whose, 0)
+        return coded_block(as_frame(part), schema, self.indexes, slice(0, schema.width), whose, 0)

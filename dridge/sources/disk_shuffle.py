@@ -4,8 +4,6 @@ Dask's own append rows to a file in whichever order the threads finish. These pu
 order of the partitions that they came from, which is that of its other shuffles.
 """
 
-import shutil
-import tempfile
 import weakref
 from typing import Any
 
@@ -13,6 +11,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from dridge.sources.dask_internals import TARGET_COLUMN, store_settings, unbuffered_store
+from dridge.sources.temporary import new_directory
 
 #: A row's serial number has its partition above this many bits, and its position below.
 _POSITION_BITS = 36
@@ -31,10 +30,10 @@ def in_order(role: str | None, key: Any, task: Task) -> Task:
 
 def _open_store(factory: Any) -> Any:
     parent, is_local = store_settings(factory)
-    folder = tempfile.mkdtemp(prefix="dridge-shuffle-", dir=parent)
+    folder, remove = new_directory("shuffle", parent)
     store = unbuffered_store(factory, folder)
     # Each pass shuffles afresh. In another process a copy of the store may outlive this one.
-    weakref.finalize(store if is_local else _open_store, shutil.rmtree, folder, ignore_errors=True)
+    weakref.finalize(store if is_local else _open_store, remove)
     return store
 
 

@@ -20,7 +20,7 @@ from dridge.sources.base import Source, is_features, matrix_shape
 from dridge.sources.frame_columns import category_codes, distinct, list_length, list_values
 from dridge.sources.memory import InMemory
 from dridge.sources.refusals import remedy_for
-from dridge.sources.tabular import Coding, Tabular, field_spans
+from dridge.sources.tabular import Indexes, Tabular, field_spans
 
 #: What pandas calls a column of Python objects that are all numbers or missing.
 _NUMBERS = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
@@ -43,7 +43,7 @@ class FrameSource(InMemory, Tabular):
         # Given both at once, pandas 2 takes the columns first, and may copy them whole.
         frame = self.frame.iloc[rows]
         if self.schema.fields:
-            return coded_block(frame, self.schema, self.coding, columns, self.name, rows.start)
+            return coded_block(frame, self.schema, self.indexes, columns, self.name, rows.start)
         return to_block(frame.iloc[:, columns], self.dtype)
 
     def categories(self) -> Source:
@@ -97,17 +97,17 @@ def numeric_schema(data: Any, name: str) -> Schema:
 
 
 def coded_block(
-    frame: Any, schema: Schema, coding: Coding, columns: slice, name: str, first_row: int
+    frame: Any, schema: Schema, indexes: Indexes, columns: slice, name: str, first_row: int
 ) -> NDArray[Any]:
     """These `columns` of a frame that has categories or lists, with the categories as codes."""
     block = np.empty((len(frame), columns.stop - columns.start), order="F")
     for j, wanted, place in field_spans(schema.starts, columns):
         field, column = schema.fields[j], frame.iloc[:, j]
-        if field.levels is not None and j not in coding:
+        if field.levels is not None and j not in indexes:
             # Before the levels are known, a block serves only to compare orders of rows.
             block[:, place.start] = pd.util.hash_pandas_object(column, index=False)
         elif field.levels is not None:
-            block[:, place.start] = category_codes(column, coding[j])
+            block[:, place.start] = category_codes(column, indexes[j])
         elif field.length is not None:
             whose = f"{name}, {schema.field(j)},"
             block[:, place] = list_values(column, field.length, whose, first_row)[:, wanted]

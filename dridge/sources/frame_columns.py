@@ -7,7 +7,7 @@ import pandas as pd
 
 from dridge.arrays import Matrix, Vector
 from dridge.errors import printable
-from dridge.fields import Levels, as_levels
+from dridge.fields import LevelIndex, Levels, as_levels
 from dridge.sources.refusals import other_length
 from dridge.sources.tabular import code_table
 
@@ -32,9 +32,9 @@ def distinct(block: Any) -> list[Levels]:
     return [as_levels(_factorized(column)[1]) for column in columns]
 
 
-def category_codes(column: Any, levels: Levels) -> Vector:
+def category_codes(column: Any, index: LevelIndex) -> Vector:
     codes, values = _factorized(column)
-    return code_table(levels, values, np.zeros(len(values), bool))[codes]
+    return code_table(index, values, np.zeros(len(values), bool))[codes]
 
 
 def _is_arrow_list(dtype: Any) -> bool:

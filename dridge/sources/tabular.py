@@ -10,11 +10,16 @@ from typing import Any
 import numpy as np
 
 from dridge.arrays import Vector
-from dridge.fields import Levels, as_levels, places
+from dridge.fields import LevelIndex, Levels, as_levels
 from dridge.sources.base import Source
 
 #: The sorted levels of each categorical column, by its position in the table.
 Coding = Mapping[int, Levels]
+Indexes = Mapping[int, LevelIndex]
+
+
+def indexes_of(coding: Coding) -> Indexes:
+    return {j: LevelIndex(levels) for j, levels in coding.items()}
 
 
 class Tabular(Source):
@@ -24,11 +29,13 @@ class Tabular(Source):
     """
 
     coding: Coding = {}  # noqa: RUF012 (it is replaced, and never changed)
+    indexes: Indexes = {}  # noqa: RUF012
     has_blanks = False  #: whether a row may have no level at all, as where a lag reaches outside
 
     def coded(self, coding: Coding) -> Source:
         other = copy.copy(self)
         other.coding, other.key = coding, f"open-{self.name}-{uuid.uuid4().hex}"
+        other.indexes = indexes_of(coding)
         return other
 
     @abstractmethod
@@ -41,10 +48,10 @@ class Tabular(Source):
         """The values that occur in each column of a block of `categories`, in any order."""
 
 
-def code_table(levels: Levels, values: Any, absent: Any) -> Vector:
+def code_table(index: LevelIndex, values: Any, absent: Any) -> Vector:
     """The code of each of a dictionary's `values`, and after them that of a null."""
     codes = np.full(len(absent) + 1, np.nan)
-    codes[:-1][~absent] = places(levels, as_levels(values[~absent]))
+    codes[:-1][~absent] = index.places(as_levels(values[~absent]))
     return codes
 
 

@@ -7,16 +7,16 @@ from typing import Any
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore
 
-__all__ = ["describe_objects", "gather", "sync"]
+from dridge.sources.object_storage import CONNECTIONS
 
-_IN_FLIGHT = 32
+__all__ = ["describe_objects", "gather", "sync"]
 
 
 def gather(request: Callable[[Any], Awaitable[Any]], items: Iterable[Any]) -> list[Any]:
     """The answer to `request` for each of `items`, awaited a few at a time on zarr's event loop."""
 
     async def everything() -> list[Any]:
-        in_flight = asyncio.Semaphore(_IN_FLIGHT)
+        in_flight = asyncio.Semaphore(CONNECTIONS)
 
         async def one(item: Any) -> Any:
             async with in_flight:

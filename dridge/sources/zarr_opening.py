@@ -13,7 +13,7 @@ import numcodecs.errors
 import zarr
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
-from dridge.errors import printable, quoted
+from dridge.errors import naming_denial, printable, quoted
 from dridge.redaction import redacting_errors
 from dridge.sources.packing import PACKING
 from dridge.sources.zarr_internals import sync
@@ -80,7 +80,8 @@ def open_zarr_node(location: Any, name: str, expected: str) -> zarr.Array | zarr
         location = location.store_path
     shown = _shown(location)
     try:
-        node = zarr.open(_read_only(location), mode="r")
+        with naming_denial(shown):
+            node = zarr.open(_read_only(location), mode="r")
         if isinstance(node, zarr.Group):  # whose consolidated metadata may be out of date
             node = zarr.open_group(node.store_path, mode="r", use_consolidated=False)
     except (FileNotFoundError, NotADirectoryError):

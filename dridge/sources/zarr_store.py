@@ -3,9 +3,7 @@
 import hashlib
 import math
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import zarr
 from dask.base import tokenize
@@ -14,6 +12,7 @@ from zarr.storage import MemoryStore
 from dridge.arrays import Array
 from dridge.backends import Workspace
 from dridge.sources.base import Readable, matrix_shape
+from dridge.sources.object_storage import read_ahead
 from dridge.sources.zarr_checked import CheckedArray
 from dridge.sources.zarr_direct import DirectReader
 from dridge.sources.zarr_opening import is_remote
@@ -76,24 +75,7 @@ class ZarrSource(Readable):
             return super().blocks(regions, workspace)
         cells = max((r.stop - r.start) * (c.stop - c.start) for r, c in regions)
         ahead = self._blocks_ahead(cells * self.dtype.itemsize)
-        pool = ThreadPoolExecutor(ahead, thread_name_prefix="dridge-read")
-        # Requests start now, not at the first `next`, so that X's and y's are under way together.
-        pending: deque[Future[Array]] = deque(
-            pool.submit(self.read, *region, Workspace()) for region in regions[:ahead]
-        )
-
-        def in_order() -> Iterator[Array]:
-            try:
-                for region in regions[ahead:]:
-                    block = pending.popleft().result()
-                    pending.append(pool.submit(self.read, *region, Workspace()))
-                    yield block
-                while pending:
-                    yield pending.popleft().result()
-            finally:
-                pool.shutdown(cancel_futures=True)
-
-        return in_order()
+        return read_ahead(lambda region: self.read(*region, Workspace()), regions, ahead)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         if self.direct is not None:

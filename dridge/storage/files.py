@@ -1,6 +1,8 @@
 """Writes a record to a place, and reads it back with every check."""
 
+import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -10,7 +12,7 @@ import zarr
 from zarr.abc.store import Store
 
 from dridge.by_target import Lazy, arrays_of
-from dridge.errors import printable
+from dridge.errors import naming_denial, naming_full_disk, printable
 from dridge.records import flatten, unflatten
 from dridge.redaction import redacting_errors
 from dridge.results.parted import PartedSolution
@@ -35,12 +37,18 @@ CLASSES = (
     "KernelRidgeCV",
 )
 
+#: An array of no more values than this takes less time to send than to announce.
+_SMALL = 2**17
+
 #: What JSON, zarr and the records raise when they are given something other than was written.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
 
 
-def write(place: Place, kind: str, name: str, value: Any) -> None:
-    """`kind` is one of `CLASSES`, and the paths of the arrays start with `name`."""
+def write(place: Place, kind: str, name: str, value: Any, scratch: str | None = None) -> None:
+    """`kind` is one of `CLASSES`, and the paths of the arrays start with `name`.
+
+    A cluster's workers write the arrays that are worked out from the files in `scratch`.
+    """
     if isinstance(value, Statistics) and are_few(value.n_samples, value.n_features):
         raise ValueError(
             f"This summary has {value.n_samples:,} row(s) of {value.n_features:,} column(s), so a "
@@ -57,17 +65,29 @@ def write(place: Place, kind: str, name: str, value: Any) -> None:
     of_targets = [(array, axis) for array, axis in found if array.ndim > 1 and all(array.shape)]
     width, axes = slabs.slab_width(of_targets), {id(array): axis for array, axis in of_targets}
 
+    def is_in_slabs(array: Any) -> bool:
+        return id(array) in axes and array.shape[axes[id(array)]] > width
+
+    def is_small(array: Any) -> bool:
+        return math.prod(array.shape) <= _SMALL and not is_in_slabs(array)
+
+    small = {path: np.asarray(each) for path, each in arrays.items() if is_small(each)}
+
     def fill(store: Store, group: str) -> bytes:
-        root, entries = zarr.create_group(store, zarr_format=3), {}
-        for path, array in arrays.items():
-            axis = axes.get(id(array))
-            if axis is not None and array.shape[axis] > width:
-                entries[path] = slabs.write_slabs(root, path, array, axis, width)
+        entries = layout.write_together(store, small)
+        large = [path for path in arrays if path not in small]
+        if large:
+            root = zarr.open_group(store, zarr_format=3)
+        for path in large:
+            if is_in_slabs(array := arrays[path]):
+                axis = axes[id(array)]
+                entries[path] = slabs.write_slabs(root, path, array, axis, width, scratch)
             else:
                 entries[path] = layout.write_array(root, path, np.asarray(array))
         return layout.root_metadata(kind, contents, group, entries)
 
-    place.write(fill)
+    with naming_full_disk(place.given), naming_denial(place.given):
+        place.write(fill)
 
 
 def read(place: Place, build: Callable[[str, Any], T], *, lazy: bool = False) -> T:
@@ -90,12 +110,12 @@ def _damaged(place: Place, cause: str) -> ValueError:
 
 
 def _checked_manifest(place: Place) -> dict[str, Any]:
-    if not place.exists():
-        raise FileNotFoundError(f"There is no dridge file at {place.shown}. Check the path.")
     try:
         manifest = place.manifest()
     except ValueError as error:
         raise _damaged(place, f"its zarr.json cannot be read ({error})") from None
+    if manifest is None and not place.exists():
+        raise FileNotFoundError(f"There is no dridge file at {place.shown}. Check the path.")
     if manifest is None:
         raise ValueError(
             f"{place.shown} is not a dridge file, or has lost its zarr.json. Name a model or a "
@@ -120,22 +140,22 @@ def _checked_manifest(place: Place) -> dict[str, Any]:
 
 
 def _read_arrays(place: Place, manifest: dict[str, Any], lazy: bool) -> dict[str, Any]:
-    arrays: dict[str, Any] = {}
-    group = str(manifest.get("group"))
-    with place.reading() as store:
-        for name, entry in manifest["arrays"].items():
-            with _blaming(place, name):
-                if "axis" not in entry:
-                    arrays[name] = layout.read_array(store, f"{group}/{name}", entry)
-                    continue
-                shape, axis = tuple(entry["shape"]), entry["axis"]
+    group, entries = str(manifest.get("group")), manifest["arrays"]
+
+    def read_one(name: str) -> Any:
+        entry = entries[name]
+        with _blaming(place, name):
+            if "axis" not in entry:
+                return layout.read_array(store, f"{group}/{name}", entry)
+            shape, axis = tuple(entry["shape"]), entry["axis"]
+            slabs.check_entry(entry)
+            if lazy:
                 later = partial(_read_later, place, group, name, entry)
-                arrays[name] = (
-                    Lazy(shape, axis, later, entry["width"], stored=True)
-                    if lazy
-                    else slabs.read_slabs(store, f"{group}/{name}", entry, slice(0, shape[axis]))
-                )
-    return arrays
+                return Lazy(shape, axis, later, entry["width"], stored=True)
+            return slabs.read_slabs(store, f"{group}/{name}", entry, slice(0, shape[axis]))
+
+    with place.reading() as store, ThreadPoolExecutor(place.n_readers) as pool:
+        return dict(zip(entries, pool.map(read_one, entries), strict=True))
 
 
 @redacting_errors
@@ -155,8 +175,13 @@ def _read_later(place: Place, group: str, name: str, entry: dict[str, Any], targ
 @contextmanager
 def _blaming(place: Place, name: str) -> Iterator[None]:
     try:
-        with place.unpacking():
+        with naming_denial(place.given), place.unpacking():
             yield
+    except MemoryError as error:
+        raise MemoryError(
+            f'The array "{printable(name)}" of {place.shown} does not fit in memory ({error}). '
+            "Load it on a larger machine, or with lazy=True if it has many targets."
+        ) from None
     except FileNotFoundError:
         raise _damaged(place, f'the array "{printable(name)}" is missing') from None
     except _MALFORMED as error:

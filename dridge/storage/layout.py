@@ -10,12 +10,17 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import Store
+from zarr.storage import MemoryStore
 
+from dridge.arrays import spans
+from dridge.sources.zarr_internals import gather, sync
 from dridge.version import VERSION
 
 FORMAT_VERSION = 3
 
 _CHUNK_BYTES = 2**24
+#: So many small arrays are sent together.
+_BATCH = 64
 
 
 def create_array(group: zarr.Group, name: str, like: Any, chunks: tuple[int, ...]) -> zarr.Array:
@@ -44,17 +49,33 @@ def write_array(group: zarr.Group, name: str, array: NDArray[Any]) -> dict[str, 
     }
 
 
+def write_together(store: Store, arrays: dict[str, NDArray[Any]]) -> dict[str, dict[str, Any]]:
+    """`write_array` of each, by way of memory, since zarr makes several round trips for one."""
+    entries, named = {}, list(arrays.items())
+    for batch in spans(len(named), _BATCH):
+        objects: dict[str, Any] = {}
+        group = zarr.create_group(MemoryStore(objects), zarr_format=3)
+        for name, array in named[batch]:
+            entries[name] = write_array(group, name, array)
+        gather(lambda item: store.set(*item), objects.items())
+    return entries
+
+
 def open_array(store: Store, path: str, entry: dict[str, Any]) -> zarr.Array:
     # Format 2 is ruled out because its codecs include pickle.
     stored = zarr.open_array(store, path=path, mode="r", zarr_format=3)
     if list(stored.shape) != entry["shape"] or stored.dtype.name != entry["dtype"]:
         raise ValueError("its shape or type has changed")
+    if stored.compressors:  # a small file could then unpack to any size
+        raise ValueError("it has been compressed")
     return stored
 
 
 def read_array(store: Store, path: str, entry: dict[str, Any]) -> NDArray[Any]:
     """The array that `entry` describes, or a ValueError."""
     stored = open_array(store, path, entry)
+    if stored.nbytes > _CHUNK_BYTES:
+        _check_chunks_exist(stored)
     array, checksum = np.empty(stored.shape, entry["dtype"], entry["order"]), 0
     for rows in _slabs(stored):
         array[rows] = stored[rows]
@@ -63,6 +84,14 @@ def read_array(store: Store, path: str, entry: dict[str, Any]) -> NDArray[Any]:
     if checksum != entry["crc32"]:
         raise ValueError("its values do not match their checksum")
     return array
+
+
+def _check_chunks_exist(stored: zarr.Array) -> None:
+    """Before memory is filled with as many values as the metadata care to declare."""
+    for number in range(stored.nchunks):
+        place = tuple(map(int, np.unravel_index(number, stored.cdata_shape)))
+        if not sync((stored.store_path / stored.metadata.encode_chunk_key(place)).exists()):
+            raise ValueError(f"it declares {stored.size:,} values, and the file has fewer")
 
 
 def _chunks(array: NDArray[Any]) -> tuple[int, ...]:

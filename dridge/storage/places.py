@@ -8,7 +8,6 @@ import errno
 import os
 import re
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,7 +18,9 @@ import fsspec
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from dridge.errors import advice, printable
+from dridge.errors import advice, naming_denial, printable
+from dridge.sources.object_storage import CONNECTIONS, storage_options
+from dridge.sources.temporary import new_directory
 from dridge.storage.layout import manifest_in
 from dridge.storage.staging import (
     TOKEN,
@@ -49,7 +50,10 @@ def already_exists(shown: str) -> OccupiedError:
 
 
 class Place:
+    n_readers = 1  #: so many arrays are read at once
+
     def __init__(self, given: str) -> None:
+        self.given = given
         self.shown = f'"{printable(given)}"'
 
     def exists(self) -> bool:
@@ -72,12 +76,16 @@ class Place:
     @contextmanager
     def scratch(self) -> Iterator[str]:
         """A directory for results on their way here, which is removed afterwards."""
-        with tempfile.TemporaryDirectory(prefix="dridge-") as directory:
+        directory, remove = new_directory("targets")
+        try:
             yield directory
+        finally:
+            remove()
 
     def manifest(self) -> dict[str, Any] | None:
         """None if this is no dridge file. A ValueError if it is too damaged to tell."""
-        root = self._root()
+        with naming_denial(self.given):
+            root = self._root()
         return None if root is None else manifest_in(root)
 
     def is_ours(self) -> bool:
@@ -96,20 +104,20 @@ class Place:
         yield
 
     def check_writable(self, overwrite: bool) -> None:
-        if self.is_vacant():
-            return
-        if not self.is_ours():
-            raise OccupiedError(
-                f"{self.shown} exists and is not a dridge file, so it is never replaced. "
-                "Name another path, or remove it yourself."
-            )
-        if not overwrite:
-            raise already_exists(self.shown)
+        with naming_denial(self.given):
+            if self.is_ours():
+                if not overwrite:
+                    raise already_exists(self.shown)
+            elif not self.is_vacant():
+                raise OccupiedError(
+                    f"{self.shown} exists and is not a dridge file, so it is never replaced. "
+                    "Name another path, or remove it yourself."
+                )
 
     def check_free_for_fit(self) -> None:
         """A fit replaces an earlier model, but a summary may be all that is left of its rows."""
         self.check_writable(overwrite=True)
-        if not self.is_vacant() and (self.manifest() or {}).get("class") == "Summary":
+        if (self.manifest() or {}).get("class") == "Summary":
             raise OccupiedError(
                 f"{self.shown} holds a summary, which out= never replaces. Name another path, or "
                 "remove it yourself."
@@ -196,6 +204,8 @@ class Directory(_Local):
 
 class Zipped(_Local):
     def _root(self) -> bytes | None:
+        if not self.exists():
+            return None
         if self.path.suffix.lower() != ".zip" and not zipfile.is_zipfile(self.path):
             return None
         with self.unpacking(), zipfile.ZipFile(self.path) as archive:
@@ -235,17 +245,19 @@ class Zipped(_Local):
 class Remote(Place):
     """An object store, where writing one key either happens or does not."""
 
+    n_readers = CONNECTIONS
+
     def __init__(self, url: str) -> None:
         super().__init__(url)
         self.url = url.rstrip("/")
         if self.url.lower().endswith(".zip"):
             raise ValueError(f"{self.shown}: a zipped dridge file must be on a local disk.")
-        self.files, self.key = fsspec.url_to_fs(self.url)
+        self.options = storage_options(self.url)
+        self.files, self.key = fsspec.url_to_fs(self.url, **self.options)
 
     def exists(self) -> bool:
         self.files.invalidate_cache()
-        # Not every server lists directories.
-        return self.files.exists(f"{self.key}/{ROOT}") or self.files.exists(self.key)
+        return self.files.exists(self.key)
 
     def is_vacant(self) -> bool:
         if not self.exists():
@@ -260,11 +272,11 @@ class Remote(Place):
             return None
 
     def _store(self) -> Store:
-        return FsspecStore.from_url(self.url, read_only=True)
+        return FsspecStore.from_url(self.url, self.options, read_only=True)
 
     def write(self, fill: Fill) -> None:
         group = f"arrays-{new_token()}"
-        root = fill(FsspecStore.from_url(f"{self.url}/{group}"), group)
+        root = fill(FsspecStore.from_url(f"{self.url}/{group}", self.options), group)
         earlier = self._group_in_use()
         self.files.pipe_file(f"{self.key}/{ROOT}", root)
         if earlier is not None:

@@ -1,6 +1,7 @@
 """Arrays of many targets, stored in slabs of targets that can each be read and checked alone."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,9 @@ import zarr
 from numpy.typing import NDArray
 
 from dridge.arrays import spans
+from dridge.by_target import Lazy
+from dridge.engine.shared_paths import write_on_workers
+from dridge.sources.zarr_opening import has_gone
 from dridge.storage.layout import crc32, create_array, open_array
 
 #: The size of one slab of each of a model's arrays, together.
@@ -20,20 +24,44 @@ def slab_width(arrays: list[tuple[Any, int]]) -> int:
     return max(_SLAB_BYTES // max(each, 1), 1)
 
 
-def write_slabs(group: zarr.Group, name: str, array: Any, axis: int, width: int) -> dict[str, Any]:
-    """Store an array, lazy or not, and return its entry in the manifest."""
-    count, before, checksums = array.shape[axis], [slice(None)] * axis, []
+def write_slabs(
+    group: zarr.Group, name: str, array: Any, axis: int, width: int, scratch: str | None
+) -> dict[str, Any]:
+    """Store an array, and return its entry in the manifest. A lazy one may read `scratch`."""
+    count = array.shape[axis]
     width = math.ceil(count / math.ceil(count / width))  # zarr pads the last chunk to full size
     chunks = (*array.shape[:axis], width, *array.shape[axis + 1 :])
     stored = create_array(group, name, array, chunks)
     # What is worked out as it is read is quicker in longer runs.
-    for run in spans(count, width * math.ceil(getattr(array, "step", 1) / width)):
-        values = stored[*before, run] = array[*before, run]
-        slabs = spans(values.shape[axis], width)
-        checksums += [crc32(values[*before, each], 0) for each in slabs]
+    runs = list(spans(count, width * math.ceil(getattr(array, "step", 1) / width)))
+    write = partial(_write_run, stored, array, axis)
+    if scratch is not None and isinstance(array, Lazy):
+        of_runs = write_on_workers(write, runs, scratch, partial(_is_present, stored))
+    else:
+        of_runs = list(map(write, runs))
+    checksums = [checksum for of_run in of_runs for checksum in of_run]
     order = "F" if isinstance(array, np.ndarray) and np.isfortran(array) else "C"
     described = {"shape": list(array.shape), "dtype": "float64", "order": order}
     return {**described, "axis": axis, "width": width, "crc32": checksums}
+
+
+def _write_run(stored: zarr.Array, array: Any, axis: int, run: slice) -> list[int]:
+    """Gives the checksum of each of its slabs."""
+    before = [slice(None)] * axis
+    values = stored[*before, run] = array[*before, run]
+    slabs = spans(values.shape[axis], stored.chunks[axis])
+    return [crc32(values[*before, slab], 0) for slab in slabs]
+
+
+def _is_present(stored: zarr.Array) -> bool:
+    return not has_gone(stored)
+
+
+def check_entry(entry: dict[str, Any]) -> None:
+    """Each slab has a checksum, so a small file cannot declare any number of them."""
+    if len(entry["crc32"]) * entry["width"] < entry["shape"][entry["axis"]]:
+        count = math.prod(entry["shape"])
+        raise ValueError(f"it declares {count:,} values, and the file has fewer")
 
 
 def read_slabs(store: Any, path: str, entry: dict[str, Any], targets: slice) -> NDArray[Any]:

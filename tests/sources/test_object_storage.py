@@ -9,18 +9,12 @@ import dridge
 from dridge.sources import open_source
 from tests import truth
 from tests.clusters import local_cluster
-from tests.object_store import s3_server
+from tests.object_store import most_at_once
 from tests.plans import cut_tiles
 from tests.stores import write
 
 X, y = truth.regression(1200, 8)
 COEF, _ = truth.ridge(X, y, 1.0)
-
-
-@pytest.fixture(scope="module")
-def s3():
-    with s3_server() as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
@@ -61,24 +55,17 @@ def test_urls_and_opened_stores_on_a_cluster(s3, url):
 def test_reads_overlap(s3, url, monkeypatch):
     cut_tiles(monkeypatch, 100)
     source = open_source(f"{url}/X", "X")
-    s3.control("delay/0.5")
-    try:
+    with s3.metered(delay=0.5) as requests:
         plan = dridge.Ridge().fit(source, y).plan_.passes[0]
-        assert (plan.n_tasks, plan.blocks[0]) == (1, 100)
-        assert s3.control("peak") >= 4
-    finally:
-        s3.control("delay/0")
+    assert (plan.n_tasks, plan.blocks[0]) == (1, 100)
+    assert most_at_once([request for request in requests if "/X/c/" in request.path]) >= 4
 
 
 def test_errors_name_the_object(s3, url):
     with pytest.raises(FileNotFoundError, match="s3://bucket/data/Z"):
         dridge.Ridge().fit(f"{url}/Z", y)
-    s3.control("deny/X/c/7/")
-    try:
-        with pytest.raises(OSError, match=r"c/7/0.*Check access"):
-            dridge.Ridge().fit(f"{url}/X", y)
-    finally:
-        s3.control("deny/")
+    with s3.denying("X/c/7/"), pytest.raises(OSError, match=r"c/7/0.*Check access"):
+        dridge.Ridge().fit(f"{url}/X", y)
 
 
 def test_a_checkpoint_would_see_a_rewritten_object(s3, local):
@@ -87,3 +74,8 @@ def test_a_checkpoint_would_see_a_rewritten_object(s3, local):
     assert open_source(url, "X").fingerprint() == before
     zarr.open_array(url, storage_options=s3.options)[550, 2] = 0
     assert open_source(url, "X").fingerprint() != before
+
+
+def test_a_denied_array_is_named(s3, url):
+    with s3.denying("data/X"), pytest.raises(PermissionError, match=r"s3://bucket/data/X.*denied"):
+        dridge.Ridge().fit(f"{url}/X", y)

@@ -65,7 +65,7 @@ def test_only_the_columns_that_are_used_are_read(tmp_path):
         file.seek(rent.dictionary_page_offset)
         file.write(b"\xff" * rent.total_compressed_size)
     assert_close(coef_of(path), COEF)
-    with pytest.raises(OSError, match=r"(?i)thrift|page"):
+    with pytest.raises(OSError, match=rf"{path.name}.* is damaged"):
         coef_of(path, y="rent")
 
 

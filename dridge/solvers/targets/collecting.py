@@ -2,6 +2,7 @@
 
 import math
 import uuid
+from bisect import bisect_left, bisect_right
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dridge.by_target import Lazy, arrays_of, mapped
+from dridge.errors import naming_full_disk
 
 
 class Collector:
@@ -20,16 +22,17 @@ class Collector:
 
     def add(self, value: Any) -> None:
         """Take the next tile's. What has no target axis is kept from the first."""
+        value = spilled(value, self._scratch)
         if self._count == 0:
             self._first = mapped(self._whole, value)
         for (whole, _), (tile, axis) in zip(arrays_of(self._first), arrays_of(value), strict=True):
-            tile = np.moveaxis(tile, axis, 0)
-            if isinstance(whole, _Spilled):
-                with open(whole.file, "ab") as file:
-                    file.write(np.ascontiguousarray(tile, np.float64).data)
+            stop = self._count + tile.shape[axis]
+            if isinstance(whole, _Joined):
+                whole.tiles.append(tile)
+                whole.edges.append(stop)
             else:
-                np.moveaxis(whole, axis, 0)[self._count : self._count + len(tile)] = tile
-        self._count += len(tile)
+                np.moveaxis(whole, axis, 0)[self._count : stop] = np.moveaxis(tile, axis, 0)
+        self._count = stop
 
     def result(self) -> Any:
         assert self._count == self._t
@@ -37,20 +40,40 @@ class Collector:
 
     def _whole(self, tile: Any, axis: int) -> Any:
         shape = (*tile.shape[:axis], self._t, *tile.shape[axis + 1 :])
-        if self._scratch is None or tile.ndim == 1 or tile.size == 0:
-            return np.empty(shape, tile.dtype)
-        return _Spilled(shape, axis, Path(self._scratch, uuid.uuid4().hex))
+        return _Joined(shape, axis) if isinstance(tile, Lazy) else np.empty(shape, tile.dtype)
 
 
-class _Spilled(Lazy):
-    """One target's values after another's. A memory map would hold all that it had read."""
+def spilled(value: Any, scratch: str | None) -> Any:
+    """`value` with each of its matrices in a file in `scratch`, if there is one."""
 
-    def __init__(self, shape: tuple[int, ...], axis: int, file: Path) -> None:
-        super().__init__(shape, axis, partial(_read, file, shape[:axis] + shape[axis + 1 :], axis))
-        self.file = file
+    def in_file(array: Any, axis: int) -> Any:
+        if scratch is None or isinstance(array, Lazy) or array.ndim == 1 or array.size == 0:
+            return array
+        file, by_target = Path(scratch, uuid.uuid4().hex), np.moveaxis(array, axis, 0)
+        with naming_full_disk(file):
+            file.write_bytes(np.ascontiguousarray(by_target, np.float64).data)
+        return Lazy(array.shape, axis, partial(_read, str(file), by_target.shape[1:], axis))
+
+    return mapped(in_file, value)
 
 
-def _read(file: Path, shape: tuple[int, ...], axis: int, run: slice) -> Any:
+def _read(file: str, shape: tuple[int, ...], axis: int, run: slice) -> Any:
+    """A memory map would hold all that it had read."""
     each = math.prod(shape)
     values = np.fromfile(file, count=each * (run.stop - run.start), offset=8 * each * run.start)
     return np.moveaxis(values.reshape(-1, *shape), 0, axis)
+
+
+class _Joined(Lazy):
+    def __init__(self, shape: tuple[int, ...], axis: int) -> None:
+        self.tiles: list[Lazy] = []
+        self.edges = [0]
+        super().__init__(shape, axis, partial(_read_across, self.tiles, self.edges))
+
+
+def _read_across(tiles: list[Lazy], edges: list[int], run: slice) -> Any:
+    pieces, axis = [], tiles[0].axis
+    for i in range(bisect_right(edges, run.start) - 1, bisect_left(edges, run.stop)):
+        own = slice(max(run.start - edges[i], 0), min(run.stop, edges[i + 1]) - edges[i])
+        pieces.append(np.moveaxis(tiles[i].read(own), axis, 0))
+    return np.moveaxis(np.concatenate(pieces), 0, axis)

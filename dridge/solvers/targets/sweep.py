@@ -8,12 +8,13 @@ from dask.base import tokenize
 
 from dridge.arrays import Array, Indices, Matrix, Vector, beside, is_on_gpu, to_host
 from dridge.backends import Backend
-from dridge.design.data import Data
 from dridge.design.rows import RowRule
 from dridge.engine import Cost, Pass, Step, Task
+from dridge.engine.shared_paths import workers_can_write
 from dridge.scans.gather import Rows
-from dridge.selection.folds import Folds
+from dridge.solvers.problem import Problem
 from dridge.solvers.targets.base import Asked, Found
+from dridge.solvers.targets.collecting import spilled
 from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
 
@@ -37,13 +38,18 @@ class Factored(Protocol):
 class _Question:
     """What is asked of each tile. The first on a GPU brings the factors there for the rest."""
 
-    def __init__(self, factored: Factored, asked: Asked) -> None:
+    def __init__(self, factored: Factored, asked: Asked, scratch: str | None) -> None:
         self.factored, self.asked, self.is_moved = factored, asked, False
+        self.scratch = scratch
 
     def __call__(self, Y: Matrix) -> Found:
         if is_on_gpu(Y) and not self.is_moved:
             self.factored, self.is_moved = _prepared(self.factored.beside(Y), self.asked), True
-        return self.factored.found(self.asked, Y)
+        projections, curve = self.factored.found(self.asked, Y)
+        if curve is not None:
+            errors, rounding, folds = curve
+            curve = spilled(errors, self.scratch), rounding, spilled(folds, self.scratch)
+        return spilled(projections, self.scratch), curve
 
 
 def _prepared(factored: Factored, asked: Asked) -> Factored:
@@ -58,7 +64,11 @@ def sweep_targets(
     """Run a planned `SweepTargets`."""
     if step.runner.backend.device == "cpu":
         _prepared(factored, asked)
-    step.stream(take, rows.kept, rows.weights, _Question(factored, asked))
+    assert isinstance(step.work, SweepTargets)
+    client, scratch = step.runner.resources.client, step.work.scratch
+    if client is not None and scratch is not None and not workers_can_write(client, scratch):
+        scratch = None  # the results then come here, and `take` writes them
+    step.stream(take, rows.kept, rows.weights, _Question(factored, asked, scratch))
 
 
 class SweepTargets(Pass):
@@ -69,12 +79,11 @@ class SweepTargets(Pass):
 
     name, axis = "targets", 1
 
-    def __init__(
-        self, data: Data, line: int, output: int, shared: int, folds: Folds | None = None
-    ) -> None:
+    def __init__(self, problem: Problem, line: int, output: int, shared: int) -> None:
+        data, n = problem.data, problem.data.X.shape[0]
         super().__init__({"y": data.sources["y"]})
-        self.rule, self.schema, n = RowRule(data.only("y")), data.targets, data.X.shape[0]
-        self._splits = tokenize(folds)
+        self.rule, self.schema = RowRule(data.only("y")), data.targets.for_tasks()
+        self.scratch, self._splits = problem.request.scratch, tokenize(problem.folds)
         self.rule.drop_missing = False  # the rows that count are known, and have no gaps
         self._cost = Cost(
             line + 24 * n, _WIDTH, shared=shared, output=output, work=16 * line, streamed=True

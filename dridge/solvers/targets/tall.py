@@ -229,7 +229,7 @@ class HeldSolver(_TallTargets):
         making = self.shared + 16 * n * p + (n_cells + 8) * statistics_bytes(p, 1)
         curves = base.curve_bytes(problem)
         line = 16 * n + 8 * p * (10 + min(n_cells, 256) + 6 * (folds is not None)) + 4 * curves
-        work = SweepTargets(problem.data, line, 16 * p + curves + 100, self.shared, folds)
+        work = SweepTargets(problem, line, 16 * p + curves + 100, self.shared)
         is_sent = runner.resources.client is not None
         self.sweeping = self.runner.holding(self.results + self.shared * is_sent).plan(work)
         self.need &= self.loading.need & self.sweeping.need

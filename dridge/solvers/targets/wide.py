@@ -80,9 +80,7 @@ def factored_bytes(problem: Problem, n: int, stable: bool) -> int:
 
 def plan_sweep(runner: Runner, problem: Problem, n: int, shared: int) -> Step:
     curves = base.curve_bytes(problem)
-    work = SweepTargets(
-        problem.data, 56 * n + 4 * curves, 8 * n + curves + 100, shared, problem.folds
-    )
+    work = SweepTargets(problem, 56 * n + 4 * curves, 8 * n + curves + 100, shared)
     # On threads what the tasks share is what this process holds.
     return runner.holding(shared * (runner.resources.client is not None)).plan(work)
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dridge.arrays import Mask, Vector
-from dridge.fields import Levels, as_levels
+from dridge.fields import LevelIndex, Levels, as_levels
 from dridge.sources.refusals import other_length
 from dridge.sources.tabular import code_table
 
@@ -94,6 +94,8 @@ def lists(array: Any, length: int, whose: str, first_row: int) -> NDArray[Any]:
 def _encoded(array: Any) -> tuple[NDArray[Any], Any]:
     """Each row's place in a dictionary, which is one past its end for a null, and that."""
     array = _stored(array)
+    if _is.is_dictionary(array.type) and len(array.dictionary) > len(array):
+        array = array.dictionary_decode()  # or each batch would work on the values of all
     array = array if _is.is_dictionary(array.type) else array.dictionary_encode()
     indices = array.indices
     if indices.null_count:
@@ -127,13 +129,13 @@ def distinct(block: Any) -> list[Levels]:
 class Coder:
     """Gives the codes of one column's batches, which often have the same dictionary."""
 
-    def __init__(self, levels: Levels) -> None:
-        self.levels, self._dictionary = levels, None
+    def __init__(self, index: LevelIndex) -> None:
+        self._index, self._dictionary = index, None
 
     def __call__(self, array: Any) -> Vector:
         indices, dictionary = _encoded(array)
         if self._dictionary is None or not dictionary.equals(self._dictionary):
-            self._codes = code_table(self.levels, *_values(dictionary))
+            self._codes = code_table(self._index, *_values(dictionary))
             self._dictionary = dictionary
         return self._codes.take(indices)
 

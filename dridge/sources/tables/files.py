@@ -7,13 +7,14 @@ from typing import Any
 import fsspec
 import pyarrow as pa
 import pyarrow.dataset as ds
-from fsspec.implementations.local import LocalFileSystem
 
-from dridge.errors import printable, quoted, warn
+from dridge.errors import naming_denial, printable, quoted, warn
+from dridge.sources.object_storage import storage_options
 from dridge.sources.tables.formats import PARQUET_START, is_csv, is_parquet, suffix_of
-from dridge.sources.tables.listing import listed, opened
+from dridge.sources.tables.listing import is_local, listed, location_of, opened
 from dridge.sources.tables.objects import ParquetOrigin
 from dridge.sources.tables.origin import Origin
+from dridge.sources.tables.parquet import ParquetStore
 from dridge.sources.tables.partitions import PartitionColumns
 
 _NOTES = re.compile(r"/(readme|licen[cs]e)(\.txt|\.md)?$", re.IGNORECASE)
@@ -21,9 +22,11 @@ _NOTES = re.compile(r"/(readme|licen[cs]e)(\.txt|\.md)?$", re.IGNORECASE)
 
 def open_files(location: str, options: dict[str, Any]) -> Origin:
     options = dict(options)
-    filesystem, path = fsspec.url_to_fs(location, **options.pop("storage_options", None) or {})
+    given = options.pop("storage_options", None)
+    filesystem, path = fsspec.url_to_fs(location, **storage_options(location, given))
     filesystem.invalidate_cache()
-    base, paths = listed(filesystem, path)
+    with naming_denial(location):
+        base, paths = listed(filesystem, path)
     if not paths:
         raise FileNotFoundError(f'There is nothing at "{printable(location)}". Check the path.')
     parquet = [each for each in paths if _holds_parquet(filesystem, each)]
@@ -41,7 +44,8 @@ def open_files(location: str, options: dict[str, Any]) -> Origin:
 def _holds_parquet(filesystem: Any, path: str) -> bool:
     if is_parquet(path) or is_csv(path):
         return is_parquet(path)
-    with opened(filesystem, path, len(PARQUET_START)) as file:
+    location = location_of(filesystem, path)
+    with naming_denial(location), opened(filesystem, path, len(PARQUET_START)) as file:
         return file.read(len(PARQUET_START)) == PARQUET_START
 
 
@@ -70,16 +74,19 @@ def _mention_left_out(parts: list[str], paths: list[str], parquet: list[str]) ->
 def _open_parquet(
     location: str, filesystem: Any, base: str, paths: list[str], options: dict[str, Any]
 ) -> Origin:
+    if not options:
+        return ParquetOrigin(ParquetStore(filesystem, paths), PartitionColumns(base, paths))
     partitions = None
     if "partitioning" in options or "schema" in options:
         options = {"partitioning": "hive", "partition_base_dir": base, **options}
     else:
         partitions = PartitionColumns(base, paths)
-    remote = None if isinstance(filesystem, LocalFileSystem) else filesystem
+    remote = None if is_local(filesystem) else filesystem
     try:
-        dataset = ds.dataset(paths, format="parquet", filesystem=remote, **options)
-        return ParquetOrigin(dataset, partitions)
+        with naming_denial(location):
+            dataset = ds.dataset(paths, format="parquet", filesystem=remote, **options)
     except (pa.ArrowInvalid, pa.ArrowTypeError, TypeError) as error:
         raise ValueError(
             f'"{printable(location)}" cannot be read as Parquet: {printable(error).rstrip(".")}.'
         ) from None
+    return ParquetOrigin(ParquetStore.of_dataset(dataset), partitions)

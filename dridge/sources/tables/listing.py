@@ -22,19 +22,28 @@ _LOGGED = {
 }
 
 
+def is_local(filesystem: Any) -> bool:
+    return isinstance(filesystem, LocalFileSystem)
+
+
+def location_of(filesystem: Any, path: str) -> str:
+    """The path, or the URL, by which the user knows a file."""
+    return path if is_local(filesystem) else filesystem.unstrip_protocol(path)
+
+
 def listed(filesystem: Any, path: str) -> tuple[str, list[str]]:
     """The directory below which names may be partitions, and the files, with 9 before 10."""
     if filesystem.isfile(path):
         return path.rpartition("/")[0], [path]
     base, pattern = _split_at_pattern(filesystem, path.rstrip("/"))
-    if isinstance(filesystem, LocalFileSystem):
+    if is_local(filesystem):
         found = list(_on_disk(base, pattern))
     else:
         found = list(_in_storage(filesystem, base, pattern))
     _refuse_logged_tables(filesystem, base, found)
     kept = {each for each in found if not _HIDDEN.search(each.removeprefix(base))}
     paths = sorted(kept, key=natural_sort_key)
-    return base, _once_each(paths) if isinstance(filesystem, LocalFileSystem) else paths
+    return base, _once_each(paths) if is_local(filesystem) else paths
 
 
 def opened(filesystem: Any, path: str, fetched: int) -> Any:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -54,8 +53,8 @@ class ArrowOrigin(Origin):
 class ParquetOrigin(ArrowOrigin):
     """With `partitions`, it has the columns of all its files. Without, those of the dataset."""
 
-    def __init__(self, dataset: Any, partitions: PartitionColumns | None = None) -> None:
-        self._files, self._partitions = ParquetStore(dataset), partitions
+    def __init__(self, files: ParquetStore, partitions: PartitionColumns | None = None) -> None:
+        self._files, self._partitions = files, partitions
         self.names, self.categorical = self._files.names, self._files.categorical
         if partitions is not None:
             self.names = tuple(dict.fromkeys([*self._files.stored_names, *partitions.names]))
@@ -106,6 +105,16 @@ def query_height(width: int) -> int:
     return min(max(2**19 // width, 2048), 2**14)
 
 
+def _is_whole_parquet_files(data: Any) -> bool:
+    if not isinstance(data, ds.FileSystemDataset):
+        return False
+    try:
+        data.get_fragments()
+    except ValueError:  # it has a filter
+        return False
+    return isinstance(data.format, ds.ParquetFileFormat)
+
+
 def open_object(data: Any) -> Origin:
     if is_instance(data, "polars", "DataFrame"):
         data = data.to_arrow()
@@ -125,9 +134,8 @@ def open_object(data: Any) -> Origin:
         return _Stream(
             data.columns, lambda path: write_stream(data.to_arrow_reader(height), path), True
         )
-    if isinstance(data, ds.FileSystemDataset) and isinstance(data.format, ds.ParquetFileFormat):
-        with suppress(ValueError):  # one that has a filter does not list its files
-            return ParquetOrigin(data)
+    if _is_whole_parquet_files(data):
+        return ParquetOrigin(ParquetStore.of_dataset(data))
     if isinstance(data, ds.Dataset | ds.Scanner):
         data = (data.scanner() if isinstance(data, ds.Dataset) else data).to_reader()
     if not isinstance(data, pa.RecordBatchReader):

@@ -2,70 +2,74 @@
 
 import copy
 import dataclasses
+import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from itertools import accumulate, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
+from fsspec.implementations.arrow import ArrowFSWrapper
+from fsspec.implementations.local import LocalFileSystem
 
 from dridge.backends import Workspace
 from dridge.errors import printable, quoted
+from dridge.sources.object_storage import read_ahead
+from dridge.sources.tables.fetching import most_held
+from dridge.sources.tables.listing import is_local, location_of
+from dridge.sources.tables.parquet_file import Footer, StoredFile, read_tail
 from dridge.sources.tables.partitions import Keys
 from dridge.sources.tables.store import Store, data_columns, index_columns, lacks_column
 
-#: How much of a column is fetched at a time from a disk, and over a network.
-_BUFFER, _REMOTE_BUFFER = 2**16, 2**22
+#: How much of a column Arrow reads at a time.
+_BUFFER = 2**16
 #: The usual limit of a page, and of a column's dictionary. Footers do not state it.
 _PAGE = 2**20
-#: A remote row group up to this size is fetched in few requests, side by side.
-_MOST_FETCHED = 2**26
+#: The most requests that one reader has under way, and the most files that it opens ahead.
+_REQUESTS = 16
+#: Remote files are opened ahead up to this many bytes in all, and at least one.
+_AHEAD_BYTES = 2**24
 
 
-@dataclasses.dataclass(frozen=True)
-class _File:
-    path: str
-    n_rows: int
-    schema: Any
+class _Run(NamedTuple):
+    """Successive row groups of one file."""
+
+    file: StoredFile
     groups: list[int]
-    heights: list[int]
-    largest: int  #: the bytes of its largest row group, decompressed
+    names: list[str]  #: the wanted columns that it has
 
 
 class ParquetStore(Store):
-    def __init__(self, dataset: Any) -> None:
-        self.filesystem, self.declared = dataset.filesystem, dataset.schema
-        self.remote = self.filesystem.type_name != "local"
-        self.names = data_columns(dataset.schema)
-        schemas: dict[Any, Any] = {}  # so that files which agree share one
-        categorical: set[str] = set()
+    """Its columns are those of the `declared` schema, by default the first file's."""
 
-        def described(fragment: Any) -> _File:
-            stored = fragment.physical_schema
-            categorical.update(_pandas_categories(stored))
-            groups = [each for each in fragment.row_groups if each.num_rows]
-            return _File(
-                fragment.path,
-                fragment.metadata.num_rows,
-                schemas.setdefault(stored.remove_metadata(), stored),
-                [each.id for each in groups],
-                [each.num_rows for each in groups],
-                max((each.total_byte_size for each in groups), default=0),
-            )
-
-        fragments = list(dataset.get_fragments())
-        with ThreadPoolExecutor(16 if self.remote else 1) as pool:
-            self.files = [file for file in pool.map(described, fragments) if file.groups]
+    def __init__(self, filesystem: Any, paths: Sequence[str], declared: Any = None) -> None:
+        self.remote = not is_local(filesystem)
+        files = list(_described(filesystem, paths))
+        self.declared = files[0].schema if declared is None else declared
+        self.names = data_columns(self.declared)
+        #: Parquet itself marks only those of text.
+        self.categorical = frozenset(name for file in files for name in file.categorical)
+        self.files = [file for file in files if file.groups]
         self._groups = [(i, group) for i, file in enumerate(self.files) for group in file.groups]
         self.edges = [0, *accumulate(height for file in self.files for height in file.heights)]
-        self._set_keys({each.path: _declared_keys(each, dataset.schema) for each in fragments})
-        self.categorical = frozenset(categorical)  #: Parquet itself marks only those of text
+        self._set_keys({})
         distinct = list({id(file.schema): file.schema for file in self.files}.values())
-        self.index_names = index_columns(dataset.schema, distinct)
-        self.stored_names = [n for each in distinct or [dataset.schema] for n in data_columns(each)]
+        self.index_names = index_columns(self.declared, distinct)
+        self.stored_names = [n for each in distinct or [self.declared] for n in data_columns(each)]
+        if len(self.files) == 1:
+            self.shared_bytes = self.files[0].footer_bytes
+
+    @classmethod
+    def of_dataset(cls, dataset: Any) -> "ParquetStore":
+        """Those of an Arrow dataset, with its own partitioning."""
+        keys = {each.path: _declared_keys(each, dataset.schema) for each in dataset.get_fragments()}
+        store = cls(_as_fsspec(dataset.filesystem), dataset.files, dataset.schema)
+        return store.with_keys(keys)
 
     def with_keys(self, keys: Keys) -> "ParquetStore":
         """A file's own column wins over one of the same name that its directories give."""
@@ -75,7 +79,7 @@ class ParquetStore(Store):
 
     def _set_keys(self, keys: Keys) -> None:
         self.keys = keys
-        firsts: dict[Any, _File] = {}
+        firsts: dict[Any, StoredFile] = {}
         for file in self.files:
             firsts.setdefault((id(file.schema), frozenset(keys.get(file.path, ()))), file)
         self._of_each_kind = list(firsts.values())  #: the first file with each set of columns
@@ -105,18 +109,27 @@ class ParquetStore(Store):
             ) from None
 
     def buffer_bytes(self, names: Sequence[str]) -> int:
-        largest = max((file.largest for file in self.files), default=0)
+        if not self.files:
+            return 0
+        largest = max(file.largest for file in self.files)
         # A column holds a page as stored and decompressed, and its dictionary likewise.
         pages = min(2 * largest, 3 * _PAGE * len(names)) + _BUFFER * len(names)
+        each_file = max(file.footer_bytes for file in self.files) - self.shared_bytes
+        each_file += 2 * max(file.tail for file in self.files)
         if not self.remote:
-            return pages
-        return pages + min(largest, max(_MOST_FETCHED, _REMOTE_BUFFER * len(names)))
+            return pages + each_file
+        each_file += min(max(file.size for file in self.files), most_held(len(names), largest))
+        return pages + each_file * min(1 + self._files_ahead(), len(self.files))
+
+    def _files_ahead(self) -> int:
+        largest = max(file.size + file.footer_bytes for file in self.files)
+        return min(max(_AHEAD_BYTES // largest, 1), _REQUESTS)
 
     def stamp(self) -> object:
-        found = self.filesystem.get_file_info([file.path for file in self.files])
-        if self.remote and hasattr(self.filesystem, "handler"):  # fsspec's, which give no times
-            return [(each.path, self.filesystem.handler.fs.ukey(each.path)) for each in found]
-        return [(each.path, each.size, each.mtime_ns) for each in found]
+        if self.remote:
+            return [(file.path, file.filesystem.ukey(file.path)) for file in self.files]
+        found = (os.stat(file.path) for file in self.files)
+        return [(f.path, s.st_size, s.st_mtime_ns) for f, s in zip(self.files, found, strict=True)]
 
     def batches(
         self,
@@ -127,46 +140,53 @@ class ParquetStore(Store):
         repetitive: Container[str] = (),
     ) -> Iterator[Any]:
         first = bisect_right(self.edges, rows.start) - 1
-        groups, at = self._groups[first : bisect_left(self.edges, rows.stop)], self.edges[first]
-        # What is fetched ahead is kept until its reader is closed, so each has one row group.
-        for _, run in groupby(groups, key=lambda pair: pair if self.remote else pair[0]):
-            numbers, ids = zip(*run, strict=True)
-            file = self.files[numbers[0]]
+        at = self.edges[first]
+        runs = self._runs(self._groups[first : bisect_left(self.edges, rows.stop)], names)
+        with closing(self._opened(runs, workspace)) as opened:
+            for run, footer, source in opened:
+                with run.file.blamed(), _reader(source, footer, run, repetitive) as reader:
+                    for batch in reader.iter_batches(height, run.groups, run.names, False):
+                        start, at = at, at + len(batch)
+                        if at > rows.start:
+                            batch = batch[max(rows.start - start, 0) : rows.stop - start]
+                            yield self._with_keys(batch, run.file, names)
+                        if at >= rows.stop:
+                            return
+                del footer, source, reader  # or they would be held beside the next file's
+
+    def _runs(self, groups: list[tuple[int, int]], names: Sequence[str]) -> list[_Run]:
+        runs = []
+        for number, own in groupby(groups, key=lambda pair: pair[0]):
+            file = self.files[number]
             stored = [name for name in names if file.schema.get_field_index(name) >= 0]
-            with self._open(file, [n for n in stored if n in repetitive], workspace) as reader:
-                for batch in _checked(reader.iter_batches(height, ids, stored, False), file):
-                    start, at = at, at + len(batch)
-                    if at > rows.start:
-                        batch = batch[max(rows.start - start, 0) : rows.stop - start]
-                        yield self._with_keys(batch, file, names)
-                    if at >= rows.stop:
-                        return
+            runs.append(_Run(file, [group for _, group in own], stored))
+        return runs
 
-    def _open(self, file: _File, dictionaries: list[str], workspace: Workspace) -> Any:
-        # A footer can be long, and the next columns or row groups are often of the same file.
-        path, footer = workspace.notes.get(id(self.files), (None, None))
-        reader = pq.ParquetFile(
-            file.path,
-            filesystem=self.filesystem,
-            metadata=footer if path == file.path else None,
-            read_dictionary=dictionaries,
-            buffer_size=_REMOTE_BUFFER if self.remote else _BUFFER,
-            pre_buffer=self.remote and file.largest <= _MOST_FETCHED,
-            page_checksum_verification=True,
-        )
-        if path != file.path:
-            footer = reader.metadata
-            known = [group for group in file.groups if group < footer.num_row_groups]
-            heights = [footer.row_group(group).num_rows for group in known]
-            if heights != file.heights or footer.num_rows != file.n_rows:
-                raise ValueError(
-                    f'"{printable(file.path)}" has changed since the table was made. Call '
-                    "dridge.table again."
-                )
-            workspace.notes[id(self.files)] = file.path, footer
-        return reader
+    def _opened(self, runs: list[_Run], workspace: Workspace) -> Generator[Any, None, None]:
+        """Each run with its file's footer, and with the path or the file that Arrow is to read."""
+        notes, pool = workspace.notes, ThreadPoolExecutor(_REQUESTS, "dridge-fetch")
 
-    def _with_keys(self, batch: Any, file: _File, names: Sequence[str]) -> Any:
+        def open_run(run: _Run) -> tuple[_Run, Footer, Any]:
+            # A footer can be long, and the next columns or row groups are often of the same file.
+            footer = notes.pop(id(self.files), None)
+            with run.file.blamed():
+                if footer is None or footer.path != run.file.path:
+                    del footer
+                    footer = run.file.footer()
+                notes[id(self.files)] = footer
+                if not self.remote:
+                    return run, footer, run.file.path
+                return run, footer, run.file.fetched(footer, run.groups, run.names, pool)
+
+        try:
+            if self.remote and runs:
+                yield from read_ahead(open_run, runs, self._files_ahead())
+            else:
+                yield from map(open_run, runs)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _with_keys(self, batch: Any, file: StoredFile, names: Sequence[str]) -> Any:
         if batch.schema.names == list(names):
             return batch
 
@@ -175,14 +195,40 @@ class ParquetStore(Store):
         return pa.record_batch(columns, names)
 
 
-def _checked(batches: Iterator[Any], file: _File) -> Iterator[Any]:
-    try:
-        yield from batches
-    except (OSError, pa.ArrowInvalid) as error:
-        raise OSError(
-            f'"{printable(file.path)}" is damaged or out of reach: {printable(error).rstrip(".")}. '
-            "Write it or copy it again."
-        ) from None
+def _described(filesystem: Any, paths: Sequence[str]) -> Iterator[StoredFile]:
+    """One footer is parsed at a time, and none is kept."""
+    read = partial(read_tail, filesystem)
+    tails = map(read, paths) if is_local(filesystem) else read_ahead(read, paths, _REQUESTS)
+    schemas: dict[Any, Any] = {}  # so that files which agree share one
+    for path, (size, tail) in zip(paths, tails, strict=True):
+        try:
+            file = StoredFile.described(filesystem, path, size, tail)
+        except (pa.ArrowInvalid, OSError) as error:
+            raise ValueError(
+                f'"{printable(location_of(filesystem, path))}" cannot be read as Parquet: '
+                f"{printable(error).rstrip('.')}. Write it or copy it again."
+            ) from None
+        shared = schemas.setdefault(file.schema.remove_metadata(), file.schema)
+        yield dataclasses.replace(file, schema=shared)
+
+
+def _reader(source: Any, footer: Footer, run: _Run, repetitive: Container[str]) -> Any:
+    return pq.ParquetFile(
+        source,
+        metadata=footer.metadata,
+        read_dictionary=[name for name in run.names if name in repetitive],
+        buffer_size=_BUFFER,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
+def _as_fsspec(filesystem: Any) -> Any:
+    if filesystem.type_name == "local":
+        return LocalFileSystem()
+    if hasattr(handler := getattr(filesystem, "handler", None), "fs"):
+        return handler.fs  # type: ignore[union-attr]
+    return ArrowFSWrapper(filesystem, skip_instance_cache=True)
 
 
 def _declared_keys(fragment: Any, declared: Any) -> dict[str, Any]:
@@ -193,10 +239,3 @@ def _declared_keys(fragment: Any, declared: Any) -> dict[str, Any]:
             kind = declared.field(name).type
             keys[name] = pa.scalar(value, kind.value_type if pa.types.is_dictionary(kind) else kind)
     return keys
-
-
-def _pandas_categories(schema: Any) -> list[str]:
-    if b'"categorical"' not in (schema.metadata or {}).get(b"pandas", b""):
-        return []
-    columns = schema.pandas_metadata["columns"]
-    return [each["field_name"] for each in columns if each["pandas_type"] == "categorical"]

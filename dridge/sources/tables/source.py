@@ -10,12 +10,12 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from dridge.arrays import Array
+from dridge.arrays import Array, shifted
 from dridge.backends import Workspace
 from dridge.errors import printable, quoted
 from dridge.fields import NO_LEVELS, Field
 from dridge.schema import Schema, named_column
-from dridge.sources.base import Graph, Readable, Source, Window, is_features
+from dridge.sources.base import Graph, Readable, Region, Source, Window, is_features
 from dridge.sources.cursor import Cursor
 from dridge.sources.memory import InMemory, hash_of_values
 from dridge.sources.refusals import cannot_be_levels, remedy_for
@@ -34,6 +34,7 @@ class ArrowSource(Readable, Tabular):
 
     def __init__(self, store: Store, pick: Pick, name: str, numeric: bool) -> None:
         self.store, self.remote = store, store.remote
+        self.shared_bytes = store.shared_bytes
         self.columns, self.numeric = pick.names, numeric
         types = [store.type_of(column) for column in pick.names]
         if numeric:
@@ -78,20 +79,42 @@ class ArrowSource(Readable, Tabular):
         return _Streamed(self, slice(0, self.shape[0]), slice(0, self.shape[1]), (0, 0))
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        blocks = self.stream(rows, columns, workspace)
+        return next(self.blocks([(rows, columns)], workspace))
+
+    def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
+        """Regions that follow each other share a stream, which has to start at a row group."""
+        runs: list[list[Region]] = []
+        for region in regions:
+            if runs and self._follows(region, runs[-1][-1]):
+                runs[-1].append(region)
+            else:
+                runs.append([region])
+        for run in runs:
+            (first, columns), (last, _) = run[0], run[-1]
+            cursor = Cursor(self.stream(slice(first.start, last.stop), columns, workspace), 0)
+            for rows, _ in run:
+                yield self._joined(cursor, shifted(rows, -first.start), columns)
+
+    def _follows(self, region: Region, last: Region) -> bool:
+        (rows, columns), (last_rows, last_columns) = region, last
+        is_next = self.edge_before(0, rows.start) <= last_rows.stop <= rows.start
+        return is_next and columns == last_columns
+
+    def _joined(self, cursor: Cursor, rows: slice, columns: slice) -> Array:
+        pieces = cursor.pieces(rows)
         if not self.numeric:
-            return np.concatenate(list(blocks))
+            return np.concatenate(list(pieces))
         whole, at = np.empty((rows.stop - rows.start, columns.stop - columns.start)), 0
-        for block in blocks:
-            whole[at : at + len(block)] = block
-            at += len(block)
+        for piece in pieces:
+            whole[at : at + len(piece)] = piece
+            at += len(piece)
         return whole
 
     def stream(self, rows: slice, columns: slice, workspace: Workspace) -> Iterator[Array]:
         """These rows in blocks, each of which is valid until the next is asked for."""
         spans = list(field_spans(self.starts, columns))
         names, row = [self.columns[j] for j, _, _ in spans], rows.start
-        coders = {j: arrow.Coder(self.coding[j]) for j in self.schema.categorical}
+        coders = {j: arrow.Coder(self.indexes[j]) for j in self.schema.categorical}
         repetitive = {self.columns[j] for j in coders} if self.numeric else names
         width = columns.stop - columns.start
         for batch in self.store.batches(names, rows, self.height, workspace, repetitive):

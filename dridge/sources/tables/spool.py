@@ -2,38 +2,19 @@
 
 import hashlib
 import os
-import shutil
-import tempfile
-import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import dask.config
 import pyarrow as pa
-import pyarrow.dataset as ds
 import pyarrow.parquet as pq
+from fsspec.implementations.local import LocalFileSystem
 
 from dridge.errors import printable
 from dridge.sources.tables.columns import type_without_views, without_views
 from dridge.sources.tables.parquet import ParquetStore
+from dridge.sources.temporary import temporary_file
 
 _GROUP_BYTES = 2**23
-
-
-@contextmanager
-def temporary_file(owner: object, name: str) -> Iterator[str]:
-    """A path to write to. The file goes when its `owner` does, or at once if the writing fails."""
-    parent = dask.config.get("temporary-directory", None)
-    if parent is not None:
-        os.makedirs(parent, exist_ok=True)
-    directory = os.path.abspath(tempfile.mkdtemp(prefix="dridge-table-", dir=parent))
-    remove = weakref.finalize(owner, shutil.rmtree, directory, ignore_errors=True)
-    try:
-        yield os.path.join(directory, name)
-    except BaseException:
-        remove()
-        raise
 
 
 def check_visible(path: str) -> None:
@@ -52,7 +33,7 @@ class Spool(ParquetStore):
         with temporary_file(self, "rows.parquet") as path:
             write(path)
         self.path = path
-        super().__init__(ds.dataset(self.path))
+        super().__init__(LocalFileSystem(), [self.path])
 
     def stamp(self) -> object:
         with open(self.path, "rb") as file:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ class Store(ABC):
     edges: list[int]
     index_names: tuple[str, ...]  #: the columns in which pandas has stored an index
     remote = False
+    shared_bytes = 0  #: the memory that reading takes once in a process, however many threads read
 
     @abstractmethod
     def type_of(self, name: str) -> Any: ...
@@ -36,10 +38,12 @@ class Store(ABC):
 
     def scanned(self, name: str, height: int) -> Iterator[tuple[int, Any]]:
         """A column in batches, each with the number of its first row."""
-        row = 0
-        for batch in self.batches([name], slice(0, self.edges[-1]), height, Workspace()):
-            yield row, batch[0]
-            row += len(batch)
+        row, workspace = 0, Workspace()
+        # Run by run, so that a remote store does not fetch ahead for a search that ends early.
+        for start, stop in pairwise(self.edges):
+            for batch in self.batches([name], slice(start, stop), height, workspace):
+                yield row, batch[0]
+                row += len(batch)
 
     def first_word(self, name: str) -> tuple[str, str]:
         """Where a column of text first has no number, if anywhere, and what to do about it."""

@@ -20,7 +20,8 @@ from dridge.sources.tables.csv.layout import FileLayout
 from dridge.sources.tables.csv.options import CsvOptions
 from dridge.sources.tables.csv.parsing import Parsed, parse
 from dridge.sources.tables.csv.traits import Findings, FirstCell, Trait
-from dridge.sources.tables.spool import check_visible, temporary_file
+from dridge.sources.tables.spool import check_visible
+from dridge.sources.temporary import temporary_file
 
 #: Longer blocks gain little, but a wide table needs some rows in each.
 _BLOCK, _BLOCK_PER_COLUMN = 2**22, 2**12

@@ -10,9 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from dridge.errors import Message, advice, printable
+from dridge.errors import Message, advice, naming_denial, printable
 from dridge.sources.tables.formats import compression_of, refuse_other_format
-from dridge.sources.tables.listing import opened
+from dridge.sources.tables.listing import location_of, opened
 
 if find_spec("chardet") is None:
     raise ImportError('CSV files need dridge\'s extra "csv". Install that.')
@@ -34,8 +34,7 @@ class TextFile:
     @property
     def name(self) -> str:
         """As messages give it."""
-        is_local = "file" in self.filesystem.protocol
-        return printable(self.path if is_local else self.filesystem.unstrip_protocol(self.path))
+        return printable(location_of(self.filesystem, self.path))
 
     def unreadable(self, cause: str) -> ValueError:
         return ValueError(Message(f'"{self.name}" cannot be read as CSV. ', cause))
@@ -66,11 +65,13 @@ class TextFile:
             raise self._undecodable(position, str(encoding))
 
     def _bytes(self, size: int) -> Generator[bytes, None, None]:
-        with opened(self.filesystem, self.path, size) as file:
+        with naming_denial(self.name), opened(self.filesystem, self.path, size) as file:
             compression = compression_of(self.path)
             stream = pa.input_stream(file, compression) if compression else file
             try:
                 yield from iter(lambda: stream.read(min(size, _CHUNK)), b"")
+            except PermissionError:
+                raise
             except OSError as error:
                 raise OSError(f'"{self.name}" cannot be read to its end: {error}') from None
 

@@ -1,0 +1,122 @@
+"""A remote Parquet file whose wanted columns are fetched once, ahead of their reader."""
+
+import io
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+#: A longer chunk of a column is cut into slices. Shorter ones are joined up to twice this length.
+_SLICE = 2**21
+#: So much of a file is asked for ahead of its use, besides two slices of each column.
+_AHEAD = 2**24
+#: A request may take in this share of bytes that are not wanted, if that spares another.
+_WASTE = 0.1
+
+
+@dataclass
+class ByteRange:
+    """What one request asks for."""
+
+    start: int
+    stop: int
+    unread: int  #: the bytes that are still wanted of it
+    answer: Future[bytes] | None = None
+
+
+def most_held(n_columns: int, group_bytes: int) -> int:
+    """The bytes of one file that are fetched and not yet read, given its largest row group."""
+    return _AHEAD + min(group_bytes, 2 * _SLICE * n_columns)
+
+
+def requests_for(footer: Any, groups: Iterable[int], columns: Sequence[int]) -> list[ByteRange]:
+    """In the order in which a reader that takes a few rows of every column needs them."""
+    requests: list[ByteRange] = []
+    for group in groups:
+        for start, stop in _slices(footer.row_group(group), columns):
+            if requests and _can_join(requests[-1], start, stop):
+                requests[-1].stop = stop
+                requests[-1].unread += stop - start
+            else:
+                requests.append(ByteRange(start, stop, stop - start))
+    return requests
+
+
+def _slices(group: Any, columns: Sequence[int]) -> list[tuple[int, int]]:
+    found = []
+    for chunk in map(group.column, columns):
+        first = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)))
+        length = chunk.total_compressed_size
+        count = max(-(-length // _SLICE), 1)
+        edges = [first + length * i // count for i in range(count + 1)]
+        found += [(i / count, *span) for i, span in enumerate(pairwise(edges))]
+    return [(start, stop) for _, start, stop in sorted(found)]
+
+
+def _can_join(request: ByteRange, start: int, stop: int) -> bool:
+    length = stop - request.start
+    wanted = request.unread + stop - start
+    return request.stop <= start and length <= min(2 * _SLICE, (1 + _WASTE) * wanted)
+
+
+class FetchedFile(io.RawIOBase):
+    """It keeps `most` bytes of the `requests` under way, and drops each once it has been read."""
+
+    def __init__(
+        self,
+        fetch: Callable[[int, int], bytes],
+        size: int,
+        requests: list[ByteRange],
+        most: int,
+        pool: Executor,
+    ) -> None:
+        self._fetch, self._size, self._pool = fetch, size, pool
+        self._waiting = deque(requests)
+        self._in_file_order = sorted(requests, key=lambda request: request.start)
+        self._room = most
+        self._position = 0
+        self._fill_room()
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, count: int = -1) -> bytes:
+        stop, pieces = min(self._position + count, self._size), []
+        while self._position < stop:
+            pieces.append(self._next_piece(stop))
+            self._position += len(pieces[-1])
+        return b"".join(pieces)
+
+    def _next_piece(self, stop: int) -> Any:
+        start = self._position
+        at = bisect_right(self._in_file_order, start, key=lambda request: request.start)
+        request = self._in_file_order[at - 1]
+        if not (request.start <= start < request.stop and request.unread > 0):
+            return self._fetch(start, stop)  # Arrow reads past the chunks of some old writers
+        answer = memoryview(self._ask(request).result())
+        piece = answer[start - request.start : stop - request.start]
+        request.unread -= len(piece)
+        if request.unread <= 0:
+            request.answer = None
+            self._room += request.stop - request.start
+            self._fill_room()
+        return piece
+
+    def _fill_room(self) -> None:
+        while self._waiting and self._room > 0:
+            request = self._waiting.popleft()
+            if request.unread > 0:
+                self._ask(request)
+
+    def _ask(self, request: ByteRange) -> Future[bytes]:
+        if request.answer is None:
+            request.answer = self._pool.submit(self._fetch, request.start, request.stop)
+            self._room -= request.stop - request.start
+        return request.answer
