@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -102,9 +103,12 @@ def s3_server():
 def _serve():
     import logging
 
+    from moto.s3.models import FakeKey
     from moto.server import create_backend_app
     from werkzeug.serving import make_server
 
+    # Or it would copy the whole of an object for each range of it, which takes longer than a delay.
+    FakeKey.value = property(cache(FakeKey.value.fget), FakeKey.value.fset)
     s3, log, state = create_backend_app("s3"), [], {"delay": "0", "deny": ""}
 
     def application(request, respond):

@@ -18,6 +18,7 @@ NAMES = [
     "classes",
     "targets",
     "cluster",
+    "scaling",
     "sparse",
     "tables",
     "arrays",

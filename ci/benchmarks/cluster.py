@@ -10,6 +10,8 @@ from unittest import mock
 
 import dask.config
 import distributed
+import pyarrow as pa
+import pyarrow.parquet as pq
 import zarr
 
 import dridge
@@ -18,7 +20,7 @@ from dridge.engine import reduction
 from dridge.engine.resources import Resources
 from dridge.engine.threads import blas_limit
 from tests.clusters import bytes_sent, local_cluster
-from tests.object_store import s3_server
+from tests.object_store import bytes_fetched, s3_server
 
 
 def run(scale):
@@ -35,6 +37,7 @@ def run(scale):
             _traffic(client, stores)
             _projection(path, scale)
         _object_storage(path / str(n // 4), n // 4)
+        _remote_parquet(path / "tables", max(int(1_000_000 * scale), 4000))
 
 
 def _fit(X, y):
@@ -161,3 +164,36 @@ def _object_storage(directory, n):
         ["no delay, s", "30 ms a request, s", "ratio"],
         [[times[0], times[0.03], times[0.03] / times[0]]],
     )
+
+
+def _remote_parquet(directory, n):
+    X, y = regression(n, 13)
+    rows = pa.table({"y": y, **{f"x{j}": column for j, column in enumerate(X.T)}})
+    layouts = {"1 row group": (1, n), "50 row groups": (1, n // 50), "40 files": (40, n)}
+    for name, (n_files, height) in layouts.items():
+        (directory / name).mkdir(parents=True)
+        for i in range(n_files):
+            part, file = (
+                rows.slice(i * n // n_files, n // n_files),
+                directory / name / f"{i}.parquet",
+            )
+            pq.write_table(part, file, row_group_size=height, use_dictionary=False)
+
+    def row(name):
+        def fit(delay):
+            with s3.metered(delay) as requests:
+                _fit(t.drop("y"), t["y"])
+            return requests
+
+        t, stored = dridge.table(f"{url}/{name}"), (directory / name).iterdir()
+        fetched = bytes_fetched(fit(0)) / sum(file.stat().st_size for file in stored)
+        times = best_times({delay: partial(fit, delay) for delay in (0, 0.03)}, 5)
+        return [name, fetched, times[0], times[0.03], times[0.03] / times[0]]
+
+    with s3_server() as s3:
+        url = s3.upload(directory, "tables")
+        table(
+            f"Parquet on S3 on loopback (moto), {n:,} × 14 (targets: bytes 1.2×, time 1.3×)",
+            ["layout", "bytes fetched, ratio", "no delay, s", "30 ms a request, s", "ratio"],
+            map(row, layouts),
+        )

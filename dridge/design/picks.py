@@ -25,6 +25,8 @@ def positions_of(given: Any, length: int, labels: Any, what: str, name: str) -> 
             given = _sliced(given, length, what)
         if given.step > 0 and (not given or (given[0] >= 0 and given[-1] < length)):
             return given
+        if given:
+            _check_within(np.array([given[0], given[-1]]), length, what, name)
     if isinstance(given, set | frozenset):
         raise ValueError(f"{what} is a set, which has no order. Pass a list.")
     if np.ma.is_masked(given):
@@ -52,12 +54,16 @@ def positions_of(given: Any, length: int, labels: Any, what: str, name: str) -> 
         )
     if values.dtype.kind in "UM":
         return _by_label(values, labels, what, name)
-    if (outside := (values < -length) | (values >= length)).any():
+    _check_within(values, length, what, name)
+    return values.astype(np.intp) % max(length, 1)
+
+
+def _check_within(positions: NDArray[Any], length: int, what: str, name: str) -> None:
+    if (outside := (positions < -length) | (positions >= length)).any():
         raise ValueError(
-            f"{what} has the position {values[outside][0]:,}, but {name} has {length:,} {what}. "
+            f"{what} has the position {positions[outside][0]:,}, but {name} has {length:,} {what}. "
             "Whole numbers are positions, counted from 0; labels are text."
         )
-    return values.astype(np.intp) % max(length, 1)
 
 
 def _plain(given: Any) -> NDArray[Any]:
@@ -132,6 +138,12 @@ def _by_label(wanted: NDArray[Any], labels: Any, what: str, name: str) -> Indice
             "mask or positions."
         )
     return order[first]
+
+
+def as_indices(positions: Positions) -> Indices:
+    if isinstance(positions, range):
+        return np.arange(positions.start, positions.stop, positions.step)
+    return positions
 
 
 def as_index(positions: Positions) -> slice | Indices:

@@ -15,6 +15,7 @@ from dridge.design.lags import lagged_view
 from dridge.design.picks import as_index, check_mask, positions_of
 from dridge.design.selected import Selected, selected_columns, with_labels_of
 from dridge.design.selected_table import rows_of
+from dridge.limits import check_limit, length_of
 from dridge.schema import Schema
 from dridge.sources import Source
 from dridge.sources.alignment import checked_and_aligned
@@ -240,6 +241,7 @@ def lagged(X: Any, lags: Any, *, groups: Any = None, fill: float | None = None) 
             "X is a dict of blocks. Lag each by itself: "
             "{name: dridge.lagged(block, lags) for name, block in X.items()}."
         )
+    check_limit("lagged", length_of(lags), "lags")
     values = np.atleast_1d(np.asarray(lags))
     if values.ndim != 1 or not values.size or values.dtype.kind not in "iu":
         raise ValueError(f"lags must be a list of whole numbers of rows; got {lags!r}.")

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from dridge.arrays import Array, Indices
 from dridge.backends import Workspace
 from dridge.design.moved import Moved
-from dridge.design.picks import Pick, Positions, as_index, is_at_hand
+from dridge.design.picks import Pick, Positions, as_index, as_indices, is_at_hand
 from dridge.schema import Coordinate, Schema
 from dridge.sources import Source
 from dridge.sources.base import Region
@@ -155,7 +155,7 @@ def selected_columns(schema: Schema, positions: Positions) -> Schema:
     """Cells picked from several dimensions lie along one, which has those as its levels."""
     if isinstance(positions, range) and positions == range(schema.width):
         return schema
-    at = np.arange(schema.width)[as_index(positions)]
+    at = as_indices(positions)
     names = schema.names and tuple(schema.names[j] for j in at.tolist())
     if not schema.dims:
         return Schema(len(at), schema.ndim, names, title=schema.title)

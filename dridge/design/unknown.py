@@ -15,7 +15,7 @@ from dridge.backends import Workspace
 from dridge.design.beside import Beside
 from dridge.design.indicators import Indicators
 from dridge.design.lags import Lagged
-from dridge.design.picks import as_index
+from dridge.design.picks import as_indices
 from dridge.design.selected import Selected
 from dridge.design.stretches import Stretches
 from dridge.design.view import Transform, View
@@ -52,7 +52,7 @@ def _cells_of(source: Source) -> Iterator[Cells]:
     elif isinstance(source, Selected):
         down, across = (pick.positions for pick in source.picks)
         for rows, columns in unknown_cells(source.inputs[0]):
-            picked = np.arange(source.inputs[0].shape[1])[as_index(across)]
+            picked = as_indices(across)
             yield Cells(rows.among(down), np.flatnonzero(np.isin(picked, columns)))
     elif isinstance(source, Beside):
         for block, first in zip(source.inputs, source.starts, strict=False):

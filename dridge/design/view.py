@@ -4,6 +4,7 @@ A view is a `Source`, so every pass, by rows or by columns, and every prediction
 one view can be the input of another. What it does to the values is its `Transform`.
 """
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from typing import Any
@@ -89,7 +90,10 @@ class View(Source):
         return sum(each.read_bytes(n_rows, self._width(each, n_columns)) for each in self.inputs)
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
-        graph[self.key] = DataNode(self.key, self.transform)
+        if self.key not in graph:
+            transform = copy.copy(self.transform)
+            transform.schema = transform.schema.for_tasks()
+            graph[self.key] = DataNode(self.key, transform)
         reads = self.transform.reads
         parts = [each.part(rows, reads(columns, each.shape[1]), graph) for each in self.inputs]
         return Task(None, _window, TaskRef(self.key), columns, *parts)

@@ -93,6 +93,8 @@ class LayoutSearch:
         line = max(cost.line, self.dense_line_bytes(lead), 1)
         fastest_tile = min(cost.tile, self.length)
         chunk = math.prod(lead.chunk_shape) * lead.nbytes // math.prod(lead.shape)
+        if lead.remote:  # where a block that is shorter than a chunk means fetching that again
+            chunk = max(chunk, lead.chunk_shape[self.axis] * self.line_bytes(lead))
         cap = max(64 * _MB, lead.nbytes // 2, chunk, fastest_tile * line)
         smallest = max(min(16 * line, 16 * _MB, fastest_tile * line), line)
         shapes: dict[tuple[int, tuple[int, ...], int], None] = {}  # an ordered set

@@ -15,6 +15,7 @@ from dridge.estimators.incremental import Incremental
 from dridge.estimators.labelled import check_label_order
 from dridge.estimators.new_levels import blank_unestimated
 from dridge.estimators.posterior import Posterior
+from dridge.limits import check_limit, length_of
 from dridge.results.banded import BandedSolution
 from dridge.scans.predict import predict
 from dridge.schema import Schema
@@ -143,6 +144,7 @@ class BandedRidgeCV(Posterior, Incremental):
             return replace(request, bands=BandSearch(bands, None))
         if given is None or isinstance(given, numbers.Number):
             count = parameters.whole_number("candidates", N_CANDIDATES if given is None else given)
+            check_limit("The search", count, "candidates")
             given = random_candidates(count, len(bands.names), parameters.seed(self.random_state))
         return replace(request, bands=BandSearch(bands, _checked_candidates(given, bands)))
 
@@ -223,6 +225,7 @@ def _labels(given: Any, features: Schema) -> tuple[list[Any], Any]:
 
 
 def _checked_candidates(given: Any, bands: Bands) -> Matrix:
+    check_limit("The search", length_of(given), "candidates")
     try:
         found = np.ma.array(given, dtype=np.float64, copy=True).filled(np.nan)
     except (TypeError, ValueError):

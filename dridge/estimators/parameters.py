@@ -14,6 +14,7 @@ from dridge.arrays import Vector
 from dridge.errors import check_choice, counted, quoted, warn
 from dridge.estimators.labelled import check_label_order, input_columns
 from dridge.estimators.scorers import scoring_of
+from dridge.limits import MOST_CHOICES, check_limit, length_of
 from dridge.results.path import checked_alphas
 from dridge.schema import Schema
 from dridge.selection.search import Search
@@ -119,7 +120,7 @@ def standardization(given: Any, features: Schema) -> dict[str, Any]:
 
 
 def given_alpha(model: Any, targets: Schema, chooser: str) -> Search:
-    alpha = checked_alphas(model.alpha, "alpha").reshape(-1)
+    alpha = checked_alphas(model.alpha, "alpha", targets.width).reshape(-1)
     if len(alpha) not in (1, targets.width):
         raise ValueError(
             f"alpha has {len(alpha):,} values, but y has {counted(targets.width, 'target')}. "
@@ -174,6 +175,7 @@ def _penalty_factors(values: Any, features: Schema) -> Vector | None:
         return None
     if isinstance(values, dict):
         return _factors_by_name(values, features)
+    check_limit("penalty_factor", length_of(values), "values", max(MOST_CHOICES, features.width))
     try:
         factors = np.ma.array(values, dtype=np.float64, copy=True).filled(np.nan)
     except (TypeError, ValueError):

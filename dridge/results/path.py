@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from dridge.arrays import Indices, Matrix, Vector
 from dridge.by_target import axes, per_target
 from dridge.errors import advice, warn
+from dridge.limits import MOST_CHOICES, check_limit, length_of
 from dridge.records import record
 from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
 from dridge.spectral import rules
@@ -24,8 +25,9 @@ _SLACK_ON_GRID = 100
 _LOST = 1.0
 
 
-def checked_alphas(values: Any, name: str) -> NDArray[np.float64]:
+def checked_alphas(values: Any, name: str, n_targets: int = 1) -> NDArray[np.float64]:
     """A float64 copy of one alpha or a list of them, each finite and not negative."""
+    check_limit(name, length_of(values), "values", max(MOST_CHOICES, n_targets))
     try:
         alphas = np.array(values)
         valid = alphas.dtype.kind in "iuf" and alphas.ndim <= 1 and alphas.size > 0

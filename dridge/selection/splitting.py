@@ -15,6 +15,7 @@ from dridge.design.data import Data
 from dridge.design.labels import is_absent, storable
 from dridge.engine import Need, Runner
 from dridge.errors import advice
+from dridge.limits import check_limit, length_of
 from dridge.scans.counting import count_labels
 from dridge.scans.gather import Gather, gathered_bytes, plan_gathering
 from dridge.selection.folds import Folds, Split, Uses, tabulate
@@ -61,6 +62,7 @@ def criterion_of(cv: Any, has_groups: bool = False) -> str:
             'cv must be "auto", "gcv", "loo", "reml", a number of folds of at least 2, a splitter '
             f"or a list of splits; got {cv!r}."
         )
+    check_limit("cv", cv if is_count else length_of(cv), "splits")
     if has_groups and not (is_count or is_splitter):
         named = f'cv="{name}"' if isinstance(name, str) else "a list of splits"
         raise ValueError(
@@ -98,6 +100,7 @@ def find_folds(
             "id. Give cv a number of folds and labelled groups, or put the genotypes in the order "
             "of the other inputs with dridge.select(genotypes, rows=ids)."
         )
+    check_limit("cv", splitting.usual_count, "splits")
     narrow = [s for s in data.only("y", "groups").sources.values() if s.shape[1] == 1]
     listing = (64 + splitting.usual_count) * n + 2 * sum(map(gathered_bytes, narrow))
     require(runner.need(f"Listing the splits of {n:,} rows (cv=k lists none)", listing))
@@ -109,6 +112,8 @@ def find_folds(
             for role in ("X", "y", "groups")
         )
         y = _labels(runner, data.sources["y"]) if coding is not None else y
+        if type(cv).__module__.startswith("sklearn."):  # others may count theirs by making them
+            check_limit("cv", cv.get_n_splits(X, y, groups), "splits")
         cv = cv.split(X, y) if groups is None else cv.split(X, y, groups)
     if not (tables := tabulate(_counted(cv, n))):
         raise ValueError("cv gave no splits. If it is a generator it may be used up: pass a list.")
@@ -133,6 +138,7 @@ def _by_group(groups: NDArray[Any], sizes: NDArray[Any], k: int) -> Folds:
 
 def _counted(splits: Iterable[Any], n: int) -> Iterator[Split]:
     for number, split in enumerate(splits):
+        check_limit("cv", number + 1, "splits or more")
         try:
             train, test = (_uses(_as_index(part), n) for part in split)
         except (IndexError, TypeError, ValueError) as error:

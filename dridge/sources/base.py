@@ -14,6 +14,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dridge.arrays import Array, is_on_gpu
 from dridge.backends import Workspace
 from dridge.errors import NeverWrittenError
+from dridge.limits import MOST_COLUMNS, MOST_ROWS, check_limit
 from dridge.schema import Schema
 from dridge.sources.cursor import Cursor
 from dridge.sources.plain import as_tensor
@@ -50,6 +51,8 @@ class Source(ABC):
     def __init__(
         self, name: str, n_rows: int, schema: Schema, dtype: Any, chunk_shape: tuple[int, int]
     ) -> None:
+        check_limit(name, n_rows, "rows", MOST_ROWS)
+        check_limit(name, schema.width, "columns", MOST_COLUMNS)
         self.name = name  #: the argument it was passed as, for messages
         self.schema = schema
         self.shape = (int(n_rows), schema.width)

@@ -10,6 +10,7 @@ import numpy as np
 
 from dridge.arrays import Array, dense, is_instance
 from dridge.errors import printable
+from dridge.limits import MOST_IN_RANGE, check_limit, length_of
 from dridge.sources.plain import is_narrow_tensor, plain_block
 from dridge.sources.refusals import NotNumbersError, converting, not_an_array, refuse_cube
 
@@ -32,7 +33,10 @@ def is_held(data: Any) -> bool:
 
 def as_array(data: Any, name: str, numeric: bool, *, any_shape: bool = False) -> Array:
     """`data` as a NumPy or SciPy sparse array: a view of it where there is one."""
-    if _is_sequence(data):
+    if isinstance(data, range):
+        check_limit(f"{name}, a range,", length_of(data), "values", MOST_IN_RANGE)
+        array = np.arange(data.start, data.stop, data.step)
+    elif _is_sequence(data):
         array = _from_sequence(data, name, numeric)
     else:
         with converting(data, name):

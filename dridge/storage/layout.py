@@ -74,8 +74,7 @@ def open_array(store: Store, path: str, entry: dict[str, Any]) -> zarr.Array:
 def read_array(store: Store, path: str, entry: dict[str, Any]) -> NDArray[Any]:
     """The array that `entry` describes, or a ValueError."""
     stored = open_array(store, path, entry)
-    if stored.nbytes > _CHUNK_BYTES:
-        _check_chunks_exist(stored)
+    check_chunks(stored, range(stored.nchunks))
     array, checksum = np.empty(stored.shape, entry["dtype"], entry["order"]), 0
     for rows in _slabs(stored):
         array[rows] = stored[rows]
@@ -86,11 +85,15 @@ def read_array(store: Store, path: str, entry: dict[str, Any]) -> NDArray[Any]:
     return array
 
 
-def _check_chunks_exist(stored: zarr.Array) -> None:
-    """Before memory is filled with as many values as the metadata care to declare."""
-    for number in range(stored.nchunks):
+def check_chunks(stored: zarr.Array, numbers: range) -> None:
+    """That these chunks are whole, before memory is taken for all that the metadata declare."""
+    length = math.prod(stored.chunks) * stored.dtype.itemsize
+    if length * len(numbers) <= _CHUNK_BYTES:
+        return
+    for number in numbers:
         place = tuple(map(int, np.unravel_index(number, stored.cdata_shape)))
-        if not sync((stored.store_path / stored.metadata.encode_chunk_key(place)).exists()):
+        key = stored.store_path / stored.metadata.encode_chunk_key(place)
+        if not sync(key.exists()) or sync(key.store.getsize(key.path)) < length:
             raise ValueError(f"it declares {stored.size:,} values, and the file has fewer")
 
 

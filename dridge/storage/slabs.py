@@ -12,7 +12,7 @@ from dridge.arrays import spans
 from dridge.by_target import Lazy
 from dridge.engine.shared_paths import write_on_workers
 from dridge.sources.zarr_opening import has_gone
-from dridge.storage.layout import crc32, create_array, open_array
+from dridge.storage.layout import check_chunks, crc32, create_array, open_array
 
 #: The size of one slab of each of a model's arrays, together.
 _SLAB_BYTES = 2**23
@@ -68,8 +68,10 @@ def read_slabs(store: Any, path: str, entry: dict[str, Any], targets: slice) -> 
     """The values for some targets, or a ValueError."""
     stored, axis, width = open_array(store, path, entry), entry["axis"], entry["width"]
     shape = (*stored.shape[:axis], targets.stop - targets.start, *stored.shape[axis + 1 :])
+    numbers = range(targets.start // width, -(-targets.stop // width))
+    check_chunks(stored, numbers[:1])  # the others are as large, and each has a checksum
     found, before = np.empty(shape, order=entry["order"]), [slice(None)] * axis
-    for number in range(targets.start // width, -(-targets.stop // width)):
+    for number in numbers:
         slab = np.asarray(stored[*before, number * width : (number + 1) * width])
         # zarr reads a chunk that has gone missing as zeros; only this tells.
         if crc32(slab, 0) != entry["crc32"][number]:

@@ -1,5 +1,7 @@
 """Each view stands for its matrix under every solver and criterion, when saved, and anywhere."""
 
+from importlib.util import find_spec
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -21,25 +23,28 @@ A, COUNTS = rng.normal(size=(N + 6, 5)), genetics.calls(N + 6, 30)
 y, w = rng.normal(size=N), rng.uniform(0.5, 2, N)
 ROWS, RUNS = rng.permutation(N + 6)[:N], np.arange(N) // 9
 GRID = [0.3, 3, 30]
+#: A GPU machine need not have them.
+HAS_GENETICS = all(map(find_spec, ("bed_reader", "bio2zarr")))
+
+
+def genotypes(path):
+    bed = genetics.write_bed(path / "cohort.bed", COUNTS)
+    vcz = genetics.write_vcz(bed, variants_chunk_size=7, samples_chunk_size=11)
+    blocks = {"a": A[:, :2], "bed": dridge.genotypes(bed), "vcz": dridge.genotypes(vcz)}
+    dense = filled(np.hstack([A[:, :2], COUNTS, COUNTS])[ROWS], w)
+    return dridge.select(blocks, rows=ROWS), dense, "mean"
 
 
 @pytest.fixture(scope="module")
 def views(tmp_path_factory):
     """By name: the view, the matrix that it stands for, and what NaN means."""
     path = tmp_path_factory.mktemp("views")
-    bed = genetics.write_bed(path / "cohort.bed", COUNTS)
-    vcz = genetics.write_vcz(bed, variants_chunk_size=7, samples_chunk_size=11)
     for i, part in enumerate(np.split(A[:N], [2, 11])):
         np.save(path / f"part-{9 + i}.npy", part)
-    blocks = {"a": A[:, :2], "bed": dridge.genotypes(bed), "vcz": dridge.genotypes(vcz)}
     turned = dridge.select(write(path / "T", A.T, (2, 7)), sample_dim=1, rows=slice(N))
     chosen = dridge.select(da.from_array(A, (7, 2)), rows=ROWS, columns=[4, 0, 1])
     return {
-        "genotypes": (
-            dridge.select(blocks, rows=ROWS),
-            filled(np.hstack([A[:, :2], COUNTS, COUNTS])[ROWS], w),
-            "mean",
-        ),
+        "genotypes": genotypes(path) if HAS_GENETICS else None,
         "lags": (
             dridge.lagged(turned, [0, 2, -1], groups=RUNS, fill=0),
             by_hand(A[:N], [0, 2, -1], RUNS),
@@ -53,7 +58,8 @@ def views(tmp_path_factory):
     }
 
 
-VIEWS = ["genotypes", "lags", "files"]
+needs_genetics = pytest.mark.skipif(not HAS_GENETICS, reason="needs bed-reader and bio2zarr")
+VIEWS = [pytest.param("genotypes", marks=needs_genetics), "lags", "files"]
 MODELS = {
     "gram": dridge.Ridge(solver="gram"),
     "tsqr": dridge.Ridge(solver="tsqr", standardize=True),
@@ -126,6 +132,7 @@ def test_views_of_arrays_on_the_gpu(cupy, solver):
     assert_close(model.predict(X).get(), dridge.Ridge().fit(dense, y).predict(dense), 1e-8)
 
 
+@needs_genetics
 @pytest.mark.parametrize("name", ["gram", "dual"])
 def test_a_checkpoint_resumes(views, name, tmp_path, monkeypatch):
     monkeypatch.setattr(layouts.LayoutSearch, "n_tasks", lambda _: 4)

@@ -1,0 +1,29 @@
+"""Sizes far above any real use. They are refused before time or memory is spent on them."""
+
+from collections.abc import Sized
+from typing import Any
+
+#: Of one input or view.
+MOST_ROWS = 10**11
+MOST_COLUMNS = 10**10
+#: Of lags, alphas, gammas, candidates, folds and splits, and of the side of a difference penalty.
+MOST_CHOICES = 10**6
+#: Of a Python `range` that is given as data.
+MOST_IN_RANGE = 10**8
+
+
+def check_limit(name: str, count: int, what: str, limit: int = MOST_CHOICES) -> None:
+    if count > limit:
+        raise ValueError(
+            f"{name} has {count:,} {what}, and dridge takes at most {limit:,}. Check that number, "
+            "or use fewer."
+        )
+
+
+def length_of(given: Any) -> int:
+    """That of a sequence, which is not made into an array to tell. Anything else counts as 1."""
+    if isinstance(given, range):  # whose `len` overflows
+        return max(-((given.start - given.stop) // given.step), 0)
+    if hasattr(given, "shape"):
+        return given.shape[0] if len(given.shape) else 1
+    return len(given) if isinstance(given, Sized) else 1
