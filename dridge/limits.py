@@ -6,8 +6,11 @@ from typing import Any
 #: Of one input or view.
 MOST_ROWS = 10**11
 MOST_COLUMNS = 10**10
-#: Of lags, alphas, gammas, candidates, folds and splits, and of the side of a difference penalty.
+#: Of lags, alphas, gammas, candidates, folds and splits.
 MOST_CHOICES = 10**6
+#: The coefficients of a difference penalty, and its order.
+MOST_IN_PENALTY = 10**7
+MOST_DIFFERENCES = 100
 #: Of a Python `range` that is given as data.
 MOST_IN_RANGE = 10**8
 
@@ -24,6 +27,7 @@ def length_of(given: Any) -> int:
     """That of a sequence, which is not made into an array to tell. Anything else counts as 1."""
     if isinstance(given, range):  # whose `len` overflows
         return max(-((given.start - given.stop) // given.step), 0)
-    if hasattr(given, "shape"):
-        return given.shape[0] if len(given.shape) else 1
+    if hasattr(given, "shape"):  # Dask's may be unknown
+        length = next(iter(given.shape), None)
+        return length if isinstance(length, int) else 1
     return len(given) if isinstance(given, Sized) else 1

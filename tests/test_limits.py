@@ -6,7 +6,9 @@ import re
 import sys
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import zarr
@@ -49,6 +51,10 @@ CASES = {
     ),
     "alphas has 1,000,000,000 values": lambda: RidgeCV(range(BILLION)).fit(X, y),
     "alpha has 1,000,000,000 values": lambda: RidgeCV().fit(X, y).path_.coef(range(BILLION)),
+    "bands has": lambda: dridge.BandedRidgeCV(range(BILLION)).fit(X, y),
+    "1,000,000,004 columns into bands needs": lambda: dridge.BandedRidgeCV().fit(
+        {"a": declared(100, BILLION), "b": X}, y
+    ),
     "gammas has": lambda: dridge.KernelRidgeCV(kernel="rbf", gammas=range(BILLION)).fit(X, y),
     "penalty_factor has": lambda: Ridge(penalty_factor=range(BILLION)).fit(X, y),
     "1,000,000,000 splits": lambda: RidgeCV(cv=BILLION).fit(X, y),
@@ -120,3 +126,9 @@ def test_the_refusal_names_the_size(refusals, words):
 def test_a_range_is_data_like_any_other():
     expected = truth.ridge(X, np.arange(300.0, 0, -3), 1.0)[0]
     truth.assert_close(Ridge().fit(X, range(300, 0, -3)).coef_, expected)
+
+
+def test_a_parameter_of_unknown_length_is_not_measured():
+    factors = np.array([1.0, 2.0, 0.5, 3.0])
+    model = Ridge(penalty_factor=dd.from_pandas(pd.Series(factors), npartitions=2)).fit(X, y)
+    truth.assert_close(model.coef_, Ridge(penalty_factor=factors).fit(X, y).coef_)

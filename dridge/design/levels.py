@@ -161,7 +161,7 @@ def _hashes(levels: Levels) -> NDArray[np.uint64]:
 
 
 class FoundLevels(NamedTuple):
-    """Unless the `need` of finding them is met, each column has stand-ins, a few too many."""
+    """Unless the `need` of finding them is met, a few too many NaNs stand in for each column's."""
 
     levels: Coding
     passes: tuple[PassPlan, ...]
@@ -175,6 +175,9 @@ def _runner(X: Source) -> Runner:
 def find_levels(X: Source, earlier: Schema | None) -> FoundLevels:
     """Those of X together with those of the `earlier` rows."""
     assert isinstance(X, Tabular)
+    if (whole := X.whole_levels) is not None and not whole.need.is_met:
+        fewer = {j: stand_ins[: X.shape[0]] for j, stand_ins in whole.levels.items()}
+        return FoundLevels(fewer, (), whole.need)
     runner, known = _runner(X), {} if earlier is None else earlier.categorical
     step = runner.plan(work := FindLevels(X, known, _FIRST_ROOM))
     while work.is_full((result := step.run())[0]):
@@ -206,7 +209,7 @@ def _stand_ins(schema: Schema, known: list[Levels], counts: list[int], need: Nee
 
 
 def _counted(levels: Levels) -> str:
-    if levels.strides != (0,):  # they are no stand-ins
+    if not (levels.dtype.kind == "f" and np.isnan(levels[0])):  # only a stand-in is NaN
         return f"{len(levels):,}"
     return f"about {float(f'{len(levels) / _MARGIN:.2g}'):,.0f}"
 

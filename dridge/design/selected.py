@@ -155,6 +155,8 @@ def selected_columns(schema: Schema, positions: Positions) -> Schema:
     """Cells picked from several dimensions lie along one, which has those as its levels."""
     if isinstance(positions, range) and positions == range(schema.width):
         return schema
+    if schema.names is None and not schema.dims:
+        return Schema(len(positions), schema.ndim, title=schema.title)
     at = as_indices(positions)
     names = schema.names and tuple(schema.names[j] for j in at.tolist())
     if not schema.dims:

@@ -1,13 +1,14 @@
 """Some rows of a table that has categorical columns. Its levels are those of these rows alone."""
 
 import dataclasses
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dridge.arrays import Array, Indices
 from dridge.backends import Workspace
-from dridge.design.levels import find_levels
+from dridge.design.levels import FoundLevels, find_levels
 from dridge.design.picks import Positions
 from dridge.design.selected import Selected, with_labels_of
 from dridge.design.view import Transform, View
@@ -29,10 +30,13 @@ class SelectedTable(Selected, Tabular):
         view.row_labels = self.row_labels
         return view
 
+    @cached_property
+    def whole_levels(self) -> FoundLevels:
+        return find_levels(self.inputs[0], None)
+
     def categories(self) -> Source:
         # Rows can be picked only from numbers, so the whole table's levels code them first.
-        (table,) = self.inputs
-        levels, _, need = find_levels(table, None)
+        levels, _, need = self.whole_levels
         need.require()
         codes = self.schema.coded_columns()[1]
         occurring = _Occurring(Schema(len(codes)), codes, list(levels.values()))

@@ -64,10 +64,18 @@ class Predictions(da.Array):
     Dask lets each worker follow a path by itself. Chunks that go astray then read as zeros.
     """
 
+    def persist(self, **options: Any) -> Any:
+        return with_safe_writing(super().persist(**options))
+
     def to_zarr(self, url: Any, *arguments: Any, **options: Any) -> Any:
         if isinstance(url, str | os.PathLike) and "://" not in os.fspath(url):
             url = os.path.abspath(url)
         client, directory = find_resources(current_options()).client, _local_directory(url)
+        if client is not None and str(url).startswith("memory://"):
+            raise ValueError(
+                f'"{printable(url)}" is in the memory of this process, where workers cannot write. '
+                "Name a path on a file system that they share with it, or another URL."
+            )
         if client is not None and directory is not None:
             _check_shared(client, directory)
         return super().to_zarr(url, *arguments, **options)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dridge.arrays import Matrix, Vector
+from dridge.engine import Runner
 from dridge.errors import quoted, warn
 from dridge.estimators import parameters
 from dridge.estimators.base import criterion_attribute, like_y, per_row
@@ -15,7 +16,7 @@ from dridge.estimators.incremental import Incremental
 from dridge.estimators.labelled import check_label_order
 from dridge.estimators.new_levels import blank_unestimated
 from dridge.estimators.posterior import Posterior
-from dridge.limits import check_limit, length_of
+from dridge.limits import MOST_CHOICES, check_limit, length_of
 from dridge.results.banded import BandedSolution
 from dridge.scans.predict import predict
 from dridge.schema import Schema
@@ -176,6 +177,10 @@ class BandedRidgeCV(Posterior, Incremental):
 
 
 def _bands(given: Any, features: Schema, factors: Vector | None) -> Bands:
+    # This comes before the plan, so a small limit is left for the plan to refuse with all its need.
+    runner, p = Runner.start(here=True).with_at_least(10**9), features.width
+    runner.need(f"Sorting {p:,} columns into bands", 40 * p).require()
+    check_limit("bands", length_of(given), "labels", max(MOST_CHOICES, p))
     labels, widths = _default_labels(features) if given is None else _labels(given, features)
     numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
     band_of = np.repeat([numbers[label] for label in labels], widths)

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import fsspec.config
 
+from dridge.errors import printable
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -25,11 +27,17 @@ def storage_options(url: str, given: dict[str, Any] | None = None) -> dict[str, 
 
 def fetch(filesystem: Any, path: str, start: int, stop: int) -> bytes:
     """These bytes of a file, in one request that does not read ahead."""
-    if filesystem.async_impl:
-        return filesystem.cat_file(path, start=start, end=stop)
-    with filesystem.open(path, "rb", cache_type="none") as file:
-        file.seek(start)
-        return file.read(stop - start)
+    if not filesystem.async_impl:
+        with filesystem.open(path, "rb", cache_type="none") as file:
+            file.seek(start)
+            return file.read(stop - start)
+    found = filesystem.cat_file(path, start=start, end=stop)
+    if len(found) > stop - start:
+        raise ValueError(
+            f'The server of "{printable(path)}" does not answer range requests, so each part would '
+            "fetch the whole file. Download it first."
+        )
+    return found
 
 
 def read_ahead(read: Callable[[T], R], items: Sequence[T], count: int) -> Generator[R, None, None]:

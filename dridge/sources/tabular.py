@@ -32,6 +32,11 @@ class Tabular(Source):
     indexes: Indexes = {}  # noqa: RUF012
     has_blanks = False  #: whether a row may have no level at all, as where a lag reaches outside
 
+    @property
+    def whole_levels(self) -> Any:
+        """If it is some rows of a table: what is found of that table's levels."""
+        return None
+
     def coded(self, coding: Coding) -> Source:
         other = copy.copy(self)
         other.coding, other.key = coding, f"open-{self.name}-{uuid.uuid4().hex}"

@@ -15,10 +15,13 @@ import dask.config
 from dridge.errors import naming_full_disk
 
 #: Removes the directories that it is told of, once the other end of its input is closed. A batch
-#: system sends SIGTERM to every process of a job.
+#: system sends SIGTERM to every process of a job. It forks, so that a program which waits for all
+#: of its children does not wait for this one.
 _JANITOR = """
-import signal, sys
+import os, signal, sys
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if os.fork():
+    sys.exit()
 *directories, _ = sys.stdin.buffer.read().split(b"\\0")
 import shutil
 for directory in directories:
@@ -36,7 +39,8 @@ def new_directory(kind: str, parent: str | None = None) -> tuple[str, Callable[[
             os.makedirs(parent, exist_ok=True)
         directory = os.path.abspath(tempfile.mkdtemp(prefix=f"dridge-{kind}-", dir=parent))
     maker = os.getpid()
-    _remove_when_process_ends(directory)
+    if os.name == "posix":
+        _remove_when_process_ends(directory)
 
     def remove() -> None:
         if os.getpid() == maker:  # a forked child has a copy of this function
@@ -71,13 +75,13 @@ def _remove_when_process_ends(directory: str) -> None:
 def _janitor(_process_id: int) -> int:
     """The pipe to it, which the system closes when this process and its forks have ended."""
     reading, writing = os.pipe()
-    process = subprocess.Popen(
+    subprocess.run(
         [sys.executable, "-I", "-S", "-c", _JANITOR],
         stdin=reading,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
+        check=False,
     )
-    process.returncode = 0  # it outlives this process, so nothing is to wait for it
     os.close(reading)
     return writing

@@ -22,7 +22,12 @@ def gather(request: Callable[[Any], Awaitable[Any]], items: Iterable[Any]) -> li
             async with in_flight:
                 return await request(item)
 
-        return await asyncio.gather(*map(one, items))
+        # All must have ended before an error is raised, or a write could follow the clean-up.
+        answers = await asyncio.gather(*map(one, items), return_exceptions=True)
+        for answer in answers:
+            if isinstance(answer, BaseException):
+                raise answer
+        return answers
 
     return sync(everything())
 

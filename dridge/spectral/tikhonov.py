@@ -10,10 +10,7 @@ import scipy.linalg
 import scipy.sparse
 
 from dridge.arrays import EPS, Matrix, Vector
-from dridge.limits import check_limit
-
-#: The coefficients of a higher order span far more digits than float64 has.
-_MOST_DIFFERENCES = 100
+from dridge.limits import MOST_DIFFERENCES, MOST_IN_PENALTY, check_limit
 
 
 def difference_penalty(shape: Any, *, order: int = 2, axis: int | None = None) -> Any:
@@ -35,10 +32,10 @@ def difference_penalty(shape: Any, *, order: int = 2, axis: int | None = None) -
     sizes = tuple(shape) if np.iterable(shape) else (shape,)
     if not (sizes and all(_is_whole(size) and size > 0 for size in sizes)):
         raise ValueError(f"shape must be one or more whole numbers above 0; got {shape!r}.")
-    check_limit("shape", math.prod(map(int, sizes)), "coefficients")
+    check_limit("shape", math.prod(map(int, sizes)), "coefficients", MOST_IN_PENALTY)
     if not (_is_whole(order) and order >= 0):
         raise ValueError(f"order must be a whole number of at least 0; got {order!r}.")
-    check_limit("order", order, "differences", _MOST_DIFFERENCES)
+    check_limit("order", order, "differences", MOST_DIFFERENCES)
     if not (axis is None or (_is_whole(axis) and -len(sizes) <= axis < len(sizes))):
         raise ValueError(f"axis must be None or one of the {len(sizes)} of shape; got {axis!r}.")
     axes = range(len(sizes)) if axis is None else [axis % len(sizes)]

@@ -37,9 +37,6 @@ CLASSES = (
     "KernelRidgeCV",
 )
 
-#: An array of no more values than this takes less time to send than to announce.
-_SMALL = 2**17
-
 #: What JSON, zarr and the records raise when they are given something other than was written.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
 
@@ -69,9 +66,9 @@ def write(place: Place, kind: str, name: str, value: Any, scratch: str | None = 
         return id(array) in axes and array.shape[axes[id(array)]] > width
 
     def is_small(array: Any) -> bool:
-        return math.prod(array.shape) <= _SMALL and not is_in_slabs(array)
+        return math.prod(array.shape) <= place.small_size and not is_in_slabs(array)
 
-    small = {path: np.asarray(each) for path, each in arrays.items() if is_small(each)}
+    small = {path: each for path, each in arrays.items() if is_small(each)}
 
     def fill(store: Store, group: str) -> bytes:
         entries = layout.write_together(store, small)

@@ -12,15 +12,14 @@ from numpy.typing import NDArray
 from zarr.abc.store import Store
 from zarr.storage import MemoryStore
 
-from dridge.arrays import spans
 from dridge.sources.zarr_internals import gather, sync
 from dridge.version import VERSION
 
 FORMAT_VERSION = 3
 
 _CHUNK_BYTES = 2**24
-#: So many small arrays are sent together.
-_BATCH = 64
+#: So many bytes of small arrays are sent together.
+_BATCH_BYTES = 2**23
 
 
 def create_array(group: zarr.Group, name: str, like: Any, chunks: tuple[int, ...]) -> zarr.Array:
@@ -49,15 +48,23 @@ def write_array(group: zarr.Group, name: str, array: NDArray[Any]) -> dict[str, 
     }
 
 
-def write_together(store: Store, arrays: dict[str, NDArray[Any]]) -> dict[str, dict[str, Any]]:
+def write_together(store: Store, arrays: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """`write_array` of each, by way of memory, since zarr makes several round trips for one."""
-    entries, named = {}, list(arrays.items())
-    for batch in spans(len(named), _BATCH):
-        objects: dict[str, Any] = {}
-        group = zarr.create_group(MemoryStore(objects), zarr_format=3)
-        for name, array in named[batch]:
-            entries[name] = write_array(group, name, array)
+    objects: dict[str, Any] = {}
+    group, entries, held = zarr.create_group(MemoryStore(objects), zarr_format=3), {}, 0
+
+    def send() -> None:
         gather(lambda item: store.set(*item), objects.items())
+        objects.clear()
+
+    for name, array in arrays.items():
+        values = np.asarray(array)
+        entries[name] = write_array(group, name, values)
+        held += values.nbytes
+        if held >= _BATCH_BYTES:
+            send()
+            held = 0
+    send()
     return entries
 
 

@@ -51,6 +51,7 @@ def already_exists(shown: str) -> OccupiedError:
 
 class Place:
     n_readers = 1  #: so many arrays are read at once
+    small_size = 2**16  #: an array of no more values is quicker to write than to announce
 
     def __init__(self, given: str) -> None:
         self.given = given
@@ -246,6 +247,7 @@ class Remote(Place):
     """An object store, where writing one key either happens or does not."""
 
     n_readers = CONNECTIONS
+    small_size = 2**19
 
     def __init__(self, url: str) -> None:
         super().__init__(url)

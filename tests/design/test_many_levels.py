@@ -60,6 +60,9 @@ def test_each_level_is_handled_a_few_times_however_many_tiles_there_are(
 
 CALLS = {
     "ridge": lambda X, y: dridge.Ridge().fit(X, y),
+    "rows": lambda X, y: dridge.Ridge().fit(
+        *(dridge.select(each, rows=slice(None, None, -1)) for each in (X, y))
+    ),
     "blocks": lambda X, y: dridge.Ridge(penalty_factor={"ids": 1}).fit({"ids": X}, y),
 }
 
@@ -87,9 +90,6 @@ def test_the_limit_that_a_refusal_advises_suffices(call, tmp_path):
         lambda X, y: dridge.RidgeClassifier().fit(X, np.arange(140_000) % 2),
         lambda X, y: dridge.BandedRidgeCV().fit({"ids": X, "y": y}, y),
         lambda X, y: dridge.Ridge().fit(dridge.lagged(X, [0, 1]), y),
-        lambda X, y: dridge.Ridge().fit(
-            *(dridge.select(each, rows=slice(9, None)) for each in (X, y))
-        ),
     ],
 )
 def test_every_call_is_refused_for_levels_that_do_not_fit(call, tmp_path):

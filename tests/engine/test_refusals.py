@@ -103,7 +103,7 @@ def zeros(*shape):
         (dridge.RidgeCV(), zeros(2000, 50), zeros(2000, 80_000), None, "the 80,000 targets"),
         (dridge.RidgeCV(), zeros(300, 900), zeros(300, 80_000), None, "the 80,000 targets"),
         (dridge.RidgeCV(cv=10**5), zeros(10**5, 5), zeros(10**5), None, "the 100,000 splits"),
-        (dridge.RidgeCV(np.arange(1e7)), zeros(90, 5), zeros(90), None, "the 10,000,000 alphas"),
+        (dridge.RidgeCV(np.arange(1e6)), zeros(90, 5), zeros(90), None, "the 1,000,000 alphas"),
         (
             dridge.RidgeCV(),
             da.zeros((10**7, 9), chunks=-1),

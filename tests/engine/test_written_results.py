@@ -102,6 +102,8 @@ def test_predictions_go_to_a_path_relative_to_the_caller(path, predictions, clie
     lazy, expected = predictions
     lazy.to_zarr(path)
     assert_close(zarr.open_array(path)[:], expected)
+    lazy.persist().to_zarr("persisted")
+    assert_close(zarr.open_array("persisted")[:], expected)
 
 
 @linux
@@ -110,6 +112,8 @@ def test_predictions_that_would_go_astray_are_refused(predictions, client):  # n
     with pytest.raises(ValueError, match="Not all of the workers see"):
         lazy.to_zarr("/proc/self/cwd/predictions")
     assert not os.listdir()
+    with pytest.raises(ValueError, match="where workers cannot write"):
+        lazy.to_zarr("memory://predictions")
     with pytest.raises(ValueError, match="opened by a relative path"):
         lazy.to_zarr(zarr.create_array("opened", shape=lazy.shape, dtype=float))
 

@@ -46,7 +46,8 @@ def test_a_transposed_dask_view_fits_and_predicts_lazily(tmp_path, standardize):
     coef, intercept = truth.ridge(X, y, model.alpha_, w, standardize=standardize)
     assert_close(model.coef_, coef)
     predictions = model.predict(view)
-    assert (type(predictions), store.passes) == (da.Array, 1)
+    assert isinstance(predictions, da.Array)
+    assert store.passes == 1
     assert_close(predictions.compute(), X @ coef.T + intercept)
 
 

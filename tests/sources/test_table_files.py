@@ -1,10 +1,14 @@
 """Tables in files: partitioned, remote, and in huge row groups."""
 
 import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
@@ -117,3 +121,27 @@ def test_files_of_other_types_or_columns(tmp_path):
     assert_close(coef_of(tmp_path, numbers, ()), truth.ridge(HOUSES[numbers], HOUSES.price, 1)[0])
     with pytest.raises(ValueError, match=r'b.parquet" has no column "rent"'):
         coef_of(tmp_path, y="rent")
+
+
+@pytest.mark.parametrize("groups", [[2, 0], [1], []])
+@pytest.mark.parametrize("is_split", [False, True])
+def test_a_dataset_of_some_row_groups_has_only_their_rows(groups, is_split, tmp_path):
+    dataset = ds.dataset(parquet(HOUSES, tmp_path, height=20))
+    (file,) = dataset.get_fragments()
+    chosen = [file.subset(row_group_ids=[3]), file.subset(row_group_ids=groups)]
+    if is_split:
+        chosen = [group for each in chosen for group in each.split_by_row_group()]
+    some = ds.FileSystemDataset(chosen, dataset.schema, dataset.format, dataset.filesystem)
+    assert np.array_equal(dridge.table(some)["price"], some.to_table()["price"])
+
+
+def test_a_server_without_ranges_is_named_as_such(tmp_path):
+    name = parquet(HOUSES, tmp_path, height=90).name
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            with pytest.raises(ValueError, match=f"{name}.* does not answer range requests"):
+                coef_of(f"http://127.0.0.1:{server.server_port}/{name}")
+        finally:
+            server.shutdown()

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and signa
 X, y = truth.regression(3000, 2)
 ROWS = pd.DataFrame(X, columns=["a", "b"]).assign(y=y)
 START = """
-import gc, os, resource, sys, time, dask, dridge, pyarrow.csv
+import contextlib, gc, os, resource, sys, time, dask, dridge, pyarrow.csv
 dask.config.set({"temporary-directory": "tmp"})
 def table():
     t = dridge.table("rows.csv" if sys.argv[1] == "csv" else pyarrow.csv.open_csv("rows.csv"))
@@ -42,7 +42,9 @@ if not os.fork():
     del t
     gc.collect()
     sys.exit()
-os.wait()
+with contextlib.suppress(ChildProcessError):
+    while True:
+        os.wait()
 print(dridge.summarize(t[["a", "b"]], t["y"]).n_samples, flush=True)
 time.sleep(600)
 """

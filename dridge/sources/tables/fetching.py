@@ -1,6 +1,7 @@
 """A remote Parquet file whose wanted columns are fetched once, ahead of their reader."""
 
 import io
+import math
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -50,7 +51,7 @@ def _slices(group: Any, columns: Sequence[int]) -> list[tuple[int, int]]:
     for chunk in map(group.column, columns):
         first = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)))
         length = chunk.total_compressed_size
-        count = max(-(-length // _SLICE), 1)
+        count = max(math.ceil(length / _SLICE), 1)
         edges = [first + length * i // count for i in range(count + 1)]
         found += [(i / count, *span) for i, span in enumerate(pairwise(edges))]
     return [(start, stop) for _, start, stop in sorted(found)]
@@ -84,11 +85,13 @@ class FetchedFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = origins[whence] + offset
         return self._position
 
     def read(self, count: int = -1) -> bytes:
-        stop, pieces = min(self._position + count, self._size), []
+        stop = self._size if count < 0 else min(self._position + count, self._size)
+        pieces = []
         while self._position < stop:
             pieces.append(self._next_piece(stop))
             self._position += len(pieces[-1])

@@ -89,4 +89,4 @@ def _open_parquet(
         raise ValueError(
             f'"{printable(location)}" cannot be read as Parquet: {printable(error).rstrip(".")}.'
         ) from None
-    return ParquetOrigin(ParquetStore.of_dataset(dataset), partitions)
+    return ParquetOrigin(ParquetStore.of_dataset(dataset, whole_files=True), partitions)

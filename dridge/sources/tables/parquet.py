@@ -19,7 +19,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dridge.backends import Workspace
 from dridge.errors import printable, quoted
-from dridge.sources.object_storage import read_ahead
+from dridge.sources.object_storage import CONNECTIONS, read_ahead
 from dridge.sources.tables.fetching import most_held
 from dridge.sources.tables.listing import is_local, location_of
 from dridge.sources.tables.parquet_file import Footer, StoredFile, read_tail
@@ -30,8 +30,8 @@ from dridge.sources.tables.store import Store, data_columns, index_columns, lack
 _BUFFER = 2**16
 #: The usual limit of a page, and of a column's dictionary. Footers do not state it.
 _PAGE = 2**20
-#: The most requests that one reader has under way, and the most files that it opens ahead.
-_REQUESTS = 16
+#: The most files that one reader opens ahead.
+_FILES_AHEAD = 16
 #: Remote files are opened ahead up to this many bytes in all, and at least one.
 _AHEAD_BYTES = 2**24
 
@@ -47,9 +47,18 @@ class _Run(NamedTuple):
 class ParquetStore(Store):
     """Its columns are those of the `declared` schema, by default the first file's."""
 
-    def __init__(self, filesystem: Any, paths: Sequence[str], declared: Any = None) -> None:
+    def __init__(
+        self,
+        filesystem: Any,
+        paths: Sequence[str],
+        declared: Any = None,
+        groups: Sequence[list[int]] | None = None,
+    ) -> None:
+        """`groups` are the row groups to take of each path, by default all."""
         self.remote = not is_local(filesystem)
         files = list(_described(filesystem, paths))
+        if groups is not None:
+            files = list(map(StoredFile.only, files, groups))
         self.declared = files[0].schema if declared is None else declared
         self.names = data_columns(self.declared)
         #: Parquet itself marks only those of text.
@@ -65,11 +74,16 @@ class ParquetStore(Store):
             self.shared_bytes = self.files[0].footer_bytes
 
     @classmethod
-    def of_dataset(cls, dataset: Any) -> "ParquetStore":
-        """Those of an Arrow dataset, with its own partitioning."""
-        keys = {each.path: _declared_keys(each, dataset.schema) for each in dataset.get_fragments()}
-        store = cls(_as_fsspec(dataset.filesystem), dataset.files, dataset.schema)
-        return store.with_keys(keys)
+    def of_dataset(cls, dataset: Any, *, whole_files: bool = False) -> "ParquetStore":
+        """That of an Arrow dataset, which has its own partitioning and may pick row groups."""
+        fragments, groups = list(dataset.get_fragments()), None
+        if not whole_files:  # asking makes the dataset keep every footer
+            groups = [[group.id for group in each.row_groups] for each in fragments]
+        paths = [each.path for each in fragments]
+        store = cls(_as_fsspec(dataset.filesystem), paths, dataset.schema, groups)
+        return store.with_keys(
+            {each.path: _declared_keys(each, dataset.schema) for each in fragments}
+        )
 
     def with_keys(self, keys: Keys) -> "ParquetStore":
         """A file's own column wins over one of the same name that its directories give."""
@@ -123,7 +137,7 @@ class ParquetStore(Store):
 
     def _files_ahead(self) -> int:
         largest = max(file.size + file.footer_bytes for file in self.files)
-        return min(max(_AHEAD_BYTES // largest, 1), _REQUESTS)
+        return min(max(_AHEAD_BYTES // largest, 1), _FILES_AHEAD)
 
     def stamp(self) -> object:
         if self.remote:
@@ -164,7 +178,7 @@ class ParquetStore(Store):
 
     def _opened(self, runs: list[_Run], workspace: Workspace) -> Generator[Any, None, None]:
         """Each run with its file's footer, and with the path or the file that Arrow is to read."""
-        notes, pool = workspace.notes, ThreadPoolExecutor(_REQUESTS, "dridge-fetch")
+        notes, pool = workspace.notes, ThreadPoolExecutor(CONNECTIONS, "dridge-fetch")
 
         def open_run(run: _Run) -> tuple[_Run, Footer, Any]:
             # A footer can be long, and the next columns or row groups are often of the same file.
@@ -198,7 +212,7 @@ class ParquetStore(Store):
 def _described(filesystem: Any, paths: Sequence[str]) -> Iterator[StoredFile]:
     """One footer is parsed at a time, and none is kept."""
     read = partial(read_tail, filesystem)
-    tails = map(read, paths) if is_local(filesystem) else read_ahead(read, paths, _REQUESTS)
+    tails = map(read, paths) if is_local(filesystem) else read_ahead(read, paths, _FILES_AHEAD)
     schemas: dict[Any, Any] = {}  # so that files which agree share one
     for path, (size, tail) in zip(paths, tails, strict=True):
         try:

@@ -43,7 +43,8 @@ class StoredFile:
     tail: int  #: the length of the footer, with the 8 bytes after it
     schema: Any
     categorical: list[str]  #: the columns that pandas has noted as categories
-    groups: list[int]  #: those that have rows
+    n_rows: int
+    groups: list[int]  #: those that have rows, and are used
     heights: list[int]
     largest: int  #: the bytes of its largest row group, decompressed
     footer_bytes: int  #: when it is parsed
@@ -60,11 +61,17 @@ class StoredFile:
             footer.serialized_size + 8,
             schema,
             _pandas_categories(schema),
+            n_rows=footer.num_rows,
             groups=[number for number, group in enumerate(groups) if group.num_rows],
             heights=[group.num_rows for group in groups if group.num_rows],
             largest=max((group.total_byte_size for group in groups), default=0),
             footer_bytes=_CHUNK_BYTES * len(groups) * footer.num_columns + len(tail),
         )
+
+    def only(self, groups: list[int]) -> "StoredFile":
+        heights = dict(zip(self.groups, self.heights, strict=True))
+        kept = [group for group in groups if group in heights]
+        return dataclasses.replace(self, groups=kept, heights=[heights[group] for group in kept])
 
     def footer(self) -> Footer:
         """Refuses a file whose rows are no longer those that the table was made with."""
@@ -82,7 +89,7 @@ class StoredFile:
         metadata = footer.metadata
         known = [group for group in self.groups if group < metadata.num_row_groups]
         heights = [metadata.row_group(group).num_rows for group in known]
-        if heights != self.heights or metadata.num_rows != sum(heights):
+        if heights != self.heights or metadata.num_rows != self.n_rows:
             raise self._changed()
         return footer
 
@@ -96,6 +103,7 @@ class StoredFile:
         self, footer: Footer, groups: Sequence[int], names: Sequence[str], pool: Executor
     ) -> FetchedFile:
         """The remote file, with the first requests for these groups and columns under way."""
+        # Only a reader tells which column a nested leaf is of. Given the footer, it reads nothing.
         paths = pq.ParquetFile(pa.BufferReader(b"."), metadata=footer.metadata).reader.column_paths
         wanted = set(names)
         columns = [j for j, path in enumerate(paths) if path[0] in wanted]
