@@ -164,6 +164,10 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def about(count: float) -> str:
+    return f"about {float(f'{count:.2g}'):,.0f}"
+
+
 def size(n_bytes: float) -> str:
     """A byte count in the decimal units that `memory_limit` accepts."""
     for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):

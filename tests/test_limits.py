@@ -132,3 +132,14 @@ def test_a_parameter_of_unknown_length_is_not_measured():
     factors = np.array([1.0, 2.0, 0.5, 3.0])
     model = Ridge(penalty_factor=dd.from_pandas(pd.Series(factors), npartitions=2)).fit(X, y)
     truth.assert_close(model.coef_, Ridge(penalty_factor=factors).fit(X, y).coef_)
+
+
+def test_a_range_with_long_steps_keeps_its_last_value():
+    times = range(0, 99 * 10**16 + 1, 10**16)
+    expected = truth.ridge(X, np.array(list(times), float), 1.0)[0]
+    truth.assert_close(Ridge().fit(X, times).coef_, expected)
+
+
+def test_a_grid_of_a_megapixel_has_a_difference_penalty():
+    penalty = dridge.difference_penalty((1024, 1024), order=1)
+    assert penalty.diagonal().sum() == 4 * 1024 * 1023  # each pair of neighbours counts twice

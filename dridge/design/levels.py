@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from dridge.backends import Backend
 from dridge.engine import Cost, Need, Pass, Runner, Task
 from dridge.engine.plan import PassPlan
-from dridge.errors import BudgetError, quoted
+from dridge.errors import BudgetError, about, quoted
 from dridge.fields import (
     NO_LEVELS,
     LevelIndex,
@@ -88,7 +88,8 @@ class FindLevels(Pass):
         for column, index, occurs, values in zip(
             self.columns, self.indexes, self.occurs, self.distinct(tile[1]["X"]), strict=True
         ):
-            check_alike(column, known := index.levels, values)
+            known = index.levels
+            check_alike(column, known, values)
             at = index.places(values)
             occurs[at[at >= 0]] = True
             # Numbers that are joined by text become text, in the spelling that these rows have.
@@ -175,22 +176,29 @@ def _runner(X: Source) -> Runner:
 def find_levels(X: Source, earlier: Schema | None) -> FoundLevels:
     """Those of X together with those of the `earlier` rows."""
     assert isinstance(X, Tabular)
-    if (whole := X.whole_levels) is not None and not whole.need.is_met:
+    whole = X.whole_levels
+    if whole is not None and not whole.need.is_met:
         fewer = {j: stand_ins[: X.shape[0]] for j, stand_ins in whole.levels.items()}
         return FoundLevels(fewer, (), whole.need)
-    runner, known = _runner(X), {} if earlier is None else earlier.categorical
-    step = runner.plan(work := FindLevels(X, known, _FIRST_ROOM))
-    while work.is_full((result := step.run())[0]):
+    runner = _runner(X)
+    known = {} if earlier is None else earlier.categorical
+    work = FindLevels(X, known, _FIRST_ROOM)
+    step = runner.plan(work)
+    while True:
+        result = step.run()
+        if not work.is_full(result[0]):
+            break
         count = _count(result[0])
         del result
-        step = runner.plan(work := FindLevels(X, known, 4 * count))
-        if step.need.is_met:
-            continue
-        sketches = runner.plan(CountLevels(X)).run()
-        counts = [math.ceil(_MARGIN * distinct_count(sketch)) for sketch in sketches]
-        step = runner.plan(work := FindLevels(X, known, max(sum(counts), count)))
-        if not step.need.is_met:
-            return _stand_ins(X.schema, work.known, counts, step.need)
+        work = FindLevels(X, known, 4 * count)
+        step = runner.plan(work)
+        if not step.need.is_met:  # less room may do, which only counting can tell
+            sketches = runner.plan(CountLevels(X)).run()
+            counts = [math.ceil(_MARGIN * distinct_count(sketch)) for sketch in sketches]
+            work = FindLevels(X, known, max(sum(counts), count))
+            step = runner.plan(work)
+            if not step.need.is_met:
+                return _stand_ins(X.schema, work.known, counts, step.need)
     levels = {}
     for j, met in zip(X.schema.categorical, work.met(result), strict=True):
         levels[j] = union(met.column, met.known, met.unseen) if len(met.known) else met.unseen
@@ -211,7 +219,7 @@ def _stand_ins(schema: Schema, known: list[Levels], counts: list[int], need: Nee
 def _counted(levels: Levels) -> str:
     if not (levels.dtype.kind == "f" and np.isnan(levels[0])):  # only a stand-in is NaN
         return f"{len(levels):,}"
-    return f"about {float(f'{len(levels) / _MARGIN:.2g}'):,.0f}"
+    return about(len(levels) / _MARGIN)
 
 
 def match_levels(X: Source, fitted: Schema) -> list[LevelsMet]:

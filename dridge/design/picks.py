@@ -206,8 +206,7 @@ class Pick:
         wanted = self.positions[own]
         if self.is_run:
             return [(slice(wanted[0], wanted[-1] + 1), None, None)]
-        if isinstance(wanted, range):
-            wanted = np.arange(wanted.start, wanted.stop, wanted.step)
+        wanted = as_indices(wanted)
         order = None if (wanted[1:] >= wanted[:-1]).all() else np.argsort(wanted, kind="stable")
         rising, found = wanted if order is None else wanted[order], []
         gaps: Any = [] if self.stored_edges is None else np.diff(self._chunks(rising)) > 1

@@ -70,7 +70,8 @@ class Predictions(da.Array):
     def to_zarr(self, url: Any, *arguments: Any, **options: Any) -> Any:
         if isinstance(url, str | os.PathLike) and "://" not in os.fspath(url):
             url = os.path.abspath(url)
-        client, directory = find_resources(current_options()).client, _local_directory(url)
+        client = find_resources(current_options()).client
+        directory = _local_directory(url)
         if client is not None and str(url).startswith("memory://"):
             raise ValueError(
                 f'"{printable(url)}" is in the memory of this process, where workers cannot write. '

@@ -178,7 +178,8 @@ class BandedRidgeCV(Posterior, Incremental):
 
 def _bands(given: Any, features: Schema, factors: Vector | None) -> Bands:
     # This comes before the plan, so a small limit is left for the plan to refuse with all its need.
-    runner, p = Runner.start(here=True).with_at_least(10**9), features.width
+    runner = Runner.start(here=True).with_at_least(10**9)
+    p = features.width
     runner.need(f"Sorting {p:,} columns into bands", 40 * p).require()
     check_limit("bands", length_of(given), "labels", max(MOST_CHOICES, p))
     labels, widths = _default_labels(features) if given is None else _labels(given, features)

@@ -18,6 +18,7 @@ from dridge.design.labels import LABEL_BYTES, factorize, storable
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Need, Runner, Task, first_that_fits
 from dridge.engine.layouts import tile_lines
+from dridge.errors import about
 from dridge.hashing import distinct_count, hashed, sketch_of
 from dridge.records import record
 from dridge.scans.gather import gathered_bytes
@@ -145,7 +146,7 @@ def count_labels(
         wanted = max(1.2 * count * (found.values.itemsize + runs), found.room + 1)
         step = runner.plan(CountLabels(data, edges, next(_rooms(wanted))))
         what = "groups" if labels.name == "groups" else "classes"
-        cause = f"the {what}, of which there are about {float(f'{count:.2g}'):,.0f}"
+        cause = f"the {what}, of which there are {about(count)}"
         need = dataclasses.replace(step.need, cause=cause)
 
 

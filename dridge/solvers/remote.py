@@ -23,7 +23,8 @@ def solve_somewhere(
     (n, p), t, request = problem.data.X.shape, problem.data.targets.width, problem.request
     order = min(n, p) if request.kernel is None else n
     order = request.kernel.n_components if request.kernel and request.solver == "nystrom" else order
-    client, streams_targets = runner.resources.client, request.scratch is not None and t >= MANY
+    client = runner.resources.client
+    streams_targets = request.scratch is not None and t >= MANY
     if client is None or (order < _LEAST_ORDER and not streams_targets):
         return solve(runner, problem)
     solver = first_solver(as_on_worker(runner), problem)

@@ -35,8 +35,7 @@ def as_array(data: Any, name: str, numeric: bool, *, any_shape: bool = False) ->
     """`data` as a NumPy or SciPy sparse array: a view of it where there is one."""
     if isinstance(data, range):
         check_limit(f"{name}, a range,", length_of(data), "values", MOST_IN_RANGE)
-        array = np.arange(data.start, data.stop, data.step)
-    elif _is_sequence(data):
+    if _is_sequence(data):
         array = _from_sequence(data, name, numeric)
     else:
         with converting(data, name):

@@ -76,7 +76,8 @@ def write(place: Place, kind: str, name: str, value: Any, scratch: str | None = 
         if large:
             root = zarr.open_group(store, zarr_format=3)
         for path in large:
-            if is_in_slabs(array := arrays[path]):
+            array = arrays[path]
+            if is_in_slabs(array):
                 axis = axes[id(array)]
                 entries[path] = slabs.write_slabs(root, path, array, axis, width, scratch)
             else:

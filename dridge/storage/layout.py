@@ -51,7 +51,9 @@ def write_array(group: zarr.Group, name: str, array: NDArray[Any]) -> dict[str, 
 def write_together(store: Store, arrays: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """`write_array` of each, by way of memory, since zarr makes several round trips for one."""
     objects: dict[str, Any] = {}
-    group, entries, held = zarr.create_group(MemoryStore(objects), zarr_format=3), {}, 0
+    group = zarr.create_group(MemoryStore(objects), zarr_format=3)
+    entries = {}
+    held = 0
 
     def send() -> None:
         gather(lambda item: store.set(*item), objects.items())

@@ -1,5 +1,6 @@
 """Tables in files: partitioned, remote, and in huge row groups."""
 
+import re
 import sys
 import threading
 from functools import partial
@@ -83,6 +84,22 @@ def test_one_huge_row_group_stays_within_the_budget(tmp_path):
     coef, used, _ = peak.measured(fit_all, path, memory_limit="100MB")
     assert used < 100e6
     assert_close(coef, truth.ridge(X, y, 1 / 3000)[0])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_a_long_footer_is_counted_in_the_budget(tmp_path):
+    X, y = truth.regression(3000, 199)
+    path = tmp_path / "rows.parquet"
+    pq.write_table(arrow(pd.DataFrame(X).add_prefix("x").assign(y=y)), path, row_group_size=5)
+    with (
+        dridge.set_options(memory_limit="100MB"),
+        pytest.raises(ValueError, match="budget") as error,
+    ):
+        fit_all(path)
+    megabytes = min(map(int, re.findall(r'memory_limit="(\d+)MB"', str(error.value))))
+    coef, used, _ = peak.measured(fit_all, path, memory_limit=f"{megabytes}MB")
+    assert 100e6 < used < megabytes * 1e6
+    assert_close(coef, truth.ridge(X, y, 1.0)[0])
 
 
 @pytest.mark.parametrize(

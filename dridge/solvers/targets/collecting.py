@@ -49,7 +49,8 @@ def spilled(value: Any, scratch: str | None) -> Any:
     def in_file(array: Any, axis: int) -> Any:
         if scratch is None or isinstance(array, Lazy) or array.ndim == 1 or array.size == 0:
             return array
-        file, by_target = Path(scratch, uuid.uuid4().hex), np.moveaxis(array, axis, 0)
+        file = Path(scratch, uuid.uuid4().hex)
+        by_target = np.moveaxis(array, axis, 0)
         with naming_full_disk(file):
             file.write_bytes(np.ascontiguousarray(by_target, np.float64).data)
         return Lazy(array.shape, axis, partial(_read, str(file), by_target.shape[1:], axis))

@@ -94,8 +94,6 @@ def lists(array: Any, length: int, whose: str, first_row: int) -> NDArray[Any]:
 def _encoded(array: Any) -> tuple[NDArray[Any], Any]:
     """Each row's place in a dictionary, which is one past its end for a null, and that."""
     array = _stored(array)
-    if _is.is_dictionary(array.type) and len(array.dictionary) > len(array):
-        array = array.dictionary_decode()  # or each batch would work on the values of all
     array = array if _is.is_dictionary(array.type) else array.dictionary_encode()
     indices = array.indices
     if indices.null_count:
@@ -130,13 +128,21 @@ class Coder:
     """Gives the codes of one column's batches, which often have the same dictionary."""
 
     def __init__(self, index: LevelIndex) -> None:
-        self._index, self._dictionary = index, None
+        self._index = index
+        self._dictionary: Any = None
+        self._codes: Vector | None = None
 
     def __call__(self, array: Any) -> Vector:
         indices, dictionary = _encoded(array)
         if self._dictionary is None or not dictionary.equals(self._dictionary):
-            self._codes = code_table(self._index, *_values(dictionary))
             self._dictionary = dictionary
+            self._codes = None
+            if len(dictionary) > len(array):
+                # A dictionary may grow with every batch, so a long one is coded only if it recurs.
+                indices, dictionary = _encoded(_stored(array).dictionary_decode())
+                return code_table(self._index, *_values(dictionary)).take(indices)
+        if self._codes is None:
+            self._codes = code_table(self._index, *_values(dictionary))
         return self._codes.take(indices)
 
 

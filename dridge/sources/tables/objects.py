@@ -105,7 +105,7 @@ def query_height(width: int) -> int:
     return min(max(2**19 // width, 2048), 2**14)
 
 
-def _is_whole_parquet_files(data: Any) -> bool:
+def _is_unfiltered_parquet(data: Any) -> bool:
     if not isinstance(data, ds.FileSystemDataset):
         return False
     try:
@@ -134,7 +134,7 @@ def open_object(data: Any) -> Origin:
         return _Stream(
             data.columns, lambda path: write_stream(data.to_arrow_reader(height), path), True
         )
-    if _is_whole_parquet_files(data):
+    if _is_unfiltered_parquet(data):
         return ParquetOrigin(ParquetStore.of_dataset(data))
     if isinstance(data, ds.Dataset | ds.Scanner):
         data = (data.scanner() if isinstance(data, ds.Dataset) else data).to_reader()

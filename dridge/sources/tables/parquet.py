@@ -76,7 +76,8 @@ class ParquetStore(Store):
     @classmethod
     def of_dataset(cls, dataset: Any, *, whole_files: bool = False) -> "ParquetStore":
         """That of an Arrow dataset, which has its own partitioning and may pick row groups."""
-        fragments, groups = list(dataset.get_fragments()), None
+        fragments = list(dataset.get_fragments())
+        groups = None
         if not whole_files:  # asking makes the dataset keep every footer
             groups = [[group.id for group in each.row_groups] for each in fragments]
         paths = [each.path for each in fragments]
@@ -178,7 +179,8 @@ class ParquetStore(Store):
 
     def _opened(self, runs: list[_Run], workspace: Workspace) -> Generator[Any, None, None]:
         """Each run with its file's footer, and with the path or the file that Arrow is to read."""
-        notes, pool = workspace.notes, ThreadPoolExecutor(CONNECTIONS, "dridge-fetch")
+        notes = workspace.notes
+        pool = ThreadPoolExecutor(CONNECTIONS, "dridge-fetch")
 
         def open_run(run: _Run) -> tuple[_Run, Footer, Any]:
             # A footer can be long, and the next columns or row groups are often of the same file.
