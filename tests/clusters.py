@@ -1,16 +1,18 @@
 """Real worker processes for the tests, listening on loopback only.
 
-A test module takes the fixtures with `from tests.clusters import client, cluster  # noqa: F401`,
-and its tests ask for `client`. The workers start once for the module.
+A test asks for the fixture `client`. The workers start once, and all tests share them.
 """
 
 import os
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
+import dask
 import distributed
 import pytest
+
+from tests import processes
 
 #: Seconds to wait for anything that is sure to happen, however busy the machine is.
 PATIENCE = 90
@@ -21,6 +23,8 @@ def local_cluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **optio
     # A nanny leaves its workers' thread settings in this process's environment.
     with (
         mock.patch.dict(os.environ),
+        # The profiler can deadlock a worker before Python 3.11.8 (CPython issue 106883).
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         distributed.LocalCluster(
             n_workers=n_workers,
             threads_per_worker=threads_per_worker,
@@ -35,10 +39,23 @@ def local_cluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **optio
         yield started
 
 
-@pytest.fixture(scope="module")
+@contextmanager
+def forked_cluster(n_workers=2, **options):
+    """A cluster that starts quickly, since its workers have made the slow imports already."""
+    processes.start_server()
+    with (
+        dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
+        local_cluster(n_workers, env=dict(os.environ), **options) as started,
+    ):
+        yield started
+
+
+@pytest.fixture(scope="session")
 def cluster():
     """Two workers of one thread each."""
-    with local_cluster() as started:
+    with ExitStack() as stack:
+        with mock.patch.dict(os.environ):  # the other tests' processes get none of its settings
+            started = stack.enter_context(forked_cluster())
         yield started
 
 

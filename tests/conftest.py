@@ -1,3 +1,4 @@
+import gc
 import json
 import signal
 from pathlib import Path
@@ -8,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.object_store import s3_server
 
-pytest_plugins = ["tests.devices"]
+pytest_plugins = ["tests.clusters", "tests.combinations", "tests.devices"]
 
 settings.register_profile(
     "seeded",
@@ -21,6 +22,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the millions of objects that the imports have made."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

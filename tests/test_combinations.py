@@ -62,6 +62,7 @@ MODELS = {
 }
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("p", [5, 70], ids=["tall", "wide"])
 @pytest.mark.parametrize("kind", [table, blocks, lags, selection, gaps])
 @pytest.mark.parametrize("name", MODELS)

@@ -11,7 +11,6 @@ import distributed
 import pytest
 
 import dridge
-from tests.clusters import local_cluster
 from tests.processes import context
 
 ROOT = Path(__file__).parents[1]
@@ -41,18 +40,19 @@ def test_samples_run_without_warnings(page, tmp_path):
         assert out == "".join(OUTPUT.findall(page.read_text()))
 
 
-def printed_on_workers(code, directory):
-    with local_cluster(memory_limit="4GB") as cluster, distributed.Client(cluster):
+def printed_on_workers(code, directory, address):
+    with distributed.Client(address):
         return printed_by(code, directory)
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if page.parent.name == "guides"], ids=lambda page: page.name
 )
-def test_the_guides_print_the_same_on_a_cluster(page, tmp_path):
+def test_the_guides_print_the_same_on_a_cluster(page, tmp_path, cluster):
     code = "\n".join(SAMPLE.findall(page.read_text()))
     with ProcessPoolExecutor(1, context) as process:
-        out, _ = process.submit(printed_on_workers, code, tmp_path).result(timeout=300)
+        printing = process.submit(printed_on_workers, code, tmp_path, cluster.scheduler_address)
+        out, _ = printing.result(timeout=300)
     assert out == "".join(OUTPUT.findall(page.read_text()))
 
 

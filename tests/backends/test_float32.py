@@ -64,6 +64,7 @@ def test_criteria_keep_to_the_threshold(solver, cv):
     assert_close(model.cv_errors_, [expected[cv]()], 1e-3)
 
 
+@pytest.mark.each_once
 @on_both
 @pytest.mark.parametrize("shape", [(100_000, 4), (2000, 30), (30, 400)])
 def test_every_fit_is_within_the_threshold_and_hard_ones_move_to_float64(shape):

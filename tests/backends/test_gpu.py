@@ -14,7 +14,7 @@ from sklearn.model_selection import GroupKFold, KFold
 import dridge
 from dridge.backends import cuda
 from tests import cupy_double, devices, stores, truth
-from tests.clusters import PATIENCE, local_cluster
+from tests.clusters import PATIENCE, forked_cluster, local_cluster
 from tests.truth import assert_close
 
 pytestmark = pytest.mark.cuda
@@ -51,6 +51,7 @@ def like(values, X, cupy):
     return cupy.asnumpy(values)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("held", KINDS, indirect=True)
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_every_criterion_equals_refits(held, solver):
@@ -72,6 +73,7 @@ def test_every_criterion_equals_refits(held, solver):
         assert_close(model.coef_, truth.ridge(X, y, model.alpha_, w)[0])
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("held", KINDS, indirect=True)
 @pytest.mark.parametrize(("n", "p"), [(40, 6), (18, 25)])
 def test_values_for_each_row_come_back_as_x_is_held(held, cupy, n, p):
@@ -146,6 +148,7 @@ def test_resident_data_never_leaves_the_device(double, cupy):
     assert double.uploaded + double.downloaded < y.nbytes / 4
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize(
     ("shape", "settings"),
     [
@@ -201,7 +204,7 @@ def set_up_worker(**settings):
 @pytest.fixture(scope="module")
 def workers():
     """Workers in other processes, of one thread each, as dask-cuda starts them."""
-    with local_cluster(memory_limit=None) as cluster:
+    with forked_cluster(memory_limit=None) as cluster:
         yield cluster
 
 

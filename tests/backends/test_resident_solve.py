@@ -38,6 +38,7 @@ def data(columns="plain"):
     return X * (np.geomspace(1e-2, 1e3, P) if columns == "graded" else 1), Y
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(
     ("columns", "options"),

@@ -34,6 +34,7 @@ def read(path):
     return pd.read_csv(path, dtype={"id": str}) if path.endswith("csv") else pd.read_parquet(path)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("output", ["p.csv", "p.parquet"])
 @pytest.mark.parametrize("data", ["rows.csv", "rows.parquet"])
 def test_from_a_table_to_a_file(data, output, run, refused):

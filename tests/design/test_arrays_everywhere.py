@@ -10,7 +10,6 @@ from sklearn.base import clone
 import dridge
 from dridge.engine import checkpoint, layouts
 from tests import genetics
-from tests.clusters import client, cluster  # noqa: F401
 from tests.design.test_lags import by_hand
 from tests.design.test_means import filled
 from tests.plans import cut_tiles
@@ -88,6 +87,7 @@ def check(name, view, dense, missing):
     return model, expected
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("view", VIEWS)
 def test_every_model(views, view, name):
@@ -107,12 +107,14 @@ def test_a_saved_model_predicts_the_same(views, view, tmp_path):
     assert loaded.to_xarray().identical(model.to_xarray())
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("name", ["gram", "dual"])
 @pytest.mark.parametrize("view", VIEWS)
-def test_on_workers(client, views, view, name):  # noqa: F811
+def test_on_workers(client, views, view, name):
     check(name, *views[view])
 
 
+@pytest.mark.each_once
 @pytest.mark.both_devices
 @pytest.mark.parametrize("name", ["gram", "dual"])
 @pytest.mark.parametrize("view", VIEWS)

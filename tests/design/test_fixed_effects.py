@@ -11,7 +11,6 @@ from sklearn.model_selection import KFold
 
 import dridge
 from tests import truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.truth import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -227,6 +226,7 @@ def test_padded_lags_have_rows_with_no_level_and_so_no_reference():
     assert_close(model.coef_, truth.ridge(matrix, Y, 0.0)[0])
 
 
+@pytest.mark.each_once
 @pytest.mark.both_devices
 @pytest.mark.parametrize("missing", ["raise", "drop", "mean"])
 @pytest.mark.parametrize("lazy", [False, True])
@@ -249,7 +249,7 @@ def test_an_unseen_level_has_no_prediction(lazy, missing, tmp_path):
         assert np.isfinite(model.with_alpha(1).predict(new)).all()
 
 
-def test_on_a_cluster(client):  # noqa: F811
+def test_on_a_cluster(client):
     model = dridge.RidgeCV(GRID, penalty_factor=FIXED).fit(dd.from_pandas(X, npartitions=3), Y)
     new = dd.from_pandas(with_new_unit(X), npartitions=3)
     with pytest.warns(UserWarning, match="NaN"):

@@ -9,7 +9,6 @@ from sklearn.model_selection import GroupKFold, PredefinedSplit
 
 import dridge
 from tests import genetics, truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.truth import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -130,7 +129,7 @@ def test_results_are_in_the_order_of_the_genotypes_with_gaps_for_those_left_out(
     assert list(np.delete(predicted, KEPT)) == [None] * 4
 
 
-def test_rows_are_matched_on_a_cluster(cohort, client):  # noqa: F811
+def test_rows_are_matched_on_a_cluster(cohort, client):
     check(cohort(), TRAITS["y"].iloc[SOME])
 
 

@@ -23,6 +23,7 @@ def with_gaps(n, p):
     return X, y, w, used
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("cv", ["gcv", "loo", "reml", 3, ShuffleSplit(2, random_state=0)], ids=str)
 @pytest.mark.parametrize("solver", ["auto", "gram", "tsqr", "dual"])
 @pytest.mark.parametrize("shape", [(40, 5), (18, 30)], ids=["tall", "wide"])

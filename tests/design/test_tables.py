@@ -12,7 +12,6 @@ from sklearn.model_selection import GroupKFold, KFold
 
 import dridge
 from tests import truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.tables import CATEGORICAL, FEATURES, HOLDERS, arrow, by_hand, held, houses
 from tests.truth import assert_close
 
@@ -70,6 +69,7 @@ MODELS = [
 ]
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("towns", [3, 40], ids=["dense tiles", "sparse tiles"])
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: " ".join(repr(model).split())[-70:])
 def test_every_estimator_solver_and_criterion(model, towns, tmp_path):
@@ -108,9 +108,10 @@ def test_a_splitter_gets_the_groups_of_a_table(table):
     assert_close(model.cv_errors_, errors)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("holder", ["directory", "dask", "pandas", "duckdb", "arrow"])
 @pytest.mark.parametrize("solver", ["gram", "dual"])
-def test_on_a_cluster(client, holder, solver, tmp_path):  # noqa: F811
+def test_on_a_cluster(client, holder, solver, tmp_path):
     t = held(holder, HOUSES, tmp_path)
     model = dridge.RidgeCV(GRID, cv=3, solver=solver).fit(t[FEATURES], t["price"])
     coef, intercept = truth.ridge(DENSE, HOUSES.price, model.alpha_)

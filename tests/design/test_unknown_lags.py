@@ -17,7 +17,6 @@ from sklearn.model_selection import KFold, TimeSeriesSplit
 import dridge
 from dridge.solvers.targets import candidates
 from tests import truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.design.test_lags import HOLDERS, by_hand
 from tests.plans import cut_tiles
 from tests.saved import samples
@@ -116,6 +115,7 @@ def check_model(name, view, weights=None):
     return model
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["unweighted", "weighted"])
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_also_when_loaded(name, weights, tmp_path):
@@ -126,7 +126,7 @@ def test_every_model_also_when_loaded(name, weights, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["gram", "dual", "cg", "nystrom"])
-def test_on_workers(client, name, tmp_path):  # noqa: F811
+def test_on_workers(client, name, tmp_path):
     check_model(name, VIEW, WEIGHTS)
     stored = write(tmp_path / "X", X, (7, 2))
     check_model(name, dridge.lagged(stored, LAGS, groups=da.from_array(RUNS, 11)))
@@ -143,6 +143,7 @@ def test_on_the_gpu(cupy, solver):
         assert (np.isnan(model.predict(view, return_std=True)[1].get()) == ~KEPT).all()
 
 
+@pytest.mark.each_once
 @pytest.mark.both_devices
 @pytest.mark.parametrize("name", ["gram", "dual", "loo", "classifier", "nystrom"])
 def test_in_small_tiles_on_either_device(name, monkeypatch):

@@ -18,7 +18,6 @@ from dridge.solvers.kernel.functions import Kernel
 from dridge.solvers.kernel.landmarks import LandmarkFeatures
 from dridge.sources import open_source
 from tests import truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.plans import cut_tiles
 from tests.stores import write
 from tests.truth import assert_close
@@ -63,7 +62,7 @@ def test_any_view_chunking_and_solver(make, solver, chunks, tile):
 
 
 @pytest.mark.parametrize("solver", ["gram", "dual"])
-def test_views_travel_to_workers(client, tmp_path, solver):  # noqa: F811
+def test_views_travel_to_workers(client, tmp_path, solver):
     check(*features(lambda a: write(tmp_path / "X", a, (7, 4))), solver)
     check(*classes(lambda a: a), solver)
 

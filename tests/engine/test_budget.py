@@ -73,6 +73,7 @@ def test_standardized_dual_folds_take_more_passes_for_their_kernels():
     assert_close(model.fold_errors_, expected.fold_errors_, 1e-8)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("cv", ["gcv", "loo", 10])
 @pytest.mark.parametrize("solver", ["gram", "tsqr"])
 def test_many_targets_under_a_small_budget(solver, cv):

@@ -22,13 +22,12 @@ import dridge
 from dridge.engine.placement import futures_behind
 from dridge.sources import open_source
 from tests import truth
-from tests.clusters import PATIENCE, bytes_sent, client, cluster, wait_until  # noqa: F401
+from tests.clusters import PATIENCE, bytes_sent, wait_until
 from tests.gates import GatedStore
 from tests.plans import cut_tasks, cut_tiles
 from tests.stores import write
 from tests.truth import assert_close
 
-# ruff: noqa: F811
 X, y = truth.regression(6400, 12)
 ALPHAS = [0.1, 10.0, 1000.0]
 

@@ -19,7 +19,7 @@ from dridge.backends.cpu import CpuBackend
 from dridge.engine import progress
 from dridge.solvers import remote
 from tests import stores, truth
-from tests.clusters import client, cluster, wait_until  # noqa: F401
+from tests.clusters import wait_until
 from tests.gates import GatedStore
 from tests.truth import assert_close
 
@@ -58,6 +58,7 @@ def assert_as_on_threads(model, given, X, y, **options):
         assert_close(found, clone(model).fit(X, y).predict(X), 1e-8)
 
 
+@pytest.mark.each_once
 @pytest.mark.usefixtures("any_order")
 @pytest.mark.parametrize("data", [TALL, WIDE], ids=["tall", "wide"])
 @pytest.mark.parametrize("name", MODELS)
@@ -65,6 +66,7 @@ def test_every_direct_fit(name, data):
     assert_as_on_threads(MODELS[name], data[0], *data)
 
 
+@pytest.mark.each_once
 @pytest.mark.usefixtures("any_order")
 @pytest.mark.parametrize(
     ("data", "checkpoint"),
@@ -79,6 +81,7 @@ def test_every_kind_of_input(kind, data, checkpoint, tmp_path):
         assert_as_on_threads(dridge.RidgeCV(missing="mean"), KINDS[kind](X, tmp_path), X, y)
 
 
+@pytest.mark.each_once
 @pytest.mark.usefixtures("any_order")
 @pytest.mark.parametrize("shape", [(60, 8), (14, 30)], ids=["tall", "wide"])
 @pytest.mark.parametrize(
@@ -151,7 +154,7 @@ def test_the_client_holds_little_more_than_the_model(checkpoint, tmp_path, monke
 
 
 @pytest.mark.usefixtures("any_order")
-def test_warnings_errors_and_progress_reach_the_client(client, capsys):  # noqa: F811
+def test_warnings_errors_and_progress_reach_the_client(client, capsys):
     x = np.linspace(0, 1, 50)
     with pytest.warns(dridge.AccuracyWarning, match='solver="auto"'):
         dridge.Ridge(0.0, solver="gram").fit(x[:, None] ** np.arange(1, 9), np.sin(6 * x))
@@ -169,7 +172,7 @@ def set_delay(seconds):
 
 
 @pytest.mark.usefixtures("any_order", "ctrl_c")
-def test_an_interrupt_stops_the_worker(client):  # noqa: F811
+def test_an_interrupt_stops_the_worker(client):
     def busy():
         return sum(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values())
 

@@ -15,7 +15,6 @@ import dridge
 from dridge.engine import reduction
 from dridge.solvers import remote
 from tests import genetics, truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.design.test_lags import by_hand
 from tests.design.test_means import filled
 from tests.kinds import KINDS
@@ -69,6 +68,7 @@ VIEWS = {
 }
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("kind", TABLES)
 def test_a_table_with_many_levels(kind, view, tmp_path):

@@ -14,7 +14,7 @@ import dridge
 from dridge.cli.commands import app
 from dridge.storage import layout
 from tests import stores, truth
-from tests.clusters import bytes_sent, client, cluster  # noqa: F401
+from tests.clusters import bytes_sent
 from tests.gates import GatedStore
 from tests.truth import assert_close
 
@@ -23,7 +23,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
 
 @pytest.fixture(autouse=True)
-def here(cluster, tmp_path, monkeypatch):  # noqa: F811
+def here(cluster, tmp_path, monkeypatch):
     """The workers have started in another directory."""
     monkeypatch.chdir(tmp_path)
 
@@ -70,7 +70,7 @@ def bytes_through_files():
 
 @linux
 @pytest.mark.parametrize("shape", [(400, 300), (150, 300)], ids=["tall", "wide"])
-def test_the_results_of_many_targets_do_not_cross_the_client(shape, client, tmp_path):  # noqa: F811
+def test_the_results_of_many_targets_do_not_cross_the_client(shape, client, tmp_path):
     X, y = truth.regression(*shape, 20_000)
     stored = stores.write(tmp_path / "y", y, (len(y), 1000))
     model = dridge.RidgeCV([0.1, 10.0], cv=3, alpha_per_target=True)
@@ -84,7 +84,7 @@ def test_the_results_of_many_targets_do_not_cross_the_client(shape, client, tmp_
 
 
 @linux
-def test_the_client_writes_them_where_only_it_has_the_directory(client, monkeypatch):  # noqa: F811
+def test_the_client_writes_them_where_only_it_has_the_directory(client, monkeypatch):
     monkeypatch.setattr(Path, "resolve", Path.absolute)
     X, y = truth.regression(60, 40, 9000)
     dridge.Ridge().fit(X, y, out="/proc/self/cwd/model")
@@ -98,7 +98,7 @@ def predictions():
 
 
 @pytest.mark.parametrize("path", ["predictions", Path("new/predictions")])
-def test_predictions_go_to_a_path_relative_to_the_caller(path, predictions, client):  # noqa: F811
+def test_predictions_go_to_a_path_relative_to_the_caller(path, predictions, client):
     lazy, expected = predictions
     lazy.to_zarr(path)
     assert_close(zarr.open_array(path)[:], expected)
@@ -107,7 +107,7 @@ def test_predictions_go_to_a_path_relative_to_the_caller(path, predictions, clie
 
 
 @linux
-def test_predictions_that_would_go_astray_are_refused(predictions, client):  # noqa: F811
+def test_predictions_that_would_go_astray_are_refused(predictions, client):
     lazy, _ = predictions
     with pytest.raises(ValueError, match="Not all of the workers see"):
         lazy.to_zarr("/proc/self/cwd/predictions")

@@ -12,7 +12,6 @@ from sklearn.model_selection import KFold, ShuffleSplit
 
 import dridge
 from tests import truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.stores import counted
 from tests.tables import CATEGORICAL, FEATURES, by_hand, houses
 from tests.truth import assert_close
@@ -44,6 +43,7 @@ def picked(fits, value):
     return np.array([value(fit)[j] for j, fit in enumerate(fits)])
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("per_target", [False, True])
 @pytest.mark.parametrize(
     "cv", ["reml", "gcv", "loo", 4, ShuffleSplit(3, test_size=0.3, random_state=0)], ids=str
@@ -213,7 +213,7 @@ def test_on_either_device_and_from_sparse_input(model, shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_on_a_cluster(client, shape):  # noqa: F811
+def test_on_a_cluster(client, shape):
     import dask.array as da
 
     for model in MODELS:

@@ -15,7 +15,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dridge
 from tests import stores, truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.truth import assert_close
 
 ALPHAS = [0.1, 10.0, 100.0, 1e4]
@@ -48,6 +47,7 @@ def test_it_equals_scikit_learn(shape, classes, class_weight):
     assert ours.score(X, others, w) == pytest.approx(theirs.score(X, others, w))
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("solver", ["auto", "tsqr", "dual", "cg"])
 @pytest.mark.parametrize(("classes", "alpha"), [(2, 3.0), (4, 3.0), (3, [1.0, 9.0, 80.0])])
 def test_a_given_alpha_equals_scikit_learn(tmp_path, classes, alpha, solver):
@@ -160,7 +160,7 @@ def test_the_coded_labels_are_never_held_whole(tmp_path):
     assert score == np.mean(predictions == np.arange(n) % classes)
 
 
-def test_on_a_cluster(tmp_path, client):  # noqa: F811
+def test_on_a_cluster(tmp_path, client):
     (X, y), w = labelled(), truth.weights(120)
     stored = stores.write(tmp_path / "X", X, (32, 5))
     model = dridge.RidgeClassifierCV([1.0], class_weight={"ant": 2}).fit(stored, NAMES[y], w)

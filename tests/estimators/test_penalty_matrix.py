@@ -12,7 +12,6 @@ from sklearn.model_selection import KFold
 import dridge
 from dridge import plots
 from tests import truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.tables import by_hand, houses
 from tests.truth import assert_close
 
@@ -149,7 +148,7 @@ def test_gaps_scores_and_many_targets():
     assert_close(scored.fit(X, Y).cv_errors_, errors, 1e-8)
 
 
-def test_on_a_cluster(client):  # noqa: F811
+def test_on_a_cluster(client):
     import dask.array as da
 
     model = dridge.RidgeCV(GRID, cv="loo", penalty_matrix=SMOOTH)

@@ -9,7 +9,6 @@ from sklearn import linear_model
 
 import dridge
 from tests import stores, truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.truth import assert_close
 
 
@@ -50,7 +49,7 @@ def test_at_alpha_0_it_is_non_negative_least_squares(shape):
     assert_close(dridge.Ridge(0, positive=True).fit(X, y).predict(X), X @ coef + intercept, 1e-8)
 
 
-def test_every_way_in_and_out(tmp_path, client):  # noqa: F811
+def test_every_way_in_and_out(tmp_path, client):
     (X, y), w = truth.regression(80, 8), np.ones(80)
     model, (coef, _) = dridge.Ridge(2.0, positive=True), expected(X, y, 2.0, w)
     assert 0 < np.count_nonzero(coef) < 8

@@ -13,7 +13,6 @@ from sklearn import metrics
 import dridge
 from dridge.summaries.agreement import METRICS, Agreement
 from tests import stores, truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.truth import assert_close
 
 MODELS = {
@@ -108,7 +107,7 @@ def test_any_number_of_targets_stays_within_the_budget(tmp_path):
     assert (peak < 25e6, store.passes) == (True, 1)
 
 
-def test_on_a_cluster(tmp_path, client):  # noqa: F811
+def test_on_a_cluster(tmp_path, client):
     (X, Y), w = truth.regression(90, 4, 3, noise=2), truth.weights(90)
     model, stored = dridge.Ridge().fit(X, Y), stores.write(tmp_path, X, (32, 4))
     found = model.score_targets(stored, Y, w, metric="correlation")

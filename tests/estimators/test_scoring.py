@@ -11,7 +11,6 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 
 import dridge
 from tests import stores, truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.truth import assert_close
 
 ALPHAS = [0.1, 8.0, 300.0]
@@ -84,6 +83,7 @@ def test_kernels_equal_a_grid_search(solver, cv, name):
     assert ours.best_score_ == pytest.approx(theirs.best_score_, rel=1e-6)
 
 
+@pytest.mark.each_once
 @pytest.mark.both_devices
 @pytest.mark.parametrize("shape", [(60, 4), (30, 40)])
 @pytest.mark.parametrize(
@@ -109,6 +109,7 @@ def test_classifiers_equal_scikit_learn(shape, classes, name):
         assert -found == pytest.approx(metrics.accuracy_score(y, np.array(labels), sample_weight=w))
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("name", [None, "r2", "correlation"])
 @pytest.mark.parametrize("kind", ["tall", "sparse", "far row", "very far row", "wide"])
 def test_the_result_of_each_row_is_stored(tmp_path, kind, name):
@@ -131,7 +132,7 @@ def test_the_result_of_each_row_is_stored(tmp_path, kind, name):
 
 
 @pytest.mark.parametrize("cv", ["loo", 4])
-def test_lazy_classes_and_groups_on_a_cluster(tmp_path, client, cv):  # noqa: F811
+def test_lazy_classes_and_groups_on_a_cluster(tmp_path, client, cv):
     X, scores = truth.regression(90, 4, 3, noise=3)
     y, groups = (scores - scores.mean(axis=0)).argmax(axis=1), np.arange(90) // 7
     stored, given = stores.write(tmp_path, X, (32, 4)), {} if cv == "loo" else {"groups": groups}

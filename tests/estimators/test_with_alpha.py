@@ -79,6 +79,7 @@ def test_a_classifier_stays_one():
         assert other.with_alpha(9.0).classes_.tolist() == list("abc")
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("solvers", [("gram", "gram"), ("tsqr", "tsqr"), ("gram", "tsqr")])
 def test_validation_chooses_by_the_error_on_its_rows(tmp_path, solvers, fit_intercept):

@@ -142,6 +142,7 @@ def test_matplotlib_is_needed_only_for_plots():
     assert run.stderr.strip().endswith('dridge with the "plot" extra.')
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("noise", [0.01, 0.3, 1, 100])
 @pytest.mark.parametrize("plot", [plots.lcurve, plots.trace, plots.cv_curve])
 def test_tick_labels_do_not_overlap_on_a_short_logarithmic_axis(plot, noise):

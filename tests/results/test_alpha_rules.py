@@ -165,6 +165,7 @@ def test_james_stein_on_batting_averages(reference):
     assert_close(shrunk, case["reproduced"]["sciam_1977"]["estimates"])
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize(("toward", "least_risk"), [("zero", 2), ("mean", 3)])
 @pytest.mark.parametrize("size", [0, 1])
 def test_james_stein_dominates_the_observations(toward, least_risk, size):

@@ -42,6 +42,7 @@ def summed_directly(monkeypatch):
     return counts
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("kind", ["plain", "one-hot", "duplicated", "graded", "wide"])
 @pytest.mark.parametrize("solver", ["auto", "tsqr"])
 def test_errors_are_those_of_refits(kind, solver, summed_directly):

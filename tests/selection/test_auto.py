@@ -67,6 +67,7 @@ FITS = {
 }
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("name", FITS)
 @pytest.mark.parametrize("problem", [diabetes, anomalies])
 def test_alpha_does_not_collapse_where_p_is_near_n(problem, name):

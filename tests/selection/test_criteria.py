@@ -17,6 +17,7 @@ SOLVERS = ["gram", "tsqr", "dual"]
 ALPHAS = [20.0, 0.05, 1.0]
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("setting", SETTINGS)
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -39,6 +40,7 @@ def test_leave_one_out_as_alpha_goes_to_zero(solver, shape):
     np.testing.assert_allclose(model.cv_errors_, expected, rtol=1e-9)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("solver", ["auto", "tsqr", "dual"])
 @pytest.mark.parametrize("cause", ["own column", "far row", "heavy row"])
 def test_leave_one_out_at_leverage_near_one(solver, cause):

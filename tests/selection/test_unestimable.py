@@ -28,6 +28,7 @@ MODELS = [
 ]
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: " ".join(repr(model).split())[-50:])
 @pytest.mark.parametrize("held", [0, 5], ids=["the reference", "another"])
 def test_a_held_out_level_is_refused_and_the_remedies_work(model, held):

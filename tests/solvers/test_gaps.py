@@ -19,7 +19,6 @@ from sklearn.linear_model import Ridge as SklearnRidge
 import dridge
 from dridge import plots
 from dridge.errors import BudgetError
-from tests.clusters import client, cluster  # noqa: F401
 
 ALPHAS = np.logspace(-1, 3, 9)
 EMPTY = 2
@@ -79,6 +78,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize(
     ("cv", "options"), [*zip(["gcv", 3, "reml", "loo", "loo", "gcv", 3], cycle(OPTIONS))]
 )
@@ -131,9 +131,10 @@ def test_any_chunking_gives_the_same(height, width, p, cv):
     assert_allclose(lazy.cv_errors_, model.cv_errors_, rtol=1e-9)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("p", [6, 90])
 @pytest.mark.parametrize("cv", ["loo", 3])
-def test_on_a_cluster(client, p, cv, tmp_path):  # noqa: F811
+def test_on_a_cluster(client, p, cv, tmp_path):
     X, Y, weights = gappy(p=p)
     stored = [
         zarr.create_array(tmp_path / n, data=a, chunks=(16, 4)) for n, a in (("X", X), ("Y", Y))

@@ -6,7 +6,6 @@ import pytest
 
 import dridge
 from tests import truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.truth import assert_close
 
 X, Y = truth.regression(40, 50_000)
@@ -21,6 +20,7 @@ def noted(log):
     return da.from_array(X, (10, -1)).map_blocks(note, meta=np.empty((0, 0)))
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("where", ["threads", "cluster"])
 @pytest.mark.parametrize("model", [dridge.Ridge(5.0), dridge.RidgeCV([5.0], cv=3)], ids=repr)
 def test_each_chunk_is_computed_once(where, model, tmp_path, request):

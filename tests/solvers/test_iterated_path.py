@@ -17,7 +17,7 @@ from dridge.engine import progress
 from dridge.engine.task import Job
 from dridge.solvers.krylov import path_solver
 from tests import stores, truth
-from tests.clusters import bytes_sent, client, cluster  # noqa: F401
+from tests.clusters import bytes_sent
 from tests.engine.test_checkpoint import interrupted
 from tests.kinds import KINDS
 from tests.solvers.test_solvers import SETTINGS, settings_for
@@ -61,6 +61,7 @@ def assert_like_direct(model, X, y, *others, **keywords):
     return direct
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("cv", ["gcv", "reml", 3])
 @pytest.mark.parametrize(
     "kind", ["tall", "wide", "sparse", "mixed", "wide mixed", "two large columns"]
@@ -78,6 +79,7 @@ def test_the_automatic_grid_finds_the_true_minimum(kind, cv):
     assert_close(model.path_.coef()[known], direct.path_.coef()[known], 1e-6)
 
 
+@pytest.mark.each_once
 @pytest.mark.both_devices
 @pytest.mark.parametrize("setting", SETTINGS)
 @pytest.mark.parametrize("shape", [(40, 8), (14, 30)])
@@ -132,6 +134,7 @@ def test_groups_and_classes():
     assert (model.predict(X) == direct.predict(X)).all()
 
 
+@pytest.mark.each_once
 @pytest.mark.both_devices
 @pytest.mark.parametrize("scoring", ["neg_mean_squared_error", "r2", "correlation", "accuracy"])
 def test_folds_are_scored(scoring):
@@ -286,7 +289,7 @@ def test_a_store_is_kept_in_its_own_dtype(tmp_path):
     assert_like_direct(model, counts, y)
 
 
-def test_on_a_cluster_the_data_stays_on_its_workers(client, tmp_path):  # noqa: F811
+def test_on_a_cluster_the_data_stays_on_its_workers(client, tmp_path):
     X, y = truth.regression(56_000, 40, noise=30)
     stored = stores.write(tmp_path, X, (5000, 40))
     before = bytes_sent(client)

@@ -12,7 +12,6 @@ from sklearn.datasets import make_regression
 
 import dridge
 from tests import stores, truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.solvers.test_solvers import SETTINGS, settings_for
 from tests.truth import assert_close
 

@@ -22,7 +22,6 @@ from dridge.cli import main
 from dridge.errors import BudgetError
 from dridge.solvers.targets import candidates, collecting, sweep, tall
 from dridge.storage import slabs
-from tests.clusters import client, cluster  # noqa: F401
 
 ALPHAS = np.logspace(-1, 4, 12)
 TALL, WIDE = 8, 70
@@ -76,6 +75,7 @@ CRITERIA = {"gcv": "gcv", "reml": "reml", "loo": "loo", "folds": 3}
 CRITERIA["random splits"] = ShuffleSplit(3, test_size=0.3, random_state=0)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize(
     ("cv", "options"), [*zip(CRITERIA, cycle(OPTIONS)), ("folds", "automatic grid")]
 )
@@ -88,6 +88,7 @@ def test_tiles_equal_all_at_once(solver, p, cv, options, tiled, tmp_path):
     assert_same(tiled(model, X, Y, weights, out=tmp_path / "m"), model.fit(X, Y, weights), X)
 
 
+@pytest.mark.each_once
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     "model",
@@ -127,6 +128,7 @@ def test_a_gpu_is_sent_y_once_as_it_is_stored(double, cupy, p, tiled):
     assert double.downloaded < 0.6 * Y.nbytes + projections + 15 * X.nbytes
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("scoring", ["r2", "correlation"])
 @pytest.mark.parametrize("cv", ["loo", 3])
 @pytest.mark.parametrize("p", [TALL, WIDE])
@@ -175,7 +177,7 @@ def test_any_chunking_of_y(height, width, p, tiled):
 
 
 @pytest.mark.parametrize("p", [TALL, WIDE])
-def test_on_a_cluster(client, p, tiled, tmp_path):  # noqa: F811
+def test_on_a_cluster(client, p, tiled, tmp_path):
     X, Y, weights = problem(p)
     model, stored = dridge.RidgeCV(cv=3), zarr.create_array(tmp_path / "Y", data=Y, chunks=(40, 16))
     fitted = tiled(model, X, stored, weights, out=tmp_path / "m")
@@ -183,6 +185,7 @@ def test_on_a_cluster(client, p, tiled, tmp_path):  # noqa: F811
     assert_same(fitted, model.fit(X, Y, weights), da.from_array(X, 16))
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("missing", ["drop", "per_target"])
 @pytest.mark.parametrize("p", [TALL, WIDE])
 def test_gaps_and_land_cells(p, missing, tiled, tmp_path):
@@ -225,6 +228,7 @@ def test_a_wide_model_forms_its_coefficients_on_first_use(tiled, tmp_path):
     assert not dridge.load(tmp_path / "edited", lazy=True).predict(X).std(axis=0).round(9).any()
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("name", ["m", "m.zip"])
 @pytest.mark.parametrize("p", [TALL, WIDE])
 def test_a_lazy_model_gives_all_that_a_loaded_one_does(p, name, tiled, tmp_path):

@@ -111,6 +111,7 @@ def exact_one_hot(alpha):
     return truth.exact_ridge(*one_hot(3000), alpha, digits=30)[0]
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("doublings", [0, 10, 24])
 @pytest.mark.parametrize("model", [dridge.Ridge(10.0), dridge.RidgeCV([10.0, 100.0])], ids=repr)
 def test_one_hot_columns_need_no_qr_at_any_length(doublings, model):

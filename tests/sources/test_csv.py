@@ -82,6 +82,7 @@ FORMS = {
 }
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("rows", [ROWS, MANY], ids=["short", "long"])
 @pytest.mark.parametrize("form", FORMS)
 def test_an_ordinary_file_needs_no_option(form, rows, tmp_path):
@@ -135,6 +136,7 @@ def test_columns_without_a_name_can_still_be_picked(tmp_path):
         assert list(np.asarray(t["column0"])) == list(rows.index)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("row", [4, 11_000])
 @pytest.mark.parametrize("word", ["", " ", "NA", "N/A", "#N/A", "NULL", "\\N", "."])
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
@@ -428,6 +430,7 @@ def test_a_late_number_among_integers(late, value, tmp_path):
     assert_close(dridge.Ridge().fit(t[["x"]], t["y"]).coef_, truth.ridge(x[:, None], y, 1.0)[0])
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("form", ["plain", "all quoted", "aligned", "space after each comma"])
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_code_that_comes_late_is_not_merged_with_its_number(form, order, tmp_path):

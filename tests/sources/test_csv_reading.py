@@ -22,7 +22,7 @@ import dridge
 from ci.benchmarks import peak
 from dridge.cli import main
 from tests import truth
-from tests.clusters import local_cluster
+from tests.clusters import forked_cluster
 from tests.rents import FEATURES, assert_fit_of, fitted, rents, saved
 from tests.tables import fit_all
 from tests.truth import assert_close
@@ -108,7 +108,7 @@ def test_a_file_whose_header_has_changed_is_refused(tmp_path):
 
 def test_on_workers_and_from_a_checkpoint(tmp_path):
     path = saved(ROWS.to_csv(index=False, sep=";", decimal=","), tmp_path)
-    with local_cluster(1) as cluster, cluster.get_client():
+    with forked_cluster(1) as cluster, cluster.get_client():
         assert_fit_of(ROWS, fitted(path))
     with dridge.set_options(checkpoint=tmp_path / "checkpoint"):
         assert_fit_of(ROWS, fitted(path))

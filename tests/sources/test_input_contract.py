@@ -29,6 +29,7 @@ def problem(n, p, t, with_missing):
     return X, y if t else y[:, 0], w
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_fit_predict_and_score_give_the_dense_answer(kind, case, tmp_path):

@@ -125,6 +125,7 @@ def test_boxes_cover_a_run_of_columns_exactly(sizes, draws):
     assert len(found) < 2 * len(sizes)
 
 
+@pytest.mark.each_once
 @formats
 @pytest.mark.parametrize(
     "encoding",

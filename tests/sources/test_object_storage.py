@@ -8,7 +8,7 @@ from zarr.storage import FsspecStore
 import dridge
 from dridge.sources import open_source
 from tests import truth
-from tests.clusters import local_cluster
+from tests.clusters import forked_cluster
 from tests.object_store import most_at_once
 from tests.plans import cut_tiles
 from tests.stores import write
@@ -45,7 +45,7 @@ def test_another_kind_of_url(local):
 
 def test_urls_and_opened_stores_on_a_cluster(s3, url):
     store = FsspecStore.from_url(f"{url}/X", storage_options=s3.options, read_only=True)
-    with local_cluster(n_workers=1) as cluster, distributed.Client(cluster):
+    with forked_cluster(n_workers=1) as cluster, distributed.Client(cluster):
         for given in (f"{url}/X", store, zarr.open_array(store, mode="r")):
             model = dridge.Ridge().fit(given, f"{url}/y")
             truth.assert_close(model.coef_, COEF)

@@ -11,7 +11,6 @@ import zarr
 import dridge
 from dridge.sources import open_source
 from tests import truth
-from tests.clusters import client, cluster  # noqa: F401
 from tests.sources.test_absent_data import (
     LAYOUTS,
     MODEL,

@@ -9,7 +9,7 @@ import pytest
 
 import dridge
 from tests import truth
-from tests.clusters import local_cluster
+from tests.clusters import forked_cluster
 from tests.object_store import bytes_fetched, round_trips
 from tests.truth import assert_close
 
@@ -43,6 +43,7 @@ def stored_bytes(directory, names):
     return sum(chunk.total_compressed_size for chunk in chunks if chunk.path_in_schema in names)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("used", [FEATURES, FEATURES[1::3]], ids=["all", "some"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_pass_fetches_the_columns_that_it_uses_once(s3, url, local, layout, used):
@@ -80,7 +81,7 @@ def test_so_does_each_pass_of_any_fit(s3, url, local, layout, call):
 
 
 def test_and_so_do_workers_and_predictions(s3, url, local):
-    with local_cluster() as cluster, cluster.get_client():
+    with forked_cluster() as cluster, cluster.get_client():
         for layout in LAYOUTS:
             t, stored = dridge.table(f"{url}/{layout}"), stored_bytes(local / layout, ROWS.columns)
             with s3.metered() as fitting:

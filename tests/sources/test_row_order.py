@@ -13,7 +13,6 @@ from sklearn.model_selection import GroupKFold, LeaveOneGroupOut
 import dridge
 from dridge.design.opening import open_aligned
 from tests import truth
-from tests.clusters import client, cluster  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -147,11 +146,11 @@ def test_moves_of_parquet_files(move, files):
     ("move", "as_arrays"),
     [("shuffle", True), ("shuffle on disk", False), ("merge", False)],
 )
-def test_one_order_on_a_cluster(client, move, as_arrays):  # noqa: F811
+def test_one_order_on_a_cluster(client, move, as_arrays):
     check_dual(*columns(MOVES[move](lazy()), as_arrays))
 
 
-def test_a_peer_to_peer_shuffle_has_the_order_that_dask_gives(client):  # noqa: F811
+def test_a_peer_to_peer_shuffle_has_the_order_that_dask_gives(client):
     frame = lazy().shuffle("key")
     table = frame.compute()
     model = dridge.Ridge().fit(frame[FEATURES], table["y"].to_numpy())

@@ -45,6 +45,7 @@ def test_equals_the_dense_fit(shape, settings, cv):
     assert sparse.coef_[:, 5].any() == ("fit_intercept" in settings)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("kind", ["csr_matrix", "csc_array", "coo_array", "lil_matrix", "dask"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_format_and_a_mean_of_1e8(shape, kind):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from distributed import Client, LocalCluster
+from distributed import Client
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -64,13 +64,6 @@ def test_memory_stays_within_a_budget_far_under_the_size_of_X(large, store, tmp_
     assert peak < 20e6 < X.nbytes / 3
     truth.assert_close(model.coef_, coef)
     truth.assert_close(predicted, X @ coef + model.intercept_)
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 2}
-    with LocalCluster(n_workers=1, **options) as cluster:
-        yield cluster
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import pytest
 import dridge
 from ci.benchmarks import peak
 from tests import truth
-from tests.clusters import local_cluster
+from tests.clusters import forked_cluster
 from tests.object_store import s3_server
 from tests.tables import CATEGORICAL, FEATURES, arrow, by_hand, fit_all, houses, parquet
 from tests.truth import assert_close
@@ -56,7 +56,7 @@ def test_from_s3_on_threads_and_on_workers(tmp_path):
         url = s3.upload(tmp_path, "tables")
         assert_close(coef_of(f"{url}/hive", storage_options=s3.options), COEF)
         assert_close(coef_of(f"{url}/*.csv", ["area", "town"], "town"), two)
-        with local_cluster(1) as cluster, cluster.get_client():
+        with forked_cluster(1) as cluster, cluster.get_client():
             assert_close(coef_of(f"{url}/hive"), COEF)
         with pytest.raises(FileNotFoundError, match="nothing at"):
             dridge.table(f"{url}/other")

@@ -50,6 +50,7 @@ time.sleep(600)
 """
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
 def test_it_outlives_a_forked_child_but_not_a_signal(started, name, tmp_path):
     with started(FORKING) as process:

@@ -30,6 +30,7 @@ def one_hot(n, seed=0):
     return X, X[:, :-1] @ rng.normal(size=13) + rng.normal(size=n)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("power", range(0, 15, 2))
 @pytest.mark.parametrize("shape", SHAPES)
 def test_condition_numbers_against_mpmath(shape, power):
@@ -69,6 +70,7 @@ UNITS = {
 }
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("units", UNITS)
 @pytest.mark.parametrize(

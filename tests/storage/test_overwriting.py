@@ -33,6 +33,7 @@ def restrict(path, file_mode, directory_mode):
     return permissions(path)
 
 
+@pytest.mark.each_once
 @posix
 @pytest.mark.parametrize("modes", [(0o600, 0o700), (0o664, 0o775), (0o440, 0o750)])
 @pytest.mark.parametrize("name", ["model.zarr", "model.zip"])

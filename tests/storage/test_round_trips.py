@@ -5,7 +5,7 @@ import pytest
 
 import dridge
 from tests import truth
-from tests.clusters import local_cluster
+from tests.clusters import forked_cluster
 from tests.object_store import round_trips
 
 X, y = truth.regression(60, 8, 2)
@@ -32,7 +32,7 @@ def test_a_small_model_takes_few_round_trips(s3, url):
 
 def test_workers_write_many_targets_to_object_storage(url):
     X, y = truth.regression(60, 40, 9000)
-    with local_cluster() as cluster, cluster.get_client():
+    with forked_cluster() as cluster, cluster.get_client():
         dridge.RidgeCV().fit(X, y, out=url)
     truth.assert_close(dridge.load(url).coef_, dridge.RidgeCV().fit(X, y).coef_)
 

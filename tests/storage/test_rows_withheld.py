@@ -17,7 +17,6 @@ from sklearn.model_selection import LeaveOneOut
 import dridge
 from dridge.reporting import facts_of
 from tests import truth
-from tests.clusters import client, cluster  # noqa: F401
 
 N, P = 23, 120
 GRID = np.geomspace(1e-1, 1e4, 30)
@@ -114,6 +113,7 @@ def assert_refused(ask):
         ask()
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("name", [*WIDE, *OTHERS])
 def test_a_wide_model_leaves_with_its_results_and_without_its_rows(name, sent):
     model = {**WIDE, **OTHERS}[name]()
@@ -131,6 +131,7 @@ def test_a_wide_model_leaves_with_its_results_and_without_its_rows(name, sent):
     assert_array_equal(sent(loaded)[0].predict(X), model.predict(X))
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("name", WIDE)
 def test_what_needs_the_basis_says_so_and_works_with_it(name, sent):
     model = WIDE[name]()
@@ -151,6 +152,7 @@ def test_what_needs_the_basis_says_so_and_works_with_it(name, sent):
         assert_allclose(ask(whole), ask(model), rtol=1e-6, atol=1e-12)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("solver", ["auto", "cg"])
 def test_the_path_keeps_its_criteria_and_needs_the_option_for_coefficients(solver, sent):
     model = dridge.RidgeCV(GRID, solver=solver).fit(X, y)
@@ -227,6 +229,7 @@ TALL = {
 }
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("name", TALL)
 def test_no_row_of_tall_data_is_the_origin_of_its_mean(name, sent):
     value = TALL[name]()
@@ -287,6 +290,7 @@ def test_targets_whose_rows_differ_little_keep_no_sums_to_subtract(gap, sent):
         assert_allclose(loaded.coef_std(), model.coef_std())
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize(
     ("settings", "name"),
     [
@@ -315,7 +319,7 @@ def test_the_labels_of_rows_do_not_leave(kind, tmp_path):
     assert b"patient" not in pickle.dumps(model) + (tmp_path / "model/zarr.json").read_bytes()
 
 
-def test_a_worker_sends_its_client_the_whole_fit_and_summaries_of_few_rows(client):  # noqa: F811
+def test_a_worker_sends_its_client_the_whole_fit_and_summaries_of_few_rows(client):
     wide, target = truth.regression(520, 600)
     model = dridge.Ridge().fit(wide, target)
     assert "A worker solves" in repr(model.plan_)

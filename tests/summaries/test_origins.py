@@ -91,6 +91,7 @@ def test_a_constant_column_has_no_scatter_at_all(order, weighting, n, tile, prec
     assert_accurate(statistics, joint, weights, 50 * np.finfo(precision).eps)
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("weighting", WEIGHTS)
 @pytest.mark.parametrize("tile", [100, 5000])
 def test_sparse_runs_of_rows_add_up(weighting, tile):

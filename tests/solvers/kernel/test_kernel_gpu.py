@@ -16,6 +16,7 @@ def inverse_quadratic(A, B):
     return 1 / (1 + ((A[:, None] - B) ** 2).sum(axis=2))
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("solver", ["exact", "cg", "nystrom"])
 @pytest.mark.parametrize(
     "kernel", ["linear", "poly", "rbf", "laplacian", "matern32", "matern52", inverse_quadratic]

@@ -26,6 +26,7 @@ SOLVERS = ["exact", "cg", "nystrom"]  # with every row a landmark, the last is e
 TOLERANCE = {"exact": 1e-8, "cg": 1e-6, "nystrom": 1e-8}
 
 
+@pytest.mark.each_once
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize(
     "parameters",

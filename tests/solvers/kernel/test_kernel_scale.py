@@ -13,7 +13,6 @@ from sklearn import kernel_ridge
 import dridge
 from dridge import KernelRidge, KernelRidgeCV
 from tests import stores
-from tests.clusters import client, cluster  # noqa: F401
 from tests.kernel_truth import rbf, waves
 from tests.truth import assert_close
 
@@ -43,7 +42,7 @@ def test_stores_and_sparse_input_give_the_same_model(tmp_path, solver):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-def test_on_workers(client, tmp_path, solver):  # noqa: F811
+def test_on_workers(client, tmp_path, solver):
     X, y, w, _ = waves(2400 if solver == "cg" else 500, p=2)
     path = stores.write(tmp_path / "X", X, (200, 2))
     model = model_of(solver).fit(path, y, w)

@@ -19,6 +19,7 @@ Y, W = np.sin(3 * X[:, :2]) + 0.1 * RNG.normal(size=(50, 2)), truth.weights(50)
 NAMES = ["polynomial", "cosine", "chi2", "additive_chi2", "sigmoid"]
 
 
+@pytest.mark.each_once
 @pytest.mark.both_devices
 @pytest.mark.parametrize("alpha", [0.01, 30.0, [0.1, 2.0]], ids=str)
 @pytest.mark.parametrize("kernel", NAMES)
@@ -61,6 +62,7 @@ def test_the_other_solvers(kernel, solver):
     )
 
 
+@pytest.mark.each_once
 @pytest.mark.both_devices
 @pytest.mark.parametrize("cv", ["loo", "reml", 3])
 def test_a_precomputed_matrix_is_its_kernel(tmp_path, cv):
