@@ -10,13 +10,13 @@ from .estimators.kernel_ridge import KernelRidgeCV as KernelRidgeCV
 from .estimators.pcr import PCR as PCR
 from .estimators.ridge import Ridge as Ridge
 from .estimators.ridge import RidgeCV as RidgeCV
+from .fit.summarize import summarize as summarize
 from .options import set_options as set_options
 from .reporting import report as report
 from .results.path import RidgePath as RidgePath
 from .results.summary import Summary as Summary
 from .saving import load as load
 from .saving import save as save
-from .solvers.summarize import summarize as summarize
 from .sources.genotypes import genotypes as genotypes
 from .sources.tables.table import table as table
 from .spectral.shrinkage import james_stein as james_stein

@@ -9,6 +9,7 @@ import math
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from operator import itemgetter
 from types import MappingProxyType
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
-from dridge.arrays import Indices, spans
+from dridge.arrays import Indices, is_on_gpu, spans
 
 #: The size of a tile's arrays. What is worked out from them takes a few times as much.
 _TILE_BYTES = 2**21
@@ -111,7 +112,7 @@ def _along(axis: int, targets: slice | Indices) -> tuple[Any, ...]:
 
 def mapped(function: Callable[[Any, int], Any], value: Any, axis: int = -1) -> Any:
     """`value` with `function(array, axis)` in place of each array that has a target axis."""
-    if isinstance(value, np.ndarray | Lazy):
+    if isinstance(value, np.ndarray | Lazy) or is_on_gpu(value):
         return function(value, getattr(value, "axis", axis % value.ndim))
     if type(value) is tuple:
         return tuple(mapped(function, each) for each in value)
@@ -187,6 +188,26 @@ def per_target(function: Callable[..., Any], *values: Any, axis: int = -1) -> An
     for targets in runs:
         whole[_along(axis, targets)] = next(pieces) if targets.start else first
     return whole
+
+
+def transposed(matrix: Any) -> Any:
+    """With the targets along its other axis, with no copy and no reading."""
+    if not isinstance(matrix, Lazy):
+        return matrix.T
+    return Lazy(matrix.shape[::-1], 1 - matrix.axis, partial(_turned, matrix.read), matrix.step)
+
+
+def _turned(read: Callable[[slice], NDArray[Any]], run: slice) -> NDArray[Any]:
+    return read(run).T
+
+
+def first_rows(matrix: Any, count: int) -> Any:
+    """Those of a matrix whose columns are targets, with no copy and no reading."""
+    if count == len(matrix):
+        return matrix
+    if isinstance(matrix, Lazy):
+        return per_target(itemgetter(slice(count)), matrix)
+    return matrix[:count]
 
 
 def _applied(function: Callable[..., Any], values: tuple[Any, ...], targets: slice) -> Any:

@@ -8,7 +8,7 @@ import scipy.sparse
 from sklearn.base import clone
 
 import dridge
-from dridge.solvers.targets import candidates
+from dridge.solvers import tilings
 from tests import truth
 from tests.truth import assert_close
 
@@ -80,8 +80,8 @@ def test_it_equals_the_dense_fit_also_when_loaded(name, kind, p, tmp_path, monke
     if kind is table and "bands" in name:  # a band is named for each column of the input
         model.set_params(bands=np.arange(len(given.columns)) < 2)
     if "tiles" in name:
-        monkeypatch.setattr(candidates, "FEW", 0)
-        monkeypatch.setattr(candidates, "MANY", 1)
+        monkeypatch.setattr(tilings, "FEW_TARGETS", 0)
+        monkeypatch.setattr(tilings, "MANY_TARGETS", 1)
         options["out"] = tmp_path / "model"
     model.set_params(missing="mean" if kind is gaps else "raise").fit(given, Y, WEIGHTS, **options)
     if "tiles" in name:

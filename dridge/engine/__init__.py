@@ -1,10 +1,20 @@
 """Plans a declared pass within a memory budget, and runs it on Dask. Knows no ridge."""
 
-from dridge.engine.budget import Need, first_that_fits
+from dridge.engine.budget import Need, first_that_fits, largest_batch
 from dridge.engine.layouts import Cost
 from dridge.engine.passes import Pass
 from dridge.engine.plan import Plan
 from dridge.engine.runner import Runner, Step
 from dridge.engine.task import Task
 
-__all__ = ["Cost", "Need", "Pass", "Plan", "Runner", "Step", "Task", "first_that_fits"]
+__all__ = [
+    "Cost",
+    "Need",
+    "Pass",
+    "Plan",
+    "Runner",
+    "Step",
+    "Task",
+    "first_that_fits",
+    "largest_batch",
+]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeVar
 
 from dridge.errors import BudgetError, advice, size
@@ -69,3 +69,17 @@ def first_that_fits(plans: Iterable[P]) -> P:
             return plan
         tried.append(plan)
     return min(tried, key=lambda plan: plan.need.least)
+
+
+def shrinking(most: int, least: int = 1) -> Iterator[int]:
+    """The sizes of batch to try, from `most` down to `least`."""
+    size = most
+    while size > least:
+        yield size
+        size = size * 2 // 3
+    yield min(least, most)
+
+
+def largest_batch(plan: Callable[[int], P], most: int, least: int = 1) -> P:
+    """The plan for about the largest batch that fits, or else the plan that needs least."""
+    return first_that_fits(map(plan, shrinking(most, least)))

@@ -19,6 +19,7 @@ from dridge.estimators.lazy import as_stored, formed, is_untouched, shown
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated, warn_of_penalised
 from dridge.estimators.pickling import Pickling, refuse_withheld
 from dridge.estimators.portable import plain_parameters, portable_solution
+from dridge.fit.fit import fit
 from dridge.redaction import redacting_errors
 from dridge.results.saved import SavedModel
 from dridge.results.solution import LinearSolution, Solution
@@ -27,7 +28,6 @@ from dridge.scans.rowwise import RowFunction
 from dridge.scans.score import mean_score, score_targets
 from dridge.schema import Schema
 from dridge.selection.splitting import Splitting, criterion_of
-from dridge.solvers.fit import fit
 from dridge.solvers.problem import Request
 from dridge.storage import files
 from dridge.storage.places import place_of

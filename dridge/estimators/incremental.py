@@ -4,12 +4,12 @@ from typing import Any, Self
 
 from dridge.errors import advice
 from dridge.estimators.base import Estimator, column_attributes
+from dridge.fit.fit import fit_statistics
+from dridge.fit.stream import Stream, with_rows
+from dridge.fit.summarize import refuse_means
 from dridge.results.summary import Summary, statistics_of
 from dridge.schema import Schema
-from dridge.solvers.fit import fit_statistics
 from dridge.solvers.problem import Request
-from dridge.solvers.stream import Stream, with_rows
-from dridge.solvers.summarize import refuse_means
 from dridge.summaries.statistics import Statistics
 
 

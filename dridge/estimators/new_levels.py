@@ -13,11 +13,11 @@ from dridge.arrays import Indices, Matrix, Vector
 from dridge.design.data import Data
 from dridge.errors import quoted, warn
 from dridge.fields import LevelsMet, spelled
+from dridge.fit.fixed_effects import effects_of
 from dridge.results.parted import PartedSolution
 from dridge.results.solution import Solution
 from dridge.scans.estimable import count_without_estimate, lacks_estimate
 from dridge.scans.predict import Prediction, predict
-from dridge.solvers.fixed_effects import effects_of
 from dridge.spectral.fixed_effects import FixedEffects
 from dridge.spectral.penalty import Spans, level_mask
 

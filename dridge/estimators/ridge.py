@@ -13,10 +13,10 @@ from dridge.estimators.base import LinearModel, like_y
 from dridge.estimators.incremental import Incremental, Streamed
 from dridge.estimators.penalty_matrix import with_penalty_matrix
 from dridge.estimators.posterior import Posterior
+from dridge.fit.other_alpha import at_alpha
 from dridge.results.parted import PartedSolution, scattered
 from dridge.results.solution import LinearSolution
 from dridge.schema import Schema
-from dridge.solvers.other_alpha import at_alpha
 from dridge.solvers.problem import MAX_ITER, TOL, Request
 
 Given = TypeVar("Given", bound="GivenAlpha")

@@ -10,13 +10,13 @@ import numpy as np
 from dridge.arrays import Indices, Mask, Matrix, Vector
 from dridge.by_target import in_memory, per_target
 from dridge.estimators.inspection import is_edited, solution_of, target_names
+from dridge.fit.fixed_effects import absorbed_note, effects_of
 from dridge.reporting.notes import notes_on
 from dridge.results.banded import BandedSolution
 from dridge.results.parted import PartedSolution, scattered
 from dridge.results.solution import ComponentSolution, LinearSolution, Solution
 from dridge.results.summary import Summary, statistics_of
 from dridge.selection.choice import edge_note
-from dridge.solvers.fixed_effects import absorbed_note, effects_of
 from dridge.solvers.kernel.solution import KernelSolution
 from dridge.spectral.components import truncated_rss
 from dridge.spectral.covariance import KINDS, canonical_variances, covariance_of, mean_squares

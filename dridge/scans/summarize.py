@@ -1,10 +1,8 @@
 """The pass that reduces the rows to their `Statistics`."""
 
-import copy
 import dataclasses
 import math
-from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 from dridge.arrays import Indices, spans
 from dridge.backends import Backend
@@ -12,9 +10,9 @@ from dridge.design.classes import numbers_behind
 from dridge.design.data import Data
 from dridge.design.indicators import codes_behind
 from dridge.design.reading import RowPass, Tile
-from dridge.engine import Cost, Runner, Step, Task, first_that_fits
-from dridge.engine.course import Course, complete, reading
+from dridge.engine import Cost, Runner, Step, Task, largest_batch
 from dridge.engine.layouts import FAN_IN, tile_lines
+from dridge.scans.together import Reading
 from dridge.summaries.classes import ClassSummarizer
 from dridge.summaries.counted import CodedColumns, CountingSummarizer
 from dridge.summaries.sparse import batch_bytes
@@ -27,7 +25,7 @@ from dridge.summaries.statistics import (
 )
 
 #: Targets are not taken in batches of fewer than about this many.
-LEAST_BATCH = 16
+_LEAST_BATCH = 16
 #: How many times as long as usual a tile can be that is sparse, or that need not be uploaded.
 _LONGER = 8
 
@@ -119,48 +117,57 @@ class SummaryPlan:
     """Summarises all the rows: in one pass, or in one for each batch of targets that fits."""
 
     def __init__(
-        self, runner: Runner, data: Data, solver: str, finish: int, *, allow_empty: bool = False
+        self,
+        runner: Runner,
+        data: Data,
+        solver: str,
+        finish: int,
+        *,
+        allow_empty: bool = False,
+        in_one_pass: bool = False,
     ) -> None:
-        self.data, self.solver, self.allow_empty = data, solver, allow_empty
-        self.step = first_that_fits(self._candidates(runner, finish))
-        self.need, self.width = self.step.need, self.step.work.t  # type: ignore[attr-defined]
+        self.data = data
+        self.solver = solver
+        self.allow_empty = allow_empty
+        p = data.features.width
+        t = data.targets.width
 
-    def like(self, data: Data) -> Self:
-        """The same layout, and so the same Q, for other targets that are no more."""
-        other = copy.copy(self)
-        other.data, other.width = data, data.targets.width
-        other.step = self.step.of(other._pass(slice(0, other.width)))
-        return other
+        def plan(width: int) -> Step:
+            held = 0 if width == t else statistics_bytes(p, t)
+            return runner.holding(held).plan(self._pass(data, slice(0, width)), finish - held)
 
-    def _pass(self, targets: slice) -> Summarize:
-        return Summarize(self.data.with_targets(targets), self.solver, allow_empty=self.allow_empty)
+        self.step = largest_batch(plan, t, t if in_one_pass else _LEAST_BATCH)
+        assert isinstance(self.step.work, Summarize)
+        self.width = self.step.work.t
+        self.need = self.step.need
 
-    def _candidates(self, runner: Runner, finish: int) -> Iterator[Step]:
-        p, width = self.data.features.width, self.data.targets.width
-        yield runner.plan(self._pass(slice(0, width)), finish)
-        held = statistics_bytes(p, width)
-        while width > LEAST_BATCH:
-            width = -(-width // 2)
-            yield runner.holding(held).plan(self._pass(slice(0, width)), finish - held)
+    def _pass(self, data: Data, targets: slice) -> Summarize:
+        return Summarize(data.with_targets(targets), self.solver, allow_empty=self.allow_empty)
 
-    def run(self, skip: Indices | None = None) -> Statistics:
-        """The statistics of the rows, less those numbered in `skip`."""
-        return complete(self.course(skip))
+    def run(self) -> Statistics:
+        return self.reading(self.data).alone()
 
-    def course(self, skip: Indices | None = None) -> Course[Statistics]:
-        step, t = self.step, self.data.targets.width
-        assert isinstance(step.work, Summarize)
-        if (width := step.work.t) == t:
-            return labelled(self.data, *(yield from reading(step, skip)))
-        step.runner.journal.explain(
-            f"The targets are taken {width:,} at a time, to stay within the budget."
-        )
-        total = None
-        for targets in spans(t, width):
-            part, n_dropped = step.of(self._pass(targets)).run(skip)
-            total = part if total is None else side_by_side([total, part])
-        assert total is not None
-        return labelled(self.data, total, n_dropped)
+    def reading(self, data: Data, skip: Indices | None = None) -> Reading[Statistics]:
+        """The statistics of the rows, less those numbered in `skip`.
+
+        `data` may have other targets than were planned for, if they are no more. They then get
+        the same layout, and so the same Q.
+        """
+        batches = list(spans(data.targets.width, self.width)) if self.width else [slice(0, 0)]
+        step = self.step if data is self.data else self.step.of(self._pass(data, batches[0]))
+
+        def finish(first: tuple[Statistics, int]) -> Statistics:
+            total, n_dropped = first
+            del first
+            if len(batches) > 1:
+                step.runner.journal.explain(
+                    f"The targets are taken {self.width:,} at a time, to stay within the budget."
+                )
+            for targets in batches[1:]:
+                total = side_by_side([total, step.of(self._pass(data, targets)).run(skip)[0]])
+            return labelled(data, total, n_dropped)
+
+        return Reading(step, (skip,), finish, may_fuse=len(batches) == 1)
 
 
 def labelled(data: Data, statistics: Statistics, n_dropped: int) -> Statistics:

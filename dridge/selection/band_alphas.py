@@ -4,6 +4,8 @@ Its first step is that of MacKay, and of Fellner and Schall: the curvature is ta
 BFGS then learns how the bands pull on each other, and no step may raise the criterion.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +23,23 @@ _BLURRED = 1e-2
 
 
 class Optimum(NamedTuple):
+    """For one part."""
+
     alphas: Vector
     is_off: Mask  #: the bands whose best alpha is infinite
     point: Point
-    error: float  #: the criterion, averaged over the targets
+    error: float  #: the criterion, averaged over the targets of all parts
     n_iter: int
     failure: str  #: why it has not converged, if it has not
+
+
+class _Terms(NamedTuple):
+    """The criterion of one part, or its mean over all."""
+
+    error: float
+    gradient: Vector  #: of REML, or of the logarithm of GCV
+    rounding: float  #: relative, of the sums behind it, times their rows
+    n_targets: int  #: those that it is the mean over
 
 
 class _Value(NamedTuple):
@@ -35,49 +48,92 @@ class _Value(NamedTuple):
     gradient: Vector
     rounding: float
     error: float
-    point: Point
+    df: Vector  #: of each band, averaged over the parts
+    points: list[Point]
 
 
-def _evaluate(system: BandSystem, criterion: str, logs: Vector) -> _Value | None:
-    if (point := system.at(np.exp(logs), slopes=criterion == "gcv")) is None:
-        return None
-    n, count, varies = system.n_samples, system.room, system.y_squares > 0
-    if not varies.any():
-        return _Value(logs, 0.0, -point.df, 0.0, 0.0 if point.slopes else -np.inf, point)
-    # A difference is as rounded as y's squares are large, and a sum only as it is itself.
-    direct = system.rss_is_direct
-    blur = system.noise * (point.rss if direct else system.y_squares)[varies]
-    if point.slopes is None:
-        total = np.maximum(point.total[varies], blur)
-        spread = np.log(2 * np.pi * total / count).mean()
-        objective = error = (count * (1 + spread) + point.log_determinant) / 2
-        gradient = (count * (point.penalties[:, varies] / total).mean(axis=1) - point.df) / 2
-        return _Value(logs, objective, gradient, n * (blur / total).mean(), error, point)
-    df_blur = system.noise * (point.residual_df if direct else n)
+def _evaluate(systems: list[BandSystem], criterion: str, logs: Vector) -> _Value | None:
+    """None where rounding leaves no value."""
+    points = []
+    terms = []
+    for system in systems:
+        point = system.at(np.exp(logs), slopes=criterion == "gcv")
+        if point is None:
+            return None
+        points.append(point)
+        if (system.y_squares > 0).any():
+            own = _gcv(system, point) if criterion == "gcv" else _reml(system, point)
+            if own is None:
+                return None
+            terms.append(own)
+    df = np.mean([point.df for point in points], axis=0)
+    if not terms:
+        return _Value(logs, 0.0, -df, 0.0, 0.0 if criterion == "gcv" else -np.inf, df, points)
+
+    errors, gradients, roundings, counts = map(np.array, zip(*terms, strict=True))
+    shares = counts / counts.sum()
+    error = float(shares @ errors)
+    if criterion != "gcv":
+        return _Value(logs, error, shares @ gradients, shares @ roundings, error, df, points)
+    shares = shares * errors / error
+    half = np.mean([system.n_samples for system in systems]) / 2
+    gradient = half * shares @ gradients
+    return _Value(logs, half * np.log(error), gradient, shares @ roundings, error, df, points)
+
+
+def _blur(system: BandSystem, point: Point) -> Vector:
+    """The rounding of the RSS of each target that varies.
+
+    A difference is as rounded as y's squares are large, and a sum only as it is itself.
+    """
+    sizes = point.rss if system.rss_is_direct else system.y_squares
+    return system.noise * sizes[system.y_squares > 0]
+
+
+def _reml(system: BandSystem, point: Point) -> _Terms:
+    varies = system.y_squares > 0
+    blur = _blur(system, point)
+    total = np.maximum(point.total[varies], blur)
+    spread = np.log(2 * np.pi * total / system.room).mean()
+    error = (system.room * (1 + spread) + point.log_determinant) / 2
+    gradient = (system.room * (point.penalties[:, varies] / total).mean(axis=1) - point.df) / 2
+    return _Terms(error, gradient, system.n_samples * (blur / total).mean(), len(total))
+
+
+def _gcv(system: BandSystem, point: Point) -> _Terms | None:
+    n = system.n_samples
+    df_blur = system.noise * (point.residual_df if system.rss_is_direct else n)
     if point.residual_df <= df_blur:
         return None
-    rss, (of_rss, of_df) = max(point.rss.sum(), blur.sum()), point.slopes
-    error = n * rss / len(varies) / point.residual_df**2
-    gradient = n * (of_rss.sum(axis=1) / rss / 2 - of_df / point.residual_df)
-    rounding = n * (blur.sum() / rss + df_blur / point.residual_df)
-    return _Value(logs, n / 2 * np.log(error), gradient, rounding, error, point)
+    assert point.slopes is not None
+    of_rss, of_df = point.slopes
+    blur = _blur(system, point).sum()
+    rss = max(point.rss.sum(), blur)
+    t = len(point.rss)
+    gradient = of_rss.sum(axis=1) / rss - 2 * of_df / point.residual_df
+    rounding = n * (blur / rss + df_blur / point.residual_df)
+    return _Terms(n * rss / t / point.residual_df**2, gradient, rounding, t)
 
 
-def optimise(system: BandSystem, criterion: str, tol: float, max_iter: int) -> Optimum:
-    """It has converged when no band's derivative exceeds `tol` times its degrees of freedom."""
-    is_live = system.sizes > 0
-    centre = np.log(np.where(is_live, system.sizes, 1e100))
+def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: int) -> list[Optimum]:
+    """The alphas that all these parts share, as the optimum of each.
+
+    It has converged when no band's derivative exceeds `tol` times its degrees of freedom.
+    """
+    evaluate = partial(_evaluate, systems, criterion)
+    sizes = np.max([system.sizes for system in systems], axis=0)
+    room = max(system.room for system in systems)
+    is_live = sizes > 0
+    centre = np.log(np.where(is_live, sizes, 1e100))
     low, high = centre + _LOWEST, centre + _HIGHEST
     # At first the bands together are taken to explain as much as the noise.
-    now = _evaluate(
-        system, criterion, np.where(is_live, centre + np.log(len(centre) / system.room), high)
-    )
+    now = evaluate(np.where(is_live, centre + np.log(len(centre) / room), high))
     assert now is not None
     fading, curvature = np.full(len(centre), _FADING), None
     may_return = is_live
     failure, count = f"max_iter={max_iter} steps did not suffice. Raise it", 0
     while (count := count + 1) <= max_iter:
-        logs, gradient, df = now.logs, now.gradient, now.point.df
+        logs, gradient, df = now.logs, now.gradient, now.df
         moves = (logs < high) & ~((logs <= low) & (gradient > 0))
         enough = np.maximum(tol * np.maximum(df, _FADING), now.rounding)
         if (abs(gradient) <= enough)[moves].all():
@@ -86,21 +142,21 @@ def optimise(system: BandSystem, criterion: str, tol: float, max_iter: int) -> O
             if not back.any():
                 failure = ""
                 break
-            now = _evaluate(system, criterion, np.where(back, centre + 3, logs)) or now
+            now = evaluate(np.where(back, centre + 3, logs)) or now
             may_return, fading, curvature = may_return & ~back, np.where(back, 1e-4, fading), None
             continue
         if curvature is None:
             curvature = np.diag(np.maximum(df / 2, abs(gradient) / _LONGEST_STEP) + 1e-12)
         if (leaves := moves & (df < fading) & (gradient < 0)).any():
             fading = np.where(leaves, df / 100, fading)
-            new = _evaluate(system, criterion, np.where(leaves, high, logs))
+            new = evaluate(np.where(leaves, high, logs))
             if new is not None and new.objective <= now.objective + now.rounding:
                 now = new
                 continue
         step = np.zeros(len(logs))
         step[moves] = -np.linalg.solve(curvature[np.ix_(moves, moves)], gradient[moves])
         step[moves] /= max(abs(step[moves]).max(initial=0) / _LONGEST_STEP, 1)
-        if (new := _downhill(system, criterion, now, step, (low, high))) is None:
+        if (new := _downhill(evaluate, now, step, (low, high))) is None:
             failure = "no step lowers it any further. Give candidates to search among"
             break
         change = (new.logs - logs) * moves, (new.gradient - gradient) * moves
@@ -108,16 +164,21 @@ def optimise(system: BandSystem, criterion: str, tol: float, max_iter: int) -> O
     if now.rounding > _BLURRED:
         failure = "the fit is so nearly perfect that rounding hides its minimum. Give candidates"
     alphas = np.exp(now.logs)
-    return Optimum(alphas, now.logs >= high, now.point, now.error, min(count, max_iter), failure)
+    is_off = now.logs >= high
+    n_iter = min(count, max_iter)
+    return [Optimum(alphas, is_off, point, now.error, n_iter, failure) for point in now.points]
 
 
 def _downhill(
-    system: BandSystem, criterion: str, now: _Value, step: Vector, bounds: tuple[Vector, Vector]
+    evaluate: Callable[[Vector], _Value | None],
+    now: _Value,
+    step: Vector,
+    bounds: tuple[Vector, Vector],
 ) -> _Value | None:
     """The first of ever shorter steps that does not raise the criterion beyond its rounding."""
     slack = now.rounding + 1e-14 * abs(now.objective)
     for share in 0.3 ** np.arange(12):
-        new = _evaluate(system, criterion, np.clip(now.logs + share * step, *bounds))
+        new = evaluate(np.clip(now.logs + share * step, *bounds))
         if new is not None and new.objective <= now.objective + slack:
             return new
     return None

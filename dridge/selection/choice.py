@@ -1,8 +1,9 @@
 """From what is asked for to the grid, the criterion's curve on it, and the best alpha."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +11,13 @@ from numpy.typing import NDArray
 
 from dridge.arrays import Mask, Matrix, Vector
 from dridge.by_target import axes, in_tiles, per_target
-from dridge.engine.course import Course, asking, complete
 from dridge.errors import counted
 from dridge.records import record
-from dridge.selection.grid import automatic_grid, common_grid, shared_curve
+from dridge.selection.grid import shared_curve
 from dridge.selection.refining import Minima, best_points, between_points, finer_grid, on_grid
 from dridge.selection.removed_rows import without_false_perfection
-from dridge.selection.search import FORMULAS, Search
+from dridge.selection.search import Search
+from dridge.selection.truncation import Components
 from dridge.spectral.accuracy import Accuracy, Doubt
 from dridge.spectral.spectrum import Spectrum
 
@@ -29,8 +30,8 @@ class Curve(NamedTuple):
     fold_errors: NDArray[np.float64] | None = None  # (folds, a, t)
 
 
-#: One that reads the data gives a course.
-Criterion = Callable[[Vector], Curve | Course[Curve]]
+#: Gives each part's curve at some alphas.
+Criterion = Callable[[Vector], list[Curve]]
 
 
 @record
@@ -73,52 +74,27 @@ class Choice:
     least: float
     selection: Selection | None = None
     criterion_doubt: Doubt = Doubt(0.0)  # noqa: RUF009
+    _: KW_ONLY
+    #: The criterion at each target's alpha: its own, or with a shared alpha the mean over all.
+    errors: Vector = field(default_factory=lambda: np.zeros(0))
+    rounding: Vector = field(default_factory=lambda: np.zeros(0))  #: that of the `errors`
+    components: Components | None = None  #: for PCR, in place of an alpha
 
     def doubt(self, spectrum: Spectrum, accuracy: Accuracy) -> Doubt:
         return max(Doubt(accuracy.worst(spectrum, np.array([self.least]))[0]), self.criterion_doubt)
 
 
-class Choosing(NamedTuple):
-    """What a course asks for when it comes to choose alpha: the arguments of `choose`."""
-
-    search: Search
-    spectrum: Spectrum
-    criterion: Criterion | None
-    least: float
-
-    def alone(self) -> Choice:
-        return choose(*self)
-
-
-def choosing(
-    search: Search, spectrum: Spectrum, criterion: Criterion | None, least: float = 0.0
-) -> Course[Choice]:
-    if search.criterion is None:
-        return choose(search, spectrum)
-    check_rows(spectrum.n_samples, spectrum.n_free)
-    return (yield from asking(Choosing(search, spectrum, criterion, least)))
-
-
-def choose(
-    search: Search, spectrum: Spectrum, criterion: Criterion | None = None, least: float = 0.0
-) -> Choice:
-    """Choose alpha. A `criterion` is given where the spectrum alone does not yield it.
-
-    The automatic grid leaves out the alphas below `least`.
-    """
-    if search.criterion is None:
-        given = search.alphas if search.truncation is None else search.truncation.alpha(spectrum)
+def given_choices(searches: list[Search], spectra: list[Spectrum]) -> list[Choice]:
+    """For each part, where no criterion is to choose alpha."""
+    truncation = searches[0].truncation
+    components = None if truncation is None else truncation.choose(spectra)
+    choices = []
+    for search, spectrum in zip(searches, spectra, strict=True):
+        given = search.alphas if components is None else components.alpha(spectrum)
         assert given is not None
         alpha = np.broadcast_to(given, len(spectrum.residual)).copy()
-        return Choice(np.unique(alpha), alpha, float(alpha.min()))
-    check_rows(spectrum.n_samples, spectrum.n_free)
-
-    def evaluate(alphas: Vector) -> list[Curve]:
-        assert criterion is not None
-        found = criterion(alphas)
-        return [found if isinstance(found, Curve) else complete(found)]
-
-    return choose_together(search, [spectrum], evaluate, least)[0]
+        choices.append(Choice(np.unique(alpha), alpha, float(alpha.min()), components=components))
+    return choices
 
 
 def check_rows(n: int, n_free: int) -> None:
@@ -129,18 +105,19 @@ def check_rows(n: int, n_free: int) -> None:
         )
 
 
-def choose_together(
+def choose(
     search: Search,
     spectra: list[Spectrum],
-    criteria: Callable[[Vector], list[Curve]],
-    least: float = 0.0,
+    grid: Vector,
+    curves: list[Curve],
+    evaluate: Criterion | None,
 ) -> list[Choice]:
-    """Choose on one grid for sets of targets that each have their own spectrum and curve."""
-    grid = search.alphas
-    if grid is None:
-        grid = common_grid([automatic_grid(each) for each in spectra])
-        grid = grid[grid >= min(least, grid[-1])]
-    choices = _by_criterion(search, spectra, grid, criteria)
+    """Choose alpha on one grid, for parts that each have their own spectrum and curve.
+
+    GCV and REML need only the `spectra`, and the other criteria only the `curves` on the `grid`.
+    With `evaluate`, the curves get a point at a shared alpha that lies between those of the grid.
+    """
+    choices = _by_criterion(search, spectra, grid, curves, evaluate)
     if not search.is_auto or search.criterion == "reml":
         return choices
 
@@ -151,31 +128,43 @@ def choose_together(
     if not any(each.any() for each in unsound):
         return choices
     spectra = [without_false_perfection(each, grid) for each in spectra]
-    by_reml = _by_criterion(replace(search, criterion="reml"), spectra, grid, criteria)
+    by_reml = _by_criterion(replace(search, criterion="reml"), spectra, grid, [], None)
     if not search.per_target:
         return by_reml
     return list(map(partial(_mixed, search), choices, by_reml, unsound))
 
 
+def mean_error(search: Search, choices: list[Choice]) -> float:
+    """The criterion at the chosen alphas, averaged over the targets of all parts."""
+    if not search.per_target:
+        return float(choices[0].errors[0])
+    return float(shared_curve(*(choice.errors[None] for choice in choices))[0])
+
+
 def _by_criterion(
-    search: Search, spectra: list[Spectrum], grid: Vector, criteria: Callable[[Vector], list[Curve]]
+    search: Search,
+    spectra: list[Spectrum],
+    grid: Vector,
+    curves: list[Curve],
+    evaluate: Criterion | None,
 ) -> list[Choice]:
-    def evaluate(alphas: Vector) -> list[Curve]:
-        if search.criterion not in FORMULAS:
-            return criteria(alphas)
+    def by_formula(alphas: Vector) -> list[Curve]:
         return [Curve(_formula(search, each, alphas), np.zeros(len(alphas))) for each in spectra]
 
     def mean(curves: list[Curve]) -> Matrix:
         return shared_curve(*(curve.errors for curve in curves))[:, None]
 
-    curves = evaluate(grid)
+    if not search.reads_rows:
+        evaluate = by_formula
+        curves = by_formula(grid)
     if search.per_target:
         return [
             _choice(search, grid, curve, _own_minima(search, spectrum, grid, curve.errors))
-            for spectrum, curve in zip(spectra, curves, strict=True)
+            for spectrum, curve in zip_longest(spectra, curves)
         ]
-    found = minima(search, grid, mean(curves), lambda alphas: mean(evaluate(alphas)))
-    if (alpha := found.alpha[0]) not in grid:
+    found = minima(search, grid, mean(curves), lambda alphas: mean(by_formula(alphas)))
+    alpha = found.alpha[0]
+    if evaluate is not None and alpha not in grid:
         at = int(np.searchsorted(grid, alpha))
         grid = np.insert(grid, at, alpha)
         curves = [_inserted(a, at, b) for a, b in zip(curves, evaluate(found.alpha), strict=True)]
@@ -190,16 +179,13 @@ def _formula(search: Search, spectrum: Spectrum, alphas: Vector) -> Matrix:
 
 
 def minima(
-    search: Search,
-    grid: Vector,
-    errors: Matrix,
-    evaluate: Callable[[Vector], Matrix] | None = None,
+    search: Search, grid: Vector, errors: Matrix, evaluate: Callable[[Vector], Matrix]
 ) -> Minima:
     """Those of some curves. If they are a formula's, `evaluate` gives them at other alphas."""
     coarse = on_grid(grid, errors)
     if not search.refines:
         return coarse
-    if evaluate is None or search.criterion not in FORMULAS:
+    if search.reads_rows:
         return between_points(grid, errors)
     best = best_points(errors)
     is_inside = (best > 0) & (best < len(grid) - 1)
@@ -232,7 +218,14 @@ def _mixed(search: Search, first: Choice, by_reml: Choice, is_reml: Mask) -> Cho
     )
     least = first.least if search.alphas is not None else float(alpha.min())
     doubt = by_reml.criterion_doubt if is_reml.all() else first.criterion_doubt
-    return Choice(first.grid, alpha, least, selection, doubt)
+    return replace(
+        first,
+        alpha=alpha,
+        least=least,
+        selection=selection,
+        criterion_doubt=doubt,
+        errors=selection.least_errors,
+    )
 
 
 def _inserted(curve: Curve, at: int, point: Curve) -> Curve:
@@ -248,12 +241,16 @@ def _inserted(curve: Curve, at: int, point: Curve) -> Curve:
 
 def _choice(search: Search, grid: Vector, curve: Curve, found: Minima) -> Choice:
     errors, rounding, folds = curve
-    alpha = np.broadcast_to(found.alpha, errors.shape[1]).copy()
-    least = float(grid.min())
+    t = errors.shape[1]
+    alpha = np.broadcast_to(found.alpha, t).copy()
+    order = np.argsort(grid)
+    rounding_at_alpha = np.interp(alpha, grid[order], rounding[order])
     if search.alphas is None:
         least = float(alpha.min())
-        rounding = np.interp(found.alpha, grid, rounding)
-    doubt = Doubt(rounding.max())
+        doubt = Doubt(rounding_at_alpha.max())
+    else:
+        least = float(grid.min())
+        doubt = Doubt(rounding.max())
     if search.criterion == "loo":
         doubt = Doubt(
             doubt.error, "leave-one-out meets a row that is far out, or far heavier than others"
@@ -268,7 +265,8 @@ def _choice(search: Search, grid: Vector, curve: Curve, found: Minima) -> Choice
         scoring=None if search.scoring is None else search.scoring.name,
         own_errors=found.error if search.per_target else None,
     )
-    return Choice(grid, alpha, least, selection, doubt)
+    at_alpha = np.broadcast_to(found.error, t)
+    return Choice(grid, alpha, least, selection, doubt, errors=at_alpha, rounding=rounding_at_alpha)
 
 
 def is_on_edge(search: Search, alpha: Vector) -> bool:
@@ -288,7 +286,9 @@ def edge_note(grid: Vector, alpha: Vector, per_target: bool) -> str:
     """On a choice among given alphas that is `on_edge`."""
     counts = zip(count_on_edges(grid, alpha), ("least", "largest"), strict=True)
     tally = " and ".join(f"the {end} for {count:,}" for count, end in counts if count)
-    whose = f" It is {tally} of the {len(alpha):,} targets." * (per_target and len(alpha) > 1)
+    whose = (
+        f" It is {tally} of the {len(alpha):,} targets." if per_target and len(alpha) > 1 else ""
+    )
     return (
         f"The best alpha is on the edge of the given alphas ({grid.min():.3g} to {grid.max():.3g}),"
         f" so a better one may lie beyond.{whose} Widen them, or pass alphas=None."

@@ -1,7 +1,7 @@
-"""The cross-validated error along the path, from the held-out set of each split."""
+"""Cross-validation: the error along the path, averaged over the test sets of the splits."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import NoReturn, Protocol
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from dridge.selection.folds import Folds, Split
 
 
 class TestSet(Protocol):
+    """Rows that a fit has not seen, in that fit's coordinates."""
+
     @property
     def n_samples(self) -> int: ...
 
@@ -22,43 +24,52 @@ class TestSet(Protocol):
         """The estimated error of the fit to its training set."""
 
 
-#: The number of a split, the targets that it is for, and its test set.
-Part = tuple[int, slice, TestSet]
+class SplitTest(NamedTuple):
+    """The test set of one split under one candidate."""
+
+    candidate: int
+    split: int
+    test: TestSet
 
 
-class FoldErrors:
-    """A criterion. `parts` omits the splits with nothing to test; they are kept if `keep`."""
+def cross_validate(
+    tests: Iterable[SplitTest], grids: list[Vector], t: int, n_splits: int, *, by_split: bool
+) -> list[Curve]:
+    """Each candidate's curve on its own grid. With `by_split`, each split's errors are kept too.
 
-    def __init__(
-        self, parts: Callable[[], Iterable[Part]], n_splits: int, t: int, *, keep: bool
-    ) -> None:
-        self._parts, self._shape, self._keep = parts, (n_splits, t), keep
-        self._kept: list[Part] = []
+    `tests` omits the splits that have nothing to test.
+    """
+    n_kept = n_splits if by_split else 1
+    sums = [np.zeros((n_kept, len(grid), t)) for grid in grids]
+    roundings = [np.zeros(len(grid)) for grid in grids]
+    counts = np.zeros(n_splits)
+    for candidate, split, test in tests:
+        grid = grids[candidate]
+        sums[candidate][split if by_split else 0] += test.squared_errors(grid)
+        roundings[candidate] = np.maximum(roundings[candidate], test.rounding(grid))
+        counts[split] = test.n_samples
+        del test  # before the next is made
+    if not counts.any():
+        refuse_no_tests()
 
-    def __call__(self, alphas: Vector) -> Curve:
-        (n_splits, t), kept, rounding = self._shape, [], np.zeros(len(alphas))
-        sums, counts = np.zeros((n_splits, len(alphas), t)), np.zeros(n_splits)
-        for number, targets, held_out in self._kept or self._parts():
-            sums[number, :, targets] = held_out.squared_errors(alphas)
-            counts[number] = held_out.n_samples
-            rounding = np.maximum(rounding, held_out.rounding(alphas))
-            if self._keep:
-                kept.append((number, targets, held_out))
-        self._kept = kept
-        if not counts.any():
-            refuse_no_tests()
-        errors = sums.sum(axis=0) / counts.sum()
-        sums /= np.where(counts > 0, counts, np.nan)[:, None, None]
-        return Curve(errors, rounding, sums)
+    curves = []
+    for own, rounding in zip(sums, roundings, strict=True):
+        errors = own.sum(axis=0) / counts.sum()
+        if by_split:
+            own /= np.where(counts > 0, counts, np.nan)[:, None, None]
+        curves.append(Curve(errors, rounding, own if by_split else None))
+    return curves
 
 
 def splits_of_rows(folds: Folds | None, rows: Rows) -> Iterator[tuple[int, Split]]:
     """Each split that tests any of these rows, with its number."""
-    for number, split in enumerate(folds.splits_of(rows.kept, rows.groups) if folds else ()):
-        if not split[0].any():
+    if folds is None:
+        return
+    for number, (train, test) in enumerate(folds.splits_of(rows.kept, rows.groups)):
+        if not train.any():
             refuse_empty_training(number)
-        if split[1].any():
-            yield number, split
+        if test.any():
+            yield number, (train, test)
 
 
 def refuse_no_tests() -> NoReturn:

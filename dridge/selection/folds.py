@@ -21,7 +21,7 @@ Uses = NDArray[Any]  #: how often each unit, or each cell, is used
 Split = tuple[Uses, Uses]
 
 #: A table's bookkeeping grows with the square of its cells.
-_MOST_CELLS = 256
+MOST_CELLS = 256
 #: So many keys stay in cache as full-width positions.
 _KEYS = 2**15
 
@@ -72,7 +72,7 @@ class SplitTable:
         return SplitTable(self.first, np.vstack(trains), np.vstack(tests), numbers[key])
 
 
-def tabulate(splits: Iterable[Split], most: int = _MOST_CELLS, first: int = 0) -> list[SplitTable]:
+def tabulate(splits: Iterable[Split], most: int = MOST_CELLS, first: int = 0) -> list[SplitTable]:
     """Put successive splits in one table while each adds at most two cells, up to `most`.
 
     Splits that cut across each other, as random ones do, would double the cells each time.
@@ -119,7 +119,7 @@ class Folds:
         """The cells that one split can need, and those of all the splits together."""
         if not self.listed:
             k = self.n_splits
-            return 2, k if k <= _MOST_CELLS else k + -(-k // (_MOST_CELLS - 1))
+            return 2, k if k <= MOST_CELLS else k + -(-k // (MOST_CELLS - 1))
         pairs = (zip(*split, strict=True) for table in self.listed for split in table.splits())
         return max(len(set(each)) for each in pairs), sum(table.n_cells for table in self.listed)
 
@@ -139,9 +139,9 @@ class Folds:
         at = np.searchsorted(self.groups, storable(distinct).astype(self.groups.dtype))
         return self.unit_of_group[at][codes]
 
-    def tables(self, most: int = _MOST_CELLS) -> Iterator[SplitTable]:
+    def tables(self, most: int = MOST_CELLS) -> Iterator[SplitTable]:
         """The splits in tables of at `most` so many cells, or of one split."""
-        k, most = self.n_splits, min(most, _MOST_CELLS)
+        k, most = self.n_splits, min(most, MOST_CELLS)
         for some in () if self.listed else spans(k, k if k <= most else most - 1):
             yield SplitTable(some.start, *_each_left_out(some.stop - some.start, k > most))
         for table in self.listed:

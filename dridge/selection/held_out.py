@@ -178,7 +178,7 @@ class RowTest:
 
     def beside(self, other: object) -> "RowTest":
         moved = with_beside(self, other, "free", "scale")
-        moved.factor = with_beside(self.factor, other, "left")
+        moved.factor = self.factor.beside(other)
         moved.columns = self.columns.beside(other)
         return moved
 
@@ -189,14 +189,3 @@ class RowTest:
         y = (y - self.free @ beside(fit.free_projections, y)) * self.scale
         rows = Triangle(self.columns.matrix, y, np.zeros(y.shape[1]))
         return HeldOut(fit.spectrum, fit.accuracy, rows, len(self.rows), self.columns)
-
-
-def hold_out_rows(
-    products: RowProducts,
-    targets: Matrix,
-    weights: Vector,
-    split: Split,
-    backend: Backend,
-    tolerance: float,
-) -> HeldOut:
-    return RowTest(products, weights, split, backend).hold_out(targets, tolerance)

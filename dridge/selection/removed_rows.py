@@ -84,8 +84,12 @@ def without_false_perfection(spectrum: Spectrum, alphas: Vector) -> Spectrum:
 
 def warn_if_rows_leak(spectrum: Spectrum) -> None:
     if spectrum.removed is not None:
-        warn(
-            f"Leave-one-out is too hopeful here: {_CAUSE}"
-            + advice("GCV allows for that, as does {cv}.", cv="auto"),
-            UserWarning,
-        )
+        warn_that_rows_leak()
+
+
+def warn_that_rows_leak() -> None:
+    warn(
+        f"Leave-one-out is too hopeful here: {_CAUSE}"
+        + advice("GCV allows for that, as does {cv}.", cv="auto"),
+        UserWarning,
+    )

@@ -14,10 +14,8 @@ from dridge.scans.gather import Rows
 from dridge.selection.choice import Curve
 from dridge.selection.fold_errors import TestSet
 from dridge.selection.folds import Split
-from dridge.selection.held_out import SummaryTest
 from dridge.selection.leave_one_out import dual_leave_one_out
 from dridge.selection.scoring import Scoring, Tallier, agreement, y_squares
-from dridge.selection.unestimable import check_summary
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualDecomposition
 from dridge.summaries.statistics import Statistics
@@ -75,7 +73,9 @@ class _ScoredSummary(_Scored):
 
 
 @dataclass(frozen=True)
-class _Correlated:
+class CorrelatedSummary:
+    """Test rows that are known by their statistics, under the correlation with `train`'s fit."""
+
     train: Decomposition
     test: Statistics
 
@@ -104,20 +104,8 @@ def scored_rows(scoring: Scoring | None, test: RowSet, rows: Rows, split: Split)
     return _ScoredRows(scoring, test, rows, np.repeat(np.arange(len(split[1])), split[1]))
 
 
-def scored_summary(
-    scoring: Scoring | None,
-    train: Decomposition,
-    test: Statistics,
-    columns: SummaryTest | None = None,
-) -> TestSet:
-    """The test set of rows that are known by their statistics. A scoring must be smooth.
-
-    `columns` are those rows' along V, if other targets have had them made already.
-    """
-    if scoring is not None and scoring.name == "correlation":
-        check_summary(train, test)
-        return _Correlated(train, test)
-    held = (columns or SummaryTest(train, test)).hold_out(train, test)
+def scored_summary(scoring: Scoring | None, held: TestSet, test: Statistics) -> TestSet:
+    """The test set of rows that are known by their statistics, for a score of squared errors."""
     if scoring is None:
         return held
     return _ScoredSummary(scoring, held, test.y_mean.weight, test.scatter.y_squares)

@@ -43,6 +43,11 @@ class Search:
         return self.alphas is None and self.criterion != "loo" and is_smooth
 
     @property
+    def reads_rows(self) -> bool:
+        """Whether the criterion needs more of a target than its projections."""
+        return self.criterion is not None and self.criterion not in FORMULAS
+
+    @property
     def needs_spectrum(self) -> bool:
         return self.criterion is not None or self.truncation is not None or self.positive
 

@@ -1,19 +1,12 @@
-"""The interface of a solver, and the repeating of a fit that rounding may have spoiled."""
+"""The interface of a solver, and the review of its rounding errors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dridge.engine import Need, Runner
-from dridge.engine.course import Course
 from dridge.errors import advice, warn
-from dridge.results.parted import PartedSolution
-from dridge.results.path import has_lost_digits
-from dridge.results.solution import LinearSolution, Solution
-from dridge.spectral.accuracy import NO_DIGITS, TOLERANCE, Doubt, describe
-
-#: Told of each estimated error as soon as it is known. False asks the solver to give up.
-Accept = Callable[[Doubt], bool]
+from dridge.results.solution import Solution
+from dridge.spectral.accuracy import TOLERANCE, Doubt, describe
 
 #: SciPy's LAPACK has 32-bit integers, and its workspace sizes go wrong soon after this order.
 LARGEST_ORDER = 26_000
@@ -30,13 +23,13 @@ class Method(NamedTuple):
         return None if self.stable else Method(self.precision == "float64", "float64")
 
 
-class Solver(ABC):
-    """The plan of a whole fit. Making one reads nothing; `run` it only if its `need` is met."""
+class Solver:
+    """The plan of a whole fit. Making one reads nothing; run it only if its `need` is met."""
 
     runner: Runner
     need: Need
     method = Method(False, "float64")
-    iterates = False
+    is_dual = False
     takes_tiles = False  #: of targets
     results = 0  #: with tiles, the bytes of the targets' results that stay in memory
     alternative = ""  #: what a refusal offers besides more memory
@@ -45,20 +38,6 @@ class Solver(ABC):
     @property
     def tolerance(self) -> float:
         return TOLERANCE[self.runner.options.precision]
-
-    @abstractmethod
-    def run(self, accept: Accept) -> Any:
-        """The `Solution`, or None if it was asked to give up."""
-
-    def course(self, accept: Accept) -> Course[Any]:
-        """`run`, yielding those of its passes and choices that others may share."""
-        yield from ()
-        return self.run(accept)
-
-    @property
-    def resident(self) -> int:
-        """The memory that its course holds while it waits for a pass or a choice."""
-        return int(min(self.need.least, 2**62)) - self.runner.held
 
     @property
     def way(self) -> str:
@@ -74,6 +53,15 @@ class Solver(ABC):
     def reason(self, refused: list["Solver"]) -> str:
         """Why it was chosen, after those that did not fit."""
         return ""
+
+
+class IterativeSolver(Solver, ABC):
+    """It makes no decomposition, and finds its own curves and coefficients."""
+
+    way = "by conjugate gradients"
+
+    @abstractmethod
+    def run(self) -> Solution: ...
 
 
 def report_unconverged(problem: str, solver: str) -> None:
@@ -98,55 +86,33 @@ def order_need(order: int) -> Need:
     )
 
 
-def solve(solver: Solver, name: str) -> Solution:
-    """The result of `solver`, or of a more accurate one that fits. It warns if that is in doubt.
-
-    Where the `name` of the solver was left to "auto", a result with no right digit is refused.
-    """
-    while True:
-        review = _Review(solver := solver.prepared())
-        if (solution := solver.run(review.accept)) is not None:
-            break
-        assert review.better is not None
-        solver = review.better
-    if review.worst is None:
-        return solution
-    remedy = review.remedy or solver.remedy or "More regularisation makes it more stable."
-    problem = f"The result may be {describe(review.worst.error)}: {review.worst.cause}. " + remedy
-    if name == "auto" and review.worst.error >= NO_DIGITS and _has_lost_digits(solution):
-        raise ValueError(problem)
-    warn(problem)
-    return solution
-
-
-def _has_lost_digits(solution: Solution) -> bool:
-    if isinstance(solution, PartedSolution):
-        return any(map(_has_lost_digits, solution.parts))
-    if not isinstance(solution, LinearSolution) or solution.path is None or solution.positive:
-        return False
-    return has_lost_digits(solution.decomposition("A fit"), solution.alpha.min())
-
-
-class _Review:
-    """Hears the doubts of one run. At the first that matters it looks for a better solver."""
+class Restart(Exception):
+    """A fit is to start again with this more accurate solver."""
 
     def __init__(self, solver: Solver) -> None:
-        self.solver, self.remedy = solver, ""
-        self.better: Solver | None = None
-        self.worst: Doubt | None = None
+        self.solver = solver
 
-    def accept(self, doubt: Doubt) -> bool:
+
+class Review:
+    """Is told of each estimated error of one run, as soon as that is known."""
+
+    def __init__(self, solver: Solver) -> None:
+        self.solver = solver
+        self.remedy = ""
+        self.worst: Doubt | None = None  #: of those beyond the tolerance
+
+    def check(self, doubt: Doubt) -> None:
+        """At the first error that matters, restart the fit if a more accurate solver fits."""
         solver = self.solver
         if doubt.error <= solver.tolerance:
-            return True
-        if self.worst is None and (better := solver.more_accurate()) is not None:
-            if better.need.is_met:
-                solver.runner.journal.explain(
-                    f"Solved {solver.way}, the result might be {describe(doubt.error)}, so it "
-                    f"is solved again {better.way}."
-                )
-                self.better = better
-                return False
+            return
+        better = solver.more_accurate() if self.worst is None else None
+        if better is not None and better.need.is_met:
+            solver.runner.journal.explain(
+                f"Solved {solver.way}, the result might be {describe(doubt.error)}, so it is "
+                f"solved again {better.way}."
+            )
+            raise Restart(better)
+        if better is not None:
             self.remedy = f"Solving it {better.way} would mend that. " + better.need.refusal
         self.worst = max(doubt, self.worst or doubt)
-        return True

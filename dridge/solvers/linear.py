@@ -1,23 +1,22 @@
-"""What the direct linear solvers share: their refusal's offer, Cholesky, and how they finish."""
+"""What the direct linear solvers share: their refusal's offer, and how they finish."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Matrix
-from dridge.engine import Need
+from dridge.arrays import Matrix, Vector, beside
 from dridge.errors import advice
 from dridge.results.deferred import DeferredDual, DeferredPrimal
 from dridge.results.path import RidgePath
 from dridge.results.solution import ComponentSolution, LinearSolution
 from dridge.selection.choice import Choice
-from dridge.selection.search import Search
-from dridge.solvers.base import Accept, Solver
+from dridge.solvers.base import Solver
+from dridge.solvers.direct import DirectSolver, Part
+from dridge.solvers.iterative import iterative_solver
 from dridge.solvers.krylov.solver import KrylovSolver
-from dridge.solvers.problem import Problem
+from dridge.solvers.tiles import OFFER_OF_OUT
 from dridge.spectral.decomposition import Decomposition
-from dridge.spectral.one_alpha import Attempt
 from dridge.spectral.spectrum import Spectrum
 
 NO_LEAVE_ONE_OUT = 'Leave-one-out needs a square matrix, which solver="cg" does without. ' + advice(
@@ -25,8 +24,13 @@ NO_LEAVE_ONE_OUT = 'Leave-one-out needs a square matrix, which solver="cg" does 
 )
 
 
-def alternative(search: Search) -> str:
-    if search.truncation is not None:
+def alternative(solver: DirectSolver) -> str:
+    """What a refusal offers besides more memory."""
+    request = solver.request
+    search = request.search
+    if solver.takes_tiles:
+        return OFFER_OF_OUT if request.scratch is None else ""
+    if search.truncation is not None or request.bands is not None or request.rotation is not None:
         return ""
     if search.criterion == "loo":
         return NO_LEAVE_ONE_OUT
@@ -37,59 +41,43 @@ def alternative(search: Search) -> str:
     )
 
 
-class DirectSolver(Solver):
-    """At one alpha it tries Cholesky, and decomposes only if that leaves a doubt."""
-
-    one_alpha: float | None  #: None where it is sure to decompose
-    decomposing = Need()  #: of the decomposition, where its own need leaves that out
-
-    def settles(self, attempt: Attempt, accept: Accept) -> bool | None:
-        """Whether Cholesky's result is to stand. None asks the solver to give up."""
-        coef, doubt = attempt
-        if doubt.error <= self.tolerance or self.decomposing.is_met:
-            return doubt.error <= self.tolerance
-        self.remedy = "A decomposition might mend that. " + self.decomposing.refusal
-        if not accept(doubt):
-            return None
-        if coef is None:
-            self.decomposing.require("The columns are dependent; a larger alpha would spare that.")
-        return True
-
-    def iterating(self, problem: Problem) -> Solver | None:
-        """What `auto` turns to where a doubt is left and there is no room to decompose."""
-        if self.decomposing.is_met or problem.request.solver != "auto":
-            return None
-        return KrylovSolver(self.runner, problem)
+def canonical_coef(spectrum: Spectrum, choice: Choice) -> Matrix:
+    """The coefficients along V that were chosen. Shape (r, t)."""
+    if choice.components is None:
+        return spectrum.canonical_coef(choice.alpha)
+    coef = spectrum.canonical_coef(0.0)
+    coef[choice.components.of(spectrum) :] = 0
+    return coef
 
 
-def canonical_coef(search: Search, spectrum: Spectrum, choice: Choice) -> Matrix:
-    """The coefficients along V that are asked for. Shape (r, t)."""
-    if search.truncation is not None:
-        return search.truncation.canonical_coef(spectrum)
-    return spectrum.canonical_coef(choice.alpha)
+def coefficients(part: Part, fit: Decomposition, choice: Choice) -> tuple[Any, Vector]:
+    """Those that were chosen, and their intercepts. With tiles they may stay factored."""
+    if part.tiles is None:
+        vectors = fit.basis.require_vectors("A fit")
+        coef = fit.basis.coef(vectors @ beside(canonical_coef(fit.spectrum, choice), vectors))
+        return coef, fit.basis.intercept(coef)
+    alpha = choice.alpha
+    if choice.components is not None:
+        fit = fit.leading(choice.components.of(fit.spectrum))
+        alpha = np.zeros(len(alpha))
+    return fit.own_coef(alpha), fit.own_intercept(alpha)
 
 
 def linear_solution(
-    search: Search,
-    fit: Decomposition,
-    choice: Choice,
-    coef: Matrix,
-    path_coef: NDArray[np.float64] | None,
-    **fields: Any,
+    fit: Decomposition, choice: Choice, path_coef: NDArray[np.float64] | None, **fields: Any
 ) -> LinearSolution:
     """`fields` are those of the solution that the other arguments do not give."""
     fields.update(
         alpha=choice.alpha,
-        coef=coef,
-        intercept=fit.basis.intercept(coef),
         n_samples=fit.spectrum.n_samples,
         path=RidgePath(choice.grid, fit, fields["targets"].ndim, path_coef),
         selection=choice.selection,
     )
-    if search.truncation is None:
+    if choice.components is None:
         return LinearSolution(**fields)
     fields["statistics"] = None
-    return ComponentSolution(*search.truncation.choose(fit.spectrum), **fields)
+    count = choice.components.of(fit.spectrum)
+    return ComponentSolution(count, choice.components.criterion, **fields)
 
 
 def deferred_solution(
@@ -97,3 +85,11 @@ def deferred_solution(
 ) -> LinearSolution:
     path = RidgePath(np.array([alpha]), later, fields["targets"].ndim)
     return LinearSolution(alpha=np.full(len(coef), alpha), coef=coef, path=path, **fields)
+
+
+def iterating_instead(solver: DirectSolver) -> Solver | None:
+    """What "auto" turns to where Cholesky leaves a doubt and there is no room to decompose."""
+    request = solver.request
+    if solver.decomposing.is_met or request.solver != "auto" or request.search.needs_spectrum:
+        return None
+    return iterative_solver(KrylovSolver, solver.runner, solver.problem)

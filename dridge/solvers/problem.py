@@ -1,14 +1,19 @@
 """What a fit is asked for, and the problem that this poses on some data."""
 
 import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dridge.arrays import Indices, Mask, Matrix, Vector
 from dridge.design.data import Data
+from dridge.results.parted import columns_of, joined
+from dridge.results.solution import Solution
 from dridge.scans.gather import Rows
-from dridge.selection.bands import BandSearch
+from dridge.scans.together import TargetSubset, only_columns
+from dridge.selection.bands import BandSearch, with_candidates
 from dridge.selection.folds import Folds
 from dridge.selection.search import Search
 from dridge.selection.splitting import Splitting
@@ -25,6 +30,14 @@ class KernelOptions:
     signal_variance: float | None
     n_components: int
     seed: int
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Candidate:
+    """One penalty, up to its alpha. Plain ridge regression has one candidate, with no fields."""
+
+    band_factors: Vector | None = None
+    kernel: Kernel | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,9 +83,31 @@ class Request:
         kernel = self.kernel and dataclasses.replace(self.kernel, seed=0)
         return dataclasses.replace(self, splitting=None, kernel=kernel, scratch=None)
 
-    def penalty(self, p: int) -> Penalty:
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        """Those to try. Where the bands' alphas are optimised, they serve if that fails."""
+        if self.kernel is not None:
+            return [Candidate(kernel=each) for each in self.kernel.candidates]
+        if self.bands is None:
+            return [Candidate()]
+        table = with_candidates(self.bands).candidates
+        assert table is not None
+        return [Candidate(band_factors=factors) for factors in table]
+
+    @property
+    def keeps_path(self) -> bool:
+        """Whether the model keeps a curve over the alphas. With bands no one curve says much."""
+        return self.bands is None
+
+    @property
+    def keeps_fold_errors(self) -> bool:
+        return self.keeps_path and self.search.criterion == "folds"
+
+    def penalty(self, p: int, candidate: Candidate | None = None) -> Penalty:
         """It takes memory for each of p columns, so a plan does not ask for it."""
         factors = np.ones(p) if self.factors is None else self.factors
+        if self.bands is not None and candidate is not None:
+            factors = factors * self.bands.bands.of_columns(candidate.band_factors)
         given_factors = None
         if self._frees_levels:
             given_factors = factors
@@ -95,6 +130,13 @@ class Request:
             return False
         return bool(self.level_spans) and not alphas.any()
 
+    def curve_bytes(self, t: int, n_splits: int) -> int:
+        """The memory of the curves of t targets. Held-out errors are found for all candidates."""
+        if self.bands is None:
+            return self.search.curve_bytes(t, n_splits)
+        n_curves = self.bands.count if self.search.reads_rows else 0
+        return self.search.curve_bytes(t) + 8 * self.search.grid_length * t * n_curves
+
     def count_unpenalised(self, p: int) -> int:
         if self.factors is None and not self._frees_levels:
             return 0
@@ -113,10 +155,56 @@ class Problem:
     patterns: Indices | None = None
     #: Under cv="auto", what to do where leave-one-out is refused or exceeds the budget.
     fallback: Request | None = None
+    #: In the problem of one part, which of all the targets it has.
+    subset: TargetSubset | None = None
+
+    def parts(self) -> list["Problem"]:
+        """The problem of each pattern of gaps."""
+        if self.patterns is None:
+            return [self]
+        y = self.data.sources["y"]
+        parts = []
+        for columns in columns_of(self.patterns):
+            data = self.data.with_sources(y=only_columns(y, columns))
+            request = self._request_for(columns)
+            subset = TargetSubset(columns, y)
+            parts.append(Problem(data, request, self.folds, subset=subset))
+        return parts
+
+    def joined(self, subsets: Sequence[TargetSubset | None], solutions: Sequence[Any]) -> Solution:
+        """One solution from those of the parts that had rows."""
+        part_of = np.full(self.data.targets.width, -1)
+        for number, subset in enumerate(subsets):
+            assert subset is not None
+            part_of[subset.columns] = number
+        search = self.request.search
+        given = search.alphas if search.criterion is None else None
+        return joined(list(solutions), part_of, self.data.targets, given)
+
+    def with_targets(self, targets: slice) -> "Problem":
+        """The problem of a run of its targets."""
+        rows = self.rows
+        if rows is not None:
+            rows = dataclasses.replace(rows, targets=rows.targets[:, targets])
+        data = self.data.with_targets(targets)
+        return dataclasses.replace(self, data=data, request=self._request_for(targets), rows=rows)
+
+    def _request_for(self, targets: slice | Indices) -> Request:
+        """Each target may have been given its own alpha."""
+        search = self.request.search
+        if search.criterion is not None or search.alphas is None or len(search.alphas) == 1:
+            return self.request
+        search = dataclasses.replace(search, alphas=search.alphas[targets])
+        return dataclasses.replace(self.request, search=search)
 
     @property
     def n_splits(self) -> int:
         return 0 if self.folds is None else self.folds.n_splits
+
+    @property
+    def n_kept_splits(self) -> int:
+        """How many splits' own errors the model keeps."""
+        return self.n_splits if self.request.keeps_fold_errors else 0
 
     @property
     def by_group(self) -> bool:
@@ -124,8 +212,10 @@ class Problem:
 
     @property
     def curve_bytes(self) -> int:
-        search, t = self.request.search, self.data.targets.width
-        n_bytes = search.curve_bytes(t, self.n_splits)
+        """The memory of the criterion, if all the targets are taken at once."""
+        search = self.request.search
+        t = self.data.targets.width
+        n_bytes = self.request.curve_bytes(t, self.n_splits)
         if search.scoring is None:
             return n_bytes
         return n_bytes + 4 * search.scoring.tally_bytes(self.data.X.shape[0], search.grid_length, t)

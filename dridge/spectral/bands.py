@@ -11,11 +11,14 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import lapack
 
-from dridge.arrays import Indices, Matrix, Vector, spans, to_host
+from dridge.arrays import Indices, Matrix, Vector, spans
+from dridge.by_target import first_rows, per_target, take
+from dridge.collecting import collected
 from dridge.linalg.roots import root_of_gram, whiten
 from dridge.linalg.rounding import ROUNDING
 from dridge.spectral.dual import DualDecomposition
 from dridge.spectral.penalty import Penalty
+from dridge.summaries.gram import Gram
 from dridge.summaries.statistics import Statistics
 
 
@@ -44,7 +47,7 @@ class BandSystem(ABC):
     def of_target(self, target: int) -> Self:
         one = copy.copy(self)
         for name in self.target_arrays:
-            setattr(one, name, getattr(self, name)[..., [target]])
+            setattr(one, name, take(getattr(self, name), np.array([target])))
         return one
 
     @abstractmethod
@@ -57,13 +60,16 @@ class ColumnSystem(BandSystem):
 
     target_arrays = ("cross", "yy", "y_squares")
 
-    def __init__(self, statistics: Statistics, penalty: Penalty, band_of: Indices) -> None:
-        gram, mean = statistics.scatter.as_gram(), statistics.x_mean
+    def __init__(
+        self, statistics: Statistics, penalty: Penalty, band_of: Indices, scratch: str | None
+    ) -> None:
+        mean = statistics.x_mean
+        gram = take(statistics.scatter, slice(0, 1)).as_gram()
         scale = penalty.scale(gram.x_squares / mean.weight)
         if not penalty.fit_intercept:
-            root = np.sqrt(mean.weight)
-            gram = gram.with_row(root * mean.value, root * statistics.y_mean.value)
-        xx, xy, norms = to_host(gram.xx), to_host(gram.xy), np.sqrt(gram.x_squares)
+            gram = gram.with_row(np.sqrt(mean.weight) * mean.value, np.zeros(1))
+        xx = gram.xx
+        norms = np.sqrt(gram.x_squares)
         free = np.flatnonzero((band_of < 0) & (norms > 0))
         free = np.setdiff1d(free, penalty.references(mean.value))
         own = np.argsort(band_of, kind="stable")[np.count_nonzero(band_of < 0) :]
@@ -76,14 +82,21 @@ class ColumnSystem(BandSystem):
         whitener = whiten(
             root_of_gram(xx[np.ix_(free, free)], norms[free], rounding, room), norms[free]
         )
-        coupling, along = whitener.T @ xx[np.ix_(free, own)], whitener.T @ xy[free]
-        self.room, self.noise, self.y_squares = room - len(coupling), rounding.noise, gram.yy
+        coupling = whitener.T @ xx[np.ix_(free, own)]
+        self.room = room - len(coupling)
+        self.noise = rounding.noise
         self.gram = xx[np.ix_(own, own)]
         for rows in spans(len(own), 256):
             self.gram[rows] -= coupling[:, rows].T @ coupling
             self.gram[rows] /= scale[own[rows], None] * scale[own]
-        self.cross = (xy[own] - coupling.T @ along) / scale[own, None]
-        self.yy = gram.yy - np.einsum("ij,ij->j", along, along)
+
+        def of_targets(tile: Statistics) -> tuple[Matrix, Vector, Vector]:
+            xy, yy = _with_y(tile, penalty.fit_intercept)
+            along = whitener.T @ xy[free]
+            cross = (xy[own] - coupling.T @ along) / scale[own, None]
+            return cross, yy - np.einsum("ij,ij->j", along, along), yy
+
+        self.cross, self.yy, self.y_squares = collected(of_targets, statistics, scratch=scratch)
         sizes = self._by_band(np.diagonal(self.gram))
         is_left = sizes > rounding.cutoff**2 * self._by_band((norms[own] / scale[own]) ** 2)
         self.sizes, self._work = sizes * is_left, np.empty_like(self.gram)
@@ -98,9 +111,16 @@ class ColumnSystem(BandSystem):
         if (lower := _factor_with_identity(matrix)) is None:
             return None
         log_determinant = 2 * float(np.log(np.diagonal(lower)).sum())
-        u = lapack.dpotrs(lower, right := d[:, None] * self.cross, lower=True)[0]
-        total, penalties = self.yy - np.einsum("ij,ij->j", u, right), self._by_band(u * u)
-        of_rss = 2 * self._by_band(u * lapack.dpotrs(lower, u, lower=True)[0]) if slopes else None
+
+        def of_targets(cross: Matrix, yy: Vector) -> tuple[Vector, Matrix, Matrix | None]:
+            right = d[:, None] * cross
+            u = lapack.dpotrs(lower, right, lower=True)[0]
+            of_rss = (
+                2 * self._by_band(u * lapack.dpotrs(lower, u, lower=True)[0]) if slopes else None
+            )
+            return yy - np.einsum("ij,ij->j", u, right), self._by_band(u * u), of_rss
+
+        total, penalties, of_rss = collected(of_targets, self.cross, self.yy, scratch=None)
         inverse = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
         diagonal = np.einsum("ij,ij->j", inverse, inverse)
         df, found = self._by_band(1 - diagonal), None
@@ -110,6 +130,19 @@ class ColumnSystem(BandSystem):
             found = of_rss, self._by_band(diagonal + diagonal**2 - squares)
         rss = total - penalties.sum(axis=0)
         return Point(total, penalties, log_determinant, df, rss, self.room - df.sum(), found)
+
+
+def _with_y(statistics: Statistics, fit_intercept: bool) -> tuple[Matrix, Vector]:
+    """Xᵀy and yᵀy, about the means if there is an intercept."""
+    scatter = statistics.scatter
+    xy = scatter.xy if isinstance(scatter, Gram) else scatter.r.T @ scatter.qty
+    if fit_intercept:
+        return xy, scatter.y_squares
+    weight = statistics.x_mean.weight
+    y_mean = statistics.y_mean.value
+    return xy + weight * np.outer(
+        statistics.x_mean.value, y_mean
+    ), scatter.y_squares + weight * y_mean**2
 
 
 class RowSystem(BandSystem):
@@ -126,8 +159,9 @@ class RowSystem(BandSystem):
         self.n_samples, self.room = spectrum.n_samples, spectrum.n_samples - spectrum.n_free
         left = factor.left[:, : self.room] * factor.root_weights[:, None]
         self.kernels = [left.T @ each @ left for each in products]
-        self.y, self.noise = fit.coordinates[: self.room], factor.rounding.noise
-        self.y_squares = np.einsum("ij,ij->j", self.y, self.y)
+        self.y = first_rows(fit.coordinates, self.room)
+        self.noise = factor.rounding.noise
+        self.y_squares = per_target(lambda y: np.einsum("ij,ij->j", y, y), self.y)
         sizes = np.array([np.trace(each) for each in self.kernels])
         whole = np.array([factor.weights @ np.diagonal(each) for each in products])
         self.sizes = sizes * (sizes > factor.rounding.cutoff**2 * whole)
@@ -141,19 +175,21 @@ class RowSystem(BandSystem):
         log_determinant = 2 * float(np.log(np.diagonal(lower)).sum())
         inverse = lapack.dpotri(lower, lower=True, overwrite_c=True)[0].T
         inverse += np.triu(inverse, 1).T
-        a, found = inverse @ self.y, None
 
         def traces(other: Matrix) -> Vector:
             return np.array([np.vdot(kernel, other) / alpha for kernel, alpha in pairs])
 
-        def forms(other: Matrix) -> Matrix:
-            return np.array([np.einsum("ij,ij->j", k @ a, other) / alpha for k, alpha in pairs])
+        def of_targets(y: Matrix) -> tuple[Vector, Vector, Matrix, Matrix | None]:
+            a = inverse @ y
+            fitted = np.array([kernel @ a / alpha for kernel, alpha in pairs])
+            of_rss = 2 * np.einsum("gij,ij->gj", fitted, inverse @ a) if slopes else None
+            total = np.einsum("ij,ij->j", a, y)
+            return total, np.einsum("ij,ij->j", a, a), np.einsum("gij,ij->gj", fitted, a), of_rss
 
-        if slopes:
-            found = 2 * forms(inverse @ a), traces(inverse.T @ inverse)
-        total, rss = (np.einsum("ij,ij->j", a, each) for each in (self.y, a))
+        total, rss, penalties, of_rss = collected(of_targets, self.y, scratch=None)
+        found = None if of_rss is None else (of_rss, traces(inverse.T @ inverse))
         residual_df = float(np.trace(inverse))
-        return Point(total, forms(a), log_determinant, traces(inverse), rss, residual_df, found)
+        return Point(total, penalties, log_determinant, traces(inverse), rss, residual_df, found)
 
 
 def _factor_with_identity(matrix: Matrix) -> Matrix | None:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from dridge.arrays import Indices, Matrix, Vector, beside, to_host
-from dridge.by_target import Lazy, axes, is_lazy, per_target, take, tile_width
+from dridge.by_target import Lazy, axes, first_rows, is_lazy, per_target, take, tile_width
 from dridge.records import record
 from dridge.spectral.accuracy import Accuracy
 from dridge.spectral.basis import Basis, RotatedBasis
@@ -49,6 +49,16 @@ class Decomposition:
             return level - along_v @ fit.spectrum.canonical_coef(own)
 
         return per_target(of_tile, self, alpha)
+
+    def leading(self, count: int) -> "Decomposition":
+        """With only the first `count` directions, for coefficients that leave out the others."""
+        spectrum = replace(
+            self.spectrum,
+            singular_values=self.spectrum.singular_values[:count],
+            projections=first_rows(self.spectrum.projections, count),
+        )
+        basis = replace(self.basis, vectors=self.basis.require_vectors("PCR")[:, :count])
+        return replace(self, spectrum=spectrum, basis=basis)
 
     def factor(self) -> tuple[Matrix, Matrix]:
         """Rows of X and of y with the cross-products of the data, less y's residual.

@@ -1,11 +1,13 @@
 """The decomposition found from the rows' inner products, for when p > n."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector, beside, to_host
+from dridge.arrays import Indices, Matrix, Vector, beside, to_host, with_beside
 from dridge.backends import Backend
+from dridge.by_target import axes
 from dridge.linalg.complement import Complement
 from dridge.linalg.root_svd import null_reach, root_svd
 from dridge.linalg.roots import root_of_rows, whiten
@@ -118,6 +120,7 @@ class DualFactor(WeightedRows):
             #: The large columns, weighted. They go with the first rows of `right`.
             self.large = r[: products.n_large].T.copy()
             self._from_triangle(r, products.n_large, backend)
+        self._projector = self.left
 
     @property
     def vectors(self) -> Matrix:
@@ -162,13 +165,17 @@ class DualFactor(WeightedRows):
         self.reach = np.sqrt(np.einsum("i,ij,ij->j", sizes**2, vectors, vectors))
         self.null_reach = null_reach(root, sizes)
 
+    def beside(self, other: object) -> Self:
+        """A copy that projects on the side where `other` is."""
+        return with_beside(self, other, "_projector")
+
     def project(self, targets: Matrix, tolerance: float) -> "DualDecomposition":
         """The decomposition for `targets`, which have a row for each of the products'.
 
-        They are on the side where `left` is, and what is found of them is on the host.
+        They are on the host, unless this is a copy `beside` them. The result is on the host.
         """
         (y, y_mean), (n, room), rank = self.weighted(targets), self.left.shape, len(self.d)
-        coordinates = to_host(self.left.T @ y)
+        coordinates = to_host(self._projector.T @ y)
         residual = (coordinates[rank:] ** 2).sum(axis=0)
         spectrum = Spectrum(self.d, coordinates[:rank], residual, n, n - room)
         if self.squared:
@@ -200,3 +207,5 @@ class DualDecomposition:
     coordinates: Matrix  #: of the weighted targets along the factor's `left`, (n − m, t)
     free_projections: Matrix  # as in `Basis`
     y_mean: Mean
+
+    by_target = axes("spectrum", "accuracy", "coordinates", "free_projections", "y_mean")

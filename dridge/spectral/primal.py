@@ -3,7 +3,18 @@
 import numpy as np
 import scipy.linalg
 
-from dridge.arrays import EPS, Array, Indices, Mask, Matrix, Vector, beside, module_of, to_host
+from dridge.arrays import (
+    EPS,
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    Vector,
+    beside,
+    module_of,
+    to_host,
+    with_beside,
+)
 from dridge.backends import Backend
 from dridge.linalg.graded import graded_eigh
 from dridge.linalg.root_svd import null_reach, root_svd
@@ -109,6 +120,10 @@ class PrimalFactor:
         self.null_reach = null_reach(self.root, sizes) if rank < self.room else 0.0
         is_tied = self.squared and self.null_reach > 0 and self.rotation is None
         self.is_one_hot = is_tied and self._ties_indicators()
+
+    def beside(self, other: object) -> "PrimalFactor":
+        """A copy that projects on the side where `other` is."""
+        return with_beside(self, other, "vectors")
 
     def project(self, statistics: Statistics, tolerance: float) -> Decomposition:
         """The decomposition for the targets of `statistics`, whose X is the one factored."""

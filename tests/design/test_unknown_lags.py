@@ -15,7 +15,7 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold, TimeSeriesSplit
 
 import dridge
-from dridge.solvers.targets import candidates
+from dridge.solvers import tilings
 from tests import truth
 from tests.design.test_lags import HOLDERS, by_hand
 from tests.plans import cut_tiles
@@ -243,8 +243,8 @@ def test_targets_that_look_ahead():
 
 @pytest.mark.parametrize("solver", ["gram", "dual"])
 def test_many_targets_written_to_a_file(solver, tmp_path, monkeypatch):
-    monkeypatch.setattr(candidates, "FEW", 0)
-    monkeypatch.setattr(candidates, "MANY", 1)
+    monkeypatch.setattr(tilings, "FEW_TARGETS", 0)
+    monkeypatch.setattr(tilings, "MANY_TARGETS", 1)
     Y = np.c_[y, y[::-1], y**2]
     model = dridge.RidgeCV(GRID, cv="loo", alpha_per_target=True, solver=solver)
     expected = clone(model).fit(MATRIX[KEPT], Y[KEPT]).predict(at_means(MATRIX))

@@ -17,7 +17,7 @@ from sklearn.base import clone
 import dridge
 from dridge.backends.cpu import CpuBackend
 from dridge.engine import progress
-from dridge.solvers import remote
+from dridge.fit import remote
 from tests import stores, truth
 from tests.clusters import wait_until
 from tests.gates import GatedStore

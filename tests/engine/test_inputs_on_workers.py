@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 import dridge
 from dridge.engine import reduction
-from dridge.solvers import remote
+from dridge.fit import remote
 from tests import genetics, truth
 from tests.design.test_lags import by_hand
 from tests.design.test_means import filled

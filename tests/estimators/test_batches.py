@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sklearn import linear_model
 
 import dridge
-from dridge.solvers import stream
+from dridge.fit import stream
 from tests import truth
 from tests.truth import assert_close
 

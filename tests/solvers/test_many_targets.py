@@ -17,10 +17,11 @@ from sklearn.linear_model import RidgeCV as SklearnRidgeCV
 from sklearn.model_selection import KFold, ShuffleSplit
 
 import dridge
-from dridge import by_target
+from dridge import by_target, collecting
 from dridge.cli import main
 from dridge.errors import BudgetError
-from dridge.solvers.targets import candidates, collecting, sweep, tall
+from dridge.solvers import sweep, tilings
+from dridge.solvers.primal import tiles
 from dridge.storage import slabs
 
 ALPHAS = np.logspace(-1, 4, 12)
@@ -43,10 +44,10 @@ def tiled(monkeypatch):
 
     def fit(model, *data, **options):
         with monkeypatch.context() as patch:
-            patch.setattr(candidates, "MANY", 1)
+            patch.setattr(tilings, "MANY_TARGETS", 1)
             patch.setattr(sweep, "_WIDTH", 32)
             patch.setattr(slabs, "_SLAB_BYTES", 2**13)
-            patch.setattr(tall.BatchSolver, "_widths", lambda _: iter([32]))
+            patch.setattr(tiles, "_widths", lambda _: iter([32]))
             fitted = clone(model).fit(*data, **options)
         assert "follow in tiles" in repr(fitted.plan_) or np.isnan(data[1]).any()
         return fitted

@@ -5,156 +5,225 @@ from typing import Any
 import numpy as np
 
 from dridge.arrays import Matrix, Vector
-from dridge.engine import Runner, Step
-from dridge.engine.course import Course, reading
+from dridge.engine import Need, Runner, Step
 from dridge.errors import advice, size
 from dridge.results.deferred import DeferredDual
 from dridge.results.solution import LinearSolution
-from dridge.scans.gather import Rows
+from dridge.scans.together import Reading
 from dridge.selection.choice import Choice
-from dridge.solvers.dual.large_columns import LargeColumns
+from dridge.solvers.dual.part import DualPart
 from dridge.solvers.dual.passes import MultiplyColumns
-from dridge.solvers.linear import canonical_coef, deferred_solution, linear_solution
+from dridge.solvers.linear import canonical_coef, coefficients, deferred_solution, linear_solution
 from dridge.solvers.problem import Problem
 from dridge.spectral.basis import Basis
 from dridge.spectral.decomposition import Decomposition
-from dridge.spectral.dual import DualDecomposition, RowProducts, WeightedRows
-from dridge.spectral.penalty import Penalty
+from dridge.spectral.dual import DualDecomposition, WeightedRows
 from dridge.summaries.mean import Mean
 
 #: The largest basis that `store_basis="auto"` keeps, unless the path's coefficients are larger.
 BASIS_BYTES = 64 * 10**6
 
+#: What `MultiplyColumns` gives.
+Multiplied = tuple[Matrix, Matrix, Mean, Vector]
+
 
 class CoefficientPlan:
-    """Its `need` is that of the least that is asked for. More is kept if it turns out to fit."""
+    """Its `need` is that of the least that is asked for. More is kept if it turns out to fit.
 
-    def __init__(self, runner: Runner, problem: Problem, stable: bool) -> None:
-        (n, p), t, request = problem.data.X.shape, problem.data.targets.width, problem.request
-        held = 8 * (n * n * (4 if stable else 1) + 3 * n * t + p * (t + 1)) + problem.curve_bytes
-        self.runner, self.problem, self.stable = runner.holding(held), problem, stable
+    `problem` has the targets that are in memory. Tiles of others need the basis.
+    """
+
+    def __init__(self, runner: Runner, problem: Problem, *, stable: bool, is_tiled: bool) -> None:
+        request = problem.request
+        n, p = problem.data.X.shape
+        t = problem.data.targets.width
+        if request.bands is None:
+            n_matrices = 4 if stable else 1
+            held = 8 * (n_matrices * n * n + 3 * n * t + p * (t + 1)) + problem.curve_bytes
+        else:
+            held = 32 * n * t + request.bands.result_bytes(p, t)
+        self.runner = runner.holding(held)
+        self.problem = problem
+        self.stable = stable
+        self.is_tiled = is_tiled
+        self.needs_basis = is_tiled or request.store_basis is True
         self.n_free = min(request.count_unpenalised(p), n)
-        basis = min(n, p) if request.search.one_alpha is None else n + t
-        self.need = self._step(basis if request.store_basis is True else t).need
 
-    def _step(self, count: int, **options: bool) -> Step:
+    @property
+    def need(self) -> Need:
+        request = self.problem.request
+        n, p = self.problem.data.X.shape
+        t = self.problem.data.targets.width
+        if not self.needs_basis:
+            return self.step(t).need
+        has_coefficients_too = request.bands is not None or request.search.one_alpha is not None
+        return self.step(n + t if has_coefficients_too else min(n, p)).need
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether a fit with bands takes Z itself from the pass."""
+        n, p = self.problem.data.X.shape
+        if self.needs_basis:
+            return True
+        is_small = self.problem.request.store_basis == "auto" and 8 * n * p <= BASIS_BYTES
+        return is_small and self.step(n + self.problem.data.targets.width).need.is_met
+
+    def step(self, count: int, **options: bool) -> Step:
+        """The pass for so many vectors, and those of the unpenalised columns."""
         return self.runner.plan(MultiplyColumns(self.problem.data, count + self.n_free, **options))
+
+    def fields(self, part: DualPart) -> dict[str, Any]:
+        """Those that every dual solution has."""
+        return {
+            "solver": "dual",
+            "n_dropped": part.rows.n_dropped,
+            "features": part.problem.data.features,
+            "targets": part.targets,
+            "penalty": part.large.penalty,
+        }
 
     def _what_to_keep(self, rank: int, path: int, beside: int = 0) -> str:
         """One of "basis", "path" and "chosen". The path has `path` vectors of coefficients."""
-        request, explain = self.problem.request, self.runner.journal.explain
+        request = self.problem.request
+        explain = self.runner.journal.explain
         n_bytes = 8 * self.problem.data.X.shape[1] * rank
-        if request.store_basis is True:
+        if self.needs_basis:
             return "basis"
         if request.store_basis == "auto":
-            if (n_bytes <= BASIS_BYTES or rank <= path) and self._step(rank + beside).need.is_met:
+            if (n_bytes <= BASIS_BYTES or rank <= path) and self.step(rank + beside).need.is_met:
                 return "basis"
             keeps = advice("{store_basis} would keep it.", store_basis=True)
             explain(f"The basis ({size(n_bytes)}) is not kept; " + keeps)
         if request.search.criterion is None:
             return "chosen"
-        if self._step(path).need.is_met:
+        if self.step(path).need.is_met:
             return "path"
         explain("The path's coefficients exceed the budget, so only the chosen ones are kept.")
         return "chosen"
 
-    def course(
-        self, rows: Rows, large: LargeColumns, dual: DualDecomposition, choice: Choice
-    ) -> Course[LinearSolution]:
-        data, search, spectrum = self.problem.data, self.problem.request.search, dual.spectrum
-        penalty, t = large.penalty, data.targets.width
-        n_alphas = len(choice.grid) + 1 if search.criterion else 1
+    def along_path(
+        self, part: DualPart, dual: DualDecomposition, choice: Choice
+    ) -> Reading[LinearSolution]:
+        """V · canonical coefficients is Zᵀa, with a = √w U · canonical / d."""
+        spectrum = dual.spectrum
+        factor = dual.factor
+        penalty = part.large.penalty
+        t = part.targets.width
+        n_alphas = len(choice.grid) + 1 if part.request.search.criterion else 1
         keep = self._what_to_keep(spectrum.rank, t * n_alphas)
-        canonical = chosen = canonical_coef(search, spectrum, choice)
         if keep == "basis":
             canonical = np.eye(spectrum.rank)
         elif keep == "path":
-            canonical = np.hstack([*map(spectrum.canonical_coef, choice.grid), chosen])
-        scaled, coupling, x_mean, variances = yield from self._along_columns(
-            rows, large, dual, canonical, choice.least
-        )
-        basis = Basis(
-            scaled if keep == "basis" else None,
-            penalty.scale(variances),
-            variances,
-            dual.factor.whitener,
-            coupling,
-            dual.free_projections,
-            x_mean,
-            dual.y_mean,
-            penalty.fit_intercept,
-            fixed_effects=penalty.fixed_effects,
-        )
-        stored = None
-        if keep == "path":
-            stored = np.empty((len(choice.grid), t, len(scaled)))
-            for i in range(len(stored)):
-                stored[i] = basis.coef(scaled[:, i * t : (i + 1) * t])
-        coef = basis.coef(scaled @ chosen if keep == "basis" else scaled[:, -t:])
-        fit = Decomposition(spectrum, basis, dual.accuracy)
-        return linear_solution(search, fit, choice, coef, stored, **self._fields(rows, penalty))
+            on_grid = map(spectrum.canonical_coef, choice.grid)
+            canonical = np.hstack([*on_grid, canonical_coef(spectrum, choice)])
+        else:
+            canonical = canonical_coef(spectrum, choice)
+        count = canonical.shape[1]
 
-    def at_one_alpha(
-        self, rows: Rows, products: RowProducts, weighted: WeightedRows, a: Matrix, tolerance: float
-    ) -> Course[LinearSolution]:
-        """From the dual coefficients a. Z is kept where V would have been, and gives it later."""
-        request, (n, t), covariates = self.problem.request, a.shape, weighted.covariate_basis
-        penalty, alpha = request.penalty(self.problem.data.X.shape[1]), request.search.one_alpha
-        first = n * (self._what_to_keep(n, t, beside=t) == "basis")
-        vectors = weighted.root_weights[:, None] * np.hstack([a, covariates])
-        step = self._step(first + t, with_z=first > 0)
-        found, _, x_mean, variances = yield from reading(
-            step, rows.kept, penalty, rows.weights, vectors
-        )
-        y, y_mean = weighted.weighted(rows.targets)
-        basis = Basis(
-            np.ascontiguousarray(found[:, :first]) if first else None,
-            penalty.scale(variances),
-            variances,
-            weighted.whitener,
-            found[:, first + t :].T.copy(),
-            covariates.T @ y,
-            x_mean,
-            y_mean,
-            penalty.fit_intercept,
-            fixed_effects=penalty.fixed_effects,
-        )
-        later = DeferredDual(products, rows.weights, rows.targets, tolerance, basis)
-        coef, fields = basis.coef(found[:, first : first + t]), self._fields(rows, penalty)
-        assert alpha is not None
-        return deferred_solution(
-            later, alpha, coef, intercept=basis.intercept(coef), n_samples=n, **fields
-        )
+        def finish(found: Multiplied) -> LinearSolution:
+            products, back, x_mean, variances = found
+            if factor.right is not None:
+                self._refine(part, dual, canonical, choice.least, products, back)
+            scaled = products[:, :count]
+            basis = Basis(
+                scaled if keep == "basis" else None,
+                penalty.scale(variances),
+                variances,
+                factor.whitener,
+                products[:, count:].T.copy(),
+                dual.free_projections,
+                x_mean,
+                dual.y_mean,
+                penalty.fit_intercept,
+                fixed_effects=penalty.fixed_effects,
+            )
+            fit = Decomposition(spectrum, basis, dual.accuracy)
+            path_coef = None
+            if keep == "path":
+                path_coef = np.empty((len(choice.grid), t, len(scaled)))
+                for i in range(len(path_coef)):
+                    path_coef[i] = basis.coef(scaled[:, i * t : (i + 1) * t])
+            if keep == "basis":
+                coef, intercept = coefficients(part, fit, choice)
+                fit = fit.on_host(keeps_basis=part.request.store_basis is not False)
+            else:
+                coef = basis.coef(scaled[:, -t:])
+                intercept = basis.intercept(coef)
+            fields = self.fields(part)
+            return linear_solution(fit, choice, path_coef, coef=coef, intercept=intercept, **fields)
 
-    def _fields(self, rows: Rows, penalty: Penalty) -> dict[str, Any]:
-        data = self.problem.data
-        columns = {"features": data.features, "targets": data.targets, "penalty": penalty}
-        return {"solver": "dual", "n_dropped": rows.n_dropped, **columns}
+        vectors = factor.vectors @ (canonical / factor.d[:, None])
+        vectors = factor.root_weights[:, None] * np.hstack([vectors, factor.covariate_basis])
+        arguments = part.rows.kept, part.large.others, part.rows.weights, vectors
+        return Reading(self.step(count, and_back=self.stable), arguments, finish, part.subset)
 
-    def _along_columns(
+    def _refine(
         self,
-        rows: Rows,
-        large: LargeColumns,
+        part: DualPart,
         dual: DualDecomposition,
         canonical: Matrix,
         least: float,
-    ) -> Course[tuple[Matrix, Matrix, Mean, Vector]]:
-        """V · canonical, with V = Zᵀ√w U / d; the coupling; and X's means and variances."""
-        factor, count, columns = dual.factor, canonical.shape[1], (rows.kept, large.others)
-        d, roots, which = factor.d[:, None], factor.root_weights[:, None], large.which
-        covariates = factor.covariate_basis
-        vectors = roots * np.hstack([factor.vectors @ (canonical / d), covariates])
-        step = self._step(count, and_back=self.stable)
-        products, back, mean, variances = yield from reading(step, *columns, rows.weights, vectors)
+        products: Matrix,
+        back: Matrix,
+    ) -> None:
+        """Put the large columns into the `products` of the stable method, and refine those.
+
+        Zᵀa cancels where d is small, and what it loses falls along the large directions, where
+        predictions would show it. One step of refinement, with one more pass, takes it out.
+        """
+        factor = dual.factor
+        assert factor.right is not None
+        count = canonical.shape[1]
+        d = factor.d[:, None]
+        roots = factor.root_weights[:, None]
+        large = part.large.which
+        of_large = factor.right[: len(large)]
+        products[large] = np.hstack([of_large @ canonical, factor.large.T @ factor.covariate_basis])
         scaled = products[:, :count]
-        if factor.right is not None:
-            own = factor.right[: len(which)]
-            products[which] = np.hstack([own @ canonical, factor.large.T @ covariates])
-            # Zᵀa cancels where d is small, and what it loses falls along the large directions,
-            # where predictions would show it. One step of refinement takes it out.
-            fitted = roots * back[:, :count] + factor.large @ scaled[which]
-            change = (factor.vectors.T @ fitted - d * canonical) / (d**2 + least)
-            vectors = roots * (factor.vectors @ change)
-            scaled -= (yield from reading(self._step(count), *columns, rows.weights, vectors))[0]
-            scaled[which] -= own @ (d * change)
-        return scaled, products[:, count:].T.copy(), mean, variances
+        fitted = roots * back[:, :count] + factor.large @ scaled[large]
+        change = (factor.vectors.T @ fitted - d * canonical) / (d**2 + least)
+        vectors = roots * (factor.vectors @ change)
+        scaled -= self.step(count).run(
+            part.rows.kept, part.large.others, part.rows.weights, vectors
+        )[0]
+        scaled[large] -= of_large @ (d * change)
+
+    def at_one_alpha(
+        self, part: DualPart, weighted: WeightedRows, dual_coef: Matrix
+    ) -> Reading[LinearSolution]:
+        """From Cholesky. Z is kept where V would have been, and gives it later."""
+        rows = part.rows
+        penalty = part.large.penalty
+        alpha = part.request.search.one_alpha
+        assert alpha is not None
+        n, t = dual_coef.shape
+        n_rows = n if self._what_to_keep(n, t, beside=t) == "basis" else 0
+
+        def finish(found: Multiplied) -> LinearSolution:
+            products, _, x_mean, variances = found
+            z, scaled, coupling = np.split(products, [n_rows, n_rows + t], axis=1)
+            y, y_mean = weighted.weighted(rows.targets)
+            basis = Basis(
+                np.ascontiguousarray(z) if n_rows else None,
+                penalty.scale(variances),
+                variances,
+                weighted.whitener,
+                coupling.T.copy(),
+                weighted.covariate_basis.T @ y,
+                x_mean,
+                y_mean,
+                penalty.fit_intercept,
+                fixed_effects=penalty.fixed_effects,
+            )
+            later = DeferredDual(
+                part.whole.first, rows.weights, rows.targets, part.tolerance, basis
+            )
+            coef = basis.coef(scaled)
+            fields = self.fields(part)
+            return deferred_solution(
+                later, alpha, coef, intercept=basis.intercept(coef), n_samples=n, **fields
+            )
+
+        vectors = weighted.root_weights[:, None] * np.hstack([dual_coef, weighted.covariate_basis])
+        step = self.step(n_rows + t, with_z=n_rows > 0)
+        return Reading(step, (rows.kept, penalty, rows.weights, vectors), finish, part.subset)

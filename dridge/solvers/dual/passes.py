@@ -1,5 +1,6 @@
 """The passes over panels of columns: one sums the rows' inner products, another maps back."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -85,36 +86,62 @@ def _inverse(scale: Vector) -> Vector:
 class SumRowProducts(_OverScaledColumns):
     """ZZᵀ, or its triangle if `stable`, for the means and scales of each of `count` weightings.
 
-    It also gives the unpenalised columns, whole.
+    With the `band_of` each column, each weighting has a matrix for each band. The pass also gives
+    the unpenalised columns, whole.
     """
 
-    def __init__(self, data: Data, count: int, stable: bool) -> None:
+    def __init__(self, data: Data, count: int, band_of: Indices | None, *, stable: bool) -> None:
         super().__init__(data)
         self.name = "dual tsqr" if stable else "dual kernel"
-        self.count, self.stable, self.takes_sparse = count, stable, not stable
+        self.count = count
+        self.band_of = band_of
+        self.n_bands = 1 if band_of is None else int(band_of.max()) + 1
+        self.stable = stable
+        self.takes_sparse = not stable
 
     def cost(self, backend: Backend) -> Cost:
         n = self.n
-        one, tile, line = 8 * n * n, max(tile_lines(backend, n), 512), 8 * n
-        task = 2 * one if self.sources["X"].sparse else one * (backend.precision != "float64")
+        one = 8 * n * n
+        tile = max(tile_lines(backend, n), 512)
+        line = 8 * n if self.band_of is None else 16 * n
+        task = 0 if backend.precision == "float64" else one
+        if self.sources["X"].sparse:
+            task = 2 * one
         if self.stable:
-            tile, line, task = max(tile, 4 * n), 2 * line, 3 * one
-        return Cost(line, tile, result=self.count * one, task=task, work=8 * n)
+            tile = max(tile, 4 * n)
+            line = 16 * n
+            task = 3 * one
+        return Cost(line, tile, result=self.count * self.n_bands * one, task=task, work=8 * n)
 
     def start(self, task: Task, kept: Indices, penalty: Penalty, weightings: list[Vector]) -> None:
-        self.task, self.kept, self.penalty = task, kept, penalty
+        self.task = task
+        self.kept = kept
+        self.penalty = penalty
         accumulator = ACCUMULATORS["tsqr" if self.stable else "gram"]
         self.weights = [RowWeights(each, len(kept), task.backend) for each in weightings]
-        self.sums = [accumulator(len(kept), 0, task.backend, task.workspace) for _ in weightings]
+        n_sums = len(weightings) * self.n_bands
+        self.sums = [accumulator(len(kept), 0, task.backend, task.workspace) for _ in range(n_sums)]
         self.free: list[Matrix] = []
 
     def add(self, tile: _Panel) -> None:
         columns, panel = tile
-        no_targets = self.task.backend.xp.zeros((panel.shape[1], 0))
-        for weights, total in zip(self.weights, self.sums, strict=True):
-            total.add(self.scaled(tile, weights, False)[0].T, no_targets)
-        if len(unpenalised := np.flatnonzero(self.penalty.factors[columns] == 0)):
+        for i, weights in enumerate(self.weights):
+            scaled = self.scaled(tile, weights, False)[0]
+            for band, own in self._by_band(scaled, columns):
+                no_targets = self.task.backend.xp.zeros((own.shape[1], 0))
+                self.sums[i * self.n_bands + band].add(own.T, no_targets)
+        unpenalised = np.flatnonzero(self.penalty.factors[columns] == 0)
+        if len(unpenalised):
             self.free.append(dense(panel[:, unpenalised]).astype(np.float64))
+
+    def _by_band(self, scaled: Array, columns: slice) -> Iterator[tuple[int, Array]]:
+        if self.band_of is None:
+            yield 0, scaled
+            return
+        band_of = self.band_of[columns]
+        for band in np.unique(band_of[band_of >= 0]).tolist():
+            own = np.flatnonzero(band_of == band)
+            yield band, scaled if len(own) == len(band_of) else scaled[:, own]
 
     def result(self) -> tuple[tuple[Gram | Triangle, ...], tuple[Matrix, ...]]:
         none = np.zeros((len(self.kept), 0))

@@ -1,222 +1,159 @@
-"""The plan and the course of a fit from the n × n matrix of the rows' inner products."""
+"""The dual solver: it reduces the columns to the rows' inner products, an n × n matrix."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
-from typing import TypeVar
 
 import numpy as np
 
-from dridge.arrays import Vector
-from dridge.engine import Runner, Step, first_that_fits
-from dridge.engine.course import Course, complete, reading
+from dridge.engine import Runner, largest_batch
 from dridge.results.solution import LinearSolution
 from dridge.scans.gather import Rows
-from dridge.selection.choice import Criterion, choosing
-from dridge.selection.fold_errors import FoldErrors, Part, splits_of_rows
-from dridge.selection.held_out import hold_out_rows
-from dridge.selection.scored import scored_leave_one_out, scored_rows
-from dridge.solvers.base import Accept, Method, Solver, order_need
+from dridge.scans.together import Reading, read_together
+from dridge.solvers.base import Method, Review, Solver
+from dridge.solvers.direct import Chosen, DirectSolver
+from dridge.solvers.dual.bands import solve_bands
 from dridge.solvers.dual.coefficients import CoefficientPlan
 from dridge.solvers.dual.holding import held
-from dridge.solvers.dual.large_columns import LargeColumns
-from dridge.solvers.dual.passes import MultiplyColumns, SumRowProducts
-from dridge.solvers.dual.rows import RowsPlan
-from dridge.solvers.linear import DirectSolver, alternative
+from dridge.solvers.dual.part import DualPart, read_once_for_all
+from dridge.solvers.dual.plan import DualPlan
+from dridge.solvers.linear import alternative, iterating_instead
+from dridge.solvers.primal.solver import primal_by
 from dridge.solvers.problem import Problem
-from dridge.spectral.dual import (
-    DualFactor,
-    RowProducts,
-    WeightedRows,
-    dual_bytes,
-)
-from dridge.spectral.one_alpha import dual_at, one_alpha_bytes
-
-T = TypeVar("T")
+from dridge.spectral.dual import WeightedRows
+from dridge.spectral.one_alpha import dual_at
 
 
 class DualSolver(DirectSolver):
-    _is_held = False
+    """Its `tiling`, if it has one, is "columns"."""
 
-    def __init__(self, runner: Runner, problem: Problem, method: Method | None = None) -> None:
+    is_dual = True
+    _holds_x = False
+
+    def __init__(
+        self,
+        runner: Runner,
+        problem: Problem,
+        tiling: str | None = None,
+        method: Method | None = None,
+    ) -> None:
+        self.tiling = tiling
         self.method = method or Method(False, runner.options.precision)
-        self.runner = runner = runner.with_precision(self.method.precision)
-        self.problem, self.alternative = problem, alternative(problem.request.search)
-        data, self.rows = problem.data, problem.rows
-        self.one_alpha = None if self.method.stable else problem.request.search.one_alpha
-        if self.one_alpha is not None:
-            needed = dual_bytes(n := data.X.shape[0], data.targets.width, stable=False)
-            self.decomposing = runner.need(f"Decomposing the products of {n:,} rows", needed)
-        self.summing = first_that_fits(self._sums())
-        self.coefficients = CoefficientPlan(runner, problem, self.method.stable)
-        self.need = order_need(data.X.shape[0]) & self.summing.need & self.coefficients.need
-        self.loading = RowsPlan(runner, problem)
-        self.need &= self.loading.need
+        self.plan_parts(runner.with_precision(self.method.precision), problem)
+        self.alternative = alternative(self)
+        self._plan_of: dict[DualPart, DualPlan] = {}
 
-    def _algebra_bytes(self, count: int) -> int:
-        """The memory of the algebra, while so many n × n matrices of products are held."""
-        problem, stable = self.problem, self.method.stable
-        n, t = problem.data.X.shape[0], problem.data.targets.width
-        if self.one_alpha is not None:
-            return one_alpha_bytes(n, t)
-        others = 8 * n * n * (count - 1 + (5 if stable else 3) * (problem.n_splits > 0))
-        return dual_bytes(n, t, stable=stable) + others + problem.curve_bytes
+    def plan_part(self, runner: Runner, problem: Problem) -> DualPlan:
+        if not self.is_tiled(problem):
+            return DualPlan(runner, problem, self.method)
+        return largest_batch(
+            partial(DualPlan, runner, problem, self.method), self.most_candidates()
+        )
 
-    def _sums(self) -> Iterator[Step]:
-        """Each training set that is standardised has products of its own. Fewer may fit at once."""
-        data = self.problem.data
-        count = wanted = 1 + self.problem.n_splits * self.problem.request.standardize
-        n, t = data.X.shape[0], data.targets.width
-        while count:
-            kept = 8 * (data.X.shape[1] + n * (t + (count < wanted) * (3 * n + t)))
-            work = SumRowProducts(data, count, self.method.stable)
-            yield self.runner.holding(kept).plan(work, self._algebra_bytes(count) - kept)
-            count = count * 2 // 3
+    def read(self) -> list[DualPart]:
+        parts = self._parts()
+        if len(parts) > 1 and not (self.method.stable or self.request.standardize):
+            read_once_for_all(parts)
+        else:
+            read_together([part.reading() for part in parts], self.waiting)
+        return parts
+
+    def _parts(self) -> list[DualPart]:
+        """With the rows that count, and their y and weights."""
+
+        def part_of(problem: Problem, plan: DualPlan, rows: Rows) -> DualPart:
+            if problem.subset is None:  # a more accurate solver need not read them again
+                self.problem = replace(self.problem, rows=rows)
+            part = plan.part(problem, rows)
+            self._plan_of[part] = plan
+            return part
+
+        problem, plan = self.plans[0]
+        if problem.rows is not None:
+            return [part_of(problem, plan, problem.rows)]
+        marks = np.zeros(0)
+        if plan.finding is not None:
+            marks = np.where(plan.finding.run(), np.nan, 0)
+        readings = [
+            plan.rows(problem, marks).then(partial(part_of, problem, plan))
+            for problem, plan in self.plans
+        ]
+        return read_together(readings, self.waiting)
+
+    def solve_at_once(
+        self, parts: Sequence[DualPart], review: Review
+    ) -> list[LinearSolution] | None:
+        if not all(self._plan_of[part].by_cholesky for part in parts):
+            return None
+        readings = []
+        for part in parts:
+            alpha = part.request.search.one_alpha
+            assert alpha is not None
+            products = part.whole.first
+            weighted = WeightedRows(products, part.rows.weights)
+            y, _ = weighted.weighted(part.rows.targets)
+            dual_coef = self.accepted(dual_at(products, weighted, y, alpha, self.tolerance), review)
+            if dual_coef is None:
+                return None
+            readings.append(self._coefficients(part).at_one_alpha(part, weighted, dual_coef))
+        return read_together(readings, self.waiting)
+
+    def solve(
+        self, parts: Sequence[DualPart], chosen: list[Chosen], review: Review
+    ) -> list[LinearSolution]:
+        """One more pass takes the coefficients back to the columns."""
+        readings: list[Reading[LinearSolution]] = []
+        for part, own in zip(parts, chosen, strict=True):
+            if self.request.keeps_path:
+                review.check(own.choice.doubt(own.fit.spectrum, own.fit.accuracy))
+                readings.append(self._coefficients(part).along_path(part, own.fit, own.choice))
+            else:
+                readings.append(solve_bands(self._coefficients(part), part, own, review))
+            part.release()
+        return read_together(readings, self.waiting)
+
+    def _coefficients(self, part: DualPart) -> CoefficientPlan:
+        return self._plan_of[part].coefficients(part.problem)
 
     def reason(self, refused: list[Solver]) -> str:
         n, p = self.problem.data.X.shape
-        reason = f"The dual is used, since {p:,} columns outnumber {n:,} rows."
-        return reason * (self.problem.request.solver == "auto")
-
-    def replanned(self, runner: Runner, problem: Problem, method: Method) -> "DualSolver":
-        return DualSolver(runner, problem, method)
+        reasons = self.layout_reasons()
+        if self.request.bands is not None:
+            reasons.insert(
+                0, "The rows' products over each band serve every choice of the bands' alphas."
+            )
+        elif self.request.solver == "auto":
+            reasons.insert(0, f"The dual is used, since {p:,} columns outnumber {n:,} rows.")
+        return " ".join(reasons)
 
     def prepared(self) -> Solver:
-        data, runner = self.problem.data, self.runner
-        if self._is_held or not (data.X.computed or self.summing.plan.decodes > 1):
+        """One that holds X, if reading it twice would repeat work and there is room."""
+        data = self.problem.data
+        runner = self.runner
+        plan = self.plans[0][1]
+        if self._holds_x or not (data.X.computed or plan.summing.plan.decodes > 1):
             return self
         # What is left beside the fit at its fastest, with room to spare for the basis.
-        beside = 2 * int(max(self.need.least, self.decomposing.least, self._fastest_bytes()))
-        if (X := held(runner, data.X, runner.resources.budget - beside)) is None:
+        beside = 2 * int(max(self.need.least, self.decomposing.least, plan.fastest_bytes()))
+        X = held(runner, data.X, runner.resources.budget - beside)
+        if X is None:
             return self
-        kept = X.nbytes if runner.resources.client is None else 0
-        problem = replace(self.problem, data=data.with_sources(X=X), rows=self.rows)
-        solver = self.replanned(runner.holding(kept), problem, self.method)
-        solver._is_held = True
+        if runner.resources.client is None:
+            runner = runner.holding(X.nbytes)
+        problem = replace(self.problem, data=data.with_sources(X=X))
+        solver = DualSolver(runner, problem, self.tiling, self.method)
+        solver._holds_x = True
         return solver if solver.need.is_met else self
 
-    def _fastest_bytes(self) -> int:
-        """The memory of the first pass on every thread, were X in memory."""
-        cost, threads = self.summing.work.cost(self.runner.backend), self.runner.resources.threads
-        return threads * (2 * cost.tile * cost.line + cost.task + 2 * cost.result)
-
     def more_accurate(self) -> Solver | None:
-        method, problem = self.method.more_accurate(), replace(self.problem, rows=self.rows)
-        if (solver := self.iterating(self.problem)) is not None or method is None:
-            return solver
-        better = self.replanned(self.runner, problem, method)
-        better._is_held = self._is_held
+        method = self.method.more_accurate()
+        iterating = iterating_instead(self)
+        if iterating is not None or method is None:
+            return iterating
+        if (
+            method.stable and self.request.bands is not None
+        ):  # the bands' triangles would not add up
+            return primal_by(method, self)
+        better = DualSolver(self.runner, self.problem, self.tiling, method)
+        better._holds_x = self._holds_x
         return better
-
-    @property
-    def resident(self) -> int:
-        (n, p), t = self.problem.data.X.shape, self.problem.data.targets.width
-        matrices = (
-            2 + 3 * self.method.stable + self.problem.n_splits * self.problem.request.standardize
-        )
-        return 8 * (n * (matrices * n + 4 * t) + p * (t + 8)) + self.problem.curve_bytes
-
-    def run(self, accept: Accept) -> LinearSolution | None:
-        return complete(self.course(accept))
-
-    def course(self, accept: Accept) -> Course[LinearSolution | None]:
-        data = self.problem.data
-        if self.rows is None:
-            self.rows = yield from self.loading.course()
-        rows, large = (
-            self.rows,
-            LargeColumns(np.arange(0), self.problem.request.penalty(data.X.shape[1])),
-        )
-        if self.method.stable:
-            large = LargeColumns.find(
-                self.runner.plan(MultiplyColumns(data, 1)), rows, large.penalty
-            )
-        finish = yield from self._solve(rows, large, accept)
-        return None if finish is None else (yield from finish)
-
-    def _products(
-        self, rows: Rows, large: LargeColumns, weightings: Iterable[Vector]
-    ) -> Iterator[RowProducts]:
-        """The rows as each weighting would centre and scale them, from as few passes as fit."""
-        weightings = iter(weightings)
-        while found := complete(self._next_products(rows, large, weightings)):
-            yield from _emptied(found)
-
-    def _next_products(
-        self, rows: Rows, large: LargeColumns, weightings: Iterator[Vector]
-    ) -> Course[list[RowProducts]]:
-        """Those for as many of the `weightings` as one pass takes."""
-        work, penalty, found = self.summing.work, large.penalty, []
-        assert isinstance(work, SumRowProducts)
-        if not (some := list(islice(weightings, work.count))):
-            return []
-        kind = penalty.fit_intercept, self.method.precision, int(np.count_nonzero(penalty.factors))
-        matrices, whole = yield from reading(self.summing, rows.kept, large.others, some)
-        for matrix, weights in zip(_emptied(matrices), some, strict=True):
-            own, free = large.split(whole, weights)
-            matrix = np.vstack([own.T, matrix]) if work.stable else matrix
-            found.append(RowProducts(matrix, not work.stable, free, *kind, own.shape[1]))
-        return found
-
-    def _trainings(self, rows: Rows) -> Iterator[Vector]:
-        """The weighting of each training set, if it is standardised by itself."""
-        folds = self.problem.folds if self.problem.request.standardize else None
-        return (rows.weights * train for _, (train, _) in splits_of_rows(folds, rows))
-
-    def _whole_and_trainings(
-        self, rows: Rows, large: LargeColumns
-    ) -> Course[tuple[RowProducts, Iterator[RowProducts]]]:
-        weightings = chain([rows.weights], self._trainings(rows))
-        first = yield from self._next_products(rows, large, weightings)
-        return first.pop(0), chain(_emptied(first), self._products(rows, large, weightings))
-
-    def _solve(
-        self, rows: Rows, large: LargeColumns, accept: Accept
-    ) -> Course[Course[LinearSolution] | None]:
-        """All but the last pass, which is returned, to run once these matrices are freed."""
-        problem, backend, search = self.problem, self.runner.backend, self.problem.request.search
-        splits = partial(splits_of_rows, problem.folds, rows)
-        rescales = problem.folds is not None and problem.request.standardize
-
-        whole, products = yield from self._whole_and_trainings(rows, large)
-        if self.one_alpha is not None:
-            weighted = WeightedRows(whole, rows.weights)
-            y, _ = weighted.weighted(rows.targets)
-            attempt = dual_at(whole, weighted, y, self.one_alpha, self.tolerance)
-            if (settled := self.settles(attempt, accept)) is None:
-                return None
-            if settled and attempt[0] is not None:
-                given = (rows, whole, weighted, attempt[0], self.tolerance)
-                return self.coefficients.at_one_alpha(*given)
-        fit = DualFactor(whole, rows.weights, backend).project(rows.targets, self.tolerance)
-        if not accept(search.early_doubt(fit.spectrum, fit.accuracy)):
-            return None
-
-        def held_out() -> Iterator[Part]:
-            nonlocal products
-            for number, split in splits():
-                given = (next(products) if rescales else whole, rows.targets, rows.weights, split)
-                test = hold_out_rows(*given, backend, self.tolerance)
-                yield number, slice(None), scored_rows(search.scoring, test, rows, split)
-                del test
-            # In case they are wanted again.
-            products = self._products(rows, large, self._trainings(rows))
-
-        criterion: Criterion = partial(scored_leave_one_out, search.scoring, fit, rows)
-        if problem.folds is not None:
-            (n, t), work = rows.targets.shape, self.summing.work
-            assert isinstance(work, SumRowProducts)
-            kept = 8 * sum(int(test.sum()) * (n + t) + n * (t + 2) for _, (_, test) in splits())
-            keep = self._algebra_bytes(work.count) + kept <= self.runner.spare
-            criterion = FoldErrors(held_out, problem.n_splits, t, keep=keep)
-        choice = yield from choosing(search, fit.spectrum, criterion)
-        if not accept(choice.doubt(fit.spectrum, fit.accuracy)):
-            return None
-        return self.coefficients.course(rows, large, fit, choice)
-
-
-def _emptied(items: list[T]) -> Iterator[T]:
-    """The items in turn, none of which the list then keeps alive."""
-    while items:
-        yield items.pop(0)

@@ -12,7 +12,7 @@ from scipy.linalg import blas
 
 from dridge.arrays import Indices, Matrix, Vector
 from dridge.linalg.conjugate_gradients import conjugate_gradients
-from dridge.spectral.dual import DualDecomposition
+from dridge.spectral.dual import DualDecomposition, DualFactor
 
 #: G is as ill-conditioned as K + α. Beyond this, a fold's own decomposition keeps more digits.
 _WORST_CONDITION = 1e12
@@ -24,13 +24,12 @@ _SPAN = 25
 _ROWS_PER_TARGET = 300
 
 
-def suits(fit: DualDecomposition, train: Indices, test: Indices, alphas: Vector) -> bool:
+def suits(factor: DualFactor, train: Indices, test: Indices, alphas: Vector, t: int) -> bool:
     """Whether a split is better served by `LeftOut` than by decomposing its training rows.
 
     `train` and `test` say how often the split uses each row.
     """
-    values, n, held = fit.factor.eigenvalues, len(train), int(test.sum())
-    t = fit.coordinates.shape[1]
+    values, n, held = factor.eigenvalues, len(train), int(test.sum())
     groups = _groups(alphas, held, t)
     iterated = sum(len(group) for group in groups if len(group) > 1)
     flops = held * n * (len(groups) * held + iterated * t * _ROWS_PER_TARGET / 2)

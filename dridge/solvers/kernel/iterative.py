@@ -12,14 +12,14 @@ from dridge.backends import Workspace
 from dridge.engine import Runner
 from dridge.errors import size
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
-from dridge.solvers.base import LARGEST_ORDER, Accept, Solver, report_unconverged
-from dridge.solvers.kernel.base import AllRowsSolver
+from dridge.scans.gather import LoadRows
+from dridge.solvers.base import LARGEST_ORDER, IterativeSolver, Solver, report_unconverged
 from dridge.solvers.kernel.functions import Tiles
 from dridge.solvers.kernel.low_rank import Preconditioner, pivoted_factor, preconditioner_bytes
 from dridge.solvers.kernel.solution import KernelSolution
 from dridge.solvers.kernel.system import DualCoefficients, without_constant
 from dridge.solvers.kernel.tiles import MultiplyKernel
-from dridge.solvers.kernel.training import TrainingSet
+from dridge.solvers.kernel.training import TrainingSet, describe_matrix, training_shape
 from dridge.solvers.problem import Problem
 
 #: Making a preconditioner of rank r takes 2nr² operations. At this many times √n, that is as long
@@ -27,14 +27,18 @@ from dridge.solvers.problem import Problem
 _RANK_PER_ROOT = 12
 
 
-class IterativeKernelSolver(AllRowsSolver):
-    iterates, alternative = True, 'Or use solver="nystrom", which approximates.'
+class IterativeKernelSolver(IterativeSolver):
+    alternative = 'Or use solver="nystrom", which approximates.'
 
     def __init__(self, runner: Runner, problem: Problem) -> None:
-        super().__init__(runner, problem)
-        n, p = self.shape
-        held = 8 * n * (3 * p + 14 * self.t + 12)  # the rows, and the vectors of the iteration
-        self.step = step = runner.holding(held).plan(MultiplyKernel(runner, self.shape, self.t))
+        self.runner = runner
+        self.problem = problem
+        self.loading = runner.plan(LoadRows(problem.data))
+        self.need = self.loading.need
+        n, p = training_shape(problem)
+        t = problem.data.targets.width
+        held = 8 * n * (3 * p + 14 * t + 12)  # the rows, and the vectors of the iteration
+        self.step = step = runner.holding(held).plan(MultiplyKernel(runner, (n, p), t))
         self.need &= dataclasses.replace(step.need, work=f"Conjugate gradients on {n:,} rows")
         if self.need.is_met:  # the preconditioner gets what is left
             room = runner.spare - (step.plan.memory if runner.resources.client is None else held)
@@ -46,14 +50,20 @@ class IterativeKernelSolver(AllRowsSolver):
             )
 
     def reason(self, refused: list[Solver]) -> str:
-        why = "is too large to factor, so it " * bool(refused)
-        return f"{self.matrix} {why}is recomputed in tiles for each iteration."
+        why = "is too large to factor, so it " if refused else ""
+        return f"{describe_matrix(self.problem)} {why}is recomputed in tiles for each iteration."
 
-    def run(self, accept: Accept) -> KernelSolution:
-        request, rows = self.problem.request, self.load()
-        training = TrainingSet(self.options.candidates[0], rows, self.problem, self.runner.backend)
-        assert self.search.alphas is not None
-        alpha, roots = np.resize(self.search.alphas, self.t), np.sqrt(rows.weights)
+    def run(self) -> KernelSolution:
+        request, rows = self.problem.request, self.problem.rows or self.loading.run()
+        assert request.kernel is not None
+        training = TrainingSet(
+            request.kernel.candidates[0], rows, self.problem, self.runner.backend
+        )
+        assert request.search.alphas is not None
+        alpha, roots = (
+            np.resize(request.search.alphas, rows.targets.shape[1]),
+            np.sqrt(rows.weights),
+        )
         precondition = _preconditioner(self.runner, training, alpha, self.rank)
         product = partial(self.step.run, training.kernel, rows.X)
 

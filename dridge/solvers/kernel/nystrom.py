@@ -1,19 +1,23 @@
 """Approximate kernel fits: ordinary ridge regression on features made from landmark rows."""
 
-import dataclasses
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
 
 from dridge.arrays import Matrix, Vector, to_host
 from dridge.backends import Workspace
+from dridge.by_target import per_target, transposed
+from dridge.collecting import collected
 from dridge.design.view import View
-from dridge.engine import Runner
+from dridge.engine import Runner, first_that_fits
 from dridge.results.path import KernelPath
-from dridge.results.solution import LinearSolution
-from dridge.selection.choice import Selection
-from dridge.solvers.base import Accept, solve
-from dridge.solvers.kernel.base import KernelSolver
+from dridge.results.solution import LinearSolution, Solution
+from dridge.selection.grid import shared_curve
+from dridge.selection.refining import best_points
+from dridge.solvers.base import Solver
 from dridge.solvers.kernel.functions import Kernel, Tiles
 from dridge.solvers.kernel.landmarks import DrawLandmarks, LandmarkFeatures
 from dridge.solvers.kernel.low_rank import independent_rows
@@ -22,38 +26,54 @@ from dridge.solvers.kernel.system import evidence
 from dridge.solvers.kernel.training import placed
 from dridge.solvers.primal.solver import PrimalSolver
 from dridge.solvers.problem import Problem
+from dridge.solvers.tilings import primal_tilings
 from dridge.spectral.decomposition import Decomposition
 
 
-class NystromSolver(KernelSolver):
+class NystromSolver(Solver):
+    """The primal solver, on a view of X as the features of each kernel in turn."""
+
     def __init__(self, runner: Runner, problem: Problem) -> None:
-        super().__init__(runner, problem)
-        m, p = min(self.options.n_components, problem.data.X.shape[0]), problem.data.X.shape[1]
+        assert problem.request.kernel is not None
+        self.runner = runner
+        self.problem = problem
+        self.options = problem.request.kernel
+        n, p = problem.data.X.shape
+        m = min(self.options.n_components, n)
         self.drawing = runner.plan(DrawLandmarks(problem.data, m))
         landmarks, inverse = (np.broadcast_to(0.0, (m, width)) for width in (p, m))
         linear = self._linear(self.options.candidates[0], landmarks, inverse)
         self.need = self.drawing.need & linear.need
+        self.takes_tiles = linear.takes_tiles
+        self.results = linear.results
 
     def _linear(self, kernel: Kernel, landmarks: Matrix, inverse: Matrix) -> PrimalSolver:
-        """The ordinary fit to the view of X as features."""
-        data, request = self.problem.data, dataclasses.replace(self.problem.request, solver="auto")
+        problem = self.problem
         features = LandmarkFeatures(kernel, landmarks, inverse, self.runner.backend)
-        problem = Problem(
-            data.with_sources(X=View("X", [data.X], features)), request, self.problem.folds
-        )
+        data = problem.data.with_sources(X=View("X", [problem.data.X], features))
+        options = replace(self.options, candidates=(kernel,))
+        request = replace(problem.request, solver="auto", kernel=options)
+        problem = replace(problem, data=data, request=request)
         # The landmarks' factor and its inverse, and those of the best fit so far.
-        held = inverse.nbytes * (2 + 2 * (len(self.options.candidates) > 1))
-        return PrimalSolver(self.runner.holding(held), problem)
+        n_held = 2 if len(self.options.candidates) == 1 else 4
+        runner = self.runner.holding(n_held * inverse.nbytes)
+        return first_that_fits(
+            PrimalSolver(runner, problem, each) for each in primal_tilings(problem)
+        )
 
-    def run(self, accept: Accept) -> KernelSolution:
+    def run(self, solve: Callable[[Solver], Solution]) -> KernelSolution:
+        """`solve` makes a primal fit. The first kernel with the least error wins."""
         (_, sample, log_weights, _, mean), _ = self.drawing.run(self.options.seed)
-
-        def attempt(kernel: Kernel) -> tuple[Selection | None, KernelSolution]:
-            solution = self._solve(kernel, sample, log_weights)
-            return solution.selection, solution
-
-        solution, errors = self.best_kernel(attempt)
-        return dataclasses.replace(solution, gamma_errors=errors, x_mean=mean.value)
+        errors = []
+        for kernel in self.options.candidates:
+            solution = replace(self._solve(kernel, sample, log_weights, solve), x_mean=mean.value)
+            if solution.selection is None:
+                return solution
+            errors.append(shared_curve(solution.selection.least_errors[None])[0])
+            if best_points(np.array(errors)) == len(errors) - 1:
+                best = solution
+            del solution
+        return replace(best, gamma_errors=np.array(errors))
 
     def _landmarks(self, kernel: Kernel, sample: Matrix) -> tuple[Kernel, Matrix, Matrix]:
         """The kernel placed, the rows that span the sample, and their Cholesky factor."""
@@ -71,16 +91,22 @@ class NystromSolver(KernelSolver):
             self.runner.journal.explain(reason)
         return kernel, sample[chosen], lower
 
-    def _solve(self, kernel: Kernel, sample: Matrix, log_weights: float) -> KernelSolution:
+    def _solve(
+        self,
+        kernel: Kernel,
+        sample: Matrix,
+        log_weights: float,
+        solve: Callable[[Solver], Solution],
+    ) -> KernelSolution:
         kernel, landmarks, lower = self._landmarks(kernel, sample)
         inverse = np.ascontiguousarray(lapack.dtrtri(lower.T)[0].T)
-        linear = solve(self._linear(kernel, landmarks, inverse), "nystrom")
+        linear = solve(self._linear(kernel, landmarks, inverse))
         assert isinstance(linear, LinearSolution)
         assert linear.path is not None
         fit, data = linear.decomposition("A kernel fit"), self.problem.data
-        variance, likelihood = _evidence(
-            fit, linear.alpha, log_weights, self.options.signal_variance
-        )
+        of_tile = partial(_evidence, log_weights, self.options.signal_variance)
+        variance, likelihood = collected(of_tile, fit, linear.alpha, scratch=None)
+        coef = per_target(partial(np.matmul, inverse.T), transposed(linear.coef))
         path = KernelPath(linear.path.alphas, fit.spectrum, data.targets.ndim)
         return KernelSolution(
             alpha=linear.alpha,
@@ -91,7 +117,7 @@ class NystromSolver(KernelSolver):
             targets=data.targets,
             path=None if linear.selection is None else path,
             selection=linear.selection,
-            expansion=Expansion(kernel, landmarks, (linear.coef @ inverse).T, linear.intercept),
+            expansion=Expansion(kernel, landmarks, coef, linear.intercept),
             fit_intercept=linear.penalty.fit_intercept,
             signal_variance=variance,
             log_likelihood=likelihood,
@@ -100,7 +126,7 @@ class NystromSolver(KernelSolver):
 
 
 def _evidence(
-    fit: Decomposition, alpha: Vector, log_weights: float, signal_variance: float | None
+    log_weights: float, signal_variance: float | None, fit: Decomposition, alpha: Vector
 ) -> tuple[Vector, Vector | None]:
     """`evidence`, for the kernel whose values are the products of the features."""
     spectrum, inverses = fit.spectrum, fit.spectrum.inverses(alpha)

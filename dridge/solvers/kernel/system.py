@@ -96,16 +96,18 @@ def pseudo_inverses(values: Vector, alphas: Vector) -> Matrix:
     return np.divide(1, sums, out=np.zeros_like(sums), where=resolved)
 
 
-def by_eigenvectors(
-    fit: DualDecomposition, alpha: Vector, means: Vector | None
-) -> DualCoefficients:
-    """Solve at each target's alpha. A singular system gets its least-squares solution."""
-    factor, values = fit.factor, fit.factor.eigenvalues
-    inverses = pseudo_inverses(values, alpha)
-    dual_coef = factor.root_weights[:, None] * (factor.left @ (fit.coordinates * inverses))
+def by_eigenvectors(fit: DualDecomposition, alpha: Vector) -> tuple[DualCoefficients, Vector]:
+    """Solve at each target's alpha, and give yᵀa too.
+
+    A singular system gets its least-squares solution.
+    """
+    factor = fit.factor
+    inverses = pseudo_inverses(factor.eigenvalues, alpha)
+    along = fit.coordinates * inverses
+    dual_coef = factor.root_weights[:, None] * (factor.left @ along)
     log_determinant = -np.log(inverses, out=np.full_like(inverses, np.nan), where=inverses > 0)
-    posterior = KernelPosterior(factor.weights, means, None, factor.left, values)
-    return DualCoefficients(dual_coef, log_determinant.sum(axis=0), posterior)
+    quadratic = np.einsum("ij,ij->j", fit.coordinates, along)
+    return DualCoefficients(dual_coef, log_determinant.sum(axis=0)), quadratic
 
 
 def by_signed_eigenvalues(
@@ -137,13 +139,15 @@ def refuse_indefinite() -> NoReturn:
     )
 
 
-def rounding_error(diagonal: Vector, weights: Vector, y: Matrix, coef_norms: Matrix) -> Matrix:
+def rounding_error(
+    diagonal: Vector, weights: Vector, y_squares: Vector, coef_norms: Matrix
+) -> Matrix:
     """The relative error of predictions whose weighted coefficients, W⁻½ a, have these norms.
 
     A prediction sums terms that cancel, each rounded at the scale of the kernel's entries.
     """
     scale = np.sqrt(np.mean((weights * diagonal) ** 2)) * EPS
-    sizes = np.sqrt(weights @ y**2 / len(y))
+    sizes = np.sqrt(y_squares / len(weights))
     return scale * coef_norms / np.where(sizes > 0, sizes, np.inf)
 
 

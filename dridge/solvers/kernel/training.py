@@ -6,12 +6,16 @@ import numpy as np
 
 from dridge.arrays import Matrix, Vector, spans, to_host
 from dridge.backends import Backend, Workspace
-from dridge.errors import warn
+from dridge.by_target import axes
+from dridge.collecting import collected
+from dridge.errors import size, warn
 from dridge.scans.gather import Rows
 from dridge.solvers.kernel.functions import INDEFINITE, STATIONARY, Kernel, Tiles, on_blocks
 from dridge.solvers.kernel.solution import Expansion, KernelSolution
 from dridge.solvers.kernel.system import (
     DualCoefficients,
+    KernelPosterior,
+    by_eigenvectors,
     centred_targets,
     evidence,
     refuse_indefinite,
@@ -19,6 +23,7 @@ from dridge.solvers.kernel.system import (
 )
 from dridge.solvers.problem import Problem
 from dridge.spectral.accuracy import TOLERANCE, describe
+from dridge.spectral.dual import DualDecomposition, RowProducts
 
 _LARGEST = 1e140  #: of a kernel's values and of y, whose squares are summed
 
@@ -54,6 +59,30 @@ def placed(
     return kernel, diagonal
 
 
+def training_shape(problem: Problem) -> tuple[int, int]:
+    """That of the rows that count, or of all rows if those are not yet known."""
+    n, p = problem.data.X.shape
+    return n if problem.rows is None else len(problem.rows.kept), p
+
+
+def describe_matrix(problem: Problem) -> str:
+    n, _ = training_shape(problem)
+    return f"The {n:,} × {n:,} kernel matrix ({size(8 * n * n)})"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Terms:
+    """What a fit has found of each target."""
+
+    coef: Matrix
+    intercept: Vector
+    signal_variance: Vector
+    log_likelihood: Vector | None
+    errors: Vector  #: of the predictions, from rounding
+
+    by_target = axes("coef", "intercept", "signal_variance", "log_likelihood", "errors")
+
+
 class TrainingSet:
     def __init__(self, kernel: Kernel, rows: Rows, problem: Problem, backend: Backend) -> None:
         if max(np.abs(rows.targets).max(), rows.weights.max()) > _LARGEST:
@@ -80,47 +109,77 @@ class TrainingSet:
         """A copy of the kernel matrix of the rows that count, where X is that of all."""
         return self.rows.X.take(self.rows.kept, axis=1)
 
-    def error(self, coef_norms: Matrix) -> Matrix:
-        """`rounding_error`, for these rows."""
-        return rounding_error(self.diagonal, self.rows.weights, self.y, coef_norms)
+    def products(self, matrix: Matrix) -> RowProducts:
+        return RowProducts(matrix, True, matrix[:, :0], self.fit_intercept)
 
     def finish(
         self, solved: DualCoefficients, alpha: Vector, means: Vector | None, solver: str
     ) -> KernelSolution:
         """The fit, given the weighted `means` of the kernel's columns if there is an intercept."""
-        weights, coef = self.rows.weights, solved.values
+        quadratic = np.einsum("ij,ij->j", self.y, solved.values)
+        y_squares = self.rows.weights @ self.y**2
+        terms = self._terms(solved, quadratic, self.y_mean, y_squares, means)
+        return self._solution(terms, alpha, solver, solved.posterior)
+
+    def from_eigenvectors(
+        self, fit: DualDecomposition, alpha: Vector, means: Vector | None
+    ) -> KernelSolution:
+        """The same for the targets of `fit`, which need not be in memory."""
+
+        def of_tile(tile: DualDecomposition, own: Vector) -> _Terms:
+            y_mean = tile.y_mean.value if self.fit_intercept else np.zeros(len(own))
+            return self._terms(*by_eigenvectors(tile, own), y_mean, tile.accuracy.y_norms**2, means)
+
+        terms = collected(of_tile, fit, alpha, scratch=self.problem.request.scratch)
+        factor = fit.factor
+        posterior = KernelPosterior(factor.weights, means, None, factor.left, factor.eigenvalues)
+        return self._solution(terms, alpha, "exact", posterior)
+
+    def _terms(
+        self,
+        solved: DualCoefficients,
+        quadratic: Vector,
+        y_mean: Vector,
+        y_squares: Vector,
+        means: Vector | None,
+    ) -> _Terms:
+        weights = self.rows.weights
+        coef = solved.values
         if not np.isfinite(coef).all():
             refuse_indefinite()
-        error = float(self.error(np.sqrt((1 / weights) @ coef**2)).max())
+        errors = rounding_error(self.diagonal, weights, y_squares, np.sqrt((1 / weights) @ coef**2))
+        log_determinant = None if self.kernel.name in INDEFINITE else solved.log_determinant
+        if log_determinant is not None:
+            log_determinant = log_determinant - np.log(weights).sum()
+            log_determinant += 0 if means is None else np.log(weights.sum())
+        options = self.problem.request.kernel
+        assert options is not None
+        count = len(coef) if means is None else len(coef) - 1
+        variance, likelihood = evidence(quadratic, log_determinant, count, options.signal_variance)
+        intercept = y_mean if means is None else y_mean - means @ coef
+        return _Terms(coef, intercept, variance, likelihood, errors)
+
+    def _solution(
+        self, terms: _Terms, alpha: Vector, solver: str, posterior: KernelPosterior | None
+    ) -> KernelSolution:
+        error = float(terms.errors.max())
         if error > TOLERANCE["float64"]:
             warn(
                 f"The predictions may be {describe(error)}: the kernel matrix is nearly singular "
                 "at this alpha. A larger alpha makes it more stable."
             )
-        log_determinant = None if self.kernel.name in INDEFINITE else solved.log_determinant
-        if log_determinant is not None:
-            log_determinant = log_determinant - np.log(weights).sum()
-            log_determinant += 0 if means is None else np.log(weights.sum())
-        data, options = self.problem.data, self.problem.request.kernel
-        assert options is not None
-        variance, likelihood = evidence(
-            np.einsum("ij,ij->j", self.y, coef),
-            log_determinant,
-            len(coef) - (means is not None),
-            options.signal_variance,
-        )
-        intercept = self.y_mean if means is None else self.y_mean - means @ coef
+        data = self.problem.data
         return KernelSolution(
             alpha=alpha,
             solver=solver,
-            n_samples=len(coef),
+            n_samples=len(self.rows.kept),
             n_dropped=self.rows.n_dropped,
             x_mean=self.shares @ self.rows.X,
             features=data.features,
             targets=data.targets,
-            expansion=Expansion(self.kernel, self.centres, coef, intercept),
+            expansion=Expansion(self.kernel, self.centres, terms.coef, terms.intercept),
             fit_intercept=self.fit_intercept,
-            signal_variance=variance,
-            log_likelihood=likelihood,
-            posterior=None if self.kernel.may_be_indefinite else solved.posterior,
+            signal_variance=terms.signal_variance,
+            log_likelihood=terms.log_likelihood,
+            posterior=None if self.kernel.may_be_indefinite else posterior,
         )

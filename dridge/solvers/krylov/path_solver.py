@@ -18,7 +18,7 @@ from dridge.selection.choice import Selection, check_rows, is_on_edge
 from dridge.selection.fold_errors import refuse_empty_training, refuse_no_tests
 from dridge.selection.grid import even_grid, shared_curve
 from dridge.selection.refining import Minima, between_points, on_grid
-from dridge.solvers.base import Accept, report_unconverged
+from dridge.solvers.base import report_unconverged
 from dridge.solvers.krylov.census import Census
 from dridge.solvers.krylov.products import MultiplyGram, MultiplyTargets, ScoreSplits
 from dridge.solvers.krylov.reading import reader, width_of
@@ -133,7 +133,7 @@ class KrylovPathSolver(KrylovSolver):
         search, X = self.problem.request.search, self.problem.data.X
         return search.criterion == "reml" or (search.is_auto and X.shape[1] > residual_df / 2)
 
-    def run(self, accept: Accept) -> LinearSolution:
+    def run(self) -> LinearSolution:
         census, given = self._measure(), self.request.search.alphas
         for number, training in enumerate(census.sets[1:]):
             if training.n_samples == 0:

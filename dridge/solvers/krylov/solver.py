@@ -12,7 +12,7 @@ from dridge.engine import Need, Runner, Step, first_that_fits
 from dridge.errors import advice
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
 from dridge.results.solution import LinearSolution
-from dridge.solvers.base import Accept, Solver, report_unconverged
+from dridge.solvers.base import IterativeSolver, Solver, report_unconverged
 from dridge.solvers.krylov.absorbed import absorbed_columns
 from dridge.solvers.krylov.census import Census, Centre, MeasureColumns
 from dridge.solvers.krylov.preconditioner import (
@@ -56,9 +56,7 @@ def without_y(data: Data) -> Data:
     return data if data.drop_missing else data.only("X", "sample_weight", "groups")
 
 
-class KrylovSolver(Solver):
-    iterates, way = True, "by conjugate gradients"
-
+class KrylovSolver(IterativeSolver):
     def __init__(self, runner: Runner, problem: Problem) -> None:
         # The passes wait for memory, not arithmetic, and float32 products would stall them.
         self.runner = runner.with_precision("float64")
@@ -85,7 +83,7 @@ class KrylovSolver(Solver):
         direct = first_that_fits(refused).need.refusal
         return f"Conjugate gradients are used, since no direct solver fits. {direct}"
 
-    def run(self, accept: Accept) -> LinearSolution:
+    def run(self) -> LinearSolution:
         census, alphas, t = self._measure(), self.request.search.alphas, self.data.targets.width
         assert alphas is not None
         with reader(self.runner) as self.reader:

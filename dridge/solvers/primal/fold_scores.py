@@ -1,24 +1,25 @@
 """The pass that predicts each split's test rows along the path, for scores that need the rows."""
 
-from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Vector, spans, to_host
+from dridge.arrays import Matrix, Vector, spans, to_host
 from dridge.backends import Backend
 from dridge.design.reading import RowPass, Tile, rows_of
-from dridge.engine import Cost, Runner, Step, Task, first_that_fits
+from dridge.engine import Cost, Runner, Step, Task, largest_batch
 from dridge.engine.layouts import tile_lines
 from dridge.scans.coordinates import Coordinates
-from dridge.selection.choice import Curve
-from dridge.selection.fold_errors import refuse_no_tests
+from dridge.selection.fold_errors import TestSet
 from dridge.selection.folds import Folds
 from dridge.selection.scoring import Tallier, Tally
 from dridge.solvers.primal.leave_one_out import PAIRS, path_errors
 from dridge.solvers.problem import Problem
+from dridge.spectral.accuracy import Accuracy
 from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.spectrum import Spectrum
 from dridge.summaries.statistics import statistics_bytes
 
 Trainings = dict[int, Decomposition]  #: by the number of their split, in order
@@ -55,7 +56,8 @@ class PredictFolds(RowPass):
     def identity(self, *arguments: Any) -> object:
         folds, trainings, alphas = arguments
         listed = [each.cell_of_unit for each in folds.listed]
-        return listed, folds.unit_of_group, folds.edges, list(trainings), alphas
+        scales = {number: fit.basis.scale for number, fit in trainings.items()}
+        return listed, folds.unit_of_group, folds.edges, scales, alphas
 
     def start(self, task: Task, folds: Folds, trainings: Trainings, alphas: Vector) -> None:
         self.task, self.folds, xp = task, folds, task.backend.xp
@@ -94,34 +96,52 @@ class PredictFolds(RowPass):
         return tuple(x + y for x, y in zip(a, b, strict=True))
 
 
+def plan_fold_scores(runner: Runner, problem: Problem) -> Step:
+    """One more pass, or one for as many splits as fit the budget."""
+    return largest_batch(lambda count: runner.plan(PredictFolds(problem, count)), problem.n_splits)
+
+
 class FoldScores:
-    """A criterion that takes one more pass, or one for as many splits as fit the budget."""
+    """Makes test sets that are scored on their rows, all those that wait in one pass."""
 
-    def __init__(self, runner: Runner, problem: Problem) -> None:
-        self.problem, self.step = problem, first_that_fits(self._steps(runner, problem))
-        self.need = self.step.need
+    def __init__(self, planned: Step, problem: Problem) -> None:
+        assert isinstance(planned.work, PredictFolds)
+        self.count = planned.work.count  #: no more test sets than this may wait
+        self._step = planned.of(PredictFolds(problem, self.count))
+        self._problem = problem
+        self._waiting: Trainings = {}
+        self._losses: dict[int, Matrix] = {}
 
-    @staticmethod
-    def _steps(runner: Runner, problem: Problem) -> Iterator[Step]:
-        count = problem.n_splits
-        while count:
-            yield runner.plan(PredictFolds(problem, count))
-            count //= 2
+    def hold_out(self, number: int, fit: Decomposition) -> TestSet:
+        """`fit` is to the training rows of the split of this `number`."""
+        self._waiting[number] = fit.on_host()
+        return _ScoredByPass(self, number, fit.spectrum, fit.accuracy)
 
-    def __call__(self, trainings: Iterable[tuple[int, Decomposition]], alphas: Vector) -> Curve:
-        problem, work, waiting = self.problem, self.step.work, iter(trainings)
-        scoring, t = problem.request.search.scoring, problem.data.targets.width
-        assert scoring is not None
-        assert isinstance(work, PredictFolds)
-        losses = np.full((problem.n_splits, len(alphas), t), np.nan)
-        rounding, tested = np.zeros(len(alphas)), list[int]()
-        while some := dict(islice(waiting, work.count)):
-            tallies, _ = self.step.run(problem.folds, some, alphas)
-            for (number, fit), tally in zip(some.items(), tallies, strict=True):
-                losses[number] = scoring.of_tally(tally, t)
-                rounding = np.maximum(rounding, fit.accuracy.worst(fit.spectrum, alphas))
-            tested += some
-            del some, tallies, fit, tally
-        if not tested:
-            refuse_no_tests()
-        return Curve(losses[tested].mean(axis=0), rounding, losses)
+    def losses(self, number: int, alphas: Vector) -> Matrix:
+        if number in self._waiting:
+            problem = self._problem
+            scoring = problem.request.search.scoring
+            assert scoring is not None
+            tallies, _ = self._step.run(problem.folds, self._waiting, alphas)
+            for each, tally in zip(self._waiting, tallies, strict=True):
+                self._losses[each] = scoring.of_tally(tally, problem.data.targets.width)
+            self._waiting = {}
+        return self._losses.pop(number)
+
+
+@dataclass(frozen=True)
+class _ScoredByPass:
+    """Like the test sets of `selection.scored`, it poses as a single row."""
+
+    scores: FoldScores
+    number: int
+    spectrum: Spectrum
+    accuracy: Accuracy
+
+    n_samples = 1
+
+    def squared_errors(self, alphas: Vector) -> Matrix:
+        return self.scores.losses(self.number, alphas)
+
+    def rounding(self, alphas: Vector) -> Vector:
+        return self.accuracy.worst(self.spectrum, alphas)

@@ -1,24 +1,22 @@
 """The pass that summarises the rows by cell, from which every split follows."""
 
-import copy
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, is_on_gpu, spans
+from dridge.arrays import Array, is_on_gpu
 from dridge.design.data import Data
 from dridge.design.reading import Tile, rows_of
-from dridge.engine import Need, Runner, Step, Task, first_that_fits
-from dridge.engine.course import Course, reading
-from dridge.scans.summarize import LEAST_BATCH, Summarize, labelled
+from dridge.engine import Runner, Step, Task, largest_batch
+from dridge.scans.summarize import Summarize, labelled
+from dridge.scans.together import Reading
 from dridge.selection.folds import Folds, SplitTable
-from dridge.summaries.statistics import Statistics, side_by_side, statistics_bytes
-
-#: The statistics of each cell of each table in turn; None for an empty cell.
-_Cells = tuple[Statistics | None, ...]
+from dridge.solvers.primal.splits import Cells, SplitStatistics, splits_of_cells, total
+from dridge.summaries.statistics import Statistics, statistics_bytes
 
 
 class SummarizeCells(Summarize):
@@ -67,128 +65,89 @@ class SummarizeCells(Summarize):
             units = xp.searchsorted(edges, tile.within_span(rows), side="right")
         return (xp.asarray(table.cells(units)) for table in self.tables)
 
-    def result(self) -> _Cells:
+    def result(self) -> Cells:
         return tuple(None if each is None else each.result() for each in self.cells)
 
     def is_finite(self, result: Any) -> bool:
         return all(cell is None or cell.is_finite for cell in result)
 
     @staticmethod
-    def merge(a: _Cells, b: _Cells) -> _Cells:
+    def merge(a: Cells, b: Cells) -> Cells:
         return tuple(x + y if x and y else x or y for x, y in zip(a, b, strict=True))
 
     def identity(self, *arguments: Any) -> object:
         return [(t.first, t.cell_of_unit) for t in arguments[0]], self.folds.unit_of_group
 
 
-class _Share(NamedTuple):
-    """How many targets and cells one pass takes."""
-
-    width: int
-    n_cells: int
-    finish: int
-    step: Step
-
-    @property
-    def need(self) -> Need:
-        return self.step.need
-
-
 class FoldPlan:
-    """Gets the statistics of every split: in one pass, if all the cells and targets fit."""
+    """Gets the statistics of every split: in one pass, if all the cells fit."""
 
-    def __init__(
-        self,
-        runner: Runner,
-        data: Data,
-        folds: Folds,
-        solver: str,
-        finish: int,
-        *,
-        whole: bool = False,
-    ) -> None:
-        """With `whole`, the targets are never taken in batches."""
-        self.data, self.folds, self.solver, self._whole = data, folds, solver, whole
-        share = first_that_fits(self._shares(runner, finish))
-        self.width, self.n_cells, self.finish, self.step = share
-        self.need = share.need
+    def __init__(self, runner: Runner, data: Data, folds: Folds, solver: str, finish: int) -> None:
+        self.data = data
+        self.folds = folds
+        self.solver = solver
+        one = statistics_bytes(data.features.width, data.targets.width)
+        fewest, all_cells = folds.cell_range
 
-    def like(self, data: Data) -> Self:
-        """The same layout, and so the same Q, for other targets that are no more."""
-        other = copy.copy(self)
-        other.data, other.width = data, data.targets.width
-        other.step = self.step.of(other._pass(slice(0, other.width), self.n_cells))
-        return other
-
-    def _pass(self, targets: slice, n_cells: int) -> SummarizeCells:
-        return SummarizeCells(self.data.with_targets(targets), self.solver, self.folds, n_cells)
-
-    def _shares(self, runner: Runner, finish: int) -> Iterator[_Share]:
-        p, t = self.data.features.width, self.data.targets.width
-        least, total = self.folds.cell_range
-        width, cells, least = t, total, max(least, 3)
-        while True:
-            several = cells < total or width < t
-            held = self.folds.nbytes + several * 3 * statistics_bytes(p, t)
+        def solving_bytes(n_cells: int) -> int:
             # The cells, the partial unions, a test set and the whole fit, beside the split in hand.
-            kept = (cells + math.ceil(math.log2(cells + 1)) + 5) * statistics_bytes(p, width)
-            after = finish + kept + self.folds.nbytes
-            step = runner.holding(held).plan(self._pass(slice(0, width), cells), after - held)
-            yield _Share(width, cells, after, step)
-            if not self._whole and width > LEAST_BATCH and (width > p or cells <= least):
-                width = -(-width // 2)
-            elif cells > least:
-                cells = max(cells * 2 // 3, least)
-            else:
-                return
+            n_kept = n_cells + math.ceil(math.log2(n_cells + 1)) + 5
+            return finish + n_kept * one + folds.nbytes
 
-    def start(self) -> Course["FoldReading"]:
-        """Make the first pass."""
+        def plan(n_cells: int) -> Step:
+            held = folds.nbytes if n_cells == all_cells else folds.nbytes + 3 * one
+            work = SummarizeCells(data, solver, folds, n_cells)
+            return runner.holding(held).plan(work, solving_bytes(n_cells) - held)
+
+        self.step = largest_batch(plan, all_cells, max(fewest, 3))
+        assert isinstance(self.step.work, SummarizeCells)
+        self.n_cells = self.step.work.n_cells
+        self.finish = solving_bytes(self.n_cells)
+        self.need = self.step.need
+
+    @cached_property
+    def _passes(self) -> list[list[SplitTable]]:
+        """The tables that each pass takes."""
         passes: list[list[SplitTable]] = [[]]
         for table in self.folds.tables(self.n_cells):
             if sum(each.n_cells for each in passes[-1]) + table.n_cells > self.n_cells:
                 passes.append([])
             passes[-1].append(table)
-        return FoldReading(self, passes, *(yield from reading(self.step, passes[0])))
+        return passes
 
-    def read(self, targets: slice, tables: list[SplitTable]) -> tuple[_Cells, int]:
-        return self.step.of(self._pass(targets, self.n_cells)).run(tables)
+    def reading(self, data: Data) -> Reading[tuple[Statistics, "CellSplits"]]:
+        """The first pass, which covers all the rows. `data` is as for `SummaryPlan.reading`."""
+        step = self.step
+        if data is not self.data:
+            step = step.of(SummarizeCells(data, self.solver, self.folds, self.n_cells))
+        passes = self._passes
+
+        def finish(found: tuple[Cells, int]) -> tuple[Statistics, CellSplits]:
+            cells, n_dropped = found
+            if len(passes) > 1:
+                reason = f"The splits' summaries fit the budget only in {len(passes)} passes."
+                step.runner.journal.explain(reason)
+            whole = total(cells[: passes[0][0].n_cells])
+            return labelled(data, whole, n_dropped), CellSplits(step, passes, cells)
+
+        return Reading(step, (passes[0],), finish)
 
 
-class FoldReading:
-    #: Of all the rows: for the first batch of targets, and for all once `splits` has been run.
-    whole: Statistics
+class CellSplits:
+    """Yields the statistics of each split, and makes the passes that are needed for that."""
 
-    def __init__(
-        self, plan: FoldPlan, passes: list[list[SplitTable]], first: _Cells, n_dropped: int
-    ) -> None:
-        self._plan, self._passes, self._n_dropped = plan, passes, n_dropped
-        self._batches = list(spans(plan.data.targets.width, plan.width))
-        if (count := len(passes) * len(self._batches)) > 1:
-            reason = f"The splits' summaries fit the budget only in {count} passes."
-            plan.step.runner.journal.explain(reason)
-        self._first: _Cells | None = first
-        self._extend_whole([], first)
+    def __init__(self, step: Step, passes: list[list[SplitTable]], first: Cells) -> None:
+        self._step = step
+        self._passes = passes
+        self._first: Cells | None = first
 
-    def _extend_whole(self, earlier: list[Statistics], cells: _Cells) -> None:
-        first, *others = [cell for cell in cells[: self._passes[0][0].n_cells] if cell is not None]
-        whole = side_by_side([*earlier, sum(others, first)])
-        data = self._plan.data.with_targets(slice(0, whole.n_targets))
-        self.whole = labelled(data, whole, self._n_dropped)
-
-    def splits(self) -> Iterator[tuple[int, slice, Statistics | None, Statistics | None]]:
-        """Each split's number, a batch of targets, and its training and test statistics."""
-        for batch in self._batches:
-            for tables in self._passes:
-                cells = self._first or self._plan.read(batch, tables)[0]
-                if len(self._passes) * len(self._batches) > 1:
-                    self._first = None
-                if self.whole.n_targets < batch.stop:
-                    self._extend_whole([self.whole], cells)
-                start = 0
-                for table in tables:
-                    pairs = table.statistics(cells[start : start + table.n_cells])
-                    for number, (train, test) in enumerate(pairs, table.first):
-                        yield number, batch, train, test
-                    start += table.n_cells
-                del cells, pairs
+    def __call__(self) -> Iterator[SplitStatistics]:
+        for tables in self._passes:
+            cells = self._first or self._step.run(tables)[0]
+            if len(self._passes) > 1:
+                self._first = None
+            start = 0
+            for table in tables:
+                yield from splits_of_cells(table, cells[start : start + table.n_cells])
+                start += table.n_cells
+            del cells

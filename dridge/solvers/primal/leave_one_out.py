@@ -1,20 +1,20 @@
 """The pass that finds the leave-one-out error at every alpha."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Matrix, Vector, dense, spans, to_host
+from dridge.arrays import Array, Indices, Matrix, Vector, dense, spans, to_host
 from dridge.backends import Backend
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
-from dridge.engine import Cost, Runner, Task
-from dridge.engine.course import Course, complete, reading
+from dridge.engine import Cost, Runner, Step, Task
 from dridge.engine.layouts import tile_lines
 from dridge.scans.coordinates import Coordinates
 from dridge.scans.summarize import SummaryPlan
+from dridge.scans.together import Reading, TargetSubset, fuse, read_together
 from dridge.selection.choice import Curve
 from dridge.selection.leave_one_out import as_curve, press_by_refitting, press_of_outliers
 from dridge.selection.removed_rows import refuse_collapse
@@ -65,7 +65,8 @@ class LeaveOneOut(RowPass):
         )
 
     def identity(self, *arguments: Any) -> object:
-        return arguments[1]
+        fit, alphas, _ = arguments
+        return fit.basis.scale, alphas
 
     def start(self, task: Task, fit: Decomposition, alphas: Vector, least_gap: float) -> None:
         xp, spectrum = task.backend.xp, fit.spectrum
@@ -122,30 +123,84 @@ class LeaveOneOutPlan:
     def __init__(self, runner: Runner, data: Data, n_alphas: int, scoring: Scoring | None) -> None:
         one = statistics_bytes(data.features.width, data.targets.width)
         self.runner = runner.holding(3 * one)  # the statistics and their decomposition
-        self.data, self.n_alphas, self.scoring = data, n_alphas, scoring
+        self.n_alphas = n_alphas
+        self.scoring = scoring
         self.step = self.runner.plan(LeaveOneOut(data, n_alphas, scoring))
         exact = self.runner.with_precision("float64")
         self.others = SummaryPlan(exact, data, "tsqr", 8 * one, allow_empty=True)
         self.need = self.step.need & self.others.need
 
-    def course(self, statistics: Statistics, fit: Decomposition, alphas: Vector) -> Course[Curve]:
-        """The mean of w e² over the leave-one-out residuals, or minus their score."""
-        step = self.step
-        if len(alphas) != self.n_alphas:  # the automatic grid was planned for at a guess
-            step = self.runner.plan(LeaveOneOut(self.data, len(alphas), self.scoring))
-        if not step.need.is_met:
-            runs = spans(len(alphas), self.n_alphas)
-            parts = [complete(self.course(statistics, fit, alphas[some])) for some in runs]
-            errors, rounding, stored = zip(*parts, strict=True)
-            results = None if stored[0] is None else np.concatenate(stored, axis=1)
-            return Curve(np.concatenate(errors), np.concatenate(rounding), results)
+    def batch_size(self, data: Data, n_candidates: int) -> int:
+        """For how many candidates one pass has room."""
+        work = LeaveOneOut(data, self.n_alphas, self.scoring)
+        reading = Reading(self.step.of(work), (), lambda found: found)
+        return fuse([reading] * n_candidates, self.runner.held)[0]
+
+
+def leave_one_out_curves(
+    rows: Sequence["LeftOutRows"],
+    fits: Sequence[Sequence[Decomposition]],
+    grids: list[Vector],
+    held: int,
+) -> list[list[Curve]]:
+    """For each set of `rows`, the curve of each of its `fits`, from as few passes as fit."""
+    runs = [
+        [own.readings(fit, grid) for fit, grid in zip(own_fits, grids, strict=True)]
+        for own, own_fits in zip(rows, fits, strict=True)
+    ]
+    found = iter(read_together([each for own in runs for run in own for each in run], held))
+    return [[_end_to_end([next(found) for _ in run]) for run in own] for own in runs]
+
+
+def _end_to_end(curves: list[Curve]) -> Curve:
+    if len(curves) == 1:
+        return curves[0]
+    errors, rounding, stored = zip(*curves, strict=True)
+    results = None if stored[0] is None else np.concatenate(stored, axis=1)
+    return Curve(np.concatenate(errors), np.concatenate(rounding), results)
+
+
+class LeftOutRows:
+    """The rows of some targets, to be read again and left out one by one."""
+
+    def __init__(
+        self, plan: LeaveOneOutPlan, data: Data, statistics: Statistics, subset: TargetSubset | None
+    ) -> None:
+        self.plan = plan
+        self.scoring = plan.scoring
+        self.data = data
+        self.statistics = statistics
+        self.subset = subset
+        self._last_others: tuple[Indices, Statistics] | None = None
+
+    def readings(self, fit: Decomposition, alphas: Vector) -> list[Reading[Curve]]:
+        """One for all the alphas, unless they are too many more than were planned for."""
+        plan = self.plan
+        fit = fit.on_host()  # each task is sent what it needs of it
+        if len(alphas) != plan.n_alphas:  # the automatic grid was planned for at a guess
+            step = plan.runner.plan(LeaveOneOut(self.data, len(alphas), self.scoring))
+            if step.need.is_met:
+                return [self._reading(step, fit, alphas)]
+        step = plan.step.of(LeaveOneOut(self.data, plan.n_alphas, self.scoring))
+        return [self._reading(step, fit, alphas[run]) for run in spans(len(alphas), plan.n_alphas)]
+
+    def _reading(self, step: Step, fit: Decomposition, alphas: Vector) -> Reading[Curve]:
         # Dividing by 1 − h magnifies the error of h. Rows where that would show are set aside.
         accuracy = fit.accuracy
         ratios = accuracy.reach**2 * fit.spectrum.inverses(alphas.min(keepdims=True))
         blur = accuracy.noise * ratios.max(initial=1) ** (1 if accuracy.squared else 0.5)
         least_gap = float(np.clip(10 * blur / accuracy.tolerance, 1e-5, 1e-2))
-        (total, set_aside, tally), _ = yield from reading(step, fit, alphas, least_gap)
-        n, scoring = fit.spectrum.n_samples, self.scoring
+        finish = partial(self._curve, fit, alphas, least_gap)
+        return Reading(step, (fit, alphas, least_gap), finish, self.subset)
+
+    def _curve(
+        self, fit: Decomposition, alphas: Vector, least_gap: float, found: tuple[_Result, int]
+    ) -> Curve:
+        """The mean of w e² over the leave-one-out residuals, or minus their score."""
+        (total, set_aside, tally), _ = found
+        n = fit.spectrum.n_samples
+        scoring = self.scoring
+        statistics = self.statistics
         curve = Curve(total / n, np.zeros(len(alphas)))
         if set_aside:
             curve, more = self._with_outliers(fit, alphas, total, set_aside, least_gap)
@@ -159,16 +214,23 @@ class LeaveOneOutPlan:
         losses = scoring.of_tally(tally, statistics.n_targets)
         return Curve(losses, curve.rounding, scoring.results(tally))
 
+    def _others(self, rows: Indices) -> Statistics:
+        """The TSQR of all but these rows. Candidates mostly set the same ones aside."""
+        if self._last_others is None or not np.array_equal(self._last_others[0], rows):
+            self._last_others = rows, self.plan.others.reading(self.data, rows).alone()
+        return self._last_others[1]
+
     def _with_outliers(
         self, fit: Decomposition, alphas: Vector, total: Matrix, set_aside: Any, least_gap: float
     ) -> tuple[Curve, Tally]:
-        n, accuracy = fit.spectrum.n_samples, fit.accuracy
+        n = fit.spectrum.n_samples
+        accuracy = fit.accuracy
         X, Y, weights, rows = (np.concatenate(each) for each in zip(*set_aside, strict=True))
-        self.runner.journal.explain(
+        self.plan.runner.journal.explain(
             f"{len(rows):,} rows have a leverage above {1 - least_gap:g}, so a TSQR of the "
             "others gives their leave-one-out errors."
         )
-        given = (fit, self.others.run(rows), X, Y, weights)
+        given = (fit, self._others(rows), X, Y, weights)
         kind = None if self.scoring is None else self.scoring.tallies
 
         def attempt(press: Callable[..., tuple[Matrix, Matrix]]) -> tuple[Curve, Tally]:

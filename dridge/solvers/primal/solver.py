@@ -1,121 +1,191 @@
-"""The plan and the course of a fit from the statistics of the rows."""
+"""The primal solver: it reduces the rows to their statistics, and decomposes a p × p matrix."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dridge.arrays import beside
-from dridge.engine import Runner
-from dridge.engine.course import Course, complete
+from dridge.arrays import Matrix, Vector, to_host
+from dridge.by_target import per_target
+from dridge.engine import Runner, first_that_fits, largest_batch
 from dridge.errors import advice
+from dridge.results.banded import BandedSolution
 from dridge.results.deferred import DeferredPrimal
 from dridge.results.solution import LinearSolution
-from dridge.scans.summarize import SummaryPlan, leave_on_gpu
-from dridge.selection.choice import Choice, Criterion, choosing
-from dridge.selection.fold_errors import FoldErrors, Part, refuse_empty_training
-from dridge.selection.scored import scored_summary
-from dridge.selection.unestimable import check_summary
-from dridge.solvers.base import Accept, Method, Solver, order_need
+from dridge.scans.together import read_together
+from dridge.selection.choice import Curve
+from dridge.solvers.banded import (
+    BandFigures,
+    banded_solution,
+    factors_to_solve,
+    figures_at_optimum,
+    fit_bands,
+)
+from dridge.solvers.base import Method, Review, Solver, order_need
+from dridge.solvers.direct import Chosen, DirectSolver, PartPlan
 from dridge.solvers.linear import (
-    DirectSolver,
     alternative,
-    canonical_coef,
+    coefficients,
     deferred_solution,
+    iterating_instead,
     linear_solution,
 )
-from dridge.solvers.primal.fold_scores import FoldScores
-from dridge.solvers.primal.folds import FoldPlan
-from dridge.solvers.primal.leave_one_out import LeaveOneOutPlan
-from dridge.solvers.problem import Problem, Request
+from dridge.solvers.primal.leave_one_out import leave_one_out_curves
+from dridge.solvers.primal.part import PrimalPart, TargetStatistics, ValidatedPart
+from dridge.solvers.primal.plans import (
+    SummariesPlan,
+    decomposing_need,
+    solving_bytes,
+    tries_cholesky,
+)
+from dridge.solvers.primal.splits import SplitStatistics
+from dridge.solvers.primal.tiles import BatchesPlan, HeldPlan
+from dridge.solvers.problem import Candidate, Problem, Request
 from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.decomposition import Decomposition
-from dridge.spectral.one_alpha import one_alpha_bytes, primal_at
-from dridge.spectral.primal import decompose, decomposition_bytes, rotation_bytes
+from dridge.spectral.fixed_effects import effects_in_summary
+from dridge.spectral.one_alpha import primal_at
+from dridge.spectral.primal import PrimalFactor, decomposition_bytes
+from dridge.summaries.levels import as_test_rows
 from dridge.summaries.statistics import Statistics, statistics_bytes
 
 
 class _FromStatistics(DirectSolver):
-    request: Request
-    leave_one_out: LeaveOneOutPlan | None = None
+    """How the statistics of each part become its solution."""
 
-    def _solving_bytes(self, p: int, t: int, *, by_qr: bool) -> int:
-        """The memory of the algebra. It settles whether Cholesky is tried."""
-        if self.request.rotation is not None:
-            self.one_alpha = None
-            return decomposition_bytes(p, t) + rotation_bytes(p)
-        # A fit to landmark features needs its decomposition for the likelihood.
-        self.one_alpha = None if by_qr or self.request.kernel else self.request.search.one_alpha
-        if self.one_alpha is None:
-            return decomposition_bytes(p, t)
-        self.decomposing = self.runner.need(f"Decomposing {p:,} columns", decomposition_bytes(p, t))
-        return one_alpha_bytes(p, t)
-
-    def _decompose(self, statistics: Statistics) -> Decomposition:
-        penalty = self.request.penalty(statistics.n_features)
-        backend = self.runner.backend
-        return decompose(statistics.to_solve(backend), penalty, backend, self.tolerance)
-
-    def _solve(self, statistics: Statistics, accept: Accept) -> Course[LinearSolution | None]:
-        if self.one_alpha is not None:
-            penalty = self.request.penalty(statistics.n_features)
-            backend = self.runner.backend
-            attempt = primal_at(
-                statistics.to_solve(backend), penalty, self.one_alpha, self.tolerance
-            )
-            if (settled := self.settles(attempt, accept)) is None:
+    def solve_at_once(
+        self, parts: Sequence[PrimalPart], review: Review
+    ) -> list[LinearSolution] | None:
+        request = self.request
+        if request.bands is not None or not self._tries_cholesky(parts):
+            return None
+        solutions = []
+        for part in parts:
+            alpha = part.request.search.one_alpha
+            assert alpha is not None
+            statistics = part.in_memory.whole
+            penalty = part.request.penalty(statistics.n_features)
+            attempt = primal_at(statistics.to_solve(part.backend), penalty, alpha, self.tolerance)
+            solved = self.accepted(attempt, review)
+            if solved is None:
                 return None
-            if settled and attempt[0] is not None:
-                coef = np.ascontiguousarray(attempt[0].T)
-                intercept = statistics.y_mean.value - coef @ statistics.x_mean.value
-                keeps_basis = self.request.store_basis is not False
-                return deferred_solution(
-                    DeferredPrimal(statistics.on_host(), penalty, self.tolerance, keeps_basis),
-                    *(self.one_alpha, coef),
-                    intercept=intercept if penalty.fit_intercept else np.zeros(len(coef)),
-                    n_samples=statistics.n_samples,
-                    **self._fields(statistics),
-                )
-        fit, search, plan = self._decompose(statistics), self.request.search, self.leave_one_out
-        if not accept(search.early_doubt(fit.spectrum, fit.accuracy)):
-            return None
-        if plan is not None:  # each task of a pass is sent what it needs of them
-            statistics, fit = statistics.on_host(), fit.on_host()
-        criterion = None if plan is None else partial(plan.course, statistics, fit)
-        choice = yield from choosing(search, fit.spectrum, criterion)
-        return self._finish(statistics, fit, choice, accept)
+            coef = np.ascontiguousarray(solved.T)
+            intercept = statistics.y_mean.value - coef @ statistics.x_mean.value
+            keeps_basis = request.store_basis is not False
+            solution = deferred_solution(
+                DeferredPrimal(statistics.on_host(), penalty, self.tolerance, keeps_basis),
+                alpha,
+                coef,
+                intercept=intercept if penalty.fit_intercept else np.zeros(len(coef)),
+                n_samples=statistics.n_samples,
+                **_fields(part, statistics),
+            )
+            solutions.append(solution)
+        return solutions
 
-    def _finish(
-        self, statistics: Statistics, fit: Decomposition, choice: Choice, accept: Accept
-    ) -> LinearSolution | None:
-        if not accept(choice.doubt(fit.spectrum, fit.accuracy)):
-            return None
-        search, basis, stored = self.request.search, fit.basis, None
-        vectors = basis.require_vectors("A fit")
-        coef = basis.coef(vectors @ beside(canonical_coef(search, fit.spectrum, choice), vectors))
-        if self.request.store_basis is False:
+    def _tries_cholesky(self, parts: Sequence[PrimalPart]) -> bool:
+        return all(
+            part.tiles is None and tries_cholesky(part.request, by_qr=self.method.stable)
+            for part in parts
+        )
+
+    def solve(
+        self, parts: Sequence[PrimalPart], chosen: list[Chosen], review: Review
+    ) -> list[LinearSolution]:
+        solve = self._along_path if self.request.keeps_path else self._with_bands
+        return [solve(part, own, review) for part, own in zip(parts, chosen, strict=True)]
+
+    def _along_path(self, part: PrimalPart, chosen: Chosen, review: Review) -> LinearSolution:
+        fit: Decomposition = chosen.fit
+        choice = chosen.choice
+        review.check(choice.doubt(fit.spectrum, fit.accuracy))
+        coef, intercept = coefficients(part, fit, choice)
+        keeps_basis = self.request.store_basis is not False
+        path_coef = None
+        if not keeps_basis and choice.selection is not None and part.tiles is None:
             room = self.runner.spare - decomposition_bytes(*coef.T.shape)
-            if choice.selection is not None and 2 * len(choice.grid) * coef.nbytes <= room:
-                stored = np.stack([fit.coef(alpha) for alpha in choice.grid])
-        fit = fit.on_host(keeps_basis=self.request.store_basis is not False)
-        statistics = statistics.on_host()
-        fields = self._fields(statistics)
-        return linear_solution(search, fit, choice, coef, stored, statistics=statistics, **fields)
+            if 2 * len(choice.grid) * coef.nbytes <= room // self.n_parts:
+                path_coef = np.stack([fit.coef(alpha) for alpha in choice.grid])
+        statistics = part.all_targets().on_host()
+        return linear_solution(
+            fit.on_host(keeps_basis=keeps_basis),
+            choice,
+            path_coef,
+            coef=coef,
+            intercept=intercept,
+            statistics=statistics,
+            **_fields(part, statistics),
+        )
 
-    def _fields(self, statistics: Statistics) -> dict[str, Any]:
-        names = ("solver", "n_dropped", "features", "targets", "notes")
-        penalty = self.request.penalty(statistics.n_features)
-        return {"penalty": penalty, **{name: getattr(statistics, name) for name in names}}
+    def _with_bands(self, part: PrimalPart, chosen: Chosen, review: Review) -> BandedSolution:
+        statistics = part.all_targets().on_host()
+        figures = self._bands_by_cholesky(part, statistics, chosen)
+        if figures is None:
+            figures = fit_bands(part, chosen, partial(_band_shares, part), Decomposition.coef)
+        review.check(figures.doubt)
+        fields = _fields(part, statistics)
+        one_target = part.some_targets().on_host()
+        return banded_solution(
+            part,
+            chosen,
+            figures,
+            x_mean=statistics.x_mean.value,
+            y_mean=statistics.y_mean.value,
+            statistics=None if self.request.store_basis is False else statistics,
+            y_squares=per_target(lambda tile: tile.y_squares, statistics.scatter),
+            fixed_effects=effects_in_summary(one_target, fields["penalty"]),
+            column_variances=statistics.scatter.x_squares / statistics.x_mean.weight,
+            n_samples=statistics.n_samples,
+            **fields,
+        )
+
+    def _bands_by_cholesky(
+        self, part: PrimalPart, statistics: Statistics, chosen: Chosen
+    ) -> BandFigures | None:
+        """At one optimum for all the targets, unless a decomposition would do better."""
+        if len(chosen.optima) != 1 or part.tiles is not None or statistics.solver != "gram":
+            return None
+        (factors,), _ = factors_to_solve(chosen)
+        penalty = part.request.penalty(statistics.n_features, Candidate(band_factors=factors))
+        coef, doubt = primal_at(statistics, penalty, 1.0, self.tolerance)
+        if coef is None:
+            self.decomposing.require("The columns are dependent.")
+            return None
+        if doubt.error > self.tolerance and self.decomposing.is_met:
+            return None
+        coef = np.ascontiguousarray(coef.T)
+        return figures_at_optimum(part, chosen.optima[0], statistics.n_samples, coef, doubt)
+
+
+def _fields(part: PrimalPart, statistics: Statistics) -> dict[str, Any]:
+    names = ("solver", "n_dropped", "features", "targets", "notes")
+    penalty = part.request.penalty(statistics.n_features)
+    return {"penalty": penalty, **{name: getattr(statistics, name) for name in names}}
+
+
+def _band_shares(part: PrimalPart, factor: PrimalFactor, band_factors: Vector) -> Matrix:
+    assert part.request.bands is not None
+    return part.request.bands.bands.sums(to_host(factor.vectors) ** 2)
 
 
 class PrimalSolver(_FromStatistics):
-    def __init__(self, runner: Runner, problem: Problem, method: Method | None = None) -> None:
-        data, request = problem.data, problem.request
+    """Its `tiling` is "columns" where X is held in memory, and else "batches"."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        problem: Problem,
+        tiling: str | None = None,
+        method: Method | None = None,
+    ) -> None:
+        request = problem.request
+        self.tiling = tiling
         self.method = method or Method(request.solver == "tsqr", runner.options.precision)
-        self.runner = runner = runner.with_precision(self.method.precision)
-        self.problem, self.request = problem, request
-        self.alternative = alternative(request.search) * (request.rotation is None)
+        if tiling == "columns":
+            self.method = Method(False, "float64")
+        self.plan_parts(runner.with_precision(self.method.precision), problem)
+        self.alternative = alternative(self)
         if request.solver == "gram":
             self.remedy = advice(
                 "{solver} would solve it again by a more stable method.", solver="auto"
@@ -123,101 +193,78 @@ class PrimalSolver(_FromStatistics):
         elif self.method == (True, "float32"):
             self.remedy = advice("{precision} is more accurate.", precision="float64")
 
-        p, t = data.features.width, data.targets.width
-        name = ("gram", "tsqr")[self.method.stable]
-        finish = self._solving_bytes(p, t, by_qr=self.method.stable) + problem.curve_bytes
-        self.rows: SummaryPlan | FoldPlan
-        scoring, self.scores = request.search.scoring, None
-        if problem.folds is None:
-            self.rows = SummaryPlan(runner, data, name, finish)
-        else:
-            needs_rows = scoring is not None and not scoring.is_smooth
-            self.rows = FoldPlan(runner, data, problem.folds, name, finish, whole=needs_rows)
-            if needs_rows:  # the cells and their unions wait meanwhile
-                self.scores = FoldScores(runner.holding(self.rows.finish), problem)
-        if runner.backend.device == "cuda" and getattr(self.rows.step.work, "t", 0) == t:
-            # A split keeps its sides, and the test rows along V by pairs of eigenvalues.
-            leave_on_gpu(self.rows.step, 0 if problem.folds is None else 6)
-        self.need = order_need(p) & self.rows.need
-        if self.scores is not None:
-            self.need &= self.scores.need
-        if request.search.criterion == "loo":
-            self.leave_one_out = LeaveOneOutPlan(runner, data, request.search.grid_length, scoring)
-            self.need &= self.leave_one_out.need
+    def plan_part(self, runner: Runner, problem: Problem) -> PartPlan:
+        if not self.is_tiled(problem):
+            return SummariesPlan(runner, problem, self.method)
+        plan = HeldPlan if self.tiling == "columns" else BatchesPlan
+        most = self.most_candidates(rereads_x=self.tiling == "batches")
+        return largest_batch(partial(plan, runner, problem, self.method), most)
 
-    @property
-    def resident(self) -> int:
-        data, folds = self.problem.data, self.problem.folds
-        copies = 3 + (0 if folds is None else folds.cell_range[1])
-        one = statistics_bytes(data.features.width, data.targets.width)
-        return copies * one + self.problem.curve_bytes
+    def read(self) -> list[PrimalPart]:
+        return read_together([plan.reading(problem) for problem, plan in self.plans], self.waiting)
+
+    def leave_one_out(
+        self, parts: Sequence[Any], fits: list[list[Any]], grids: list[Vector]
+    ) -> list[list[Curve]]:
+        """One pass serves all the parts."""
+        rows = [part.in_memory.rows for part in parts]
+        held = self.waiting if len(parts) > 1 else rows[0].plan.runner.held
+        return leave_one_out_curves(rows, fits, grids, held)
 
     def reason(self, refused: list[Solver]) -> str:
-        if any(isinstance(each, DirectSolver) for each in refused):
-            return "The dual's passes exceed the budget, so the rows are summarised."
-        p = self.problem.data.features.width
-        reason = f"A Gram matrix of the {p:,} columns comes first, since it is the fastest."
-        return reason * (self.request.solver == "auto")
+        reasons = self.layout_reasons()
+        if self.request.bands is not None:
+            reasons.insert(0, "One summary of the rows serves every choice of the bands' alphas.")
+        elif any(each.is_dual for each in refused):
+            reasons.insert(0, "The dual's passes exceed the budget, so the rows are summarised.")
+        elif self.request.solver == "auto" and not reasons:
+            p = self.problem.data.features.width
+            return f"A Gram matrix of the {p:,} columns comes first, since it is the fastest."
+        return " ".join(reasons)
 
     def more_accurate(self) -> Solver | None:
         method = self.method.more_accurate() if self.request.solver == "auto" else None
-        return self.iterating(self.problem) or (
-            method and PrimalSolver(self.runner, self.problem, method)
-        )
-
-    def run(self, accept: Accept) -> LinearSolution | None:
-        return complete(self.course(accept))
-
-    def course(self, accept: Accept) -> Course[LinearSolution | None]:
-        if isinstance(self.rows, SummaryPlan):
-            return (yield from self._solve((yield from self.rows.course()), accept))
-        reading, search, data = (
-            (yield from self.rows.start()),
-            self.request.search,
-            self.problem.data,
-        )
-        fit = self._decompose(first := reading.whole)
-        if not accept(search.early_doubt(fit.spectrum, fit.accuracy)):
-            return None
-
-        def splits() -> Iterator[tuple[int, slice, Decomposition, Statistics]]:
-            for number, targets, train, test in reading.splits():
-                if train is None:
-                    refuse_empty_training(number)
-                if test is not None:
-                    yield number, targets, self._decompose(train), test
-
-        def held_out() -> Iterator[Part]:
-            for number, targets, train, test in splits():
-                part = scored_summary(search.scoring, train, test)
-                del train, test
-                yield number, targets, part
-
-        def trainings() -> Iterator[tuple[int, Decomposition]]:
-            for number, _, train, test in splits():
-                check_summary(train, test)
-                yield number, train.on_host()
-
-        p, t, k = data.features.width, data.targets.width, self.problem.n_splits
-        copies = 2 if search.scoring is None else 3
-        keep = self.rows.finish + copies * k * statistics_bytes(p, t) <= self.runner.spare
-        criterion: Criterion = FoldErrors(held_out, k, t, keep=keep)
-        if self.scores is not None:
-            criterion = partial(self.scores, trainings())
-        choice = yield from choosing(search, fit.spectrum, criterion)
-        if first.n_targets < t:
-            fit = self._decompose(reading.whole)
-        return self._finish(reading.whole, fit, choice, accept)
+        iterating = iterating_instead(self)
+        if iterating is not None or method is None:
+            return iterating
+        return primal_by(method, self)
 
 
-class StatisticsSolver(_FromStatistics):
-    """Fits from statistics alone, which no pass can make more accurate."""
+def primal_by(method: Method, earlier: DirectSolver) -> PrimalSolver:
+    """The primal solver that takes over from an `earlier` solver, by another method."""
+    tilings = ["batches", None] if earlier.takes_tiles else [None]
+    return first_that_fits(
+        PrimalSolver(earlier.runner, earlier.problem, tiling, method) for tiling in tilings
+    )
 
-    def __init__(self, runner: Runner, statistics: Statistics, request: Request) -> None:
-        self.runner, self.statistics, self.request = runner, statistics, request
+
+class SummarySolver(_FromStatistics):
+    """Fits from statistics alone, which no pass can make more accurate.
+
+    The statistics of other rows may be the `validation` that alpha is chosen on.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        statistics: Statistics,
+        request: Request,
+        validation: Statistics | None,
+    ) -> None:
         p, t = statistics.n_features, statistics.n_targets
-        needed = self._solving_bytes(p, t, by_qr=statistics.solver == "tsqr")
-        needed += request.search.curve_bytes(t)
+        if validation is not None:
+            _check_validation(statistics, validation, request)
+            # The test rows: as given, about the training means, and along the basis.
+            runner = runner.holding(4 * statistics_bytes(p, t))
+        self.runner = runner
+        self.request = request
+        self.statistics = statistics
+        self.validation = validation
+        self.method = Method(statistics.solver == "tsqr", statistics.precision)
+        by_cholesky = tries_cholesky(request, by_qr=self.method.stable)
+        if by_cholesky:
+            self.decomposing = decomposing_need(runner, p, t)
+        needed = solving_bytes(request, p, t, by_cholesky=by_cholesky) + request.curve_bytes(t, 0)
         self.need = order_need(p) & runner.need(f"Solving for {p:,} columns", needed)
         remedy = "Summaries made with {%s} are more accurate."
         if statistics.precision == "float32":
@@ -229,6 +276,30 @@ class StatisticsSolver(_FromStatistics):
     def tolerance(self) -> float:
         return TOLERANCE[self.statistics.precision]
 
-    def run(self, accept: Accept) -> LinearSolution | None:
-        self.statistics.check_range()
-        return complete(self._solve(self.statistics, accept))
+    def read(self) -> list[PrimalPart]:
+        whole = self.statistics
+        whole.check_range()
+        backend = self.runner.backend
+        if self.validation is None:
+            part = PrimalPart(self.request, whole.targets, 0, None, backend, self.tolerance)
+            part.in_memory = TargetStatistics(whole)
+            return [part]
+        self.validation.check_range()
+        fixed_effects = self.request.penalty(whole.n_features).fixed_effects
+        split = SplitStatistics(0, whole, as_test_rows(self.validation, whole, fixed_effects))
+        part = ValidatedPart(self.request, whole.targets, 1, None, backend, self.tolerance)
+        part.in_memory = TargetStatistics(whole, lambda: [split])
+        part.keeps_tests = True
+        return [part]
+
+
+def _check_validation(statistics: Statistics, validation: Statistics, request: Request) -> None:
+    statistics.check_validation(validation)
+    scoring = request.search.scoring
+    if scoring is not None and not scoring.is_smooth:
+        raise ValueError(
+            "validation keeps no rows, which store_cv_results and this scoring need. Use "
+            'scoring="neg_mean_squared_error", "r2" or "correlation".'
+        )
+    if scoring is not None and not scoring.is_defined(validation.n_samples):
+        raise ValueError(f'scoring="{scoring.name}" needs two rows, but validation has one.')

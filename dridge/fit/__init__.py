@@ -1,0 +1,1 @@
+"""The course of a fit, above the solvers. Start reading at `fit.py`."""

@@ -1,0 +1,72 @@
+"""What cv="auto" does where a few rows hold most of the weight, or leave-one-out is refused.
+
+GCV and REML count every row alike. So under weights that forget old rows, or that balance rare
+classes, they find too little noise and shrink too little. Leave-one-out is right under any weights,
+and "weighted gcv" stands in for it where no row can be left out.
+"""
+
+from dataclasses import replace
+
+from dridge.scans.weights import WeightSums
+from dridge.selection.bands import with_candidates
+from dridge.solvers.problem import Request
+from dridge.summaries.statistics import Statistics
+
+#: Weights are uneven if the effective rows, (Σw)² / Σw², are below this share of all.
+_UNEVEN = 0.4
+#: With so many effective rows, and so many for each column, too small an alpha costs under 1%.
+_PLENTY, _PLENTY_PER_COLUMN = 10_000, 100
+
+
+def depends_on_weights(request: Request) -> bool:
+    return request.search.is_auto and request.search.criterion != "loo"
+
+
+def for_weights(request: Request, weights: WeightSums, n_columns: int) -> Request:
+    """The request with "weighted gcv" as its criterion, if the weights call for that."""
+    if not depends_on_weights(request) or weights.n_samples == 0:
+        return request
+    effective = (weights.total / weights.norm) ** 2
+    evenness = effective / weights.n_samples
+    if not (evenness < _UNEVEN and effective < max(_PLENTY, _PLENTY_PER_COLUMN * n_columns)):
+        return request
+
+    search = request.search
+    if search.truncation is not None:
+        truncation = replace(search.truncation, evenness=evenness)
+        return replace(request, search=replace(search, truncation=truncation))
+    search = replace(search, criterion="weighted gcv", evenness=evenness)
+    if request.bands is None:
+        return replace(request, search=search)
+    # Candidates must all be judged by one criterion, so REML cannot take over for some.
+    search = replace(search, is_auto=False)
+    return replace(request, search=search, bands=with_candidates(request.bands))
+
+
+def for_summary(request: Request, statistics: Statistics, *, has_validation: bool) -> Request:
+    """The request for a fit that has no rows to read."""
+    if has_validation:
+        return replace(
+            request, search=replace(request.search, criterion="validation", is_auto=False)
+        )
+    weights = WeightSums(statistics.n_samples, statistics.x_mean.weight, statistics.weight_norm)
+    return for_weights(request, weights, statistics.n_features)
+
+
+def with_fallback(given: Request, weighted: Request) -> tuple[Request, Request | None]:
+    """What to try on rows, and what to do if that is leave-one-out and it is refused.
+
+    `weighted` is what `for_weights` has made of the `given` request.
+    """
+    search = weighted.search
+    if search.criterion == "weighted gcv" and weighted.solver != "cg":
+        leaving_out = replace(weighted, search=replace(search, criterion="loo", is_auto=True))
+        return leaving_out, weighted if given.bands is None else given
+    if search.criterion == "loo" and search.is_auto:
+        assert given.kernel is not None
+        by_reml = replace(search, criterion="reml", is_auto=False)
+        # A curved kernel may rightly pass near every row, and REML then serves it worse.
+        is_linear = given.kernel.candidates[0].name == "linear"
+        search = replace(search, is_auto=is_linear)
+        return replace(given, search=search), replace(given, search=by_reml)
+    return weighted, None

@@ -1,0 +1,91 @@
+"""A fit at another alpha, from what an earlier fit has kept."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dridge.arrays import Vector
+from dridge.by_target import Lazy, in_memory
+from dridge.engine import Plan
+from dridge.errors import advice, collected_warnings, warn
+from dridge.fit.fit import fit_statistics
+from dridge.results.deferred import DeferredDual
+from dridge.results.parted import PartedSolution, columns_of
+from dridge.results.path import RidgePath, refuse_lost_digits
+from dridge.results.solution import LinearSolution
+from dridge.selection.search import Search
+from dridge.solvers.problem import Request
+from dridge.spectral.accuracy import describe
+from dridge.summaries.statistics import Statistics
+
+
+def at_alpha(solution: LinearSolution, alpha: Vector) -> LinearSolution:
+    """`alpha` has a value for each target."""
+    if isinstance(solution, PartedSolution):
+        columns = columns_of(solution.part_of)
+        parts = [
+            at_alpha(part, alpha[own]) for part, own in zip(solution.parts, columns, strict=True)
+        ]
+        return replace(solution.with_parts(parts, alpha), plan=Plan())
+    statistics, penalty, later = solution.kept_statistics, solution.penalty, solution.undecomposed
+    search = Search(alpha, positive=solution.positive)
+    request = Request.of_penalty(search, penalty, solution.keeps_basis or solution.positive)
+    changes_factors = request.penalty(len(penalty.factors)).fixed_effects != penalty.fixed_effects
+    if changes_factors:
+        statistics = _to_refit(solution)
+    solution = replace(solution, alpha=alpha, selection=None, plan=Plan())
+    # Cholesky is far quicker than a first decomposition.
+    if statistics is not None and (changes_factors or later or not solution.keeps_basis):
+        found = _refitted(in_memory(statistics), request)
+        found = replace(found, means=solution.means, has_lags=solution.has_lags)
+        return replace(solution, **vars(found))
+    grid, ndim = np.unique(alpha), solution.targets.ndim
+    if (
+        isinstance(later, DeferredDual)
+        and len(grid) == 1
+        and (coef := later.coef(grid[0])) is not None
+    ):
+        path = RidgePath(grid, later, ndim)
+        return replace(solution, coef=coef, intercept=later.basis.intercept(coef), path=path)
+    if solution.positive:
+        raise ValueError(
+            "A fit with positive=True keeps no factor for with_alpha if it is dual, or if its "
+            "targets have their own gaps. Fit again at that alpha. Any other keeps its factor "
+            + advice("through saving or pickling with {store_basis}.", store_basis=True)
+        )
+    fit = solution.decomposition("with_alpha")
+    coef = solution.coef_at(alpha, "with_alpha")
+    refuse_lost_digits(fit, grid[0])
+    if (error := fit.accuracy.worst(fit.spectrum, grid[:1])[0]) > fit.accuracy.tolerance:
+        remedy = advice("Fit at that alpha with {solver}.", solver="auto")
+        warn(
+            f"The result at alpha = {grid[0]:.3g} may be {describe(error)}, because the columns "
+            "are nearly dependent, or the fit is nearly perfect. "
+            + (remedy if fit.accuracy.squared else "Use a larger alpha.")
+        )
+    path, is_lazy = RidgePath(grid, fit, ndim), isinstance(coef, Lazy)
+    intercept = fit.own_intercept(alpha) if is_lazy else fit.basis.intercept(coef)
+    return replace(solution, coef=coef, intercept=intercept, path=path, statistics=statistics)
+
+
+def _to_refit(solution: LinearSolution) -> Statistics:
+    """Factors are unpenalised at alpha 0, so no decomposition serves both that and the others."""
+    try:
+        return solution.statistics_behind()
+    except ValueError:
+        raise ValueError(
+            "At alpha 0 a categorical column is not penalised and has a reference level, and this "
+            "fit kept too little to change that. Fit again at the new alpha."
+        ) from None
+
+
+def _refitted(statistics: Statistics, request: Request) -> LinearSolution:
+    """It is refused, not warned of, if it has lost every digit."""
+    with collected_warnings() as doubts:
+        found = fit_statistics(statistics, replace(request, solver=statistics.solver))
+    assert isinstance(found, LinearSolution)
+    if found.path is not None and not found.is_deferred:
+        refuse_lost_digits(found.decomposition("with_alpha"), found.alpha.min())
+    for message, category in doubts:
+        warn(message, category)
+    return found

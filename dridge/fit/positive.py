@@ -1,0 +1,48 @@
+"""The fit whose coefficients may not be negative, from the factor of the ordinary one."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Matrix, Vector
+from dridge.by_target import take, transposed
+from dridge.collecting import collected
+from dridge.engine import Runner
+from dridge.linalg.nonnegative import nonnegative_bytes, nonnegative_ridge
+from dridge.results.parted import PartedSolution
+from dridge.results.solution import LinearSolution, Solution
+from dridge.solvers.problem import Request
+from dridge.spectral.decomposition import Decomposition
+
+
+def require_room(runner: Runner, request: Request, n: int, p: int) -> None:
+    """Refuse beforehand a constrained fit that would not fit beside its factor."""
+    if request.search.positive:
+        work = f"Keeping {p:,} coefficients from being negative"
+        runner.need(work, nonnegative_bytes(min(n, p), p) + 8 * min(n, p) * p).require()
+
+
+def constrained(solution: Solution, request: Request) -> Solution:
+    """`solution`, or under `positive` the best fit with no negative coefficient."""
+    if not request.search.positive:
+        return solution
+    if isinstance(solution, PartedSolution):
+        parts: list[Any] = [constrained(part, request) for part in solution.parts]
+        return replace(solution.with_parts(parts, solution.alpha), positive=True)
+    assert isinstance(solution, LinearSolution)
+    fit = solution.decomposition("positive=True")
+    rows, _ = take(fit, slice(0, 1)).factor()
+
+    def of_tile(tile: Decomposition, coef: Matrix, alpha: Vector) -> tuple[Matrix, Vector]:
+        coef = np.array(coef.T, order="C")
+        for j in np.flatnonzero((coef < 0).any(axis=1)):
+            y = np.append(tile.basis.free_projections[:, j], tile.spectrum.projections[:, j])
+            coef[j] = nonnegative_ridge(rows, y, np.sqrt(alpha[j]) * tile.basis.scale)
+        return coef.T, tile.basis.intercept(coef)
+
+    unconstrained = transposed(solution.coef)
+    coef, intercept = collected(
+        of_tile, fit, unconstrained, solution.alpha, scratch=request.scratch
+    )
+    return replace(solution, coef=transposed(coef), intercept=intercept, path=None, positive=True)

@@ -1,0 +1,86 @@
+"""What the user is told of a fit: how it was made, and what may be wrong with it."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from dridge.design.data import Data
+from dridge.design.unknown import leaves_out_lags
+from dridge.engine import Plan
+from dridge.errors import warn
+from dridge.fit.fixed_effects import warn_of_absorbed
+from dridge.results.parted import PartedSolution
+from dridge.results.path import has_lost_digits
+from dridge.results.solution import LinearSolution, Solution
+from dridge.selection.choice import count_on_edges, edge_note
+from dridge.selection.removed_rows import warn_if_rows_leak
+from dridge.solvers.base import Review
+from dridge.solvers.kernel.solution import KernelSolution
+from dridge.solvers.problem import Request
+from dridge.spectral.accuracy import NO_DIGITS, describe
+
+logger = logging.getLogger("dridge")
+
+
+def report_doubts(solution: Solution, review: Review, name: str) -> None:
+    """Warn of a rounding error that no solver could mend.
+
+    Where the `name` of the solver was left to "auto", a result with no right digit is refused.
+    """
+    doubt = review.worst
+    if doubt is None:
+        return
+    remedy = review.remedy or review.solver.remedy or "More regularisation makes it more stable."
+    problem = f"The result may be {describe(doubt.error)}: {doubt.cause}. " + remedy
+    if name == "auto" and doubt.error >= NO_DIGITS and _has_lost_digits(solution):
+        raise ValueError(problem)
+    warn(problem)
+
+
+def _has_lost_digits(solution: Solution) -> bool:
+    if isinstance(solution, PartedSolution):
+        return any(map(_has_lost_digits, solution.parts))
+    if not isinstance(solution, LinearSolution) or solution.path is None or solution.positive:
+        return False
+    return has_lost_digits(solution.decomposition("A fit"), solution.alpha.min())
+
+
+def with_account(solution: Solution, data: Data, plan: Plan) -> Solution:
+    """With the passes that were made, and what opening the inputs found."""
+    if solution.solver == "cg":
+        plan = plan.condensed()
+    weights = data.sources.get("sample_weight")
+    has_lags = weights is not None and leaves_out_lags(weights)
+    return replace(solution, plan=data.whole_plan(plan), notes=data.notes, has_lags=has_lags)
+
+
+def with_remarks(solution: Solution, request: Request) -> Solution:
+    """Say what the user should know of a choice that has been settled on."""
+    solution = _with_gamma_note(solution, request)
+    warn_of_absorbed(solution)
+    selection = solution.selection
+    if selection is None:
+        return solution
+    if selection.on_edge:
+        logger.warning(edge_note(solution.grid, solution.alpha, selection.per_target))
+    if selection.criterion == "loo":
+        spectra = [part.spectrum for part in getattr(solution, "parts", [solution])]
+        leaking = [each for each in spectra if each is not None and each.removed]
+        if leaking:
+            warn_if_rows_leak(leaking[0])
+    return solution
+
+
+def _with_gamma_note(solution: Solution, request: Request) -> Solution:
+    if request.kernel is None or not isinstance(solution, KernelSolution):
+        return solution
+    gammas = np.array([kernel.gamma for kernel in request.kernel.candidates])
+    if not any(count_on_edges(gammas, np.array([solution.expansion.kernel.gamma]))):
+        return solution
+    note = (
+        f"The best gamma is on the edge of the given gammas ({gammas.min():.3g} to "
+        f"{gammas.max():.3g}), so a better one may lie beyond. Widen them."
+    )
+    logger.warning(note)
+    return replace(solution, notes=(*solution.notes, note))

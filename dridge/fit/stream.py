@@ -1,0 +1,207 @@
+"""Rows that come in batches: the statistics of those so far, and small batches that wait.
+
+Merging a summary takes time in p², whatever its rows. So small batches are checked and copied, and
+are summarised together once they fill a buffer.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from dridge.arrays import Array, Vector, dense, is_on_gpu, to_host
+from dridge.backends import Workspace
+from dridge.design.classes import ClassTargets, coded
+from dridge.design.data import Data
+from dridge.design.labels import factorize
+from dridge.design.reading import rows_of
+from dridge.design.rows import RowRule
+from dridge.engine import Need, Plan, Runner
+from dridge.fit import classes
+from dridge.fit.fit import fit_statistics
+from dridge.fit.summarize import summarize_data
+from dridge.results.solution import ClassifierSolution, LinearSolution, Solution
+from dridge.scans.counting import checked_classes
+from dridge.scans.summarize import SummaryPlan
+from dridge.schema import Schema
+from dridge.solvers.problem import Request
+from dridge.sources import open_source
+from dridge.summaries.classes import recoded
+from dridge.summaries.levels import merged
+from dridge.summaries.statistics import Statistics, statistics_bytes
+
+#: The buffer holds up to this many times the bytes of a summary, or the least if that is more.
+_SUMMARIES, _LEAST_BYTES = 8, 2**23
+#: What a pass over the buffer takes beside its summaries.
+_PASS_BYTES = 2**25
+_MOST_BATCHES = 4096
+#: The weighted squares of values of these sizes stay far within float64's range.
+_TAME = 1e-60, 1e60
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Copies of the rows that count."""
+
+    X: Array
+    y: NDArray[Any]
+    weights: Vector
+    n_dropped: int
+
+    @property
+    def kind(self) -> tuple[bool, bool]:
+        return scipy.sparse.issparse(self.X), is_on_gpu(self.X)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """It never changes, so a batch that fails leaves no trace."""
+
+    statistics: Statistics
+    plan: Plan
+    #: Of a classifier: the classes that the statistics have targets for, and all that are known.
+    summed: ClassTargets | None = None
+    coding: ClassTargets | None = None
+    waiting: tuple[_Batch, ...] = ()
+    room: int = 0  #: the bytes that the buffer may still take
+
+    @classmethod
+    def of(cls, solution: LinearSolution) -> "Stream":
+        coding = None
+        if isinstance(solution, ClassifierSolution):
+            coding = ClassTargets(solution.classes, solution.multilabel)
+        return cls(solution.statistics_behind(), solution.plan, coding, coding)
+
+    def flushed(self) -> "Stream":
+        """The same rows with none waiting."""
+        if not self.waiting:
+            return replace(self, statistics=self._recoded(self.coding), summed=self.coding)
+        X, y, weights, dropped = zip(*(vars(each).values() for each in self.waiting), strict=True)
+        earlier = self._recoded(self.coding)
+        earlier = replace(earlier, n_dropped=earlier.n_dropped + sum(dropped))
+        if not any(map(len, y)):
+            return _with_buffer(earlier, self.plan, self.coding)
+        stack = scipy.sparse.vstack if self.waiting[0].kind[0] else np.vstack
+        arrays = {"X": stack(X), "y": np.vstack(y)}
+        if ((joined := np.concatenate(weights)) != 1).any():
+            arrays["sample_weight"] = joined
+        data = Data(
+            {role: open_source(a, role, numeric=False) for role, a in arrays.items()}, False
+        )
+        data = data if self.coding is None else coded(data, self.coding)
+        # They may have come under other options than today's, and float64 serves them all.
+        runner = Runner.start(data.sources.values(), here=True).with_precision("float64")
+        with runner.with_at_least(_need(earlier)) as runner:
+            found = SummaryPlan(runner, data, earlier.solver, 0, allow_empty=True).run()
+        found = replace(found, features=earlier.features, targets=earlier.targets)
+        return _with_buffer(earlier + found, runner.journal.plan, self.coding)
+
+    def solve(self, request: Request) -> Solution:
+        stream, coding = self.flushed(), self.coding
+        if coding is not None:
+            classes.check_count(coding, request.search)
+            classes.warn_of_spare_weights(request.class_weight, coding.classes)
+        solution = replace(fit_statistics(stream.statistics, request), plan=stream.plan)
+        return classes.with_classes(solution, coding)
+
+    def _recoded(self, coding: ClassTargets | None) -> Statistics:
+        """The statistics, with targets for the classes of `coding`."""
+        if coding is None or self.summed is None or len(coding.classes) == len(self.summed.classes):
+            return self.statistics
+        return recoded(self.statistics, *coding.in_terms_of(self.summed))
+
+    def _holding(self, data: Data, request: Request, declared: Any) -> "Stream | None":
+        """With these rows in the buffer; None if they are too many, or need a closer look."""
+        size, known = sum(source.nbytes for source in data.sources.values()), self.statistics
+        if any(source.lazy or source.computed for source in data.sources.values()):
+            return None
+        if size > self.room or len(self.waiting) >= _MOST_BATCHES:
+            return None
+        if _adds_to(known.features, data.features) or (
+            self.coding is None and _adds_to(known.targets, data.targets)
+        ):
+            return None
+        if (batch := _copied(data, request.labels)) is None:
+            return None
+        coding = self.coding
+        if coding is not None:
+            distinct, codes = factorize(batch.y.ravel())
+            if codes.min(initial=0) < 0:
+                return None
+            distinct = checked_classes(distinct)
+            coding = classes.extended(coding, distinct, batch.y.shape[1], declared)
+            batch = replace(batch, y=distinct[codes].reshape(batch.y.shape))
+            if (weights := classes.given_weights(request.class_weight, distinct)) is not None:
+                batch = replace(batch, weights=batch.weights * weights[codes])
+        if not _is_tame(batch.weights[:, None]):
+            return None
+        if self.waiting and self.waiting[0].kind != batch.kind:
+            return self.flushed()._holding(data, request, declared)
+        return replace(self, coding=coding, waiting=(*self.waiting, batch), room=self.room - size)
+
+
+def with_rows(stream: Stream | None, data: Data, request: Request, declared: Any = None) -> Stream:
+    """`stream` and the rows of `data`. A classifier's user may have `declared` its classes."""
+    if stream is not None and (held := stream._holding(data, request, declared)) is not None:
+        return held
+    if stream is not None and stream.waiting:
+        return with_rows(stream.flushed(), data, request, declared)
+    coding, is_first = None, stream is None
+    if request.labels:
+        with Runner.start(data.sources.values()) as runner:
+            found = classes.count_classes(runner, data, Need.require, allow_empty=not is_first)
+        known = None if stream is None else stream.coding
+        coding = classes.extended(known, found.values, data.targets.width, declared)
+        data = coded(data, coding, classes.given_weights(request.class_weight, coding.classes))
+    earlier = None if stream is None else stream._recoded(coding)
+    stable = request.solver == "tsqr" or (earlier is not None and earlier.solver == "tsqr")
+    summary, plan = summarize_data(data, "tsqr" if stable else "gram", allow_empty=not is_first)
+    return _with_buffer(summary if earlier is None else merged(earlier, summary), plan, coding)
+
+
+def _need(statistics: Statistics) -> int:
+    return 12 * statistics_bytes(statistics.n_features, statistics.n_targets) + _PASS_BYTES
+
+
+def _with_buffer(statistics: Statistics, plan: Plan, coding: ClassTargets | None) -> Stream:
+    wanted = _SUMMARIES * statistics_bytes(statistics.n_features, statistics.n_targets)
+    # The batches are joined before they are summarised, and may widen to float64 on the way.
+    spare = (Runner.start(here=True).spare - _need(statistics)) // 10
+    return Stream(statistics, plan, coding, coding, (), min(max(wanted, _LEAST_BYTES), spare))
+
+
+def _adds_to(known: Schema, new: Schema) -> bool:
+    """Whether a batch has levels or labels that the summary has yet to be given."""
+    is_plain = new.names in (None, known.names) and new.dims in ((), known.dims)
+    return not is_plain or new.width != known.width or new.ndim > known.ndim
+
+
+def _copied(data: Data, has_labels: bool) -> _Batch | None:
+    """None if any value is bad or extreme. A pass then says what is wrong, if anything is."""
+    n, workspace = data.X.shape[0], Workspace()
+    windows, blocks = {role: source.whole() for role, source in data.sources.items()}, {}
+    for role, window in windows.items():
+        if (cursor := window.cursor(0, n, workspace)).ready(0) < n:
+            return None
+        block = cursor.lines(0, n)
+        if role != "X":
+            block = dense(block)
+        blocks[role] = block.tocsr() if scipy.sparse.issparse(block) else block
+    weights, counted, n_dropped = RowRule(data).judge(windows, 0, blocks)
+    kept = slice(None) if counted is None else np.flatnonzero(to_host(counted))
+    X, y = (rows_of(blocks[role], kept).copy() for role in ("X", "y"))
+    if not (_is_tame(X) and (has_labels or _is_tame(y))):
+        return None
+    return _Batch(X, y, np.ones(len(y)) if weights is None else weights[kept], n_dropped)
+
+
+def _is_tame(block: Array) -> bool:
+    if block.dtype.kind != "f" or block.size == 0:
+        return True
+    if block.dtype.itemsize <= 4:  # all that it can hold is tame
+        return bool(np.isfinite(block.data if scipy.sparse.issparse(block) else block).all())
+    sizes = abs(block.data) if scipy.sparse.issparse(block) else to_host(abs(block).max(axis=0))
+    sizes = sizes[sizes != 0].astype(np.float64)
+    return bool(((_TAME[0] < sizes) & (sizes < _TAME[1])).all())

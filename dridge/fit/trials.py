@@ -1,0 +1,188 @@
+"""Some candidates on trial: factorized together, with each part's targets passed through them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import TypeVar
+
+from dridge.arrays import Vector
+from dridge.scans.together import naming_targets
+from dridge.selection.choice import Choice, Curve, check_rows, choose
+from dridge.selection.fold_errors import SplitTest, cross_validate
+from dridge.selection.grid import automatic_grid, common_grid
+from dridge.solvers.direct import DirectSolver, Part
+from dridge.solvers.factorization import Projected, SplitTargets, Training, held_out_sets
+from dridge.solvers.problem import Candidate
+from dridge.solvers.projections import Projections
+from dridge.solvers.tiles import TileWork
+
+T = TypeVar("T")
+
+
+class Trials:
+    """A candidate is known here by its place among those of the batch."""
+
+    def __init__(
+        self, solver: DirectSolver, parts: Sequence[Part], candidates: Sequence[Candidate]
+    ) -> None:
+        self._solver = solver
+        self._parts = parts
+        self._count = len(candidates)
+        self._of_parts: list[_OfPart] = []
+        for part in parts:
+            kind = _AllAtOnce if part.tiles is None else _InTiles
+            with naming_targets(part.subset):
+                self._of_parts.append(kind(part, candidates))
+
+    def fits(self, candidate: int) -> list[Projected]:
+        """The candidate's fit to all the rows of each part."""
+        fits = []
+        for each in self._of_parts:
+            with naming_targets(each.part.subset):
+                fit = each.fit(candidate)
+                if each.part.request.search.criterion is not None:
+                    check_rows(fit.spectrum.n_samples, fit.spectrum.n_free)
+            fits.append(fit)
+        return fits
+
+    def choices(self) -> Iterator[tuple[list[Choice], list[Projected]]]:
+        """For each candidate in turn, the best alphas of each part, and its fit if one is kept."""
+        request = self._solver.request
+        search = request.search
+        if not request.keeps_path:  # all candidates must be judged by one criterion
+            search = replace(search, is_auto=False)
+        grids = [self._grid(candidate) for candidate in range(self._count)]
+        curves = self._curves(grids) if search.reads_rows else [[] for _ in grids]
+
+        def at_other_alphas(alphas: Vector) -> list[Curve]:
+            return self._curves([alphas])[0]
+
+        for candidate, grid in enumerate(grids):
+            fits = self.fits(candidate) if request.keeps_path or not search.reads_rows else []
+            spectra = [fit.spectrum for fit in fits]
+            refine = at_other_alphas if request.keeps_path else None
+            yield choose(search, spectra, grid, curves.pop(0), refine), fits
+
+    def _grid(self, candidate: int) -> Vector:
+        """The alphas that were given, or else a grid that spans the spectrum of every part."""
+        given = self._solver.request.search.alphas
+        if given is not None:
+            return given
+        fits = self.fits(candidate)
+        grid = common_grid([automatic_grid(fit.spectrum) for fit in fits])
+        least = max(part.least_alpha(fit) for part, fit in zip(self._parts, fits, strict=True))
+        return grid[grid >= min(least, grid[-1])]
+
+    def _curves(self, grids: list[Vector]) -> list[list[Curve]]:
+        """For each candidate, each part's held-out error at the candidate's own grid."""
+        is_loo = self._solver.request.search.criterion == "loo"
+        if is_loo and all(part.tiles is None for part in self._parts):
+            by_candidate = [self.fits(candidate) for candidate in range(len(grids))]
+            by_part = self._solver.leave_one_out(self._parts, _transposed(by_candidate), grids)
+            return _transposed(by_part)
+        by_part = []
+        for each in self._of_parts:
+            with naming_targets(each.part.subset):
+                by_part.append(each.curves(grids))
+        return _transposed(by_part)
+
+
+def _transposed(table: list[list[T]]) -> list[list[T]]:
+    return [list(column) for column in zip(*table, strict=True)]
+
+
+class _OfPart(ABC):
+    def __init__(self, part: Part, candidates: Sequence[Candidate]) -> None:
+        self.part = part
+        self.candidates = candidates
+        self.by_split = part.request.keeps_fold_errors
+
+    @abstractmethod
+    def fit(self, candidate: int) -> Projected: ...
+
+    @abstractmethod
+    def curves(self, grids: list[Vector]) -> list[Curve]: ...
+
+
+class _AllAtOnce(_OfPart):
+    """The targets are in memory, so each factorization is dropped as soon as they are through."""
+
+    def __init__(self, part: Part, candidates: Sequence[Candidate]) -> None:
+        super().__init__(part, candidates)
+        self._fits: dict[int, Projected] = {}
+        self._tests: list[SplitTest] = []
+
+    def fit(self, candidate: int) -> Projected:
+        part = self.part
+        if candidate not in self._fits:
+            if part.n_splits:  # each is wanted only for its grid, if there are several
+                self._fits.clear()
+            factorization = part.factorize(self.candidates[candidate])
+            self._fits[candidate] = factorization.project(part.in_memory.whole, part.tolerance)
+        return self._fits[candidate]
+
+    def curves(self, grids: list[Vector]) -> list[Curve]:
+        part = self.part
+        if not part.n_splits:
+            fits = [self.fit(candidate) for candidate in range(len(grids))]
+            return part.in_memory.leave_one_out(fits, grids)
+
+        def trainings(split: SplitTargets) -> Iterator[Training]:
+            for candidate, grid in zip(self.candidates, grids, strict=True):
+                yield part.factorize_split(candidate, split, grid)
+
+        tests: Iterable[SplitTest] = self._tests
+        if not tests:
+            tests = _made_in_advance(held_out_sets(part.in_memory, trainings), part.tests_at_once)
+        if part.keeps_tests and part.request.search.refines and part.request.keeps_path:
+            tests = self._tests = list(tests)
+        return cross_validate(
+            tests, grids, part.targets.width, part.n_splits, by_split=self.by_split
+        )
+
+
+def _made_in_advance(tests: Iterator[SplitTest], count: int) -> Iterator[SplitTest]:
+    while some := list(islice(tests, count)):
+        while some:
+            yield some.pop(0)
+
+
+class _InTiles(_OfPart):
+    """All the factorizations are held, and each question about the targets reads them once."""
+
+    def __init__(self, part: Part, candidates: Sequence[Candidate]) -> None:
+        super().__init__(part, candidates)
+        assert part.tiles is not None
+        self._tiles = part.tiles
+        factorizations = [part.factorize(each) for each in candidates]
+        #: The fits of the first targets, which have all that X alone decides.
+        self._first_fits = [
+            each.project(part.some_targets(), part.tolerance) for each in factorizations
+        ]
+        trainings = {
+            split.number: [part.factorize_split(each, split, None) for each in candidates]
+            for split in part.first_targets().splits()
+        }
+        self._work = TileWork(
+            factorizations, trainings, part.n_splits, self.by_split, part.tolerance
+        )
+        self._curves_at_given: list[Curve] = []
+
+    @cached_property
+    def _fits(self) -> list[Projected]:
+        """The same reading gives the curves at alphas that were given."""
+        search = self.part.request.search
+        grids = None
+        if search.reads_rows and search.alphas is not None:
+            grids = [search.alphas] * len(self.candidates)
+        result = self._tiles.collect(replace(self._work, projects=True, grids=grids))
+        self._curves_at_given = result.curves
+        return list(map(Projections.in_place_of, result.projections, self._first_fits))
+
+    def fit(self, candidate: int) -> Projected:
+        return self._fits[candidate]
+
+    def curves(self, grids: list[Vector]) -> list[Curve]:
+        return self._curves_at_given or self._tiles.collect(replace(self._work, grids=grids)).curves

@@ -1,0 +1,189 @@
+"""The solution of a fit in which each band of columns has its own alpha, from either solver."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Indices, Mask, Matrix, Vector, spans
+from dridge.by_target import axes, per_target, take
+from dridge.collecting import Collector
+from dridge.errors import warn
+from dridge.records import record
+from dridge.results.banded import BandedSolution
+from dridge.results.parted import columns_of, scattered
+from dridge.selection.band_alphas import Optimum
+from dridge.selection.choice import edge_note, is_on_edge
+from dridge.selection.removed_rows import LeaveOneOutError, warn_that_rows_leak
+from dridge.selection.search import Search
+from dridge.solvers.direct import Chosen, Part
+from dridge.solvers.factorization import Projected
+from dridge.solvers.problem import Candidate
+from dridge.spectral.accuracy import Doubt
+
+logger = logging.getLogger("dridge")
+
+#: So many targets are worked on at a time, which keeps their arrays near the cache.
+_TILE = 512
+#: A band that is off gets a factor larger by this much, so that nothing of it is left.
+_VAST = 1e10
+
+
+@record
+class BandFigures:
+    """What is found of some targets, each at its own candidate and alpha."""
+
+    coef: Matrix  #: shape (t, p); in the dual, √w a of shape (t, n)
+    band_df: Matrix  # (t, bands)
+    rss: Vector
+    noise_variance: Vector
+    n_free: int  #: the rank of the unpenalised columns
+    error: float  #: estimated, from rounding
+    rows_leak: bool = False
+
+    by_target = axes("rss", "noise_variance", coef=0, band_df=0)
+
+    @property
+    def doubt(self) -> Doubt:
+        return Doubt(self.error)
+
+
+def _taken(chosen: Chosen) -> tuple[Matrix, Mask, Indices]:
+    """The candidates that any target took: their factors, the bands that are off, and whose."""
+    numbers, part_of = np.unique(chosen.candidate_of, return_inverse=True)
+    factors = np.array([chosen.candidates[number].band_factors for number in numbers])
+    is_off = np.zeros(factors.shape, bool)
+    if chosen.optima:
+        is_off = np.array([each.is_off for each in chosen.optima])
+    return factors, is_off, part_of
+
+
+def factors_to_solve(chosen: Chosen) -> tuple[Matrix, Indices]:
+    """The factors of each candidate that any target took, and each target's place among them."""
+    factors, is_off, part_of = _taken(chosen)
+    return np.where(is_off, _VAST * factors, factors), part_of
+
+
+def fit_bands(
+    part: Part,
+    chosen: Chosen,
+    shares_of: Callable[[Any, Vector], Matrix],
+    coef_of: Callable[[Any, Vector], Matrix],
+) -> BandFigures:
+    """Decompose for each candidate that was taken, and solve for the targets that took it.
+
+    `shares_of` a factorization and its factors says how much of each direction lies in each band.
+    `coef_of` a fit and its alphas gives the coefficients.
+    """
+    targets = part.all_targets()
+    all_factors, part_of = factors_to_solve(chosen)
+    errors = [chosen.choice.rounding.max()]
+    found = []
+    for factors, own in zip(all_factors, columns_of(part_of), strict=True):
+        factorization = part.factorize(Candidate(band_factors=factors))
+        shares = shares_of(factorization, factors)
+        collector = Collector(len(own), part.request.scratch)
+        for run in spans(len(own), _TILE):
+            fit = factorization.project(take(targets, own[run]), part.tolerance)
+            alpha = chosen.choice.alpha[own[run]]
+            tile = _figures(part, fit, alpha, shares, coef_of(fit, alpha))
+            collector.add(tile)
+            errors.append(tile.error)
+        found.append(collector.result())
+        del factorization, fit
+
+    figures = found[0]
+    if len(found) > 1:
+        joined = {
+            name: scattered([getattr(each, name) for each in found], part_of, axis)
+            for name, axis in BandFigures.by_target.items()
+        }
+        figures = replace(figures, **joined)
+    return replace(figures, band_df=np.asarray(figures.band_df), error=float(max(errors)))
+
+
+def _figures(
+    part: Part, fit: Projected, alpha: Vector, shares: Matrix, coef: Matrix
+) -> BandFigures:
+    spectrum = fit.spectrum
+    search = part.request.search
+    if search.is_auto and search.criterion == "loo" and spectrum.fits_most_rows(alpha).any():
+        raise LeaveOneOutError("Its choice uses over half of the rows' degrees of freedom.")
+    return BandFigures(
+        coef=coef,
+        band_df=spectrum.filter_factors(alpha) @ shares.T,
+        rss=spectrum.own_rss(alpha),
+        noise_variance=spectrum.noise_variance(alpha),
+        n_free=spectrum.n_free - part.request.fit_intercept,
+        error=fit.accuracy.worst(spectrum, alpha.min(keepdims=True))[0],
+        rows_leak=search.criterion == "loo" and spectrum.removed is not None,
+    )
+
+
+def figures_at_optimum(
+    part: Part, optimum: Optimum, n_samples: int, coef: Matrix, doubt: Doubt
+) -> BandFigures:
+    """The optimiser has found all but the coefficients."""
+    point = optimum.point
+    rss = np.maximum(point.rss, 0)
+    n_free = round(n_samples - point.residual_df - point.df.sum()) - part.request.fit_intercept
+    band_df = np.tile(point.df, (len(coef), 1))
+    return BandFigures(coef, band_df, rss, rss / point.residual_df, n_free, doubt.error)
+
+
+def banded_solution(
+    part: Part, chosen: Chosen, figures: BandFigures, x_mean: Vector, y_mean: Vector, **fields: Any
+) -> BandedSolution:
+    """`fields` are those of the solution that the other arguments do not give."""
+    request = part.request
+    assert request.bands is not None
+    bands = request.bands.bands
+    factors, is_off, part_of = _taken(chosen)
+
+    def without_those_off(tile: BandFigures, own: Indices) -> Matrix:
+        return np.where(bands.of_columns(is_off[own], False), 0.0, tile.coef)
+
+    if is_off.any():
+        figures = replace(figures, coef=per_target(without_those_off, figures, part_of, axis=0))
+    intercept = np.zeros(len(part_of))
+    if request.fit_intercept:
+        intercept = y_mean - per_target(lambda tile: tile.coef @ x_mean, figures)
+    if figures.rows_leak:
+        warn_that_rows_leak()
+    return BandedSolution(
+        alpha=chosen.choice.alpha,
+        coef=figures.coef,
+        intercept=intercept,
+        x_mean=x_mean,
+        bands=bands,
+        factors=factors,
+        part_of=part_of,
+        is_off=is_off[part_of],
+        band_df=np.where(is_off[part_of], 0.0, figures.band_df),
+        n_free=figures.n_free,
+        rss=figures.rss,
+        noise_variance=figures.noise_variance,
+        criterion=str(request.search.criterion),
+        errors=np.array(chosen.choice.errors),
+        per_target=request.search.per_target,
+        notice=_notice(request.search, chosen),
+        n_iter=max((each.n_iter for each in chosen.optima), default=1),
+        **fields,
+    )
+
+
+def _notice(search: Search, chosen: Chosen) -> str:
+    """Warn of a search that did not converge, or that ended on the edge of its grid."""
+    failures = [each.failure for each in chosen.optima if each.failure]
+    if failures:
+        notice = f"The search by {str(search.criterion).upper()} has not converged: {failures[0]}."
+        warn(notice, UserWarning)
+        return notice
+    alpha = chosen.choice.alpha
+    if not chosen.optima and search.alphas is not None and is_on_edge(search, alpha):
+        notice = edge_note(search.alphas, alpha, search.per_target)
+        logger.warning(notice)
+        return notice
+    return ""

@@ -1,1 +1,0 @@
-"""Solvers for bands of columns that each have their own alpha."""

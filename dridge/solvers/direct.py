@@ -1,0 +1,217 @@
+"""What a direct solver gives the loops of a fit: the parts that it reads, and their solutions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_
+from typing import Any, Protocol
+
+from dridge.arrays import Indices, Matrix, Vector
+from dridge.engine import Need, Runner
+from dridge.results.solution import Solution
+from dridge.scans.together import TargetSubset, naming_targets
+from dridge.schema import Schema
+from dridge.selection.band_alphas import Optimum
+from dridge.selection.choice import Choice, Curve
+from dridge.solvers.base import Review, Solver
+from dridge.solvers.factorization import Factorization, Projected, Targets, Training
+from dridge.solvers.problem import Candidate, Problem, Request
+from dridge.solvers.tiles import TargetTiles
+from dridge.solvers.tilings import may_be_tiled
+from dridge.spectral.bands import BandSystem
+from dridge.spectral.one_alpha import Attempt
+
+#: A reading of y costs little beside the work for so many candidates.
+_MOST_CANDIDATES = 8
+
+
+class Part(ABC):
+    """X, reduced over the rows that some targets share."""
+
+    #: All of its targets, unless they are so many that it has `tiles`.
+    in_memory: Any = None
+    tiles: TargetTiles | None = None
+    keeps_tests = False  #: whether there is room to keep the test sets, to refine alpha on
+    tests_at_once = 1  #: so many splits' test sets are best made before any is scored
+
+    def __init__(
+        self,
+        request: Request,
+        targets: Schema,
+        n_splits: int,
+        subset: TargetSubset | None,
+        tolerance: float,
+    ) -> None:
+        self.request = request
+        self.targets = targets
+        self.n_splits = n_splits
+        self.subset = subset
+        self.tolerance = tolerance
+
+    def first_targets(self) -> Targets:
+        """Some of its targets or all of them, whose splits can be factorized."""
+        return self.in_memory if self.tiles is None else self.tiles.first()
+
+    def some_targets(self) -> Any:
+        """The `whole` of one or more of its targets."""
+        return self.in_memory.whole if self.tiles is None else self.tiles.one_target
+
+    @abstractmethod
+    def factorize(self, candidate: Candidate) -> Factorization: ...
+
+    @abstractmethod
+    def factorize_split(self, candidate: Candidate, split: Any, grid: Vector | None) -> Training:
+        """For a split of `first_targets`. Without a `grid`, the result must serve any alphas."""
+
+    def all_targets(self) -> Any:
+        """The `whole` of all its targets. With tiles, that may lie in files."""
+        return self.in_memory.whole if self.tiles is None else self.tiles.all_targets()
+
+    def check_early(self, fit: Any, review: Review) -> None:
+        """Review the rounding error that is known before a criterion is spent on the fit."""
+        review.check(self.request.search.early_doubt(fit.spectrum, fit.accuracy))
+
+    def least_alpha(self, fit: Any) -> float:
+        """Where the automatic grid must end, for the sake of rounding."""
+        return 0.0
+
+    def band_system(self) -> BandSystem:
+        """What the bands' alphas are optimised on."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """What was chosen for the targets of one part."""
+
+    choice: Choice
+    candidates: Sequence[Candidate]
+    candidate_of: Indices  #: the place of each target's among them
+    fit: Any = None  #: `Projected` under the one candidate of all targets, unless there are bands
+    candidate_errors: Vector | None = None  #: the least mean error of each
+    optima: Sequence[Optimum] = ()  #: one for each candidate, if an optimiser proposed them
+
+
+class PartPlan(Protocol):
+    """The plan for one part. It serves any other part with as many targets."""
+
+    need: Need
+    decomposing: Need  #: of the decomposition, where `need` counts on doing without it
+    resident: int  #: the bytes that the part holds while other parts are worked on
+    results: int  #: with tiles, the bytes of the targets' results that stay in memory
+    batch_size: int  #: how many candidates are factorized together
+
+
+class DirectSolver(Solver, ABC):
+    """The plan of a fit that decomposes a square matrix."""
+
+    n_parts = 1
+    batch_size = 1
+    decomposing = Need()  #: of the decomposition, where `need` counts on doing without it
+
+    request: Request
+    problem: Problem
+    tiling: str | None = None  #: the way that it takes many targets in tiles, if it does
+
+    def plan_parts(self, runner: Runner, problem: Problem) -> None:
+        """Plan each part, and set what follows from those plans."""
+        self.runner = runner
+        self.problem = problem
+        self.request = problem.request
+        problems = problem.parts()
+        by_width = {each.data.targets.width: each for each in problems}
+        plans = {width: self.plan_part(runner, each) for width, each in by_width.items()}
+        #: What all the parts hold while they wait for a pass that they share.
+        self.waiting = runner.held
+        if len(problems) > 1:
+            # All wait with what they hold while one works. Half of what is then to spare is for
+            # the shared passes, and each may keep more with its share of the other half.
+            resident = sum(plans[each.data.targets.width].resident for each in problems)
+            working = max(plan.need.least - plan.resident for plan in plans.values())
+            spare = int(max(runner.resources.local_budget - resident - working, 0))
+            self.waiting += resident + spare // 2
+            for width, each in by_width.items():
+                others = resident - plans[width].resident + spare - spare // (2 * len(problems))
+                plans[width] = self.plan_part(runner.holding(others), each)
+        self.need = reduce(and_, (plan.need for plan in plans.values()))
+        self.decomposing = reduce(and_, (plan.decomposing for plan in plans.values()))
+        self.n_parts = len(problems)
+        self.batch_size = min(plan.batch_size for plan in plans.values())
+        self.results = sum(plans[each.data.targets.width].results for each in problems)
+        self.plans: list[tuple[Problem, Any]] = [
+            (each, plans[each.data.targets.width]) for each in problems
+        ]
+
+    def plan_part(self, runner: Runner, problem: Problem) -> PartPlan:
+        raise NotImplementedError
+
+    @property
+    def takes_tiles(self) -> bool:  # type: ignore[override]
+        return self.tiling is not None
+
+    def is_tiled(self, problem: Problem) -> bool:
+        return self.takes_tiles and may_be_tiled(problem.data.targets.width)
+
+    def most_candidates(self, *, rereads_x: bool = False) -> int:
+        """How many candidates are worth factorizing together, for one sweep of the tiles."""
+        request = self.request
+        if (
+            request.bands is None
+            or request.bands.candidates is None
+            or not request.search.reads_rows
+        ):
+            return 1
+        return request.bands.count if rereads_x else min(request.bands.count, _MOST_CANDIDATES)
+
+    @abstractmethod
+    def read(self) -> Sequence[Part]:
+        """Reduce X, in one reading for all the parts. A part that has no rows is left out."""
+
+    @abstractmethod
+    def solve_at_once(self, parts: Sequence[Any], review: Review) -> Sequence[Solution] | None:
+        """At a given alpha, with no decomposition. None if one is needed after all."""
+
+    @abstractmethod
+    def solve(
+        self, parts: Sequence[Any], chosen: list[Chosen], review: Review
+    ) -> Sequence[Solution]:
+        """The coefficients of each part at what was chosen for it."""
+
+    def joined(self, subsets: list[TargetSubset | None], solutions: Sequence[Solution]) -> Solution:
+        return solutions[0] if subsets == [None] else self.problem.joined(subsets, solutions)
+
+    def leave_one_out(
+        self, parts: Sequence[Part], fits: list[list[Projected]], grids: list[Vector]
+    ) -> list[list[Curve]]:
+        """For each part, whose targets are all in memory, the curve of each of its fits."""
+        curves = []
+        for part, own in zip(parts, fits, strict=True):
+            with naming_targets(part.subset):
+                curves.append(part.in_memory.leave_one_out(own, grids))
+        return curves
+
+    def layout_reasons(self) -> list[str]:
+        """Sentences on the parts and the tiles, for the plan."""
+        reasons = []
+        if self.n_parts > 1:
+            reasons.append(
+                f"The targets have {self.n_parts:,} patterns of gaps, each with its own factor."
+            )
+        if self.takes_tiles:
+            t = self.problem.data.targets.width
+            reasons.append(f"X is factored once, and the {t:,} targets follow in tiles.")
+        return reasons
+
+    def accepted(self, attempt: Attempt, review: Review) -> Matrix | None:
+        """What Cholesky has found, or None if a decomposition is to do better."""
+        found, doubt = attempt
+        if doubt.error <= self.tolerance:
+            return found
+        if self.decomposing.is_met:
+            return None
+        self.remedy = "A decomposition might mend that. " + self.decomposing.refusal
+        review.check(doubt)
+        if found is None:
+            self.decomposing.require("The columns are dependent; a larger alpha would spare that.")
+        return found

@@ -1,0 +1,154 @@
+"""X in the dual: the inner products of its rows, over each band of columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from dridge.arrays import Matrix, Vector
+from dridge.collecting import collected
+from dridge.engine import Step
+from dridge.scans.gather import Rows
+from dridge.scans.together import Reading
+from dridge.selection.fold_errors import splits_of_rows
+from dridge.selection.held_out import RowTest
+from dridge.solvers.dual.large_columns import LargeColumns
+from dridge.solvers.dual.passes import SumRowProducts
+from dridge.solvers.dual.targets import DualTraining, RowsPart, RowSplit
+from dridge.solvers.problem import Candidate, Problem
+from dridge.solvers.projections import Projections
+from dridge.spectral.bands import RowSystem
+from dridge.spectral.dual import DualFactor, RowProducts
+
+#: In place of a split's number: all the rows.
+_ALL_ROWS = -1
+#: What `SumRowProducts` gives: a matrix for each band under each weighting, and some whole columns.
+Sums = tuple[list[Matrix], Matrix]
+
+
+@dataclass(frozen=True)
+class BandProducts:
+    """The rows' products under one weighting. Without bands, all the columns are one band."""
+
+    matrices: list[Matrix]
+    first: RowProducts  #: those of the first band
+
+    def under(self, candidate: Candidate) -> RowProducts:
+        factors = candidate.band_factors
+        if factors is None:
+            return self.first
+        total = self.matrices[0] / factors[0]
+        for matrix, factor in zip(self.matrices[1:], factors[1:], strict=True):
+            total += matrix / factor
+        return replace(self.first, matrix=total)
+
+
+class DualPart(RowsPart):
+    """A training set that is standardised by itself has products of its own."""
+
+    whole: BandProducts  #: of all its rows, once `reading` has been made
+    unpenalised: Matrix  #: those columns, whole
+
+    def __init__(
+        self,
+        problem: Problem,
+        rows: Rows,
+        summing: Step,
+        sweeping: Step | None,
+        large: LargeColumns,
+        tolerance: float,
+    ) -> None:
+        super().__init__(problem, rows, sweeping, tolerance)
+        assert isinstance(summing.work, SumRowProducts)
+        self.backend = summing.runner.backend
+        self.large = large
+        self._summing = summing
+        self._work = summing.work
+        self._of_splits: dict[int, BandProducts] = {}  #: those that the last pass gave
+
+    def reading(self, first: int = _ALL_ROWS) -> Reading[None]:
+        """The pass for as many training sets as fit, from the split of this number on."""
+        weightings = dict(islice(self._weightings(first), self._work.count))
+
+        def finish(sums: Sums) -> None:
+            matrices, self.unpenalised = sums
+            for number, weights in weightings.items():
+                own = [matrices.pop(0) for _ in range(self._work.n_bands)]
+                if number == _ALL_ROWS:
+                    self.whole = self._products(own, weights)
+                else:
+                    self._of_splits[number] = self._products(own, weights)
+
+        arguments = self.rows.kept, self.large.others, list(weightings.values())
+        return Reading(self._summing, arguments, finish, self.subset)
+
+    def _weightings(self, first: int) -> Iterator[tuple[int, Vector]]:
+        weights = self.rows.weights
+        if first == _ALL_ROWS:
+            yield _ALL_ROWS, weights
+        if self.request.standardize:
+            for number, (train, _) in splits_of_rows(self.problem.folds, self.rows):
+                if number >= first:
+                    yield number, weights * train
+
+    def _products(self, matrices: list[Matrix], weights: Vector) -> BandProducts:
+        penalty = self.large.penalty
+        large, covariates = self.large.split(self.unpenalised, weights)
+        is_triangle = self._work.stable
+        first = RowProducts(
+            np.vstack([large.T, matrices.pop()]) if is_triangle else matrices[0],
+            not is_triangle,
+            covariates,
+            penalty.fit_intercept,
+            self.backend.precision,
+            int(np.count_nonzero(penalty.factors)),
+            large.shape[1],
+        )
+        return BandProducts(matrices, first)
+
+    def factorize(self, candidate: Candidate) -> DualFactor:
+        return DualFactor(self.whole.under(candidate), self.rows.weights, self.backend)
+
+    def factorize_split(
+        self, candidate: Candidate, split: RowSplit, grid: Vector | None
+    ) -> DualTraining:
+        products = self.whole
+        if self.request.standardize:
+            if split.number not in self._of_splits:
+                self._of_splits.clear()
+                self.reading(split.number).alone()
+            products = self._of_splits[split.number]
+        test = RowTest(products.under(candidate), self.rows.weights, split.uses, self.backend)
+        return DualTraining(test, self.tolerance)
+
+    def band_system(self) -> RowSystem:
+        matrices = self.whole.matrices
+        sizes = np.array([np.trace(each) or 1.0 for each in matrices])
+        factor = self.factorize(Candidate(band_factors=sizes))
+
+        def projections(targets: Matrix) -> Projections:
+            return Projections.of(factor.project(targets, self.tolerance))
+
+        like = factor.project(self.rows.targets[:, :1], self.tolerance)
+        found = collected(projections, self.all_targets(), scratch=self.request.scratch)
+        return RowSystem(found.in_place_of(like), matrices)
+
+    def release(self) -> None:
+        """Drop the products, to make room for the last pass."""
+        del self.whole
+        self._of_splits.clear()
+
+
+def read_once_for_all(parts: list[DualPart]) -> None:
+    """Products that no part's own scales enter are summed once, and each part takes its rows."""
+    kept, firsts = np.unique(np.concatenate([part.rows.kept for part in parts]), return_index=True)
+    weights = np.concatenate([part.rows.weights for part in parts])[firsts]
+    readings = [part.reading() for part in parts]
+    matrices, unpenalised = readings[0].step.run(kept, parts[0].large.others, [weights])
+    for part, reading in zip(parts, readings, strict=True):
+        own = np.searchsorted(kept, part.rows.kept)
+        if len(own) == len(kept):
+            reading.finish((list(matrices), unpenalised))
+        else:
+            reading.finish(([each[np.ix_(own, own)] for each in matrices], unpenalised[own]))

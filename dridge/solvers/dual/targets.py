@@ -1,0 +1,146 @@
+"""Targets in the dual, where they are held as they are: a value for each row."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from dridge.arrays import Matrix, Vector, to_host
+from dridge.engine import Runner, Step
+from dridge.scans.gather import Rows
+from dridge.selection.choice import Curve
+from dridge.selection.fold_errors import TestSet, splits_of_rows
+from dridge.selection.folds import Folds, Split
+from dridge.selection.held_out import RowTest
+from dridge.selection.scored import RowSet, scored_leave_one_out, scored_rows
+from dridge.selection.scoring import Scoring
+from dridge.solvers import tiles
+from dridge.solvers.direct import Part
+from dridge.solvers.problem import Problem
+from dridge.solvers.sweep import SweepTargets, sweep_columns
+from dridge.solvers.tiles import TargetTiles, TileResult, TileWork
+from dridge.spectral.dual import DualDecomposition
+
+
+@dataclass(frozen=True)
+class RowTargets:
+    """The `Targets` of the dual. It is also the `TargetReducer` for others on the same rows."""
+
+    whole: Matrix  #: on the host or on the device
+    rows: Rows  #: for their weights and groups
+    folds: Folds | None
+    scoring: Scoring | None
+
+    @property
+    def width(self) -> int:
+        return self.whole.shape[1]
+
+    @cached_property
+    def on_host(self) -> Rows:
+        return replace(self.rows, targets=to_host(self.whole))
+
+    def splits(self) -> Iterator["RowSplit"]:
+        for number, uses in splits_of_rows(self.folds, self.rows):
+            yield RowSplit(number, uses, self)
+
+    def leave_one_out(self, fits: Sequence[DualDecomposition], grids: list[Vector]) -> list[Curve]:
+        return [
+            scored_leave_one_out(self.scoring, fit, self.on_host, grid)
+            for fit, grid in zip(fits, grids, strict=True)
+        ]
+
+    def to_keep(self) -> tuple[object, ...]:
+        return (self.on_host.targets,)
+
+    def targets(self, Y: Matrix) -> Self:
+        return replace(self, whole=Y)
+
+    def beside(self, other: object) -> Self:
+        return self
+
+
+class RowSplit(NamedTuple):
+    number: int
+    uses: Split
+    targets: RowTargets
+
+    def scored(self, test: RowSet) -> TestSet:
+        scoring = self.targets.scoring
+        return (
+            test if scoring is None else scored_rows(scoring, test, self.targets.on_host, self.uses)
+        )
+
+
+@dataclass(frozen=True)
+class DualTraining:
+    """A `Training`."""
+
+    test: RowTest
+    tolerance: float
+
+    def hold_out(self, split: RowSplit) -> TestSet:
+        return split.scored(self.test.hold_out(split.targets.whole, self.tolerance))
+
+    def prepare(self, alphas: Vector) -> None:
+        self.test.columns.prepare(self.test.factor.d, alphas)
+
+    def beside(self, other: object) -> Self:
+        return replace(self, test=self.test.beside(other))
+
+
+class RowsPart(Part):
+    """A part that has the weights of its rows in memory. Given a `sweeping` pass, it has tiles."""
+
+    def __init__(
+        self, problem: Problem, rows: Rows, sweeping: Step | None, tolerance: float
+    ) -> None:
+        request = problem.request
+        super().__init__(request, problem.data.targets, problem.n_splits, problem.subset, tolerance)
+        self.problem = problem
+        self.rows = rows
+        without_x = replace(rows, X=rows.X[:, :0])
+        targets = RowTargets(rows.targets, without_x, problem.folds, request.search.scoring)
+        if sweeping is None:
+            self.in_memory = targets
+        else:
+            self.tiles = _Columns(sweeping, problem, targets)
+
+
+class _Columns(TargetTiles):
+    def __init__(self, sweeping: Step, problem: Problem, first: RowTargets) -> None:
+        # With one candidate their projections say all that is wanted of them.
+        super().__init__(problem, first.whole, keeps_targets=problem.request.bands is not None)
+        self._sweeping = sweeping
+        self._first = first
+
+    def first(self) -> RowTargets:
+        return self._first
+
+    def sweep(self, work: TileWork, take: Callable[[TileResult], None]) -> None:
+        sweep_columns(self._sweeping, self.problem, self._first.rows, self._first, work, take)
+
+    def joined(self, kept: tuple[Any, ...]) -> Matrix:
+        return kept[0]
+
+
+def factored_bytes(problem: Problem, n: int, *, stable: bool) -> int:
+    """U; and for each split its own, its test rows and their pairs."""
+    k = problem.n_splits
+    folds = problem.folds
+    trained = float(k)  # the sum of (training rows / n)²
+    tested = k / 4  # that of the products of the two shares
+    if folds is not None and not folds.listed:
+        trained = k - 1 if problem.by_group else (k - 1) ** 2 / k
+        tested = 1
+    n_matrices = 2 + 3 * trained + tested if stable else 1 + 2 * trained + tested
+    return int(8 * n * n * n_matrices)
+
+
+def plan_sweep(runner: Runner, problem: Problem, n: int, shared: int, n_candidates: int) -> Step:
+    curves = tiles.curve_bytes(problem, n_candidates)
+    n_vectors = 1 if problem.request.keeps_path else 1 + n_candidates
+    line = 8 * n * (6 + n_vectors) + 4 * curves
+    output = 8 * n * n_vectors + curves + 100 * n_candidates
+    # On threads what the tasks share is what this process holds.
+    held = 0 if runner.resources.client is None else shared
+    return runner.holding(held).plan(SweepTargets(problem, line, output, shared))

@@ -1,1 +1,0 @@
-"""Targets that each have their own rows, fitted in shared passes."""

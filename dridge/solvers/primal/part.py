@@ -1,0 +1,96 @@
+"""X and its targets in the primal: the statistics of the rows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from dridge.arrays import Vector, to_host
+from dridge.backends import Backend
+from dridge.scans.together import TargetSubset
+from dridge.schema import Schema
+from dridge.selection.choice import Curve
+from dridge.solvers.direct import Part
+from dridge.solvers.primal.fold_scores import FoldScores
+from dridge.solvers.primal.leave_one_out import LeftOutRows, leave_one_out_curves
+from dridge.solvers.primal.splits import PrimalTraining, SplitStatistics
+from dridge.solvers.problem import Candidate, Request
+from dridge.spectral.bands import ColumnSystem
+from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.primal import PrimalFactor
+from dridge.summaries.gram import Gram
+from dridge.summaries.statistics import Statistics
+
+
+@dataclass(frozen=True)
+class TargetStatistics:
+    """The `Targets` of the primal."""
+
+    whole: Statistics
+    splits: Callable[[], Iterable[SplitStatistics]] = tuple
+    rows: LeftOutRows | None = None  #: for leave-one-out
+
+    @property
+    def width(self) -> int:
+        return self.whole.n_targets
+
+    def leave_one_out(self, fits: Sequence[Decomposition], grids: list[Vector]) -> list[Curve]:
+        assert self.rows is not None
+        return leave_one_out_curves([self.rows], [fits], grids, self.rows.plan.runner.held)[0]
+
+    def to_keep(self) -> tuple[object, ...]:
+        scatter = self.whole.scatter
+        if isinstance(scatter, Gram):
+            return self.whole.y_mean, to_host(scatter.xy), scatter.yy
+        return self.whole.y_mean, scatter.qty, scatter.rss
+
+
+class PrimalPart(Part):
+    in_memory: TargetStatistics
+    scores: FoldScores | None = None  #: for folds under a score that needs the rows
+
+    def __init__(
+        self,
+        request: Request,
+        targets: Schema,
+        n_splits: int,
+        subset: TargetSubset | None,
+        backend: Backend,
+        tolerance: float,
+    ) -> None:
+        super().__init__(request, targets, n_splits, subset, tolerance)
+        self.backend = backend
+
+    def factorize(self, candidate: Candidate) -> PrimalFactor:
+        return self.factor_of(self.some_targets(), candidate)
+
+    def factorize_split(
+        self, candidate: Candidate, split: SplitStatistics, grid: Vector | None
+    ) -> PrimalTraining:
+        factor = self.factor_of(split.train, candidate)
+        scoring = self.request.search.scoring
+        return PrimalTraining(factor, split, scoring, self.scores, self.tolerance)
+
+    def factor_of(self, statistics: Statistics, candidate: Candidate) -> PrimalFactor:
+        """A GPU keeps it, unless tiles are to take it elsewhere."""
+        if self.tiles is None:
+            statistics = statistics.to_solve(self.backend)
+        penalty = self.request.penalty(statistics.n_features, candidate)
+        return PrimalFactor(statistics, penalty, self.backend)
+
+    def band_system(self) -> ColumnSystem:
+        request = self.request
+        assert request.bands is not None
+        statistics = self.all_targets().on_host()
+        penalty = request.penalty(statistics.n_features)
+        return ColumnSystem(statistics, penalty, request.bands.bands.band_of, request.scratch)
+
+
+class ValidatedPart(PrimalPart):
+    """Its one split trains on all its rows, so that the last factor often serves again."""
+
+    _last: tuple[Candidate, PrimalFactor] | None = None
+
+    def factor_of(self, statistics: Statistics, candidate: Candidate) -> PrimalFactor:
+        if self._last is None or self._last[0] is not candidate:
+            self._last = None
+            self._last = candidate, super().factor_of(statistics, candidate)
+        return self._last[1]

@@ -1,0 +1,137 @@
+"""The pass along the columns of y, in which each tile of targets is worked on by itself."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, Self
+
+import numpy as np
+from dask.base import tokenize
+
+from dridge.arrays import Array, Indices, Matrix, Vector, beside, is_on_gpu, to_host
+from dridge.backends import Backend
+from dridge.collecting import spilled
+from dridge.design.rows import RowRule
+from dridge.engine import Cost, Pass, Step, Task
+from dridge.engine.shared_paths import workers_can_write
+from dridge.scans.gather import Rows
+from dridge.solvers.factorization import Targets
+from dridge.solvers.problem import Problem
+from dridge.solvers.tiles import TileResult, TileWork
+from dridge.summaries.mean import Mean
+from dridge.summaries.ranges import check_range
+
+#: So many targets multiply at BLAS's full speed.
+_WIDTH = 512
+
+
+class TargetReducer(Protocol):
+    """Gives whole columns of y the form that a solver works on."""
+
+    def targets(self, Y: Matrix) -> Targets:
+        """From their float64 values in the rows that count."""
+
+    def beside(self, other: object) -> Self:
+        """A copy that works on the side where `other` is."""
+
+
+class _WorkOnColumns:
+    """The work on each tile. The first tile on a GPU brings X's matrices there for the rest."""
+
+    def __init__(self, reducer: TargetReducer, work: TileWork, scratch: str | None) -> None:
+        self.reducer = reducer
+        self.work = work
+        self.scratch = scratch
+        self.is_moved = False
+
+    def __call__(self, Y: Matrix) -> TileResult:
+        if is_on_gpu(Y) and not self.is_moved:
+            moved = self.work.beside(Y)
+            moved.prepare()
+            self.work = moved
+            self.reducer = self.reducer.beside(Y)
+            self.is_moved = True
+        return spilled(self.work(self.reducer.targets(Y)), self.scratch)
+
+
+def sweep_columns(
+    step: Step,
+    problem: Problem,
+    rows: Rows,
+    reducer: TargetReducer,
+    work: TileWork,
+    take: Callable[[TileResult], None],
+) -> None:
+    """Run a planned `SweepTargets` on the targets of this `problem`."""
+    if step.runner.backend.device == "cpu":
+        work.prepare()
+    client = step.runner.resources.client
+    scratch = problem.request.scratch
+    if client is not None and scratch is not None and not workers_can_write(client, scratch):
+        scratch = None  # the results then come here, and `take` writes them
+    assert isinstance(step.work, SweepTargets)
+    if step.work.sources["y"] is not problem.data.sources["y"]:  # it was planned for another part
+        step = step.runner.plan(SweepTargets(problem, *step.work.sizes))
+    step.stream(take, rows.kept, rows.weights, _WorkOnColumns(reducer, work, scratch))
+
+
+class SweepTargets(Pass):
+    """It is streamed: each result is a tuple of what was found of successive tiles.
+
+    For each target the work takes `line` bytes and gives `output`. It holds `shared` bytes.
+    """
+
+    name = "targets"
+    axis = 1
+
+    def __init__(self, problem: Problem, line: int, output: int, shared: int) -> None:
+        data = problem.data
+        super().__init__({"y": data.sources["y"]})
+        self.rule = RowRule(data.only("y"))
+        self.rule.drop_missing = False  # the rows that count are known, and have no gaps
+        self.schema = data.targets.for_tasks()
+        self.sizes = (line, output, shared)
+        self._splits = tokenize(problem.folds)
+
+    def cost(self, backend: Backend) -> Cost:
+        line, output, shared = self.sizes
+        reading = 24 * self.sources["y"].shape[0]
+        return Cost(
+            line + reading, _WIDTH, shared=shared, output=output, work=16 * line, streamed=True
+        )
+
+    def identity(self, *arguments: Any) -> object:
+        work = arguments[2].work
+        return work.projects, work.grids, work.keeps_targets, self._splits
+
+    def start(self, task: Task, kept: Indices, weights: Vector, work: _WorkOnColumns) -> None:
+        self.window = task.windows["y"]
+        self.kept = kept
+        self.weights = weights
+        self.work = work
+        self.upload = task.backend.uploader(task.workspace)
+        self.results: list[TileResult] = []
+
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        offset, blocks = tile
+        (Y,) = self.upload(blocks["y"])
+        if len(self.kept) < len(Y):
+            Y = Y[self.kept]
+        Y = Y.astype(np.float64, copy=False)
+        self._check(Y, offset, blocks["y"])
+        self.results.append(self.work(Y))
+
+    def _check(self, Y: Matrix, offset: int, stored: Array) -> None:
+        """Refuse values that are not finite, or whose squares are not."""
+        origin = Y[int(np.argmax(self.weights))]
+        total = float(self.weights.sum())
+        weights = beside(self.weights, Y)
+        with np.errstate(all="ignore"):
+            shifted = Y - origin
+            mean = Mean(total, origin, weights @ shifted / total).on_host()
+            squares = to_host(weights @ np.square(shifted, out=shifted))
+        if not np.isfinite(squares).all():
+            counted = np.isin(np.arange(len(stored)), self.kept)
+            self.rule.check("y", self.window, to_host(stored), (0, offset), counted)
+        check_range("y", self.schema, squares, mean, first=self.window.corner[1] + offset)
+
+    def result(self) -> tuple[TileResult, ...]:
+        return tuple(self.results)

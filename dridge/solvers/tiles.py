@@ -1,0 +1,156 @@
+"""Targets that go through X's factorizations a tile at a time, and whose results are collected."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Matrix, Vector
+from dridge.by_target import axes
+from dridge.collecting import Collector
+from dridge.records import record
+from dridge.selection.choice import Curve
+from dridge.selection.fold_errors import cross_validate
+from dridge.solvers.factorization import Factorization, Targets, Training, held_out_sets
+from dridge.solvers.problem import Problem
+from dridge.solvers.projections import Projections
+
+OFFER_OF_OUT = "Or pass out= to fit, which keeps the targets' results on disk."
+
+
+@record
+class TileResult:
+    """For some targets. Each of its first four tuples has an item for each candidate, or none."""
+
+    projections: tuple[Projections, ...]
+    errors: tuple[Matrix, ...]
+    fold_errors: tuple[Matrix | None, ...]
+    roundings: tuple[Vector, ...]
+    targets: tuple[object, ...]  #: what they gave `to_keep`
+
+    by_target = axes("projections", "errors", "fold_errors", "targets")
+
+    @property
+    def curves(self) -> list[Curve]:
+        return list(map(Curve, self.errors, self.roundings, self.fold_errors))
+
+
+@dataclass(frozen=True)
+class TileWork:
+    """What is to be found of each tile. It is made on the host, and can be sent anywhere."""
+
+    factorizations: Sequence[Factorization] = ()  #: one for each candidate
+    #: By the number of their split, one for each candidate.
+    trainings: Mapping[int, Sequence[Training]] = field(default_factory=dict)
+    n_splits: int = 0
+    by_split: bool = False  #: as for `cross_validate`
+    tolerance: float = 0.0
+    projects: bool = False
+    grids: list[Vector] | None = None  #: where each candidate's curve is wanted
+    keeps_targets: bool = False
+
+    def beside(self, other: object) -> "TileWork":
+        """A copy whose large matrices are on the side where `other` is."""
+        factorizations = [each.beside(other) for each in self.factorizations]
+        trainings = {
+            number: [each.beside(other) for each in own] for number, own in self.trainings.items()
+        }
+        return replace(self, factorizations=factorizations, trainings=trainings)
+
+    def prepare(self) -> None:
+        """Do once what each tile would repeat."""
+        if self.grids is not None:
+            for own in self.trainings.values():
+                for training, grid in zip(own, self.grids, strict=True):
+                    training.prepare(grid)
+
+    def __call__(self, tile: Targets) -> TileResult:
+        fits = []
+        if self.projects or not self.n_splits:
+            fits = [each.project(tile.whole, self.tolerance) for each in self.factorizations]
+        curves = []
+        if self.grids is not None and self.n_splits:
+            tests = held_out_sets(tile, lambda split: self.trainings[split.number])
+            curves = cross_validate(
+                tests, self.grids, tile.width, self.n_splits, by_split=self.by_split
+            )
+        elif self.grids is not None:
+            curves = tile.leave_one_out(fits, self.grids)
+        return TileResult(
+            projections=tuple(map(Projections.of, fits)) if self.projects else (),
+            errors=tuple(curve.errors for curve in curves),
+            fold_errors=tuple(curve.fold_errors for curve in curves),
+            roundings=tuple(curve.rounding for curve in curves),
+            targets=tile.to_keep() if self.keeps_targets else (),
+        )
+
+
+class TargetTiles(ABC):
+    """The targets of a part that are too many to be worked on at once."""
+
+    def __init__(self, problem: Problem, one_target: Any, *, keeps_targets: bool) -> None:
+        """With `keeps_targets`, the first sweep also gathers `all_targets`."""
+        self.problem = problem
+        self.one_target = one_target  #: the `whole` of the first
+        self._lacks_targets = keeps_targets
+        self._all_targets: object = None
+
+    @abstractmethod
+    def first(self) -> Targets:
+        """The first target, or the first tile."""
+
+    @abstractmethod
+    def sweep(self, work: TileWork, take: Callable[[TileResult], None]) -> None:
+        """Hand `take` the result of the `work` on each tile in turn."""
+
+    @abstractmethod
+    def joined(self, kept: tuple[Any, ...]) -> object:
+        """The `whole` of all the targets, from what each tile gave `to_keep`."""
+
+    def collect(self, work: TileWork) -> TileResult:
+        """The result of the `work` on all the targets, from one reading of them."""
+        collector = Collector(self.problem.data.targets.width, self.problem.request.scratch)
+        roundings = []
+
+        def take(result: TileResult) -> None:
+            collector.add(result)
+            roundings.append(result.roundings)
+
+        self.sweep(replace(work, keeps_targets=self._lacks_targets), take)
+        result = collector.result()
+        if self._lacks_targets:
+            self._all_targets = self.joined(result.targets)
+            self._lacks_targets = False
+        worst = tuple(np.max(each, axis=0) for each in zip(*roundings, strict=True))
+        return replace(result, roundings=worst, targets=())
+
+    def all_targets(self) -> object:
+        if self._lacks_targets:
+            self.collect(TileWork())
+        return self._all_targets
+
+
+def curve_bytes(problem: Problem, n_candidates: int) -> int:
+    """Those of one target's curves, if a sweep finds them."""
+    search = problem.request.search
+    if not search.reads_rows:
+        return 0
+    return 8 * search.grid_length * (n_candidates + problem.n_kept_splits)
+
+
+def result_bytes(problem: Problem, each: int, n_candidates: int) -> int:
+    """The memory of the results, with `each` bytes for a target beside its curves."""
+    search = problem.request.search
+    t = problem.data.targets.width
+    curves = 8 * search.grid_length * (n_candidates + problem.n_kept_splits)
+    if search.alphas is None:  # they are copied as the best alpha is put in
+        curves *= 2
+    vectors = 200 * n_candidates
+    if problem.request.bands is not None:
+        vectors += 64 * (2 + len(problem.request.bands.bands.names))
+    in_memory = vectors + each + curves if problem.request.scratch is None else vectors
+    # What is worked out from them takes a few tiles' room.
+    working = min(8 * t * (each + curves), 2**24 + 512 * (each + curves))
+    return t * in_memory + working
