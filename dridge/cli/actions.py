@@ -43,10 +43,6 @@ def fit(given: Given) -> None:
         data, unpenalised = inputs.training_data(given)
         if unpenalised:
             model.penalty_factor = _factors(model.penalty_factor, data["X"], unpenalised)
-        if isinstance(model, dridge.BandedRidgeCV):  # it is always fitted in memory
-            with _cluster(given):
-                model.fit(**data)
-            return _finish(model, given)
         with _cluster(given):
             model.fit(**data, out=given.output)
         printing.describe(model, given.json, output=given.output)

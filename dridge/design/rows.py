@@ -26,7 +26,7 @@ _OTHERWISE = {
         missing="mean",
     ),
     "y": advice(
-        ", which leaves out the row. A direct fit of Ridge or RidgeCV to all rows at once can do "
+        ", which leaves out the row. A fit to all rows at once can do "
         "so for that target alone, with {missing}",
         missing="per_target",
     ),

@@ -17,12 +17,11 @@ from dridge.estimators.labelled import check_label_order
 from dridge.estimators.new_levels import blank_unestimated
 from dridge.estimators.posterior import Posterior
 from dridge.limits import MOST_CHOICES, check_limit, length_of
-from dridge.results.banded import BandedSolution
+from dridge.results.banded import BandFit
+from dridge.results.solution import Solution
 from dridge.scans.predict import predict
 from dridge.schema import Schema
 from dridge.selection.bands import N_CANDIDATES, Bands, BandSearch, random_candidates
-from dridge.selection.search import Search
-from dridge.selection.splitting import criterion_of
 from dridge.solvers.problem import Request
 
 _SOLVERS = ("auto", "gram", "tsqr", "dual")
@@ -52,6 +51,8 @@ class BandedRidgeCV(Posterior, Incremental):
         are for `alpha_per_target` with `alphas` or with over 32 targets.
     cv : {"auto", "reml", "gcv", "loo"}, None, int, splitter or list of splits
         The criterion, as for `RidgeCV`, except that "auto" starts from REML.
+    scoring : str or callable, optional
+        As for `RidgeCV`. It takes leave-one-out, unless `cv` gives folds.
     alpha_per_target : bool
         Whether each target takes its own candidate and alpha.
     random_state : int, RandomState, Generator or None
@@ -79,7 +80,7 @@ class BandedRidgeCV(Posterior, Incremental):
         As for `Ridge`.
     """
 
-    _solution: BandedSolution
+    _solution: Solution
 
     def __init__(
         self,
@@ -88,6 +89,7 @@ class BandedRidgeCV(Posterior, Incremental):
         alphas: Any = None,
         candidates: Any = None,
         cv: Any = "auto",
+        scoring: Any = None,
         alpha_per_target: bool = False,
         random_state: Any = 0,
         fit_intercept: bool = True,
@@ -101,13 +103,19 @@ class BandedRidgeCV(Posterior, Incremental):
     ) -> None:
         self.bands, self.alphas, self.candidates = bands, alphas, candidates
         self.cv, self.alpha_per_target, self.random_state = cv, alpha_per_target, random_state
+        self.scoring = scoring
         self.fit_intercept, self.standardize = fit_intercept, standardize
         self.penalty_factor, self.solver, self.missing = penalty_factor, solver, missing
         self.store_basis, self.tol, self.max_iter = store_basis, tol, max_iter
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit to X and y, and choose the alphas. Folds keep each of the `groups` whole."""
-        return self._fit(X, y, sample_weight, groups)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, out: Any = None
+    ) -> Self:
+        """Fit to X and y, and choose the alphas. Folds keep each of the `groups` whole.
+
+        `out` is as for `Ridge.fit`.
+        """
+        return self._fit(X, y, sample_weight, groups, out)
 
     def predict_bands(self, X: Any) -> dict[Any, Any]:
         """Each band's share of the predictions, by its name. They are lazy where `predict`'s are.
@@ -116,7 +124,7 @@ class BandedRidgeCV(Posterior, Incremental):
         "unpenalised".
         """
         data, solution, coef = self._open_like_training(X), self._solution, self._linear()[0]
-        bands, zeros = solution.bands, np.zeros(len(coef))
+        bands, zeros = self._band_fit.bands, np.zeros(len(coef))
         keys = [*enumerate(bands.names), *[(-1, _UNPENALISED)] * bool(bands.band_of.min() < 0)]
         shares = {name: predict(data, coef * (bands.band_of == g), zeros) for g, name in keys}
         if solution.fixed_effects is not None:
@@ -124,16 +132,13 @@ class BandedRidgeCV(Posterior, Incremental):
         return {name: per_row(each, data, solution.targets) for name, each in shares.items()}
 
     def _request(self, features: Schema, targets: Schema, validates: bool = False) -> Request:
-        alphas = parameters.grid(self.alphas)
-        per_target = parameters.flag("alpha_per_target", self.alpha_per_target)
-        search = Search(alphas, criterion_of(self.cv), per_target)
-        if search.criterion == "auto":
-            search = replace(search, criterion="reml", is_auto=True)
+        search = parameters.alpha_search(self, first="reml")
+        alphas = search.alphas
         limits = parameters.iteration_limits(self, below=1)
         request = parameters.linear_request(self, search, features, _SOLVERS, **limits)
         bands, given = _bands(self.bands, features, request.factors), self.candidates
         optimises = given is None and search.criterion in ("gcv", "reml") and not validates
-        if per_target and (alphas is not None or targets.width > _MOST_OPTIMISED):
+        if search.per_target and (alphas is not None or targets.width > _MOST_OPTIMISED):
             optimises = False
         if optimises:
             if alphas is not None:
@@ -152,26 +157,35 @@ class BandedRidgeCV(Posterior, Incremental):
     def _validating_request(self, features: Schema, targets: Schema) -> Request:
         return self._request(features, targets, validates=True)
 
-    def _has_alpha_per_target(self) -> bool:
-        return self._solution.per_target
+    @property
+    def _band_fit(self) -> BandFit:
+        assert self._solution.bands is not None
+        return self._solution.bands
 
-    def _attributes(self, solution: BandedSolution) -> dict[str, Any]:
+    def _has_alpha_per_target(self) -> bool:
+        return self._band_fit.per_target
+
+    def _attributes(self, solution: Solution) -> dict[str, Any]:
+        fit = solution.bands
+        assert fit is not None
+        first = int(np.argmax(solution.sample_counts > 0))
+
         def of_targets(values: Any) -> Any:
             return like_y(values, solution.targets, 0)
 
         def of_choice(values: Any) -> Any:
-            return of_targets(values) if solution.per_target else values[0]
+            return of_targets(values) if fit.per_target else values[first]
 
-        criteria = np.full(solution.targets.width, solution.criterion)
+        criteria = np.full(solution.targets.width, fit.criterion)
         return {
             **super()._attributes(solution),
-            "band_names_": np.fromiter(solution.bands.names, object),
-            "alpha_": of_choice(solution.band_alphas),
-            "variances_": of_targets(solution.variances),
-            "noise_variance_": of_targets(solution.noise_variance),
-            "df_": of_choice(solution.df),
-            "criterion_": criterion_attribute(criteria, solution.per_target, solution.targets),
-            "best_score_": of_choice(-solution.errors),
+            "band_names_": np.fromiter(fit.bands.names, object),
+            "alpha_": of_choice(fit.alphas(solution.alpha)),
+            "variances_": of_targets(fit.variances(solution.alpha)),
+            "noise_variance_": of_targets(fit.noise_variance),
+            "df_": fit.df if solution.parts else of_choice(fit.df),
+            "criterion_": criterion_attribute(criteria, fit.per_target, solution.targets),
+            "best_score_": of_choice(-fit.errors),
             "n_iter_": solution.n_iter,
         }
 

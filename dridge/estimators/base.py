@@ -1,12 +1,13 @@
 """What every fitted model has: its attributes, its predictions and its score."""
 
 import dataclasses
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.metadata_routing import UNUSED, get_routing_for_object
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.by_target import Lazy
@@ -22,7 +23,8 @@ from dridge.estimators.portable import plain_parameters, portable_solution
 from dridge.fit.fit import fit
 from dridge.redaction import redacting_errors
 from dridge.results.saved import SavedModel
-from dridge.results.solution import LinearSolution, Solution
+from dridge.results.solution import Solution
+from dridge.scans.parts import ByParts
 from dridge.scans.predict import predict, predictor
 from dridge.scans.rowwise import RowFunction
 from dridge.scans.score import mean_score, score_targets
@@ -37,6 +39,8 @@ from dridge.summaries.disclosure import recentred
 
 class Estimator(Pickling, BaseEstimator):
     """An estimator whose fitted attributes all follow from one record, its `_solution`."""
+
+    __metadata_request__fit: ClassVar = {"out": UNUSED}
 
     missing: str = "raise"
     _solution: Any
@@ -202,7 +206,7 @@ def per_row(values: Any, data: Data, targets: Schema) -> Any:
 class LinearModel(Estimator):
     coef_: Any
     intercept_: Any
-    _solution: LinearSolution
+    _solution: Solution
 
     def _attributes(self, solution: Any) -> dict[str, Any]:
         has_intercept, coef = solution.penalty.fit_intercept, solution.coef
@@ -256,6 +260,11 @@ class LinearModel(Estimator):
             coef = np.atleast_2d(np.asarray(self.coef_))
         return coef, np.broadcast_to(np.array(self.intercept_, np.float64), len(coef))
 
+    def _to_predict(self) -> tuple[Any, np.ndarray]:
+        """The same, with coefficients that no later edit changes."""
+        coef, intercept = self._coefficients()
+        return coef if isinstance(coef, Lazy) else np.array(coef, np.float64), intercept
+
     def _linear(self, targets: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Copies of those, for some targets."""
         coef, intercept = self._coefficients()
@@ -266,6 +275,15 @@ class Regressor(RegressorMixin, Estimator):
     def _predictor(self, data: Data, targets: slice) -> tuple[Data, RowFunction]:
         """Inputs, and the function of their rows that predicts these targets."""
         raise NotImplementedError
+
+    def _of_plain_fits(self, make: Callable[[Solution, Any], RowFunction]) -> RowFunction:
+        """`make` is given a solution that has one decomposition, and which targets it has."""
+        solution = self._solution
+        if not solution.parts and solution.bands is None:
+            return make(solution, slice(None))
+        functions = [make(plain, targets) for plain, targets in solution.plain_fits]
+        columns = [targets for _, targets in solution.plain_fits]
+        return ByParts(functions, columns, len(solution.alpha))
 
     def _n_terms(self) -> int:
         """The coefficients of each target."""
@@ -306,9 +324,7 @@ class LinearRegressor(Regressor, LinearModel):
     def predict(self, X: Any) -> Any:
         """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once."""
         data = self._open_like_training(X)
-        coef, intercept = self._coefficients()
-        coef = coef if isinstance(coef, Lazy) else np.array(coef, np.float64)
-        values = blank_unestimated(predict(data, coef, intercept), data, self._solution)
+        values = blank_unestimated(predict(data, *self._to_predict()), data, self._solution)
         return per_row(values, data, self._solution.targets)
 
     def _predictor(self, data: Data, targets: slice) -> tuple[Data, RowFunction]:

@@ -14,7 +14,7 @@ from dridge.estimators.incremental import Streamed
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated
 from dridge.estimators.ridge import GivenAlpha, Spectral, with_alpha
 from dridge.results.path import checked_alphas
-from dridge.results.solution import ClassifierSolution
+from dridge.results.solution import Classes, Solution
 from dridge.scans.classify import accuracy, classify
 from dridge.scans.predict import predict
 from dridge.schema import Schema
@@ -23,7 +23,7 @@ from dridge.solvers.problem import MAX_ITER, TOL, Request
 
 
 class _Classifier(ClassifierMixin, LinearModel, Streamed):
-    _solution: ClassifierSolution
+    _solution: Solution
     _labels = ("y",)
     class_weight: Any
 
@@ -57,8 +57,14 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
             warn(message, DataConversionWarning)
         return {"labels": True, "class_weight": weighting}
 
-    def _attributes(self, solution: ClassifierSolution) -> dict[str, Any]:
-        return {**super()._attributes(solution), "classes_": solution.classes}
+    @property
+    def _classes(self) -> Classes:
+        assert self._solution.classes is not None
+        return self._solution.classes
+
+    def _attributes(self, solution: Solution) -> dict[str, Any]:
+        assert solution.classes is not None
+        return {**super()._attributes(solution), "classes_": solution.classes.labels}
 
     def decision_function(self, X: Any) -> Any:
         """The score of each class for each row, lazily for zarr, paths and Dask input.
@@ -66,10 +72,10 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         With two classes there is one score, which is positive for `classes_[1]`.
         """
         data = self._open_like_training(X)
-        names = tuple(str(label) for label in self._solution.classes)
+        names = tuple(str(label) for label in self._classes.labels)
         width = self._solution.targets.width
         schema = Schema(1, 1) if width == 1 else Schema(width, 2, names)
-        scores = blank_unestimated(predict(data, *self._linear()), data, self._solution)
+        scores = blank_unestimated(predict(data, *self._to_predict()), data, self._solution)
         return per_row(scores, data, schema)
 
     def predict(self, X: Any) -> Any:
@@ -80,17 +86,17 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         """
         data, solution = self._open_like_training(X), self._solution
         refuse_unestimated(data, solution, "no class")
-        labels = classify(data, *self._linear(), solution.classes, solution.multilabel)
-        return per_row(labels, data, solution.targets if solution.multilabel else Schema(1, 1))
+        labels = classify(data, *self._linear(), self._classes.labels, self._classes.multilabel)
+        return per_row(labels, data, solution.targets if self._classes.multilabel else Schema(1, 1))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The weighted share of rows that are classified rightly, from one pass over the data."""
         data = self._open_like_training(X, y=y, sample_weight=sample_weight)
         solution = self._solution
-        expected = solution.targets if solution.multilabel else Schema(1)
+        expected = solution.targets if self._classes.multilabel else Schema(1)
         expected.check_matches(data.targets, "y", type(self).__name__)
         refuse_unestimated(data.only("X", "sample_weight"), solution, "there is no score")
-        return accuracy(data, *self._linear(), solution.classes, solution.multilabel)
+        return accuracy(data, *self._linear(), self._classes.labels, self._classes.multilabel)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -143,9 +149,12 @@ class RidgeClassifier(GivenAlpha, _Classifier):
         self.solver, self.missing, self.store_basis = solver, missing, store_basis
         self.tol, self.max_iter = tol, max_iter
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to X and the labels y, or to a column of 0 and 1 for each of several labels."""
-        return self._fit(X, y, sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, out: Any = None) -> Self:
+        """Fit to X and the labels y, or to a column of 0 and 1 for each of several labels.
+
+        `out` is as for `Ridge.fit`.
+        """
+        return self._fit(X, y, sample_weight, out=out)
 
     def _request(self, features: Schema, targets: Schema) -> Request:
         search = Search(checked_alphas(self.alpha, "alpha").reshape(-1))
@@ -187,9 +196,14 @@ class RidgeClassifierCV(Spectral, _Classifier):
         self.penalty_factor = penalty_factor
         self.solver, self.missing, self.store_basis = solver, missing, store_basis
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit to X and the labels y, or to a column of 0 and 1 for each of several labels."""
-        return self._fit(X, y, sample_weight, groups)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, out: Any = None
+    ) -> Self:
+        """Fit to X and the labels y, or to a column of 0 and 1 for each of several labels.
+
+        `out` is as for `Ridge.fit`.
+        """
+        return self._fit(X, y, sample_weight, groups, out)
 
     def _request(self, features: Schema, targets: Schema) -> Request:
         search, limits = parameters.alpha_search(self), parameters.iteration_limits(self, below=1)

@@ -7,22 +7,28 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from dridge.arrays import Matrix, Vector
+from dridge.arrays import Matrix
+from dridge.by_target import in_memory, per_target, take
 from dridge.design.data import Data
 from dridge.estimators.base import Regressor, like_y, per_row
 from dridge.estimators.new_levels import blank_unseen, spans_with_unseen
+from dridge.results.kernel import Expansion, KernelFit
+from dridge.results.solution import Solution
 from dridge.scans.filled import means_and_stds
-from dridge.scans.rowwise import RowFunction, map_rows
-from dridge.solvers.kernel.predict import KernelPrediction, KernelPredictionWithStd
-from dridge.solvers.kernel.solution import KernelSolution
+from dridge.scans.rowwise import RowFunction
+from dridge.solvers.kernel.predict import (
+    KernelPrediction,
+    KernelPredictionWithStd,
+    predict_by_kernel,
+)
 
 
 class NotFactoredError(ValueError, AttributeError):
     """A result that the model's solver does not give. `hasattr` takes it for absence."""
 
-    def __init__(self, what: str, fit: KernelSolution) -> None:
+    def __init__(self, what: str, fit: KernelFit, solver: str) -> None:
         name = fit.expansion.kernel.name
-        if fit.solver != "cg":
+        if solver != "cg":
             why = "is not positive semi-definite, so it is no covariance"
             if name == "precomputed" and fit.log_likelihood is not None:
                 why = "gives no k(x, x) of new rows"
@@ -34,19 +40,24 @@ class NotFactoredError(ValueError, AttributeError):
         )
 
 
-def _without_origin(fit: KernelSolution) -> tuple[Matrix, Matrix, Vector]:
-    """The rows, coefficients and intercept for the kernel as the user knows it, not shifted."""
-    kernel, rows, coef = fit.expansion.kernel, fit.expansion.rows, fit.expansion.coef
-    if kernel.name != "linear" or kernel.origin is None:
-        return rows, coef, fit.expansion.intercept
-    intercept = fit.expansion.intercept - kernel.origin @ ((rows - kernel.origin).T @ coef)
-    if fit.solver == "nystrom":  # the others' coefficients sum to 0, and so need no such row
-        rows, coef = np.vstack([rows, kernel.origin]), np.vstack([coef, -coef.sum(axis=0)])
-    return rows, coef, intercept
+def _without_origin(expansion: Expansion, solver: str) -> Expansion:
+    """For the kernel as the user knows it, not shifted."""
+    origin = expansion.kernel.origin
+    if expansion.kernel.name != "linear" or origin is None:
+        return expansion
+    expansion = dataclasses.replace(expansion, intercept=expansion.intercept_about(0.0))
+    if solver != "nystrom":  # its coefficients sum to 0, and so need no row for the origin
+        return expansion
+    coef = per_target(_with_minus_sum, expansion.coef)
+    return dataclasses.replace(expansion, rows=np.vstack([expansion.rows, origin]), coef=coef)
+
+
+def _with_minus_sum(coef: Matrix) -> Matrix:
+    return np.vstack([coef, -coef.sum(axis=0)])
 
 
 class KernelRegressor(Regressor):
-    _solution: KernelSolution
+    _solution: Solution
     kernel: Any
 
     def __sklearn_tags__(self) -> Tags:
@@ -54,24 +65,34 @@ class KernelRegressor(Regressor):
         tags.input_tags.pairwise = self.kernel == "precomputed"
         return tags
 
-    def _attributes(self, solution: KernelSolution) -> dict[str, Any]:
-        (rows, coef, intercept), targets = _without_origin(solution), solution.targets
+    @property
+    def _kernel_fit(self) -> KernelFit:
+        assert self._solution.kernel is not None
+        return self._solution.kernel
+
+    def _attributes(self, solution: Solution) -> dict[str, Any]:
+        fit = solution.kernel
+        assert fit is not None
+        expansion = _without_origin(fit.expansion, solution.solver)
+        targets = solution.targets
+        has_intercept = solution.penalty.fit_intercept
         return {
             **super()._attributes(solution),
-            "X_fit_": rows,
-            "dual_coef_": like_y(coef, targets),
-            "intercept_": like_y(intercept, targets) if solution.fit_intercept else 0.0,
-            "signal_variance_": like_y(solution.signal_variance, targets),
-            "noise_variance_": like_y(solution.signal_variance * solution.alpha, targets),
+            "X_fit_": expansion.rows,
+            "dual_coef_": like_y(expansion.coef, targets),
+            "intercept_": like_y(expansion.intercept, targets) if has_intercept else 0.0,
+            "signal_variance_": like_y(fit.signal_variance, targets),
+            "noise_variance_": like_y(fit.signal_variance * solution.alpha, targets),
         }
 
     @property
     def log_marginal_likelihood_(self) -> float:
         """The log density of y under the Gaussian process, summed over the targets."""
         check_is_fitted(self)
-        if self._solution.log_likelihood is None:
-            raise NotFactoredError("log_marginal_likelihood_", self._solution)
-        return float(self._solution.log_likelihood.sum())
+        fit = self._kernel_fit
+        if fit.log_likelihood is None:
+            raise NotFactoredError("log_marginal_likelihood_", fit, self._solution.solver)
+        return float(fit.log_likelihood[self._solution.sample_counts > 0].sum())
 
     def predict(self, X: Any, *, return_std: bool = False) -> Any:
         """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once.
@@ -80,20 +101,24 @@ class KernelRegressor(Regressor):
         row. It includes the intercept's share and leaves out the noise.
         """
         data = self._open_like_training(X)
-        fit, targets = self._solution, self._solution.targets
+        targets = self._solution.targets
         if not return_std:
-            return per_row(map_rows(data, KernelPrediction(fit.expansion)), data, targets)
-        if fit.posterior is None:
-            raise NotFactoredError("return_std", fit)
+            return per_row(predict_by_kernel(data, self._kernel_fit.expansion), data, targets)
+
+        def function(part: Solution, own: Any) -> RowFunction:
+            fit = part.kernel
+            assert fit is not None
+            if fit.posterior is None:
+                raise NotFactoredError("return_std", fit, part.solver)
+            return KernelPredictionWithStd(in_memory(fit), part.alpha)
+
         t = targets.width
-        both = means_and_stds(data, KernelPredictionWithStd(fit))
+        both = means_and_stds(data, self._of_plain_fits(function))
         stds = blank_unseen(both[:, t:], data, spans_with_unseen(data))
         return per_row(both[:, :t], data, targets), per_row(stds, data, targets)
 
     def _predictor(self, data: Data, targets: slice) -> tuple[Data, RowFunction]:
-        whole = self._solution.expansion
-        coef, intercept = np.ascontiguousarray(whole.coef[:, targets]), whole.intercept[targets]
-        return data, KernelPrediction(dataclasses.replace(whole, coef=coef, intercept=intercept))
+        return data, KernelPrediction(take(self._kernel_fit.expansion, targets))
 
     def _n_terms(self) -> int:
-        return len(self._solution.expansion.rows)
+        return len(self._kernel_fit.expansion.rows)

@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from dridge.estimators import parameters
 from dridge.estimators.kernel_model import KernelRegressor
+from dridge.results.solution import Solution
 from dridge.schema import Schema
-from dridge.solvers.kernel.solution import KernelSolution
 from dridge.solvers.problem import Request
 
 
@@ -91,9 +91,12 @@ class KernelRidge(KernelRegressor):
         self.tol, self.max_iter = tol, max_iter
         self.missing = missing
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to X and y. Rows of weight 0 are ignored, whatever they hold."""
-        return self._fit(X, y, sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, out: Any = None) -> Self:
+        """Fit to X and y. Rows of weight 0 are ignored, whatever they hold.
+
+        `out` is as for `Ridge.fit`.
+        """
+        return self._fit(X, y, sample_weight, out=out)
 
     def _request(self, features: Schema, targets: Schema) -> Request:
         return parameters.request(
@@ -104,7 +107,7 @@ class KernelRidge(KernelRegressor):
             **parameters.iteration_limits(self),
         )
 
-    def _attributes(self, solution: KernelSolution) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, Any]:
         return {**super()._attributes(solution), "n_iter_": solution.n_iter}
 
 
@@ -171,9 +174,14 @@ class KernelRidgeCV(KernelRegressor):
         self.solver, self.n_components, self.random_state = solver, n_components, random_state
         self.missing = missing
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit to X and y, and choose alpha and gamma. Folds keep each of the `groups` whole."""
-        return self._fit(X, y, sample_weight, groups)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, out: Any = None
+    ) -> Self:
+        """Fit to X and y, and choose alpha and gamma. Folds keep each of the `groups` whole.
+
+        `out` is as for `Ridge.fit`.
+        """
+        return self._fit(X, y, sample_weight, groups, out)
 
     def _request(self, features: Schema, targets: Schema) -> Request:
         search = parameters.alpha_search(self, first="loo")
@@ -181,10 +189,11 @@ class KernelRidgeCV(KernelRegressor):
         kernel = parameters.kernel_options(self, features, self.gammas)
         return parameters.request(self, search, solvers, kernel=kernel)
 
-    def _attributes(self, solution: KernelSolution) -> dict[str, Any]:
-        kernel = solution.expansion.kernel
+    def _attributes(self, solution: Solution) -> dict[str, Any]:
+        assert solution.kernel is not None
+        kernel = solution.kernel.expansion.kernel
         return {
             **super()._attributes(solution),
             "gamma_": kernel.gamma if kernel.has_gamma else None,
-            "gamma_errors_": solution.gamma_errors,
+            "gamma_errors_": solution.kernel.gamma_errors,
         }

@@ -9,7 +9,6 @@ import numpy as np
 
 from dridge.by_target import Lazy, mapped, tile_width
 from dridge.engine import Runner
-from dridge.results.solution import LinearSolution
 
 _WITHOUT_COEF = "Predictions and scores do without it, and path_.coef gives some targets'."
 
@@ -25,8 +24,6 @@ def shown(value: Any) -> Any:
 
 def as_stored(solution: Any) -> Any:
     """Arrays that were small enough to be read at once look like those that were not."""
-    if not isinstance(solution, LinearSolution):
-        return solution
 
     def stored(array: Any, axis: int) -> Any:
         if isinstance(array, Lazy):
@@ -34,7 +31,11 @@ def as_stored(solution: Any) -> Any:
         return Lazy(array.shape, axis, partial(_run_of, array, axis), stored=True)
 
     selection = mapped(stored, solution.selection)
-    return replace(solution, coef=stored(solution.coef, 0), selection=selection)
+    if solution.kernel is None:
+        return replace(solution, coef=stored(solution.coef, 0), selection=selection)
+    expansion = solution.kernel.expansion
+    kernel = replace(solution.kernel, expansion=replace(expansion, coef=stored(expansion.coef, 1)))
+    return replace(solution, kernel=kernel, selection=selection)
 
 
 def _run_of(array: np.ndarray, axis: int, targets: slice) -> np.ndarray:

@@ -14,7 +14,6 @@ from dridge.design.data import Data
 from dridge.errors import quoted, warn
 from dridge.fields import LevelsMet, spelled
 from dridge.fit.fixed_effects import effects_of
-from dridge.results.parted import PartedSolution
 from dridge.results.solution import Solution
 from dridge.scans.estimable import count_without_estimate, lacks_estimate
 from dridge.scans.predict import Prediction, predict
@@ -74,7 +73,7 @@ def _find(data: Data, solution: Solution) -> _Unestimated | None:
         row[each.empty] = 0
     part_of = np.zeros(solution.targets.width, np.intp)
     whose = "the fit"
-    if isinstance(solution, PartedSolution):
+    if solution.part_of is not None:
         part_of = solution.part_of
         whose = "the fit of some targets"
     cause = " ".join(

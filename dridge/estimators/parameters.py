@@ -19,8 +19,8 @@ from dridge.results.path import checked_alphas
 from dridge.schema import Schema
 from dridge.selection.search import Search
 from dridge.selection.splitting import criterion_of
-from dridge.solvers.kernel.functions import NAMES, Kernel
 from dridge.solvers.problem import MAX_ITER, KernelOptions, Request
+from dridge.spectral.kernels import NAMES, Kernel
 from dridge.spectral.penalty import Spans, level_mask
 
 _LINEAR_SOLVERS = ("auto", "gram", "tsqr", "dual", "cg")

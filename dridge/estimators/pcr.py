@@ -1,17 +1,22 @@
 """Principal component regression, from the decomposition that ridge regression uses."""
 
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from sklearn.utils import Tags
 
+from dridge.arrays import Matrix, Vector
+from dridge.by_target import per_target
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearRegressor, like_y
-from dridge.results.solution import ComponentSolution
+from dridge.results.solution import Solution
 from dridge.schema import Schema
 from dridge.selection.search import Search
 from dridge.selection.truncation import Truncation
 from dridge.solvers.problem import Request
-from dridge.spectral.components import truncated_gcv, truncated_noise
+from dridge.spectral.components import at_count, truncated_gcv, truncated_noise
+from dridge.spectral.spectrum import Spectrum
 
 
 class PCR(LinearRegressor):
@@ -65,9 +70,12 @@ class PCR(LinearRegressor):
         self.solver = solver
         self.missing = missing
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to X and y. The components are those of the weighted rows."""
-        return self._fit(X, y, sample_weight)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, out: Any = None) -> Self:
+        """Fit to X and y. The components are those of the weighted rows.
+
+        `out` is as for `Ridge.fit`.
+        """
+        return self._fit(X, y, sample_weight, out=out)
 
     def _request(self, features: Schema, targets: Schema) -> Request:
         count = self.n_components
@@ -84,21 +92,41 @@ class PCR(LinearRegressor):
         scaling = parameters.standardization(self.standardize, features)
         return parameters.request(self, search, solvers, **scaling)
 
-    def _attributes(self, solution: ComponentSolution) -> dict[str, Any]:
-        spectrum, count = solution.decomposition("PCR").spectrum, solution.n_components
-        noise = truncated_noise(spectrum)[count]
-        chosen = {"criterion_": solution.criterion} if self.n_components is None else {}
-        return {
+    def _attributes(self, solution: Solution) -> dict[str, Any]:
+        components = solution.components
+        assert components is not None
+        most = max(part.decomposition("PCR").spectrum.rank for part in solution.each_part)
+
+        def count(part: Solution) -> int:
+            return components.of(part.decomposition("PCR").spectrum)
+
+        def noise(part: Solution) -> Vector:
+            return at_count(truncated_noise, part.decomposition("PCR").spectrum, count(part))
+
+        def errors(part: Solution) -> Matrix:
+            return per_target(partial(_gcv_up_to, most), part.decomposition("PCR").spectrum)
+
+        df = solution.of_parts(lambda part: np.full(len(part.alpha), float(count(part))))
+        attributes = {
             **super()._attributes(solution),
-            **chosen,
-            "n_components_": count,
-            "df_": float(count),
-            "noise_variance_": like_y(noise, solution.targets),
-            "cv_errors_": like_y(truncated_gcv(spectrum), solution.targets),
+            "n_components_": components.number,
+            "df_": df if solution.parts else float(components.number),
+            "noise_variance_": like_y(solution.of_parts(noise), solution.targets),
+            "cv_errors_": like_y(solution.of_parts(errors), solution.targets),
         }
+        if self.n_components is None:
+            attributes["criterion_"] = components.criterion
+        return attributes
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         # The leading components need not be those that y depends on.
         tags.regressor_tags.poor_score = self.n_components is not None
         return tags
+
+
+def _gcv_up_to(most: int, spectrum: Spectrum) -> Matrix:
+    """With 0 to `most` components. It is NaN beyond the rank of these rows."""
+    return np.pad(
+        truncated_gcv(spectrum), ((0, most - spectrum.rank), (0, 0)), constant_values=np.nan
+    )

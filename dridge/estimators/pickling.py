@@ -8,8 +8,7 @@ from dridge.by_target import Lazy
 from dridge.errors import advice
 from dridge.estimators.lazy import formed
 from dridge.estimators.portable import keeps_rows, portable_solution
-from dridge.results.parted import PartedSolution
-from dridge.results.solution import LinearSolution
+from dridge.results.solution import Solution
 from dridge.results.without_rows import shows_rows, statistics_show_rows
 from dridge.summaries.disclosure import recentred
 
@@ -34,7 +33,8 @@ class Pickling:
         vars(twin).update(vars(self))
         if "_pending" in vars(twin):
             _settle_batches(twin)
-        if isinstance(vars(twin).get("_solution"), LinearSolution) and not keeps_rows(twin):
+        solution = vars(twin).get("_solution")
+        if solution is not None and solution.kernel is None and not keeps_rows(twin):
             _withhold_rows(twin)
         return object.__reduce_ex__(twin, protocol)
 
@@ -85,9 +85,9 @@ def _withhold_rows(model: Any) -> None:
             state.pop(name, None)
 
 
-def _with_formed_coef(solution: LinearSolution) -> LinearSolution:
+def _with_formed_coef(solution: Solution) -> Solution:
     """Coefficients that are worked out as they are read hold the basis that they come from."""
-    if isinstance(solution, PartedSolution):
+    if solution.parts:
         solution = dataclasses.replace(
             solution, parts=tuple(map(_with_formed_coef, solution.parts))
         )

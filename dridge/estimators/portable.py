@@ -12,7 +12,6 @@ from dridge.by_target import Lazy
 from dridge.errors import warn
 from dridge.estimators.lazy import as_stored, is_untouched
 from dridge.results.saved import SavedModel, SavedRandom, SavedSplitter, UnsavedSplitter
-from dridge.results.solution import LinearSolution
 from dridge.results.without_rows import without_rows
 from dridge.summaries.disclosure import recentred
 
@@ -56,7 +55,7 @@ def keeps_rows(model: Any) -> bool:
 
 def portable_solution(model: Any, solution: Any) -> Any:
     """What a file or a pickle of `model` holds of its `solution`."""
-    if isinstance(solution, LinearSolution) and not keeps_rows(model):
+    if solution.kernel is None and not keeps_rows(model):
         solution = without_rows(solution)
     return recentred(solution)
 

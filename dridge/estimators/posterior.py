@@ -1,6 +1,5 @@
 """The methods of a ridge model that follow from its decomposition."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,9 @@ from dridge.engine import Runner
 from dridge.errors import check_choice
 from dridge.estimators.base import LinearRegressor, per_row
 from dridge.estimators.new_levels import blank_unestimated, blank_unseen, spans_with_unseen
-from dridge.results.banded import BandedSolution
-from dridge.results.parted import PartedSolution, columns_of
-from dridge.results.solution import LinearSolution
+from dridge.results.solution import Solution
 from dridge.scans.filled import means_and_stds
 from dridge.scans.influence import Leverage, LooResiduals, PredictionWithStd
-from dridge.scans.parts import ByParts
 from dridge.scans.predict import Prediction
 from dridge.scans.rowwise import RowFunction, map_rows
 from dridge.schema import Schema
@@ -24,20 +20,13 @@ from dridge.spectral.covariance import KINDS, covariance_bytes, covariance_of
 from dridge.spectral.decomposition import Decomposition
 
 
-def _with_basis(solution: LinearSolution, purpose: str) -> Decomposition:
+def _with_basis(solution: Solution, purpose: str) -> Decomposition:
     fit = solution.decomposition(purpose)
     fit.basis.require_vectors(purpose)
     return fit
 
 
 class Posterior(LinearRegressor):
-    def _row_function(self, make: Callable[[LinearSolution, Any], RowFunction]) -> RowFunction:
-        """`make` is given a solution that has one set of rows, and which targets it has."""
-        if not isinstance(solution := self._solution, PartedSolution | BandedSolution):
-            return make(solution, slice(None))
-        columns = columns_of(solution.part_of)
-        return ByParts(list(map(make, solution.parts, columns)), columns, len(solution.part_of))
-
     def _has_alpha_per_target(self) -> bool:
         raise NotImplementedError
 
@@ -54,11 +43,11 @@ class Posterior(LinearRegressor):
         coef, intercept = self._coefficients()
         unseen = spans_with_unseen(data)
 
-        def function(part: LinearSolution, own: Any) -> RowFunction:
+        def function(part: Solution, own: Any) -> RowFunction:
             mean = Prediction(coef if part is solution else coef[own], intercept[own])
             return PredictionWithStd(_with_basis(part, "return_std"), part.alpha, unseen, mean)
 
-        both = means_and_stds(data, self._row_function(function))
+        both = means_and_stds(data, self._of_plain_fits(function))
         both = blank_unestimated(both, data, solution)
         means = both[:, : len(coef)]
         stds = both[:, len(coef) :]
@@ -88,7 +77,7 @@ class Posterior(LinearRegressor):
         t, p = self._solution.coef.shape
         work = f"The {p:,} × {p:,} covariance" + (f" of each of {t:,} targets" if t > 1 else "")
 
-        def of_part(part: LinearSolution) -> np.ndarray:
+        def of_part(part: Solution) -> np.ndarray:
             fit, count = (
                 _with_basis(part, "coef_covariance"),
                 t * (1 + (part is not self._solution)),
@@ -97,7 +86,7 @@ class Posterior(LinearRegressor):
             need.require("coef_std gives standard errors without it.")
             return _covariances(fit, part.alpha, kind)
 
-        found = self._solution.by_part(of_part, 0)
+        found = self._solution.of_plain_fits(of_part)
         for covariance, left_out in zip(found, self._solution.left_out(), strict=True):
             covariance[left_out] = np.nan
             covariance[:, left_out] = np.nan
@@ -112,7 +101,7 @@ class Posterior(LinearRegressor):
         check_choice("kind", kind, KINDS)
         check_is_fitted(self)
 
-        def of_part(part: LinearSolution) -> np.ndarray:
+        def of_part(part: Solution) -> np.ndarray:
             fit = _with_basis(part, "coef_std")
             distinct, which = np.unique(part.alpha, return_inverse=True)
             found = covariance_of(fit).variances(distinct, kind)[which]
@@ -120,7 +109,7 @@ class Posterior(LinearRegressor):
                 found *= fit.spectrum.noise_variance(part.alpha)[:, None]
             return found
 
-        found = self._solution.by_part(of_part, 0)
+        found = self._solution.of_plain_fits(of_part)
         found[self._solution.left_out()] = np.nan
         return np.sqrt(found[0] if len(found) == 1 else found)
 
@@ -131,15 +120,15 @@ class Posterior(LinearRegressor):
         or its own rows.
         """
         data, solution = self._open_like_training(X, sample_weight=sample_weight), self._solution
-        each = self._has_alpha_per_target() or isinstance(solution, PartedSolution)
+        each = self._has_alpha_per_target() or bool(solution.parts)
 
-        def function(part: LinearSolution, own: Any) -> RowFunction:
+        def function(part: Solution, own: Any) -> RowFunction:
             alpha = np.array(part.alpha[: None if each else 1])
             return Leverage(_with_basis(part, "leverage"), alpha, spans_with_unseen(data))
 
         # Targets that share their bands' alphas are one part, which has one leverage.
-        whole = solution.parts[0] if isinstance(solution, BandedSolution) else solution
-        values = map_rows(data, self._row_function(function) if each else function(whole, None))
+        whole = solution if solution.bands is None else solution.plain_fits[0][0]
+        values = map_rows(data, self._of_plain_fits(function) if each else function(whole, None))
         return per_row(values, data, solution.targets if each else Schema(1, 1))
 
     def loo_residuals(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
@@ -149,12 +138,12 @@ class Posterior(LinearRegressor):
         """
         data = self._open_like_training(X, y=y, sample_weight=sample_weight, for_each_row=True)
 
-        def function(part: LinearSolution, own: Any) -> RowFunction:
+        def function(part: Solution, own: Any) -> RowFunction:
             fit = _with_basis(part, "loo_residuals")
             warn_if_rows_leak(fit.spectrum)
             return LooResiduals(fit, part.alpha)
 
-        values = map_rows(data, self._row_function(function), blank=slice(None))
+        values = map_rows(data, self._of_plain_fits(function), blank=slice(None))
         return per_row(values, data, self._solution.targets)
 
 

@@ -1,10 +1,9 @@
 """Ridge regression at a given alpha, and at one that is chosen from the data."""
 
 from operator import itemgetter
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
-from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.by_target import is_lazy
@@ -14,19 +13,19 @@ from dridge.estimators.incremental import Incremental, Streamed
 from dridge.estimators.penalty_matrix import with_penalty_matrix
 from dridge.estimators.posterior import Posterior
 from dridge.fit.other_alpha import at_alpha
-from dridge.results.parted import PartedSolution, scattered
-from dridge.results.solution import LinearSolution
+from dridge.results.scattering import scattered
+from dridge.results.solution import Solution
 from dridge.schema import Schema
 from dridge.solvers.problem import MAX_ITER, TOL, Request
 
 Given = TypeVar("Given", bound="GivenAlpha")
 
 
-def spectral_attributes(solution: LinearSolution, per_target: bool = False) -> dict[str, Any]:
+def spectral_attributes(solution: Solution, per_target: bool = False) -> dict[str, Any]:
     """The fitted attributes that need the decomposition."""
     if solution.whole_path is None:
         return {}
-    if isinstance(solution, PartedSolution):
+    if solution.part_of is not None:
         found = [spectral_attributes(part, per_target=True) for part in solution.parts]
         return {
             name: scattered([each[name] for each in found], solution.part_of) for name in found[0]
@@ -47,13 +46,13 @@ def spectral_attributes(solution: LinearSolution, per_target: bool = False) -> d
 class Spectral(Streamed):
     """`df_` and `noise_variance_`, which wait for their first use where they take time to find."""
 
-    def _is_per_target(self, solution: LinearSolution) -> bool:
+    def _is_per_target(self, solution: Solution) -> bool:
         return solution.selection is not None and solution.selection.per_target
 
     def _has_alpha_per_target(self) -> bool:
         return self._is_per_target(self._solution)
 
-    def _attributes(self, solution: LinearSolution) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, Any]:
         attributes = {**super()._attributes(solution), "n_iter_": solution.n_iter}
         if not (solution.is_deferred or is_lazy(solution.path)):
             attributes.update(spectral_attributes(solution, self._is_per_target(solution)))
@@ -72,7 +71,7 @@ class Spectral(Streamed):
 class GivenAlpha(Spectral):
     alpha: Any
 
-    def _is_per_target(self, solution: LinearSolution) -> bool:
+    def _is_per_target(self, solution: Solution) -> bool:
         # The parameter may have been set to something else since the fit.
         return bool(np.size(self.alpha) > 1 or np.ptp(solution.alpha) > 0)
 
@@ -90,8 +89,6 @@ def with_alpha(model: LinearModel, cls: type[Given], alpha: Any) -> Given:
 
 
 class _Regression(Posterior, Incremental):
-    __metadata_request__fit: ClassVar = {"out": UNUSED}
-
     def with_alpha(self, alpha: Any) -> "Ridge":
         """The fitted `Ridge` at another alpha, or at one for each target. No data is read.
 

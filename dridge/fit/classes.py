@@ -1,6 +1,7 @@
 """The classes that y holds, and the weight of each."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from dridge.design.labels import is_absent, positions
 from dridge.design.reading import refuse_no_rows
 from dridge.engine import Need, Runner
 from dridge.errors import advice, quoted, warn
-from dridge.results.solution import ClassifierSolution, Solution
+from dridge.results.solution import Classes, Solution
 from dridge.scans.counting import Counts, checked_classes, count_labels
 from dridge.selection.search import Search
 from dridge.selection.splitting import contiguous_edges
@@ -118,7 +119,7 @@ def check_count(coding: ClassTargets, search: Search) -> None:
 def with_classes(solution: Solution, coding: ClassTargets | None) -> Solution:
     if coding is None:
         return solution
-    return ClassifierSolution(coding.classes, coding.multilabel, **vars(solution))
+    return replace(solution, classes=Classes(coding.classes, coding.multilabel))
 
 
 def _warn_if_sorted(classes: NDArray[Any], counts: NDArray[Any]) -> None:

@@ -1,30 +1,26 @@
 """Gives a solution the record of its unpenalised factors, and warns of what they absorb."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from dridge.errors import quoted, warn
 from dridge.results.deferred import DeferredPrimal, Withheld
-from dridge.results.parted import PartedSolution
-from dridge.results.solution import LinearSolution, Solution
+from dridge.results.solution import Solution
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.fixed_effects import FixedEffects, effects_in_basis, effects_in_summary
 
-AnySolution = TypeVar("AnySolution", bound=Solution)
 
-
-def with_fixed_effects(solution: AnySolution) -> AnySolution:
+def with_fixed_effects(solution: Solution) -> Solution:
     """A solver that leaves no path has made the record itself."""
-    if isinstance(solution, PartedSolution):
+    if solution.parts:
         return replace(solution, parts=tuple(map(with_fixed_effects, solution.parts)))
-    if isinstance(solution, LinearSolution) and solution.path and solution.penalty.fixed_effects:
+    if solution.ridge_path and solution.penalty.fixed_effects:
         return replace(solution, fixed_effects=_from_path(solution))
     return solution
 
 
-def _from_path(solution: LinearSolution) -> FixedEffects | None:
+def _from_path(solution: Solution) -> FixedEffects | None:
     source = solution.undecomposed or solution.decomposition("A fit")
     assert not isinstance(source, Withheld)
     penalty = solution.penalty
@@ -43,8 +39,7 @@ def _from_path(solution: LinearSolution) -> FixedEffects | None:
 
 def effects_of(solution: Solution) -> list[FixedEffects | None]:
     """The record of each set of rows that targets were fitted to."""
-    parts = solution.parts if isinstance(solution, PartedSolution) else [solution]
-    return [part.fixed_effects if isinstance(part, LinearSolution) else None for part in parts]
+    return [part.fixed_effects for part in solution.each_part]
 
 
 def absorbed_note(solution: Solution) -> str:

@@ -10,18 +10,18 @@ from dridge.engine import Plan
 from dridge.errors import advice, collected_warnings, warn
 from dridge.fit.fit import fit_statistics
 from dridge.results.deferred import DeferredDual
-from dridge.results.parted import PartedSolution, columns_of
 from dridge.results.path import RidgePath, refuse_lost_digits
-from dridge.results.solution import LinearSolution
+from dridge.results.scattering import columns_of
+from dridge.results.solution import Solution
 from dridge.selection.search import Search
 from dridge.solvers.problem import Request
 from dridge.spectral.accuracy import describe
 from dridge.summaries.statistics import Statistics
 
 
-def at_alpha(solution: LinearSolution, alpha: Vector) -> LinearSolution:
+def at_alpha(solution: Solution, alpha: Vector) -> Solution:
     """`alpha` has a value for each target."""
-    if isinstance(solution, PartedSolution):
+    if solution.part_of is not None:
         columns = columns_of(solution.part_of)
         parts = [
             at_alpha(part, alpha[own]) for part, own in zip(solution.parts, columns, strict=True)
@@ -37,8 +37,8 @@ def at_alpha(solution: LinearSolution, alpha: Vector) -> LinearSolution:
     # Cholesky is far quicker than a first decomposition.
     if statistics is not None and (changes_factors or later or not solution.keeps_basis):
         found = _refitted(in_memory(statistics), request)
-        found = replace(found, means=solution.means, has_lags=solution.has_lags)
-        return replace(solution, **vars(found))
+        kept = {name: getattr(solution, name) for name in ("means", "has_lags", "classes")}
+        return replace(found, **kept)
     grid, ndim = np.unique(alpha), solution.targets.ndim
     if (
         isinstance(later, DeferredDual)
@@ -68,7 +68,7 @@ def at_alpha(solution: LinearSolution, alpha: Vector) -> LinearSolution:
     return replace(solution, coef=coef, intercept=intercept, path=path, statistics=statistics)
 
 
-def _to_refit(solution: LinearSolution) -> Statistics:
+def _to_refit(solution: Solution) -> Statistics:
     """Factors are unpenalised at alpha 0, so no decomposition serves both that and the others."""
     try:
         return solution.statistics_behind()
@@ -79,11 +79,10 @@ def _to_refit(solution: LinearSolution) -> Statistics:
         ) from None
 
 
-def _refitted(statistics: Statistics, request: Request) -> LinearSolution:
+def _refitted(statistics: Statistics, request: Request) -> Solution:
     """It is refused, not warned of, if it has lost every digit."""
     with collected_warnings() as doubts:
         found = fit_statistics(statistics, replace(request, solver=statistics.solver))
-    assert isinstance(found, LinearSolution)
     if found.path is not None and not found.is_deferred:
         refuse_lost_digits(found.decomposition("with_alpha"), found.alpha.min())
     for message, category in doubts:

@@ -1,7 +1,6 @@
 """The fit whose coefficients may not be negative, from the factor of the ordinary one."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,7 @@ from dridge.by_target import take, transposed
 from dridge.collecting import collected
 from dridge.engine import Runner
 from dridge.linalg.nonnegative import nonnegative_bytes, nonnegative_ridge
-from dridge.results.parted import PartedSolution
-from dridge.results.solution import LinearSolution, Solution
+from dridge.results.solution import Solution
 from dridge.solvers.problem import Request
 from dridge.spectral.decomposition import Decomposition
 
@@ -27,10 +25,9 @@ def constrained(solution: Solution, request: Request) -> Solution:
     """`solution`, or under `positive` the best fit with no negative coefficient."""
     if not request.search.positive:
         return solution
-    if isinstance(solution, PartedSolution):
-        parts: list[Any] = [constrained(part, request) for part in solution.parts]
+    if solution.parts:
+        parts = [constrained(part, request) for part in solution.parts]
         return replace(solution.with_parts(parts, solution.alpha), positive=True)
-    assert isinstance(solution, LinearSolution)
     fit = solution.decomposition("positive=True")
     rows, _ = take(fit, slice(0, 1)).factor()
 

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from dridge.arrays import Indices
 from dridge.design.classes import ClassTargets, coded
 from dridge.design.data import Data
@@ -73,7 +71,12 @@ def prepare(runner: Runner, data: Data, request: Request) -> tuple[Problem, Clas
         weighted = for_weights(request, WeightSums(*step.run()[0]), data.features.width)
     request, fallback = with_fallback(request, weighted)
     problem = Problem(numeric, request, folds, patterns=patterns, fallback=fallback)
-    if request.kernel is not None and name != "nystrom" and data.may_leave_out_rows:
+    if (
+        request.kernel is not None
+        and name != "nystrom"
+        and data.may_leave_out_rows
+        and patterns is None
+    ):
         # The kernel matrix is of the rows that count, which may be far fewer than all.
         loading = runner.plan(LoadRows(data, groups=problem.by_group))
         problem = replace(problem, rows=loading.run()) if loading.need.is_met else problem
@@ -105,13 +108,6 @@ def _with_patterns(
     require((step := plan_gathering(runner, FindPatterns(data))).need)
     if (patterns := step.run()).min() == patterns.max():
         return data, None
-    if request.kernel or request.bands or request.search.truncation is not None:
-        apart = int(np.argmax(patterns != patterns[0]))
-        raise ValueError(
-            f"y {y.schema.column(0)} and {y.schema.column(apart)} are missing in different rows, "
-            "which only Ridge and RidgeCV can fit together. Fit each by itself, or pass "
-            + advice("{missing}.", missing="drop")
-        )
     if patterns.max() > 0 and request.solver == "cg" and request.search.criterion is not None:
         raise ValueError(
             'solver="cg" cannot choose alpha for targets that are missing in different rows. Fit '

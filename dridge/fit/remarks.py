@@ -10,13 +10,11 @@ from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Plan
 from dridge.errors import warn
 from dridge.fit.fixed_effects import warn_of_absorbed
-from dridge.results.parted import PartedSolution
 from dridge.results.path import has_lost_digits
-from dridge.results.solution import LinearSolution, Solution
+from dridge.results.solution import Solution
 from dridge.selection.choice import count_on_edges, edge_note
 from dridge.selection.removed_rows import warn_if_rows_leak
 from dridge.solvers.base import Review
-from dridge.solvers.kernel.solution import KernelSolution
 from dridge.solvers.problem import Request
 from dridge.spectral.accuracy import NO_DIGITS, describe
 
@@ -39,9 +37,9 @@ def report_doubts(solution: Solution, review: Review, name: str) -> None:
 
 
 def _has_lost_digits(solution: Solution) -> bool:
-    if isinstance(solution, PartedSolution):
+    if solution.parts:
         return any(map(_has_lost_digits, solution.parts))
-    if not isinstance(solution, LinearSolution) or solution.path is None or solution.positive:
+    if solution.ridge_path is None or solution.positive:
         return False
     return has_lost_digits(solution.decomposition("A fit"), solution.alpha.min())
 
@@ -65,7 +63,7 @@ def with_remarks(solution: Solution, request: Request) -> Solution:
     if selection.on_edge:
         logger.warning(edge_note(solution.grid, solution.alpha, selection.per_target))
     if selection.criterion == "loo":
-        spectra = [part.spectrum for part in getattr(solution, "parts", [solution])]
+        spectra = [part.spectrum for part in solution.each_part]
         leaking = [each for each in spectra if each is not None and each.removed]
         if leaking:
             warn_if_rows_leak(leaking[0])
@@ -73,10 +71,10 @@ def with_remarks(solution: Solution, request: Request) -> Solution:
 
 
 def _with_gamma_note(solution: Solution, request: Request) -> Solution:
-    if request.kernel is None or not isinstance(solution, KernelSolution):
+    if request.kernel is None or solution.kernel is None:
         return solution
     gammas = np.array([kernel.gamma for kernel in request.kernel.candidates])
-    if not any(count_on_edges(gammas, np.array([solution.expansion.kernel.gamma]))):
+    if not any(count_on_edges(gammas, np.array([solution.kernel.expansion.kernel.gamma]))):
         return solution
     note = (
         f"The best gamma is on the edge of the given gammas ({gammas.min():.3g} to "

@@ -22,7 +22,7 @@ from dridge.engine import Need, Plan, Runner
 from dridge.fit import classes
 from dridge.fit.fit import fit_statistics
 from dridge.fit.summarize import summarize_data
-from dridge.results.solution import ClassifierSolution, LinearSolution, Solution
+from dridge.results.solution import Solution
 from dridge.scans.counting import checked_classes
 from dridge.scans.summarize import SummaryPlan
 from dridge.schema import Schema
@@ -68,10 +68,10 @@ class Stream:
     room: int = 0  #: the bytes that the buffer may still take
 
     @classmethod
-    def of(cls, solution: LinearSolution) -> "Stream":
+    def of(cls, solution: Solution) -> "Stream":
         coding = None
-        if isinstance(solution, ClassifierSolution):
-            coding = ClassTargets(solution.classes, solution.multilabel)
+        if solution.classes is not None:
+            coding = ClassTargets(solution.classes.labels, solution.classes.multilabel)
         return cls(solution.statistics_behind(), solution.plan, coding, coding)
 
     def flushed(self) -> "Stream":

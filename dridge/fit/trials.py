@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from dridge.arrays import Vector
 from dridge.scans.together import naming_targets
@@ -15,7 +15,6 @@ from dridge.selection.grid import automatic_grid, common_grid
 from dridge.solvers.direct import DirectSolver, Part
 from dridge.solvers.factorization import Projected, SplitTargets, Training, held_out_sets
 from dridge.solvers.problem import Candidate
-from dridge.solvers.projections import Projections
 from dridge.solvers.tiles import TileWork
 
 T = TypeVar("T")
@@ -158,7 +157,7 @@ class _InTiles(_OfPart):
         self._tiles = part.tiles
         factorizations = [part.factorize(each) for each in candidates]
         #: The fits of the first targets, which have all that X alone decides.
-        self._first_fits = [
+        self._first_fits: list[Any] = [
             each.project(part.some_targets(), part.tolerance) for each in factorizations
         ]
         trainings = {
@@ -179,7 +178,8 @@ class _InTiles(_OfPart):
             grids = [search.alphas] * len(self.candidates)
         result = self._tiles.collect(replace(self._work, projects=True, grids=grids))
         self._curves_at_given = result.curves
-        return list(map(Projections.in_place_of, result.projections, self._first_fits))
+        pairs = zip(result.projections, self._first_fits, strict=True)
+        return [projections.in_place_of(first) for projections, first in pairs]
 
     def fit(self, candidate: int) -> Projected:
         return self._fits[candidate]

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from dridge.errors import check_choice, printable
 from dridge.estimators.inspection import shortened, solution_of
 from dridge.plots._common import axes, checked_target, thin_ticks
-from dridge.results.banded import BandedSolution
 
 _MOST_BANDS = 40
 LABELS = {"variance": "prior variance", "df": "degrees of freedom", "alpha": "alpha"}
@@ -30,12 +29,22 @@ def bands(
         their first to their last decile.
     """
     check_choice("show", show, tuple(LABELS))
-    if not isinstance(solution := solution_of(model, "bands"), BandedSolution):
+    solution = solution_of(model, "bands")
+    fit = solution.bands
+    if fit is None:
         raise ValueError(f"bands draws a BandedRidgeCV, not {type(model).__name__}.")
-    which = slice(None) if target is None else [checked_target(solution, target)]
-    names, df = solution.bands.names, solution.band_df[which]
+    which = (
+        np.flatnonzero(solution.sample_counts)
+        if target is None
+        else [checked_target(solution, target)]
+    )
+    names, df = fit.bands.names, fit.band_df[which]
     drawn = np.sort(np.argsort(-df.mean(axis=0), kind="stable")[:_MOST_BANDS])
-    values = {"variance": solution.variances, "df": solution.band_df, "alpha": solution.band_alphas}
+    values = {
+        "variance": fit.variances(solution.alpha),
+        "df": fit.band_df,
+        "alpha": fit.alphas(solution.alpha),
+    }
     low, middle, high = np.quantile(
         values[show][which][:, drawn], [0.1, 0.5, 0.9], 0, method="nearest"
     )

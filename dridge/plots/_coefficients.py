@@ -13,7 +13,7 @@ from dridge.estimators.inspection import shortened, solution_of
 from dridge.estimators.pcr import PCR
 from dridge.plots._common import MARK, axes, spectrum_of, target_of, thin_ticks
 from dridge.results.path import RidgePath
-from dridge.results.solution import LinearSolution
+from dridge.results.solution import Solution
 from dridge.selection.grid import automatic_grid
 from dridge.spectral import rules
 from dridge.spectral.decomposition import Decomposition
@@ -38,7 +38,7 @@ def trace(model: Any, *, against: str = "alpha", target: int = 0, ax: Axes | Non
     """
     check_choice("against", against, ("alpha", "df"))
     given, (solution, target) = target, target_of(model, "trace", target)
-    if getattr(solution, "iterated", None) is not None:
+    if solution.iterated is not None:
         alphas, df, coef, spread = solution.iterated_trace(target)
         drawn, alpha = _largest(solution.coef[target] * spread), solution.alpha[target]
         shown = (alphas > 0) | (against == "df")
@@ -176,10 +176,10 @@ def _largest(effects: Vector) -> np.ndarray:
 
 def _ridge_path(
     model: Any, purpose: str, target: int
-) -> tuple[LinearSolution, int, Decomposition, Vector, float]:
+) -> tuple[Solution, int, Decomposition, Vector, float]:
     """The target's solution, its place there, the decomposition, the grid and its own alpha."""
     solution, target = target_of(model, purpose, target)
-    if isinstance(model, PCR) or not hasattr(solution, "decomposition"):
+    if isinstance(model, PCR) or solution.kernel is not None:
         raise ValueError(f"{purpose} draws a linear ridge model, not {type(model).__name__}.")
     spectrum, grid = spectrum_of(solution, purpose), solution.path.alphas
     alpha = float(solution.alpha[target])

@@ -53,7 +53,7 @@ def target_of(model: Any, purpose: str, target: int) -> tuple[Any, int]:
 
 
 def spectrum_of(solution: Any, purpose: str) -> Spectrum:
-    if hasattr(solution, "decomposition"):
+    if solution.kernel is None:
         spectrum = solution.decomposition(purpose).spectrum
     elif (spectrum := solution.spectrum) is None:
         raise ValueError(f"{purpose} needs the kernel's spectrum, which KernelRidgeCV keeps.")

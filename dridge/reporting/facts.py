@@ -12,13 +12,14 @@ from dridge.by_target import in_memory, per_target
 from dridge.estimators.inspection import is_edited, solution_of, target_names
 from dridge.fit.fixed_effects import absorbed_note, effects_of
 from dridge.reporting.notes import notes_on
-from dridge.results.banded import BandedSolution
-from dridge.results.parted import PartedSolution, scattered
-from dridge.results.solution import ComponentSolution, LinearSolution, Solution
+from dridge.results.banded import BandFit
+from dridge.results.kernel import KernelFit
+from dridge.results.scattering import scattered
+from dridge.results.solution import Solution
 from dridge.results.summary import Summary, statistics_of
 from dridge.selection.choice import edge_note
-from dridge.solvers.kernel.solution import KernelSolution
-from dridge.spectral.components import truncated_rss
+from dridge.selection.truncation import Components
+from dridge.spectral.components import at_count, truncated_gcv, truncated_noise, truncated_rss
 from dridge.spectral.covariance import KINDS, canonical_variances, covariance_of, mean_squares
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.penalty import Penalty
@@ -54,10 +55,14 @@ def gather(subject: Any, most_targets: int | None) -> Facts:
     """Standard errors, which cost the most, are found for only the first `most_targets`."""
     if isinstance(subject, Summary):
         facts = _of_summary(statistics_of(subject))
-    elif isinstance(solution := solution_of(subject, "report"), LinearSolution):
-        facts = _of_linear(subject, solution, most_targets)
     else:
-        facts = _of_kernel(subject, solution)
+        solution = solution_of(subject, "report")
+        if solution.kernel is None:
+            facts = _of_linear(subject, solution, most_targets)
+        else:
+            facts = _of_kernel(subject, solution, solution.kernel)
+        if solution.parts:
+            facts["target_samples"] = solution.sample_counts
     facts = {"kind": type(subject).__name__, **facts}
     return {**facts, "notes": notes_on(facts)}
 
@@ -126,30 +131,35 @@ def _at_best(errors: Matrix, best: Indices) -> Vector:
     return errors[best, np.arange(len(best))]
 
 
-def _of_kernel(model: Any, fit: KernelSolution) -> Facts:
+def _of_kernel(model: Any, solution: Solution, fit: KernelFit) -> Facts:
     kernel = fit.expansion.kernel
     facts = {
-        **_of_data(fit),
-        **_of_removed(fit),
-        **_of_selection(fit),
+        **_of_data(solution),
+        **_of_removed(solution.largest_part),
+        **_of_selection(solution),
         "kernel": kernel.name if kernel.function is None else "callable",
         "n_kernel_rows": len(model.X_fit_),
-        "alpha": fit.alpha,
+        "alpha": solution.alpha,
         "signal_variance": fit.signal_variance,
-        "noise_variance": fit.signal_variance * fit.alpha,
+        "noise_variance": fit.signal_variance * solution.alpha,
     }
     if kernel.has_gamma:
         facts["gamma"] = kernel.gamma
-    if fit.spectrum is not None:
-        facts["df"] = fit.spectrum.df(fit.alpha)
+    if solution.whole_path is not None:
+        facts["df"] = solution.of_parts(_df_of_spectrum)
     if fit.log_likelihood is not None:
-        facts["log_marginal_likelihood"] = float(fit.log_likelihood.sum())
-    if fit.solver == "cg":
-        facts["n_iter"] = fit.n_iter
+        facts["log_marginal_likelihood"] = model.log_marginal_likelihood_
+    if solution.solver == "cg":
+        facts["n_iter"] = solution.n_iter
     return facts
 
 
-def _of_linear(model: Any, solution: LinearSolution, most_targets: int | None) -> Facts:
+def _df_of_spectrum(solution: Solution) -> Vector:
+    assert solution.spectrum is not None
+    return solution.spectrum.df(solution.alpha)
+
+
+def _of_linear(model: Any, solution: Solution, most_targets: int | None) -> Facts:
     facts = {
         **_of_data(solution),
         "target_names": target_names(model),
@@ -166,10 +176,10 @@ def _of_linear(model: Any, solution: LinearSolution, most_targets: int | None) -
         facts["n_classes"] = len(model.classes_)
     if solution.positive:
         return {**facts, "alpha": solution.alpha, "positive": True}
-    if isinstance(solution, BandedSolution):
-        return facts | _of_bands(solution)
-    if isinstance(solution, PartedSolution):
-        return facts | _of_parts(solution, most_targets)
+    if solution.bands is not None:
+        return facts | _of_bands(solution, solution.bands)
+    if solution.part_of is not None:
+        return facts | _of_parts(solution, solution.part_of, most_targets)
     if solution.path is None:
         return facts | _of_iteration(solution, errors="n_classes" not in facts)
     # A fit at one alpha takes far less memory than its decomposition.
@@ -177,16 +187,21 @@ def _of_linear(model: Any, solution: LinearSolution, most_targets: int | None) -
         return {**facts, "alpha": solution.alpha, "refusal": str(need.refusal)}
     fit = solution.decomposition("report")
     facts |= _of_columns(fit) | _of_removed(solution)
-    if isinstance(solution, ComponentSolution):
-        return facts | _of_components(model, solution, fit)
-    return facts | _of_ridge(solution, fit, most_targets, errors="n_classes" not in facts)
+    return facts | _of_decomposed(solution, most_targets, errors="n_classes" not in facts)
+
+
+def _of_decomposed(solution: Solution, most_targets: int | None, *, errors: bool) -> Facts:
+    fit = solution.decomposition("report")
+    if solution.components is not None:
+        return _of_components(solution, solution.components, fit)
+    return _of_ridge(solution, fit, most_targets, errors=errors)
 
 
 def _is_standardized(penalty: Penalty) -> Mask | bool:
     return penalty.standardize if penalty.standardized is None else penalty.standardized
 
 
-def _of_fixed_effects(solution: LinearSolution) -> Facts:
+def _of_fixed_effects(solution: Solution) -> Facts:
     """Where targets have their own rows, it lists what holds for any of them."""
     if not (parts := [each for each in effects_of(solution) if each]):
         return {}
@@ -197,27 +212,33 @@ def _of_fixed_effects(solution: LinearSolution) -> Facts:
     }
 
 
-def _of_bands(solution: BandedSolution) -> Facts:
+def _of_bands(solution: Solution, fit: BandFit) -> Facts:
     """Nothing is decomposed for it, so it has no standard errors."""
-    bands, rss, total = solution.bands, solution.rss, solution.y_squares
-    return {
+    bands = fit.bands
+    lost = np.divide(fit.rss, fit.y_squares, out=np.sign(fit.rss), where=fit.y_squares != 0)
+    facts: Facts = {
         "band_names": tuple(map(str, bands.names)),
         "band_columns": bands.sums(np.ones(len(bands.band_of), np.intp)),
-        "band_alpha": solution.band_alphas,
-        "band_df": solution.band_df,
-        "band_variance": solution.variances,
-        "df": solution.df,
-        "r2": 1 - np.divide(rss, total, out=(rss > 0).astype(float), where=total != 0),
-        "noise_variance": solution.noise_variance,
-        "criterion": solution.criterion,
-        "criterion_value": solution.errors,
-        "column_std": np.sqrt(solution.column_variances),
-        **({"n_iter": solution.n_iter} if solution.n_iter > 1 else {}),
-        **({"edge_note": solution.notice} if solution.notice else {}),
+        "band_alpha": fit.alphas(solution.alpha),
+        "band_df": fit.band_df,
+        "band_variance": fit.variances(solution.alpha),
+        "df": fit.df,
+        "r2": 1 - lost,
+        "noise_variance": fit.noise_variance,
+        "criterion": fit.criterion,
+        "criterion_value": fit.errors,
+        "column_std": np.sqrt(fit.column_variances),
     }
+    if fit.scoring is not None:
+        facts["scoring"] = fit.scoring
+    if solution.n_iter > 1:
+        facts["n_iter"] = solution.n_iter
+    if fit.notice:
+        facts["edge_note"] = fit.notice
+    return facts
 
 
-def _of_iteration(solution: LinearSolution, *, errors: bool) -> Facts:
+def _of_iteration(solution: Solution, *, errors: bool) -> Facts:
     facts = {"alpha": solution.alpha, "n_iter": solution.n_iter}
     if solution.iterated is None:
         return facts
@@ -227,28 +248,33 @@ def _of_iteration(solution: LinearSolution, *, errors: bool) -> Facts:
     return facts | found | _of_selection(solution) | {"estimated": solution.estimated}
 
 
-def _of_parts(solution: PartedSolution, most_targets: int | None) -> Facts:
+def _of_parts(solution: Solution, part_of: Indices, most_targets: int | None) -> Facts:
     """What concerns the columns is of the targets with the most rows."""
-    facts = {"alpha": solution.alpha, "target_samples": solution.sample_counts}
     if solution.whole_path is None:
-        return {**facts, "n_iter": solution.n_iter}
+        return {"alpha": solution.alpha, "n_iter": solution.n_iter}
     if solution.parts[0].iterated is not None:  # then it is the only part
         own = _of_iteration(solution.parts[0], errors=True)
-        each = {name: scattered([own[name]], solution.part_of) for name in own.keys() & PER_TARGET}
-        return own | each | facts
-    first, found = solution.part_of[:most_targets], []
+        each = {name: scattered([own[name]], part_of) for name in own.keys() & PER_TARGET}
+        return own | each | {"alpha": solution.alpha}
+    first = part_of[:most_targets]
+    found = []
     for number, part in enumerate(solution.parts):
         count = max(int((first == number).sum()), 1)
-        found.append(_of_ridge(part, part.decomposition("report"), count, errors=True))
+        found.append(_of_decomposed(part, count, errors=True))
+    largest = solution.largest_part
+    facts = _of_columns(largest.decomposition("report")) | _of_removed(largest)
+    facts |= found[solution.parts.index(largest)]
+    for name in facts.keys() & PER_TARGET:
+        del facts[name]
     for name in set(PER_TARGET).intersection(*found):
-        is_costly = name == "vif" or "_std_" in name
-        facts[name] = scattered(
-            [each[name] for each in found], solution.part_of, 0, len(first) if is_costly else None
-        )
-    largest = max(solution.parts, key=lambda part: part.n_samples)
-    columns = _of_columns(largest.decomposition("report")) | _of_removed(largest)
-    columns["has_basis"] = all(part.keeps_basis for part in solution.parts)
-    return columns | facts | _of_selection(solution) | {"alpha": solution.alpha}
+        is_costly = solution.components is None and (name == "vif" or "_std_" in name)
+        count = len(first) if is_costly else len(part_of)
+        facts[name] = scattered([each[name] for each in found], part_of, 0, count)
+    facts["has_basis"] = all(part.keeps_basis for part in solution.parts)
+    if solution.components is not None:
+        return facts
+    facts.pop("edge_note", None)
+    return facts | _of_selection(solution) | {"alpha": solution.alpha}
 
 
 def _of_columns(fit: Decomposition) -> Facts:
@@ -273,7 +299,7 @@ def _condition(fit: Decomposition, alpha: Vector) -> Vector:
         return (squares[0] + alpha) / ((squares[-1] if len(squares) == count else 0.0) + alpha)
 
 
-def _r_squared(solution: LinearSolution, fit: Decomposition, rss: Vector) -> Vector:
+def _r_squared(solution: Solution, fit: Decomposition, rss: Vector) -> Vector:
     """As `score` gives it on the training rows."""
     basis = fit.basis
     total = per_target(_total_squares, fit)
@@ -291,7 +317,7 @@ def _total_squares(fit: Decomposition) -> Vector:
 
 
 def _of_ridge(
-    solution: LinearSolution, fit: Decomposition, most_targets: int | None, *, errors: bool
+    solution: Solution, fit: Decomposition, most_targets: int | None, *, errors: bool
 ) -> Facts:
     spectrum, alpha = fit.spectrum, solution.alpha
     facts = {
@@ -324,21 +350,24 @@ def _of_ridge(
     return facts
 
 
-def _of_components(model: Any, solution: ComponentSolution, fit: Decomposition) -> Facts:
-    spectrum, count, t = fit.spectrum, solution.n_components, solution.targets.width
-    squares, noise = spectrum.singular_values**2, np.reshape(model.noise_variance_, t)
+def _of_components(solution: Solution, components: Components, fit: Decomposition) -> Facts:
+    spectrum = fit.spectrum
+    count = components.number
+    t = solution.targets.width
+    squares = spectrum.singular_values**2
+    noise = at_count(truncated_noise, spectrum, count)
     facts: Facts = {
         "n_components": count,
         "variance_kept": float(squares[:count].sum() / squares.sum()) if len(squares) else np.nan,
         "df": np.full(t, float(count)),
-        "r2": _r_squared(solution, fit, truncated_rss(spectrum)[count]),
+        "r2": _r_squared(solution, fit, at_count(truncated_rss, spectrum, count)),
         "noise_variance": noise,
         "condition_after": np.full(t, squares[0] / squares[count - 1] if count else np.nan),
     }
-    if model.n_components is None:
-        facts["criterion"] = solution.criterion
-    if solution.criterion == "gcv" and model.n_components is None:
-        facts["criterion_value"] = np.reshape(model.cv_errors_[count], t)
+    if components.criterion != "given":
+        facts["criterion"] = components.criterion
+    if components.criterion == "gcv":
+        facts["criterion_value"] = at_count(truncated_gcv, spectrum, count)
     if fit.basis.vectors is None:
         return facts
     covariance, canonical = covariance_of(fit), (np.arange(spectrum.rank) < count) / squares

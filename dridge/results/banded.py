@@ -1,39 +1,27 @@
-"""The solution of a fit in which each band of columns has its own alpha."""
+"""What a fit has besides its coefficients where each band of columns has its own alpha."""
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY, replace
-from functools import cached_property
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from dridge.arrays import Indices, Mask, Matrix, Vector
-from dridge.by_target import take
-from dridge.errors import advice
 from dridge.records import record
-from dridge.results.deferred import DeferredPrimal
-from dridge.results.parted import columns_of, scattered
-from dridge.results.path import RidgePath
-from dridge.results.solution import LinearSolution
+from dridge.results.scattering import scattered
 from dridge.selection.bands import Bands
-from dridge.spectral.accuracy import TOLERANCE
 
 
 @record
-class BandedSolution(LinearSolution):
-    """A band's alpha is its target's `alpha` times the band's factor in that target's part.
+class BandFit:
+    """A band's alpha is its target's alpha times the band's factor in that target's candidate."""
 
-    It keeps one set of statistics. A part's decomposition is made when uncertainty first needs it.
-    """
-
-    _: KW_ONLY
     bands: Bands
-    factors: Matrix  #: of the candidates that any target took, shape (parts, bands)
-    part_of: Indices
+    factors: Matrix  #: of the candidates that any target took, shape (candidates, bands)
+    candidate_of: Indices
     #: The bands whose alpha is infinite, though their factor is merely vast. (t, bands) or (bands,)
-    is_off: Any
+    is_off: Mask
     band_df: Matrix  # (t, bands)
-    n_free: int  #: the rank of the unpenalised columns
+    n_free: int | Vector  #: the rank of the unpenalised columns, or that in each target's rows
     rss: Vector
     y_squares: Vector  #: about the mean
     noise_variance: Vector
@@ -42,57 +30,44 @@ class BandedSolution(LinearSolution):
     errors: Vector  #: the criterion: each target's own, or the mean if they share their alphas
     per_target: bool
     notice: str = ""  #: on a search that ended on the edge of its grid, or did not converge
+    scoring: str | None = None  #: the name of the score that the errors are minus
 
-    @property
-    def band_alphas(self) -> Matrix:
-        """Shape (t, bands)."""
-        return np.where(self.is_off, np.inf, self.alpha[:, None] * self.factors[self.part_of])
+    def alphas(self, alpha: Vector) -> Matrix:
+        """Each target's for each band, given its own `alpha`. Shape (t, bands)."""
+        return np.where(self.is_off, np.inf, alpha[:, None] * self.factors[self.candidate_of])
+
+    def variances(self, alpha: Vector) -> Matrix:
+        """The prior variance of each band's scaled coefficients. Shape (t, bands)."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.noise_variance[:, None] / self.alphas(alpha)
 
     @property
     def df(self) -> Vector:
         return self.n_free + self.band_df.sum(axis=1)
 
-    @property
-    def variances(self) -> Matrix:
-        """The prior variance of each band's scaled coefficients. Shape (t, bands)."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return self.noise_variance[:, None] / self.band_alphas
-
-    @cached_property
-    def parts(self) -> tuple[LinearSolution, ...]:
-        """For each row of `factors`, the ordinary fit of its targets."""
-        if (statistics := self.statistics) is None:
-            raise ValueError(
-                "Uncertainty needs the statistics of the rows, which this model did not keep. "
-                + advice("Fit it with {store_basis}.", store_basis=True)
-            )
-        shared = ("solver", "n_samples", "n_dropped", "features", "targets")
-
-        def part(factors: Vector, own: Indices) -> LinearSolution:
-            factors = self.penalty.factors * self.bands.of_columns(factors)
-            penalty, tolerance = (
-                replace(self.penalty, factors=factors),
-                TOLERANCE[statistics.precision],
-            )
-            later = DeferredPrimal(take(statistics, own), penalty, tolerance, True)
-            return LinearSolution(
-                **{name: getattr(self, name)[own] for name in ("alpha", "coef", "intercept")},
-                **{name: getattr(self, name) for name in shared},
-                penalty=penalty,
-                path=RidgePath(np.unique(self.alpha[own]), later, 2),
-            )
-
-        return tuple(map(part, self.factors, columns_of(self.part_of)))
-
-    def by_part(self, function: Callable[[LinearSolution], Any], axis: int = -1) -> Any:
-        return scattered([function(part) for part in self.parts], self.part_of, axis)
-
-    def left_out(self, targets: slice = slice(None)) -> Mask:
+    def columns_off(self, targets: slice) -> Mask:
         is_off = np.broadcast_to(self.is_off, self.band_df.shape)
         return np.asarray(self.bands.of_columns(is_off[targets], False))
 
-    def decomposition(self, purpose: str) -> NoReturn:
-        raise ValueError(
-            f"{purpose} follows one alpha, and a BandedRidgeCV has one for each band. Fit RidgeCV "
-            "with a penalty_factor."
+    @classmethod
+    def joined(cls, fits: Sequence["BandFit"], part_of: Indices) -> "BandFit":
+        """From those of the parts. What concerns the columns is the first part's."""
+
+        def of_parts(name: str) -> Matrix:
+            return scattered([getattr(fit, name) for fit in fits], part_of, axis=0)
+
+        factors = scattered([fit.factors[fit.candidate_of] for fit in fits], part_of, axis=0)
+        n_free = [np.full(len(fit.rss), fit.n_free) for fit in fits]
+        return replace(
+            fits[0],
+            factors=factors,
+            candidate_of=np.arange(len(part_of)),
+            is_off=of_parts("is_off") == 1,
+            n_free=scattered(n_free, part_of),
+            band_df=of_parts("band_df"),
+            rss=of_parts("rss"),
+            y_squares=of_parts("y_squares"),
+            noise_variance=of_parts("noise_variance"),
+            errors=of_parts("errors"),
+            notice=next((fit.notice for fit in fits if fit.notice), ""),
         )

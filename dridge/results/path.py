@@ -120,6 +120,8 @@ class KernelPath(Path):
     _of: Spectrum
     _y_ndim: int
 
+    by_target = axes("_of")
+
     def __repr__(self) -> str:
         return f"KernelPath({len(self.alphas)} alphas, rank {self._of.rank})"
 

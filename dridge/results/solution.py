@@ -1,23 +1,29 @@
 """The outcome of a fit: all that a fitted model is made from."""
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dridge.arrays import Indices, Mask, Matrix, Vector
-from dridge.by_target import axes, in_memory
+from dridge.by_target import axes, in_memory, take
 from dridge.engine import Plan
 from dridge.errors import advice
 from dridge.records import record
+from dridge.results.banded import BandFit
 from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
 from dridge.results.iterated import IteratedPath, interpolated, refuse_decomposition
-from dridge.results.path import Path, RidgePath
+from dridge.results.kernel import KernelFit
+from dridge.results.parts import PartedPath, refuse_several_parts
+from dridge.results.path import KernelPath, RidgePath
+from dridge.results.scattering import columns_of, scattered
 from dridge.schema import Schema
 from dridge.selection.choice import Selection
+from dridge.selection.truncation import Components
+from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.fixed_effects import FixedEffects
 from dridge.spectral.penalty import Penalty
@@ -30,8 +36,16 @@ _NOTHING_LEFT = 1e-3
 
 
 @record
+class Classes:
+    """What the targets of a classifier stand for."""
+
+    labels: NDArray[Any]
+    multilabel: bool
+
+
+@record
 class Solution:
-    """What every family gives."""
+    """The one record of every fit. What only some fits have is None, or empty, in the others."""
 
     _: KW_ONLY
     alpha: Vector  # (t,)
@@ -40,9 +54,14 @@ class Solution:
     n_dropped: int
     features: Schema
     targets: Schema
+    penalty: Penalty  #: of a kernel fit, it says only whether there is an intercept
+    coef: Any = None  # (t, p), and `Lazy` if it is factored or stored
+    intercept: Any = None  # (t,)
     plan: Plan = Plan()
-    path: Path | None = None  #: None from a solver that makes no decomposition
+    path: RidgePath | KernelPath | None = None  #: None from a solver that makes no decomposition
+    iterated: IteratedPath | None = None  #: in place of `path`, where "cg" chose alpha
     selection: Selection | None = None
+    statistics: Statistics | None = None  #: what `partial_fit` continues from
     n_iter: int = 1  #: the passes of an iterative solver; a direct one counts as 1
     notes: tuple[str, ...] = ()  #: on the stored data
     #: Under `missing="mean"`: what stands for NaN in each column; NaN if it was never present.
@@ -51,37 +70,68 @@ class Solution:
     #: Empty where they were withheld.
     x_mean: Vector | None = None
     has_lags: bool = False  #: whether rows with unknown lags were left out of the fit
+    positive: bool = False  #: whether the coefficients were kept from being negative
+    fixed_effects: FixedEffects | None = None  #: None if every factor is penalised
+
+    classes: Classes | None = None
+    #: Of PCR, whose `alpha` is only where the accuracy was checked.
+    components: Components | None = None
+    bands: BandFit | None = None
+    kernel: KernelFit | None = None  #: in place of `coef` and `intercept`
+
+    #: Where targets have their own gaps, the solution for each set of rows. This one's arrays are
+    #: then theirs, put together, and what needs a factorization only they have.
+    parts: tuple["Solution", ...] = ()
+    part_of: Indices | None = None  #: for each target; −1 if it has no rows
+
+    by_target = axes(
+        "alpha", "intercept", "selection", "path", "statistics", "iterated", "kernel", coef=0
+    )
 
     @property
-    def training_means(self) -> Vector | None:
-        """What stands for an unknown lag. Only a model that was saved may lack them."""
-        return self.x_mean
+    def each_part(self) -> tuple["Solution", ...]:
+        """The solutions that have one set of rows: its parts, or else itself."""
+        return self.parts or (self,)
+
+    def of_parts(self, function: Callable[["Solution"], Any], axis: int = -1) -> Any:
+        """`function` of `each_part`, joined along the targets' `axis`."""
+        if self.part_of is None:
+            return function(self)
+        return scattered([function(part) for part in self.parts], self.part_of, axis)
+
+    def of_target(self, target: int) -> tuple["Solution", int]:
+        """The solution that has this target's rows, and its place there."""
+        if self.part_of is None:
+            return self, target
+        target %= len(self.part_of)
+        number = self.part_of[target]
+        if number < 0:
+            raise ValueError(f"Target {target:,} has no rows, so it has no fit. Pick another.")
+        return self.parts[number], int((self.part_of[:target] == number).sum())
+
+    @property
+    def ridge_path(self) -> RidgePath | None:
+        return self.path if isinstance(self.path, RidgePath) else None
+
+    @property
+    def whole_path(self) -> Any:
+        """The path of all the targets, or None."""
+        if self.part_of is None or self.parts[0].whole_path is None:
+            return self.path or self.iterated
+        paths = [part.whole_path for part in self.parts]
+        return PartedPath(paths, self.part_of, self.features.width)
+
+    @property
+    def _source(self) -> Decomposition | DeferredPrimal | DeferredDual | Withheld | None:
+        return None if self.ridge_path is None else self.ridge_path._source
 
     @property
     def spectrum(self) -> Spectrum | None:
         return None if self.path is None else self.path._spectrum()
 
     @property
-    def whole_path(self) -> Any:
-        """The path of all the targets, or None."""
-        return self.path
-
-    @property
     def grid(self) -> Vector:
         return self.whole_path.alphas
-
-    @property
-    def sample_counts(self) -> Indices:
-        """The rows that each target was fitted to."""
-        return np.full(len(self.alpha), self.n_samples)
-
-    def by_part(self, function: Callable[[Any], Any], axis: int = -1) -> Any:
-        """`function` of each solution with one set of rows, joined along the targets' `axis`."""
-        return function(self)
-
-    def of_target(self, target: int) -> tuple[Any, int]:
-        """The solution that has this target's rows, and its place there."""
-        return self, target
 
     @property
     def best(self) -> Indices:
@@ -89,67 +139,121 @@ class Solution:
         order = np.argsort(self.grid, kind="stable")
         return order[np.searchsorted(self.grid[order], self.alpha).clip(max=len(order) - 1)]
 
-
-@record
-class LinearSolution(Solution):
-    _: KW_ONLY
-    coef: Any  # (t, p), and `Lazy` if it is factored or stored
-    intercept: Vector  # (t,)
-    penalty: Penalty
-    path: RidgePath | None = None
-    statistics: Statistics | None = None  #: what `partial_fit` continues from
-    positive: bool = False  #: whether the coefficients were kept from being negative
-    iterated: IteratedPath | None = None  #: in place of `path`, where "cg" chose alpha
-    fixed_effects: FixedEffects | None = None  #: None if every factor is penalised
-
-    by_target = axes("alpha", "intercept", "selection", "path", "statistics", "iterated", coef=0)
+    @property
+    def sample_counts(self) -> Indices:
+        """The rows that each target was fitted to."""
+        if self.part_of is None:
+            return np.full(len(self.alpha), self.n_samples)
+        return np.array([*(part.n_samples for part in self.parts), 0])[self.part_of]
 
     @property
-    def whole_path(self) -> Any:
-        return self.path or self.iterated
+    def largest_part(self) -> "Solution":
+        return max(self.each_part, key=lambda part: part.n_samples)
 
     @property
     def training_means(self) -> Vector | None:
+        """What stands for an unknown lag. Only a model that was saved may lack them."""
         if self.x_mean is not None:
             return self.x_mean
-        if (statistics := self.kept_statistics) is not None:
-            return statistics.x_mean.value
-        source: Any = None if self.path is None else self.path._source
+        if self.parts:
+            return self.largest_part.training_means
+        if self.kernel is not None:  # a file of format 1 or 2 has only these to take them from
+            return self.kernel.expansion.rows.mean(axis=0)
+        if self.kept_statistics is not None:
+            return self.kept_statistics.x_mean.value
+        source: Any = self._source
         return None if source is None else source.basis.x_mean.value
 
     @property
     def is_deferred(self) -> bool:
         """Whether the fit made no decomposition, and the first question that needs one does."""
-        return self.path is not None and not isinstance(self.path._source, Decomposition)
+        if self.parts:
+            return any(part.is_deferred for part in self.parts)
+        return not isinstance(self._source, Decomposition | None)
 
     @property
     def undecomposed(self) -> DeferredPrimal | DeferredDual | Withheld | None:
         """What the decomposition would be made from, if it has yet to be made."""
-        if self.path is None or isinstance(self.path._source, Decomposition):
+        source = self._source
+        if source is None or isinstance(source, Decomposition) or "_fit" in vars(self.path):
             return None
-        return None if "_fit" in vars(self.path) else self.path._source
+        return source
 
     @property
     def keeps_basis(self) -> bool:
-        source = None if self.path is None else self.path._source
+        source = self._source
         if isinstance(source, DeferredPrimal | Withheld):
             return source.keeps_basis
         return source is not None and source.basis.vectors is not None
 
     @property
     def kept_statistics(self) -> Statistics | None:
-        source = None if self.path is None else self.path._source
+        source = self._source
         return source.statistics if isinstance(source, DeferredPrimal) else self.statistics
 
     def decomposition(self, purpose: str) -> Decomposition:
+        if self.bands is not None:
+            raise ValueError(
+                f"{purpose} follows one alpha, and a BandedRidgeCV has one for each band. Fit "
+                "RidgeCV with a penalty_factor."
+            )
+        if self.parts:
+            refuse_several_parts(purpose)
         if self.positive:
             raise ValueError(
                 f"{purpose} has no meaning under positive=True, where the fit is not linear in y. "
                 "Fit with positive=False."
             )
-        if self.path is None:
+        if self.ridge_path is None:
             refuse_decomposition(purpose, self.solver)
-        return self.path._fit
+        return self.ridge_path._fit
+
+    @cached_property
+    def plain_fits(self) -> list[tuple["Solution", Indices]]:
+        """Fits that each have one set of rows and one decomposition, and their targets."""
+        if self.part_of is not None:
+            return [
+                (plain, columns[own])
+                for part, columns in zip(self.parts, columns_of(self.part_of), strict=True)
+                for plain, own in part.plain_fits
+            ]
+        if self.bands is None:
+            return [(replace(self), np.arange(len(self.alpha)))]  # itself would make a cycle
+        columns = columns_of(self.bands.candidate_of)
+        return [
+            (self._under_factors(self.bands.bands.of_columns(factors), own), own)
+            for factors, own in zip(self.bands.factors, columns, strict=True)
+        ]
+
+    def _under_factors(self, factors: Vector, targets: Indices) -> "Solution":
+        """The plain fit of the targets that took one candidate. It decomposes when it must."""
+        if self.statistics is None:
+            raise ValueError(
+                "Uncertainty needs the statistics of the rows, which this model did not keep. "
+                + advice("Fit it with {store_basis}.", store_basis=True)
+            )
+        penalty = replace(self.penalty, factors=self.penalty.factors * factors)
+        tolerance = TOLERANCE[self.statistics.precision]
+        later = DeferredPrimal(take(self.statistics, targets), penalty, tolerance, True)
+        return replace(
+            self,
+            alpha=self.alpha[targets],
+            coef=self.coef[targets],
+            intercept=self.intercept[targets],
+            penalty=penalty,
+            path=RidgePath(np.unique(self.alpha[targets]), later, 2),
+            statistics=None,
+            bands=None,
+        )
+
+    def of_plain_fits(self, function: Callable[["Solution"], Matrix]) -> Matrix:
+        """`function` of each of `plain_fits`, joined along a first axis of targets."""
+        if not self.parts and self.bands is None:
+            return function(self)
+        fit_of = np.full(len(self.alpha), -1)
+        for number, (_, targets) in enumerate(self.plain_fits):
+            fit_of[targets] = number
+        return scattered([function(plain) for plain, _ in self.plain_fits], fit_of, axis=0)
 
     def left_out(self, targets: slice = slice(None)) -> Mask:
         """For each of these `targets`, the penalised columns that its chosen alpha leaves out.
@@ -157,10 +261,14 @@ class LinearSolution(Solution):
         The data bounds their prior variance but does not make it 0, so a posterior that takes that
         alpha as known says nothing of these coefficients.
         """
+        if self.bands is not None:
+            return self.bands.columns_off(targets)
+        if self.parts:
+            return np.asarray(self.of_parts(Solution.left_out, axis=0)[targets] == 1)
         alpha = self.alpha[targets]
-        if self.selection is None or (spectrum := self.spectrum) is None or len(self.grid) == 1:
+        if self.selection is None or self.spectrum is None or len(self.grid) == 1:
             return np.zeros((len(alpha), self.features.width), bool)
-        is_gone = alpha * _NOTHING_LEFT >= spectrum.singular_values.max(initial=0) ** 2
+        is_gone = alpha * _NOTHING_LEFT >= self.spectrum.singular_values.max(initial=0) ** 2
         is_penalised = self.penalty.factors > 0
         if self.penalty.rotation is not None:  # any column may have a share in the null space
             is_penalised = np.full(len(is_penalised), is_penalised.all())
@@ -168,7 +276,8 @@ class LinearSolution(Solution):
 
     def coef_at(self, alpha: Vector, purpose: str) -> Any:
         """The coefficients with each target at its own alpha, unchecked. Shape (t, p)."""
-        fit, path = self.decomposition(purpose), self.path
+        fit = self.decomposition(purpose)
+        path = self.ridge_path
         assert path is not None
         if path._stored_coef is not None and np.isin(alpha, path.alphas).all():
             at = np.argmax(path.alphas[:, None] == alpha, axis=0)
@@ -178,10 +287,11 @@ class LinearSolution(Solution):
 
     def path_coef(self, alphas: Vector, target: int, columns: Indices, purpose: str) -> Matrix:
         """Some of one target's coefficients at each alpha, unchecked. Shape (a, columns)."""
-        assert self.path is not None
-        if self.path._stored_coef is None or not np.isin(alphas, self.path.alphas).all():
-            self.path._fit.basis.require_vectors(purpose)
-        return np.array([self.path._coef_at(a, np.array([target]))[0, columns] for a in alphas])
+        path = self.ridge_path
+        assert path is not None
+        if path._stored_coef is None or not np.isin(alphas, path.alphas).all():
+            path._fit.basis.require_vectors(purpose)
+        return np.array([path._coef_at(a, np.array([target]))[0, columns] for a in alphas])
 
     @property
     def estimated(self) -> str:
@@ -208,9 +318,11 @@ class LinearSolution(Solution):
 
     def statistics_behind(self) -> Statistics:
         """Those of the rows that were fitted."""
+        if self.parts:
+            refuse_several_parts("partial_fit")
         if self.kept_statistics is not None:
             return in_memory(self.kept_statistics)
-        fit = None if self.path is None else self.path._fit
+        fit = None if self.ridge_path is None else self.ridge_path._fit
         if fit is None or fit.basis.vectors is None or not fit.basis.fit_intercept:
             raise ValueError(
                 "partial_fit cannot continue from this fit, which kept too little of its rows. "
@@ -231,16 +343,50 @@ class LinearSolution(Solution):
             self.notes,
         )
 
+    def with_parts(self, parts: Sequence["Solution"], alpha: Vector) -> "Solution":
+        """With other fits to the same rows, at a given alpha."""
+        assert self.part_of is not None
+        whole = joined(parts, self.part_of, self.targets, alpha)
+        return replace(self, **{name: getattr(whole, name) for name in ("parts", *self.by_target)})
 
-@record
-class ClassifierSolution(LinearSolution):
-    classes: NDArray[Any]
-    multilabel: bool
 
+def joined(
+    parts: Sequence[Solution], part_of: Indices, targets: Schema, given: Vector | None
+) -> Solution:
+    """The solution with these parts. `given` is alpha, of all targets or each, unless chosen."""
+    first = parts[0]
 
-@record
-class ComponentSolution(LinearSolution):
-    """Of PCR. Its `alpha` is only where the accuracy was checked; its `path` has the spectrum."""
+    def of_parts(name: str, axis: int = -1, of: Sequence[Any] = parts) -> Any:
+        values = [getattr(each, name) for each in of]
+        return None if values[0] is None else scattered(values, part_of, axis)
 
-    n_components: int
-    criterion: str = "gcv"  #: what chose that number, if it was not given
+    alpha = of_parts("alpha") if given is None else np.resize(given, len(part_of))
+    selection = None
+    if first.selection is not None:
+        own: list[Any] = [part.selection for part in parts]
+        curves = {name: of_parts(name, of=own) for name in first.selection.by_target}
+        selection = replace(first.selection, on_edge=any(each.on_edge for each in own), **curves)
+        if not selection.per_target:
+            alpha = np.full(len(part_of), first.alpha[0])
+    bands = [part.bands for part in parts if part.bands is not None]
+    kernels = [part.kernel for part in parts if part.kernel is not None]
+    components = [part.components for part in parts if part.components is not None]
+    return Solution(
+        # Only bands need their statistics for anything but `partial_fit`, which takes no parts.
+        parts=tuple(part if bands else replace(part, statistics=None) for part in parts),
+        part_of=part_of,
+        alpha=alpha,
+        coef=of_parts("coef", 0),
+        intercept=of_parts("intercept"),
+        selection=selection,
+        bands=BandFit.joined(bands, part_of) if bands else None,
+        kernel=KernelFit.joined(kernels, part_of) if kernels else None,
+        components=max(components, key=lambda each: each.number, default=None),
+        solver=first.solver,
+        n_samples=max(part.n_samples for part in parts),
+        n_dropped=min(part.n_dropped for part in parts),
+        n_iter=max(part.n_iter for part in parts),
+        features=first.features,
+        targets=targets,
+        penalty=first.penalty,
+    )

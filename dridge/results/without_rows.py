@@ -7,9 +7,8 @@ import numpy as np
 from dridge.arrays import Vector
 from dridge.by_target import per_target
 from dridge.results.deferred import Withheld
-from dridge.results.parted import PartedSolution
 from dridge.results.path import RidgePath
-from dridge.results.solution import ClassifierSolution, LinearSolution
+from dridge.results.solution import Solution
 from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.decomposition import Decomposition
 from dridge.summaries.disclosure import are_few, has_column_of_one_row, has_group_of_one
@@ -17,35 +16,34 @@ from dridge.summaries.mean import Mean
 from dridge.summaries.statistics import Statistics
 
 
-def without_rows(solution: LinearSolution) -> LinearSolution:
+def without_rows(solution: Solution) -> Solution:
     """The coefficients stay, and so does the spectrum, from which the report follows."""
     solution = _without_results_of_rows(solution)
-    if isinstance(solution, PartedSolution):
-        solution = replace(solution, parts=tuple(map(_without_results_of_rows, solution.parts)))
+    solution = replace(solution, parts=tuple(map(_without_results_of_rows, solution.parts)))
     if not shows_rows(solution):
         return solution
     # The means of wide data can show whether a row was in it, so they stay only to fill lags.
     means = solution.training_means if solution.has_lags else np.zeros(0)
-    if isinstance(solution, PartedSolution):
+    if solution.parts:
         return replace(solution, parts=_parts_without_factors(solution.parts), x_mean=means)
     return replace(_without_factors(solution), x_mean=means)
 
 
-def shows_rows(solution: LinearSolution) -> bool:
+def shows_rows(solution: Solution) -> bool:
     """Whether its basis, its statistics or its coefficients along the path would give rows away."""
-    if isinstance(solution, PartedSolution):
+    if solution.parts:
         # The difference of two parts' sums is the sum over the rows that only one of them has.
         steps = np.diff(np.sort([part.n_samples for part in solution.parts]))
         differ_little = any(are_few(max(step, 1), solution.features.width) for step in steps)
         return differ_little or any(map(shows_rows, solution.parts))
-    n_rows, has_classes = solution.n_samples, isinstance(solution, ClassifierSolution)
+    n_rows, has_classes = solution.n_samples, solution.classes is not None
     if solution.solver == "dual" or are_few(n_rows, solution.features.width):
         return True
     if solution.kept_statistics is not None:
         return statistics_show_rows(solution.kept_statistics, has_classes)
-    if solution.path is None or not isinstance(solution.path._source, Decomposition):
+    if not isinstance(solution._source, Decomposition):
         return False
-    basis = solution.path._source.basis
+    basis = solution._source.basis
     return _singles_out_a_row(basis, basis.variances, n_rows, has_classes)
 
 
@@ -67,7 +65,7 @@ def _singles_out_a_row(
     return has_column_of_one_row(sums.x_mean.value, variances, n_rows)
 
 
-def _without_results_of_rows(solution: LinearSolution) -> LinearSolution:
+def _without_results_of_rows(solution: Solution) -> Solution:
     """At a large alpha, the result for a row that is left out is its y less the mean."""
     selection = solution.selection
     if selection is None or selection.fold_errors is None:
@@ -77,13 +75,13 @@ def _without_results_of_rows(solution: LinearSolution) -> LinearSolution:
     return replace(solution, selection=replace(selection, fold_errors=None))
 
 
-def _parts_without_factors(parts: tuple[LinearSolution, ...]) -> tuple[LinearSolution, ...]:
+def _parts_without_factors(parts: tuple[Solution, ...]) -> tuple[Solution, ...]:
     largest = max(parts, key=lambda part: part.n_samples)  # the report describes its columns
     return tuple(_without_factors(part, keeps_spreads=part is largest) for part in parts)
 
 
-def _without_factors(solution: LinearSolution, *, keeps_spreads: bool = True) -> LinearSolution:
-    path, iterated, later = solution.path, solution.iterated, solution.undecomposed
+def _without_factors(solution: Solution, *, keeps_spreads: bool = True) -> Solution:
+    path, iterated, later = solution.ridge_path, solution.iterated, solution.undecomposed
     if iterated is not None:
         iterated = replace(iterated, _coefficients=None)
     if path is not None and later is not None and not later.need().is_met:

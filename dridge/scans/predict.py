@@ -1,6 +1,7 @@
 """A linear model's predictions: from whole rows, or summed over panels of a wide X."""
 
 import dataclasses
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -66,7 +67,7 @@ class _Given(RowFunction):
 def predict(data: Data, coef: Matrix | Lazy, intercept: Vector) -> Any:
     """Shape (rows, t), as `map_rows` gives it."""
     if isinstance(coef, Lazy):
-        return _in_batches(data.with_row_count(), coef, intercept)
+        return in_batches(data, coef, lambda own: Prediction(coef.part(own), intercept[own]))
     if (values := _at_once(data.X, coef, intercept)) is not None:
         return values
     data = data.with_row_count()
@@ -74,15 +75,18 @@ def predict(data: Data, coef: Matrix | Lazy, intercept: Vector) -> Any:
     return map_rows(data, Prediction(coef, intercept)) if in_panels is None else in_panels
 
 
-def _in_batches(data: Data, coef: Lazy, intercept: Vector) -> Any:
-    """The coefficients are read, or formed, for a batch of targets at a time."""
-    X, (t, p) = data.X, coef.shape
+def in_batches(data: Data, coef: Lazy, of_batch: Callable[[slice], RowFunction]) -> Any:
+    """Predictions whose coefficients are read, or formed, for a batch of targets at a time."""
+    data = data.with_row_count()
+    X = data.X
+    t = coef.shape[coef.axis]
+    p = coef.shape[1 - coef.axis]
     runner = Runner.start(data.sources.values(), here=not X.lazy)
     room = min(runner.resources.budget // (64 * runner.resources.threads), _PANEL_BYTES)
     width = max(room // (8 * (p + min(X.shape[0], 1024))), 1)
     batches = list(spans(t, width - width % coef.step if coef.step < width else width))
     if X.lazy:
-        passes = [MapRows(data, Prediction(coef.part(each), intercept[each])) for each in batches]
+        passes = [MapRows(data, of_batch(each)) for each in batches]
         step = runner.plan(passes[0])
         return np.hstack([step.of(each).lazy(each.function.width) for each in passes])
     n_bytes = X.shape[0] * t * runner.backend.dtype.itemsize * (not X.on_gpu)
@@ -91,7 +95,7 @@ def _in_batches(data: Data, coef: Lazy, intercept: Vector) -> Any:
     )
     out = (runner.backend.xp if X.on_gpu else np).empty((X.shape[0], t), runner.backend.dtype)
     for each in batches:
-        out[:, each] = predict(data, coef.take(each), intercept[each])
+        out[:, each] = map_rows(data, of_batch(each))
     return out
 
 

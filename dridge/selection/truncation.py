@@ -1,23 +1,24 @@
 """How many components principal component regression keeps."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from dridge.arrays import Vector
 from dridge.by_target import in_tiles
+from dridge.records import record
 from dridge.selection.grid import automatic_grid, common_grid, shared_curve
 from dridge.selection.refining import best_points, between_points
 from dridge.spectral.components import truncated_gcv
 from dridge.spectral.spectrum import Spectrum, uneven_charge
 
 
-class Components(NamedTuple):
+@record
+class Components:
     """The leading directions that are kept."""
 
     number: int
-    criterion: str  #: what decided that number
+    criterion: str = "gcv"  #: what decided that number
 
     def of(self, spectrum: Spectrum) -> int:
         """How many that is of a part, which may have fewer."""

@@ -12,8 +12,9 @@ from dridge.by_target import axes, per_target, take
 from dridge.collecting import Collector
 from dridge.errors import warn
 from dridge.records import record
-from dridge.results.banded import BandedSolution
-from dridge.results.parted import columns_of, scattered
+from dridge.results.banded import BandFit
+from dridge.results.scattering import columns_of, scattered
+from dridge.results.solution import Solution
 from dridge.selection.band_alphas import Optimum
 from dridge.selection.choice import edge_note, is_on_edge
 from dridge.selection.removed_rows import LeaveOneOutError, warn_that_rows_leak
@@ -52,18 +53,18 @@ class BandFigures:
 
 def _taken(chosen: Chosen) -> tuple[Matrix, Mask, Indices]:
     """The candidates that any target took: their factors, the bands that are off, and whose."""
-    numbers, part_of = np.unique(chosen.candidate_of, return_inverse=True)
+    numbers, candidate_of = np.unique(chosen.candidate_of, return_inverse=True)
     factors = np.array([chosen.candidates[number].band_factors for number in numbers])
     is_off = np.zeros(factors.shape, bool)
     if chosen.optima:
         is_off = np.array([each.is_off for each in chosen.optima])
-    return factors, is_off, part_of
+    return factors, is_off, candidate_of
 
 
 def factors_to_solve(chosen: Chosen) -> tuple[Matrix, Indices]:
     """The factors of each candidate that any target took, and each target's place among them."""
-    factors, is_off, part_of = _taken(chosen)
-    return np.where(is_off, _VAST * factors, factors), part_of
+    factors, is_off, candidate_of = _taken(chosen)
+    return np.where(is_off, _VAST * factors, factors), candidate_of
 
 
 def fit_bands(
@@ -78,10 +79,10 @@ def fit_bands(
     `coef_of` a fit and its alphas gives the coefficients.
     """
     targets = part.all_targets()
-    all_factors, part_of = factors_to_solve(chosen)
+    all_factors, candidate_of = factors_to_solve(chosen)
     errors = [chosen.choice.rounding.max()]
     found = []
-    for factors, own in zip(all_factors, columns_of(part_of), strict=True):
+    for factors, own in zip(all_factors, columns_of(candidate_of), strict=True):
         factorization = part.factorize(Candidate(band_factors=factors))
         shares = shares_of(factorization, factors)
         collector = Collector(len(own), part.request.scratch)
@@ -97,7 +98,7 @@ def fit_bands(
     figures = found[0]
     if len(found) > 1:
         joined = {
-            name: scattered([getattr(each, name) for each in found], part_of, axis)
+            name: scattered([getattr(each, name) for each in found], candidate_of, axis)
             for name, axis in BandFigures.by_target.items()
         }
         figures = replace(figures, **joined)
@@ -134,41 +135,58 @@ def figures_at_optimum(
 
 
 def banded_solution(
-    part: Part, chosen: Chosen, figures: BandFigures, x_mean: Vector, y_mean: Vector, **fields: Any
-) -> BandedSolution:
+    part: Part,
+    chosen: Chosen,
+    figures: BandFigures,
+    *,
+    x_mean: Vector,
+    y_mean: Vector,
+    y_squares: Vector,
+    column_variances: Vector,
+    **fields: Any,
+) -> Solution:
     """`fields` are those of the solution that the other arguments do not give."""
     request = part.request
+    search = request.search
     assert request.bands is not None
     bands = request.bands.bands
-    factors, is_off, part_of = _taken(chosen)
+    factors, is_off, candidate_of = _taken(chosen)
 
     def without_those_off(tile: BandFigures, own: Indices) -> Matrix:
         return np.where(bands.of_columns(is_off[own], False), 0.0, tile.coef)
 
     if is_off.any():
-        figures = replace(figures, coef=per_target(without_those_off, figures, part_of, axis=0))
-    intercept = np.zeros(len(part_of))
+        figures = replace(
+            figures, coef=per_target(without_those_off, figures, candidate_of, axis=0)
+        )
+    intercept = np.zeros(len(candidate_of))
     if request.fit_intercept:
         intercept = y_mean - per_target(lambda tile: tile.coef @ x_mean, figures)
     if figures.rows_leak:
         warn_that_rows_leak()
-    return BandedSolution(
+    fit = BandFit(
+        bands=bands,
+        factors=factors,
+        candidate_of=candidate_of,
+        is_off=is_off[candidate_of],
+        band_df=np.where(is_off[candidate_of], 0.0, figures.band_df),
+        n_free=figures.n_free,
+        rss=figures.rss,
+        y_squares=y_squares,
+        noise_variance=figures.noise_variance,
+        column_variances=column_variances,
+        criterion=str(search.criterion),
+        errors=np.array(chosen.choice.errors),
+        per_target=search.per_target,
+        notice=_notice(search, chosen),
+        scoring=None if search.scoring is None else search.scoring.name,
+    )
+    return Solution(
         alpha=chosen.choice.alpha,
         coef=figures.coef,
         intercept=intercept,
         x_mean=x_mean,
-        bands=bands,
-        factors=factors,
-        part_of=part_of,
-        is_off=is_off[part_of],
-        band_df=np.where(is_off[part_of], 0.0, figures.band_df),
-        n_free=figures.n_free,
-        rss=figures.rss,
-        noise_variance=figures.noise_variance,
-        criterion=str(request.search.criterion),
-        errors=np.array(chosen.choice.errors),
-        per_target=request.search.per_target,
-        notice=_notice(request.search, chosen),
+        bands=fit,
         n_iter=max((each.n_iter for each in chosen.optima), default=1),
         **fields,
     )

@@ -1,5 +1,6 @@
 """What the direct linear solvers share: their refusal's offer, and how they finish."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from dridge.arrays import Matrix, Vector, beside
 from dridge.errors import advice
 from dridge.results.deferred import DeferredDual, DeferredPrimal
 from dridge.results.path import RidgePath
-from dridge.results.solution import ComponentSolution, LinearSolution
+from dridge.results.solution import Solution
 from dridge.selection.choice import Choice
 from dridge.solvers.base import Solver
 from dridge.solvers.direct import DirectSolver, Part
@@ -65,7 +66,7 @@ def coefficients(part: Part, fit: Decomposition, choice: Choice) -> tuple[Any, V
 
 def linear_solution(
     fit: Decomposition, choice: Choice, path_coef: NDArray[np.float64] | None, **fields: Any
-) -> LinearSolution:
+) -> Solution:
     """`fields` are those of the solution that the other arguments do not give."""
     fields.update(
         alpha=choice.alpha,
@@ -73,18 +74,17 @@ def linear_solution(
         path=RidgePath(choice.grid, fit, fields["targets"].ndim, path_coef),
         selection=choice.selection,
     )
-    if choice.components is None:
-        return LinearSolution(**fields)
-    fields["statistics"] = None
-    count = choice.components.of(fit.spectrum)
-    return ComponentSolution(count, choice.components.criterion, **fields)
+    if choice.components is not None:
+        components = replace(choice.components, number=choice.components.of(fit.spectrum))
+        fields.update(statistics=None, components=components)
+    return Solution(**fields)
 
 
 def deferred_solution(
     later: DeferredPrimal | DeferredDual, alpha: float, coef: Matrix, **fields: Any
-) -> LinearSolution:
+) -> Solution:
     path = RidgePath(np.array([alpha]), later, fields["targets"].ndim)
-    return LinearSolution(alpha=np.full(len(coef), alpha), coef=coef, path=path, **fields)
+    return Solution(alpha=np.full(len(coef), alpha), coef=coef, path=path, **fields)
 
 
 def iterating_instead(solver: DirectSolver) -> Solver | None:

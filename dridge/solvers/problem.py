@@ -9,15 +9,15 @@ import numpy as np
 
 from dridge.arrays import Indices, Mask, Matrix, Vector
 from dridge.design.data import Data
-from dridge.results.parted import columns_of, joined
-from dridge.results.solution import Solution
+from dridge.results.scattering import columns_of
+from dridge.results.solution import Solution, joined
 from dridge.scans.gather import Rows
 from dridge.scans.together import TargetSubset, only_columns
 from dridge.selection.bands import BandSearch, with_candidates
 from dridge.selection.folds import Folds
 from dridge.selection.search import Search
 from dridge.selection.splitting import Splitting
-from dridge.solvers.kernel.functions import Kernel
+from dridge.spectral.kernels import Kernel
 from dridge.spectral.penalty import Penalty, Spans, level_mask
 
 #: The defaults of conjugate gradients.

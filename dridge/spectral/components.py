@@ -1,8 +1,11 @@
 """Principal component regression: the filter that keeps a direction whole or not at all."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from dridge.arrays import Matrix
+from dridge.arrays import Matrix, Vector
+from dridge.by_target import per_target
 from dridge.spectral.spectrum import Spectrum
 
 
@@ -26,3 +29,8 @@ def truncated_noise(spectrum: Spectrum, power: int = 1) -> Matrix:
 def truncated_gcv(spectrum: Spectrum) -> Matrix:
     """n RSS / (n − k)². Shape (r + 1, t)."""
     return spectrum.n_samples * truncated_noise(spectrum, 2)
+
+
+def at_count(formula: Callable[[Spectrum], Matrix], spectrum: Spectrum, count: int) -> Vector:
+    """One of those above, with so many components. Shape (t,)."""
+    return per_target(lambda tile: formula(tile)[count], spectrum)

@@ -15,10 +15,10 @@ from dridge.by_target import Lazy, arrays_of
 from dridge.errors import naming_denial, naming_full_disk, printable
 from dridge.records import flatten, unflatten
 from dridge.redaction import redacting_errors
-from dridge.results.parted import PartedSolution
 from dridge.storage import layout, slabs
+from dridge.storage.migrations import upgraded
 from dridge.storage.places import Place
-from dridge.storage.table import TABLE, upgraded
+from dridge.storage.table import TABLE
 from dridge.summaries.disclosure import are_few
 from dridge.summaries.statistics import Statistics
 
@@ -57,7 +57,7 @@ def write(place: Place, kind: str, name: str, value: Any, scratch: str | None = 
     except TypeError as error:
         raise ValueError(f"The {name} cannot be saved: {error}.") from None
     solution = getattr(value, "solution", None)
-    parts = solution.parts if isinstance(solution, PartedSolution) else ()
+    parts = () if solution is None else solution.parts
     found = arrays_of((solution, *parts))
     of_targets = [(array, axis) for array, axis in found if array.ndim > 1 and all(array.shape)]
     width, axes = slabs.slab_width(of_targets), {id(array): axis for array, axis in of_targets}

@@ -4,29 +4,26 @@ A class or an attribute can be renamed or moved by changing the right-hand side 
 name on the left needs a new version of the format: see docs/saving.md.
 """
 
-from typing import Any
-
 from dridge.engine.plan import PassPlan, Plan
 from dridge.fields import Field
 from dridge.records import Entry, Table
 from dridge.results import saved
-from dridge.results.banded import BandedSolution
+from dridge.results.banded import BandFit
 from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
 from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums
-from dridge.results.parted import PartedSolution
+from dridge.results.kernel import Expansion, KernelFit, KernelPosterior, LandmarkPosterior
 from dridge.results.path import KernelPath, RidgePath
-from dridge.results.solution import ClassifierSolution, ComponentSolution, LinearSolution
+from dridge.results.solution import Classes, Solution
 from dridge.schema import Block, Coordinate, Schema
 from dridge.selection.bands import Bands
 from dridge.selection.choice import Selection
-from dridge.solvers.kernel.functions import Kernel
-from dridge.solvers.kernel.solution import Expansion, KernelSolution, LandmarkPosterior
-from dridge.solvers.kernel.system import KernelPosterior
+from dridge.selection.truncation import Components
 from dridge.spectral.accuracy import Accuracy
 from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import RowProducts
 from dridge.spectral.fixed_effects import FixedEffects
+from dridge.spectral.kernels import Kernel
 from dridge.spectral.penalty import Penalty
 from dridge.spectral.spectrum import Removed, Spectrum
 from dridge.summaries.gram import Gram
@@ -41,11 +38,6 @@ def _entry(cls: type, fields: str) -> Entry:
     return Entry(cls, {name: attribute or name for name, _, attribute in pairs})
 
 
-_SOLUTION = (
-    "alpha solver n_samples n_dropped features targets plan path selection n_iter notes means "
-    "x_mean has_lags"
-)
-_LINEAR = f"{_SOLUTION} coef intercept penalty summary=statistics positive iterated fixed_effects"
 _BASIS = (
     "vectors scale variances whitener coupling free_projections x_mean y_mean fit_intercept "
     "fixed_effects"
@@ -68,14 +60,18 @@ TABLE: Table = {
     "Block": _entry(Block, "name schema"),
     "Field": _entry(Field, "name length levels"),
     "Coordinate": _entry(Coordinate, "name dims values is_level"),
-    "Solution": _entry(LinearSolution, _LINEAR),
-    "ClassifierSolution": _entry(ClassifierSolution, f"{_LINEAR} classes multilabel"),
-    "ComponentSolution": _entry(ComponentSolution, f"{_LINEAR} n_components criterion"),
-    "PartedSolution": _entry(PartedSolution, f"{_LINEAR} parts part_of"),
-    "BandedSolution": _entry(
-        BandedSolution,
-        f"{_LINEAR} bands factors part_of is_off band_df n_free rss y_squares noise_variance "
-        "column_variances criterion errors per_target notice",
+    "Solution": _entry(
+        Solution,
+        "alpha solver n_samples n_dropped features targets penalty coef intercept plan path "
+        "iterated selection summary=statistics n_iter notes means x_mean has_lags positive "
+        "fixed_effects classes components bands kernel parts part_of",
+    ),
+    "Classes": _entry(Classes, "labels multilabel"),
+    "Components": _entry(Components, "number criterion"),
+    "BandFit": _entry(
+        BandFit,
+        "bands factors candidate_of is_off band_df n_free rss y_squares noise_variance "
+        "column_variances criterion errors per_target notice scoring",
     ),
     "Bands": _entry(Bands, "names band_of"),
     "Penalty": _entry(
@@ -111,27 +107,12 @@ TABLE: Table = {
         "name axis shape n_bytes edges blocks tile concurrency slots round_size memory budget "
         "decodes where reasons repeats",
     ),
-    "KernelSolution": _entry(
-        KernelSolution,
-        f"{_SOLUTION} expansion fit_intercept signal_variance log_likelihood posterior "
-        "gamma_errors",
+    "KernelFit": _entry(
+        KernelFit, "expansion signal_variance log_likelihood posterior gamma_errors"
     ),
     "KernelPath": _entry(KernelPath, "alphas spectrum=_of y_ndim=_y_ndim"),
     "Kernel": _entry(Kernel, "name gamma degree coef0 origin function"),
-    "Expansion": _entry(Expansion, "kernel rows coef intercept"),
+    "Expansion": _entry(Expansion, "kernel rows coef intercept positions"),
     "KernelPosterior": _entry(KernelPosterior, "weights means lower vectors values"),
     "LandmarkPosterior": _entry(LandmarkPosterior, "lower fit"),
 }
-
-
-def upgraded(contents: Any, version: int) -> Any:
-    """The contents of a file of an earlier `version`, as today's would have them.
-
-    A field that is merely new needs nothing here: its default means what older files meant.
-    """
-    match version, contents:
-        case 1, {"fields": {"solution": {"record": "KernelSolution", "fields": fields}} as model}:
-            own = {name: value for name, value in fields.items() if name != "fit"}
-            solution = {"record": "KernelSolution", "fields": {**fields["fit"]["fields"], **own}}
-            return {**contents, "fields": {**model, "solution": solution}}
-    return contents

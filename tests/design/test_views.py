@@ -14,9 +14,9 @@ from dridge.backends import CpuBackend
 from dridge.design.classes import ClassTargets
 from dridge.design.columns import column_range
 from dridge.design.view import View
-from dridge.solvers.kernel.functions import Kernel
 from dridge.solvers.kernel.landmarks import LandmarkFeatures
 from dridge.sources import open_source
+from dridge.spectral.kernels import Kernel
 from tests import truth
 from tests.plans import cut_tiles
 from tests.stores import write

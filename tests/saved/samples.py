@@ -73,6 +73,7 @@ class OwnSplitter:
 
 X, y = rows(30, 4)
 Y = np.c_[y, X[:, 0] - y]
+GAPS = np.where(np.eye(*Y.shape, dtype=bool), np.nan, Y)
 WIDE = rows(8, 12)
 LABELS = np.array(["low", "mid", "high"])[np.digitize(y, np.quantile(y, [0.3, 0.7]))]
 GRID = [1e-6, 1e-2, 1.0, 1e2, 1e6]
@@ -91,14 +92,16 @@ SAMPLES = {
         blocks(X), y
     ),
     "ridge-cg": lambda: dridge.Ridge(solver="cg").fit(X, y),
-    "ridgecv-gaps": lambda: dridge.RidgeCV(GRID, cv=3, missing="per_target").fit(
-        X, np.where(np.eye(*Y.shape, dtype=bool), np.nan, Y)
-    ),
+    "ridgecv-gaps": lambda: dridge.RidgeCV(GRID, cv=3, missing="per_target").fit(X, GAPS),
     "ridgecv": lambda: dridge.RidgeCV().fit(frame(X), y),
     "ridgecv-matrix": lambda: dridge.RidgeCV(
         GRID, penalty_matrix=dridge.difference_penalty(X.shape[1], order=1)
     ).fit(X, y),
     "banded": lambda: dridge.BandedRidgeCV(np.arange(X.shape[1]) % 2).fit(X, Y),
+    "banded-gaps": lambda: dridge.BandedRidgeCV(
+        np.arange(X.shape[1]) % 2, candidates=3, cv=3, scoring="r2", missing="per_target"
+    ).fit(X, GAPS),
+    "kernel-gaps": lambda: dridge.KernelRidge(kernel="rbf", missing="per_target").fit(X, GAPS),
     "banded-wide": lambda: dridge.BandedRidgeCV(
         np.arange(12) % 2, alphas=GRID[1:], candidates=[[1, 1], [1, 9]], cv=2
     ).fit(*WIDE),

@@ -229,8 +229,6 @@ def test_the_limit_that_a_refusal_names_suffices():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (dridge.KernelRidge(missing="per_target").fit, "only Ridge and RidgeCV"),
-        (dridge.PCR(missing="per_target").fit, "only Ridge and RidgeCV"),
         (dridge.Ridge(missing="per_target").partial_fit, "per_target|own"),
         (lambda X, Y: dridge.summarize(X, Y, missing="per_target"), "one set of rows"),
     ],

@@ -20,8 +20,7 @@ import dridge
 from dridge import by_target, collecting
 from dridge.cli import main
 from dridge.errors import BudgetError
-from dridge.solvers import sweep, tilings
-from dridge.solvers.primal import tiles
+from dridge.solvers import sweep
 from dridge.storage import slabs
 
 ALPHAS = np.logspace(-1, 4, 12)
@@ -36,24 +35,6 @@ def problem(p, n=40, t=90, seed=0):
     weights = rng.uniform(0.5, 2, n)
     weights[3] = 0
     return X, Y.astype(np.float32), weights
-
-
-@pytest.fixture
-def tiled(monkeypatch):
-    """Fits a copy of a model in small tiles, and small slabs."""
-
-    def fit(model, *data, **options):
-        with monkeypatch.context() as patch:
-            patch.setattr(tilings, "MANY_TARGETS", 1)
-            patch.setattr(sweep, "_WIDTH", 32)
-            patch.setattr(slabs, "_SLAB_BYTES", 2**13)
-            patch.setattr(tiles, "_widths", lambda _: iter([32]))
-            fitted = clone(model).fit(*data, **options)
-        assert "follow in tiles" in repr(fitted.plan_) or np.isnan(data[1]).any()
-        return fitted
-
-    monkeypatch.setattr(by_target, "_TILE_BYTES", 1)
-    return fit
 
 
 def assert_same(model, whole, X):

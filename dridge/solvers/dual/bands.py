@@ -8,7 +8,7 @@ import numpy as np
 from dridge.arrays import Indices, Matrix, Vector
 from dridge.by_target import per_target, transposed
 from dridge.collecting import collected
-from dridge.results.solution import LinearSolution
+from dridge.results.solution import Solution
 from dridge.scans.together import Reading
 from dridge.solvers.banded import banded_solution, factors_to_solve, fit_bands
 from dridge.solvers.base import Review
@@ -25,7 +25,7 @@ from dridge.summaries.triangle import Triangle
 
 def solve_bands(
     plan: CoefficientPlan, part: DualPart, chosen: Chosen, review: Review
-) -> Reading[LinearSolution]:
+) -> Reading[Solution]:
     """The dual coefficients are found now, and the pass takes them to the columns."""
     figures = fit_bands(part, chosen, partial(_shares, part), _dual_coef)
     review.check(figures.doubt)
@@ -46,7 +46,7 @@ def solve_bands(
         y = mean.centre(Y)
         return mean, rows.weights @ y**2, along_free.T @ (y if penalty.fit_intercept else Y)
 
-    def finish(found: Multiplied) -> LinearSolution:
+    def finish(found: Multiplied) -> Solution:
         products, _, x_mean, variances = found
         z, multiplied, coupling = np.split(
             products, [n_rows, products.shape[1] - along_free.shape[1]], axis=1

@@ -8,7 +8,7 @@ from dridge.arrays import Matrix, Vector
 from dridge.engine import Need, Runner, Step
 from dridge.errors import advice, size
 from dridge.results.deferred import DeferredDual
-from dridge.results.solution import LinearSolution
+from dridge.results.solution import Solution
 from dridge.scans.together import Reading
 from dridge.selection.choice import Choice
 from dridge.solvers.dual.part import DualPart
@@ -103,7 +103,7 @@ class CoefficientPlan:
 
     def along_path(
         self, part: DualPart, dual: DualDecomposition, choice: Choice
-    ) -> Reading[LinearSolution]:
+    ) -> Reading[Solution]:
         """V · canonical coefficients is Zᵀa, with a = √w U · canonical / d."""
         spectrum = dual.spectrum
         factor = dual.factor
@@ -120,7 +120,7 @@ class CoefficientPlan:
             canonical = canonical_coef(spectrum, choice)
         count = canonical.shape[1]
 
-        def finish(found: Multiplied) -> LinearSolution:
+        def finish(found: Multiplied) -> Solution:
             products, back, x_mean, variances = found
             if factor.right is not None:
                 self._refine(part, dual, canonical, choice.least, products, back)
@@ -190,7 +190,7 @@ class CoefficientPlan:
 
     def at_one_alpha(
         self, part: DualPart, weighted: WeightedRows, dual_coef: Matrix
-    ) -> Reading[LinearSolution]:
+    ) -> Reading[Solution]:
         """From Cholesky. Z is kept where V would have been, and gives it later."""
         rows = part.rows
         penalty = part.large.penalty
@@ -199,7 +199,7 @@ class CoefficientPlan:
         n, t = dual_coef.shape
         n_rows = n if self._what_to_keep(n, t, beside=t) == "basis" else 0
 
-        def finish(found: Multiplied) -> LinearSolution:
+        def finish(found: Multiplied) -> Solution:
             products, _, x_mean, variances = found
             z, scaled, coupling = np.split(products, [n_rows, n_rows + t], axis=1)
             y, y_mean = weighted.weighted(rows.targets)

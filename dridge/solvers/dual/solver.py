@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from dridge.engine import Runner, largest_batch
-from dridge.results.solution import LinearSolution
+from dridge.results.solution import Solution
 from dridge.scans.gather import Rows
 from dridge.scans.together import Reading, read_together
 from dridge.solvers.base import Method, Review, Solver
@@ -80,9 +80,7 @@ class DualSolver(DirectSolver):
         ]
         return read_together(readings, self.waiting)
 
-    def solve_at_once(
-        self, parts: Sequence[DualPart], review: Review
-    ) -> list[LinearSolution] | None:
+    def solve_at_once(self, parts: Sequence[DualPart], review: Review) -> list[Solution] | None:
         if not all(self._plan_of[part].by_cholesky for part in parts):
             return None
         readings = []
@@ -100,9 +98,9 @@ class DualSolver(DirectSolver):
 
     def solve(
         self, parts: Sequence[DualPart], chosen: list[Chosen], review: Review
-    ) -> list[LinearSolution]:
+    ) -> list[Solution]:
         """One more pass takes the coefficients back to the columns."""
-        readings: list[Reading[LinearSolution]] = []
+        readings: list[Reading[Solution]] = []
         for part, own in zip(parts, chosen, strict=True):
             if self.request.keeps_path:
                 review.check(own.choice.doubt(own.fit.spectrum, own.fit.accuracy))

@@ -9,6 +9,7 @@ import numpy as np
 from dridge.arrays import Vector
 from dridge.engine import Need, Runner, Step
 from dridge.results.path import KernelPath
+from dridge.results.solution import Solution
 from dridge.scans.gather import LoadRows, Rows
 from dridge.scans.together import Reading, read_together
 from dridge.solvers import tiles
@@ -16,10 +17,14 @@ from dridge.solvers.base import Review, Solver, order_need
 from dridge.solvers.direct import Chosen, DirectSolver
 from dridge.solvers.dual.targets import factored_bytes, plan_sweep
 from dridge.solvers.kernel.part import KernelPart
-from dridge.solvers.kernel.solution import KernelSolution
 from dridge.solvers.kernel.system import by_cholesky, by_signed_eigenvalues
 from dridge.solvers.kernel.tiles import BuildKernelMatrix
-from dridge.solvers.kernel.training import TrainingSet, describe_matrix, training_shape
+from dridge.solvers.kernel.training import (
+    TrainingSet,
+    describe_matrix,
+    training_shape,
+    with_gamma_errors,
+)
 from dridge.solvers.problem import Problem
 from dridge.spectral.dual import WeightedRows, dual_bytes
 
@@ -108,9 +113,7 @@ class ExactKernelSolver(DirectSolver):
             return [plan.part(problem, plan.in_memory(problem).rows)]
         return read_together([plan.read(problem) for problem, plan in self.plans], self.waiting)
 
-    def solve_at_once(
-        self, parts: Sequence[KernelPart], review: Review
-    ) -> list[KernelSolution] | None:
+    def solve_at_once(self, parts: Sequence[KernelPart], review: Review) -> list[Solution] | None:
         request = self.request
         if request.search.criterion is not None or any(part.tiles for part in parts):
             return None
@@ -129,10 +132,10 @@ class ExactKernelSolver(DirectSolver):
 
     def solve(
         self, parts: Sequence[KernelPart], chosen: list[Chosen], review: Review
-    ) -> list[KernelSolution]:
+    ) -> list[Solution]:
         return [self._solved(part, own, review) for part, own in zip(parts, chosen, strict=True)]
 
-    def _solved(self, part: KernelPart, chosen: Chosen, review: Review) -> KernelSolution:
+    def _solved(self, part: KernelPart, chosen: Chosen, review: Review) -> Solution:
         choice = chosen.choice
         if self.request.search.criterion == "loo":  # the rest is judged from the coefficients
             review.check(choice.criterion_doubt)
@@ -147,13 +150,12 @@ class ExactKernelSolver(DirectSolver):
         if choice.selection is None:
             return solution
         path = KernelPath(choice.grid, chosen.fit.spectrum, part.targets.ndim)
-        return replace(
-            solution, path=path, selection=choice.selection, gamma_errors=chosen.candidate_errors
-        )
+        solution = replace(solution, path=path, selection=choice.selection)
+        return with_gamma_errors(solution, chosen.candidate_errors)
 
     def _by_cholesky(
         self, part: KernelPart, training: TrainingSet, alpha: Vector
-    ) -> KernelSolution | None:
+    ) -> Solution | None:
         """None if the targets differ in their alphas, or if the matrix is singular."""
         if np.ptp(alpha) > 0:
             return None
@@ -167,9 +169,7 @@ class ExactKernelSolver(DirectSolver):
         return None
 
 
-def _by_signed_eigenvalues(
-    part: KernelPart, training: TrainingSet, alpha: Vector
-) -> KernelSolution:
+def _by_signed_eigenvalues(part: KernelPart, training: TrainingSet, alpha: Vector) -> Solution:
     matrix, means = part.matrix(training)
     rows = WeightedRows(training.products(matrix), part.rows.weights)
     with np.errstate(invalid="ignore"):  # the root of a negative diagonal, which is unused

@@ -12,15 +12,15 @@ from dridge.backends import Workspace
 from dridge.engine import Runner
 from dridge.errors import size
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
+from dridge.results.solution import Solution
 from dridge.scans.gather import LoadRows
 from dridge.solvers.base import LARGEST_ORDER, IterativeSolver, Solver, report_unconverged
-from dridge.solvers.kernel.functions import Tiles
 from dridge.solvers.kernel.low_rank import Preconditioner, pivoted_factor, preconditioner_bytes
-from dridge.solvers.kernel.solution import KernelSolution
 from dridge.solvers.kernel.system import DualCoefficients, without_constant
 from dridge.solvers.kernel.tiles import MultiplyKernel
 from dridge.solvers.kernel.training import TrainingSet, describe_matrix, training_shape
 from dridge.solvers.problem import Problem
+from dridge.spectral.kernels import Tiles
 
 #: Making a preconditioner of rank r takes 2nr² operations. At this many times √n, that is as long
 #: as a few iterations, and a higher rank would seldom repay it.
@@ -53,7 +53,7 @@ class IterativeKernelSolver(IterativeSolver):
         why = "is too large to factor, so it " if refused else ""
         return f"{describe_matrix(self.problem)} {why}is recomputed in tiles for each iteration."
 
-    def run(self) -> KernelSolution:
+    def run(self) -> Solution:
         request, rows = self.problem.request, self.problem.rows or self.loading.run()
         assert request.kernel is not None
         training = TrainingSet(

@@ -15,7 +15,7 @@ from dridge.engine import Cost, Task
 from dridge.engine.layouts import tile_lines
 from dridge.hashing import hashed
 from dridge.schema import Schema
-from dridge.solvers.kernel.functions import Kernel, Tiles, float_rows, on_finite_rows
+from dridge.spectral.kernels import Kernel, Tiles, float_rows, on_finite_rows
 from dridge.summaries.mean import Mean
 
 #: The least keys so far in ascending order, their rows, Σ log w, how many are wanted, and X's mean.

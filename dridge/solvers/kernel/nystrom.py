@@ -3,31 +3,35 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from dridge.arrays import Matrix, Vector, to_host
+from dridge.arrays import Indices, Matrix, Vector, to_host
 from dridge.backends import Workspace
 from dridge.by_target import per_target, transposed
 from dridge.collecting import collected
+from dridge.design.data import Data
 from dridge.design.view import View
 from dridge.engine import Runner, first_that_fits
+from dridge.results.kernel import Expansion, KernelFit, LandmarkPosterior
 from dridge.results.path import KernelPath
-from dridge.results.solution import LinearSolution, Solution
+from dridge.results.scattering import columns_of
+from dridge.results.solution import Solution, joined
+from dridge.scans.together import Reading, read_together
 from dridge.selection.grid import shared_curve
 from dridge.selection.refining import best_points
 from dridge.solvers.base import Solver
-from dridge.solvers.kernel.functions import Kernel, Tiles
 from dridge.solvers.kernel.landmarks import DrawLandmarks, LandmarkFeatures
 from dridge.solvers.kernel.low_rank import independent_rows
-from dridge.solvers.kernel.solution import Expansion, KernelSolution, LandmarkPosterior
 from dridge.solvers.kernel.system import evidence
-from dridge.solvers.kernel.training import placed
+from dridge.solvers.kernel.training import placed, with_gamma_errors
 from dridge.solvers.primal.solver import PrimalSolver
 from dridge.solvers.problem import Problem
 from dridge.solvers.tilings import primal_tilings
 from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.kernels import Kernel, Tiles
 
 
 class NystromSolver(Solver):
@@ -40,12 +44,13 @@ class NystromSolver(Solver):
         self.options = problem.request.kernel
         n, p = problem.data.X.shape
         m = min(self.options.n_components, n)
-        self.drawing = runner.plan(DrawLandmarks(problem.data, m))
+        self.drawing = runner.plan(DrawLandmarks(_rows_to_draw_from(problem), m))
         landmarks, inverse = (np.broadcast_to(0.0, (m, width)) for width in (p, m))
         linear = self._linear(self.options.candidates[0], landmarks, inverse)
         self.need = self.drawing.need & linear.need
         self.takes_tiles = linear.takes_tiles
         self.results = linear.results
+        self.alternative = linear.alternative if linear.takes_tiles else ""
 
     def _linear(self, kernel: Kernel, landmarks: Matrix, inverse: Matrix) -> PrimalSolver:
         problem = self.problem
@@ -61,19 +66,40 @@ class NystromSolver(Solver):
             PrimalSolver(runner, problem, each) for each in primal_tilings(problem)
         )
 
-    def run(self, solve: Callable[[Solver], Solution]) -> KernelSolution:
+    def run(self, solve: Callable[[Solver], Solution]) -> Solution:
         """`solve` makes a primal fit. The first kernel with the least error wins."""
         (_, sample, log_weights, _, mean), _ = self.drawing.run(self.options.seed)
+        log_weights_of_targets = self._log_weights(log_weights)
         errors = []
         for kernel in self.options.candidates:
-            solution = replace(self._solve(kernel, sample, log_weights, solve), x_mean=mean.value)
+            solution = self._solve(kernel, sample, log_weights_of_targets, solve)
+            solution = replace(solution, x_mean=mean.value)
             if solution.selection is None:
                 return solution
             errors.append(shared_curve(solution.selection.least_errors[None])[0])
             if best_points(np.array(errors)) == len(errors) - 1:
                 best = solution
             del solution
-        return replace(best, gamma_errors=np.array(errors))
+        return with_gamma_errors(best, np.array(errors))
+
+    def _log_weights(self, of_all_rows: float) -> Vector:
+        """Σ log w over the rows of each target."""
+        problem = self.problem
+        sums = np.full(problem.data.targets.width, of_all_rows)
+        if problem.patterns is None or "sample_weight" not in problem.data.sources:
+            return sums
+
+        def note(columns: Indices, found: Any) -> None:
+            sums[columns] = found[0][2]
+
+        readings = []
+        for part in problem.parts():
+            assert part.subset is not None
+            step = self.drawing.of(DrawLandmarks(part.data.with_targets(slice(0, 1)), 1))
+            finish = partial(note, part.subset.columns)
+            readings.append(Reading(step, (self.options.seed,), finish, part.subset))
+        read_together(readings, self.runner.held)
+        return sums
 
     def _landmarks(self, kernel: Kernel, sample: Matrix) -> tuple[Kernel, Matrix, Matrix]:
         """The kernel placed, the rows that span the sample, and their Cholesky factor."""
@@ -95,34 +121,46 @@ class NystromSolver(Solver):
         self,
         kernel: Kernel,
         sample: Matrix,
-        log_weights: float,
+        log_weights: Vector,
         solve: Callable[[Solver], Solution],
-    ) -> KernelSolution:
+    ) -> Solution:
         kernel, landmarks, lower = self._landmarks(kernel, sample)
         inverse = np.ascontiguousarray(lapack.dtrtri(lower.T)[0].T)
         linear = solve(self._linear(kernel, landmarks, inverse))
-        assert isinstance(linear, LinearSolution)
-        assert linear.path is not None
-        fit, data = linear.decomposition("A kernel fit"), self.problem.data
-        of_tile = partial(_evidence, log_weights, self.options.signal_variance)
-        variance, likelihood = collected(of_tile, fit, linear.alpha, scratch=None)
-        coef = per_target(partial(np.matmul, inverse.T), transposed(linear.coef))
-        path = KernelPath(linear.path.alphas, fit.spectrum, data.targets.ndim)
-        return KernelSolution(
-            alpha=linear.alpha,
-            solver="nystrom",
-            n_samples=linear.n_samples,
-            n_dropped=linear.n_dropped,
-            features=data.features,
-            targets=data.targets,
-            path=None if linear.selection is None else path,
-            selection=linear.selection,
-            expansion=Expansion(kernel, landmarks, coef, linear.intercept),
-            fit_intercept=linear.penalty.fit_intercept,
-            signal_variance=variance,
-            log_likelihood=likelihood,
-            posterior=LandmarkPosterior(lower, fit),
-        )
+        data = self.problem.data
+
+        def as_kernel_fit(part: Solution, first_target: int) -> Solution:
+            fit = part.decomposition("A kernel fit")
+            of_tile = partial(_evidence, log_weights[first_target], self.options.signal_variance)
+            variance, likelihood = collected(of_tile, fit, part.alpha, scratch=None)
+            coef = per_target(partial(np.matmul, inverse.T), transposed(part.coef))
+            expansion = Expansion(kernel, landmarks, coef, part.intercept)
+            path = KernelPath(part.grid, fit.spectrum, data.targets.ndim)
+            return replace(
+                part,
+                solver="nystrom",
+                features=data.features,
+                penalty=self.problem.request.penalty(0),
+                coef=None,
+                intercept=None,
+                statistics=None,
+                path=None if part.selection is None else path,
+                kernel=KernelFit(expansion, variance, likelihood, LandmarkPosterior(lower, fit)),
+            )
+
+        if linear.part_of is None:
+            return as_kernel_fit(linear, 0)
+        firsts = [columns[0] for columns in columns_of(linear.part_of)]
+        parts = list(map(as_kernel_fit, linear.parts, firsts))
+        return joined(parts, linear.part_of, data.targets, linear.alpha)
+
+
+def _rows_to_draw_from(problem: Problem) -> Data:
+    """y matters only where its NaNs drop a row from all the targets."""
+    data = problem.data
+    if data.drop_missing and problem.patterns is None:
+        return data.with_targets(slice(0, 1))
+    return data.only("X", "sample_weight")
 
 
 def _evidence(

@@ -1,23 +1,41 @@
 """The values that a kernel model gives for each row: predictions, and their uncertainty."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from dridge.arrays import Array, Vector
+from dridge.by_target import Lazy
+from dridge.design.data import Data
 from dridge.engine import Task
 from dridge.linalg.whitener import Whitener, whitener_bytes
+from dridge.results.kernel import Expansion, KernelFit, KernelPosterior, LandmarkPosterior
 from dridge.scans.coordinates import coordinates_bytes
 from dridge.scans.influence import Leverage
-from dridge.scans.rowwise import RowFunction, TileFunction
-from dridge.solvers.kernel.functions import Tiles, on_finite_rows
-from dridge.solvers.kernel.solution import Expansion, KernelSolution, LandmarkPosterior
-from dridge.solvers.kernel.system import KernelPosterior, pseudo_inverses
+from dridge.scans.predict import in_batches
+from dridge.scans.rowwise import RowFunction, TileFunction, map_rows
+from dridge.solvers.kernel.system import pseudo_inverses
+from dridge.spectral.kernels import Tiles, on_finite_rows
 
 #: From k(x, rows), which it may overwrite, and k(x, x) to the variance at a signal variance of 1.
 _Variance = Callable[[Array, Array], Array]
 #: Beyond this many, the work for each row no longer needs to make the tiles lower.
 _MANY_ROWS = 2**14
+
+
+def predict_by_kernel(data: Data, expansion: Expansion) -> Any:
+    """Shape (rows, t), as `map_rows` gives it."""
+    coef = expansion.coef
+    if not isinstance(coef, Lazy):
+        return map_rows(data, KernelPrediction(expansion))
+
+    def of_batch(targets: slice) -> RowFunction:
+        own = replace(expansion, coef=coef.part(targets), intercept=expansion.intercept[targets])
+        return KernelPrediction(own)
+
+    return in_batches(data, coef, of_batch)
 
 
 class KernelPrediction(RowFunction):
@@ -32,7 +50,7 @@ class KernelPrediction(RowFunction):
         self.line_bytes += (
             17 * (int(expansion.rows[-1, 0]) + 1) if expansion.kernel.name == "precomputed" else 0
         )
-        self.task_bytes = 3 * expansion.rows.nbytes + expansion.coef.nbytes
+        self.task_bytes = 3 * expansion.rows.nbytes + 16 * n * self.width
 
     def start(self, task: Task) -> TileFunction:
         rows, tiles = (
@@ -45,18 +63,19 @@ class KernelPrediction(RowFunction):
         )
 
     def _evaluator(self, task: Task, tiles: Tiles, rows: Array) -> Callable[[Array], Array]:
-        coef, intercept = map(tiles.xp.asarray, (self.expansion.coef, self.expansion.intercept))
+        coef = tiles.xp.asarray(np.ascontiguousarray(self.expansion.coef))
+        intercept = tiles.xp.asarray(self.expansion.intercept)
         return lambda points: tiles.times(points, rows, coef) + intercept
 
 
 class KernelPredictionWithStd(KernelPrediction):
     """The predictions, and beside them the posterior standard deviations of the function."""
 
-    def __init__(self, solution: KernelSolution) -> None:
-        super().__init__(solution.expansion)
-        assert solution.posterior is not None
-        self.posterior, self.alpha = solution.posterior, solution.alpha
-        self.signal_variance, n, copies = solution.signal_variance, len(self.expansion.rows), 2
+    def __init__(self, fit: KernelFit, alpha: Vector) -> None:
+        super().__init__(fit.expansion)
+        assert fit.posterior is not None
+        self.posterior, self.alpha = fit.posterior, alpha
+        self.signal_variance, n, copies = fit.signal_variance, len(self.expansion.rows), 2
         self.task_bytes += whitener_bytes(n) + 3 * self.expansion.coef.nbytes
         if isinstance(self.posterior, LandmarkPosterior):
             self.task_bytes, copies = self.task_bytes + coordinates_bytes(self.posterior.fit), 7

@@ -11,24 +11,13 @@ import numpy as np
 from scipy.linalg import lapack
 
 from dridge.arrays import EPS, Matrix, Vector
-from dridge.records import record
+from dridge.results.kernel import KernelPosterior
 from dridge.spectral.dual import DualDecomposition, DualFactor, WeightedRows
 from dridge.summaries.mean import Mean
 
 _BAND = 64
 #: A matrix whose least eigenvalue is below this share of its largest is taken for singular.
 _SINGULAR = 1e-14
-
-
-@record
-class KernelPosterior:
-    """What the variance of a prediction needs: (W½ K W½ + α)⁻¹, factored one of two ways."""
-
-    weights: Vector
-    means: Vector | None  #: the weighted mean of each column of K, if there is an intercept
-    lower: Matrix | None = None  #: the Cholesky factor, at the one alpha
-    vectors: Matrix | None = None  #: or else the eigenvectors, for any alpha
-    values: Vector | None = None  #: and their eigenvalues, without alpha
 
 
 class DualCoefficients(NamedTuple):

@@ -10,8 +10,8 @@ from dridge.arrays import Array, Matrix, to_host
 from dridge.backends import Backend, Workspace
 from dridge.engine import Cost, Pass, Runner, Task
 from dridge.schema import Schema
-from dridge.solvers.kernel.functions import Kernel, Tiles, tile_bytes, tile_side
 from dridge.sources.base import Readable
+from dridge.spectral.kernels import Kernel, Tiles, tile_bytes, tile_side
 
 _Tile = tuple[slice, slice, Array]  #: its rows, its columns and its values
 

@@ -9,12 +9,11 @@ from dridge.backends import Backend, Workspace
 from dridge.by_target import axes
 from dridge.collecting import collected
 from dridge.errors import size, warn
+from dridge.results.kernel import Expansion, KernelFit, KernelPosterior
+from dridge.results.solution import Solution
 from dridge.scans.gather import Rows
-from dridge.solvers.kernel.functions import INDEFINITE, STATIONARY, Kernel, Tiles, on_blocks
-from dridge.solvers.kernel.solution import Expansion, KernelSolution
 from dridge.solvers.kernel.system import (
     DualCoefficients,
-    KernelPosterior,
     by_eigenvectors,
     centred_targets,
     evidence,
@@ -24,6 +23,7 @@ from dridge.solvers.kernel.system import (
 from dridge.solvers.problem import Problem
 from dridge.spectral.accuracy import TOLERANCE, describe
 from dridge.spectral.dual import DualDecomposition, RowProducts
+from dridge.spectral.kernels import INDEFINITE, STATIONARY, Kernel, Tiles, on_blocks
 
 _LARGEST = 1e140  #: of a kernel's values and of y, whose squares are summed
 
@@ -70,6 +70,13 @@ def describe_matrix(problem: Problem) -> str:
     return f"The {n:,} × {n:,} kernel matrix ({size(8 * n * n)})"
 
 
+def with_gamma_errors(solution: Solution, errors: Vector | None) -> Solution:
+    assert solution.kernel is not None
+    return dataclasses.replace(
+        solution, kernel=dataclasses.replace(solution.kernel, gamma_errors=errors)
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class _Terms:
     """What a fit has found of each target."""
@@ -114,7 +121,7 @@ class TrainingSet:
 
     def finish(
         self, solved: DualCoefficients, alpha: Vector, means: Vector | None, solver: str
-    ) -> KernelSolution:
+    ) -> Solution:
         """The fit, given the weighted `means` of the kernel's columns if there is an intercept."""
         quadratic = np.einsum("ij,ij->j", self.y, solved.values)
         y_squares = self.rows.weights @ self.y**2
@@ -123,7 +130,7 @@ class TrainingSet:
 
     def from_eigenvectors(
         self, fit: DualDecomposition, alpha: Vector, means: Vector | None
-    ) -> KernelSolution:
+    ) -> Solution:
         """The same for the targets of `fit`, which need not be in memory."""
 
         def of_tile(tile: DualDecomposition, own: Vector) -> _Terms:
@@ -161,7 +168,7 @@ class TrainingSet:
 
     def _solution(
         self, terms: _Terms, alpha: Vector, solver: str, posterior: KernelPosterior | None
-    ) -> KernelSolution:
+    ) -> Solution:
         error = float(terms.errors.max())
         if error > TOLERANCE["float64"]:
             warn(
@@ -169,7 +176,14 @@ class TrainingSet:
                 "at this alpha. A larger alpha makes it more stable."
             )
         data = self.problem.data
-        return KernelSolution(
+        positions = None if self.problem.subset is None else self.rows.kept
+        fit = KernelFit(
+            Expansion(self.kernel, self.centres, terms.coef, terms.intercept, positions),
+            terms.signal_variance,
+            terms.log_likelihood,
+            None if self.kernel.may_be_indefinite else posterior,
+        )
+        return Solution(
             alpha=alpha,
             solver=solver,
             n_samples=len(self.rows.kept),
@@ -177,9 +191,6 @@ class TrainingSet:
             x_mean=self.shares @ self.rows.X,
             features=data.features,
             targets=data.targets,
-            expansion=Expansion(self.kernel, self.centres, terms.coef, terms.intercept),
-            fit_intercept=self.fit_intercept,
-            signal_variance=terms.signal_variance,
-            log_likelihood=terms.log_likelihood,
-            posterior=None if self.kernel.may_be_indefinite else posterior,
+            penalty=self.problem.request.penalty(0),
+            kernel=fit,
         )

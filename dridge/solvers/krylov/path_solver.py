@@ -13,7 +13,7 @@ from dridge.errors import advice, warn
 from dridge.linalg.lanczos import WAITING
 from dridge.linalg.probes import standard_error
 from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums, interpolated
-from dridge.results.solution import LinearSolution
+from dridge.results.solution import Solution
 from dridge.selection.choice import Selection, check_rows, is_on_edge
 from dridge.selection.fold_errors import refuse_empty_training, refuse_no_tests
 from dridge.selection.grid import even_grid, shared_curve
@@ -133,7 +133,7 @@ class KrylovPathSolver(KrylovSolver):
         search, X = self.problem.request.search, self.problem.data.X
         return search.criterion == "reml" or (search.is_auto and X.shape[1] > residual_df / 2)
 
-    def run(self) -> LinearSolution:
+    def run(self) -> Solution:
         census, given = self._measure(), self.request.search.alphas
         for number, training in enumerate(census.sets[1:]):
             if training.n_samples == 0:
@@ -261,7 +261,7 @@ class KrylovPathSolver(KrylovSolver):
         return sentence
 
     def _coefficients(
-        self, found: PathSearch, solution: LinearSolution, census: Census
+        self, found: PathSearch, solution: Solution, census: Census
     ) -> PathCoefficients | None:
         if not found.stores:
             return None

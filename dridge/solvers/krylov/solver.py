@@ -11,7 +11,7 @@ from dridge.design.data import Data
 from dridge.engine import Need, Runner, Step, first_that_fits
 from dridge.errors import advice
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
-from dridge.results.solution import LinearSolution
+from dridge.results.solution import Solution
 from dridge.solvers.base import IterativeSolver, Solver, report_unconverged
 from dridge.solvers.krylov.absorbed import absorbed_columns
 from dridge.solvers.krylov.census import Census, Centre, MeasureColumns
@@ -83,7 +83,7 @@ class KrylovSolver(IterativeSolver):
         direct = first_that_fits(refused).need.refusal
         return f"Conjugate gradients are used, since no direct solver fits. {direct}"
 
-    def run(self) -> LinearSolution:
+    def run(self) -> Solution:
         census, alphas, t = self._measure(), self.request.search.alphas, self.data.targets.width
         assert alphas is not None
         with reader(self.runner) as self.reader:
@@ -105,10 +105,10 @@ class KrylovSolver(IterativeSolver):
         self.about_zero = x.about_zero
         return census
 
-    def _solution(self, alpha: Vector) -> LinearSolution:
+    def _solution(self, alpha: Vector) -> Solution:
         fixed_effects = self._hold_fixed_effects()
         coef, n_iter = self._solve(alpha)
-        return LinearSolution(
+        return Solution(
             alpha=alpha,
             coef=coef,
             intercept=self._intercept(coef),

@@ -10,9 +10,8 @@ from dridge.arrays import Matrix, Vector, to_host
 from dridge.by_target import per_target
 from dridge.engine import Runner, first_that_fits, largest_batch
 from dridge.errors import advice
-from dridge.results.banded import BandedSolution
 from dridge.results.deferred import DeferredPrimal
-from dridge.results.solution import LinearSolution
+from dridge.results.solution import Solution
 from dridge.scans.together import read_together
 from dridge.selection.choice import Curve
 from dridge.solvers.banded import (
@@ -54,9 +53,7 @@ from dridge.summaries.statistics import Statistics, statistics_bytes
 class _FromStatistics(DirectSolver):
     """How the statistics of each part become its solution."""
 
-    def solve_at_once(
-        self, parts: Sequence[PrimalPart], review: Review
-    ) -> list[LinearSolution] | None:
+    def solve_at_once(self, parts: Sequence[PrimalPart], review: Review) -> list[Solution] | None:
         request = self.request
         if request.bands is not None or not self._tries_cholesky(parts):
             return None
@@ -92,11 +89,11 @@ class _FromStatistics(DirectSolver):
 
     def solve(
         self, parts: Sequence[PrimalPart], chosen: list[Chosen], review: Review
-    ) -> list[LinearSolution]:
+    ) -> list[Solution]:
         solve = self._along_path if self.request.keeps_path else self._with_bands
         return [solve(part, own, review) for part, own in zip(parts, chosen, strict=True)]
 
-    def _along_path(self, part: PrimalPart, chosen: Chosen, review: Review) -> LinearSolution:
+    def _along_path(self, part: PrimalPart, chosen: Chosen, review: Review) -> Solution:
         fit: Decomposition = chosen.fit
         choice = chosen.choice
         review.check(choice.doubt(fit.spectrum, fit.accuracy))
@@ -118,7 +115,7 @@ class _FromStatistics(DirectSolver):
             **_fields(part, statistics),
         )
 
-    def _with_bands(self, part: PrimalPart, chosen: Chosen, review: Review) -> BandedSolution:
+    def _with_bands(self, part: PrimalPart, chosen: Chosen, review: Review) -> Solution:
         statistics = part.all_targets().on_host()
         figures = self._bands_by_cholesky(part, statistics, chosen)
         if figures is None:

@@ -1,0 +1,42 @@
+"""Puts the values of some parts of the targets together, each in its target's place."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dridge.arrays import Indices
+from dridge.by_target import Lazy, is_lazy
+
+
+def columns_of(part_of: Indices) -> list[Indices]:
+    """The targets of each part."""
+    order = np.argsort(part_of, kind="stable")
+    return np.split(order, np.searchsorted(part_of[order], np.arange(part_of.max() + 1)))[1:]
+
+
+def scattered(
+    values: Sequence[Any], part_of: Indices, axis: int = -1, count: int | None = None
+) -> Any:
+    """One array from each part's, with NaN for the targets that are in none. It is lazy if any is.
+
+    It has only the first `count` targets, if that is given.
+    """
+    axis, count = axis % values[0].ndim, count or len(part_of)
+    shape = (*values[0].shape[:axis], count, *values[0].shape[axis + 1 :])
+    read = partial(_scattered, values, columns_of(part_of), shape, axis)
+    if not is_lazy(tuple(values)):
+        return read(slice(0, count))
+    return Lazy(shape, axis, read, max(getattr(each, "step", 1) for each in values))
+
+
+def _scattered(
+    values: Sequence[Any], columns: list[Indices], shape: tuple[int, ...], axis: int, run: slice
+) -> Any:
+    found = np.full((*shape[:axis], run.stop - run.start, *shape[axis + 1 :]), np.nan)
+    before = [slice(None)] * axis
+    for value, own in zip(values, columns, strict=True):
+        if (within := slice(*np.searchsorted(own, [run.start, run.stop]))).start < within.stop:
+            found[*before, own[within] - run.start] = value[*before, within]
+    return found
