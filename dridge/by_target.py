@@ -47,7 +47,10 @@ class Lazy(NDArrayOperatorsMixin):
         *,
         stored: bool = False,
     ) -> None:
-        self.shape, self.ndim, self.axis, self.read = shape, len(shape), axis % len(shape), read
+        self.shape = shape
+        self.ndim = len(shape)
+        self.axis = axis % len(shape)
+        self.read = read
         self.step = step  #: so many targets are read together
         self.stored = stored  #: whether it lies in a file that the user has chosen not to load
         self.name = f"dridge-{uuid.uuid4().hex}"
@@ -68,11 +71,13 @@ class Lazy(NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Any:
         keys = [*(key if isinstance(key, tuple) else [key]), *[slice(None)] * self.ndim]
         keys = keys[: self.ndim]
-        if isinstance(run := keys[self.axis], slice) and run.step in (None, 1):
+        run = keys[self.axis]
+        if isinstance(run, slice) and run.step in (None, 1):
             keys[self.axis] = slice(None)
             return self.take(run)[tuple(keys)]
         targets, where = np.unique(np.arange(self.shape[self.axis])[keys[self.axis]], False, True)
-        if isinstance(own := keys[self.axis], slice):
+        own = keys[self.axis]
+        if isinstance(own, slice):
             keys[self.axis] = slice(None, None, -1 if (own.step or 1) < 0 else 1)
         else:
             keys[self.axis] = where.reshape(np.shape(own) if np.ndim(own) != 1 else -1)[()]
@@ -94,9 +99,11 @@ class Lazy(NDArrayOperatorsMixin):
                 return self.read(slice(run.start, run.stop))
             targets = np.array(run, np.intp)
         shape = (*self.shape[: self.axis], len(targets), *self.shape[self.axis + 1 :])
-        found, numbers = np.empty(shape), targets // tile_width(self)
+        found = np.empty(shape)
+        numbers = targets // tile_width(self)
         for number in np.unique(numbers):
-            own = targets[places := np.flatnonzero(numbers == number)]
+            places = np.flatnonzero(numbers == number)
+            own = targets[places]
             read = self.read(slice(int(own.min()), int(own.max()) + 1))
             found[_along(self.axis, places)] = read.take(own - own.min(), self.axis)
         return found
@@ -177,7 +184,8 @@ def per_target(function: Callable[..., Any], *values: Any, axis: int = -1) -> An
     It is lazy if any of `values` is, unless it is a vector.
     """
     pieces = (function(*each) for each in in_tiles(*values))
-    first, runs = next(pieces), tiles(values)
+    first = next(pieces)
+    runs = tiles(values)
     if len(runs) == 1:
         return first
     axis %= first.ndim

@@ -20,7 +20,9 @@ class Collector:
     """Given a `scratch` directory, it keeps only vectors in memory."""
 
     def __init__(self, t: int, scratch: str | None) -> None:
-        self._t, self._scratch, self._count = t, scratch, 0
+        self._t = t
+        self._scratch = scratch
+        self._count = 0
         self._first: Any = None
 
     def add(self, value: Any) -> None:
@@ -87,7 +89,8 @@ class _Joined(Lazy):
 
 
 def _read_across(tiles: list[Lazy], edges: list[int], run: slice) -> Any:
-    pieces, axis = [], tiles[0].axis
+    pieces = []
+    axis = tiles[0].axis
     for i in range(bisect_right(edges, run.start) - 1, bisect_left(edges, run.stop)):
         own = slice(max(run.start - edges[i], 0), min(run.stop, edges[i + 1]) - edges[i])
         pieces.append(np.moveaxis(tiles[i].read(own), axis, 0))

@@ -105,13 +105,16 @@ def collected_warnings() -> Iterator[list[Any]]:
 
 def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
     """Warn, pointing at the user's line however deep in the package the cause was found."""
-    if (collected := _collected.get()) is not None:
+    collected = _collected.get()
+    if collected is not None:
         collected.append((message, category))
         return
     package = os.path.dirname(__file__) + os.sep
-    level, frame = 1, inspect.currentframe()
+    level = 1
+    frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(package):
-        level, frame = level + 1, frame.f_back
+        level = level + 1
+        frame = frame.f_back
     warnings.warn(message, category, stacklevel=level)
 
 

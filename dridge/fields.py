@@ -107,7 +107,8 @@ class LevelIndex:
 
     def places(self, values: Levels) -> Indices:
         """Where each of `values` is, or −1. Text can spell a number or a date."""
-        levels, at = self.levels, np.full(len(values), -1)
+        levels = self.levels
+        at = np.full(len(values), -1)
         if not len(levels) or not len(values):
             return at
         kinds = {kind_of(levels), kind_of(values)}
@@ -119,7 +120,8 @@ class LevelIndex:
         if "numbers" in kinds:
             keys.append(_number_spelled)
         for key in keys:
-            if (missed := at < 0).any():
+            missed = at < 0
+            if missed.any():
                 if key not in self._by_key:
                     self._by_key[key] = _places_by(key, spelled(levels))
                 by_key = self._by_key[key]

@@ -62,11 +62,13 @@ class _Block:
                 _configure(name, value)
 
     def __enter__(self) -> None:
-        self._call.thread, self._call.entered = threading.current_thread(), True
+        self._call.thread = threading.current_thread()
+        self._call.entered = True
 
     def __exit__(self, *_: object) -> None:
         with _lock:
-            if (call := self._call) not in _calls:
+            call = self._call
+            if call not in _calls:
                 return
             later = _calls[_calls.index(call) + 1 :]
             _calls.remove(call)

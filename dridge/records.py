@@ -97,10 +97,12 @@ def flatten(
             return {"array": path}
         if dtype.kind in "mM":
             return {"times": array_node(array.astype(np.int64), path), "dtype": dtype.str}
-        items, code = tuple(array.ravel().tolist()), "T" if dtype.kind == "T" else dtype.str
+        items = tuple(array.ravel().tolist())
+        code = "T" if dtype.kind == "T" else dtype.str
         return {"items": node(items, path), "dtype": code, "shape": array.shape}
 
-    tree, found = node(value, name), dict(arrays)
+    tree = node(value, name)
+    found = dict(arrays)
     arrays.clear()  # the two functions refer to each other, and would keep them until a collection
     return tree, found
 

@@ -29,7 +29,8 @@ def save(model_or_summary: Any, path: str | os.PathLike[str], *, overwrite: bool
     overwrite : bool
         Whether to replace a dridge file that is already there. Nothing else is ever replaced.
     """
-    place, kind = place_of(path), type(model_or_summary).__name__
+    place = place_of(path)
+    kind = type(model_or_summary).__name__
     if kind not in CLASSES or type(model_or_summary) is not _class_named(kind):
         raise ValueError(
             f"save takes a dridge {', '.join(CLASSES[:-1])} or {CLASSES[-1]}, and no subclass; "

@@ -19,7 +19,8 @@ LEAST_PLOIDY = "least_ploidy"
 #: Its value where no sample tells, as on the X chromosome of females. It agrees with any other.
 NO_PLOIDY = 0
 #: The memory of a column's name, and of a level with its entry in the table that finds it.
-_NAME_BYTES, _LEVEL_BYTES = 100, 200
+_NAME_BYTES = 100
+_LEVEL_BYTES = 200
 #: Labels that take more than this are not sent to a cluster's tasks.
 _MOST_SENT = 2**20
 
@@ -192,7 +193,9 @@ class Schema:
         """One column as error messages name it."""
         for (name, span), block in zip(self.block_columns.items(), self.blocks, strict=True):
             if index < span.stop:
-                own = f", {block.schema.column(index - span.start)}" * (block.schema.ndim == 2)
+                own = (
+                    f", {block.schema.column(index - span.start)}" if block.schema.ndim == 2 else ""
+                )
                 return f'block "{printable(name)}"{own}'
         if self.fields:
             j = int(np.searchsorted(self.starts, index, "right")) - 1
@@ -278,7 +281,8 @@ class Schema:
             )
 
     def check_names(self, new: "Schema", name: str, owner: str) -> None:
-        if change := self._renamed(new):
+        change = self._renamed(new)
+        if change:
             detail = _as_scikit_learn_lists(*change) if name == "X" else f" {_in_a_line(*change)}"
             raise ValueError(f"The columns of {name} are not those of {owner}.{detail}")
 
@@ -292,10 +296,8 @@ class Schema:
 
     def check_blocks(self, given: Sequence[str], name: str, owner: str) -> None:
         """Refuse the names of other `blocks`. Their order does not matter."""
-        unseen, absent = (
-            [k for k in given if k not in self.by_block],
-            [k for k in self.by_block if k not in given],
-        )
+        unseen = [k for k in given if k not in self.by_block]
+        absent = [k for k in self.by_block if k not in given]
         if unseen or absent:
             raise ValueError(
                 f"The blocks of {name} are not those of {owner}. {_in_a_line(unseen, absent)} "
@@ -313,7 +315,8 @@ class Schema:
                 raise ValueError(f"{refusal} The second has its blocks in another order.")
             pairs = zip(self.by_block.items(), other.by_block.values(), strict=True)
             return Schema.of_blocks({k: a.merged(b, block_name(k)) for (k, a), b in pairs})
-        if change := self._renamed(other):
+        change = self._renamed(other)
+        if change:
             raise ValueError(f"{refusal} {_in_a_line(*change, subject='The second')}")
         self._check_dimensions(other, f"{name} of the second summary", "the first")
         if self._check_fields(other, f"{name} of the second summary", "the first"):
@@ -341,7 +344,8 @@ class Schema:
 
     def _renamed(self, new: "Schema") -> tuple[list[str], list[str]] | None:
         """The names that `new` adds and those it lacks, or None if the names agree."""
-        ours, theirs = self.input_names, new.input_names
+        ours = self.input_names
+        theirs = new.input_names
         if ours is None or theirs is None or ours == theirs:
             return None
         return sorted({*theirs} - {*ours}), sorted({*ours} - {*theirs})
@@ -441,10 +445,12 @@ def _moved(known: Coordinate, given: Coordinate, owner: str) -> str | None:
     """The end of a sentence on how `given` differs from `known`, if it does."""
     if known.values.shape != given.values.shape:
         return f"has shape {given.values.shape}, but {owner} has {known.values.shape}."
-    old, new = known.values.ravel(), given.values.ravel()
+    old = known.values.ravel()
+    new = given.values.ravel()
     if known.name == LEAST_PLOIDY:
         new = np.where((old == NO_PLOIDY) | (new == NO_PLOIDY), old, new)
-    if (at := first_difference(old, new)) is None:
+    at = first_difference(old, new)
+    if at is None:
         return None
     found = f"is {printable(new[at])} at position {at:,}, where {owner} has {printable(old[at])}. "
     if known.name == LEAST_PLOIDY:
@@ -478,7 +484,8 @@ def _as_scikit_learn_lists(unseen: list[str], absent: list[str]) -> str:
         if names:
             lines.append(f"Feature names {heading}:")
             lines += [f"- {printable(each)}" for each in names[:5]]
-            lines += [f"- and {len(names) - 5:,} more"] * (len(names) > 5)
+            if len(names) > 5:
+                lines.append(f"- and {len(names) - 5:,} more")
     if not (unseen or absent):
         lines.append("Feature names must be in the same order as they were in fit.")
     return "\n".join([*lines, "Select the columns with X[model.feature_names_in_]."])

@@ -21,11 +21,13 @@ def standard(text: str) -> str:
     text = unicodedata.normalize("NFC", text.strip())
     if text.lower() in ("true", "false"):
         return text.capitalize()
-    if whole := _WHOLE_WITH_POINT.fullmatch(text):
+    whole = _WHOLE_WITH_POINT.fullmatch(text)
+    if whole:
         return whole[1]
     if _POWER_OF_TEN.fullmatch(text):  # R writes 100000 as 1e+05
         return format(Decimal(text).normalize(), "f")
-    if date := date_in(text):
+    date = date_in(text)
+    if date:
         return str(np.datetime_as_string(np.datetime64(date), unit="auto"))
     return text
 
@@ -47,9 +49,11 @@ def date_in(text: str) -> datetime.datetime | None:
 
 def in_order(texts: Iterable[str]) -> list[str]:
     """Those that spell numbers by their value, and then the others."""
-    numbers, words = [], []
+    numbers = []
+    words = []
     for text in texts:
-        if (number := number_in(text)) is None:
+        number = number_in(text)
+        if number is None:
             words.append(text)
         else:
             numbers.append((number, text))
@@ -67,9 +71,11 @@ def look(text: str) -> str:
 def meaning(text: str) -> Hashable:
     """The number or date that it spells, or else its words without case or accents."""
     text = standard(text.strip().strip("\"'"))
-    if (number := number_in(text.replace(",", "."))) is not None:
+    number = number_in(text.replace(",", "."))
+    if number is not None:
         return number
-    if date := date_in(text):
+    date = date_in(text)
+    if date:
         return date
     letters = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", look(text)))
     return re.sub(r"\b[\s_-]+\b|[\s_]+", " ", letters)

@@ -35,7 +35,8 @@ class Workspace(threading.local):
         self, key: Hashable, shape: tuple[int, ...], dtype: DTypeLike, xp: Any = np
     ) -> Array:
         """An uninitialised C-ordered array that is valid until `key` is asked for again."""
-        key, count = (key, np.dtype(dtype)), math.prod(shape)
+        key = (key, np.dtype(dtype))
+        count = math.prod(shape)
         if key not in self._buffers or self._buffers[key].size < count:
             self._buffers.pop(key, None)
             self._buffers[key] = (_host_buffer if xp is np else xp.empty)(count, np.dtype(dtype))

@@ -15,12 +15,16 @@ def products_of_runs(left: Array, right: Array, run: int) -> Array:
 
     if left.dtype != right.dtype or len(left) != len(right):
         raise TypeError("Expected matrices of one dtype and one height.")
-    cublas, dtype = cupy.cuda.cublas, left.dtype
+    cublas = cupy.cuda.cublas
+    dtype = left.dtype
     routine = {"f": cublas.sgemmStridedBatched, "d": cublas.dgemmStridedBatched}[dtype.char]
-    (n, p), t = left.shape, right.shape[1]
+    n, p = left.shape
+    t = right.shape[1]
     out = cupy.empty((-(-n // run), p, t), dtype)
     # Its scalars are read on the host: CuPy restores that mode wherever it changes it.
-    handle, one, zero = cupy.cuda.Device().cublas_handle, np.ones(1, dtype), np.zeros(1, dtype)
+    handle = cupy.cuda.Device().cublas_handle
+    one = np.ones(1, dtype)
+    zero = np.zeros(1, dtype)
     whole = n // run
     for first, count, rows in ((0, whole, run), (whole, 1, n % run)):
         if count and rows:
@@ -37,7 +41,8 @@ def products_of_runs(left: Array, right: Array, run: int) -> Array:
 def _operand(matrix: Array, run: int) -> tuple[tuple[int, int, int], bool]:
     """Its address, leading dimension and step from run to run; and whether it lies by rows."""
     # cuBLAS sees only addresses, so a wrong layout would be a silently wrong number.
-    (n, width), (down, across) = matrix.shape, (s // matrix.itemsize for s in matrix.strides)
+    n, width = matrix.shape
+    down, across = (s // matrix.itemsize for s in matrix.strides)
     if matrix.flags.c_contiguous:
         return (matrix.data.ptr, width, run * width), True
     if (down == 1 or n == 1) and across >= n:

@@ -89,8 +89,10 @@ def _subtract_row(tile: Array, row: Array, out: Array) -> None:
     n, p = tile.shape
     if 1 < p <= _NARROW and n >= _LONG_ROW and tile.flags.c_contiguous and out.flags.c_contiguous:
         joined = _LONG_ROW // p
-        whole, shape = n - n % joined, (-1, joined * p)
+        whole = n - n % joined
+        shape = (-1, joined * p)
         long_out = out[:whole].reshape(shape)
         np.subtract(tile[:whole].reshape(shape), np.tile(row, joined), out=long_out)
-        tile, out = tile[whole:], out[whole:]
+        tile = tile[whole:]
+        out = out[whole:]
     np.subtract(tile, row, out=out)

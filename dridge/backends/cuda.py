@@ -32,7 +32,9 @@ SMALLEST_ORDER = 512
 FLOAT32_TERMS = 1024
 #: cuBLAS gives each block of 128 × 128 results to one multiprocessor, however long the sums are.
 #: A float64 product with fewer blocks than this is cut into runs of rows, to make up the number.
-_BLOCKS, _BLOCK_SIDE, _SHORTEST_RUN = 512, 128, 1024
+_BLOCKS = 512
+_BLOCK_SIDE = 128
+_SHORTEST_RUN = 1024
 #: Up to this many classes are summed by a product, since atomic additions would queue for them.
 _FEW_CLASSES = 16
 #: The share of free memory that a plan may count on. CuPy's QR, einsum and indexing copy their
@@ -91,7 +93,8 @@ class CudaBackend(Backend):
     @classmethod
     def here(cls, precision: str = "float64") -> "CudaBackend":
         """The backend for this thread's current GPU."""
-        cupy, backend = require_gpu(), cls(precision)
+        cupy = require_gpu()
+        backend = cls(precision)
         backend._gpu = cupy.cuda.Device().id
         # The inputs may be unfinished on a stream of the caller's, which tasks do not follow.
         cupy.cuda.get_current_stream().synchronize()
@@ -162,7 +165,8 @@ class CudaBackend(Backend):
     def add_product(self, total: Array, left: Array, right: Array) -> None:
         if left.size == 0 or right.size == 0:
             return
-        if not (run := self._run(total, left)):
+        run = self._run(total, left)
+        if not run:
             if left.dtype == np.float64 and total.flags.c_contiguous:
                 self.xp.cublas.gemm("T", "N", left, right, out=total, beta=1.0)
             else:
@@ -177,9 +181,11 @@ class CudaBackend(Backend):
 
     def add_by_class(self, total: Array, tile: Array, codes: Indices, weights: Vector) -> None:
         xp = self.xp
-        sent, column = xp.asarray(codes), xp.asarray(weights)[:, None]
+        sent = xp.asarray(codes)
+        column = xp.asarray(weights)[:, None]
         if len(total) <= _FEW_CLASSES:
-            self.add_product(total, (sent[:, None] == xp.arange(len(total))) * column, tile)
+            is_member = sent[:, None] == xp.arange(len(total))
+            self.add_product(total, xp.where(is_member, column, 0.0), tile)
         else:
             xp.add.at(total, sent, xp.multiply(tile, column, out=tile))
 
@@ -194,7 +200,9 @@ class CudaBackend(Backend):
         return -(-len(tile) // runs) if runs >= 16 else 0
 
     def triangularize(self, X: Array, Y: Array) -> tuple[Array, Array, Array]:
-        xp, (m, p), t = self.xp, X.shape, Y.shape[1]
+        xp = self.xp
+        m, p = X.shape
+        t = Y.shape[1]
         if m * p > MOST_ENTRIES:
             return self._triangularize_in_parts(X, Y)
         with checked():
@@ -211,7 +219,8 @@ class CudaBackend(Backend):
         return r, top, Y.sum(axis=0)
 
     def _triangularize_in_parts(self, X: Array, Y: Array) -> tuple[Array, Array, Array]:
-        xp, p = self.xp, X.shape[1]
+        xp = self.xp
+        p = X.shape[1]
         rows = MOST_ENTRIES // p
         if rows <= p:
             raise ValueError(
@@ -274,7 +283,8 @@ class WorkersCudaBackend(CudaBackend):
 @cache
 def _shift_kernel(cupy: Any, has_origin: bool, has_roots: bool) -> Any:
     # CuPy infers a type only from an array, so that of a scalar is spelled out.
-    origin, root = "C" if has_origin else "float64", "R" if has_roots else "float64"
+    origin = "C" if has_origin else "float64"
+    root = "R" if has_roots else "float64"
     inputs = f"T x, {origin} origin, {root} root"
     return cupy.ElementwiseKernel(inputs, "Z z", "z = (double(x) - origin) * root", "dridge_shift")
 

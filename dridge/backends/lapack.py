@@ -68,8 +68,10 @@ def add_gram(total: Matrix, tile: Matrix) -> None:
 
 def add_product(total: Matrix, left: Matrix, right: Matrix) -> None:
     """Add leftᵀ right to the C-ordered `total`. The others may be in either order."""
-    (rows, p), t = left.shape, right.shape[1]
-    a, b = left.flags.c_contiguous, right.flags.c_contiguous
+    rows, p = left.shape
+    t = right.shape[1]
+    a = left.flags.c_contiguous
+    b = right.flags.c_contiguous
     _require("C_CONTIGUOUS", total, left if a else left.T, right if b else right.T)
     if not (rows and p and t):
         return
@@ -85,12 +87,14 @@ def add_product(total: Matrix, left: Matrix, right: Matrix) -> None:
 def householder_qr(X: Matrix, Y: Matrix) -> None:
     """Overwrite the upper triangle of X with R, and Y with QᵀY. Both are Fortran-ordered."""
     _require("F_CONTIGUOUS", X, Y)
-    (m, p), t = X.shape, Y.shape[1]
+    m, p = X.shape
+    t = Y.shape[1]
     k = min(m, p)
     if k == 0:
         return
     panel = min(k, 16 if p <= 128 else 48 if p <= 1024 else 96)
-    reflectors, work = np.empty(panel * k), np.empty(panel * max(p, t))
+    reflectors = np.empty(panel * k)
+    work = np.empty(panel * max(p, t))
     status = np.zeros(1, np.int64)  # room for either integer; it reports only illegal arguments
     _call("dgeqrt", m, p, panel, X, m, reflectors, panel, work, status)
     if t:
@@ -107,7 +111,8 @@ def multiply_lower(rows: Matrix, lower: Matrix) -> None:
 
 def solve_upper(upper: Matrix, right: Matrix, transposed: bool) -> None:
     """Overwrite the C-ordered `right` with R⁻¹ right, or R⁻ᵀ right. R may be in either order."""
-    by_rows, (p, t) = upper.flags.c_contiguous, right.shape
+    by_rows = upper.flags.c_contiguous
+    p, t = right.shape
     _require("C_CONTIGUOUS", right, upper if by_rows else upper.T)
     # Fortran sees rightᵀ, and solves from the other side.
     shape = b"L" if by_rows else b"U", b"T" if by_rows == transposed else b"N"

@@ -43,12 +43,14 @@ class Staging:
 
     def send(self, source: NDArray[Any], target: Array) -> None:
         """Start to copy `source` to the C-ordered `target`. `source` is free on return."""
-        if not (step := PIECE_BYTES * len(target) // target.nbytes):
+        step = PIECE_BYTES * len(target) // target.nbytes
+        if not step:
             for row, its_target in zip(source, target, strict=True):
                 self.send(row, its_target)
             return
         for start in range(0, len(target), step):
-            piece, turn = target[start : start + step], self._turn
+            piece = target[start : start + step]
+            turn = self._turn
             self._turn = 1 - turn
             self._emptied[turn].synchronize()
             if len(self._buffers[turn]) < piece.nbytes:
@@ -63,7 +65,8 @@ class DoubleBuffer:
     """An `Uploader` with room for two tiles on the device: one in use, and one arriving."""
 
     def __init__(self, cupy: Any, staging: Staging) -> None:
-        self._cupy, self._staging = cupy, staging
+        self._cupy = cupy
+        self._staging = staging
         self._buffers: list[dict[int, Array]] = [{}, {}]
         #: For each side, an event that follows the last work on its buffers.
         self._released: list[Any] = [None, None]
@@ -72,7 +75,8 @@ class DoubleBuffer:
     def __call__(self, *arrays: Array | None) -> tuple[Array | None, ...]:
         if all(array is None or is_on_gpu(array) for array in arrays):
             return arrays
-        compute, copy = self._cupy.cuda.get_current_stream(), self._staging.stream
+        compute = self._cupy.cuda.get_current_stream()
+        copy = self._staging.stream
         self._released[self._turn] = compute.record()
         self._turn = 1 - self._turn
         try:
@@ -91,7 +95,8 @@ class DoubleBuffer:
         dtype = np.dtype("f8") if array.itemsize > 8 else array.dtype.newbyteorder("=")
         if array.size == 0:
             return self._cupy.empty(array.shape, dtype)
-        buffers, n_bytes = self._buffers[self._turn], array.size * dtype.itemsize
+        buffers = self._buffers[self._turn]
+        n_bytes = array.size * dtype.itemsize
         if position not in buffers or len(buffers[position]) < n_bytes:
             buffers.pop(position, None)
             buffers[position] = self._cupy.empty(n_bytes, np.uint8)

@@ -29,7 +29,8 @@ def solve_upper(upper: Array, right: Array, trans: str = "N") -> Array:
         return right.copy()
     if not is_on_gpu(upper) and right.ndim == 2 and right.shape[1] > 16 and upper.flags.forc:
         # SciPy's holds the GIL, and tasks solve for their tiles of targets side by side.
-        unlocked.solve_upper(upper, found := np.array(right, np.float64, order="C"), trans == "T")
+        found = np.array(right, np.float64, order="C")
+        unlocked.solve_upper(upper, found, trans == "T")
         return found
     if not is_on_gpu(upper):
         return scipy.linalg.solve_triangular(upper, right, trans=trans, check_finite=False)

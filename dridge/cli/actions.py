@@ -33,9 +33,8 @@ def fit(given: Given) -> None:
     if given.output is not None:
         _check_saving(given, _paths(given))
     if given.y is None and not given.target and place_of(given.data).is_ours():
-        if unused := _named(
-            given, *inputs.OF_TABLES, "weights", "groups", "covariates", "sample_dim"
-        ):
+        unused = _named(given, *inputs.OF_TABLES, "weights", "groups", "covariates", "sample_dim")
+        if unused:
             raise typer.BadParameter(f"{unused} cannot apply to a summary, which keeps no rows.")
         model.fit_summary(_load(given.data, summary=True))
         _finish(model, given)
@@ -64,7 +63,8 @@ def summarize(given: Given) -> None:
 
 def merge(given: Given) -> None:
     counts = Counter(map(canonical, given.summaries))
-    if repeated := [path for path, count in counts.items() if count > 1]:
+    repeated = [path for path, count in counts.items() if count > 1]
+    if repeated:
         raise ValueError(f"{quoted(repeated)} is given twice, so its rows would count twice.")
     _check_saving(given, given.summaries)
     total = _load(given.summaries[0], summary=True)
@@ -134,8 +134,10 @@ def _estimator(given: Given) -> Any:
     shared.update({name: value for name, value in limits.items() if value is not None})
     if given.candidates is not None and given.bands is None:
         raise typer.BadParameter("--candidates needs --bands.")
-    if (alpha := _numbers(given, "alpha")) is not None:
-        if unused := _named(given, "alphas", "bands", "cv", "alpha_per_target", "groups"):
+    alpha = _numbers(given, "alpha")
+    if alpha is not None:
+        unused = _named(given, "alphas", "bands", "cv", "alpha_per_target", "groups")
+        if unused:
             raise typer.BadParameter(f"{unused} is for choosing alpha, and --alpha gives it.")
         return dridge.Ridge(alpha[0] if len(alpha) == 1 else alpha, **shared)
     if given.cv is not None:

@@ -21,7 +21,8 @@ from dridge.sources.tables.table import Table, as_typed, no_column, pickable, ta
 OF_TABLES = ("target", "features", "categorical", "keep", "reader_option")
 
 #: The block of X that --covariates gives beside an array, and the block of that array.
-COVARIATES, PENALISED = "covariates", "X"
+COVARIATES = "covariates"
+PENALISED = "X"
 
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
@@ -53,7 +54,7 @@ def training_data(given: Any) -> tuple[dict[str, Any], list[str]]:
     others = {role: name for role, name in others.items() if name is not None}
     covariates = getattr(given, "covariates", None) or ()
     if given.y is not None:
-        return _beside_array(given, others, covariates), [COVARIATES] * bool(covariates)
+        return _beside_array(given, others, covariates), [COVARIATES] if covariates else []
     if not given.target or not _is_table(given.data):
         _require(given.data)
         raise typer.BadParameter(
@@ -87,7 +88,8 @@ def _beside_array(given: Any, others: dict[str, str], covariates: Sequence[str])
         raise typer.BadParameter(
             "give --target with a table Y, and no flag of a table without one."
         )
-    X, rows = arrays.features(given.data, given.sample_dim), None
+    X = arrays.features(given.data, given.sample_dim)
+    rows = None
     if has_table:
         rows = _open(given, given.y)
         if not covariates:  # or else the categorical columns are theirs, and may be in their file
@@ -102,9 +104,8 @@ def _beside_array(given: Any, others: dict[str, str], covariates: Sequence[str])
     if rows is not None and (
         len(covariates) > 1 or covariates[0] in rows.columns or not _exists(covariates[0])
     ):
-        _refuse_targets(
-            found["y"], names := _columns(rows, covariates, "--covariates"), "--covariates"
-        )
+        names = _columns(rows, covariates, "--covariates")
+        _refuse_targets(found["y"], names, "--covariates")
         own = _with_categories(given, rows)[names]
     elif len(covariates) > 1:
         raise typer.BadParameter("--covariates takes one path, or with a table, names of columns.")
@@ -139,7 +140,8 @@ def _roles(rows: Table, target: Sequence[str], others: dict[str, str]) -> dict[s
 
 
 def _refuse_targets(y: Table, names: list[str], flag: str) -> None:
-    if both := [name for name in y.columns if name in names]:
+    both = [name for name in y.columns if name in names]
+    if both:
         raise ValueError(f"{quoted(both)} is in both --target and {flag}. Take it out of one.")
 
 
@@ -231,8 +233,10 @@ def _columns(rows: Table, given: Sequence[str], asker: str, *, split: bool = Tru
     names = [
         n for each in given for n in (each.split(",") if split and each not in known else [each])
     ]
-    if absent := [name for name in names if name not in known]:
+    absent = [name for name in names if name not in known]
+    if absent:
         raise ValueError(no_column(rows, absent, asker))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
         raise ValueError(f"{asker} names {quoted(repeated)} more than once.")
     return names

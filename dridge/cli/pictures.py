@@ -27,7 +27,8 @@ def draw(model: Any, output: str) -> None:
     # Imported here because Matplotlib is optional.
     from dridge.plots._overview import overview
 
-    figure, path = overview(model), local_path(output)
+    figure = overview(model)
+    path = local_path(output)
     with scratch_beside(path) as scratch:
         figure.savefig(scratch / path.name, dpi=150)
         move_into_place(scratch / path.name, path)

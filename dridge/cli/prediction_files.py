@@ -22,7 +22,8 @@ except ImportError as error:
 
 #: The key by which `--overwrite` tells earlier predictions from someone's data.
 _MARK = b"dridge_predictions"
-_FORMULA, _NUMBER = r"^[-=+@\t\r]", r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
+_FORMULA = r"^[-=+@\t\r]"
+_NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
 
 
 def _is_csv(path: Path) -> bool:
@@ -51,7 +52,10 @@ class PredictionFile:
     """Is given the predictions in order."""
 
     def __init__(self, writer: Any, schema: Any, kept: Any, is_csv: bool) -> None:
-        self._writer, self._schema, self._kept, self._is_csv = writer, schema, kept, is_csv
+        self._writer = writer
+        self._schema = schema
+        self._kept = kept
+        self._is_csv = is_csv
         self._waiting = None if kept is None else kept.schema.empty_table()
 
     def write(self, values: Any) -> None:
@@ -61,7 +65,8 @@ class PredictionFile:
         self._writer.write_table(pa.table(arrays, self._schema.names).cast(self._schema))
 
     def _next_kept(self, count: int) -> list[Any]:
-        if (rows := self._waiting) is None:
+        rows = self._waiting
+        if rows is None:
             return []
         while len(rows) < count:
             rows = pa.concat_tables([rows, pa.table(self._kept.read_next_batch())])
@@ -75,14 +80,14 @@ def prediction_file(
 ) -> Iterator[PredictionFile]:
     rows = None if kept is None else pa.RecordBatchReader.from_stream(kept)
     fields = [] if rows is None else list(rows.schema)
-    if taken := [field.name for field in fields if field.name in names]:
+    taken = [field.name for field in fields if field.name in names]
+    if taken:
         raise ValueError(f"--keep names {quoted(taken)}, as the output calls its own. Rename it.")
     kind = pa.string() if dtype.kind in "OTU" else pa.from_numpy_dtype(dtype)
     schema = pa.schema([*fields, *((name, kind) for name in names)], {_MARK: b"true"})
     if _is_csv(path):
-        if nested := [
-            field.name for field in fields if pa.types.is_nested(stored_type(field.type))
-        ]:
+        nested = [field.name for field in fields if pa.types.is_nested(stored_type(field.type))]
+        if nested:
             raise ValueError(
                 f"CSV cannot hold the lists or records of {quoted(nested)}. Write Parquet."
             )

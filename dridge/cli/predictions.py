@@ -119,7 +119,8 @@ def _blank_where_absent(labels: Any) -> Any:
 def _staged(output: str, overwrite: bool) -> Iterator[Path]:
     path = local_path(output)
     with naming_full_disk(output), scratch_beside(path) as scratch:
-        yield (new := scratch / f"new{Path(output).suffix}")
+        new = scratch / f"new{Path(output).suffix}"
+        yield new
         check_destination(output, overwrite)  # again, as the work may have taken hours
         flush(new)
         if path.is_dir():

@@ -90,7 +90,8 @@ def _as_a_command() -> Iterator[None]:
 
     # A batch system stops a job by SIGTERM. Unwinding removes unfinished files and ends workers.
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    logger, notes = logging.getLogger("dridge"), _Notes(logging.WARNING)
+    logger = logging.getLogger("dridge")
+    notes = _Notes(logging.WARNING)
     logger.addHandler(notes)
     try:
         with warnings.catch_warnings():

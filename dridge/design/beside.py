@@ -29,8 +29,10 @@ class Beside(Source):
     """A panel of columns is of one block, as it is stored. A tile of rows joins them all."""
 
     def __init__(self, name: str, blocks: Mapping[str, Source]) -> None:
-        self.blocks, self.inputs = dict(blocks), list(blocks.values())
-        inputs, schema = self.inputs, Schema.of_blocks({k: s.schema for k, s in blocks.items()})
+        self.blocks = dict(blocks)
+        self.inputs = list(blocks.values())
+        inputs = self.inputs
+        schema = Schema.of_blocks({k: s.schema for k, s in blocks.items()})
         self.starts = [0, *accumulate(each.shape[1] for each in inputs)]
         self.bulk = bulk = max(inputs, key=lambda each: each.nbytes)
         # Tasks follow the bulk's chunks, or if it has none, those that other tasks compute.
@@ -44,7 +46,8 @@ class Beside(Source):
         for flag in ("computed", "lazy", "on_gpu", "sparse"):
             setattr(self, flag, any(getattr(each, flag) for each in inputs))
         self.sparse &= not self.on_gpu
-        self.remote, self.shared_bytes = bulk.remote, sum(each.shared_bytes for each in inputs)
+        self.remote = bulk.remote
+        self.shared_bytes = sum(each.shared_bytes for each in inputs)
         self.dense_width = sum(each.shape[1] for each in inputs if not each.sparse)
         self.joins_sparse = self.sparse and 4 * self.dense_width < schema.width
         self.paces = [self._pace(each) for each in inputs]
@@ -68,7 +71,7 @@ class Beside(Source):
     def working_bytes(self, axis: int) -> int:
         if axis:
             return max(each.working_bytes(1) for each in self.inputs)
-        joining = self.shape[1] * self.dtype.itemsize * (not self.joins_sparse)
+        joining = 0 if self.joins_sparse else self.shape[1] * self.dtype.itemsize
         return sum(each.working_bytes(0) for each in self.inputs) + joining
 
     def edge_before(self, axis: int, position: int) -> int:
@@ -157,7 +160,8 @@ class _InTurn(Cursor):
     def ready(self, position: int) -> int:
         while position >= self._stop:
             width, self._cursor = next(self._later)
-            self._start, self._stop = self._stop, self._stop + width
+            self._start = self._stop
+            self._stop = self._stop + width
         return self._cursor.ready(position - self._start)
 
     def lines(self, start: int, stop: int) -> Array:
@@ -168,7 +172,8 @@ class _Abreast(Cursor):
     """Along the rows: the same rows of every block."""
 
     def __init__(self, window: _BesideWindow, length: int, workspace: Workspace) -> None:
-        self._window, self._workspace = window, workspace
+        self._window = window
+        self._workspace = workspace
         self._cursors = [
             each.cursor(0, pace.length(length), workspace)
             for each, pace in zip(window.inputs, window.paces, strict=True)
@@ -178,13 +183,16 @@ class _Abreast(Cursor):
         return min(each.ready(position) for each in self._cursors)
 
     def lines(self, start: int, stop: int) -> Array:
-        window, pieces = self._window, [each.lines(start, stop) for each in self._cursors]
+        window = self._window
+        pieces = [each.lines(start, stop) for each in self._cursors]
         if len(pieces) == 1:
             return pieces[0]
         if window.joins_sparse:
             return scipy.sparse.hstack(list(map(_as_csr, pieces)), format="csr")
-        xp, at = module_of(*pieces), 0
-        shape, dtype = (stop - start, window.shape[1]), np.result_type(*(p.dtype for p in pieces))
+        xp = module_of(*pieces)
+        at = 0
+        shape = (stop - start, window.shape[1])
+        dtype = np.result_type(*(p.dtype for p in pieces))
         tile = self._workspace.buffer(window.key, shape, dtype, xp)
         for piece in pieces:
             width = piece.shape[1]

@@ -23,7 +23,8 @@ class ColumnRange(Transform):
         self.line_bytes = self.reads_rows * 9 * self.schema.width
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
-        (block,), first = blocks, self.first_column
+        (block,) = blocks
+        first = self.first_column
         if not self.reads_rows:
             return block
         kept = block[:, first + columns.start : first + columns.stop].astype(np.float64)

@@ -31,16 +31,21 @@ class Imputed(Source):
     def __init__(self, X: Source, weights: Source | None, means: Vector | None = None) -> None:
         """Without `means`, they are those of X under these `weights`."""
         super().__init__(X.name, X.shape[0], X.schema, np.float64, X.chunk_shape)
-        self.weights, self.filling = weights, _Filling(means)
+        self.weights = weights
+        self.filling = _Filling(means)
         self._become(X)
 
     def _become(self, X: Source) -> "Imputed":
-        self.X, self.shape, self.chunk_shape = X, X.shape, X.chunk_shape
+        self.X = X
+        self.shape = X.shape
+        self.chunk_shape = X.chunk_shape
         self.inputs = [X]
         for flag in ("computed", "counted", "lazy", "on_gpu", "sparse", "remote"):
             setattr(self, flag, getattr(X, flag))
-        self.row_labels, self.row_dim = X.row_labels, X.row_dim
-        self.shared_bytes, self.key = X.shared_bytes + 8 * X.shape[1], f"mean-{X.key}"
+        self.row_labels = X.row_labels
+        self.row_dim = X.row_dim
+        self.shared_bytes = X.shared_bytes + 8 * X.shape[1]
+        self.key = f"mean-{X.key}"
         return self
 
     @property
@@ -107,7 +112,8 @@ def _window(means: Vector, stored: Window) -> Window:
 
 class _Filled(Cursor):
     def __init__(self, window: _ImputedWindow, axis: int, length: int, space: Workspace) -> None:
-        self._axis, self._workspace = axis, space
+        self._axis = axis
+        self._workspace = space
         self._stored = window.stored.cursor(axis, length, space)
         self._means = window.means[window.corner[1] :][: window.shape[1]]
 
@@ -131,7 +137,8 @@ def _filled(block: Array, means: Vector, workspace: Workspace) -> Array:
             np.isnan(fills), 0, np.where(np.isnan(entries.data), fills, entries.data)
         )
         return entries.asformat(block.format)
-    absent, xp = np.isnan(block), module_of(block)
+    absent = np.isnan(block)
+    xp = module_of(block)
     if not len(never) and not absent.any():
         return block
     if xp is not np:

@@ -28,12 +28,16 @@ class Indicators(Transform):
         schema = self.schema
         self.places, self.codes = schema.coded_columns()
         self.makes_sparse = schema.width > 4 * len(self.places)
-        self.line_bytes = 48 * len(self.places) + 8 * schema.width * (not self.makes_sparse)
+        self.line_bytes = 48 * len(self.places)
+        if not self.makes_sparse:
+            self.line_bytes += 8 * schema.width
         self.line_bytes += 48 * schema.width * self.spreads_nulls
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
-        (block,), width = blocks, self.schema.width
-        values, codes = np.array(block, order="C"), block[:, self.codes]
+        (block,) = blocks
+        width = self.schema.width
+        values = np.array(block, order="C")
+        codes = block[:, self.codes]
         indices = np.tile(self.places.astype(np.int32), (len(block), 1))
         indices[:, self.codes] += np.fmax(codes, 0).astype(np.int32)
         values[:, self.codes] = np.where(np.isnan(codes), np.nan, codes >= 0)
@@ -50,7 +54,8 @@ class Indicators(Transform):
         """A row for each categorical column."""
         starts = self.schema.starts
         own = [np.arange(starts[j], starts[j + 1]) for j in self.schema.categorical]
-        columns, ends = np.concatenate(own), np.cumsum([0, *map(len, own)])
+        columns = np.concatenate(own)
+        ends = np.cumsum([0, *map(len, own)])
         shape = (len(own), self.schema.width)
         return scipy.sparse.csr_array((np.full(len(columns), np.nan), columns, ends), shape)
 

@@ -34,7 +34,8 @@ def lagged_view(source: Source, lags: Indices, groups: Source | None, fill: floa
     runs = np.array([0, source.shape[0]])
     if groups is not None:
         runs, labels = find_runs(groups, source.name)
-        if problem := interleaving(runs, labels, lags, source.name):
+        problem = interleaving(runs, labels, lags, source.name)
+        if problem:
             if fill is None:
                 raise ValueError(problem)
             warn(problem, UserWarning)
@@ -49,7 +50,8 @@ class Lagged(Moved):
     """
 
     def __init__(self, source: Source, lags: Indices, runs: Indices, fill: float | None) -> None:
-        (n, self.p), (height, width) = source.shape, source.chunk_shape
+        n, self.p = source.shape
+        height, width = source.chunk_shape
         self.lags = lags
         self.runs = runs
         self.fill = fill
@@ -57,14 +59,16 @@ class Lagged(Moved):
         self.codes = source.schema.coded_columns()[1] if source.schema.categorical else None
         within = lags[np.abs(lags) < n]
         #: How many rows before a tile, and after it, are needed for it.
-        self.before, self.after = int(within.max(initial=0)), -int(within.min(initial=0))
+        self.before = int(within.max(initial=0))
+        self.after = -int(within.min(initial=0))
         line = max(source.nbytes // n, 1)
         #: The rows that are read at a time, if a block needs fewer.
         self.held_rows = 1
         if source.computed:
             height = max(min(height, _HELD_BYTES // (line * len(lags))), 1)
         elif height * line <= _HELD_BYTES:
-            self.held_rows, height = height, 1
+            self.held_rows = height
+            height = 1
         schema = _lagged_columns(source.schema, lags)
         dtype = np.float64 if fill else source.dtype  # any dtype holds a 0
         super().__init__([source], n, schema, dtype, (height, width))
@@ -75,7 +79,8 @@ class Lagged(Moved):
 
     def outside(self, lag: int) -> Stretches:
         """The rows from which this `lag` reaches outside the run."""
-        starts, stops = self.runs[:-1], self.runs[1:]
+        starts = self.runs[:-1]
+        stops = self.runs[1:]
         if lag >= 0:
             return Stretches.between(starts, np.minimum(starts + lag, stops))
         return Stretches.between(np.maximum(stops + lag, starts), stops)
@@ -97,12 +102,14 @@ class Lagged(Moved):
         return min(self.edge_before(1, position) + self.chunk_shape[1], next_lag)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        (n, p), source = self.shape, self.inputs[0]
+        n, p = self.shape
+        source = self.inputs[0]
         reach = min(n_rows + self.before + self.after + 2 * self.held_rows, n)
-        width, cell = min(n_columns, self.p), self.nbytes / (n * p)
+        width = min(n_columns, self.p)
+        cell = self.nbytes / (n * p)
         reading = source.read_bytes(reach, width)
         copies = 3 if self.sparse or n_columns < p else 1
-        cells = (copies * n_rows * n_columns + 2 * reach * width) * (not self.on_gpu)
+        cells = 0 if self.on_gpu else copies * n_rows * n_columns + 2 * reach * width
         return reading + int(cells * cell) + 24 * n_rows * -(-n_columns // self.p) + 32 * reach
 
     def _reach(self, rows: slice) -> slice:
@@ -110,7 +117,8 @@ class Lagged(Moved):
 
     def _spans(self, columns: slice) -> list[tuple[slice, slice, slice]]:
         """Columns of the input, the lags to take them at, and which of the result are wanted."""
-        first, last = columns.start // self.p, (columns.stop - 1) // self.p
+        first = columns.start // self.p
+        last = (columns.stop - 1) // self.p
         if columns.stop - columns.start >= self.p:
             return [(slice(0, self.p), slice(first, last + 1), shifted(columns, -first * self.p))]
         ends = [shifted(columns, -k * self.p) for k in range(first, last + 1)]
@@ -129,7 +137,8 @@ class Lagged(Moved):
         ]
         values = _overlapping(self.parts[0], wanted, self.held_rows, workspace)
         for rows, columns in regions:
-            reach, spans = self._reach(rows), self._spans(columns)
+            reach = self._reach(rows)
+            spans = self._spans(columns)
             runs = self._run_numbers(reach)
             space = workspace if len(spans) == 1 else None
             own = np.arange(rows.start, rows.stop) - reach.start
@@ -232,7 +241,8 @@ def _overlapping(
         runs[-1].append((rows, columns))
     reads: list[Region | None] = []  # for each region, what more it needs
     for run in runs:
-        reached, end = 0, run[-1][0].stop
+        reached = 0
+        end = run[-1][0].stop
         for rows, columns in run:
             stop = min(round_up(rows.stop, step), end)
             reads.append(
@@ -246,7 +256,8 @@ def _overlapping(
         if read is not None:
             is_fresh = read[0].start == rows.start
             kept = [] if is_fresh else [held[rows.start - first :].copy()]
-            held, first = joined([*kept, next(stored)], axis=0), rows.start
+            held = joined([*kept, next(stored)], axis=0)
+            first = rows.start
             if type(held) is np.ndarray:
                 held = np.ascontiguousarray(held)
         yield held[shifted(rows, -first)]
@@ -257,9 +268,12 @@ def _lagged_columns(schema: Schema, lags: Indices) -> Schema:
         names = schema.input_names or [f"x{j}" for j in range(schema.n_inputs)]
         pairs = product(lags, zip(names, schema.fields, strict=True))
         return Schema.of_table([replace(f, name=f"{name}[lag={k}]") for k, (name, f) in pairs])
-    dims, sizes, coordinates = schema.dims, schema.sizes, schema.coordinates
+    dims = schema.dims
+    sizes = schema.sizes
+    coordinates = schema.coordinates
     if not dims and schema.ndim == 2:
-        dims, sizes = ("feature",), (schema.width,)
+        dims = ("feature",)
+        sizes = (schema.width,)
     if schema.names and len(dims) == 1 and all(each.name != dims[0] for each in coordinates):
         coordinates = (Coordinate(dims[0], dims, np.array(schema.names)), *coordinates)
     lag = "lag"

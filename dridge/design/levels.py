@@ -61,7 +61,8 @@ class FindLevels(Pass):
 
     def __init__(self, X: Tabular, known: Coding, room: int, *, reads_all: bool = False) -> None:
         super().__init__({"X": X.categories()})
-        self.distinct, self.room = X.distinct, room
+        self.distinct = X.distinct
+        self.room = room
         self.reads_all = reads_all
         self.columns = [f"{X.name}, {X.schema.field(j)}," for j in X.schema.categorical]
         self.known = [known.get(j, NO_LEVELS) for j in X.schema.categorical]
@@ -136,7 +137,8 @@ class CountLevels(Pass):
 
     def __init__(self, X: Tabular) -> None:
         super().__init__({"X": X.categories()})
-        self.distinct, self.width = X.distinct, len(X.schema.categorical)
+        self.distinct = X.distinct
+        self.width = len(X.schema.categorical)
 
     def cost(self, backend: Backend) -> Cost:
         return Cost(32 * self.width + _LEVEL_BYTES, 2**16, result=2**14 * self.width)

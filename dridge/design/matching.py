@@ -51,7 +51,8 @@ def matched_by_id(sources: dict[str, Source]) -> tuple[dict[str, Source], Match 
     moved = [name for name in rows if not np.array_equal(rows[name], np.arange(lengths[name]))]
     if not moved:
         return sources, None
-    if unlabelled := [name for name in sources if name not in rows]:
+    unlabelled = [name for name in sources if name not in rows]
+    if unlabelled:
         raise ValueError(
             f"{moved[0]} is matched to the genotypes by id, but {unlabelled[0]} has no ids to say "
             f"which sample each of its rows is. Give {unlabelled[0]} the ids too, as an index or "
@@ -75,7 +76,8 @@ def matched_by_id(sources: dict[str, Source]) -> tuple[dict[str, Source], Match 
 def _labels(source: Source) -> Any:
     """Those that may be ids. In xarray they may be a coordinate that is not the index."""
     coords = {} if source.row_labels is None else source.row_labels.coords
-    if len(named := id_names(coords)) == 1:
+    named = id_names(coords)
+    if len(named) == 1:
         return coords[named[0]].to_index()
     labels = loaded(source.row_ids)
     is_known = isinstance(labels, SampleIds) or hasattr(labels, "nlevels")

@@ -47,7 +47,8 @@ def sums_of(
     counted = None if weights is None or (weights > 0).all() else weights > 0
     kept = block if issparse(block) else to_host(block)
     if weights is not None and counted is not None:
-        kept, weights = kept[counted], weights[counted]
+        kept = kept[counted]
+        weights = weights[counted]
     with np.errstate(invalid="ignore", over="ignore"):
         sums = _sparse_sums(kept, weights) if issparse(kept) else _sums(kept, weights, workspace)
     if not np.isfinite(sums.total).all():
@@ -68,7 +69,8 @@ def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> Sums:
         return Sums(*np.zeros((3, block.shape[1])))
     origin = np.fmax.reduce(block, axis=0).astype(np.float64)
     origin[np.isnan(origin)] = 0
-    absent, shifted = np.isnan(block), laid_out_like(block, "imputed", workspace)
+    absent = np.isnan(block)
+    shifted = laid_out_like(block, "imputed", workspace)
     shifted[...] = block
     shifted -= origin
     np.copyto(shifted, 0, where=absent)
@@ -81,11 +83,15 @@ def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> Sums:
 
 
 def _sparse_sums(block: Any, weights: Vector | None) -> Sums:
-    (n, p), entries = block.shape, block.tocoo(copy=True)
+    n, p = block.shape
+    entries = block.tocoo(copy=True)
     entries.sum_duplicates()
     weights = np.ones(n) if weights is None else weights
-    values, columns, own = entries.data.astype(np.float64), entries.col, weights[entries.row]
-    present, is_full = ~np.isnan(values), np.bincount(columns, minlength=p) == n
+    values = entries.data.astype(np.float64)
+    columns = entries.col
+    own = weights[entries.row]
+    present = ~np.isnan(values)
+    is_full = np.bincount(columns, minlength=p) == n
     origin = np.zeros(p)  # which any column that is not full holds
     origin[columns[present]] = values[present]
     origin *= is_full
@@ -110,15 +116,18 @@ def find_means(runner: Runner, X: Source, weights: Source | None, axis: int) -> 
 
 
 class _OverPresent(Pass):
-    name, takes_sparse = "column means", True
+    name = "column means"
+    takes_sparse = True
     task: Task
 
     def __init__(self, sources: dict[str, Source], rule: RowRule) -> None:
         super().__init__(sources)
-        self.rule, self.across = rule, sources["X"].shape[1 - self.axis]
+        self.rule = rule
+        self.across = sources["X"].shape[1 - self.axis]
 
     def cost(self, backend: Backend) -> Cost:
-        tile, p = max(2**19 // self.across, 16), self.sources["X"].shape[1]
+        tile = max(2**19 // self.across, 16)
+        p = self.sources["X"].shape[1]
         if self.axis:
             return Cost(VALUE_BYTES * self.across, tile, shared=8 * self.across, finish=16 * p)
         return Cost(VALUE_BYTES * p, tile, result=24 * p, task=72 * p)
@@ -130,7 +139,8 @@ class _OverPresent(Pass):
 
 class _SumRows(_OverPresent):
     def start(self, task: Task) -> None:
-        self.task, self.sums = task, Sums(*np.zeros((3, self.across)))
+        self.task = task
+        self.sums = Sums(*np.zeros((3, self.across)))
 
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:
         offset, blocks = tile
@@ -155,7 +165,8 @@ class _AveragePanels(_OverPresent):
         super().__init__({"X": X}, rule)
 
     def start(self, task: Task, weights: Vector | None) -> None:
-        self.task, self.weights = task, weights
+        self.task = task
+        self.weights = weights
         self.pieces: list[Vector] = []
 
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:

@@ -25,10 +25,13 @@ class Moved(Readable):
     ) -> None:
         first = inputs[0]
         super().__init__(first.name, n_rows, schema, dtype, chunks)
-        self.inputs, self.sparse, self.on_gpu = inputs, first.sparse, first.on_gpu
+        self.inputs = inputs
+        self.sparse = first.sparse
+        self.on_gpu = first.on_gpu
         self.library = first.library
         self.computed = any(each.computed for each in inputs)
-        self.lazy, self.remote = any(each.lazy for each in inputs), first.remote
+        self.lazy = any(each.lazy for each in inputs)
+        self.remote = first.remote
         self.shared_bytes = sum(each.shared_bytes for each in inputs)
 
     def for_tasks(self) -> Self:
@@ -97,6 +100,7 @@ def _is_within(inner: slice, outer: slice) -> bool:
 
 
 def _read(held: Region, window: Window, wanted: list[Region], space: Workspace) -> Iterator[Array]:
-    down, across = window.rows.start - held[0].start, window.columns.start - held[1].start
+    down = window.rows.start - held[0].start
+    across = window.columns.start - held[1].start
     regions = [(shifted(rows, down), shifted(columns, across)) for rows, columns in wanted]
     return window.source.blocks(regions, space)

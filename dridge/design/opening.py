@@ -173,7 +173,8 @@ def _refuse_extra_columns(data: Any, fitted: Schema, name: str, owner: str) -> N
 
 def _check_shapes(blocks: list[Source], others: dict[str, Source]) -> None:
     for block in blocks:
-        (rows, width), name = block.shape, block.name
+        rows, width = block.shape
+        name = block.name
         shape = (rows if block.counted else np.nan, width)
         if block.schema.ndim == 1 and name == "X":
             raise ValueError(

@@ -59,7 +59,8 @@ def positions_of(given: Any, length: int, labels: Any, what: str, name: str) -> 
 
 
 def _check_within(positions: NDArray[Any], length: int, what: str, name: str) -> None:
-    if (outside := (positions < -length) | (positions >= length)).any():
+    outside = (positions < -length) | (positions >= length)
+    if outside.any():
         raise ValueError(
             f"{what} has the position {positions[outside][0]:,}, but {name} has {length:,} {what}. "
             "Whole numbers are positions, counted from 0; labels are text."
@@ -124,7 +125,8 @@ def _by_label(wanted: NDArray[Any], labels: Any, what: str, name: str) -> Indice
                 f"The {what} of {name} are labelled by dates, but {what} has {quoted(wanted, 3)}."
             ) from None
     else:
-        known, wanted = np.array(list(map(str, known.tolist())), str), wanted.astype(str)
+        known = np.array(list(map(str, known.tolist())), str)
+        wanted = wanted.astype(str)
     order = np.argsort(known, kind="stable")
     first, last = (np.searchsorted(known[order], wanted, side) for side in ("left", "right"))
     if (first == last).any():
@@ -132,7 +134,8 @@ def _by_label(wanted: NDArray[Any], labels: Any, what: str, name: str) -> Indice
             f"{name} has no {what} labelled {quoted(wanted[first == last].tolist())}. Its labels "
             f"are {quoted(known, 3)}."
         )
-    if (repeated := last - first > 1).any():
+    repeated = last - first > 1
+    if repeated.any():
         raise ValueError(
             f"Several {what} of {name} are labelled {quoted(wanted[repeated].tolist())}. Give a "
             "mask or positions."
@@ -157,7 +160,8 @@ class Pick:
     """Some lines of a source along one axis, with what its chunks mean for reading them."""
 
     def __init__(self, positions: Positions, source: Source, axis: int) -> None:
-        self.positions, self.full = positions, source.shape[axis]
+        self.positions = positions
+        self.full = source.shape[axis]
         self.stored_chunk = source.chunk_shape[axis]
         self.is_run = isinstance(positions, range) and (positions.step == 1 or len(positions) < 2)
         #: Where the source's chunks start, unless any line of it can be read alone.
@@ -170,7 +174,8 @@ class Pick:
                 inner = -((positions.start - self.stored_edges) // positions.step)
                 self.edges = np.unique(inner.clip(0, len(positions)))
         elif len(positions) and not is_at_hand(source):
-            steps = np.diff(chunks := self._chunks(positions))
+            chunks = self._chunks(positions)
+            steps = np.diff(chunks)
             # Any stretch of such lines takes a reading of most chunks, so stretches should be long.
             self.is_shuffled = bool(np.abs(steps).sum() > 4 * np.ptp(chunks))
             if self.is_shuffled:
@@ -208,14 +213,16 @@ class Pick:
             return [(slice(wanted[0], wanted[-1] + 1), None, None)]
         wanted = as_indices(wanted)
         order = None if (wanted[1:] >= wanted[:-1]).all() else np.argsort(wanted, kind="stable")
-        rising, found = wanted if order is None else wanted[order], []
+        rising = wanted if order is None else wanted[order]
+        found = []
         gaps: Any = [] if self.stored_edges is None else np.diff(self._chunks(rising)) > 1
         for start, end in pairwise([0, *(np.flatnonzero(gaps) + 1).tolist(), len(rising)]):
             while start < end:
                 first = int(rising[start])
                 limit = self._chunk_edge(first, first + longest)
                 stop = min(int(np.searchsorted(rising, limit)), end)
-                span, taken = slice(first, int(rising[stop - 1]) + 1), rising[start:stop] - first
+                span = slice(first, int(rising[stop - 1]) + 1)
+                taken = rising[start:stop] - first
                 is_all = span.stop - first == len(taken) and bool((np.diff(taken) == 1).all())
                 places = None if order is None else order[start:stop]
                 found.append((span, None if is_all else taken, places))

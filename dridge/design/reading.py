@@ -85,7 +85,9 @@ class RowPass(Pass):
     def __init__(self, data: Data, *, groups: bool = False, allow_empty: bool = False) -> None:
         data = data if groups else data.only("X", "y", "sample_weight")
         super().__init__(data.sources)
-        self.rule, self.reading_bytes, self.allow_empty = RowRule(data), 64, allow_empty
+        self.rule = RowRule(data)
+        self.reading_bytes = 64
+        self.allow_empty = allow_empty
         if data.may_leave_out_rows:  # a copy of the rows that are kept
             stored = data.sources.values()
             self.reading_bytes += sum(s.shape[1] * (s.dtype.itemsize + 1) for s in stored)
@@ -103,9 +105,13 @@ class RowPass(Pass):
             if self.skip is not None:
                 wanted = ~np.isin(first + offset + np.arange(count), self.skip)
                 counted = wanted if counted is None else to_host(counted) & wanted
-            X, Y, groups, kept = blocks.get("X"), blocks.get("y"), blocks.get("groups"), None
+            X = blocks.get("X")
+            Y = blocks.get("y")
+            groups = blocks.get("groups")
+            kept = None
             if counted is not None:
-                count = len(kept := np.flatnonzero(counted))
+                kept = np.flatnonzero(counted)
+                count = len(kept)
                 X, Y, weights, groups = (rows_of(each, kept) for each in (X, Y, weights, groups))
             task.counts["kept"] += count
             task.counts["dropped"] += n_dropped
@@ -129,12 +135,14 @@ class RowPass(Pass):
 class PanelPass(Pass):
     """A pass over the columns of X. `start` must set `kept`, the rows that count."""
 
-    axis, uploads = 1, True
+    axis = 1
+    uploads = True
     kept: Indices
 
     def __init__(self, data: Data) -> None:
         super().__init__({"X": data.X})
-        self.rule, (self.n, self.p) = RowRule(data.only("X")), data.X.shape
+        self.rule = RowRule(data.only("X"))
+        self.n, self.p = data.X.shape
         self.reading_bytes = self.n * data.X.dtype.itemsize
 
     def is_finite(self, result: Any) -> bool:
@@ -142,7 +150,8 @@ class PanelPass(Pass):
 
     def tiles(self, task: Task) -> Iterator[tuple[slice, Array]]:
         """Which columns each panel is, and its stored values on the device."""
-        upload, first = task.backend.uploader(task.workspace), task.windows["X"].corner[1]
+        upload = task.backend.uploader(task.workspace)
+        first = task.windows["X"].corner[1]
         for offset, blocks in super().tiles(task):
             block = blocks["X"] if len(self.kept) == self.n else blocks["X"][self.kept]
             columns = slice(first + offset, first + offset + block.shape[1])

@@ -116,19 +116,20 @@ def select(
 
 class Selection(Recipe):
     def __init__(self, data: Any, rows: Any, columns: Any, sample_dim: Any, code: Any) -> None:
-        self.data, self.rows, self.columns, self.sample_dim = (
-            as_table(data),
-            rows,
-            columns,
-            sample_dim,
-        )
+        self.data = as_table(data)
+        self.rows = rows
+        self.columns = columns
+        self.sample_dim = sample_dim
         self.code = None if code is None or code != code else code
         picks = columns is not None and sample_dim in (None, 0)
         if picks and (narrowed := _with_columns(self.data, columns, "X")) is not None:
-            self.data, self.columns = narrowed, None
+            self.data = narrowed
+            self.columns = None
 
     def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
-        data, columns, is_nested = self.data, self.columns, isinstance(self.data, Recipe)
+        data = self.data
+        columns = self.columns
+        is_nested = isinstance(self.data, Recipe)
         if not is_nested:
             data = along(data, name, numeric, self.sample_dim)
         build = unfold(data, name, numeric, leaves)
@@ -146,7 +147,9 @@ class Selection(Recipe):
         return view
 
     def _of(self, source: Source, columns: Any) -> Source:
-        (n, p), name, schema = source.shape, source.name, source.schema
+        n, p = source.shape
+        name = source.name
+        schema = source.schema
         if (
             self.code is not None
             and isinstance(self.code, numbers.Number) == (source.dtype.kind not in "biuf")
@@ -255,7 +258,9 @@ def lagged(X: Any, lags: Any, *, groups: Any = None, fill: float | None = None) 
 
 class Lags(Recipe):
     def __init__(self, data: Any, lags: Any, groups: Any, fill: float | None) -> None:
-        self.data, self.lags, self.groups = as_table(data), lags, groups
+        self.data = as_table(data)
+        self.lags = lags
+        self.groups = groups
         self.fill = fill
 
     def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:

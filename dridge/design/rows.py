@@ -57,13 +57,15 @@ class RowRule:
     def judge(self, windows: Windows, offset: int, blocks: Blocks) -> Verdict:
         """Which rows count of a tile that starts at this `offset` in its windows."""
         weights, has_zeros = self._weights(windows, offset, blocks)
-        counted, n_dropped = weights != 0 if has_zeros else None, 0
+        counted = weights != 0 if has_zeros else None
+        n_dropped = 0
         if weights is not None and blocks["sample_weight"].dtype == bool:
             weights = None  # the rows that count all weigh 1, and need no multiplying
         if self.drop_missing:
             counted = None if counted is None else to_host(counted)
             absent = np.zeros(next(iter(blocks.values())).shape[0], bool)
-            for role in blocks.keys() - {"groups", *["y"] * self.keeps_gaps}:
+            may_be_missing = {"groups", "y"} if self.keeps_gaps else {"groups"}
+            for role in blocks.keys() - may_be_missing:
                 absent |= has_missing(blocks[role])
             n_dropped = int((absent if counted is None else absent & counted).sum())
             counted = ~absent if counted is None else counted & ~absent
@@ -98,7 +100,9 @@ class RowRule:
         if not bad.any():
             return
         i, j = (int(each) for each in np.unravel_index(np.argmax(bad), bad.shape))
-        name, place, (schema, first) = self._names[role], window.row(at[0] + i), self._columns[role]
+        name = self._names[role]
+        place = window.row(at[0] + i)
+        schema, first = self._columns[role]
         if role == "groups":
             raise ValueError(f"{name} is missing at {place}. Give every row a value.")
         if schema.ndim == 2:
@@ -125,7 +129,8 @@ class RowRule:
             weights = to_host(weights)
             window = windows["sample_weight"]
             self.check("sample_weight", window, weights[:, None], (offset, 0), None)
-            if (negative := weights < 0).any():
+            negative = weights < 0
+            if negative.any():
                 at = int(np.argmax(negative))
                 raise ValueError(
                     f"sample_weight is negative at {window.row(offset + at)}: {weights[at]:g}. "

@@ -28,7 +28,8 @@ class Selected(Moved):
         self, source: Source, rows: Positions, columns: Positions, schema: Schema, code: Any = None
     ) -> None:
         """Values equal to `code` are missing."""
-        self.picks, self.code = (Pick(rows, source, 0), Pick(columns, source, 1)), code
+        self.picks = (Pick(rows, source, 0), Pick(columns, source, 1))
+        self.code = code
         dtype = source.dtype if code is None else _with_room_for_gaps(source.dtype)
         super().__init__([source], len(rows), schema, dtype, tuple(p.chunk for p in self.picks))  # type: ignore[arg-type]
         self.at_hand = is_at_hand(source)
@@ -45,12 +46,14 @@ class Selected(Moved):
         return max(int(cells * self._density), 1) if self.sparse else super().nbytes
 
     def edge_before(self, axis: int, position: int) -> int:
-        if (edges := self.picks[axis].edges) is None:
+        edges = self.picks[axis].edges
+        if edges is None:
             return position
         return int(edges[np.searchsorted(edges, position, "right") - 1])
 
     def edge_after(self, axis: int, position: int) -> int:
-        if (edges := self.picks[axis].edges) is None:
+        edges = self.picks[axis].edges
+        if edges is None:
             return position + 1
         return int(edges[np.searchsorted(edges, position, "right")])
 
@@ -59,7 +62,8 @@ class Selected(Moved):
         down, across = self.picks
         if self.at_hand:
             return down.full, across.full
-        least, shape = [], []
+        least = []
+        shape = []
         for pick, count in ((down, n_rows), (across, n_columns)):
             least.append(count if pick.is_run else min(2 * count, pick.full))
             shape.append(
@@ -70,21 +74,27 @@ class Selected(Moved):
         return height, min(shape[1], max(least[1], room // height))
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        (source,), (down, across) = self.inputs, self.picks
+        (source,) = self.inputs
+        down, across = self.picks
         height, width = self._piece_shape(n_rows, n_columns)
         if source.computed:  # a task holds all the chunks that it takes anything from
             reading = source.read_bytes(down.reach(n_rows), across.reach(n_columns))
         else:
             # A table counts on being read in short batches, and is here asked for a whole piece.
-            whole = int(height * width * self._density) * (not self.at_hand)
+            whole = 0 if self.at_hand else int(height * width * self._density)
             reading = max(source.read_bytes(height, width), whole)
         # The last block; and the next in pieces, joined, and put in order or given its NaNs.
-        copies = 2 * (self.code is not None) + 4 * (not (down.is_run and across.is_run))
+        copies = 0 if down.is_run and across.is_run else 4
+        if self.code is not None:
+            copies += 2
         block = n_rows * n_columns * self.nbytes // max(self.shape[0] * self.shape[1], 1)
-        return reading + copies * block * (not self.on_gpu) + 32 * n_rows * (not down.is_run)
+        working = 0 if self.on_gpu else copies * block
+        positions = 0 if down.is_run else 32 * n_rows
+        return reading + working + positions
 
     def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
-        down, across = self.picks[0].runs(rows), self.picks[1].runs(columns)
+        down = self.picks[0].runs(rows)
+        across = self.picks[1].runs(columns)
         if not self.computed:  # a window costs nothing until it is read
             down, across = ([slice(runs[0].start, runs[-1].stop)] for runs in (down, across))
         return [list(product(down, across))]
@@ -106,7 +116,8 @@ class Selected(Moved):
             block = block.astype(self.dtype)
             block.data[block.data == self.dtype.type(self.code)] = np.nan
             return block
-        is_code, block = block == self.code, block.astype(self.dtype)
+        is_code = block == self.code
+        block = block.astype(self.dtype)
         block[is_code] = {"O": None, "M": "NaT", "m": "NaT"}.get(self.dtype.kind, np.nan)
         return block
 
@@ -122,7 +133,8 @@ def _with_room_for_gaps(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def _gathered(stored: Iterator[Array], down: list[Any], across: list[Any]) -> Array:
     """One block, from the next of the `stored` pieces."""
-    several, bands = len(down) * len(across) > 1, []
+    several = len(down) * len(across) > 1
+    bands = []
     for _, rows, _ in down:
         band = []
         for (_, columns, _), piece in zip(across, islice(stored, len(across)), strict=True):
@@ -169,7 +181,8 @@ def selected_columns(schema: Schema, positions: Positions) -> Schema:
     if is_stacked:
         nested = {c.dims[0] for c in schema.coordinates if c.is_level}
         plain = {dim: values.get(dim, cells[dim]) for dim in schema.dims if dim not in nested}
-        values, levels = {**plain, **values}, levels | plain.keys()
+        values = {**plain, **values}
+        levels = levels | plain.keys()
     coordinates = tuple(Coordinate(key, dims, each, key in levels) for key, each in values.items())
     return dataclasses.replace(
         schema, width=len(at), names=names, dims=dims, sizes=(len(at),), coordinates=coordinates
@@ -178,7 +191,8 @@ def selected_columns(schema: Schema, positions: Positions) -> Schema:
 
 def with_labels_of(source: Source, rows: Positions, view: Source) -> Source:
     """`view` with the labels of these `rows` of `source`."""
-    view.row_dim, index = source.row_dim, as_index(rows)
+    view.row_dim = source.row_dim
+    index = as_index(rows)
     is_all = isinstance(rows, range) and rows == range(source.shape[0])
     if source.row_ids is not None:
         view.row_ids = source.row_ids if is_all else source.row_ids[index]

@@ -24,7 +24,8 @@ class SelectedTable(Selected, Tabular):
         self.has_blanks = isinstance(table, Tabular) and table.has_blanks
 
     def coded(self, coding: Coding) -> Source:
-        (table,), rows = self.inputs, self.picks[0].positions
+        (table,) = self.inputs
+        rows = self.picks[0].positions
         assert isinstance(table, Tabular)
         view = Selected(table.coded(coding), rows, range(self.shape[1]), self.schema)
         view.row_labels = self.row_labels

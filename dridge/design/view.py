@@ -47,14 +47,18 @@ class Transform(ABC):
 
 class View(Source):
     def __init__(self, name: str, inputs: list[Source], transform: Transform) -> None:
-        first, schema = inputs[0], transform.schema
+        first = inputs[0]
+        schema = transform.schema
         width = schema.width if transform.reads_rows else min(first.chunk_shape[1], schema.width)
         chunk_shape = (first.chunk_shape[0], width)
         super().__init__(name, first.shape[0], schema, transform.dtype, chunk_shape)
-        self.inputs, self.transform = inputs, transform
+        self.inputs = inputs
+        self.transform = transform
         self.computed = any(each.computed for each in inputs)
         self.lazy = any(each.lazy for each in inputs)
-        self.counted, self.remote, self.row_labels = first.counted, first.remote, first.row_labels
+        self.counted = first.counted
+        self.remote = first.remote
+        self.row_labels = first.row_labels
         self.sparse = transform.makes_sparse or (first.sparse and transform.keeps_sparse)
         self.library = first.library
         self.on_gpu = transform.on_gpu or (first.on_gpu and transform.first_column is not None)
@@ -134,7 +138,9 @@ def _window(transform: Transform, columns: slice, *inputs: Window) -> Window:
 
 class _ViewCursor(Cursor):
     def __init__(self, window: _ViewWindow, axis: int, length: int, workspace: Workspace) -> None:
-        self._window, self._axis, self._transform = window, axis, window.transform
+        self._window = window
+        self._axis = axis
+        self._transform = window.transform
         # Buffers of its own, since the same input may be behind another source of this task.
         self._workspace = workspace.notes.setdefault(id(window.transform), Workspace())
         #: Whether it walks along columns that are all made from the same whole rows.

@@ -39,11 +39,13 @@ class Need:
         step = 10 ** max(len(str(int(self.least))) - 2, 6)
         megabytes = math.ceil(self.least / step) * step // 10**6
         limit = f"{megabytes // 1000}GB" if step >= 10**9 else f"{megabytes}MB"
-        faster = f" ({size(self.fastest)} for full speed)" * (self.fastest > 1.2 * self.least)
+        faster = (
+            f" ({size(self.fastest)} for full speed)" if self.fastest > 1.2 * self.least else ""
+        )
+        cause = f"Most of that is for {self.cause}. " if self.cause else ""
         return (
             f"{self.work} needs {size(self.least)} of memory{faster}, but the budget is "
-            f"{size(self.exceeds or 0)}. "
-            + f"Most of that is for {self.cause}. " * bool(self.cause)
+            f"{size(self.exceeds or 0)}. {cause}"
             + advice("Raise the budget, as in {memory_limit}.", memory_limit=limit)
         )
 

@@ -60,7 +60,9 @@ class Checkpoint:
     def of_pass(self, number: int, call: Identity, own: Identity) -> "SavedPass":
         """The results of a pass. Refuses those of another `call`, or of another such pass."""
         self.path.mkdir(parents=True, exist_ok=True)
-        whats, marks, spans = [*call, *own], _marks({**call, **own}), set()
+        whats = [*call, *own]
+        marks = _marks({**call, **own})
+        spans = set()
         for file in self._files("npz"):
             is_this_pass = int(file[1]) == number
             expected = marks if is_this_pass else _marks(call)
@@ -76,7 +78,8 @@ class Checkpoint:
 
     def remove(self, call: Identity) -> None:
         """Delete this call's results, and the directory if nothing else is in it."""
-        if (removals := _removals.get()) is not None:
+        removals = _removals.get()
+        if removals is not None:
             removals.append(partial(self.remove, call))
             return
         if not self.path.exists():
@@ -105,7 +108,10 @@ class SavedPass(Mapping[Span, Any]):
     """The results of one pass, by the span of tasks that each stands for."""
 
     def __init__(self, path: Path, number: int, marks: str, spans: set[Span]) -> None:
-        self._path, self._number, self._marks, self._spans = path, number, marks, spans
+        self._path = path
+        self._number = number
+        self._marks = marks
+        self._spans = spans
 
     def __iter__(self) -> Iterator[Span]:
         return iter(self._spans)

@@ -33,7 +33,8 @@ def delegate(runner: Runner, sources: Iterable[Source], function: Callable[[Runn
 
     Its passes, reasons, warnings and progress bars appear here, as if it had run here.
     """
-    client, there = runner.resources.client, as_on_worker(runner).resources
+    client = runner.resources.client
+    there = as_on_worker(runner).resources
     assert client is not None
     name = f"dridge-solve-{uuid.uuid4().hex}"
     journal = runner.journal.lent(sources)
@@ -62,7 +63,8 @@ class _Screen:
     """Takes a worker's progress bars to the client, and stops the call once nobody waits for it."""
 
     def __init__(self, topic: str) -> None:
-        self._topic, self._worker = topic, distributed.get_worker()
+        self._topic = topic
+        self._worker = distributed.get_worker()
 
     def write(self, text: str) -> None:
         if is_cancelled():

@@ -36,9 +36,12 @@ class PassGraph:
     """Builds the graph of one pass, or of a part of it."""
 
     def __init__(self, name: str, job: Job, sources: Mapping[str, Source], graph: Graph) -> None:
-        self.job, self.sources, self.graph = job, sources, graph
+        self.job = job
+        self.sources = sources
+        self.graph = graph
         # The dashboard groups tasks by the words before the token.
-        self._name, self._token = re.sub("[ _]", "-", name), uuid.uuid4().hex
+        self._name = re.sub("[ _]", "-", name)
+        self._token = uuid.uuid4().hex
         self.job_key = self.name("setup")
         graph[self.job_key] = DataNode(self.job_key, job)
         #: The nodes that `tree` has left to be computed.

@@ -23,12 +23,14 @@ class Journal:
     def __init__(
         self, sources: Iterable[Source], settings: object, options: Options, shipments: Shipments
     ) -> None:
-        self.sources, self.shipments = list(sources), shipments
+        self.sources = list(sources)
+        self.shipments = shipments
         self.passes: list[PassPlan] = []
         self.reasons: list[str] = []
         path = None if settings is None else options.checkpoint
         self.checkpoint = None if path is None else Checkpoint(path)
-        self._settings, self._options = settings, options
+        self._settings = settings
+        self._options = options
         self._identity: Identity = {}
         self._is_lent = False
         self._pools: dict[int, ThreadPoolExecutor] = {}
@@ -62,7 +64,9 @@ class Journal:
     def lent(self, sources: Iterable[Source]) -> "Journal":
         """A copy in which a worker carries on. The checkpoint stays until this one is closed."""
         other = Journal(sources, None, self._options, Shipments(None))
-        other.passes, other.checkpoint, other._is_lent = list(self.passes), self.checkpoint, True
+        other.passes = list(self.passes)
+        other.checkpoint = self.checkpoint
+        other._is_lent = True
         other._identity = {} if self.checkpoint is None else self._identified()
         return other
 

@@ -34,13 +34,17 @@ class Kept(Source):
     """
 
     # A source that is not counted has a task for each chunk.
-    computed, counted = True, False
+    computed = True
+    counted = False
 
     def __init__(self, step: Step, n_bytes: int) -> None:
-        lead, self._edges = next(iter(step.work.sources.values())), step.plan.edges.tolist()
+        lead = next(iter(step.work.sources.values()))
+        self._edges = step.plan.edges.tolist()
         chunk_shape = (int(np.diff(self._edges).max()), lead.shape[1])
         super().__init__(lead.name, lead.shape[0], lead.schema, lead.dtype, chunk_shape)
-        self._step, self._n_bytes, resources = step, n_bytes, step.runner.resources
+        self._step = step
+        self._n_bytes = n_bytes
+        resources = step.runner.resources
         if resources.client is not None:
             # Workers do not get quite equal shares.
             share = n_bytes * (1 / max(resources.workers, 1) + 1 / step.plan.n_tasks)
@@ -48,11 +52,13 @@ class Kept(Source):
 
     def fill(self, *arguments: Any) -> None:
         """Make the pass. A piece that is lost with its worker is made again."""
-        step, client = self._step, self._step.runner.resources.client
+        step = self._step
+        client = self._step.runner.resources.client
         sources = step.reachable()
         builder = PassGraph(step.plan.name, step.job(arguments, None), sources, upstream(sources))
         for i, lines in enumerate(pairwise(self._edges)):
-            leaf, key = builder.leaf((builder.name("read"), i), slice(*lines)), (builder.name(), i)
+            leaf = builder.leaf((builder.name("read"), i), slice(*lines))
+            key = (builder.name(), i)
             builder.graph[key] = Task(key, getitem, leaf, 0)
         pieces = da.Array(builder.graph, builder.name(), ((1,) * step.plan.n_tasks,), dtype=object)
         step.runner.journal.passes.append(step.plan)

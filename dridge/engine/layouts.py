@@ -16,7 +16,8 @@ _MB = 2**20
 #: What a running task costs whatever its data: a stack, BLAS's buffers, the allocator's slack.
 _TASK_OVERHEAD = 4 * _MB
 #: A chunk that is being stored is held as computed, as copied and as compressed, beside the next.
-_WRITTEN_COPIES, _WRITER_OVERHEAD = 4, _MB
+_WRITTEN_COPIES = 4
+_WRITER_OVERHEAD = _MB
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ class LayoutSearch:
 
     def layouts(self, room: float = 0) -> list[Layout]:
         """All of them, or just the fastest if that is one task which takes less than `room`."""
-        lead, cost = self.sources[0], self.cost
+        lead = self.sources[0]
+        cost = self.cost
         line = max(cost.line, self.dense_line_bytes(lead), 1)
         fastest_tile = min(cost.tile, self.length)
         chunk = math.prod(lead.chunk_shape) * lead.nbytes // math.prod(lead.shape)
@@ -155,7 +157,9 @@ class LayoutSearch:
         return self.length * max(sum(map(self.line_bytes, self.sources)), self.cost.work)
 
     def blocks_in_task(self, block: int) -> int:
-        n_blocks, most, threads = -(-self.length // block), self.n_tasks(), self.resources.threads
+        n_blocks = -(-self.length // block)
+        most = self.n_tasks()
+        threads = self.resources.threads
         if self.resources.client is not None or self.repeatable or self.cost.output:
             return -(-n_blocks // most)
         # A task takes some milliseconds to start and to merge, and no other process waits for
@@ -172,7 +176,9 @@ class LayoutSearch:
 
     def n_tasks(self) -> int:
         """Enough to keep every thread busy to the end, and few enough that merging is cheap."""
-        resources, cost, total = self.resources, self.cost, self.work_bytes
+        resources = self.resources
+        cost = self.cost
+        total = self.work_bytes
         threads = 1 if self.repeatable else resources.threads * max(resources.workers, 1)
         if resources.client is None and self.backend.device == "cuda" and not self.repeatable:
             # Each result is copied to the host, and threads help only to read and stage tiles.
@@ -193,7 +199,9 @@ class LayoutSearch:
     def layout(
         self, tile: int, blocks: tuple[int, ...], task_length: int, threads: int, in_rounds: bool
     ) -> Layout:
-        lead, cost, axis = self.sources[0], self.cost, self.axis
+        lead = self.sources[0]
+        cost = self.cost
+        axis = self.axis
         n_tasks = math.ceil(self.length / task_length)
         concurrency = min(threads, n_tasks)
         chunk = min(lead.chunk_shape[axis], self.length)
@@ -206,7 +214,7 @@ class LayoutSearch:
         reading = []
         for source, block in zip(self.sources, blocks, strict=True):
             shape = (task_length if source.computed else block, source.shape[1 - axis])
-            made_dense = source.sparse * 2 * tile * self.dense_line_bytes(source)
+            made_dense = 2 * tile * self.dense_line_bytes(source) if source.sparse else 0
             reading.append(source.read_bytes(*(shape[::-1] if axis else shape)) + made_dense)
         working = tile * cost.line + cost.task + cost.result
         per_task = _TASK_OVERHEAD + sum(reading) + task_length * cost.output
@@ -222,7 +230,11 @@ class LayoutSearch:
         # Results wait for their siblings at each level of the tree, and a merge makes two more.
         leaves = concurrency if in_rounds else n_tasks
         levels = math.ceil(math.log(leaves, FAN_IN))
-        waiting = min((FAN_IN - 1) * levels, leaves - concurrency) + in_rounds + 2 * (n_tasks > 1)
+        waiting = min((FAN_IN - 1) * levels, leaves - concurrency)
+        if in_rounds:
+            waiting += 1
+        if n_tasks > 1:
+            waiting += 2
         memory = cost.shared + concurrency * per_task + waiting * cost.result
         if cost.lazy:
             # Every thread of the scheduler may be writing a result, whatever the plan allows ours.

@@ -62,7 +62,8 @@ class Shipments:
 
 def find_holders(source: Source, client: distributed.Client) -> Holders:
     """Where the persisted chunks behind `source` lie, if they are the bulk of its data."""
-    if not (futures := futures_behind([source])):
+    futures = futures_behind([source])
+    if not futures:
         return {}
     distributed.wait(futures)
     holders = client.who_has(futures)
@@ -81,7 +82,8 @@ def beside_their_data(graph: Graph, holders: Holders) -> AbstractContextManager[
     """
     if not holders:
         return nullcontext()
-    largest, homes = dict(holders), defaultdict(list)
+    largest = dict(holders)
+    homes = defaultdict(list)
     # A future is depended on without being a key of the graph.
     needs = {key: getattr(node, "dependencies", ()) for key, node in graph.items()}
     for key in TopologicalSorter(needs).static_order():

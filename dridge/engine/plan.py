@@ -71,7 +71,7 @@ class Plan:
         count = sum(each.repeats for each in self.passes)
         return "\n".join(
             [
-                f"{count} pass{'es' * (count != 1)} over the data",
+                f"{count} {'pass' if count == 1 else 'passes'} over the data",
                 *self.reasons,
                 *(f"pass {i}, {each!r}" for i, each in enumerate(self.passes, 1)),
             ]

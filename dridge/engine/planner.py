@@ -33,7 +33,8 @@ def plan_pass(
     `held` is what the caller keeps meanwhile. A `repeatable` plan cuts the same tasks whatever
     the size of the cluster.
     """
-    lead, local = sources[0], resources.client is None
+    lead = sources[0]
+    local = resources.client is None
     beside = held if local else 0
     search = LayoutSearch(sources, axis, cost, resources, backend, repeatable)
     layouts = search.layouts(min(resources.budget / 2 - beside, _SMALL))
@@ -50,8 +51,10 @@ def plan_pass(
     if lead.remote and fitting:  # more threads do not make up for fetching a chunk again
         fewest = min(each.decodes for each in fitting)
         fitting = [each for each in fitting if each.decodes == fewest]
-    frugal, finish = min(usable, key=lambda layout: layout.memory), held + cost.finish
-    least, exceeds = max(frugal.memory + beside, finish), None
+    frugal = min(usable, key=lambda layout: layout.memory)
+    finish = held + cost.finish
+    least = max(frugal.memory + beside, finish)
+    exceeds = None
     if not fitting or finish > resources.local_budget:
         exceeds = resources.local_budget if fitting else resources.budget
     rows = f"{lead.shape[0]:,}" if lead.counted else "an unknown number"
@@ -60,7 +63,8 @@ def plan_pass(
     if not need.is_met:
         return None, need
     # Speed is not bought with the last of the budget, which the allocator and libraries may take.
-    tightest, room = frugal.memory, resources.budget - beside
+    tightest = frugal.memory
+    room = resources.budget - beside
     comfortable = max(room - resources.budget // 5, (3 * tightest + room) // 4)
     comfortable = max(comfortable, min(each.memory for each in fitting))
     roomy = [each for each in fitting if each.memory <= comfortable]

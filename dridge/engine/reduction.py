@@ -37,7 +37,10 @@ class Reduction:
     ) -> None:
         """With `deliver`, each round's result goes there, and is not merged with the next."""
         self._deliver = deliver
-        self._plan, self._sources, self._merge, self._saved = plan, sources, merge, saved
+        self._plan = plan
+        self._sources = sources
+        self._merge = merge
+        self._saved = saved
         done = sum(map(self._lines, _outermost(list(saved or ()))))
         self._progress = Progress(plan, progress, done)
 
@@ -71,7 +74,8 @@ class Reduction:
             return self._rounds(dataclasses.replace(job, advance=stop_if_cancelled), run, client)
 
     def _rounds(self, job: Job, run: _Scheduler, client: distributed.Client | None = None) -> Any:
-        plan, edges = self._plan, self._plan.edges.tolist()
+        plan = self._plan
+        edges = self._plan.edges.tolist()
         done: Mapping[Span, Any] = {} if self._saved is None else self._saved
         builder = PassGraph(plan.name, job, self._sources, upstream(self._sources))
         stops = [*range(plan.round_size, plan.n_tasks, plan.round_size), plan.n_tasks]
@@ -87,7 +91,8 @@ class Reduction:
             result = run(cull(builder.graph, [root])[0], root, builder.spans)
             if self._deliver is not None:
                 self._deliver(result)
-                total, _ = ((), {}), builder.graph.pop(root)  # which may hold a saved result
+                total = ((), {})
+                del builder.graph[root]  # which may hold a saved result
             else:
                 total = self._merge(total, result) if start else result
             del result

@@ -69,7 +69,8 @@ def find_resources(options: Options, *, here: bool = False, wait: bool = False) 
     if wait and not workers:
         logger.warning("The Dask cluster has no workers yet; dridge is waiting for the first.")
         # An adaptive cluster starts no worker until it has a task.
-        client.get({(key := f"dridge-wait-{uuid.uuid4().hex}"): Task(key, int)}, key)
+        key = f"dridge-wait-{uuid.uuid4().hex}"
+        client.get({key: Task(key, int)}, key)
         workers = _workers(client)
     # Half, because a worker starts to spill at 60% of its limit.
     limits = [(worker["memory_limit"] or MEMORY_LIMIT) // 2 for worker in workers]

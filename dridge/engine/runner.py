@@ -50,7 +50,8 @@ class Runner:
         checkpoint can resume, and that waits for a cluster's first worker; use the runner as a
         context manager then. With `here` it runs in this process even if there is a cluster.
         """
-        options, sources = current_options(), list(sources)
+        options = current_options()
+        sources = list(sources)
         resources = find_resources(options, here=here, wait=settings is not None)
         device = "cuda" if any(source.on_gpu for source in sources) else options.device
         backend = find_backend(device, options.precision, resources.client)
@@ -77,8 +78,10 @@ class Runner:
 
     def with_at_least(self, n_bytes: int) -> "Runner":
         """A runner that has this much to spare, whatever the limit."""
-        resources, least = self.resources, self.held + n_bytes
-        budget, local = max(resources.budget, least), max(resources.local_budget, least)
+        resources = self.resources
+        least = self.held + n_bytes
+        budget = max(resources.budget, least)
+        local = max(resources.local_budget, least)
         return replace(self, resources=replace(resources, budget=budget, local_budget=local))
 
     def here(self, device: str | None = None) -> "Runner":
@@ -103,7 +106,8 @@ class Runner:
     def plan(self, work: Pass, finish: int = 0) -> "Step":
         """Lay out a pass. `finish` is the memory that the caller needs to use its result."""
         sources = list(self.journal.shipments.reachable(work.sources, work.axis).values())
-        cost, working = work.cost(self.backend), [s.working_bytes(work.axis) for s in sources]
+        cost = work.cost(self.backend)
+        working = [s.working_bytes(work.axis) for s in sources]
         cost = replace(
             cost,
             line=cost.line + work.reading_bytes + sum(working),
@@ -158,15 +162,20 @@ class Step:
 
     @redacting_errors
     def _run(self, arguments: tuple[Any, ...], deliver: Callable[[Counted], None] | None) -> Any:
-        runner, work, plan, journal = self.runner, self.work, self.plan, self.runner.journal
+        runner = self.runner
+        work = self.work
+        plan = self.plan
+        journal = self.runner.journal
         for source in work.sources.values():
             source.prepare(runner, work.axis)
         saved = journal.saved(plan, work.sources, work.identity(*arguments))
         # An iteration reuses what its last pass freed, which would be slow to get back.
         is_repeat = bool(journal.passes) and journal.passes[-1] is plan
         journal.passes.append(plan)
-        job, merge = self.job(arguments, Workspace()), partial(merge_counted, work.merge)
-        sources, is_here = work.sources.values(), runner.resources.client is None and saved is None
+        job = self.job(arguments, Workspace())
+        merge = partial(merge_counted, work.merge)
+        sources = work.sources.values()
+        is_here = runner.resources.client is None and saved is None
         is_small = plan.n_tasks == 1 and plan.n_bytes < _INLINE_BYTES
         if is_here and is_small and not any(each.computed for each in sources):
             found = job.run(0, *(each.whole() for each in sources))
@@ -179,7 +188,8 @@ class Step:
         if runner.resources.client is not None:
             total, counts = reduction.on_cluster(job, runner.resources.client)
         else:
-            if tight := 2 * plan.memory > plan.budget and not is_repeat:
+            tight = 2 * plan.memory > plan.budget and not is_repeat
+            if tight:
                 self._release_memory()
             total, counts = reduction.on_threads(job, journal)
             if tight:
@@ -193,9 +203,11 @@ class Step:
 
     def lazy(self, width: int, *arguments: Any, panels: list[slice] | None = None) -> da.Array:
         """The tasks' results, `width` values for each row, summed over `panels` of the columns."""
-        backend, height = self.runner.backend, int(np.diff(self.plan.edges).max())
+        backend = self.runner.backend
+        height = int(np.diff(self.plan.edges).max())
         xp = backend.xp if next(iter(self.work.sources.values())).on_gpu else np
-        job, meta = self.job(arguments, None), xp.empty((0, 0), backend.dtype)
+        job = self.job(arguments, None)
+        meta = xp.empty((0, 0), backend.dtype)
         across: list[slice | None] = [*panels] if panels else [None]
         return lazy_rows(self.plan.name, job, self.reachable(), height, across, width, meta)
 
@@ -203,7 +215,9 @@ class Step:
         return self.runner.journal.shipments.reachable(self.work.sources, self.work.axis)
 
     def job(self, arguments: tuple[Any, ...], workspace: Workspace | None) -> Job:
-        resources, plan, names = self.runner.resources, self.plan, tuple(self.work.sources)
+        resources = self.runner.resources
+        plan = self.plan
+        names = tuple(self.work.sources)
         # Threads that have no task go to BLAS. A worker's are not ours to give.
         threads = max(resources.threads // plan.concurrency, 1) if resources.client is None else 1
         layout = (plan.blocks, plan.tile, self.runner.backend, threads, Slots(plan.slots))

@@ -1,6 +1,7 @@
 """What one task does: walk its part of the inputs, a tile at a time."""
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -82,7 +83,10 @@ class Task:
         comes as float64 CSR (CSC along columns) on the CPU. If it is `long` too, that tile may
         have up to `LONG_TILE` lines, however few the plan allows a dense one.
         """
-        job, axis, length, lead = self._job, self._job.work.axis, self.length, self._job.names[0]
+        job = self._job
+        axis = self._job.work.axis
+        length = self.length
+        lead = self._job.names[0]
         cursors = {
             name: window.cursor(axis, block, self.workspace)
             for (name, window), block in zip(self.windows.items(), job.blocks, strict=True)
@@ -90,7 +94,8 @@ class Task:
         offset = 0
         while offset < length:
             available = min(cursor.ready(offset) for cursor in cursors.values())
-            count = -(-available // -(-available // job.tile))  # equal tiles, no sliver at the end
+            n_tiles = math.ceil(available / job.tile)
+            count = math.ceil(available / n_tiles)  # equal tiles, no sliver at the end
             tile = {lead: cursors[lead].lines(offset, offset + count)}
             stays = sparse and self.backend.device == "cpu" and scipy.sparse.issparse(tile[lead])
             if stays:
@@ -98,9 +103,12 @@ class Task:
                 block = (
                     tile[lead] if lines == count else cursors[lead].lines(offset, offset + lines)
                 )
-                if stays := (kept := _sparse_if_faster(block, axis)) is not None:
-                    tile[lead], count = kept, lines
-            for name in job.names[stays:]:
+                kept = _sparse_if_faster(block, axis)
+                stays = kept is not None
+                if stays:
+                    tile[lead] = kept
+                    count = lines
+            for name in job.names[1:] if stays else job.names:
                 block = tile[name] if name in tile else cursors[name].lines(offset, offset + count)
                 tile[name] = block.toarray() if scipy.sparse.issparse(block) else block
             yield offset, tile

@@ -27,7 +27,8 @@ from dridge.solvers.problem import Request
 _SOLVERS = ("auto", "gram", "tsqr", "dual")
 #: Optimising so many targets one by one takes about as long as trying the usual candidates.
 _MOST_OPTIMISED = 32
-_OTHER, _UNPENALISED = "other", "unpenalised"
+_OTHER = "other"
+_UNPENALISED = "unpenalised"
 
 
 class BandedRidgeCV(Posterior, Incremental):
@@ -101,12 +102,21 @@ class BandedRidgeCV(Posterior, Incremental):
         tol: float = 1e-7,
         max_iter: int | None = 200,
     ) -> None:
-        self.bands, self.alphas, self.candidates = bands, alphas, candidates
-        self.cv, self.alpha_per_target, self.random_state = cv, alpha_per_target, random_state
+        self.bands = bands
+        self.alphas = alphas
+        self.candidates = candidates
+        self.cv = cv
+        self.alpha_per_target = alpha_per_target
+        self.random_state = random_state
         self.scoring = scoring
-        self.fit_intercept, self.standardize = fit_intercept, standardize
-        self.penalty_factor, self.solver, self.missing = penalty_factor, solver, missing
-        self.store_basis, self.tol, self.max_iter = store_basis, tol, max_iter
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.solver = solver
+        self.missing = missing
+        self.store_basis = store_basis
+        self.tol = tol
+        self.max_iter = max_iter
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, out: Any = None
@@ -123,10 +133,17 @@ class BandedRidgeCV(Posterior, Incremental):
         With `intercept_` they sum to `predict(X)`. Any unpenalised columns have the key
         "unpenalised".
         """
-        data, solution, coef = self._open_like_training(X), self._solution, self._linear()[0]
-        bands, zeros = self._band_fit.bands, np.zeros(len(coef))
-        keys = [*enumerate(bands.names), *[(-1, _UNPENALISED)] * bool(bands.band_of.min() < 0)]
-        shares = {name: predict(data, coef * (bands.band_of == g), zeros) for g, name in keys}
+        data = self._open_like_training(X)
+        solution = self._solution
+        coef = self._linear()[0]
+        bands = self._band_fit.bands
+        zeros = np.zeros(len(coef))
+        keys = list(enumerate(bands.names))
+        if bands.band_of.min() < 0:
+            keys.append((-1, _UNPENALISED))
+        shares = {
+            name: predict(data, np.where(bands.band_of == g, coef, 0.0), zeros) for g, name in keys
+        }
         if solution.fixed_effects is not None:
             shares[_UNPENALISED] = blank_unestimated(shares[_UNPENALISED], data, solution)
         return {name: per_row(each, data, solution.targets) for name, each in shares.items()}
@@ -136,7 +153,8 @@ class BandedRidgeCV(Posterior, Incremental):
         alphas = search.alphas
         limits = parameters.iteration_limits(self, below=1)
         request = parameters.linear_request(self, search, features, _SOLVERS, **limits)
-        bands, given = _bands(self.bands, features, request.factors), self.candidates
+        bands = _bands(self.bands, features, request.factors)
+        given = self.candidates
         optimises = given is None and search.criterion in ("gcv", "reml") and not validates
         if search.per_target and (alphas is not None or targets.width > _MOST_OPTIMISED):
             optimises = False
@@ -203,8 +221,10 @@ def _bands(given: Any, features: Schema, factors: Vector | None) -> Bands:
     if not is_penalised.any():
         raise ValueError("penalty_factor is 0 for every column, so there is no band. Use Ridge.")
     used, firsts = np.unique(band_of[is_penalised], return_index=True)
-    used, places = used[np.argsort(firsts)], np.zeros(len(numbers), np.intp)
-    places[used], names = np.arange(len(used)), list(numbers)
+    used = used[np.argsort(firsts)]
+    places = np.zeros(len(numbers), np.intp)
+    places[used] = np.arange(len(used))
+    names = list(numbers)
     found = tuple(names[number] for number in used)
     if _UNPENALISED in found and not is_penalised.all():
         raise ValueError(
@@ -257,7 +277,9 @@ def _checked_candidates(given: Any, bands: Bands) -> Matrix:
             f"candidates has shape {found.shape}. Give a row for each candidate, with a factor for "
             f"each of the {len(bands.names):,} bands: {quoted(bands.names)}."
         )
-    for i, j in np.argwhere(~(np.isfinite(found) & (found > 0)))[:1]:
+    is_bad = ~(np.isfinite(found) & (found > 0))
+    if is_bad.any():
+        i, j = np.argwhere(is_bad)[0]
         raise ValueError(
             f"candidates must be finite and above 0; row {i:,} has {found[i, j]} for the band "
             f"{quoted([bands.names[j]])}. A large factor all but leaves a band out."

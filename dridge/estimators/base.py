@@ -63,7 +63,8 @@ class Estimator(Pickling, BaseEstimator):
     @redacting_errors
     def _fit_into(self, out: Any, data: Data, request: Request) -> Solution:
         """The solution as a lazy load of the file gives it."""
-        place, kind = place_of(out), type(self).__name__
+        place = place_of(out)
+        kind = type(self).__name__
         if kind not in files.CLASSES or not type(self).__module__.startswith("dridge."):
             raise ValueError(
                 f"out= takes no subclass of dridge's estimators; got {printable(kind)}."
@@ -122,7 +123,8 @@ class Estimator(Pickling, BaseEstimator):
     def _open_like_training(self, X: Any, **others: Any) -> Data:
         """Open new data, which must have the columns that the model was fitted to."""
         check_is_fitted(self)
-        features, owner = self._solution.features, type(self).__name__
+        features = self._solution.features
+        owner = type(self).__name__
         if self.missing == "mean" and self._solution.means is None:
             raise ValueError(
                 f"This {owner} has no means to fill in, since it was not fitted with "
@@ -132,7 +134,8 @@ class Estimator(Pickling, BaseEstimator):
         x_mean = self._solution.training_means
         data = self._open(X, like=features, means=self._solution.means, x_mean=x_mean, **others)
         warn_of_penalised(data, self._solution, owner)
-        if name := features.lost_names(data.features):
+        name = features.lost_names(data.features)
+        if name:
             order = "of feature_names_in_" if name == "X" else "that they had then"
             warn(
                 f"{name} has no column names, but {owner} was fitted with them. Its columns are "
@@ -159,20 +162,20 @@ class Estimator(Pickling, BaseEstimator):
 
 
 def column_attributes(features: Schema) -> dict[str, Any]:
-    count, names = {"n_features_in_": features.n_inputs}, features.input_names
+    count = {"n_features_in_": features.n_inputs}
+    names = features.input_names
     return count if names is None else {**count, "feature_names_in_": np.array(names, object)}
 
 
 def _search_attributes(solution: Solution) -> dict[str, Any]:
     """Those of a model that chose its alpha."""
-    if (selection := solution.selection) is None:
+    selection = solution.selection
+    if selection is None:
         return {}
-    targets, folds, alpha, error = (
-        solution.targets,
-        selection.fold_errors,
-        solution.alpha,
-        selection.least_errors,
-    )
+    targets = solution.targets
+    folds = selection.fold_errors
+    alpha = solution.alpha
+    error = selection.least_errors
     own = {}
     if folds is not None and selection.criterion == "loo":
         own["cv_results_"] = like_y(np.swapaxes(shown(folds), 1, 2), targets, axis=1)
@@ -209,7 +212,8 @@ class LinearModel(Estimator):
     _solution: Solution
 
     def _attributes(self, solution: Any) -> dict[str, Any]:
-        has_intercept, coef = solution.penalty.fit_intercept, solution.coef
+        has_intercept = solution.penalty.fit_intercept
+        coef = solution.coef
         return {
             **super()._attributes(solution),
             "coef_": shown(coef)[0] if len(coef) == 1 else coef,
@@ -229,7 +233,8 @@ class LinearModel(Estimator):
         """
         from dridge.sources.frame import long_frame
 
-        names, coef = self.coef_names_, self._linear()[0]
+        names = self.coef_names_
+        coef = self._linear()[0]
         targets = self._solution.targets
         labels = getattr(self, "classes_", None) if targets.names is None else None
         return long_frame(coef, names, targets.column_names("y") if labels is None else labels)
@@ -244,7 +249,8 @@ class LinearModel(Estimator):
         from dridge.sources.datasets import model_dataset
 
         check_is_fitted(self)
-        (coef, intercept), solution = self._linear(), self._solution
+        coef, intercept = self._linear()
+        solution = self._solution
         values = {"intercept": intercept.copy(), "df": getattr(self, "df_", None)}
         values["alpha"] = getattr(
             self, "alpha_", solution.alpha if hasattr(self, "alpha") else None

@@ -84,7 +84,8 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         Under `missing="drop"`, numeric labels come as floats, and a row with NaN gets NaN; other
         labels come as objects, and it gets None.
         """
-        data, solution = self._open_like_training(X), self._solution
+        data = self._open_like_training(X)
+        solution = self._solution
         refuse_unestimated(data, solution, "no class")
         labels = classify(data, *self._linear(), self._classes.labels, self._classes.multilabel)
         return per_row(labels, data, solution.targets if self._classes.multilabel else Schema(1, 1))
@@ -142,12 +143,19 @@ class RidgeClassifier(GivenAlpha, _Classifier):
         copy_X: bool = True,
         random_state: Any = None,
     ) -> None:
-        self.positive, self.copy_X, self.random_state = positive, copy_X, random_state
-        self.alpha, self.class_weight = alpha, class_weight
-        self.fit_intercept, self.standardize = fit_intercept, standardize
+        self.positive = positive
+        self.copy_X = copy_X
+        self.random_state = random_state
+        self.alpha = alpha
+        self.class_weight = class_weight
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
         self.penalty_factor = penalty_factor
-        self.solver, self.missing, self.store_basis = solver, missing, store_basis
-        self.tol, self.max_iter = tol, max_iter
+        self.solver = solver
+        self.missing = missing
+        self.store_basis = store_basis
+        self.tol = tol
+        self.max_iter = max_iter
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, out: Any = None) -> Self:
         """Fit to X and the labels y, or to a column of 0 and 1 for each of several labels.
@@ -188,13 +196,21 @@ class RidgeClassifierCV(Spectral, _Classifier):
         tol: float = TOL,
         max_iter: int | None = MAX_ITER,
     ) -> None:
-        self.tol, self.max_iter = tol, max_iter
-        self.scoring, self.gcv_mode, self.store_cv_results = scoring, gcv_mode, store_cv_results
-        self.alphas, self.cv, self.alpha_per_target = alphas, cv, alpha_per_target
+        self.tol = tol
+        self.max_iter = max_iter
+        self.scoring = scoring
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
+        self.alphas = alphas
+        self.cv = cv
+        self.alpha_per_target = alpha_per_target
         self.class_weight = class_weight
-        self.fit_intercept, self.standardize = fit_intercept, standardize
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
         self.penalty_factor = penalty_factor
-        self.solver, self.missing, self.store_basis = solver, missing, store_basis
+        self.solver = solver
+        self.missing = missing
+        self.store_basis = store_basis
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, out: Any = None
@@ -206,6 +222,7 @@ class RidgeClassifierCV(Spectral, _Classifier):
         return self._fit(X, y, sample_weight, groups, out)
 
     def _request(self, features: Schema, targets: Schema) -> Request:
-        search, limits = parameters.alpha_search(self), parameters.iteration_limits(self, below=1)
+        search = parameters.alpha_search(self)
+        limits = parameters.iteration_limits(self, below=1)
         others = {**limits, **self._labelling(targets)}
         return parameters.linear_request(self, search, features, **others)

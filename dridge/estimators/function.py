@@ -44,5 +44,9 @@ def ridge_regression(
         random_state=random_state,
         missing=missing,
     ).fit(X, y, sample_weight)
-    others = [model.n_iter_] * bool(return_n_iter) + [model.intercept_] * bool(return_intercept)
+    others = []
+    if return_n_iter:
+        others.append(model.n_iter_)
+    if return_intercept:
+        others.append(model.intercept_)
     return (model.coef_, *others) if others else model.coef_

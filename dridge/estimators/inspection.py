@@ -38,7 +38,8 @@ def solution_of(model: Any, purpose: str) -> Any:
 
 def is_edited(model: LinearModel) -> bool:
     """Whether `coef_` or `intercept_` has been changed since the fit."""
-    now, fitted = model._coefficients(), (model._solution.coef, model._solution.intercept)
+    now = model._coefficients()
+    fitted = (model._solution.coef, model._solution.intercept)
     return not all(
         a is b or np.array_equal(a, b, equal_nan=True) for a, b in zip(now, fitted, strict=True)
     )

@@ -84,11 +84,18 @@ class KernelRidge(KernelRegressor):
         missing: str = "raise",
     ) -> None:
         self.alpha = alpha
-        self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
         self.kernel_params = kernel_params
-        self.fit_intercept, self.signal_variance = fit_intercept, signal_variance
-        self.solver, self.n_components, self.random_state = solver, n_components, random_state
-        self.tol, self.max_iter = tol, max_iter
+        self.fit_intercept = fit_intercept
+        self.signal_variance = signal_variance
+        self.solver = solver
+        self.n_components = n_components
+        self.random_state = random_state
+        self.tol = tol
+        self.max_iter = max_iter
         self.missing = missing
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, out: Any = None) -> Self:
@@ -166,12 +173,20 @@ class KernelRidgeCV(KernelRegressor):
         missing: str = "raise",
     ) -> None:
         self.scoring = scoring
-        self.alphas, self.gammas = alphas, gammas
-        self.cv, self.alpha_per_target = cv, alpha_per_target
-        self.kernel, self.gamma, self.degree, self.coef0 = kernel, gamma, degree, coef0
+        self.alphas = alphas
+        self.gammas = gammas
+        self.cv = cv
+        self.alpha_per_target = alpha_per_target
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
         self.kernel_params = kernel_params
-        self.fit_intercept, self.signal_variance = fit_intercept, signal_variance
-        self.solver, self.n_components, self.random_state = solver, n_components, random_state
+        self.fit_intercept = fit_intercept
+        self.signal_variance = signal_variance
+        self.solver = solver
+        self.n_components = n_components
+        self.random_state = random_state
         self.missing = missing
 
     def fit(

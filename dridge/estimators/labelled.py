@@ -19,7 +19,8 @@ def check_label_order(name: str, values: Any, columns: Schema) -> None:
     known = _labels_in(columns) if given else {}
     pairs = [(key, key) for key in given if key and key in known]
     for ours, theirs in pairs or [(ours, theirs) for ours in known for theirs in given]:
-        a, b = known[ours], given[theirs]
+        a = known[ours]
+        b = given[theirs]
         at = first_difference(a, b)
         if at is not None and first_difference(*map(_sorted_alike, (a, b), (b, a))) is None:
             what = f'"{printable(ours)}"' if ours else "its label"

@@ -62,7 +62,8 @@ def _find(data: Data, solution: Solution) -> _Unestimated | None:
         if parts and (start, stop) in parts[0].spans:
             empty = np.concatenate([each.empty for each in parts])
             is_empty = np.isin(start + np.arange(len(met.known)), empty)
-            if levels := spelled(met.unseen) + spelled(met.known[met.occurs & is_empty]):
+            levels = spelled(met.unseen) + spelled(met.known[met.occurs & is_empty])
+            if levels:
                 lacking[start, stop] = met.column, levels
     if not lacking:
         return None
@@ -85,7 +86,8 @@ def _find(data: Data, solution: Solution) -> _Unestimated | None:
 
 def blank_unestimated(values: Any, data: Data, solution: Solution) -> Any:
     """`values`, with NaN in the rows that have no prediction. They are one or more runs of t."""
-    if (found := _find(data, solution)) is None:
+    found = _find(data, solution)
+    if found is None:
         return values
     warn(
         f"{found.cause} Their rows are predicted as NaN. Penalise the column to predict them.",
@@ -106,10 +108,12 @@ def blank_unseen(values: Any, data: Data, spans: Spans) -> Any:
 
 def refuse_unestimated(data: Data, solution: Solution, result: str) -> None:
     """For a `result` that cannot be NaN. Only the rows that count towards it matter."""
-    if (found := _find(data, solution)) is None:
+    found = _find(data, solution)
+    if found is None:
         return
     marks = Prediction(found.coef, found.intercept)
-    if count := count_without_estimate(data, marks, found.part_of):
+    count = count_without_estimate(data, marks, found.part_of)
+    if count:
         raise ValueError(
             f"{found.cause} So {count:,} of the rows have no prediction, and {result}. Leave those "
             "rows out, or penalise the column."

@@ -61,7 +61,8 @@ def given_alpha_request(model: Any, search: Search, features: Schema, **others: 
     flag("copy_X", model.copy_X)
     if not isinstance(model.random_state, np.random.Generator):
         check_random_state(model.random_state)
-    solvers, limits = (*_LINEAR_SOLVERS, *_THEIR_SOLVERS), iteration_limits(model, below=1)
+    solvers = (*_LINEAR_SOLVERS, *_THEIR_SOLVERS)
+    limits = iteration_limits(model, below=1)
     found = linear_request(model, search, features, solvers, **limits, **others)
     if not flag("positive", model.positive):
         return found
@@ -109,7 +110,8 @@ def standardization(given: Any, features: Schema) -> dict[str, Any]:
             f"standardize must be True or False, or a list of names of blocks or columns; got "
             f"{given!r}."
         )
-    is_scaled, blocks = np.zeros(features.width, bool), features.block_columns
+    is_scaled = np.zeros(features.width, bool)
+    blocks = features.block_columns
     for name in blocks.keys() & set(given):
         is_scaled[blocks[name]] = True
     is_scaled &= ~level_mask(spans, features.width)
@@ -138,7 +140,8 @@ def grid(alphas: Any) -> Vector | None:
 def alpha_search(model: Any, first: str = "gcv") -> Search:
     """`first` is the criterion that cv="auto" starts from."""
     alphas = grid(model.alphas)
-    criterion, per_target = criterion_of(model.cv), flag("alpha_per_target", model.alpha_per_target)
+    criterion = criterion_of(model.cv)
+    per_target = flag("alpha_per_target", model.alpha_per_target)
     check_choice("gcv_mode", getattr(model, "gcv_mode", None), (None, "auto", "svd", "eigen"))
     stores = flag("store_cv_results", getattr(model, "store_cv_results", False))
     scoring = scoring_of(
@@ -164,7 +167,8 @@ def alpha_search(model: Any, first: str = "gcv") -> Search:
 
 
 def iteration_limits(model: Any, below: float = np.inf) -> dict[str, Any]:
-    if (tol := _number("tol", model.tol, 0)) >= below:
+    tol = _number("tol", model.tol, 0)
+    if tol >= below:
         raise ValueError(f"tol must be below {below:g}; got {model.tol!r}.")
     most = MAX_ITER if model.max_iter is None else whole_number("max_iter", model.max_iter)
     return {"tol": tol or _LEAST_TOL, "max_iter": most}
@@ -191,7 +195,8 @@ def _penalty_factors(values: Any, features: Schema) -> Vector | None:
             + (f", or for each of the {features.width:,} coefficients." if is_expanded else ".")
         )
     check_label_order("penalty_factor", values, features)
-    if (bad := ~(np.isfinite(factors) & (factors >= 0))).any():
+    bad = ~(np.isfinite(factors) & (factors >= 0))
+    if bad.any():
         at = int(np.argmax(bad))
         raise ValueError(
             f"penalty_factor must be finite and not negative; got {factors[at]} for "
@@ -202,9 +207,11 @@ def _penalty_factors(values: Any, features: Schema) -> Vector | None:
 
 def _factors_by_name(given: dict[Any, Any], features: Schema) -> Vector:
     """A block's factor is a number or one for each of its columns. A column's own comes first."""
-    factors, blocks = np.ones(features.width), features.block_columns
+    factors = np.ones(features.width)
+    blocks = features.block_columns
     for key in blocks.keys() & given.keys():
-        own, each = features.by_block[key], given[key]
+        own = features.by_block[key]
+        each = given[key]
         if isinstance(each, dict) or np.ndim(each):
             factors[blocks[key]] = _penalty_factors(each, own)
         else:
@@ -248,12 +255,12 @@ def kernel_options(model: Any, features: Schema, gammas: Any = None) -> KernelOp
             "degree and coef0 themselves.",
             UserWarning,
         )
-    name, variance = model.kernel if function is None else "callable", model.signal_variance
-    name, usual = (
-        "poly" if name == "polynomial" else name,
-        1 / features.width if name != "chi2" else 1.0,
-    )
-    degree, coef0 = _number("degree", model.degree, 0), _number("coef0", model.coef0)
+    name = model.kernel if function is None else "callable"
+    variance = model.signal_variance
+    usual = 1 / features.width if name != "chi2" else 1.0
+    name = "poly" if name == "polynomial" else name
+    degree = _number("degree", model.degree, 0)
+    coef0 = _number("coef0", model.coef0)
     if gammas is None:
         values = [usual if model.gamma is None else _number("gamma", model.gamma, 0)]
     elif model.gamma is None:

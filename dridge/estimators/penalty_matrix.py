@@ -52,7 +52,8 @@ def with_penalty_matrix(request: Request, given: Any, features: Schema) -> Reque
     (order_need(p) & Runner.start(here=True).need(work, needed)).require()
     eps = max(float(np.finfo(matrix.dtype).eps), EPS) if matrix.dtype.kind == "f" else EPS
     matrix = np.array(matrix.toarray() if issparse(matrix) else matrix, np.float64)
-    for i, j in np.argwhere(~np.isfinite(matrix))[:1]:
+    if not np.isfinite(matrix).all():
+        i, j = np.argwhere(~np.isfinite(matrix))[0]
         raise ValueError(f"penalty_matrix must be finite; got {matrix[i, j]} at ({i:,}, {j:,}).")
     factors, rotation = as_squares(matrix, eps)
     return replace(request, factors=factors, rotation=rotation)

@@ -39,7 +39,8 @@ class Posterior(LinearRegressor):
         """
         if not return_std:
             return super().predict(X)
-        data, solution = self._open_like_training(X), self._solution
+        data = self._open_like_training(X)
+        solution = self._solution
         coef, intercept = self._coefficients()
         unseen = spans_with_unseen(data)
 
@@ -78,11 +79,9 @@ class Posterior(LinearRegressor):
         work = f"The {p:,} × {p:,} covariance" + (f" of each of {t:,} targets" if t > 1 else "")
 
         def of_part(part: Solution) -> np.ndarray:
-            fit, count = (
-                _with_basis(part, "coef_covariance"),
-                t * (1 + (part is not self._solution)),
-            )
-            need = Runner.start(here=True).need(work, covariance_bytes(fit, count * (t > 1)))
+            fit = _with_basis(part, "coef_covariance")
+            count = t if part is self._solution else 2 * t
+            need = Runner.start(here=True).need(work, covariance_bytes(fit, count if t > 1 else 0))
             need.require("coef_std gives standard errors without it.")
             return _covariances(fit, part.alpha, kind)
 
@@ -119,7 +118,8 @@ class Posterior(LinearRegressor):
         It is lazy like `predict`, and has a target axis only where each target has its own alpha
         or its own rows.
         """
-        data, solution = self._open_like_training(X, sample_weight=sample_weight), self._solution
+        data = self._open_like_training(X, sample_weight=sample_weight)
+        solution = self._solution
         each = self._has_alpha_per_target() or bool(solution.parts)
 
         def function(part: Solution, own: Any) -> RowFunction:
@@ -149,7 +149,8 @@ class Posterior(LinearRegressor):
 
 def _covariances(fit: Decomposition, alpha: np.ndarray, kind: str) -> np.ndarray:
     """Shape (t, p, p)."""
-    covariance, p = covariance_of(fit), len(fit.basis.scale)
+    covariance = covariance_of(fit)
+    p = len(fit.basis.scale)
     if len(alpha) == 1:
         found = covariance.matrix(alpha[0], kind)[None]
     else:

@@ -79,7 +79,9 @@ class GivenAlpha(Spectral):
 def with_alpha(model: LinearModel, cls: type[Given], alpha: Any) -> Given:
     """`model` as a fitted `cls`, with the parameters that the two share."""
     check_is_fitted(model)
-    solution, known, own = model._solution, model.get_params(deep=False), cls().get_params()
+    solution = model._solution
+    known = model.get_params(deep=False)
+    own = cls().get_params()
     known["positive"] = solution.positive
     other = cls(**{**{name: known.get(name, value) for name, value in own.items()}, "alpha": alpha})
     alphas = parameters.given_alpha(other, solution.targets, f"{cls.__name__}CV").alphas
@@ -182,7 +184,9 @@ class Ridge(GivenAlpha, _Regression):
         copy_X: bool = True,
         random_state: Any = None,
     ) -> None:
-        self.positive, self.copy_X, self.random_state = positive, copy_X, random_state
+        self.positive = positive
+        self.copy_X = copy_X
+        self.random_state = random_state
         self.alpha = alpha
         self.fit_intercept = fit_intercept
         self.standardize = standardize
@@ -271,8 +275,11 @@ class RidgeCV(Spectral, _Regression):
         tol: float = TOL,
         max_iter: int | None = MAX_ITER,
     ) -> None:
-        self.tol, self.max_iter = tol, max_iter
-        self.scoring, self.gcv_mode, self.store_cv_results = scoring, gcv_mode, store_cv_results
+        self.tol = tol
+        self.max_iter = max_iter
+        self.scoring = scoring
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
         self.alphas = alphas
         self.cv = cv
         self.alpha_per_target = alpha_per_target

@@ -44,7 +44,8 @@ class _Scorer:
     takes_weights: bool
 
     def __call__(self, scoring: Scoring, y: Matrix, predicted: Matrix, weights: Vector) -> Vector:
-        t, given = y.shape[1], weights if scoring.is_weighted and self.takes_weights else None
+        t = y.shape[1]
+        given = weights if scoring.is_weighted and self.takes_weights else None
         if self.apart or t == 1:
             pairs = zip(y.T, predicted.T, strict=True)
             return np.array([self._score(scoring, *pair, given) for pair in pairs])
@@ -84,7 +85,8 @@ def scoring_of(given: Any, *, stores: bool, per_target: bool, labels: bool) -> S
         )
     if is_name and given in NAMES:
         return Scoring(given, stores=stores)
-    function, takes_weights = get_scorer(given), True
+    function = get_scorer(given)
+    takes_weights = True
     if get_config()["enable_metadata_routing"]:
         requests = get_routing_for_object(function).score.requests
         takes_weights = requests.get("sample_weight") is not False

@@ -15,7 +15,8 @@ from dridge.summaries.statistics import Statistics
 #: Weights are uneven if the effective rows, (Σw)² / Σw², are below this share of all.
 _UNEVEN = 0.4
 #: With so many effective rows, and so many for each column, too small an alpha costs under 1%.
-_PLENTY, _PLENTY_PER_COLUMN = 10_000, 100
+_PLENTY = 10_000
+_PLENTY_PER_COLUMN = 100
 
 
 def depends_on_weights(request: Request) -> bool:

@@ -29,7 +29,9 @@ def find_classes(
     runner: Runner, data: Data, request: Request, require: Callable[[Need], None]
 ) -> tuple[ClassTargets, Vector | None]:
     """From one pass over the labels. `require` refuses a need that is not met."""
-    width, splitting, runs = data.targets.width, request.splitting, 1
+    width = data.targets.width
+    splitting = request.splitting
+    runs = 1
     if splitting is not None and splitting.is_unshuffled_k_fold and width == 1:
         runs = min(splitting.usual_count, _MOST_RUNS)
     found = count_classes(runner, data, require, runs)
@@ -41,7 +43,8 @@ def find_classes(
     if isinstance(request.class_weight, str):
         sizes = found.counts.sum(axis=1)
         return coding, sizes.sum() / (len(sizes) * sizes)
-    if spare := _spare_weights(request.class_weight, coding.classes):
+    spare = _spare_weights(request.class_weight, coding.classes)
+    if spare:
         raise ValueError(spare)
     return coding, given_weights(request.class_weight, coding.classes)
 
@@ -55,7 +58,9 @@ def count_classes(
     allow_empty: bool = False,
 ) -> Counts:
     # A class may occur only in rows that X drops.
-    roles = ("y", "sample_weight", *["X"] * (data.drop_missing and data.X.may_hold_nan))
+    roles = ["y", "sample_weight"]
+    if data.drop_missing and data.X.may_hold_nan:
+        roles.append("X")
     edges = contiguous_edges(data.X.shape[0], runs)
     found = count_labels(runner, data.only(*roles), require, edges)
     if len(found.values) or allow_empty:
@@ -84,7 +89,8 @@ def extended(
         declared = _checked_declaration(declared)
         earlier = labels[:0] if known is None else known.classes
         for whose, each in (("y has", labels), ("earlier rows had", earlier)):
-            if len(others := each[positions(declared, each) < 0]):
+            others = each[positions(declared, each) < 0]
+            if len(others):
                 raise ValueError(f"classes lacks {quoted(others.tolist())}, which {whose}.")
         labels = declared
     if known is None:
@@ -125,7 +131,8 @@ def with_classes(solution: Solution, coding: ClassTargets | None) -> Solution:
 def _warn_if_sorted(classes: NDArray[Any], counts: NDArray[Any]) -> None:
     """Warn if a class is bunched in few folds, by far more than chance would bunch it."""
     counts = counts[:, counts.any(axis=0)]
-    sizes, runs = counts.sum(axis=1), counts.shape[1]
+    sizes = counts.sum(axis=1)
+    runs = counts.shape[1]
     expected = np.outer(sizes, counts.sum(axis=0) / sizes.sum())
     chi_squared = ((counts - expected) ** 2 / expected).sum(axis=1)
     # This is 0 for a class that is spread evenly, and about 1 for one in half of the folds.
@@ -164,5 +171,6 @@ def _spare_weights(given: Mapping[Any, Any] | None, classes: NDArray[Any]) -> st
 
 def warn_of_spare_weights(given: Mapping[Any, Any] | None, classes: NDArray[Any]) -> None:
     """Where more rows may come, and with them the class."""
-    if spare := _spare_weights(given, classes):
+    spare = _spare_weights(given, classes)
+    if spare:
         warn(spare, UserWarning)

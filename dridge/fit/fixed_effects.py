@@ -56,5 +56,6 @@ def absorbed_note(solution: Solution) -> str:
 
 
 def warn_of_absorbed(solution: Solution) -> None:
-    if note := absorbed_note(solution):
+    note = absorbed_note(solution)
+    if note:
         warn(note, UserWarning)

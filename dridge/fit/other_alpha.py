@@ -27,7 +27,9 @@ def at_alpha(solution: Solution, alpha: Vector) -> Solution:
             at_alpha(part, alpha[own]) for part, own in zip(solution.parts, columns, strict=True)
         ]
         return replace(solution.with_parts(parts, alpha), plan=Plan())
-    statistics, penalty, later = solution.kept_statistics, solution.penalty, solution.undecomposed
+    statistics = solution.kept_statistics
+    penalty = solution.penalty
+    later = solution.undecomposed
     search = Search(alpha, positive=solution.positive)
     request = Request.of_penalty(search, penalty, solution.keeps_basis or solution.positive)
     changes_factors = request.penalty(len(penalty.factors)).fixed_effects != penalty.fixed_effects
@@ -39,7 +41,8 @@ def at_alpha(solution: Solution, alpha: Vector) -> Solution:
         found = _refitted(in_memory(statistics), request)
         kept = {name: getattr(solution, name) for name in ("means", "has_lags", "classes")}
         return replace(found, **kept)
-    grid, ndim = np.unique(alpha), solution.targets.ndim
+    grid = np.unique(alpha)
+    ndim = solution.targets.ndim
     if (
         isinstance(later, DeferredDual)
         and len(grid) == 1
@@ -56,14 +59,16 @@ def at_alpha(solution: Solution, alpha: Vector) -> Solution:
     fit = solution.decomposition("with_alpha")
     coef = solution.coef_at(alpha, "with_alpha")
     refuse_lost_digits(fit, grid[0])
-    if (error := fit.accuracy.worst(fit.spectrum, grid[:1])[0]) > fit.accuracy.tolerance:
+    error = fit.accuracy.worst(fit.spectrum, grid[:1])[0]
+    if error > fit.accuracy.tolerance:
         remedy = advice("Fit at that alpha with {solver}.", solver="auto")
         warn(
             f"The result at alpha = {grid[0]:.3g} may be {describe(error)}, because the columns "
             "are nearly dependent, or the fit is nearly perfect. "
             + (remedy if fit.accuracy.squared else "Use a larger alpha.")
         )
-    path, is_lazy = RidgePath(grid, fit, ndim), isinstance(coef, Lazy)
+    path = RidgePath(grid, fit, ndim)
+    is_lazy = isinstance(coef, Lazy)
     intercept = fit.own_intercept(alpha) if is_lazy else fit.basis.intercept(coef)
     return replace(solution, coef=coef, intercept=intercept, path=path, statistics=statistics)
 

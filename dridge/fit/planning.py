@@ -80,7 +80,8 @@ def choose_solver(runner: Runner, problem: Problem) -> Solver:
     refused: list[Solver] = []
     for solver in _solvers(runner, problem):
         if solver.need.is_met:
-            if reason := solver.reason(refused):
+            reason = solver.reason(refused)
+            if reason:
                 runner.journal.explain(reason)
             return solver
         refused.append(solver)
@@ -101,9 +102,13 @@ def choose_solver(runner: Runner, problem: Problem) -> Solver:
 
 def _cause(runner: Runner, problem: Problem, need: Need) -> str:
     """What takes most of the memory, found by planning the fit without each suspect in turn."""
-    data, request, folds = problem.data, problem.request, problem.folds
-    suspects, search = {}, request.search
-    if (t := data.targets.width) > 1:
+    data = problem.data
+    request = problem.request
+    folds = problem.folds
+    suspects = {}
+    search = request.search
+    t = data.targets.width
+    if t > 1:
         what = "classes" if request.labels else "targets"
         if problem.patterns is not None and (count := problem.patterns.max() + 1) > 1:
             what += f", with their {count:,} patterns of gaps"

@@ -30,7 +30,8 @@ _LEAST_BUDGET = 8 * 10**6
 def prepare(runner: Runner, data: Data, request: Request) -> tuple[Problem, ClassTargets | None]:
     """The problem, and how its targets stand for classes if they do."""
     _check_iterating(request)
-    splitting, name = request.splitting, request.solver
+    splitting = request.splitting
+    name = request.solver
     scoring = request.search.scoring
     by_position = splitting is not None and not splitting.by_group
     by_position |= scoring is not None and scoring.tallies == "rows"
@@ -44,7 +45,10 @@ def prepare(runner: Runner, data: Data, request: Request) -> tuple[Problem, Clas
             least = need.least + (rest if rest < float("inf") else 0)
             replace(need, least=least, exceeds=runner.resources.local_budget).require()
 
-    counter, numeric, classes, folds = runner.with_at_least(_LEAST_BUDGET), data, None, None
+    counter = runner.with_at_least(_LEAST_BUDGET)
+    numeric = data
+    classes = None
+    folds = None
     if not data.X.counted and (by_position or may_be_wide or request.kernel is not None):
         # Counting computes every chunk, so one that is sure to be too large is refused first.
         require(_counting_need(counter, data.X))
@@ -67,7 +71,8 @@ def prepare(runner: Runner, data: Data, request: Request) -> tuple[Problem, Clas
         request = replace(request, search=replace(request.search, scoring=scoring))
     weighted = request
     if depends_on_weights(request) and is_weighted:
-        require((step := plan_weight_sums(counter, numeric)).need)
+        step = plan_weight_sums(counter, numeric)
+        require(step.need)
         weighted = for_weights(request, WeightSums(*step.run()[0]), data.features.width)
     request, fallback = with_fallback(request, weighted)
     problem = Problem(numeric, request, folds, patterns=patterns, fallback=fallback)
@@ -105,8 +110,10 @@ def _with_patterns(
     data, y = replace(data, per_target=False, same_gaps=True), data.sources["y"]
     if y.shape[1] == 1 or not y.may_hold_nan:
         return data, None
-    require((step := plan_gathering(runner, FindPatterns(data))).need)
-    if (patterns := step.run()).min() == patterns.max():
+    step = plan_gathering(runner, FindPatterns(data))
+    require(step.need)
+    patterns = step.run()
+    if patterns.min() == patterns.max():
         return data, None
     if patterns.max() > 0 and request.solver == "cg" and request.search.criterion is not None:
         raise ValueError(

@@ -21,7 +21,9 @@ def solve_somewhere(
     runner: Runner, problem: Problem, solve: Callable[[Runner, Problem], Solution]
 ) -> Solution:
     """`solve` on a worker if that spares the client a large decomposition or many targets."""
-    (n, p), t, request = problem.data.X.shape, problem.data.targets.width, problem.request
+    n, p = problem.data.X.shape
+    t = problem.data.targets.width
+    request = problem.request
     order = min(n, p) if request.kernel is None else n
     order = request.kernel.n_components if request.kernel and request.solver == "nystrom" else order
     client = runner.resources.client
@@ -30,7 +32,7 @@ def solve_somewhere(
         return solve(runner, problem)
     solver = first_solver(as_on_worker(runner), problem)
     # The model holds two square matrices at most, or the dual's basis. It arrives as a copy.
-    basis = p * order * (request.store_basis is True or solver.takes_tiles)
+    basis = p * order if request.store_basis is True or solver.takes_tiles else 0
     model = 2 * (8 * (2 * order**2 + basis) + (solver.results or 8 * (p + order) * t))
     if not solver.need.is_met or isinstance(solver, IterativeSolver) or model > runner.spare:
         return solve(runner, problem)

@@ -33,7 +33,8 @@ from dridge.summaries.levels import merged
 from dridge.summaries.statistics import Statistics, statistics_bytes
 
 #: The buffer holds up to this many times the bytes of a summary, or the least if that is more.
-_SUMMARIES, _LEAST_BYTES = 8, 2**23
+_SUMMARIES = 8
+_LEAST_BYTES = 2**23
 #: What a pass over the buffer takes beside its summaries.
 _PASS_BYTES = 2**25
 _MOST_BATCHES = 4096
@@ -85,7 +86,8 @@ class Stream:
             return _with_buffer(earlier, self.plan, self.coding)
         stack = scipy.sparse.vstack if self.waiting[0].kind[0] else np.vstack
         arrays = {"X": stack(X), "y": np.vstack(y)}
-        if ((joined := np.concatenate(weights)) != 1).any():
+        joined = np.concatenate(weights)
+        if (joined != 1).any():
             arrays["sample_weight"] = joined
         data = Data(
             {role: open_source(a, role, numeric=False) for role, a in arrays.items()}, False
@@ -99,7 +101,8 @@ class Stream:
         return _with_buffer(earlier + found, runner.journal.plan, self.coding)
 
     def solve(self, request: Request) -> Solution:
-        stream, coding = self.flushed(), self.coding
+        stream = self.flushed()
+        coding = self.coding
         if coding is not None:
             classes.check_count(coding, request.search)
             classes.warn_of_spare_weights(request.class_weight, coding.classes)
@@ -114,7 +117,8 @@ class Stream:
 
     def _holding(self, data: Data, request: Request, declared: Any) -> "Stream | None":
         """With these rows in the buffer; None if they are too many, or need a closer look."""
-        size, known = sum(source.nbytes for source in data.sources.values()), self.statistics
+        size = sum(source.nbytes for source in data.sources.values())
+        known = self.statistics
         if any(source.lazy or source.computed for source in data.sources.values()):
             return None
         if size > self.room or len(self.waiting) >= _MOST_BATCHES:
@@ -123,7 +127,8 @@ class Stream:
             self.coding is None and _adds_to(known.targets, data.targets)
         ):
             return None
-        if (batch := _copied(data, request.labels)) is None:
+        batch = _copied(data, request.labels)
+        if batch is None:
             return None
         coding = self.coding
         if coding is not None:
@@ -133,7 +138,8 @@ class Stream:
             distinct = checked_classes(distinct)
             coding = classes.extended(coding, distinct, batch.y.shape[1], declared)
             batch = replace(batch, y=distinct[codes].reshape(batch.y.shape))
-            if (weights := classes.given_weights(request.class_weight, distinct)) is not None:
+            weights = classes.given_weights(request.class_weight, distinct)
+            if weights is not None:
                 batch = replace(batch, weights=batch.weights * weights[codes])
         if not _is_tame(batch.weights[:, None]):
             return None
@@ -148,7 +154,8 @@ def with_rows(stream: Stream | None, data: Data, request: Request, declared: Any
         return held
     if stream is not None and stream.waiting:
         return with_rows(stream.flushed(), data, request, declared)
-    coding, is_first = None, stream is None
+    coding = None
+    is_first = stream is None
     if request.labels:
         with Runner.start(data.sources.values()) as runner:
             found = classes.count_classes(runner, data, Need.require, allow_empty=not is_first)
@@ -180,10 +187,13 @@ def _adds_to(known: Schema, new: Schema) -> bool:
 
 def _copied(data: Data, has_labels: bool) -> _Batch | None:
     """None if any value is bad or extreme. A pass then says what is wrong, if anything is."""
-    n, workspace = data.X.shape[0], Workspace()
-    windows, blocks = {role: source.whole() for role, source in data.sources.items()}, {}
+    n = data.X.shape[0]
+    workspace = Workspace()
+    windows = {role: source.whole() for role, source in data.sources.items()}
+    blocks = {}
     for role, window in windows.items():
-        if (cursor := window.cursor(0, n, workspace)).ready(0) < n:
+        cursor = window.cursor(0, n, workspace)
+        if cursor.ready(0) < n:
             return None
         block = cursor.lines(0, n)
         if role != "X":

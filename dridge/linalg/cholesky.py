@@ -21,7 +21,8 @@ def solve_positive(matrix: Array, right: Array, norms: Vector) -> tuple[Matrix, 
     """
     t = right.shape[1]
     both = np.hstack([right, beside(norms[:, None] * probes(len(norms)), right)])
-    if (found := solve_by_cholesky(matrix, both)) is None:
+    found = solve_by_cholesky(matrix, both)
+    if found is None:
         return None
     found = to_host(found)
     return found[:, :t], float(np.linalg.norm(norms[:, None] * found[:, t:]))

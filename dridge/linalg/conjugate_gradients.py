@@ -26,15 +26,19 @@ def conjugate_gradients(
     """
     sizes = _norms(rhs)
     sizes[sizes == 0] = 1
-    solution, residual = np.zeros(rhs.shape), rhs / sizes
-    n_iter, relative = 0, _norms(residual)
+    solution = np.zeros(rhs.shape)
+    residual = rhs / sizes
+    n_iter = 0
+    relative = _norms(residual)
     while (relative > tol).any() and n_iter < max_iter:
         n_iter += _descend(apply, precondition, solution, residual, tol, max_iter - n_iter)
         if n_iter == max_iter:
             relative = _norms(residual)
             break
         residual = rhs / sizes - apply(solution)
-        n_iter, before, relative = n_iter + 1, relative, _norms(residual)
+        n_iter = n_iter + 1
+        before = relative
+        relative = _norms(residual)
         if not (relative < before / 2)[relative > tol].any():
             break
     return solution * sizes, n_iter, relative
@@ -49,8 +53,10 @@ def _descend(
     most: int,
 ) -> int:
     """Improve `x` and update `residual`, in place. Returns how many steps that took."""
-    direction, previous = np.zeros_like(x), np.zeros(x.shape[1])
-    active, least = np.ones(x.shape[1], dtype=bool), np.ones(x.shape[1])
+    direction = np.zeros_like(x)
+    previous = np.zeros(x.shape[1])
+    active = np.ones(x.shape[1], dtype=bool)
+    least = np.ones(x.shape[1])
     best = x.copy()
     for steps in range(most):
         norms = _norms(residual)

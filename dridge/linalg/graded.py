@@ -43,13 +43,15 @@ def graded_eigh(gram: Matrix, root: Root) -> tuple[Vector, Matrix] | None:
     With the largest columns first, the method of relatively robust representations usually keeps
     the digits of small eigenvalues, which divide and conquer does not. `root` is that of `gram`.
     """
-    sizes, rank = np.sqrt(np.diagonal(gram)), root.rank
+    sizes = np.sqrt(np.diagonal(gram))
+    rank = root.rank
     order = np.argsort(-sizes, kind="stable")
     ordered = gram[np.ix_(order, order)].T
     values, vectors = scipy.linalg.eigh(ordered, driver="evr", overwrite_a=True, check_finite=False)
     if values[-rank] <= 0:
         return None
-    d, right = np.sqrt(values[::-1][:rank]), vectors[np.argsort(order), ::-1][:, :rank]
+    d = np.sqrt(values[::-1][:rank])
+    right = vectors[np.argsort(order), ::-1][:, :rank]
     del ordered, vectors
     # U = X V / d must be orthonormal, and V must have no part along the null vectors.
     tried = probes(rank)

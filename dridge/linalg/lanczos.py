@@ -16,7 +16,8 @@ WAITING = 16
 #: The values of all the solutions that are updated at a time, in cache.
 _PANEL = 2**16
 #: As shares of the largest eigenvalue: one that counts as 0, and an alpha that cannot damp it.
-_NULL, _TINY = 1e-13, 1e-9
+_NULL = 1e-13
+_TINY = 1e-9
 
 
 class Sums(NamedTuple):
@@ -39,17 +40,21 @@ class ShiftedLanczos:
     def __init__(self, rhs: Matrix, alphas: Vector, tracked: int, floor: float) -> None:
         self._alphas = alphas[:, None]
         self._least = np.maximum(self._alphas, floor)
-        (p, count), shape = rhs.shape, (len(alphas), rhs.shape[1])
+        p, count = rhs.shape
+        shape = (len(alphas), rhs.shape[1])
         size = np.sqrt(np.einsum("ij,ij->j", rhs, rhs))
-        self.vectors, self._previous = rhs / np.where(size > 0, size, 1), np.zeros((p, count))
-        self._beta, self._largest = np.zeros(count), np.zeros(count)
+        self.vectors = rhs / np.where(size > 0, size, 1)
+        self._previous = np.zeros((p, count))
+        self._beta = np.zeros(count)
+        self._largest = np.zeros(count)
         #: The residual is this multiple of the next Lanczos vector.
         self._residual = np.tile(size, (len(alphas), 1))
         #: The next direction is the next Lanczos vector less this multiple of the last direction.
         self._carry = np.zeros(shape)
         self._length = np.ones(shape)  #: the squared norm of the next direction
         self._decay = np.zeros(shape)  #: minus the derivative of log |residual| by α
-        self._fit, self._norm = np.zeros(shape), np.zeros(shape)
+        self._fit = np.zeros(shape)
+        self._norm = np.zeros(shape)
         self.active: Mask = self._residual > 0  #: which solutions can still improve
         self._solutions = _Solutions(tracked, len(alphas), p)
 
@@ -64,7 +69,9 @@ class ShiftedLanczos:
         self._largest = np.maximum(self._largest, diagonal)
         self._extend_factors(diagonal, beta)
         product /= np.where(beta > 0, beta, 1)
-        self._previous, self.vectors, self._beta = vector, product, beta
+        self._previous = vector
+        self.vectors = product
+        self._beta = beta
 
     def _extend_factors(self, diagonal: Vector, beta: Vector) -> None:
         pivot = diagonal + self._alphas - self._carry * self._beta
@@ -72,7 +79,8 @@ class ShiftedLanczos:
         is_null = pivot / self._length - self._alphas <= _NULL * self._largest
         active = self.active & ~(is_null & (self._alphas <= _TINY * self._largest))
         inverse = np.divide(1, pivot, out=np.zeros_like(pivot), where=active)
-        stride, growth = self._residual * inverse, self._length * inverse
+        stride = self._residual * inverse
+        growth = self._length * inverse
         self._solutions.add(self.vectors, self._carry, stride)
         gain = self._residual * stride
         self._fit += gain
@@ -107,7 +115,8 @@ class _Solutions:
 
     def __init__(self, tracked: int, n_alphas: int, p: int) -> None:
         self._values, self._directions = np.zeros((2, tracked, n_alphas, p))
-        self._waiting, self._count = np.empty((tracked, WAITING, p)), 0
+        self._waiting = np.empty((tracked, WAITING, p))
+        self._count = 0
         # The first share is that of the direction as it was last updated.
         self._in_value, self._in_direction = np.zeros((2, tracked, n_alphas, WAITING + 1))
         self._in_direction[..., 0] = 1
@@ -124,17 +133,21 @@ class _Solutions:
 
     def updated(self) -> Matrix:
         for j, waiting in enumerate(self._waiting[:, : self._count]):
-            if not len(moved := np.flatnonzero(self._in_value[j].any(axis=1))):
+            moved = np.flatnonzero(self._in_value[j].any(axis=1))
+            if not len(moved):
                 continue
             rows = slice(moved[0], moved[-1] + 1)
             in_value = self._in_value[j, rows, : self._count + 1]
             in_direction = self._in_direction[j, rows, : self._count + 1]
             for some in spans(waiting.shape[1], max(_PANEL // len(in_value), 256)):
-                values, directions = self._values[j, rows, some], self._directions[j, rows, some]
+                values = self._values[j, rows, some]
+                directions = self._directions[j, rows, some]
                 values += in_value[:, :1] * directions
                 values += in_value[:, 1:] @ waiting[:, some]
                 directions *= in_direction[:, :1]
                 directions += in_direction[:, 1:] @ waiting[:, some]
-        self._count, self._in_value[:], self._in_direction[:] = 0, 0, 0
+        self._count = 0
+        self._in_value[:] = 0
+        self._in_direction[:] = 0
         self._in_direction[..., 0] = 1
         return self._values

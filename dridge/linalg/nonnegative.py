@@ -18,8 +18,10 @@ def nonnegative_bytes(rank: int, p: int) -> int:
 
 def nonnegative_ridge(rows: Matrix, y: Vector, ridge: Vector) -> Vector:
     """The b ≥ 0 with the least ‖y − rows · b‖² + ‖ridge ∘ b‖²."""
-    norms, coef = np.linalg.norm(rows, axis=0), np.zeros(rows.shape[1])
-    if not (live := norms > 0).any():
+    norms = np.linalg.norm(rows, axis=0)
+    coef = np.zeros(rows.shape[1])
+    live = norms > 0
+    if not live.any():
         return coef
     if not ridge[live].any():  # free sets may then be singular, which single steps avoid
         coef[live] = nnls(rows[:, live] / norms[live], y, maxiter=30 * len(coef))[0] / norms[live]
@@ -28,7 +30,9 @@ def nonnegative_ridge(rows: Matrix, y: Vector, ridge: Vector) -> Vector:
     def objective(b: Vector) -> float:
         return float(np.square(y - rows @ b).sum() + np.square(ridge * b).sum())
 
-    seen, least, most = {np.packbits(coef > 0).tobytes()}, objective(coef), len(coef)
+    seen = {np.packbits(coef > 0).tobytes()}
+    least = objective(coef)
+    most = len(coef)
     barred = ~live
     while True:
         slopes = np.divide((y - rows @ coef) @ rows, norms, out=np.zeros(len(coef)), where=live)
@@ -38,11 +42,15 @@ def nonnegative_ridge(rows: Matrix, y: Vector, ridge: Vector) -> Vector:
             return coef
         wanted = wanted[np.argsort(-slopes[wanted])[:most]]
         found = _with_freed(rows, y, ridge, coef, wanted)
-        key, value = np.packbits(found > 0).tobytes(), objective(found)
+        key = np.packbits(found > 0).tobytes()
+        value = objective(found)
         # The last steps gain less than the objective's rounding, and still move the coefficients.
         if key not in seen and value <= least * (1 + 100 * EPS):
             seen.add(key)
-            coef, least, most, barred = found, value, 2 * len(wanted), ~live
+            coef = found
+            least = value
+            most = 2 * len(wanted)
+            barred = ~live
         elif len(wanted) > 1:
             most = len(wanted) // 2
         else:  # its slope was only rounding
@@ -66,8 +74,11 @@ def _with_freed(rows: Matrix, y: Vector, ridge: Vector, coef: Vector, wanted: In
 
 def _fit(rows: Matrix, y: Vector, ridge: Vector, free: Mask) -> Vector:
     """The unconstrained fit to the `free` columns, with 0 for the others."""
-    coef, penalised, plain = np.zeros(len(free)), free & (ridge > 0), free & (ridge == 0)
-    scaled, norms = rows[:, penalised] / ridge[penalised], np.linalg.norm(rows[:, plain], axis=0)
+    coef = np.zeros(len(free))
+    penalised = free & (ridge > 0)
+    plain = free & (ridge == 0)
+    scaled = rows[:, penalised] / ridge[penalised]
+    norms = np.linalg.norm(rows[:, plain], axis=0)
     if not plain.any():
         coef[penalised] = _unit_ridge(scaled, y) / ridge[penalised]
         return coef

@@ -35,7 +35,8 @@ def _on_the_largest(root: Root, sizes: Vector) -> Root:
 
     The rounding of a large column would otherwise bury the small ones that it depends on.
     """
-    r, sizes = root.rank, sizes[root.order]
+    r = root.rank
+    sizes = sizes[root.order]
     if (np.abs(root.dependence) * sizes[r:] <= 100 * sizes[:r, None]).all():
         return root
     unit = np.hstack([np.eye(r), root.dependence])
@@ -50,7 +51,8 @@ def _on_the_largest(root: Root, sizes: Vector) -> Root:
 def null_reach(root: Root, sizes: Vector) -> float:
     """The most that a null vector's squared norm exceeds its penalty by."""
     root = _on_the_largest(root, sizes)
-    sizes, r = sizes[root.order], root.rank
+    sizes = sizes[root.order]
+    r = root.rank
     norms = 1 + (root.dependence**2).sum(axis=0)
     penalties = sizes[r:] ** -2.0 + ((root.dependence / sizes[:r, None]) ** 2).sum(axis=0)
     return float((norms / penalties).max(initial=0))

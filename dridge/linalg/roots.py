@@ -48,14 +48,16 @@ class GramRoot(Root):
     is_cut: bool  #: whether a direction was dropped that the rows have room for
 
     def project(self, cross: Matrix, squares: Vector) -> Projection:
-        r, norms = self.rank, beside(self.norms[self.order, None], self.triangle)
+        r = self.rank
+        norms = beside(self.norms[self.order, None], self.triangle)
         xy = beside(cross, self.triangle)[self.order] / norms
         values = solve_upper(self.triangle, xy[:r], trans="T")
         residual = np.maximum(squares - to_host((values**2).sum(axis=0)), 0)
         if not self.is_cut:
             return Projection(values, residual, np.zeros_like(residual))
         # Huge coefficients do explain more, but then what is dropped matters all the same.
-        coef, y_norms = np.linalg.norm(solve_upper(self.triangle, values), axis=0), np.sqrt(squares)
+        coef = np.linalg.norm(solve_upper(self.triangle, values), axis=0)
+        y_norms = np.sqrt(squares)
         explained = 5 * self.noise * (y_norms + coef.clip(0, y_norms))
         unexplained = np.abs(xy[r:] - self.dependence.T @ xy[:r])
         unexplained /= _null_norms(self.dependence)[:, None]
@@ -91,18 +93,22 @@ def regular_root(
     """By plain Cholesky, beside `gram`, if a bound on the `condition` leaves no rank to find."""
     if condition * rounding.cutoff > 0.5 or (upper := cholesky(scaled(gram, norms))) is None:
         return None
-    order, dependence = np.arange(len(norms)), np.zeros((len(norms), 0))
+    order = np.arange(len(norms))
+    dependence = np.zeros((len(norms), 0))
     return GramRoot(order, upper, dependence, condition, norms, rounding.noise, False)
 
 
 def root_of_gram(gram: Array, norms: Vector, rounding: Rounding, most: int) -> GramRoot:
     """By pivoted Cholesky. The rank is at `most` what the rows allow."""
     unit = scaled(to_host(gram), norms)
-    factor, pivots, found = unit, np.arange(0), 0
+    factor = unit
+    pivots = np.arange(0)
+    found = 0
     if len(norms):
         factor, pivots, found, _ = lapack.dpstrf(unit.T, tol=rounding.cutoff**2, overwrite_a=True)
     triangle, dependence, condition = _truncated(factor[: min(found, most)], rounding)
-    order, is_cut = pivots.astype(np.intp) - 1, len(triangle) < min(len(norms), most)
+    order = pivots.astype(np.intp) - 1
+    is_cut = len(triangle) < min(len(norms), most)
     return GramRoot(order, triangle, dependence, condition, norms, rounding.noise, is_cut)
 
 
@@ -138,7 +144,8 @@ def _upper(square: Matrix) -> Matrix:
 
 def _truncated(factor: Matrix, rounding: Rounding) -> tuple[Matrix, Matrix, float]:
     """Split a pivoted factor at its rank, into the triangle and the dependence on it."""
-    r, sizes = len(factor), np.ones(1)
+    r = len(factor)
+    sizes = np.ones(1)
     if r:
         # A pivot overstates its direction when the null vector has many large entries, as with
         # one-hot columns. The columns of the inverse do not.

@@ -16,7 +16,8 @@ class Whitener:
     """
 
     def __init__(self, lower: Matrix, backend: Backend, workspace: Workspace) -> None:
-        self._xp, self._workspace = backend.xp, workspace
+        self._xp = backend.xp
+        self._workspace = workspace
         self._lower = self._xp.asarray(lower)
         self._corners = [
             (panel, self._xp.asarray(np.tril(lapack.dtrtri(lower[panel, panel], lower=True)[0]).T))

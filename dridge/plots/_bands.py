@@ -38,7 +38,8 @@ def bands(
         if target is None
         else [checked_target(solution, target)]
     )
-    names, df = fit.bands.names, fit.band_df[which]
+    names = fit.bands.names
+    df = fit.band_df[which]
     drawn = np.sort(np.argsort(-df.mean(axis=0), kind="stable")[:_MOST_BANDS])
     values = {
         "variance": fit.variances(solution.alpha),
@@ -48,7 +49,8 @@ def bands(
     low, middle, high = np.quantile(
         values[show][which][:, drawn], [0.1, 0.5, 0.9], 0, method="nearest"
     )
-    ax, places = axes(ax), np.arange(len(drawn))
+    ax = axes(ax)
+    places = np.arange(len(drawn))
     is_shown = np.isfinite(middle) & ((middle > 0) | (show == "df"))
     (points,) = ax.plot(middle[is_shown], places[is_shown], "o")
     if len(df) > 1:

@@ -41,7 +41,8 @@ def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -
         errors = np.reshape(model.cv_errors_, (len(model.cv_errors_), -1))
     else:
         errors = solution.selection.errors
-    curve, ax = shared_curve(errors if target is None else errors[:, which]), axes(ax)
+    curve = shared_curve(errors if target is None else errors[:, which])
+    ax = axes(ax)
     if isinstance(model, PCR):
         ax.plot(curve, marker="." if len(curve) < 50 else "")
         ax.axvline(model.n_components_, **MARK, label=f"{model.n_components_:,} components")
@@ -50,7 +51,8 @@ def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -
     else:
         alphas, order = np.unique(solution.grid, return_index=True)
         (line,) = ax.plot(alphas, curve[order], marker="." if len(alphas) < 20 else "")
-        if (folds := solution.selection.fold_errors) is not None and hasattr(model, "fold_errors_"):
+        folds = solution.selection.fold_errors
+        if folds is not None and hasattr(model, "fold_errors_"):
             _band(ax, alphas, curve[order], _of_each_fold(folds, target)[:, order], line)
         chosen = np.unique(solution.alpha[which])
         chosen = chosen[~np.isnan(chosen)]
@@ -82,17 +84,24 @@ def filter_factors(
         Whose alpha to show, where each target has its own.
     """
     solution, target = target_of(model, "filter_factors", target)
-    spectrum, alpha = spectrum_of(solution, "filter_factors"), solution.alpha[target]
+    spectrum = spectrum_of(solution, "filter_factors")
+    alpha = solution.alpha[target]
     if isinstance(model, PCR):
         alpha = rules.alpha_for_df(spectrum, model.n_components_)
     factors = spectrum.filter_factors(np.array([alpha]))[0]
     count = round(factors.sum()) if n_components is None else n_components
     if not (isinstance(count, int | np.integer) and 0 <= count <= spectrum.rank):
         raise ValueError(f"n_components must be from 0 to {spectrum.rank:,}; got {count!r}.")
-    ax, position = axes(ax), np.arange(1, spectrum.rank + 1)
+    ax = axes(ax)
+    position = np.arange(1, spectrum.rank + 1)
     marker = "o" if spectrum.rank <= 40 else ""
     ax.plot(position, factors, marker=marker, markersize=4, label=f"ridge, alpha = {alpha:.3g}")
-    ax.step(position, 1.0 * (position <= count), where="mid", label=f"PCR, {count:,} components")
+    ax.step(
+        position,
+        np.where(position <= count, 1.0, 0.0),
+        where="mid",
+        label=f"PCR, {count:,} components",
+    )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="principal component", ylabel="filter factor", ylim=(-0.04, 1.04))
     ax.legend(frameon=False)
@@ -105,7 +114,8 @@ def _of_each_fold(errors: Any, target: int | None) -> Matrix:
         return errors[:, :, target]
     sums, counts = np.zeros((2, *errors.shape[:2]))
     for (tile,) in in_tiles(errors):
-        sums, counts = sums + np.nansum(tile, axis=2), counts + (~np.isnan(tile)).sum(axis=2)
+        sums = sums + np.nansum(tile, axis=2)
+        counts = counts + (~np.isnan(tile)).sum(axis=2)
     return sums / np.where(counts > 0, counts, np.nan)
 
 

@@ -19,7 +19,8 @@ from dridge.spectral import rules
 from dridge.spectral.decomposition import Decomposition
 
 #: A trace names its largest coefficients, and draws the next largest in grey.
-_NAMED, _DRAWN = 10, 500
+_NAMED = 10
+_DRAWN = 500
 #: A legend with a longer name would cover the lines, so it stands beside the axes.
 _LONGEST_INSIDE = 10
 
@@ -37,12 +38,15 @@ def trace(model: Any, *, against: str = "alpha", target: int = 0, ax: Axes | Non
         The position of the column of y.
     """
     check_choice("against", against, ("alpha", "df"))
-    given, (solution, target) = target, target_of(model, "trace", target)
+    given = target
+    solution, target = target_of(model, "trace", target)
     if solution.iterated is not None:
         alphas, df, coef, spread = solution.iterated_trace(target)
-        drawn, alpha = _largest(solution.coef[target] * spread), solution.alpha[target]
+        drawn = _largest(solution.coef[target] * spread)
+        alpha = solution.alpha[target]
         shown = (alphas > 0) | (against == "df")
-        coef, x = coef[shown][:, drawn], (alphas if against == "alpha" else df)[shown]
+        coef = coef[shown][:, drawn]
+        x = (alphas if against == "alpha" else df)[shown]
         chosen = alpha if against == "alpha" else solution.iterated_at_alpha()["df"][target]
     else:
         solution, target, fit, grid, alpha = _ridge_path(model, "trace", given)
@@ -51,10 +55,12 @@ def trace(model: Any, *, against: str = "alpha", target: int = 0, ax: Axes | Non
         spread = np.sqrt(np.where(basis.variances > 0, basis.variances, basis.x_mean.value**2))
         drawn = _largest(solution.coef[target] * spread)
         alphas = np.unique(grid if against == "df" else grid[grid > 0])
-        coef, x = solution.path_coef(alphas, target, drawn, "trace"), alphas
+        coef = solution.path_coef(alphas, target, drawn, "trace")
+        x = alphas
         chosen = alpha if against == "alpha" else fit.df(np.array([alpha]))[0]
         x = x if against == "alpha" else fit.df(alphas)
-    effects, names = coef * spread[drawn], solution.features.labels
+    effects = coef * spread[drawn]
+    names = solution.features.labels
 
     ax = axes(ax)
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
@@ -92,7 +98,8 @@ def lcurve(model: Any, *, target: int = 0, ax: Axes | None = None) -> Axes:
         at = np.ravel(alphas)
         return np.sqrt(spectrum.rss(at)), np.sqrt(rules.penalty_sum(spectrum, at))
 
-    squares, ax = spectrum.singular_values**2, axes(ax)
+    squares = spectrum.singular_values**2
+    ax = axes(ax)
     ax.loglog(
         *point(
             np.geomspace(min(squares[-1] / 10, alpha or np.inf), max(squares[0] * 10, alpha), 200)
@@ -129,10 +136,13 @@ def risk(
     """
     solution, own, fit, grid, _ = _ridge_path(model, "risk", target)
     if solution is not solution_of(model, "risk"):  # the truth covers the other parts too
-        t, noise = solution.targets.width, np.ravel(noise_variance)
+        t = solution.targets.width
+        noise = np.ravel(noise_variance)
         coef = np.tile(np.asarray(coef)[target] if np.ndim(coef) == 2 else coef, (t, 1))
-        noise_variance, target = noise[target % len(noise)], own
-    path = RidgePath(alphas := np.unique(np.append(grid, 0.0)), fit, 2)
+        noise_variance = noise[target % len(noise)]
+        target = own
+    alphas = np.unique(np.append(grid, 0.0))
+    path = RidgePath(alphas, fit, 2)
     parts = path.risk(coef, noise_variance)
     bound = np.ravel(path.hoerl_kennard_bound(coef, noise_variance))[target]
     ax = axes(ax)
@@ -181,7 +191,8 @@ def _ridge_path(
     solution, target = target_of(model, purpose, target)
     if isinstance(model, PCR) or solution.kernel is not None:
         raise ValueError(f"{purpose} draws a linear ridge model, not {type(model).__name__}.")
-    spectrum, grid = spectrum_of(solution, purpose), solution.path.alphas
+    spectrum = spectrum_of(solution, purpose)
+    grid = solution.path.alphas
     alpha = float(solution.alpha[target])
     if solution.selection is None or (grid > 0).sum() < 2:
         grid = np.append(automatic_grid(spectrum), alpha)

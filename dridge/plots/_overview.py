@@ -12,7 +12,9 @@ from dridge.plots import bands, cv_curve, filter_factors, lcurve, trace
 
 def overview(model: Any) -> Figure:
     """One figure of the plots that need nothing but this model."""
-    solution, drawings, refusals = solution_of(model, "A plot"), [], []
+    solution = solution_of(model, "A plot")
+    drawings = []
+    refusals = []
     if hasattr(model, "band_names_"):
         figure = Figure((13, 2 + 0.2 * min(len(model.band_names_), 40)), layout="constrained")
         for show, ax in zip(("alpha", "df", "variance"), figure.subplots(1, 3), strict=True):
@@ -33,7 +35,8 @@ def overview(model: Any) -> Figure:
     figure = Figure((5.5 * columns, 4 * rows), layout="constrained")
     for draw, ax in zip(drawings, figure.subplots(rows, columns, squeeze=False).flat, strict=True):
         draw(model, ax=ax)
-    if (t := solution.targets.width) > 1:
+    t = solution.targets.width
+    if t > 1:
         which = f"Target {first:,}" if first else "The first"
         figure.suptitle(f"{which} of {t:,} targets; a criterion is the mean over them all")
     return figure

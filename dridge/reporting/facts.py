@@ -29,9 +29,22 @@ from dridge.summaries.statistics import Statistics
 Facts = dict[str, Any]
 
 PER_TARGET = (
-    *("alpha", "df", "r2", "noise_variance", "signal_variance", "criterion_value"),
-    *("condition_after", "coef", "intercept", "vif", "target_mean", "target_std"),
-    *("target_samples", "band_alpha", "band_df", "band_variance"),
+    "alpha",
+    "df",
+    "r2",
+    "noise_variance",
+    "signal_variance",
+    "criterion_value",
+    "condition_after",
+    "coef",
+    "intercept",
+    "vif",
+    "target_mean",
+    "target_std",
+    "target_samples",
+    "band_alpha",
+    "band_df",
+    "band_variance",
     *(f"{what}_std_{kind}" for what in ("coef", "intercept") for kind in KINDS),
 )
 _ONLY_FOR_THE_PAGE = (
@@ -77,7 +90,8 @@ def like_fitted(facts: Facts) -> Facts:
 
 
 def _of_data(result: Solution | Statistics) -> Facts:
-    features, targets = result.features, result.targets
+    features = result.features
+    targets = result.targets
     return {
         "level_spans": features.level_spans,
         "solver": result.solver,
@@ -110,9 +124,11 @@ def _of_removed(solution: Solution) -> Facts:
 
 
 def _of_selection(solution: Solution) -> Facts:
-    if (selection := solution.selection) is None:
+    selection = solution.selection
+    if selection is None:
         return {}
-    grid, alpha = solution.grid, solution.alpha
+    grid = solution.grid
+    alpha = solution.alpha
     edge = {"edge_note": edge_note(grid, alpha, selection.per_target)} if selection.on_edge else {}
     values = selection.own_errors
     if values is None:
@@ -183,7 +199,8 @@ def _of_linear(model: Any, solution: Solution, most_targets: int | None) -> Fact
     if solution.path is None:
         return facts | _of_iteration(solution, errors="n_classes" not in facts)
     # A fit at one alpha takes far less memory than its decomposition.
-    if (later := solution.undecomposed) is not None and not (need := later.need()).is_met:
+    later = solution.undecomposed
+    if later is not None and not (need := later.need()).is_met:
         return {**facts, "alpha": solution.alpha, "refusal": str(need.refusal)}
     fit = solution.decomposition("report")
     facts |= _of_columns(fit) | _of_removed(solution)
@@ -203,7 +220,8 @@ def _is_standardized(penalty: Penalty) -> Mask | bool:
 
 def _of_fixed_effects(solution: Solution) -> Facts:
     """Where targets have their own rows, it lists what holds for any of them."""
-    if not (parts := [each for each in effects_of(solution) if each]):
+    parts = [each for each in effects_of(solution) if each]
+    if not parts:
         return {}
     return {
         "references": np.unique(np.concatenate([each.references for each in parts])),
@@ -319,7 +337,8 @@ def _total_squares(fit: Decomposition) -> Vector:
 def _of_ridge(
     solution: Solution, fit: Decomposition, most_targets: int | None, *, errors: bool
 ) -> Facts:
-    spectrum, alpha = fit.spectrum, solution.alpha
+    spectrum = fit.spectrum
+    alpha = solution.alpha
     facts = {
         **_of_selection(solution),
         "alpha": alpha,
@@ -332,7 +351,8 @@ def _of_ridge(
         facts["noise_variance"] = noise
     if fit.basis.vectors is None:
         return facts
-    covariance, noise = covariance_of(fit), noise[:most_targets]
+    covariance = covariance_of(fit)
+    noise = noise[:most_targets]
     distinct, which = np.unique(alpha[:most_targets], return_inverse=True)
     sampling = covariance.variances(distinct, "sampling")[which]
     facts["vif"] = _inflation(fit, sampling)
@@ -370,7 +390,8 @@ def _of_components(solution: Solution, components: Components, fit: Decompositio
         facts["criterion_value"] = at_count(truncated_gcv, spectrum, count)
     if fit.basis.vectors is None:
         return facts
-    covariance, canonical = covariance_of(fit), (np.arange(spectrum.rank) < count) / squares
+    covariance = covariance_of(fit)
+    canonical = (np.arange(spectrum.rank) < count) / squares
     unit = covariance.variances_along(canonical[None])
     facts["vif"] = np.broadcast_to(_inflation(fit, unit), solution.coef.shape)
     return facts | _errors(fit, "sampling", noise, unit, covariance.intercept_variance(canonical))

@@ -116,22 +116,23 @@ def _overview(facts: Facts) -> Table:
 
 
 def _targets(facts: Facts) -> Table:
-    columns, t = _per_target(facts), facts["n_targets"]
+    columns = _per_target(facts)
+    t = facts["n_targets"]
     rows = [
         [_name(facts["target_names"], j, "y"), *(_figure(each[j]) for each in columns.values())]
         for j in range(min(t, _MOST_TARGETS))
     ]
-    footer = [f"The first {len(rows)} of {t:,}."] * (t > len(rows))
-    footer += [f"Coefficients follow for the first {MOST_TABLES}."] * (
-        "coef" in facts and t > MOST_TABLES
-    )
+    footer = [_first_of(len(rows), t)] if t > len(rows) else []
+    if "coef" in facts and t > MOST_TABLES:
+        footer.append(f"Coefficients follow for the first {MOST_TABLES}.")
     return Table(
         "Classes" if "n_classes" in facts else "Targets", ["", *columns], rows, " ".join(footer)
     )
 
 
 def _bands(facts: Facts) -> Table:
-    names, columns = facts["band_names"], [facts[f"band_{k}"] for k in ("alpha", "df", "variance")]
+    names = facts["band_names"]
+    columns = [facts[f"band_{k}"] for k in ("alpha", "df", "variance")]
     rows = [
         [
             _name(names, g, ""),
@@ -140,18 +141,19 @@ def _bands(facts: Facts) -> Table:
         ]
         for g in range(min(len(names), _ALL_COLUMNS))
     ]
-    footer = f"The first {len(rows)} of {len(names):,}." * (len(rows) < len(names))
+    footer = _first_of(len(rows), len(names))
     return Table("Bands", ["", "columns", "alpha", "df", "variance"], rows, footer)
 
 
 def _categories(facts: Facts) -> Table:
     """A line for each categorical column, however many levels it has."""
-    spans, rows = facts["level_spans"], []
+    spans = facts["level_spans"]
+    rows = []
     for name, start, stop in spans[:_ALL_COLUMNS]:
         coef = facts["coef"][:, start:stop]
         figures = (stop - start, coef.min(), coef.max())
         rows.append([_name((name,), 0, "x"), *map(_figure, figures)])
-    footer = f"The first {len(rows)} of {len(spans):,}." * (len(rows) < len(spans))
+    footer = _first_of(len(rows), len(spans))
     return Table("Categorical columns", ["", "levels", "lowest", "highest"], rows, footer)
 
 
@@ -178,14 +180,17 @@ def _coefficients(facts: Facts, target: int) -> Table:
     ]
     if facts["fit_intercept"]:
         names = [name.replace("coef", "intercept") for name in present if name != "vif"]
-        cells = [_figure(facts[name][target]) for name in names] + [""] * ("vif" in present)
-        rows.insert(0, ["(intercept)", *cells])
-    title, footer = "Coefficients", ""
-    if facts["n_targets"] > 1 or "n_classes" in facts:
-        title += (
-            f" for {'class ' * ('n_classes' in facts)}{_name(facts['target_names'], target, 'y')}"
+        cells = [_figure(facts[name][target]) for name in names] + (
+            [""] if "vif" in present else []
         )
-    if len(shown) < (p := facts["n_features"]):
+        rows.insert(0, ["(intercept)", *cells])
+    title = "Coefficients"
+    footer = ""
+    if facts["n_targets"] > 1 or "n_classes" in facts:
+        name = _name(facts["target_names"], target, "y")
+        title += f" for class {name}" if "n_classes" in facts else f" for {name}"
+    p = facts["n_features"]
+    if len(shown) < p:
         size = "effect of one standard deviation" if "column_std" in facts else "coefficients"
         footer = f"The {len(shown)} of {p:,} columns with the largest {size}."
         if facts["level_spans"]:
@@ -202,5 +207,10 @@ def _summarised_columns(facts: Facts) -> Table:
         ]
         for j in _listed(facts, np.zeros(p))
     ]
-    footer = f"The first {len(rows)} of {p:,}." * (len(rows) < p)
+    footer = _first_of(len(rows), p)
     return Table("Columns", ["", "mean", "std"], rows, footer)
+
+
+def _first_of(n_shown: int, count: int) -> str:
+    """A table's footer, unless it shows all that there are."""
+    return f"The first {n_shown} of {count:,}." if n_shown < count else ""

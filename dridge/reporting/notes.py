@@ -42,8 +42,11 @@ def _on_removed(facts: dict[str, Any]) -> Iterator[str]:
         f"{counted(count, 'direction')} among the rows {'are' if count != 1 else 'is'} "
         f"absent from both X and {whose}, as after removing a trend or seasonal means. {counting} "
         "count each as an unpenalised column."
-        + " Leave-one-out does not, and is too hopeful."
-        * (facts.get("criterion") == "loo")
+        + (
+            " Leave-one-out does not, and is too hopeful."
+            if facts.get("criterion") == "loo"
+            else ""
+        )
     )
 
 
@@ -59,7 +62,7 @@ def _on_alpha(facts: dict[str, Any]) -> Iterator[str]:
                 f"{whose} that the penalised columns predict."
             )
         if 0 < low < high and (count := int((facts["alpha"] == low).sum())):
-            whose = f" for {count:,} of the targets" * (facts["n_targets"] > 1)
+            whose = f" for {count:,} of the targets" if facts["n_targets"] > 1 else ""
             yield (
                 f"The best alpha is on the lower edge of the grid{whose}, where the penalty has "
                 "next to no effect."
@@ -68,7 +71,8 @@ def _on_alpha(facts: dict[str, Any]) -> Iterator[str]:
         empty = int((facts["target_samples"] == 0).sum())
         yield (
             "Each target is fitted to the rows that have it. The figures on X are for the one with "
-            "the most." + f" {empty:,} of the targets have no rows, and so no fit." * (empty > 0)
+            "the most."
+            + (f" {empty:,} of the targets have no rows, and so no fit." if empty else "")
         )
     elif facts["n_dropped"]:
         yield f'missing="drop" left out {facts["n_dropped"]:,} of the rows.'
@@ -95,16 +99,18 @@ def _on_columns(facts: dict[str, Any]) -> Iterator[str]:
     if "column_std" not in facts:
         return
     spread = facts["column_std"]
-    if len(constant := np.flatnonzero(spread == 0)):
+    constant = np.flatnonzero(spread == 0)
+    if len(constant):
         effect = " Beside an intercept, a constant gets a coefficient of 0."
         yield (
-            f"Constant column{'s' * (len(constant) > 1)}: {_columns(facts, constant)}."
-            + effect * bool(facts.get("fit_intercept"))
+            f"Constant column{'s' if len(constant) > 1 else ''}: {_columns(facts, constant)}."
+            + (effect if facts.get("fit_intercept") else "")
         )
     if "penalty_scale" not in facts:
         return
     scale = facts["penalty_scale"]
-    is_live, n_sums = (spread > 0) & (scale > 0), 0
+    is_live = (spread > 0) & (scale > 0)
+    n_sums = 0
     for _, start, stop in facts["level_spans"]:
         # A rare level has a small spread, and is meant to be shrunk more.
         n_sums += bool((spread[start:stop] > 0).any())
@@ -114,7 +120,8 @@ def _on_columns(facts: dict[str, Any]) -> Iterator[str]:
     sizes = spread[live] / scale[live]
     matters = "n_components" in facts or facts["alpha"].any()
     if matters and not is_all_standardized and sizes.max() > _FAR_APART * sizes.min():
-        small, large = live[[sizes.argmin()]], live[[sizes.argmax()]]
+        small = live[[sizes.argmin()]]
+        large = live[[sizes.argmax()]]
         yield (
             f"Column scales are far apart: the standard deviation of {_columns(facts, large)} is "
             f"{spread[large][0]:.3g}, and that of {_columns(facts, small)} is "
@@ -125,9 +132,10 @@ def _on_columns(facts: dict[str, Any]) -> Iterator[str]:
     expected = 0
     if np.all(facts.get("alpha", 1)) or "references" in facts:
         expected = max(n_sums - (not facts["fit_intercept"]), 0)
-    if facts["rank"] + expected < (count := facts["n_live_columns"]):
+    count = facts["n_live_columns"]
+    if facts["rank"] + expected < count:
         yield (
-            f"The {count:,} columns{' that vary' * (count < facts['n_features'])} have rank "
+            f"The {count:,} columns{' that vary' if count < facts['n_features'] else ''} have rank "
             f"{facts['rank']:,}, so the data alone does not settle every coefficient."
         )
 
@@ -143,7 +151,8 @@ def _on_errors(facts: dict[str, Any]) -> Iterator[str]:
             "0. Degrees of freedom and standard errors have no meaning under it."
         )
     elif "band_names" in facts:
-        if len(off := np.flatnonzero(np.isinf(facts["band_alpha"]).all(axis=0))):
+        off = np.flatnonzero(np.isinf(facts["band_alpha"]).all(axis=0))
+        if len(off):
             names = quoted([shortened(facts["band_names"][g], 40) for g in off], 5)
             yield (
                 f"The criterion is best without {names}: an infinite alpha leaves a band out. Its "

@@ -38,7 +38,8 @@ class DeferredPrimal:
     by_target = axes("statistics")
 
     def need(self) -> Need:
-        p, t = self.statistics.n_features, self.statistics.n_targets
+        p = self.statistics.n_features
+        t = self.statistics.n_targets
         return _need(p, decomposition_bytes(p, t))
 
     def decompose(self) -> Decomposition:
@@ -92,9 +93,11 @@ class DeferredDual:
         return _need(len(self.weights), needed + getattr(self.basis.vectors, "nbytes", 0))
 
     def decompose(self) -> Decomposition:
-        columns, backend = self.basis.vectors, _backend_for(self.need())
+        columns = self.basis.vectors
+        backend = _backend_for(self.need())
         factor = DualFactor(self.products, self.weights, backend)
-        fit, basis = factor.project(in_memory(self.targets), self.tolerance), self.basis
+        fit = factor.project(in_memory(self.targets), self.tolerance)
+        basis = self.basis
         if columns is not None:
             left = factor.root_weights[:, None] * factor.vectors / factor.d
             basis = replace(basis, vectors=columns @ left)

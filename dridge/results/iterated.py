@@ -97,7 +97,8 @@ class IteratedPath(RidgePath):
         return self._coefficients
 
     def _pick(self, values: Any, alpha: float | None, targets: Any) -> Any:
-        kept, chosen = self._kept(), self._targets(targets)
+        kept = self._kept()
+        chosen = self._targets(targets)
         alphas = self.alphas if alpha is None else checked_alphas(alpha, "alpha")
         matches = alphas.reshape(-1, 1) == kept.alphas
         if alpha is not None and not matches.any(axis=1).all():
@@ -105,7 +106,8 @@ class IteratedPath(RidgePath):
                 f'solver="cg" has coefficients only at those of path_.alphas where it converged, '
                 f"and not at {alpha!r}. Fit Ridge at that alpha."
             )
-        if (error := kept.errors[matches.any(axis=0)].max()) > kept.tolerance:
+        error = kept.errors[matches.any(axis=0)].max()
+        if error > kept.tolerance:
             warn(
                 f"These coefficients of the path may be {describe(error)}, since the iteration "
                 "stopped once the criterion was known. "

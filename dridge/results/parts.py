@@ -73,10 +73,12 @@ class PartedPath:
     def _of_targets(self, name: str, alpha: Any, targets: Any, shape: tuple[int, ...]) -> Any:
         part_of = self._part_of
         chosen = checked_targets(slice(None) if targets is None else targets, len(part_of))
-        alphas, flat = np.shape(self.alphas if alpha is None else alpha), chosen.ravel()
+        alphas = np.shape(self.alphas if alpha is None else alpha)
+        flat = chosen.ravel()
         found = np.full((*alphas, chosen.size, *shape), np.nan)
         for number, (path, own) in enumerate(zip(self._paths, columns_of(part_of), strict=True)):
-            if len(places := np.flatnonzero(part_of[flat] == number)):
+            places = np.flatnonzero(part_of[flat] == number)
+            if len(places):
                 values = getattr(path, name)(alpha, targets=np.searchsorted(own, flat[places]))
                 np.moveaxis(found, len(alphas), 0)[places] = np.moveaxis(values, len(alphas), 0)
         return found.reshape((*alphas, *chosen.shape, *shape))[()]

@@ -37,7 +37,8 @@ def checked_alphas(values: Any, name: str, n_targets: int = 1) -> NDArray[np.flo
         raise ValueError(f"{name} must be a number or a list of numbers; got {values!r}.")
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has a masked value. Give a number for each.")
-    if (bad := ~(np.isfinite(alphas) & (alphas >= 0))).any():
+    bad = ~(np.isfinite(alphas) & (alphas >= 0))
+    if bad.any():
         raise ValueError(f"{name} must be finite and not negative; got {alphas[bad][0]}.")
     return alphas.astype(np.float64)
 
@@ -154,7 +155,8 @@ class RidgePath(Path):
         return source if isinstance(source, Decomposition) else source.decompose()
 
     def __repr__(self) -> str:
-        low, high = self.alphas.min(), self.alphas.max()
+        low = self.alphas.min()
+        high = self.alphas.max()
         return f"RidgePath({len(self.alphas)} alphas from {low:.3g} to {high:.3g})"
 
     @property
@@ -187,7 +189,8 @@ class RidgePath(Path):
     ) -> Any:
         """The intercepts that go with `coef`, with axes (alpha, target)."""
         chosen = self._targets(targets)
-        alphas, flat = self._alphas(alpha), chosen.ravel()
+        alphas = self._alphas(alpha)
+        flat = chosen.ravel()
         found = [self._fit.basis.intercept(self._coef_at(a, flat), flat) for a in alphas.ravel()]
         return np.reshape(found, (*alphas.shape, *chosen.shape))[()]
 
@@ -222,7 +225,8 @@ class RidgePath(Path):
         squared_bias, variance, mse : ndarray of shape (n_alphas,) or (n_alphas, n_targets)
             As a named tuple.
         """
-        spectrum, truth = self._fit.spectrum, canonical_truth(self._fit, coef, "risk")
+        spectrum = self._fit.spectrum
+        truth = canonical_truth(self._fit, coef, "risk")
         parts = risk(spectrum, self.alphas, truth, checked_noise(spectrum, noise_variance))
         return Risk(*(self._like_y(part, axis=1) for part in parts))
 
@@ -275,7 +279,8 @@ class RidgePath(Path):
 
     def discrepancy_alpha(self, noise_variance: ArrayLike) -> Any:
         """The alpha at which RSS = n·`noise_variance`, for each target: Morozov's principle."""
-        spectrum, found = self._fit.spectrum, []
+        spectrum = self._fit.spectrum
+        found = []
         least = spectrum.residual / spectrum.n_samples
         most = least + (spectrum.projections**2).sum(axis=0) / spectrum.n_samples
         for j, noise in enumerate(checked_noise(spectrum, noise_variance)):
@@ -301,9 +306,8 @@ class RidgePath(Path):
         errors = accuracy.worst(self._fit.spectrum, alphas.ravel(), of_rss=False)
         # A grid reaches far below any alpha of use, and is swept to be drawn.
         slack = np.where(np.isin(alphas.ravel(), self.alphas), _SLACK_ON_GRID, 1)
-        if (
-            doubtful := errors > np.maximum(accuracy.tolerance, slack * TOLERANCE["float64"])
-        ).any():
+        doubtful = errors > np.maximum(accuracy.tolerance, slack * TOLERANCE["float64"])
+        if doubtful.any():
             remedy = 'Fit with that alpha among `alphas` and solver="auto".'
             warn(
                 f"The coefficients at alpha ≤ {alphas.ravel()[doubtful].max():.3g} may be "

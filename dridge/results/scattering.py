@@ -23,7 +23,8 @@ def scattered(
 
     It has only the first `count` targets, if that is given.
     """
-    axis, count = axis % values[0].ndim, count or len(part_of)
+    axis = axis % values[0].ndim
+    count = count or len(part_of)
     shape = (*values[0].shape[:axis], count, *values[0].shape[axis + 1 :])
     read = partial(_scattered, values, columns_of(part_of), shape, axis)
     if not is_lazy(tuple(values)):
@@ -37,6 +38,7 @@ def _scattered(
     found = np.full((*shape[:axis], run.stop - run.start, *shape[axis + 1 :]), np.nan)
     before = [slice(None)] * axis
     for value, own in zip(values, columns, strict=True):
-        if (within := slice(*np.searchsorted(own, [run.start, run.stop]))).start < within.stop:
+        within = slice(*np.searchsorted(own, [run.start, run.stop]))
+        if within.start < within.stop:
             found[*before, own[within] - run.start] = value[*before, within]
     return found

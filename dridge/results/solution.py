@@ -282,7 +282,9 @@ class Solution:
         if path._stored_coef is not None and np.isin(alpha, path.alphas).all():
             at = np.argmax(path.alphas[:, None] == alpha, axis=0)
             return path._stored_coef[at, np.arange(len(alpha))]
-        fit.basis.require_vectors(purpose + " off the grid" * (path._stored_coef is not None))
+        fit.basis.require_vectors(
+            purpose if path._stored_coef is None else f"{purpose} off the grid"
+        )
         return fit.own_coef(alpha)
 
     def path_coef(self, alphas: Vector, target: int, columns: Indices, purpose: str) -> Matrix:
@@ -301,7 +303,8 @@ class Solution:
     def iterated_trace(self, target: int) -> tuple[Vector, Vector, Matrix, Vector]:
         """The alphas that have coefficients, df and one target's there, and the columns' spread."""
         assert self.iterated is not None
-        kept, (alphas, first) = self.iterated._kept(), np.unique(self.grid, return_index=True)
+        kept = self.iterated._kept()
+        alphas, first = np.unique(self.grid, return_index=True)
         order = np.argsort(kept.alphas)
         df = self.iterated.df[first][np.isin(alphas, kept.alphas)]
         return kept.alphas[order], df, kept.coef[:, target][order], kept.spread
@@ -309,10 +312,13 @@ class Solution:
     def iterated_at_alpha(self) -> dict[str, Vector]:
         """Each target's `df`, `r2` and `noise_variance`, from the `iterated` path."""
         assert self.iterated is not None
-        sums, grid = self.iterated._sums, self.grid
+        sums = self.iterated._sums
+        grid = self.grid
         df = np.array([interpolated(grid, sums.df, alpha) for alpha in self.alpha])
         rss = np.array(list(map(partial(interpolated, grid), np.asarray(sums.rss).T, self.alpha)))
-        lost = np.divide(rss, sums.y_squares, out=1.0 * (rss > 0), where=sums.y_squares != 0)
+        lost = np.divide(
+            rss, sums.y_squares, out=np.where(rss > 0, 1.0, 0.0), where=sums.y_squares != 0
+        )
         left = self.n_samples - self.penalty.fit_intercept - df
         return {"df": df, "r2": 1 - lost, "noise_variance": rss / np.where(left > 0, left, np.nan)}
 
@@ -330,7 +336,9 @@ class Solution:
                 "partial_fit itself, and if the model is to be saved or pickled, also "
                 + advice("with {store_basis}.", store_basis=True)
             )
-        basis, spectrum, (rows, targets) = fit.basis, fit.spectrum, fit.factor()
+        basis = fit.basis
+        spectrum = fit.spectrum
+        rows, targets = fit.factor()
         return Statistics(
             self.n_samples,
             self.n_dropped,

@@ -26,8 +26,10 @@ class Summary:
     def __init__(self, statistics: Statistics) -> None:
         self._statistics = recentred(statistics)
         self.solver = statistics.solver
-        self.n_samples, self.n_dropped = statistics.n_samples, statistics.n_dropped
-        self.n_features, self.n_targets = statistics.n_features, statistics.n_targets
+        self.n_samples = statistics.n_samples
+        self.n_dropped = statistics.n_dropped
+        self.n_features = statistics.n_features
+        self.n_targets = statistics.n_targets
         self.precision = statistics.precision
 
     def __repr__(self) -> str:

@@ -36,7 +36,8 @@ def shows_rows(solution: Solution) -> bool:
         steps = np.diff(np.sort([part.n_samples for part in solution.parts]))
         differ_little = any(are_few(max(step, 1), solution.features.width) for step in steps)
         return differ_little or any(map(shows_rows, solution.parts))
-    n_rows, has_classes = solution.n_samples, solution.classes is not None
+    n_rows = solution.n_samples
+    has_classes = solution.classes is not None
     if solution.solver == "dual" or are_few(n_rows, solution.features.width):
         return True
     if solution.kept_statistics is not None:
@@ -81,7 +82,9 @@ def _parts_without_factors(parts: tuple[Solution, ...]) -> tuple[Solution, ...]:
 
 
 def _without_factors(solution: Solution, *, keeps_spreads: bool = True) -> Solution:
-    path, iterated, later = solution.ridge_path, solution.iterated, solution.undecomposed
+    path = solution.ridge_path
+    iterated = solution.iterated
+    later = solution.undecomposed
     if iterated is not None:
         iterated = replace(iterated, _coefficients=None)
     if path is not None and later is not None and not later.need().is_met:

@@ -21,12 +21,16 @@ class _BestClass(RowFunction):
     """The position of each row's class, or 0 or 1 for each label where a row may have several."""
 
     def __init__(self, scores: RowFunction, multilabel: bool) -> None:
-        self.scores, self.multilabel = scores, multilabel
-        self.width, self.takes_sparse = scores.width if multilabel else 1, scores.takes_sparse
-        self.line_bytes, self.task_bytes = 24 * scores.width + scores.line_bytes, scores.task_bytes
+        self.scores = scores
+        self.multilabel = multilabel
+        self.width = scores.width if multilabel else 1
+        self.takes_sparse = scores.takes_sparse
+        self.line_bytes = 24 * scores.width + scores.line_bytes
+        self.task_bytes = scores.task_bytes
 
     def start(self, task: Task) -> TileFunction:
-        xp, score = task.backend.xp, self.scores.start(task)
+        xp = task.backend.xp
+        score = self.scores.start(task)
 
         def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:
             scores = score(X, None, None)
@@ -67,10 +71,13 @@ class _Accuracy(Score):
     function: _BestClass
 
     def start(self, task: Task) -> None:
-        self.xp, self.apply, self.sums = task.backend.xp, self.function.start(task), np.zeros(2)
+        self.xp = task.backend.xp
+        self.apply = self.function.start(task)
+        self.sums = np.zeros(2)
 
     def add(self, tile: Tile) -> None:
-        xp, chosen = self.xp, self.apply(tile.X, None, None)
+        xp = self.xp
+        chosen = self.apply(tile.X, None, None)
         if not (xp.isfinite(chosen).all() and xp.isfinite(tile.Y).all()):
             self.sums += np.nan
             return

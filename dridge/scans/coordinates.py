@@ -27,8 +27,11 @@ class Coordinates:
 
     def __init__(self, fit: Decomposition, backend: Backend, workspace: Workspace) -> None:
         self.basis: Basis = fit.basis
-        self.backend, self.workspace, self.xp = backend, workspace, backend.xp
-        vectors, d = self.basis.require_vectors("This"), fit.spectrum.singular_values
+        self.backend = backend
+        self.workspace = workspace
+        self.xp = backend.xp
+        vectors = self.basis.require_vectors("This")
+        d = fit.spectrum.singular_values
         directions = self.basis.to_data_units(vectors)
         directions /= d
         self._directions = self.xp.asarray(directions)
@@ -40,8 +43,9 @@ class Coordinates:
         self._for_outside: list[Array] = []
 
     def _uploaded(self, mean: Mean) -> tuple[Array, Array]:
-        parts = (mean.origin, mean.offset)
-        return tuple(self.xp.asarray(part * self.basis.fit_intercept) for part in parts)
+        if not self.basis.fit_intercept:
+            mean = Mean.of_nothing(len(mean.origin))
+        return self.xp.asarray(mean.origin), self.xp.asarray(mean.offset)
 
     def _centred(self, tile: Array, which: int) -> Array:
         out = self.workspace.buffer(("centred", which), tile.shape, np.float64, self.xp)
@@ -52,11 +56,13 @@ class Coordinates:
 
     def load(self, X: Array) -> tuple[Array, Array]:
         """Take in a tile. Returns u, shape (rows, r), and the unpenalised part, shape (rows,)."""
-        xp, shape = self.xp, (X.shape[0], self._directions.shape[1])
+        xp = self.xp
+        shape = (X.shape[0], self._directions.shape[1])
         if issparse(X):
             origin, offset = self._means[0]
             shift = np.where((origin + offset) ** 2 > self.basis.variances, origin, 0.0)
-            X, rest = less_row(X, shift), (origin - shift) + offset
+            X = less_row(X, shift)
+            rest = (origin - shift) + offset
             self._x_free = (X[:, self._free].toarray() - rest[self._free]) @ self._whitener
             u = X @ self._directions
             u -= rest @ self._directions
@@ -101,7 +107,8 @@ class Coordinates:
         return xp.where(squares > least * (1 + (scaled**2).sum(axis=1)), np.inf, 0.0)[:, None]
 
     def _outside_of_penalised(self, x: Array, alphas: Vector) -> Array:
-        xp, basis = self.xp, self.basis
+        xp = self.xp
+        basis = self.basis
         if self._complete:
             return xp.zeros((len(self._x), len(alphas)))
         if not self._for_outside:
@@ -113,7 +120,8 @@ class Coordinates:
         whole = (scaled**2).sum(axis=1)[:, None]
         scaled -= (scaled @ vectors) @ vectors.T
         squares = (scaled**2).sum(axis=1)[:, None]
-        squares *= squares > 1e-28 * whole  # the rounding of a far row, which 1/α would magnify
+        # Less than this is the rounding of a far row, which 1/α would magnify.
+        squares = xp.where(squares <= 1e-28 * whole, 0.0, squares)
         # Without a penalty nothing bounds such a direction, unless it is only rounding.
         unbounded = xp.where(squares > 1e-16 * whole, np.inf, 0.0)
         divisors = xp.asarray(np.where(alphas > 0, alphas, 1.0))

@@ -43,7 +43,8 @@ class Counts:
                 counts[np.searchsorted(values, part.values.astype(values.dtype))] += part.counts
             total = Counts(values, counts, self.room)
             return total if values.nbytes + counts.nbytes <= self.room else total._sketched()
-        a, b = self._sketched(), other._sketched()
+        a = self._sketched()
+        b = other._sketched()
         assert a.sketch is not None
         assert b.sketch is not None
         sketch = sketch_of(a.sketch, b.sketch)
@@ -74,7 +75,9 @@ class CountLabels(RowPass):
 
     def __init__(self, data: Data, edges: Indices, room: int) -> None:
         super().__init__(data, groups=True, allow_empty=True)
-        self.role, self.edges, self.room = "y" if "y" in data.sources else "groups", edges, room
+        self.role = "y" if "y" in data.sources else "groups"
+        self.edges = edges
+        self.room = room
         self.rule.has_labels = True
         self.name = "count classes" if self.role == "y" else "count groups"
 
@@ -88,7 +91,8 @@ class CountLabels(RowPass):
 
     def start(self, task: Task) -> None:
         self.total = Counts(np.zeros(0), np.zeros((0, len(self.edges) + 1), np.int64), self.room)
-        self.all_present, self.xp = True, task.backend.xp
+        self.all_present = True
+        self.xp = task.backend.xp
 
     def add(self, tile: Tile) -> None:
         labels: Array = tile.Y if self.role == "y" else tile.groups
@@ -108,8 +112,11 @@ class CountLabels(RowPass):
 
     def _add_on_device(self, labels: Array, tile: Tile) -> bool:
         """Count whole numbers where they are, unless there would be more counts than labels."""
-        xp, least, runs = self.xp, int(labels.min()), len(self.edges) + 1
-        if (span := int(labels.max()) - least + 1) * runs > labels.size or least >= 2**62:
+        xp = self.xp
+        least = int(labels.min())
+        runs = len(self.edges) + 1
+        span = int(labels.max()) - least + 1
+        if span * runs > labels.size or least >= 2**62:
             return False
         keys = labels.astype(np.int64) - least
         if runs > 1:
@@ -133,7 +140,8 @@ def count_labels(
 ) -> Counts:
     """Count in runs of rows that start at these `edges`. `require` refuses a need not met."""
     edges = np.zeros(0, np.intp) if edges is None else edges
-    labels, runs = data.sources.get("y") or data.sources["groups"], 8 * (len(edges) + 1)
+    labels = data.sources.get("y") or data.sources["groups"]
+    runs = 8 * (len(edges) + 1)
     rooms = _rooms(gathered_bytes(labels) + labels.shape[0] * runs)
     step = first_that_fits(runner.plan(CountLabels(data, edges, room)) for room in rooms)
     need = step.need

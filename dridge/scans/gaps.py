@@ -19,11 +19,13 @@ class FindPatterns(RowPass):
     A pattern is known by the sum of a 64-bit hash of each row that it has, which tasks can merge.
     """
 
-    name, uploads = "gaps in y", False
+    name = "gaps in y"
+    uploads = False
 
     def __init__(self, data: Data) -> None:
         super().__init__(data.only("y", "sample_weight"), allow_empty=True)
-        self.rule.keeps_gaps, self.t = True, data.targets.width
+        self.rule.keeps_gaps = True
+        self.t = data.targets.width
 
     def cost(self, backend: Backend) -> Cost:
         t = self.t
@@ -33,7 +35,8 @@ class FindPatterns(RowPass):
         self.sums = np.zeros(self.t, np.uint64)
 
     def add(self, tile: Tile) -> None:
-        present, hashes = ~to_host(np.isnan(tile.Y)), _mixed(tile.rows)
+        present = ~to_host(np.isnan(tile.Y))
+        hashes = _mixed(tile.rows)
         is_whole = present.all(axis=0)
         self.sums[is_whole] += hashes.sum()
         self.sums[~is_whole] += (hashes[:, None] * present[:, ~is_whole]).sum(axis=0)
@@ -42,7 +45,8 @@ class FindPatterns(RowPass):
         return self.sums
 
     def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> Any:
-        numbers, has_rows = np.full(self.t, -1), total != 0
+        numbers = np.full(self.t, -1)
+        has_rows = total != 0
         _, firsts, which = np.unique(total[has_rows], return_index=True, return_inverse=True)
         numbers[has_rows] = np.argsort(np.argsort(firsts))[which]
         return numbers

@@ -69,10 +69,12 @@ class Rows:
 class LoadRows(RowPass):
     """Gives `Rows`. Lengths must be known. Without an X, theirs has no columns."""
 
-    name, uploads = "read rows", False
+    name = "read rows"
+    uploads = False
 
     def cost(self, backend: Backend) -> Cost:
-        n, width = self.sources["y"].shape[0], 2 + sum(s.shape[1] for s in self.sources.values())
+        n = self.sources["y"].shape[0]
+        width = 2 + sum(s.shape[1] for s in self.sources.values())
         return Cost(9 * width, tile_lines(backend, width), output=8 * width, finish=16 * n * width)
 
     def start(self, task: Task) -> None:
@@ -99,6 +101,7 @@ class LoadRows(RowPass):
         kept, X, Y, weights, *groups = map(np.concatenate, zip(*parts, strict=True))
         with np.errstate(all="ignore"):
             mean = Mean.of_rows(Y, weights)
-            squares = weights @ np.square(centred := mean.centre(Y), out=centred)
+            centred = mean.centre(Y)
+            squares = weights @ np.square(centred, out=centred)
         check_range("y", self.sources["y"].schema, squares, mean)
         return Rows(kept, X, Y, weights, groups[0] if groups else None, n_dropped)

@@ -26,9 +26,12 @@ class _FromBasis(RowFunction):
     def __init__(
         self, fit: Decomposition, alpha: Vector, unseen: Spans = (), arrays: int = 6
     ) -> None:
-        self.fit, self.alpha, self.width = fit, alpha, len(alpha)
+        self.fit = fit
+        self.alpha = alpha
+        self.width = len(alpha)
         self.unseen = unseen
-        p, r = len(fit.basis.scale), fit.spectrum.rank
+        p = len(fit.basis.scale)
+        r = fit.spectrum.rank
         self.line_bytes = 8 * (4 * p + 3 * r + arrays * len(alpha))
         self.task_bytes = coordinates_bytes(fit) + 8 * arrays * r * len(alpha)
 
@@ -69,10 +72,12 @@ class PredictionWithStd(_FromBasis):
         self, fit: Decomposition, alpha: Vector, unseen: Spans, prediction: Prediction
     ) -> None:
         super().__init__(fit, alpha, unseen)
-        self.prediction, self.width = prediction, 2 * len(alpha)
+        self.prediction = prediction
+        self.width = 2 * len(alpha)
 
     def start(self, task: Task) -> TileFunction:
-        xp, mean = task.backend.xp, self.prediction.start(task)
+        xp = task.backend.xp
+        mean = self.prediction.start(task)
         variances = self.variances(task)
         noise = xp.asarray(self.fit.spectrum.noise_variance(self.alpha))
         return lambda X, Y, w: xp.hstack([mean(X, Y, w), xp.sqrt(noise * variances(X))])
@@ -92,12 +97,17 @@ class LooResiduals(_FromBasis):
         super().__init__(fit, alpha, arrays=16)
 
     def start(self, task: Task) -> TileFunction:
-        xp, spectrum, accuracy = task.backend.xp, self.fit.spectrum, self.fit.accuracy
+        xp = task.backend.xp
+        spectrum = self.fit.spectrum
+        accuracy = self.fit.accuracy
         coordinates = Coordinates(self.fit, task.backend, task.workspace)
-        d, z = spectrum.singular_values[:, None], spectrum.projections
-        inverses, canonical = spectrum.inverses(self.alpha).T, spectrum.canonical_coef(self.alpha)
+        d = spectrum.singular_values[:, None]
+        z = spectrum.projections
+        inverses = spectrum.inverses(self.alpha).T
+        canonical = spectrum.canonical_coef(self.alpha)
         # How much rounding is magnified along each direction, squared.
-        blur, squared = (accuracy.reach[:, None] / d) ** 2, accuracy.squared
+        blur = (accuracy.reach[:, None] / d) ** 2
+        squared = accuracy.squared
         size = accuracy.y_norms + np.linalg.norm(accuracy.reach[:, None] * canonical, axis=0)
         rss = spectrum.residual + ((self.alpha * inverses * z) ** 2).sum(axis=0)
         typical = (np.sqrt(rss) + 1e-3 * accuracy.y_norms) / np.sqrt(spectrum.n_samples)
@@ -118,7 +128,8 @@ class LooResiduals(_FromBasis):
             squares = _weighted(u**2, weights, xp)
             free = _weighted(unpenalised[:, None], weights, xp)
             leverage = free + squares @ factors
-            gaps, residuals = 1 - leverage, coordinates.unexplained(Y) - u @ fitted
+            gaps = 1 - leverage
+            residuals = coordinates.unexplained(Y) - u @ fitted
             found = residuals / xp.where(gaps == 0, np.nan, gaps)
             reach = xp.sqrt(squares @ (blur * factors**2))  # ‖A⁻¹x‖
             error = size * (xp.sqrt(abs(leverage)) + squared * reach)
@@ -135,11 +146,13 @@ class LooResiduals(_FromBasis):
                 doubt += abs(roots * other) * xp.sqrt(free / length)
                 # A row of U is no longer than 1, unless it is mostly rounding.
                 better = (abs(gaps) < 1e-3) & ~(error < doubt) & (length < 1.001)
-                found, error = xp.where(better, other, found), xp.where(better, doubt, error)
+                found = xp.where(better, other, found)
+                error = xp.where(better, doubt, error)
             error *= accuracy.noise / (abs(roots * found) + typical)
             # A row that is complete and has no residual has lost every digit.
             error = xp.where(xp.isfinite(residuals) & ~xp.isfinite(found), np.inf, error)
-            if (worst := np.fmax.reduce(to_host(error), None, initial=0)) > accuracy.tolerance:
+            worst = np.fmax.reduce(to_host(error), None, initial=0)
+            if worst > accuracy.tolerance:
                 warn(
                     f"Some leave-one-out residuals may be {describe(worst)}, because their rows "
                     "have a leverage near 1. Any with no right digit is NaN. A larger alpha mends "

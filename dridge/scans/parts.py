@@ -14,13 +14,17 @@ class ByParts(RowFunction):
     """
 
     def __init__(self, functions: list[RowFunction], columns: list[Indices], t: int) -> None:
-        self.functions, self.columns, self.t = functions, columns, t
-        self.name, self.width = functions[0].name, t * (functions[0].width // len(columns[0]))
+        self.functions = functions
+        self.columns = columns
+        self.t = t
+        self.name = functions[0].name
+        self.width = t * (functions[0].width // len(columns[0]))
         self.line_bytes = max(each.line_bytes for each in functions) + 16 * self.width
         self.task_bytes = sum(each.task_bytes for each in functions)
 
     def start(self, task: Task) -> TileFunction:
-        xp, started = task.backend.xp, [each.start(task) for each in self.functions]
+        xp = task.backend.xp
+        started = [each.start(task) for each in self.functions]
         places = [xp.asarray(own) for own in self.columns]
 
         def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:

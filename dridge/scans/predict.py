@@ -30,21 +30,25 @@ class Prediction(RowFunction):
     takes_sparse = True
 
     def __init__(self, coef: Matrix | Lazy, intercept: Vector, columns: int | None = None) -> None:
-        self.coef, self.intercept, self.width = coef, intercept, len(coef)
+        self.coef = coef
+        self.intercept = intercept
+        self.width = len(coef)
         self.line_bytes = 8 * (columns or coef.shape[1])
-        self.task_bytes = self.line_bytes * self.width * (1 + 3 * isinstance(coef, Lazy))
+        self.task_bytes = self.line_bytes * self.width * (4 if isinstance(coef, Lazy) else 1)
 
     def start(self, task: Task) -> TileFunction:
-        xp, window = task.backend.xp, task.windows["X"]
+        xp = task.backend.xp
+        window = task.windows["X"]
         first = window.corner[1]
         coef = xp.asarray(
             np.ascontiguousarray(self.coef[:, first : first + window.shape[1]].T, np.float64)
         )
-        intercept = xp.asarray(self.intercept * (first == 0))
+        intercept = xp.asarray(self.intercept if first == 0 else np.zeros(self.width))
 
         def apply(X: Array, Y: Array | None, weights: Vector | None) -> Array:
             if X.dtype != np.float64:
-                stored, X = X, task.workspace.buffer("float64", X.shape, np.float64, xp)
+                stored = X
+                X = task.workspace.buffer("float64", X.shape, np.float64, xp)
                 X[...] = stored
             # `dot` takes a single 0 for a scalar, and would lose a NaN that it multiplies.
             values = X @ coef if issparse(X) or coef.size == 1 else xp.dot(X, coef)
@@ -68,7 +72,8 @@ def predict(data: Data, coef: Matrix | Lazy, intercept: Vector) -> Any:
     """Shape (rows, t), as `map_rows` gives it."""
     if isinstance(coef, Lazy):
         return in_batches(data, coef, lambda own: Prediction(coef.part(own), intercept[own]))
-    if (values := _at_once(data.X, coef, intercept)) is not None:
+    values = _at_once(data.X, coef, intercept)
+    if values is not None:
         return values
     data = data.with_row_count()
     in_panels = _in_panels(data, coef, intercept)
@@ -89,7 +94,7 @@ def in_batches(data: Data, coef: Lazy, of_batch: Callable[[slice], RowFunction])
         passes = [MapRows(data, of_batch(each)) for each in batches]
         step = runner.plan(passes[0])
         return np.hstack([step.of(each).lazy(each.function.width) for each in passes])
-    n_bytes = X.shape[0] * t * runner.backend.dtype.itemsize * (not X.on_gpu)
+    n_bytes = 0 if X.on_gpu else X.shape[0] * t * runner.backend.dtype.itemsize
     runner.need(f"Predicting {X.shape[0]:,} rows of {t:,} targets", n_bytes + 16 * room).require(
         "Or pass X as a Dask array, whose predictions are lazy."
     )
@@ -104,7 +109,8 @@ def _at_once(X: Source, coef: Matrix, intercept: Vector) -> Matrix | None:
     n, p = X.shape
     if type(X) is not ArraySource or X.on_gpu or n * (p + len(coef)) > _FEW_VALUES:
         return None
-    if (options := current_options()).device != "cpu":
+    options = current_options()
+    if options.device != "cpu":
         return None
     with np.errstate(all="ignore"):
         rows = X.read(slice(0, n), slice(0, p), Workspace()).astype(np.float64, copy=False)
@@ -116,7 +122,8 @@ def predictor(data: Data, coef: Matrix, intercept: Vector) -> tuple[Data, RowFun
     """Inputs, and the function of their rows that gives the predictions, for a further pass."""
     # A row of weight 0 may hold NaN, and the weights are not seen until afterwards.
     X = dataclasses.replace(data.only("X"), drop_missing=data.may_leave_out_rows)
-    if (in_panels := _in_panels(X, coef, intercept)) is None:
+    in_panels = _in_panels(X, coef, intercept)
+    if in_panels is None:
         return data, Prediction(coef, intercept)
     return data.with_sources(X=open_source(in_panels, "The prediction from X")), _Given(len(coef))
 
@@ -124,7 +131,8 @@ def predictor(data: Data, coef: Matrix, intercept: Vector) -> tuple[Data, RowFun
 def _in_panels(data: Data, coef: Matrix, intercept: Vector) -> Any:
     """Lazy predictions summed over panels of columns, or None if whole rows do as well."""
     X = data.X
-    (height, width), p = X.chunk_shape, X.shape[1]
+    height, width = X.chunk_shape
+    p = X.shape[1]
     if not (X.lazy and X.counted) or width >= p:
         return None
     runner = runner_for(data)

@@ -70,8 +70,11 @@ class MapRows(Pass):
 
     def __init__(self, data: Data, function: RowFunction, blank: slice = slice(0)) -> None:
         super().__init__(data.sources)
-        self.rule, self.function, self.on_gpu = RowRule(data), function, data.X.on_gpu
-        self.name, self.takes_sparse = function.name, function.takes_sparse
+        self.rule = RowRule(data)
+        self.function = function
+        self.on_gpu = data.X.on_gpu
+        self.name = function.name
+        self.takes_sparse = function.takes_sparse
         self.unknown = _UnknownLags(data)
         self.incomplete = incomplete_rows(map(unfilled, data.sources.values()))
         self.blank = blank
@@ -79,7 +82,8 @@ class MapRows(Pass):
         self.long_tiles = function.width <= 64
 
     def cost(self, backend: Backend) -> Cost:
-        X, function = self.sources["X"], self.function
+        X = self.sources["X"]
+        function = self.function
         output = function.width * backend.dtype.itemsize
         shared = self.unknown.nbytes
         if not (X.lazy or X.on_gpu):
@@ -97,14 +101,17 @@ class MapRows(Pass):
 
     def start(self, task: Task, whole: Array | None = None) -> None:
         """The values go into the task's part of `whole`, or else are its result."""
-        backend, first = task.backend, task.windows["X"].corner[0]
-        self.windows, self.is_lazy = task.windows, whole is None
+        backend = task.backend
+        first = task.windows["X"].corner[0]
+        self.windows = task.windows
+        self.is_lazy = whole is None
         if whole is None:
             xp = backend.xp if self.on_gpu else np
             self.out = xp.empty((task.length, self.function.width), backend.dtype)
         else:
             self.out = whole[first : first + task.length]
-        self.apply, self.upload = self.function.start(task), backend.uploader(task.workspace)
+        self.apply = self.function.start(task)
+        self.upload = backend.uploader(task.workspace)
         self.xp = backend.xp
 
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:

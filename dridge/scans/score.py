@@ -18,7 +18,8 @@ from dridge.summaries.agreement import Agreement
 from dridge.summaries.ranges import check_range
 
 #: Up to this many targets any layout will do. More must leave room for tiles about this tall.
-_FEW, _TALL = 64, 64
+_FEW = 64
+_TALL = 64
 
 #: For some of a model's targets: inputs, and the function of their rows that predicts those.
 Predictor = Callable[[Data, slice], tuple[Data, RowFunction]]
@@ -29,14 +30,18 @@ class Score(RowPass):
 
     def __init__(self, data: Data, function: RowFunction, metric: str = "r2") -> None:
         super().__init__(data)
-        self.function, self.t, self.metric = function, data.targets.width, metric
-        self.takes_sparse, self.long_tiles = function.takes_sparse, function.width <= 64
+        self.function = function
+        self.t = data.targets.width
+        self.metric = metric
+        self.takes_sparse = function.takes_sparse
+        self.long_tiles = function.width <= 64
         self.rule.keeps_gaps = data.per_target
 
     def cost(self, backend: Backend) -> Cost:
-        function, p = self.function, self.sources["X"].shape[1]
+        function = self.function
+        p = self.sources["X"].shape[1]
         return Cost(
-            function.line_bytes + (56 + 17 * self.rule.keeps_gaps) * self.t,
+            function.line_bytes + (73 if self.rule.keeps_gaps else 56) * self.t,
             tile_lines(backend, max(function.line_bytes // 8, p) + self.t),
             result=80 * self.t + 2048,
             task=function.task_bytes + 320 * self.t,
@@ -44,11 +49,13 @@ class Score(RowPass):
         )
 
     def start(self, task: Task) -> None:
-        self.xp, self.apply = task.backend.xp, self.function.start(task)
+        self.xp = task.backend.xp
+        self.apply = self.function.start(task)
         self.total = Agreement.of_nothing(self.t, self.metric)
 
     def add(self, tile: Tile) -> None:
-        xp, y = self.xp, tile.Y.astype(np.float64, copy=False)
+        xp = self.xp
+        y = tile.Y.astype(np.float64, copy=False)
         predicted = self.apply(tile.X, None, None).astype(np.float64, copy=False)
         weights = xp.ones(len(tile)) if tile.weights is None else xp.asarray(tile.weights)
         self.total += Agreement.of_rows(
@@ -67,7 +74,8 @@ def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> 
 
     Targets that do not fit the budget together are taken in batches, each of which reads X.
     """
-    runner, t = runner_for(data).with_precision("float64"), data.targets.width
+    runner = runner_for(data).with_precision("float64")
+    t = data.targets.width
 
     def work(targets: slice) -> Score:
         spreads = data.drop_missing and not data.per_target
@@ -76,7 +84,8 @@ def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> 
 
     step = first_that_fits(_steps(runner.holding(16 * t), data, work, 8 * terms))
     step.need.require()
-    values, width = np.empty(t), step.work.sources["y"].shape[1]
+    values = np.empty(t)
+    width = step.work.sources["y"].shape[1]
     for targets in spans(t, width):
         found, _ = (step.of(work(targets)) if targets.start else step).run()
         schema = column_range(data.sources["y"], targets).schema
@@ -93,7 +102,9 @@ def _steps(
     runner: Runner, data: Data, work: Callable[[slice], Score], target_bytes: int
 ) -> Iterator[Step]:
     """Ever fewer targets, in whole chunks of y. Cramped layouts of many are passed over."""
-    (t, chunk), budget = (data.targets.width, data.sources["y"].chunk_shape[1]), runner.spare
+    t = data.targets.width
+    chunk = data.sources["y"].chunk_shape[1]
+    budget = runner.spare
     width = min(t, max(budget // (4 * target_bytes), 1))
     while width:
         width -= width % chunk if chunk < width < t else 0
@@ -105,7 +116,8 @@ def _steps(
 
 def _is_brisk(step: Step) -> bool:
     """Whether its tiles are tall enough for BLAS, and each chunk of y is decoded once."""
-    plan, y = step.plan, step.work.sources["y"]
+    plan = step.plan
+    y = step.work.sources["y"]
     rows = min(_TALL, step.work.cost(step.runner.backend).tile, y.shape[0])
     is_whole = plan.blocks[1] >= min(y.chunk_shape[0], y.shape[0])
     return 2 * plan.tile >= rows and is_whole

@@ -42,16 +42,23 @@ class Summarize(RowPass):
         self.coded = None if codes is None else CodedColumns.of(data.features)
         self.sums_classes = numbers is not None
         self.name = self.solver = solver
-        self.takes_sparse, self.is_sparse = solver == "gram", self.sources["X"].sparse
-        self.p, self.t = data.features.width, data.targets.width
+        self.takes_sparse = solver == "gram"
+        self.is_sparse = self.sources["X"].sparse
+        self.p = data.features.width
+        self.t = data.targets.width
 
     def cost(self, backend: Backend) -> Cost:
-        p, t, cells = self.p, self.sources["y"].shape[1], self.n_cells
-        one, tile, line = statistics_bytes(p, self.t), tile_lines(backend, p + t), 8 * (p + t)
+        p = self.p
+        t = self.sources["y"].shape[1]
+        cells = self.n_cells
+        one = statistics_bytes(p, self.t)
+        tile = tile_lines(backend, p + t)
+        line = 8 * (p + t)
         task = 0 if backend.precision == "float64" else one
         X = self.sources["X"]
         if self.coded is not None:  # a tile is as wide as the table, and its sums as the levels
-            width, n_levels = X.shape[1] + t, len(self.coded.level_places)
+            width = X.shape[1] + t
+            n_levels = len(self.coded.level_places)
             tile = max(2 * tile_lines(backend, width), min(n_levels, 2**21 // width))
             line = 32 * width + 32 * len(self.coded.codes) + 64
             task = (cells + 2) * statistics_bytes(width, 0) + 8 * p * ((cells + 3) * width + 128)
@@ -66,11 +73,15 @@ class Summarize(RowPass):
             tile *= _LONGER * 8 // backend.dtype.itemsize
         if self.solver == "tsqr":
             # Each tile is factored under the triangle so far, which is wasted unless it is tall.
-            tile, line, task = max(tile, 6 * p), 2 * line, 3 * one
+            tile = max(tile, 6 * p)
+            line = 2 * line
+            task = 3 * one
         if self.sums_classes:  # a shifted tile; a tile's sums, and each cell's as they are finished
-            line, task = line + 8 * (p + 8), task + 8 * (cells + 1) * (p + 4) * self.t
+            line = line + 8 * (p + 8)
+            task = task + 8 * (cells + 1) * (p + 4) * self.t
         if cells > 1:
-            tile, line = tile * (1 if X.on_gpu else min(cells, 4)), line + 8 * (p + t)
+            tile = tile * (1 if X.on_gpu else min(cells, 4))
+            line = line + 8 * (p + t)
         return Cost(line, tile, result=cells * one, task=task)
 
     def start(self, task: Task, skip: Indices | None = None) -> None:
@@ -104,12 +115,14 @@ def leave_on_gpu(step: Step, copies: int = 0) -> None:
 
     Solving it holds so many `copies` of each of its summaries.
     """
-    work, runner = step.work, step.runner
+    work = step.work
+    runner = step.runner
     assert isinstance(work, Summarize)
     is_here = runner.resources.client is None and runner.journal.checkpoint is None
     if is_here and work.solver == "gram" and (plan := step.layout) is not None:
         waiting = min(plan.n_tasks, plan.concurrency + FAN_IN * plan.n_tasks.bit_length() // 2)
-        copies = work.n_cells * max(copies, waiting + 2 * (plan.n_tasks > 1))
+        merging = 2 if plan.n_tasks > 1 else 0
+        copies = work.n_cells * max(copies, waiting + merging)
         work.stays = runner.backend.has_room_to_solve(work.p, work.t, copies)
 
 

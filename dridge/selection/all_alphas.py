@@ -24,11 +24,15 @@ class Pairs:
     """
 
     def __init__(self, products: Matrix, d: Vector, least: float) -> None:
-        xp, w = module_of(products), d**2
+        xp = module_of(products)
+        w = d**2
         # The eigenvalues descend, so those close to each are a run.
         ends = xp.asarray(np.searchsorted(-w, -(w - _CLOSE * (w + least)), side="right"))
-        d, w = xp.asarray(d), xp.asarray(w)
-        self.d, self.least, gaps = d, least, w - w[:, None]
+        d = xp.asarray(d)
+        w = xp.asarray(w)
+        self.d = d
+        self.least = least
+        gaps = w - w[:, None]
         is_close = xp.arange(len(w)) < ends[:, None]
         is_close = is_close & is_close.T
         rows, columns = np.nonzero(is_close)
@@ -38,7 +42,7 @@ class Pairs:
         self.slip = np.bincount(rows, abs(close) * blur * d[rows] * d[columns], len(d))
         self.close: Array
         if is_on_gpu(products) or 20 * len(rows) > products.size:
-            self.close = products * is_close
+            self.close = xp.where(is_close, products, 0.0)
         else:
             self.close = scipy.sparse.csr_array((close, (rows, columns)), products.shape)
         gaps[rows, columns] = np.inf
@@ -49,8 +53,10 @@ class Pairs:
         self, z: Matrix, h: Matrix, yy: Vector, alphas: Vector
     ) -> tuple[Matrix, Indices]:
         """The errors, shape (a, t), and the targets for which they may have cancelled."""
-        z, yy = beside(z, h), beside(yy, h)
-        c, f = z * self.d[:, None], self._inverses(alphas)
+        z = beside(z, h)
+        yy = beside(yy, h)
+        c = z * self.d[:, None]
+        f = self._inverses(alphas)
         linear = self.apart @ c
         linear -= h
         linear *= c
@@ -59,7 +65,9 @@ class Pairs:
         errors = (2 * f) @ linear
         errors += f**2 @ close
         errors += yy
-        squares, floor, rounding = np.square(z, out=close), EPS * yy, self.rounding(alphas)
+        squares = np.square(z, out=close)
+        floor = EPS * yy
+        rounding = self.rounding(alphas)
         # The bound is largest at the least alpha, where it clears most targets by itself.
         bound = rounding[int(np.argmin(alphas))] @ squares + floor
         some = np.flatnonzero(bound > _TOLERANCE * errors.min(axis=0))
@@ -71,8 +79,11 @@ class Pairs:
 
     def rounding(self, alphas: Vector) -> Matrix:
         """Times z², a bound on the error of the sums, by 2|zᵢzⱼ| ≤ zᵢ² + zⱼ². Shape (a, r)."""
-        if (known := self._rounding) is None or not np.array_equal(known[0], alphas):
-            d, sizes, f = self.d, abs(self.apart), self._inverses(alphas)
+        known = self._rounding
+        if known is None or not np.array_equal(known[0], alphas):
+            d = self.d
+            sizes = abs(self.apart)
+            f = self._inverses(alphas)
             found = EPS * d * (f * (sizes @ d) + (f * d) @ sizes) + f**2 * self.slip
             self._rounding = known = alphas, found
         return known[1]

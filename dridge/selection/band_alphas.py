@@ -14,7 +14,8 @@ from dridge.arrays import Mask, Vector
 from dridge.spectral.bands import BandSystem, Point
 
 #: In log α from a band's sum of squares: the least, and the largest, which stands for infinity.
-_LOWEST, _HIGHEST = -37.0, 18.0
+_LOWEST = -37.0
+_HIGHEST = 18.0
 _LONGEST_STEP = 3.0
 #: A band with fewer degrees of freedom than this, which is still shrinking, is tried without.
 _FADING = 0.03
@@ -125,15 +126,20 @@ def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: in
     room = max(system.room for system in systems)
     is_live = sizes > 0
     centre = np.log(np.where(is_live, sizes, 1e100))
-    low, high = centre + _LOWEST, centre + _HIGHEST
+    low = centre + _LOWEST
+    high = centre + _HIGHEST
     # At first the bands together are taken to explain as much as the noise.
     now = evaluate(np.where(is_live, centre + np.log(len(centre) / room), high))
     assert now is not None
-    fading, curvature = np.full(len(centre), _FADING), None
+    fading = np.full(len(centre), _FADING)
+    curvature = None
     may_return = is_live
-    failure, count = f"max_iter={max_iter} steps did not suffice. Raise it", 0
+    failure = f"max_iter={max_iter} steps did not suffice. Raise it"
+    count = 0
     while (count := count + 1) <= max_iter:
-        logs, gradient, df = now.logs, now.gradient, now.df
+        logs = now.logs
+        gradient = now.gradient
+        df = now.df
         moves = (logs < high) & ~((logs <= low) & (gradient > 0))
         enough = np.maximum(tol * np.maximum(df, _FADING), now.rounding)
         if (abs(gradient) <= enough)[moves].all():
@@ -143,11 +149,14 @@ def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: in
                 failure = ""
                 break
             now = evaluate(np.where(back, centre + 3, logs)) or now
-            may_return, fading, curvature = may_return & ~back, np.where(back, 1e-4, fading), None
+            may_return = may_return & ~back
+            fading = np.where(back, 1e-4, fading)
+            curvature = None
             continue
         if curvature is None:
             curvature = np.diag(np.maximum(df / 2, abs(gradient) / _LONGEST_STEP) + 1e-12)
-        if (leaves := moves & (df < fading) & (gradient < 0)).any():
+        leaves = moves & (df < fading) & (gradient < 0)
+        if leaves.any():
             fading = np.where(leaves, df / 100, fading)
             new = evaluate(np.where(leaves, high, logs))
             if new is not None and new.objective <= now.objective + now.rounding:
@@ -156,11 +165,13 @@ def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: in
         step = np.zeros(len(logs))
         step[moves] = -np.linalg.solve(curvature[np.ix_(moves, moves)], gradient[moves])
         step[moves] /= max(abs(step[moves]).max(initial=0) / _LONGEST_STEP, 1)
-        if (new := _downhill(evaluate, now, step, (low, high))) is None:
+        new = _downhill(evaluate, now, step, (low, high))
+        if new is None:
             failure = "no step lowers it any further. Give candidates to search among"
             break
         change = (new.logs - logs) * moves, (new.gradient - gradient) * moves
-        now, curvature = new, _updated(curvature, *change)
+        now = new
+        curvature = _updated(curvature, *change)
     if now.rounding > _BLURRED:
         failure = "the fit is so nearly perfect that rounding hides its minimum. Give candidates"
     alphas = np.exp(now.logs)
@@ -187,9 +198,11 @@ def _downhill(
 def _updated(curvature: Vector, step: Vector, change: Vector) -> Vector:
     """BFGS, with Powell's damping where the criterion curves down or far less than was thought."""
     expected = curvature @ step
-    if (bend := step @ expected) <= 0:
+    bend = step @ expected
+    if bend <= 0:
         return curvature
-    if (found := step @ change) < 0.2 * bend:
+    found = step @ change
+    if found < 0.2 * bend:
         change = expected + 0.8 * bend / (bend - found) * (change - expected)
     return (
         curvature + np.outer(change, change) / (step @ change) - np.outer(expected, expected) / bend

@@ -205,7 +205,8 @@ def _own_minima(search: Search, spectrum: Spectrum, grid: Vector, errors: Matrix
 
 def _mixed(search: Search, first: Choice, by_reml: Choice, is_reml: Mask) -> Choice:
     """The `first` criterion's choice for each target, except where REML takes over."""
-    a, b = first.selection, by_reml.selection
+    a = first.selection
+    b = by_reml.selection
     assert a is not None
     assert b is not None
     alpha = np.where(is_reml, by_reml.alpha, first.alpha)
@@ -276,7 +277,8 @@ def is_on_edge(search: Search, alpha: Vector) -> bool:
 
 def count_on_edges(grid: Vector, alpha: Vector) -> tuple[int, int]:
     """How many targets have the least alpha of the grid, and the largest. Nothing lies beyond 0."""
-    low, high = grid.min(), grid.max()
+    low = grid.min()
+    high = grid.max()
     if low == high:
         return 0, 0
     return int(((alpha == low) & (low > 0)).sum()), int((alpha == high).sum())

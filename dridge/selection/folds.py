@@ -45,7 +45,8 @@ class SplitTable:
         if self.cell_of_unit is not None:
             return beside(self.cell_of_unit, units)[units]
         assert not isinstance(units, slice)
-        own, count = units - self.first, len(self.train)
+        own = units - self.first
+        count = len(self.train)
         return np.where((own >= 0) & (own < count), own, count).astype(np.uint16)
 
     def splits(self) -> Iterator[Split]:
@@ -68,7 +69,8 @@ class SplitTable:
             present[key[some].astype(np.intp)] = True
         old, in_train, in_test = np.unravel_index(np.flatnonzero(present), kinds)
         numbers = (np.cumsum(present) - 1).clip(0).astype(np.min_scalar_type(len(old)))
-        trains, tests = [self.train[:, old], in_train], [self.test[:, old], in_test]
+        trains = [self.train[:, old], in_train]
+        tests = [self.test[:, old], in_test]
         return SplitTable(self.first, np.vstack(trains), np.vstack(tests), numbers[key])
 
 
@@ -84,7 +86,8 @@ def tabulate(splits: Iterable[Split], most: int = MOST_CELLS, first: int = 0) ->
             if grown.n_cells <= min(tables[-1].n_cells + 2, most):
                 tables[-1] = grown
                 continue
-        none, together = np.zeros((0, 1), np.intp), np.zeros(len(train), np.uint8)
+        none = np.zeros((0, 1), np.intp)
+        together = np.zeros(len(train), np.uint8)
         tables.append(SplitTable(number, none, none, together).with_split(train, test))
     return tables
 
@@ -141,7 +144,8 @@ class Folds:
 
     def tables(self, most: int = MOST_CELLS) -> Iterator[SplitTable]:
         """The splits in tables of at `most` so many cells, or of one split."""
-        k, most = self.n_splits, min(most, MOST_CELLS)
+        k = self.n_splits
+        most = min(most, MOST_CELLS)
         for some in () if self.listed else spans(k, k if k <= most else most - 1):
             yield SplitTable(some.start, *_each_left_out(some.stop - some.start, k > most))
         for table in self.listed:
@@ -174,7 +178,8 @@ def _unions(
     """
     common = counts.min(axis=0)
     for index in np.repeat(np.arange(len(cells)), common).tolist():
-        if (cell := cells[index]) is not None:
+        cell = cells[index]
+        if cell is not None:
             base = cell if base is None else base + cell
     if len(counts) == 1:
         yield base

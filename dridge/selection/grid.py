@@ -24,7 +24,8 @@ def automatic_grid(spectrum: Spectrum) -> Vector:
         signal = per_target(lambda z: (d[-1] / d) ** 2 @ z**2 / len(d), spectrum.projections)
         estimate = (noise[signal > 0] / signal[signal > 0]).min(initial=1)
         depth = float(np.clip(estimate / 100, 1e-10, 1e-3))
-    lowest, highest = 2 * np.log10(d[-1]) + np.log10(depth), 2 * np.log10(d[0]) + 4
+    lowest = 2 * np.log10(d[-1]) + np.log10(depth)
+    highest = 2 * np.log10(d[0]) + 4
     return even_grid(lowest, highest)
 
 
@@ -42,8 +43,10 @@ def common_grid(grids: list[Vector]) -> Vector:
 
 def shared_curve(*errors: Matrix) -> Vector:
     """The mean over targets. One with no finite error (REML of a constant) has no say."""
-    total, count = np.zeros(len(errors[0])), 0
+    total = np.zeros(len(errors[0]))
+    count = 0
     for (tile,) in (tile for each in errors for tile in in_tiles(each)):
         informative = np.isfinite(tile).any(axis=0)
-        total, count = total + tile[:, informative].sum(axis=1), count + informative.sum()
+        total = total + tile[:, informative].sum(axis=1)
+        count = count + informative.sum()
     return total / max(count, 1)

@@ -25,7 +25,8 @@ class HeldColumns:
     """The test rows along V, or their cross-products if `squared`. It serves any targets."""
 
     def __init__(self, matrix: Matrix, squared: bool) -> None:
-        self.matrix, self.squared = matrix, squared
+        self.matrix = matrix
+        self.squared = squared
         self._pairs: Pairs | None = None
 
     def beside(self, other: object) -> "HeldColumns":
@@ -33,14 +34,17 @@ class HeldColumns:
 
     def prepare(self, d: Vector, alphas: Vector) -> None:
         """Do once what many tiles of targets would each repeat."""
-        if (pairs := self.pairs(d, alphas, 10 * _PASSES + len(d))) is not None:
+        pairs = self.pairs(d, alphas, 10 * _PASSES + len(d))
+        if pairs is not None:
             pairs.rounding(alphas)
 
     def pairs(self, d: Vector, alphas: Vector, t: int) -> Pairs | None:
         """What makes all alphas cost as one, or None where each by itself takes fewer products."""
-        (m, r), least = self.matrix.shape, float(alphas.min())
+        m, r = self.matrix.shape
+        least = float(alphas.min())
         known = self._pairs is not None and self._pairs.least <= least
-        making = 0 if known else r * (_PASSES + m * (not self.squared) / 2)
+        squaring = 0 if self.squared else m / 2
+        making = 0 if known else r * (_PASSES + squaring)
         if len(alphas) * m * max(t, _PASSES / 10) <= making + (r + m + 2 * len(alphas)) * t:
             return None
         if not known:
@@ -62,7 +66,8 @@ class HeldOut:
 
     def squared_errors(self, alphas: Vector) -> Matrix:
         """Σ w e² over the test rows. Shape (a, t)."""
-        spectrum, test = self.spectrum, self.test
+        spectrum = self.spectrum
+        test = self.test
         pairs = self.columns.pairs(spectrum.singular_values, alphas, len(spectrum.residual))
         if pairs is None:
             return self._one_by_one(alphas, slice(None))
@@ -107,7 +112,8 @@ class SummaryTest:
 
     def __init__(self, train: Decomposition, test: Statistics) -> None:
         check_summary(train, test)
-        basis, rows = train.basis, _about_training(train, test)
+        basis = train.basis
+        rows = _about_training(train, test)
         self.directions = basis.to_data_units(basis.require_vectors("Cross-validation"))
         if isinstance(rows, Gram):
             self.free = rows.xx[:, basis.free]
@@ -122,11 +128,14 @@ class SummaryTest:
         return moved
 
     def hold_out(self, train: Decomposition, test: Statistics) -> HeldOut:
-        basis, rows, along = train.basis, _about_training(train, test), self.columns.matrix
+        basis = train.basis
+        rows = _about_training(train, test)
+        along = self.columns.matrix
         fixed = basis.whitener @ basis.free_projections
         projected: Gram | Triangle
         if isinstance(rows, Gram):
-            xy, yy = rows.xy, rows.yy
+            xy = rows.xy
+            yy = rows.yy
             if len(fixed):
                 xy = xy - self.free @ beside(fixed, xy)
                 both = to_host(rows.xy[basis.free] + xy[basis.free])
@@ -139,7 +148,8 @@ class SummaryTest:
 
 def _about_training(train: Decomposition, test: Statistics) -> Gram | Triangle:
     """The scatter of the test rows about the point that the fit passes through."""
-    if (basis := train.basis).fit_intercept:
+    basis = train.basis
+    if basis.fit_intercept:
         gaps = test.x_mean.minus(basis.x_mean), test.y_mean.minus(basis.y_mean)
     else:
         gaps = test.x_mean.value, test.y_mean.value
@@ -158,10 +168,13 @@ class RowTest:
         self, products: RowProducts, weights: Vector, split: Split, backend: Backend
     ) -> None:
         # A row that is trained on twice has twice the weight, but one tested twice counts twice.
-        train, test = np.flatnonzero(split[0]), np.repeat(np.arange(len(weights)), split[1])
+        train = np.flatnonzero(split[0])
+        test = np.repeat(np.arange(len(weights)), split[1])
         self.factor = factor = DualFactor(products, (weights * split[0])[train], backend, train)
         check_rows(factor, products.covariates[test], weights[test])
-        self.rows, roots, matrix = test, factor.root_weights, products.matrix
+        self.rows = test
+        roots = factor.root_weights
+        matrix = products.matrix
         self.free = free = factor.covariate_mean.centre(products.covariates[test]) @ factor.whitener
         if products.fit_intercept:
             free = np.column_stack([np.full(len(test), 1 / np.linalg.norm(roots)), free])
@@ -173,7 +186,8 @@ class RowTest:
             along = (along * roots) @ factor.vectors / factor.d
         else:
             along = (matrix[:, test] - (matrix[:, train] @ weighted) @ free.T).T @ factor.right
-        self.split, self.scale = split, np.sqrt(weights[test])[:, None]
+        self.split = split
+        self.scale = np.sqrt(weights[test])[:, None]
         self.columns = HeldColumns(along * self.scale, False)
 
     def beside(self, other: object) -> "RowTest":
@@ -184,7 +198,8 @@ class RowTest:
 
     def hold_out(self, targets: Matrix, tolerance: float) -> HeldOut:
         """`targets` have a row for each of the products'."""
-        fit, y = self.factor.project(targets, tolerance), targets[self.rows]
+        fit = self.factor.project(targets, tolerance)
+        y = targets[self.rows]
         y = fit.y_mean.on(module_of(y)).centre(y) if self.factor.fit_intercept else y
         y = (y - self.free @ beside(fit.free_projections, y)) * self.scale
         rows = Triangle(self.columns.matrix, y, np.zeros(y.shape[1]))

@@ -44,13 +44,17 @@ def press(
     # Entries below this are taken for rounding.
     noise = min(1e-14 * accuracy.condition(spectrum), 1e-9)
     r = spectrum.rank
-    fitted, unfitted = left[:, :r], left[:, r:]
-    squares, gap = fitted**2, np.einsum("ij,ij->i", unfitted, unfitted)
+    fitted = left[:, :r]
+    unfitted = left[:, r:]
+    squares = fitted**2
+    gap = np.einsum("ij,ij->i", unfitted, unfitted)
     residual = unfitted @ coordinates[r:]
     # Least squares passes through these rows exactly.
     exact = gap <= noise**2
-    gap[exact], residual[exact] = 0, 0
-    if (alone := exact & (squares.sum(axis=1) <= noise**2)).any():
+    gap[exact] = 0
+    residual[exact] = 0
+    alone = exact & (squares.sum(axis=1) <= noise**2)
+    if alone.any():
         raise LeaveOneOutError(
             f"Row {rows[np.argmax(alone)]:,} cannot be left out: it alone decides the intercept or "
             "an unpenalised coefficient. Penalise that column, or "
@@ -63,7 +67,8 @@ def press(
         inverse = 1 / (spectrum.singular_values**2 + alpha)
         # For exact rows alpha cancels, which gives the limit at α = 0.
         factor = np.where(exact, 1.0, alpha)
-        lost, below = inverse[:, None] * coordinates[:r], gap + factor * (squares @ inverse)
+        lost = inverse[:, None] * coordinates[:r]
+        below = gap + factor * (squares @ inverse)
         errors = (residual + factor[:, None] * (fitted @ lost)) / below[:, None]
         totals[i] = np.einsum("ij,ij->j", errors, errors)
         if seen is not None:
@@ -103,7 +108,9 @@ def press_of_outliers(
     seen: Seen | None = None,
 ) -> tuple[Matrix, Matrix]:
     """`press` for rows of leverage near 1, given a TSQR summary of all the `others`."""
-    basis, spectrum, scatter = fit.basis, fit.spectrum, others.scatter
+    basis = fit.basis
+    spectrum = fit.spectrum
+    scatter = others.scatter
     assert isinstance(scatter, Triangle)
     # The others act as the rows of their triangle, plus their mean with all of their weight.
     stacks = []
@@ -124,7 +131,8 @@ def press_of_outliers(
     spanning = np.hstack(
         [constant[:, : basis.fit_intercept], x[:, basis.free] @ basis.whitener, fitted]
     )
-    complement, count = Complement(spanning), len(X)
+    complement = Complement(spanning)
+    count = len(X)
     unfitted = complement.restrict(np.eye(len(x), count)).T
     coordinates = np.vstack([spectrum.projections, complement.restrict(y)])
     left = np.hstack([fitted[:count], unfitted])
@@ -143,7 +151,8 @@ def press_by_refitting(
     seen: Seen | None = None,
 ) -> tuple[Matrix, Matrix]:
     """The same as `press_of_outliers` at the price of a decomposition for each row."""
-    backend, penalty = CpuBackend(), fit.basis.penalty
+    backend = CpuBackend()
+    penalty = fit.basis.penalty
 
     def of_rows(chosen: Mask) -> Statistics:
         summarizer = Summarizer("tsqr", X.shape[1], Y.shape[1], backend, Workspace())
@@ -157,11 +166,14 @@ def press_by_refitting(
         train = decompose(others + of_rows(~row), penalty, backend, fit.accuracy.tolerance)
         held_out = hold_out(train, of_rows(row))
         errors = held_out.squared_errors(alphas)
-        totals, doubts = totals + errors, doubts + errors * held_out.rounding(alphas)[:, None]
+        totals = totals + errors
+        doubts = doubts + errors * held_out.rounding(alphas)[:, None]
         if seen is not None:
-            x, y = X[row][0], Y[row][0]
+            x = X[row][0]
+            y = Y[row][0]
             if penalty.fit_intercept:
-                x, y = train.basis.x_mean.centre(x), train.basis.y_mean.centre(y)
+                x = train.basis.x_mean.centre(x)
+                y = train.basis.y_mean.centre(y)
             residuals.append([y - train.coef(alpha) @ x for alpha in alphas])
     if seen is not None:
         for each in np.swapaxes(residuals, 0, 1):

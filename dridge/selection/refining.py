@@ -69,7 +69,8 @@ def _lowest(coef: Matrix, centre: Vector, reach: float) -> Vector:
     values = polynomial.polyval(places, coef, tensor=False)
     x = places[values.argmin(axis=0), np.arange(len(centre))]
     spacing = 2 * reach / (_PLACES - 1)
-    low, high = x - spacing, x + spacing
+    low = x - spacing
+    high = x + spacing
 
     powers = np.arange(len(coef))[:, None]
     slope_coef = (coef * powers)[1:]

@@ -52,8 +52,11 @@ class _ScoredRows(_Scored):
     tested: Indices
 
     def _losses(self, alphas: Vector) -> Matrix:
-        scoring, rows, tested = self.scoring, self.rows, self.tested
-        y, weights = rows.targets[tested], rows.weights[tested]
+        scoring = self.scoring
+        rows = self.rows
+        tested = self.tested
+        y = rows.targets[tested]
+        weights = rows.weights[tested]
         if scoring.tallies is None:
             errors = self.test.squared_errors(alphas)
             return scoring.of_sums(errors, weights.sum(), y_squares(y, weights))
@@ -87,8 +90,10 @@ class CorrelatedSummary:
         return self.train.accuracy.worst(self.train.spectrum, alphas)
 
     def squared_errors(self, alphas: Vector) -> Matrix:
-        gram, mean = self.test.scatter.as_gram(), self.test.y_mean
-        sizes, losses = gram.yy + mean.weight * mean.value**2, []
+        gram = self.test.scatter.as_gram()
+        mean = self.test.y_mean
+        sizes = gram.yy + mean.weight * mean.value**2
+        losses = []
         for alpha in alphas:
             coef = beside(self.train.coef(alpha).T, gram.xx)
             spread = np.maximum(to_host(np.einsum("ij,ij->j", coef, gram.xx @ coef)), 0)

@@ -63,7 +63,8 @@ class Scoring:
         """Minus the score. Shape (a, t)."""
         if tally.hits is not None:
             return np.repeat(-tally.hits[:-1, None] / tally.hits[-1], t, axis=1)
-        if (found := tally.agreement) is not None:
+        found = tally.agreement
+        if found is not None:
             sizes = found.squares[0] + found.weights * (found.origins[0] + found.offsets[0]) ** 2
             return -agreement(found.products, found.squares[0], found.squares[1], sizes).reshape(
                 -1, t
@@ -71,7 +72,8 @@ class Scoring:
         rows, y, weights, residuals = tally.gathered()
         if self.scorer is not None:
             return -np.array([self.scorer(self, y, y - each, weights) for each in residuals])
-        if (kind := dataclasses.replace(self, stores=False).tallies) is not None:
+        kind = dataclasses.replace(self, stores=False).tallies
+        if kind is not None:
             tallier = Tallier(kind, rows, y, weights)
             for each in residuals:
                 tallier.add(each[:, None])
@@ -100,7 +102,8 @@ def y_squares(y: Matrix, weights: Vector) -> Vector:
 
 def agreement(products: Matrix, squares: Vector, others: Matrix, sizes: Vector) -> Matrix:
     """The correlation, and 0 where y or its prediction is constant. `sizes` is Σ w y²."""
-    return np.nan_to_num(correlation(products, squares, others)) * (others > _FLAT**2 * sizes)
+    varies = others > _FLAT**2 * sizes
+    return np.where(varies, np.nan_to_num(correlation(products, squares, others)), 0.0)
 
 
 @record
@@ -122,7 +125,8 @@ class Tally:
     def gathered(self) -> tuple[Indices, Matrix, Vector, NDArray[np.float64]]:
         """The `rows` as one run, in the order of the data."""
         rows, y, weights, residuals = zip(*self.rows, strict=True)
-        order = np.argsort(numbers := np.concatenate(rows), kind="stable")
+        numbers = np.concatenate(rows)
+        order = np.argsort(numbers, kind="stable")
         joined = np.concatenate(residuals, axis=1)
         for each in joined:
             each[...] = each[order]
@@ -133,8 +137,12 @@ class Tallier:
     """Takes the residuals of some rows at successive alphas. y and those are on `xp`'s device."""
 
     def __init__(self, kind: str, rows: Indices, y: Array, weights: Vector, xp: Any = np) -> None:
-        self.kind, self.rows, self.weights, self.xp = kind, rows, weights, xp
-        self.y, self._sent = y.astype(np.float64), xp.asarray(weights)
+        self.kind = kind
+        self.rows = rows
+        self.weights = weights
+        self.xp = xp
+        self.y = y.astype(np.float64)
+        self._sent = xp.asarray(weights)
         self._parts: list[Any] = []
 
     def add_weighted(self, residuals: Matrix) -> None:
@@ -143,7 +151,9 @@ class Tallier:
 
     def add(self, residuals: Array) -> None:
         """Those at some alphas. Shape (rows, alphas, t)."""
-        xp, y, (n, count, t) = self.xp, self.y[:, None], residuals.shape
+        xp = self.xp
+        y = self.y[:, None]
+        n, count, t = residuals.shape
         if self.kind == "rows":
             self._parts.append(to_host(residuals).transpose(1, 0, 2).copy())
         elif self.kind == "correlation":

@@ -84,13 +84,17 @@ def find_folds(
     y holds the labels of the classes in `coding`, or else numbers. `require` refuses a need that
     is not met.
     """
-    cv, n = splitting.cv, data.X.shape[0]
+    cv = splitting.cv
+    n = data.X.shape[0]
     if splitting.by_group:
         groups = count_labels(runner, Data({"groups": data.sources["groups"]}, False), require)
         return _by_group(groups.values, groups.counts[:, 0], int(cv))
     if isinstance(cv, numbers.Integral):
-        if (k := int(cv)) > n:
-            raise ValueError(f"cv={k} needs {k} rows, but X has {n} sample{'s' * (n != 1)}.")
+        k = int(cv)
+        if k > n:
+            raise ValueError(
+                f"cv={k} needs {k} rows, but X has {n} {'sample' if n == 1 else 'samples'}."
+            )
         if coding is not None and not coding.multilabel:
             return stratified_folds(runner, data.sources["y"], coding.classes, k, require)
         return Folds(k, edges=contiguous_edges(n, k))
@@ -115,7 +119,8 @@ def find_folds(
         if type(cv).__module__.startswith("sklearn."):  # others may count theirs by making them
             check_limit("cv", cv.get_n_splits(X, y, groups), "splits")
         cv = cv.split(X, y) if groups is None else cv.split(X, y, groups)
-    if not (tables := tabulate(_counted(cv, n))):
+    tables = tabulate(_counted(cv, n))
+    if not tables:
         raise ValueError("cv gave no splits. If it is a generator it may be used up: pass a list.")
     return Folds(sum(len(table.train) for table in tables), tables)
 
@@ -129,7 +134,8 @@ def _by_group(groups: NDArray[Any], sizes: NDArray[Any], k: int) -> Folds:
     """As `GroupKFold` does: the largest group first, each to the fold with the fewest rows."""
     if k > len(groups):
         raise ValueError(f"cv={k} needs {k} groups, but there are {len(groups)}. Use fewer folds.")
-    fold_of_group, rows = np.empty(len(groups), np.intp), np.zeros(k, np.int64)
+    fold_of_group = np.empty(len(groups), np.intp)
+    rows = np.zeros(k, np.int64)
     for group in np.argsort(sizes, kind="stable")[::-1]:
         fold = fold_of_group[group] = rows.argmin()
         rows[fold] += sizes[group]
@@ -171,7 +177,8 @@ def _gather(runner: Runner, source: Source) -> NDArray[Any]:
 
 def _labels(runner: Runner, source: Source) -> NDArray[Any]:
     labels = _gather(runner, source)
-    if (absent := is_absent(labels)).any():  # such rows are dropped, whichever fold has them
+    absent = is_absent(labels)
+    if absent.any():  # such rows are dropped, whichever fold has them
         labels = storable(np.where(absent, labels[~absent][0], labels))
     return labels[:, 0] if labels.shape[1] == 1 else labels
 
@@ -198,7 +205,8 @@ class _Unread:
     """An input of which a splitter usually wants only the length. It is read if more is asked."""
 
     def __init__(self, source: Source, read: Callable[[], NDArray[Any]]) -> None:
-        self.shape, self._read = source.shape[: source.schema.ndim], cache(read)
+        self.shape = source.shape[: source.schema.ndim]
+        self._read = cache(read)
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -28,7 +28,8 @@ class _GatherClasses(Gather):
         self.dtype = np.min_scalar_type(self.n_classes)
 
     def cost(self, backend: Backend) -> Cost:
-        n, itemsize = self.sources["y"].shape[0], self.dtype.itemsize
+        n = self.sources["y"].shape[0]
+        itemsize = self.dtype.itemsize
         # The numbers and their copy; then the folds, the cells, and the work on one run.
         finish = n * (2 * itemsize + 3) + 64 * min(n, _RUN)
         return replace(super().cost(backend), line=16, output=itemsize, finish=finish)
@@ -50,7 +51,8 @@ def stratified_folds(
 def _dealt(class_of_row: NDArray[Any], n_classes: int, k: int) -> NDArray[Any]:
     """The fold of each row. Each class's rows are cut into k runs, one for each fold in turn."""
     n = len(class_of_row)
-    sizes, first_rows = np.zeros(n_classes, np.int64), np.full(n_classes, n)
+    sizes = np.zeros(n_classes, np.int64)
+    first_rows = np.full(n_classes, n)
     for run in spans(n, _RUN):
         present, firsts, counts = np.unique(
             class_of_row[run], return_index=True, return_counts=True

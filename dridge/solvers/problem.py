@@ -21,7 +21,8 @@ from dridge.spectral.kernels import Kernel
 from dridge.spectral.penalty import Penalty, Spans, level_mask
 
 #: The defaults of conjugate gradients.
-TOL, MAX_ITER = 1e-10, 1000
+TOL = 1e-10
+MAX_ITER = 1000
 
 
 @dataclasses.dataclass(frozen=True)

@@ -136,7 +136,8 @@ class AbsentChunks(ABC):
 
     def _written(self, top: Place, rows: range, n_chunks: int) -> list[NDArray[Any]]:
         """The values of the written chunks in these `rows` of chunks, with their rows first."""
-        edges, box = self.edges[self.axis], list(self.box(top))
+        edges = self.edges[self.axis]
+        box = list(self.box(top))
         start = edges[rows.start]
         box[self.axis] = slice(start, min(edges[rows.stop], self.array.shape[self.axis]))
         block = np.asarray(self.array[tuple(box)])

@@ -46,7 +46,8 @@ def open_together(
 
     for name, table in tables.items():
         inputs[name] = table._opened(name, name not in labels)
-    if frames := {name: data for name, data in inputs.items() if is_dask_frame(data)}:
+    frames = {name: data for name, data in inputs.items() if is_dask_frame(data)}
+    if frames:
         from dridge.sources.dask_frame import open_frames
 
         inputs.update(open_frames(frames, labels))

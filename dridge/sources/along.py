@@ -39,15 +39,20 @@ def along(data: Any, name: str, numeric: bool, sample_dim: Any) -> Any:
     if isinstance(data, Genotypes):
         return data.open(name, by_variants=bool(axis_among((SAMPLES, VARIANTS))))
     dims: Sequence[Any]
-    if paths := find_npy_files(data, name):
-        axis = axis_among(dims := (None,) * len(shape := map_npy(paths[0], name).shape))
+    paths = find_npy_files(data, name)
+    if paths:
+        shape = map_npy(paths[0], name).shape
+        dims = (None,) * len(shape)
+        axis = axis_among(dims)
         return _with_dimensions(NpyFiles(paths, name, axis), dims, shape, axis)
     if isinstance(data, ZARR_LIKE):
         with reading_metadata(name):
             array = open_zarr(data, name)
-            axis = axis_among(dims := dimension_names(array) or (None,) * array.ndim)
+            dims = dimension_names(array) or (None,) * array.ndim
+            axis = axis_among(dims)
             return _with_dimensions(open_stored(array, name, axis), dims, array.shape, axis)
-    if isinstance(data := as_table(data), Table) or is_dask_frame(data):
+    data = as_table(data)
+    if isinstance(data, Table) or is_dask_frame(data):
         if axis_among((None, None)):
             raise ValueError(
                 f"{name} is a table, which is read by its rows. Leave out sample_dim, or load it "
@@ -62,7 +67,8 @@ def _array_along(data: Any, name: str, numeric: bool, sample_dim: Any) -> Any:
         data = as_array(data, name, numeric, any_shape=True)
     shape = tuple(data.shape or ())
     dims = data.dimensions if is_instance(data, "netCDF4", "Variable") else (None,) * len(shape)
-    if not (axis := axis_of(sample_dim, name, dims)) and len(shape) <= 2:
+    axis = axis_of(sample_dim, name, dims)
+    if not axis and len(shape) <= 2:
         return data
     source: Source | None = None
     if is_instance(data, "h5py", "Dataset"):

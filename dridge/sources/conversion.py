@@ -84,7 +84,8 @@ def _from_object(data: Any, numeric: bool) -> Array:
 
 def _with_nulls(present: Any, is_null: Any) -> Array:
     """Left to itself Arrow rounds integers beside a null, and may fill it with a category."""
-    values, absent = np.asarray(present), np.asarray(is_null)
+    values = np.asarray(present)
+    absent = np.asarray(is_null)
     if not absent.any():
         return values
     array = np.ma.masked_all((len(absent), *values.shape[1:]), values.dtype)

@@ -10,7 +10,8 @@ class Cursor:
     """Serves lines from successive blocks. Positions count from the window's start, and rise."""
 
     def __init__(self, blocks: Iterator[Array], axis: int) -> None:
-        self._blocks, self._axis = blocks, axis
+        self._blocks = blocks
+        self._axis = axis
         self._start = self._stop = 0
 
     def ready(self, position: int) -> int:
@@ -18,7 +19,8 @@ class Cursor:
         while position >= self._stop:
             self._block = None  # or it would be held beside the next
             self._block = next(self._blocks)
-            self._start, self._stop = self._stop, self._stop + self._block.shape[self._axis]
+            self._start = self._stop
+            self._stop = self._stop + self._block.shape[self._axis]
         return self._stop - position
 
     def lines(self, start: int, stop: int) -> Array:

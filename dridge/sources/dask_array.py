@@ -46,7 +46,8 @@ class DaskSource(Source):
         largest = (max(*heights, 1), max(*widths, 1))
         super().__init__(name, self.edges[0][-1], schema, array.dtype, largest)
         meta = meta_of(array)
-        self.on_gpu, self.sparse = is_on_gpu(meta), scipy.sparse.issparse(meta)
+        self.on_gpu = is_on_gpu(meta)
+        self.sparse = scipy.sparse.issparse(meta)
 
     @property
     def nbytes(self) -> int:

@@ -48,8 +48,10 @@ def open_frames(frames: Mapping[str, Any], labels: tuple[str, ...]) -> dict[str,
             )
             schemas[name] = numeric_schema(_with_booleans(sample), name)
         related = (each for each in families if share_partitions(frame, next(iter(each.values()))))
-        if (family := next(related, None)) is None:
-            families.append(family := {})
+        family = next(related, None)
+        if family is None:
+            family = {}
+            families.append(family)
         family[name] = frame
     sources: dict[str, Source] = {}
     for family in families:
@@ -64,7 +66,8 @@ def open_frames(frames: Mapping[str, Any], labels: tuple[str, ...]) -> dict[str,
 
 def _index_of(frame: Any, partitions: Partitions) -> Any:
     """None if the index may only number the rows of each partition, as that of CSV files does."""
-    if (index := held_index(frame)) is not None:
+    index = held_index(frame)
+    if index is not None:
         return index
     if meta_of(frame).index.name is None and not frame.known_divisions:
         return None
@@ -103,13 +106,16 @@ class DaskFrameSource(DaskSource, Tabular):
         only: list[int] | None = None,
     ) -> None:
         """With `only`, it is of the columns at those positions, as labels."""
-        self.partitions, self.numeric = partitions, numeric
-        self.coding, self.only = coding or {}, only
+        self.partitions = partitions
+        self.numeric = numeric
+        self.coding = coding or {}
+        self.only = only
         counted = counted or partitions.counted
         meta = meta_of(partitions.frames[name])
         # What a frame declares is often a guess: a column of integers may turn out to have NaN.
         dtype = np.dtype(np.float64) if numeric else block_dtype(as_frame(meta), numeric)
-        position, keys = list(partitions.frames).index(name), partitions.keys
+        position = list(partitions.frames).index(name)
+        keys = partitions.keys
         label = f"dridge-values-{tokenize(keys, position, numeric, self.coding, only)}"
         indexes = indexes_of(self.coding)
         values = _Values(position, name, _columns(meta), schema, dtype, numeric, indexes, only)
@@ -121,7 +127,8 @@ class DaskFrameSource(DaskSource, Tabular):
         chunks = (heights, (schema.width,))
         array = da.Array({**partitions.graph, **graph}, label, chunks, meta=np.empty((0, 0), dtype))
         super().__init__(array, name, schema)
-        self.origin, self._whole_width = partitions, schema.width
+        self.origin = partitions
+        self._whole_width = schema.width
         if not counted and partitions.height:
             self.assume_chunk_height(partitions.height)
 
@@ -192,7 +199,8 @@ class _Values:
     only: list[int] | None
 
     def __call__(self, parts: Any, number: int) -> Array:
-        part, schema = _in_order(parts.iloc[self.position], self.columns, self.name), self.schema
+        part = _in_order(parts.iloc[self.position], self.columns, self.name)
+        schema = self.schema
         if not len(part):  # whose dtypes mean nothing
             return np.empty((0, schema.width), self.dtype)
         if self.only is not None:

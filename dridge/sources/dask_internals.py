@@ -20,8 +20,18 @@ TARGET_COLUMN = "_partitions"
 _SHUFFLES = ("simpleshuffle-", "taskshuffle-", "p2pshuffle-", "hashjoinp2p-", "broadcastjoin-")
 #: Operations on a frame that leave each row its place and its label.
 _KEEP_LABELS = (
-    *("ArrowStringConversion", "Assign", "AsType", "Binop", "Categorize", "Drop", "Fillna"),
-    *("GetDummies", "Projection", "RenameFrame", "ToFrame", "Unaryop"),
+    "ArrowStringConversion",
+    "Assign",
+    "AsType",
+    "Binop",
+    "Categorize",
+    "Drop",
+    "Fillna",
+    "GetDummies",
+    "Projection",
+    "RenameFrame",
+    "ToFrame",
+    "Unaryop",
 )
 #: Operations that may send a row to another partition, before they are lowered to shuffles.
 _MOVE_ROWS = (
@@ -91,9 +101,12 @@ def with_own_draws(frames: Mapping[str, Any]) -> dict[str, Any]:
 
 def _draws(expression: Any) -> dict[str, Any]:
     """The last random draws on each path to `expression`, by name."""
-    found, seen, stack = {}, set(), [expression]
+    found = {}
+    seen = set()
+    stack = [expression]
     while stack:
-        if (each := stack.pop())._name in seen:
+        each = stack.pop()
+        if each._name in seen:
             continue
         seen.add(each._name)
         if _is(each, "Sample", "Split"):

@@ -27,7 +27,8 @@ def open_data_array(
         for dim, index in array.indexes.items()
         if isinstance(index, pd.MultiIndex) and dim in array.dims
     }
-    coords, dim = array.coords.variables, array.dims[axis]
+    coords = array.coords.variables
+    dim = array.dims[axis]
     source.schema = labelled_schema(array.variable, axis, array.name, coords, stacked)
     others = [key for key, each in coords.items() if each.dims != (dim,)]
     RowLabels(dim, array.coords.to_dataset().drop_vars(others).coords).attach_to(source)

@@ -28,7 +28,9 @@ def model_dataset(
     if classes is not None and targets.names is None and not targets.dims:
         labels = Coordinate("target", ("target",), classes[-targets.width :])
         targets = Schema(targets.width, min(targets.width, 2), coordinates=(labels,))
-    variables = {"coef", *per_target, *["band"] * (bands is not None)}
+    variables = {"coef", *per_target}
+    if bands is not None:
+        variables.add("band")
     X = _apart(_with_dimensions(features, "feature"), variables, "feature_")
     y = _apart(_with_dimensions(targets, "target"), variables | _names(X), "target_")
     found = {"coef": (y.dims + X.dims, coef.reshape(y.sizes + X.sizes))}
@@ -45,7 +47,8 @@ def _with_dimensions(schema: Schema, default: str) -> Schema:
     """The names of the columns become a coordinate, where there is none in their place."""
     if schema.ndim == 1:
         return Schema(1, 1)
-    dims, coordinates = schema.dims or (default,), schema.coordinates or _of_blocks(schema, default)
+    dims = schema.dims or (default,)
+    coordinates = schema.coordinates or _of_blocks(schema, default)
     names = schema.column_names() if schema.blocks else schema.names
     is_indexed = any(c.name == dims[0] or c.is_level for c in coordinates)
     if names and len(dims) == 1 and not is_indexed:

@@ -77,7 +77,8 @@ class _Foreign(InMemory, SlicedSource):
     def read_box(self, box: tuple[slice, ...]) -> Array:
         with _turn(self.array):
             block = _values(self.array, box, self.numeric)
-        if block.shape != (shape := tuple(span.stop - span.start for span in box)):
+        shape = tuple(span.stop - span.start for span in box)
+        if block.shape != shape:
             raise ValueError(
                 f"{self.name} is of type {type_name(self.array)}, and its slice of shape {shape} "
                 f"from row {box[0].start:,} came with shape {block.shape}. Pass a NumPy array."

@@ -81,7 +81,8 @@ def frame_schema(data: Any, name: str) -> Schema:
 
 def numeric_schema(data: Any, name: str) -> Schema:
     """The columns of the matrix that a frame stands for. Only X may have categories."""
-    schema, frame = frame_schema(data, name), as_frame(data)
+    schema = frame_schema(data, name)
+    frame = as_frame(data)
     names = schema.names or (None,) * schema.width
     found: dict[int, Field] = {}
     for j, dtype in enumerate(frame.dtypes):
@@ -102,7 +103,8 @@ def coded_block(
     """These `columns` of a frame that has categories or lists, with the categories as codes."""
     block = np.empty((len(frame), columns.stop - columns.start), order="F")
     for j, wanted, place in field_spans(schema.starts, columns):
-        field, column = schema.fields[j], frame.iloc[:, j]
+        field = schema.fields[j]
+        column = frame.iloc[:, j]
         if field.levels is not None and j not in indexes:
             # Before the levels are known, a block serves only to compare orders of rows.
             block[:, place.start] = pd.util.hash_pandas_object(column, index=False)
@@ -150,7 +152,8 @@ def refuse_other_than_numbers(data: Any, name: str, but: Container[int] = ()) ->
     bad = [(j, held) for j in doubtful if (held := _held(frame.iloc[:, j]))]
     if not bad:
         return
-    (j, held), schema = bad[0], frame_schema(data, name)
+    j, held = bad[0]
+    schema = frame_schema(data, name)
     place = name if schema.names is None and data.ndim == 1 else f"{name}, {schema.column(j)},"
     column = frame.iloc[:, j]
     message = f"{place} holds {held} (dtype {printable(column.dtype)}), not numbers"
@@ -158,7 +161,8 @@ def refuse_other_than_numbers(data: Any, name: str, but: Container[int] = ()) ->
         message = f"Complex data not supported: {place} has dtype {column.dtype}"
     elif held == "text":
         message += _first_word(column)
-    if others := [frame.columns[j] for j, _ in bad[1:]]:
+    others = [frame.columns[j] for j, _ in bad[1:]]
+    if others:
         message += f". Also not real numbers: {quoted(others)}"
     label = None if schema.names is None else schema.names[j]
     raise ValueError(f"{message}. " + remedy_for(held, name, label))

@@ -17,7 +17,8 @@ _LISTS = (list, tuple, np.ndarray)
 def _factorized(column: Any) -> tuple[Any, Any]:
     """Each row's place among the values that occur, or −1, and those values."""
     codes, values = pd.factorize(column)
-    if (plain := np.asarray(values)).dtype == np.float32:  # as a float64, 0.1 would be misspelled
+    plain = np.asarray(values)
+    if plain.dtype == np.float32:  # as a float64, 0.1 would be misspelled
         return codes, plain
     values = pd.Index(np.asarray(values, object), object, tupleize_cols=False)
     if values.inferred_type in ("datetime", "datetime64"):
@@ -71,7 +72,8 @@ def list_values(column: Any, length: int, whose: str, first_row: int) -> Matrix:
     for i, row in enumerate(column.to_numpy()):
         if _is_null(row):
             continue
-        if (found := len(row) if isinstance(row, _LISTS) else 1) != length:
+        found = len(row) if isinstance(row, _LISTS) else 1
+        if found != length:
             raise other_length(whose, first_row + i, found, length)
         try:
             values[i] = row

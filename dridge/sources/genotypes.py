@@ -26,7 +26,8 @@ from dridge.sources.zarr_opening import open_zarr_node, reading_metadata
 from dridge.sources.zarr_store import ZarrSource
 
 #: The names of the two dimensions, as VCF Zarr has them.
-SAMPLES, VARIANTS = "samples", "variants"
+SAMPLES = "samples"
+VARIANTS = "variants"
 #: Calls are counted about this many at a time, in cache.
 _STRIP = 2**15
 
@@ -48,15 +49,14 @@ class Genotypes:
                 source = _open_vcz(open_zarr_node(self.location, name, "VCF Zarr store"), name)
         if not by_variants:
             return source
-        turned, samples = Transposed(source), source.row_ids
+        turned = Transposed(source)
+        samples = source.row_ids
         names = None if samples is None else tuple(samples.iid.tolist())
         turned.schema = Schema(
             source.shape[0], names=names, dims=(SAMPLES,), sizes=source.shape[:1]
         )
-        turned.row_ids, turned.row_dim = (
-            source.schema.names and np.array(source.schema.names),
-            VARIANTS,
-        )
+        turned.row_ids = source.schema.names and np.array(source.schema.names)
+        turned.row_dim = VARIANTS
         return turned
 
 
@@ -73,7 +73,8 @@ def genotypes(path: Any) -> Genotypes:
         "genetics".
     """
     if isinstance(path, str | os.PathLike) and "://" not in str(path):
-        if not (found := Path(path).expanduser().absolute()).exists():
+        found = Path(path).expanduser().absolute()
+        if not found.exists():
             raise FileNotFoundError(
                 f'There is nothing at "{printable(path)}". Give the path of a VCF Zarr store, or '
                 'of a PLINK file with its suffix ".bed".'
@@ -98,7 +99,8 @@ def _labelled(
         ids = np.full(source.shape[1], ".", object) if ids is None else ids
         for j in np.flatnonzero((ids == ".") | (ids == "")):
             ids[j] = f"{known['contig'][j]}:{known['position'][j]}"
-    source.row_ids, source.row_dim = samples, SAMPLES
+    source.row_ids = samples
+    source.row_dim = SAMPLES
     source.schema = Schema(
         source.shape[1],
         names=None if ids is None else tuple(ids.tolist()),
@@ -119,7 +121,8 @@ def _open_vcz(group: Any, name: str) -> Readable:
         )
 
     def read(member: str, length: int | None) -> Any:
-        if not isinstance(array := group.get(member), zarr.Array):
+        array = group.get(member)
+        if not isinstance(array, zarr.Array):
             return None
         if length not in (None, array.shape[0]):
             raise ValueError(
@@ -155,7 +158,8 @@ class _Calls(Readable):
     """Variants × samples. It is −1 for an allele that is missing, and −2 for none at all."""
 
     def __init__(self, calls: zarr.Array, name: str) -> None:
-        self.alleles, self.ploidy = ZarrSource(calls, name, flatten=True), calls.shape[2]
+        self.alleles = ZarrSource(calls, name, flatten=True)
+        self.ploidy = calls.shape[2]
         height, width = self.alleles.checked.grid.chunk_shape[:2]
         super().__init__(name, calls.shape[0], Schema(calls.shape[1]), np.float32, (height, width))
         self.remote = self.alleles.remote
@@ -175,9 +179,11 @@ class _Calls(Readable):
     def _counts(self, alleles: Array, workspace: Workspace) -> Array:
         shape = (len(alleles), alleles.shape[1] // self.ploidy)
         counts = workspace.buffer(self.key, shape, np.float32)
-        alleles, step = np.ascontiguousarray(alleles), max(_STRIP // shape[1], 1)
+        alleles = np.ascontiguousarray(alleles)
+        step = max(_STRIP // shape[1], 1)
         for start in range(0, len(alleles), step):
-            strip, out = alleles[start : start + step], counts[start : start + step]
+            strip = alleles[start : start + step]
+            out = counts[start : start + step]
             if self.ploidy == 2 and strip.itemsize == 1:  # each call is looked up as one number
                 _diploid_counts().take(strip.view(np.uint16), out=out, mode="wrap")
             else:
@@ -226,7 +232,10 @@ def _open_bed(path: Path, name: str) -> Readable:
 
 def _variants_in(bim: Path) -> tuple[NDArray[Any], dict[str, Any]]:
     """Their ids, and what else is known of each. bed-reader would take only tabs for separators."""
-    ids, contigs, alleles, other_alleles = [], [], [], []
+    ids = []
+    contigs = []
+    alleles = []
+    other_alleles = []
     positions = packed("d")
     with open(bim, encoding="utf-8-sig") as lines:
         for fields in filter(None, map(str.split, lines)):

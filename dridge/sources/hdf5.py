@@ -36,7 +36,8 @@ class _HDF5Source(SlicedSource):
 
     def __init__(self, dataset: Any, name: str, axis: int, packing: Packing | None) -> None:
         super().__init__(dataset, name, dataset.chunks, axis=axis)
-        self.path, self.member = os.path.abspath(dataset.file.filename), dataset.name
+        self.path = os.path.abspath(dataset.file.filename)
+        self.member = dataset.name
         self.marker = _undeclared_marker(dataset, packing)
         self.absent = absent_hdf5_chunks(dataset, name, axis, packing)
 

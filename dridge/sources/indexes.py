@@ -21,7 +21,8 @@ def check_same_order(ours: Source, theirs: Source) -> None:
     row = first_moved(our_index, their_index)
     if row is None:
         return
-    name, other = ours.name, theirs.name
+    name = ours.name
+    other = theirs.name
     if ours.computed or theirs.computed:
         remedy = (
             "Sort both by their labels, as dask.dataframe.from_pandas does by itself and "
@@ -47,8 +48,10 @@ def check_same_order(ours: Source, theirs: Source) -> None:
 
 def check_mask_order(mask_labels: Any, labels: Any, what: str, name: str) -> None:
     """Refuse a mask that has the `labels` of the rows or columns of an input at other places."""
-    ours, theirs = as_pandas_index(labels), as_pandas_index(mask_labels)
-    if (at := first_moved(ours, theirs)) is not None:
+    ours = as_pandas_index(labels)
+    theirs = as_pandas_index(mask_labels)
+    at = first_moved(ours, theirs)
+    if at is not None:
         raise ValueError(
             f"The mask of {what} has the labels of {name} in another order: position {at:,} is "
             f"{quoted([ours[at]])} in {name} but {quoted([theirs[at]])} in the mask. Reorder the "

@@ -68,7 +68,8 @@ class RowLabels:
 
     def attach_to(self, source: Source) -> None:
         ids = self.coords.get(self.dim) if self.dim in self.coords else None  # or xarray counts
-        source.row_labels, source.row_dim = self, str(self.dim)
+        source.row_labels = self
+        source.row_dim = str(self.dim)
         source.row_ids = getattr(ids, "variable", ids)
 
     def taken(self, rows: Any) -> "RowLabels":
@@ -94,7 +95,8 @@ class RowLabels:
             pair = [getattr(c, "variable", c) for c in (self.coords[key], other.coords[key])]
             for start in range(0, pair[0].size, _STRIP):
                 ours, theirs = (_plain(each[start : start + _STRIP].values) for each in pair)
-                if (at := first_difference(ours, theirs)) is not None:
+                at = first_difference(ours, theirs)
+                if at is not None:
                     raise ValueError(
                         f'The coordinate "{printable(key)}" is {printable(ours[at])} in {name} but '
                         f"{printable(theirs[at])} in {other_name}, at row {start + at:,}. Match "
@@ -105,9 +107,12 @@ class RowLabels:
     def wrap(self, result: Any, columns: Schema) -> Any:
         if not isinstance(self.coords, xr.Coordinates):
             return result
-        dims, sizes, coordinates = columns.dims, columns.sizes, columns.coordinates
+        dims = columns.dims
+        sizes = columns.sizes
+        coordinates = columns.coordinates
         if not dims and result.ndim == 2:
-            dims, sizes = ("target",), result.shape[1:]
+            dims = ("target",)
+            sizes = result.shape[1:]
             if columns.names is not None:
                 coordinates = (Coordinate("target", dims, np.array(columns.names)),)
         values = result.reshape(result.shape[0], *sizes) if dims else result
@@ -119,6 +124,7 @@ def with_coordinates(labelled: Any, coordinates: Sequence[Coordinate]) -> Any:
     """A `DataArray` or a `Dataset` with these too, and the index of each stacked dimension."""
     labelled = labelled.assign_coords({c.name: (c.dims, c.values.copy()) for c in coordinates})
     for dim in labelled.dims:
-        if levels := [c.name for c in coordinates if c.is_level and c.dims == (dim,)]:
+        levels = [c.name for c in coordinates if c.is_level and c.dims == (dim,)]
+        if levels:
             labelled = labelled.set_xindex(levels)
     return labelled

@@ -33,7 +33,8 @@ class InMemory(Readable):
             pieces = max(-(-self.nbytes // _SHIPPED_BYTES), min(16, self.nbytes // 2**20), 1)
             edges = self.cuts(axis, 0, length, max(-(-length // pieces), 1))
             # The scheduler may still be releasing the keys of an earlier sending.
-            name, graph = f"send-{self.name}-{uuid.uuid4().hex}", {}
+            name = f"send-{self.name}-{uuid.uuid4().hex}"
+            graph = {}
             for i, (a, b) in enumerate(pairwise(edges)):
                 region = [slice(0, self.shape[0]), slice(0, self.shape[1])]
                 region[axis] = slice(a, b)
@@ -43,7 +44,8 @@ class InMemory(Readable):
             chunks[axis] = tuple(np.diff(edges).tolist())
             array = da.Array(graph, name, tuple(chunks), dtype=self.dtype)
             shipped = DaskSource(array.persist(optimize_graph=False), self.name, self.schema)
-            shipped.on_gpu, shipped.sparse = self.on_gpu, self.sparse
+            shipped.on_gpu = self.on_gpu
+            shipped.sparse = self.sparse
             self._shipped = weakref.ref(shipped)
         return shipped
 
@@ -53,7 +55,8 @@ class ArraySource(InMemory):
 
     def __init__(self, array: Array, name: str, numeric: bool = True) -> None:
         schema = matrix_shape(tuple(array.shape), name)
-        self.array, self.numeric = array[:, None] if array.ndim == 1 else array, numeric
+        self.array = array[:, None] if array.ndim == 1 else array
+        self.numeric = numeric
         dtype = plain_block(self.array[:0]).dtype
         if np.ma.isMaskedArray(array) and dtype.kind in "biu":
             dtype = filled_dtype(dtype, numeric)

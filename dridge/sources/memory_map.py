@@ -36,7 +36,8 @@ class MemoryMapSource(Readable):
 
     def __init__(self, array: Any, whole: np.memmap, name: str) -> None:
         schema = matrix_shape(array.shape, name)
-        self.held, self.memmap = ArraySource(array, name), whole
+        self.held = ArraySource(array, name)
+        self.memmap = whole
         super().__init__(name, array.shape[0], schema, self.held.dtype, (1, 1))
         self.matrix = np.asarray(self.held.array)
         self.mapping: Any = whole.base
@@ -90,10 +91,14 @@ class _MappedFile(Readable):
 
     def __init__(self, source: MemoryMapSource, path: str, stamp: tuple[int, int]) -> None:
         super().__init__(source.name, source.shape[0], source.schema, source.dtype, (1, 1))
-        matrix, whole = source.matrix, source.memmap
-        self.path, self.stamp, self.extent = path, stamp, source.extent
+        matrix = source.matrix
+        whole = source.memmap
+        self.path = path
+        self.stamp = stamp
+        self.extent = source.extent
         self.offset = whole.offset + matrix.ctypes.data - whole.ctypes.data
-        self.stored, self.strides = matrix.dtype, matrix.strides
+        self.stored = matrix.dtype
+        self.strides = matrix.strides
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         return mapped_bytes(n_rows * n_columns, self.stored, self.dtype)
@@ -142,7 +147,8 @@ def _file_behind(mapping: mmap.mmap) -> list[bytes]:
 
 
 def mapped_bytes(cells: int, stored: np.dtype[Any], given: np.dtype[Any]) -> int:
-    return cells * (stored.itemsize + (given != stored) * given.itemsize) + 4 * _FAULT_BYTES
+    converted = 0 if given == stored else given.itemsize
+    return cells * (stored.itemsize + converted) + 4 * _FAULT_BYTES
 
 
 def copied(view: Array, mapping: mmap.mmap, workspace: Workspace, key: str) -> Array:

@@ -20,7 +20,8 @@ from dridge.sources.refusals import converting, not_an_array
 def overlaps(edges: Sequence[int], span: slice) -> Iterator[tuple[int, slice]]:
     """The non-empty chunks that `span` meets, and the part of each; `slice(None)` for all of it."""
     for i in range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop)):
-        start, stop = max(span.start, edges[i]), min(span.stop, edges[i + 1])
+        start = max(span.start, edges[i])
+        stop = min(span.stop, edges[i + 1])
         if stop > start:
             whole = (start, stop) == (edges[i], edges[i + 1])
             yield i, slice(None) if whole else slice(start - edges[i], stop - edges[i])
@@ -31,7 +32,8 @@ def sliceable(chunk: Any, name: str = "a Dask array") -> Array:
     if not isinstance(chunk, np.ndarray) and not is_plain(chunk):
         name = f"A chunk of {name}"
         with converting(chunk, name):
-            given, chunk = chunk, plain_block(chunk)
+            given = chunk
+            chunk = plain_block(chunk)
         if chunk.ndim == 0:
             raise not_an_array(given, name)
     if scipy.sparse.issparse(chunk) and chunk.ndim == 2:

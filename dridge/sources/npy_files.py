@@ -28,7 +28,8 @@ def find_npy_files(location: Any, name: str) -> list[str]:
     if os.path.isdir(path):
         found = glob.glob(os.path.join(glob.escape(path), "*.npy"))
     elif path.lower().endswith(".npy"):
-        if not (found := [path] if os.path.isfile(path) else glob.glob(path, recursive=True)):
+        found = [path] if os.path.isfile(path) else glob.glob(path, recursive=True)
+        if not found:
             raise FileNotFoundError(
                 f'{name}: there is no file at "{printable(location)}". Check the path.'
             )
@@ -47,9 +48,12 @@ class NpyFiles(Readable):
 
     def __init__(self, paths: list[str], name: str, axis: int = 0) -> None:
         """The rows go along this `axis` of every file, and the other axes are flattened."""
-        self.paths, self.name, self.axis = paths, name, axis
+        self.paths = paths
+        self.name = name
+        self.axis = axis
         self.stamps = list(map(_stamp, paths))
-        shapes, dtypes = [], []
+        shapes = []
+        dtypes = []
         for path in paths:
             array = map_npy(path, name)
             shapes.append(array.shape)
@@ -76,7 +80,8 @@ class NpyFiles(Readable):
         if len(files) == 1:
             return self._read_file(*files[0], columns, workspace).astype(self.dtype, copy=False)
         shape = (rows.stop - rows.start, columns.stop - columns.start)
-        block, at = workspace.buffer((self.key, "joined"), shape, self.dtype), 0
+        block = workspace.buffer((self.key, "joined"), shape, self.dtype)
+        at = 0
         for number, own in files:
             piece = self._read_file(number, own, columns, workspace)
             block[at : at + len(piece)] = piece

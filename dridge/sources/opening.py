@@ -68,7 +68,8 @@ def _open(data: Any, name: str, numeric: bool) -> Source:
         return data
     if isinstance(data, Genotypes):
         return data.open(name)
-    if paths := find_npy_files(data, name):
+    paths = find_npy_files(data, name)
+    if paths:
         return NpyFiles(paths, name)
     if isinstance(data, ZARR_LIKE):
         with reading_metadata(name):
@@ -79,9 +80,11 @@ def _open(data: Any, name: str, numeric: bool) -> Source:
         return DaskSource(with_plain_chunks(watched, name, numeric), name)
     if is_on_gpu(data) or scipy.sparse.issparse(data):
         return _open_array(data, name, numeric)
-    if (tensor := open_tensor(data, name)) is not None:
+    tensor = open_tensor(data, name)
+    if tensor is not None:
         return tensor
-    if (source := _open_optional(data, name, numeric)) is not None:
+    source = _open_optional(data, name, numeric)
+    if source is not None:
         return source
     if not is_held(data) and (source := open_foreign(data, name, numeric)) is not None:
         return source
@@ -151,7 +154,8 @@ def open_stored(array: zarr.Array, name: str, axis: int | None = None) -> Source
             refuse_cube(array, array.shape, name)
         packing = Packing.of(array.attrs, array.dtype, name)
         return unpacked(open_stored_along(array, name, axis or 0), packing)
-    parent, has_xarray = parent_group(array), find_spec("xarray") is not None
+    parent = parent_group(array)
+    has_xarray = find_spec("xarray") is not None
     if parent is not None and has_xarray:
         from dridge.sources.xarray_store import open_labelled
 

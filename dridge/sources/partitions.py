@@ -42,8 +42,10 @@ class Partitions:
 
     def __init__(self, frames: Mapping[str, Any]) -> None:
         self.frames = frames
-        joined, drawn = _joined(frames), with_own_draws(frames)
-        self._readers, self._is_moved = readers(joined), bool(moves(joined))
+        joined = _joined(frames)
+        drawn = with_own_draws(frames)
+        self._readers = readers(joined)
+        self._is_moved = bool(moves(joined))
         delayed = _optimized(_joined(drawn)).to_delayed(optimize_graph=False)
         self.keys = [each.key for each in delayed]
         self.graph = dict(delayed[0].dask)
@@ -57,7 +59,8 @@ class Partitions:
     @cached_property
     def height(self) -> int:
         """The rows of a long partition before any filter, or 0 if there is no telling."""
-        if read := max(map(stated_lengths, self._readers), key=sum, default=()):
+        read = max(map(stated_lengths, self._readers), key=sum, default=())
+        if read:
             return max(read) * -(-len(read) // len(self.keys))
         if not self._readers:
             return 0
@@ -88,7 +91,8 @@ class Partitions:
     def _threads(self) -> int:
         """How many partitions this process may hold at once."""
         threads = dask.config.get("num_workers", None) or dask.system.CPU_COUNT
-        if (limit := current_options().memory_limit) is None:
+        limit = current_options().memory_limit
+        if limit is None:
             return threads
         width = max(_width(*self.frames.values()), 1)
         partition = COPIES * 8 * width * (self.height or nominal_height(width))
@@ -113,7 +117,8 @@ def _optimized(joined: Any) -> Any:
     for tuning in [{}, untuned] if moves(joined) else [untuned]:
         try:
             with dask.config.set(tuning):
-                simpler, optimized = joined.simplify(), joined.optimize(fuse=False)
+                simpler = joined.simplify()
+                optimized = joined.optimize(fuse=False)
                 # Where one frame needs every column, Dask would read or shuffle again for others.
                 if (
                     len(readers(optimized)) <= len(readers(joined))

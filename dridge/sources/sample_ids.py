@@ -77,7 +77,8 @@ class SampleIds:
         if ours == theirs:
             return np.arange(len(ours))
         self._refuse_shared_ids(ours, theirs, name)
-        if repeated := _repeated(theirs, among=ours):
+        repeated = _repeated(theirs, among=ours)
+        if repeated:
             raise ValueError(
                 f"{name} has several rows with the id {quoted(repeated, 3)}. Keep one row for each "
                 "sample, or repeat the genotypes with dridge.select(genotypes, rows=ids)."
@@ -96,14 +97,16 @@ class SampleIds:
         ours, theirs = self._keys(labels)
         self._refuse_shared_ids(ours, theirs, "rows")
         positions = _positions(theirs, ours)
-        if absent := [theirs[i] for i in np.flatnonzero(positions < 0)]:
+        absent = [theirs[i] for i in np.flatnonzero(positions < 0)]
+        if absent:
             raise ValueError(
                 f"{name} has no rows labelled {quoted(absent)}. Its labels are {quoted(ours, 3)}."
             )
         return positions
 
     def _refuse_shared_ids(self, ours: list[Any], theirs: list[Any], name: str) -> None:
-        if repeated := _repeated(ours, among=theirs):
+        repeated = _repeated(ours, among=theirs)
+        if repeated:
             raise ValueError(
                 f"Several genotyped samples have the id {quoted(repeated, 3)}. Label {name} by "
                 "both FID and IID, or keep one of them with dridge.select(genotypes, rows=mask)."

@@ -27,7 +27,9 @@ class SlicedSource(Readable):
     ) -> None:
         """`dtype` is that of its blocks, where the array declares another or none."""
         n_rows, *sizes = moved_first(array.shape, axis)
-        self.array, self.axis, self.sizes = array, axis, tuple(sizes)
+        self.array = array
+        self.axis = axis
+        self.sizes = tuple(sizes)
         self.chunks = moved_first(chunks or (1,) * len(array.shape), axis)
         schema = Schema(math.prod(self.sizes), min(len(array.shape), 2))
         # The shortest run of columns that takes in whole chunks.
@@ -44,7 +46,8 @@ class SlicedSource(Readable):
         return cells * self.dtype.itemsize
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        n_rows, k = rows.stop - rows.start, self.axis
+        n_rows = rows.stop - rows.start
+        k = self.axis
         pieces = [
             np.moveaxis(self.read_box((*box[:k], rows, *box[k:])), k, 0).reshape(n_rows, -1)
             for box in boxes(columns.start, columns.stop, self.sizes)

@@ -39,7 +39,8 @@ class Tabular(Source):
 
     def coded(self, coding: Coding) -> Source:
         other = copy.copy(self)
-        other.coding, other.key = coding, f"open-{self.name}-{uuid.uuid4().hex}"
+        other.coding = coding
+        other.key = f"open-{self.name}-{uuid.uuid4().hex}"
         other.indexes = indexes_of(coding)
         return other
 
@@ -63,6 +64,7 @@ def code_table(index: LevelIndex, values: Any, absent: Any) -> Vector:
 def field_spans(starts: list[int], columns: slice) -> Iterator[tuple[int, slice, slice]]:
     """The fields that `columns` meet: which of its own columns each gives, and where they go."""
     for j in range(bisect_right(starts, columns.start) - 1, bisect_left(starts, columns.stop)):
-        first, last = max(columns.start, starts[j]), min(columns.stop, starts[j + 1])
+        first = max(columns.start, starts[j])
+        last = min(columns.stop, starts[j + 1])
         own = slice(first - starts[j], last - starts[j])
         yield j, own, slice(first - columns.start, last - columns.start)

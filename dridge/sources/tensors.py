@@ -14,15 +14,18 @@ from dridge.sources.refusals import converting, refuse_cube
 def open_tensor(data: Any, name: str) -> "TensorSource | None":
     """None unless it lies on one NVIDIA GPU, and CuPy is there to read it."""
     if is_instance(data, "torch", "Tensor") and data.is_cuda:
-        gpu, library = data.device.index, "torch"
+        gpu = data.device.index
+        library = "torch"
     elif is_instance(data, "jax", "Array") and len(data.devices()) == 1:
         (device,) = data.devices()
-        gpu, library = device.local_hardware_id if device.platform == "gpu" else None, "jax.numpy"
+        gpu = device.local_hardware_id if device.platform == "gpu" else None
+        library = "jax.numpy"
     else:
         return None
     if gpu is None or not data.ndim or not has_gpu():
         return None
-    if gpu != (current := require_gpu().cuda.Device().id):
+    current = require_gpu().cuda.Device().id
+    if gpu != current:
         raise ValueError(
             f"{name} is on GPU {gpu}, but the work would be done on GPU {current}. Move it there, "
             f"or make the call inside `with cupy.cuda.Device({gpu}):`."
@@ -38,7 +41,8 @@ class TensorSource(InMemory):
     on_gpu = True
 
     def __init__(self, tensor: Any, name: str, library: str) -> None:
-        self.library, schema = library, matrix_shape(tuple(tensor.shape), name)
+        self.library = library
+        schema = matrix_shape(tuple(tensor.shape), name)
         is_narrow = (
             is_narrow_tensor(tensor) if library == "torch" else is_narrow_dtype(tensor.dtype)
         )
@@ -56,7 +60,8 @@ class TensorSource(InMemory):
         return 0
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        if (narrow := self._narrow) is None:
+        narrow = self._narrow
+        if narrow is None:
             return self._array[rows, columns]
         wide = self._widened(narrow[rows] if narrow.ndim == 1 else narrow[rows, columns])
         # The library would reuse the block's memory while CuPy's kernels may still be reading it.

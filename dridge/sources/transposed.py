@@ -14,9 +14,12 @@ class Transposed(Readable):
     """Its blocks are those of the stored matrix, viewed the other way. None is copied."""
 
     def __init__(self, stored: Readable) -> None:
-        (width, n_rows), (across, down) = stored.shape, stored.chunk_shape
+        width, n_rows = stored.shape
+        across, down = stored.chunk_shape
         super().__init__(stored.name, n_rows, Schema(width), stored.dtype, (down, across))
-        self.stored, self.lazy, self.remote = stored, stored.lazy, stored.remote
+        self.stored = stored
+        self.lazy = stored.lazy
+        self.remote = stored.remote
 
     def edge_before(self, axis: int, position: int) -> int:
         return self.stored.edge_before(1 - axis, position)

@@ -81,7 +81,8 @@ class _Watched:
         block = self._stored[key]
         shape = self._absent.array.shape
         given = key if isinstance(key, tuple) else (key,)
-        index, lengths = [], []
+        index = []
+        lengths = []
         for each, size in zip((*given, *[slice(None)] * len(shape)), shape, strict=False):
             if isinstance(each, slice):
                 lengths.append(len(range(size)[each]))

@@ -43,7 +43,8 @@ class CheckedArray:
             self._name_unreadable_chunk(box)
             raise
         # zarr reads a store that has gone, and some releases an empty shard, as the fill value.
-        if filled := self._maybe_filled(block, box):
+        filled = self._maybe_filled(block, box)
+        if filled:
             self._check_present()
             if self.grid.sharding is not None:
                 self._refuse_empty_shards(filled)
@@ -72,7 +73,8 @@ class CheckedArray:
 
     def _refuse_empty_shards(self, places: set[tuple[int, ...]]) -> None:
         for key in map(self._key, sorted(places)):
-            if (first := _first_byte(key)) is not None and not len(first):
+            first = _first_byte(key)
+            if first is not None and not len(first):
                 raise ValueError(
                     f'{self.name}: the shard "{printable(key)}" is empty, with no index of its '
                     "chunks. It is damaged; rewrite it."

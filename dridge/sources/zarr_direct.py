@@ -90,7 +90,8 @@ class DirectReader:
         down = range(rows.start // height, -(-rows.stop // height))
         across = range(columns.start // width, -(-columns.stop // width))
         cells = [(i, j) for i in down for j in across]
-        n_rows, n_columns = rows.stop - rows.start, columns.stop - columns.start
+        n_rows = rows.stop - rows.start
+        n_columns = columns.stop - columns.start
         first = rows.start - down[0] * height
 
         # Chunks stacked one above another are decoded side by side into the block itself.
@@ -109,9 +110,11 @@ class DirectReader:
         chunk = workspace.buffer((key, "chunk"), self.chunk_shape, self.array.dtype)
         for (i, j), stored in zip(cells, self._fetch(cells, workspace, key), strict=True):
             self._decode(stored, chunk)
-            top, left = i * height - rows.start, j * width - columns.start
+            top = i * height - rows.start
+            left = j * width - columns.start
             piece = chunk[max(-top, 0) : n_rows - top, max(-left, 0) : n_columns - left]
-            top, left = max(top, 0), max(left, 0)
+            top = max(top, 0)
+            left = max(left, 0)
             block[top : top + piece.shape[0], left : left + piece.shape[1]] = piece
         return block
 
@@ -156,7 +159,8 @@ class DirectReader:
             if stored is None:
                 index = np.full((count, 2), _ABSENT, np.uint64)
             else:
-                table, checksum = bytes(stored[:-4]), bytes(stored[-4:])
+                table = bytes(stored[:-4])
+                checksum = bytes(stored[-4:])
                 if google_crc32c.value(table).to_bytes(4, "little") != checksum:
                     raise _UnexpectedError
                 index = np.frombuffer(table, "<u8").reshape(count, 2)

@@ -22,9 +22,11 @@ class Grid:
     def of(cls, array: zarr.Array) -> "Grid":
         metadata: dict[str, Any] = array.metadata.to_dict()
         if metadata["zarr_format"] == 2:
-            lengths, codecs = metadata["chunks"], []
+            lengths = metadata["chunks"]
+            codecs = []
         else:
-            grid, codecs = metadata["chunk_grid"]["configuration"], metadata["codecs"]
+            grid = metadata["chunk_grid"]["configuration"]
+            codecs = metadata["codecs"]
             lengths = grid["chunk_shapes" if "chunk_shapes" in grid else "chunk_shape"]
         stored = tuple(map(_edges, lengths, array.shape))
         if [codec["name"] for codec in codecs] != ["sharding_indexed"]:

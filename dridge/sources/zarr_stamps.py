@@ -19,7 +19,8 @@ def stamps(place: StorePath) -> Iterator[tuple[Any, ...]]:
         for directory, below, names in os.walk(store.root / place.path):
             below.sort()
             for name in sorted(names):
-                found = os.stat(path := os.path.join(directory, name))
+                path = os.path.join(directory, name)
+                found = os.stat(path)
                 yield path, found.st_size, found.st_mtime_ns
     elif isinstance(store, FsspecStore) and not _is_web(store):
         objects = describe_objects(store, place.path)

@@ -52,7 +52,8 @@ class Accuracy:
 
     def error(self, spectrum: Spectrum, alphas: Vector, *, of_rss: bool = True) -> Matrix:
         """The error of the coefficients, or of the RSS if that is larger. Shape (a, t)."""
-        d, rss = spectrum.singular_values, spectrum.rss(alphas)
+        d = spectrum.singular_values
+        rss = spectrum.rss(alphas)
         damped = self.reach * spectrum.inverses(alphas)
         inverse = np.linalg.norm(self.reach * damped, axis=1, keepdims=True)  # ‖A⁻¹‖
         pseudoinverse = np.linalg.norm(d * damped, axis=1, keepdims=True)  # ‖A⁻¹Xᵀ‖

@@ -73,12 +73,11 @@ class ColumnSystem(BandSystem):
         free = np.flatnonzero((band_of < 0) & (norms > 0))
         free = np.setdiff1d(free, penalty.references(mean.value))
         own = np.argsort(band_of, kind="stable")[np.count_nonzero(band_of < 0) :]
-        self.band_of, self.n_samples = band_of[own], statistics.n_samples
+        self.band_of = band_of[own]
+        self.n_samples = statistics.n_samples
         self.starts = np.searchsorted(self.band_of, np.arange(band_of.max() + 1))
-        rounding, room = (
-            ROUNDING[True, statistics.precision],
-            self.n_samples - penalty.fit_intercept,
-        )
+        rounding = ROUNDING[True, statistics.precision]
+        room = self.n_samples - penalty.fit_intercept
         whitener = whiten(
             root_of_gram(xx[np.ix_(free, free)], norms[free], rounding, room), norms[free]
         )
@@ -99,7 +98,8 @@ class ColumnSystem(BandSystem):
         self.cross, self.yy, self.y_squares = collected(of_targets, statistics, scratch=scratch)
         sizes = self._by_band(np.diagonal(self.gram))
         is_left = sizes > rounding.cutoff**2 * self._by_band((norms[own] / scale[own]) ** 2)
-        self.sizes, self._work = sizes * is_left, np.empty_like(self.gram)
+        self.sizes = np.where(is_left, sizes, 0.0)
+        self._work = np.empty_like(self.gram)
 
     def _by_band(self, values: Matrix) -> Matrix:
         return np.add.reduceat(values, self.starts)
@@ -108,7 +108,8 @@ class ColumnSystem(BandSystem):
         d = alphas[self.band_of] ** -0.5
         matrix = np.multiply(self.gram, d, out=self._work)
         matrix *= d[:, None]
-        if (lower := _factor_with_identity(matrix)) is None:
+        lower = _factor_with_identity(matrix)
+        if lower is None:
             return None
         log_determinant = 2 * float(np.log(np.diagonal(lower)).sum())
 
@@ -123,7 +124,8 @@ class ColumnSystem(BandSystem):
         total, penalties, of_rss = collected(of_targets, self.cross, self.yy, scratch=None)
         inverse = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
         diagonal = np.einsum("ij,ij->j", inverse, inverse)
-        df, found = self._by_band(1 - diagonal), None
+        df = self._by_band(1 - diagonal)
+        found = None
         if of_rss is not None:
             half = lapack.dlauum(inverse, lower=True, overwrite_c=True)[0]  # W's lower triangle
             squares = np.einsum("ij,ij->j", half, half) + np.einsum("ij,ij->i", half, half)
@@ -153,10 +155,12 @@ class RowSystem(BandSystem):
 
     def __init__(self, fit: DualDecomposition, products: list[Matrix]) -> None:
         """`fit`, at any factors, gives the directions among the rows that are left to fit."""
-        spectrum, factor = fit.spectrum, fit.factor
+        spectrum = fit.spectrum
+        factor = fit.factor
         if spectrum.removed is not None and spectrum.removed.targets.all():
             spectrum = spectrum.net()
-        self.n_samples, self.room = spectrum.n_samples, spectrum.n_samples - spectrum.n_free
+        self.n_samples = spectrum.n_samples
+        self.room = spectrum.n_samples - spectrum.n_free
         left = factor.left[:, : self.room] * factor.root_weights[:, None]
         self.kernels = [left.T @ each @ left for each in products]
         self.y = first_rows(fit.coordinates, self.room)
@@ -164,13 +168,15 @@ class RowSystem(BandSystem):
         self.y_squares = per_target(lambda y: np.einsum("ij,ij->j", y, y), self.y)
         sizes = np.array([np.trace(each) for each in self.kernels])
         whole = np.array([factor.weights @ np.diagonal(each) for each in products])
-        self.sizes = sizes * (sizes > factor.rounding.cutoff**2 * whole)
+        self.sizes = np.where(sizes > factor.rounding.cutoff**2 * whole, sizes, 0.0)
 
     def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
-        pairs, matrix = list(zip(self.kernels, alphas, strict=True)), np.zeros((self.room,) * 2)
+        pairs = list(zip(self.kernels, alphas, strict=True))
+        matrix = np.zeros((self.room,) * 2)
         for kernel, alpha in pairs:
             matrix += kernel / alpha
-        if (lower := _factor_with_identity(matrix)) is None:
+        lower = _factor_with_identity(matrix)
+        if lower is None:
             return None
         log_determinant = 2 * float(np.log(np.diagonal(lower)).sum())
         inverse = lapack.dpotri(lower, lower=True, overwrite_c=True)[0].T

@@ -129,13 +129,19 @@ class RotatedBasis(Basis):
 
     @cached_property
     def inner(self) -> Basis:
-        mean, T = self.x_mean, self.rotation
+        mean = self.x_mean
+        T = self.rotation
         return Basis(
             # The variances are those before anything cancels, since they set the rounding.
-            *(self.vectors, self.scale, self.variances @ T**2, self.inner_whitener, self.coupling),
+            self.vectors,
+            self.scale,
+            self.variances @ T**2,
+            self.inner_whitener,
+            self.coupling,
             self.free_projections,
             Mean(mean.weight, mean.origin @ T, mean.offset @ T),
-            *(self.y_mean, self.fit_intercept),
+            self.y_mean,
+            self.fit_intercept,
             fixed_effects=self.fixed_effects,
         )
 

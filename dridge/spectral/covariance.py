@@ -35,7 +35,8 @@ def canonical_variances(spectrum: Spectrum, alphas: Vector, kind: str) -> Matrix
 
 def covariance_bytes(fit: Decomposition, targets: int) -> int:
     """The peak memory of `Covariance.matrix`, and of a result for each of so many targets."""
-    p, copies = len(fit.basis.scale), 5 if isinstance(fit.basis, RotatedBasis) else 1
+    p = len(fit.basis.scale)
+    copies = 5 if isinstance(fit.basis, RotatedBasis) else 1
     return 8 * ((targets + copies) * p * p + p * fit.spectrum.rank + 8 * min(max(_BLOCK, p), p * p))
 
 
@@ -43,8 +44,10 @@ class Covariance:
     """Only `matrix` makes anything of shape (p, p)."""
 
     def __init__(self, fit: Decomposition) -> None:
-        self.spectrum, self.basis = fit.spectrum, fit.basis
-        self.vectors, self.free = fit.basis.require_vectors("A covariance"), fit.basis.free
+        self.spectrum = fit.spectrum
+        self.basis = fit.basis
+        self.vectors = fit.basis.require_vectors("A covariance")
+        self.free = fit.basis.free
         self.p = len(self.vectors)
         self.complete = self.spectrum.rank == self.p - len(self.free)
         self._inverse_scale = self.basis.inverse_scale
@@ -125,7 +128,8 @@ class Covariance:
 
     def _outside_squares(self) -> tuple[Vector, Vector]:
         """The diagonals of T (I − VVᵀ) Tᵀ and of T Tᵀ."""
-        (shares, delicate), whole = self._shares(), self._inverse_scale**2
+        shares, delicate = self._shares()
+        whole = self._inverse_scale**2
         outside = shares * whole
         for block in _blocks(len(delicate), self.p):
             rows = self._rows_of_t(delicate[block])
@@ -166,7 +170,8 @@ class _RotatedCovariance(Covariance):
         return np.array([np.diagonal(self.matrix(alpha, kind)).copy() for alpha in alphas])
 
     def matrix(self, alpha: float, kind: str) -> Matrix:
-        inner, T = super().matrix(alpha, kind), self.rotation
+        inner = super().matrix(alpha, kind)
+        T = self.rotation
         unbounded = np.isinf(np.diagonal(inner))
         inner[np.isinf(inner)] = 0
         found = T @ inner @ T.T

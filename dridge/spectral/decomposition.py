@@ -24,19 +24,22 @@ class Decomposition:
     def coef(self, alpha: float | Vector, targets: slice | Indices = slice(None)) -> Matrix:
         """The coefficients at one alpha, or at one for each target. Shape (t, p)."""
         vectors = self.basis.require_vectors("Solving at a new alpha")
-        some, own = take(self, targets), np.asarray(alpha)[targets] if np.ndim(alpha) else alpha
+        some = take(self, targets)
+        own = np.asarray(alpha)[targets] if np.ndim(alpha) else alpha
         return some.basis.coef(vectors @ beside(some.spectrum.canonical_coef(own), vectors))
 
     def own_coef(self, alpha: Vector) -> Matrix | Lazy:
         """Each target's at its own alpha. A wide fit's stay factored where that is smaller."""
-        spectrum, p = self.spectrum, len(self.basis.scale)
+        spectrum = self.spectrum
+        p = len(self.basis.scale)
         if spectrum.n_samples < min(p, len(alpha)) or is_lazy(self):
             return Lazy((len(alpha), p), 0, partial(self.coef, alpha), tile_width(self))
         return per_target(Decomposition.coef, self, alpha, axis=0)
 
     def own_intercept(self, alpha: Vector) -> Vector:
         """Those that go with `own_coef`, found without it."""
-        if not (basis := self.basis).fit_intercept:
+        basis = self.basis
+        if not basis.fit_intercept:
             return np.zeros(len(alpha))
         mean = basis.x_mean.value
         along_free = mean[basis.free] @ basis.whitener
@@ -66,7 +69,8 @@ class Decomposition:
         They are in the orthonormal coordinates of the unpenalised columns and of U, and are
         centred if there is an intercept.
         """
-        basis, spectrum = self.basis, self.spectrum
+        basis = self.basis
+        spectrum = self.spectrum
         if isinstance(basis, RotatedBasis):
             raise ValueError(
                 "This fit with a penalty_matrix kept too little of its rows to continue from. Fit "
@@ -74,7 +78,9 @@ class Decomposition:
             )
         along_u = spectrum.singular_values[:, None] * basis.require_vectors("This").T
         rows = np.vstack([basis.coupling, along_u]) * basis.scale
-        squares = basis.variances + (not basis.fit_intercept) * basis.x_mean.value**2
+        squares = basis.variances
+        if not basis.fit_intercept:
+            squares = squares + basis.x_mean.value**2
         norms = np.sqrt(squares[basis.free])
         unwhitened = np.linalg.pinv(basis.whitener * norms[:, None]) * norms
         rows[: len(basis.coupling), basis.free] = unwhitened

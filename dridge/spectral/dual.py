@@ -48,8 +48,11 @@ class WeightedRows:
 
     def __init__(self, products: RowProducts, weights: Vector, rows: Indices | None = None) -> None:
         self.rows = np.arange(len(weights)) if rows is None else rows
-        self.weights, self.root_weights = weights, (roots := np.sqrt(weights))
-        self.fit_intercept, n = products.fit_intercept, len(weights)
+        self.weights = weights
+        roots = np.sqrt(weights)
+        self.root_weights = roots
+        self.fit_intercept = products.fit_intercept
+        n = len(weights)
         covariates = products.covariates[self.rows]
         self.covariate_mean = Mean.of_nothing(covariates.shape[1])  #: zero without an intercept
         if self.fit_intercept:
@@ -77,7 +80,8 @@ class WeightedRows:
 
     def weighted(self, targets: Matrix) -> tuple[Matrix, Mean]:
         """These rows of `targets`, less their mean if there is an intercept, times √w."""
-        mean = Mean.of_rows(y := targets[self.rows], self.weights)
+        y = targets[self.rows]
+        mean = Mean.of_rows(y, self.weights)
         y = mean.centre(y) if self.fit_intercept else y
         return y * beside(self.root_weights[:, None], y), mean.on_host()
 
@@ -111,7 +115,8 @@ class DualFactor(WeightedRows):
         self, products: RowProducts, weights: Vector, backend: Backend, rows: Indices | None = None
     ) -> None:
         super().__init__(products, weights, rows)
-        self.squared, self.n_columns = products.squared, products.n_columns
+        self.squared = products.squared
+        self.n_columns = products.n_columns
         self.rounding = ROUNDING[self.squared, products.precision]
         if self.squared:
             self._from_products(products.matrix, backend)
@@ -133,9 +138,11 @@ class DualFactor(WeightedRows):
         return np.pad(self.d**2, (0, self.left.shape[1] - len(self.d)))
 
     def _from_products(self, products: Matrix, backend: Backend) -> None:
-        (matrix, size), m = self.rotated(products), self.free_basis.shape[1]
+        matrix, size = self.rotated(products)
+        m = self.free_basis.shape[1]
         matrix = np.asfortranarray(matrix[m:, m:])
-        values, left = np.zeros(0), matrix
+        values = np.zeros(0)
+        left = matrix
         if len(matrix):
             values, left = backend.eigh(matrix.T)
         del matrix
@@ -144,7 +151,8 @@ class DualFactor(WeightedRows):
         self.d = d[d > self.rounding.cutoff * size]
         self.left = self.complement.extend(left[:, ::-1])
         # These errors are relative to the largest singular value, which most are far below.
-        self.reach, self.null_reach = np.full(len(self.d), size), size**2
+        self.reach = np.full(len(self.d), size)
+        self.null_reach = size**2
 
     def _from_triangle(self, r: Matrix, n_large: int, backend: Backend) -> None:
         """The rows of R stand in for the data's columns, and are decomposed as those would be."""
@@ -153,13 +161,16 @@ class DualFactor(WeightedRows):
         of_samples = np.linalg.norm(r[n_large:], axis=0).max()
         sizes[n_large:] = sizes[n_large:].max(initial=of_samples)
         live = sizes > 0
-        sizes, columns = sizes[live], self.complement.restrict(r[live].T)
-        root = root_of_rows(columns, sizes, _BY_QR, room := len(columns), 100 * r.shape[1])
+        sizes = sizes[live]
+        columns = self.complement.restrict(r[live].T)
+        room = len(columns)
+        root = root_of_rows(columns, sizes, _BY_QR, room, 100 * r.shape[1])
         del columns
         self.d, vectors, left = root_svd(root, sizes, backend)
         left = root.q[:, : root.rank] @ left
         left = np.hstack([left, Complement(left).extend(np.eye(room - root.rank))])
-        self.left, self._hidden = self.complement.extend(left), root.hidden
+        self.left = self.complement.extend(left)
+        self._hidden = root.hidden
         self.right = np.zeros((len(r), root.rank))
         self.right[live] = vectors
         self.reach = np.sqrt(np.einsum("i,ij,ij->j", sizes**2, vectors, vectors))
@@ -174,7 +185,9 @@ class DualFactor(WeightedRows):
 
         They are on the host, unless this is a copy `beside` them. The result is on the host.
         """
-        (y, y_mean), (n, room), rank = self.weighted(targets), self.left.shape, len(self.d)
+        y, y_mean = self.weighted(targets)
+        n, room = self.left.shape
+        rank = len(self.d)
         coordinates = to_host(self._projector.T @ y)
         residual = (coordinates[rank:] ** 2).sum(axis=0)
         spectrum = Spectrum(self.d, coordinates[:rank], residual, n, n - room)

@@ -94,12 +94,15 @@ class Tiles:
     """
 
     def __init__(self, kernel: Kernel, backend: Backend, workspace: Workspace) -> None:
-        self.kernel, self.xp, self.side = kernel, backend.xp, tile_side(backend)
+        self.kernel = kernel
+        self.xp = backend.xp
+        self.side = tile_side(backend)
         self._workspace = workspace
 
     def points(self, X: Array) -> Array:
         """Prepare rows, from the host or the device."""
-        kernel, xp = self.kernel, self.xp
+        kernel = self.kernel
+        xp = self.xp
         rows = xp.asarray(float_rows(X))
         if kernel.origin is not None:
             rows -= xp.asarray(kernel.origin)
@@ -124,7 +127,8 @@ class Tiles:
 
     def tile(self, A: Array, B: Array) -> Array:
         """k(A, B), for up to `side` points each. It is valid until the next is asked for."""
-        kernel, xp = self.kernel, self.xp
+        kernel = self.kernel
+        xp = self.xp
         out = self._buffer("kernel tile", len(A), len(B))
         if kernel.function is not None:
             try:
@@ -169,7 +173,8 @@ class Tiles:
 
     def diagonal(self, A: Array) -> Array:
         """k(a, a) for each point."""
-        kernel, xp = self.kernel, self.xp
+        kernel = self.kernel
+        xp = self.xp
         if kernel.name in STATIONARY:
             return xp.ones(len(A))
         if kernel.name not in ("linear", "poly"):
@@ -190,7 +195,8 @@ class Tiles:
             return out
         left = self._buffer("kernel rows", *A.shape)
         left[...] = A
-        left[:, -2], left[:, -1] = 1, A[:, -2]
+        left[:, -2] = 1
+        left[:, -1] = A[:, -2]
         return self.xp.matmul(left, B.T, out=out)  # `dot` would clear `out` first
 
     def _differences(self, A: Array, B: Array, metric: str, out: Array) -> None:
@@ -198,7 +204,8 @@ class Tiles:
         if isinstance(out, np.ndarray):
             cdist(A, B, metric, out=out)
             return
-        xp, part = self.xp, self._buffer("kernel scratch", *out.shape)
+        xp = self.xp
+        part = self._buffer("kernel scratch", *out.shape)
         measure = xp.abs if metric == "cityblock" else xp.square
         out[...] = 0
         for j in range(A.shape[1]):
@@ -206,10 +213,12 @@ class Tiles:
 
     def _chi_squared(self, A: Array, B: Array, out: Array) -> None:
         """−Σ (a − b)² / (a + b), and for "chi2" the exponential of gamma times that."""
-        xp, part = self.xp, self._buffer("kernel scratch", *out.shape)
+        xp = self.xp
+        part = self._buffer("kernel scratch", *out.shape)
         out[...] = 0
         for j in range(A.shape[1]):
-            a, b = A[:, j, None], B[:, j]
+            a = A[:, j, None]
+            b = B[:, j]
             xp.square(xp.subtract(a, b, out=part), out=part)
             out -= xp.divide(part, a + xp.maximum(b, np.finfo(float).tiny), out=part)
         if self.kernel.name == "chi2":
@@ -217,7 +226,8 @@ class Tiles:
 
     def _matern(self, out: Array) -> None:
         """From −r² to (1 + r) e⁻ʳ, or to (1 + r + r²/3) e⁻ʳ."""
-        xp, r = self.xp, self._buffer("kernel scratch", *out.shape)
+        xp = self.xp
+        r = self._buffer("kernel scratch", *out.shape)
         xp.sqrt(xp.abs(out, out=out), out=r)
         if self.kernel.name == "matern52":
             out *= 1 / 3

@@ -22,7 +22,9 @@ def one_alpha_bytes(order: int, t: int) -> int:
 
 def primal_at(statistics: Statistics, penalty: Penalty, alpha: float, tolerance: float) -> Attempt:
     """b, shape (p, t), from a Gram matrix."""
-    gram, x_mean, p = statistics.scatter, statistics.x_mean, statistics.n_features
+    gram = statistics.scatter
+    x_mean = statistics.x_mean
+    p = statistics.n_features
     assert isinstance(gram, Gram)
     ridge = alpha * penalty.scale(gram.x_squares / x_mean.weight) ** 2
     if penalty.fit_intercept:
@@ -31,16 +33,21 @@ def primal_at(statistics: Statistics, penalty: Penalty, alpha: float, tolerance:
         root = np.sqrt(x_mean.weight)
         gram = gram.with_row(root * x_mean.value, root * statistics.y_mean.value)
         matrix = gram.xx
-    squares, cross = gram.x_squares.copy(), gram.xy
-    if len(references := penalty.references(x_mean.value)):
+    squares = gram.x_squares.copy()
+    cross = gram.xy
+    references = penalty.references(x_mean.value)
+    if len(references):
         cross = cross.copy()
         squares[references] = cross[references] = matrix[references] = matrix[:, references] = 0
     # A column of zeros keeps a coefficient of 0.
     np.fill_diagonal(matrix, beside(np.where(squares > 0, squares + ridge, 1.0), matrix))
-    if (solved := solve_positive(matrix, cross, np.sqrt(squares))) is None:
+    solved = solve_positive(matrix, cross, np.sqrt(squares))
+    if solved is None:
         return None, Doubt(np.inf)
-    (coef, inverse), noise = solved, ROUNDING[True, statistics.precision].noise
-    norms, y_norms = np.sqrt(squares @ coef**2), np.sqrt(gram.yy)
+    coef, inverse = solved
+    noise = ROUNDING[True, statistics.precision].noise
+    norms = np.sqrt(squares @ coef**2)
+    y_norms = np.sqrt(gram.yy)
     error = gram_error(noise, tolerance, p, inverse, norms + y_norms)
     rss = gram.yy - np.einsum("ij,ij->j", coef, to_host(gram.xy)) - ridge @ coef**2
     errors = ratio(
@@ -55,15 +62,20 @@ def dual_at(
 ) -> Attempt:
     """a, shape (n, t), for the weighted targets y. The scaled coefficients are Zᵀ√w a."""
     matrix, size = rows.rotated(products.matrix)
-    m, right = rows.free_basis.shape[1], rows.complement.restrict(y)
-    matrix[:m], matrix[:, :m] = 0, 0
+    m = rows.free_basis.shape[1]
+    right = rows.complement.restrict(y)
+    matrix[:m] = 0
+    matrix[:, :m] = 0
     # Rounding is relative to the largest singular value, which this bounds.
     size = max(size, np.sqrt(np.linalg.norm(matrix)))
     is_free = np.arange(len(matrix)) < m
     np.fill_diagonal(matrix, np.where(is_free, 1.0, np.diagonal(matrix) + alpha))
-    if (solved := solve_positive(matrix, np.pad(right, ((m, 0), (0, 0))), size * ~is_free)) is None:
+    solved = solve_positive(matrix, np.pad(right, ((m, 0), (0, 0))), size * ~is_free)
+    if solved is None:
         return None, Doubt(np.inf)
-    found, inverse, y_norms = solved[0][m:], solved[1], np.linalg.norm(y, axis=0)
+    found = solved[0][m:]
+    inverse = solved[1]
+    y_norms = np.linalg.norm(y, axis=0)
     # ‖Zᵀa‖² = aᵀ(y − αa), which cancels only where it is too small to matter beside y.
     norms = size * np.sqrt(np.maximum(np.einsum("ij,ij->j", found, right - alpha * found), 0))
     noise = ROUNDING[True, products.precision].noise / 4

@@ -75,10 +75,14 @@ class PrimalFactor:
     _reach: Vector | None = None  # as in `Accuracy`
 
     def __init__(self, statistics: Statistics, penalty: Penalty, backend: Backend) -> None:
-        scatter, mean, p = statistics.scatter, statistics.x_mean, statistics.n_features
-        self.squared, self.fit_intercept = isinstance(scatter, Gram), penalty.fit_intercept
+        scatter = statistics.scatter
+        mean = statistics.x_mean
+        p = statistics.n_features
+        self.squared = isinstance(scatter, Gram)
+        self.fit_intercept = penalty.fit_intercept
         self.rounding = ROUNDING[self.squared, statistics.precision]
-        self.n_samples, squares = statistics.n_samples, scatter.x_squares
+        self.n_samples = statistics.n_samples
+        squares = scatter.x_squares
         self.variances = squares / mean.weight
         self.scale = scale = penalty.scale(self.variances)
         x = scatter.xx if isinstance(scatter, Gram) else scatter.r
@@ -90,9 +94,11 @@ class PrimalFactor:
             x = x + outer(self.row, self.row, x) if self.squared else self._stacked(x, self.row)
         self.rotation = penalty.to_columns(self.variances)
         if self.rotation is not None:
-            x = x @ (T := beside(self.rotation, x))
+            T = beside(self.rotation, x)
+            x = x @ T
             # A rotated column is as rounded as its terms are large, however far they cancel.
-            x, squares = T.T @ x if self.squared else x, squares @ self.rotation**2
+            x = T.T @ x if self.squared else x
+            squares = squares @ self.rotation**2
         norms = np.sqrt(squares)
         # A column of zeros keeps a coefficient of 0, and so does a reference level.
         is_fitted = norms > 0
@@ -108,7 +114,8 @@ class PrimalFactor:
         self.whitener[free] = whiten(self.free_root, norms[free])
         self.room -= self.free_root.rank
         x = self._without_free(x)
-        sizes, xp = norms[penalised] / scale[penalised], module_of(x)
+        sizes = norms[penalised] / scale[penalised]
+        xp = module_of(x)
         found = self._by_eigh(x, norms[penalised], scale[penalised], backend)
         del x
         self.left: Matrix | None
@@ -127,7 +134,9 @@ class PrimalFactor:
 
     def project(self, statistics: Statistics, tolerance: float) -> Decomposition:
         """The decomposition for the targets of `statistics`, whose X is the one factored."""
-        scatter, y_mean, n = statistics.scatter, statistics.y_mean, self.n_samples
+        scatter = statistics.scatter
+        y_mean = statistics.y_mean
+        n = self.n_samples
         cross, squares = (
             (scatter.xy, scatter.yy) if isinstance(scatter, Gram) else (scatter.qty, scatter.rss)
         )
@@ -136,14 +145,16 @@ class PrimalFactor:
             row = np.sqrt(y_mean.weight) * y_mean.value
             y_squares = y_squares + row**2
             if self.squared:
-                cross, squares = cross + outer(self.row, row, cross), y_squares
+                cross = cross + outer(self.row, row, cross)
+                squares = y_squares
             else:
                 cross = self._stacked(cross, row)
         if self.squared and self.rotation is not None:
             cross = beside(self.rotation.T, cross) @ cross
         free = self.free_root.project(cross[self.free] if self.squared else cross, squares)
         if self.squared:
-            cross, squares = beside(cross, self.vectors)[self._of_penalised], free.residual
+            cross = beside(cross, self.vectors)[self._of_penalised]
+            squares = free.residual
             if self.free_root.rank:
                 cross = cross - beside(self.coupling.T, cross) @ beside(free.values, cross)
         elif self.complement is not None:
@@ -176,8 +187,8 @@ class PrimalFactor:
             tolerance,
             self._reach,
             np.sqrt(y_squares),
-            leftover * (not is_exact),
-            self.null_reach * (not is_exact),
+            np.zeros_like(leftover) if is_exact else leftover,
+            0.0 if is_exact else self.null_reach,
             self._free_error(free),
         )
         resolution = self.rounding.cutoff * accuracy.condition(spectrum)
@@ -225,7 +236,8 @@ class PrimalFactor:
         if self.left is not None:
             along, residual, leftover = self.root.project(cross, squares)
             return Projection(self.left.T @ along, residual, leftover)
-        scale, d = self.scale[self.penalised, None], self.d
+        scale = self.scale[self.penalised, None]
+        d = self.d
         divided = cross if (scale == 1).all() else cross / beside(scale, cross)
         z = to_host(self.vectors[self._of_penalised].T @ divided)
         z /= d[:, None]
@@ -258,7 +270,8 @@ class PrimalFactor:
 
     def _without_free(self, x: Matrix) -> Matrix:
         """What Q = X · whitener leaves of the penalised columns. Sets `coupling` to QᵀX of them."""
-        rest, self.complement = self._columns(x, self.penalised), None
+        rest = self._columns(x, self.penalised)
+        self.complement = None
         if self.free_root.rank == 0:
             self.coupling = np.zeros((0, len(self.penalised)))
             return rest

@@ -17,7 +17,8 @@ from dridge.spectral.spectrum import Removed, Spectrum
 _ROUNDING = 1e-3
 #: How far it must also lie below its neighbours, in X and in y. A spectrum that merely fades out
 #: has no such step, nor has the last direction of a square matrix, except by rare chance.
-_STEP_IN_X, _STEP_IN_Y = 30, 100
+_STEP_IN_X = 30
+_STEP_IN_Y = 100
 
 
 def with_removed(spectrum: Spectrum, n_columns: float, resolution: float) -> Spectrum:
@@ -25,7 +26,8 @@ def with_removed(spectrum: Spectrum, n_columns: float, resolution: float) -> Spe
 
     A singular value below `resolution` times the least would have been taken for 0.
     """
-    room, d = spectrum.n_samples - spectrum.n_free, spectrum.singular_values
+    room = spectrum.n_samples - spectrum.n_free
+    d = spectrum.singular_values
     # Fewer than half go, and the columns outnumber the rest: else a perfect fit is just that.
     kept = np.arange(room // 2 + 1, min(len(d) + 1, n_columns, room), dtype=np.intp)
     if not len(kept):
@@ -33,7 +35,8 @@ def with_removed(spectrum: Spectrum, n_columns: float, resolution: float) -> Spe
     following = np.append(d, 0.0)[kept]
     is_step = d[kept - 1] >= _STEP_IN_X * np.maximum(following, resolution * d[-1])
     for k in kept[is_step & (following <= _ROUNDING * _typical(d))].tolist():
-        z, count = spectrum.projections, room - k
+        z = spectrum.projections
+        count = room - k
         left = np.sqrt((spectrum.residual + (z[k:] ** 2).sum(axis=0)) / count)
         neighbours = z[max(k - max(count, 8), 0) : k]
         most = np.minimum(_ROUNDING * _typical(z[:k]), _typical(neighbours) / _STEP_IN_Y)

@@ -27,8 +27,10 @@ def risk(spectrum: Spectrum, alphas: Vector, canonical: Matrix, noise: Vector) -
 
 def canonical_truth(fit: Decomposition, coef: Any, purpose: str) -> Matrix:
     """The user's `coef`, checked, as coefficients along V. Shape (r, t)."""
-    basis, t = fit.basis, len(fit.spectrum.residual)
-    p, rank = len(basis.scale), fit.spectrum.rank + basis.whitener.shape[1]
+    basis = fit.basis
+    t = len(fit.spectrum.residual)
+    p = len(basis.scale)
+    rank = fit.spectrum.rank + basis.whitener.shape[1]
     if rank < p:
         raise ValueError(
             f"{purpose} needs full column rank, but the {p:,} columns of X have rank {rank:,}, so "

@@ -29,12 +29,14 @@ def alpha_for_df(spectrum: Spectrum, df: float) -> float:
 
 def alpha_for_rss(spectrum: Spectrum, target: int, rss: float) -> float:
     """The alpha at which one target's RSS is `rss`, which lies within the path's."""
-    squares, gap = spectrum.projections[:, target] ** 2, rss - spectrum.residual[target]
+    squares = spectrum.projections[:, target] ** 2
+    gap = rss - spectrum.residual[target]
     return _root(spectrum, lambda alpha: spectrum.shrinkage(alpha)[0] ** 2 @ squares - gap)
 
 
 def one_target(spectrum: Spectrum, target: int) -> Spectrum:
-    projections, residual = spectrum.projections[:, [target]], spectrum.residual[[target]]
+    projections = spectrum.projections[:, [target]]
+    residual = spectrum.residual[[target]]
     return Spectrum(
         spectrum.singular_values, projections, residual, spectrum.n_samples, spectrum.n_free
     )

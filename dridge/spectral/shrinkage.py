@@ -38,7 +38,8 @@ def james_stein(
     """
     check_choice("toward", toward, ("zero", "mean"))
     check_choice("positive_part", positive_part, (True, False, np.True_, np.False_))
-    values, spread = _finite("y", y), _finite("variance", variance)
+    values = _finite("y", y)
+    spread = _finite("variance", variance)
     least = 3 + (toward == "mean")
     if values.ndim != 1 or len(values) < least:
         raise ValueError(
@@ -64,7 +65,8 @@ def _finite(name: str, given: ArrayLike) -> Vector:
     if values.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold real numbers; got dtype {values.dtype}.")
     filled = np.array(values.astype(np.float64).filled(np.nan))
-    if (bad := ~np.isfinite(filled)).any():
+    bad = ~np.isfinite(filled)
+    if bad.any():
         place = f" at position {np.argmax(bad):,}" if filled.ndim else ""
         raise ValueError(f"{name} must be finite; got {filled[bad][0]}{place}.")
     return filled

@@ -60,8 +60,10 @@ class Spectrum:
         """The spectrum with the removed directions counted as unpenalised columns would be."""
         assert self.removed is not None
         free = self.n_free + self.removed.count
-        kept, residual = slice(self.n_samples - free), np.zeros_like(self.residual)
-        d, z = self.singular_values[kept], self.projections[kept]
+        kept = slice(self.n_samples - free)
+        residual = np.zeros_like(self.residual)
+        d = self.singular_values[kept]
+        z = self.projections[kept]
         return Spectrum(d, z, residual, self.n_samples, free)
 
     def net_of_removed(self, formula: Callable[["Spectrum"], Any]) -> Any:
@@ -161,7 +163,8 @@ class Spectrum:
         return self.n_samples * shares**2 @ self.projections**2
 
     def _reml(self, alphas: Vector) -> Matrix:
-        count, d = self.n_samples - self.n_free, self.singular_values
+        count = self.n_samples - self.n_free
+        d = self.singular_values
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.interpolates:  # the two terms' log α cancel
                 total = self.inverses(alphas) @ self.projections**2

@@ -39,7 +39,8 @@ def difference_penalty(shape: Any, *, order: int = 2, axis: int | None = None) -
     if not (axis is None or (_is_whole(axis) and -len(sizes) <= axis < len(sizes))):
         raise ValueError(f"axis must be None or one of the {len(sizes)} of shape; got {axis!r}.")
     axes = range(len(sizes)) if axis is None else [axis % len(sizes)]
-    if not (axes := [each for each in axes if sizes[each] > order]):
+    axes = [each for each in axes if sizes[each] > order]
+    if not axes:
         raise ValueError(
             f"Differences of order {order} need an axis of at least {order + 1}, so shape {sizes} "
             "would have no penalty. Lower the order."
@@ -67,24 +68,31 @@ def as_squares(matrix: Matrix, eps: float = EPS) -> tuple[Vector, Matrix]:
     `eps` is the precision that S was given in. It is first scaled to a diagonal of 1, so that a
     small penalty is not lost in the rounding of a large one.
     """
-    diagonal, slack = np.diagonal(matrix), max(1e-10, 16 * eps)
-    for j in np.flatnonzero(diagonal < 0)[:1]:
+    diagonal = np.diagonal(matrix)
+    slack = max(1e-10, 16 * eps)
+    if (diagonal < 0).any():
+        j = np.argmax(diagonal < 0)
         raise _not_semidefinite(f"its diagonal has {diagonal[j]:.3g} at {j:,}")
     roots = np.sqrt(diagonal)
     bounds = np.outer(roots, roots)
-    for i, j in np.argwhere(abs(matrix - matrix.T) > slack * bounds)[:1]:
+    is_asymmetric = abs(matrix - matrix.T) > slack * bounds
+    if is_asymmetric.any():
+        i, j = np.argwhere(is_asymmetric)[0]
         raise ValueError(
             f"penalty_matrix is not symmetric: it has {matrix[i, j]:g} at ({i:,}, {j:,}) and "
             f"{matrix[j, i]:g} at ({j:,}, {i:,}). For a matrix D of differences, pass D.T @ D."
         )
-    for i, j in np.argwhere(abs(matrix) > (1 + slack) * bounds)[:1]:
+    is_too_large = abs(matrix) > (1 + slack) * bounds
+    if is_too_large.any():
+        i, j = np.argwhere(is_too_large)[0]
         raise _not_semidefinite(f"{matrix[i, j]:g} at ({i:,}, {j:,}) is too large for its diagonal")
     live = np.ix_(*[np.flatnonzero(diagonal)] * 2)
     scaled = (matrix[live] + matrix[live].T) / (2 * bounds[live])
     values, vectors = scipy.linalg.eigh(scaled, overwrite_a=True, driver="evd")
     if values.min(initial=0) < -slack * (largest := values.max(initial=0)):
         raise _not_semidefinite("it has a negative eigenvalue")
-    factors, rotation = np.zeros(len(matrix)), np.eye(len(matrix))
+    factors = np.zeros(len(matrix))
+    rotation = np.eye(len(matrix))
     rounding = max(4 * math.sqrt(len(values)) * EPS, 2 * eps) * largest
     factors[diagonal > 0] = np.where(values > rounding, values, 0)
     rotation[live] = vectors / roots[diagonal > 0, None]

@@ -60,7 +60,8 @@ def write(place: Place, kind: str, name: str, value: Any, scratch: str | None = 
     parts = () if solution is None else solution.parts
     found = arrays_of((solution, *parts))
     of_targets = [(array, axis) for array, axis in found if array.ndim > 1 and all(array.shape)]
-    width, axes = slabs.slab_width(of_targets), {id(array): axis for array, axis in of_targets}
+    width = slabs.slab_width(of_targets)
+    axes = {id(array): axis for array, axis in of_targets}
 
     def is_in_slabs(array: Any) -> bool:
         return id(array) in axes and array.shape[axes[id(array)]] > width
@@ -96,7 +97,8 @@ def read(place: Place, build: Callable[[str, Any], T], *, lazy: bool = False) ->
             return _built(place, manifest, _read_arrays(place, manifest, lazy), build)
         except ValueError:
             # A save by another process removes the arrays of the file that it has replaced.
-            earlier, manifest = manifest, _checked_manifest(place)
+            earlier = manifest
+            manifest = _checked_manifest(place)
             if manifest == earlier:
                 raise
 
@@ -138,14 +140,16 @@ def _checked_manifest(place: Place) -> dict[str, Any]:
 
 
 def _read_arrays(place: Place, manifest: dict[str, Any], lazy: bool) -> dict[str, Any]:
-    group, entries = str(manifest.get("group")), manifest["arrays"]
+    group = str(manifest.get("group"))
+    entries = manifest["arrays"]
 
     def read_one(name: str) -> Any:
         entry = entries[name]
         with _blaming(place, name):
             if "axis" not in entry:
                 return layout.read_array(store, f"{group}/{name}", entry)
-            shape, axis = tuple(entry["shape"]), entry["axis"]
+            shape = tuple(entry["shape"])
+            axis = entry["axis"]
             slabs.check_entry(entry)
             if lazy:
                 later = partial(_read_later, place, group, name, entry)

@@ -35,7 +35,8 @@ def create_array(group: zarr.Group, name: str, like: Any, chunks: tuple[int, ...
 
 def write_array(group: zarr.Group, name: str, array: NDArray[Any]) -> dict[str, Any]:
     """Store the array, and return its entry in the manifest."""
-    stored, checksum = create_array(group, name, array, _chunks(array)), 0
+    stored = create_array(group, name, array, _chunks(array))
+    checksum = 0
     for rows in _slabs(stored):
         stored[rows] = array[rows]
         checksum = crc32(array[rows], checksum)
@@ -84,7 +85,8 @@ def read_array(store: Store, path: str, entry: dict[str, Any]) -> NDArray[Any]:
     """The array that `entry` describes, or a ValueError."""
     stored = open_array(store, path, entry)
     check_chunks(stored, range(stored.nchunks))
-    array, checksum = np.empty(stored.shape, entry["dtype"], entry["order"]), 0
+    array = np.empty(stored.shape, entry["dtype"], entry["order"])
+    checksum = 0
     for rows in _slabs(stored):
         array[rows] = stored[rows]
         checksum = crc32(array[rows], checksum)
@@ -108,7 +110,8 @@ def check_chunks(stored: zarr.Array, numbers: range) -> None:
 
 def _chunks(array: NDArray[Any]) -> tuple[int, ...]:
     """Nearly equal chunks, since zarr pads the last one to full size."""
-    chunks, room = [], _CHUNK_BYTES // array.itemsize
+    chunks = []
+    room = _CHUNK_BYTES // array.itemsize
     for length in (max(length, 1) for length in reversed(array.shape)):
         chunks.append(math.ceil(length / math.ceil(length / room)))
         room //= chunks[-1]

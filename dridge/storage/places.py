@@ -234,7 +234,8 @@ class Zipped(_Local):
 
     def write(self, fill: Fill) -> None:
         with scratch_beside(self.path) as scratch:
-            loose, packed = scratch / "loose", scratch / "packed.zip"
+            loose = scratch / "loose"
+            packed = scratch / "packed.zip"
             self._fill_new(loose, fill)
             with zipfile.ZipFile(packed, "w") as archive:
                 for file in sorted(loose.rglob("*")):

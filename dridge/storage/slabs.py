@@ -66,11 +66,14 @@ def check_entry(entry: dict[str, Any]) -> None:
 
 def read_slabs(store: Any, path: str, entry: dict[str, Any], targets: slice) -> NDArray[Any]:
     """The values for some targets, or a ValueError."""
-    stored, axis, width = open_array(store, path, entry), entry["axis"], entry["width"]
+    stored = open_array(store, path, entry)
+    axis = entry["axis"]
+    width = entry["width"]
     shape = (*stored.shape[:axis], targets.stop - targets.start, *stored.shape[axis + 1 :])
     numbers = range(targets.start // width, -(-targets.stop // width))
     check_chunks(stored, numbers[:1])  # the others are as large, and each has a checksum
-    found, before = np.empty(shape, order=entry["order"]), [slice(None)] * axis
+    found = np.empty(shape, order=entry["order"])
+    before = [slice(None)] * axis
     for number in numbers:
         slab = np.asarray(stored[*before, number * width : (number + 1) * width])
         # zarr reads a chunk that has gone missing as zeros; only this tells.

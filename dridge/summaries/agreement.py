@@ -28,7 +28,8 @@ class Agreement:
 
     @classmethod
     def of_nothing(cls, t: int, metric: str) -> "Agreement":
-        vector, matrix = np.zeros(t), np.zeros((1 + (metric == "correlation"), t))
+        vector = np.zeros(t)
+        matrix = np.zeros((1 + (metric == "correlation"), t))
         return cls(vector, vector, matrix, matrix, matrix, vector, vector)
 
     @classmethod
@@ -36,18 +37,25 @@ class Agreement:
         cls, y: Array, predicted: Array, weights: Array, metric: str, xp: Any, gaps: bool = False
     ) -> "Agreement":
         """All three are float64 on the device of `xp`. With `gaps`, a NaN in y is left out."""
-        (n, t), absent = y.shape, xp.isnan(y) if gaps else None
-        counts, total, heaviest = np.full(t, float(n)), xp.full(t, weights.sum()), weights.argmax()
+        n, t = y.shape
+        absent = xp.isnan(y) if gaps else None
+        counts = np.full(t, float(n))
+        total = xp.full(t, weights.sum())
+        heaviest = weights.argmax()
         if absent is not None:
             own = xp.where(absent, 0.0, weights[:, None])
-            counts, total = counts - to_host(absent.sum(axis=0)), own.sum(axis=0)
+            counts = counts - to_host(absent.sum(axis=0))
+            total = own.sum(axis=0)
             heaviest = own.argmax(axis=0), xp.arange(t)
 
         def summed(values: Array) -> Array:
             return xp.dot(weights, values if absent is None else xp.where(absent, 0.0, values))
 
         errors = y - predicted
-        errors, origins, offsets, centred = summed(xp.square(errors, out=errors)), [], [], []
+        errors = summed(xp.square(errors, out=errors))
+        origins = []
+        offsets = []
+        centred = []
         for values in (y, predicted)[: 1 + (metric == "correlation")]:
             origins.append(xp.where(total > 0, values[heaviest], 0.0))
             centred.append(values - origins[-1])
@@ -59,7 +67,8 @@ class Agreement:
         return cls(counts, *map(to_host, parts))
 
     def __add__(self, other: "Agreement") -> "Agreement":
-        weights, is_heavier = self.weights + other.weights, self.weights >= other.weights
+        weights = self.weights + other.weights
+        is_heavier = self.weights >= other.weights
         share = np.divide(other.weights, weights, out=np.zeros_like(weights), where=weights > 0)
         with np.errstate(over="ignore", invalid="ignore"):  # reported once all are merged
             step = (other.origins - self.origins) + (other.offsets - self.offsets)

@@ -11,13 +11,16 @@ class RowWeights:
     """The weights of a tile's rows, in the forms that centring needs on the device."""
 
     def __init__(self, weights: Array | None, n_rows: int, backend: Backend) -> None:
-        xp, dtype = backend.xp, backend.dtype
-        self._weights, self._n_rows = weights, n_rows
+        xp = backend.xp
+        dtype = backend.dtype
+        self._weights = weights
+        self._n_rows = n_rows
         self.total = float(n_rows if weights is None else weights.sum())
         # A row of little weight may be far from the mean, and would make a poor origin.
         self.heaviest = 0 if weights is None else int(weights.argmax())
         if weights is None:
-            self.shares, self.roots = xp.full(n_rows, 1 / n_rows, dtype), None
+            self.shares = xp.full(n_rows, 1 / n_rows, dtype)
+            self.roots = None
         else:
             weights = xp.asarray(weights)
             self.shares = (weights / self.total).astype(dtype, copy=False)

@@ -30,14 +30,18 @@ class ClassSummarizer:
 
     def __init__(self, p: int, t: int, backend: Backend, workspace: Workspace) -> None:
         self._x = Summarizer("gram", p, 0, backend, workspace)
-        self._backend, self._workspace = backend.with_precision("float64"), workspace
-        self._sums, self._weights = backend.xp.zeros((t + 1, p)), np.zeros(t + 1)
-        self._origin, self._sent = np.zeros(p), backend.xp.zeros(p)
+        self._backend = backend.with_precision("float64")
+        self._workspace = workspace
+        self._sums = backend.xp.zeros((t + 1, p))
+        self._weights = np.zeros(t + 1)
+        self._origin = np.zeros(p)
+        self._sent = backend.xp.zeros(p)
         self._allowed = 0.0  #: the weight up to which the origin serves
 
     def add(self, X: Array, Y: Array, weights: Array | None) -> None:
         self._x.add(X, Y[:, :0], weights)
-        numbers, backend = to_host(Y)[:, 0], self._backend
+        numbers = to_host(Y)[:, 0]
+        backend = self._backend
         if np.isnan(numbers).any():  # the pass names the row
             self._weights += np.nan
             return
@@ -68,25 +72,30 @@ class ClassSummarizer:
 
     def _move(self, of_tile: Mean) -> None:
         """Move the origin to the mean of the rows so far and of a tile that is about to come."""
-        xp, weight = self._backend.xp, float(self._weights.sum())
+        xp = self._backend.xp
+        weight = float(self._weights.sum())
         offset = to_host(self._sums.sum(axis=0)) / (weight or 1)
         mean, _ = Mean(weight, self._origin, offset).merge(of_tile)
         if weight:
             self._sums -= xp.asarray(self._weights)[:, None] * xp.asarray(mean.value - self._origin)
-        self._origin, self._sent, self._allowed = (
-            mean.value,
-            xp.asarray(mean.value),
-            2 * mean.weight,
-        )
+        self._origin = mean.value
+        self._sent = xp.asarray(mean.value)
+        self._allowed = 2 * mean.weight
 
     def result(self) -> Statistics:
-        of_x, own, sums = self._x.result(), self._weights, to_host(self._sums)
+        of_x = self._x.result()
+        own = self._weights
+        sums = to_host(self._sums)
         assert isinstance(of_x.scatter, Gram)
-        total, heaviest, t = own.sum() or 1.0, int(np.argmax(own)), len(own) - 1
+        total = own.sum() or 1.0
+        heaviest = int(np.argmax(own))
+        t = len(own) - 1
         sums -= np.outer(own / total, sums.sum(axis=0))
         # A class with nearly all of the weight is known more precisely by the others.
-        others, is_heaviest = total - own, np.arange(t + 1) == heaviest
-        others[heaviest], sums[heaviest] = own[~is_heaviest].sum(), 0
+        others = total - own
+        is_heaviest = np.arange(t + 1) == heaviest
+        others[heaviest] = own[~is_heaviest].sum()
+        sums[heaviest] = 0
         sums[heaviest] = -sums.sum(axis=0)
         offset = 2 * np.where(is_heaviest, -others, own) / total
         return dataclasses.replace(
@@ -106,11 +115,13 @@ def recoded(statistics: Statistics, sources: Indices, signs: Vector) -> Statisti
 
     A sign of 0 stands for a class that none of the rows has, whose target is always −1.
     """
-    scatter, mean = statistics.scatter, statistics.y_mean
+    scatter = statistics.scatter
+    mean = statistics.y_mean
     if isinstance(scatter, Gram):
         scatter = Gram(scatter.xx, scatter.xy[:, sources] * signs, scatter.yy[sources] * signs**2)
     else:
-        qty, rss = scatter.qty[:, sources] * signs, scatter.rss[sources] * signs**2
+        qty = scatter.qty[:, sources] * signs
+        rss = scatter.rss[sources] * signs**2
         scatter = Triangle(scatter.r, qty, rss)
     origin = np.where(signs == 0, -1.0, mean.origin[sources] * signs)
     mean = Mean(mean.weight, origin, mean.offset[sources] * signs)

@@ -38,11 +38,13 @@ class CodedColumns:
     @classmethod
     def of(cls, schema: Schema) -> "CodedColumns":
         own = [np.arange(start, stop) for _, start, stop in schema.level_spans]
-        levels, edges = np.concatenate(own), np.cumsum([0, *map(len, own)])
+        levels = np.concatenate(own)
+        edges = np.cumsum([0, *map(len, own)])
         # In the table, each categorical column has only the place of its first level.
         places = np.setdiff1d(np.arange(schema.width), np.concatenate([each[1:] for each in own]))
         is_code = np.isin(places, levels)
-        numbers, codes = np.flatnonzero(~is_code), np.flatnonzero(is_code)
+        numbers = np.flatnonzero(~is_code)
+        codes = np.flatnonzero(is_code)
         return cls(schema.width, numbers, codes, places[numbers], levels, edges)
 
 
@@ -54,7 +56,8 @@ class CountingSummarizer(Summarizer):
 
     def __init__(self, columns: CodedColumns, t: int, backend: Backend, workspace: Workspace):
         super().__init__("gram", len(columns.numbers), t, backend, workspace)
-        self.columns, n_levels = columns, len(columns.level_places)
+        self.columns = columns
+        n_levels = len(columns.level_places)
         self.counts = np.zeros(n_levels)  #: Σ w over the rows of each level
         #: The levels' centred products with the numbers, and with y.
         self.cross = [np.zeros((n_levels, width)) for width in (len(columns.numbers), t)]
@@ -62,10 +65,12 @@ class CountingSummarizer(Summarizer):
         self.pairs = np.zeros((columns.width,) * 2)
 
     def add(self, X: Array, Y: Array, weights: Array | None) -> None:
-        columns, before = self.columns, self.means[0].weight
+        columns = self.columns
+        before = self.means[0].weight
         self.n_samples += len(X)
         codes = to_host(X[:, columns.codes]).T
-        if not (least := codes.min()) >= 0:
+        least = codes.min()
+        if not least >= 0:
             if least < 0:
                 raise ValueError("X has changed since its levels were found. Fit it again.")
             self.pairs[0, 0] = np.nan  # the pass then looks for the null, and names it
@@ -79,7 +84,8 @@ class CountingSummarizer(Summarizer):
             levels, len(self.counts), roots, [roots[:, None], *(each[:-1] for each in centred)]
         )
         # As in `Mean.merge`: the last row of each centred tile is its own side of this gap.
-        counts, added = counts[:, 0], len(X) if weights is None else weights.sum()
+        counts = counts[:, 0]
+        added = len(X) if weights is None else weights.sum()
         gap = counts / added - self.counts / (before or 1)
         gap *= np.sqrt(before * (added / (before + added)))
         for total, part, tile in zip(self.cross, sums, centred, strict=True):
@@ -90,11 +96,14 @@ class CountingSummarizer(Summarizer):
         self.counts += counts
 
     def _add_pairs(self, levels: Indices, weights: Vector | None) -> None:
-        columns, flat = self.columns, self.pairs.reshape(-1)
+        columns = self.columns
+        flat = self.pairs.reshape(-1)
         for a, b in combinations(range(len(levels)), 2):
-            (a0, a1), (b0, b1) = columns.edges[a : a + 2], columns.edges[b : b + 2]
+            a0, a1 = columns.edges[a : a + 2]
+            b0, b1 = columns.edges[b : b + 2]
             top, left = columns.level_places[[b0, a0]]
-            height, width = b1 - b0, a1 - a0
+            height = b1 - b0
+            width = a1 - a0
             if height * width <= levels.shape[1]:
                 cells = levels[b] * width + (levels[a] - (b0 * width + a0))
                 block = self.pairs[top : top + height, left : left + width]
@@ -111,19 +120,26 @@ class CountingSummarizer(Summarizer):
 
     def result(self) -> Statistics:
         """It can be asked for only once."""
-        of_numbers, columns, xx = super().result(), self.columns, self.pairs
-        gram, numbers, levels = of_numbers.scatter, columns.number_places, columns.level_places
+        of_numbers = super().result()
+        columns = self.columns
+        xx = self.pairs
+        gram = of_numbers.scatter
+        numbers = columns.number_places
+        levels = columns.level_places
         assert isinstance(gram, Gram)
-        weight, is_spoiled = of_numbers.x_mean.weight, np.isnan(xx[0, 0])
+        weight = of_numbers.x_mean.weight
+        is_spoiled = np.isnan(xx[0, 0])
         origin, offset = np.zeros((2, columns.width))
         offset[levels] = self.counts / (weight or 1)
         mirrored(xx)[levels, levels] = self.counts
         for rows in spans(len(xx), 64):
             xx[rows] -= np.outer(offset[rows], offset) * weight
         xx[np.ix_(numbers, numbers)] = gram.xx
-        xx[np.ix_(levels, numbers)], xx[np.ix_(numbers, levels)] = self.cross[0], self.cross[0].T
+        xx[np.ix_(levels, numbers)] = self.cross[0]
+        xx[np.ix_(numbers, levels)] = self.cross[0].T
         xy = np.empty((len(xx), len(gram.yy)))
-        xy[numbers], xy[levels] = gram.xy, self.cross[1]
+        xy[numbers] = gram.xy
+        xy[levels] = self.cross[1]
         for start, stop in pairwise(columns.edges):
             own = slice(levels[start], levels[stop - 1] + 1)
             most = own.start + int(np.argmax(offset[own]))
@@ -134,7 +150,8 @@ class CountingSummarizer(Summarizer):
                     values[most] = 0
                     values[most] = -values[own].sum(axis=0)
                 xx[most] = xx[:, most]
-        origin[numbers], offset[numbers] = of_numbers.x_mean.origin, of_numbers.x_mean.offset
+        origin[numbers] = of_numbers.x_mean.origin
+        offset[numbers] = of_numbers.x_mean.offset
         xx[0, 0] = np.nan if is_spoiled else xx[0, 0]
         return dataclasses.replace(
             of_numbers,

@@ -53,7 +53,8 @@ def recentred(value: T) -> T:
     kind: type = type(value)
     for name in _fields_to_search(kind):
         old = getattr(value, name)
-        if (new := recentred(old)) is not old:
+        new = recentred(old)
+        if new is not old:
             changed[name] = new
     return dataclasses.replace(value, **changed) if changed else value  # type: ignore[type-var]
 

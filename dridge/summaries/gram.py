@@ -34,7 +34,9 @@ class Gram:
 
     def with_row(self, x: Vector, y: Vector, other: "Gram | None" = None) -> "Gram":
         """These rows, the row (x, y), and those of `other`."""
-        xx, xy, yy = outer(x, x, self.xx), outer(x, y, self.xx), y * y
+        xx = outer(x, x, self.xx)
+        xy = outer(x, y, self.xx)
+        yy = y * y
         for part in (self,) if other is None else (self, other):
             xx += part.xx
             xy += part.xy
@@ -61,7 +63,8 @@ class Cross(Gram):
     """Without XᵀX, for further targets of rows whose X has been factored. `xx` is empty."""
 
     def with_row(self, x: Vector, y: Vector, other: Gram | None = None) -> "Cross":
-        xy, yy = outer(x, y, self.xy), y * y
+        xy = outer(x, y, self.xy)
+        yy = y * y
         for part in (self,) if other is None else (self, other):
             xy += part.xy
             yy += part.yy
@@ -75,13 +78,20 @@ class GramAccumulator:
     """Folds tiles into a `Gram` on the backend's device."""
 
     def __init__(self, p: int, t: int, backend: Backend, workspace: Workspace) -> None:
-        self.p, self.t, self.backend, self.workspace = p, t, backend, workspace
+        self.p = p
+        self.t = t
+        self.backend = backend
+        self.workspace = workspace
         self.clear()
 
     def clear(self) -> None:
-        p, t, zeros = self.p, self.t, self.backend.xp.zeros
+        p = self.p
+        t = self.t
+        zeros = self.backend.xp.zeros
         self.xx: Array = None  # or it would be held beside the next
-        self.xx, self.xy, self.yy = zeros((p, p)), zeros((p, t)), zeros(t)
+        self.xx = zeros((p, p))
+        self.xy = zeros((p, t))
+        self.yy = zeros(t)
         self.sums = zeros(p + t)  #: Σ w [x, y] of the rows given to `add_shifted`
 
     def add(self, X: Array, Y: Array) -> None:
@@ -96,7 +106,8 @@ class GramAccumulator:
 
     def add_shifted(self, X: Array, Y: Array, origins: Origins, roots: Array | None) -> None:
         """Add rows less their `origins`, times the column `roots`."""
-        backend, tiles = self.backend, [X, Y]
+        backend = self.backend
+        tiles = [X, Y]
         for i, (tile, origin) in enumerate(zip(tiles, origins, strict=True)):
             if not self._is_ready(tile, origin, roots):
                 tiles[i] = self.buffer_like(("centred", i), tile, len(tile))
@@ -139,8 +150,11 @@ class GramAccumulator:
         self._add_signed(*map(self.backend.xp.asarray, (rows, rows * [[1], [-1]])))
 
     def _add_signed(self, rows: Array, signed: Array) -> None:
-        p, backend = self.p, self.backend
-        x, signed_x, signed_y = rows[:, :p].copy(), signed[:, :p].copy(), signed[:, p:].copy()
+        p = self.p
+        backend = self.backend
+        x = rows[:, :p].copy()
+        signed_x = signed[:, :p].copy()
+        signed_y = signed[:, p:].copy()
         backend.add_product(self.xx, x, signed_x)
         backend.add_product(self.xy, x, signed_y)
         self.yy += (rows[:, p:] * signed_y).sum(axis=0)
@@ -165,13 +179,15 @@ class JointAccumulator(GramAccumulator):
 
     def add(self, X: Array, Y: Array) -> None:
         """Y may end in the column that stands for 1."""
-        x, y = slice(self.p), slice(self.p, self.p + Y.shape[1])
+        x = slice(self.p)
+        y = slice(self.p, self.p + Y.shape[1])
         self.backend.add_gram(self.total[x, x], X)
         self.backend.add_product(self.total[y, x], Y, X)
         self.backend.add_gram(self.total[y, y], Y)
 
     def add_shifted(self, X: Array, Y: Array, origins: Origins, roots: Array | None) -> None:
-        backend, is_apart = self.backend, self._is_ready(X, origins[0], roots)
+        backend = self.backend
+        is_apart = self._is_ready(X, origins[0], roots)
         start = 0 if is_apart else self.p
         joint = self._buffer(("centred", 0), (len(X), start + self.t + 1))
         backend.shift(Y, origins[1], roots, joint[:, start:-1])
@@ -195,7 +211,8 @@ class JointAccumulator(GramAccumulator):
         return self._parts(self.total)
 
     def _parts(self, lower: Array) -> Gram:
-        total, p = mirrored(lower)[:-1, :-1], self.p
+        total = mirrored(lower)[:-1, :-1]
+        p = self.p
         return Gram(
             total[:p, :p].copy(), total[:p, p:].copy(), to_host(total.diagonal()[p:].copy())
         )

@@ -73,7 +73,8 @@ def with_levels_of(statistics: Statistics, features: Schema) -> Statistics:
     if not features.categorical or statistics.features.labels == features.labels:
         return statistics
     spread = _spreading(statistics.features, features)
-    mean, scatter = statistics.x_mean, statistics.scatter
+    mean = statistics.x_mean
+    scatter = statistics.scatter
     if isinstance(scatter, Gram):
         scatter = Gram(spread @ (spread @ scatter.xx).T, spread @ scatter.xy, scatter.yy)
     else:

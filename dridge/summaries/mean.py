@@ -31,7 +31,8 @@ class Mean:
     @classmethod
     def of_rows(cls, rows: Matrix, weights: Vector) -> "Mean":
         """It is on the side where the rows are. The weights are on the host."""
-        origin, total = rows[int(np.argmax(weights))].copy(), float(weights.sum())
+        origin = rows[int(np.argmax(weights))].copy()
+        total = float(weights.sum())
         return cls(total, origin, beside(weights, rows) @ (rows - origin) / total)
 
     @property
@@ -67,7 +68,8 @@ class Mean:
         if light.weight == 0:
             return heavy, heavy.offset * 0.0
         weight = heavy.weight + light.weight
-        step, share = light.minus(heavy), light.weight / weight
+        step = light.minus(heavy)
+        share = light.weight / weight
         merged = Mean(weight, heavy.origin, heavy.offset + share * step)
         # Signed by argument order, so that the gaps of X and of y agree.
         sign = 1.0 if heavy is self else -1.0

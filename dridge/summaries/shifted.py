@@ -25,7 +25,8 @@ class ShiftedRows:
     """Adds rows to `scatter`. Until `settle`, their mean is not yet among the `means` of X, Y."""
 
     def __init__(self, scatter: GramAccumulator, means: list[Mean]) -> None:
-        self._scatter, self._means = scatter, means
+        self._scatter = scatter
+        self._means = means
         self._origins: list[Vector] = []
         self._sent: Origins = ()
         self._weight = self._allowed = 0.0
@@ -52,7 +53,9 @@ class ShiftedRows:
         if self._weight:
             self._scatter.recentre(self._means, self._own_means())
             self._scatter.sums.fill(0)
-        self._origins, self._weight, self._allowed = [], 0.0, 0.0
+        self._origins = []
+        self._weight = 0.0
+        self._allowed = 0.0
 
     def _add(self, X: Array, Y: Array, weights: Array | None, weight: float) -> None:
         xp = self._scatter.backend.xp
@@ -62,9 +65,11 @@ class ShiftedRows:
 
     def _add_first(self, X: Array, Y: Array, weights: Array | None, weight: float) -> bool:
         """A sample promises nothing, but a poor guess is easily undone while the scatter is 0."""
-        backend, some = self._scatter.backend, slice(None, None, len(X) // _SAMPLE)
+        backend = self._scatter.backend
+        some = slice(None, None, len(X) // _SAMPLE)
         rows = RowWeights(None if weights is None else weights[some], len(X[some]), backend)
-        means, spreads = [], []
+        means = []
+        spreads = []
         for tile in (X[some], Y[some]):
             out = self._scatter.workspace.buffer("sample", tile.shape, backend.dtype, backend.xp)
             means.append(centre_tile(tile, rows, out, backend).on_host())
@@ -75,12 +80,14 @@ class ShiftedRows:
             self._allowed = _GROWTH * weight
             return True
         self._scatter.clear()
-        self._origins, self._weight = [], 0.0
+        self._origins = []
+        self._weight = 0.0
         return False
 
     def _choose(self, means: list[Mean], spreads: list[Vector], *tiles: Array) -> None:
         backend = self._scatter.backend
-        self._origins, sent = [], []
+        self._origins = []
+        sent = []
         for mean, spread, tile in zip(means, spreads, tiles, strict=True):
             # No value is nearer to the mean than the nearest number of the values' own type is.
             dtype = backend.dtype if tile.dtype == backend.dtype else np.float64
@@ -102,7 +109,8 @@ class ShiftedRows:
 
     def _moments(self) -> tuple[list[Mean], list[Vector]]:
         """The means and standard deviations of all the rows so far."""
-        means, squares = [mean.on_host() for mean in self._means], self._scatter.squares()
+        means = [mean.on_host() for mean in self._means]
+        squares = self._scatter.squares()
         for i, own in enumerate(self._own_means() if self._weight else ()):
             means[i], gap = means[i].merge(own)
             squares[i] = squares[i] - own.weight * own.offset**2 + gap**2

@@ -25,7 +25,8 @@ _BATCH_ENTRIES = 2**17
 def weighted_sums(tile: Sparse, weights: Vector) -> Vector:
     """Σ w x for each column, by NumPy's pairwise summation."""
     tile = tile.tocsc()
-    sums, filled = np.zeros(tile.shape[1]), np.diff(tile.indptr) > 0
+    sums = np.zeros(tile.shape[1])
+    filled = np.diff(tile.indptr) > 0
     is_even = weights.min() == weights.max() == 1
     terms = tile.data if is_even else tile.data * weights.take(tile.indices)
     sums[filled] = np.add.reduceat(terms, tile.indptr[:-1][filled])
@@ -36,7 +37,8 @@ def less_row(tile: Sparse, row: Vector) -> Sparse:
     """`tile` with `row`, which is mostly zeros, subtracted from each of its rows."""
     if not row.any():
         return tile
-    n, one = tile.shape[0], scipy.sparse.csr_array(row[None])
+    n = tile.shape[0]
+    one = scipy.sparse.csr_array(row[None])
     starts = np.arange(n + 1, dtype=scipy.sparse.get_index_dtype(maxval=n * one.nnz)) * one.nnz
     rows = np.tile(one.data, n), np.tile(one.indices, n), starts
     return tile - scipy.sparse.csr_array(rows, tile.shape)
@@ -45,9 +47,12 @@ def less_row(tile: Sparse, row: Vector) -> Sparse:
 def shift_full_columns(tile: Sparse, weights: Vector) -> tuple[Sparse, Mean]:
     """`tile` less the origin of its weighted mean, which is 0 for sparse columns, and that mean."""
     shares = weights / weights.sum()
-    filled = type(tile)(((tile.data != 0) * 1.0, tile.indices, tile.indptr), tile.shape)
+    filled = type(tile)(
+        ((tile.data != 0).astype(np.float64), tile.indices, tile.indptr), tile.shape
+    )
     origin = np.zeros(tile.shape[1])
-    if (is_full := filled.T @ shares > 0.5).any():
+    is_full = filled.T @ shares > 0.5
+    if is_full.any():
         origin = np.where(is_full, tile.T @ shares, 0.0)
         # A constant column must come out as exactly 0.
         heaviest = int(np.argmax(weights))
@@ -67,7 +72,8 @@ def batch_bytes(p: int, t: int) -> int:
 def add_sparse_products(xx: Matrix, xy: Matrix, X: Sparse, Y: Matrix) -> None:
     """Add XᵀX to `xx` and XᵀY to `xy`, summing each run of `SPARSE_TERMS` rows apart."""
     X = X.tocsr()
-    (n, p), t = X.shape, Y.shape[1]
+    n, p = X.shape
+    t = Y.shape[1]
     counts = np.diff(X.indptr).astype(np.int64)
     pairs = np.add.reduceat(counts**2, np.arange(0, n, SPARSE_TERMS)).max()
     runs = max(_BATCH_ENTRIES // int(min(pairs, p * p) + p * (t + 1)), 1)
@@ -78,7 +84,8 @@ def add_sparse_products(xx: Matrix, xy: Matrix, X: Sparse, Y: Matrix) -> None:
         part = scipy.sparse.csr_array(stored, (len(ends) - 1, p))  # slicing X takes longer
         # Given columns of its own, each run has its product in p rows of its own.
         run = np.arange(part.shape[0], dtype=part.indices.dtype) // SPARSE_TERMS
-        columns, height = part.indices + np.repeat(run * p, counts[rows]), (int(run[-1]) + 1) * p
+        columns = part.indices + np.repeat(run * p, counts[rows])
+        height = (int(run[-1]) + 1) * p
         apart = scipy.sparse.csc_array((part.data, columns, part.indptr), (height, len(run)))
         product = apart.tocsr() @ part
         starts = np.repeat(np.arange(height) % p * p, np.diff(product.indptr))
@@ -105,5 +112,6 @@ class SparseRows:
 
     def take(self) -> tuple[Sparse, Matrix, Vector]:
         X, Y, weights = zip(*self._tiles, strict=True)
-        self._tiles, self._size = [], 0
+        self._tiles = []
+        self._size = 0
         return scipy.sparse.vstack(X, format="csr"), np.vstack(Y), np.concatenate(weights)

@@ -82,7 +82,8 @@ class Statistics:
 
     def beside(self, other: object) -> "Statistics":
         """These, with a Gram matrix on the side where `other` is."""
-        if isinstance(gram := self.scatter, Gram) and is_on_gpu(gram.xx) != is_on_gpu(other):
+        gram = self.scatter
+        if isinstance(gram, Gram) and is_on_gpu(gram.xx) != is_on_gpu(other):
             return dataclasses.replace(self, scatter=gram.beside(other))
         return self
 
@@ -95,7 +96,8 @@ class Statistics:
     def __add__(self, other: "Statistics") -> "Statistics":
         features = self.features.merged(other.features, "X")
         targets = self.targets.merged(other.targets, "y")
-        a, b = self.scatter, other.scatter
+        a = self.scatter
+        b = other.scatter
         scatter: Gram | Triangle
         with np.errstate(over="ignore", invalid="ignore"):  # reported when it is solved
             x_mean, x_gap = self.x_mean.merge(other.x_mean)
@@ -130,7 +132,8 @@ def statistics_bytes(p: int, t: int) -> int:
 
 def side_by_side(batches: list[Statistics]) -> Statistics:
     """One summary from those of the same rows of X with different columns of y."""
-    first, scatters = batches[0], [batch.scatter for batch in batches]
+    first = batches[0]
+    scatters = [batch.scatter for batch in batches]
     if len(batches) == 1:
         return first
     # A TSQR's Q is the same for every batch, since they were all reduced by one plan.
@@ -153,7 +156,8 @@ class Summarizer:
     stays = False  #: whether a Gram matrix is left there
 
     def __init__(self, solver: str, p: int, t: int, backend: Backend, workspace: Workspace) -> None:
-        self.backend, self.workspace = backend, workspace
+        self.backend = backend
+        self.workspace = workspace
         is_joint = solver == "gram" and p + t < backend.joint_width
         accumulator = JointAccumulator if is_joint else ACCUMULATORS[solver]
         self.scatter = scatter = accumulator(p, t, backend, workspace)
@@ -178,11 +182,13 @@ class Summarizer:
 
     def _add_centred(self, X: Array, Y: Array, weights: Array | None) -> list[Array]:
         """Returns what was multiplied: X and Y less their means, times √w, and one more row."""
-        n, backend = X.shape[0], self.backend
+        n = X.shape[0]
+        backend = self.backend
         rows = RowWeights(weights, n, backend)
         centred = []
         for i, tile in enumerate((X, Y)):
-            key, shape = ("centred", i), (n + 1, tile.shape[1])
+            key = ("centred", i)
+            shape = (n + 1, tile.shape[1])
             if isinstance(self.scatter, GramAccumulator):
                 out = self.scatter.buffer_like(key, tile, n + 1)
             else:
@@ -198,7 +204,8 @@ class Summarizer:
 
     def _add_sparse(self) -> None:
         assert isinstance(self.scatter, GramAccumulator)
-        (X, Y, weights), exact = self._sparse.take(), CpuBackend()
+        X, Y, weights = self._sparse.take()
+        exact = CpuBackend()
         X, x_mean = shift_full_columns(X, weights)
         y_mean = centre_tile(Y.copy(), RowWeights(weights, len(Y), exact), Y, exact)
         if (weights != 1).any():

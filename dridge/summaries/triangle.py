@@ -36,7 +36,8 @@ class Triangle:
         """These rows and those of the `others`."""
         # Householder QR keeps small rows accurate only if the large ones come first.
         parts = sorted([self, *others], key=lambda part: -part.x_squares.max(initial=0))
-        X, Y = _stacked([p.r for p in parts]), _stacked([p.qty for p in parts])
+        X = _stacked([p.r for p in parts])
+        Y = _stacked([p.qty for p in parts])
         r, qty, rss = CpuBackend().triangularize(X, Y)
         return Triangle(r, qty, rss + sum(part.rss for part in parts))
 
@@ -53,7 +54,8 @@ class TriangleAccumulator:
     """Folds tiles into a `Triangle` on the backend's device, always in float64."""
 
     def __init__(self, p: int, t: int, backend: Backend, workspace: Workspace) -> None:
-        self.backend, self.workspace = backend, workspace
+        self.backend = backend
+        self.workspace = workspace
         self.r, self.qty, self.rss = (backend.xp.zeros(shape) for shape in ((0, p), (0, t), t))
 
     def add(self, X: Array, Y: Array) -> None:
@@ -63,7 +65,8 @@ class TriangleAccumulator:
 
     def _under(self, key: str, top: Array, bottom: Array) -> Array:
         """`bottom` under `top`, in Fortran order."""
-        k, (rows, width) = len(top), bottom.shape
+        k = len(top)
+        rows, width = bottom.shape
         stack = self.workspace.buffer(("stack", key), (width, k + rows), "f8", self.backend.xp).T
         stack[:k] = top
         # On the CPU a transposing copy is several times faster in pieces that stay in cache.

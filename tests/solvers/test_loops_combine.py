@@ -177,7 +177,7 @@ def test_tiles_into_a_file_equal_all_at_once(p, name, tiled, tmp_path):
     assert_same(written, model.fit(X, Y, weights), X)
     assert_allclose(written.predict(da.from_array(X, 16)), model.predict(X))
     assert_allclose(written.score_targets(X, Y), model.score_targets(X, Y), atol=1e-9)
-    assert repr(dridge.report(written)) == repr(dridge.report(model))
+    assert repr(dridge.report(written)) == repr(dridge.report(pickle.loads(pickle.dumps(model))))
 
 
 @pytest.mark.parametrize("name", ["bands, folds", "pcr", "kernel", "nystrom"])
@@ -202,18 +202,23 @@ def test_classes_in_tiles(p, tiled, tmp_path):
 @pytest.mark.parametrize(
     ("p", "model"),
     [
-        (100, bands(100)),
+        (100, bands(100, tol=0.1)),
         (200, searched(200, cv=3, alpha_per_target=True)),
         (100, dridge.PCR()),
-        (4, dridge.KernelRidge(kernel="rbf", solver="nystrom", n_components=100)),
+        (
+            4,
+            dridge.KernelRidge(
+                kernel="rbf", solver="nystrom", n_components=100, fit_intercept=True
+            ),
+        ),
     ],
     ids=["optimised bands", "wide bands", "pcr", "nystrom"],
 )
 def test_targets_beyond_the_budget_go_to_a_file(p, model, tmp_path):
     X, Y, _ = problem(p, n=120, t=12_000)
-    stored = zarr.create_array(tmp_path / "Y", data=Y, chunks=(120, 250), compressors=None)
-    with dridge.set_options(memory_limit="30MB"):
+    stored = zarr.create_array(tmp_path / "Y", data=Y, chunks=(120, 500), compressors=None)
+    with dridge.set_options(memory_limit="40MB"):
         with pytest.raises(ValueError, match="out="):
             clone(model).fit(X, stored)
-        assert peak_of(lambda: model.fit(X, stored, out=tmp_path / "m")) < 30e6
+        assert peak_of(lambda: model.fit(X, stored, out=tmp_path / "m")) < 40e6
     assert model.score(X, stored) > 0

@@ -21,18 +21,21 @@ class _Copy(Pass):
 
     def __init__(self, X: Source) -> None:
         super().__init__({"X": X})
-        (n, p), (height, width) = X.shape, X.chunk_shape
+        n, p = X.shape
+        height, width = X.chunk_shape
         self.axis = int(height * p > width * n)  # the way that takes fewer chunks at a time
 
     def cost(self, backend: Backend) -> Cost:
         return Cost(0, tile_lines(backend, self.sources["X"].shape[1 - self.axis]))
 
     def start(self, task: Task, whole: Array) -> None:
-        self.first, self.misfits = task.windows["X"].corner[self.axis], 0
+        self.first = task.windows["X"].corner[self.axis]
+        self.misfits = 0
         self.lines = whole.T if self.axis else whole
 
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:
-        start, block = self.first + tile[0], tile[1]["X"].T if self.axis else tile[1]["X"]
+        start = self.first + tile[0]
+        block = tile[1]["X"].T if self.axis else tile[1]["X"]
         # Chunks need not be of the dtype that their array declares, as when they are masked.
         if np.can_cast(block.dtype, self.lines.dtype):
             self.lines[start : start + len(block)] = block

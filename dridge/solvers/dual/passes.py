@@ -26,13 +26,16 @@ _Panel = tuple[slice, Array]
 
 
 class FindMissingRows(PanelPass):
-    name, takes_sparse, uploads = "missing rows", True, False
+    name = "missing rows"
+    takes_sparse = True
+    uploads = False
 
     def cost(self, backend: Backend) -> Cost:
         return Cost(self.n, tile_lines(backend, self.n), result=self.n)
 
     def start(self, task: Task) -> None:
-        self.kept, self.absent = np.arange(self.n), np.zeros(self.n, bool)
+        self.kept = np.arange(self.n)
+        self.absent = np.zeros(self.n, bool)
 
     def add(self, tile: _Panel) -> None:
         self.absent |= has_missing(tile[1])
@@ -55,7 +58,9 @@ class _OverScaledColumns(PanelPass):
         self, tile: _Panel, weights: RowWeights, measure: bool
     ) -> tuple[Array, Mean, Vector]:
         """The panel of Z, with the mean and (if `measure`) the variances of its columns."""
-        (columns, panel), backend, penalty = tile, self.task.backend, self.penalty
+        columns, panel = tile
+        backend = self.task.backend
+        penalty = self.penalty
         if issparse(panel):  # not centred: the intercept's direction is projected out later
             shifted, mean = shift_full_columns(panel, weights.on_host)
             squares = weights.on_host @ shifted.multiply(shifted) / mean.weight
@@ -68,7 +73,8 @@ class _OverScaledColumns(PanelPass):
         shape = panel.shape[::-1] if turns else panel.shape
         out = self.task.workspace.buffer("panel", shape, backend.dtype, backend.xp)
         out = out.T if turns else out
-        mean, variances = centre_tile(panel, weights, out, backend), np.ones(panel.shape[1])
+        mean = centre_tile(panel, weights, out, backend)
+        variances = np.ones(panel.shape[1])
         if measure or penalty.standardize:
             variances = to_host(weights.mean_squares(out, backend)).astype(np.float64)
         if not penalty.fit_intercept:
@@ -168,16 +174,20 @@ class MultiplyColumns(_OverScaledColumns):
     ZᵀA has at most `count` columns. `with_z` puts Zᵀ itself first among them.
     """
 
-    name, takes_sparse = "dual coefficients", True
+    name = "dual coefficients"
+    takes_sparse = True
 
     def __init__(
         self, data: Data, count: int, *, and_back: bool = False, with_z: bool = False
     ) -> None:
         super().__init__(data)
-        self.count, self.and_back, self.with_z = count, and_back, with_z
+        self.count = count
+        self.and_back = and_back
+        self.with_z = with_z
 
     def cost(self, backend: Backend) -> Cost:
-        products, vectors = 8 * self.p * (self.count + 3), 8 * self.n * self.count
+        products = 8 * self.p * (self.count + 3)
+        vectors = 8 * self.n * self.count
         return Cost(
             8 * (self.n + self.count),
             max(tile_lines(backend, self.n), 512),
@@ -190,7 +200,10 @@ class MultiplyColumns(_OverScaledColumns):
     def start(
         self, task: Task, kept: Indices, penalty: Penalty, weights: Vector, A: Matrix
     ) -> None:
-        self.task, self.kept, self.penalty, xp = task, kept, penalty, task.backend.xp
+        self.task = task
+        self.kept = kept
+        self.penalty = penalty
+        xp = task.backend.xp
         self.weights = RowWeights(weights, len(weights), task.backend)
         self.vectors = xp.asarray(A.astype(task.backend.dtype, copy=False))
         self.back = xp.zeros(A.shape if self.and_back else (0, 0))
@@ -198,7 +211,8 @@ class MultiplyColumns(_OverScaledColumns):
 
     def add(self, tile: _Panel) -> None:
         scaled, mean, variances = self.scaled(tile, self.weights, True)
-        product, mean = scaled.T.dot(self.vectors), mean.on_host()
+        product = scaled.T.dot(self.vectors)
+        mean = mean.on_host()
         if self.and_back:
             self.back += scaled.dot(product)
         parts = [dense(scaled).T] if self.with_z else []
@@ -219,6 +233,7 @@ class MultiplyColumns(_OverScaledColumns):
         pieces, back, weight = total
         products = np.concatenate([piece[:, :-3] for piece in pieces])
         origin, offset, variances = np.concatenate([piece[:, -3:] for piece in pieces]).T.copy()
-        mean, schema = Mean(weight, origin, offset), self.sources["X"].schema
+        mean = Mean(weight, origin, offset)
+        schema = self.sources["X"].schema
         check_range("X", schema, variances * weight, mean, runner.backend.precision)
         return products, back, mean, variances

@@ -29,7 +29,9 @@ def suits(factor: DualFactor, train: Indices, test: Indices, alphas: Vector, t: 
 
     `train` and `test` say how often the split uses each row.
     """
-    values, n, held = factor.eigenvalues, len(train), int(test.sum())
+    values = factor.eigenvalues
+    n = len(train)
+    held = int(test.sum())
     groups = _groups(alphas, held, t)
     iterated = sum(len(group) for group in groups if len(group) > 1)
     flops = held * n * (len(groups) * held + iterated * t * _ROWS_PER_TARGET / 2)
@@ -62,8 +64,10 @@ class LeftOut:
 
     def squared_errors(self, alphas: Vector) -> Matrix:
         """Σ w e² over the test rows. Shape (a, t)."""
-        left, coordinates = self.fit.factor.left[self.rows], self.fit.coordinates
-        values, t = self.fit.factor.eigenvalues, coordinates.shape[1]
+        left = self.fit.factor.left[self.rows]
+        coordinates = self.fit.coordinates
+        values = self.fit.factor.eigenvalues
+        t = coordinates.shape[1]
         totals = np.empty((len(alphas), t))
         for group in _groups(alphas, len(left), t):
             residuals = _residuals(left, values, coordinates, alphas[group])

@@ -54,16 +54,15 @@ class IterativeKernelSolver(IterativeSolver):
         return f"{describe_matrix(self.problem)} {why}is recomputed in tiles for each iteration."
 
     def run(self) -> Solution:
-        request, rows = self.problem.request, self.problem.rows or self.loading.run()
+        request = self.problem.request
+        rows = self.problem.rows or self.loading.run()
         assert request.kernel is not None
         training = TrainingSet(
             request.kernel.candidates[0], rows, self.problem, self.runner.backend
         )
         assert request.search.alphas is not None
-        alpha, roots = (
-            np.resize(request.search.alphas, rows.targets.shape[1]),
-            np.sqrt(rows.weights),
-        )
+        alpha = np.resize(request.search.alphas, rows.targets.shape[1])
+        roots = np.sqrt(rows.weights)
         precondition = _preconditioner(self.runner, training, alpha, self.rank)
         product = partial(self.step.run, training.kernel, rows.X)
 
@@ -81,7 +80,8 @@ class IterativeKernelSolver(IterativeSolver):
             request.tol,
             request.max_iter,
         )
-        if problem := shortfall(residuals, n_iter, request.tol, request.max_iter):
+        problem = shortfall(residuals, n_iter, request.tol, request.max_iter)
+        if problem:
             remedy = " A higher memory_limit allows a stronger preconditioner."
             report_unconverged(problem + remedy, request.solver)
         means = product(training.shares[:, None])[:, 0] if request.fit_intercept else None
@@ -93,7 +93,8 @@ def _preconditioner(
     runner: Runner, training: TrainingSet, alpha: Vector, rank: int
 ) -> Preconditioner:
     """From a Nyström approximation of the weighted kernel matrix."""
-    weights, tiles = training.rows.weights, Tiles(training.kernel, runner.backend, Workspace())
+    weights = training.rows.weights
+    tiles = Tiles(training.kernel, runner.backend, Workspace())
     roots = np.sqrt(weights)
 
     def rows_of(pivots: Indices, out: Matrix) -> Matrix:

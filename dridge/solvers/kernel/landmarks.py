@@ -32,19 +32,25 @@ class DrawLandmarks(RowPass):
 
     def __init__(self, data: Data, count: int) -> None:
         super().__init__(data)
-        self.count, self.p = count, data.X.shape[1]
+        self.count = count
+        self.p = data.X.shape[1]
 
     def cost(self, backend: Backend) -> Cost:
         result = 8 * self.count * (self.p + 1)
         return Cost(26 * self.p + 48, tile_lines(backend, self.p), result=result, task=3 * result)
 
     def start(self, task: Task, seed: int) -> None:
-        self.seed, self.xp, self.finite = seed, task.backend.xp, True
-        keys, rows = np.zeros(0, np.uint64), np.zeros((0, self.p))
+        self.seed = seed
+        self.xp = task.backend.xp
+        self.finite = True
+        keys = np.zeros(0, np.uint64)
+        rows = np.zeros((0, self.p))
         self.total: _Draw = (keys, rows, 0.0, self.count, Mean.of_nothing(self.p))
 
     def add(self, tile: Tile) -> None:
-        X, keys, best = float_rows(tile.X), hashed(tile.rows, self.seed), np.arange(len(tile))
+        X = float_rows(tile.X)
+        keys = hashed(tile.rows, self.seed)
+        best = np.arange(len(tile))
         # The features of a bad row are NaN, so later passes could not name its place.
         self.finite &= bool(self.xp.isfinite(X).all())
         if len(self.total[0]) == self.count:
@@ -64,7 +70,8 @@ class DrawLandmarks(RowPass):
 
     @staticmethod
     def merge(a: _Draw, b: _Draw) -> _Draw:
-        keys, rows = np.concatenate([a[0], b[0]]), np.concatenate([a[1], b[1]])
+        keys = np.concatenate([a[0], b[0]])
+        rows = np.concatenate([a[1], b[1]])
         best = np.argsort(keys, kind="stable")[: a[3]]
         return keys[best], rows[best], a[2] + b[2], a[3], a[4].merge(b[4])[0]
 
@@ -78,18 +85,19 @@ class LandmarkFeatures(Transform):
     def __init__(
         self, kernel: Kernel, landmarks: Matrix, inverse: Matrix, backend: Backend
     ) -> None:
-        self.kernel, self.landmarks, self.inverse, self.backend = (
-            kernel,
-            landmarks,
-            inverse,
-            backend,
-        )
+        self.kernel = kernel
+        self.landmarks = landmarks
+        self.inverse = inverse
+        self.backend = backend
         m, p = landmarks.shape
-        self.schema, self.on_gpu = Schema(m), backend.device == "cuda"
-        self.line_bytes, self.shared_bytes = 8 * (2 * m + 3 * p), 8 * m * (m + 3 * p)
+        self.schema = Schema(m)
+        self.on_gpu = backend.device == "cuda"
+        self.line_bytes = 8 * (2 * m + 3 * p)
+        self.shared_bytes = 8 * m * (m + 3 * p)
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
-        xp, tiles = self.backend.xp, Tiles(self.kernel, self.backend, workspace)
+        xp = self.backend.xp
+        tiles = Tiles(self.kernel, self.backend, workspace)
         if "landmarks" not in workspace.notes:
             workspace.notes["landmarks"] = tiles.points(self.landmarks), xp.asarray(self.inverse)
         landmarks, inverse = workspace.notes["landmarks"]

@@ -30,7 +30,8 @@ def independent_rows(matrix: Matrix, diagonal: Vector) -> tuple[Indices, Matrix]
     upper, pivots, rank, _ = lapack.dpstrf(unit.T, tol=_DEPENDENT, overwrite_a=True)
     if unexplained.max() <= _DEPENDENT:  # LAPACK takes any positive first pivot
         rank = 0
-    order, lower = pivots.astype(np.intp) - 1, np.tril(upper.T[:, :rank])
+    order = pivots.astype(np.intp) - 1
+    lower = np.tril(upper.T[:, :rank])
     if (unexplained[order] - np.einsum("ij,ij->i", lower, lower)).min() < -1e-6:
         refuse_indefinite()
     return order[:rank], lower[:rank] * norms[order[:rank], None]
@@ -44,8 +45,11 @@ def pivoted_factor(
     This is randomly pivoted Cholesky, in blocks: pivots are drawn in proportion to what is left
     of the diagonal. It stops when all that is left sums to `enough`. `rows_of` writes rows of K.
     """
-    n, rng = len(diagonal), np.random.default_rng(0)
-    factor, left, done = np.empty((rank, n)), diagonal.copy(), 0
+    n = len(diagonal)
+    rng = np.random.default_rng(0)
+    factor = np.empty((rank, n))
+    left = diagonal.copy()
+    done = 0
     while done < rank and left.sum() > enough:
         shares = np.where(left > 2 * _DEPENDENT * diagonal, left, 0)
         count = min(BLOCK, rank - done, int(np.count_nonzero(shares)))
@@ -53,7 +57,8 @@ def pivoted_factor(
             break
         pivots = rng.choice(n, count, replace=False, p=shares / shares.sum())
         # Fortran sees these C-ordered rows as columns, and updates them where they lie.
-        block, before = rows_of(pivots, factor[done : done + count]), factor[:done]
+        block = rows_of(pivots, factor[done : done + count])
+        before = factor[:done]
         if done:
             blas.dgemm(-1.0, before.T, before[:, pivots], 1.0, block.T, overwrite_c=True)
         chosen, lower = independent_rows(block[:, pivots], diagonal[pivots])
@@ -79,7 +84,8 @@ class Preconditioner:
         gram = (factor @ factor.T).T
         values, self._vectors = scipy.linalg.eigh(gram, driver="evd", overwrite_a=True)
         # The identity subtracts, and a smaller shift would leave nothing but rounding.
-        self._factor, self._shifts = factor, np.maximum(shifts, 1e-12 * values.max(initial=0))
+        self._factor = factor
+        self._shifts = np.maximum(shifts, 1e-12 * values.max(initial=0))
         self._shifts[self._shifts == 0] = 1
         self._inverses = 1 / (np.maximum(values, 0)[:, None] + self._shifts)
 

@@ -50,7 +50,11 @@ class NystromSolver(Solver):
         self.need = self.drawing.need & linear.need
         self.takes_tiles = linear.takes_tiles
         self.results = linear.results
+        self._layout = " ".join(linear.layout_reasons())
         self.alternative = linear.alternative if linear.takes_tiles else ""
+
+    def reason(self, refused: list[Solver]) -> str:
+        return self._layout
 
     def _linear(self, kernel: Kernel, landmarks: Matrix, inverse: Matrix) -> PrimalSolver:
         problem = self.problem
@@ -103,7 +107,8 @@ class NystromSolver(Solver):
 
     def _landmarks(self, kernel: Kernel, sample: Matrix) -> tuple[Kernel, Matrix, Matrix]:
         """The kernel placed, the rows that span the sample, and their Cholesky factor."""
-        backend, m = self.runner.backend, len(sample)
+        backend = self.runner.backend
+        m = len(sample)
         kernel, diagonal = placed(kernel, sample, self.problem.request.fit_intercept, backend)
         tiles = Tiles(kernel, backend, Workspace())
         with backend.running():
@@ -111,7 +116,8 @@ class NystromSolver(Solver):
             matrix = to_host(tiles.fill(points, points, tiles.xp.empty((m, m))))
         chosen, lower = independent_rows(matrix, diagonal)
         if len(chosen) == 0:  # the kernel is 0 on them all, and any one gives a feature of zeros
-            chosen, lower = np.arange(1), np.ones((1, 1))
+            chosen = np.arange(1)
+            lower = np.ones((1, 1))
         if len(chosen) < m:
             reason = f"{len(chosen):,} of the {m:,} landmarks span the rest, and are kept."
             self.runner.journal.explain(reason)
@@ -167,7 +173,8 @@ def _evidence(
     log_weights: float, signal_variance: float | None, fit: Decomposition, alpha: Vector
 ) -> tuple[Vector, Vector | None]:
     """`evidence`, for the kernel whose values are the products of the features."""
-    spectrum, inverses = fit.spectrum, fit.spectrum.inverses(alpha)
+    spectrum = fit.spectrum
+    inverses = fit.spectrum.inverses(alpha)
     count = spectrum.n_samples - spectrum.n_free
     quadratic = np.einsum("tr,rt->t", inverses, spectrum.projections**2)
     log_determinant = -np.log(inverses).sum(axis=1) - log_weights

@@ -40,11 +40,9 @@ def predict_by_kernel(data: Data, expansion: Expansion) -> Any:
 
 class KernelPrediction(RowFunction):
     def __init__(self, expansion: Expansion) -> None:
-        self.expansion, self.width, (n, p) = (
-            expansion,
-            len(expansion.intercept),
-            expansion.rows.shape,
-        )
+        self.expansion = expansion
+        self.width = len(expansion.intercept)
+        n, p = expansion.rows.shape
         # The row of the kernel is never held, but the engine takes this for the work too.
         self.line_bytes = 8 * (min(n, _MANY_ROWS) + 4 * p + 2 * self.width)
         self.line_bytes += (
@@ -53,10 +51,8 @@ class KernelPrediction(RowFunction):
         self.task_bytes = 3 * expansion.rows.nbytes + 16 * n * self.width
 
     def start(self, task: Task) -> TileFunction:
-        rows, tiles = (
-            self.expansion.rows,
-            Tiles(self.expansion.kernel, task.backend, task.workspace),
-        )
+        rows = self.expansion.rows
+        tiles = Tiles(self.expansion.kernel, task.backend, task.workspace)
         evaluate = self._evaluator(task, tiles, tiles.points(rows))
         return lambda X, Y, weights: on_finite_rows(
             lambda finite: evaluate(tiles.points(finite)), X, rows[0], tiles.xp
@@ -74,18 +70,21 @@ class KernelPredictionWithStd(KernelPrediction):
     def __init__(self, fit: KernelFit, alpha: Vector) -> None:
         super().__init__(fit.expansion)
         assert fit.posterior is not None
-        self.posterior, self.alpha = fit.posterior, alpha
-        self.signal_variance, n, copies = fit.signal_variance, len(self.expansion.rows), 2
+        self.posterior = fit.posterior
+        self.alpha = alpha
+        self.signal_variance = fit.signal_variance
+        n = len(self.expansion.rows)
+        copies = 2
         self.task_bytes += whitener_bytes(n) + 3 * self.expansion.coef.nbytes
         if isinstance(self.posterior, LandmarkPosterior):
-            self.task_bytes, copies = self.task_bytes + coordinates_bytes(self.posterior.fit), 7
-        self.width, self.line_bytes = (
-            2 * self.width,
-            self.line_bytes + 8 * copies * n + 16 * self.width,
-        )
+            self.task_bytes = self.task_bytes + coordinates_bytes(self.posterior.fit)
+            copies = 7
+        self.line_bytes = self.line_bytes + 8 * copies * n + 16 * self.width
+        self.width = 2 * self.width
 
     def _evaluator(self, task: Task, tiles: Tiles, rows: Array) -> Callable[[Array], Array]:
-        xp, expansion = tiles.xp, self.expansion
+        xp = tiles.xp
+        expansion = self.expansion
         coef, intercept, signal = map(
             xp.asarray, (expansion.coef, expansion.intercept, self.signal_variance)
         )
@@ -106,11 +105,14 @@ class KernelPredictionWithStd(KernelPrediction):
 
 def _exact_variance(posterior: KernelPosterior, alpha: Vector, task: Task) -> _Variance:
     """k(x, x) − kᵀ(K + αW⁻¹)⁻¹k. With an intercept: that of the centred kernel, plus α/Σw."""
-    xp, total = task.backend.xp, posterior.weights.sum()
-    roots, shares = xp.asarray(np.sqrt(posterior.weights)), xp.asarray(posterior.weights / total)
+    xp = task.backend.xp
+    total = posterior.weights.sum()
+    roots = xp.asarray(np.sqrt(posterior.weights))
+    shares = xp.asarray(posterior.weights / total)
     means = None if posterior.means is None else xp.asarray(posterior.means)
-    of_intercept = xp.asarray(alpha / total * (means is not None))
-    whiten, vectors = None, None
+    of_intercept = xp.asarray(np.zeros_like(alpha) if means is None else alpha / total)
+    whiten = None
+    vectors = None
     if posterior.lower is not None:
         whiten = Whitener(posterior.lower, task.backend, task.workspace)
         inverses = xp.ones((len(roots), 1))
@@ -134,7 +136,8 @@ def _exact_variance(posterior: KernelPosterior, alpha: Vector, task: Task) -> _V
 
 def _landmark_variance(posterior: LandmarkPosterior, alpha: Vector, task: Task) -> _Variance:
     """The variance of the linear model of the features, plus the prior's that they miss."""
-    xp, whiten = task.backend.xp, Whitener(posterior.lower, task.backend, task.workspace)
+    xp = task.backend.xp
+    whiten = Whitener(posterior.lower, task.backend, task.workspace)
     # At α = 0 this share vanishes, and any other alpha keeps it from being 0 · ∞.
     leverage = Leverage(posterior.fit, np.where(alpha > 0, alpha, 1.0)).start(task)
     noise = xp.asarray(alpha)

@@ -44,7 +44,9 @@ def by_cholesky(
     kernel: Matrix, y: Matrix, weights: Vector, alpha: float, means: Vector | None
 ) -> DualCoefficients | None:
     """Solve for centred y, overwriting `kernel` with its factor. None if it is singular."""
-    n, roots, total = len(kernel), np.sqrt(weights), weights.sum()
+    n = len(kernel)
+    roots = np.sqrt(weights)
+    total = weights.sum()
     size = float(weights @ np.abs(np.diagonal(kernel)))
     # Centring leaves the intercept's direction with the eigenvalue 0. It is given this one, which
     # changes no solution but keeps the matrix invertible at α = 0.
@@ -103,7 +105,8 @@ def by_signed_eigenvalues(
     kernel: Matrix, y: Matrix, rows: WeightedRows, alpha: Vector
 ) -> DualCoefficients:
     """Solve at each target's alpha, for a matrix that may have negative eigenvalues."""
-    m, roots = rows.free_basis.shape[1], rows.root_weights[:, None]
+    m = rows.free_basis.shape[1]
+    roots = rows.root_weights[:, None]
     values, vectors = np.linalg.eigh(rows.rotated(kernel)[0][m:, m:])
     sums = values[:, None] + alpha
     resolved = abs(sums) > _SINGULAR * abs(values).max(initial=0)
@@ -149,9 +152,11 @@ def evidence(
     """
     with np.errstate(divide="ignore", invalid="ignore"):
         if signal_variance is None:
-            variance, misfit = np.maximum(quadratic, 0) / count, np.full(len(quadratic), count)
+            variance = np.maximum(quadratic, 0) / count
+            misfit = np.full(len(quadratic), count)
         else:
-            variance, misfit = np.full(len(quadratic), signal_variance), quadratic / signal_variance
+            variance = np.full(len(quadratic), signal_variance)
+            misfit = quadratic / signal_variance
         if log_determinant is None:
             return variance, None
         return variance, -(misfit + log_determinant + count * np.log(2 * np.pi * variance)) / 2

@@ -42,17 +42,21 @@ class _OverTiles(Pass):
     def __init__(self, runner: Runner, shape: tuple[int, int], t: int = 0) -> None:
         bands = -(-shape[0] // tile_side(runner.backend))
         super().__init__({"tiles": _Numbers(bands * (bands + 1) // 2)})
-        self.shape, self.t, self.is_sent = shape, t, runner.resources.client is not None
+        self.shape = shape
+        self.t = t
+        self.is_sent = runner.resources.client is not None
 
     def cost(self, backend: Backend) -> Cost:
-        (n, p), t, side = self.shape, self.t, tile_side(backend)
+        n, p = self.shape
+        t = self.t
+        side = tile_side(backend)
         points = 8 * n * (p + 2)
         return Cost(
             line=8,
             tile=16,
             result=8 * n * t,
             task=points + tile_bytes(backend, p) + 16 * side * t,
-            shared=self.is_sent * (points + 8 * n * t),
+            shared=points + 8 * n * t if self.is_sent else 0,
             work=8 * side * side,
         )
 
@@ -65,7 +69,8 @@ class _OverTiles(Pass):
             for number in blocks["tiles"][:, 0].tolist():
                 i = (math.isqrt(8 * number + 1) - 1) // 2
                 j = number - i * (i + 1) // 2
-                rows, columns = slice(i * side, (i + 1) * side), slice(j * side, (j + 1) * side)
+                rows = slice(i * side, (i + 1) * side)
+                columns = slice(j * side, (j + 1) * side)
                 for band, span in ((i, rows), (j, columns)):
                     if band not in bands:
                         bands[band] = tiles.points(self.X[span])
@@ -76,12 +81,15 @@ class BuildKernelMatrix(_OverTiles):
     """Its tasks write k(X, X) into the caller's matrix, so they must run in this process."""
 
     def start(self, task: Task, kernel: Kernel, X: Matrix, matrix: Matrix) -> None:
-        self.kernel, self.X, self.matrix = kernel, X, matrix
+        self.kernel = kernel
+        self.X = X
+        self.matrix = matrix
 
     def add(self, tile: _Tile) -> None:
         rows, columns, values = tile
         values = to_host(values)
-        self.matrix[columns, rows], self.matrix[rows, columns] = values.T, values
+        self.matrix[columns, rows] = values.T
+        self.matrix[rows, columns] = values
 
     def result(self) -> int:
         return 0
@@ -91,7 +99,9 @@ class MultiplyKernel(_OverTiles):
     """k(X, X) · right, from tiles that are made, used twice and thrown away."""
 
     def start(self, task: Task, kernel: Kernel, X: Matrix, right: Matrix) -> None:
-        self.kernel, self.X, self.xp = kernel, X, task.backend.xp
+        self.kernel = kernel
+        self.X = X
+        self.xp = task.backend.xp
         self.right = self.xp.asarray(np.ascontiguousarray(right))
         self.total = self.xp.zeros(right.shape)
 

@@ -35,7 +35,9 @@ def placed(
     if kernel.name in STATIONARY or (kernel.name == "linear" and fit_intercept):
         kernel = dataclasses.replace(kernel, origin=np.median(X, axis=0))
     if kernel.name == "precomputed":
-        diagonal, corner, largest = np.diagonal(X).copy(), X, max(X.max(), -X.min())
+        diagonal = np.diagonal(X).copy()
+        corner = X
+        largest = max(X.max(), -X.min())
     else:
         with backend.running():
             if kernel.function is not None:
@@ -97,17 +99,22 @@ class TrainingSet:
                 "The weighted squares of y overflow. Divide it, or the weights, by a large "
                 "constant."
             )
-        self.rows, self.problem, self.fit_intercept = rows, problem, problem.request.fit_intercept
+        self.rows = rows
+        self.problem = problem
+        self.fit_intercept = problem.request.fit_intercept
         #: What the expansion's coefficients go with.
-        self.centres, self.is_precomputed = rows.X, kernel.name == "precomputed"
+        self.centres = rows.X
+        self.is_precomputed = kernel.name == "precomputed"
         X = rows.X
         if self.is_precomputed:
-            if (shape := problem.data.X.shape)[0] != shape[1]:
+            shape = problem.data.X.shape
+            if shape[0] != shape[1]:
                 raise ValueError(
                     f'Under kernel="precomputed" X must be square, but it has shape {shape}. '
                     "Pass the kernel of each pair of training rows."
                 )
-            self.centres, X = rows.kept[:, None].astype(np.float64), self.precomputed()
+            self.centres = rows.kept[:, None].astype(np.float64)
+            X = self.precomputed()
         self.kernel, self.diagonal = placed(kernel, X, self.fit_intercept, backend)
         self.y, self.y_mean = centred_targets(rows.targets, rows.weights, self.fit_intercept)
         self.shares = rows.weights / rows.weights.sum()

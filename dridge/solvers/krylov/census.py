@@ -91,12 +91,15 @@ class MeasureColumns(VectorPass):
     def __init__(self, data: Data, folds: Folds | None = None) -> None:
         n_sets = 1 + (0 if folds is None else folds.n_splits)
         super().__init__(data, "cg moments", 3 * n_sets, folds)
-        self.reading_bytes += (folds is not None) * self.p * data.X.dtype.itemsize
+        if folds is not None:
+            self.reading_bytes += self.p * data.X.dtype.itemsize
 
     def start(self, task: Task) -> None:
         x, y = (Moments(Mean.of_nothing(k), np.zeros(k)) for k in (self.p, self.t))
-        self.task, self.sets = task, [Measured(x, y, 0)] * (1 + self.n_splits)
-        self.n_tested, self.n_bytes = np.zeros(self.n_splits), [0, 0]
+        self.task = task
+        self.sets = [Measured(x, y, 0)] * (1 + self.n_splits)
+        self.n_tested = np.zeros(self.n_splits)
+        self.n_bytes = [0, 0]
 
     def add(self, tile: Rows) -> None:
         self.n_bytes[not issparse(tile.X)] += tile.nbytes
@@ -105,7 +108,8 @@ class MeasureColumns(VectorPass):
         if tile.train is not None:
             uses = np.hstack([uses, tile.train])
             self.n_tested += tile.test.sum(axis=0)
-        whole, squared = None, tile.X.power(2) if issparse(tile.X) else None
+        whole = None
+        squared = tile.X.power(2) if issparse(tile.X) else None
         for number, own in enumerate(uses.T):
             if (own == 1).all():
                 whole = whole or self._measure(tile, squared, slice(None), weights)
@@ -146,10 +150,13 @@ class MeasureColumns(VectorPass):
 
 def _sparse_moments(tile: Any, squared: Any, weights: Vector) -> Moments:
     total = float(weights.sum())
-    origin, offset = np.zeros(tile.shape[1]), weights @ tile / total
+    origin = np.zeros(tile.shape[1])
+    offset = weights @ tile / total
     squares = weights @ squared - total * offset**2
-    if len(far := np.flatnonzero(total * offset**2 > _FAR * squares)):
+    far = np.flatnonzero(total * offset**2 > _FAR * squares)
+    if len(far):
         shifted, mean = shift_full_columns(tile[:, far], weights)
-        origin[far], offset[far] = mean.origin, mean.offset
+        origin[far] = mean.origin
+        offset[far] = mean.offset
         squares[far] = weights @ shifted.multiply(shifted) - total * mean.offset**2
     return Moments(Mean(total, origin, offset), np.maximum(squares, 0))

@@ -13,7 +13,8 @@ from dridge.selection.scoring import Scoring, Tally
 
 #: The bound on the relative error at which RSS and the traces have converged. The errors
 #: themselves are far smaller, and so below what the probes leave.
-_RSS_ERROR, _TRACE_ERROR = 5e-4, 1e-3
+_RSS_ERROR = 5e-4
+_TRACE_ERROR = 1e-3
 #: The share of RSS that rounding may be, as it is a difference.
 _RSS_ROUNDING = 1e-3
 
@@ -22,7 +23,8 @@ class Residuals:
     """RSS, and RSS plus the penalty, of the fit to all the rows. Shapes (alphas, t)."""
 
     def __init__(self, alphas: Vector, squares: Vector) -> None:
-        self.alphas, self.squares = alphas, squares
+        self.alphas = alphas
+        self.squares = squares
         self.rss, self.total, self.error = np.full((3, len(alphas), len(squares)), np.nan)
         self.converged: Mask = np.zeros(len(alphas), bool)
         self.cancelled: Mask = np.zeros(len(alphas), bool)  #: where RSS is lost in rounding
@@ -49,23 +51,31 @@ class Traces:
     """
 
     def __init__(self, alphas: Vector, room: int, floor: float, *, of_rows: bool) -> None:
-        self.alphas, self.room, self.floor, self.of_rows = alphas, room, floor, of_rows
-        self.squares, self._values = np.zeros(0), np.zeros((len(alphas), 0))
+        self.alphas = alphas
+        self.room = room
+        self.floor = floor
+        self.of_rows = of_rows
+        self.squares = np.zeros(0)
+        self._values = np.zeros((len(alphas), 0))
         self.done: Mask = np.zeros((len(alphas), 0), bool)
 
     def add(self, squares: Vector) -> slice:
         """Make room for probes of these squared norms."""
-        count, shape = len(self.squares), (len(self.alphas), len(squares))
+        count = len(self.squares)
+        shape = (len(self.alphas), len(squares))
         self.squares = np.append(self.squares, squares)
         self._values = np.hstack([self._values, np.full(shape, np.nan)])
         self.done = np.hstack([self.done, np.zeros(shape, bool)])
         return slice(count, len(self.squares))
 
     def record(self, which: Indices, probes: slice, sums: Sums) -> None:
-        alphas, squares = self.alphas[which, None], self.squares[probes]
-        values, errors = sums.fit, sums.error + sums.rounding + 8 * EPS * squares * self.of_rows
+        alphas = self.alphas[which, None]
+        squares = self.squares[probes]
+        values = sums.fit
+        errors = sums.error + sums.rounding + 8 * EPS * squares * self.of_rows
         if not self.of_rows:
-            values, errors = squares - alphas * values, np.maximum(alphas, self.floor) * errors
+            values = squares - alphas * values
+            errors = np.maximum(alphas, self.floor) * errors
         left = (squares.mean() if self.of_rows else self.room) - values.mean(axis=1)
         allowed = _TRACE_ERROR * np.minimum(values.mean(axis=1), left)
         self._values[which, probes] = values
@@ -79,7 +89,8 @@ class Traces:
     @property
     def samples(self) -> Matrix:
         """Shape (alphas, probes). A probe that was not tried at an alpha has the others' mean."""
-        tried, values = ~np.isnan(self._values), np.nan_to_num(self._values)
+        tried = ~np.isnan(self._values)
+        values = np.nan_to_num(self._values)
         squares = self.squares * tried if self.of_rows else self.room * tried
         with np.errstate(invalid="ignore"):
             share = (values.sum(axis=1) / squares.sum(axis=1))[:, None]
@@ -91,9 +102,11 @@ class Traces:
 
         It is NaN below the `nodes`, which are evenly spaced, from far above the largest d².
         """
-        samples, found = self.samples, np.full(self._values.shape, np.nan)
+        samples = self.samples
+        found = np.full(self._values.shape, np.nan)
         if len(nodes) > 1:
-            depths, within = -np.log(self.alphas[nodes]), self.alphas >= self.alphas[nodes[-1]]
+            depths = -np.log(self.alphas[nodes])
+            within = self.alphas >= self.alphas[nodes[-1]]
             spline = make_interp_spline(depths, samples[nodes], k=min(len(nodes) - 1, 5))
             found[within] = samples[nodes[0]] + spline.antiderivative()(
                 -np.log(self.alphas[within])
@@ -107,7 +120,9 @@ class TestErrors:
     def __init__(
         self, n_alphas: int, squares: Matrix, n_tested: Vector, tol: float, scoring: Scoring | None
     ) -> None:
-        self.n_tested, self._squares, self.scoring = n_tested, squares, scoring
+        self.n_tested = n_tested
+        self._squares = squares
+        self.scoring = scoring
         self.sums, self._losses = np.full((2, len(n_tested), n_alphas, squares.shape[1]), np.nan)
         #: Of the tallies that it takes. Those for a correlation have what R² needs too.
         self.kind = None if scoring is None else scoring.tallies or "correlation"
@@ -117,7 +132,9 @@ class TestErrors:
         self._allowed = (1e3 * max(tol, 1e-12)) ** 2
 
     def record(self, which: Indices, sums: Matrix, tallies: tuple[Tally, ...]) -> None:
-        self.sums[:, which], scoring, t = sums, self.scoring, sums.shape[2]
+        self.sums[:, which] = sums
+        scoring = self.scoring
+        t = sums.shape[2]
         for i in self._scored:
             assert scoring is not None
             if scoring.tallies is None and (found := tallies[i].agreement) is not None:

@@ -47,20 +47,30 @@ class VectorPass(RowPass):
 
     def __init__(self, data: Data, name: str, count: int, folds: Folds | None = None) -> None:
         super().__init__(data, groups=folds is not None and folds.groups is not None)
-        self.name, self.count, self.p, self.t = name, count, data.features.width, data.targets.width
-        self.folds, self.n_splits = folds, 0 if folds is None else folds.n_splits
-        self.long_tiles, self.is_sparse = self.t <= 64, data.X.sparse
+        self.name = name
+        self.count = count
+        self.p = data.features.width
+        self.t = data.targets.width
+        self.folds = folds
+        self.n_splits = 0 if folds is None else folds.n_splits
+        self.long_tiles = self.t <= 64
+        self.is_sparse = data.X.sparse
 
     def on(self, kept: Kept, dense_lines: int, lines: int) -> Self:
         """The same pass over tiles that have been kept."""
         other = copy.copy(self)
-        other.sources, other.reading_bytes, other.folds = {"X": kept}, 0, None
+        other.sources = {"X": kept}
+        other.reading_bytes = 0
+        other.folds = None
         other._kept_lines = dense_lines, lines
         return other
 
     def cost(self, backend: Backend) -> Cost:
-        p, t, is_sparse = self.p, self.t, self.is_sparse
-        vectors, line = 8 * p * self.count, 16 * (self.count + t + self.n_splits)
+        p = self.p
+        t = self.t
+        is_sparse = self.is_sparse
+        vectors = 8 * p * self.count
+        line = 16 * (self.count + t + self.n_splits)
         task = vectors + 8 * p * (16 if is_sparse else 4)
         shared = vectors + 16 * p + (0 if self.folds is None else self.folds.nbytes)
         if self._kept_lines is not None:
@@ -79,7 +89,8 @@ class VectorPass(RowPass):
         return self.joined * self.p // 8 + 1
 
     def tiles(self, task: Task) -> Iterator[Any]:
-        if isinstance(piece := task.windows["X"], Piece):
+        piece = task.windows["X"]
+        if isinstance(piece, Piece):
             upload = task.backend.uploader(task.workspace)
             task.counts["kept"] += 1
             for rows in piece.tiles:
@@ -93,10 +104,13 @@ class VectorPass(RowPass):
                 yield rows
                 continue
             waiting.append(Rows(rows.X, *map(copy.copy, rows[1:])))
-            size, lines = size + rows.X.nnz, lines + len(tile)
+            size = size + rows.X.nnz
+            lines = lines + len(tile)
             if size >= self.joined * self.p or lines >= self.most_joined:
                 yield _joined(waiting)
-                waiting, size, lines = [], 0, 0
+                waiting = []
+                size = 0
+                lines = 0
         if waiting:
             yield _joined(waiting)
 

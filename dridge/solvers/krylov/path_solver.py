@@ -28,11 +28,13 @@ from dridge.solvers.krylov.systems import Passes, Systems
 from dridge.solvers.problem import Problem
 
 #: The lengths that the automatic grid is planned for. It spans 12 decades more than the columns do.
-_SHORT_GRID, _LONG_GRID = 64, 320
+_SHORT_GRID = 64
+_LONG_GRID = 320
 #: Passes over less data than this cost too little to be spared.
 _LITTLE_DATA = 2**23
 #: The vectors that are held for each one in a pass, by the faster method and by the other.
-_BY_LANCZOS, _BY_EACH = 8, 16
+_BY_LANCZOS = 8
+_BY_EACH = 16
 #: Alpha is refined from so many points. More would magnify what the iteration leaves undone.
 _POINTS = 7
 
@@ -76,9 +78,13 @@ class _Table(NamedTuple):
 
 class KrylovPathSolver(KrylovSolver):
     def __init__(self, runner: Runner, problem: Problem) -> None:
-        self.problem, self.folds, search = problem, problem.folds, problem.request.search
-        p, t = problem.data.features.width, problem.data.targets.width
-        self.column, self.n_targets = 8 * p, t * (1 + problem.n_splits)
+        self.problem = problem
+        self.folds = problem.folds
+        search = problem.request.search
+        p = problem.data.features.width
+        t = problem.data.targets.width
+        self.column = 8 * p
+        self.n_targets = t * (1 + problem.n_splits)
         self.n_alphas = _LONG_GRID if search.alphas is None else len(search.alphas)
         factors = problem.request.factors
         n_free = 0 if factors is None else int((factors == 0).sum())
@@ -92,19 +98,24 @@ class KrylovPathSolver(KrylovSolver):
 
     def _shares(self, runner: Runner) -> Iterator[_Share]:
         """Plans that use less and less of the budget beyond what the search must have."""
-        data, folds, column, a = self.problem.data, self.folds, self.column, self.n_alphas
+        data = self.problem.data
+        folds = self.folds
+        column = self.column
+        a = self.n_alphas
         search = self.problem.request.search
         patient = self.problem.request.store_basis is True or data.X.nbytes < _LITTLE_DATA
         # The longer a probe is, the smaller its relative error. Of short ones, all are taken.
         side = min(data.X.shape)
         probes = 4 if side > 20_000 else 8 if side > 32 else 32
-        t, count = data.targets.width, self.n_targets + probes
+        t = data.targets.width
+        count = self.n_targets + probes
         for room in dict.fromkeys(
             max(runner.spare, 0) // column * k // 16 for k in (8, 4, 2, 1, 0)
         ):
             stored = min(a, room // (2 * t + 3 * self.n_targets))
-            stored *= stored >= (_SHORT_GRID if search.alphas is None else a)
-            tracked = self.n_targets - t * (not stored)
+            if stored < (_SHORT_GRID if search.alphas is None else a):
+                stored = 0
+            tracked = self.n_targets if stored else self.n_targets - t
             # REML has further alphas, over which its determinant is integrated.
             window = a
             if self._may_use_reml(data.X.shape[0]) and search.alphas is not None:
@@ -118,7 +129,8 @@ class KrylovPathSolver(KrylovSolver):
                 column * (_BY_LANCZOS * count + tracked * (WAITING + 2 * window))
             )
             each = kept.holding(column * (count + _BY_EACH * width))
-            rows, tested = without_y(data), (self.n_targets - t) * scored
+            rows = without_y(data)
+            tested = (self.n_targets - t) * scored
             yield _Share(
                 Sizes(probes, window, scored, stored, patient),
                 running.plan(MultiplyGram(rows, "cg path", count, folds)),
@@ -130,11 +142,13 @@ class KrylovPathSolver(KrylovSolver):
             )
 
     def _may_use_reml(self, residual_df: int) -> bool:
-        search, X = self.problem.request.search, self.problem.data.X
+        search = self.problem.request.search
+        X = self.problem.data.X
         return search.criterion == "reml" or (search.is_auto and X.shape[1] > residual_df / 2)
 
     def run(self) -> Solution:
-        census, given = self._measure(), self.request.search.alphas
+        census = self._measure()
+        given = self.request.search.alphas
         for number, training in enumerate(census.sets[1:]):
             if training.n_samples == 0:
                 refuse_empty_training(number)
@@ -162,7 +176,9 @@ class KrylovPathSolver(KrylovSolver):
             solution = self._solution(alpha)
         sums = PathSums(table.df, table.rss, table.gcv, census.sets[0].y.squares, estimated)
         path = IteratedPath(
-            *(table.alphas, None, self.data.targets.ndim),  # type: ignore[arg-type]
+            table.alphas,
+            None,  # type: ignore[arg-type]
+            self.data.targets.ndim,
             _sums=sums,
             _coefficients=self._coefficients(found, solution, census),
         )
@@ -181,8 +197,10 @@ class KrylovPathSolver(KrylovSolver):
                 return
 
     def _passes(self) -> Passes:
-        run, share = self.reader.run, self.share
-        narrow, wide = width_of(share.narrow), width_of(share.wide)
+        run = self.reader.run
+        share = self.share
+        narrow = width_of(share.narrow)
+        wide = width_of(share.wide)
 
         def gram(origin: Vector, vectors: Matrix, *others: object) -> object:
             step = share.narrow if vectors.shape[1] <= narrow else share.wide
@@ -213,7 +231,8 @@ class KrylovPathSolver(KrylovSolver):
 
     def _minima(self, table: _Table) -> Minima:
         """Of each target's curve, or of their mean. If nothing converged, the largest alpha."""
-        search, known = self.request.search, table.converged_span()
+        search = self.request.search
+        known = table.converged_span()
         if not len(known.alphas):
             return Minima(table.alphas.max(keepdims=True), np.full(1, np.nan))
         if not search.per_target:
@@ -224,7 +243,8 @@ class KrylovPathSolver(KrylovSolver):
         return on_grid(known.alphas, known.errors)
 
     def _choice(self, table: _Table, curves: Curves) -> tuple[Vector, Selection]:
-        search, t = self.request.search, table.errors.shape[1]
+        search = self.request.search
+        t = table.errors.shape[1]
         alpha, least = (np.broadcast_to(each, t).copy() for each in self._minima(table))
         return alpha, Selection(
             curves.criterion,
@@ -239,7 +259,8 @@ class KrylovPathSolver(KrylovSolver):
 
     def _remark(self, found: PathSearch, alpha: Vector) -> str:
         """Tell of what is unsettled. Returns a sentence on the probes."""
-        curves, (alphas, chosen, _) = found.curves(), found.grid
+        curves = found.curves()
+        alphas, chosen, _ = found.grid
         if not found.is_enclosed(margin=1.0):
             problem = _unsettled(found, curves.converged, self.request.standardize)
             is_wide = self.data.X.shape[1] > self.n_samples / 2
@@ -251,7 +272,8 @@ class KrylovPathSolver(KrylovSolver):
                 "The criterion is so flat that the error of its estimate may have decided alpha. "
                 + advice("Folds, as in {cv}, have no such error.", cv=5)
             )
-        if missing := int((chosen & ~curves.converged).sum()):
+        missing = int((chosen & ~curves.converged).sum())
+        if missing:
             self.runner.journal.explain(
                 f"{missing:,} of the {chosen.sum():,} alphas had not converged when the search "
                 "stopped, and are NaN."
@@ -290,7 +312,8 @@ def _grid(systems: Systems, given: Vector | None, integrates: bool) -> Grid:
     if given is None:
         alphas = even_grid(lowest, highest)[::-1]
         return Grid(alphas, np.ones(len(alphas), bool), np.arange(len(alphas)))
-    nodes, logs = np.zeros(0), np.log10(given[given > 0])
+    nodes = np.zeros(0)
+    logs = np.log10(given[given > 0])
     if integrates and len(logs):
         nodes = even_grid(max(logs.min(), lowest - 8), max(logs.max(), highest))
     alphas = np.union1d(given, nodes)[::-1]
@@ -299,9 +322,11 @@ def _grid(systems: Systems, given: Vector | None, integrates: bool) -> Grid:
 
 def _table(found: PathSearch) -> _Table:
     """Of the candidates, ascending."""
-    curves, systems = found.curves(), found.systems
+    curves = found.curves()
+    systems = found.systems
     df = found.traces.samples.mean(axis=1) + systems.n_free - systems.centred
-    has_rss, has_df = found.residuals.converged, found.traces.converged
+    has_rss = found.residuals.converged
+    has_df = found.traces.converged
     table = _Table(
         found.grid.alphas,
         _where(curves.converged, curves.errors),
@@ -346,7 +371,8 @@ def _unsettled(found: PathSearch, converged: Mask, standardize: bool) -> str:
 
 
 def _estimated(found: PathSearch, at: int) -> str:
-    count, total = found.batches[-1].stop, found.probes.total
+    count = found.batches[-1].stop
+    total = found.probes.total
     if count == total:
         return f"The traces are exact, since all {total:,} probes were used."
     curves = found.curves()

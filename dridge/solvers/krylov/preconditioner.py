@@ -38,7 +38,8 @@ def diagonal_beside(
     with the smallest penalty when the problem is `unpenalised`, at α = 0.
     """
     rest = np.maximum(squares - np.einsum("ij,ij->i", factor, factor), _LEAST_SHARE * squares)
-    live, penalised = squares > 0, penalties > 0
+    live = squares > 0
+    penalised = penalties > 0
     ratios = np.sort(rest[live & penalised] / penalties[live & penalised])
     if len(ratios) == 0 or not (unpenalised or len(ratios) >= n):
         return rest, False
@@ -50,7 +51,9 @@ class Preconditioner:
     """Applies (F Fᵀ + diag(rest + α·penalties))⁻¹ to each column, at that column's alpha."""
 
     def __init__(self, factor: Matrix, rest: Vector, penalties: Vector, alphas: Vector) -> None:
-        self._factor, self._rest, self._penalties = factor, rest, penalties
+        self._factor = factor
+        self._rest = rest
+        self._penalties = penalties
         # Alphas of one decade are near enough to share their factorisation.
         with np.errstate(divide="ignore"):
             decades = np.floor(np.log10(alphas))

@@ -26,7 +26,9 @@ class _Shifted(VectorPass):
     """Works on X less an origin."""
 
     def _begin(self, task: Task, origin: Vector) -> None:
-        self.task, self.xp, self.shifts = task, task.backend.xp, origin.any()
+        self.task = task
+        self.xp = task.backend.xp
+        self.shifts = origin.any()
         self.origin = self.xp.asarray(origin)
 
     def _panels(self, X: Array) -> Iterable[tuple[slice, Array]]:
@@ -49,12 +51,16 @@ class _Panels:
     """Converting a large tile twice, in cache, is faster than converting it once in memory."""
 
     def __init__(self, X: Array, origin: Array | None, task: Task) -> None:
-        self._X, self._origin, self._task, self.width = X, origin, task, X.shape[1]
+        self._X = X
+        self._origin = origin
+        self._task = task
+        self.width = X.shape[1]
         if task.backend.device == "cpu" and 8 * X.size > 2 * task.backend.tile_bytes:
             self.width = max(_PANEL // len(X), 256)
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
-        backend, origin = self._task.backend, self._origin
+        backend = self._task.backend
+        origin = self._origin
         for columns in spans(self._X.shape[1], self.width):
             panel = self._X[:, columns]
             out = self._task.workspace.buffer("centred", panel.shape, np.float64, backend.xp)
@@ -70,14 +76,16 @@ class _Transposed(_Shifted):
 
     def _begin_sums(self, task: Task, origin: Vector, count: int, splits: Indices) -> None:
         self._begin(task, origin)
-        self.splits, self.sums = splits, self.xp.zeros(count)
+        self.splits = splits
+        self.sums = self.xp.zeros(count)
         self.total = self.xp.zeros((self.p, count))
 
     def values(self, panels: Iterable[tuple[slice, Array]], tile: Rows) -> Array:
         raise NotImplementedError
 
     def add(self, tile: Rows) -> None:
-        xp, panels = self.xp, self._panels(tile.X)
+        xp = self.xp
+        panels = self._panels(tile.X)
         values = self.values(panels, tile)
         if tile.weights is not None:
             values *= xp.asarray(tile.weights)[:, None]
@@ -112,7 +120,8 @@ class MultiplyGram(_Transposed):
         y_mean: Mean | None = None,
     ) -> None:
         self._begin_sums(task, origin, len(means) + (0 if y_mean is None else self.t), splits)
-        self.vectors, self.means = self.xp.asarray(vectors), self.xp.asarray(means)
+        self.vectors = self.xp.asarray(vectors)
+        self.means = self.xp.asarray(means)
         self.y_mean = y_mean and y_mean.on(self.xp)
 
     def values(self, panels: Iterable[tuple[slice, Array]], tile: Rows) -> Array:
@@ -130,10 +139,12 @@ class MultiplyTargets(_Transposed):
         self, task: Task, origin: Vector, means: list[Mean], splits: Indices, probes: Matrix
     ) -> None:
         self._begin_sums(task, origin, len(means) * self.t + probes.shape[1], splits)
-        self.means, self.probes = [mean.on(self.xp) for mean in means], probes
+        self.means = [mean.on(self.xp) for mean in means]
+        self.probes = probes
 
     def values(self, panels: Iterable[tuple[slice, Array]], tile: Rows) -> Array:
-        xp, values = self.xp, [mean.centre(tile.Y) for mean in self.means]
+        xp = self.xp
+        values = [mean.centre(tile.Y) for mean in self.means]
         if self.probes.size:
             probes = xp.asarray(self.probes[tile.numbers])
             roots = 1.0 if tile.weights is None else xp.sqrt(xp.asarray(tile.weights))[:, None]
@@ -152,27 +163,31 @@ class ScoreSplits(_Shifted):
         self, task: Task, origin: Vector, fits: list[tuple[Matrix, Vector, Mean]], kind: str | None
     ) -> None:
         self._begin(task, origin)
-        self.kind, self.tallies = kind, [Tally()] * len(fits)
+        self.kind = kind
+        self.tallies = [Tally()] * len(fits)
         xp = self.xp
         self.fits = [(xp.asarray(coef), xp.asarray(means), y.on(xp)) for coef, means, y in fits]
         self.errors = xp.zeros((len(fits), len(fits[0][1]) // self.t, self.t))
 
     def cost(self, backend: Backend) -> Cost:
-        cost, vectors = super().cost(backend), 8 * self.p * self.count
+        cost = super().cost(backend)
+        vectors = 8 * self.p * self.count
         dense, _ = self._kept_lines or (0, 0)
         # It returns no vectors, but it copies the rows that a split tests.
         return dataclasses.replace(
             cost,
-            line=cost.line + 8 * self.p * (cost.line > 0),
+            line=cost.line + 8 * self.p if cost.line else 0,
             result=100 * self.count,
             task=cost.task - vectors + 8 * self.p * dense,
         )
 
     def add(self, tile: Rows) -> None:
-        xp, X = self.xp, tile.X
+        xp = self.xp
+        X = tile.X
         weights = np.ones(len(tile.test)) if tile.weights is None else to_host(tile.weights)
         for number in np.flatnonzero(tile.test.any(axis=0)).tolist():
-            (coef, means, y_mean), uses = self.fits[number], tile.test[:, number]
+            coef, means, y_mean = self.fits[number]
+            uses = tile.test[:, number]
             used = slice(None) if uses.all() else np.flatnonzero(uses)
             errors = self._product(self._panels(X if uses.all() else X[used]), coef)
             errors -= means

@@ -34,7 +34,8 @@ class _KeepTiles(VectorPass):
 
     def __init__(self, data: Data, folds: Folds | None, steps: list[Step], *, on_gpu: bool) -> None:
         super().__init__(data, "cg keep", 0, folds)
-        self.uploads, self.usual_bytes = on_gpu, 8 * self.p * width_of(steps[0])
+        self.uploads = on_gpu
+        self.usual_bytes = 8 * self.p * width_of(steps[0])
         self.tile = min(step.plan.tile for step in steps)
         self.tile = min(self.tile, LONG_TILE) if self.is_sparse else self.tile
 
@@ -43,7 +44,8 @@ class _KeepTiles(VectorPass):
         return dataclasses.replace(super().cost(backend), tile=self.tile, result=self.usual_bytes)
 
     def start(self, task: Task, origin: Vector) -> None:
-        self.origin, self.kept = origin, list[Rows]()
+        self.origin = origin
+        self.kept = list[Rows]()
 
     def add(self, tile: Rows) -> None:
         X = less_row(tile.X, self.origin) if scipy.sparse.issparse(tile.X) else tile.X
@@ -71,25 +73,33 @@ class Reader:
     """Runs planned passes, on kept tiles if there was room for those."""
 
     def __init__(self, runner: Runner, bar: Any) -> None:
-        self._runner, self._bar, self._steps = runner, bar, dict[int, Step]()
+        self._runner = runner
+        self._bar = bar
+        self._steps = dict[int, Step]()
         self.count = 0  #: of the passes so far
 
     def keep(
         self, data: Data, folds: Folds | None, census: Census, origin: Vector, steps: list[Step]
     ) -> bool:
         """Read `data` for all the `steps`, the usual one first. False if there is no room."""
-        runner, n_bytes = self._runner, census.sparse_bytes + census.dense_bytes
+        runner = self._runner
+        n_bytes = census.sparse_bytes + census.dense_bytes
         if _is_at_hand(runner, data):
             return True
         is_local = runner.resources.client is None
         on_gpu = is_local and n_bytes < (runner.backend.free_memory() or 0) / 2
-        held = n_bytes * (is_local and not on_gpu)
+        held = n_bytes if is_local and not on_gpu else 0
         work = _KeepTiles(data, folds, steps, on_gpu=on_gpu)
-        if not (keeping := runner.holding(held).plan(work)).need.is_met:
+        keeping = runner.holding(held).plan(work)
+        if not keeping.need.is_met:
             return False
-        kept, tile = Kept(keeping, n_bytes), keeping.plan.tile
+        kept = Kept(keeping, n_bytes)
+        tile = keeping.plan.tile
         joined = min(work.most_joined + LONG_TILE, kept.chunk_shape[0])
-        lines = (tile * bool(census.dense_bytes), max(tile, joined * bool(census.sparse_bytes)))
+        lines = (
+            tile if census.dense_bytes else 0,
+            max(tile, joined) if census.sparse_bytes else tile,
+        )
         replanned = {}
         for step in steps:
             assert isinstance(step.work, VectorPass)
@@ -131,7 +141,8 @@ def reader(runner: Runner) -> Iterator[Reader]:
 
 def _is_at_hand(runner: Runner, data: Data) -> bool:
     """Whether X is in the memory of whatever multiplies it, and needs no decoding."""
-    X, client = data.X, runner.resources.client
+    X = data.X
+    client = runner.resources.client
     if X.on_gpu:
         return True
     if X.sparse or runner.backend.device != "cpu":

@@ -19,7 +19,9 @@ class SharedRun:
         tracked: int,
         floor: float,
     ) -> None:
-        self._systems, self._sets, self._n_targets = systems, columns.sets, n_targets
+        self._systems = systems
+        self._sets = columns.sets
+        self._n_targets = n_targets
         self._targets = ShiftedLanczos(columns.rhs[:, :n_targets], alphas, tracked, floor)
         self._probes = ShiftedLanczos(columns.rhs[:, n_targets:], alphas, 0, floor)
         self.steps = 0
@@ -30,7 +32,8 @@ class SharedRun:
 
     def advance(self, most: int, *, probes: bool) -> None:
         """Take the steps up to the next look at the criterion, which has its own cost."""
-        targets, count = self._targets, self._n_targets
+        targets = self._targets
+        count = self._n_targets
         for _ in range(min(8 if self.steps < 128 else 16, most - self.steps)):
             if (probes or not targets.active.any()) and self._probes.active.any():
                 vectors = np.hstack([targets.vectors, self._probes.vectors])

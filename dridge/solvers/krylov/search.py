@@ -69,15 +69,24 @@ class PathSearch:
         n_rows: int,
         sizes: Sizes,
     ) -> None:
-        self.systems, self.request, self.grid, self.sizes = systems, request, grid, sizes
-        alphas, k, t, n = grid.alphas, len(n_tested), systems.t, systems.n_samples[0]
+        self.systems = systems
+        self.request = request
+        self.grid = grid
+        self.sizes = sizes
+        alphas = grid.alphas
+        k = len(n_tested)
+        t = systems.t
+        n = systems.n_samples[0]
         diagonal = systems.diagonals[:, 0]
-        self.live, self.spectrum = np.flatnonzero(diagonal), likely_spectrum(diagonal, n)
+        self.live = np.flatnonzero(diagonal)
+        self.spectrum = likely_spectrum(diagonal, n)
         # The shorter side has the smaller variance.
-        of_rows, self.room = n_rows < len(self.live), n - systems.n_free
+        of_rows = n_rows < len(self.live)
+        self.room = n - systems.n_free
         self.probes = Probes(n_rows if of_rows else max(len(self.live), 1))
         self.traces = Traces(alphas, self.room, 1e-13 * self.spectrum[0], of_rows=of_rows)
-        self.of_splits, self.of_whole = slice(0, k * t), slice(k * t, (k + 1) * t)
+        self.of_splits = slice(0, k * t)
+        self.of_whole = slice(k * t, (k + 1) * t)
         self.batches = [slice(0, min(sizes.probes, self.probes.total))]
         self.leaders = self._columns([*range(1, k + 1), 0], self.batches[0])
         squares = self.leaders.squares
@@ -106,7 +115,8 @@ class PathSearch:
         probes = self.probes.vectors(which)
         if self.traces.of_rows:
             return self.systems.right_sides(sets, probes)
-        rhs, count = np.zeros((len(self.systems.origin), probes.shape[1])), probes.shape[1]
+        rhs = np.zeros((len(self.systems.origin), probes.shape[1]))
+        count = probes.shape[1]
         rhs[self.live] = probes
         own = Columns(rhs, np.zeros(count, np.intp), np.full(count, float(len(self.live))))
         return self.systems.right_sides(sets).joined(own) if sets else own
@@ -144,13 +154,17 @@ class PathSearch:
         )
 
     def _curves_of(self, criterion: str) -> Curves:
-        converged, room = self.residuals.converged & self.traces.converged, self.room
+        converged = self.residuals.converged & self.traces.converged
+        room = self.room
         samples = self.traces.samples
         with np.errstate(divide="ignore", invalid="ignore"):
             if criterion == "folds":
-                errors, converged, noise = self.tests.pooled, self.tests.converged, 0 * samples
+                errors = self.tests.pooled
+                converged = self.tests.converged
+                noise = 0 * samples
             elif criterion != "reml":
-                df, n = samples.mean(axis=1), self.systems.n_samples[0]
+                df = samples.mean(axis=1)
+                n = self.systems.n_samples[0]
                 evenness = self.request.search.evenness
                 errors = self.gcv() * uneven_charge(n - room + df, n, evenness)[:, None]
                 noise = 2 * samples * (1 / (room - df) + (1 / evenness - 1) / n)[:, None]
@@ -162,7 +176,8 @@ class PathSearch:
                 errors = 1 + np.log(2 * np.pi * self.residuals.total / room)
                 errors = room / 2 * (errors + noise.mean(axis=1)[:, None])
             relative = self._relative(errors, criterion)
-            if (scoring := self.tests.scoring) is not None:
+            scoring = self.tests.scoring
+            if scoring is not None:
                 # A score may be flat for a long way before it improves, as squared errors are not.
                 errors = self.tests.criterion
                 shortfall = errors + (scoring.name != "neg_mean_squared_error")
@@ -182,10 +197,12 @@ class PathSearch:
         return self.traces.log_determinants(nodes[np.logical_and.accumulate(known[nodes])])
 
     def is_enclosed(self, margin: float = _MARGIN) -> bool:
-        (alphas, chosen, _), curves = self.grid, self.curves()
+        alphas, chosen, _ = self.grid
+        curves = self.curves()
         if curves.criterion == "reml" and len(self.live) < self.room:
             chosen = chosen & (alphas > 0)  # it is infinite at 0
-        relative, converged = curves.relative[chosen], curves.converged[chosen]
+        relative = curves.relative[chosen]
+        converged = curves.converged[chosen]
         return stopping.is_enclosed(alphas[chosen], relative, converged, self.bulk, margin)
 
     def _is_settled(self) -> bool:
@@ -205,8 +222,11 @@ class PathSearch:
         return stopping.doubt_of_choice(*found, self.probes.total, allowed)
 
     def _probes_wanted(self) -> int:
-        gain, curves, count = self.doubt_of_choice(), self.curves(), self.batches[-1].stop
-        if allowed := _ERRORS.get(curves.criterion):
+        gain = self.doubt_of_choice()
+        curves = self.curves()
+        count = self.batches[-1].stop
+        allowed = _ERRORS.get(curves.criterion)
+        if allowed:
             errors = standard_error(curves.noise[curves.converged], self.probes.total)
             gain = max(gain, errors.max(initial=0) / allowed)
         if gain <= 1:
@@ -224,7 +244,8 @@ class PathSearch:
                 self._solve(self.leaders, 0, lambda: ~self._has_led(), self._is_settled)
                 may_descend = before < self._has_led().sum() and self._is_settled()
             elif more := self._probes_wanted():
-                start, width = self.batches[-1].stop, self.systems.passes.width
+                start = self.batches[-1].stop
+                width = self.systems.passes.width
                 self.batches += [slice(start + s.start, start + s.stop) for s in spans(more, width)]
             else:
                 return
@@ -260,9 +281,11 @@ class PathSearch:
     def _by_lanczos(
         self, columns: Columns, batch: int, pending: Callable[[], Mask], enough: Callable[[], bool]
     ) -> bool:
-        alphas, max_iter = self.grid.alphas, self.request.max_iter
+        alphas = self.grid.alphas
+        max_iter = self.request.max_iter
         wanted = np.flatnonzero(pending() & within_reach(self.spectrum, alphas))
-        n_targets, floor = 0 if batch else self.of_whole.stop, self.traces.floor
+        n_targets = 0 if batch else self.of_whole.stop
+        floor = self.traces.floor
         tracked = 0 if batch else (self.of_whole if self.stores else self.of_splits).stop
         for some in spans(len(wanted), self.sizes.window if tracked else len(alphas)):
             which = wanted[some]
@@ -296,7 +319,8 @@ class PathSearch:
 
     def _finish_coefficients(self, run: SharedRun, which: Indices) -> None:
         """Coefficients converge later than the criterion. Wait for them where that is cheap."""
-        most, wanted = self.request.max_iter, self._has_led()[which]
+        most = self.request.max_iter
+        wanted = self._has_led()[which]
         if not self.sizes.patient:
             most = min(most, 3 * run.steps if run.steps <= _FEW_STEPS else 0)
         while True:
@@ -312,15 +336,19 @@ class PathSearch:
     def _one_by_one(
         self, columns: Columns, batch: int, pending: Callable[[], Mask], enough: Callable[[], bool]
     ) -> None:
-        wanted, count = np.flatnonzero(pending()), len(columns.sets)
+        wanted = np.flatnonzero(pending())
+        count = len(columns.sets)
         tols = np.full(count, 1e-4)  # a probe's sum has an error of the second order
         tols[: 0 if batch else self.of_whole.stop] = self.request.tol
         # α = 0 takes another preconditioner.
         positive = wanted[self.grid.alphas[wanted] > 0]
         step = min(self.systems.passes.width // count, _ONE_BY_ONE)
         groups = [positive[some] for some in spans(len(positive), step)]
-        for which in groups + [wanted[-1:]] * (len(positive) < len(wanted)):
-            alphas, max_iter = self.grid.alphas[which], self.request.max_iter
+        if len(positive) < len(wanted):
+            groups.append(wanted[-1:])
+        for which in groups:
+            alphas = self.grid.alphas[which]
+            max_iter = self.request.max_iter
             sums, solutions = solve_each(self.systems, columns, alphas, tols, max_iter)
             self._record(batch, which, np.ones(len(which), bool), sums, lambda: solutions)  # noqa: B023
             if batch == 0 and self.stores:
@@ -340,9 +368,11 @@ class PathSearch:
         self.residuals.record(which[new], _some(sums, new, self.of_whole))
         if not self.has_folds:
             return
-        tests, errors = self.tests, sums.error[:, self.of_splits]
+        tests = self.tests
+        errors = sums.error[:, self.of_splits]
         new = new & ~tests.converged[which]
-        if not (ready := new & tests.is_accurate(which, errors)).any():
+        ready = new & tests.is_accurate(which, errors)
+        if not ready.any():
             return
         # One alpha in a decade of the others gives a hint of what lies further down.
         scored = np.flatnonzero(ready | (new & (which % 5 == 0)))

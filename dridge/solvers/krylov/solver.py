@@ -60,13 +60,16 @@ class KrylovSolver(IterativeSolver):
     def __init__(self, runner: Runner, problem: Problem) -> None:
         # The passes wait for memory, not arithmetic, and float32 products would stall them.
         self.runner = runner.with_precision("float64")
-        self.data, self.request = problem.data, problem.request
+        self.data = problem.data
+        self.request = problem.request
         self.measuring = self.runner.plan(MeasureColumns(self.data, problem.folds))
         self.products = first_that_fits(self._products())
         self.need = self.measuring.need & self.products.need
 
     def _products(self) -> Iterator[_Products]:
-        data, column, count = self.data, 8 * self.data.features.width, self.data.targets.width + 1
+        data = self.data
+        column = 8 * self.data.features.width
+        count = self.data.targets.width + 1
         most = min(_MOST_RANK, data.features.width)
         for rank in (most >> halvings for halvings in range(most.bit_length() + 1)):
             sketch = self.runner.holding(column * (12 + 3 * rank))
@@ -84,7 +87,9 @@ class KrylovSolver(IterativeSolver):
         return f"Conjugate gradients are used, since no direct solver fits. {direct}"
 
     def run(self) -> Solution:
-        census, alphas, t = self._measure(), self.request.search.alphas, self.data.targets.width
+        census = self._measure()
+        alphas = self.request.search.alphas
+        t = self.data.targets.width
         assert alphas is not None
         with reader(self.runner) as self.reader:
             steps = [self.products.iterating, self.products.sketching]
@@ -93,12 +98,16 @@ class KrylovSolver(IterativeSolver):
 
     def _measure(self) -> Census:
         census, self.n_dropped = self.measuring.run()
-        data, whole = self.data, census.sets[0]
-        x, y, self.n_samples = whole.x, whole.y, whole.n_samples
+        data = self.data
+        whole = census.sets[0]
+        x = whole.x
+        y = whole.y
+        self.n_samples = whole.n_samples
         check_range("X", data.features, x.squares, x.mean)
         check_range("y", data.targets, y.squares, y.mean)
         self.penalty = penalty = self.request.penalty(data.features.width)
-        self.centre, self.x_mean = Centre.of(x, penalty.fit_intercept), x.mean.value
+        self.centre = Centre.of(x, penalty.fit_intercept)
+        self.x_mean = x.mean.value
         self.y_mean = y.mean if penalty.fit_intercept else Mean.of_nothing(data.targets.width)
         self.penalties = penalty.scale(x.squares / x.mean.weight) ** 2
         self.squares = x.squares if penalty.fit_intercept else x.about_zero
@@ -137,11 +146,14 @@ class KrylovSolver(IterativeSolver):
         return found
 
     def _intercept(self, coef: Matrix) -> Vector:
-        return self.y_mean.value - self.penalty.fit_intercept * (coef @ self.x_mean)
+        if not self.penalty.fit_intercept:
+            return np.zeros(coef.shape[:-1])
+        return self.y_mean.value - coef @ self.x_mean
 
     def _multiply(self, step: Step, vectors: Matrix, y_mean: Mean | None = None) -> Matrix:
         """XᵀWX · vectors, with X centred. Given y's mean, XᵀWy follows in further columns."""
-        origin, offset = self.centre.origin, self.centre.offset
+        origin = self.centre.origin
+        offset = self.centre.offset
         total, sums = self.reader.run(step, origin, vectors, offset @ vectors, NO_SPLITS, y_mean)
         total -= np.outer(offset, sums)
         return total
@@ -156,8 +168,10 @@ class KrylovSolver(IterativeSolver):
 
         The first of those is the one that the made-up coefficients solve at the `least` alpha.
         """
-        norms, rank = self._norms(np.array([least])), min(self.products.rank, self.n_samples)
-        random, inverse = np.random.default_rng(0), _reciprocal(norms)
+        norms = self._norms(np.array([least]))
+        rank = min(self.products.rank, self.n_samples)
+        random = np.random.default_rng(0)
+        inverse = _reciprocal(norms)
         made_up = inverse * random.standard_normal(norms.shape)
         probes = np.linalg.qr(random.standard_normal((len(norms), rank)))[0]
         vectors = np.hstack([inverse * probes, made_up])
@@ -172,7 +186,9 @@ class KrylovSolver(IterativeSolver):
 
     def _solve(self, alphas: Vector) -> tuple[Matrix, int]:
         """The coefficients, shape (t, p), and the number of iterations."""
-        least, tol, max_iter = float(alphas.min()), self.request.tol, self.request.max_iter
+        least = float(alphas.min())
+        tol = self.request.tol
+        max_iter = self.request.max_iter
         factor, largest, made_up, rhs = self._sketch(least)
         rest, in_row_space = diagonal_beside(
             factor, self.squares, self.penalties, self.n_samples, unpenalised=least == 0
@@ -184,7 +200,8 @@ class KrylovSolver(IterativeSolver):
         # A residual can hide an error that is larger by the condition number, which alpha bounds.
         # Where that bound is weak, the residual is pushed further, and made-up coefficients are
         # solved for alongside, to see how well known ones come back.
-        ridge, live = least * self.penalties, self.squares > 0
+        ridge = least * self.penalties
+        live = self.squares > 0
         smallest = (ridge[live] / (self.squares + ridge)[live]).min(initial=1)
         margin = _MAGNIFICATION * smallest / max(largest, 1)
         target = tol * float(np.clip(margin, 1e-2 if in_row_space else 1e-4, 1))
@@ -193,7 +210,8 @@ class KrylovSolver(IterativeSolver):
             # Below this the residual is rounding outside that span, which alpha would magnify.
             target = max(target, 100 * _LEAST_RESIDUAL)
         checks = int(margin < 1 and not in_row_space)
-        alphas, rhs = np.append([least] * checks, alphas), rhs[:, 1 - checks :]
+        alphas = np.append([least] * checks, alphas)
+        rhs = rhs[:, 1 - checks :]
 
         # The system is scaled to a unit diagonal, so that residuals do not depend on units.
         norms = self._norms(alphas)

@@ -32,7 +32,8 @@ def is_enclosed(
     """Whether every minimum has converged down to `margin` times less, and no hint lies lower."""
     if not converged.any():
         return False
-    best, position = best_of(curves, converged), np.arange(len(alphas))[:, None]
+    best = best_of(curves, converged)
+    position = np.arange(len(alphas))[:, None]
     around = (alphas[:, None] >= alphas[best] / margin) | (position == best + 1)
     gaps = around & ~converged[:, None]
     flat = has_levelled_off(alphas, curves, converged, bulk)
@@ -47,7 +48,8 @@ def doubt_of_choice(curves: Matrix, noise: Matrix, total: int, allowed: float) -
     All the alphas have converged. `noise` is what each probe alone would add to the curves.
     """
     worst = 0.0
-    for best in np.unique(bests := curves.argmin(axis=0)):
+    bests = curves.argmin(axis=0)
+    for best in np.unique(bests):
         lead = (curves[:, bests == best] - curves[best, bests == best]).min(axis=1)
         errors = standard_error(noise - noise[best], total)
         worst = max(worst, float((3 * errors / (lead + allowed)).max()))

@@ -42,14 +42,20 @@ class Columns(NamedTuple):
 
 class Systems:
     def __init__(self, census: Census, penalty: Penalty, passes: Passes) -> None:
-        self.passes, sets, centred = passes, census.sets, penalty.fit_intercept
+        self.passes = passes
+        sets = census.sets
+        centred = penalty.fit_intercept
         self.origin = Centre.of(sets[0].x, centred).origin
-        self.t, self.weight, self.centred = len(sets[0].y.squares), sets[0].x.mean.weight, centred
+        self.t = len(sets[0].y.squares)
+        self.weight = sets[0].x.mean.weight
+        self.centred = centred
         self.y_means = [each.y.mean if centred else Mean.of_nothing(self.t) for each in sets]
         self.y_squares = np.array([s.y.squares if centred else s.y.about_zero for s in sets])
         self.n_samples = [each.n_samples for each in sets]
         shape = (len(self.origin), len(sets))
-        self.offsets, scales, squares = np.zeros(shape), np.empty(shape), np.empty(shape)
+        self.offsets = np.zeros(shape)
+        scales = np.empty(shape)
+        squares = np.empty(shape)
         for i, x in enumerate(each.x for each in sets):
             scales[:, i] = penalty.scale(x.squares / x.mean.weight)
             squares[:, i] = x.squares if centred else x.about_zero
@@ -76,7 +82,8 @@ class Systems:
         self.fixed: dict[int, Matrix] = {}
 
     def _eliminate(self, numbered: tuple[int, Vector]) -> tuple[Matrix, Matrix]:
-        (number, squares), free = numbered, self.free
+        number, squares = numbered
+        free = self.free
         rows = np.empty((len(free), len(squares)))
         for some in spans(len(free), self.passes.width):
             units = np.arange(len(squares))[:, None] == free[some]

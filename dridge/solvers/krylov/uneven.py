@@ -42,13 +42,17 @@ def solve_each(
     systems: Systems, columns: Columns, alphas: Vector, tols: Vector, max_iter: int
 ) -> tuple[Sums, Matrix]:
     """Their sums, and the solutions, of shape (columns, alphas, p). Each column has its `tols`."""
-    count, p = len(columns.sets), len(columns.rhs)
-    sets, shifts = np.repeat(columns.sets, len(alphas)), np.tile(alphas, count)
+    count = len(columns.sets)
+    p = len(columns.rhs)
+    sets = np.repeat(columns.sets, len(alphas))
+    shifts = np.tile(alphas, count)
     tols = np.repeat(tols, len(alphas))
     inverse = np.empty((p, len(sets)))
     for s in np.unique(sets).tolist():
-        diagonal, live = systems.diagonals[:, s], systems.diagonals[:, s] > 0
-        n, unpenalised = systems.n_samples[s], bool(alphas.min() == 0)
+        diagonal = systems.diagonals[:, s]
+        live = systems.diagonals[:, s] > 0
+        n = systems.n_samples[s]
+        unpenalised = bool(alphas.min() == 0)
         level, _ = diagonal_beside(
             np.zeros((p, 0)), diagonal, 1.0 * live, n, unpenalised=unpenalised
         )
@@ -56,7 +60,8 @@ def solve_each(
         inverse[:, sets == s] = np.divide(1, norms, out=np.zeros_like(norms), where=live[:, None])
 
     def apply(scaled: Matrix) -> Matrix:
-        vectors, moving = inverse * scaled, np.flatnonzero(scaled.any(axis=0))
+        vectors = inverse * scaled
+        moving = np.flatnonzero(scaled.any(axis=0))
         products = shifts * vectors
         products[:, moving] += systems.apply(vectors.take(moving, axis=1), sets[moving])
         products *= inverse

@@ -28,22 +28,30 @@ Trainings = dict[int, Decomposition]  #: by the number of their split, in order
 class PredictFolds(RowPass):
     """Gives a `Tally` for each of up to `count` splits."""
 
-    name, takes_sparse = "held-out predictions", True
+    name = "held-out predictions"
+    takes_sparse = True
 
     def __init__(self, problem: Problem, count: int) -> None:
         super().__init__(problem.data, groups=problem.by_group)
-        search, data = problem.request.search, problem.data
+        search = problem.request.search
+        data = problem.data
         assert search.scoring is not None
         assert problem.folds is not None
-        self.count, self.kind = count, str(search.scoring.tallies)
-        self.p, self.t, self.n_alphas = data.features.width, data.targets.width, search.grid_length
+        self.count = count
+        self.kind = str(search.scoring.tallies)
+        self.p = data.features.width
+        self.t = data.targets.width
+        self.n_alphas = search.grid_length
         self.fixed, one = (search.scoring.tally_bytes(n, self.n_alphas, self.t) for n in (0, 1))
         # Splits may overlap, and each keeps its own rows.
         self.row_bytes = (one - self.fixed) * (count if problem.folds.listed else 1)
         self.folds_bytes = problem.folds.nbytes
 
     def cost(self, backend: Backend) -> Cost:
-        p, t, count, n = self.p, self.t, self.count, self.sources["X"].shape[0]
+        p = self.p
+        t = self.t
+        count = self.count
+        n = self.sources["X"].shape[0]
         return Cost(
             8 * (3 * p + 3 * t + 6 * max(PAIRS, t)) + 2 * self.row_bytes,
             tile_lines(backend, p + t),
@@ -60,7 +68,9 @@ class PredictFolds(RowPass):
         return listed, folds.unit_of_group, folds.edges, scales, alphas
 
     def start(self, task: Task, folds: Folds, trainings: Trainings, alphas: Vector) -> None:
-        self.task, self.folds, xp = task, folds, task.backend.xp
+        self.task = task
+        self.folds = folds
+        xp = task.backend.xp
         self.fits = {
             number: (
                 Coordinates(fit, task.backend, task.workspace),
@@ -72,7 +82,9 @@ class PredictFolds(RowPass):
         self.tallies = dict.fromkeys(trainings, Tally())
 
     def add(self, tile: Tile) -> None:
-        task, numbers, weights = self.task, tile.rows, tile.weights_or_ones
+        task = self.task
+        numbers = tile.rows
+        weights = tile.weights_or_ones
         splits = self.folds.splits_of(
             numbers, None if tile.groups is None else to_host(tile.groups)
         )
@@ -80,7 +92,8 @@ class PredictFolds(RowPass):
             if number not in self.fits or not test.any():
                 continue
             rows = np.repeat(np.arange(len(tile)), test)
-            (coordinates, factors, projections), Y = self.fits[number], rows_of(tile.Y, rows)
+            coordinates, factors, projections = self.fits[number]
+            Y = rows_of(tile.Y, rows)
             u, _ = coordinates.load(rows_of(tile.X, rows))
             y = coordinates.unexplained(Y)
             tallier = Tallier(self.kind, numbers[rows], Y, weights[rows], task.backend.xp)

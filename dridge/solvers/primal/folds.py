@@ -22,11 +22,14 @@ from dridge.summaries.statistics import Statistics, statistics_bytes
 class SummarizeCells(Summarize):
     def __init__(self, data: Data, solver: str, folds: Folds, n_cells: int) -> None:
         super().__init__(data, solver, groups=folds.groups is not None)
-        self.name, self.n_cells = f"{solver} folds", n_cells
+        self.name = f"{solver} folds"
+        self.n_cells = n_cells
         self.folds = dataclasses.replace(folds, listed=())
 
     def start(self, task: Task, tables: list[SplitTable]) -> None:  # type: ignore[override]
-        self.tables, self.task, self.xp = tables, task, task.backend.xp
+        self.tables = tables
+        self.task = task
+        self.xp = task.backend.xp
         self.cells: list[Any] = [None] * sum(table.n_cells for table in tables)
 
     def add(self, tile: Tile) -> None:
@@ -37,12 +40,14 @@ class SummarizeCells(Summarize):
     def _rows_by_cell(self, tile: Tile) -> Iterator[tuple[int, Array | slice]]:
         start = 0
         for table, cells in zip(self.tables, self._cells(tile), strict=True):
-            least, most = int(cells.min()), int(cells.max())
+            least = int(cells.min())
+            most = int(cells.max())
             if least == most:
                 yield start + least, slice(None)
             elif is_on_gpu(cells):
                 for cell in range(least, most + 1):
-                    if len(chosen := self.xp.flatnonzero(cells == cell)):
+                    chosen = self.xp.flatnonzero(cells == cell)
+                    if len(chosen):
                         yield start + cell, chosen
             else:
                 order = np.argsort(cells, kind="stable")
@@ -52,7 +57,9 @@ class SummarizeCells(Summarize):
 
     def _cells(self, tile: Tile) -> Iterator[Array]:
         """For each table the cell of each row, on the device; or one cell that has them all."""
-        folds, span, xp = self.folds, tile.span, self.xp
+        folds = self.folds
+        span = tile.span
+        xp = self.xp
         if folds.groups is not None:
             units = folds.units_of_groups(tile.groups)
         elif folds.edges is None:  # a byte for each row goes to the device, and no position
@@ -61,7 +68,8 @@ class SummarizeCells(Summarize):
             units = folds.units(np.array([span.start, span.stop - 1]), None)
             if units[0] == units[1]:
                 return (table.cells(units) for table in self.tables)
-            rows, edges = xp.arange(span.start, span.stop), xp.asarray(folds.edges)
+            rows = xp.arange(span.start, span.stop)
+            edges = xp.asarray(folds.edges)
             units = xp.searchsorted(edges, tile.within_span(rows), side="right")
         return (xp.asarray(table.cells(units)) for table in self.tables)
 

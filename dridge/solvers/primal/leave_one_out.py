@@ -25,7 +25,8 @@ from dridge.summaries.statistics import Statistics, statistics_bytes
 #: Residuals are formed for about this many pairs of alpha and target at a time.
 PAIRS = 256
 #: Rows that no formula serves are refitted without: this many, or more while rows × p³ is small.
-_REFITS, _REFIT_WORK = 8, 10**8
+_REFITS = 8
+_REFIT_WORK = 10**8
 
 #: Σ w e² for each alpha and target, the (X, Y, weights, numbers) of rows left out of it, and what
 #: a scoring needs of the others.
@@ -34,7 +35,9 @@ _Result = tuple[Matrix, tuple[tuple[Any, ...], ...], Tally]
 
 def path_errors(u: Array, y: Array, factors: Array, projections: Array, task: Task) -> Array:
     """y less its fit at each of some alphas. Shape (rows, a, t), valid until the next call."""
-    xp, (rank, count), t = task.backend.xp, factors.shape, y.shape[1]
+    xp = task.backend.xp
+    rank, count = factors.shape
+    t = y.shape[1]
     shrunk = factors[:, :, None] * projections[:, None, :]
     errors = task.workspace.buffer("errors", (len(u), count * t), np.float64, xp)
     errors = xp.dot(u, shrunk.reshape(rank, count * t), out=errors).reshape(len(u), count, t)
@@ -42,19 +45,26 @@ def path_errors(u: Array, y: Array, factors: Array, projections: Array, task: Ta
 
 
 class LeaveOneOut(RowPass):
-    name, takes_sparse = "leave-one-out", True
+    name = "leave-one-out"
+    takes_sparse = True
 
     def __init__(self, data: Data, n_alphas: int, scoring: Scoring | None) -> None:
         super().__init__(data)
-        self.kind, t = None if scoring is None else scoring.tallies, data.targets.width
+        self.kind = None if scoring is None else scoring.tallies
+        t = data.targets.width
         self.fixed, self.row_bytes = (
             0 if scoring is None else scoring.tally_bytes(n, n_alphas, t) for n in (0, 1)
         )
-        self.p, self.t, self.n_alphas = data.features.width, data.targets.width, n_alphas
+        self.p = data.features.width
+        self.t = data.targets.width
+        self.n_alphas = n_alphas
 
     def cost(self, backend: Backend) -> Cost:
-        p, t, n_alphas = self.p, self.t, self.n_alphas
-        pairs, kept = min(max(PAIRS, t), n_alphas * t), self.row_bytes - self.fixed
+        p = self.p
+        t = self.t
+        n_alphas = self.n_alphas
+        pairs = min(max(PAIRS, t), n_alphas * t)
+        kept = self.row_bytes - self.fixed
         return Cost(
             8 * (2 * p + t + 2 * n_alphas + pairs * (1 if self.kind is None else 8)) + 2 * kept,
             tile_lines(backend, p + t),
@@ -69,17 +79,24 @@ class LeaveOneOut(RowPass):
         return fit.basis.scale, alphas
 
     def start(self, task: Task, fit: Decomposition, alphas: Vector, least_gap: float) -> None:
-        xp, spectrum = task.backend.xp, fit.spectrum
-        self.xp, self.workspace, self.least_gap = xp, task.workspace, least_gap
+        xp = task.backend.xp
+        spectrum = fit.spectrum
+        self.xp = xp
+        self.workspace = task.workspace
+        self.least_gap = least_gap
         self.coordinates = Coordinates(fit, task.backend, task.workspace)
         self.factors = xp.asarray(np.ascontiguousarray(spectrum.filter_factors(alphas).T))
-        self.projections, self.smallest = xp.asarray(spectrum.projections), int(np.argmin(alphas))
+        self.projections = xp.asarray(spectrum.projections)
+        self.smallest = int(np.argmin(alphas))
         self.total = xp.zeros((len(alphas), self.t))
         self.set_aside: list[tuple[Any, ...]] = []
-        self.task, self.tally = task, Tally()
+        self.task = task
+        self.tally = Tally()
 
     def add(self, tile: Tile) -> None:
-        xp, factors, t = self.xp, self.factors, self.t
+        xp = self.xp
+        factors = self.factors
+        t = self.t
         u, unpenalised = self.coordinates.load(tile.X)
         y = self.coordinates.unexplained(tile.Y)
         squares = self.workspace.buffer(("centred", 0), u.shape, np.float64, xp)
@@ -89,15 +106,18 @@ class LeaveOneOut(RowPass):
             weights = xp.asarray(tile.weights)[:, None]
             gaps *= weights
         xp.subtract(1, gaps, out=gaps)
-        if (is_close := gaps[:, self.smallest] < self.least_gap).any():
+        is_close = gaps[:, self.smallest] < self.least_gap
+        if is_close.any():
             rows = np.flatnonzero(to_host(is_close))
             X, Y = (dense(each[rows]).astype(np.float64) for each in (tile.X, tile.Y))
             self.set_aside.append((X, Y, tile.weights_or_ones[rows], tile.rows[rows]))
             gaps[rows] = np.inf
-        tallier, others = None, np.flatnonzero(~to_host(is_close)) if self.kind else ()
+        tallier = None
+        others = np.flatnonzero(~to_host(is_close)) if self.kind else ()
         if self.kind is not None and len(others):
             given = tile.rows[others], tile.Y[others], tile.weights_or_ones[others]
-            tallier, divisors = Tallier(self.kind, *given, xp), gaps[others][:, :, None]
+            tallier = Tallier(self.kind, *given, xp)
+            divisors = gaps[others][:, :, None]
         gaps *= gaps
         scale = xp.divide(1 if tile.weights is None else weights, gaps, out=gaps)
         for some in spans(len(self.total), max(PAIRS // t, 1)):

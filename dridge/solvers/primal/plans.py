@@ -62,7 +62,8 @@ class SummariesPlan:
         data = problem.data
         request = problem.request
         search = request.search
-        p, t = data.features.width, data.targets.width
+        p = data.features.width
+        t = data.targets.width
         self.runner = runner
         self.width = t
         self.decomposing = Need()

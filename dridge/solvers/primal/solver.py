@@ -248,7 +248,8 @@ class SummarySolver(_FromStatistics):
         request: Request,
         validation: Statistics | None,
     ) -> None:
-        p, t = statistics.n_features, statistics.n_targets
+        p = statistics.n_features
+        t = statistics.n_targets
         if validation is not None:
             _check_validation(statistics, validation, request)
             # The test rows: as given, about the training means, and along the basis.

@@ -80,7 +80,8 @@ def list_lengths(array: Any) -> Any:
 def lists(array: Any, length: int, whose: str, first_row: int) -> NDArray[Any]:
     """The lists as rows, with NaN for a null."""
     lengths = list_lengths(array).fill_null(length).to_numpy()
-    if (other := lengths != length).any():
+    other = lengths != length
+    if other.any():
         at = int(np.argmax(other))
         raise other_length(whose, first_row + at, int(lengths[at]), length)
     values = numbers(_stored(array).flatten()).reshape(-1, length)

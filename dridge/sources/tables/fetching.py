@@ -74,7 +74,9 @@ class FetchedFile(io.RawIOBase):
         most: int,
         pool: Executor,
     ) -> None:
-        self._fetch, self._size, self._pool = fetch, size, pool
+        self._fetch = fetch
+        self._size = size
+        self._pool = pool
         self._waiting = deque(requests)
         self._in_file_order = sorted(requests, key=lambda request: request.start)
         self._room = most

@@ -58,12 +58,14 @@ def _parts(paths: list[str], is_named: Callable[[str], bool]) -> list[str]:
 
 
 def _mention_left_out(parts: list[str], paths: list[str], parquet: list[str]) -> None:
-    if doubtful := sorted(set(parquet) - set(parts)):
+    doubtful = sorted(set(parquet) - set(parts))
+    if doubtful:
         raise ValueError(
             f"{quoted(doubtful, 3)} holds Parquet under another suffix, so it may be a part of the "
             "table or a copy of one. End its name in .parquet, or leave it out by a pattern."
         )
-    if others := sorted(set(paths) - set(parts)):
+    others = sorted(set(paths) - set(parts))
+    if others:
         warn(
             f"The table leaves out {quoted(others, 3)}, since its other files are "
             f"{'Parquet' if parquet else 'CSV'}. Give a pattern to say which files are meant.",

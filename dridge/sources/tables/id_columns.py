@@ -17,7 +17,8 @@ def ids_in(table: Table, samples: SampleIds, name: str) -> Any:
     They need not be among the columns that `table` has picked.
     """
     names = list(table._origin.names)
-    if named := id_names(names):
+    named = id_names(names)
+    if named:
         frame = as_pandas(table, named)
         if any(dtype.kind not in "Oiuf" for dtype in frame.dtypes):  # as "F" is taken for false
             frame = as_pandas(as_typed(table, named), named)

@@ -74,7 +74,8 @@ def _on_disk(base: str, pattern: str) -> Iterator[str]:
     """fsspec neither enters linked directories nor reports those that it may not read."""
     matches = glob.glob(pattern, root_dir=f"{base}/", recursive=True) if pattern else [""]
     for match in matches:
-        if os.path.lexists(path := make_path_posix(f"{base}/{match}").rstrip("/")):
+        path = make_path_posix(f"{base}/{match}").rstrip("/")
+        if os.path.lexists(path):
             yield from _walk(path, frozenset())
 
 

@@ -24,7 +24,8 @@ from dridge.sources.tables.store import MemoryStore, Store, data_columns
 
 class ArrowOrigin(Origin):
     def __init__(self, store: Store) -> None:
-        self._store, self.names = store, store.names
+        self._store = store
+        self.names = store.names
 
     def store(self, pick: Pick, forms: Mapping[str, Form]) -> Store:
         return self._store
@@ -54,8 +55,10 @@ class ParquetOrigin(ArrowOrigin):
     """With `partitions`, it has the columns of all its files. Without, those of the dataset."""
 
     def __init__(self, files: ParquetStore, partitions: PartitionColumns | None = None) -> None:
-        self._files, self._partitions = files, partitions
-        self.names, self.categorical = self._files.names, self._files.categorical
+        self._files = files
+        self._partitions = partitions
+        self.names = self._files.names
+        self.categorical = self._files.categorical
         if partitions is not None:
             self.names = tuple(dict.fromkeys([*self._files.stored_names, *partitions.names]))
 
@@ -84,16 +87,19 @@ class _Stream(ArrowOrigin):
     """It is run when its columns are first used, and never again."""
 
     def __init__(self, names: Sequence[str], write: Callable[[str], None], is_query: bool) -> None:
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        if repeated:
             raise ValueError(f"Several columns are called {quoted(repeated)}. Rename them.")
-        self.names, self.is_query = tuple(names), is_query
+        self.names = tuple(names)
+        self.is_query = is_query
         self._write: Callable[[str], None] | None = write
         self._spool: Spool | None = None
 
     def store(self, pick: Pick, forms: Mapping[str, Form]) -> Store:
         if self._spool is None:
             # Another try would get only the rows that the first had not reached.
-            write, self._write = self._write, self._write if self.is_query else None
+            write = self._write
+            self._write = self._write if self.is_query else None
             if write is None:
                 raise ValueError("The table's stream broke off. Make the table from a new one.")
             self._spool = Spool(write)

@@ -48,7 +48,8 @@ class FrameOrigin(Origin):
     """A pandas or a Dask frame, which have sources of their own."""
 
     def __init__(self, frame: Any) -> None:
-        self.frame, self.names = frame, tuple(frame.columns)
+        self.frame = frame
+        self.names = tuple(frame.columns)
 
     def open(self, pick: Pick, name: str, numeric: bool) -> Any:
         frame = self.frame

@@ -104,7 +104,8 @@ class ParquetStore(Store):
             return self.declared.field(name).type if name in self.declared.names else pa.null()
         paths: dict[Any, str] = {}  # of the first file that has each type
         for file in self._of_each_kind:
-            if (at := file.schema.get_field_index(name)) >= 0:
+            at = file.schema.get_field_index(name)
+            if at >= 0:
                 kind = file.schema.field(at).type
             elif name in self.keys.get(file.path, ()):
                 kind = self.keys[file.path][name].type
@@ -112,7 +113,8 @@ class ParquetStore(Store):
                 raise lacks_column(file.path, name)
             paths.setdefault(kind, file.path)
         # Any integers, floats or widths of dictionary may be mixed: batches are converted singly.
-        if dictionaries := list(filter(pa.types.is_dictionary, paths)):
+        dictionaries = list(filter(pa.types.is_dictionary, paths))
+        if dictionaries:
             return dictionaries[0]
         try:
             schemas = [pa.schema([(name, kind)]) for kind in paths]
@@ -161,7 +163,8 @@ class ParquetStore(Store):
             for run, footer, source in opened:
                 with run.file.blamed(), _reader(source, footer, run, repetitive) as reader:
                     for batch in reader.iter_batches(height, run.groups, run.names, False):
-                        start, at = at, at + len(batch)
+                        start = at
+                        at = at + len(batch)
                         if at > rows.start:
                             batch = batch[max(rows.start - start, 0) : rows.stop - start]
                             yield self._with_keys(batch, run.file, names)
@@ -206,7 +209,8 @@ class ParquetStore(Store):
         if batch.schema.names == list(names):
             return batch
 
-        keys, stored = self.keys[file.path], set(batch.schema.names)
+        keys = self.keys[file.path]
+        stored = set(batch.schema.names)
         columns = [batch[n] if n in stored else pa.repeat(keys[n], len(batch)) for n in names]
         return pa.record_batch(columns, names)
 
@@ -242,7 +246,8 @@ def _reader(source: Any, footer: Footer, run: _Run, repetitive: Container[str]) 
 def _as_fsspec(filesystem: Any) -> Any:
     if filesystem.type_name == "local":
         return LocalFileSystem()
-    if hasattr(handler := getattr(filesystem, "handler", None), "fs"):
+    handler = getattr(filesystem, "handler", None)
+    if hasattr(handler, "fs"):
         return handler.fs  # type: ignore[union-attr]
     return ArrowFSWrapper(filesystem, skip_instance_cache=True)
 

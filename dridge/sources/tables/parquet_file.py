@@ -52,7 +52,8 @@ class StoredFile:
     @classmethod
     def described(cls, filesystem: Any, path: str, size: int, tail: bytes) -> "StoredFile":
         reader = pq.ParquetFile(pa.BufferReader(tail))
-        footer, schema = reader.metadata, reader.schema_arrow
+        footer = reader.metadata
+        schema = reader.schema_arrow
         groups = list(map(footer.row_group, range(footer.num_row_groups)))
         return cls(
             filesystem,

@@ -33,18 +33,23 @@ class ArrowSource(Readable, Tabular):
     """Its chunks are the store's row groups. However long one is, it is read in short batches."""
 
     def __init__(self, store: Store, pick: Pick, name: str, numeric: bool) -> None:
-        self.store, self.remote = store, store.remote
+        self.store = store
+        self.remote = store.remote
         self.shared_bytes = store.shared_bytes
-        self.columns, self.numeric = pick.names, numeric
+        self.columns = pick.names
+        self.numeric = numeric
         types = [store.type_of(column) for column in pick.names]
         if numeric:
-            fields, dtypes = _numeric_fields(store, pick, types, name), {np.dtype(np.float64)}
+            fields = _numeric_fields(store, pick, types, name)
+            dtypes = {np.dtype(np.float64)}
         else:
             _refuse(store, pick.names, types, name, lambda j, held: held.startswith(_NESTED))
-            fields, dtypes = list(map(Field, pick.names)), set(map(arrow.label_dtype, types))
+            fields = list(map(Field, pick.names))
+            dtypes = set(map(arrow.label_dtype, types))
         schema = Schema.of_table(fields, pick.ndim)
         dtype = dtypes.pop() if len(dtypes) == 1 else object
-        self.fields, self.starts = fields, [0, *accumulate(field.width for field in fields)]
+        self.fields = fields
+        self.starts = [0, *accumulate(field.width for field in fields)]
         height = int(np.diff(store.edges).max(initial=1)) if self.lazy else 1
         super().__init__(name, store.edges[-1], schema, dtype, (height, 1))
         # Just under a tile, so that a batch is multiplied whole and in cache. Seven times a power
@@ -65,7 +70,7 @@ class ArrowSource(Readable, Tabular):
         return self.store.edges[bisect_right(self.store.edges, position)]
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        panel = 8 * n_rows * n_columns * (n_rows == self.shape[0] <= _PANEL_ROWS)
+        panel = 8 * n_rows * n_columns if n_rows == self.shape[0] <= _PANEL_ROWS else 0
         # A list is decoded whole, however little of it is wanted.
         decoded = max(n_columns, *(field.width for field in self.fields))
         buffers = self.store.buffer_bytes(self.columns[:n_columns])
@@ -90,13 +95,15 @@ class ArrowSource(Readable, Tabular):
             else:
                 runs.append([region])
         for run in runs:
-            (first, columns), (last, _) = run[0], run[-1]
+            first, columns = run[0]
+            last, _ = run[-1]
             cursor = Cursor(self.stream(slice(first.start, last.stop), columns, workspace), 0)
             for rows, _ in run:
                 yield self._joined(cursor, shifted(rows, -first.start), columns)
 
     def _follows(self, region: Region, last: Region) -> bool:
-        (rows, columns), (last_rows, last_columns) = region, last
+        rows, columns = region
+        last_rows, last_columns = last
         is_next = self.edge_before(0, rows.start) <= last_rows.stop <= rows.start
         return is_next and columns == last_columns
 
@@ -104,7 +111,8 @@ class ArrowSource(Readable, Tabular):
         pieces = cursor.pieces(rows)
         if not self.numeric:
             return np.concatenate(list(pieces))
-        whole, at = np.empty((rows.stop - rows.start, columns.stop - columns.start)), 0
+        whole = np.empty((rows.stop - rows.start, columns.stop - columns.start))
+        at = 0
         for piece in pieces:
             whole[at : at + len(piece)] = piece
             at += len(piece)
@@ -113,7 +121,8 @@ class ArrowSource(Readable, Tabular):
     def stream(self, rows: slice, columns: slice, workspace: Workspace) -> Iterator[Array]:
         """These rows in blocks, each of which is valid until the next is asked for."""
         spans = list(field_spans(self.starts, columns))
-        names, row = [self.columns[j] for j, _, _ in spans], rows.start
+        names = [self.columns[j] for j, _, _ in spans]
+        row = rows.start
         coders = {j: arrow.Coder(self.indexes[j]) for j in self.schema.categorical}
         repetitive = {self.columns[j] for j in coders} if self.numeric else names
         width = columns.stop - columns.start
@@ -130,7 +139,8 @@ class ArrowSource(Readable, Tabular):
             block = workspace.buffer(self.key, shape, np.float64)
             block = block if by_rows else block.T
             for (j, wanted, place), array in zip(spans, batch.columns, strict=True):
-                if (length := self.fields[j].length) is None:
+                length = self.fields[j].length
+                if length is None:
                     block[:, place.start] = coders.get(j, arrow.numbers)(array)
                 else:
                     whose = f"{self.name}, {self.schema.field(j)},"
@@ -141,13 +151,15 @@ class ArrowSource(Readable, Tabular):
     def categories(self) -> Source:
         names = tuple(self.columns[j] for j in self.schema.categorical)
         source = _Categories(self.store, Pick(names), self.name, numeric=False)
-        source.lazy, source.chunk_shape = self.lazy, self.chunk_shape
+        source.lazy = self.lazy
+        source.chunk_shape = self.chunk_shape
         return source
 
     distinct = staticmethod(arrow.distinct)
 
     def fingerprint(self) -> str:
-        if (stamp := self.store.stamp()) is None:
+        stamp = self.store.stamp()
+        if stamp is None:
             return hash_of_values(self)
         return tokenize(stamp, self.columns, self.store.edges, self.coding)
 
@@ -186,7 +198,8 @@ def _numeric_fields(store: Store, pick: Pick, types: list[Any], name: str) -> li
     _refuse(store, pick.names, types, name, is_bad)
     fields = []
     for j, (column, kind) in enumerate(zip(pick.names, types, strict=True)):
-        if is_categorical(j, held := arrow.holds(kind)):
+        held = arrow.holds(kind)
+        if is_categorical(j, held):
             fields.append(Field(column, levels=NO_LEVELS))
         elif held == "lists":
             fields.append(Field(column, _list_length(store, column, kind, name)))
@@ -197,10 +210,12 @@ def _numeric_fields(store: Store, pick: Pick, types: list[Any], name: str) -> li
 
 def _list_length(store: Store, column: str, kind: Any, name: str) -> int:
     """That of its type, or else of its first list that is not empty."""
-    if length := getattr(arrow.stored_type(kind), "list_size", 0):
+    length = getattr(arrow.stored_type(kind), "list_size", 0)
+    if length:
         return int(length)
     for _, array in store.scanned(column, 64):
-        if length := next(filter(None, arrow.list_lengths(array).to_pylist()), 0):
+        length = next(filter(None, arrow.list_lengths(array).to_pylist()), 0)
+        if length:
             return int(length)
     if not store.edges[-1]:
         return 1
@@ -218,6 +233,7 @@ def _refuse(store: Store, names: Sequence[str], types: list[Any], name: str, is_
     place, remedy = store.first_word(names[j]) if held == "text" else ("", "")
     if place:
         message += f": {place}"
-    if others := [names[j] for j, _ in bad[1:]]:
+    others = [names[j] for j, _ in bad[1:]]
+    if others:
         message += f". Also not real numbers: {quoted(others)}"
     raise ValueError(f"{message}. " + remedy_for(held, name, names[j], remedy))

@@ -78,11 +78,14 @@ def write_stream(reader: Any, path: str) -> None:
 
 
 def _gathered(reader: Any) -> Iterator[Any]:
-    waiting, size = [], 0
+    waiting = []
+    size = 0
     for batch in reader:
         waiting.append(batch)
-        if (size := size + batch.nbytes) >= _GROUP_BYTES:
+        size = size + batch.nbytes
+        if size >= _GROUP_BYTES:
             yield pa.Table.from_batches(waiting)
-            waiting, size = [], 0
+            waiting = []
+            size = 0
     if waiting:
         yield pa.Table.from_batches(waiting)

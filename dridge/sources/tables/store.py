@@ -38,7 +38,8 @@ class Store(ABC):
 
     def scanned(self, name: str, height: int) -> Iterator[tuple[int, Any]]:
         """A column in batches, each with the number of its first row."""
-        row, workspace = 0, Workspace()
+        row = 0
+        workspace = Workspace()
         # Run by run, so that a remote store does not fetch ahead for a search that ends early.
         for start, stop in pairwise(self.edges):
             for batch in self.batches([name], slice(start, stop), height, workspace):
@@ -48,7 +49,8 @@ class Store(ABC):
     def first_word(self, name: str) -> tuple[str, str]:
         """Where a column of text first has no number, if anywhere, and what to do about it."""
         for row, array in self.scanned(name, 2**14):
-            if (at := first_word(array)) is not None:
+            at = first_word(array)
+            if at is not None:
                 return f"row {row + at:,} has {quoted([str(array[at].as_py())[:40]])}", CONVERT
         return "", CONVERT
 
@@ -63,7 +65,9 @@ class Store(ABC):
 
 class MemoryStore(Store):
     def __init__(self, table: Any) -> None:
-        self.table, self.names, self.edges = table, data_columns(table.schema), [0, len(table)]
+        self.table = table
+        self.names = data_columns(table.schema)
+        self.edges = [0, len(table)]
         self.index_names = index_columns(table.schema, [table.schema])
 
     def type_of(self, name: str) -> Any:

@@ -23,7 +23,8 @@ class Table:
     """Named columns that have not been read. Made by `dridge.table`."""
 
     def __init__(self, origin: Origin, pick: Pick) -> None:
-        self._origin, self._pick = origin, pick
+        self._origin = origin
+        self._pick = pick
 
     @property
     def columns(self) -> list[Any]:
@@ -32,7 +33,8 @@ class Table:
     def __getitem__(self, names: Any) -> "Table":
         """One column as a vector, or a list of them as a table."""
         listed = self._known(names)
-        if repeated := [name for name, count in Counter(listed).items() if count > 1]:
+        repeated = [name for name, count in Counter(listed).items() if count > 1]
+        if repeated:
             raise ValueError(f"{quoted(repeated)} is picked more than once. Name each column once.")
         return self._with(names=listed, ndim=1 if _is_one(names) else 2)
 
@@ -59,7 +61,8 @@ class Table:
     def _known(self, names: Any) -> tuple[Hashable, ...]:
         listed = (names,) if _is_one(names) else tuple(names)
         known = pickable(self)
-        if absent := [n for n in listed if not isinstance(n, Hashable) or n not in known]:
+        absent = [n for n in listed if not isinstance(n, Hashable) or n not in known]
+        if absent:
             raise NoColumnError(no_column(self, absent))
         return listed
 

@@ -31,8 +31,10 @@ def blocks(layout: FileLayout, length: int, skipfooter: int) -> Generator[bytes,
         for chunk in chain([b""], chunks):
             text += chunk
             while len(text) > wanted + _TAIL:
-                if end := dialect.end_of_rows(text, wanted):
-                    block, text = text, text[end:]
+                end = dialect.end_of_rows(text, wanted)
+                if end:
+                    block = text
+                    text = text[end:]
                     del block[end:]
                     yield block
                     wanted = length

@@ -80,7 +80,8 @@ class Dialect:
 
     @property
     def _quoted(self) -> str:
-        q, e = re.escape(self.quote), re.escape(self.escape)
+        q = re.escape(self.quote)
+        e = re.escape(self.escape)
         escaped = f"|{e}[\\s\\S]" if e else ""
         return f"{q}(?:[^{q}{e}]++|{q}{q}{escaped})*+{q}"
 
@@ -99,5 +100,6 @@ class Dialect:
     @cached_property
     def _outside(self) -> re.Pattern[bytes]:
         """A quote after which no cell is open, whatever came before: it closes one or is text."""
-        q, e = re.escape(self.quote), re.escape(self.escape)
+        q = re.escape(self.quote)
+        e = re.escape(self.escape)
         return re.compile(f"[^{self._before_cell}{q}{e}]{q}(?=[^{q}])".encode())

@@ -145,7 +145,9 @@ def numbered(position: int, width: int) -> str:
 def names_of(cells: Sequence[str]) -> Names:
     cells = [unicodedata.normalize("NFC", cell) for cell in cells]
     names: dict[str, None] = {}
-    made_up, repeated, written = [], [], set(cells)
+    made_up = []
+    repeated = []
+    written = set(cells)
     for j, name in enumerate(cells):
         is_blank = _BLANK.fullmatch(name)
         if name in names:

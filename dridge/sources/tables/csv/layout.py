@@ -38,10 +38,13 @@ class FileLayout:
 
 def find_layout(file: TextFile, options: CsvOptions) -> FileLayout | None:
     """None for a file that is empty."""
-    first, sep = options.skiprows or 0, options.sep
+    first = options.skiprows or 0
+    sep = options.sep
     lines = _head(file, first + FEW_ROWS)[: first + _MOST_LINES]
-    if declared := re.fullmatch(rb'"?sep=([ -~\t])"?\s*', b"".join(lines[first : first + 1])):
-        first, sep = first + 1, sep or declared[1].decode()
+    declared = re.fullmatch(rb'"?sep=([ -~\t])"?\s*', b"".join(lines[first : first + 1]))
+    if declared:
+        first = first + 1
+        sep = sep or declared[1].decode()
     dialect, rows = _split(lines, first, sep, options)
     if not rows and max(map(len, lines[first:]), default=0) > _HEAD_BYTES:
         raise file.unreadable("Its first line has a cell of over 131 kB. Give it a header.")
@@ -50,7 +53,8 @@ def find_layout(file: TextFile, options: CsvOptions) -> FileLayout | None:
     width = _usual_width(rows)
     may_have_titles = options.skiprows is None and options.header is not False and not options.names
     at = header.first_below_titles(rows, width, dialect.sep) if may_have_titles else 0
-    top, below = rows[at], [row for row in rows[at + 1 :] if len(row.cells) == width]
+    top = rows[at]
+    below = [row for row in rows[at + 1 :] if len(row.cells) == width]
     _check_top(file, top, dialect)
     cells = header.over_columns(top, below, width, dialect.sep)
     has_header = options.header
@@ -80,7 +84,8 @@ def find_layout(file: TextFile, options: CsvOptions) -> FileLayout | None:
 
 def _head(file: TextFile, n_lines: int) -> list[bytes]:
     """Whole lines: at least that many, unless the file is shorter."""
-    lines, rest = [], b""
+    lines = []
+    rest = b""
     with closing(file.chunks(_HEAD_BYTES)) as chunks:
         for chunk in chunks:
             *whole, rest = (rest + chunk).splitlines(keepends=True) or [b""]
@@ -116,7 +121,8 @@ def _split(
 
 
 def _rows(dialect: Dialect, lines: list[bytes], first: int) -> list[Row]:
-    rows, start = [], first
+    rows = []
+    start = first
     for count, cells in dialect.rows(lines[first:]):
         if dialect.delimiter == " " and cells[:1] == ["#"]:  # as NumPy's savetxt starts a header
             cells = cells[1:]

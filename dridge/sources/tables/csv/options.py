@@ -80,7 +80,8 @@ _CHECKS = {
 
 def checked(given: dict[str, Any]) -> CsvOptions:
     given = {name: value for name, value in given.items() if value is not None}
-    if unknown := [name for name in given if name not in NAMES]:
+    unknown = [name for name in given if name not in NAMES]
+    if unknown:
         raise ValueError(
             f"CSV files take no option {quoted(unknown)}. They take {', '.join(NAMES)}. For "
             "anything else, give dridge.table a relation from duckdb.read_csv."

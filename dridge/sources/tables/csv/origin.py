@@ -28,13 +28,15 @@ class CsvOrigin(ArrowOrigin):
         partitions: PartitionColumns,
         options: dict[str, Any],
     ) -> None:
-        self.options, self.partitions = checked(options), partitions
+        self.options = checked(options)
+        self.partitions = partitions
         files = [TextFile(filesystem, path, self.options.encoding) for path in paths]
         layouts = {file.name: find_layout(file, self.options) for file in files}
         self.layouts = [layout for layout in layouts.values() if layout]
         if not self.layouts:
             raise files[0].unreadable("It is empty.")
-        if empty := [name for name, layout in layouts.items() if layout is None]:
+        empty = [name for name, layout in layouts.items() if layout is None]
+        if empty:
             warn(f"The table leaves out {quoted(empty, 3)}, which is empty.", UserWarning)
         names = [name for layout in self.layouts for name in layout.names]
         self.names = tuple(dict.fromkeys([*names, *partitions.names]))
@@ -65,7 +67,8 @@ class CsvOrigin(ArrowOrigin):
         if texts & self._batches.converted:
             # A column is wanted as text after it was read as numbers, so that 007 is now 7.
             self._as_text |= texts
-            earlier, again = self._batches, self._read(self._as_text)
+            earlier = self._batches
+            again = self._read(self._as_text)
             if again.edges[-1] != earlier.edges[-1]:
                 raise self.layouts[0].file.unreadable("The table has changed. Make it again.")
             self._batches = again

@@ -35,7 +35,8 @@ def parse(text: bytes, layout: FileLayout, known: Findings, as_text: Container[s
     if not is_whole(text):
         cause = f"has a quote that is not closed, or a row of over {size(LONGEST_ROW)}. "
         raise LineError(0, cause + NO_QUOTES)
-    block, options = _BlockReader(text, layout, known), known.options
+    block = _BlockReader(text, layout, known)
+    options = known.options
     if block.has_quotes and options.escapechar is None:
         refuse_backslashes(text, layout.dialect)
     columns, texts = block.columns(as_text)
@@ -60,7 +61,9 @@ class _BlockReader:
     n_lines: int
 
     def __init__(self, text: bytes, layout: FileLayout, known: Findings) -> None:
-        self.text, self.layout, self.known = layout.dialect.plain(text), layout, known
+        self.text = layout.dialect.plain(text)
+        self.layout = layout
+        self.known = known
         self.has_quotes = bool(layout.dialect.quote) and layout.dialect.quote.encode() in text
         self._skipped: list[int] = []  #: lines of spaces, or of too few or too many separators
         self._uneven: Any = None
@@ -68,7 +71,8 @@ class _BlockReader:
 
     def columns(self, as_text: Container[str]) -> tuple[dict[str, Any], list[str]]:
         """Its arrays by name, and which of them are text."""
-        names, nulls = self.layout.names, self.known.options.missing.among_numbers
+        names = self.layout.names
+        nulls = self.known.options.missing.among_numbers
         settled = {name: kinds for name, kinds in self.known.settled.items() if name not in as_text}
         integers = [name for name, kinds in settled.items() if pa.float64() not in kinds]
         if integers and self._may_have_codes():  # Arrow would give 1 for 01
@@ -84,7 +88,8 @@ class _BlockReader:
         self.lines = np.delete(np.arange(self.n_lines), self._skipped)
         if len(names) > 1 and _is_blank(table).any():
             self._is_filled = ~_is_blank(self._read(names, ()))  # in which NA is no blank
-            table, self.lines = table.filter(self._is_filled), self.lines[self._is_filled]
+            table = table.filter(self._is_filled)
+            self.lines = self.lines[self._is_filled]
         return dict(zip(names, map(_in_one_piece, table.columns), strict=True)), texts
 
     def _may_have_codes(self) -> bool:
@@ -111,7 +116,8 @@ class _BlockReader:
         self, as_text: Sequence[str], nulls: Sequence[str], only_bare_text: bool = False
     ) -> Any:
         """The `nulls` are those of the numbers, or else those of the text that has no quotes."""
-        dialect, self._skipped = self.layout.dialect, []
+        dialect = self.layout.dialect
+        self._skipped = []
         read = pa.csv.ReadOptions(
             use_threads=False, block_size=len(self.text) + 1, column_names=self.layout.names
         )

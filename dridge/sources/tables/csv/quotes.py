@@ -15,7 +15,8 @@ from dridge.sources.tables.csv.spellings import is_number
 
 def refuse_backslashes(text: bytes, dialect: Dialect) -> None:
     """Where quotes are doubled, one that follows a backslash can only end its cell."""
-    quote, delimiter = re.escape(dialect.quote), re.escape(dialect.delimiter)
+    quote = re.escape(dialect.quote)
+    delimiter = re.escape(dialect.delimiter)
     if b"\\" in text and (
         found := re.search(rf"\\{quote}[^{quote}{delimiter}\r\n]".encode(), text)
     ):
@@ -34,7 +35,8 @@ def refuse_swallowed_rows(
         texts = column.dictionary
         has_break = pc.match_substring_regex(texts, r"[\r\n]").to_numpy(zero_copy_only=False)
         for at in np.flatnonzero(has_break):
-            if count := _rows_within(texts[at].as_py(), dialect.delimiter, width):
+            count = _rows_within(texts[at].as_py(), dialect.delimiter, width)
+            if count:
                 raise LineError(
                     lines[pc.index(column.indices, at).as_py()],
                     f"has a quote that takes in the next {counted(count, 'row')}. "

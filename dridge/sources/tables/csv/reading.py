@@ -24,8 +24,10 @@ from dridge.sources.tables.spool import check_visible
 from dridge.sources.temporary import temporary_file
 
 #: Longer blocks gain little, but a wide table needs some rows in each.
-_BLOCK, _BLOCK_PER_COLUMN = 2**22, 2**12
-_SHORTEST_BLOCK, _LONGEST_BLOCK = 2**16, 2**24
+_BLOCK = 2**22
+_BLOCK_PER_COLUMN = 2**12
+_SHORTEST_BLOCK = 2**16
+_LONGEST_BLOCK = 2**24
 #: One thread fetches the text and writes the batches, and cannot keep up with more.
 _MOST_THREADS = 16
 #: What a thread takes for each byte of a block: its text, its cells as they are parsed, and the
@@ -59,7 +61,8 @@ class Batches:
         self.parts: list[Part] = []
         self.findings: dict[str, Findings] = {}  #: by separator
         self.converted: set[str] = set()  #: the columns whose text some batch no longer has
-        self.edges, self.offsets = [0], [0]  #: where each batch starts, in rows and in bytes
+        self.edges = [0]
+        self.offsets = [0]  #: where each batch starts, in rows and in bytes
         with temporary_file(self, "rows.arrows") as path, open(path, "wb") as target:
             _Spooling(self, layouts, as_text, target).run()
         self.path = path
@@ -75,7 +78,8 @@ class Batches:
 def _threads_and_block_length(width: int) -> tuple[int, int]:
     threads = min(dask.config.get("num_workers", None) or CPU_COUNT, _MOST_THREADS)
     length = min(max(_BLOCK, _BLOCK_PER_COLUMN * width), _LONGEST_BLOCK)
-    if budget := current_options().memory_limit:
+    budget = current_options().memory_limit
+    if budget:
         length = max(min(length, budget // (_BYTES_PER_BYTE * (threads + 1))), _SHORTEST_BLOCK)
         threads = max(min(threads, budget // (_BYTES_PER_BYTE * length) - 1), 1)
     return threads, length
@@ -89,8 +93,10 @@ class _Spooling:
         as_text: Collection[str],
         target: BinaryIO,
     ) -> None:
-        self.batches, self.layouts = batches, layouts
-        self.as_text, self.target = as_text, target
+        self.batches = batches
+        self.layouts = layouts
+        self.as_text = as_text
+        self.target = target
         width = max(len(layout.names) for layout in layouts)
         self.threads, self.length = _threads_and_block_length(width)
         self.pool = ThreadPoolExecutor(self.threads)
@@ -98,7 +104,8 @@ class _Spooling:
     @redacting_errors
     def run(self) -> None:
         left_out = []
-        if (count := self.batches.options.skipfooter) and len(self.layouts) > 1:
+        count = self.batches.options.skipfooter
+        if count and len(self.layouts) > 1:
             left_out.append(f"the last {counted(count, 'line')} of all {len(self.layouts):,} files")
         with self.pool:
             for layout in self.layouts:
@@ -111,11 +118,15 @@ class _Spooling:
 
     def _read(self, layout: FileLayout) -> list[str]:
         """Gives what was left out of the file."""
-        found, file, sep = self.batches, layout.file, layout.dialect.sep
+        found = self.batches
+        file = layout.file
+        sep = layout.dialect.sep
         found.findings.setdefault(sep, Findings(sep, found.options, {}))
-        first_batch, n_blank = len(found.edges) - 1, 0
+        first_batch = len(found.edges) - 1
+        n_blank = 0
         line = len(layout.preamble.splitlines()) + 1
-        first_line, last_lines = 0, []
+        first_line = 0
+        last_lines = []
         try:
             with closing(self._parsed(layout)) as results:
                 for parsed in results:
@@ -128,7 +139,8 @@ class _Spooling:
         except LineError as error:
             offset, cause = error.args
             raise file.unreadable(Message(f"Line {line + offset:,} ", cause)) from None
-        if own := range(first_batch, len(found.edges) - 1):
+        own = range(first_batch, len(found.edges) - 1)
+        if own:
             names = frozenset(layout.names)
             found.parts.append(
                 Part(file.path, file.name, sep, names, layout.repeated, own, first_line, last_lines)
@@ -138,7 +150,8 @@ class _Spooling:
     def _parsed(self, layout: FileLayout) -> Generator[Parsed, None, None]:
         """In order. The next blocks are parsed meanwhile, by what was known when they were cut."""
         waiting: deque[Future[Parsed]] = deque()
-        findings, sep = self.batches.findings, layout.dialect.sep
+        findings = self.batches.findings
+        sep = layout.dialect.sep
         with closing(blocks(layout, self.length, self.batches.options.skipfooter)) as texts:
             for text in texts:
                 waiting.append(self.pool.submit(parse, text, layout, findings[sep], self.as_text))
@@ -148,7 +161,9 @@ class _Spooling:
             yield waiting.popleft().result()
 
     def _keep(self, parsed: Parsed, layout: FileLayout, line: int) -> None:
-        found, rows, sep = self.batches, parsed.rows, layout.dialect.sep
+        found = self.batches
+        rows = parsed.rows
+        sep = layout.dialect.sep
         known = found.findings[sep]
         cells: dict[str, dict[Trait, FirstCell]] = {}
         for name, trait, row in parsed.traits:
@@ -170,6 +185,7 @@ def _left_out(layout: FileLayout, n_blank: int, findings: Findings) -> list[str]
     # Those before the first name are labels of the rows, as pandas and R write them.
     first_named = next((j for j, n in enumerate(layout.names) if n not in layout.unnamed), 0)
     unnamed = [name for name in layout.names[first_named:] if name in layout.unnamed]
-    if filled := [name for name in unnamed if findings.of(name)]:
+    filled = [name for name in unnamed if findings.of(name)]
+    if filled:
         found.append(f"the values under no name of their own, in {quoted(filled)}")
     return [f'{each}, in "{layout.file.name}"' for each in found]

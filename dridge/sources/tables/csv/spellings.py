@@ -2,7 +2,8 @@
 
 import re
 
-TRUE, FALSE = ("true", "t", "yes"), ("false", "f", "no")
+TRUE = ("true", "t", "yes")
+FALSE = ("false", "f", "no")
 
 INTEGER = "[-+−]?[0-9]{1,18}"
 #: Digits that a number would not give back: 007, or too many for an integer.

@@ -35,14 +35,18 @@ class CsvStore(Store):
     index_names = ()
 
     def __init__(self, rows: Batches, forms: Mapping[str, Form], keys: Keys) -> None:
-        self.rows, self.forms, self.keys = rows, forms, keys
-        self.names, self.edges = tuple(forms), rows.edges
+        self.rows = rows
+        self.forms = forms
+        self.keys = keys
+        self.names = tuple(forms)
+        self.edges = rows.edges
         self._types = {name: self._checked_type(name) for name in forms}
         self._starts = [part.batches.start for part in rows.parts]
         self._codes = rows.options.missing.codes
 
     def _checked_type(self, name: str) -> Any:
-        findings, form = list(self.rows.findings.values()), self.forms[name]
+        findings = list(self.rows.findings.values())
+        form = self.forms[name]
         kind = type_in(findings, name, form)
         for part in self.rows.parts:
             if name in part.repeated:
@@ -126,7 +130,8 @@ class CsvStore(Store):
 
 
 def _from_text(cells: Any, kind: Any, findings: Findings, name: str) -> Any:
-    cells, missing = pc.utf8_trim_whitespace(cells), findings.options.missing
+    cells = pc.utf8_trim_whitespace(cells)
+    missing = findings.options.missing
     is_of_numbers = findings.type_of(name) in (pa.int64(), pa.float64())
     words = missing.among_text
     if is_of_numbers or kind != pa.string():
@@ -137,7 +142,8 @@ def _from_text(cells: Any, kind: Any, findings: Findings, name: str) -> Any:
     if kind != pa.string():
         plain = _with_plain_marks(cells, findings.decimal_of(name), findings)
         return pc.utf8_ltrim(plain, "+").cast(kind)
-    if len(marks := findings.marks(name)) == 1:  # the level 2,5 is the level 2.5
+    marks = findings.marks(name)
+    if len(marks) == 1:  # the level 2,5 is the level 2.5
         return _with_plain_marks(cells, marks[0], findings)
     return cells
 

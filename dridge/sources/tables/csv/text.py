@@ -42,7 +42,8 @@ class TextFile:
     def chunks(self, size: int) -> Generator[bytes, None, None]:
         """The text, in short pieces. A remote file is fetched `size` bytes at a time."""
         decoder = self.encoding and codecs.getincrementaldecoder(self.encoding)()
-        encoding, position = self.encoding, 0
+        encoding = self.encoding
+        position = 0
         with closing(self._bytes(size)) as stored:
             for chunk in stored:
                 if not position:

@@ -33,7 +33,8 @@ def refuse_totals(rows: Batches) -> None:
         # A line of averages or a note may follow the totals.
         places = {-count: line for count, line in enumerate(reversed(part.last_lines), 1)}
         places[0] = part.first_line
-        if found := _labelled(rows, part, list(places)) or _summing(store, part, list(places)):
+        found = _labelled(rows, part, list(places)) or _summing(store, part, list(places))
+        if found:
             at, cause = found
             raise ValueError(
                 f'Line {places[at]:,} of "{part.name}" looks like a row of totals: {cause}. '
@@ -61,7 +62,8 @@ def _labelled(rows: Batches, part: Part, places: list[int]) -> tuple[int, str] |
     first = rows.read(part.batches[0])
     last = rows.read(part.batches[-1])
     for at in places:
-        if label := _label(last if at else first, at):
+        label = _label(last if at else first, at)
+        if label:
             return at, f"it has {quoted([label])}"
     return None
 

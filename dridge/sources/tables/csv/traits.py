@@ -155,7 +155,8 @@ class Findings:
 
     def decimal_of(self, name: str) -> str:
         """That of a column of numbers. It is refused if they could be a thousand times as large."""
-        traits, marks = self.of(name), self.marks(name)
+        traits = self.of(name)
+        marks = self.marks(name)
         if len(marks) == 1:
             return marks[0]
         # Between semicolons a point is no likelier than a comma.
@@ -177,7 +178,8 @@ class Findings:
         return max(filter(None, (self._against(name, m) for m in self.options.decimal or ".,")))
 
     def refuse_missing_or_text(self, name: str) -> None:
-        if cell := self.of(name).get(Trait.MISSING_OR_TEXT):
+        cell = self.of(name).get(Trait.MISSING_OR_TEXT)
+        if cell:
             words = self.options.na_values_with(cell.text)
             raise ValueError(
                 f"In the column {quoted([name])}, {cell}, which may be a missing value or a level. "
