@@ -59,7 +59,7 @@ DIFFERENCES = {
 }
 
 
-class Tally:
+class ScoreTotals:
     def __init__(self):
         self.counts, self.unexplained = Counter(), []
 
@@ -89,7 +89,7 @@ def main():
             setattr(importlib.import_module(module), name, getattr(dridge, name))
     options = ["-q", "--tb=short", "--no-summary", "-p", "no:cacheprovider", "-c", "/dev/null"]
     places = [f"--rootdir={ROOT}", f"--confcutdir={ROOT}", *(str(ROOT / each) for each in FILES)]
-    status = pytest.main([*options, *places, *sys.argv[1:]], [tally := Tally()])
+    status = pytest.main([*options, *places, *sys.argv[1:]], [tally := ScoreTotals()])
     print(*tally.unexplained, f"scikit-learn {sklearn.__version__}", sep="\n\n")
     for outcome, count in tally.counts.most_common():
         print(f"{count:6,} {outcome}")

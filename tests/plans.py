@@ -2,18 +2,18 @@
 
 import dataclasses
 
-from dridge.engine import layouts, runner
+from dridge.engine import executor, layouts
 
 
 def cut_tiles(patch, lines):
     """Every pass gets tiles of so many lines, whatever it would like."""
-    plan_pass = runner.plan_pass
+    plan_pass = executor.plan_pass
 
     def planned(name, sources, axis, cost, *others, **keywords):
         cost = dataclasses.replace(cost, tile=lines)
         return plan_pass(name, sources, axis, cost, *others, **keywords)
 
-    patch.setattr(runner, "plan_pass", planned)
+    patch.setattr(executor, "plan_pass", planned)
 
 
 def cut_tasks(patch, count):

@@ -5,7 +5,7 @@ import multiprocessing.forkserver
 
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(
-    ["dridge.saving", "dask.dataframe", "pytest", "sklearn.model_selection", "xarray"]
+    ["dridge.estimators.saving", "dask.dataframe", "pytest", "sklearn.model_selection", "xarray"]
 )
 
 

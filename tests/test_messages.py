@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from dridge.cli import main
-from dridge.errors import advice
+from dridge.core.errors import advice
 from tests import truth
 from tests.stores import write
 

@@ -12,8 +12,8 @@ import dask
 import pytest
 
 import dridge
-from dridge import options
-from dridge.options import Options, current_options
+from dridge.core import options
+from dridge.core.options import Options, current_options
 from tests import truth
 
 
@@ -160,7 +160,7 @@ def test_yaml_and_the_environment(tmp_path):
     (tmp_path / "dridge.yaml").write_text("dridge:\n  memory-limit: 3MB\n")
     variables = {"DASK_CONFIG": str(tmp_path), "DASK_DRIDGE__PRECISION": "float32"}
     code = """
-from dridge.options import current_options, set_options
+from dridge.core.options import current_options, set_options
 with set_options(memory_limit=1000):
     print(current_options())
 print(current_options())"""

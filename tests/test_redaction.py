@@ -11,7 +11,7 @@ import pytest
 
 import dridge
 from dridge.cli import main
-from dridge.errors import printable
+from dridge.core.errors import printable
 from tests import truth
 from tests.stores import write
 

@@ -6,7 +6,7 @@ from sklearn import linear_model
 
 import dridge
 from ci.benchmarks.harness import best_times, table
-from dridge.arrays import spans
+from dridge.core.arrays import spans
 
 ALPHA, BATCH = 100.0, 64
 

@@ -86,7 +86,7 @@ def _plan_and_graph(X, y, workers):
     resources = Resources(8, 16 * 10**9, 16 * 10**9, distributed.default_client(), workers)
     with (
         mock.patch.object(reduction, "run_on_cluster", submit),
-        mock.patch("dridge.engine.runner.find_resources", return_value=resources),
+        mock.patch("dridge.engine.executor.find_resources", return_value=resources),
         # The graph must be built in this process. A worker would go on to run it.
         mock.patch("dridge.fit.remote._LEAST_ORDER", math.inf),
         warnings.catch_warnings(action="ignore", category=UserWarning),  # of the empty store

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dridge.arrays import Array, Indices, Matrix, Vector
+from dridge.core.arrays import Array, Indices, Matrix, Vector
 
 #: Moves the arrays of one tile to the device; None stays None. The results are valid until the
 #: next call, and must not be written to: on the CPU they are the user's own data.

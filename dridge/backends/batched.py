@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dridge.arrays import Array
+from dridge.core.arrays import Array
 
 
 def products_of_runs(left: Array, right: Array, run: int) -> Array:

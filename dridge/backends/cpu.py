@@ -7,9 +7,9 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from dridge.arrays import Array, Indices, Matrix, Vector
 from dridge.backends import lapack
 from dridge.backends.base import Backend, Uploader, Workspace
+from dridge.core.arrays import Array, Indices, Matrix, Vector
 
 #: The error bound for float32 does not hold for longer sums.
 _FLOAT32_TERMS = 4096

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Indices, Matrix, Vector, beside, is_on_gpu, spans, to_host
 from dridge.backends.base import Backend, Uploader, Workspace
 from dridge.backends.batched import products_of_runs
 from dridge.backends.cpu import CpuBackend
 from dridge.backends.transfer import DoubleBuffer, Staging
-from dridge.errors import size
+from dridge.core.arrays import Array, Indices, Matrix, Vector, is_on_gpu, spans, to_device, to_host
+from dridge.core.errors import size
 
 logger = logging.getLogger("dridge")
 
@@ -234,7 +234,7 @@ class CudaBackend(Backend):
     def eigh(self, matrix: Matrix) -> tuple[Vector, Matrix]:
         if not (len(matrix) >= SMALLEST_ORDER if is_on_gpu(matrix) else self._takes(matrix)):
             values, vectors = CpuBackend().eigh(to_host(matrix))
-            return values, beside(vectors, matrix)
+            return values, to_device(vectors, matrix)
         with checked():
             values, vectors = self.xp.linalg.eigh(self.xp.asarray(matrix), UPLO="U")
         return values.get(), vectors if is_on_gpu(matrix) else vectors.get(order="A")

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
 
-from dridge.arrays import Matrix
+from dridge.core.arrays import Matrix
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)

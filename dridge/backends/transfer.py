@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Array, is_on_gpu
+from dridge.core.arrays import Array, is_on_gpu
 
 #: Long enough for a copy to reach full speed. Pinning is slow, so a whole tile is not pinned.
 PIECE_BYTES = 2**23

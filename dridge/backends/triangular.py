@@ -4,9 +4,9 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from dridge.arrays import Array, is_on_gpu
 from dridge.backends import lapack as unlocked
 from dridge.backends.cuda import checked
+from dridge.core.arrays import Array, is_on_gpu
 
 
 def cholesky(matrix: Array) -> Array | None:

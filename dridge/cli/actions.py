@@ -12,9 +12,9 @@ import typer
 import dridge
 from dridge.cli import inputs, pictures, predictions, printing
 from dridge.cli.outputs import canonical, check_output
+from dridge.core.errors import printable, quoted
 from dridge.engine.checkpoint import keeping_checkpoints
 from dridge.engine.resources import connect
-from dridge.errors import printable, quoted
 from dridge.estimators.inspection import solution_of
 from dridge.storage.places import place_of
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import dridge
 from dridge.sources.along import along
-from dridge.sources.npy_files import find_npy_files
-from dridge.sources.sample_ids import SampleIds
-from dridge.sources.zarr_opening import dimension_names, open_zarr, reading_metadata
+from dridge.sources.arrays.npy_files import find_npy_files
+from dridge.sources.genotypes.sample_ids import SampleIds
+from dridge.sources.zarr.opening import dimension_names, open_zarr, reading_metadata
 
 
 def _is_genotypes(location: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from dridge.cli import flags
-from dridge.version import VERSION
+from dridge.core.version import VERSION
 
 app = typer.Typer(
     help="Exact ridge regression on data that does not fit in memory.",

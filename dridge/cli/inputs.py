@@ -11,7 +11,7 @@ import typer
 
 from dridge.cli import arrays
 from dridge.cli.predictions import is_table_file
-from dridge.errors import printable, quoted
+from dridge.core.errors import printable, quoted
 from dridge.estimators.inspection import solution_of
 from dridge.sources.tables.formats import is_csv, is_parquet
 from dridge.sources.tables.id_columns import ids_in

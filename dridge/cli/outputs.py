@@ -8,7 +8,7 @@ from pathlib import Path
 
 import fsspec
 
-from dridge.errors import printable
+from dridge.core.errors import printable
 from dridge.storage.places import OccupiedError, already_exists
 
 

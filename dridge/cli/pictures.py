@@ -3,7 +3,7 @@
 from typing import Any
 
 from dridge.cli.outputs import is_remote, local_path, refuse_existing
-from dridge.errors import printable
+from dridge.core.errors import printable
 from dridge.storage.places import OccupiedError
 from dridge.storage.staging import move_into_place, scratch_beside
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dridge.errors import quoted, warn
-from dridge.sources.sample_ids import SampleIds
+from dridge.core.errors import quoted, warn
+from dridge.sources.genotypes.sample_ids import SampleIds
 from dridge.sources.tables.table import Table, table
 
 try:

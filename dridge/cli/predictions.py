@@ -15,11 +15,11 @@ import zarr
 from tqdm import tqdm
 
 from dridge.cli.outputs import is_remote, local_path, refuse_existing
+from dridge.core.errors import naming_full_disk, printable
+from dridge.core.options import current_options
 from dridge.design.labels import is_absent
 from dridge.engine.progress import DELAY
 from dridge.engine.resources import find_resources
-from dridge.errors import naming_full_disk, printable
-from dridge.options import current_options
 from dridge.sources.tables.formats import PARQUET_SUFFIXES
 from dridge.sources.tables.table import Table
 from dridge.storage.places import OccupiedError

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dridge.errors import printable
-from dridge.redaction import redacted
+from dridge.core.errors import printable
+from dridge.core.redaction import redacted
 from dridge.reporting import facts_of, report
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import typer
 
 from dridge.cli.commands import app
-from dridge.errors import Message, Setting, printable
+from dridge.core.errors import Message, Setting, printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

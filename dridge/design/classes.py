@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Array, Indices, Vector, to_host
 from dridge.backends import Workspace
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, Indices, Vector, to_host
 from dridge.design.columns import ColumnRange
 from dridge.design.data import Data
 from dridge.design.labels import LABEL_BYTES, positions
 from dridge.design.view import Transform, View
-from dridge.schema import Schema
 from dridge.sources import Source
 
 

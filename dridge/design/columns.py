@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from dridge.arrays import Array
 from dridge.backends import Workspace
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array
 from dridge.design.view import Transform, View
-from dridge.schema import Schema
 from dridge.sources import Source
 
 

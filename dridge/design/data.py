@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Vector
+from dridge.columns.fields import LevelsMet
+from dridge.columns.schema import Coordinate, Schema
+from dridge.core.arrays import Vector
 from dridge.design.columns import column_range
 from dridge.design.matching import Match
 from dridge.engine.plan import PassPlan, Plan
-from dridge.fields import LevelsMet
-from dridge.schema import Coordinate, Schema
 from dridge.sources import Source, aligned
 
 NO_ROWS = "X has no rows. At least one is needed."

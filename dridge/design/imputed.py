@@ -11,13 +11,13 @@ import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, Vector, module_of
 from dridge.backends import Workspace
+from dridge.core.arrays import Array, Vector, module_of
 from dridge.design.means import find_means, laid_out_like
-from dridge.engine import Runner
+from dridge.engine import Executor
 from dridge.sources import Source, Window
-from dridge.sources.base import Graph
-from dridge.sources.cursor import Cursor
+from dridge.sources.common.base import Graph
+from dridge.sources.common.cursor import Cursor
 
 
 @dataclasses.dataclass
@@ -69,9 +69,9 @@ class Imputed(Source):
     def edge_after(self, axis: int, position: int) -> int:
         return self.X.edge_after(axis, position)
 
-    def prepare(self, runner: Runner, axis: int) -> None:
+    def prepare(self, executor: Executor, axis: int) -> None:
         if self.filling.means is None:
-            self.filling.means = find_means(runner, self.X, self.weights, axis)
+            self.filling.means = find_means(executor, self.X, self.weights, axis)
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
         graph[self.key] = DataNode(self.key, self.filling.means)

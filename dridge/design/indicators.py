@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from dridge.arrays import Array
 from dridge.backends import Workspace
-from dridge.design.beside import Beside
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array
+from dridge.design.side_by_side import SideBySide
 from dridge.design.view import Transform, View
-from dridge.engine import Need
-from dridge.schema import Schema
+from dridge.engine import MemoryEstimate
 from dridge.sources import Source
-from dridge.sources.tabular import Coding, Tabular
+from dridge.sources.common.tabular import Coding, Tabular
 
 
 @dataclasses.dataclass
@@ -69,32 +69,34 @@ def with_indicators(X: Source, levels: Coding, *, spreads_nulls: bool = False) -
 class WithoutLevels(View):
     """Stands for X when its levels do not fit the budget. It can be planned with, but not read.
 
-    Every plan counts the `need` of finding them, so its refusal advises enough for all the call.
+    Every plan counts the `memory` of finding them, so its refusal advises enough for all the call.
     """
 
-    def __init__(self, X: Source, stand_ins: Coding, need: Need, *, spreads_nulls: bool) -> None:
+    def __init__(
+        self, X: Source, stand_ins: Coding, memory: MemoryEstimate, *, spreads_nulls: bool
+    ) -> None:
         assert isinstance(X, Tabular)
         fields = list(X.schema.fields)
         for j, levels in stand_ins.items():
             fields[j] = dataclasses.replace(fields[j], levels=levels)
         schema = Schema(sum(field.width for field in fields), fields=tuple(fields))
         super().__init__(X.name, [X], Indicators(schema, spreads_nulls, X.has_blanks))
-        self.need = need
+        self.memory = memory
 
     @property
     def label_bytes(self) -> int:
-        return max(int(self.need.least), super().label_bytes)
+        return max(int(self.memory.least), super().label_bytes)
 
-    def prepare(self, runner: Any, axis: int) -> None:
-        self.need.require("Or leave that column out.")
+    def prepare(self, executor: Any, axis: int) -> None:
+        self.memory.require("Or leave that column out.")
 
 
 def codes_behind(X: Source) -> Source | None:
     """X with codes for its categories, if it has any and is nothing else but dense numbers."""
-    if not isinstance(X, Beside):
+    if not isinstance(X, SideBySide):
         if isinstance(X, View) and isinstance(X.transform, Indicators):
             return None if X.transform.has_blanks else X.inputs[0]
         return None
     blocks = {k: codes_behind(b) if b.schema.categorical else b for k, b in X.blocks.items()}
     usable = {k: block for k, block in blocks.items() if block is not None and not block.sparse}
-    return Beside(X.name, usable) if X.schema.categorical and usable == blocks else None
+    return SideBySide(X.name, usable) if X.schema.categorical and usable == blocks else None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Indices, Mask
+from dridge.core.arrays import Indices, Mask
 
 #: The working memory for each label of a tile, beyond a few copies of it as it is stored.
 LABEL_BYTES = 96

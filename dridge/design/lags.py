@@ -11,19 +11,19 @@ import scipy.sparse
 from dask.base import tokenize
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dridge.arrays import Array, Indices, Mask, shifted
 from dridge.backends import Workspace
+from dridge.columns.fields import Levels
+from dridge.columns.schema import Coordinate, Schema
+from dridge.core.arrays import Array, Indices, Mask, shifted
+from dridge.core.errors import warn
 from dridge.design.moved import Moved, Parts
 from dridge.design.runs import find_runs, interleaving
 from dridge.design.stretches import Stretches
 from dridge.engine.layouts import round_up
-from dridge.errors import warn
-from dridge.fields import Levels
-from dridge.schema import Coordinate, Schema
 from dridge.sources import Source
-from dridge.sources.base import Region
-from dridge.sources.mosaic import joined
-from dridge.sources.tabular import Coding, Tabular
+from dridge.sources.common.base import Region
+from dridge.sources.common.tabular import Coding, Tabular
+from dridge.sources.dask.chunk_grid import joined
 
 #: Rows of the input's chunks up to this size are held, while tiles are made from them.
 _HELD_BYTES = 2**25

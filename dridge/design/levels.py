@@ -18,10 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dridge.backends import Backend
-from dridge.engine import Cost, Need, Pass, Runner, Task
-from dridge.engine.plan import PassPlan
-from dridge.errors import BudgetError, about, quoted
-from dridge.fields import (
+from dridge.columns.fields import (
     NO_LEVELS,
     LevelIndex,
     Levels,
@@ -34,10 +31,13 @@ from dridge.fields import (
     union,
     warn_of_lookalikes,
 )
-from dridge.hashing import distinct_count, sketch_of
-from dridge.schema import Schema
+from dridge.columns.schema import Schema
+from dridge.core.errors import BudgetError, about, quoted
+from dridge.core.hashing import distinct_count, sketch_of
+from dridge.engine import Cost, Executor, MemoryEstimate, Pass, Task
+from dridge.engine.plan import PassPlan
 from dridge.sources import Source
-from dridge.sources.tabular import Coding, Tabular
+from dridge.sources.common.tabular import Coding, Tabular
 
 #: What a level takes as a Python string, with its share of the arrays that sort it.
 _LEVEL_BYTES = 128
@@ -164,28 +164,28 @@ def _hashes(levels: Levels) -> NDArray[np.uint64]:
 
 
 class FoundLevels(NamedTuple):
-    """Unless the `need` of finding them is met, a few too many NaNs stand in for each column's."""
+    """Unless the `memory` to find them fits, a few too many NaNs stand in for each column's."""
 
     levels: Coding
     passes: tuple[PassPlan, ...]
-    need: Need
+    memory: MemoryEstimate
 
 
-def _runner(X: Source) -> Runner:
-    return Runner.start([X], here=not X.lazy).with_at_least(_LEAST_BUDGET)
+def _runner(X: Source) -> Executor:
+    return Executor.start([X], here=not X.lazy).with_at_least(_LEAST_BUDGET)
 
 
 def find_levels(X: Source, earlier: Schema | None) -> FoundLevels:
     """Those of X together with those of the `earlier` rows."""
     assert isinstance(X, Tabular)
     whole = X.whole_levels
-    if whole is not None and not whole.need.is_met:
+    if whole is not None and not whole.memory.fits:
         fewer = {j: stand_ins[: X.shape[0]] for j, stand_ins in whole.levels.items()}
-        return FoundLevels(fewer, (), whole.need)
-    runner = _runner(X)
+        return FoundLevels(fewer, (), whole.memory)
+    executor = _runner(X)
     known = {} if earlier is None else earlier.categorical
     work = FindLevels(X, known, _FIRST_ROOM)
-    step = runner.plan(work)
+    step = executor.plan(work)
     while True:
         result = step.run()
         if not work.is_full(result[0]):
@@ -193,29 +193,31 @@ def find_levels(X: Source, earlier: Schema | None) -> FoundLevels:
         count = _count(result[0])
         del result
         work = FindLevels(X, known, 4 * count)
-        step = runner.plan(work)
-        if not step.need.is_met:  # less room may do, which only counting can tell
-            sketches = runner.plan(CountLevels(X)).run()
+        step = executor.plan(work)
+        if not step.memory.fits:  # less room may do, which only counting can tell
+            sketches = executor.plan(CountLevels(X)).run()
             counts = [math.ceil(_MARGIN * distinct_count(sketch)) for sketch in sketches]
             work = FindLevels(X, known, max(sum(counts), count))
-            step = runner.plan(work)
-            if not step.need.is_met:
-                return _stand_ins(X.schema, work.known, counts, step.need)
+            step = executor.plan(work)
+            if not step.memory.fits:
+                return _stand_ins(X.schema, work.known, counts, step.memory)
     levels = {}
     for j, met in zip(X.schema.categorical, work.met(result), strict=True):
         levels[j] = union(met.column, met.known, met.unseen) if len(met.known) else met.unseen
         warn_of_lookalikes(met.column, levels[j], met.known)
-    return FoundLevels(levels, tuple(runner.journal.passes), step.need)
+    return FoundLevels(levels, tuple(executor.run_log.passes), step.memory)
 
 
-def _stand_ins(schema: Schema, known: list[Levels], counts: list[int], need: Need) -> FoundLevels:
+def _stand_ins(
+    schema: Schema, known: list[Levels], counts: list[int], memory: MemoryEstimate
+) -> FoundLevels:
     levels = {
         j: np.broadcast_to(np.nan, len(earlier) + count)
         for j, earlier, count in zip(schema.categorical, known, counts, strict=True)
     }
     most = max(levels, key=lambda j: len(levels[j]))
     cause = f"the levels of {schema.field(most)}, which has {_counted(levels[most])}"
-    return FoundLevels(levels, (), dataclasses.replace(need, cause=cause))
+    return FoundLevels(levels, (), dataclasses.replace(memory, cause=cause))
 
 
 def _counted(levels: Levels) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dridge.arrays import Mask
+from dridge.core.arrays import Mask
 from dridge.design.selected_table import rows_of
 from dridge.sources import Source
 from dridge.sources.alignment import genotypes_among
-from dridge.sources.row_ids import loaded
-from dridge.sources.sample_ids import SampleIds, id_names
+from dridge.sources.common.row_ids import loaded
+from dridge.sources.genotypes.sample_ids import SampleIds, id_names
 
 
 @dataclasses.dataclass(frozen=True)

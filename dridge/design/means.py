@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, Mask, Vector, to_host
 from dridge.backends import Backend, Workspace
+from dridge.core.arrays import Array, Mask, Vector, to_host
 from dridge.design.data import Data
 from dridge.design.rows import RowRule
-from dridge.engine import Cost, Pass, Runner, Task
+from dridge.engine import Cost, Executor, Pass, Task
 from dridge.sources import Source, aligned
 
 #: The working memory for each value of a tile: its rows that count, shifted, and two masks.
 VALUE_BYTES = 26
 
 
-class Sums(NamedTuple):
+class PresentSums(NamedTuple):
     """Sums from one of each column's own values, so that a constant's mean is that constant."""
 
     origin: Vector
@@ -31,10 +31,10 @@ class Sums(NamedTuple):
         with np.errstate(invalid="ignore"):
             return self.origin + self.total / self.weight
 
-    def merged(self, other: "Sums") -> "Sums":
+    def merged(self, other: "PresentSums") -> "PresentSums":
         origin = np.where(self.weight > 0, self.origin, other.origin)
         total = self.total + other.total + other.weight * (other.origin - origin)
-        return Sums(origin, total, self.weight + other.weight)
+        return PresentSums(origin, total, self.weight + other.weight)
 
 
 def sums_of(
@@ -42,7 +42,7 @@ def sums_of(
     weights: Vector | None,
     workspace: Workspace,
     refuse: Callable[[Mask | None], None],
-) -> Sums:
+) -> PresentSums:
     """Over the rows whose weight is positive. `refuse` names an infinity among those."""
     counted = None if weights is None or (weights > 0).all() else weights > 0
     kept = block if issparse(block) else to_host(block)
@@ -64,9 +64,9 @@ def laid_out_like(block: Array, key: Any, workspace: Workspace, xp: Any = np) ->
     return workspace.buffer(key, block.shape, np.float64, xp)
 
 
-def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> Sums:
+def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> PresentSums:
     if not len(block):
-        return Sums(*np.zeros((3, block.shape[1])))
+        return PresentSums(*np.zeros((3, block.shape[1])))
     origin = np.fmax.reduce(block, axis=0).astype(np.float64)
     origin[np.isnan(origin)] = 0
     absent = np.isnan(block)
@@ -76,13 +76,13 @@ def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> Sums:
     np.copyto(shifted, 0, where=absent)
     if weights is None:
         present = len(block) - absent.view(np.uint8).sum(axis=0, dtype=np.uint32)
-        return Sums(origin, shifted.sum(axis=0), present.astype(np.float64))
+        return PresentSums(origin, shifted.sum(axis=0), present.astype(np.float64))
     total = weights.dot(shifted)
     shifted[...] = ~absent
-    return Sums(origin, total, weights.dot(shifted))
+    return PresentSums(origin, total, weights.dot(shifted))
 
 
-def _sparse_sums(block: Any, weights: Vector | None) -> Sums:
+def _sparse_sums(block: Any, weights: Vector | None) -> PresentSums:
     n, p = block.shape
     entries = block.tocoo(copy=True)
     entries.sum_duplicates()
@@ -97,22 +97,22 @@ def _sparse_sums(block: Any, weights: Vector | None) -> Sums:
     origin *= is_full
     total: Any = np.bincount(columns, np.where(present, own * (values - origin[columns]), 0), p)
     stored, absent = (np.bincount(columns, own * mask, p) for mask in (present, ~present))
-    return Sums(
+    return PresentSums(
         origin, total, np.where(is_full, stored, np.maximum(weights.sum() - absent, stored))
     )
 
 
-def find_means(runner: Runner, X: Source, weights: Source | None, axis: int) -> Vector:
+def find_means(executor: Executor, X: Source, weights: Source | None, axis: int) -> Vector:
     """By a pass along this `axis`. A row counts by its weight alone, whatever y lacks."""
     sources = aligned({"X": X} if weights is None else {"X": X, "sample_weight": weights})
     rule = RowRule(Data(sources, drop_missing=True))
     if not axis:
-        return Sums(*runner.plan(_SumRows(sources, rule)).run()).means
+        return PresentSums(*executor.plan(_SumRows(sources, rule)).run()).means
     values = None
     if weights is not None:
-        reader = runner if weights.lazy else runner.here("cpu")
+        reader = executor if weights.lazy else executor.here("cpu")
         values = np.concatenate(reader.plan(_Weights(sources["sample_weight"], rule)).run())
-    return np.concatenate(runner.plan(_AveragePanels(X, rule)).run(values))
+    return np.concatenate(executor.plan(_AveragePanels(X, rule)).run(values))
 
 
 class _OverPresent(Pass):
@@ -132,7 +132,7 @@ class _OverPresent(Pass):
             return Cost(VALUE_BYTES * self.across, tile, shared=8 * self.across, finish=16 * p)
         return Cost(VALUE_BYTES * p, tile, result=24 * p, task=72 * p)
 
-    def sums_in(self, block: Array, weights: Vector | None, at: tuple[int, int]) -> Sums:
+    def sums_in(self, block: Array, weights: Vector | None, at: tuple[int, int]) -> PresentSums:
         refuse = partial(self.rule.check, "X", self.task.windows["X"], block, at)
         return sums_of(block, weights, self.task.workspace, refuse)
 
@@ -140,7 +140,7 @@ class _OverPresent(Pass):
 class _SumRows(_OverPresent):
     def start(self, task: Task) -> None:
         self.task = task
-        self.sums = Sums(*np.zeros((3, self.across)))
+        self.sums = PresentSums(*np.zeros((3, self.across)))
 
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:
         offset, blocks = tile
@@ -153,7 +153,7 @@ class _SumRows(_OverPresent):
 
     @staticmethod
     def merge(a: Any, b: Any) -> Any:
-        return tuple(Sums(*a).merged(Sums(*b)))
+        return tuple(PresentSums(*a).merged(PresentSums(*b)))
 
 
 class _AveragePanels(_OverPresent):

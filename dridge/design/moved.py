@@ -7,11 +7,11 @@ from typing import Any, Self
 
 from dask.task_spec import List, Task
 
-from dridge.arrays import Array, shifted
 from dridge.backends import Workspace
-from dridge.schema import Schema
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, shifted
 from dridge.sources import Source, Window
-from dridge.sources.base import Graph, Readable, Region
+from dridge.sources.common.base import Graph, Readable, Region
 
 
 class Moved(Readable):

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Vector
-from dridge.design.beside import Beside
+from dridge.columns.fields import LevelsMet
+from dridge.columns.schema import Schema, block_name
+from dridge.core.arrays import Vector
+from dridge.core.errors import check_choice, printable
 from dridge.design.data import Data
 from dridge.design.imputed import Imputed
 from dridge.design.indicators import WithoutLevels, with_indicators
 from dridge.design.levels import find_levels, match_levels
 from dridge.design.matching import Match, matched_by_id
-from dridge.design.recipes import Leaves, is_blocks, names_its_rows, unfold, with_categories
+from dridge.design.pending_views import Leaves, is_blocks, names_its_rows, unfold, with_categories
+from dridge.design.side_by_side import SideBySide
 from dridge.design.time_axis import refuse_time_across
 from dridge.design.unknown import check_rows_left, incomplete_rows, weights_without
 from dridge.engine.plan import PassPlan
-from dridge.errors import check_choice, printable
-from dridge.fields import LevelsMet
-from dridge.schema import Schema, block_name
 from dridge.sources import Source, aligned, open_source
 from dridge.sources.alignment import checked_and_aligned, open_together
 from dridge.sources.tables.table import has_columns
@@ -89,16 +89,16 @@ def open_data(
         if not block.schema.categorical:
             continue
         if like is None or new_levels:
-            levels, more, need = find_levels(block, fitted.get(block.name))
+            levels, more, memory = find_levels(block, fitted.get(block.name))
             passes += more
-            if not need.is_met:
-                blocks[j] = WithoutLevels(block, levels, need, spreads_nulls=missing == "mean")
+            if not memory.fits:
+                blocks[j] = WithoutLevels(block, levels, memory, spreads_nulls=missing == "mean")
                 continue
         else:
             levels = fitted[block.name].categorical
             levels_met += match_levels(block, fitted[block.name])
         blocks[j] = with_indicators(block, levels, spreads_nulls=missing == "mean")
-    whole = blocks[0] if keys is None else Beside("X", dict(zip(keys, blocks, strict=True)))
+    whole = blocks[0] if keys is None else SideBySide("X", dict(zip(keys, blocks, strict=True)))
     notes = () if match is None else match.notes
     n_rows = whole.shape[0]
     incomplete = incomplete_rows([whole, *sources.values()])

@@ -10,14 +10,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dridge.arrays import Array, Indices, Vector, is_on_gpu, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Array, Indices, Vector, is_on_gpu, to_host
+from dridge.core.errors import NoRowsError, advice
 from dridge.design.data import NO_ROWS, Data
 from dridge.design.rows import RowRule
 from dridge.design.unknown import leaves_out_lags
-from dridge.engine import Cost, Pass, Runner, Task
+from dridge.engine import Cost, Executor, Pass, Task
 from dridge.engine.layouts import tile_lines
-from dridge.errors import NoRowsError, advice
 
 
 @dataclass(frozen=True)
@@ -125,10 +125,10 @@ class RowPass(Pass):
             for offset, blocks in task.tiles():
                 self.rule.refuse_bad_value(task.windows, offset, blocks)
 
-    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> tuple[Any, int]:
+    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> tuple[Any, int]:
         n_dropped = counts.get("dropped", 0)
         if not (counts.get("kept") or self.allow_empty):
-            refuse_no_rows(runner, Data(self.sources, self.rule.drop_missing), n_dropped)
+            refuse_no_rows(executor, Data(self.sources, self.rule.drop_missing), n_dropped)
         return total, n_dropped
 
 
@@ -164,7 +164,7 @@ class PanelPass(Pass):
                 self.rule.check("X", task.windows["X"], blocks["X"], (0, offset), counted)
 
 
-def refuse_no_rows(runner: Runner, data: Data, n_dropped: int) -> NoReturn:
+def refuse_no_rows(executor: Executor, data: Data, n_dropped: int) -> NoReturn:
     """Say why no row is left to use."""
     if n_dropped == 0:
         if "sample_weight" not in data.sources:
@@ -177,7 +177,7 @@ def refuse_no_rows(runner: Runner, data: Data, n_dropped: int) -> NoReturn:
         raise NoRowsError("Every sample weight is zero. At least one must be positive.")
     sources = {role: s for role, s in data.sources.items() if s.may_hold_nan}
     places = []
-    found = runner.plan(_AlwaysMissing(sources)).run() if sources else ()
+    found = executor.plan(_AlwaysMissing(sources)).run() if sources else ()
     for source, always in zip(sources.values(), found, strict=True):
         schema = source.schema
         places += [

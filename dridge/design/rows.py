@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, Mask, dense, is_on_gpu, to_host
+from dridge.core.arrays import Array, Mask, dense, is_on_gpu, to_host
+from dridge.core.errors import advice
 from dridge.design.data import Data
 from dridge.design.labels import is_absent
-from dridge.errors import advice
 from dridge.sources import Window
 
 Blocks = dict[str, Array]  #: the same rows of each input, by role
@@ -33,7 +33,7 @@ _OTHERWISE = {
 }
 
 
-class Verdict(NamedTuple):
+class RowDecision(NamedTuple):
     weights: Array | None  #: of all the rows, where they were; NaN only where a row is dropped
     counted: Array | None  #: a mask, on either side; None if every row counts
     n_dropped: int
@@ -54,7 +54,7 @@ class RowRule:
         columns = {role: (own.for_tasks(), first) for role, (own, first) in self._columns.items()}
         return {**vars(self), "_columns": columns}
 
-    def judge(self, windows: Windows, offset: int, blocks: Blocks) -> Verdict:
+    def judge(self, windows: Windows, offset: int, blocks: Blocks) -> RowDecision:
         """Which rows count of a tile that starts at this `offset` in its windows."""
         weights, has_zeros = self._weights(windows, offset, blocks)
         counted = weights != 0 if has_zeros else None
@@ -70,7 +70,7 @@ class RowRule:
             n_dropped = int((absent if counted is None else absent & counted).sum())
             counted = ~absent if counted is None else counted & ~absent
             counted = None if counted.all() else counted
-        return Verdict(weights, counted, n_dropped)
+        return RowDecision(weights, counted, n_dropped)
 
     def refuse_bad_value(self, windows: Windows, offset: int, blocks: Blocks) -> None:
         """Name the first value that is bad in a row of this tile that counts, if there is one."""

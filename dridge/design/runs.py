@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Array, Indices, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Array, Indices, to_host
+from dridge.core.errors import quoted
 from dridge.design.labels import LABEL_BYTES, factorize, is_absent
-from dridge.engine import Cost, Pass, Runner, Task
-from dridge.errors import quoted
+from dridge.engine import Cost, Executor, Pass, Task
 from dridge.sources import Source
 
 #: The groups are read even under a smaller limit, so that its refusal knows the whole need.
@@ -21,8 +21,8 @@ def find_runs(groups: Source, name: str) -> tuple[Indices, NDArray[Any]]:
 
     It reads the groups alone. `name` is that of the input that is lagged.
     """
-    runner = Runner.start([groups], here=not groups.lazy).with_at_least(_LEAST_BUDGET)
-    pieces = runner.plan(_FindRuns(groups, name)).run()
+    executor = Executor.start([groups], here=not groups.lazy).with_at_least(_LEAST_BUDGET)
+    pieces = executor.plan(_FindRuns(groups, name)).run()
     starts, labels = map(np.concatenate, zip(*pieces, strict=True))
     heads = _heads(labels)  # a run that crosses tiles was found in each
     return np.append(starts[heads], groups.shape[0]), labels[heads]

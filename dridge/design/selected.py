@@ -9,15 +9,15 @@ import numpy as np
 from dask.base import tokenize
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, Indices
 from dridge.backends import Workspace
+from dridge.columns.schema import Coordinate, Schema
+from dridge.core.arrays import Array, Indices
+from dridge.design.indexer import Indexer, Positions, as_index, as_indices, is_at_hand
 from dridge.design.moved import Moved
-from dridge.design.picks import Pick, Positions, as_index, as_indices, is_at_hand
-from dridge.schema import Coordinate, Schema
 from dridge.sources import Source
-from dridge.sources.base import Region
-from dridge.sources.mosaic import joined
-from dridge.sources.plain import filled_dtype
+from dridge.sources.common.base import Region
+from dridge.sources.common.plain import filled_dtype
+from dridge.sources.dask.chunk_grid import joined
 
 #: A piece of the input may have this many values, however few of them are wanted.
 _LEAST_PIECE = 2**19
@@ -28,7 +28,7 @@ class Selected(Moved):
         self, source: Source, rows: Positions, columns: Positions, schema: Schema, code: Any = None
     ) -> None:
         """Values equal to `code` are missing."""
-        self.picks = (Pick(rows, source, 0), Pick(columns, source, 1))
+        self.picks = (Indexer(rows, source, 0), Indexer(columns, source, 1))
         self.code = code
         dtype = source.dtype if code is None else _with_room_for_gaps(source.dtype)
         super().__init__([source], len(rows), schema, dtype, tuple(p.chunk for p in self.picks))  # type: ignore[arg-type]
@@ -102,7 +102,7 @@ class Selected(Moved):
     def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
         def pieces(region: Region) -> list[list[Any]]:
             longest = self._piece_shape(*(span.stop - span.start for span in region))
-            return list(map(Pick.pieces, self.picks, region, longest))
+            return list(map(Indexer.pieces, self.picks, region, longest))
 
         # Worked out twice, so that a task does not hold an index for all of its rows.
         wanted = [(r[0], c[0]) for region in regions for r, c in product(*pieces(region))]

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Indices
 from dridge.backends import Workspace
+from dridge.columns.fields import Levels
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, Indices
+from dridge.design.indexer import Positions
 from dridge.design.levels import FoundLevels, find_levels
-from dridge.design.picks import Positions
 from dridge.design.selected import Selected, with_labels_of
 from dridge.design.view import Transform, View
-from dridge.fields import Levels
-from dridge.schema import Schema
 from dridge.sources import Source
-from dridge.sources.tabular import Coding, Tabular
+from dridge.sources.common.tabular import Coding, Tabular
 
 
 class SelectedTable(Selected, Tabular):
@@ -37,8 +37,8 @@ class SelectedTable(Selected, Tabular):
 
     def categories(self) -> Source:
         # Rows can be picked only from numbers, so the whole table's levels code them first.
-        levels, _, need = self.whole_levels
-        need.require()
+        levels, _, memory = self.whole_levels
+        memory.require()
         codes = self.schema.coded_columns()[1]
         occurring = _Occurring(Schema(len(codes)), codes, list(levels.values()))
         return View(self.name, [self.coded(levels)], occurring)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dridge.arrays import Indices, Mask
-from dridge.design.picks import Positions
+from dridge.core.arrays import Indices, Mask
+from dridge.design.indexer import Positions
 
 
 @dataclass(frozen=True)

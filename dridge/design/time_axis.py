@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import is_instance
-from dridge.errors import advice, printable
-from dridge.schema import Schema
+from dridge.columns.schema import Schema
+from dridge.core.arrays import is_instance
+from dridge.core.errors import advice, printable
 from dridge.sources import Source
 
 _TIME_NAME = re.compile(r"(valid_?)?(time|date|datetime|year|yr|month)s?", re.IGNORECASE)

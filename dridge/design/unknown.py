@@ -10,19 +10,19 @@ from typing import NamedTuple
 import numpy as np
 from dask.base import tokenize
 
-from dridge.arrays import Array, Indices, to_host
 from dridge.backends import Workspace
-from dridge.design.beside import Beside
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, Indices, to_host
+from dridge.core.errors import NoRowsError, warn
+from dridge.design.indexer import as_indices
 from dridge.design.indicators import Indicators
 from dridge.design.lags import Lagged
-from dridge.design.picks import as_indices
 from dridge.design.selected import Selected
+from dridge.design.side_by_side import SideBySide
 from dridge.design.stretches import Stretches
 from dridge.design.view import Transform, View
-from dridge.errors import NoRowsError, warn
-from dridge.schema import Schema
 from dridge.sources import Source
-from dridge.sources.base import Readable
+from dridge.sources.common.base import Readable
 
 #: A smaller share of rows with all their lags is more likely a mistake than what was meant.
 _FEW = 0.1
@@ -54,7 +54,7 @@ def _cells_of(source: Source) -> Iterator[Cells]:
         for rows, columns in unknown_cells(source.inputs[0]):
             picked = as_indices(across)
             yield Cells(rows.among(down), np.flatnonzero(np.isin(picked, columns)))
-    elif isinstance(source, Beside):
+    elif isinstance(source, SideBySide):
         for block, first in zip(source.inputs, source.starts, strict=False):
             for rows, columns in unknown_cells(block):
                 yield Cells(rows, first + columns)

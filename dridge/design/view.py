@@ -13,12 +13,12 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dridge.arrays import Array, dense, is_on_gpu, shifted
 from dridge.backends import Workspace
-from dridge.schema import Schema
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, dense, is_on_gpu, shifted
 from dridge.sources import Source, Window
-from dridge.sources.base import Graph
-from dridge.sources.cursor import Cursor, same_length
+from dridge.sources.common.base import Graph
+from dridge.sources.common.cursor import Cursor, same_length
 
 
 class Transform(ABC):
@@ -83,9 +83,9 @@ class View(Source):
     def working_bytes(self, axis: int) -> int:
         return self.transform.line_bytes + sum(each.working_bytes(axis) for each in self.inputs)
 
-    def prepare(self, runner: Any, axis: int) -> None:
+    def prepare(self, executor: Any, axis: int) -> None:
         for each in self.inputs:
-            each.prepare(runner, axis)
+            each.prepare(executor, axis)
 
     def edge_before(self, axis: int, position: int) -> int:
         return super().edge_before(1, position) if axis else self.inputs[0].edge_before(0, position)

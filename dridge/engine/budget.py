@@ -5,12 +5,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeVar
 
-from dridge.errors import BudgetError, advice, size
+from dridge.core.errors import BudgetError, advice, size
 
 
 @dataclasses.dataclass(frozen=True)
-class Need:
-    """`a & b` is the need of two stages that follow each other."""
+class MemoryEstimate:
+    """`a & b` is the memory of two stages that follow each other."""
 
     work: str = ""  #: the subject of the refusal's sentence, or all of it if no limit would do
     least: float = 0  #: the `memory_limit` that suffices, whatever the budget is now
@@ -19,18 +19,20 @@ class Need:
     cause: str = ""  #: what most of the memory is for
 
     @classmethod
-    def impossible(cls, reason: str) -> "Need":
+    def impossible(cls, reason: str) -> "MemoryEstimate":
         return cls(reason, math.inf, 0)
 
     @property
-    def is_met(self) -> bool:
+    def fits(self) -> bool:
         return self.exceeds is None
 
-    def __and__(self, other: "Need") -> "Need":
+    def __and__(self, other: "MemoryEstimate") -> "MemoryEstimate":
         larger = self if self.least >= other.least else other
         budgets = [each.exceeds for each in (self, other) if each.exceeds is not None]
         fastest = max(self.fastest, other.fastest)
-        return Need(larger.work, larger.least, min(budgets, default=None), fastest, larger.cause)
+        return MemoryEstimate(
+            larger.work, larger.least, min(budgets, default=None), fastest, larger.cause
+        )
 
     @property
     def refusal(self) -> str:
@@ -50,27 +52,27 @@ class Need:
         )
 
     def require(self, alternative: str = "") -> None:
-        """Refuse the work unless this need is met."""
-        if not self.is_met:
+        """Refuse the work unless it fits."""
+        if not self.fits:
             raise BudgetError(self.refusal + " " + alternative if alternative else self.refusal)
 
 
 class Planned(Protocol):
     @property
-    def need(self) -> Need: ...
+    def memory(self) -> MemoryEstimate: ...
 
 
 P = TypeVar("P", bound=Planned)
 
 
 def first_that_fits(plans: Iterable[P]) -> P:
-    """The first of `plans` whose need is met, or else the one that needs least."""
+    """The first of `plans` that fits, or else the one that needs least."""
     tried = []
     for plan in plans:
-        if plan.need.is_met:
+        if plan.memory.fits:
             return plan
         tried.append(plan)
-    return min(tried, key=lambda plan: plan.need.least)
+    return min(tried, key=lambda plan: plan.memory.least)
 
 
 def shrinking(most: int, least: int = 1) -> Iterator[int]:

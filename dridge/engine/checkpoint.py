@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from dridge.core.errors import naming_full_disk, printable
+from dridge.core.records import flatten, unflatten
 from dridge.engine.graph import Span
-from dridge.errors import naming_full_disk, printable
-from dridge.records import flatten, unflatten
 
 _OURS = re.compile(r"pass-(\d+)\.(\d+)-(\d+)\.([0-9a-f-]+)\.(npz|partial)")
 

@@ -14,8 +14,8 @@ from dridge.engine.layouts import FAN_IN
 from dridge.engine.task import Job
 from dridge.engine.threads import blas_limit
 from dridge.sources import Source
-from dridge.sources.base import Graph
-from dridge.sources.dask_internals import reading_task
+from dridge.sources.common.base import Graph
+from dridge.sources.dask.graph_internals import reading_task
 
 #: The tasks from the first up to the second, whose results one node of the tree stands for.
 Span = tuple[int, int]

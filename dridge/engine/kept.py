@@ -9,11 +9,11 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
+from dridge.engine.executor import Step
 from dridge.engine.graph import PassGraph, upstream
 from dridge.engine.placement import beside_their_data, find_holders, large_graphs
-from dridge.engine.runner import Step
 from dridge.sources import Source
-from dridge.sources.base import Graph
+from dridge.sources.common.base import Graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Kept(Source):
         super().__init__(lead.name, lead.shape[0], lead.schema, lead.dtype, chunk_shape)
         self._step = step
         self._n_bytes = n_bytes
-        resources = step.runner.resources
+        resources = step.executor.resources
         if resources.client is not None:
             # Workers do not get quite equal shares.
             share = n_bytes * (1 / max(resources.workers, 1) + 1 / step.plan.n_tasks)
@@ -53,7 +53,7 @@ class Kept(Source):
     def fill(self, *arguments: Any) -> None:
         """Make the pass. A piece that is lost with its worker is made again."""
         step = self._step
-        client = self._step.runner.resources.client
+        client = self._step.executor.resources.client
         sources = step.reachable()
         builder = PassGraph(step.plan.name, step.job(arguments, None), sources, upstream(sources))
         for i, lines in enumerate(pairwise(self._edges)):
@@ -61,15 +61,15 @@ class Kept(Source):
             key = (builder.name(), i)
             builder.graph[key] = Task(key, getitem, leaf, 0)
         pieces = da.Array(builder.graph, builder.name(), ((1,) * step.plan.n_tasks,), dtype=object)
-        step.runner.journal.passes.append(step.plan)
+        step.executor.run_log.passes.append(step.plan)
         if client is None:
-            pool = step.runner.journal.pool(step.plan.concurrency)
+            pool = step.executor.run_log.pool(step.plan.concurrency)
             self._pieces = pieces.persist(scheduler="threads", pool=pool, optimize_graph=False)
             return
         holders = find_holders(next(iter(sources.values())), client)
         with large_graphs(), beside_their_data(builder.graph, holders):
             self._pieces = client.persist(pieces, optimize_graph=False)
-        step.runner.journal.shipments.add(self)
+        step.executor.run_log.sent_arrays.add(self)
 
     @property
     def nbytes(self) -> int:

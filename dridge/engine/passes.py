@@ -9,7 +9,7 @@ from dridge.engine.layouts import Cost
 from dridge.sources import Source
 
 if TYPE_CHECKING:
-    from dridge.engine.runner import Runner
+    from dridge.engine.executor import Executor
     from dridge.engine.task import Task
 
 
@@ -63,7 +63,7 @@ class Pass(ABC):
         """The result of two successive runs of lines. It must leave both as they are."""
         return a + b
 
-    def finish(self, total: Any, counts: dict[str, int], runner: "Runner") -> Any:
+    def finish(self, total: Any, counts: dict[str, int], executor: "Executor") -> Any:
         """What the caller gets, from the merged result and the sums of the tasks' `counts`."""
         return total
 

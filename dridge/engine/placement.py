@@ -12,7 +12,7 @@ import dask.config
 import distributed
 
 from dridge.sources import Source
-from dridge.sources.base import Graph
+from dridge.sources.common.base import Graph
 
 #: The size of each persisted chunk, and the workers that hold it.
 Holders = Mapping[Hashable, tuple[int, list[str]]]
@@ -23,7 +23,7 @@ def large_graphs() -> dask.config.set:
     return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"})
 
 
-class Shipments:
+class SentArrays:
     """The inputs of one call as workers can read them. It keeps what was sent on the cluster."""
 
     def __init__(self, client: distributed.Client | None) -> None:

@@ -3,9 +3,9 @@
 import dataclasses
 from collections import Counter
 
-from dridge.arrays import Indices
-from dridge.errors import size
-from dridge.records import record
+from dridge.core.arrays import Indices
+from dridge.core.errors import size
+from dridge.core.records import record
 
 
 @record

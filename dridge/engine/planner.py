@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from dridge.backends import Backend
-from dridge.engine.budget import Need
+from dridge.core.errors import advice, size
+from dridge.engine.budget import MemoryEstimate
 from dridge.engine.layouts import Cost, Layout, LayoutSearch
 from dridge.engine.plan import PassPlan
 from dridge.engine.resources import Resources
-from dridge.errors import advice, size
 from dridge.sources import Source
 
 #: A pass that is one task of this much memory is not searched for a more frugal layout.
@@ -27,7 +27,7 @@ def plan_pass(
     *,
     held: int = 0,
     repeatable: bool = False,
-) -> tuple[PassPlan | None, Need]:
+) -> tuple[PassPlan | None, MemoryEstimate]:
     """The fastest layout that fits, if any does, and what the most frugal one needs.
 
     `held` is what the caller keeps meanwhile. A `repeatable` plan cuts the same tasks whatever
@@ -42,7 +42,7 @@ def plan_pass(
     ideal = min(layouts, key=lambda layout: layout.slowness)
     usable = [each for each in layouts if each.device_memory <= free]
     if not usable:
-        return None, Need.impossible(
+        return None, MemoryEstimate.impossible(
             f"The {name} pass needs {size(min(each.device_memory for each in layouts))} on the "
             f"GPU, which has {size(free)} to spare. "
             + advice("Free some of it, or use {device}.", device="cpu")
@@ -59,9 +59,11 @@ def plan_pass(
         exceeds = resources.local_budget if fitting else resources.budget
     rows = f"{lead.shape[0]:,}" if lead.counted else "an unknown number"
     work = f"The {name} pass over {rows} × {lead.shape[1]:,} values"
-    need = Need(work, least, exceeds, ideal.memory + beside, _bulk(frugal, sources, least))
-    if not need.is_met:
-        return None, need
+    memory = MemoryEstimate(
+        work, least, exceeds, ideal.memory + beside, _bulk(frugal, sources, least)
+    )
+    if not memory.fits:
+        return None, memory
     # Speed is not bought with the last of the budget, which the allocator and libraries may take.
     tightest = frugal.memory
     room = resources.budget - beside
@@ -97,7 +99,7 @@ def plan_pass(
         where=f"{resources} ({backend.device}, {backend.precision})",
         reasons=_reasons(best, ideal, lead, axis),
     )
-    return plan, need
+    return plan, memory
 
 
 def _bulk(layout: Layout, sources: Sequence[Source], least: int) -> str:

@@ -11,15 +11,15 @@ from dask.optimization import cull
 
 from dridge.engine.checkpoint import SavedPass
 from dridge.engine.graph import Merge, PassGraph, Span, upstream
-from dridge.engine.journal import Journal
 from dridge.engine.placement import beside_their_data, find_holders, large_graphs
 from dridge.engine.plan import PassPlan
 from dridge.engine.progress import Progress
+from dridge.engine.run_log import RunLog
 from dridge.engine.schedulers import Listener, run_on_cluster, run_on_threads, stop_if_cancelled
 from dridge.engine.task import Job
 from dridge.engine.threads import blas_limit
 from dridge.sources import Source
-from dridge.sources.base import Graph
+from dridge.sources.common.base import Graph
 
 #: Runs a graph for its root. It is told the span of each node that is to be computed.
 _Scheduler = Callable[[Graph, Hashable, Mapping[Hashable, Span]], Any]
@@ -44,11 +44,11 @@ class Reduction:
         done = sum(map(self._lines, _outermost(list(saved or ()))))
         self._progress = Progress(plan, progress, done)
 
-    def on_threads(self, job: Job, journal: Journal) -> Any:
+    def on_threads(self, job: Job, run_log: RunLog) -> Any:
         def run(graph: Graph, root: Hashable, spans: Mapping[Hashable, Span]) -> Any:
             return run_on_threads(graph, root, pool, partial(self._save, spans))
 
-        pool = journal.pool(self._plan.concurrency)
+        pool = run_log.pool(self._plan.concurrency)
         with blas_limit(job.blas_threads):
             try:
                 with closing(self._progress):
@@ -56,7 +56,7 @@ class Reduction:
                         dataclasses.replace(job, advance=self._progress.advance), run
                     )
             except BaseException:
-                journal.stop_threads()  # closing the bar has told the tasks to stop
+                run_log.stop_threads()  # closing the bar has told the tasks to stop
                 raise
 
     def on_cluster(self, job: Job, client: distributed.Client) -> Any:

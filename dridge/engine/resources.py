@@ -13,8 +13,8 @@ import distributed
 from dask.task_spec import Task
 from distributed.system import MEMORY_LIMIT
 
-from dridge.errors import counted
-from dridge.options import Options
+from dridge.core.errors import counted
+from dridge.core.options import Options
 
 logger = logging.getLogger("dridge")
 

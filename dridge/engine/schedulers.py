@@ -9,7 +9,7 @@ import distributed
 from dask.task_spec import Task, TaskRef
 
 from dridge.engine.placement import large_graphs
-from dridge.sources.base import Graph
+from dridge.sources.common.base import Graph
 
 #: Given the key of a node that has finished, and a function that gets its result.
 Listener = Callable[[Hashable, Callable[[], Any]], None]

@@ -14,10 +14,10 @@ import zarr
 from dask.array.utils import meta_from_array
 from zarr.storage import LocalStore
 
+from dridge.core.errors import printable
+from dridge.core.options import current_options
 from dridge.engine.placement import large_graphs
 from dridge.engine.resources import find_resources
-from dridge.errors import printable
-from dridge.options import current_options
 
 T = TypeVar("T")
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from dridge.arrays import Array
 from dridge.backends import Backend, Workspace
+from dridge.core.arrays import Array
+from dridge.core.redaction import redacting_errors
 from dridge.engine.layouts import LONG_TILE
 from dridge.engine.passes import Pass
 from dridge.engine.threads import Slots, blas_limit
-from dridge.redaction import redacting_errors
 from dridge.sources import Window
-from dridge.sources.cursor import same_length
+from dridge.sources.common.cursor import same_length
 
 #: A result, and what its tasks counted on the way.
 Counted = tuple[Any, dict[str, int]]

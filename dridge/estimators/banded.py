@@ -7,22 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
-from dridge.engine import Runner
-from dridge.errors import quoted, warn
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.errors import quoted, warn
+from dridge.core.limits import MOST_CHOICES, check_limit, length_of
+from dridge.engine import Executor
 from dridge.estimators import parameters
 from dridge.estimators.base import criterion_attribute, like_y, per_row
 from dridge.estimators.incremental import Incremental
 from dridge.estimators.labelled import check_label_order
 from dridge.estimators.new_levels import blank_unestimated
 from dridge.estimators.posterior import Posterior
-from dridge.limits import MOST_CHOICES, check_limit, length_of
 from dridge.results.banded import BandFit
 from dridge.results.solution import Solution
 from dridge.scans.predict import predict
-from dridge.schema import Schema
 from dridge.selection.bands import N_CANDIDATES, Bands, BandSearch, random_candidates
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 
 _SOLVERS = ("auto", "gram", "tsqr", "dual")
 #: Optimising so many targets one by one takes about as long as trying the usual candidates.
@@ -148,12 +148,12 @@ class BandedRidgeCV(Posterior, Incremental):
             shares[_UNPENALISED] = blank_unestimated(shares[_UNPENALISED], data, solution)
         return {name: per_row(each, data, solution.targets) for name, each in shares.items()}
 
-    def _request(self, features: Schema, targets: Schema, validates: bool = False) -> Request:
+    def _config(self, features: Schema, targets: Schema, validates: bool = False) -> FitConfig:
         search = parameters.alpha_search(self, first="reml")
         alphas = search.alphas
         limits = parameters.iteration_limits(self, below=1)
-        request = parameters.linear_request(self, search, features, _SOLVERS, **limits)
-        bands = _bands(self.bands, features, request.factors)
+        config = parameters.linear_config(self, search, features, _SOLVERS, **limits)
+        bands = _bands(self.bands, features, config.factors)
         given = self.candidates
         optimises = given is None and search.criterion in ("gcv", "reml") and not validates
         if search.per_target and (alphas is not None or targets.width > _MOST_OPTIMISED):
@@ -165,15 +165,15 @@ class BandedRidgeCV(Posterior, Incremental):
                     "out, or give candidates to try it with.",
                     UserWarning,
                 )
-            return replace(request, bands=BandSearch(bands, None))
+            return replace(config, bands=BandSearch(bands, None))
         if given is None or isinstance(given, numbers.Number):
             count = parameters.whole_number("candidates", N_CANDIDATES if given is None else given)
             check_limit("The search", count, "candidates")
             given = random_candidates(count, len(bands.names), parameters.seed(self.random_state))
-        return replace(request, bands=BandSearch(bands, _checked_candidates(given, bands)))
+        return replace(config, bands=BandSearch(bands, _checked_candidates(given, bands)))
 
-    def _validating_request(self, features: Schema, targets: Schema) -> Request:
-        return self._request(features, targets, validates=True)
+    def _validating_config(self, features: Schema, targets: Schema) -> FitConfig:
+        return self._config(features, targets, validates=True)
 
     @property
     def _band_fit(self) -> BandFit:
@@ -210,9 +210,9 @@ class BandedRidgeCV(Posterior, Incremental):
 
 def _bands(given: Any, features: Schema, factors: Vector | None) -> Bands:
     # This comes before the plan, so a small limit is left for the plan to refuse with all its need.
-    runner = Runner.start(here=True).with_at_least(10**9)
+    executor = Executor.start(here=True).with_at_least(10**9)
     p = features.width
-    runner.need(f"Sorting {p:,} columns into bands", 40 * p).require()
+    executor.estimate(f"Sorting {p:,} columns into bands", 40 * p).require()
     check_limit("bands", length_of(given), "labels", max(MOST_CHOICES, p))
     labels, widths = _default_labels(features) if given is None else _labels(given, features)
     numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}

@@ -10,27 +10,27 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED, get_routing_for_object
 from sklearn.utils.validation import check_is_fitted
 
-from dridge.by_target import Lazy
+from dridge.columns.schema import Schema
+from dridge.core.by_target import Lazy
+from dridge.core.errors import advice, check_choice, printable, warn
+from dridge.core.redaction import redacting_errors
 from dridge.design.data import Data
 from dridge.design.opening import open_data
 from dridge.engine.checkpoint import keeping_checkpoints
 from dridge.engine.shared_paths import with_safe_writing
-from dridge.errors import advice, check_choice, printable, warn
 from dridge.estimators.lazy import as_stored, formed, is_untouched, shown
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated, warn_of_penalised
 from dridge.estimators.pickling import Pickling, refuse_withheld
 from dridge.estimators.portable import plain_parameters, portable_solution
 from dridge.fit.fit import fit
-from dridge.redaction import redacting_errors
 from dridge.results.saved import SavedModel
 from dridge.results.solution import Solution
 from dridge.scans.parts import ByParts
 from dridge.scans.predict import predict, predictor
 from dridge.scans.rowwise import RowFunction
 from dridge.scans.score import mean_score, score_targets
-from dridge.schema import Schema
 from dridge.selection.splitting import Splitting, criterion_of
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 from dridge.storage import files
 from dridge.storage.places import place_of
 from dridge.summaries.agreement import METRICS
@@ -46,7 +46,7 @@ class Estimator(Pickling, BaseEstimator):
     _solution: Any
     _labels: tuple[str, ...] = ()  #: the roles that hold labels, not numbers
 
-    def _request(self, features: Schema, targets: Schema) -> Request:
+    def _config(self, features: Schema, targets: Schema) -> FitConfig:
         """The parameters, checked, for data with these columns."""
         raise NotImplementedError
 
@@ -54,14 +54,14 @@ class Estimator(Pickling, BaseEstimator):
         cv = getattr(self, "cv", "gcv")
         has_folds = criterion_of(cv, has_groups=groups is not None) == "folds"
         data = self._open(X, y=y, sample_weight=sample_weight, groups=groups)
-        request = self._request(data.labelled("X"), data.labelled("y"))
-        if has_folds and request.search.criterion is not None:
-            request = dataclasses.replace(request, splitting=Splitting(cv, X, y, groups))
-        self._adopt(fit(data, request) if out is None else self._fit_into(out, data, request))
+        config = self._config(data.labelled("X"), data.labelled("y"))
+        if has_folds and config.search.criterion is not None:
+            config = dataclasses.replace(config, splitting=Splitting(cv, X, y, groups))
+        self._adopt(fit(data, config) if out is None else self._fit_into(out, data, config))
         return self
 
     @redacting_errors
-    def _fit_into(self, out: Any, data: Data, request: Request) -> Solution:
+    def _fit_into(self, out: Any, data: Data, config: FitConfig) -> Solution:
         """The solution as a lazy load of the file gives it."""
         place = place_of(out)
         kind = type(self).__name__
@@ -72,7 +72,7 @@ class Estimator(Pickling, BaseEstimator):
         place.check_free_for_fit()
         parameters = plain_parameters(self)
         with keeping_checkpoints(), place.scratch() as scratch:
-            solution = fit(data, dataclasses.replace(request, scratch=scratch))
+            solution = fit(data, dataclasses.replace(config, scratch=scratch))
             solution = portable_solution(self, solution)
             files.write(place, kind, "model", SavedModel(parameters, solution, {}), scratch)
         del solution
@@ -231,7 +231,7 @@ class LinearModel(Estimator):
 
         With several targets or classes, each has a run of rows, named in the column `target`.
         """
-        from dridge.sources.frame import long_frame
+        from dridge.sources.frames.pandas_frame import long_frame
 
         names = self.coef_names_
         coef = self._linear()[0]
@@ -246,7 +246,7 @@ class LinearModel(Estimator):
         `target`. A dimension or coordinate of y that X has too gets the prefix `target_`.
         The alphas of bands lie over `band` too.
         """
-        from dridge.sources.datasets import model_dataset
+        from dridge.sources.xarray.datasets import model_dataset
 
         check_is_fitted(self)
         coef, intercept = self._linear()

@@ -7,7 +7,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags
 
-from dridge.errors import warn
+from dridge.columns.schema import Schema
+from dridge.core.errors import warn
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearModel, per_row
 from dridge.estimators.incremental import Streamed
@@ -17,9 +18,8 @@ from dridge.results.path import checked_alphas
 from dridge.results.solution import Classes, Solution
 from dridge.scans.classify import accuracy, classify
 from dridge.scans.predict import predict
-from dridge.schema import Schema
 from dridge.selection.search import Search
-from dridge.solvers.problem import MAX_ITER, TOL, Request
+from dridge.solvers.problem import MAX_ITER, TOL, FitConfig
 
 
 class _Classifier(ClassifierMixin, LinearModel, Streamed):
@@ -45,7 +45,7 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         return with_alpha(self, RidgeClassifier, alpha)
 
     def _labelling(self, targets: Schema) -> dict[str, Any]:
-        """What a request says of the classes."""
+        """What a config says of the classes."""
         weighting = self.class_weight
         is_balanced = isinstance(weighting, str) and weighting == "balanced"
         if not (weighting is None or is_balanced or isinstance(weighting, Mapping)):
@@ -164,9 +164,9 @@ class RidgeClassifier(GivenAlpha, _Classifier):
         """
         return self._fit(X, y, sample_weight, out=out)
 
-    def _request(self, features: Schema, targets: Schema) -> Request:
+    def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = Search(checked_alphas(self.alpha, "alpha").reshape(-1))
-        return parameters.given_alpha_request(self, search, features, **self._labelling(targets))
+        return parameters.given_alpha_config(self, search, features, **self._labelling(targets))
 
 
 class RidgeClassifierCV(Spectral, _Classifier):
@@ -221,8 +221,8 @@ class RidgeClassifierCV(Spectral, _Classifier):
         """
         return self._fit(X, y, sample_weight, groups, out)
 
-    def _request(self, features: Schema, targets: Schema) -> Request:
+    def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = parameters.alpha_search(self)
         limits = parameters.iteration_limits(self, below=1)
         others = {**limits, **self._labelling(targets)}
-        return parameters.linear_request(self, search, features, **others)
+        return parameters.linear_config(self, search, features, **others)

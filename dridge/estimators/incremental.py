@@ -2,14 +2,14 @@
 
 from typing import Any, Self
 
-from dridge.errors import advice
+from dridge.columns.schema import Schema
+from dridge.core.errors import advice
 from dridge.estimators.base import Estimator, column_attributes
 from dridge.fit.fit import fit_statistics
 from dridge.fit.stream import Stream, with_rows
 from dridge.fit.summarize import refuse_means
 from dridge.results.summary import Summary, statistics_of
-from dridge.schema import Schema
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 from dridge.summaries.statistics import Statistics
 
 
@@ -17,7 +17,7 @@ class Streamed(Estimator):
     """Takes rows in batches, and solves for them when a result is first asked for."""
 
     solver: str
-    _pending: tuple[Stream, Request]
+    _pending: tuple[Stream, FitConfig]
 
     def _add_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         earlier = vars(self)["_pending"][0] if "_pending" in vars(self) else None
@@ -29,34 +29,34 @@ class Streamed(Estimator):
             is_coded = earlier.coding is not None and not earlier.coding.multilabel
             targets = Schema(1) if is_coded else earlier.statistics.targets
             targets.check_matches(data.targets, "y", type(self).__name__)
-        request = self._summary_request("partial_fit", data.labelled("X"), data.labelled("y"))
+        config = self._summary_request("partial_fit", data.labelled("X"), data.labelled("y"))
         if data.per_target and data.targets.width > 1:
             raise ValueError(
                 f'partial_fit keeps one summary for all targets, so missing="{self.missing}" '
                 "cannot give each its own rows. Call fit, or keep a model for each target."
             )
-        stream = with_rows(earlier, data, request, classes)
+        stream = with_rows(earlier, data, config, classes)
         self._forget()
         known = {} if stream.coding is None else {"classes_": stream.coding.classes}
         columns = column_attributes(stream.statistics.features)
-        self.__dict__.update(columns, **known, _pending=(stream, request))
+        self.__dict__.update(columns, **known, _pending=(stream, config))
         return self
 
-    def _summary_request(self, method: str, features: Schema, targets: Schema) -> Request:
+    def _summary_request(self, method: str, features: Schema, targets: Schema) -> FitConfig:
         refuse_means(self.missing, method)
-        request = self._request(features, targets)
-        if request.search.scoring is not None:
+        config = self._config(features, targets)
+        if config.search.scoring is not None:
             raise ValueError(
                 f"{method} keeps no rows to hold out, which scoring and store_cv_results need. "
                 "Leave them out, or call fit on all of the data."
             )
-        if request.search.criterion in ("loo", "folds"):
+        if config.search.criterion in ("loo", "folds"):
             raise ValueError(
                 f"{method} keeps no rows, so it cannot leave any out. "
                 + advice("Use {cv}, or call fit on all of the data.", cv="auto")
             )
-        _check_solver(method, request)
-        return request
+        _check_solver(method, config)
+        return config
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_solution" in vars(self) or "_pending" in vars(self)
@@ -72,8 +72,8 @@ class Streamed(Estimator):
         return super().__getattr__(name)
 
     def _flushed(self) -> Stream:
-        stream, request = self._pending
-        self._pending = stream.flushed(), request
+        stream, config = self._pending
+        self._pending = stream.flushed(), config
         return self._pending[0]
 
 
@@ -86,22 +86,22 @@ class Incremental(Streamed):
         """
         statistics = self._statistics_of("fit_summary", summary)
         if validation is None:
-            request = self._summary_request("fit_summary", statistics.features, statistics.targets)
-            self._adopt(fit_statistics(statistics, request))
+            config = self._summary_request("fit_summary", statistics.features, statistics.targets)
+            self._adopt(fit_statistics(statistics, config))
             return self
-        request = self._validating_request(statistics.features, statistics.targets)
-        if request.search.criterion is None:
+        config = self._validating_config(statistics.features, statistics.targets)
+        if config.search.criterion is None:
             raise ValueError(
                 f"validation chooses alpha, which {type(self).__name__} is given. Use RidgeCV."
             )
-        _check_solver("fit_summary", request)
+        _check_solver("fit_summary", config)
         self._adopt(
-            fit_statistics(statistics, request, self._statistics_of("validation", validation))
+            fit_statistics(statistics, config, self._statistics_of("validation", validation))
         )
         return self
 
-    def _validating_request(self, features: Schema, targets: Schema) -> Request:
-        return self._request(features, targets)
+    def _validating_config(self, features: Schema, targets: Schema) -> FitConfig:
+        return self._config(features, targets)
 
     def _statistics_of(self, taker: str, summary: Summary) -> Statistics:
         if not isinstance(summary, Summary):
@@ -126,9 +126,9 @@ class Incremental(Streamed):
         return self._add_rows(X, y, sample_weight)
 
 
-def _check_solver(method: str, request: Request) -> None:
-    if request.solver not in ("auto", "gram", "tsqr"):
+def _check_solver(method: str, config: FitConfig) -> None:
+    if config.solver not in ("auto", "gram", "tsqr"):
         raise ValueError(
-            f'{method} works from a summary, which solver="{request.solver}" cannot use. '
+            f'{method} works from a summary, which solver="{config.solver}" cannot use. '
             'Use solver="auto", "gram" or "tsqr".'
         )

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dridge.errors import printable
+from dridge.columns.schema import Schema
+from dridge.core.errors import printable
 from dridge.estimators.base import Estimator, LinearModel
-from dridge.schema import Schema
 
 CRITERIA = {
     "gcv": "GCV",

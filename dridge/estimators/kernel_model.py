@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from dridge.arrays import Matrix
-from dridge.by_target import in_memory, per_target, take
+from dridge.core.arrays import Matrix
+from dridge.core.by_target import in_memory, per_target, take
 from dridge.design.data import Data
 from dridge.estimators.base import Regressor, like_y, per_row
 from dridge.estimators.new_levels import blank_unseen, spans_with_unseen

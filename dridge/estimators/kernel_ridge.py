@@ -2,11 +2,11 @@
 
 from typing import Any, Self
 
+from dridge.columns.schema import Schema
 from dridge.estimators import parameters
 from dridge.estimators.kernel_model import KernelRegressor
 from dridge.results.solution import Solution
-from dridge.schema import Schema
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 
 
 class KernelRidge(KernelRegressor):
@@ -105,8 +105,8 @@ class KernelRidge(KernelRegressor):
         """
         return self._fit(X, y, sample_weight, out=out)
 
-    def _request(self, features: Schema, targets: Schema) -> Request:
-        return parameters.request(
+    def _config(self, features: Schema, targets: Schema) -> FitConfig:
+        return parameters.config(
             self,
             parameters.given_alpha(self, targets, "KernelRidgeCV"),
             ("auto", "exact", "cg", "nystrom"),
@@ -198,11 +198,11 @@ class KernelRidgeCV(KernelRegressor):
         """
         return self._fit(X, y, sample_weight, groups, out)
 
-    def _request(self, features: Schema, targets: Schema) -> Request:
+    def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = parameters.alpha_search(self, first="loo")
         solvers = ("auto", "exact", "nystrom")
         kernel = parameters.kernel_options(self, features, self.gammas)
-        return parameters.request(self, search, solvers, kernel=kernel)
+        return parameters.config(self, search, solvers, kernel=kernel)
 
     def _attributes(self, solution: Solution) -> dict[str, Any]:
         assert solution.kernel is not None

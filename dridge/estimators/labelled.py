@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.errors import printable
-from dridge.schema import Schema, first_difference
+from dridge.columns.schema import Schema, first_difference
+from dridge.core.errors import printable
 
 _Labels = dict[str, NDArray[Any]]  #: a label for each column, by the name of what they are
 

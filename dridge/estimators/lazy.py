@@ -7,8 +7,8 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from dridge.by_target import Lazy, mapped, tile_width
-from dridge.engine import Runner
+from dridge.core.by_target import Lazy, mapped, tile_width
+from dridge.engine import Executor
 
 _WITHOUT_COEF = "Predictions and scores do without it, and path_.coef gives some targets'."
 
@@ -50,6 +50,8 @@ def is_untouched(attribute: Any, value: Any) -> bool:
 
 def formed(coef: Lazy, alternative: str = _WITHOUT_COEF) -> np.ndarray:
     t, p = coef.shape
-    need = Runner.start(here=True).need(f"Forming coef_, of {t:,} × {p:,} values,", 8 * t * p)
-    need.require(alternative)
+    memory = Executor.start(here=True).estimate(
+        f"Forming coef_, of {t:,} × {p:,} values,", 8 * t * p
+    )
+    memory.require(alternative)
     return np.asarray(coef)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.columns.fields import LevelsMet, spelled
+from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.errors import quoted, warn
 from dridge.design.data import Data
-from dridge.errors import quoted, warn
-from dridge.fields import LevelsMet, spelled
 from dridge.fit.fixed_effects import effects_of
 from dridge.results.solution import Solution
 from dridge.scans.estimable import count_without_estimate, lacks_estimate

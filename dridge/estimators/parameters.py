@@ -10,16 +10,16 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
-from dridge.arrays import Vector
-from dridge.errors import check_choice, counted, quoted, warn
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Vector
+from dridge.core.errors import check_choice, counted, quoted, warn
+from dridge.core.limits import MOST_CHOICES, check_limit, length_of
 from dridge.estimators.labelled import check_label_order, input_columns
 from dridge.estimators.scorers import scoring_of
-from dridge.limits import MOST_CHOICES, check_limit, length_of
 from dridge.results.path import checked_alphas
-from dridge.schema import Schema
 from dridge.selection.search import Search
 from dridge.selection.splitting import criterion_of
-from dridge.solvers.problem import MAX_ITER, KernelOptions, Request
+from dridge.solvers.problem import MAX_ITER, FitConfig, KernelOptions
 from dridge.spectral.kernels import NAMES, Kernel
 from dridge.spectral.penalty import Spans, level_mask
 
@@ -50,20 +50,20 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def request(model: Any, search: Search, solvers: tuple[str, ...], **others: Any) -> Request:
+def config(model: Any, search: Search, solvers: tuple[str, ...], **others: Any) -> FitConfig:
     check_choice("solver", model.solver, solvers)
     solver = "auto" if model.solver in _THEIR_SOLVERS else model.solver
-    return Request(search, flag("fit_intercept", model.fit_intercept), solver, **others)
+    return FitConfig(search, flag("fit_intercept", model.fit_intercept), solver, **others)
 
 
-def given_alpha_request(model: Any, search: Search, features: Schema, **others: Any) -> Request:
+def given_alpha_config(model: Any, search: Search, features: Schema, **others: Any) -> FitConfig:
     """That of `Ridge` or `RidgeClassifier`, which have scikit-learn's parameters too."""
     flag("copy_X", model.copy_X)
     if not isinstance(model.random_state, np.random.Generator):
         check_random_state(model.random_state)
     solvers = (*_LINEAR_SOLVERS, *_THEIR_SOLVERS)
     limits = iteration_limits(model, below=1)
-    found = linear_request(model, search, features, solvers, **limits, **others)
+    found = linear_config(model, search, features, solvers, **limits, **others)
     if not flag("positive", model.positive):
         return found
     if found.solver == "cg":
@@ -74,15 +74,15 @@ def given_alpha_request(model: Any, search: Search, features: Schema, **others: 
     return replace(found, search=replace(search, positive=True), store_basis=True)
 
 
-def linear_request(
+def linear_config(
     model: Any,
     search: Search,
     features: Schema,
     solvers: tuple[str, ...] = _LINEAR_SOLVERS,
     **others: Any,
-) -> Request:
+) -> FitConfig:
     check_choice("store_basis", model.store_basis, ("auto", True, False))
-    return request(
+    return config(
         model,
         search,
         solvers,
@@ -99,7 +99,7 @@ def _level_spans(features: Schema) -> Spans:
 
 
 def standardization(given: Any, features: Schema) -> dict[str, Any]:
-    """What a request says of it. Levels are scaled only if their own column is named."""
+    """What a config says of it. Levels are scaled only if their own column is named."""
     spans = _level_spans(features)
     if isinstance(given, bool | np.bool_):
         numeric = ~level_mask(spans, features.width) if given and spans else None

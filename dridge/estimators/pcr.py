@@ -6,15 +6,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from dridge.arrays import Matrix, Vector
-from dridge.by_target import per_target
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.by_target import per_target
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearRegressor, like_y
 from dridge.results.solution import Solution
-from dridge.schema import Schema
 from dridge.selection.search import Search
 from dridge.selection.truncation import Truncation
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 from dridge.spectral.components import at_count, truncated_gcv, truncated_noise
 from dridge.spectral.spectrum import Spectrum
 
@@ -77,7 +77,7 @@ class PCR(LinearRegressor):
         """
         return self._fit(X, y, sample_weight, out=out)
 
-    def _request(self, features: Schema, targets: Schema) -> Request:
+    def _config(self, features: Schema, targets: Schema) -> FitConfig:
         count = self.n_components
         if (
             count is not None
@@ -90,7 +90,7 @@ class PCR(LinearRegressor):
         search = Search(None, truncation=Truncation(count), is_auto=count is None)
         solvers = ("auto", "gram", "tsqr", "dual")
         scaling = parameters.standardization(self.standardize, features)
-        return parameters.request(self, search, solvers, **scaling)
+        return parameters.config(self, search, solvers, **scaling)
 
     def _attributes(self, solution: Solution) -> dict[str, Any]:
         components = solution.components

@@ -1,4 +1,4 @@
-"""The check of the parameter `penalty_matrix`, and the request that it makes."""
+"""The check of the parameter `penalty_matrix`, and the config that it makes."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,29 +6,29 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.arrays import EPS, to_host
-from dridge.engine import Runner
-from dridge.errors import advice
+from dridge.columns.schema import Schema
+from dridge.core.arrays import EPS, to_host
+from dridge.core.errors import advice
+from dridge.engine import Executor
 from dridge.estimators.labelled import check_label_order
-from dridge.schema import Schema
-from dridge.solvers.base import order_need
-from dridge.solvers.problem import Request
+from dridge.solvers.base import order_limit
+from dridge.solvers.problem import FitConfig
 from dridge.spectral.primal import decomposition_bytes, rotation_bytes
 from dridge.spectral.tikhonov import as_squares
 
 
-def with_penalty_matrix(request: Request, given: Any, features: Schema) -> Request:
+def with_penalty_matrix(config: FitConfig, given: Any, features: Schema) -> FitConfig:
     if given is None:
-        return request
-    if request.factors is not None:
+        return config
+    if config.factors is not None:
         raise ValueError(
             "penalty_matrix and penalty_factor are both given. Put the factors into the matrix."
         )
-    if request.search.positive:
+    if config.search.positive:
         raise ValueError("penalty_matrix cannot be used with positive=True. Leave one of them out.")
-    if request.solver in ("dual", "cg"):
+    if config.solver in ("dual", "cg"):
         raise ValueError(
-            f'penalty_matrix needs the p × p problem, which solver="{request.solver}" avoids. '
+            f'penalty_matrix needs the p × p problem, which solver="{config.solver}" avoids. '
             + advice("Use {solver}.", solver="auto")
         )
     p = features.width
@@ -49,11 +49,11 @@ def with_penalty_matrix(request: Request, given: Any, features: Schema) -> Reque
             check_label_order("penalty_matrix", labelled, features)
     work = f"A penalty_matrix of {p:,} × {p:,}"
     needed = decomposition_bytes(p, 1) + rotation_bytes(p)
-    (order_need(p) & Runner.start(here=True).need(work, needed)).require()
+    (order_limit(p) & Executor.start(here=True).estimate(work, needed)).require()
     eps = max(float(np.finfo(matrix.dtype).eps), EPS) if matrix.dtype.kind == "f" else EPS
     matrix = np.array(matrix.toarray() if issparse(matrix) else matrix, np.float64)
     if not np.isfinite(matrix).all():
         i, j = np.argwhere(~np.isfinite(matrix))[0]
         raise ValueError(f"penalty_matrix must be finite; got {matrix[i, j]} at ({i:,}, {j:,}).")
     factors, rotation = as_squares(matrix, eps)
-    return replace(request, factors=factors, rotation=rotation)
+    return replace(config, factors=factors, rotation=rotation)

@@ -4,8 +4,8 @@ import copy
 import dataclasses
 from typing import Any, Self, SupportsIndex
 
-from dridge.by_target import Lazy
-from dridge.errors import advice
+from dridge.core.by_target import Lazy
+from dridge.core.errors import advice
 from dridge.estimators.lazy import formed
 from dridge.estimators.portable import keeps_rows, portable_solution
 from dridge.results.solution import Solution
@@ -56,9 +56,9 @@ def refuse_withheld(model: Any, name: str) -> None:
 
 def _settle_batches(model: Any) -> None:
     """Sum the rows that `partial_fit` holds, and solve if even their sums would show them."""
-    stream, request = model._pending
+    stream, config = model._pending
     stream = stream.flushed()
-    model._pending = dataclasses.replace(stream, statistics=recentred(stream.statistics)), request
+    model._pending = dataclasses.replace(stream, statistics=recentred(stream.statistics)), config
     if keeps_rows(model) or not statistics_show_rows(stream.statistics, stream.coding is not None):
         return
     try:

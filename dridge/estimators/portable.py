@@ -8,8 +8,8 @@ from scipy.sparse import issparse
 from sklearn import model_selection
 from sklearn.exceptions import NotFittedError
 
-from dridge.by_target import Lazy
-from dridge.errors import warn
+from dridge.core.by_target import Lazy
+from dridge.core.errors import warn
 from dridge.estimators.lazy import as_stored, is_untouched
 from dridge.results.saved import SavedModel, SavedRandom, SavedSplitter, UnsavedSplitter
 from dridge.results.without_rows import without_rows

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dridge.engine import Runner
-from dridge.errors import check_choice
+from dridge.columns.schema import Schema
+from dridge.core.errors import check_choice
+from dridge.engine import Executor
 from dridge.estimators.base import LinearRegressor, per_row
 from dridge.estimators.new_levels import blank_unestimated, blank_unseen, spans_with_unseen
 from dridge.results.solution import Solution
@@ -14,7 +15,6 @@ from dridge.scans.filled import means_and_stds
 from dridge.scans.influence import Leverage, LooResiduals, PredictionWithStd
 from dridge.scans.predict import Prediction
 from dridge.scans.rowwise import RowFunction, map_rows
-from dridge.schema import Schema
 from dridge.selection.removed_rows import warn_if_rows_leak
 from dridge.spectral.covariance import KINDS, covariance_bytes, covariance_of
 from dridge.spectral.decomposition import Decomposition
@@ -81,8 +81,10 @@ class Posterior(LinearRegressor):
         def of_part(part: Solution) -> np.ndarray:
             fit = _with_basis(part, "coef_covariance")
             count = t if part is self._solution else 2 * t
-            need = Runner.start(here=True).need(work, covariance_bytes(fit, count if t > 1 else 0))
-            need.require("coef_std gives standard errors without it.")
+            memory = Executor.start(here=True).estimate(
+                work, covariance_bytes(fit, count if t > 1 else 0)
+            )
+            memory.require("coef_std gives standard errors without it.")
             return _covariances(fit, part.alpha, kind)
 
         found = self._solution.of_plain_fits(of_part)

@@ -6,7 +6,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from dridge.by_target import is_lazy
+from dridge.columns.schema import Schema
+from dridge.core.by_target import is_lazy
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearModel, like_y
 from dridge.estimators.incremental import Incremental, Streamed
@@ -15,8 +16,7 @@ from dridge.estimators.posterior import Posterior
 from dridge.fit.other_alpha import at_alpha
 from dridge.results.scattering import scattered
 from dridge.results.solution import Solution
-from dridge.schema import Schema
-from dridge.solvers.problem import MAX_ITER, TOL, Request
+from dridge.solvers.problem import MAX_ITER, TOL, FitConfig
 
 Given = TypeVar("Given", bound="GivenAlpha")
 
@@ -206,10 +206,10 @@ class Ridge(GivenAlpha, _Regression):
         """
         return self._fit(X, y, sample_weight, out=out)
 
-    def _request(self, features: Schema, targets: Schema) -> Request:
+    def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = parameters.given_alpha(self, targets, "RidgeCV")
-        request = parameters.given_alpha_request(self, search, features)
-        return with_penalty_matrix(request, self.penalty_matrix, features)
+        config = parameters.given_alpha_config(self, search, features)
+        return with_penalty_matrix(config, self.penalty_matrix, features)
 
 
 class RidgeCV(Spectral, _Regression):
@@ -300,7 +300,7 @@ class RidgeCV(Spectral, _Regression):
         """
         return self._fit(X, y, sample_weight, groups, out)
 
-    def _request(self, features: Schema, targets: Schema) -> Request:
+    def _config(self, features: Schema, targets: Schema) -> FitConfig:
         limits = parameters.iteration_limits(self, below=1)
-        request = parameters.linear_request(self, parameters.alpha_search(self), features, **limits)
-        return with_penalty_matrix(request, self.penalty_matrix, features)
+        config = parameters.linear_config(self, parameters.alpha_search(self), features, **limits)
+        return with_penalty_matrix(config, self.penalty_matrix, features)

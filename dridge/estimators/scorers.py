@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from dridge.arrays import Matrix, Vector
-from dridge.errors import quoted, warn
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.errors import quoted, warn
 from dridge.selection.scoring import NAMES, Scoring
 
 

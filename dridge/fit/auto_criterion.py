@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from dridge.scans.weights import WeightSums
 from dridge.selection.bands import with_candidates
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 from dridge.summaries.statistics import Statistics
 
 #: Weights are uneven if the effective rows, (Σw)² / Σw², are below this share of all.
@@ -19,45 +19,43 @@ _PLENTY = 10_000
 _PLENTY_PER_COLUMN = 100
 
 
-def depends_on_weights(request: Request) -> bool:
-    return request.search.is_auto and request.search.criterion != "loo"
+def depends_on_weights(config: FitConfig) -> bool:
+    return config.search.is_auto and config.search.criterion != "loo"
 
 
-def for_weights(request: Request, weights: WeightSums, n_columns: int) -> Request:
-    """The request with "weighted gcv" as its criterion, if the weights call for that."""
-    if not depends_on_weights(request) or weights.n_samples == 0:
-        return request
+def for_weights(config: FitConfig, weights: WeightSums, n_columns: int) -> FitConfig:
+    """The config with "weighted gcv" as its criterion, if the weights call for that."""
+    if not depends_on_weights(config) or weights.n_samples == 0:
+        return config
     effective = (weights.total / weights.norm) ** 2
     evenness = effective / weights.n_samples
     if not (evenness < _UNEVEN and effective < max(_PLENTY, _PLENTY_PER_COLUMN * n_columns)):
-        return request
+        return config
 
-    search = request.search
+    search = config.search
     if search.truncation is not None:
         truncation = replace(search.truncation, evenness=evenness)
-        return replace(request, search=replace(search, truncation=truncation))
+        return replace(config, search=replace(search, truncation=truncation))
     search = replace(search, criterion="weighted gcv", evenness=evenness)
-    if request.bands is None:
-        return replace(request, search=search)
+    if config.bands is None:
+        return replace(config, search=search)
     # Candidates must all be judged by one criterion, so REML cannot take over for some.
     search = replace(search, is_auto=False)
-    return replace(request, search=search, bands=with_candidates(request.bands))
+    return replace(config, search=search, bands=with_candidates(config.bands))
 
 
-def for_summary(request: Request, statistics: Statistics, *, has_validation: bool) -> Request:
-    """The request for a fit that has no rows to read."""
+def for_summary(config: FitConfig, statistics: Statistics, *, has_validation: bool) -> FitConfig:
+    """The config for a fit that has no rows to read."""
     if has_validation:
-        return replace(
-            request, search=replace(request.search, criterion="validation", is_auto=False)
-        )
+        return replace(config, search=replace(config.search, criterion="validation", is_auto=False))
     weights = WeightSums(statistics.n_samples, statistics.x_mean.weight, statistics.weight_norm)
-    return for_weights(request, weights, statistics.n_features)
+    return for_weights(config, weights, statistics.n_features)
 
 
-def with_fallback(given: Request, weighted: Request) -> tuple[Request, Request | None]:
+def with_fallback(given: FitConfig, weighted: FitConfig) -> tuple[FitConfig, FitConfig | None]:
     """What to try on rows, and what to do if that is leave-one-out and it is refused.
 
-    `weighted` is what `for_weights` has made of the `given` request.
+    `weighted` is what `for_weights` has made of the `given` config.
     """
     search = weighted.search
     if search.criterion == "weighted gcv" and weighted.solver != "cg":

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from dridge.scans.together import naming_targets
+from dridge.scans.fused import naming_targets
 from dridge.selection.band_alphas import Optimum, optimise
 from dridge.selection.choice import Choice, check_rows, given_choices, mean_error
 from dridge.selection.refining import best_points
 from dridge.solvers.direct import Chosen, DirectSolver, Part
 from dridge.solvers.factorization import Projected
-from dridge.solvers.problem import Candidate, Request
+from dridge.solvers.problem import Candidate, FitConfig
 from dridge.spectral.bands import BandSystem
 
 
@@ -21,26 +21,24 @@ class BestCandidate:
     Targets share one candidate, except that each can have its own bands' alphas.
     """
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, config: FitConfig) -> None:
+        self._config = config
         self._errors: list[float] = []
         self._best: list[Chosen] = []
 
     def add(self, choices: list[Choice], fits: Sequence[Projected]) -> None:
         """Each has an item for each part."""
-        request = self._request
+        config = self._config
         number = len(self._errors)
-        self._errors.append(mean_error(request.search, choices))
+        self._errors.append(mean_error(config.search, choices))
         new = []
         for place, choice in enumerate(choices):
             candidate_of = np.full(len(choice.alpha), number)
-            if request.keeps_path:
-                new.append(Chosen(choice, request.candidates, candidate_of, fits[place]))
+            if config.keeps_path:
+                new.append(Chosen(choice, config.candidates, candidate_of, fits[place]))
             else:
-                new.append(
-                    Chosen(replace(choice, selection=None), request.candidates, candidate_of)
-                )
-        if self._best and request.search.per_target and not request.keeps_path:
+                new.append(Chosen(replace(choice, selection=None), config.candidates, candidate_of))
+        if self._best and config.search.per_target and not config.keeps_path:
             self._best = list(map(_better_for_each_target, self._best, new))
         elif best_points(np.array(self._errors)) == number:
             self._best = new
@@ -64,7 +62,7 @@ def _better_for_each_target(old: Chosen, new: Chosen) -> Chosen:
 def at_given_alphas(
     parts: Sequence[Part], candidate: Candidate, fits: Sequence[Projected]
 ) -> list[Chosen]:
-    searches = [part.request.search for part in parts]
+    searches = [part.config.search for part in parts]
     choices = given_choices(searches, [fit.spectrum for fit in fits])
     return [
         Chosen(choice, [candidate], np.zeros(len(choice.alpha), np.intp), fit)
@@ -78,7 +76,7 @@ def optimised_bands(solver: DirectSolver, parts: Sequence[Part]) -> list[Chosen]
     That is so under cv="auto" if the optimiser fails, as it may where rows repeat: a summary does
     not show removed directions.
     """
-    request = solver.request
+    config = solver.config
     systems = []
     for part in parts:
         with naming_targets(part.subset):
@@ -87,10 +85,10 @@ def optimised_bands(solver: DirectSolver, parts: Sequence[Part]) -> list[Chosen]
         systems.append(system)
 
     def optimum(some: list[BandSystem]) -> list[Optimum]:
-        return optimise(some, str(request.search.criterion), request.tol, request.max_iter)
+        return optimise(some, str(config.search.criterion), config.tol, config.max_iter)
 
     by_part = []
-    if request.search.per_target:
+    if config.search.per_target:
         for system in systems:
             each_alone = map(system.of_target, range(len(system.y_squares)))
             by_part.append([optimum([one])[0] for one in each_alone])
@@ -98,8 +96,10 @@ def optimised_bands(solver: DirectSolver, parts: Sequence[Part]) -> list[Chosen]
         by_part = [[own] for own in optimum(systems)]
 
     has_failed = any(each.failure for own in by_part for each in own)
-    if has_failed and request.search.is_auto and solver.decomposing.is_met:
-        solver.runner.journal.explain("REML's optimiser did not converge, so candidates are tried.")
+    if has_failed and config.search.is_auto and solver.decomposing.fits:
+        solver.executor.run_log.explain(
+            "REML's optimiser did not converge, so candidates are tried."
+        )
         return None
     return [_at_optima(own, part.targets.width) for own, part in zip(by_part, parts, strict=True)]
 

@@ -8,51 +8,51 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtrc
 
-from dridge.arrays import Vector, dense
+from dridge.core.arrays import Vector, dense
+from dridge.core.errors import advice, quoted, warn
 from dridge.design.classes import ClassTargets
 from dridge.design.data import Data
 from dridge.design.labels import is_absent, positions
 from dridge.design.reading import refuse_no_rows
-from dridge.engine import Need, Runner
-from dridge.errors import advice, quoted, warn
+from dridge.engine import Executor, MemoryEstimate
 from dridge.results.solution import Classes, Solution
 from dridge.scans.counting import Counts, checked_classes, count_labels
 from dridge.selection.search import Search
 from dridge.selection.splitting import contiguous_edges
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 
 #: To see whether rows are sorted by class, more folds than this are taken together.
 _MOST_RUNS = 32
 
 
 def find_classes(
-    runner: Runner, data: Data, request: Request, require: Callable[[Need], None]
+    executor: Executor, data: Data, config: FitConfig, require: Callable[[MemoryEstimate], None]
 ) -> tuple[ClassTargets, Vector | None]:
-    """From one pass over the labels. `require` refuses a need that is not met."""
+    """From one pass over the labels. `require` refuses work that does not fit."""
     width = data.targets.width
-    splitting = request.splitting
+    splitting = config.splitting
     runs = 1
     if splitting is not None and splitting.is_unshuffled_k_fold and width == 1:
         runs = min(splitting.usual_count, _MOST_RUNS)
-    found = count_classes(runner, data, require, runs)
+    found = count_classes(executor, data, require, runs)
     coding = extended(None, found.values, width)
-    check_count(coding, request.search)
+    check_count(coding, config.search)
     if coding.multilabel:
         return coding, None
     _warn_if_sorted(coding.classes, found.counts)
-    if isinstance(request.class_weight, str):
+    if isinstance(config.class_weight, str):
         sizes = found.counts.sum(axis=1)
         return coding, sizes.sum() / (len(sizes) * sizes)
-    spare = _spare_weights(request.class_weight, coding.classes)
+    spare = _spare_weights(config.class_weight, coding.classes)
     if spare:
         raise ValueError(spare)
-    return coding, given_weights(request.class_weight, coding.classes)
+    return coding, given_weights(config.class_weight, coding.classes)
 
 
 def count_classes(
-    runner: Runner,
+    executor: Executor,
     data: Data,
-    require: Callable[[Need], None],
+    require: Callable[[MemoryEstimate], None],
     runs: int = 1,
     *,
     allow_empty: bool = False,
@@ -62,7 +62,7 @@ def count_classes(
     if data.drop_missing and data.X.may_hold_nan:
         roles.append("X")
     edges = contiguous_edges(data.X.shape[0], runs)
-    found = count_labels(runner, data.only(*roles), require, edges)
+    found = count_labels(executor, data.only(*roles), require, edges)
     if len(found.values) or allow_empty:
         return found
     if data.drop_missing:
@@ -71,7 +71,7 @@ def count_classes(
                 "{missing} left no rows that have a label and a positive weight.", missing="drop"
             )
         )
-    refuse_no_rows(runner, data, 0)
+    refuse_no_rows(executor, data, 0)
 
 
 def extended(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dridge.errors import quoted, warn
+from dridge.core.errors import quoted, warn
 from dridge.results.deferred import DeferredPrimal, Withheld
 from dridge.results.solution import Solution
 from dridge.spectral.decomposition import Decomposition

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from dridge.arrays import Vector
-from dridge.by_target import Lazy, in_memory
+from dridge.core.arrays import Vector
+from dridge.core.by_target import Lazy, in_memory
+from dridge.core.errors import advice, collected_warnings, warn
 from dridge.engine import Plan
-from dridge.errors import advice, collected_warnings, warn
 from dridge.fit.fit import fit_statistics
 from dridge.results.deferred import DeferredDual
 from dridge.results.path import RidgePath, refuse_lost_digits
 from dridge.results.scattering import columns_of
 from dridge.results.solution import Solution
 from dridge.selection.search import Search
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 from dridge.spectral.accuracy import describe
 from dridge.summaries.statistics import Statistics
 
@@ -31,14 +31,14 @@ def at_alpha(solution: Solution, alpha: Vector) -> Solution:
     penalty = solution.penalty
     later = solution.undecomposed
     search = Search(alpha, positive=solution.positive)
-    request = Request.of_penalty(search, penalty, solution.keeps_basis or solution.positive)
-    changes_factors = request.penalty(len(penalty.factors)).fixed_effects != penalty.fixed_effects
+    config = FitConfig.of_penalty(search, penalty, solution.keeps_basis or solution.positive)
+    changes_factors = config.penalty(len(penalty.factors)).fixed_effects != penalty.fixed_effects
     if changes_factors:
         statistics = _to_refit(solution)
     solution = replace(solution, alpha=alpha, selection=None, plan=Plan())
     # Cholesky is far quicker than a first decomposition.
     if statistics is not None and (changes_factors or later or not solution.keeps_basis):
-        found = _refitted(in_memory(statistics), request)
+        found = _refitted(in_memory(statistics), config)
         kept = {name: getattr(solution, name) for name in ("means", "has_lags", "classes")}
         return replace(found, **kept)
     grid = np.unique(alpha)
@@ -84,10 +84,10 @@ def _to_refit(solution: Solution) -> Statistics:
         ) from None
 
 
-def _refitted(statistics: Statistics, request: Request) -> Solution:
+def _refitted(statistics: Statistics, config: FitConfig) -> Solution:
     """It is refused, not warned of, if it has lost every digit."""
     with collected_warnings() as doubts:
-        found = fit_statistics(statistics, replace(request, solver=statistics.solver))
+        found = fit_statistics(statistics, replace(config, solver=statistics.solver))
     if found.path is not None and not found.is_deferred:
         refuse_lost_digits(found.decomposition("with_alpha"), found.alpha.min())
     for message, category in doubts:

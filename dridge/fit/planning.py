@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from dridge.engine import Need, Runner, first_that_fits
-from dridge.errors import BudgetError
+from dridge.core.errors import BudgetError
+from dridge.engine import Executor, MemoryEstimate, first_that_fits
 from dridge.selection.folds import Folds
 from dridge.solvers.base import IterativeSolver, Solver
 from dridge.solvers.dual.solver import DualSolver
@@ -20,78 +20,79 @@ from dridge.solvers.tiles import OFFER_OF_OUT
 from dridge.solvers.tilings import dual_tilings, primal_tilings
 
 
-def _solvers(runner: Runner, problem: Problem) -> Iterator[Solver]:
+def _solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
     """The solvers that may serve, the fastest first. Each is planned only when it is reached."""
-    if problem.request.kernel is None:
-        return _linear_solvers(runner, problem)
-    return _kernel_solvers(runner, problem)
+    if problem.config.kernel is None:
+        return _linear_solvers(executor, problem)
+    return _kernel_solvers(executor, problem)
 
 
-def _linear_solvers(runner: Runner, problem: Problem) -> Iterator[Solver]:
-    request = problem.request
-    search = request.search
-    name = request.solver
+def _linear_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
+    config = problem.config
+    search = config.search
+    name = config.solver
     X = problem.data.X
     is_wide = name == "auto" and X.counted and X.shape[1] > X.shape[0]
     # Only the primal's p × p matrix can be rotated.
-    if request.rotation is None and (name == "dual" or is_wide):
+    if config.rotation is None and (name == "dual" or is_wide):
         for tiling in dual_tilings(problem):
-            yield DualSolver(runner, problem, tiling)
+            yield DualSolver(executor, problem, tiling)
     if name in ("auto", "gram", "tsqr"):
         for tiling in primal_tilings(problem):
-            yield PrimalSolver(runner, problem, tiling)
-    if name not in ("auto", "cg") or request.bands is not None or request.rotation is not None:
+            yield PrimalSolver(executor, problem, tiling)
+    if name not in ("auto", "cg") or config.bands is not None or config.rotation is not None:
         return
     if not search.needs_spectrum:
-        yield iterative_solver(KrylovSolver, runner, problem)
+        yield iterative_solver(KrylovSolver, executor, problem)
     # An iteration settles on a grid of its own, which other parts could not share.
     is_one_part = problem.patterns is None or problem.patterns.max() == 0
     has_scorer = search.scoring is not None and search.scoring.scorer is not None
     if search.criterion not in (None, "loo") and is_one_part and not has_scorer:
-        yield iterative_solver(KrylovPathSolver, runner, problem)
+        yield iterative_solver(KrylovPathSolver, executor, problem)
 
 
-def _kernel_solvers(runner: Runner, problem: Problem) -> Iterator[Solver]:
-    request = problem.request
-    assert request.kernel is not None
-    if request.solver == "nystrom":
-        yield NystromSolver(runner, problem)
-    if request.solver in ("auto", "exact"):
+def _kernel_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
+    config = problem.config
+    assert config.kernel is not None
+    if config.solver == "nystrom":
+        yield NystromSolver(executor, problem)
+    if config.solver in ("auto", "exact"):
         for tiling in dual_tilings(problem):
-            yield ExactKernelSolver(runner, problem, tiling)
+            yield ExactKernelSolver(executor, problem, tiling)
     may_iterate = not (
-        request.kernel.candidates[0].may_be_indefinite or request.search.needs_spectrum
+        config.kernel.candidates[0].may_be_indefinite or config.search.needs_spectrum
     )
-    if request.solver in ("auto", "cg") and may_iterate:
-        yield iterative_solver(IterativeKernelSolver, runner, problem)
+    if config.solver in ("auto", "cg") and may_iterate:
+        yield iterative_solver(IterativeKernelSolver, executor, problem)
 
 
-def first_solver(runner: Runner, problem: Problem) -> Solver:
+def first_solver(executor: Executor, problem: Problem) -> Solver:
     """The one that would be chosen, or else the one that needs least."""
-    return first_that_fits(_solvers(runner, problem))
+    return first_that_fits(_solvers(executor, problem))
 
 
-def least_need(runner: Runner, problem: Problem) -> Need:
-    """A need that is met, or else the least of any solver's."""
-    return first_solver(runner, problem).need
+def least_memory(executor: Executor, problem: Problem) -> MemoryEstimate:
+    """An estimate that fits, or else the least of any solver's."""
+    return first_solver(executor, problem).memory
 
 
-def choose_solver(runner: Runner, problem: Problem) -> Solver:
+def choose_solver(executor: Executor, problem: Problem) -> Solver:
     refused: list[Solver] = []
-    for solver in _solvers(runner, problem):
-        if solver.need.is_met:
+    for solver in _solvers(executor, problem):
+        if solver.memory.fits:
             reason = solver.reason(refused)
             if reason:
-                runner.journal.explain(reason)
+                executor.run_log.explain(reason)
             return solver
         refused.append(solver)
     best = first_that_fits(refused)
-    need = replace(best.need, cause=_cause(runner, problem, best.need) or best.need.cause)
+    memory = replace(best.memory, cause=_cause(executor, problem, best.memory) or best.memory.cause)
     out_offer = OFFER_OF_OUT if any(each.alternative == OFFER_OF_OUT for each in refused) else ""
     if len(refused) == 1 or not isinstance(refused[-1], IterativeSolver):
-        need.require(out_offer or best.alternative)
+        memory.require(out_offer or best.alternative)
     iterative, direct = (
-        need if each is best else each.need for each in (refused[-1], first_that_fits(refused[:-1]))
+        memory if each is best else each.memory
+        for each in (refused[-1], first_that_fits(refused[:-1]))
     )
     offer = out_offer or refused[-1].alternative
     raise BudgetError(
@@ -100,35 +101,35 @@ def choose_solver(runner: Runner, problem: Problem) -> Solver:
     )  # fmt: skip
 
 
-def _cause(runner: Runner, problem: Problem, need: Need) -> str:
+def _cause(executor: Executor, problem: Problem, memory: MemoryEstimate) -> str:
     """What takes most of the memory, found by planning the fit without each suspect in turn."""
     data = problem.data
-    request = problem.request
+    config = problem.config
     folds = problem.folds
     suspects = {}
-    search = request.search
+    search = config.search
     t = data.targets.width
     if t > 1:
-        what = "classes" if request.labels else "targets"
+        what = "classes" if config.labels else "targets"
         if problem.patterns is not None and (count := problem.patterns.max() + 1) > 1:
             what += f", with their {count:,} patterns of gaps"
         suspects[f"the {t:,} {what}"] = replace(
             problem, data=data.with_targets(slice(0, 1)), patterns=None
         )
     if search.criterion is not None and search.alphas is not None:
-        few = replace(request, search=replace(search, alphas=search.alphas[:1]))
-        suspects[f"the {len(search.alphas):,} alphas"] = replace(problem, request=few)
-    if request.bands is not None and (candidates := request.bands.candidates) is not None:
-        one = replace(request, bands=replace(request.bands, candidates=candidates[:1]))
-        suspects[f"the {len(candidates):,} candidates"] = replace(problem, request=one)
+        few = replace(config, search=replace(search, alphas=search.alphas[:1]))
+        suspects[f"the {len(search.alphas):,} alphas"] = replace(problem, config=few)
+    if config.bands is not None and (candidates := config.bands.candidates) is not None:
+        one = replace(config, bands=replace(config.bands, candidates=candidates[:1]))
+        suspects[f"the {len(candidates):,} candidates"] = replace(problem, config=one)
     if folds is not None:
         suspects[f"the {folds.n_splits:,} splits"] = replace(problem, folds=Folds(2))
         if folds.groups is not None:
             suspects[f"the {len(folds.groups):,} groups"] = replace(
                 problem, folds=Folds(folds.n_splits)
             )
-    # With no memory at all, every plan is tried, and the least need is the true least.
-    none = replace(runner, resources=replace(runner.resources, budget=0, local_budget=0))
-    without = {what: least_need(none, each).least for what, each in reversed(suspects.items())}
+    # With no memory at all, every plan is tried, and the least estimate is the true least.
+    none = replace(executor, resources=replace(executor.resources, budget=0, local_budget=0))
+    without = {what: least_memory(none, each).least for what, each in reversed(suspects.items())}
     blamed = min(without, key=without.__getitem__, default="")
-    return blamed if blamed and without[blamed] < need.least / 2 else ""
+    return blamed if blamed and without[blamed] < memory.least / 2 else ""

@@ -4,29 +4,29 @@ from dataclasses import replace
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
-from dridge.by_target import take, transposed
-from dridge.collecting import collected
-from dridge.engine import Runner
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.by_target import take, transposed
+from dridge.core.collecting import collected
+from dridge.engine import Executor
 from dridge.linalg.nonnegative import nonnegative_bytes, nonnegative_ridge
 from dridge.results.solution import Solution
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 from dridge.spectral.decomposition import Decomposition
 
 
-def require_room(runner: Runner, request: Request, n: int, p: int) -> None:
+def require_memory(executor: Executor, config: FitConfig, n: int, p: int) -> None:
     """Refuse beforehand a constrained fit that would not fit beside its factor."""
-    if request.search.positive:
+    if config.search.positive:
         work = f"Keeping {p:,} coefficients from being negative"
-        runner.need(work, nonnegative_bytes(min(n, p), p) + 8 * min(n, p) * p).require()
+        executor.estimate(work, nonnegative_bytes(min(n, p), p) + 8 * min(n, p) * p).require()
 
 
-def constrained(solution: Solution, request: Request) -> Solution:
+def constrained(solution: Solution, config: FitConfig) -> Solution:
     """`solution`, or under `positive` the best fit with no negative coefficient."""
-    if not request.search.positive:
+    if not config.search.positive:
         return solution
     if solution.parts:
-        parts = [constrained(part, request) for part in solution.parts]
+        parts = [constrained(part, config) for part in solution.parts]
         return replace(solution.with_parts(parts, solution.alpha), positive=True)
     fit = solution.decomposition("positive=True")
     rows, _ = take(fit, slice(0, 1)).factor()
@@ -39,7 +39,5 @@ def constrained(solution: Solution, request: Request) -> Solution:
         return coef.T, tile.basis.intercept(coef)
 
     unconstrained = transposed(solution.coef)
-    coef, intercept = collected(
-        of_tile, fit, unconstrained, solution.alpha, scratch=request.scratch
-    )
+    coef, intercept = collected(of_tile, fit, unconstrained, solution.alpha, scratch=config.scratch)
     return replace(solution, coef=transposed(coef), intercept=intercept, path=None, positive=True)

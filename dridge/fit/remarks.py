@@ -5,33 +5,35 @@ from dataclasses import replace
 
 import numpy as np
 
+from dridge.core.errors import warn
 from dridge.design.data import Data
 from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Plan
-from dridge.errors import warn
 from dridge.fit.fixed_effects import warn_of_absorbed
 from dridge.results.path import has_lost_digits
 from dridge.results.solution import Solution
 from dridge.selection.choice import count_on_edges, edge_note
 from dridge.selection.removed_rows import warn_if_rows_leak
 from dridge.solvers.base import Review
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 from dridge.spectral.accuracy import NO_DIGITS, describe
 
 logger = logging.getLogger("dridge")
 
 
-def report_doubts(solution: Solution, review: Review, name: str) -> None:
+def report_errors(solution: Solution, review: Review, name: str) -> None:
     """Warn of a rounding error that no solver could mend.
 
     Where the `name` of the solver was left to "auto", a result with no right digit is refused.
     """
-    doubt = review.worst
-    if doubt is None:
+    error_estimate = review.worst
+    if error_estimate is None:
         return
     remedy = review.remedy or review.solver.remedy or "More regularisation makes it more stable."
-    problem = f"The result may be {describe(doubt.error)}: {doubt.cause}. " + remedy
-    if name == "auto" and doubt.error >= NO_DIGITS and _has_lost_digits(solution):
+    problem = (
+        f"The result may be {describe(error_estimate.error)}: {error_estimate.cause}. " + remedy
+    )
+    if name == "auto" and error_estimate.error >= NO_DIGITS and _has_lost_digits(solution):
         raise ValueError(problem)
     warn(problem)
 
@@ -53,9 +55,9 @@ def with_account(solution: Solution, data: Data, plan: Plan) -> Solution:
     return replace(solution, plan=data.whole_plan(plan), notes=data.notes, has_lags=has_lags)
 
 
-def with_remarks(solution: Solution, request: Request) -> Solution:
+def with_remarks(solution: Solution, config: FitConfig) -> Solution:
     """Say what the user should know of a choice that has been settled on."""
-    solution = _with_gamma_note(solution, request)
+    solution = _with_gamma_note(solution, config)
     warn_of_absorbed(solution)
     selection = solution.selection
     if selection is None:
@@ -70,10 +72,10 @@ def with_remarks(solution: Solution, request: Request) -> Solution:
     return solution
 
 
-def _with_gamma_note(solution: Solution, request: Request) -> Solution:
-    if request.kernel is None or solution.kernel is None:
+def _with_gamma_note(solution: Solution, config: FitConfig) -> Solution:
+    if config.kernel is None or solution.kernel is None:
         return solution
-    gammas = np.array([kernel.gamma for kernel in request.kernel.candidates])
+    gammas = np.array([kernel.gamma for kernel in config.kernel.candidates])
     if not any(count_on_edges(gammas, np.array([solution.kernel.expansion.kernel.gamma]))):
         return solution
     note = (

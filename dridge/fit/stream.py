@@ -11,22 +11,22 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from dridge.arrays import Array, Vector, dense, is_on_gpu, to_host
 from dridge.backends import Workspace
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, Vector, dense, is_on_gpu, to_host
 from dridge.design.classes import ClassTargets, coded
 from dridge.design.data import Data
 from dridge.design.labels import factorize
 from dridge.design.reading import rows_of
 from dridge.design.rows import RowRule
-from dridge.engine import Need, Plan, Runner
+from dridge.engine import Executor, MemoryEstimate, Plan
 from dridge.fit import classes
 from dridge.fit.fit import fit_statistics
 from dridge.fit.summarize import summarize_data
 from dridge.results.solution import Solution
 from dridge.scans.counting import checked_classes
 from dridge.scans.summarize import SummaryPlan
-from dridge.schema import Schema
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 from dridge.sources import open_source
 from dridge.summaries.classes import recoded
 from dridge.summaries.levels import merged
@@ -94,19 +94,19 @@ class Stream:
         )
         data = data if self.coding is None else coded(data, self.coding)
         # They may have come under other options than today's, and float64 serves them all.
-        runner = Runner.start(data.sources.values(), here=True).with_precision("float64")
-        with runner.with_at_least(_need(earlier)) as runner:
-            found = SummaryPlan(runner, data, earlier.solver, 0, allow_empty=True).run()
+        executor = Executor.start(data.sources.values(), here=True).with_precision("float64")
+        with executor.with_at_least(_memory(earlier)) as executor:
+            found = SummaryPlan(executor, data, earlier.solver, 0, allow_empty=True).run()
         found = replace(found, features=earlier.features, targets=earlier.targets)
-        return _with_buffer(earlier + found, runner.journal.plan, self.coding)
+        return _with_buffer(earlier + found, executor.run_log.plan, self.coding)
 
-    def solve(self, request: Request) -> Solution:
+    def solve(self, config: FitConfig) -> Solution:
         stream = self.flushed()
         coding = self.coding
         if coding is not None:
-            classes.check_count(coding, request.search)
-            classes.warn_of_spare_weights(request.class_weight, coding.classes)
-        solution = replace(fit_statistics(stream.statistics, request), plan=stream.plan)
+            classes.check_count(coding, config.search)
+            classes.warn_of_spare_weights(config.class_weight, coding.classes)
+        solution = replace(fit_statistics(stream.statistics, config), plan=stream.plan)
         return classes.with_classes(solution, coding)
 
     def _recoded(self, coding: ClassTargets | None) -> Statistics:
@@ -115,7 +115,7 @@ class Stream:
             return self.statistics
         return recoded(self.statistics, *coding.in_terms_of(self.summed))
 
-    def _holding(self, data: Data, request: Request, declared: Any) -> "Stream | None":
+    def _holding(self, data: Data, config: FitConfig, declared: Any) -> "Stream | None":
         """With these rows in the buffer; None if they are too many, or need a closer look."""
         size = sum(source.nbytes for source in data.sources.values())
         known = self.statistics
@@ -127,7 +127,7 @@ class Stream:
             self.coding is None and _adds_to(known.targets, data.targets)
         ):
             return None
-        batch = _copied(data, request.labels)
+        batch = _copied(data, config.labels)
         if batch is None:
             return None
         coding = self.coding
@@ -138,44 +138,46 @@ class Stream:
             distinct = checked_classes(distinct)
             coding = classes.extended(coding, distinct, batch.y.shape[1], declared)
             batch = replace(batch, y=distinct[codes].reshape(batch.y.shape))
-            weights = classes.given_weights(request.class_weight, distinct)
+            weights = classes.given_weights(config.class_weight, distinct)
             if weights is not None:
                 batch = replace(batch, weights=batch.weights * weights[codes])
         if not _is_tame(batch.weights[:, None]):
             return None
         if self.waiting and self.waiting[0].kind != batch.kind:
-            return self.flushed()._holding(data, request, declared)
+            return self.flushed()._holding(data, config, declared)
         return replace(self, coding=coding, waiting=(*self.waiting, batch), room=self.room - size)
 
 
-def with_rows(stream: Stream | None, data: Data, request: Request, declared: Any = None) -> Stream:
+def with_rows(stream: Stream | None, data: Data, config: FitConfig, declared: Any = None) -> Stream:
     """`stream` and the rows of `data`. A classifier's user may have `declared` its classes."""
-    if stream is not None and (held := stream._holding(data, request, declared)) is not None:
+    if stream is not None and (held := stream._holding(data, config, declared)) is not None:
         return held
     if stream is not None and stream.waiting:
-        return with_rows(stream.flushed(), data, request, declared)
+        return with_rows(stream.flushed(), data, config, declared)
     coding = None
     is_first = stream is None
-    if request.labels:
-        with Runner.start(data.sources.values()) as runner:
-            found = classes.count_classes(runner, data, Need.require, allow_empty=not is_first)
+    if config.labels:
+        with Executor.start(data.sources.values()) as executor:
+            found = classes.count_classes(
+                executor, data, MemoryEstimate.require, allow_empty=not is_first
+            )
         known = None if stream is None else stream.coding
         coding = classes.extended(known, found.values, data.targets.width, declared)
-        data = coded(data, coding, classes.given_weights(request.class_weight, coding.classes))
+        data = coded(data, coding, classes.given_weights(config.class_weight, coding.classes))
     earlier = None if stream is None else stream._recoded(coding)
-    stable = request.solver == "tsqr" or (earlier is not None and earlier.solver == "tsqr")
+    stable = config.solver == "tsqr" or (earlier is not None and earlier.solver == "tsqr")
     summary, plan = summarize_data(data, "tsqr" if stable else "gram", allow_empty=not is_first)
     return _with_buffer(summary if earlier is None else merged(earlier, summary), plan, coding)
 
 
-def _need(statistics: Statistics) -> int:
+def _memory(statistics: Statistics) -> int:
     return 12 * statistics_bytes(statistics.n_features, statistics.n_targets) + _PASS_BYTES
 
 
 def _with_buffer(statistics: Statistics, plan: Plan, coding: ClassTargets | None) -> Stream:
     wanted = _SUMMARIES * statistics_bytes(statistics.n_features, statistics.n_targets)
     # The batches are joined before they are summarised, and may widen to float64 on the way.
-    spare = (Runner.start(here=True).spare - _need(statistics)) // 10
+    spare = (Executor.start(here=True).spare - _memory(statistics)) // 10
     return Stream(statistics, plan, coding, coding, (), min(max(wanted, _LEAST_BYTES), spare))
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any, Literal
 
+from dridge.core.errors import advice, check_choice
 from dridge.design.data import Data
 from dridge.design.levels import blaming_levels
 from dridge.design.opening import open_data
-from dridge.engine import Plan, Runner
-from dridge.errors import advice, check_choice
+from dridge.engine import Executor, Plan
 from dridge.results.summary import Summary
 from dridge.scans.summarize import SummaryPlan
 from dridge.summaries.statistics import Statistics, statistics_bytes
@@ -57,8 +57,8 @@ def summarize_data(
             + advice("gaps. Summarise each by itself, or pass {missing}.", missing="drop")
         )
     finish = 3 * statistics_bytes(data.features.width, data.targets.width)
-    with Runner.start(data.sources.values(), settings=(solver, data.drop_missing)) as runner:
-        plan = SummaryPlan(runner, data, solver, finish, allow_empty=allow_empty)
+    with Executor.start(data.sources.values(), settings=(solver, data.drop_missing)) as executor:
+        plan = SummaryPlan(executor, data, solver, finish, allow_empty=allow_empty)
         with blaming_levels(data.features):
-            plan.need.require()
-        return plan.run(), data.whole_plan(runner.journal.plan)
+            plan.memory.require()
+        return plan.run(), data.whole_plan(executor.run_log.plan)

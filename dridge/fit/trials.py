@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
-from dridge.arrays import Vector
-from dridge.scans.together import naming_targets
+from dridge.core.arrays import Vector
+from dridge.scans.fused import naming_targets
 from dridge.selection.choice import Choice, Curve, check_rows, choose
 from dridge.selection.fold_errors import SplitTest, cross_validate
 from dridge.selection.grid import automatic_grid, common_grid
@@ -41,16 +41,16 @@ class Trials:
         for each in self._of_parts:
             with naming_targets(each.part.subset):
                 fit = each.fit(candidate)
-                if each.part.request.search.criterion is not None:
+                if each.part.config.search.criterion is not None:
                     check_rows(fit.spectrum.n_samples, fit.spectrum.n_free)
             fits.append(fit)
         return fits
 
     def choices(self) -> Iterator[tuple[list[Choice], list[Projected]]]:
         """For each candidate in turn, the best alphas of each part, and its fit if one is kept."""
-        request = self._solver.request
-        search = request.search
-        if not request.keeps_path:  # all candidates must be judged by one criterion
+        config = self._solver.config
+        search = config.search
+        if not config.keeps_path:  # all candidates must be judged by one criterion
             search = replace(search, is_auto=False)
         grids = [self._grid(candidate) for candidate in range(self._count)]
         curves = self._curves(grids) if search.reads_rows else [[] for _ in grids]
@@ -59,14 +59,14 @@ class Trials:
             return self._curves([alphas])[0]
 
         for candidate, grid in enumerate(grids):
-            fits = self.fits(candidate) if request.keeps_path or not search.reads_rows else []
+            fits = self.fits(candidate) if config.keeps_path or not search.reads_rows else []
             spectra = [fit.spectrum for fit in fits]
-            refine = at_other_alphas if request.keeps_path else None
+            refine = at_other_alphas if config.keeps_path else None
             yield choose(search, spectra, grid, curves.pop(0), refine), fits
 
     def _grid(self, candidate: int) -> Vector:
         """The alphas that were given, or else a grid that spans the spectrum of every part."""
-        given = self._solver.request.search.alphas
+        given = self._solver.config.search.alphas
         if given is not None:
             return given
         fits = self.fits(candidate)
@@ -76,7 +76,7 @@ class Trials:
 
     def _curves(self, grids: list[Vector]) -> list[list[Curve]]:
         """For each candidate, each part's held-out error at the candidate's own grid."""
-        is_loo = self._solver.request.search.criterion == "loo"
+        is_loo = self._solver.config.search.criterion == "loo"
         if is_loo and all(part.tiles is None for part in self._parts):
             by_candidate = [self.fits(candidate) for candidate in range(len(grids))]
             by_part = self._solver.leave_one_out(self._parts, _transposed(by_candidate), grids)
@@ -96,7 +96,7 @@ class _OfPart(ABC):
     def __init__(self, part: Part, candidates: Sequence[Candidate]) -> None:
         self.part = part
         self.candidates = candidates
-        self.by_split = part.request.keeps_fold_errors
+        self.by_split = part.config.keeps_fold_errors
 
     @abstractmethod
     def fit(self, candidate: int) -> Projected: ...
@@ -135,7 +135,7 @@ class _AllAtOnce(_OfPart):
         tests: Iterable[SplitTest] = self._tests
         if not tests:
             tests = _made_in_advance(held_out_sets(part.in_memory, trainings), part.tests_at_once)
-        if part.keeps_tests and part.request.search.refines and part.request.keeps_path:
+        if part.keeps_tests and part.config.search.refines and part.config.keeps_path:
             tests = self._tests = list(tests)
         return cross_validate(
             tests, grids, part.targets.width, part.n_splits, by_split=self.by_split
@@ -172,7 +172,7 @@ class _InTiles(_OfPart):
     @cached_property
     def _fits(self) -> list[Projected]:
         """The same reading gives the curves at alphas that were given."""
-        search = self.part.request.search
+        search = self.part.config.search
         grids = None
         if search.reads_rows and search.alphas is not None:
             grids = [search.alphas] * len(self.candidates)

@@ -4,8 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from dridge.arrays import Array, Matrix, Vector, beside, to_host
 from dridge.backends.triangular import solve_by_cholesky
+from dridge.core.arrays import Array, Matrix, Vector, to_device, to_host
 
 
 @lru_cache(4)
@@ -20,7 +20,7 @@ def solve_positive(matrix: Array, right: Array, norms: Vector) -> tuple[Matrix, 
     The symmetric `matrix` A is overwritten. None if rounding finds it singular.
     """
     t = right.shape[1]
-    both = np.hstack([right, beside(norms[:, None] * probes(len(norms)), right)])
+    both = np.hstack([right, to_device(norms[:, None] * probes(len(norms)), right)])
     found = solve_by_cholesky(matrix, both)
     if found is None:
         return None

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from dridge.arrays import Matrix
+from dridge.core.arrays import Matrix
 
 
 class Complement:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
+from dridge.core.arrays import Matrix, Vector
 
 Operator = Callable[[Matrix], Matrix]
 

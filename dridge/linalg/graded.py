@@ -4,8 +4,8 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from dridge.arrays import EPS, Matrix, Vector
 from dridge.backends import Backend
+from dridge.core.arrays import EPS, Matrix, Vector
 from dridge.linalg.cholesky import probes
 from dridge.linalg.roots import Root
 

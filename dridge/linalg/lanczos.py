@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dridge.arrays import EPS, Mask, Matrix, Vector, spans
+from dridge.core.arrays import EPS, Mask, Matrix, Vector, spans
 
 #: Lanczos vectors wait until there are so many, to update the solutions by a matrix product.
 WAITING = 16
@@ -20,7 +20,7 @@ _NULL = 1e-13
 _TINY = 1e-9
 
 
-class Sums(NamedTuple):
+class SolutionSums(NamedTuple):
     """What is known of each solution x. Shapes (alphas, columns)."""
 
     fit: Matrix  #: gᵀx
@@ -100,10 +100,10 @@ class ShiftedLanczos:
         noise = EPS * self._largest
         return noise * self._norm * (noise / self._least)
 
-    def sums(self) -> Sums:
+    def sums(self) -> SolutionSums:
         rounding = EPS * (self._largest * self._norm + 8 * self._fit)
         error = self._truncation() + self._perturbation()
-        return Sums(self._fit.copy(), self._norm.copy(), error, rounding)
+        return SolutionSums(self._fit.copy(), self._norm.copy(), error, rounding)
 
     def solutions(self) -> Matrix:
         """Shape (tracked, alphas, p). Later steps change it."""

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import nnls
 
-from dridge.arrays import EPS, Indices, Mask, Matrix, Vector
+from dridge.core.arrays import EPS, Indices, Mask, Matrix, Vector
 
 
 def nonnegative_bytes(rank: int, p: int) -> int:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
+from dridge.core.arrays import Matrix, Vector
 
 
 class Probes:

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import scipy.linalg
 
-from dridge.arrays import Matrix, Vector
 from dridge.backends import Backend
+from dridge.core.arrays import Matrix, Vector
 from dridge.linalg.graded import graded_svd
 from dridge.linalg.roots import Root, without_rounding
 

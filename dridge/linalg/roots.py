@@ -10,8 +10,8 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from dridge.arrays import EPS, Array, Indices, Matrix, Vector, beside, spans, to_host
 from dridge.backends.triangular import cholesky, solve_upper
+from dridge.core.arrays import EPS, Array, Indices, Matrix, Vector, spans, to_device, to_host
 from dridge.linalg.rounding import Rounding
 
 
@@ -49,8 +49,8 @@ class GramRoot(Root):
 
     def project(self, cross: Matrix, squares: Vector) -> Projection:
         r = self.rank
-        norms = beside(self.norms[self.order, None], self.triangle)
-        xy = beside(cross, self.triangle)[self.order] / norms
+        norms = to_device(self.norms[self.order, None], self.triangle)
+        xy = to_device(cross, self.triangle)[self.order] / norms
         values = solve_upper(self.triangle, xy[:r], trans="T")
         residual = np.maximum(squares - to_host((values**2).sum(axis=0)), 0)
         if not self.is_cut:
@@ -81,7 +81,7 @@ class RowsRoot(Root):
 
 def scaled(gram: Array, sizes: Vector) -> Array:
     """The Gram matrix of the columns divided by these `sizes`."""
-    sizes = beside(sizes, gram)
+    sizes = to_device(sizes, gram)
     divided = gram / sizes
     divided /= sizes[:, None]
     return divided

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from dridge.arrays import Array, Matrix, spans
 from dridge.backends import Backend, Workspace
+from dridge.core.arrays import Array, Matrix, spans
 
 _PANEL = 256
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from dridge.errors import check_choice, printable
+from dridge.core.errors import check_choice, printable
 from dridge.estimators.inspection import shortened, solution_of
 from dridge.plots._common import axes, checked_target, thin_ticks
 

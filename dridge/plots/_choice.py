@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from dridge.arrays import Matrix, Vector
-from dridge.by_target import in_tiles
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.by_target import in_tiles
 from dridge.estimators.inspection import criterion_label, solution_of
 from dridge.estimators.pcr import PCR
 from dridge.plots._common import MARK, axes, checked_target, spectrum_of, target_of, thin_ticks

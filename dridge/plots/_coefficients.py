@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from numpy.typing import ArrayLike
 
-from dridge.arrays import Matrix, Vector
-from dridge.errors import check_choice, printable
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.errors import check_choice, printable
 from dridge.estimators.inspection import shortened, solution_of
 from dridge.estimators.pcr import PCR
 from dridge.plots._common import MARK, axes, spectrum_of, target_of, thin_ticks

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Indices, Mask, Matrix, Vector
-from dridge.by_target import in_memory, per_target
+from dridge.core.arrays import Indices, Mask, Matrix, Vector
+from dridge.core.by_target import in_memory, per_target
 from dridge.estimators.inspection import is_edited, solution_of, target_names
 from dridge.fit.fixed_effects import absorbed_note, effects_of
 from dridge.reporting.notes import notes_on
@@ -200,8 +200,8 @@ def _of_linear(model: Any, solution: Solution, most_targets: int | None) -> Fact
         return facts | _of_iteration(solution, errors="n_classes" not in facts)
     # A fit at one alpha takes far less memory than its decomposition.
     later = solution.undecomposed
-    if later is not None and not (need := later.need()).is_met:
-        return {**facts, "alpha": solution.alpha, "refusal": str(need.refusal)}
+    if later is not None and not (memory := later.memory()).fits:
+        return {**facts, "alpha": solution.alpha, "refusal": str(memory.refusal)}
     fit = solution.decomposition("report")
     facts |= _of_columns(fit) | _of_removed(solution)
     return facts | _of_decomposed(solution, most_targets, errors="n_classes" not in facts)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dridge.arrays import Indices, Vector
-from dridge.errors import counted, printable
+from dridge.core.arrays import Indices, Vector
+from dridge.core.errors import counted, printable
 from dridge.estimators.inspection import criterion_label, shortened
 from dridge.reporting.facts import Facts
 from dridge.spectral.penalty import level_mask
@@ -20,7 +20,7 @@ _NAME_LENGTH = 28
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """The first cell of a row names it, and the others are figures."""
 
     title: str
@@ -33,7 +33,7 @@ class Table:
 class Page:
     title: str
     subtitle: str
-    tables: list[Table]
+    tables: list[ReportTable]
     notes: list[str]
 
 
@@ -95,7 +95,7 @@ def _spread(values: Vector) -> str:
     return low if low == high else f"{low} to {high}"
 
 
-def _overview(facts: Facts) -> Table:
+def _overview(facts: Facts) -> ReportTable:
     before = {"kernel": "kernel", "gamma": "gamma", "n_components": "components"}
     after = {
         "variance_kept": "share of the variance of X",
@@ -112,10 +112,10 @@ def _overview(facts: Facts) -> Table:
     if "condition_after" in facts:
         label = "its kept components" if "n_components" in facts else "XᵀX + αI"
         rows.append([f"condition of {label}", _spread(facts["condition_after"])])
-    return Table("", [], rows)
+    return ReportTable("", [], rows)
 
 
-def _targets(facts: Facts) -> Table:
+def _targets(facts: Facts) -> ReportTable:
     columns = _per_target(facts)
     t = facts["n_targets"]
     rows = [
@@ -125,12 +125,12 @@ def _targets(facts: Facts) -> Table:
     footer = [_first_of(len(rows), t)] if t > len(rows) else []
     if "coef" in facts and t > MOST_TABLES:
         footer.append(f"Coefficients follow for the first {MOST_TABLES}.")
-    return Table(
+    return ReportTable(
         "Classes" if "n_classes" in facts else "Targets", ["", *columns], rows, " ".join(footer)
     )
 
 
-def _bands(facts: Facts) -> Table:
+def _bands(facts: Facts) -> ReportTable:
     names = facts["band_names"]
     columns = [facts[f"band_{k}"] for k in ("alpha", "df", "variance")]
     rows = [
@@ -142,10 +142,10 @@ def _bands(facts: Facts) -> Table:
         for g in range(min(len(names), _ALL_COLUMNS))
     ]
     footer = _first_of(len(rows), len(names))
-    return Table("Bands", ["", "columns", "alpha", "df", "variance"], rows, footer)
+    return ReportTable("Bands", ["", "columns", "alpha", "df", "variance"], rows, footer)
 
 
-def _categories(facts: Facts) -> Table:
+def _categories(facts: Facts) -> ReportTable:
     """A line for each categorical column, however many levels it has."""
     spans = facts["level_spans"]
     rows = []
@@ -154,7 +154,7 @@ def _categories(facts: Facts) -> Table:
         figures = (stop - start, coef.min(), coef.max())
         rows.append([_name((name,), 0, "x"), *map(_figure, figures)])
     footer = _first_of(len(rows), len(spans))
-    return Table("Categorical columns", ["", "levels", "lowest", "highest"], rows, footer)
+    return ReportTable("Categorical columns", ["", "levels", "lowest", "highest"], rows, footer)
 
 
 def _listed(facts: Facts, sizes: Vector) -> Indices:
@@ -165,7 +165,7 @@ def _listed(facts: Facts, sizes: Vector) -> Indices:
     return np.lexsort((-sizes, is_level))[:_SOME_COLUMNS]
 
 
-def _coefficients(facts: Facts, target: int) -> Table:
+def _coefficients(facts: Facts, target: int) -> ReportTable:
     labels = {
         "coef": "estimate",
         "coef_std_posterior": "posterior s.e.",
@@ -195,10 +195,10 @@ def _coefficients(facts: Facts, target: int) -> Table:
         footer = f"The {len(shown)} of {p:,} columns with the largest {size}."
         if facts["level_spans"]:
             footer += " Numeric columns come before levels."
-    return Table(title, ["", *(labels[name] for name in present)], rows, footer)
+    return ReportTable(title, ["", *(labels[name] for name in present)], rows, footer)
 
 
-def _summarised_columns(facts: Facts) -> Table:
+def _summarised_columns(facts: Facts) -> ReportTable:
     p = facts["n_features"]
     rows = [
         [
@@ -208,7 +208,7 @@ def _summarised_columns(facts: Facts) -> Table:
         for j in _listed(facts, np.zeros(p))
     ]
     footer = _first_of(len(rows), p)
-    return Table("Columns", ["", "mean", "std"], rows, footer)
+    return ReportTable("Columns", ["", "mean", "std"], rows, footer)
 
 
 def _first_of(n_shown: int, count: int) -> str:

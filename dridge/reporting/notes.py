@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Indices
-from dridge.errors import counted, printable, quoted
+from dridge.core.arrays import Indices
+from dridge.core.errors import counted, printable, quoted
 from dridge.estimators.inspection import shortened
 
 #: Columns whose spreads differ by this factor feel penalties that differ by its square.

@@ -4,7 +4,7 @@ import textwrap
 import unicodedata
 from html import escape
 
-from dridge.reporting.layout import Page, Table
+from dridge.reporting.layout import Page, ReportTable
 
 _LINE = 88
 
@@ -38,7 +38,7 @@ def _width(text: str) -> int:
     return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
 
 
-def _text_table(table: Table) -> str:
+def _text_table(table: ReportTable) -> str:
     rows = [table.header, *table.rows] if table.header else table.rows
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     lines = [table.title] if table.title else []
@@ -61,7 +61,7 @@ def as_html(page: Page) -> str:
     )
 
 
-def _html_table(table: Table) -> str:
+def _html_table(table: ReportTable) -> str:
     header = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in table.header)
     head = f"<thead><tr>{header}</tr></thead>" if header else ""
     rows = "".join(

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dridge.arrays import Indices, Mask, Matrix, Vector
-from dridge.records import record
+from dridge.core.arrays import Indices, Mask, Matrix, Vector
+from dridge.core.records import record
 from dridge.results.scattering import scattered
 from dridge.selection.bands import Bands
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import NoReturn
 
-from dridge.arrays import Matrix, Vector
 from dridge.backends import Backend
-from dridge.by_target import axes, in_memory
-from dridge.engine import Need, Runner
-from dridge.errors import advice
-from dridge.records import record
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.by_target import axes, in_memory
+from dridge.core.errors import advice
+from dridge.core.records import record
+from dridge.engine import Executor, MemoryEstimate
 from dridge.spectral.basis import Basis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualFactor, RowProducts, WeightedRows, dual_bytes
@@ -18,14 +18,14 @@ from dridge.spectral.primal import decompose, decomposition_bytes
 from dridge.summaries.statistics import Statistics
 
 
-def _need(order: int, n_bytes: int) -> Need:
+def _memory(order: int, n_bytes: int) -> MemoryEstimate:
     work = f"The {order:,} × {order:,} decomposition behind df_, uncertainty and the report"
-    return Runner.start(here=True).need(work, n_bytes)
+    return Executor.start(here=True).estimate(work, n_bytes)
 
 
-def _backend_for(need: Need) -> Backend:
-    need.require("The coefficients and predictions need none.")
-    return Runner.start(here=True).backend
+def _backend_for(memory: MemoryEstimate) -> Backend:
+    memory.require("The coefficients and predictions need none.")
+    return Executor.start(here=True).backend
 
 
 @record
@@ -37,13 +37,13 @@ class DeferredPrimal:
 
     by_target = axes("statistics")
 
-    def need(self) -> Need:
+    def memory(self) -> MemoryEstimate:
         p = self.statistics.n_features
         t = self.statistics.n_targets
-        return _need(p, decomposition_bytes(p, t))
+        return _memory(p, decomposition_bytes(p, t))
 
     def decompose(self) -> Decomposition:
-        backend = _backend_for(self.need())
+        backend = _backend_for(self.memory())
         fit = decompose(
             in_memory(self.statistics).to_solve(backend), self.penalty, backend, self.tolerance
         )
@@ -56,15 +56,15 @@ class Withheld:
 
     keeps_basis = False
 
-    def need(self) -> Need:
-        return Need.impossible(
+    def memory(self) -> MemoryEstimate:
+        return MemoryEstimate.impossible(
             "This model was saved or pickled without its rows, and the budget had no room for the "
             "decomposition behind df_ and the report. Save it under a larger memory_limit for "
             + advice("those, or fit it with {store_basis} to keep everything.", store_basis=True)
         )
 
     def decompose(self) -> NoReturn:
-        raise ValueError(self.need().refusal)
+        raise ValueError(self.memory().refusal)
 
 
 @record
@@ -83,18 +83,18 @@ class DeferredDual:
             return None
         rows = WeightedRows(self.products, self.weights)
         y, _ = rows.weighted(in_memory(self.targets))
-        found, doubt = dual_at(self.products, rows, y, alpha, self.tolerance)
-        if found is None or doubt.error > self.tolerance:
+        found, error_estimate = dual_at(self.products, rows, y, alpha, self.tolerance)
+        if found is None or error_estimate.error > self.tolerance:
             return None
         return self.basis.coef(self.basis.vectors @ (rows.root_weights[:, None] * found))
 
-    def need(self) -> Need:
+    def memory(self) -> MemoryEstimate:
         needed = dual_bytes(*self.targets.shape, stable=False)
-        return _need(len(self.weights), needed + getattr(self.basis.vectors, "nbytes", 0))
+        return _memory(len(self.weights), needed + getattr(self.basis.vectors, "nbytes", 0))
 
     def decompose(self) -> Decomposition:
         columns = self.basis.vectors
-        backend = _backend_for(self.need())
+        backend = _backend_for(self.memory())
         factor = DualFactor(self.products, self.weights, backend)
         fit = factor.project(in_memory(self.targets), self.tolerance)
         basis = self.basis

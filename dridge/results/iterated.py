@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.interpolate import BarycentricInterpolator
 
-from dridge.arrays import Indices, Matrix, Vector
-from dridge.by_target import axes
-from dridge.errors import advice, warn
-from dridge.records import record
+from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.by_target import axes
+from dridge.core.errors import advice, warn
+from dridge.core.records import record
 from dridge.results.path import RidgePath, checked_alphas, checked_targets
 from dridge.spectral.accuracy import describe
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector
-from dridge.by_target import axes, per_target
-from dridge.records import record
+from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.by_target import axes, per_target
+from dridge.core.records import record
 from dridge.results.scattering import scattered
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.kernels import Kernel

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.results.path import checked_targets
 from dridge.results.scattering import columns_of, scattered
 from dridge.spectral.risk import Risk
@@ -19,7 +19,7 @@ def refuse_several_parts(purpose: str) -> NoReturn:
     )
 
 
-class PartedPath:
+class PathOfParts:
     """`RidgePath` for targets that have their own gaps: `df` has a target axis too.
 
     What describes one set of rows, such as the singular values, is refused if there are several.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dridge.arrays import Indices, Matrix, Vector
-from dridge.by_target import axes, per_target
-from dridge.errors import advice, warn
-from dridge.limits import MOST_CHOICES, check_limit, length_of
-from dridge.records import record
+from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.by_target import axes, per_target
+from dridge.core.errors import advice, warn
+from dridge.core.limits import MOST_CHOICES, check_limit, length_of
+from dridge.core.records import record
 from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
 from dridge.spectral import rules
 from dridge.spectral.accuracy import TOLERANCE, describe

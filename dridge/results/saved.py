@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from dridge.errors import printable
-from dridge.records import record
+from dridge.core.errors import printable
+from dridge.core.records import record
 
 
 @record

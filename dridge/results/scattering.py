@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Indices
-from dridge.by_target import Lazy, is_lazy
+from dridge.core.arrays import Indices
+from dridge.core.by_target import Lazy, is_lazy
 
 
 def columns_of(part_of: Indices) -> list[Indices]:

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Indices, Mask, Matrix, Vector
-from dridge.by_target import axes, in_memory, take
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Indices, Mask, Matrix, Vector
+from dridge.core.by_target import axes, in_memory, take
+from dridge.core.errors import advice
+from dridge.core.records import record
 from dridge.engine import Plan
-from dridge.errors import advice
-from dridge.records import record
 from dridge.results.banded import BandFit
 from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
 from dridge.results.iterated import IteratedPath, interpolated, refuse_decomposition
 from dridge.results.kernel import KernelFit
-from dridge.results.parts import PartedPath, refuse_several_parts
+from dridge.results.parts import PathOfParts, refuse_several_parts
 from dridge.results.path import KernelPath, RidgePath
 from dridge.results.scattering import columns_of, scattered
-from dridge.schema import Schema
 from dridge.selection.choice import Selection
 from dridge.selection.truncation import Components
 from dridge.spectral.accuracy import TOLERANCE
@@ -119,7 +119,7 @@ class Solution:
         if self.part_of is None or self.parts[0].whole_path is None:
             return self.path or self.iterated
         paths = [part.whole_path for part in self.parts]
-        return PartedPath(paths, self.part_of, self.features.width)
+        return PathOfParts(paths, self.part_of, self.features.width)
 
     @property
     def _source(self) -> Decomposition | DeferredPrimal | DeferredDual | Withheld | None:

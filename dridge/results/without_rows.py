@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dridge.arrays import Vector
-from dridge.by_target import per_target
+from dridge.core.arrays import Vector
+from dridge.core.by_target import per_target
 from dridge.results.deferred import Withheld
 from dridge.results.path import RidgePath
 from dridge.results.solution import Solution
@@ -87,7 +87,7 @@ def _without_factors(solution: Solution, *, keeps_spreads: bool = True) -> Solut
     later = solution.undecomposed
     if iterated is not None:
         iterated = replace(iterated, _coefficients=None)
-    if path is not None and later is not None and not later.need().is_met:
+    if path is not None and later is not None and not later.memory().fits:
         path = RidgePath(path.alphas, Withheld(), path._y_ndim)
     elif path is not None:
         fit = path._fit

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Array, Matrix, Vector, is_on_gpu, to_host
+from dridge.core.arrays import Array, Matrix, Vector, is_on_gpu, to_host
 from dridge.design.classes import ClassTargets, coded, numbered
 from dridge.design.data import Data
 from dridge.design.reading import Tile
 from dridge.engine import Task
 from dridge.scans.predict import predictor
-from dridge.scans.rowwise import RowFunction, TileFunction, map_rows, runner_for
+from dridge.scans.rowwise import RowFunction, TileFunction, executor_for, map_rows
 from dridge.scans.score import Score
-from dridge.sources.dask_internals import meta_of
+from dridge.sources.dask.graph_internals import meta_of
 
 
 class _BestClass(RowFunction):
@@ -65,7 +65,7 @@ def _look_up(table: NDArray[Any], positions: Array) -> Array:
     return table[np.where(np.isnan(positions), len(table) - 1, positions).astype(np.intp)]
 
 
-class _Accuracy(Score):
+class _ShareRight(Score):
     """Sums the weight of the rows that are right, and that of all."""
 
     function: _BestClass
@@ -106,7 +106,9 @@ def accuracy(
     else:
         data = data.with_sources(y=numbered(data.sources["y"], classes))
     data, scores = predictor(data, coef, intercept)
-    (right, total), _ = runner_for(data).plan(_Accuracy(data, _BestClass(scores, multilabel))).run()
+    (right, total), _ = (
+        executor_for(data).plan(_ShareRight(data, _BestClass(scores, multilabel))).run()
+    )
     if np.isnan(total):
         raise ValueError("The scores of some rows of X overflow. Scale X down, and refit.")
     return float(right / total)

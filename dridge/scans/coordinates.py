@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, Vector
 from dridge.backends import Backend, Workspace
+from dridge.core.arrays import Array, Vector
 from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.covariance import free_norms, is_identified, unidentified
 from dridge.spectral.decomposition import Decomposition

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Array, Indices, is_on_gpu, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Array, Indices, is_on_gpu, to_host
+from dridge.core.errors import about
+from dridge.core.hashing import distinct_count, hashed, sketch_of
+from dridge.core.records import record
 from dridge.design.data import Data
 from dridge.design.labels import LABEL_BYTES, factorize, storable
 from dridge.design.reading import RowPass, Tile
-from dridge.engine import Cost, Need, Runner, Task, first_that_fits
+from dridge.engine import Cost, Executor, MemoryEstimate, Task, first_that_fits
 from dridge.engine.layouts import tile_lines
-from dridge.errors import about
-from dridge.hashing import distinct_count, hashed, sketch_of
-from dridge.records import record
 from dridge.scans.gather import gathered_bytes
 
 
@@ -136,26 +136,29 @@ class CountLabels(RowPass):
 
 
 def count_labels(
-    runner: Runner, data: Data, require: Callable[[Need], None], edges: Indices | None = None
+    executor: Executor,
+    data: Data,
+    require: Callable[[MemoryEstimate], None],
+    edges: Indices | None = None,
 ) -> Counts:
     """Count in runs of rows that start at these `edges`. `require` refuses a need not met."""
     edges = np.zeros(0, np.intp) if edges is None else edges
     labels = data.sources.get("y") or data.sources["groups"]
     runs = 8 * (len(edges) + 1)
     rooms = _rooms(gathered_bytes(labels) + labels.shape[0] * runs)
-    step = first_that_fits(runner.plan(CountLabels(data, edges, room)) for room in rooms)
-    need = step.need
+    step = first_that_fits(executor.plan(CountLabels(data, edges, room)) for room in rooms)
+    memory = step.memory
     while True:
-        require(need)
+        require(memory)
         found, _ = step.run()
         if found.sketch is None:
             return found
         count = distinct_count(found.sketch)
         wanted = max(1.2 * count * (found.values.itemsize + runs), found.room + 1)
-        step = runner.plan(CountLabels(data, edges, next(_rooms(wanted))))
+        step = executor.plan(CountLabels(data, edges, next(_rooms(wanted))))
         what = "groups" if labels.name == "groups" else "classes"
         cause = f"the {what}, of which there are {about(count)}"
-        need = dataclasses.replace(step.need, cause=cause)
+        memory = dataclasses.replace(step.memory, cause=cause)
 
 
 def _rooms(enough: float) -> Iterator[int]:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Indices, to_host
+from dridge.core.arrays import Indices, to_host
 from dridge.design.data import Data
 from dridge.design.reading import Tile
 from dridge.engine import Task
-from dridge.scans.rowwise import RowFunction, runner_for
+from dridge.scans.rowwise import RowFunction, executor_for
 from dridge.scans.score import Score
 
 
@@ -44,6 +44,6 @@ class _CountWithoutEstimate(Score):
 
 def count_without_estimate(data: Data, marks: RowFunction, part_of: Indices) -> int:
     """Of the rows that count. `marks` gives a value for each part of the targets."""
-    step = runner_for(data).plan(_CountWithoutEstimate(data, marks, part_of))
-    step.need.require()
+    step = executor_for(data).plan(_CountWithoutEstimate(data, marks, part_of))
+    step.memory.require()
     return int(step.run()[0])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Vector
+from dridge.core.arrays import Array, Vector
 from dridge.design.data import Data
 from dridge.design.imputed import Imputed, means_of
 from dridge.engine import Task

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Indices, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Indices, to_host
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
-from dridge.engine import Cost, Runner, Task
+from dridge.engine import Cost, Executor, Task
 from dridge.engine.layouts import tile_lines
 
 
@@ -44,7 +44,7 @@ class FindPatterns(RowPass):
     def result(self) -> NDArray[np.uint64]:
         return self.sums
 
-    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> Any:
+    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> Any:
         numbers = np.full(self.t, -1)
         has_rows = total != 0
         _, firsts, which = np.unique(total[has_rows], return_index=True, return_inverse=True)

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Array, Indices, Matrix, Vector, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Array, Indices, Matrix, Vector, to_host
 from dridge.design.labels import storable
 from dridge.design.reading import RowPass, Tile
-from dridge.engine import Cost, Pass, Runner, Step, Task
+from dridge.engine import Cost, Executor, Pass, Step, Task
 from dridge.engine.layouts import tile_lines
 from dridge.sources import Source
 from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
 
 
-def plan_gathering(runner: Runner, work: Pass) -> Step:
+def plan_gathering(executor: Executor, work: Pass) -> Step:
     """What this process holds is copied here, which does not count as a pass."""
     is_held = not any(source.lazy for source in work.sources.values())
-    return (runner.here("cpu") if is_held else runner).plan(work)
+    return (executor.here("cpu") if is_held else executor).plan(work)
 
 
 class Gather(Pass):
@@ -44,7 +44,7 @@ class Gather(Pass):
     def result(self) -> tuple[NDArray[Any], ...]:
         return tuple(self.blocks)
 
-    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> NDArray[Any]:
+    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> NDArray[Any]:
         return np.concatenate(total)
 
 
@@ -92,8 +92,8 @@ class LoadRows(RowPass):
     def is_finite(self, result: Any) -> bool:
         return all(np.isfinite(X).all() and np.isfinite(Y).all() for _, X, Y, *_ in result)
 
-    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> Any:
-        parts, n_dropped = super().finish(total, counts, runner)
+    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> Any:
+        parts, n_dropped = super().finish(total, counts, executor)
         if not parts:
             return Rows(
                 np.arange(0), np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0), None, n_dropped

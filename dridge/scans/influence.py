@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Vector, to_host
+from dridge.core.arrays import Array, Vector, to_host
+from dridge.core.errors import warn
 from dridge.engine import Task
-from dridge.errors import warn
 from dridge.scans.coordinates import Coordinates, coordinates_bytes
 from dridge.scans.predict import Prediction
 from dridge.scans.rowwise import RowFunction, TileFunction
@@ -139,15 +139,19 @@ class LooResiduals(_FromBasis):
                 below = squares @ inverses
                 other = u @ lost / xp.where(below == 0, np.nan, below)
                 sums = [(lost**2).sum(axis=0), (blur * lost**2).sum(axis=0)]
-                doubt = spread(squares, squares @ inverses**2, squares @ (blur * inverses**2))
-                doubt = (spread(squares, *sums) + 2 * abs(roots * other) * doubt) / below
+                error_estimate = spread(
+                    squares, squares @ inverses**2, squares @ (blur * inverses**2)
+                )
+                error_estimate = (
+                    spread(squares, *sums) + 2 * abs(roots * other) * error_estimate
+                ) / below
                 # What the unpenalised columns leave of a row is as rounded as their own share.
                 length = squares.sum(axis=1, keepdims=True)
-                doubt += abs(roots * other) * xp.sqrt(free / length)
+                error_estimate += abs(roots * other) * xp.sqrt(free / length)
                 # A row of U is no longer than 1, unless it is mostly rounding.
-                better = (abs(gaps) < 1e-3) & ~(error < doubt) & (length < 1.001)
+                better = (abs(gaps) < 1e-3) & ~(error < error_estimate) & (length < 1.001)
                 found = xp.where(better, other, found)
-                error = xp.where(better, doubt, error)
+                error = xp.where(better, error_estimate, error)
             error *= accuracy.noise / (abs(roots * found) + typical)
             # A row that is complete and has no residual has lost every digit.
             error = xp.where(xp.isfinite(residuals) & ~xp.isfinite(found), np.inf, error)

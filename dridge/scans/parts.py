@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dridge.arrays import Array, Indices
+from dridge.core.arrays import Array, Indices
 from dridge.engine import Task
 from dridge.scans.rowwise import RowFunction, TileFunction
 

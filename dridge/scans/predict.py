@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, Matrix, Vector, spans
 from dridge.backends import Workspace
-from dridge.by_target import Lazy
+from dridge.core.arrays import Array, Matrix, Vector, spans
+from dridge.core.by_target import Lazy
+from dridge.core.options import current_options
 from dridge.design.columns import column_range
 from dridge.design.data import Data
-from dridge.engine import Runner, Task
-from dridge.options import current_options
-from dridge.scans.rowwise import MapRows, RowFunction, TileFunction, map_rows, runner_for
+from dridge.engine import Executor, Task
+from dridge.scans.rowwise import MapRows, RowFunction, TileFunction, executor_for, map_rows
 from dridge.sources import Source, open_source
-from dridge.sources.memory import ArraySource
+from dridge.sources.arrays.memory import ArraySource
 
 #: Where X is too wide for whole rows of chunks, it is taken in panels of about this size.
 _PANEL_BYTES = 2**25
@@ -86,19 +86,19 @@ def in_batches(data: Data, coef: Lazy, of_batch: Callable[[slice], RowFunction])
     X = data.X
     t = coef.shape[coef.axis]
     p = coef.shape[1 - coef.axis]
-    runner = Runner.start(data.sources.values(), here=not X.lazy)
-    room = min(runner.resources.budget // (64 * runner.resources.threads), _PANEL_BYTES)
+    executor = Executor.start(data.sources.values(), here=not X.lazy)
+    room = min(executor.resources.budget // (64 * executor.resources.threads), _PANEL_BYTES)
     width = max(room // (8 * (p + min(X.shape[0], 1024))), 1)
     batches = list(spans(t, width - width % coef.step if coef.step < width else width))
     if X.lazy:
         passes = [MapRows(data, of_batch(each)) for each in batches]
-        step = runner.plan(passes[0])
+        step = executor.plan(passes[0])
         return np.hstack([step.of(each).lazy(each.function.width) for each in passes])
-    n_bytes = 0 if X.on_gpu else X.shape[0] * t * runner.backend.dtype.itemsize
-    runner.need(f"Predicting {X.shape[0]:,} rows of {t:,} targets", n_bytes + 16 * room).require(
-        "Or pass X as a Dask array, whose predictions are lazy."
-    )
-    out = (runner.backend.xp if X.on_gpu else np).empty((X.shape[0], t), runner.backend.dtype)
+    n_bytes = 0 if X.on_gpu else X.shape[0] * t * executor.backend.dtype.itemsize
+    executor.estimate(
+        f"Predicting {X.shape[0]:,} rows of {t:,} targets", n_bytes + 16 * room
+    ).require("Or pass X as a Dask array, whose predictions are lazy.")
+    out = (executor.backend.xp if X.on_gpu else np).empty((X.shape[0], t), executor.backend.dtype)
     for each in batches:
         out[:, each] = map_rows(data, of_batch(each))
     return out
@@ -135,13 +135,13 @@ def _in_panels(data: Data, coef: Matrix, intercept: Vector) -> Any:
     p = X.shape[1]
     if not (X.lazy and X.counted) or width >= p:
         return None
-    runner = runner_for(data)
-    by_rows = runner.plan(MapRows(data, Prediction(coef, intercept)))
-    if by_rows.need.is_met and by_rows.plan.decodes == 1:
+    executor = executor_for(data)
+    by_rows = executor.plan(MapRows(data, Prediction(coef, intercept)))
+    if by_rows.memory.fits and by_rows.plan.decodes == 1:
         return None
-    room = min(_PANEL_BYTES, runner.resources.budget // 16)
+    room = min(_PANEL_BYTES, executor.resources.budget // 16)
     columns = min(max(room // (height * width * X.dtype.itemsize), 1) * width, p)
     function = Prediction(coef, intercept, columns)
-    step = runner.plan(MapRows(data.with_sources(X=column_range(X, slice(0, columns))), function))
+    step = executor.plan(MapRows(data.with_sources(X=column_range(X, slice(0, columns))), function))
     panels = [slice(a, b) for a, b in pairwise(X.cuts(1, 0, p, columns))]
     return step.of(MapRows(data, function)).lazy(len(coef), panels=panels)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Indices, Matrix, dense, spans, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Array, Indices, Matrix, dense, spans, to_host
 from dridge.design.data import Data
 from dridge.design.imputed import unfilled
 from dridge.design.rows import RowRule
 from dridge.design.unknown import incomplete_rows, unknown_cells
-from dridge.engine import Cost, Pass, Runner, Task
+from dridge.engine import Cost, Executor, Pass, Task
 from dridge.engine.layouts import tile_lines
 
 #: From a tile's X and Y (on the device, as stored) and weights (on either side) to its results.
@@ -145,9 +145,11 @@ class MapRows(Pass):
         return self.out if self.is_lazy else 0
 
 
-def runner_for(data: Data) -> Runner:
+def executor_for(data: Data) -> Executor:
     """Data that this process holds is quicker to work on here than to send to a cluster."""
-    return Runner.start(data.sources.values(), here=not any(s.lazy for s in data.sources.values()))
+    return Executor.start(
+        data.sources.values(), here=not any(s.lazy for s in data.sources.values())
+    )
 
 
 def map_rows(data: Data, function: RowFunction, blank: slice = slice(0)) -> Any:
@@ -156,12 +158,12 @@ def map_rows(data: Data, function: RowFunction, blank: slice = slice(0)) -> Any:
     The `blank` values are NaN for a row with unknown lags.
     """
     data = data.with_row_count()
-    runner = Runner.start(data.sources.values(), here=not data.X.lazy)
-    step = runner.plan(MapRows(data, function, blank))
-    step.need.require()
+    executor = Executor.start(data.sources.values(), here=not data.X.lazy)
+    step = executor.plan(MapRows(data, function, blank))
+    step.memory.require()
     if data.X.lazy:
         return step.lazy(function.width)
-    xp = runner.backend.xp if data.X.on_gpu else np
-    out = xp.empty((data.X.shape[0], function.width), runner.backend.dtype)
+    xp = executor.backend.xp if data.X.on_gpu else np
+    out = xp.empty((data.X.shape[0], function.width), executor.backend.dtype)
     step.run(out)
     return out

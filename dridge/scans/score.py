@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Vector, spans
 from dridge.backends import Backend
+from dridge.core.arrays import Vector, spans
+from dridge.core.errors import warn
 from dridge.design.columns import column_range
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
-from dridge.engine import Cost, Runner, Step, Task, first_that_fits
+from dridge.engine import Cost, Executor, Step, Task, first_that_fits
 from dridge.engine.layouts import tile_lines
-from dridge.errors import warn
-from dridge.scans.rowwise import RowFunction, runner_for
+from dridge.scans.rowwise import RowFunction, executor_for
 from dridge.summaries.agreement import Agreement
 from dridge.summaries.ranges import check_range
 
@@ -74,7 +74,7 @@ def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> 
 
     Targets that do not fit the budget together are taken in batches, each of which reads X.
     """
-    runner = runner_for(data).with_precision("float64")
+    executor = executor_for(data).with_precision("float64")
     t = data.targets.width
 
     def work(targets: slice) -> Score:
@@ -82,8 +82,8 @@ def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> 
         y = column_range(data.sources["y"], targets, spread_nan=spreads)
         return Score(*predictor(data.with_sources(y=y), targets), metric)
 
-    step = first_that_fits(_steps(runner.holding(16 * t), data, work, 8 * terms))
-    step.need.require()
+    step = first_that_fits(_steps(executor.holding(16 * t), data, work, 8 * terms))
+    step.memory.require()
     values = np.empty(t)
     width = step.work.sources["y"].shape[1]
     for targets in spans(t, width):
@@ -99,17 +99,17 @@ def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> 
 
 
 def _steps(
-    runner: Runner, data: Data, work: Callable[[slice], Score], target_bytes: int
+    executor: Executor, data: Data, work: Callable[[slice], Score], target_bytes: int
 ) -> Iterator[Step]:
     """Ever fewer targets, in whole chunks of y. Cramped layouts of many are passed over."""
     t = data.targets.width
     chunk = data.sources["y"].chunk_shape[1]
-    budget = runner.spare
+    budget = executor.spare
     width = min(t, max(budget // (4 * target_bytes), 1))
     while width:
         width -= width % chunk if chunk < width < t else 0
-        step = runner.holding(width * target_bytes).plan(work(slice(0, width)))
-        if width <= max(chunk, _FEW) or (step.need.is_met and _is_brisk(step)):
+        step = executor.holding(width * target_bytes).plan(work(slice(0, width)))
+        if width <= max(chunk, _FEW) or (step.memory.fits and _is_brisk(step)):
             yield step
         width //= 2
 
@@ -118,7 +118,7 @@ def _is_brisk(step: Step) -> bool:
     """Whether its tiles are tall enough for BLAS, and each chunk of y is decoded once."""
     plan = step.plan
     y = step.work.sources["y"]
-    rows = min(_TALL, step.work.cost(step.runner.backend).tile, y.shape[0])
+    rows = min(_TALL, step.work.cost(step.executor.backend).tile, y.shape[0])
     is_whole = plan.blocks[1] >= min(y.chunk_shape[0], y.shape[0])
     return 2 * plan.tile >= rows and is_whole
 

@@ -4,15 +4,15 @@ import dataclasses
 import math
 from typing import Any
 
-from dridge.arrays import Indices, spans
 from dridge.backends import Backend
+from dridge.core.arrays import Indices, spans
 from dridge.design.classes import numbers_behind
 from dridge.design.data import Data
 from dridge.design.indicators import codes_behind
 from dridge.design.reading import RowPass, Tile
-from dridge.engine import Cost, Runner, Step, Task, largest_batch
+from dridge.engine import Cost, Executor, Step, Task, largest_batch
 from dridge.engine.layouts import FAN_IN, tile_lines
-from dridge.scans.together import Reading
+from dridge.scans.fused import Reading
 from dridge.summaries.classes import ClassSummarizer
 from dridge.summaries.counted import CodedColumns, CountingSummarizer
 from dridge.summaries.sparse import batch_bytes
@@ -31,7 +31,7 @@ _LONGER = 8
 
 
 class Summarize(RowPass):
-    n_cells = 1  #: how many sets of statistics a task keeps
+    n_segments = 1  #: how many sets of statistics a task keeps
     stays = False  #: whether its Gram matrices are left on the GPU
 
     def __init__(self, data: Data, solver: str, **reading: Any) -> None:
@@ -50,7 +50,7 @@ class Summarize(RowPass):
     def cost(self, backend: Backend) -> Cost:
         p = self.p
         t = self.sources["y"].shape[1]
-        cells = self.n_cells
+        segments = self.n_segments
         one = statistics_bytes(p, self.t)
         tile = tile_lines(backend, p + t)
         line = 8 * (p + t)
@@ -61,10 +61,12 @@ class Summarize(RowPass):
             n_levels = len(self.coded.level_places)
             tile = max(2 * tile_lines(backend, width), min(n_levels, 2**21 // width))
             line = 32 * width + 32 * len(self.coded.codes) + 64
-            task = (cells + 2) * statistics_bytes(width, 0) + 8 * p * ((cells + 3) * width + 128)
-            return Cost(line, tile, result=cells * one, task=task, work=24 * width)
+            task = (segments + 2) * statistics_bytes(width, 0) + 8 * p * (
+                (segments + 3) * width + 128
+            )
+            return Cost(line, tile, result=segments * one, task=task, work=24 * width)
         if self.is_sparse:  # the tiles that wait, and their product in two sparse formats
-            task = (2 + cells // 2) * one
+            task = (2 + segments // 2) * one
         if self.is_sparse and self.takes_sparse and backend.device == "cpu":
             stored = X.nbytes // max(X.shape[0], 1) + 8 * t
             tile = max(tile, min(backend.tile_bytes // max(stored, 1), _LONGER * tile))
@@ -76,13 +78,15 @@ class Summarize(RowPass):
             tile = max(tile, 6 * p)
             line = 2 * line
             task = 3 * one
-        if self.sums_classes:  # a shifted tile; a tile's sums, and each cell's as they are finished
+        if (
+            self.sums_classes
+        ):  # a shifted tile; a tile's sums, and each segment's as they are finished
             line = line + 8 * (p + 8)
-            task = task + 8 * (cells + 1) * (p + 4) * self.t
-        if cells > 1:
-            tile = tile * (1 if X.on_gpu else min(cells, 4))
+            task = task + 8 * (segments + 1) * (p + 4) * self.t
+        if segments > 1:
+            tile = tile * (1 if X.on_gpu else min(segments, 4))
             line = line + 8 * (p + t)
-        return Cost(line, tile, result=cells * one, task=task)
+        return Cost(line, tile, result=segments * one, task=task)
 
     def start(self, task: Task, skip: Indices | None = None) -> None:
         self.skip = skip
@@ -116,14 +120,14 @@ def leave_on_gpu(step: Step, copies: int = 0) -> None:
     Solving it holds so many `copies` of each of its summaries.
     """
     work = step.work
-    runner = step.runner
+    executor = step.executor
     assert isinstance(work, Summarize)
-    is_here = runner.resources.client is None and runner.journal.checkpoint is None
+    is_here = executor.resources.client is None and executor.run_log.checkpoint is None
     if is_here and work.solver == "gram" and (plan := step.layout) is not None:
         waiting = min(plan.n_tasks, plan.concurrency + FAN_IN * plan.n_tasks.bit_length() // 2)
         merging = 2 if plan.n_tasks > 1 else 0
-        copies = work.n_cells * max(copies, waiting + merging)
-        work.stays = runner.backend.has_room_to_solve(work.p, work.t, copies)
+        copies = work.n_segments * max(copies, waiting + merging)
+        work.stays = executor.backend.has_room_to_solve(work.p, work.t, copies)
 
 
 class SummaryPlan:
@@ -131,7 +135,7 @@ class SummaryPlan:
 
     def __init__(
         self,
-        runner: Runner,
+        executor: Executor,
         data: Data,
         solver: str,
         finish: int,
@@ -147,12 +151,12 @@ class SummaryPlan:
 
         def plan(width: int) -> Step:
             held = 0 if width == t else statistics_bytes(p, t)
-            return runner.holding(held).plan(self._pass(data, slice(0, width)), finish - held)
+            return executor.holding(held).plan(self._pass(data, slice(0, width)), finish - held)
 
         self.step = largest_batch(plan, t, t if in_one_pass else _LEAST_BATCH)
         assert isinstance(self.step.work, Summarize)
         self.width = self.step.work.t
-        self.need = self.step.need
+        self.memory = self.step.memory
 
     def _pass(self, data: Data, targets: slice) -> Summarize:
         return Summarize(data.with_targets(targets), self.solver, allow_empty=self.allow_empty)
@@ -173,7 +177,7 @@ class SummaryPlan:
             total, n_dropped = first
             del first
             if len(batches) > 1:
-                step.runner.journal.explain(
+                step.executor.run_log.explain(
                     f"The targets are taken {self.width:,} at a time, to stay within the budget."
                 )
             for targets in batches[1:]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dridge.backends import Backend
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
-from dridge.engine import Cost, Runner, Step, Task
+from dridge.engine import Cost, Executor, Step, Task
 from dridge.engine.layouts import tile_lines
 from dridge.summaries.statistics import norm_of_weights
 
@@ -42,9 +42,9 @@ class SumWeights(RowPass):
         return WeightSums(a[0] + b[0], a[1] + b[1], math.hypot(a[2], b[2]))
 
 
-def plan_weight_sums(runner: Runner, data: Data) -> Step:
+def plan_weight_sums(executor: Executor, data: Data) -> Step:
     """It reads the weights alone. Where this process holds them, that does not count as a pass."""
     weights = data.sources["sample_weight"]
     if not weights.lazy:
-        runner = runner.here("cuda" if weights.on_gpu else "cpu")
-    return runner.plan(SumWeights(data.only("sample_weight"), allow_empty=True))
+        executor = executor.here("cuda" if weights.on_gpu else "cpu")
+    return executor.plan(SumWeights(data.only("sample_weight"), allow_empty=True))

@@ -9,7 +9,17 @@ of alpha. Where two eigenvalues are too close for that, fᵢfⱼ is taken for (f
 import numpy as np
 import scipy.sparse
 
-from dridge.arrays import EPS, Array, Indices, Matrix, Vector, beside, is_on_gpu, module_of, to_host
+from dridge.core.arrays import (
+    EPS,
+    Array,
+    Indices,
+    Matrix,
+    Vector,
+    is_on_gpu,
+    module_of,
+    to_device,
+    to_host,
+)
 
 #: Eigenvalues are close if they differ by less than this share of the larger plus the least alpha.
 _CLOSE = 1e-5
@@ -53,8 +63,8 @@ class Pairs:
         self, z: Matrix, h: Matrix, yy: Vector, alphas: Vector
     ) -> tuple[Matrix, Indices]:
         """The errors, shape (a, t), and the targets for which they may have cancelled."""
-        z = beside(z, h)
-        yy = beside(yy, h)
+        z = to_device(z, h)
+        yy = to_device(yy, h)
         c = z * self.d[:, None]
         f = self._inverses(alphas)
         linear = self.apart @ c
@@ -75,7 +85,7 @@ class Pairs:
         return to_host(errors), to_host(some[(bounds > _TOLERANCE * errors[:, some]).any(axis=0)])
 
     def _inverses(self, alphas: Vector) -> Array:
-        return 1 / (self.d**2 + beside(alphas[:, None], self.d))
+        return 1 / (self.d**2 + to_device(alphas[:, None], self.d))
 
     def rounding(self, alphas: Vector) -> Matrix:
         """Times z², a bound on the error of the sums, by 2|zᵢzⱼ| ≤ zᵢ² + zⱼ². Shape (a, r)."""

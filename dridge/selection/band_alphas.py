@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dridge.arrays import Mask, Vector
+from dridge.core.arrays import Mask, Vector
 from dridge.spectral.bands import BandSystem, Point
 
 #: In log α from a band's sum of squares: the least, and the largest, which stands for infinity.
@@ -34,7 +34,7 @@ class Optimum(NamedTuple):
     failure: str  #: why it has not converged, if it has not
 
 
-class _Terms(NamedTuple):
+class _PartCriterion(NamedTuple):
     """The criterion of one part, or its mean over all."""
 
     error: float
@@ -91,17 +91,17 @@ def _blur(system: BandSystem, point: Point) -> Vector:
     return system.noise * sizes[system.y_squares > 0]
 
 
-def _reml(system: BandSystem, point: Point) -> _Terms:
+def _reml(system: BandSystem, point: Point) -> _PartCriterion:
     varies = system.y_squares > 0
     blur = _blur(system, point)
     total = np.maximum(point.total[varies], blur)
     spread = np.log(2 * np.pi * total / system.room).mean()
     error = (system.room * (1 + spread) + point.log_determinant) / 2
     gradient = (system.room * (point.penalties[:, varies] / total).mean(axis=1) - point.df) / 2
-    return _Terms(error, gradient, system.n_samples * (blur / total).mean(), len(total))
+    return _PartCriterion(error, gradient, system.n_samples * (blur / total).mean(), len(total))
 
 
-def _gcv(system: BandSystem, point: Point) -> _Terms | None:
+def _gcv(system: BandSystem, point: Point) -> _PartCriterion | None:
     n = system.n_samples
     df_blur = system.noise * (point.residual_df if system.rss_is_direct else n)
     if point.residual_df <= df_blur:
@@ -113,7 +113,7 @@ def _gcv(system: BandSystem, point: Point) -> _Terms | None:
     t = len(point.rss)
     gradient = of_rss.sum(axis=1) / rss - 2 * of_df / point.residual_df
     rounding = n * (blur / rss + df_blur / point.residual_df)
-    return _Terms(n * rss / t / point.residual_df**2, gradient, rounding, t)
+    return _PartCriterion(n * rss / t / point.residual_df**2, gradient, rounding, t)
 
 
 def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: int) -> list[Optimum]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Indices, Matrix
-from dridge.records import record
+from dridge.core.arrays import Array, Indices, Matrix
+from dridge.core.records import record
 
 #: The least share of the prior variance that a random candidate gives a band.
 _LEAST_SHARE = 1e-6

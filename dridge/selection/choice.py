@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Mask, Matrix, Vector
-from dridge.by_target import axes, in_tiles, per_target
-from dridge.errors import counted
-from dridge.records import record
+from dridge.core.arrays import Mask, Matrix, Vector
+from dridge.core.by_target import axes, in_tiles, per_target
+from dridge.core.errors import counted
+from dridge.core.records import record
 from dridge.selection.grid import shared_curve
 from dridge.selection.refining import Minima, best_points, between_points, finer_grid, on_grid
 from dridge.selection.removed_rows import without_false_perfection
 from dridge.selection.search import Search
 from dridge.selection.truncation import Components
-from dridge.spectral.accuracy import Accuracy, Doubt
+from dridge.spectral.accuracy import Accuracy, ErrorEstimate
 from dridge.spectral.spectrum import Spectrum
 
 
@@ -73,15 +73,17 @@ class Choice:
     #: The least alpha whose results must be accurate: of those given, or else of those chosen.
     least: float
     selection: Selection | None = None
-    criterion_doubt: Doubt = Doubt(0.0)  # noqa: RUF009
+    criterion_error: ErrorEstimate = ErrorEstimate(0.0)  # noqa: RUF009
     _: KW_ONLY
     #: The criterion at each target's alpha: its own, or with a shared alpha the mean over all.
     errors: Vector = field(default_factory=lambda: np.zeros(0))
     rounding: Vector = field(default_factory=lambda: np.zeros(0))  #: that of the `errors`
     components: Components | None = None  #: for PCR, in place of an alpha
 
-    def doubt(self, spectrum: Spectrum, accuracy: Accuracy) -> Doubt:
-        return max(Doubt(accuracy.worst(spectrum, np.array([self.least]))[0]), self.criterion_doubt)
+    def error_estimate(self, spectrum: Spectrum, accuracy: Accuracy) -> ErrorEstimate:
+        return max(
+            ErrorEstimate(accuracy.worst(spectrum, np.array([self.least]))[0]), self.criterion_error
+        )
 
 
 def given_choices(searches: list[Search], spectra: list[Spectrum]) -> list[Choice]:
@@ -218,13 +220,13 @@ def _mixed(search: Search, first: Choice, by_reml: Choice, is_reml: Mask) -> Cho
         on_edge=is_on_edge(search, alpha),
     )
     least = first.least if search.alphas is not None else float(alpha.min())
-    doubt = by_reml.criterion_doubt if is_reml.all() else first.criterion_doubt
+    error_estimate = by_reml.criterion_error if is_reml.all() else first.criterion_error
     return replace(
         first,
         alpha=alpha,
         least=least,
         selection=selection,
-        criterion_doubt=doubt,
+        criterion_error=error_estimate,
         errors=selection.least_errors,
     )
 
@@ -248,13 +250,14 @@ def _choice(search: Search, grid: Vector, curve: Curve, found: Minima) -> Choice
     rounding_at_alpha = np.interp(alpha, grid[order], rounding[order])
     if search.alphas is None:
         least = float(alpha.min())
-        doubt = Doubt(rounding_at_alpha.max())
+        error_estimate = ErrorEstimate(rounding_at_alpha.max())
     else:
         least = float(grid.min())
-        doubt = Doubt(rounding.max())
+        error_estimate = ErrorEstimate(rounding.max())
     if search.criterion == "loo":
-        doubt = Doubt(
-            doubt.error, "leave-one-out meets a row that is far out, or far heavier than others"
+        error_estimate = ErrorEstimate(
+            error_estimate.error,
+            "leave-one-out meets a row that is far out, or far heavier than others",
         )
     assert search.criterion is not None
     selection = Selection(
@@ -267,7 +270,9 @@ def _choice(search: Search, grid: Vector, curve: Curve, found: Minima) -> Choice
         own_errors=found.error if search.per_target else None,
     )
     at_alpha = np.broadcast_to(found.error, t)
-    return Choice(grid, alpha, least, selection, doubt, errors=at_alpha, rounding=rounding_at_alpha)
+    return Choice(
+        grid, alpha, least, selection, error_estimate, errors=at_alpha, rounding=rounding_at_alpha
+    )
 
 
 def is_on_edge(search: Search, alpha: Vector) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
+from dridge.core.arrays import Matrix, Vector
 from dridge.scans.gather import Rows
 from dridge.selection.choice import Curve
 from dridge.selection.folds import Folds, Split

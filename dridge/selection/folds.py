@@ -1,6 +1,7 @@
-"""Training and test sets as unions of cells: sets of rows that some splits all treat alike.
+"""Training and test sets as unions of segments: sets of rows that some splits all treat alike.
 
-The statistics of each cell then give every one of those splits. Five shuffled folds are five cells.
+The statistics of each segment then give every one of those splits. Five shuffled folds are five
+segments.
 """
 
 import math
@@ -12,38 +13,38 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Array, Indices, beside, is_on_gpu, spans
+from dridge.core.arrays import Array, Indices, is_on_gpu, spans, to_device
 from dridge.design.labels import factorize, storable
 from dridge.summaries.statistics import Statistics
 
-Uses = NDArray[Any]  #: how often each unit, or each cell, is used
+Uses = NDArray[Any]  #: how often each unit, or each segment, is used
 #: The uses of each unit in training and in testing. A unit is a row, or a fold of rows.
 Split = tuple[Uses, Uses]
 
-#: A table's bookkeeping grows with the square of its cells.
-MOST_CELLS = 256
+#: A table's bookkeeping grows with the square of its segments.
+MOST_SEGMENTS = 256
 #: So many keys stay in cache as full-width positions.
 _KEYS = 2**15
 
 
 @dataclass(frozen=True)
 class SplitTable:
-    """Successive splits, in terms of the cells that they share."""
+    """Successive splits, in terms of the segments that they share."""
 
     first: int  #: the number of its first split among all
-    train: Uses  # (splits, cells)
-    test: Uses  # (splits, cells)
-    #: None if split i tests unit i. Each of those is then a cell, and all the others are one more.
-    cell_of_unit: NDArray[Any] | None = None
+    train: Uses  # (splits, segments)
+    test: Uses  # (splits, segments)
+    #: None if split i tests unit i. Each of those is then a segment, and the others are one more.
+    segment_of_unit: NDArray[Any] | None = None
 
     @property
-    def n_cells(self) -> int:
+    def n_segments(self) -> int:
         return self.train.shape[1]
 
-    def cells(self, units: Array | slice) -> Array:
-        """The cell of each unit, where the units are. Only listed splits take a slice of them."""
-        if self.cell_of_unit is not None:
-            return beside(self.cell_of_unit, units)[units]
+    def segments(self, units: Array | slice) -> Array:
+        """The segment of each unit, where the units are. Only listed splits take a slice."""
+        if self.segment_of_unit is not None:
+            return to_device(self.segment_of_unit, units)[units]
         assert not isinstance(units, slice)
         own = units - self.first
         count = len(self.train)
@@ -52,15 +53,15 @@ class SplitTable:
     def splits(self) -> Iterator[Split]:
         return zip(self.train, self.test, strict=True)
 
-    def statistics(self, cells: Sequence[Statistics | None]) -> Iterator[tuple[Any, Any]]:
+    def statistics(self, segments: Sequence[Statistics | None]) -> Iterator[tuple[Any, Any]]:
         """Those of each split's training and test rows; None where there are no rows."""
-        trains = _unions(cells, self.train, None)
-        return zip(trains, _unions(cells, self.test, None), strict=True)
+        trains = _unions(segments, self.train, None)
+        return zip(trains, _unions(segments, self.test, None), strict=True)
 
     def with_split(self, train: Uses, test: Uses) -> "SplitTable":
-        kinds = (self.n_cells, int(train.max()) + 1, int(test.max()) + 1)
+        kinds = (self.n_segments, int(train.max()) + 1, int(test.max()) + 1)
         # There may be a unit for each row, so the keys are as narrow as they can be.
-        key = self.cells(slice(None)).astype(np.min_scalar_type(math.prod(kinds)))
+        key = self.segments(slice(None)).astype(np.min_scalar_type(math.prod(kinds)))
         for count, uses in zip(kinds[1:], (train, test), strict=True):
             key *= count
             key += uses.astype(key.dtype, copy=False)
@@ -74,16 +75,18 @@ class SplitTable:
         return SplitTable(self.first, np.vstack(trains), np.vstack(tests), numbers[key])
 
 
-def tabulate(splits: Iterable[Split], most: int = MOST_CELLS, first: int = 0) -> list[SplitTable]:
-    """Put successive splits in one table while each adds at most two cells, up to `most`.
+def tabulate(
+    splits: Iterable[Split], most: int = MOST_SEGMENTS, first: int = 0
+) -> list[SplitTable]:
+    """Put successive splits in one table while each adds at most two segments, up to `most`.
 
-    Splits that cut across each other, as random ones do, would double the cells each time.
+    Splits that cut across each other, as random ones do, would double the segments each time.
     """
     tables: list[SplitTable] = []
     for number, (train, test) in enumerate(splits, first):
         if tables:
             grown = tables[-1].with_split(train, test)
-            if grown.n_cells <= min(tables[-1].n_cells + 2, most):
+            if grown.n_segments <= min(tables[-1].n_segments + 2, most):
                 tables[-1] = grown
                 continue
         none = np.zeros((0, 1), np.intp)
@@ -107,24 +110,24 @@ class Folds:
         """Split i tests the rows of fold i, and trains on the others."""
         tables = []
         for table in cls(k).tables():
-            cell_of_fold = table.cells(np.arange(k)).astype(np.uint8)
-            tables.append(replace(table, cell_of_unit=cell_of_fold[fold_of_row]))
+            segment_of_fold = table.segments(np.arange(k)).astype(np.uint8)
+            tables.append(replace(table, segment_of_unit=segment_of_fold[fold_of_row]))
         return cls(k, tables)
 
     @cached_property
     def nbytes(self) -> int:
-        tables = [part for t in self.listed for part in (t.train, t.test, t.cell_of_unit)]
+        tables = [part for t in self.listed for part in (t.train, t.test, t.segment_of_unit)]
         arrays = (*tables, self.groups, self.unit_of_group, self.edges)
         return sum(each.nbytes for each in arrays if each is not None)
 
     @cached_property
-    def cell_range(self) -> tuple[int, int]:
-        """The cells that one split can need, and those of all the splits together."""
+    def segment_range(self) -> tuple[int, int]:
+        """The segments that one split can need, and those of all the splits together."""
         if not self.listed:
             k = self.n_splits
-            return 2, k if k <= MOST_CELLS else k + -(-k // (MOST_CELLS - 1))
+            return 2, k if k <= MOST_SEGMENTS else k + -(-k // (MOST_SEGMENTS - 1))
         pairs = (zip(*split, strict=True) for table in self.listed for split in table.splits())
-        return max(len(set(each)) for each in pairs), sum(table.n_cells for table in self.listed)
+        return max(len(set(each)) for each in pairs), sum(table.n_segments for table in self.listed)
 
     def units(self, rows: Indices, groups: Array | None) -> Indices:
         if self.groups is not None and groups is not None:
@@ -136,31 +139,33 @@ class Folds:
         assert self.groups is not None
         assert self.unit_of_group is not None
         if is_on_gpu(groups):
-            known = beside(self.groups, groups)
-            return beside(self.unit_of_group, groups)[np.searchsorted(known, groups)]
+            known = to_device(self.groups, groups)
+            return to_device(self.unit_of_group, groups)[np.searchsorted(known, groups)]
         distinct, codes = factorize(groups)
         at = np.searchsorted(self.groups, storable(distinct).astype(self.groups.dtype))
         return self.unit_of_group[at][codes]
 
-    def tables(self, most: int = MOST_CELLS) -> Iterator[SplitTable]:
-        """The splits in tables of at `most` so many cells, or of one split."""
+    def tables(self, most: int = MOST_SEGMENTS) -> Iterator[SplitTable]:
+        """The splits in tables of at `most` so many segments, or of one split."""
         k = self.n_splits
-        most = min(most, MOST_CELLS)
+        most = min(most, MOST_SEGMENTS)
         for some in () if self.listed else spans(k, k if k <= most else most - 1):
             yield SplitTable(some.start, *_each_left_out(some.stop - some.start, k > most))
         for table in self.listed:
-            if table.n_cells <= most:
+            if table.n_segments <= most:
                 yield table
                 continue
             for part in tabulate(table.splits(), most, table.first):
-                yield SplitTable(part.first, part.train, part.test, part.cells(table.cell_of_unit))
+                yield SplitTable(
+                    part.first, part.train, part.test, part.segments(table.segment_of_unit)
+                )
 
     def splits_of(self, rows: Indices, groups: Array | None) -> Iterator[Split]:
         """How often each split trains on, and tests, each of these rows."""
         units = self.units(rows, groups)
         for table in self.tables():
-            cells = table.cells(units)
-            yield from ((train[cells], test[cells]) for train, test in table.splits())
+            segments = table.segments(units)
+            yield from ((train[segments], test[segments]) for train, test in table.splits())
 
 
 @lru_cache(4)
@@ -170,19 +175,19 @@ def _each_left_out(count: int, has_others: bool) -> Split:
 
 
 def _unions(
-    cells: Sequence[Statistics | None], counts: Uses, base: Statistics | None
+    segments: Sequence[Statistics | None], counts: Uses, base: Statistics | None
 ) -> Iterator[Statistics | None]:
-    """`base` plus the cells that each row of `counts` uses.
+    """`base` plus the segments that each row of `counts` uses.
 
     What neighbouring rows share is merged once, so k folds take k log k merges, not k².
     """
     common = counts.min(axis=0)
-    for index in np.repeat(np.arange(len(cells)), common).tolist():
-        cell = cells[index]
-        if cell is not None:
-            base = cell if base is None else base + cell
+    for index in np.repeat(np.arange(len(segments)), common).tolist():
+        segment = segments[index]
+        if segment is not None:
+            base = segment if base is None else base + segment
     if len(counts) == 1:
         yield base
     else:
         for half in np.array_split(counts - common, 2):
-            yield from _unions(cells, half, base)
+            yield from _unions(segments, half, base)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
-from dridge.by_target import in_tiles, per_target
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.by_target import in_tiles, per_target
 from dridge.spectral.spectrum import Spectrum
 
 _PER_DECADE = 5

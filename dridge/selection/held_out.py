@@ -4,8 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector, beside, module_of, to_host, with_beside
 from dridge.backends import Backend
+from dridge.core.arrays import (
+    Indices,
+    Matrix,
+    Vector,
+    module_of,
+    to_device,
+    to_host,
+    with_on_device,
+)
 from dridge.selection.all_alphas import Pairs
 from dridge.selection.folds import Split
 from dridge.selection.unestimable import check_rows, check_summary
@@ -29,8 +37,8 @@ class HeldColumns:
         self.squared = squared
         self._pairs: Pairs | None = None
 
-    def beside(self, other: object) -> "HeldColumns":
-        return HeldColumns(beside(self.matrix, other), self.squared)
+    def to_device(self, other: object) -> "HeldColumns":
+        return HeldColumns(to_device(self.matrix, other), self.squared)
 
     def prepare(self, d: Vector, alphas: Vector) -> None:
         """Do once what many tiles of targets would each repeat."""
@@ -80,8 +88,8 @@ class HeldOut:
     def _one_by_one(self, alphas: Vector, targets: slice | Indices) -> Matrix:
         test = self.test
         y = (test.xy if isinstance(test, Gram) else test.qty)[:, targets]
-        d = beside(self.spectrum.singular_values[:, None], y)
-        z = beside(self.spectrum.projections[:, targets], y)
+        d = to_device(self.spectrum.singular_values[:, None], y)
+        z = to_device(self.spectrum.projections[:, targets], y)
         errors = np.empty((len(alphas), z.shape[1]))
         for i, alpha in enumerate(alphas):
             coef = z * (d / (d**2 + alpha))
@@ -96,7 +104,7 @@ class HeldOut:
     def residuals(self, alpha: float) -> Matrix:
         """√w e of each test row, where `test` holds the rows themselves."""
         assert isinstance(self.test, Triangle)
-        coef = beside(self.spectrum.canonical_coef(alpha), self.test.r)
+        coef = to_device(self.spectrum.canonical_coef(alpha), self.test.r)
         return to_host(self.test.qty - self.test.r @ coef)
 
     def rounding(self, alphas: Vector) -> Vector:
@@ -122,9 +130,9 @@ class SummaryTest:
             self.free = rows.r[:, basis.free]
             self.columns = HeldColumns(rows.r @ to_host(self.directions), False)
 
-    def beside(self, other: object) -> "SummaryTest":
-        moved = with_beside(self, other, "directions", "free")
-        moved.columns = self.columns.beside(other)
+    def to_device(self, other: object) -> "SummaryTest":
+        moved = with_on_device(self, other, "directions", "free")
+        moved.columns = self.columns.to_device(other)
         return moved
 
     def hold_out(self, train: Decomposition, test: Statistics) -> HeldOut:
@@ -137,7 +145,7 @@ class SummaryTest:
             xy = rows.xy
             yy = rows.yy
             if len(fixed):
-                xy = xy - self.free @ beside(fixed, xy)
+                xy = xy - self.free @ to_device(fixed, xy)
                 both = to_host(rows.xy[basis.free] + xy[basis.free])
                 yy = yy - np.einsum("ij,ij->j", fixed, both)
             projected = Gram(along, self.directions.T @ xy, yy)
@@ -154,7 +162,9 @@ def _about_training(train: Decomposition, test: Statistics) -> Gram | Triangle:
     else:
         gaps = test.x_mean.value, test.y_mean.value
     root_weight = np.sqrt(test.x_mean.weight)
-    return test.beside(basis.vectors).scatter.with_row(root_weight * gaps[0], root_weight * gaps[1])
+    return test.to_device(basis.vectors).scatter.with_row(
+        root_weight * gaps[0], root_weight * gaps[1]
+    )
 
 
 def hold_out(train: Decomposition, test: Statistics) -> HeldOut:
@@ -190,10 +200,10 @@ class RowTest:
         self.scale = np.sqrt(weights[test])[:, None]
         self.columns = HeldColumns(along * self.scale, False)
 
-    def beside(self, other: object) -> "RowTest":
-        moved = with_beside(self, other, "free", "scale")
-        moved.factor = self.factor.beside(other)
-        moved.columns = self.columns.beside(other)
+    def to_device(self, other: object) -> "RowTest":
+        moved = with_on_device(self, other, "free", "scale")
+        moved.factor = self.factor.to_device(other)
+        moved.columns = self.columns.to_device(other)
         return moved
 
     def hold_out(self, targets: Matrix, tolerance: float) -> HeldOut:
@@ -201,6 +211,6 @@ class RowTest:
         fit = self.factor.project(targets, tolerance)
         y = targets[self.rows]
         y = fit.y_mean.on(module_of(y)).centre(y) if self.factor.fit_intercept else y
-        y = (y - self.free @ beside(fit.free_projections, y)) * self.scale
+        y = (y - self.free @ to_device(fit.free_projections, y)) * self.scale
         rows = Triangle(self.columns.matrix, y, np.zeros(y.shape[1]))
         return HeldOut(fit.spectrum, fit.accuracy, rows, len(self.rows), self.columns)

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dridge.arrays import EPS, Indices, Mask, Matrix, Vector
 from dridge.backends import CpuBackend, Workspace
-from dridge.errors import advice
+from dridge.core.arrays import EPS, Indices, Mask, Matrix, Vector
+from dridge.core.errors import advice
 from dridge.linalg.complement import Complement
 from dridge.selection.choice import Curve
 from dridge.selection.held_out import hold_out

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import polynomial
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.core.arrays import Indices, Matrix, Vector
 
 #: On the automatic grid, a polynomial through so many points gives alpha to about five digits.
 _POINTS = 13

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
-from dridge.errors import advice, warn
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.errors import advice, warn
 from dridge.selection.grid import shared_curve
 from dridge.selection.refining import best_points
 from dridge.spectral.spectrum import Removed, Spectrum

@@ -9,13 +9,13 @@ from typing import Protocol
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector, beside, to_host
+from dridge.core.arrays import Indices, Matrix, Vector, to_device, to_host
 from dridge.scans.gather import Rows
 from dridge.selection.choice import Curve
 from dridge.selection.fold_errors import TestSet
 from dridge.selection.folds import Split
 from dridge.selection.leave_one_out import dual_leave_one_out
-from dridge.selection.scoring import Scoring, Tallier, agreement, y_squares
+from dridge.selection.scoring import ScoreAccumulator, Scoring, agreement, y_squares
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualDecomposition
 from dridge.summaries.statistics import Statistics
@@ -60,10 +60,10 @@ class _ScoredRows(_Scored):
         if scoring.tallies is None:
             errors = self.test.squared_errors(alphas)
             return scoring.of_sums(errors, weights.sum(), y_squares(y, weights))
-        tallier = Tallier(scoring.tallies, rows.kept[tested], y, weights)
+        accumulator = ScoreAccumulator(scoring.tallies, rows.kept[tested], y, weights)
         for alpha in alphas:
-            tallier.add_weighted(self.test.residuals(alpha))
-        return scoring.of_tally(tallier.result(), y.shape[1])
+            accumulator.add_weighted(self.test.residuals(alpha))
+        return scoring.of_tally(accumulator.result(), y.shape[1])
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class CorrelatedSummary:
         sizes = gram.yy + mean.weight * mean.value**2
         losses = []
         for alpha in alphas:
-            coef = beside(self.train.coef(alpha).T, gram.xx)
+            coef = to_device(self.train.coef(alpha).T, gram.xx)
             spread = np.maximum(to_host(np.einsum("ij,ij->j", coef, gram.xx @ coef)), 0)
             along = to_host(np.einsum("ij,ij->j", coef, gram.xy))
             losses.append(-agreement(along, gram.yy, spread, sizes))
@@ -127,7 +127,7 @@ def scored_leave_one_out(
             return curve
         sums = curve.errors * n, rows.weights.sum(), y_squares(rows.targets, rows.weights)
         return Curve(scoring.of_sums(*sums), curve.rounding)
-    tallier = Tallier(scoring.tallies, rows.kept, rows.targets, rows.weights)
-    curve = dual_leave_one_out(fit, rows.kept, alphas, tallier.add_weighted)
-    tally = tallier.result()
+    accumulator = ScoreAccumulator(scoring.tallies, rows.kept, rows.targets, rows.weights)
+    curve = dual_leave_one_out(fit, rows.kept, alphas, accumulator.add_weighted)
+    tally = accumulator.result()
     return Curve(scoring.of_tally(tally, t), curve.rounding, scoring.results(tally))

@@ -1,7 +1,7 @@
 """Scores of held-out predictions, as criteria in place of the squared error.
 
 The mean squared error and R² follow from the sums of squared errors that every solver has. The
-others need the residuals themselves, which a solver hands to a `Tallier` alpha by alpha.
+others need the residuals themselves, which a solver hands to a `ScoreAccumulator` alpha by alpha.
 """
 
 import dataclasses
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Array, Indices, Matrix, Vector, to_host
-from dridge.records import record
+from dridge.core.arrays import Array, Indices, Matrix, Vector, to_host
+from dridge.core.records import record
 from dridge.summaries.agreement import Agreement, correlation, r_squared
 
 NAMES = ("neg_mean_squared_error", "r2", "correlation", "accuracy")
@@ -34,7 +34,7 @@ class Scoring:
 
     @property
     def tallies(self) -> str | None:
-        """What a `Tallier` keeps for it; None if sums of squared errors suffice."""
+        """What a `ScoreAccumulator` keeps for it; None if sums of squared errors suffice."""
         if self.stores or self.scorer is not None:
             return "rows"
         if self.name == "accuracy":
@@ -50,7 +50,7 @@ class Scoring:
         return n_samples > (self.scorer is None and self.name in ("r2", "correlation"))
 
     def tally_bytes(self, n_rows: int, n_alphas: int, t: int) -> int:
-        """The size of a `Tally` of so many rows."""
+        """The size of a `ScoreTotals` of so many rows."""
         if self.tallies == "rows":
             return 8 * n_rows * ((n_alphas + 1) * t + 2)
         return 8 * n_alphas * (10 * t if self.tallies == "correlation" else 1)
@@ -59,7 +59,7 @@ class Scoring:
         """Minus the score, from Σ w e² of shape (a, t), Σ w, and the scatter of y."""
         return -r_squared(errors, y_squares) if self.name == "r2" else errors / weight
 
-    def of_tally(self, tally: "Tally", t: int) -> Matrix:
+    def of_tally(self, tally: "ScoreTotals", t: int) -> Matrix:
         """Minus the score. Shape (a, t)."""
         if tally.hits is not None:
             return np.repeat(-tally.hits[:-1, None] / tally.hits[-1], t, axis=1)
@@ -74,16 +74,16 @@ class Scoring:
             return -np.array([self.scorer(self, y, y - each, weights) for each in residuals])
         kind = dataclasses.replace(self, stores=False).tallies
         if kind is not None:
-            tallier = Tallier(kind, rows, y, weights)
+            accumulator = ScoreAccumulator(kind, rows, y, weights)
             for each in residuals:
-                tallier.add(each[:, None])
-            return self.of_tally(tallier.result(), t)
+                accumulator.add(each[:, None])
+            return self.of_tally(accumulator.result(), t)
         errors = np.array([weights @ each**2 for each in residuals])
         if self.name is None:
             return errors / len(y)
         return self.of_sums(errors, weights.sum(), y_squares(y, weights))
 
-    def results(self, tally: "Tally") -> NDArray[np.float64] | None:
+    def results(self, tally: "ScoreTotals") -> NDArray[np.float64] | None:
         """If they are stored: each row's predictions, or its w e² without a score. (n, a, t)."""
         if not self.stores:
             return None
@@ -107,7 +107,7 @@ def agreement(products: Matrix, squares: Vector, others: Matrix, sizes: Vector) 
 
 
 @record
-class Tally:
+class ScoreTotals:
     """What is kept of some rows' residuals at each alpha. `a + b` is that of the rows of both."""
 
     agreement: Agreement | None = None  #: with a target for each pair of alpha and target
@@ -117,10 +117,10 @@ class Tally:
     #: Runs of rows: their numbers, y, weights, and residuals of shape (a, rows, t).
     rows: tuple[tuple[Any, ...], ...] = ()
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "ScoreTotals") -> "ScoreTotals":
         pairs = (self.agreement, other.agreement), (self.hits, other.hits)
         sums: list[Any] = [b if a is None else a if b is None else a + b for a, b in pairs]  # type: ignore[operator]
-        return Tally(sums[0], sums[1], self.rows + other.rows)
+        return ScoreTotals(sums[0], sums[1], self.rows + other.rows)
 
     def gathered(self) -> tuple[Indices, Matrix, Vector, NDArray[np.float64]]:
         """The `rows` as one run, in the order of the data."""
@@ -133,7 +133,7 @@ class Tally:
         return numbers[order], np.concatenate(y)[order], np.concatenate(weights)[order], joined
 
 
-class Tallier:
+class ScoreAccumulator:
     """Takes the residuals of some rows at successive alphas. y and those are on `xp`'s device."""
 
     def __init__(self, kind: str, rows: Indices, y: Array, weights: Vector, xp: Any = np) -> None:
@@ -166,11 +166,11 @@ class Tallier:
                 hits = (y - residuals).argmax(axis=2) == y.argmax(axis=2)
             self._parts.append(to_host(xp.dot(self._sent, hits.astype(np.float64))))
 
-    def result(self) -> Tally:
+    def result(self) -> ScoreTotals:
         if self.kind == "rows":
             residuals = np.concatenate(self._parts)
-            return Tally(rows=((self.rows, to_host(self.y), self.weights, residuals),))
+            return ScoreTotals(rows=((self.rows, to_host(self.y), self.weights, residuals),))
         if self.kind == "correlation":
             fields = zip(*(vars(each).values() for each in self._parts), strict=True)
-            return Tally(Agreement(*(np.concatenate(each, axis=-1) for each in fields)))
-        return Tally(hits=np.append(np.concatenate(self._parts), self.weights.sum()))
+            return ScoreTotals(Agreement(*(np.concatenate(each, axis=-1) for each in fields)))
+        return ScoreTotals(hits=np.append(np.concatenate(self._parts), self.weights.sum()))

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dridge.arrays import Vector
+from dridge.core.arrays import Vector
 from dridge.selection.scoring import Scoring
 from dridge.selection.truncation import Truncation
-from dridge.spectral.accuracy import Accuracy, Doubt
+from dridge.spectral.accuracy import Accuracy, ErrorEstimate
 from dridge.spectral.spectrum import Spectrum
 
 #: The criteria that need only the spectrum.
@@ -68,14 +68,14 @@ class Search:
         """The memory of the criterion's curves, and of making them."""
         return 8 * self.grid_length * (t * (4 + 2 * n_splits) + 4)
 
-    def early_doubt(self, spectrum: Spectrum, accuracy: Accuracy) -> Doubt:
+    def early_error(self, spectrum: Spectrum, accuracy: Accuracy) -> ErrorEstimate:
         """The rounding error that is known before a criterion is spent on the decomposition."""
         if self.alphas is not None:
-            return Doubt(accuracy.worst(spectrum, self.alphas.min(keepdims=True))[0])
+            return ErrorEstimate(accuracy.worst(spectrum, self.alphas.min(keepdims=True))[0])
         if self.truncation is not None and self.truncation.stops_short(spectrum):
-            return Doubt(0.0)
+            return ErrorEstimate(0.0)
         # The automatic grid would not reach down to a direction that y has and X seems to lack.
         hidden = accuracy.leftover > 0
         if spectrum.removed is not None:
             hidden &= ~spectrum.removed.targets
-        return Doubt(np.inf if accuracy.squared and hidden.any() else 0.0)
+        return ErrorEstimate(np.inf if accuracy.squared and hidden.any() else 0.0)

@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Indices, to_host
+from dridge.core.arrays import Indices, to_host
+from dridge.core.errors import advice
+from dridge.core.limits import check_limit, length_of
 from dridge.design.classes import ClassTargets
 from dridge.design.data import Data
 from dridge.design.labels import is_absent, storable
-from dridge.engine import Need, Runner
-from dridge.errors import advice
-from dridge.limits import check_limit, length_of
+from dridge.engine import Executor, MemoryEstimate
 from dridge.scans.counting import count_labels
 from dridge.scans.gather import Gather, gathered_bytes, plan_gathering
 from dridge.selection.folds import Folds, Split, Uses, tabulate
@@ -73,11 +73,11 @@ def criterion_of(cv: Any, has_groups: bool = False) -> str:
 
 
 def find_folds(
-    runner: Runner,
+    executor: Executor,
     data: Data,
     splitting: Splitting,
     coding: ClassTargets | None,
-    require: Callable[[Need], None],
+    require: Callable[[MemoryEstimate], None],
 ) -> Folds:
     """The folds of rows whose number is known, unless they go by group.
 
@@ -87,7 +87,7 @@ def find_folds(
     cv = splitting.cv
     n = data.X.shape[0]
     if splitting.by_group:
-        groups = count_labels(runner, Data({"groups": data.sources["groups"]}, False), require)
+        groups = count_labels(executor, Data({"groups": data.sources["groups"]}, False), require)
         return _by_group(groups.values, groups.counts[:, 0], int(cv))
     if isinstance(cv, numbers.Integral):
         k = int(cv)
@@ -96,7 +96,7 @@ def find_folds(
                 f"cv={k} needs {k} rows, but X has {n} {'sample' if n == 1 else 'samples'}."
             )
         if coding is not None and not coding.multilabel:
-            return stratified_folds(runner, data.sources["y"], coding.classes, k, require)
+            return stratified_folds(executor, data.sources["y"], coding.classes, k, require)
         return Folds(k, edges=contiguous_edges(n, k))
     if data.match is not None and (not hasattr(cv, "split") or hasattr(cv, "test_fold")):
         raise ValueError(
@@ -107,15 +107,15 @@ def find_folds(
     check_limit("cv", splitting.usual_count, "splits")
     narrow = [s for s in data.only("y", "groups").sources.values() if s.shape[1] == 1]
     listing = (64 + splitting.usual_count) * n + 2 * sum(map(gathered_bytes, narrow))
-    require(runner.need(f"Listing the splits of {n:,} rows (cv=k lists none)", listing))
+    require(executor.estimate(f"Listing the splits of {n:,} rows (cv=k lists none)", listing))
     if hasattr(cv, "split"):
         # What the user gave has other rows than the fit, if they were matched by id.
         given = vars(splitting) if data.match is None else {}
         X, y, groups = (
-            _as_seen_by_splitter(runner, data.sources.get(role), given.get(role), role)
+            _as_seen_by_splitter(executor, data.sources.get(role), given.get(role), role)
             for role in ("X", "y", "groups")
         )
-        y = _labels(runner, data.sources["y"]) if coding is not None else y
+        y = _labels(executor, data.sources["y"]) if coding is not None else y
         if type(cv).__module__.startswith("sklearn."):  # others may count theirs by making them
             check_limit("cv", cv.get_n_splits(X, y, groups), "splits")
         cv = cv.split(X, y) if groups is None else cv.split(X, y, groups)
@@ -171,19 +171,19 @@ def _as_index(part: Any) -> NDArray[Any]:
     return index if index.size else index.astype(np.intp)
 
 
-def _gather(runner: Runner, source: Source) -> NDArray[Any]:
-    return plan_gathering(runner, Gather(source)).run()
+def _gather(executor: Executor, source: Source) -> NDArray[Any]:
+    return plan_gathering(executor, Gather(source)).run()
 
 
-def _labels(runner: Runner, source: Source) -> NDArray[Any]:
-    labels = _gather(runner, source)
+def _labels(executor: Executor, source: Source) -> NDArray[Any]:
+    labels = _gather(executor, source)
     absent = is_absent(labels)
     if absent.any():  # such rows are dropped, whichever fold has them
         labels = storable(np.where(absent, labels[~absent][0], labels))
     return labels[:, 0] if labels.shape[1] == 1 else labels
 
 
-def _as_seen_by_splitter(runner: Runner, source: Source | None, given: Any, role: str) -> Any:
+def _as_seen_by_splitter(executor: Executor, source: Source | None, given: Any, role: str) -> Any:
     if source is None:
         return None
     # A splitter knows these kinds as they are. Of others it would lose a mask, or not read them.
@@ -192,7 +192,7 @@ def _as_seen_by_splitter(runner: Runner, source: Source | None, given: Any, role
         source.lazy or source.on_gpu
     ):
         return given
-    return _Unread(source, _refuse_to_load if role == "X" else partial(_gather, runner, source))
+    return _Unread(source, _refuse_to_load if role == "X" else partial(_gather, executor, source))
 
 
 def _refuse_to_load() -> NoReturn:

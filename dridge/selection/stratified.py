@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Array, spans, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Array, spans, to_host
 from dridge.design.classes import numbered
-from dridge.engine import Cost, Need, Runner
+from dridge.engine import Cost, Executor, MemoryEstimate
 from dridge.scans.gather import Gather, plan_gathering
 from dridge.selection.folds import Folds
 from dridge.sources import Source
@@ -30,7 +30,7 @@ class _GatherClasses(Gather):
     def cost(self, backend: Backend) -> Cost:
         n = self.sources["y"].shape[0]
         itemsize = self.dtype.itemsize
-        # The numbers and their copy; then the folds, the cells, and the work on one run.
+        # The numbers and their copy; then the folds, the segments, and the work on one run.
         finish = n * (2 * itemsize + 3) + 64 * min(n, _RUN)
         return replace(super().cost(backend), line=16, output=itemsize, finish=finish)
 
@@ -40,11 +40,15 @@ class _GatherClasses(Gather):
 
 
 def stratified_folds(
-    runner: Runner, labels: Source, classes: NDArray[Any], k: int, require: Callable[[Need], None]
+    executor: Executor,
+    labels: Source,
+    classes: NDArray[Any],
+    k: int,
+    require: Callable[[MemoryEstimate], None],
 ) -> Folds:
     """`require` refuses a need that is not met."""
-    step = plan_gathering(runner, _GatherClasses(labels, classes))
-    require(step.need)
+    step = plan_gathering(executor, _GatherClasses(labels, classes))
+    require(step.memory)
     return Folds.of_rows(_dealt(step.run(), len(classes) + 1, k), k)
 
 

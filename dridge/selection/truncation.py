@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dridge.arrays import Vector
-from dridge.by_target import in_tiles
-from dridge.records import record
+from dridge.core.arrays import Vector
+from dridge.core.by_target import in_tiles
+from dridge.core.records import record
 from dridge.selection.grid import automatic_grid, common_grid, shared_curve
 from dridge.selection.refining import best_points, between_points
 from dridge.spectral.components import truncated_gcv

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector, to_host
-from dridge.errors import advice, quoted
-from dridge.schema import Schema
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Matrix, Vector, to_host
+from dridge.core.errors import advice, quoted
 from dridge.spectral.basis import RotatedBasis
 from dridge.spectral.covariance import free_norms, is_identified, null_projector, unidentified
 from dridge.spectral.decomposition import Decomposition

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Indices, Mask, Matrix, Vector, spans
-from dridge.by_target import axes, per_target, take
-from dridge.collecting import Collector
-from dridge.errors import warn
-from dridge.records import record
+from dridge.core.arrays import Indices, Mask, Matrix, Vector, spans
+from dridge.core.by_target import axes, per_target, take
+from dridge.core.collecting import Collector
+from dridge.core.errors import warn
+from dridge.core.records import record
 from dridge.results.banded import BandFit
 from dridge.results.scattering import columns_of, scattered
 from dridge.results.solution import Solution
@@ -22,7 +22,7 @@ from dridge.selection.search import Search
 from dridge.solvers.direct import Chosen, Part
 from dridge.solvers.factorization import Projected
 from dridge.solvers.problem import Candidate
-from dridge.spectral.accuracy import Doubt
+from dridge.spectral.accuracy import ErrorEstimate
 
 logger = logging.getLogger("dridge")
 
@@ -47,8 +47,8 @@ class BandFigures:
     by_target = axes("rss", "noise_variance", coef=0, band_df=0)
 
     @property
-    def doubt(self) -> Doubt:
-        return Doubt(self.error)
+    def error_estimate(self) -> ErrorEstimate:
+        return ErrorEstimate(self.error)
 
 
 def _taken(chosen: Chosen) -> tuple[Matrix, Mask, Indices]:
@@ -85,7 +85,7 @@ def fit_bands(
     for factors, own in zip(all_factors, columns_of(candidate_of), strict=True):
         factorization = part.factorize(Candidate(band_factors=factors))
         shares = shares_of(factorization, factors)
-        collector = Collector(len(own), part.request.scratch)
+        collector = Collector(len(own), part.config.scratch)
         for run in spans(len(own), _TILE):
             fit = factorization.project(take(targets, own[run]), part.tolerance)
             alpha = chosen.choice.alpha[own[run]]
@@ -109,7 +109,7 @@ def _figures(
     part: Part, fit: Projected, alpha: Vector, shares: Matrix, coef: Matrix
 ) -> BandFigures:
     spectrum = fit.spectrum
-    search = part.request.search
+    search = part.config.search
     if search.is_auto and search.criterion == "loo" and spectrum.fits_most_rows(alpha).any():
         raise LeaveOneOutError("Its choice uses over half of the rows' degrees of freedom.")
     return BandFigures(
@@ -117,21 +117,21 @@ def _figures(
         band_df=spectrum.filter_factors(alpha) @ shares.T,
         rss=spectrum.own_rss(alpha),
         noise_variance=spectrum.noise_variance(alpha),
-        n_free=spectrum.n_free - part.request.fit_intercept,
+        n_free=spectrum.n_free - part.config.fit_intercept,
         error=fit.accuracy.worst(spectrum, alpha.min(keepdims=True))[0],
         rows_leak=search.criterion == "loo" and spectrum.removed is not None,
     )
 
 
 def figures_at_optimum(
-    part: Part, optimum: Optimum, n_samples: int, coef: Matrix, doubt: Doubt
+    part: Part, optimum: Optimum, n_samples: int, coef: Matrix, error_estimate: ErrorEstimate
 ) -> BandFigures:
     """The optimiser has found all but the coefficients."""
     point = optimum.point
     rss = np.maximum(point.rss, 0)
-    n_free = round(n_samples - point.residual_df - point.df.sum()) - part.request.fit_intercept
+    n_free = round(n_samples - point.residual_df - point.df.sum()) - part.config.fit_intercept
     band_df = np.tile(point.df, (len(coef), 1))
-    return BandFigures(coef, band_df, rss, rss / point.residual_df, n_free, doubt.error)
+    return BandFigures(coef, band_df, rss, rss / point.residual_df, n_free, error_estimate.error)
 
 
 def banded_solution(
@@ -146,10 +146,10 @@ def banded_solution(
     **fields: Any,
 ) -> Solution:
     """`fields` are those of the solution that the other arguments do not give."""
-    request = part.request
-    search = request.search
-    assert request.bands is not None
-    bands = request.bands.bands
+    config = part.config
+    search = config.search
+    assert config.bands is not None
+    bands = config.bands.bands
     factors, is_off, candidate_of = _taken(chosen)
 
     def without_those_off(tile: BandFigures, own: Indices) -> Matrix:
@@ -160,7 +160,7 @@ def banded_solution(
             figures, coef=per_target(without_those_off, figures, candidate_of, axis=0)
         )
     intercept = np.zeros(len(candidate_of))
-    if request.fit_intercept:
+    if config.fit_intercept:
         intercept = y_mean - per_target(lambda tile: tile.coef @ x_mean, figures)
     if figures.rows_leak:
         warn_that_rows_leak()

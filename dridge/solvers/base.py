@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from dridge.engine import Need, Runner
-from dridge.errors import advice, warn
+from dridge.core.errors import advice, warn
+from dridge.engine import Executor, MemoryEstimate
 from dridge.results.solution import Solution
-from dridge.spectral.accuracy import TOLERANCE, Doubt, describe
+from dridge.spectral.accuracy import TOLERANCE, ErrorEstimate, describe
 
 #: SciPy's LAPACK has 32-bit integers, and its workspace sizes go wrong soon after this order.
 LARGEST_ORDER = 26_000
@@ -24,10 +24,10 @@ class Method(NamedTuple):
 
 
 class Solver:
-    """The plan of a whole fit. Making one reads nothing; run it only if its `need` is met."""
+    """The plan of a whole fit. Making one reads nothing; run it only if its `memory` fits."""
 
-    runner: Runner
-    need: Need
+    executor: Executor
+    memory: MemoryEstimate
     method = Method(False, "float64")
     is_dual = False
     takes_tiles = False  #: of targets
@@ -37,7 +37,7 @@ class Solver:
 
     @property
     def tolerance(self) -> float:
-        return TOLERANCE[self.runner.options.precision]
+        return TOLERANCE[self.executor.options.precision]
 
     @property
     def way(self) -> str:
@@ -76,11 +76,11 @@ def report_unconverged(problem: str, solver: str) -> None:
     )
 
 
-def order_need(order: int) -> Need:
-    """The need of a decomposition, as far as no memory can meet it."""
+def order_limit(order: int) -> MemoryEstimate:
+    """An estimate that no budget fits, if a matrix of this order is too large to decompose."""
     if order <= LARGEST_ORDER:
-        return Need()
-    return Need.impossible(
+        return MemoryEstimate()
+    return MemoryEstimate.impossible(
         f"The fit needs the decomposition of a {order:,} × {order:,} matrix, and SciPy's "
         f"LAPACK is safe only up to order {LARGEST_ORDER:,}."
     )
@@ -99,20 +99,20 @@ class Review:
     def __init__(self, solver: Solver) -> None:
         self.solver = solver
         self.remedy = ""
-        self.worst: Doubt | None = None  #: of those beyond the tolerance
+        self.worst: ErrorEstimate | None = None  #: of those beyond the tolerance
 
-    def check(self, doubt: Doubt) -> None:
+    def check(self, error_estimate: ErrorEstimate) -> None:
         """At the first error that matters, restart the fit if a more accurate solver fits."""
         solver = self.solver
-        if doubt.error <= solver.tolerance:
+        if error_estimate.error <= solver.tolerance:
             return
         better = solver.more_accurate() if self.worst is None else None
-        if better is not None and better.need.is_met:
-            solver.runner.journal.explain(
-                f"Solved {solver.way}, the result might be {describe(doubt.error)}, so it is "
-                f"solved again {better.way}."
+        if better is not None and better.memory.fits:
+            solver.executor.run_log.explain(
+                f"Solved {solver.way}, the result might be {describe(error_estimate.error)}, so "
+                f"it is solved again {better.way}."
             )
             raise Restart(better)
         if better is not None:
-            self.remedy = f"Solving it {better.way} would mend that. " + better.need.refusal
-        self.worst = max(doubt, self.worst or doubt)
+            self.remedy = f"Solving it {better.way} would mend that. " + better.memory.refusal
+        self.worst = max(error_estimate, self.worst or error_estimate)

@@ -7,16 +7,16 @@ from functools import reduce
 from operator import and_
 from typing import Any, Protocol
 
-from dridge.arrays import Indices, Matrix, Vector
-from dridge.engine import Need, Runner
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.engine import Executor, MemoryEstimate
 from dridge.results.solution import Solution
-from dridge.scans.together import TargetSubset, naming_targets
-from dridge.schema import Schema
+from dridge.scans.fused import TargetSubset, naming_targets
 from dridge.selection.band_alphas import Optimum
 from dridge.selection.choice import Choice, Curve
 from dridge.solvers.base import Review, Solver
 from dridge.solvers.factorization import Factorization, Projected, Targets, Training
-from dridge.solvers.problem import Candidate, Problem, Request
+from dridge.solvers.problem import Candidate, FitConfig, Problem
 from dridge.solvers.tiles import TargetTiles
 from dridge.solvers.tilings import may_be_tiled
 from dridge.spectral.bands import BandSystem
@@ -37,13 +37,13 @@ class Part(ABC):
 
     def __init__(
         self,
-        request: Request,
+        config: FitConfig,
         targets: Schema,
         n_splits: int,
         subset: TargetSubset | None,
         tolerance: float,
     ) -> None:
-        self.request = request
+        self.config = config
         self.targets = targets
         self.n_splits = n_splits
         self.subset = subset
@@ -70,7 +70,7 @@ class Part(ABC):
 
     def check_early(self, fit: Any, review: Review) -> None:
         """Review the rounding error that is known before a criterion is spent on the fit."""
-        review.check(self.request.search.early_doubt(fit.spectrum, fit.accuracy))
+        review.check(self.config.search.early_error(fit.spectrum, fit.accuracy))
 
     def least_alpha(self, fit: Any) -> float:
         """Where the automatic grid must end, for the sake of rounding."""
@@ -96,8 +96,8 @@ class Chosen:
 class PartPlan(Protocol):
     """The plan for one part. It serves any other part with as many targets."""
 
-    need: Need
-    decomposing: Need  #: of the decomposition, where `need` counts on doing without it
+    memory: MemoryEstimate
+    decomposing: MemoryEstimate  #: of the decomposition, where `memory` counts on doing without it
     resident: int  #: the bytes that the part holds while other parts are worked on
     results: int  #: with tiles, the bytes of the targets' results that stay in memory
     batch_size: int  #: how many candidates are factorized together
@@ -108,33 +108,35 @@ class DirectSolver(Solver, ABC):
 
     n_parts = 1
     batch_size = 1
-    decomposing = Need()  #: of the decomposition, where `need` counts on doing without it
+    decomposing = (
+        MemoryEstimate()
+    )  #: of the decomposition, where `memory` counts on doing without it
 
-    request: Request
+    config: FitConfig
     problem: Problem
     tiling: str | None = None  #: the way that it takes many targets in tiles, if it does
 
-    def plan_parts(self, runner: Runner, problem: Problem) -> None:
+    def plan_parts(self, executor: Executor, problem: Problem) -> None:
         """Plan each part, and set what follows from those plans."""
-        self.runner = runner
+        self.executor = executor
         self.problem = problem
-        self.request = problem.request
+        self.config = problem.config
         problems = problem.parts()
         by_width = {each.data.targets.width: each for each in problems}
-        plans = {width: self.plan_part(runner, each) for width, each in by_width.items()}
+        plans = {width: self.plan_part(executor, each) for width, each in by_width.items()}
         #: What all the parts hold while they wait for a pass that they share.
-        self.waiting = runner.held
+        self.waiting = executor.held
         if len(problems) > 1:
             # All wait with what they hold while one works. Half of what is then to spare is for
             # the shared passes, and each may keep more with its share of the other half.
             resident = sum(plans[each.data.targets.width].resident for each in problems)
-            working = max(plan.need.least - plan.resident for plan in plans.values())
-            spare = int(max(runner.resources.local_budget - resident - working, 0))
+            working = max(plan.memory.least - plan.resident for plan in plans.values())
+            spare = int(max(executor.resources.local_budget - resident - working, 0))
             self.waiting += resident + spare // 2
             for width, each in by_width.items():
                 others = resident - plans[width].resident + spare - spare // (2 * len(problems))
-                plans[width] = self.plan_part(runner.holding(others), each)
-        self.need = reduce(and_, (plan.need for plan in plans.values()))
+                plans[width] = self.plan_part(executor.holding(others), each)
+        self.memory = reduce(and_, (plan.memory for plan in plans.values()))
         self.decomposing = reduce(and_, (plan.decomposing for plan in plans.values()))
         self.n_parts = len(problems)
         self.batch_size = min(plan.batch_size for plan in plans.values())
@@ -143,7 +145,7 @@ class DirectSolver(Solver, ABC):
             (each, plans[each.data.targets.width]) for each in problems
         ]
 
-    def plan_part(self, runner: Runner, problem: Problem) -> PartPlan:
+    def plan_part(self, executor: Executor, problem: Problem) -> PartPlan:
         raise NotImplementedError
 
     @property
@@ -155,14 +157,10 @@ class DirectSolver(Solver, ABC):
 
     def most_candidates(self, *, rereads_x: bool = False) -> int:
         """How many candidates are worth factorizing together, for one sweep of the tiles."""
-        request = self.request
-        if (
-            request.bands is None
-            or request.bands.candidates is None
-            or not request.search.reads_rows
-        ):
+        config = self.config
+        if config.bands is None or config.bands.candidates is None or not config.search.reads_rows:
             return 1
-        return request.bands.count if rereads_x else min(request.bands.count, _MOST_CANDIDATES)
+        return config.bands.count if rereads_x else min(config.bands.count, _MOST_CANDIDATES)
 
     @abstractmethod
     def read(self) -> Sequence[Part]:
@@ -205,13 +203,13 @@ class DirectSolver(Solver, ABC):
 
     def accepted(self, attempt: Attempt, review: Review) -> Matrix | None:
         """What Cholesky has found, or None if a decomposition is to do better."""
-        found, doubt = attempt
-        if doubt.error <= self.tolerance:
+        found, error_estimate = attempt
+        if error_estimate.error <= self.tolerance:
             return found
-        if self.decomposing.is_met:
+        if self.decomposing.fits:
             return None
         self.remedy = "A decomposition might mend that. " + self.decomposing.refusal
-        review.check(doubt)
+        review.check(error_estimate)
         if found is None:
             self.decomposing.require("The columns are dependent; a larger alpha would spare that.")
         return found

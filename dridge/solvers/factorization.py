@@ -7,7 +7,7 @@ same rows can then be projected through those.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, Self, TypeAlias
 
-from dridge.arrays import Vector
+from dridge.core.arrays import Vector
 from dridge.selection.choice import Curve
 from dridge.selection.fold_errors import SplitTest, TestSet
 from dridge.spectral.decomposition import Decomposition
@@ -23,7 +23,7 @@ class Factorization(Protocol):
     def project(self, targets: Any, tolerance: float, /) -> Projected:
         """`targets` are the `whole` of some `Targets`."""
 
-    def beside(self, other: object) -> Self:
+    def to_device(self, other: object) -> Self:
         """A copy that projects on the side where `other` is."""
 
 
@@ -43,7 +43,7 @@ class Training(Protocol):
     def prepare(self, alphas: Vector) -> None:
         """Do once what each tile of targets would repeat."""
 
-    def beside(self, other: object) -> Self:
+    def to_device(self, other: object) -> Self:
         """A copy that works on the side where `other` is."""
 
 

@@ -4,34 +4,34 @@ from collections.abc import Callable
 from functools import reduce
 from operator import and_
 
-from dridge.engine import Runner
-from dridge.errors import NoRowsError
+from dridge.core.errors import NoRowsError
+from dridge.engine import Executor
 from dridge.results.solution import Solution
-from dridge.scans.together import naming_targets
+from dridge.scans.fused import naming_targets
 from dridge.solvers.base import IterativeSolver, Solver
 from dridge.solvers.problem import Problem
 
-Plan = Callable[[Runner, Problem], IterativeSolver]
+Plan = Callable[[Executor, Problem], IterativeSolver]
 
 
-def iterative_solver(plan: Plan, runner: Runner, problem: Problem) -> IterativeSolver:
+def iterative_solver(plan: Plan, executor: Executor, problem: Problem) -> IterativeSolver:
     """`plan` gives the solver of a problem that has one set of rows."""
     if problem.patterns is None:
-        return plan(runner, problem)
-    return _PartByPart(plan, runner, problem)
+        return plan(executor, problem)
+    return _PartByPart(plan, executor, problem)
 
 
 class _PartByPart(IterativeSolver):
-    def __init__(self, plan: Plan, runner: Runner, problem: Problem) -> None:
-        self.runner = runner
+    def __init__(self, plan: Plan, executor: Executor, problem: Problem) -> None:
+        self.executor = executor
         self.problem = problem
         self.parts = problem.parts()
         n, p = problem.data.X.shape
-        n_terms = p if problem.request.kernel is None else n
+        n_terms = p if problem.config.kernel is None else n
         # The coefficients that have been found, and their copy as they are joined.
-        holding = runner.holding(16 * n_terms * problem.data.targets.width)
+        holding = executor.holding(16 * n_terms * problem.data.targets.width)
         self.solvers = [plan(holding, each) for each in self.parts]
-        self.need = reduce(and_, (solver.need for solver in self.solvers))
+        self.memory = reduce(and_, (solver.memory for solver in self.solvers))
         self.alternative = self.solvers[0].alternative
 
     def reason(self, refused: list[Solver]) -> str:

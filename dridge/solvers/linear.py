@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Matrix, Vector, beside
-from dridge.errors import advice
+from dridge.core.arrays import Matrix, Vector, to_device
+from dridge.core.errors import advice
 from dridge.results.deferred import DeferredDual, DeferredPrimal
 from dridge.results.path import RidgePath
 from dridge.results.solution import Solution
@@ -27,11 +27,11 @@ NO_LEAVE_ONE_OUT = 'Leave-one-out needs a square matrix, which solver="cg" does 
 
 def alternative(solver: DirectSolver) -> str:
     """What a refusal offers besides more memory."""
-    request = solver.request
-    search = request.search
+    config = solver.config
+    search = config.search
     if solver.takes_tiles:
-        return OFFER_OF_OUT if request.scratch is None else ""
-    if search.truncation is not None or request.bands is not None or request.rotation is not None:
+        return OFFER_OF_OUT if config.scratch is None else ""
+    if search.truncation is not None or config.bands is not None or config.rotation is not None:
         return ""
     if search.criterion == "loo":
         return NO_LEAVE_ONE_OUT
@@ -55,7 +55,7 @@ def coefficients(part: Part, fit: Decomposition, choice: Choice) -> tuple[Any, V
     """Those that were chosen, and their intercepts. With tiles they may stay factored."""
     if part.tiles is None:
         vectors = fit.basis.require_vectors("A fit")
-        coef = fit.basis.coef(vectors @ beside(canonical_coef(fit.spectrum, choice), vectors))
+        coef = fit.basis.coef(vectors @ to_device(canonical_coef(fit.spectrum, choice), vectors))
         return coef, fit.basis.intercept(coef)
     alpha = choice.alpha
     if choice.components is not None:
@@ -89,7 +89,7 @@ def deferred_solution(
 
 def iterating_instead(solver: DirectSolver) -> Solver | None:
     """What "auto" turns to where Cholesky leaves a doubt and there is no room to decompose."""
-    request = solver.request
-    if solver.decomposing.is_met or request.solver != "auto" or request.search.needs_spectrum:
+    config = solver.config
+    if solver.decomposing.fits or config.solver != "auto" or config.search.needs_spectrum:
         return None
-    return iterative_solver(KrylovSolver, solver.runner, solver.problem)
+    return iterative_solver(KrylovSolver, solver.executor, solver.problem)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Indices, Mask, Matrix, Vector
+from dridge.core.arrays import Indices, Mask, Matrix, Vector
 from dridge.design.data import Data
 from dridge.results.scattering import columns_of
 from dridge.results.solution import Solution, joined
+from dridge.scans.fused import TargetSubset, only_columns
 from dridge.scans.gather import Rows
-from dridge.scans.together import TargetSubset, only_columns
 from dridge.selection.bands import BandSearch, with_candidates
 from dridge.selection.folds import Folds
 from dridge.selection.search import Search
@@ -42,7 +42,7 @@ class Candidate:
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class FitConfig:
     """The parameters of any estimator, checked."""
 
     search: Search
@@ -65,8 +65,8 @@ class Request:
     level_spans: Spans = ()
 
     @classmethod
-    def of_penalty(cls, search: Search, penalty: Penalty, store_basis: bool) -> "Request":
-        """The request of an earlier fit, for other alphas."""
+    def of_penalty(cls, search: Search, penalty: Penalty, store_basis: bool) -> "FitConfig":
+        """The config of an earlier fit, for other alphas."""
         return cls(
             search,
             penalty.fit_intercept,
@@ -149,13 +149,13 @@ class Problem:
     """Numeric data of a known size, and what to do with it."""
 
     data: Data
-    request: Request
+    config: FitConfig
     folds: Folds | None = None
     rows: Rows | None = None  #: those that count, where they have been loaded already
     #: Where targets differ in their gaps, the number of each one's pattern; −1 if it has no rows.
     patterns: Indices | None = None
     #: Under cv="auto", what to do where leave-one-out is refused or exceeds the budget.
-    fallback: Request | None = None
+    fallback: FitConfig | None = None
     #: In the problem of one part, which of all the targets it has.
     subset: TargetSubset | None = None
 
@@ -167,9 +167,9 @@ class Problem:
         parts = []
         for columns in columns_of(self.patterns):
             data = self.data.with_sources(y=only_columns(y, columns))
-            request = self._request_for(columns)
+            config = self._config_for(columns)
             subset = TargetSubset(columns, y)
-            parts.append(Problem(data, request, self.folds, subset=subset))
+            parts.append(Problem(data, config, self.folds, subset=subset))
         return parts
 
     def joined(self, subsets: Sequence[TargetSubset | None], solutions: Sequence[Any]) -> Solution:
@@ -178,7 +178,7 @@ class Problem:
         for number, subset in enumerate(subsets):
             assert subset is not None
             part_of[subset.columns] = number
-        search = self.request.search
+        search = self.config.search
         given = search.alphas if search.criterion is None else None
         return joined(list(solutions), part_of, self.data.targets, given)
 
@@ -188,15 +188,15 @@ class Problem:
         if rows is not None:
             rows = dataclasses.replace(rows, targets=rows.targets[:, targets])
         data = self.data.with_targets(targets)
-        return dataclasses.replace(self, data=data, request=self._request_for(targets), rows=rows)
+        return dataclasses.replace(self, data=data, config=self._config_for(targets), rows=rows)
 
-    def _request_for(self, targets: slice | Indices) -> Request:
+    def _config_for(self, targets: slice | Indices) -> FitConfig:
         """Each target may have been given its own alpha."""
-        search = self.request.search
+        search = self.config.search
         if search.criterion is not None or search.alphas is None or len(search.alphas) == 1:
-            return self.request
+            return self.config
         search = dataclasses.replace(search, alphas=search.alphas[targets])
-        return dataclasses.replace(self.request, search=search)
+        return dataclasses.replace(self.config, search=search)
 
     @property
     def n_splits(self) -> int:
@@ -205,7 +205,7 @@ class Problem:
     @property
     def n_kept_splits(self) -> int:
         """How many splits' own errors the model keeps."""
-        return self.n_splits if self.request.keeps_fold_errors else 0
+        return self.n_splits if self.config.keeps_fold_errors else 0
 
     @property
     def by_group(self) -> bool:
@@ -214,9 +214,9 @@ class Problem:
     @property
     def curve_bytes(self) -> int:
         """The memory of the criterion, if all the targets are taken at once."""
-        search = self.request.search
+        search = self.config.search
         t = self.data.targets.width
-        n_bytes = self.request.curve_bytes(t, self.n_splits)
+        n_bytes = self.config.curve_bytes(t, self.n_splits)
         if search.scoring is None:
             return n_bytes
         return n_bytes + 4 * search.scoring.tally_bytes(self.data.X.shape[0], search.grid_length, t)

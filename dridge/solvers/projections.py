@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector
-from dridge.by_target import axes, first_rows
-from dridge.records import record
+from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.by_target import axes, first_rows
+from dridge.core.records import record
 from dridge.solvers.factorization import Projected
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualDecomposition

@@ -6,9 +6,9 @@ from typing import Any, Protocol, Self
 import numpy as np
 from dask.base import tokenize
 
-from dridge.arrays import Array, Indices, Matrix, Vector, beside, is_on_gpu, to_host
 from dridge.backends import Backend
-from dridge.collecting import spilled
+from dridge.core.arrays import Array, Indices, Matrix, Vector, is_on_gpu, to_device, to_host
+from dridge.core.collecting import spilled
 from dridge.design.rows import RowRule
 from dridge.engine import Cost, Pass, Step, Task
 from dridge.engine.shared_paths import workers_can_write
@@ -29,7 +29,7 @@ class TargetReducer(Protocol):
     def targets(self, Y: Matrix) -> Targets:
         """From their float64 values in the rows that count."""
 
-    def beside(self, other: object) -> Self:
+    def to_device(self, other: object) -> Self:
         """A copy that works on the side where `other` is."""
 
 
@@ -44,10 +44,10 @@ class _WorkOnColumns:
 
     def __call__(self, Y: Matrix) -> TileResult:
         if is_on_gpu(Y) and not self.is_moved:
-            moved = self.work.beside(Y)
+            moved = self.work.to_device(Y)
             moved.prepare()
             self.work = moved
-            self.reducer = self.reducer.beside(Y)
+            self.reducer = self.reducer.to_device(Y)
             self.is_moved = True
         return spilled(self.work(self.reducer.targets(Y)), self.scratch)
 
@@ -61,15 +61,15 @@ def sweep_columns(
     take: Callable[[TileResult], None],
 ) -> None:
     """Run a planned `SweepTargets` on the targets of this `problem`."""
-    if step.runner.backend.device == "cpu":
+    if step.executor.backend.device == "cpu":
         work.prepare()
-    client = step.runner.resources.client
-    scratch = problem.request.scratch
+    client = step.executor.resources.client
+    scratch = problem.config.scratch
     if client is not None and scratch is not None and not workers_can_write(client, scratch):
         scratch = None  # the results then come here, and `take` writes them
     assert isinstance(step.work, SweepTargets)
     if step.work.sources["y"] is not problem.data.sources["y"]:  # it was planned for another part
-        step = step.runner.plan(SweepTargets(problem, *step.work.sizes))
+        step = step.executor.plan(SweepTargets(problem, *step.work.sizes))
     step.stream(take, rows.kept, rows.weights, _WorkOnColumns(reducer, work, scratch))
 
 
@@ -123,7 +123,7 @@ class SweepTargets(Pass):
         """Refuse values that are not finite, or whose squares are not."""
         origin = Y[int(np.argmax(self.weights))]
         total = float(self.weights.sum())
-        weights = beside(self.weights, Y)
+        weights = to_device(self.weights, Y)
         with np.errstate(all="ignore"):
             shifted = Y - origin
             mean = Mean(total, origin, weights @ shifted / total).on_host()

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
-from dridge.by_target import axes
-from dridge.collecting import Collector
-from dridge.records import record
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.by_target import axes
+from dridge.core.collecting import Collector
+from dridge.core.records import record
 from dridge.selection.choice import Curve
 from dridge.selection.fold_errors import cross_validate
 from dridge.solvers.factorization import Factorization, Targets, Training, held_out_sets
@@ -51,11 +51,12 @@ class TileWork:
     grids: list[Vector] | None = None  #: where each candidate's curve is wanted
     keeps_targets: bool = False
 
-    def beside(self, other: object) -> "TileWork":
+    def to_device(self, other: object) -> "TileWork":
         """A copy whose large matrices are on the side where `other` is."""
-        factorizations = [each.beside(other) for each in self.factorizations]
+        factorizations = [each.to_device(other) for each in self.factorizations]
         trainings = {
-            number: [each.beside(other) for each in own] for number, own in self.trainings.items()
+            number: [each.to_device(other) for each in own]
+            for number, own in self.trainings.items()
         }
         return replace(self, factorizations=factorizations, trainings=trainings)
 
@@ -111,7 +112,7 @@ class TargetTiles(ABC):
 
     def collect(self, work: TileWork) -> TileResult:
         """The result of the `work` on all the targets, from one reading of them."""
-        collector = Collector(self.problem.data.targets.width, self.problem.request.scratch)
+        collector = Collector(self.problem.data.targets.width, self.problem.config.scratch)
         roundings = []
 
         def take(result: TileResult) -> None:
@@ -134,7 +135,7 @@ class TargetTiles(ABC):
 
 def curve_bytes(problem: Problem, n_candidates: int) -> int:
     """Those of one target's curves, if a sweep finds them."""
-    search = problem.request.search
+    search = problem.config.search
     if not search.reads_rows:
         return 0
     return 8 * search.grid_length * (n_candidates + problem.n_kept_splits)
@@ -142,15 +143,15 @@ def curve_bytes(problem: Problem, n_candidates: int) -> int:
 
 def result_bytes(problem: Problem, each: int, n_candidates: int) -> int:
     """The memory of the results, with `each` bytes for a target beside its curves."""
-    search = problem.request.search
+    search = problem.config.search
     t = problem.data.targets.width
     curves = 8 * search.grid_length * (n_candidates + problem.n_kept_splits)
     if search.alphas is None:  # they are copied as the best alpha is put in
         curves *= 2
     vectors = 200 * n_candidates
-    if problem.request.bands is not None:
-        vectors += 64 * (2 + len(problem.request.bands.bands.names))
-    in_memory = vectors + each + curves if problem.request.scratch is None else vectors
+    if problem.config.bands is not None:
+        vectors += 64 * (2 + len(problem.config.bands.bands.names))
+    in_memory = vectors + each + curves if problem.config.scratch is None else vectors
     # What is worked out from them takes a few tiles' room.
     working = min(8 * t * (each + curves), 2**24 + 512 * (each + curves))
     return t * in_memory + working

@@ -16,9 +16,9 @@ def may_be_tiled(n_targets: int) -> bool:
 
 def primal_tilings(problem: Problem) -> list[str | None]:
     """The ways that the primal solver may take the targets, the best first. None is all at once."""
-    request = problem.request
+    config = problem.config
     can_hold_x = (
-        problem.data.X.counted and request.solver != "tsqr" and request.search.criterion != "loo"
+        problem.data.X.counted and config.solver != "tsqr" and config.search.criterion != "loo"
     )
     if not can_hold_x:
         return _in_order(problem, ["batches"], first_is_faster=False)
@@ -27,27 +27,27 @@ def primal_tilings(problem: Problem) -> list[str | None]:
 
 def dual_tilings(problem: Problem) -> list[str | None]:
     """The same for the dual solver, with a kernel or without."""
-    request = problem.request
-    if request.kernel is not None and request.kernel.candidates[0].may_be_indefinite:
+    config = problem.config
+    if config.kernel is not None and config.kernel.candidates[0].may_be_indefinite:
         return [None]
     # One alpha needs no decomposition, which only more targets than rows repay.
     n = problem.data.X.shape[0]
-    enough = n // 2 if request.search.one_alpha is None else n
-    is_faster = _widest_part(problem) >= enough and request.store_basis is not False
+    enough = n // 2 if config.search.one_alpha is None else n
+    is_faster = _widest_part(problem) >= enough and config.store_basis is not False
     return _in_order(problem, ["columns"], first_is_faster=is_faster)
 
 
 def _in_order(problem: Problem, tilings: list[str], *, first_is_faster: bool) -> list[str | None]:
-    request = problem.request
-    scoring = request.search.scoring
+    config = problem.config
+    scoring = config.search.scoring
     t = _widest_part(problem)
     # A scorer sees all the targets together, and stored results are as large as y many times over.
     if not may_be_tiled(t) or (scoring is not None and not scoring.is_smooth):
         return [None]
-    if t >= MANY_TARGETS and request.scratch is not None:  # memory must not grow with the targets
+    if t >= MANY_TARGETS and config.scratch is not None:  # memory must not grow with the targets
         return [*tilings, None]
     # Tiles would hold many candidates' factors, and would spell out classes as columns.
-    if t >= MANY_TARGETS and first_is_faster and request.bands is None and not request.labels:
+    if t >= MANY_TARGETS and first_is_faster and config.bands is None and not config.labels:
         return [tilings[0], None, *tilings[1:]]
     return [None, *tilings]
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dridge.sources.base import Source, is_features
-from dridge.sources.dask_array import DaskSource
-from dridge.sources.genotypes import Genotypes
+from dridge.sources.common.base import Source, is_features
+from dridge.sources.common.row_ids import UnreadIndex, loaded, may_be_row_numbers
+from dridge.sources.dask.array import DaskSource
+from dridge.sources.dask.row_order import refuse_arbitrary_order, refuse_unrelated_orders
+from dridge.sources.genotypes.sample_ids import SampleIds
+from dridge.sources.genotypes.source import Genotypes
 from dridge.sources.opening import is_dask_frame, open_source
-from dridge.sources.row_ids import UnreadIndex, loaded, may_be_row_numbers
-from dridge.sources.row_order import refuse_arbitrary_order, refuse_unrelated_orders
-from dridge.sources.sample_ids import SampleIds
 from dridge.sources.tables.id_columns import ids_in
 from dridge.sources.tables.table import (
     Table,
@@ -48,7 +48,7 @@ def open_together(
         inputs[name] = table._opened(name, name not in labels)
     frames = {name: data for name, data in inputs.items() if is_dask_frame(data)}
     if frames:
-        from dridge.sources.dask_frame import open_frames
+        from dridge.sources.frames.dask_frame import open_frames
 
         inputs.update(open_frames(frames, labels))
     sources = {
@@ -93,7 +93,7 @@ def checked_and_aligned(sources: dict[str, Source]) -> dict[str, Source]:
         labelled[name].check_same_rows(labelled[other], name, other)
     for name, other in combinations(sources, 2):
         if _may_disagree(sources[name], sources[other]):
-            from dridge.sources.indexes import check_same_order
+            from dridge.sources.frames.indexes import check_same_order
 
             check_same_order(sources[name], sources[other])
     return sources

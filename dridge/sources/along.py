@@ -10,20 +10,20 @@ import dask.array as da
 import numpy as np
 import scipy.sparse
 
-from dridge.arrays import is_instance, is_on_gpu
-from dridge.errors import quoted
-from dridge.sources.base import Source
-from dridge.sources.conversion import as_array, is_held
-from dridge.sources.cubes import open_flattened
-from dridge.sources.foreign import open_foreign
-from dridge.sources.genotypes import SAMPLES, VARIANTS, Genotypes
-from dridge.sources.hdf5 import open_hdf5
-from dridge.sources.npy_files import NpyFiles, find_npy_files, map_npy
+from dridge.core.arrays import is_instance, is_on_gpu
+from dridge.core.errors import quoted
+from dridge.sources.arrays.cubes import open_flattened
+from dridge.sources.arrays.foreign import open_foreign
+from dridge.sources.arrays.hdf5 import open_hdf5
+from dridge.sources.arrays.npy_files import NpyFiles, find_npy_files, map_npy
+from dridge.sources.common.base import Source
+from dridge.sources.common.conversion import as_array, is_held
+from dridge.sources.common.refusals import type_name
+from dridge.sources.common.sliced import moved_first
+from dridge.sources.genotypes.source import SAMPLES, VARIANTS, Genotypes
 from dridge.sources.opening import ZARR_LIKE, is_dask_frame, open_source, open_stored
-from dridge.sources.refusals import type_name
-from dridge.sources.sliced import moved_first
 from dridge.sources.tables.table import Table, as_table
-from dridge.sources.zarr_opening import dimension_names, open_zarr, reading_metadata
+from dridge.sources.zarr.opening import dimension_names, open_zarr, reading_metadata
 
 
 def along(data: Any, name: str, numeric: bool, sample_dim: Any) -> Any:
@@ -31,7 +31,7 @@ def along(data: Any, name: str, numeric: bool, sample_dim: Any) -> Any:
     axis_among = partial(axis_of, sample_dim, name)
     open_plain = partial(open_source, name=name, numeric=numeric)
     if is_instance(data, "xarray", "DataArray"):
-        from dridge.sources.data_array import open_data_array
+        from dridge.sources.xarray.data_array import open_data_array
 
         return open_data_array(data, name, open_plain, axis_among(data.dims))
     if is_instance(data, "pandas", "DataFrame"):

@@ -12,34 +12,34 @@ import zarr
 import zarr.abc.store
 from zarr.storage import StorePath
 
-from dridge.arrays import is_instance, is_on_gpu
-from dridge.errors import printable, quoted
-from dridge.redaction import redacting_errors
-from dridge.sources.base import Source
-from dridge.sources.conversion import as_array, from_objects, is_held
-from dridge.sources.cubes import open_stored_along
-from dridge.sources.dask_array import DaskSource
-from dridge.sources.foreign import open_foreign
-from dridge.sources.genotypes import Genotypes, refuse_raw_calls
-from dridge.sources.hdf5 import open_hdf5
-from dridge.sources.memory import ArraySource
-from dridge.sources.memory_map import MemoryMapSource, shared_map
-from dridge.sources.mosaic import with_plain_chunks
-from dridge.sources.npy_files import NpyFiles, find_npy_files
-from dridge.sources.packing import Packing, unpacked
-from dridge.sources.refusals import refuse_cube
-from dridge.sources.sparse import SparseSource
+from dridge.core.arrays import is_instance, is_on_gpu
+from dridge.core.errors import printable, quoted
+from dridge.core.redaction import redacting_errors
+from dridge.sources.arrays.cubes import open_stored_along
+from dridge.sources.arrays.foreign import open_foreign
+from dridge.sources.arrays.hdf5 import open_hdf5
+from dridge.sources.arrays.memory import ArraySource
+from dridge.sources.arrays.memory_map import MemoryMapSource, shared_map
+from dridge.sources.arrays.npy_files import NpyFiles, find_npy_files
+from dridge.sources.arrays.sparse import SparseSource
+from dridge.sources.arrays.tensors import open_tensor
+from dridge.sources.arrays.watched import watched_dask_array
+from dridge.sources.common.base import Source
+from dridge.sources.common.conversion import as_array, from_objects, is_held
+from dridge.sources.common.packing import Packing, unpacked
+from dridge.sources.common.refusals import refuse_cube
+from dridge.sources.dask.array import DaskSource
+from dridge.sources.dask.chunk_grid import with_plain_chunks
+from dridge.sources.genotypes.source import Genotypes, refuse_raw_calls
 from dridge.sources.tables.table import Table, as_table
-from dridge.sources.tensors import open_tensor
-from dridge.sources.watched import watched_dask_array
-from dridge.sources.zarr_opening import (
+from dridge.sources.zarr.opening import (
     dimension_names,
     needs_decoding,
     open_zarr,
     parent_group,
     reading_metadata,
 )
-from dridge.sources.zarr_store import ZarrSource
+from dridge.sources.zarr.source import ZarrSource
 
 ZARR_LIKE = (str, os.PathLike, zarr.Array, zarr.Group, zarr.abc.store.Store, StorePath)
 
@@ -115,15 +115,15 @@ def _open_optional(data: Any, name: str, numeric: bool) -> Source | None:
     if is_instance(data, "pandas", "DataFrame", "Series", "Index") or is_instance(
         data, "pandas.api.extensions", "ExtensionArray"
     ):
-        from dridge.sources.frame import FrameSource
+        from dridge.sources.frames.pandas_frame import FrameSource
 
         return FrameSource(data, name, numeric)
     if is_dask_frame(data):
-        from dridge.sources.dask_frame import open_frames
+        from dridge.sources.frames.dask_frame import open_frames
 
         return open_frames({name: data}, () if numeric else (name,))[name]
     if is_instance(data, "xarray", "DataArray"):
-        from dridge.sources.data_array import open_data_array
+        from dridge.sources.xarray.data_array import open_data_array
 
         return open_data_array(data, name, partial(_open, name=name, numeric=numeric))
     if is_instance(data, "xarray", "Variable") and data.chunks is not None:
@@ -157,7 +157,7 @@ def open_stored(array: zarr.Array, name: str, axis: int | None = None) -> Source
     parent = parent_group(array)
     has_xarray = find_spec("xarray") is not None
     if parent is not None and has_xarray:
-        from dridge.sources.xarray_store import open_labelled
+        from dridge.sources.xarray.store import open_labelled
 
         return open_labelled(array, *parent, name, axis or 0)
     if not needs_decoding(array):

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
-from dridge.by_target import axes, in_tiles
-from dridge.records import record
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.by_target import axes, in_tiles
+from dridge.core.records import record
 from dridge.spectral.spectrum import Spectrum
 
 #: The relative error that a fit aims to stay within, by the precision that the user asked for.
@@ -23,7 +23,7 @@ TOLERANCE = {"float64": 1e-8, "float32": 1e-3}
 NO_DIGITS = 0.1
 
 
-class Doubt(NamedTuple):
+class ErrorEstimate(NamedTuple):
     """An estimated error, and what would have caused it."""
 
     error: float

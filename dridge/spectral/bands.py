@@ -11,9 +11,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import lapack
 
-from dridge.arrays import Indices, Matrix, Vector, spans
-from dridge.by_target import first_rows, per_target, take
-from dridge.collecting import collected
+from dridge.core.arrays import Indices, Matrix, Vector, spans
+from dridge.core.by_target import first_rows, per_target, take
+from dridge.core.collecting import collected
 from dridge.linalg.roots import root_of_gram, whiten
 from dridge.linalg.rounding import ROUNDING
 from dridge.spectral.dual import DualDecomposition

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector, beside, to_host
-from dridge.by_target import axes
-from dridge.errors import advice
-from dridge.records import record
+from dridge.core.arrays import Indices, Matrix, Vector, to_device, to_host
+from dridge.core.by_target import axes
+from dridge.core.errors import advice
+from dridge.core.records import record
 from dridge.spectral.penalty import Penalty, Spans, exhaustive, reference_levels
 from dridge.summaries.mean import Mean
 
@@ -87,10 +87,10 @@ class Basis:
 
         The unpenalised coefficients move too, since they are fitted to what the others leave.
         """
-        change = scaled * beside(self.inverse_scale[:, None], scaled)
+        change = scaled * to_device(self.inverse_scale[:, None], scaled)
         if len(self.coupling):
-            along = beside(self.coupling, scaled) @ scaled
-            change[self.free] = beside(-self.whitener, scaled) @ along
+            along = to_device(self.coupling, scaled) @ scaled
+            change[self.free] = to_device(-self.whitener, scaled) @ along
         return change
 
     def coef(self, scaled: Matrix, targets: slice | Indices = slice(None)) -> Matrix:
@@ -153,4 +153,4 @@ class RotatedBasis(Basis):
         return np.asarray(np.linalg.solve(self.rotation, coef.T).T, np.float64)
 
     def to_data_units(self, scaled: Matrix) -> Matrix:
-        return beside(self.rotation, scaled) @ self.inner.to_data_units(scaled)
+        return to_device(self.rotation, scaled) @ self.inner.to_data_units(scaled)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
-from dridge.by_target import per_target
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.by_target import per_target
 from dridge.spectral.spectrum import Spectrum
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector, spans
+from dridge.core.arrays import Indices, Matrix, Vector, spans
 from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.spectrum import Spectrum

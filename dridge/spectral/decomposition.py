@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector, beside, to_host
-from dridge.by_target import Lazy, axes, first_rows, is_lazy, per_target, take, tile_width
-from dridge.records import record
+from dridge.core.arrays import Indices, Matrix, Vector, to_device, to_host
+from dridge.core.by_target import Lazy, axes, first_rows, is_lazy, per_target, take, tile_width
+from dridge.core.records import record
 from dridge.spectral.accuracy import Accuracy
 from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.spectrum import Spectrum
@@ -26,7 +26,7 @@ class Decomposition:
         vectors = self.basis.require_vectors("Solving at a new alpha")
         some = take(self, targets)
         own = np.asarray(alpha)[targets] if np.ndim(alpha) else alpha
-        return some.basis.coef(vectors @ beside(some.spectrum.canonical_coef(own), vectors))
+        return some.basis.coef(vectors @ to_device(some.spectrum.canonical_coef(own), vectors))
 
     def own_coef(self, alpha: Vector) -> Matrix | Lazy:
         """Each target's at its own alpha. A wide fit's stay factored where that is smaller."""

@@ -5,14 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector, beside, to_host, with_beside
 from dridge.backends import Backend
-from dridge.by_target import axes
+from dridge.core.arrays import Indices, Matrix, Vector, to_device, to_host, with_on_device
+from dridge.core.by_target import axes
+from dridge.core.records import record
 from dridge.linalg.complement import Complement
 from dridge.linalg.root_svd import null_reach, root_svd
 from dridge.linalg.roots import root_of_rows, whiten
 from dridge.linalg.rounding import ROUNDING
-from dridge.records import record
 from dridge.spectral.accuracy import Accuracy
 from dridge.spectral.primal import free_error
 from dridge.spectral.removed import with_removed
@@ -83,7 +83,7 @@ class WeightedRows:
         y = targets[self.rows]
         mean = Mean.of_rows(y, self.weights)
         y = mean.centre(y) if self.fit_intercept else y
-        return y * beside(self.root_weights[:, None], y), mean.on_host()
+        return y * to_device(self.root_weights[:, None], y), mean.on_host()
 
     def rotated(self, products: Matrix) -> tuple[Matrix, float]:
         """The weighted products with the free directions first, and the largest row's norm."""
@@ -176,14 +176,14 @@ class DualFactor(WeightedRows):
         self.reach = np.sqrt(np.einsum("i,ij,ij->j", sizes**2, vectors, vectors))
         self.null_reach = null_reach(root, sizes)
 
-    def beside(self, other: object) -> Self:
+    def to_device(self, other: object) -> Self:
         """A copy that projects on the side where `other` is."""
-        return with_beside(self, other, "_projector")
+        return with_on_device(self, other, "_projector")
 
     def project(self, targets: Matrix, tolerance: float) -> "DualDecomposition":
         """The decomposition for `targets`, which have a row for each of the products'.
 
-        They are on the host, unless this is a copy `beside` them. The result is on the host.
+        They are on the host, unless this is a copy `to_device` them. The result is on the host.
         """
         y, y_mean = self.weighted(targets)
         n, room = self.left.shape
@@ -208,7 +208,7 @@ class DualFactor(WeightedRows):
         )
         resolution = self.rounding.cutoff * accuracy.condition(spectrum)
         spectrum = with_removed(spectrum, self.n_columns, resolution)
-        along_free = to_host(beside(self.covariate_basis.T, y) @ y)
+        along_free = to_host(to_device(self.covariate_basis.T, y) @ y)
         return DualDecomposition(self, spectrum, accuracy, coordinates, along_free, y_mean)
 
 

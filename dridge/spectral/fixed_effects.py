@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dridge.arrays import Indices, Mask, Vector, to_host
+from dridge.core.arrays import Indices, Mask, Vector, to_host
+from dridge.core.records import record
 from dridge.linalg.roots import root_of_gram
 from dridge.linalg.rounding import ROUNDING
-from dridge.records import record
 from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.basis import Basis
 from dridge.spectral.covariance import mean_squares, unidentified

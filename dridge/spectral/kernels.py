@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from dridge.arrays import Array, Vector, spans, to_host
 from dridge.backends import Backend, Workspace
-from dridge.records import record
+from dridge.core.arrays import Array, Vector, spans, to_host
+from dridge.core.records import record
 
 NAMES = (
     "linear",

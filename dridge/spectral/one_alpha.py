@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from dridge.arrays import Matrix, beside, to_host
+from dridge.core.arrays import Matrix, to_device, to_host
 from dridge.linalg.cholesky import solve_positive
 from dridge.linalg.rounding import ROUNDING
-from dridge.spectral.accuracy import Doubt, gram_error, judged_against, ratio
+from dridge.spectral.accuracy import ErrorEstimate, gram_error, judged_against, ratio
 from dridge.spectral.dual import RowProducts, WeightedRows
 from dridge.spectral.penalty import Penalty
 from dridge.summaries.gram import Gram
 from dridge.summaries.statistics import Statistics
 
 #: The coefficients, or None where the system is singular to rounding, and their error.
-Attempt = tuple[Matrix | None, Doubt]
+Attempt = tuple[Matrix | None, ErrorEstimate]
 
 
 def one_alpha_bytes(order: int, t: int) -> int:
@@ -40,10 +40,10 @@ def primal_at(statistics: Statistics, penalty: Penalty, alpha: float, tolerance:
         cross = cross.copy()
         squares[references] = cross[references] = matrix[references] = matrix[:, references] = 0
     # A column of zeros keeps a coefficient of 0.
-    np.fill_diagonal(matrix, beside(np.where(squares > 0, squares + ridge, 1.0), matrix))
+    np.fill_diagonal(matrix, to_device(np.where(squares > 0, squares + ridge, 1.0), matrix))
     solved = solve_positive(matrix, cross, np.sqrt(squares))
     if solved is None:
-        return None, Doubt(np.inf)
+        return None, ErrorEstimate(np.inf)
     coef, inverse = solved
     noise = ROUNDING[True, statistics.precision].noise
     norms = np.sqrt(squares @ coef**2)
@@ -54,7 +54,7 @@ def primal_at(statistics: Statistics, penalty: Penalty, alpha: float, tolerance:
         np.array([error, noise * (norms + y_norms) ** 2]),
         np.array([judged_against(norms, y_norms, inverse), np.maximum(rss, 0)]),
     )
-    return coef, Doubt(errors.max())
+    return coef, ErrorEstimate(errors.max())
 
 
 def dual_at(
@@ -72,7 +72,7 @@ def dual_at(
     np.fill_diagonal(matrix, np.where(is_free, 1.0, np.diagonal(matrix) + alpha))
     solved = solve_positive(matrix, np.pad(right, ((m, 0), (0, 0))), size * ~is_free)
     if solved is None:
-        return None, Doubt(np.inf)
+        return None, ErrorEstimate(np.inf)
     found = solved[0][m:]
     inverse = solved[1]
     y_norms = np.linalg.norm(y, axis=0)
@@ -81,4 +81,4 @@ def dual_at(
     noise = ROUNDING[True, products.precision].noise / 4
     error = gram_error(noise, tolerance, len(found), inverse, norms + y_norms)
     error = ratio(error, judged_against(norms, y_norms, inverse)).max() + rows.free_error(y)
-    return rows.complement.extend(found), Doubt(error)
+    return rows.complement.extend(found), ErrorEstimate(error)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dridge.arrays import Indices, Mask, Matrix, Vector
-from dridge.records import record
+from dridge.core.arrays import Indices, Mask, Matrix, Vector
+from dridge.core.records import record
 
 #: For each of some categorical columns, where its levels start and stop in the matrix.
 Spans = tuple[tuple[int, int], ...]

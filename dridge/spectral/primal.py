@@ -3,19 +3,19 @@
 import numpy as np
 import scipy.linalg
 
-from dridge.arrays import (
+from dridge.backends import Backend
+from dridge.core.arrays import (
     EPS,
     Array,
     Indices,
     Mask,
     Matrix,
     Vector,
-    beside,
     module_of,
+    to_device,
     to_host,
-    with_beside,
+    with_on_device,
 )
-from dridge.backends import Backend
 from dridge.linalg.graded import graded_eigh
 from dridge.linalg.root_svd import null_reach, root_svd
 from dridge.linalg.roots import (
@@ -94,7 +94,7 @@ class PrimalFactor:
             x = x + outer(self.row, self.row, x) if self.squared else self._stacked(x, self.row)
         self.rotation = penalty.to_columns(self.variances)
         if self.rotation is not None:
-            T = beside(self.rotation, x)
+            T = to_device(self.rotation, x)
             x = x @ T
             # A rotated column is as rounded as its terms are large, however far they cancel.
             x = T.T @ x if self.squared else x
@@ -128,9 +128,9 @@ class PrimalFactor:
         is_tied = self.squared and self.null_reach > 0 and self.rotation is None
         self.is_one_hot = is_tied and self._ties_indicators()
 
-    def beside(self, other: object) -> "PrimalFactor":
+    def to_device(self, other: object) -> "PrimalFactor":
         """A copy that projects on the side where `other` is."""
-        return with_beside(self, other, "vectors")
+        return with_on_device(self, other, "vectors")
 
     def project(self, statistics: Statistics, tolerance: float) -> Decomposition:
         """The decomposition for the targets of `statistics`, whose X is the one factored."""
@@ -150,13 +150,13 @@ class PrimalFactor:
             else:
                 cross = self._stacked(cross, row)
         if self.squared and self.rotation is not None:
-            cross = beside(self.rotation.T, cross) @ cross
+            cross = to_device(self.rotation.T, cross) @ cross
         free = self.free_root.project(cross[self.free] if self.squared else cross, squares)
         if self.squared:
-            cross = beside(cross, self.vectors)[self._of_penalised]
+            cross = to_device(cross, self.vectors)[self._of_penalised]
             squares = free.residual
             if self.free_root.rank:
-                cross = cross - beside(self.coupling.T, cross) @ beside(free.values, cross)
+                cross = cross - to_device(self.coupling.T, cross) @ to_device(free.values, cross)
         elif self.complement is not None:
             cross = self.complement.T @ cross
         z, residual, leftover = self._along_vectors(cross, squares)
@@ -179,7 +179,7 @@ class PrimalFactor:
         )
         if self._reach is None:
             directions = basis.to_data_units(self.vectors)
-            directions *= beside(self.norms[:, None], directions)
+            directions *= to_device(self.norms[:, None], directions)
             self._reach = np.sqrt(to_host(np.einsum("ij,ij->j", directions, directions)))
         accuracy = Accuracy(
             self.squared,
@@ -238,7 +238,7 @@ class PrimalFactor:
             return Projection(self.left.T @ along, residual, leftover)
         scale = self.scale[self.penalised, None]
         d = self.d
-        divided = cross if (scale == 1).all() else cross / beside(scale, cross)
+        divided = cross if (scale == 1).all() else cross / to_device(scale, cross)
         z = to_host(self.vectors[self._of_penalised].T @ divided)
         z /= d[:, None]
         residual = squares - np.einsum("ij,ij->j", z, z)
@@ -276,7 +276,7 @@ class PrimalFactor:
             self.coupling = np.zeros((0, len(self.penalised)))
             return rest
         if self.squared:
-            coupling = (beside(self.whitener.T, x) @ x)[:, self.penalised]
+            coupling = (to_device(self.whitener.T, x) @ x)[:, self.penalised]
             self.coupling = to_host(coupling)
             return rest - coupling.T @ coupling
         q = x @ self.whitener

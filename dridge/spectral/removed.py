@@ -9,7 +9,7 @@ import dataclasses
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
+from dridge.core.arrays import Matrix, Vector
 from dridge.spectral.spectrum import Removed, Spectrum
 
 #: What is left along such a direction, as a share of what a typical one holds. Anomalies that were

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
+from dridge.core.arrays import Matrix, Vector
 from dridge.spectral.covariance import canonical_variances
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.spectrum import Spectrum

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 
-from dridge.arrays import Matrix, Vector
+from dridge.core.arrays import Matrix, Vector
 from dridge.spectral.spectrum import Spectrum
 
 #: This far in log α beyond the extreme d², the filter factors are 0 or 1 to rounding.

@@ -5,8 +5,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dridge.arrays import Vector
-from dridge.errors import check_choice
+from dridge.core.arrays import Vector
+from dridge.core.errors import check_choice
 
 
 def james_stein(

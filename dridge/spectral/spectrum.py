@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Mask, Matrix, Vector, spans
-from dridge.by_target import axes, per_target
-from dridge.records import record
+from dridge.core.arrays import Mask, Matrix, Vector, spans
+from dridge.core.by_target import axes, per_target
+from dridge.core.records import record
 
 #: The values in one array of a batch of alphas.
 _BATCH = 2**15

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from dridge.arrays import EPS, Matrix, Vector
-from dridge.limits import MOST_DIFFERENCES, MOST_IN_PENALTY, check_limit
+from dridge.core.arrays import EPS, Matrix, Vector
+from dridge.core.limits import MOST_DIFFERENCES, MOST_IN_PENALTY, check_limit
 
 
 def difference_penalty(shape: Any, *, order: int = 2, axis: int | None = None) -> Any:

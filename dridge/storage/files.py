@@ -11,10 +11,10 @@ import numpy as np
 import zarr
 from zarr.abc.store import Store
 
-from dridge.by_target import Lazy, arrays_of
-from dridge.errors import naming_denial, naming_full_disk, printable
-from dridge.records import flatten, unflatten
-from dridge.redaction import redacting_errors
+from dridge.core.by_target import Lazy, arrays_of
+from dridge.core.errors import naming_denial, naming_full_disk, printable
+from dridge.core.records import flatten, unflatten
+from dridge.core.redaction import redacting_errors
 from dridge.storage import layout, slabs
 from dridge.storage.migrations import upgraded
 from dridge.storage.places import Place

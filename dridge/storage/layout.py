@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from zarr.abc.store import Store
 from zarr.storage import MemoryStore
 
-from dridge.sources.zarr_internals import gather, sync
-from dridge.version import VERSION
+from dridge.core.version import VERSION
+from dridge.sources.zarr.store_internals import gather, sync
 
 FORMAT_VERSION = 3
 

@@ -18,9 +18,9 @@ import fsspec
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from dridge.errors import advice, naming_denial, printable
-from dridge.sources.object_storage import CONNECTIONS, storage_options
-from dridge.sources.temporary import new_directory
+from dridge.core.errors import advice, naming_denial, printable
+from dridge.sources.common.object_storage import CONNECTIONS, storage_options
+from dridge.sources.common.temporary import new_directory
 from dridge.storage.layout import manifest_in
 from dridge.storage.staging import (
     TOKEN,

@@ -8,10 +8,10 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from dridge.arrays import spans
-from dridge.by_target import Lazy
+from dridge.core.arrays import spans
+from dridge.core.by_target import Lazy
 from dridge.engine.shared_paths import write_on_workers
-from dridge.sources.zarr_opening import has_gone
+from dridge.sources.zarr.opening import has_gone
 from dridge.storage.layout import check_chunks, crc32, create_array, open_array
 
 #: The size of one slab of each of a model's arrays, together.

@@ -4,9 +4,10 @@ A class or an attribute can be renamed or moved by changing the right-hand side 
 name on the left needs a new version of the format: see docs/saving.md.
 """
 
+from dridge.columns.fields import Field
+from dridge.columns.schema import Block, Coordinate, Schema
+from dridge.core.records import Entry, Table
 from dridge.engine.plan import PassPlan, Plan
-from dridge.fields import Field
-from dridge.records import Entry, Table
 from dridge.results import saved
 from dridge.results.banded import BandFit
 from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
@@ -14,7 +15,6 @@ from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums
 from dridge.results.kernel import Expansion, KernelFit, KernelPosterior, LandmarkPosterior
 from dridge.results.path import KernelPath, RidgePath
 from dridge.results.solution import Classes, Solution
-from dridge.schema import Block, Coordinate, Schema
 from dridge.selection.bands import Bands
 from dridge.selection.choice import Selection
 from dridge.selection.truncation import Components

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Matrix, Vector, to_host
-from dridge.records import record
+from dridge.core.arrays import Array, Matrix, Vector, to_host
+from dridge.core.records import record
 from dridge.summaries.mean import Mean
 
 METRICS = ("r2", "correlation", "mse")

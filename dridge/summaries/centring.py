@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dridge.arrays import Array, Vector, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Array, Vector, to_host
 from dridge.summaries.mean import Mean
 
 

@@ -10,9 +10,9 @@ import dataclasses
 import numpy as np
 import scipy.sparse
 
-from dridge.arrays import Array, Indices, Vector, to_host
 from dridge.backends import Backend, Workspace
-from dridge.schema import Schema
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, Indices, Vector, to_host
 from dridge.summaries.centring import RowWeights, centre_tile
 from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean

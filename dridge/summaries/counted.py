@@ -11,9 +11,9 @@ from itertools import combinations, pairwise
 import numpy as np
 import scipy.sparse
 
-from dridge.arrays import Array, Indices, Matrix, Vector, spans, to_host
 from dridge.backends import Backend, Workspace
-from dridge.schema import Schema
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, Indices, Matrix, Vector, spans, to_host
 from dridge.summaries.gram import Gram, mirrored
 from dridge.summaries.mean import Mean
 from dridge.summaries.statistics import Statistics, Summarizer

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dridge.arrays import Vector
-from dridge.schema import Schema
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Vector
 from dridge.summaries.mean import Mean
 
 T = TypeVar("T")

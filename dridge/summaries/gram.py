@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, Matrix, Vector, beside, is_on_gpu, to_host
 from dridge.backends import Backend, Workspace
-from dridge.by_target import axes
-from dridge.records import record
+from dridge.core.arrays import Array, Matrix, Vector, is_on_gpu, to_device, to_host
+from dridge.core.by_target import axes
+from dridge.core.records import record
 from dridge.summaries.mean import Mean
 from dridge.summaries.sparse import add_sparse_products
 
@@ -50,13 +50,13 @@ class Gram:
     def as_gram(self) -> "Gram":
         return self
 
-    def beside(self, other: object) -> "Gram":
-        return Gram(beside(self.xx, other), beside(self.xy, other), self.yy)
+    def to_device(self, other: object) -> "Gram":
+        return Gram(to_device(self.xx, other), to_device(self.xy, other), self.yy)
 
 
 def outer(column: Vector, row: Vector, other: object) -> Array:
     """Their outer product, made on the side where `other` is."""
-    return beside(column, other)[:, None] * beside(row, other)
+    return to_device(column, other)[:, None] * to_device(row, other)
 
 
 class Cross(Gram):
@@ -70,8 +70,8 @@ class Cross(Gram):
             yy += part.yy
         return Cross(self.xx, xy, yy)
 
-    def beside(self, other: object) -> "Cross":
-        return Cross(self.xx, beside(self.xy, other), self.yy)
+    def to_device(self, other: object) -> "Cross":
+        return Cross(self.xx, to_device(self.xy, other), self.yy)
 
 
 class GramAccumulator:
@@ -164,7 +164,7 @@ class GramAccumulator:
         return [to_host(self.xx.diagonal()), to_host(self.yy)]
 
     def result(self) -> Gram:
-        return self.result_on_device().beside(None)
+        return self.result_on_device().to_device(None)
 
     def result_on_device(self) -> Gram:
         return Gram(mirrored(self.xx), self.xy, to_host(self.yy))

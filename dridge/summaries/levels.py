@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csr_array
 
-from dridge.arrays import Array
-from dridge.errors import quoted
-from dridge.fields import Levels, check_spelling, places, warn_of_lookalikes
-from dridge.schema import Schema
+from dridge.columns.fields import Levels, check_spelling, places, warn_of_lookalikes
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array
+from dridge.core.errors import quoted
 from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean
 from dridge.summaries.statistics import Statistics

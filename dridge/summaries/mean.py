@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Matrix, Vector, beside, to_host
-from dridge.by_target import axes
-from dridge.records import record
+from dridge.core.arrays import Array, Matrix, Vector, to_device, to_host
+from dridge.core.by_target import axes
+from dridge.core.records import record
 
 
 @record
@@ -33,7 +33,7 @@ class Mean:
         """It is on the side where the rows are. The weights are on the host."""
         origin = rows[int(np.argmax(weights))].copy()
         total = float(weights.sum())
-        return cls(total, origin, beside(weights, rows) @ (rows - origin) / total)
+        return cls(total, origin, to_device(weights, rows) @ (rows - origin) / total)
 
     @property
     def value(self) -> Array:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dridge.arrays import Vector
-from dridge.errors import advice
-from dridge.schema import Schema
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Vector
+from dridge.core.errors import advice
 from dridge.summaries.mean import Mean
 
 #: Beyond these, products of two sums of squares or their reciprocals leave float64's range.

@@ -9,7 +9,7 @@ However far the rows in between lie, they add about as much to the scatter as wi
 
 import numpy as np
 
-from dridge.arrays import Array, Vector, to_host
+from dridge.core.arrays import Array, Vector, to_host
 from dridge.summaries.centring import RowWeights, centre_tile
 from dridge.summaries.gram import GramAccumulator, Origins
 from dridge.summaries.mean import Mean

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from dridge.arrays import Matrix, Vector, spans
+from dridge.core.arrays import Matrix, Vector, spans
 from dridge.summaries.mean import Mean
 
 Sparse: TypeAlias = Any  #: a float64 SciPy sparse array with no duplicate entries

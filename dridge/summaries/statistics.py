@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, is_on_gpu
 from dridge.backends import Backend, CpuBackend, Workspace
-from dridge.by_target import axes
-from dridge.records import record
-from dridge.schema import Schema
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, is_on_gpu
+from dridge.core.by_target import axes
+from dridge.core.records import record
 from dridge.summaries.centring import RowWeights, centre_tile
 from dridge.summaries.gram import Gram, GramAccumulator, JointAccumulator
 from dridge.summaries.mean import Mean, joined
@@ -78,19 +78,19 @@ class Statistics:
         self.targets.check_matches(validation.targets, "y of validation", "the summary")
 
     def on_host(self) -> "Statistics":
-        return self.beside(None)
+        return self.to_device(None)
 
-    def beside(self, other: object) -> "Statistics":
+    def to_device(self, other: object) -> "Statistics":
         """These, with a Gram matrix on the side where `other` is."""
         gram = self.scatter
         if isinstance(gram, Gram) and is_on_gpu(gram.xx) != is_on_gpu(other):
-            return dataclasses.replace(self, scatter=gram.beside(other))
+            return dataclasses.replace(self, scatter=gram.to_device(other))
         return self
 
     def to_solve(self, backend: Backend) -> "Statistics":
         """These, on the GPU if they are best solved there."""
         if self.solver == "gram" and backend.has_room_to_solve(self.n_features, self.n_targets):
-            return self.beside(backend.xp.empty(0))
+            return self.to_device(backend.xp.empty(0))
         return self
 
     def __add__(self, other: "Statistics") -> "Statistics":

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dridge.arrays import Array, Matrix, Vector, to_host
 from dridge.backends import Backend, CpuBackend, Workspace
-from dridge.by_target import axes
-from dridge.records import record
+from dridge.core.arrays import Array, Matrix, Vector, to_host
+from dridge.core.by_target import axes
+from dridge.core.records import record
 from dridge.summaries.gram import Gram
 
 

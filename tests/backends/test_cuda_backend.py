@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dridge
-from dridge.arrays import to_host
 from dridge.backends import Workspace, cuda, get_backend, transfer
+from dridge.core.arrays import to_host
 from tests import truth
 from tests.truth import assert_close
 

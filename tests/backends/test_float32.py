@@ -6,8 +6,8 @@ import pytest
 from sklearn.model_selection import KFold
 
 import dridge
-from dridge.arrays import to_host
 from dridge.backends import cuda, get_backend
+from dridge.core.arrays import to_host
 from dridge.results.summary import statistics_of
 from tests import truth
 from tests.truth import assert_close

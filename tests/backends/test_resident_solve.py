@@ -7,7 +7,7 @@ from sklearn.model_selection import KFold
 
 import dridge
 from dridge.backends import cuda, triangular
-from dridge.records import flatten
+from dridge.core.records import flatten
 from tests import truth
 from tests.truth import assert_close
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import dridge
-from dridge import fields
+from dridge.columns import fields
 from dridge.design import levels
 from tests.plans import cut_tiles
 from tests.truth import assert_close

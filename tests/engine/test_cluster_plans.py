@@ -7,7 +7,7 @@ from dridge.backends.cpu import CpuBackend
 from dridge.engine.layouts import Cost
 from dridge.engine.planner import plan_pass
 from dridge.engine.resources import Resources
-from dridge.sources.zarr_store import ZarrSource
+from dridge.sources.zarr.source import ZarrSource
 
 
 def n_tasks(n, workers, threads):

@@ -13,7 +13,7 @@ from sklearn.model_selection import KFold, ShuffleSplit
 
 import dridge
 from ci.benchmarks import peak
-from dridge.engine import runner
+from dridge.engine import executor
 from tests import truth
 from tests.stores import counted, write
 
@@ -83,7 +83,7 @@ def test_the_whole_fit_is_planned_before_any_of_it_runs(shape, cv, monkeypatch):
     def stop(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(runner.Step, "run", stop)
+    monkeypatch.setattr(executor.Step, "run", stop)
     X, y = da.zeros(shape, chunks=(1000, 1000)), np.zeros(shape[0])
     model = dridge.RidgeCV(cv=cv, store_basis=True)
     limits = named(refusal(lambda: model.fit(X, y)))
@@ -127,8 +127,10 @@ def test_square_matrices_get_no_other_blame(tmp_path):
 
 
 def test_the_planning_of_many_folds_tries_few_layouts(monkeypatch):
-    plan_pass, calls = runner.plan_pass, []
-    monkeypatch.setattr(runner, "plan_pass", lambda *a, **k: calls.append(1) or plan_pass(*a, **k))
+    plan_pass, calls = executor.plan_pass, []
+    monkeypatch.setattr(
+        executor, "plan_pass", lambda *a, **k: calls.append(1) or plan_pass(*a, **k)
+    )
     refusal(lambda: dridge.RidgeCV(cv=10**6).fit(zeros(10**6, 5), zeros(10**6)))
     assert len(calls) < 70
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from dridge import by_target
+from dridge.core import by_target
 from dridge.solvers import sweep, tilings
 from dridge.solvers.primal import tiles
 from dridge.storage import slabs

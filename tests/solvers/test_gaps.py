@@ -18,7 +18,7 @@ from sklearn.linear_model import Ridge as SklearnRidge
 
 import dridge
 from dridge import plots
-from dridge.errors import BudgetError
+from dridge.core.errors import BudgetError
 
 ALPHAS = np.logspace(-1, 3, 9)
 EMPTY = 2

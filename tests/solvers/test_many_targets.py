@@ -17,9 +17,9 @@ from sklearn.linear_model import RidgeCV as SklearnRidgeCV
 from sklearn.model_selection import KFold, ShuffleSplit
 
 import dridge
-from dridge import by_target, collecting
 from dridge.cli import main
-from dridge.errors import BudgetError
+from dridge.core import by_target, collecting
+from dridge.core.errors import BudgetError
 from dridge.solvers import sweep
 from dridge.storage import slabs
 

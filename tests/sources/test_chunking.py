@@ -15,7 +15,7 @@ from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 
 import dridge
 from dridge.backends import Workspace
-from dridge.sources.zarr_direct import DirectReader
+from dridge.sources.zarr.direct import DirectReader
 from tests import truth
 from tests.stores import write
 from tests.truth import assert_close

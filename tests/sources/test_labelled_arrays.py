@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dridge
-from dridge.sources.sliced import boxes
+from dridge.sources.common.sliced import boxes
 from tests import truth
 from tests.kinds import dataset, write_dataset
 from tests.stores import write

@@ -53,7 +53,7 @@ def test_a_netcdf_variable_is_sent_unless_it_is_large(tmp_path, monkeypatch):
     arrays = problem(30, 4, None, with_missing=True)
     given = [netcdf(tmp_path, masked(array)) for array in arrays]
     assert_right(given, *arrays)
-    monkeypatch.setattr("dridge.sources.foreign._MOST_SENT", 100)
+    monkeypatch.setattr("dridge.sources.arrays.foreign._MOST_SENT", 100)
     with pytest.raises(ValueError, match=r"netCDF4\.Variable.*xarray\.open_dataset"):
         dridge.Ridge().fit(*given)
 

@@ -19,7 +19,7 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge as TheirRidge
 
 import dridge
-from dridge.records import flatten, unflatten
+from dridge.core.records import flatten, unflatten
 from dridge.storage import layout
 from tests.saved import samples
 from tests.saved.samples import X, y

@@ -49,8 +49,8 @@ def coef(summary):
 WRITERS = """
 import dataclasses, itertools, os, signal, sys, time
 import numpy as np
-import dridge, dridge.saving
-from dridge.schema import Schema
+import dridge, dridge.estimators.saving
+from dridge.columns.schema import Schema
 from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean
 from dridge.summaries.statistics import Statistics

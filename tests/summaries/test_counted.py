@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import dridge
 from dridge.backends import CpuBackend, Workspace
-from dridge.fields import Field
+from dridge.columns.fields import Field
+from dridge.columns.schema import Schema
 from dridge.results.summary import statistics_of
-from dridge.schema import Schema
 from dridge.summaries.counted import CodedColumns, CountingSummarizer
 from tests import truth
 from tests.tables import CATEGORICAL, FEATURES, by_hand, houses

@@ -6,8 +6,8 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dridge.arrays import EPS, spans
 from dridge.backends import Workspace, get_backend
+from dridge.core.arrays import EPS, spans
 from dridge.summaries.statistics import Summarizer
 
 

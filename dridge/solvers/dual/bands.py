@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector
-from dridge.by_target import per_target, transposed
-from dridge.collecting import collected
+from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.by_target import per_target, transposed
+from dridge.core.collecting import collected
 from dridge.results.solution import Solution
-from dridge.scans.together import Reading
+from dridge.scans.fused import Reading
 from dridge.solvers.banded import banded_solution, factors_to_solve, fit_bands
 from dridge.solvers.base import Review
 from dridge.solvers.direct import Chosen
@@ -28,11 +28,11 @@ def solve_bands(
 ) -> Reading[Solution]:
     """The dual coefficients are found now, and the pass takes them to the columns."""
     figures = fit_bands(part, chosen, partial(_shares, part), _dual_coef)
-    review.check(figures.doubt)
+    review.check(figures.error_estimate)
     rows = part.rows
     penalty = part.large.penalty
-    assert part.request.bands is not None
-    bands = part.request.bands.bands
+    assert part.config.bands is not None
+    bands = part.config.bands.bands
     all_factors, part_of = factors_to_solve(chosen)
     weighted = WeightedRows(part.whole.first, rows.weights)
     along_free = weighted.covariate_basis * weighted.root_weights[:, None]
@@ -74,7 +74,7 @@ def solve_bands(
             coef_of, basis, multiplied if is_multiplied else dual_coef, part_of, axis=0
         )
         statistics = None
-        if n_rows and part.request.store_basis is not False:
+        if n_rows and part.config.store_basis is not False:
             statistics = _as_summary(part, z, basis)
         return banded_solution(
             part,

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
-from dridge.engine import Need, Runner, Step
-from dridge.errors import advice, size
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.errors import advice, size
+from dridge.engine import Executor, MemoryEstimate, Step
 from dridge.results.deferred import DeferredDual
 from dridge.results.solution import Solution
-from dridge.scans.together import Reading
+from dridge.scans.fused import Reading
 from dridge.selection.choice import Choice
 from dridge.solvers.dual.part import DualPart
 from dridge.solvers.dual.passes import MultiplyColumns
@@ -28,36 +28,38 @@ Multiplied = tuple[Matrix, Matrix, Mean, Vector]
 
 
 class CoefficientPlan:
-    """Its `need` is that of the least that is asked for. More is kept if it turns out to fit.
+    """Its `memory` is that of the least that is asked for. More is kept if it turns out to fit.
 
     `problem` has the targets that are in memory. Tiles of others need the basis.
     """
 
-    def __init__(self, runner: Runner, problem: Problem, *, stable: bool, is_tiled: bool) -> None:
-        request = problem.request
+    def __init__(
+        self, executor: Executor, problem: Problem, *, stable: bool, is_tiled: bool
+    ) -> None:
+        config = problem.config
         n, p = problem.data.X.shape
         t = problem.data.targets.width
-        if request.bands is None:
+        if config.bands is None:
             n_matrices = 4 if stable else 1
             held = 8 * (n_matrices * n * n + 3 * n * t + p * (t + 1)) + problem.curve_bytes
         else:
-            held = 32 * n * t + request.bands.result_bytes(p, t)
-        self.runner = runner.holding(held)
+            held = 32 * n * t + config.bands.result_bytes(p, t)
+        self.executor = executor.holding(held)
         self.problem = problem
         self.stable = stable
         self.is_tiled = is_tiled
-        self.needs_basis = is_tiled or request.store_basis is True
-        self.n_free = min(request.count_unpenalised(p), n)
+        self.needs_basis = is_tiled or config.store_basis is True
+        self.n_free = min(config.count_unpenalised(p), n)
 
     @property
-    def need(self) -> Need:
-        request = self.problem.request
+    def memory(self) -> MemoryEstimate:
+        config = self.problem.config
         n, p = self.problem.data.X.shape
         t = self.problem.data.targets.width
         if not self.needs_basis:
-            return self.step(t).need
-        has_coefficients_too = request.bands is not None or request.search.one_alpha is not None
-        return self.step(n + t if has_coefficients_too else min(n, p)).need
+            return self.step(t).memory
+        has_coefficients_too = config.bands is not None or config.search.one_alpha is not None
+        return self.step(n + t if has_coefficients_too else min(n, p)).memory
 
     @property
     def keeps_rows(self) -> bool:
@@ -65,12 +67,14 @@ class CoefficientPlan:
         n, p = self.problem.data.X.shape
         if self.needs_basis:
             return True
-        is_small = self.problem.request.store_basis == "auto" and 8 * n * p <= BASIS_BYTES
-        return is_small and self.step(n + self.problem.data.targets.width).need.is_met
+        is_small = self.problem.config.store_basis == "auto" and 8 * n * p <= BASIS_BYTES
+        return is_small and self.step(n + self.problem.data.targets.width).memory.fits
 
     def step(self, count: int, **options: bool) -> Step:
         """The pass for so many vectors, and those of the unpenalised columns."""
-        return self.runner.plan(MultiplyColumns(self.problem.data, count + self.n_free, **options))
+        return self.executor.plan(
+            MultiplyColumns(self.problem.data, count + self.n_free, **options)
+        )
 
     def fields(self, part: DualPart) -> dict[str, Any]:
         """Those that every dual solution has."""
@@ -84,19 +88,19 @@ class CoefficientPlan:
 
     def _what_to_keep(self, rank: int, path: int, beside: int = 0) -> str:
         """One of "basis", "path" and "chosen". The path has `path` vectors of coefficients."""
-        request = self.problem.request
-        explain = self.runner.journal.explain
+        config = self.problem.config
+        explain = self.executor.run_log.explain
         n_bytes = 8 * self.problem.data.X.shape[1] * rank
         if self.needs_basis:
             return "basis"
-        if request.store_basis == "auto":
-            if (n_bytes <= BASIS_BYTES or rank <= path) and self.step(rank + beside).need.is_met:
+        if config.store_basis == "auto":
+            if (n_bytes <= BASIS_BYTES or rank <= path) and self.step(rank + beside).memory.fits:
                 return "basis"
             keeps = advice("{store_basis} would keep it.", store_basis=True)
             explain(f"The basis ({size(n_bytes)}) is not kept; " + keeps)
-        if request.search.criterion is None:
+        if config.search.criterion is None:
             return "chosen"
-        if self.step(path).need.is_met:
+        if self.step(path).memory.fits:
             return "path"
         explain("The path's coefficients exceed the budget, so only the chosen ones are kept.")
         return "chosen"
@@ -109,7 +113,7 @@ class CoefficientPlan:
         factor = dual.factor
         penalty = part.large.penalty
         t = part.targets.width
-        n_alphas = len(choice.grid) + 1 if part.request.search.criterion else 1
+        n_alphas = len(choice.grid) + 1 if part.config.search.criterion else 1
         keep = self._what_to_keep(spectrum.rank, t * n_alphas)
         if keep == "basis":
             canonical = np.eye(spectrum.rank)
@@ -145,7 +149,7 @@ class CoefficientPlan:
                     path_coef[i] = basis.coef(scaled[:, i * t : (i + 1) * t])
             if keep == "basis":
                 coef, intercept = coefficients(part, fit, choice)
-                fit = fit.on_host(keeps_basis=part.request.store_basis is not False)
+                fit = fit.on_host(keeps_basis=part.config.store_basis is not False)
             else:
                 coef = basis.coef(scaled[:, -t:])
                 intercept = basis.intercept(coef)
@@ -194,7 +198,7 @@ class CoefficientPlan:
         """From Cholesky. Z is kept where V would have been, and gives it later."""
         rows = part.rows
         penalty = part.large.penalty
-        alpha = part.request.search.one_alpha
+        alpha = part.config.search.one_alpha
         assert alpha is not None
         n, t = dual_coef.shape
         n_rows = n if self._what_to_keep(n, t, beside=t) == "basis" else 0

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array
 from dridge.backends import Backend
-from dridge.engine import Cost, Pass, Runner, Task
+from dridge.core.arrays import Array
+from dridge.core.errors import size
+from dridge.engine import Cost, Executor, Pass, Task
 from dridge.engine.layouts import tile_lines
-from dridge.errors import size
 from dridge.sources import Source
-from dridge.sources.dask_array import DaskSource
-from dridge.sources.memory import ArraySource
+from dridge.sources.arrays.memory import ArraySource
+from dridge.sources.dask.array import DaskSource
 
 
 class _Copy(Pass):
@@ -51,10 +51,10 @@ def held_bytes(X: Source) -> int:
     return X.shape[0] * X.shape[1] * X.dtype.itemsize
 
 
-def held(runner: Runner, X: Source, spare: int) -> Source | None:
+def held(executor: Executor, X: Source, spare: int) -> Source | None:
     """X where it stays at hand, if it takes no more than `spare` bytes of each process."""
-    on_cluster = runner.resources.client is not None
-    if X.sparse or X.on_gpu or held_bytes(X) > spare * max(runner.resources.workers, 1):
+    on_cluster = executor.resources.client is not None
+    if X.sparse or X.on_gpu or held_bytes(X) > spare * max(executor.resources.workers, 1):
         return None
     kept: Source
     if on_cluster:
@@ -62,13 +62,15 @@ def held(runner: Runner, X: Source, spare: int) -> Source | None:
             return None
         kept = DaskSource(X.array.persist(), X.name, X.schema)
     else:
-        step = runner.here("cpu").holding(held_bytes(X)).plan(copy := _Copy(X))
-        if not step.need.is_met:
+        step = executor.here("cpu").holding(held_bytes(X)).plan(copy := _Copy(X))
+        if not step.memory.fits:
             return None
         whole = np.empty(X.shape, X.dtype, "CF"[copy.axis])  # type: ignore[call-overload]
         if step.run(whole):
             return None
         kept = ArraySource(whole, X.name)
         kept.schema = X.schema
-    runner.journal.explain(f"X ({size(held_bytes(X))}) is read once, and held for all the passes.")
+    executor.run_log.explain(
+        f"X ({size(held_bytes(X))}) is read once, and held for all the passes."
+    )
     return kept

@@ -8,7 +8,7 @@ import dataclasses
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.engine import Step
 from dridge.scans.gather import Rows
 from dridge.spectral.penalty import Penalty

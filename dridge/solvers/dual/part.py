@@ -6,11 +6,11 @@ from itertools import islice
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
-from dridge.collecting import collected
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.collecting import collected
 from dridge.engine import Step
+from dridge.scans.fused import Reading
 from dridge.scans.gather import Rows
-from dridge.scans.together import Reading
 from dridge.selection.fold_errors import splits_of_rows
 from dridge.selection.held_out import RowTest
 from dridge.solvers.dual.large_columns import LargeColumns
@@ -61,7 +61,7 @@ class DualPart(RowsPart):
     ) -> None:
         super().__init__(problem, rows, sweeping, tolerance)
         assert isinstance(summing.work, SumRowProducts)
-        self.backend = summing.runner.backend
+        self.backend = summing.executor.backend
         self.large = large
         self._summing = summing
         self._work = summing.work
@@ -87,7 +87,7 @@ class DualPart(RowsPart):
         weights = self.rows.weights
         if first == _ALL_ROWS:
             yield _ALL_ROWS, weights
-        if self.request.standardize:
+        if self.config.standardize:
             for number, (train, _) in splits_of_rows(self.problem.folds, self.rows):
                 if number >= first:
                     yield number, weights * train
@@ -114,7 +114,7 @@ class DualPart(RowsPart):
         self, candidate: Candidate, split: RowSplit, grid: Vector | None
     ) -> DualTraining:
         products = self.whole
-        if self.request.standardize:
+        if self.config.standardize:
             if split.number not in self._of_splits:
                 self._of_splits.clear()
                 self.reading(split.number).alone()
@@ -131,7 +131,7 @@ class DualPart(RowsPart):
             return Projections.of(factor.project(targets, self.tolerance))
 
         like = factor.project(self.rows.targets[:, :1], self.tolerance)
-        found = collected(projections, self.all_targets(), scratch=self.request.scratch)
+        found = collected(projections, self.all_targets(), scratch=self.config.scratch)
         return RowSystem(found.in_place_of(like), matrices)
 
     def release(self) -> None:

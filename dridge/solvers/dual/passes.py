@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, Indices, Mask, Matrix, Vector, dense, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Array, Indices, Mask, Matrix, Vector, dense, to_host
 from dridge.design.data import Data
 from dridge.design.reading import PanelPass
 from dridge.design.rows import has_missing
-from dridge.engine import Cost, Runner, Task
+from dridge.engine import Cost, Executor, Task
 from dridge.engine.layouts import tile_lines
 from dridge.spectral.penalty import Penalty
 from dridge.summaries.centring import RowWeights, centre_tile
@@ -161,7 +161,7 @@ class SumRowProducts(_OverScaledColumns):
         with np.errstate(over="ignore", invalid="ignore"):
             return tuple(x.joined(y) for x, y in zip(a[0], b[0], strict=True)), a[1] + b[1]
 
-    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> Any:
+    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> Any:
         with np.errstate(over="ignore", invalid="ignore"):
             if not all(each.x_squares.sum() < 1e290 for each in total[0]):
                 raise ValueError("The squares of X overflow. Divide it by a large constant.")
@@ -229,11 +229,11 @@ class MultiplyColumns(_OverScaledColumns):
     def merge(a: Any, b: Any) -> Any:
         return a[0] + b[0], a[1] + b[1], a[2]
 
-    def finish(self, total: Any, counts: dict[str, int], runner: Runner) -> Any:
+    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> Any:
         pieces, back, weight = total
         products = np.concatenate([piece[:, :-3] for piece in pieces])
         origin, offset, variances = np.concatenate([piece[:, -3:] for piece in pieces]).T.copy()
         mean = Mean(weight, origin, offset)
         schema = self.sources["X"].schema
-        check_range("X", schema, variances * weight, mean, runner.backend.precision)
+        check_range("X", schema, variances * weight, mean, executor.backend.precision)
         return products, back, mean, variances

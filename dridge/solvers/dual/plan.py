@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from dridge.arrays import Vector
+from dridge.core.arrays import Vector
 from dridge.design.reading import refuse_no_rows
-from dridge.engine import Need, Runner, Step, largest_batch
+from dridge.engine import Executor, MemoryEstimate, Step, largest_batch
+from dridge.scans.fused import Reading
 from dridge.scans.gather import LoadRows, Rows, plan_gathering
-from dridge.scans.together import Reading
 from dridge.selection.fold_errors import splits_of_rows
 from dridge.solvers import tiles
-from dridge.solvers.base import Method, order_need
+from dridge.solvers.base import Method, order_limit
 from dridge.solvers.dual.coefficients import CoefficientPlan
 from dridge.solvers.dual.large_columns import LargeColumns
 from dridge.solvers.dual.part import DualPart
@@ -26,41 +26,41 @@ class DualPlan:
     """A `PartPlan`. With a `batch_size` of candidates, the targets follow in tiles."""
 
     def __init__(
-        self, runner: Runner, problem: Problem, method: Method, batch_size: int | None = None
+        self, executor: Executor, problem: Problem, method: Method, batch_size: int | None = None
     ) -> None:
-        request = problem.request
+        config = problem.config
         n, p = problem.data.X.shape
-        self.runner = runner
+        self.executor = executor
         self.stable = method.stable
-        self.n_bands = 1 if request.bands is None else len(request.bands.bands.names)
+        self.n_bands = 1 if config.bands is None else len(config.bands.bands.names)
         self.batch_size = 1
         self.results = 0
         self.factored = 0
         self.sweeping: Step | None = None
-        self.need = order_need(n)
+        self.memory = order_limit(n)
         if batch_size is not None:
             self._plan_tiles(problem, batch_size)
-        elif request.bands is not None and problem.folds is not None:
-            self.batch_size = request.bands.count
+        elif config.bands is not None and problem.folds is not None:
+            self.batch_size = config.bands.count
 
         self.problem = in_memory = self._in_memory(problem)
         t = in_memory.data.targets.width
-        self.decomposing = Need()
-        self.by_cholesky = request.search.one_alpha is not None and not (
+        self.decomposing = MemoryEstimate()
+        self.by_cholesky = config.search.one_alpha is not None and not (
             self.stable or self.sweeping
         )
         if self.by_cholesky:
             work = f"Decomposing the products of {n:,} rows"
-            self.decomposing = runner.need(work, dual_bytes(n, t, stable=False))
-        self.n_weightings = 1 + problem.n_splits if request.standardize else 1
+            self.decomposing = executor.estimate(work, dual_bytes(n, t, stable=False))
+        self.n_weightings = 1 + problem.n_splits if config.standardize else 1
         self.summing = largest_batch(self._plan_sums, self.n_weightings)
-        self.need &= self.summing.need & self.coefficients(problem).need
+        self.memory &= self.summing.memory & self.coefficients(problem).memory
 
         self.finding = None
         if problem.data.drop_missing and problem.data.X.may_hold_nan:
-            self.finding = runner.plan(FindMissingRows(problem.data))
-            self.need &= self.finding.need
-        self.need &= self.rows(problem, np.broadcast_to(0.0, n)).step.need
+            self.finding = executor.plan(FindMissingRows(problem.data))
+            self.memory &= self.finding.memory
+        self.memory &= self.rows(problem, np.broadcast_to(0.0, n)).step.memory
 
         n_matrices = self.n_weightings * self.n_bands + (4 if self.stable else 1)
         self.resident = 8 * (n * (n_matrices * n + 4 * t) + p * (t + 8)) + in_memory.curve_bytes
@@ -70,13 +70,13 @@ class DualPlan:
         n = problem.data.X.shape[0]
         self.batch_size = batch_size
         each = 8 * n  # a target's projections
-        if not problem.request.keeps_path:  # its values too, and both kinds of its coefficients
+        if not problem.config.keeps_path:  # its values too, and both kinds of its coefficients
             each = 8 * (n * (3 + batch_size) + problem.data.X.shape[1])
         self.results = tiles.result_bytes(problem, each, batch_size)
         self.factored = batch_size * factored_bytes(problem, n, stable=self.stable)
-        holding = self.runner.holding(self.results)
+        holding = self.executor.holding(self.results)
         self.sweeping = plan_sweep(holding, problem, n, self.factored, batch_size)
-        self.need &= self.sweeping.need
+        self.memory &= self.sweeping.memory
 
     def _in_memory(self, problem: Problem) -> Problem:
         """That of the targets which are loaded."""
@@ -85,7 +85,7 @@ class DualPlan:
     def _algebra_bytes(self, count: int) -> int:
         """The memory of the algebra, while the products of so many weightings are held."""
         problem = self.problem
-        bands = problem.request.bands
+        bands = problem.config.bands
         n, p = problem.data.X.shape
         t = problem.data.targets.width
         if self.by_cholesky:
@@ -102,7 +102,7 @@ class DualPlan:
 
     def _plan_sums(self, count: int) -> Step:
         problem = self.problem
-        bands = problem.request.bands
+        bands = problem.config.bands
         n, p = problem.data.X.shape
         t = problem.data.targets.width
         held = 8 * (p + n * t)
@@ -110,13 +110,13 @@ class DualPlan:
             held += 8 * n * ((2 + self.n_bands) * n + t) + problem.curve_bytes
         band_of = None if bands is None else bands.bands.band_of
         work = SumRowProducts(problem.data, count, band_of, stable=self.stable)
-        return self.runner.holding(held).plan(work, self._algebra_bytes(count) - held)
+        return self.executor.holding(held).plan(work, self._algebra_bytes(count) - held)
 
     def coefficients(self, problem: Problem) -> CoefficientPlan:
-        runner = self.runner.holding(self.results)
+        executor = self.executor.holding(self.results)
         is_tiled = self.sweeping is not None
         return CoefficientPlan(
-            runner, self._in_memory(problem), stable=self.stable, is_tiled=is_tiled
+            executor, self._in_memory(problem), stable=self.stable, is_tiled=is_tiled
         )
 
     def rows(self, problem: Problem, marks: Vector) -> Reading[Rows]:
@@ -129,18 +129,18 @@ class DualPlan:
         def finish(rows: Rows) -> Rows:
             if not len(rows.kept):
                 data = problem.data.only("X", "y", "sample_weight")
-                refuse_no_rows(self.runner, data, rows.n_dropped)
+                refuse_no_rows(self.executor, data, rows.n_dropped)
             return rows
 
-        return Reading(plan_gathering(self.runner, work), (), finish, problem.subset)
+        return Reading(plan_gathering(self.executor, work), (), finish, problem.subset)
 
     def part(self, problem: Problem, rows: Rows) -> DualPart:
         """Its products have yet to be read."""
-        large = LargeColumns(np.arange(0), problem.request.penalty(problem.data.X.shape[1]))
+        large = LargeColumns(np.arange(0), problem.config.penalty(problem.data.X.shape[1]))
         if self.stable:
-            measuring = self.runner.plan(MultiplyColumns(problem.data, 1))
+            measuring = self.executor.plan(MultiplyColumns(problem.data, 1))
             large = LargeColumns.find(measuring, rows, large.penalty)
-        tolerance = TOLERANCE[self.runner.options.precision]
+        tolerance = TOLERANCE[self.executor.options.precision]
         part = DualPart(problem, rows, self.summing, self.sweeping, large, tolerance)
         part.keeps_tests = self._has_room_for_tests(problem, rows)
         return part
@@ -150,11 +150,11 @@ class DualPlan:
         sizes = [int(test.sum()) for _, (_, test) in splits_of_rows(problem.folds, rows)]
         tests = 8 * (sum(sizes) * (n + t) + len(sizes) * n * (t + 2))
         assert isinstance(self.summing.work, SumRowProducts)
-        return self._algebra_bytes(self.summing.work.count) + tests <= self.runner.spare
+        return self._algebra_bytes(self.summing.work.count) + tests <= self.executor.spare
 
     def fastest_bytes(self) -> int:
         """The memory of the first pass on every thread, were X in memory."""
-        cost = self.summing.work.cost(self.runner.backend)
-        return self.runner.resources.threads * (
+        cost = self.summing.work.cost(self.executor.backend)
+        return self.executor.resources.threads * (
             2 * cost.tile * cost.line + cost.task + 2 * cost.result
         )

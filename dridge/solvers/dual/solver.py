@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from dridge.engine import Runner, largest_batch
+from dridge.engine import Executor, largest_batch
 from dridge.results.solution import Solution
+from dridge.scans.fused import Reading, read_fused
 from dridge.scans.gather import Rows
-from dridge.scans.together import Reading, read_together
 from dridge.solvers.base import Method, Review, Solver
 from dridge.solvers.direct import Chosen, DirectSolver
 from dridge.solvers.dual.bands import solve_bands
@@ -32,30 +32,30 @@ class DualSolver(DirectSolver):
 
     def __init__(
         self,
-        runner: Runner,
+        executor: Executor,
         problem: Problem,
         tiling: str | None = None,
         method: Method | None = None,
     ) -> None:
         self.tiling = tiling
-        self.method = method or Method(False, runner.options.precision)
-        self.plan_parts(runner.with_precision(self.method.precision), problem)
+        self.method = method or Method(False, executor.options.precision)
+        self.plan_parts(executor.with_precision(self.method.precision), problem)
         self.alternative = alternative(self)
         self._plan_of: dict[DualPart, DualPlan] = {}
 
-    def plan_part(self, runner: Runner, problem: Problem) -> DualPlan:
+    def plan_part(self, executor: Executor, problem: Problem) -> DualPlan:
         if not self.is_tiled(problem):
-            return DualPlan(runner, problem, self.method)
+            return DualPlan(executor, problem, self.method)
         return largest_batch(
-            partial(DualPlan, runner, problem, self.method), self.most_candidates()
+            partial(DualPlan, executor, problem, self.method), self.most_candidates()
         )
 
     def read(self) -> list[DualPart]:
         parts = self._parts()
-        if len(parts) > 1 and not (self.method.stable or self.request.standardize):
+        if len(parts) > 1 and not (self.method.stable or self.config.standardize):
             read_once_for_all(parts)
         else:
-            read_together([part.reading() for part in parts], self.waiting)
+            read_fused([part.reading() for part in parts], self.waiting)
         return parts
 
     def _parts(self) -> list[DualPart]:
@@ -78,14 +78,14 @@ class DualSolver(DirectSolver):
             plan.rows(problem, marks).then(partial(part_of, problem, plan))
             for problem, plan in self.plans
         ]
-        return read_together(readings, self.waiting)
+        return read_fused(readings, self.waiting)
 
     def solve_at_once(self, parts: Sequence[DualPart], review: Review) -> list[Solution] | None:
         if not all(self._plan_of[part].by_cholesky for part in parts):
             return None
         readings = []
         for part in parts:
-            alpha = part.request.search.one_alpha
+            alpha = part.config.search.one_alpha
             assert alpha is not None
             products = part.whole.first
             weighted = WeightedRows(products, part.rows.weights)
@@ -94,7 +94,7 @@ class DualSolver(DirectSolver):
             if dual_coef is None:
                 return None
             readings.append(self._coefficients(part).at_one_alpha(part, weighted, dual_coef))
-        return read_together(readings, self.waiting)
+        return read_fused(readings, self.waiting)
 
     def solve(
         self, parts: Sequence[DualPart], chosen: list[Chosen], review: Review
@@ -102,13 +102,13 @@ class DualSolver(DirectSolver):
         """One more pass takes the coefficients back to the columns."""
         readings: list[Reading[Solution]] = []
         for part, own in zip(parts, chosen, strict=True):
-            if self.request.keeps_path:
-                review.check(own.choice.doubt(own.fit.spectrum, own.fit.accuracy))
+            if self.config.keeps_path:
+                review.check(own.choice.error_estimate(own.fit.spectrum, own.fit.accuracy))
                 readings.append(self._coefficients(part).along_path(part, own.fit, own.choice))
             else:
                 readings.append(solve_bands(self._coefficients(part), part, own, review))
             part.release()
-        return read_together(readings, self.waiting)
+        return read_fused(readings, self.waiting)
 
     def _coefficients(self, part: DualPart) -> CoefficientPlan:
         return self._plan_of[part].coefficients(part.problem)
@@ -116,42 +116,40 @@ class DualSolver(DirectSolver):
     def reason(self, refused: list[Solver]) -> str:
         n, p = self.problem.data.X.shape
         reasons = self.layout_reasons()
-        if self.request.bands is not None:
+        if self.config.bands is not None:
             reasons.insert(
                 0, "The rows' products over each band serve every choice of the bands' alphas."
             )
-        elif self.request.solver == "auto":
+        elif self.config.solver == "auto":
             reasons.insert(0, f"The dual is used, since {p:,} columns outnumber {n:,} rows.")
         return " ".join(reasons)
 
     def prepared(self) -> Solver:
         """One that holds X, if reading it twice would repeat work and there is room."""
         data = self.problem.data
-        runner = self.runner
+        executor = self.executor
         plan = self.plans[0][1]
         if self._holds_x or not (data.X.computed or plan.summing.plan.decodes > 1):
             return self
         # What is left beside the fit at its fastest, with room to spare for the basis.
-        beside = 2 * int(max(self.need.least, self.decomposing.least, plan.fastest_bytes()))
-        X = held(runner, data.X, runner.resources.budget - beside)
+        beside = 2 * int(max(self.memory.least, self.decomposing.least, plan.fastest_bytes()))
+        X = held(executor, data.X, executor.resources.budget - beside)
         if X is None:
             return self
-        if runner.resources.client is None:
-            runner = runner.holding(X.nbytes)
+        if executor.resources.client is None:
+            executor = executor.holding(X.nbytes)
         problem = replace(self.problem, data=data.with_sources(X=X))
-        solver = DualSolver(runner, problem, self.tiling, self.method)
+        solver = DualSolver(executor, problem, self.tiling, self.method)
         solver._holds_x = True
-        return solver if solver.need.is_met else self
+        return solver if solver.memory.fits else self
 
     def more_accurate(self) -> Solver | None:
         method = self.method.more_accurate()
         iterating = iterating_instead(self)
         if iterating is not None or method is None:
             return iterating
-        if (
-            method.stable and self.request.bands is not None
-        ):  # the bands' triangles would not add up
+        if method.stable and self.config.bands is not None:  # the bands' triangles would not add up
             return primal_by(method, self)
-        better = DualSolver(self.runner, self.problem, self.tiling, method)
+        better = DualSolver(self.executor, self.problem, self.tiling, method)
         better._holds_x = self._holds_x
         return better

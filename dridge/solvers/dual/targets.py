@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from dridge.arrays import Matrix, Vector, to_host
-from dridge.engine import Runner, Step
+from dridge.core.arrays import Matrix, Vector, to_host
+from dridge.engine import Executor, Step
 from dridge.scans.gather import Rows
 from dridge.selection.choice import Curve
 from dridge.selection.fold_errors import TestSet, splits_of_rows
@@ -55,7 +55,7 @@ class RowTargets:
     def targets(self, Y: Matrix) -> Self:
         return replace(self, whole=Y)
 
-    def beside(self, other: object) -> Self:
+    def to_device(self, other: object) -> Self:
         return self
 
 
@@ -84,8 +84,8 @@ class DualTraining:
     def prepare(self, alphas: Vector) -> None:
         self.test.columns.prepare(self.test.factor.d, alphas)
 
-    def beside(self, other: object) -> Self:
-        return replace(self, test=self.test.beside(other))
+    def to_device(self, other: object) -> Self:
+        return replace(self, test=self.test.to_device(other))
 
 
 class RowsPart(Part):
@@ -94,22 +94,22 @@ class RowsPart(Part):
     def __init__(
         self, problem: Problem, rows: Rows, sweeping: Step | None, tolerance: float
     ) -> None:
-        request = problem.request
-        super().__init__(request, problem.data.targets, problem.n_splits, problem.subset, tolerance)
+        config = problem.config
+        super().__init__(config, problem.data.targets, problem.n_splits, problem.subset, tolerance)
         self.problem = problem
         self.rows = rows
         without_x = replace(rows, X=rows.X[:, :0])
-        targets = RowTargets(rows.targets, without_x, problem.folds, request.search.scoring)
+        targets = RowTargets(rows.targets, without_x, problem.folds, config.search.scoring)
         if sweeping is None:
             self.in_memory = targets
         else:
-            self.tiles = _Columns(sweeping, problem, targets)
+            self.tiles = _SweptColumns(sweeping, problem, targets)
 
 
-class _Columns(TargetTiles):
+class _SweptColumns(TargetTiles):
     def __init__(self, sweeping: Step, problem: Problem, first: RowTargets) -> None:
         # With one candidate their projections say all that is wanted of them.
-        super().__init__(problem, first.whole, keeps_targets=problem.request.bands is not None)
+        super().__init__(problem, first.whole, keeps_targets=problem.config.bands is not None)
         self._sweeping = sweeping
         self._first = first
 
@@ -136,11 +136,13 @@ def factored_bytes(problem: Problem, n: int, *, stable: bool) -> int:
     return int(8 * n * n * n_matrices)
 
 
-def plan_sweep(runner: Runner, problem: Problem, n: int, shared: int, n_candidates: int) -> Step:
+def plan_sweep(
+    executor: Executor, problem: Problem, n: int, shared: int, n_candidates: int
+) -> Step:
     curves = tiles.curve_bytes(problem, n_candidates)
-    n_vectors = 1 if problem.request.keeps_path else 1 + n_candidates
+    n_vectors = 1 if problem.config.keeps_path else 1 + n_candidates
     line = 8 * n * (6 + n_vectors) + 4 * curves
     output = 8 * n * n_vectors + curves + 100 * n_candidates
     # On threads what the tasks share is what this process holds.
-    held = 0 if runner.resources.client is None else shared
-    return runner.holding(held).plan(SweepTargets(problem, line, output, shared))
+    held = 0 if executor.resources.client is None else shared
+    return executor.holding(held).plan(SweepTargets(problem, line, output, shared))

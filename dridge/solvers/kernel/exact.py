@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from dridge.arrays import Vector
-from dridge.engine import Need, Runner, Step
+from dridge.core.arrays import Vector
+from dridge.engine import Executor, MemoryEstimate, Step
 from dridge.results.path import KernelPath
 from dridge.results.solution import Solution
+from dridge.scans.fused import Reading, read_fused
 from dridge.scans.gather import LoadRows, Rows
-from dridge.scans.together import Reading, read_together
 from dridge.solvers import tiles
-from dridge.solvers.base import Review, Solver, order_need
+from dridge.solvers.base import Review, Solver, order_limit
 from dridge.solvers.direct import Chosen, DirectSolver
 from dridge.solvers.dual.targets import factored_bytes, plan_sweep
 from dridge.solvers.kernel.part import KernelPart
@@ -33,27 +33,27 @@ class _KernelPlan:
     """A `PartPlan`. The matrix is factored in this process, so its tiles are made there too."""
 
     batch_size = 1
-    decomposing = Need()
+    decomposing = MemoryEstimate()
 
-    def __init__(self, runner: Runner, problem: Problem, *, is_tiled: bool) -> None:
-        request = problem.request
-        assert request.kernel is not None
+    def __init__(self, executor: Executor, problem: Problem, *, is_tiled: bool) -> None:
+        config = problem.config
+        assert config.kernel is not None
         n, p = training_shape(problem)
-        self.runner = runner
-        self.here = runner.here()
+        self.executor = executor
+        self.here = executor.here()
         self.is_tiled = is_tiled
         in_memory = self.in_memory(problem)
         t = in_memory.data.targets.width
         self.matrix_bytes = 8 * n * (n + 2 * p + 8 * t + 16)
         holding = self.here.holding(self.matrix_bytes)
-        width = 1 if request.kernel.candidates[0].name == "precomputed" else p
+        width = 1 if config.kernel.candidates[0].name == "precomputed" else p
         self.building = holding.plan(BuildKernelMatrix(holding, (n, width)))
-        self.need = self._loading(problem).need & order_need(n)
-        self.need &= replace(self.building.need, work=f"The kernel matrix of {n:,} rows")
+        self.memory = self._loading(problem).memory & order_limit(n)
+        self.memory &= replace(self.building.memory, work=f"The kernel matrix of {n:,} rows")
 
-        self._decomposing = partial(_decomposing_need, self.here, n, t)
+        self._decomposing = partial(_decomposing_memory, self.here, n, t)
         # The eigenvectors of the best kernel so far wait while the next is tried.
-        n_kept = 1 if len(request.kernel.candidates) == 1 else 2
+        n_kept = 1 if len(config.kernel.candidates) == 1 else 2
         beside = in_memory.curve_bytes + 8 * n * (n + t) * (n_kept - 1)
         if problem.folds is not None:  # the decomposition of a training set, and the test sets
             beside += 24 * n * n
@@ -64,17 +64,17 @@ class _KernelPlan:
             self.results = tiles.result_bytes(problem, 8 * n * (n_kept + 1), 1)
             held = self.results + 8 * n * (p + (1 + 2 * n_kept) * n)
             factored = factored_bytes(problem, n, stable=False)
-            self.sweeping = plan_sweep(runner.holding(held), problem, n, factored, 1)
-            self.need &= self.sweeping.need & self._decomposing(factored + held * (n_kept - 1))
+            self.sweeping = plan_sweep(executor.holding(held), problem, n, factored, 1)
+            self.memory &= self.sweeping.memory & self._decomposing(factored + held * (n_kept - 1))
             self.resident = held + factored
-        if request.search.one_alpha is None:
-            self.need &= self._decomposing(beside)
+        if config.search.one_alpha is None:
+            self.memory &= self._decomposing(beside)
 
     def in_memory(self, problem: Problem) -> Problem:
         return problem.with_targets(slice(0, 1)) if self.is_tiled else problem
 
     def _loading(self, problem: Problem) -> Step:
-        return self.runner.plan(LoadRows(self.in_memory(problem).data, groups=problem.by_group))
+        return self.executor.plan(LoadRows(self.in_memory(problem).data, groups=problem.by_group))
 
     def part(self, problem: Problem, rows: Rows) -> KernelPart:
         return KernelPart(problem, rows, self.building, self.sweeping, self._decomposing(0))
@@ -83,9 +83,9 @@ class _KernelPlan:
         return Reading(self._loading(problem), (), partial(self.part, problem), problem.subset)
 
 
-def _decomposing_need(runner: Runner, n: int, t: int, beside: int) -> Need:
+def _decomposing_memory(executor: Executor, n: int, t: int, beside: int) -> MemoryEstimate:
     needed = dual_bytes(n, t, stable=False) + beside
-    return runner.need(f"Decomposing the kernel matrix of {n:,} rows", needed)
+    return executor.estimate(f"Decomposing the kernel matrix of {n:,} rows", needed)
 
 
 class ExactKernelSolver(DirectSolver):
@@ -96,12 +96,12 @@ class ExactKernelSolver(DirectSolver):
         "which approximates."
     )
 
-    def __init__(self, runner: Runner, problem: Problem, tiling: str | None = None) -> None:
+    def __init__(self, executor: Executor, problem: Problem, tiling: str | None = None) -> None:
         self.tiling = tiling
-        self.plan_parts(runner, problem)
+        self.plan_parts(executor, problem)
 
-    def plan_part(self, runner: Runner, problem: Problem) -> _KernelPlan:
-        return _KernelPlan(runner, problem, is_tiled=self.is_tiled(problem))
+    def plan_part(self, executor: Executor, problem: Problem) -> _KernelPlan:
+        return _KernelPlan(executor, problem, is_tiled=self.is_tiled(problem))
 
     def reason(self, refused: list[Solver]) -> str:
         built = f"{describe_matrix(self.problem)} is built and factored in this process."
@@ -111,17 +111,17 @@ class ExactKernelSolver(DirectSolver):
         problem, plan = self.plans[0]
         if problem.rows is not None:
             return [plan.part(problem, plan.in_memory(problem).rows)]
-        return read_together([plan.read(problem) for problem, plan in self.plans], self.waiting)
+        return read_fused([plan.read(problem) for problem, plan in self.plans], self.waiting)
 
     def solve_at_once(self, parts: Sequence[KernelPart], review: Review) -> list[Solution] | None:
-        request = self.request
-        if request.search.criterion is not None or any(part.tiles for part in parts):
+        config = self.config
+        if config.search.criterion is not None or any(part.tiles for part in parts):
             return None
         solutions = []
         for part in parts:
-            assert part.request.search.alphas is not None
-            alpha = np.resize(part.request.search.alphas, part.targets.width)
-            training = part.training(request.candidates[0])
+            assert part.config.search.alphas is not None
+            alpha = np.resize(part.config.search.alphas, part.targets.width)
+            training = part.training(config.candidates[0])
             solution = self._by_cholesky(part, training, alpha)
             if solution is None and training.kernel.may_be_indefinite:
                 solution = _by_signed_eigenvalues(part, training, alpha)
@@ -137,8 +137,8 @@ class ExactKernelSolver(DirectSolver):
 
     def _solved(self, part: KernelPart, chosen: Chosen, review: Review) -> Solution:
         choice = chosen.choice
-        if self.request.search.criterion == "loo":  # the rest is judged from the coefficients
-            review.check(choice.criterion_doubt)
+        if self.config.search.criterion == "loo":  # the rest is judged from the coefficients
+            review.check(choice.criterion_error)
         part.release()
         candidate = chosen.candidates[chosen.candidate_of[0]]
         training = part.training(candidate)
@@ -164,7 +164,7 @@ class ExactKernelSolver(DirectSolver):
         if solved is not None:
             return training.finish(solved, alpha, means, "exact")
         reason = "The kernel matrix is singular at this alpha, so it is decomposed instead."
-        self.runner.journal.explain(reason)
+        self.executor.run_log.explain(reason)
         part.decomposing.require(f"{reason} A larger alpha would spare that.")
         return None
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import blas
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.linalg.conjugate_gradients import conjugate_gradients
 from dridge.spectral.dual import DualDecomposition, DualFactor
 

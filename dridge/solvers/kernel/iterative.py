@@ -7,15 +7,19 @@ from functools import partial
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector, spans, to_host
 from dridge.backends import Workspace
-from dridge.engine import Runner
-from dridge.errors import size
+from dridge.core.arrays import Indices, Matrix, Vector, spans, to_host
+from dridge.core.errors import size
+from dridge.engine import Executor
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
 from dridge.results.solution import Solution
 from dridge.scans.gather import LoadRows
 from dridge.solvers.base import LARGEST_ORDER, IterativeSolver, Solver, report_unconverged
-from dridge.solvers.kernel.low_rank import Preconditioner, pivoted_factor, preconditioner_bytes
+from dridge.solvers.kernel.low_rank import (
+    WoodburyPreconditioner,
+    pivoted_factor,
+    preconditioner_bytes,
+)
 from dridge.solvers.kernel.system import DualCoefficients, without_constant
 from dridge.solvers.kernel.tiles import MultiplyKernel
 from dridge.solvers.kernel.training import TrainingSet, describe_matrix, training_shape
@@ -30,18 +34,20 @@ _RANK_PER_ROOT = 12
 class IterativeKernelSolver(IterativeSolver):
     alternative = 'Or use solver="nystrom", which approximates.'
 
-    def __init__(self, runner: Runner, problem: Problem) -> None:
-        self.runner = runner
+    def __init__(self, executor: Executor, problem: Problem) -> None:
+        self.executor = executor
         self.problem = problem
-        self.loading = runner.plan(LoadRows(problem.data))
-        self.need = self.loading.need
+        self.loading = executor.plan(LoadRows(problem.data))
+        self.memory = self.loading.memory
         n, p = training_shape(problem)
         t = problem.data.targets.width
         held = 8 * n * (3 * p + 14 * t + 12)  # the rows, and the vectors of the iteration
-        self.step = step = runner.holding(held).plan(MultiplyKernel(runner, (n, p), t))
-        self.need &= dataclasses.replace(step.need, work=f"Conjugate gradients on {n:,} rows")
-        if self.need.is_met:  # the preconditioner gets what is left
-            room = runner.spare - (step.plan.memory if runner.resources.client is None else held)
+        self.step = step = executor.holding(held).plan(MultiplyKernel(executor, (n, p), t))
+        self.memory &= dataclasses.replace(step.memory, work=f"Conjugate gradients on {n:,} rows")
+        if self.memory.fits:  # the preconditioner gets what is left
+            room = executor.spare - (
+                step.plan.memory if executor.resources.client is None else held
+            )
             ranks = range(min(n, int(_RANK_PER_ROOT * math.sqrt(n)), LARGEST_ORDER) + 1)
             self.rank = max(bisect_right(ranks, room, key=partial(preconditioner_bytes, n)) - 1, 0)
             memory = step.plan.memory + (preconditioner_bytes(n, self.rank) if self.rank else 0)
@@ -54,20 +60,20 @@ class IterativeKernelSolver(IterativeSolver):
         return f"{describe_matrix(self.problem)} {why}is recomputed in tiles for each iteration."
 
     def run(self) -> Solution:
-        request = self.problem.request
+        config = self.problem.config
         rows = self.problem.rows or self.loading.run()
-        assert request.kernel is not None
+        assert config.kernel is not None
         training = TrainingSet(
-            request.kernel.candidates[0], rows, self.problem, self.runner.backend
+            config.kernel.candidates[0], rows, self.problem, self.executor.backend
         )
-        assert request.search.alphas is not None
-        alpha = np.resize(request.search.alphas, rows.targets.shape[1])
+        assert config.search.alphas is not None
+        alpha = np.resize(config.search.alphas, rows.targets.shape[1])
         roots = np.sqrt(rows.weights)
-        precondition = _preconditioner(self.runner, training, alpha, self.rank)
+        precondition = _preconditioner(self.executor, training, alpha, self.rank)
         product = partial(self.step.run, training.kernel, rows.X)
 
         def restricted(matrix: Matrix) -> Matrix:
-            return without_constant(matrix, roots) if request.fit_intercept else matrix
+            return without_constant(matrix, roots) if config.fit_intercept else matrix
 
         def apply(matrix: Matrix) -> Matrix:
             weighted = restricted(matrix) * roots[:, None]
@@ -77,24 +83,24 @@ class IterativeKernelSolver(IterativeSolver):
             apply,
             restricted(training.y * roots[:, None]),
             lambda matrix: restricted(precondition(matrix)),
-            request.tol,
-            request.max_iter,
+            config.tol,
+            config.max_iter,
         )
-        problem = shortfall(residuals, n_iter, request.tol, request.max_iter)
+        problem = shortfall(residuals, n_iter, config.tol, config.max_iter)
         if problem:
             remedy = " A higher memory_limit allows a stronger preconditioner."
-            report_unconverged(problem + remedy, request.solver)
-        means = product(training.shares[:, None])[:, 0] if request.fit_intercept else None
+            report_unconverged(problem + remedy, config.solver)
+        means = product(training.shares[:, None])[:, 0] if config.fit_intercept else None
         solved = DualCoefficients(restricted(found) * roots[:, None])
         return dataclasses.replace(training.finish(solved, alpha, means, "cg"), n_iter=n_iter)
 
 
 def _preconditioner(
-    runner: Runner, training: TrainingSet, alpha: Vector, rank: int
-) -> Preconditioner:
+    executor: Executor, training: TrainingSet, alpha: Vector, rank: int
+) -> WoodburyPreconditioner:
     """From a Nyström approximation of the weighted kernel matrix."""
     weights = training.rows.weights
-    tiles = Tiles(training.kernel, runner.backend, Workspace())
+    tiles = Tiles(training.kernel, executor.backend, Workspace())
     roots = np.sqrt(weights)
 
     def rows_of(pivots: Indices, out: Matrix) -> Matrix:
@@ -105,15 +111,15 @@ def _preconditioner(
         out *= roots[pivots, None]
         return out
 
-    with runner.backend.running():
+    with executor.backend.running():
         points = tiles.points(training.rows.X)
         factor, left = pivoted_factor(rows_of, weights * training.diagonal, rank, alpha.min() / 100)
     if training.fit_intercept:
         for rows in spans(len(factor), 16):
             factor[rows] = without_constant(factor[rows].T, roots).T
-    runner.journal.explain(
+    executor.run_log.explain(
         f"The preconditioner has rank {len(factor):,} ({size(factor.nbytes)}); the budget and the "
         f"number of rows allow {rank:,}."
     )
     # What the factor misses acts on average like more of the penalty.
-    return Preconditioner(factor, alpha + left.mean())
+    return WoodburyPreconditioner(factor, alpha + left.mean())

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import Array, Matrix, to_host
 from dridge.backends import Backend, Workspace
 from dridge.backends.lapack import multiply_lower
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, Matrix, to_host
+from dridge.core.hashing import hashed
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.design.view import Transform
 from dridge.engine import Cost, Task
 from dridge.engine.layouts import tile_lines
-from dridge.hashing import hashed
-from dridge.schema import Schema
 from dridge.spectral.kernels import Kernel, Tiles, float_rows, on_finite_rows
 from dridge.summaries.mean import Mean
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import blas, lapack
 
-from dridge.arrays import Indices, Matrix, Vector
+from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.solvers.kernel.system import refuse_indefinite
 
 #: A row adds nothing if the others leave less than this share of its k(x, x). Predictions
@@ -73,11 +73,11 @@ def pivoted_factor(
 
 
 def preconditioner_bytes(n: int, rank: int) -> int:
-    """The peak memory of `pivoted_factor` and a `Preconditioner`."""
+    """The peak memory of `pivoted_factor` and a `WoodburyPreconditioner`."""
     return 8 * (n * (rank + min(rank, BLOCK) + 4) + 3 * rank * rank)
 
 
-class Preconditioner:
+class WoodburyPreconditioner:
     """Multiplies each column by (FᵀF + shift)⁻¹, with its own shift, by Woodbury's identity."""
 
     def __init__(self, factor: Matrix, shifts: Vector) -> None:

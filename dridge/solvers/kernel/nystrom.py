@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from dridge.arrays import Indices, Matrix, Vector, to_host
 from dridge.backends import Workspace
-from dridge.by_target import per_target, transposed
-from dridge.collecting import collected
+from dridge.core.arrays import Indices, Matrix, Vector, to_host
+from dridge.core.by_target import per_target, transposed
+from dridge.core.collecting import collected
 from dridge.design.data import Data
 from dridge.design.view import View
-from dridge.engine import Runner, first_that_fits
+from dridge.engine import Executor, first_that_fits
 from dridge.results.kernel import Expansion, KernelFit, LandmarkPosterior
 from dridge.results.path import KernelPath
 from dridge.results.scattering import columns_of
 from dridge.results.solution import Solution, joined
-from dridge.scans.together import Reading, read_together
+from dridge.scans.fused import Reading, read_fused
 from dridge.selection.grid import shared_curve
 from dridge.selection.refining import best_points
 from dridge.solvers.base import Solver
@@ -37,17 +37,17 @@ from dridge.spectral.kernels import Kernel, Tiles
 class NystromSolver(Solver):
     """The primal solver, on a view of X as the features of each kernel in turn."""
 
-    def __init__(self, runner: Runner, problem: Problem) -> None:
-        assert problem.request.kernel is not None
-        self.runner = runner
+    def __init__(self, executor: Executor, problem: Problem) -> None:
+        assert problem.config.kernel is not None
+        self.executor = executor
         self.problem = problem
-        self.options = problem.request.kernel
+        self.options = problem.config.kernel
         n, p = problem.data.X.shape
         m = min(self.options.n_components, n)
-        self.drawing = runner.plan(DrawLandmarks(_rows_to_draw_from(problem), m))
+        self.drawing = executor.plan(DrawLandmarks(_rows_to_draw_from(problem), m))
         landmarks, inverse = (np.broadcast_to(0.0, (m, width)) for width in (p, m))
         linear = self._linear(self.options.candidates[0], landmarks, inverse)
-        self.need = self.drawing.need & linear.need
+        self.memory = self.drawing.memory & linear.memory
         self.takes_tiles = linear.takes_tiles
         self.results = linear.results
         self._layout = " ".join(linear.layout_reasons())
@@ -58,16 +58,16 @@ class NystromSolver(Solver):
 
     def _linear(self, kernel: Kernel, landmarks: Matrix, inverse: Matrix) -> PrimalSolver:
         problem = self.problem
-        features = LandmarkFeatures(kernel, landmarks, inverse, self.runner.backend)
+        features = LandmarkFeatures(kernel, landmarks, inverse, self.executor.backend)
         data = problem.data.with_sources(X=View("X", [problem.data.X], features))
         options = replace(self.options, candidates=(kernel,))
-        request = replace(problem.request, solver="auto", kernel=options)
-        problem = replace(problem, data=data, request=request)
+        config = replace(problem.config, solver="auto", kernel=options)
+        problem = replace(problem, data=data, config=config)
         # The landmarks' factor and its inverse, and those of the best fit so far.
         n_held = 2 if len(self.options.candidates) == 1 else 4
-        runner = self.runner.holding(n_held * inverse.nbytes)
+        executor = self.executor.holding(n_held * inverse.nbytes)
         return first_that_fits(
-            PrimalSolver(runner, problem, each) for each in primal_tilings(problem)
+            PrimalSolver(executor, problem, each) for each in primal_tilings(problem)
         )
 
     def run(self, solve: Callable[[Solver], Solution]) -> Solution:
@@ -102,14 +102,14 @@ class NystromSolver(Solver):
             step = self.drawing.of(DrawLandmarks(part.data.with_targets(slice(0, 1)), 1))
             finish = partial(note, part.subset.columns)
             readings.append(Reading(step, (self.options.seed,), finish, part.subset))
-        read_together(readings, self.runner.held)
+        read_fused(readings, self.executor.held)
         return sums
 
     def _landmarks(self, kernel: Kernel, sample: Matrix) -> tuple[Kernel, Matrix, Matrix]:
         """The kernel placed, the rows that span the sample, and their Cholesky factor."""
-        backend = self.runner.backend
+        backend = self.executor.backend
         m = len(sample)
-        kernel, diagonal = placed(kernel, sample, self.problem.request.fit_intercept, backend)
+        kernel, diagonal = placed(kernel, sample, self.problem.config.fit_intercept, backend)
         tiles = Tiles(kernel, backend, Workspace())
         with backend.running():
             points = tiles.points(sample)
@@ -120,7 +120,7 @@ class NystromSolver(Solver):
             lower = np.ones((1, 1))
         if len(chosen) < m:
             reason = f"{len(chosen):,} of the {m:,} landmarks span the rest, and are kept."
-            self.runner.journal.explain(reason)
+            self.executor.run_log.explain(reason)
         return kernel, sample[chosen], lower
 
     def _solve(
@@ -146,7 +146,7 @@ class NystromSolver(Solver):
                 part,
                 solver="nystrom",
                 features=data.features,
-                penalty=self.problem.request.penalty(0),
+                penalty=self.problem.config.penalty(0),
                 coef=None,
                 intercept=None,
                 statistics=None,

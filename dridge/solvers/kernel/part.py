@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dridge.arrays import Mask, Matrix, Vector
-from dridge.by_target import in_tiles
-from dridge.engine import Need, Step
-from dridge.errors import warn
+from dridge.core.arrays import Mask, Matrix, Vector
+from dridge.core.by_target import in_tiles
+from dridge.core.errors import warn
+from dridge.engine import MemoryEstimate, Step
 from dridge.scans.gather import Rows
 from dridge.selection.fold_errors import TestSet, splits_of_rows
 from dridge.selection.grid import automatic_grid
@@ -41,10 +41,15 @@ class KernelPart(RowsPart):
     _in_hand: _InHand
 
     def __init__(
-        self, problem: Problem, rows: Rows, building: Step, sweeping: Step | None, decomposing: Need
+        self,
+        problem: Problem,
+        rows: Rows,
+        building: Step,
+        sweeping: Step | None,
+        decomposing: MemoryEstimate,
     ) -> None:
         super().__init__(problem, rows, sweeping, TOLERANCE["float64"])
-        self.backend = building.runner.backend
+        self.backend = building.executor.backend
         self.decomposing = decomposing
         #: For each candidate, the weighted means of its matrix's columns if there is an intercept.
         self.means: dict[Candidate, Vector | None] = {}
@@ -92,7 +97,7 @@ class KernelPart(RowsPart):
 
     def check_early(self, fit: DualDecomposition, review: Review) -> None:
         """No other method would do better, so it only warns."""
-        search = self.request.search
+        search = self.config.search
         # A linear kernel's eigenvalues of 0 are true ones. Others' only fade below rounding.
         is_linear = self._in_hand.training.kernel.name == "linear"
         if search.criterion is None or search.alphas is None or is_linear:
@@ -136,5 +141,5 @@ class _AllRowsBut:
     def prepare(self, alphas: Vector) -> None:
         pass
 
-    def beside(self, other: object) -> "_AllRowsBut":
+    def to_device(self, other: object) -> "_AllRowsBut":
         return self

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Vector
-from dridge.by_target import Lazy
+from dridge.core.arrays import Array, Vector
+from dridge.core.by_target import Lazy
 from dridge.design.data import Data
 from dridge.engine import Task
 from dridge.linalg.whitener import Whitener, whitener_bytes

@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from scipy.linalg import lapack
 
-from dridge.arrays import EPS, Matrix, Vector
+from dridge.core.arrays import EPS, Matrix, Vector
 from dridge.results.kernel import KernelPosterior
 from dridge.spectral.dual import DualDecomposition, DualFactor, WeightedRows
 from dridge.summaries.mean import Mean

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Matrix, to_host
 from dridge.backends import Backend, Workspace
-from dridge.engine import Cost, Pass, Runner, Task
-from dridge.schema import Schema
-from dridge.sources.base import Readable
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, Matrix, to_host
+from dridge.engine import Cost, Executor, Pass, Task
+from dridge.sources.common.base import Readable
 from dridge.spectral.kernels import Kernel, Tiles, tile_bytes, tile_side
 
 _Tile = tuple[slice, slice, Array]  #: its rows, its columns and its values
@@ -39,12 +39,12 @@ class _OverTiles(Pass):
     kernel: Kernel
     X: Matrix
 
-    def __init__(self, runner: Runner, shape: tuple[int, int], t: int = 0) -> None:
-        bands = -(-shape[0] // tile_side(runner.backend))
+    def __init__(self, executor: Executor, shape: tuple[int, int], t: int = 0) -> None:
+        bands = -(-shape[0] // tile_side(executor.backend))
         super().__init__({"tiles": _Numbers(bands * (bands + 1) // 2)})
         self.shape = shape
         self.t = t
-        self.is_sent = runner.resources.client is not None
+        self.is_sent = executor.resources.client is not None
 
     def cost(self, backend: Backend) -> Cost:
         n, p = self.shape

@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector, spans, to_host
 from dridge.backends import Backend, Workspace
-from dridge.by_target import axes
-from dridge.collecting import collected
-from dridge.errors import size, warn
+from dridge.core.arrays import Matrix, Vector, spans, to_host
+from dridge.core.by_target import axes
+from dridge.core.collecting import collected
+from dridge.core.errors import size, warn
 from dridge.results.kernel import Expansion, KernelFit, KernelPosterior
 from dridge.results.solution import Solution
 from dridge.scans.gather import Rows
@@ -80,7 +80,7 @@ def with_gamma_errors(solution: Solution, errors: Vector | None) -> Solution:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Terms:
+class _SolvedTargets:
     """What a fit has found of each target."""
 
     coef: Matrix
@@ -101,7 +101,7 @@ class TrainingSet:
             )
         self.rows = rows
         self.problem = problem
-        self.fit_intercept = problem.request.fit_intercept
+        self.fit_intercept = problem.config.fit_intercept
         #: What the expansion's coefficients go with.
         self.centres = rows.X
         self.is_precomputed = kernel.name == "precomputed"
@@ -140,11 +140,11 @@ class TrainingSet:
     ) -> Solution:
         """The same for the targets of `fit`, which need not be in memory."""
 
-        def of_tile(tile: DualDecomposition, own: Vector) -> _Terms:
+        def of_tile(tile: DualDecomposition, own: Vector) -> _SolvedTargets:
             y_mean = tile.y_mean.value if self.fit_intercept else np.zeros(len(own))
             return self._terms(*by_eigenvectors(tile, own), y_mean, tile.accuracy.y_norms**2, means)
 
-        terms = collected(of_tile, fit, alpha, scratch=self.problem.request.scratch)
+        terms = collected(of_tile, fit, alpha, scratch=self.problem.config.scratch)
         factor = fit.factor
         posterior = KernelPosterior(factor.weights, means, None, factor.left, factor.eigenvalues)
         return self._solution(terms, alpha, "exact", posterior)
@@ -156,7 +156,7 @@ class TrainingSet:
         y_mean: Vector,
         y_squares: Vector,
         means: Vector | None,
-    ) -> _Terms:
+    ) -> _SolvedTargets:
         weights = self.rows.weights
         coef = solved.values
         if not np.isfinite(coef).all():
@@ -166,15 +166,15 @@ class TrainingSet:
         if log_determinant is not None:
             log_determinant = log_determinant - np.log(weights).sum()
             log_determinant += 0 if means is None else np.log(weights.sum())
-        options = self.problem.request.kernel
+        options = self.problem.config.kernel
         assert options is not None
         count = len(coef) if means is None else len(coef) - 1
         variance, likelihood = evidence(quadratic, log_determinant, count, options.signal_variance)
         intercept = y_mean if means is None else y_mean - means @ coef
-        return _Terms(coef, intercept, variance, likelihood, errors)
+        return _SolvedTargets(coef, intercept, variance, likelihood, errors)
 
     def _solution(
-        self, terms: _Terms, alpha: Vector, solver: str, posterior: KernelPosterior | None
+        self, terms: _SolvedTargets, alpha: Vector, solver: str, posterior: KernelPosterior | None
     ) -> Solution:
         error = float(terms.errors.max())
         if error > TOLERANCE["float64"]:
@@ -198,6 +198,6 @@ class TrainingSet:
             x_mean=self.shares @ self.rows.X,
             features=data.features,
             targets=data.targets,
-            penalty=self.problem.request.penalty(0),
+            penalty=self.problem.config.penalty(0),
             kernel=fit,
         )

@@ -6,7 +6,7 @@ span, so it is orthogonal to the residuals, and no other column is likely to be.
 
 import numpy as np
 
-from dridge.arrays import Mask, Vector
+from dridge.core.arrays import Mask, Vector
 from dridge.linalg.conjugate_gradients import Operator, conjugate_gradients
 from dridge.spectral.penalty import Penalty, level_mask
 

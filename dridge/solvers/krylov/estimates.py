@@ -7,9 +7,9 @@ hint of where to look. One that has not been tried is NaN.
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from dridge.arrays import EPS, Indices, Mask, Matrix, Vector
-from dridge.linalg.lanczos import Sums
-from dridge.selection.scoring import Scoring, Tally
+from dridge.core.arrays import EPS, Indices, Mask, Matrix, Vector
+from dridge.linalg.lanczos import SolutionSums
+from dridge.selection.scoring import ScoreTotals, Scoring
 
 #: The bound on the relative error at which RSS and the traces have converged. The errors
 #: themselves are far smaller, and so below what the probes leave.
@@ -29,7 +29,7 @@ class Residuals:
         self.converged: Mask = np.zeros(len(alphas), bool)
         self.cancelled: Mask = np.zeros(len(alphas), bool)  #: where RSS is lost in rounding
 
-    def record(self, which: Indices, sums: Sums) -> None:
+    def record(self, which: Indices, sums: SolutionSums) -> None:
         total = self.squares - sums.fit
         rss = total - self.alphas[which, None] * sums.norm
         lost = np.any(sums.rounding + 8 * EPS * self.squares > _RSS_ROUNDING * rss, axis=1)
@@ -68,7 +68,7 @@ class Traces:
         self.done = np.hstack([self.done, np.zeros(shape, bool)])
         return slice(count, len(self.squares))
 
-    def record(self, which: Indices, probes: slice, sums: Sums) -> None:
+    def record(self, which: Indices, probes: slice, sums: SolutionSums) -> None:
         alphas = self.alphas[which, None]
         squares = self.squares[probes]
         values = sums.fit
@@ -131,7 +131,7 @@ class TestErrors:
         # The aim is errors within 10⁴ tol, as for coefficients.
         self._allowed = (1e3 * max(tol, 1e-12)) ** 2
 
-    def record(self, which: Indices, sums: Matrix, tallies: tuple[Tally, ...]) -> None:
+    def record(self, which: Indices, sums: Matrix, tallies: tuple[ScoreTotals, ...]) -> None:
         self.sums[:, which] = sums
         scoring = self.scoring
         t = sums.shape[2]

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Array, to_host
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Task
@@ -18,7 +18,7 @@ from dridge.engine.layouts import LONG_TILE, tile_lines
 from dridge.selection.folds import Folds
 
 
-class Rows(NamedTuple):
+class ShiftedTile(NamedTuple):
     """A tile. A part that a pass has no use for may be None."""
 
     X: Array
@@ -94,16 +94,16 @@ class VectorPass(RowPass):
             upload = task.backend.uploader(task.workspace)
             task.counts["kept"] += 1
             for rows in piece.tiles:
-                yield Rows(*upload(rows.X, rows.Y), *rows[2:])
+                yield ShiftedTile(*upload(rows.X, rows.Y), *rows[2:])
             return
-        waiting: list[Rows] = []
+        waiting: list[ShiftedTile] = []
         size = lines = 0
         for tile in super().tiles(task):
             rows = self._rows(tile)
             if not issparse(rows.X):
                 yield rows
                 continue
-            waiting.append(Rows(rows.X, *map(copy.copy, rows[1:])))
+            waiting.append(ShiftedTile(rows.X, *map(copy.copy, rows[1:])))
             size = size + rows.X.nnz
             lines = lines + len(tile)
             if size >= self.joined * self.p or lines >= self.most_joined:
@@ -114,7 +114,7 @@ class VectorPass(RowPass):
         if waiting:
             yield _joined(waiting)
 
-    def _rows(self, tile: Tile) -> Rows:
+    def _rows(self, tile: Tile) -> ShiftedTile:
         numbers = tile.rows
         uses: list[Any] = [None, None]
         if self.folds is not None:
@@ -122,12 +122,12 @@ class VectorPass(RowPass):
                 numbers, None if tile.groups is None else to_host(tile.groups)
             )
             uses = [np.column_stack(each) for each in zip(*splits, strict=True)]
-        return Rows(tile.X, tile.Y, tile.weights, numbers, *uses)
+        return ShiftedTile(tile.X, tile.Y, tile.weights, numbers, *uses)
 
 
-def _joined(tiles: list[Rows]) -> Rows:
+def _joined(tiles: list[ShiftedTile]) -> ShiftedTile:
     if len(tiles) == 1:
         return tiles[0]
     X, *others = zip(*tiles, strict=True)
     parts = [None if each[0] is None else np.concatenate(each) for each in others]
-    return Rows(scipy.sparse.vstack(X, format="csr"), *parts)
+    return ShiftedTile(scipy.sparse.vstack(X, format="csr"), *parts)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dridge.arrays import Mask, Matrix, Vector
-from dridge.engine import Need, Runner, Step, first_that_fits
-from dridge.errors import advice, warn
+from dridge.core.arrays import Mask, Matrix, Vector
+from dridge.core.errors import advice, warn
+from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits
 from dridge.linalg.lanczos import WAITING
 from dridge.linalg.probes import standard_error
 from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums, interpolated
@@ -19,10 +19,10 @@ from dridge.selection.fold_errors import refuse_empty_training, refuse_no_tests
 from dridge.selection.grid import even_grid, shared_curve
 from dridge.selection.refining import Minima, between_points, on_grid
 from dridge.solvers.base import report_unconverged
-from dridge.solvers.krylov.census import Census
+from dridge.solvers.krylov.moments import ColumnMoments
 from dridge.solvers.krylov.products import MultiplyGram, MultiplyTargets, ScoreSplits
 from dridge.solvers.krylov.reading import reader, width_of
-from dridge.solvers.krylov.search import Curves, Grid, PathSearch, Sizes
+from dridge.solvers.krylov.search import Curves, PathSearch, SearchGrid, Sizes
 from dridge.solvers.krylov.solver import KrylovSolver, without_y
 from dridge.solvers.krylov.systems import Passes, Systems
 from dridge.solvers.problem import Problem
@@ -49,11 +49,11 @@ class _Share(NamedTuple):
     scoring: Step
 
     @property
-    def need(self) -> Need:
-        return self.narrow.need & self.wide.need & self.targets.need & self.scoring.need
+    def memory(self) -> MemoryEstimate:
+        return self.narrow.memory & self.wide.memory & self.targets.memory & self.scoring.memory
 
 
-class _Table(NamedTuple):
+class _PathTable(NamedTuple):
     """The results at the alphas of the path, each with an alpha axis first. NaN is unconverged."""
 
     alphas: Vector
@@ -63,54 +63,54 @@ class _Table(NamedTuple):
     rss: Matrix
     gcv: Matrix
 
-    def taken(self, rows: np.ndarray) -> "_Table":
-        return _Table(*(each[rows] for each in self))
+    def taken(self, rows: np.ndarray) -> "_PathTable":
+        return _PathTable(*(each[rows] for each in self))
 
-    def converged_span(self) -> "_Table":
+    def converged_span(self) -> "_PathTable":
         """From the first alpha that has converged to the last."""
         rows = np.flatnonzero(~np.isnan(self.errors).any(axis=1))
         return self.taken(np.arange(rows[0], rows[-1] + 1) if len(rows) else rows)
 
-    def with_row(self, row: "_Table") -> "_Table":
-        joined = _Table(*map(np.concatenate, zip(self, row, strict=True)))
+    def with_row(self, row: "_PathTable") -> "_PathTable":
+        joined = _PathTable(*map(np.concatenate, zip(self, row, strict=True)))
         return joined.taken(np.argsort(joined.alphas))
 
 
 class KrylovPathSolver(KrylovSolver):
-    def __init__(self, runner: Runner, problem: Problem) -> None:
+    def __init__(self, executor: Executor, problem: Problem) -> None:
         self.problem = problem
         self.folds = problem.folds
-        search = problem.request.search
+        search = problem.config.search
         p = problem.data.features.width
         t = problem.data.targets.width
         self.column = 8 * p
         self.n_targets = t * (1 + problem.n_splits)
         self.n_alphas = _LONG_GRID if search.alphas is None else len(search.alphas)
-        factors = problem.request.factors
+        factors = problem.config.factors
         n_free = 0 if factors is None else int((factors == 0).sum())
         # The moments and the scales of every set, its unpenalised columns, and the curves.
         held = self.column * (1 + problem.n_splits) * (10 + 2 * n_free) + 40 * n_free**2
-        runner = runner.with_precision("float64").holding(held + 2 * problem.curve_bytes)
-        self.share = first_that_fits(self._shares(runner))
-        self._searching = runner
-        super().__init__(runner.holding(2 * self.share.sizes.stored * t * self.column), problem)
-        self.need &= self.share.need
+        executor = executor.with_precision("float64").holding(held + 2 * problem.curve_bytes)
+        self.share = first_that_fits(self._shares(executor))
+        self._searching = executor
+        super().__init__(executor.holding(2 * self.share.sizes.stored * t * self.column), problem)
+        self.memory &= self.share.memory
 
-    def _shares(self, runner: Runner) -> Iterator[_Share]:
+    def _shares(self, executor: Executor) -> Iterator[_Share]:
         """Plans that use less and less of the budget beyond what the search must have."""
         data = self.problem.data
         folds = self.folds
         column = self.column
         a = self.n_alphas
-        search = self.problem.request.search
-        patient = self.problem.request.store_basis is True or data.X.nbytes < _LITTLE_DATA
+        search = self.problem.config.search
+        patient = self.problem.config.store_basis is True or data.X.nbytes < _LITTLE_DATA
         # The longer a probe is, the smaller its relative error. Of short ones, all are taken.
         side = min(data.X.shape)
         probes = 4 if side > 20_000 else 8 if side > 32 else 32
         t = data.targets.width
         count = self.n_targets + probes
         for room in dict.fromkeys(
-            max(runner.spare, 0) // column * k // 16 for k in (8, 4, 2, 1, 0)
+            max(executor.spare, 0) // column * k // 16 for k in (8, 4, 2, 1, 0)
         ):
             stored = min(a, room // (2 * t + 3 * self.n_targets))
             if stored < (_SHORT_GRID if search.alphas is None else a):
@@ -124,7 +124,7 @@ class KrylovPathSolver(KrylovSolver):
             scored = int(np.clip(window // 2, 1, 32))
             useful = max(8 * count, min(256, 2**23 // column))
             width = int(np.clip(room // (_BY_EACH + 6), count, useful))
-            kept = runner.holding(column * stored * t)
+            kept = executor.holding(column * stored * t)
             running = kept.holding(
                 column * (_BY_LANCZOS * count + tracked * (WAITING + 2 * window))
             )
@@ -142,57 +142,57 @@ class KrylovPathSolver(KrylovSolver):
             )
 
     def _may_use_reml(self, residual_df: int) -> bool:
-        search = self.problem.request.search
+        search = self.problem.config.search
         X = self.problem.data.X
         return search.criterion == "reml" or (search.is_auto and X.shape[1] > residual_df / 2)
 
     def run(self) -> Solution:
-        census = self._measure()
-        given = self.request.search.alphas
-        for number, training in enumerate(census.sets[1:]):
+        column_moments = self._measure()
+        given = self.config.search.alphas
+        for number, training in enumerate(column_moments.sets[1:]):
             if training.n_samples == 0:
                 refuse_empty_training(number)
-        scoring = self.request.search.scoring
+        scoring = self.config.search.scoring
         if self.folds is not None and not any(
-            map(scoring.is_defined if scoring else bool, census.n_tested)
+            map(scoring.is_defined if scoring else bool, column_moments.n_tested)
         ):
             refuse_no_tests()
-        with reader(self.runner) as self.reader:
-            self._keep(census)
-            systems = Systems(census, self.penalty, self._passes())
+        with reader(self.executor) as self.reader:
+            self._keep(column_moments)
+            systems = Systems(column_moments, self.penalty, self._passes())
             check_rows(self.n_samples, systems.n_free)
-            systems.check_estimable(np.flatnonzero(census.n_tested))
+            systems.check_estimable(np.flatnonzero(column_moments.n_tested))
             grid = _grid(systems, given, self._may_use_reml(self.n_samples - systems.n_free))
-            found = self._search(systems, census, grid, self.share.sizes)
+            found = self._search(systems, column_moments, grid, self.share.sizes)
             found.run(self.reader.announce)
             table = _table(found)
             if given is not None:
                 table = table.taken(np.searchsorted(table.alphas, given))
-            elif self.request.search.refines and not self.request.search.per_target:
-                table = self._refined(table, partial(self._search, systems, census))
+            elif self.config.search.refines and not self.config.search.per_target:
+                table = self._refined(table, partial(self._search, systems, column_moments))
             alpha, selection = self._choice(table, found.curves())
             estimated = self._remark(found, alpha)
             self.reader.announce("solving at the best alpha")
             solution = self._solution(alpha)
-        sums = PathSums(table.df, table.rss, table.gcv, census.sets[0].y.squares, estimated)
+        sums = PathSums(table.df, table.rss, table.gcv, column_moments.sets[0].y.squares, estimated)
         path = IteratedPath(
             table.alphas,
             None,  # type: ignore[arg-type]
             self.data.targets.ndim,
             _sums=sums,
-            _coefficients=self._coefficients(found, solution, census),
+            _coefficients=self._coefficients(found, solution, column_moments),
         )
         return dataclasses.replace(
             solution, selection=selection, iterated=path, n_iter=self.reader.count
         )
 
-    def _keep(self, census: Census) -> None:
+    def _keep(self, column_moments: ColumnMoments) -> None:
         """Keeping the data is worth more than the widest passes and the path's coefficients."""
         for share in self._shares(self._searching):
             steps = [*share[1:], *self.products[1:]]
-            if not share.need.is_met or share.sizes.window < min(self.share.sizes.window, 16):
+            if not share.memory.fits or share.sizes.window < min(self.share.sizes.window, 16):
                 continue
-            if self.reader.keep(self.data, self.folds, census, self.centre.origin, steps):
+            if self.reader.keep(self.data, self.folds, column_moments, self.centre.origin, steps):
                 self.share = share
                 return
 
@@ -208,12 +208,14 @@ class KrylovPathSolver(KrylovSolver):
 
         return Passes(gram, partial(run, share.targets), partial(run, share.scoring), wide)
 
-    def _search(self, systems: Systems, census: Census, grid: Grid, sizes: Sizes) -> PathSearch:
+    def _search(
+        self, systems: Systems, column_moments: ColumnMoments, grid: SearchGrid, sizes: Sizes
+    ) -> PathSearch:
         X = self.data.X
         n_rows = X.shape[0] if X.counted else X.shape[1]
-        return PathSearch(systems, self.request, grid, census.n_tested, n_rows, sizes)
+        return PathSearch(systems, self.config, grid, column_moments.n_tested, n_rows, sizes)
 
-    def _refined(self, table: _Table, new_search: partial[PathSearch]) -> _Table:
+    def _refined(self, table: _PathTable, new_search: partial[PathSearch]) -> _PathTable:
         """With a row for the minimum between the points of the grid."""
         known = table.converged_span()
         if not len(known.alphas):
@@ -223,15 +225,15 @@ class KrylovPathSolver(KrylovSolver):
             return table
         if self.folds is None:  # interpolating loses far less than the probes do
             row = (interpolated(known.alphas, values, alphas[0])[None] for values in known[1:])
-            return table.with_row(_Table(alphas, *row))
-        grid = Grid(alphas, np.ones(1, bool), np.zeros(0, np.intp))
+            return table.with_row(_PathTable(alphas, *row))
+        grid = SearchGrid(alphas, np.ones(1, bool), np.zeros(0, np.intp))
         search = new_search(grid, dataclasses.replace(self.share.sizes, stored=0))
         search.run_each()
         return table.with_row(_table(search)) if search.tests.converged.all() else table
 
-    def _minima(self, table: _Table) -> Minima:
+    def _minima(self, table: _PathTable) -> Minima:
         """Of each target's curve, or of their mean. If nothing converged, the largest alpha."""
-        search = self.request.search
+        search = self.config.search
         known = table.converged_span()
         if not len(known.alphas):
             return Minima(table.alphas.max(keepdims=True), np.full(1, np.nan))
@@ -242,8 +244,8 @@ class KrylovPathSolver(KrylovSolver):
             return between_points(known.alphas, known.errors, _POINTS)
         return on_grid(known.alphas, known.errors)
 
-    def _choice(self, table: _Table, curves: Curves) -> tuple[Vector, Selection]:
-        search = self.request.search
+    def _choice(self, table: _PathTable, curves: Curves) -> tuple[Vector, Selection]:
+        search = self.config.search
         t = table.errors.shape[1]
         alpha, least = (np.broadcast_to(each, t).copy() for each in self._minima(table))
         return alpha, Selection(
@@ -262,28 +264,28 @@ class KrylovPathSolver(KrylovSolver):
         curves = found.curves()
         alphas, chosen, _ = found.grid
         if not found.is_enclosed(margin=1.0):
-            problem = _unsettled(found, curves.converged, self.request.standardize)
+            problem = _unsettled(found, curves.converged, self.config.standardize)
             is_wide = self.data.X.shape[1] > self.n_samples / 2
-            if self.request.search.is_auto and is_wide and _seems_perfect(found, curves.converged):
+            if self.config.search.is_auto and is_wide and _seems_perfect(found, curves.converged):
                 raise ValueError(problem)
-            report_unconverged(problem, self.request.solver)
-        elif found.doubt_of_choice() > 1:
+            report_unconverged(problem, self.config.solver)
+        elif found.risk_of_choice() > 1:
             warn(
                 "The criterion is so flat that the error of its estimate may have decided alpha. "
                 + advice("Folds, as in {cv}, have no such error.", cv=5)
             )
         missing = int((chosen & ~curves.converged).sum())
         if missing:
-            self.runner.journal.explain(
+            self.executor.run_log.explain(
                 f"{missing:,} of the {chosen.sum():,} alphas had not converged when the search "
                 "stopped, and are NaN."
             )
         sentence = _estimated(found, int(abs(alphas - np.median(alpha)).argmin()))
-        self.runner.journal.explain(sentence)
+        self.executor.run_log.explain(sentence)
         return sentence
 
     def _coefficients(
-        self, found: PathSearch, solution: Solution, census: Census
+        self, found: PathSearch, solution: Solution, column_moments: ColumnMoments
     ) -> PathCoefficients | None:
         if not found.stores:
             return None
@@ -295,15 +297,15 @@ class KrylovPathSolver(KrylovSolver):
         if not kept:
             return None
         coef, errors = map(np.array, zip(*kept.values(), strict=True))
-        x = census.sets[0].x
+        x = column_moments.sets[0].x
         spread = np.where(x.squares > 0, np.sqrt(x.squares / x.mean.weight), abs(x.mean.value))
-        tolerance = max(1e4 * self.request.tol, 1e-6)
+        tolerance = max(1e4 * self.config.tol, 1e-6)
         return PathCoefficients(
             np.array([*kept]), coef, self._intercept(coef), errors, tolerance, spread
         )
 
 
-def _grid(systems: Systems, given: Vector | None, integrates: bool) -> Grid:
+def _grid(systems: Systems, given: Vector | None, integrates: bool) -> SearchGrid:
     """The automatic grid runs from far above the largest d² to far below the least column."""
     sizes = systems.diagonals[:, 0]
     sizes = sizes[sizes > 0] if sizes.any() else np.ones(1)
@@ -311,23 +313,23 @@ def _grid(systems: Systems, given: Vector | None, integrates: bool) -> Grid:
     lowest = np.log10(systems.least_size) - 8
     if given is None:
         alphas = even_grid(lowest, highest)[::-1]
-        return Grid(alphas, np.ones(len(alphas), bool), np.arange(len(alphas)))
+        return SearchGrid(alphas, np.ones(len(alphas), bool), np.arange(len(alphas)))
     nodes = np.zeros(0)
     logs = np.log10(given[given > 0])
     if integrates and len(logs):
         nodes = even_grid(max(logs.min(), lowest - 8), max(logs.max(), highest))
     alphas = np.union1d(given, nodes)[::-1]
-    return Grid(alphas, np.isin(alphas, given), np.flatnonzero(np.isin(alphas, nodes)))
+    return SearchGrid(alphas, np.isin(alphas, given), np.flatnonzero(np.isin(alphas, nodes)))
 
 
-def _table(found: PathSearch) -> _Table:
+def _table(found: PathSearch) -> _PathTable:
     """Of the candidates, ascending."""
     curves = found.curves()
     systems = found.systems
     df = found.traces.samples.mean(axis=1) + systems.n_free - systems.centred
     has_rss = found.residuals.converged
     has_df = found.traces.converged
-    table = _Table(
+    table = _PathTable(
         found.grid.alphas,
         _where(curves.converged, curves.errors),
         _where(curves.converged, np.moveaxis(found.tests.of_each, 1, 0)),

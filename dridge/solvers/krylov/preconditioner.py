@@ -8,7 +8,7 @@ mixed units slow the iteration down.
 import numpy as np
 import scipy.linalg
 
-from dridge.arrays import Matrix, Vector
+from dridge.core.arrays import Matrix, Vector
 
 #: The least share of G's diagonal that is left outside F, so that Woodbury's formula is stable.
 _LEAST_SHARE = 1e-6

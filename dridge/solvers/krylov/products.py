@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.arrays import Array, Indices, Matrix, Vector, spans, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Array, Indices, Matrix, Vector, spans, to_host
 from dridge.engine import Cost, Task
-from dridge.selection.scoring import Tallier, Tally
-from dridge.solvers.krylov.passes import Rows, VectorPass
+from dridge.selection.scoring import ScoreAccumulator, ScoreTotals
+from dridge.solvers.krylov.passes import ShiftedTile, VectorPass
 from dridge.summaries.mean import Mean
 from dridge.summaries.sparse import less_row
 
@@ -68,7 +68,7 @@ class _Panels:
             yield columns, out
 
 
-class _Transposed(_Shifted):
+class _TransposedProduct(_Shifted):
     """Sums XᵀWR and the columns of WR, for some `values` R of each row.
 
     The first columns of R count only the training rows of their `splits`.
@@ -80,10 +80,10 @@ class _Transposed(_Shifted):
         self.sums = self.xp.zeros(count)
         self.total = self.xp.zeros((self.p, count))
 
-    def values(self, panels: Iterable[tuple[slice, Array]], tile: Rows) -> Array:
+    def values(self, panels: Iterable[tuple[slice, Array]], tile: ShiftedTile) -> Array:
         raise NotImplementedError
 
-    def add(self, tile: Rows) -> None:
+    def add(self, tile: ShiftedTile) -> None:
         xp = self.xp
         panels = self._panels(tile.X)
         values = self.values(panels, tile)
@@ -107,7 +107,7 @@ class _Transposed(_Shifted):
         return a[0] + b[0], a[1] + b[1]
 
 
-class MultiplyGram(_Transposed):
+class MultiplyGram(_TransposedProduct):
     """R is X · vectors less their `means`. Given y's mean, y follows in further columns."""
 
     def start(
@@ -124,7 +124,7 @@ class MultiplyGram(_Transposed):
         self.means = self.xp.asarray(means)
         self.y_mean = y_mean and y_mean.on(self.xp)
 
-    def values(self, panels: Iterable[tuple[slice, Array]], tile: Rows) -> Array:
+    def values(self, panels: Iterable[tuple[slice, Array]], tile: ShiftedTile) -> Array:
         values = self._product(panels, self.vectors)
         values -= self.means
         if self.y_mean is None:
@@ -132,7 +132,7 @@ class MultiplyGram(_Transposed):
         return self.xp.hstack([values, self.y_mean.centre(tile.Y)])
 
 
-class MultiplyTargets(_Transposed):
+class MultiplyTargets(_TransposedProduct):
     """R is y less each of its `means` in turn, and then the rows of `probes` over √w."""
 
     def start(
@@ -142,7 +142,7 @@ class MultiplyTargets(_Transposed):
         self.means = [mean.on(self.xp) for mean in means]
         self.probes = probes
 
-    def values(self, panels: Iterable[tuple[slice, Array]], tile: Rows) -> Array:
+    def values(self, panels: Iterable[tuple[slice, Array]], tile: ShiftedTile) -> Array:
         xp = self.xp
         values = [mean.centre(tile.Y) for mean in self.means]
         if self.probes.size:
@@ -153,7 +153,7 @@ class MultiplyTargets(_Transposed):
 
 
 class ScoreSplits(_Shifted):
-    """Σ w e² over each split's test rows, of shape (splits, alphas, t), and each one's `Tally`.
+    """Σ w e² over each split's test rows, of shape (splits, alphas, t), and its `ScoreTotals`.
 
     Each split has coefficients of shape (p, alphas · t), the mean of their predictions in its
     training rows, and the mean of y there.
@@ -164,7 +164,7 @@ class ScoreSplits(_Shifted):
     ) -> None:
         self._begin(task, origin)
         self.kind = kind
-        self.tallies = [Tally()] * len(fits)
+        self.tallies = [ScoreTotals()] * len(fits)
         xp = self.xp
         self.fits = [(xp.asarray(coef), xp.asarray(means), y.on(xp)) for coef, means, y in fits]
         self.errors = xp.zeros((len(fits), len(fits[0][1]) // self.t, self.t))
@@ -181,7 +181,7 @@ class ScoreSplits(_Shifted):
             task=cost.task - vectors + 8 * self.p * dense,
         )
 
-    def add(self, tile: Rows) -> None:
+    def add(self, tile: ShiftedTile) -> None:
         xp = self.xp
         X = tile.X
         weights = np.ones(len(tile.test)) if tile.weights is None else to_host(tile.weights)
@@ -195,14 +195,16 @@ class ScoreSplits(_Shifted):
             errors -= y_mean.centre(tile.Y[used])[:, None]
             shares = (weights * uses)[used]
             if self.kind is not None:
-                tallier = Tallier(self.kind, tile.numbers[used], tile.Y[used], shares, xp)
-                tallier.add(-errors)
-                self.tallies[number] += tallier.result()
+                accumulator = ScoreAccumulator(
+                    self.kind, tile.numbers[used], tile.Y[used], shares, xp
+                )
+                accumulator.add(-errors)
+                self.tallies[number] += accumulator.result()
             errors *= errors
             shares = xp.asarray(shares)
             self.errors[number] += shares.dot(errors.reshape(len(errors), -1)).reshape(-1, self.t)
 
-    def result(self) -> tuple[Matrix, tuple[Tally, ...]]:
+    def result(self) -> tuple[Matrix, tuple[ScoreTotals, ...]]:
         return to_host(self.errors), tuple(self.tallies)
 
     @staticmethod

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from dridge.arrays import Array, Vector
 from dridge.backends import Backend
+from dridge.core.arrays import Array, Vector
+from dridge.core.errors import size
 from dridge.design.data import Data
-from dridge.engine import Cost, Runner, Step, Task
+from dridge.engine import Cost, Executor, Step, Task
 from dridge.engine.kept import Kept, Piece
 from dridge.engine.layouts import LONG_TILE
 from dridge.engine.placement import find_holders
 from dridge.engine.progress import pass_counter
-from dridge.errors import size
 from dridge.selection.folds import Folds
-from dridge.solvers.krylov.census import Census
-from dridge.solvers.krylov.passes import Rows, VectorPass
-from dridge.sources.memory import ArraySource
+from dridge.solvers.krylov.moments import ColumnMoments
+from dridge.solvers.krylov.passes import ShiftedTile, VectorPass
+from dridge.sources.arrays.memory import ArraySource
 from dridge.summaries.sparse import less_row
 
 
@@ -45,11 +45,11 @@ class _KeepTiles(VectorPass):
 
     def start(self, task: Task, origin: Vector) -> None:
         self.origin = origin
-        self.kept = list[Rows]()
+        self.kept = list[ShiftedTile]()
 
-    def add(self, tile: Rows) -> None:
+    def add(self, tile: ShiftedTile) -> None:
         X = less_row(tile.X, self.origin) if scipy.sparse.issparse(tile.X) else tile.X
-        self.kept.append(Rows(*map(_copied, (X, *tile[1:]))))
+        self.kept.append(ShiftedTile(*map(_copied, (X, *tile[1:]))))
 
     def result(self) -> Piece:
         return Piece(self.kept, sum(tile.nbytes for tile in self.kept))
@@ -72,39 +72,44 @@ def _copied(part: Array) -> Array:
 class Reader:
     """Runs planned passes, on kept tiles if there was room for those."""
 
-    def __init__(self, runner: Runner, bar: Any) -> None:
-        self._runner = runner
+    def __init__(self, executor: Executor, bar: Any) -> None:
+        self._runner = executor
         self._bar = bar
         self._steps = dict[int, Step]()
         self.count = 0  #: of the passes so far
 
     def keep(
-        self, data: Data, folds: Folds | None, census: Census, origin: Vector, steps: list[Step]
+        self,
+        data: Data,
+        folds: Folds | None,
+        column_moments: ColumnMoments,
+        origin: Vector,
+        steps: list[Step],
     ) -> bool:
         """Read `data` for all the `steps`, the usual one first. False if there is no room."""
-        runner = self._runner
-        n_bytes = census.sparse_bytes + census.dense_bytes
-        if _is_at_hand(runner, data):
+        executor = self._runner
+        n_bytes = column_moments.sparse_bytes + column_moments.dense_bytes
+        if _is_at_hand(executor, data):
             return True
-        is_local = runner.resources.client is None
-        on_gpu = is_local and n_bytes < (runner.backend.free_memory() or 0) / 2
+        is_local = executor.resources.client is None
+        on_gpu = is_local and n_bytes < (executor.backend.free_memory() or 0) / 2
         held = n_bytes if is_local and not on_gpu else 0
         work = _KeepTiles(data, folds, steps, on_gpu=on_gpu)
-        keeping = runner.holding(held).plan(work)
-        if not keeping.need.is_met:
+        keeping = executor.holding(held).plan(work)
+        if not keeping.memory.fits:
             return False
         kept = Kept(keeping, n_bytes)
         tile = keeping.plan.tile
         joined = min(work.most_joined + LONG_TILE, kept.chunk_shape[0])
         lines = (
-            tile if census.dense_bytes else 0,
-            max(tile, joined) if census.sparse_bytes else tile,
+            tile if column_moments.dense_bytes else 0,
+            max(tile, joined) if column_moments.sparse_bytes else tile,
         )
         replanned = {}
         for step in steps:
             assert isinstance(step.work, VectorPass)
-            new = step.runner.holding(held).plan(step.work.on(kept, *lines))
-            if not new.need.is_met:
+            new = step.executor.holding(held).plan(step.work.on(kept, *lines))
+            if not new.memory.fits:
                 return False
             layout = dataclasses.replace(
                 new.plan,
@@ -116,7 +121,7 @@ class Reader:
         kept.fill(origin)
         self._steps = replanned
         where = " on the GPU" if on_gpu else "" if is_local else " on the workers"
-        runner.journal.explain(
+        executor.run_log.explain(
             f"The decoded data ({size(n_bytes)}) is kept{where} from pass to pass."
         )
         return True
@@ -134,22 +139,22 @@ class Reader:
 
 
 @contextmanager
-def reader(runner: Runner) -> Iterator[Reader]:
-    with pass_counter("cg", runner.options.progress) as bar:
-        yield Reader(runner, bar)
+def reader(executor: Executor) -> Iterator[Reader]:
+    with pass_counter("cg", executor.options.progress) as bar:
+        yield Reader(executor, bar)
 
 
-def _is_at_hand(runner: Runner, data: Data) -> bool:
+def _is_at_hand(executor: Executor, data: Data) -> bool:
     """Whether X is in the memory of whatever multiplies it, and needs no decoding."""
     X = data.X
-    client = runner.resources.client
+    client = executor.resources.client
     if X.on_gpu:
         return True
-    if X.sparse or runner.backend.device != "cpu":
+    if X.sparse or executor.backend.device != "cpu":
         return False
     return isinstance(X, ArraySource) or (client is not None and bool(find_holders(X, client)))
 
 
 def _quiet(step: Step) -> Step:
-    options = dataclasses.replace(step.runner.options, progress=False)
-    return dataclasses.replace(step, runner=dataclasses.replace(step.runner, options=options))
+    options = dataclasses.replace(step.executor.options, progress=False)
+    return dataclasses.replace(step, executor=dataclasses.replace(step.executor, options=options))

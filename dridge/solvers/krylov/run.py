@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dridge.arrays import Mask, Matrix, Vector
-from dridge.linalg.lanczos import ShiftedLanczos, Sums
-from dridge.solvers.krylov.systems import Columns, Systems
+from dridge.core.arrays import Mask, Matrix, Vector
+from dridge.linalg.lanczos import ShiftedLanczos, SolutionSums
+from dridge.solvers.krylov.systems import RightSides, Systems
 
 
 class SharedRun:
@@ -13,7 +13,7 @@ class SharedRun:
     def __init__(
         self,
         systems: Systems,
-        columns: Columns,
+        columns: RightSides,
         alphas: Vector,
         n_targets: int,
         tracked: int,
@@ -45,8 +45,10 @@ class SharedRun:
                 targets.step(self._systems.apply(targets.vectors, self._sets[:count]))
             self.steps += 1
 
-    def sums(self) -> Sums:
-        return Sums(*map(np.hstack, zip(self._targets.sums(), self._probes.sums(), strict=True)))
+    def sums(self) -> SolutionSums:
+        return SolutionSums(
+            *map(np.hstack, zip(self._targets.sums(), self._probes.sums(), strict=True))
+        )
 
     def solutions(self) -> Matrix:
         return self._targets.solutions()

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dridge.arrays import EPS, Indices, Mask, Matrix, Vector, spans
-from dridge.linalg.lanczos import Sums
+from dridge.core.arrays import EPS, Indices, Mask, Matrix, Vector, spans
+from dridge.linalg.lanczos import SolutionSums
 from dridge.linalg.probes import Probes, count_for, standard_error
 from dridge.selection.grid import shared_curve
 from dridge.solvers.krylov import stopping
 from dridge.solvers.krylov.estimates import Residuals, TestErrors, Traces
 from dridge.solvers.krylov.run import SharedRun
-from dridge.solvers.krylov.systems import Columns, Systems
+from dridge.solvers.krylov.systems import RightSides, Systems
 from dridge.solvers.krylov.uneven import is_uneven, likely_spectrum, solve_each, within_reach
-from dridge.solvers.problem import Request
+from dridge.solvers.problem import FitConfig
 from dridge.spectral.spectrum import uneven_charge
 
 _MOST_PROBES = 1024
@@ -40,7 +40,7 @@ class Sizes:
     patient: bool  #: whether to wait for those to converge, however long that takes
 
 
-class Grid(NamedTuple):
+class SearchGrid(NamedTuple):
     alphas: Vector  #: descending and distinct
     candidates: Mask
     nodes: Indices  #: those over which REML's determinant is integrated
@@ -63,14 +63,14 @@ class PathSearch:
     def __init__(
         self,
         systems: Systems,
-        request: Request,
-        grid: Grid,
+        config: FitConfig,
+        grid: SearchGrid,
         n_tested: Vector,
         n_rows: int,
         sizes: Sizes,
     ) -> None:
         self.systems = systems
-        self.request = request
+        self.config = config
         self.grid = grid
         self.sizes = sizes
         alphas = grid.alphas
@@ -96,8 +96,8 @@ class PathSearch:
             len(alphas),
             squares[self.of_splits].reshape(k, t),
             n_tested,
-            request.tol,
-            request.search.scoring,
+            config.tol,
+            config.search.scoring,
         )
         self.bulk = self._bulk(diagonal[self.live])
         self.stores = grid.candidates.sum() <= sizes.stored and len(alphas) <= sizes.window
@@ -111,19 +111,19 @@ class PathSearch:
         least = max(sizes[followed].min(initial=np.inf), self.spectrum[-1])
         return float(min(np.quantile(self.spectrum, 0.25), least))
 
-    def _columns(self, sets: list[int], which: slice) -> Columns:
+    def _columns(self, sets: list[int], which: slice) -> RightSides:
         probes = self.probes.vectors(which)
         if self.traces.of_rows:
             return self.systems.right_sides(sets, probes)
         rhs = np.zeros((len(self.systems.origin), probes.shape[1]))
         count = probes.shape[1]
         rhs[self.live] = probes
-        own = Columns(rhs, np.zeros(count, np.intp), np.full(count, float(len(self.live))))
+        own = RightSides(rhs, np.zeros(count, np.intp), np.full(count, float(len(self.live))))
         return self.systems.right_sides(sets).joined(own) if sets else own
 
     @property
     def has_folds(self) -> bool:
-        return self.request.search.criterion == "folds"
+        return self.config.search.criterion == "folds"
 
     def gcv(self) -> Matrix:
         left = self.room - self.traces.samples.mean(axis=1)
@@ -131,7 +131,7 @@ class PathSearch:
         return self.systems.n_samples[0] * self.residuals.rss / left**2
 
     def curves(self) -> Curves:
-        search = self.request.search
+        search = self.config.search
         assert search.criterion is not None
         first = self._curves_of(search.criterion)
         if not (search.is_auto and first.converged.any()):
@@ -165,7 +165,7 @@ class PathSearch:
             elif criterion != "reml":
                 df = samples.mean(axis=1)
                 n = self.systems.n_samples[0]
-                evenness = self.request.search.evenness
+                evenness = self.config.search.evenness
                 errors = self.gcv() * uneven_charge(n - room + df, n, evenness)[:, None]
                 noise = 2 * samples * (1 / (room - df) + (1 / evenness - 1) / n)[:, None]
             else:
@@ -189,7 +189,7 @@ class PathSearch:
         )
 
     def _relative(self, errors: Matrix, criterion: str) -> Matrix:
-        own = errors if self.request.search.per_target else shared_curve(errors)[:, None]
+        own = errors if self.config.search.per_target else shared_curve(errors)[:, None]
         return 2 / self.room * own if criterion == "reml" else np.log(own)
 
     def _log_determinants(self, known: Mask) -> Matrix:
@@ -211,7 +211,7 @@ class PathSearch:
         is_seen = bool(self.residuals.is_rough[chosen & (alphas >= self.bulk)].all())
         return is_seen and self.is_enclosed()
 
-    def doubt_of_choice(self) -> float:
+    def risk_of_choice(self) -> float:
         """Above 1, the probes may have led to an alpha that is noticeably worse than the best."""
         curves = self.curves()
         if self.has_folds or not (known := curves.converged & self.grid.candidates).any():
@@ -219,10 +219,10 @@ class PathSearch:
         # REML is a log-likelihood, in which a difference of 1 matters however many rows there are.
         allowed = min(5e-4, 2 / self.room if curves.criterion == "reml" else 1)
         found = curves.relative[known], curves.noise[known]
-        return stopping.doubt_of_choice(*found, self.probes.total, allowed)
+        return stopping.risk_of_choice(*found, self.probes.total, allowed)
 
     def _probes_wanted(self) -> int:
-        gain = self.doubt_of_choice()
+        gain = self.risk_of_choice()
         curves = self.curves()
         count = self.batches[-1].stop
         allowed = _ERRORS.get(curves.criterion)
@@ -272,17 +272,25 @@ class PathSearch:
         self._solve(columns, number, lambda: led & ~self.traces.done[:, batch.start], lambda: False)
 
     def _solve(
-        self, columns: Columns, batch: int, pending: Callable[[], Mask], enough: Callable[[], bool]
+        self,
+        columns: RightSides,
+        batch: int,
+        pending: Callable[[], Mask],
+        enough: Callable[[], bool],
     ) -> None:
         """Work on the alphas that are `pending`, from the largest down, until it is `enough`."""
         if not self._by_lanczos(columns, batch, pending, enough) and is_uneven(self.spectrum):
             self._one_by_one(columns, batch, pending, enough)
 
     def _by_lanczos(
-        self, columns: Columns, batch: int, pending: Callable[[], Mask], enough: Callable[[], bool]
+        self,
+        columns: RightSides,
+        batch: int,
+        pending: Callable[[], Mask],
+        enough: Callable[[], bool],
     ) -> bool:
         alphas = self.grid.alphas
-        max_iter = self.request.max_iter
+        max_iter = self.config.max_iter
         wanted = np.flatnonzero(pending() & within_reach(self.spectrum, alphas))
         n_targets = 0 if batch else self.of_whole.stop
         floor = self.traces.floor
@@ -319,13 +327,13 @@ class PathSearch:
 
     def _finish_coefficients(self, run: SharedRun, which: Indices) -> None:
         """Coefficients converge later than the criterion. Wait for them where that is cheap."""
-        most = self.request.max_iter
+        most = self.config.max_iter
         wanted = self._has_led()[which]
         if not self.sizes.patient:
             most = min(most, 3 * run.steps if run.steps <= _FEW_STEPS else 0)
         while True:
             sums = _some(run.sums(), slice(None), self.of_whole)
-            accurate = _coef_errors(sums) <= 1e4 * self.request.tol
+            accurate = _coef_errors(sums) <= 1e4 * self.config.tol
             waits = wanted & ~accurate & run.active[:, self.of_whole].any(axis=1)
             if run.steps >= most or not waits.any():
                 break
@@ -334,12 +342,16 @@ class PathSearch:
         self._store(which, run.sums(), run.solutions())
 
     def _one_by_one(
-        self, columns: Columns, batch: int, pending: Callable[[], Mask], enough: Callable[[], bool]
+        self,
+        columns: RightSides,
+        batch: int,
+        pending: Callable[[], Mask],
+        enough: Callable[[], bool],
     ) -> None:
         wanted = np.flatnonzero(pending())
         count = len(columns.sets)
         tols = np.full(count, 1e-4)  # a probe's sum has an error of the second order
-        tols[: 0 if batch else self.of_whole.stop] = self.request.tol
+        tols[: 0 if batch else self.of_whole.stop] = self.config.tol
         # α = 0 takes another preconditioner.
         positive = wanted[self.grid.alphas[wanted] > 0]
         step = min(self.systems.passes.width // count, _ONE_BY_ONE)
@@ -348,7 +360,7 @@ class PathSearch:
             groups.append(wanted[-1:])
         for which in groups:
             alphas = self.grid.alphas[which]
-            max_iter = self.request.max_iter
+            max_iter = self.config.max_iter
             sums, solutions = solve_each(self.systems, columns, alphas, tols, max_iter)
             self._record(batch, which, np.ones(len(which), bool), sums, lambda: solutions)  # noqa: B023
             if batch == 0 and self.stores:
@@ -357,7 +369,12 @@ class PathSearch:
                 return
 
     def _record(
-        self, batch: int, which: Indices, new: Mask, sums: Sums, solutions: Callable[[], Matrix]
+        self,
+        batch: int,
+        which: Indices,
+        new: Mask,
+        sums: SolutionSums,
+        solutions: Callable[[], Matrix],
     ) -> None:
         """Take in the alphas `which` of a run, as far as they are `new`."""
         probes = slice(0 if batch else self.of_whole.stop, None)
@@ -381,18 +398,18 @@ class PathSearch:
             tests.record(which[scored[some]], *found)
         tests.converged[which[ready]] = tests.is_accurate(which[ready], errors[ready])
 
-    def _store(self, which: Indices, sums: Sums, solutions: Matrix) -> None:
+    def _store(self, which: Indices, sums: SolutionSums, solutions: Matrix) -> None:
         errors = _coef_errors(_some(sums, slice(None), self.of_whole))
         for i in np.flatnonzero((self._has_led() & self.grid.candidates)[which]):
             coef = self.systems.coef(0, solutions[self.of_whole, i : i + 1])[0]
             self.stored[int(which[i])] = coef, float(errors[i])
 
 
-def _some(sums: Sums, alphas: Mask | slice, columns: slice) -> Sums:
-    return Sums(*(each[alphas, columns] for each in sums))
+def _some(sums: SolutionSums, alphas: Mask | slice, columns: slice) -> SolutionSums:
+    return SolutionSums(*(each[alphas, columns] for each in sums))
 
 
-def _coef_errors(sums: Sums) -> Vector:
+def _coef_errors(sums: SolutionSums) -> Vector:
     """The estimated relative error at each alpha, with a margin for the condition number."""
     shares = np.divide(sums.error, sums.fit, out=np.zeros_like(sums.fit), where=sums.fit > 0)
     return 10 * np.sqrt(shares.max(axis=1))

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.errors import advice
 from dridge.design.data import Data
-from dridge.engine import Need, Runner, Step, first_that_fits
-from dridge.errors import advice
+from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
 from dridge.results.solution import Solution
 from dridge.solvers.base import IterativeSolver, Solver, report_unconverged
 from dridge.solvers.krylov.absorbed import absorbed_columns
-from dridge.solvers.krylov.census import Census, Centre, MeasureColumns
+from dridge.solvers.krylov.moments import Centre, ColumnMoments, MeasureColumns
 from dridge.solvers.krylov.preconditioner import (
     Preconditioner,
     diagonal_beside,
@@ -47,8 +47,8 @@ class _Products(NamedTuple):
     iterating: Step
 
     @property
-    def need(self) -> Need:
-        return self.sketching.need & self.iterating.need
+    def memory(self) -> MemoryEstimate:
+        return self.sketching.memory & self.iterating.memory
 
 
 def without_y(data: Data) -> Data:
@@ -57,14 +57,14 @@ def without_y(data: Data) -> Data:
 
 
 class KrylovSolver(IterativeSolver):
-    def __init__(self, runner: Runner, problem: Problem) -> None:
+    def __init__(self, executor: Executor, problem: Problem) -> None:
         # The passes wait for memory, not arithmetic, and float32 products would stall them.
-        self.runner = runner.with_precision("float64")
+        self.executor = executor.with_precision("float64")
         self.data = problem.data
-        self.request = problem.request
-        self.measuring = self.runner.plan(MeasureColumns(self.data, problem.folds))
+        self.config = problem.config
+        self.measuring = self.executor.plan(MeasureColumns(self.data, problem.folds))
         self.products = first_that_fits(self._products())
-        self.need = self.measuring.need & self.products.need
+        self.memory = self.measuring.memory & self.products.memory
 
     def _products(self) -> Iterator[_Products]:
         data = self.data
@@ -72,8 +72,8 @@ class KrylovSolver(IterativeSolver):
         count = self.data.targets.width + 1
         most = min(_MOST_RANK, data.features.width)
         for rank in (most >> halvings for halvings in range(most.bit_length() + 1)):
-            sketch = self.runner.holding(column * (12 + 3 * rank))
-            step = self.runner.holding(column * (12 + 2 * rank + 12 * count))
+            sketch = self.executor.holding(column * (12 + 3 * rank))
+            step = self.executor.holding(column * (12 + 2 * rank + 12 * count))
             yield _Products(
                 rank,
                 sketch.plan(MultiplyGram(data, "cg sketch", rank + count)),
@@ -83,36 +83,36 @@ class KrylovSolver(IterativeSolver):
     def reason(self, refused: list[Solver]) -> str:
         if not refused:
             return ""
-        direct = first_that_fits(refused).need.refusal
+        direct = first_that_fits(refused).memory.refusal
         return f"Conjugate gradients are used, since no direct solver fits. {direct}"
 
     def run(self) -> Solution:
-        census = self._measure()
-        alphas = self.request.search.alphas
+        column_moments = self._measure()
+        alphas = self.config.search.alphas
         t = self.data.targets.width
         assert alphas is not None
-        with reader(self.runner) as self.reader:
+        with reader(self.executor) as self.reader:
             steps = [self.products.iterating, self.products.sketching]
-            self.reader.keep(self.data, None, census, self.centre.origin, steps)
+            self.reader.keep(self.data, None, column_moments, self.centre.origin, steps)
             return self._solution(np.broadcast_to(alphas, t).copy())
 
-    def _measure(self) -> Census:
-        census, self.n_dropped = self.measuring.run()
+    def _measure(self) -> ColumnMoments:
+        column_moments, self.n_dropped = self.measuring.run()
         data = self.data
-        whole = census.sets[0]
+        whole = column_moments.sets[0]
         x = whole.x
         y = whole.y
         self.n_samples = whole.n_samples
         check_range("X", data.features, x.squares, x.mean)
         check_range("y", data.targets, y.squares, y.mean)
-        self.penalty = penalty = self.request.penalty(data.features.width)
+        self.penalty = penalty = self.config.penalty(data.features.width)
         self.centre = Centre.of(x, penalty.fit_intercept)
         self.x_mean = x.mean.value
         self.y_mean = y.mean if penalty.fit_intercept else Mean.of_nothing(data.targets.width)
         self.penalties = penalty.scale(x.squares / x.mean.weight) ** 2
         self.squares = x.squares if penalty.fit_intercept else x.about_zero
         self.about_zero = x.about_zero
-        return census
+        return column_moments
 
     def _solution(self, alpha: Vector) -> Solution:
         fixed_effects = self._hold_fixed_effects()
@@ -138,7 +138,7 @@ class KrylovSolver(IterativeSolver):
             return None
         multiply = partial(self._multiply, self.products.iterating)
         is_absorbed = absorbed_columns(
-            multiply, self.penalty, self.squares, self.about_zero, self.request.max_iter
+            multiply, self.penalty, self.squares, self.about_zero, self.config.max_iter
         )
         found = FixedEffects.of(self.penalty, self.x_mean, is_absorbed)
         self.squares = np.where(is_absorbed, 0.0, self.squares)
@@ -187,13 +187,13 @@ class KrylovSolver(IterativeSolver):
     def _solve(self, alphas: Vector) -> tuple[Matrix, int]:
         """The coefficients, shape (t, p), and the number of iterations."""
         least = float(alphas.min())
-        tol = self.request.tol
-        max_iter = self.request.max_iter
+        tol = self.config.tol
+        max_iter = self.config.max_iter
         factor, largest, made_up, rhs = self._sketch(least)
         rest, in_row_space = diagonal_beside(
             factor, self.squares, self.penalties, self.n_samples, unpenalised=least == 0
         )
-        self.runner.journal.explain(
+        self.executor.run_log.explain(
             f"The preconditioner holds {factor.shape[1]} dominant directions."
         )
 
@@ -227,7 +227,7 @@ class KrylovSolver(IterativeSolver):
             apply, inverse * rhs, lambda r: norms * precondition(norms * r), target, max_iter
         )
         problem = shortfall(residuals[checks:], n_iter, tol, max_iter)
-        if problem and not self.request.standardize:
+        if problem and not self.config.standardize:
             problem += _IN_MIXED_UNITS
         # The levels of nested factors are dependent exactly, which harms no other coefficient.
         judged = live & ~level_mask(self.penalty.fixed_effects, len(live))
@@ -235,7 +235,7 @@ class KrylovSolver(IterativeSolver):
             known = (norms[:, :1] * made_up)[judged, 0]
             problem = _poor_recovery(scaled[judged, 0], known, tol, n_iter == max_iter)
         if problem:
-            report_unconverged(problem, self.request.solver)
+            report_unconverged(problem, self.config.solver)
         return np.ascontiguousarray((inverse * scaled)[:, checks:].T), n_iter
 
 

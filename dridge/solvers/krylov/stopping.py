@@ -6,7 +6,7 @@ scale, so that a difference of 0.001 is 0.1%.
 
 import numpy as np
 
-from dridge.arrays import Indices, Mask, Matrix, Vector
+from dridge.core.arrays import Indices, Mask, Matrix, Vector
 from dridge.linalg.probes import standard_error
 
 #: A criterion that differs by less than this is as good.
@@ -42,7 +42,7 @@ def is_enclosed(
     return not (gaps | lower).any()
 
 
-def doubt_of_choice(curves: Matrix, noise: Matrix, total: int, allowed: float) -> float:
+def risk_of_choice(curves: Matrix, noise: Matrix, total: int, allowed: float) -> float:
     """How many times smaller the standard errors must be for no alpha to be better by `allowed`.
 
     All the alphas have converged. `noise` is what each probe alone would add to the curves.

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector, spans
+from dridge.core.arrays import Indices, Matrix, Vector, spans
 from dridge.selection.unestimable import UnestimableError
-from dridge.solvers.krylov.census import Census, Centre
+from dridge.solvers.krylov.moments import Centre, ColumnMoments
 from dridge.spectral.penalty import Penalty
 from dridge.summaries.mean import Mean
 
@@ -29,21 +29,21 @@ class Passes(NamedTuple):
     width: int  #: the most vectors that `gram` and `targets` take
 
 
-class Columns(NamedTuple):
+class RightSides(NamedTuple):
     """Right-hand sides. Those of splits come first."""
 
     rhs: Matrix  # (p, c)
     sets: Indices  # (c,)
     squares: Vector  #: of the target or the probe behind each
 
-    def joined(self, other: "Columns") -> "Columns":
-        return Columns(*(np.hstack(both) for both in zip(self, other, strict=True)))
+    def joined(self, other: "RightSides") -> "RightSides":
+        return RightSides(*(np.hstack(both) for both in zip(self, other, strict=True)))
 
 
 class Systems:
-    def __init__(self, census: Census, penalty: Penalty, passes: Passes) -> None:
+    def __init__(self, column_moments: ColumnMoments, penalty: Penalty, passes: Passes) -> None:
         self.passes = passes
-        sets = census.sets
+        sets = column_moments.sets
         centred = penalty.fit_intercept
         self.origin = Centre.of(sets[0].x, centred).origin
         self.t = len(sets[0].y.squares)
@@ -132,7 +132,7 @@ class Systems:
             coef[np.ix_(self.free, columns)] = -self.whiteners[s] @ along
         return self._project(self._gram(coef, sets), sets)
 
-    def right_sides(self, sets: list[int], probes: Matrix | None = None) -> Columns:
+    def right_sides(self, sets: list[int], probes: Matrix | None = None) -> RightSides:
         """For the targets of each of these `sets`, and then for `probes` of all the rows."""
         probes = np.zeros((0, 0)) if probes is None else probes
         owners = np.append(np.repeat(sets, self.t), np.zeros(probes.shape[1])).astype(np.intp)
@@ -146,7 +146,7 @@ class Systems:
             squares[owners == s] -= (along**2).sum(axis=0)
             if s in sets:
                 self.fixed[s] = along[:, : self.t]
-        return Columns(self._project(total, owners), owners, np.maximum(squares, 0))
+        return RightSides(self._project(total, owners), owners, np.maximum(squares, 0))
 
     def coef(self, number: int, solutions: Matrix) -> Matrix:
         """A set's solutions in the data's units. From shape (t, alphas, p) to (alphas, t, p)."""

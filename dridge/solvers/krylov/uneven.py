@@ -5,11 +5,11 @@ It takes no preconditioner, so those are solved for one by one, a few alphas in 
 
 import numpy as np
 
-from dridge.arrays import EPS, Mask, Matrix, Vector
+from dridge.core.arrays import EPS, Mask, Matrix, Vector
 from dridge.linalg.conjugate_gradients import conjugate_gradients
-from dridge.linalg.lanczos import Sums
+from dridge.linalg.lanczos import SolutionSums
 from dridge.solvers.krylov.preconditioner import diagonal_beside
-from dridge.solvers.krylov.systems import Columns, Systems
+from dridge.solvers.krylov.systems import RightSides, Systems
 
 #: Columns whose squared norms are within this factor have nothing to gain from being scaled.
 _EVEN = 10
@@ -39,8 +39,8 @@ def within_reach(spectrum: Vector, alphas: Vector) -> Mask:
 
 
 def solve_each(
-    systems: Systems, columns: Columns, alphas: Vector, tols: Vector, max_iter: int
-) -> tuple[Sums, Matrix]:
+    systems: Systems, columns: RightSides, alphas: Vector, tols: Vector, max_iter: int
+) -> tuple[SolutionSums, Matrix]:
     """Their sums, and the solutions, of shape (columns, alphas, p). Each column has its `tols`."""
     count = len(columns.sets)
     p = len(columns.rhs)
@@ -75,5 +75,5 @@ def solve_each(
     solutions *= inverse
     norm = np.einsum("ij,ij->j", solutions, solutions)
     parts = (fit, norm, np.where(residuals <= np.maximum(tols, 1e-13), 0, np.inf), rounding)
-    sums = Sums(*(each.reshape(count, -1).T for each in parts))
+    sums = SolutionSums(*(each.reshape(count, -1).T for each in parts))
     return sums, solutions.T.reshape(count, len(alphas), p)

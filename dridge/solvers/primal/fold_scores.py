@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector, spans, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Matrix, Vector, spans, to_host
 from dridge.design.reading import RowPass, Tile, rows_of
-from dridge.engine import Cost, Runner, Step, Task, largest_batch
+from dridge.engine import Cost, Executor, Step, Task, largest_batch
 from dridge.engine.layouts import tile_lines
 from dridge.scans.coordinates import Coordinates
 from dridge.selection.fold_errors import TestSet
 from dridge.selection.folds import Folds
-from dridge.selection.scoring import Tallier, Tally
+from dridge.selection.scoring import ScoreAccumulator, ScoreTotals
 from dridge.solvers.primal.leave_one_out import PAIRS, path_errors
 from dridge.solvers.problem import Problem
 from dridge.spectral.accuracy import Accuracy
@@ -26,14 +26,14 @@ Trainings = dict[int, Decomposition]  #: by the number of their split, in order
 
 
 class PredictFolds(RowPass):
-    """Gives a `Tally` for each of up to `count` splits."""
+    """Gives a `ScoreTotals` for each of up to `count` splits."""
 
     name = "held-out predictions"
     takes_sparse = True
 
     def __init__(self, problem: Problem, count: int) -> None:
         super().__init__(problem.data, groups=problem.by_group)
-        search = problem.request.search
+        search = problem.config.search
         data = problem.data
         assert search.scoring is not None
         assert problem.folds is not None
@@ -63,7 +63,7 @@ class PredictFolds(RowPass):
 
     def identity(self, *arguments: Any) -> object:
         folds, trainings, alphas = arguments
-        listed = [each.cell_of_unit for each in folds.listed]
+        listed = [each.segment_of_unit for each in folds.listed]
         scales = {number: fit.basis.scale for number, fit in trainings.items()}
         return listed, folds.unit_of_group, folds.edges, scales, alphas
 
@@ -79,7 +79,7 @@ class PredictFolds(RowPass):
             )
             for number, fit in trainings.items()
         }
-        self.tallies = dict.fromkeys(trainings, Tally())
+        self.tallies = dict.fromkeys(trainings, ScoreTotals())
 
     def add(self, tile: Tile) -> None:
         task = self.task
@@ -96,22 +96,26 @@ class PredictFolds(RowPass):
             Y = rows_of(tile.Y, rows)
             u, _ = coordinates.load(rows_of(tile.X, rows))
             y = coordinates.unexplained(Y)
-            tallier = Tallier(self.kind, numbers[rows], Y, weights[rows], task.backend.xp)
+            accumulator = ScoreAccumulator(
+                self.kind, numbers[rows], Y, weights[rows], task.backend.xp
+            )
             for some in spans(factors.shape[1], max(PAIRS // self.t, 1)):
-                tallier.add(path_errors(u, y, factors[:, some], projections, task))
-            self.tallies[number] += tallier.result()
+                accumulator.add(path_errors(u, y, factors[:, some], projections, task))
+            self.tallies[number] += accumulator.result()
 
-    def result(self) -> tuple[Tally, ...]:
+    def result(self) -> tuple[ScoreTotals, ...]:
         return tuple(self.tallies.values())
 
     @staticmethod
-    def merge(a: tuple[Tally, ...], b: tuple[Tally, ...]) -> tuple[Tally, ...]:
+    def merge(a: tuple[ScoreTotals, ...], b: tuple[ScoreTotals, ...]) -> tuple[ScoreTotals, ...]:
         return tuple(x + y for x, y in zip(a, b, strict=True))
 
 
-def plan_fold_scores(runner: Runner, problem: Problem) -> Step:
+def plan_fold_scores(executor: Executor, problem: Problem) -> Step:
     """One more pass, or one for as many splits as fit the budget."""
-    return largest_batch(lambda count: runner.plan(PredictFolds(problem, count)), problem.n_splits)
+    return largest_batch(
+        lambda count: executor.plan(PredictFolds(problem, count)), problem.n_splits
+    )
 
 
 class FoldScores:
@@ -133,7 +137,7 @@ class FoldScores:
     def losses(self, number: int, alphas: Vector) -> Matrix:
         if number in self._waiting:
             problem = self._problem
-            scoring = problem.request.search.scoring
+            scoring = problem.config.search.scoring
             assert scoring is not None
             tallies, _ = self._step.run(problem.folds, self._waiting, alphas)
             for each, tally in zip(self._waiting, tallies, strict=True):

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Array, Indices, Matrix, Vector, dense, spans, to_host
 from dridge.backends import Backend
+from dridge.core.arrays import Array, Indices, Matrix, Vector, dense, spans, to_host
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
-from dridge.engine import Cost, Runner, Step, Task
+from dridge.engine import Cost, Executor, Step, Task
 from dridge.engine.layouts import tile_lines
 from dridge.scans.coordinates import Coordinates
+from dridge.scans.fused import Reading, TargetSubset, fuse, read_fused
 from dridge.scans.summarize import SummaryPlan
-from dridge.scans.together import Reading, TargetSubset, fuse, read_together
 from dridge.selection.choice import Curve
 from dridge.selection.leave_one_out import as_curve, press_by_refitting, press_of_outliers
 from dridge.selection.removed_rows import refuse_collapse
-from dridge.selection.scoring import Scoring, Tallier, Tally
+from dridge.selection.scoring import ScoreAccumulator, ScoreTotals, Scoring
 from dridge.spectral.decomposition import Decomposition
 from dridge.summaries.statistics import Statistics, statistics_bytes
 
@@ -30,7 +30,7 @@ _REFIT_WORK = 10**8
 
 #: Σ w e² for each alpha and target, the (X, Y, weights, numbers) of rows left out of it, and what
 #: a scoring needs of the others.
-_Result = tuple[Matrix, tuple[tuple[Any, ...], ...], Tally]
+_Result = tuple[Matrix, tuple[tuple[Any, ...], ...], ScoreTotals]
 
 
 def path_errors(u: Array, y: Array, factors: Array, projections: Array, task: Task) -> Array:
@@ -91,7 +91,7 @@ class LeaveOneOut(RowPass):
         self.total = xp.zeros((len(alphas), self.t))
         self.set_aside: list[tuple[Any, ...]] = []
         self.task = task
-        self.tally = Tally()
+        self.tally = ScoreTotals()
 
     def add(self, tile: Tile) -> None:
         xp = self.xp
@@ -112,22 +112,22 @@ class LeaveOneOut(RowPass):
             X, Y = (dense(each[rows]).astype(np.float64) for each in (tile.X, tile.Y))
             self.set_aside.append((X, Y, tile.weights_or_ones[rows], tile.rows[rows]))
             gaps[rows] = np.inf
-        tallier = None
+        accumulator = None
         others = np.flatnonzero(~to_host(is_close)) if self.kind else ()
         if self.kind is not None and len(others):
             given = tile.rows[others], tile.Y[others], tile.weights_or_ones[others]
-            tallier = Tallier(self.kind, *given, xp)
+            accumulator = ScoreAccumulator(self.kind, *given, xp)
             divisors = gaps[others][:, :, None]
         gaps *= gaps
         scale = xp.divide(1 if tile.weights is None else weights, gaps, out=gaps)
         for some in spans(len(self.total), max(PAIRS // t, 1)):
             errors = path_errors(u, y, factors[:, some], self.projections, self.task)
-            if tallier is not None:
-                tallier.add(errors[others] / divisors[:, some])
+            if accumulator is not None:
+                accumulator.add(errors[others] / divisors[:, some])
             errors *= errors
             self.total[some] += xp.einsum("ia,iat->at", scale[:, some], errors)
-        if tallier is not None:
-            self.tally += tallier.result()
+        if accumulator is not None:
+            self.tally += accumulator.result()
 
     def result(self) -> _Result:
         return to_host(self.total), tuple(self.set_aside), self.tally
@@ -140,21 +140,23 @@ class LeaveOneOut(RowPass):
 class LeaveOneOutPlan:
     """The pass, and a TSQR of the other rows in case some have a leverage near 1."""
 
-    def __init__(self, runner: Runner, data: Data, n_alphas: int, scoring: Scoring | None) -> None:
+    def __init__(
+        self, executor: Executor, data: Data, n_alphas: int, scoring: Scoring | None
+    ) -> None:
         one = statistics_bytes(data.features.width, data.targets.width)
-        self.runner = runner.holding(3 * one)  # the statistics and their decomposition
+        self.executor = executor.holding(3 * one)  # the statistics and their decomposition
         self.n_alphas = n_alphas
         self.scoring = scoring
-        self.step = self.runner.plan(LeaveOneOut(data, n_alphas, scoring))
-        exact = self.runner.with_precision("float64")
+        self.step = self.executor.plan(LeaveOneOut(data, n_alphas, scoring))
+        exact = self.executor.with_precision("float64")
         self.others = SummaryPlan(exact, data, "tsqr", 8 * one, allow_empty=True)
-        self.need = self.step.need & self.others.need
+        self.memory = self.step.memory & self.others.memory
 
     def batch_size(self, data: Data, n_candidates: int) -> int:
         """For how many candidates one pass has room."""
         work = LeaveOneOut(data, self.n_alphas, self.scoring)
         reading = Reading(self.step.of(work), (), lambda found: found)
-        return fuse([reading] * n_candidates, self.runner.held)[0]
+        return fuse([reading] * n_candidates, self.executor.held)[0]
 
 
 def leave_one_out_curves(
@@ -168,7 +170,7 @@ def leave_one_out_curves(
         [own.readings(fit, grid) for fit, grid in zip(own_fits, grids, strict=True)]
         for own, own_fits in zip(rows, fits, strict=True)
     ]
-    found = iter(read_together([each for own in runs for run in own for each in run], held))
+    found = iter(read_fused([each for own in runs for run in own for each in run], held))
     return [[_end_to_end([next(found) for _ in run]) for run in own] for own in runs]
 
 
@@ -198,8 +200,8 @@ class LeftOutRows:
         plan = self.plan
         fit = fit.on_host()  # each task is sent what it needs of it
         if len(alphas) != plan.n_alphas:  # the automatic grid was planned for at a guess
-            step = plan.runner.plan(LeaveOneOut(self.data, len(alphas), self.scoring))
-            if step.need.is_met:
+            step = plan.executor.plan(LeaveOneOut(self.data, len(alphas), self.scoring))
+            if step.memory.fits:
                 return [self._reading(step, fit, alphas)]
         step = plan.step.of(LeaveOneOut(self.data, plan.n_alphas, self.scoring))
         return [self._reading(step, fit, alphas[run]) for run in spans(len(alphas), plan.n_alphas)]
@@ -242,21 +244,21 @@ class LeftOutRows:
 
     def _with_outliers(
         self, fit: Decomposition, alphas: Vector, total: Matrix, set_aside: Any, least_gap: float
-    ) -> tuple[Curve, Tally]:
+    ) -> tuple[Curve, ScoreTotals]:
         n = fit.spectrum.n_samples
         accuracy = fit.accuracy
         X, Y, weights, rows = (np.concatenate(each) for each in zip(*set_aside, strict=True))
-        self.plan.runner.journal.explain(
+        self.plan.executor.run_log.explain(
             f"{len(rows):,} rows have a leverage above {1 - least_gap:g}, so a TSQR of the "
             "others gives their leave-one-out errors."
         )
         given = (fit, self._others(rows), X, Y, weights)
         kind = None if self.scoring is None else self.scoring.tallies
 
-        def attempt(press: Callable[..., tuple[Matrix, Matrix]]) -> tuple[Curve, Tally]:
-            tallier = None if kind is None else Tallier(kind, rows, Y, weights)
-            own, doubts = press(alphas, None if tallier is None else tallier.add_weighted)
-            tally = Tally() if tallier is None else tallier.result()
+        def attempt(press: Callable[..., tuple[Matrix, Matrix]]) -> tuple[Curve, ScoreTotals]:
+            accumulator = None if kind is None else ScoreAccumulator(kind, rows, Y, weights)
+            own, doubts = press(alphas, None if accumulator is None else accumulator.add_weighted)
+            tally = ScoreTotals() if accumulator is None else accumulator.result()
             return as_curve(total + own, doubts, n, accuracy), tally
 
         curve, tally = attempt(partial(press_of_outliers, *given, rows))

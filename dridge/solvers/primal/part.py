@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from dridge.arrays import Vector, to_host
 from dridge.backends import Backend
-from dridge.scans.together import TargetSubset
-from dridge.schema import Schema
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Vector, to_host
+from dridge.scans.fused import TargetSubset
 from dridge.selection.choice import Curve
 from dridge.solvers.direct import Part
 from dridge.solvers.primal.fold_scores import FoldScores
 from dridge.solvers.primal.leave_one_out import LeftOutRows, leave_one_out_curves
 from dridge.solvers.primal.splits import PrimalTraining, SplitStatistics
-from dridge.solvers.problem import Candidate, Request
+from dridge.solvers.problem import Candidate, FitConfig
 from dridge.spectral.bands import ColumnSystem
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.primal import PrimalFactor
@@ -34,7 +34,7 @@ class TargetStatistics:
 
     def leave_one_out(self, fits: Sequence[Decomposition], grids: list[Vector]) -> list[Curve]:
         assert self.rows is not None
-        return leave_one_out_curves([self.rows], [fits], grids, self.rows.plan.runner.held)[0]
+        return leave_one_out_curves([self.rows], [fits], grids, self.rows.plan.executor.held)[0]
 
     def to_keep(self) -> tuple[object, ...]:
         scatter = self.whole.scatter
@@ -49,14 +49,14 @@ class PrimalPart(Part):
 
     def __init__(
         self,
-        request: Request,
+        config: FitConfig,
         targets: Schema,
         n_splits: int,
         subset: TargetSubset | None,
         backend: Backend,
         tolerance: float,
     ) -> None:
-        super().__init__(request, targets, n_splits, subset, tolerance)
+        super().__init__(config, targets, n_splits, subset, tolerance)
         self.backend = backend
 
     def factorize(self, candidate: Candidate) -> PrimalFactor:
@@ -66,22 +66,22 @@ class PrimalPart(Part):
         self, candidate: Candidate, split: SplitStatistics, grid: Vector | None
     ) -> PrimalTraining:
         factor = self.factor_of(split.train, candidate)
-        scoring = self.request.search.scoring
+        scoring = self.config.search.scoring
         return PrimalTraining(factor, split, scoring, self.scores, self.tolerance)
 
     def factor_of(self, statistics: Statistics, candidate: Candidate) -> PrimalFactor:
         """A GPU keeps it, unless tiles are to take it elsewhere."""
         if self.tiles is None:
             statistics = statistics.to_solve(self.backend)
-        penalty = self.request.penalty(statistics.n_features, candidate)
+        penalty = self.config.penalty(statistics.n_features, candidate)
         return PrimalFactor(statistics, penalty, self.backend)
 
     def band_system(self) -> ColumnSystem:
-        request = self.request
-        assert request.bands is not None
+        config = self.config
+        assert config.bands is not None
         statistics = self.all_targets().on_host()
-        penalty = request.penalty(statistics.n_features)
-        return ColumnSystem(statistics, penalty, request.bands.bands.band_of, request.scratch)
+        penalty = config.penalty(statistics.n_features)
+        return ColumnSystem(statistics, penalty, config.bands.bands.band_of, config.scratch)
 
 
 class ValidatedPart(PrimalPart):

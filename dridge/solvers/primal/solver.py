@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Matrix, Vector, to_host
-from dridge.by_target import per_target
-from dridge.engine import Runner, first_that_fits, largest_batch
-from dridge.errors import advice
+from dridge.core.arrays import Matrix, Vector, to_host
+from dridge.core.by_target import per_target
+from dridge.core.errors import advice
+from dridge.engine import Executor, first_that_fits, largest_batch
 from dridge.results.deferred import DeferredPrimal
 from dridge.results.solution import Solution
-from dridge.scans.together import read_together
+from dridge.scans.fused import read_fused
 from dridge.selection.choice import Curve
 from dridge.solvers.banded import (
     BandFigures,
@@ -21,7 +21,7 @@ from dridge.solvers.banded import (
     figures_at_optimum,
     fit_bands,
 )
-from dridge.solvers.base import Method, Review, Solver, order_need
+from dridge.solvers.base import Method, Review, Solver, order_limit
 from dridge.solvers.direct import Chosen, DirectSolver, PartPlan
 from dridge.solvers.linear import (
     alternative,
@@ -34,13 +34,13 @@ from dridge.solvers.primal.leave_one_out import leave_one_out_curves
 from dridge.solvers.primal.part import PrimalPart, TargetStatistics, ValidatedPart
 from dridge.solvers.primal.plans import (
     SummariesPlan,
-    decomposing_need,
+    decomposing_memory,
     solving_bytes,
     tries_cholesky,
 )
 from dridge.solvers.primal.splits import SplitStatistics
 from dridge.solvers.primal.tiles import BatchesPlan, HeldPlan
-from dridge.solvers.problem import Candidate, Problem, Request
+from dridge.solvers.problem import Candidate, FitConfig, Problem
 from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.fixed_effects import effects_in_summary
@@ -54,22 +54,22 @@ class _FromStatistics(DirectSolver):
     """How the statistics of each part become its solution."""
 
     def solve_at_once(self, parts: Sequence[PrimalPart], review: Review) -> list[Solution] | None:
-        request = self.request
-        if request.bands is not None or not self._tries_cholesky(parts):
+        config = self.config
+        if config.bands is not None or not self._tries_cholesky(parts):
             return None
         solutions = []
         for part in parts:
-            alpha = part.request.search.one_alpha
+            alpha = part.config.search.one_alpha
             assert alpha is not None
             statistics = part.in_memory.whole
-            penalty = part.request.penalty(statistics.n_features)
+            penalty = part.config.penalty(statistics.n_features)
             attempt = primal_at(statistics.to_solve(part.backend), penalty, alpha, self.tolerance)
             solved = self.accepted(attempt, review)
             if solved is None:
                 return None
             coef = np.ascontiguousarray(solved.T)
             intercept = statistics.y_mean.value - coef @ statistics.x_mean.value
-            keeps_basis = request.store_basis is not False
+            keeps_basis = config.store_basis is not False
             solution = deferred_solution(
                 DeferredPrimal(statistics.on_host(), penalty, self.tolerance, keeps_basis),
                 alpha,
@@ -83,25 +83,25 @@ class _FromStatistics(DirectSolver):
 
     def _tries_cholesky(self, parts: Sequence[PrimalPart]) -> bool:
         return all(
-            part.tiles is None and tries_cholesky(part.request, by_qr=self.method.stable)
+            part.tiles is None and tries_cholesky(part.config, by_qr=self.method.stable)
             for part in parts
         )
 
     def solve(
         self, parts: Sequence[PrimalPart], chosen: list[Chosen], review: Review
     ) -> list[Solution]:
-        solve = self._along_path if self.request.keeps_path else self._with_bands
+        solve = self._along_path if self.config.keeps_path else self._with_bands
         return [solve(part, own, review) for part, own in zip(parts, chosen, strict=True)]
 
     def _along_path(self, part: PrimalPart, chosen: Chosen, review: Review) -> Solution:
         fit: Decomposition = chosen.fit
         choice = chosen.choice
-        review.check(choice.doubt(fit.spectrum, fit.accuracy))
+        review.check(choice.error_estimate(fit.spectrum, fit.accuracy))
         coef, intercept = coefficients(part, fit, choice)
-        keeps_basis = self.request.store_basis is not False
+        keeps_basis = self.config.store_basis is not False
         path_coef = None
         if not keeps_basis and choice.selection is not None and part.tiles is None:
-            room = self.runner.spare - decomposition_bytes(*coef.T.shape)
+            room = self.executor.spare - decomposition_bytes(*coef.T.shape)
             if 2 * len(choice.grid) * coef.nbytes <= room // self.n_parts:
                 path_coef = np.stack([fit.coef(alpha) for alpha in choice.grid])
         statistics = part.all_targets().on_host()
@@ -120,7 +120,7 @@ class _FromStatistics(DirectSolver):
         figures = self._bands_by_cholesky(part, statistics, chosen)
         if figures is None:
             figures = fit_bands(part, chosen, partial(_band_shares, part), Decomposition.coef)
-        review.check(figures.doubt)
+        review.check(figures.error_estimate)
         fields = _fields(part, statistics)
         one_target = part.some_targets().on_host()
         return banded_solution(
@@ -129,7 +129,7 @@ class _FromStatistics(DirectSolver):
             figures,
             x_mean=statistics.x_mean.value,
             y_mean=statistics.y_mean.value,
-            statistics=None if self.request.store_basis is False else statistics,
+            statistics=None if self.config.store_basis is False else statistics,
             y_squares=per_target(lambda tile: tile.y_squares, statistics.scatter),
             fixed_effects=effects_in_summary(one_target, fields["penalty"]),
             column_variances=statistics.scatter.x_squares / statistics.x_mean.weight,
@@ -144,26 +144,28 @@ class _FromStatistics(DirectSolver):
         if len(chosen.optima) != 1 or part.tiles is not None or statistics.solver != "gram":
             return None
         (factors,), _ = factors_to_solve(chosen)
-        penalty = part.request.penalty(statistics.n_features, Candidate(band_factors=factors))
-        coef, doubt = primal_at(statistics, penalty, 1.0, self.tolerance)
+        penalty = part.config.penalty(statistics.n_features, Candidate(band_factors=factors))
+        coef, error_estimate = primal_at(statistics, penalty, 1.0, self.tolerance)
         if coef is None:
             self.decomposing.require("The columns are dependent.")
             return None
-        if doubt.error > self.tolerance and self.decomposing.is_met:
+        if error_estimate.error > self.tolerance and self.decomposing.fits:
             return None
         coef = np.ascontiguousarray(coef.T)
-        return figures_at_optimum(part, chosen.optima[0], statistics.n_samples, coef, doubt)
+        return figures_at_optimum(
+            part, chosen.optima[0], statistics.n_samples, coef, error_estimate
+        )
 
 
 def _fields(part: PrimalPart, statistics: Statistics) -> dict[str, Any]:
     names = ("solver", "n_dropped", "features", "targets", "notes")
-    penalty = part.request.penalty(statistics.n_features)
+    penalty = part.config.penalty(statistics.n_features)
     return {"penalty": penalty, **{name: getattr(statistics, name) for name in names}}
 
 
 def _band_shares(part: PrimalPart, factor: PrimalFactor, band_factors: Vector) -> Matrix:
-    assert part.request.bands is not None
-    return part.request.bands.bands.sums(to_host(factor.vectors) ** 2)
+    assert part.config.bands is not None
+    return part.config.bands.bands.sums(to_host(factor.vectors) ** 2)
 
 
 class PrimalSolver(_FromStatistics):
@@ -171,56 +173,56 @@ class PrimalSolver(_FromStatistics):
 
     def __init__(
         self,
-        runner: Runner,
+        executor: Executor,
         problem: Problem,
         tiling: str | None = None,
         method: Method | None = None,
     ) -> None:
-        request = problem.request
+        config = problem.config
         self.tiling = tiling
-        self.method = method or Method(request.solver == "tsqr", runner.options.precision)
+        self.method = method or Method(config.solver == "tsqr", executor.options.precision)
         if tiling == "columns":
             self.method = Method(False, "float64")
-        self.plan_parts(runner.with_precision(self.method.precision), problem)
+        self.plan_parts(executor.with_precision(self.method.precision), problem)
         self.alternative = alternative(self)
-        if request.solver == "gram":
+        if config.solver == "gram":
             self.remedy = advice(
                 "{solver} would solve it again by a more stable method.", solver="auto"
             )
         elif self.method == (True, "float32"):
             self.remedy = advice("{precision} is more accurate.", precision="float64")
 
-    def plan_part(self, runner: Runner, problem: Problem) -> PartPlan:
+    def plan_part(self, executor: Executor, problem: Problem) -> PartPlan:
         if not self.is_tiled(problem):
-            return SummariesPlan(runner, problem, self.method)
+            return SummariesPlan(executor, problem, self.method)
         plan = HeldPlan if self.tiling == "columns" else BatchesPlan
         most = self.most_candidates(rereads_x=self.tiling == "batches")
-        return largest_batch(partial(plan, runner, problem, self.method), most)
+        return largest_batch(partial(plan, executor, problem, self.method), most)
 
     def read(self) -> list[PrimalPart]:
-        return read_together([plan.reading(problem) for problem, plan in self.plans], self.waiting)
+        return read_fused([plan.reading(problem) for problem, plan in self.plans], self.waiting)
 
     def leave_one_out(
         self, parts: Sequence[Any], fits: list[list[Any]], grids: list[Vector]
     ) -> list[list[Curve]]:
         """One pass serves all the parts."""
         rows = [part.in_memory.rows for part in parts]
-        held = self.waiting if len(parts) > 1 else rows[0].plan.runner.held
+        held = self.waiting if len(parts) > 1 else rows[0].plan.executor.held
         return leave_one_out_curves(rows, fits, grids, held)
 
     def reason(self, refused: list[Solver]) -> str:
         reasons = self.layout_reasons()
-        if self.request.bands is not None:
+        if self.config.bands is not None:
             reasons.insert(0, "One summary of the rows serves every choice of the bands' alphas.")
         elif any(each.is_dual for each in refused):
             reasons.insert(0, "The dual's passes exceed the budget, so the rows are summarised.")
-        elif self.request.solver == "auto" and not reasons:
+        elif self.config.solver == "auto" and not reasons:
             p = self.problem.data.features.width
             return f"A Gram matrix of the {p:,} columns comes first, since it is the fastest."
         return " ".join(reasons)
 
     def more_accurate(self) -> Solver | None:
-        method = self.method.more_accurate() if self.request.solver == "auto" else None
+        method = self.method.more_accurate() if self.config.solver == "auto" else None
         iterating = iterating_instead(self)
         if iterating is not None or method is None:
             return iterating
@@ -231,7 +233,7 @@ def primal_by(method: Method, earlier: DirectSolver) -> PrimalSolver:
     """The primal solver that takes over from an `earlier` solver, by another method."""
     tilings = ["batches", None] if earlier.takes_tiles else [None]
     return first_that_fits(
-        PrimalSolver(earlier.runner, earlier.problem, tiling, method) for tiling in tilings
+        PrimalSolver(earlier.executor, earlier.problem, tiling, method) for tiling in tilings
     )
 
 
@@ -243,27 +245,27 @@ class SummarySolver(_FromStatistics):
 
     def __init__(
         self,
-        runner: Runner,
+        executor: Executor,
         statistics: Statistics,
-        request: Request,
+        config: FitConfig,
         validation: Statistics | None,
     ) -> None:
         p = statistics.n_features
         t = statistics.n_targets
         if validation is not None:
-            _check_validation(statistics, validation, request)
+            _check_validation(statistics, validation, config)
             # The test rows: as given, about the training means, and along the basis.
-            runner = runner.holding(4 * statistics_bytes(p, t))
-        self.runner = runner
-        self.request = request
+            executor = executor.holding(4 * statistics_bytes(p, t))
+        self.executor = executor
+        self.config = config
         self.statistics = statistics
         self.validation = validation
         self.method = Method(statistics.solver == "tsqr", statistics.precision)
-        by_cholesky = tries_cholesky(request, by_qr=self.method.stable)
+        by_cholesky = tries_cholesky(config, by_qr=self.method.stable)
         if by_cholesky:
-            self.decomposing = decomposing_need(runner, p, t)
-        needed = solving_bytes(request, p, t, by_cholesky=by_cholesky) + request.curve_bytes(t, 0)
-        self.need = order_need(p) & runner.need(f"Solving for {p:,} columns", needed)
+            self.decomposing = decomposing_memory(executor, p, t)
+        needed = solving_bytes(config, p, t, by_cholesky=by_cholesky) + config.curve_bytes(t, 0)
+        self.memory = order_limit(p) & executor.estimate(f"Solving for {p:,} columns", needed)
         remedy = "Summaries made with {%s} are more accurate."
         if statistics.precision == "float32":
             self.remedy = advice(remedy % "precision", precision="float64")
@@ -277,23 +279,23 @@ class SummarySolver(_FromStatistics):
     def read(self) -> list[PrimalPart]:
         whole = self.statistics
         whole.check_range()
-        backend = self.runner.backend
+        backend = self.executor.backend
         if self.validation is None:
-            part = PrimalPart(self.request, whole.targets, 0, None, backend, self.tolerance)
+            part = PrimalPart(self.config, whole.targets, 0, None, backend, self.tolerance)
             part.in_memory = TargetStatistics(whole)
             return [part]
         self.validation.check_range()
-        fixed_effects = self.request.penalty(whole.n_features).fixed_effects
+        fixed_effects = self.config.penalty(whole.n_features).fixed_effects
         split = SplitStatistics(0, whole, as_test_rows(self.validation, whole, fixed_effects))
-        part = ValidatedPart(self.request, whole.targets, 1, None, backend, self.tolerance)
+        part = ValidatedPart(self.config, whole.targets, 1, None, backend, self.tolerance)
         part.in_memory = TargetStatistics(whole, lambda: [split])
         part.keeps_tests = True
         return [part]
 
 
-def _check_validation(statistics: Statistics, validation: Statistics, request: Request) -> None:
+def _check_validation(statistics: Statistics, validation: Statistics, config: FitConfig) -> None:
     statistics.check_validation(validation)
-    scoring = request.search.scoring
+    scoring = config.search.scoring
     if scoring is not None and not scoring.is_smooth:
         raise ValueError(
             "validation keeps no rows, which store_cv_results and this scoring need. Use "

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
-from dridge.arrays import Array, Vector, beside
-from dridge.by_target import take
+from dridge.core.arrays import Array, Vector, to_device
+from dridge.core.by_target import take
 from dridge.selection.fold_errors import TestSet, refuse_empty_training
 from dridge.selection.folds import SplitTable
 from dridge.selection.held_out import SummaryTest
@@ -18,8 +18,8 @@ from dridge.spectral.primal import PrimalFactor
 from dridge.summaries.gram import Gram
 from dridge.summaries.statistics import Statistics
 
-#: The statistics of each cell of one or more tables in turn; None for an empty cell.
-Cells = Sequence[Statistics | None]
+#: The statistics of each segment of one or more tables in turn; None for an empty segment.
+Segments = Sequence[Statistics | None]
 
 
 class SplitStatistics(NamedTuple):
@@ -28,15 +28,15 @@ class SplitStatistics(NamedTuple):
     test: Statistics
 
 
-def total(cells: Cells) -> Statistics:
-    """The statistics of all the rows, from the cells of one table."""
-    first, *others = [cell for cell in cells if cell is not None]
+def total(segments: Segments) -> Statistics:
+    """The statistics of all the rows, from the segments of one table."""
+    first, *others = [segment for segment in segments if segment is not None]
     return sum(others, first)
 
 
-def splits_of_cells(table: SplitTable, cells: Cells) -> Iterator[SplitStatistics]:
+def splits_of_segments(table: SplitTable, segments: Segments) -> Iterator[SplitStatistics]:
     """Those of the table's splits that have rows to test."""
-    for number, (train, test) in enumerate(table.statistics(cells), table.first):
+    for number, (train, test) in enumerate(table.statistics(segments), table.first):
         if train is None:
             refuse_empty_training(number)
         if test is not None:
@@ -86,13 +86,13 @@ class PrimalTraining:
         if self.test is not None:
             self.test.columns.prepare(self.factor.d, alphas)
 
-    def beside(self, other: object) -> Self:
+    def to_device(self, other: object) -> Self:
         moved = copy.copy(self)
-        moved.factor = self.factor.beside(other)
+        moved.factor = self.factor.to_device(other)
         if self.test is not None:
-            moved.test = self.test.beside(other)
+            moved.test = self.test.to_device(other)
         if self.test_products is not None:
-            moved.test_products = beside(self.test_products, other)
+            moved.test_products = to_device(self.test_products, other)
         return moved
 
 

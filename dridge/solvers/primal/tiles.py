@@ -10,20 +10,29 @@ from typing import Any
 
 import numpy as np
 
-from dridge.arrays import Indices, Matrix, Vector, beside, module_of, spans, to_host, with_beside
 from dridge.backends import Backend, Workspace
-from dridge.by_target import take
-from dridge.engine import Need, Runner, Step, first_that_fits
+from dridge.columns.schema import Schema
+from dridge.core.arrays import (
+    Indices,
+    Matrix,
+    Vector,
+    module_of,
+    spans,
+    to_device,
+    to_host,
+    with_on_device,
+)
+from dridge.core.by_target import take
+from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits
+from dridge.scans.fused import Reading
 from dridge.scans.gather import LoadRows, Rows, plan_gathering
 from dridge.scans.summarize import labelled
-from dridge.scans.together import Reading
-from dridge.schema import Schema
-from dridge.selection.folds import MOST_CELLS, SplitTable
+from dridge.selection.folds import MOST_SEGMENTS, SplitTable
 from dridge.solvers import tiles
-from dridge.solvers.base import Method, order_need
+from dridge.solvers.base import Method, order_limit
 from dridge.solvers.primal.part import PrimalPart, TargetStatistics
 from dridge.solvers.primal.plans import SummariesPlan, empty_part
-from dridge.solvers.primal.splits import Cells, SplitStatistics, splits_of_cells, total
+from dridge.solvers.primal.splits import Segments, SplitStatistics, splits_of_segments, total
 from dridge.solvers.problem import Problem
 from dridge.solvers.sweep import SweepTargets, sweep_columns
 from dridge.solvers.tiles import TargetTiles, TileResult, TileWork
@@ -41,21 +50,23 @@ _LEAST_BATCH = 16
 class _TilesPlan:
     """A `PartPlan` for `batch_size` candidates at a time."""
 
-    decomposing = Need()
+    decomposing = MemoryEstimate()
 
-    def __init__(self, runner: Runner, problem: Problem, method: Method, batch_size: int) -> None:
+    def __init__(
+        self, executor: Executor, problem: Problem, method: Method, batch_size: int
+    ) -> None:
         p = problem.data.features.width
         k = problem.n_splits
-        self.runner = runner
+        self.executor = executor
         self.batch_size = batch_size
         # For each factor its root and V; and for each test set its directions, products and pairs.
         n_matrices = (6 if method.stable else 4) * (1 + k) + 3 * k
         self.factored = 8 * p * p * n_matrices * batch_size
         # Each target has its statistics, its projections and its coefficients.
-        n_vectors = 3 if problem.request.keeps_path else 4 + batch_size
+        n_vectors = 3 if problem.config.keeps_path else 4 + batch_size
         self.results = tiles.result_bytes(problem, 8 * p * n_vectors, batch_size)
         self.resident = self.factored + self.results
-        self.need = order_need(p)
+        self.memory = order_limit(p)
 
 
 class _PrimalTiles(TargetTiles):
@@ -76,19 +87,21 @@ class _PrimalTiles(TargetTiles):
 class BatchesPlan(_TilesPlan):
     """For any X and any method."""
 
-    def __init__(self, runner: Runner, problem: Problem, method: Method, batch_size: int) -> None:
-        super().__init__(runner, problem, method, batch_size)
-        holding = runner.holding(self.resident)
+    def __init__(
+        self, executor: Executor, problem: Problem, method: Method, batch_size: int
+    ) -> None:
+        super().__init__(executor, problem, method, batch_size)
+        holding = executor.holding(self.resident)
         self.batch = first_that_fits(
             SummariesPlan(holding, problem.with_targets(slice(0, width)), method, is_batch=True)
             for width in _widths(problem)
         )
-        self.need &= self.batch.need
+        self.memory &= self.batch.memory
 
     def reading(self, problem: Problem) -> Reading[PrimalPart]:
         def finish(first: TargetStatistics) -> PrimalPart:
-            part = empty_part(self.runner, problem)
-            part.tiles = _Batches(self.batch, problem, first)
+            part = empty_part(self.executor, problem)
+            part.tiles = _TargetBatches(self.batch, problem, first)
             return part
 
         first = problem.with_targets(slice(0, self.batch.width))
@@ -108,7 +121,7 @@ def _widths(problem: Problem) -> Iterator[int]:
         width //= 2
 
 
-class _Batches(_PrimalTiles):
+class _TargetBatches(_PrimalTiles):
     def __init__(self, plan: SummariesPlan, problem: Problem, first: TargetStatistics) -> None:
         super().__init__(problem, first.whole)
         self._plan = plan
@@ -134,47 +147,53 @@ class _Batches(_PrimalTiles):
 class HeldPlan(_TilesPlan):
     """From cross-products in float64, with X in memory."""
 
-    def __init__(self, runner: Runner, problem: Problem, method: Method, batch_size: int) -> None:
-        super().__init__(runner, problem, method, batch_size)
+    def __init__(
+        self, executor: Executor, problem: Problem, method: Method, batch_size: int
+    ) -> None:
+        super().__init__(executor, problem, method, batch_size)
         n, p = problem.data.X.shape
         folds = problem.folds
-        n_cells = 1
+        n_segments = 1
         n_tables = 1
         if folds is not None:
-            n_cells = folds.cell_range[1]
-            n_tables = len(folds.listed) or math.ceil(n_cells / MOST_CELLS)
+            n_segments = folds.segment_range[1]
+            n_tables = len(folds.listed) or math.ceil(n_segments / MOST_SEGMENTS)
         shared = self.factored + 8 * n * p * n_tables
-        summaries = n_cells * statistics_bytes(p, 1)
+        summaries = n_segments * statistics_bytes(p, 1)
         self.resident = shared + summaries + self.results
 
         curves = tiles.curve_bytes(problem, batch_size)
-        n_vectors = 8 + 2 * batch_size + min(n_cells, MOST_CELLS) + (0 if folds is None else 6)
+        n_vectors = (
+            8 + 2 * batch_size + min(n_segments, MOST_SEGMENTS) + (0 if folds is None else 6)
+        )
         line = 16 * n + 8 * p * n_vectors + 4 * curves
         output = 8 * p * (1 + batch_size) + curves + 100 * batch_size
         # On threads what the tasks share is what this process holds.
-        held = self.resident if runner.resources.client is not None else self.resident - shared
-        self.sweeping = runner.holding(held).plan(SweepTargets(problem, line, output, shared))
+        held = self.resident if executor.resources.client is not None else self.resident - shared
+        self.sweeping = executor.holding(held).plan(SweepTargets(problem, line, output, shared))
 
         making = shared + 16 * n * p + summaries + 8 * statistics_bytes(p, 1)
         work = f"Holding and factoring {n:,} × {p:,} values"
-        self.need &= self._loading(problem).need & self.sweeping.need
-        self.need &= runner.need(work, making + decomposition_bytes(p, 1))
+        self.memory &= self._loading(problem).memory & self.sweeping.memory
+        self.memory &= executor.estimate(work, making + decomposition_bytes(p, 1))
 
     def _loading(self, problem: Problem) -> Step:
         first = problem.data.with_targets(slice(0, 1))
-        return plan_gathering(self.runner, LoadRows(first, groups=problem.by_group))
+        return plan_gathering(self.executor, LoadRows(first, groups=problem.by_group))
 
     def reading(self, problem: Problem) -> Reading[PrimalPart]:
         def finish(rows: Rows) -> PrimalPart:
-            part = empty_part(self.runner, problem)
-            part.tiles = _Columns(self.sweeping, problem, rows, self.runner.here().backend)
+            part = empty_part(self.executor, problem)
+            part.tiles = _SweptPastHeldRows(
+                self.sweeping, problem, rows, self.executor.here().backend
+            )
             return part
 
         return Reading(self._loading(problem), (), finish, problem.subset)
 
 
 @dataclass(frozen=True)
-class _HeldCell:
+class _HeldSegment:
     """Some of the rows in memory."""
 
     rows: Indices | slice
@@ -188,7 +207,7 @@ class _HeldCell:
         mean = Mean.of_rows(y, self.weights)
         y = mean.centre(y)
         xy = self.centred.T @ y
-        yy = to_host(beside(self.weights, y) @ np.square(y, out=y))
+        yy = to_host(to_device(self.weights, y) @ np.square(y, out=y))
         scatter = Cross(module_of(y).zeros((0, 0)), xy, yy)
         widths = Schema(self.centred.shape[1]), Schema(Y.shape[1])
         return Statistics(len(y), 0, "float64", self.x_mean, mean.on_host(), scatter, *widths)
@@ -199,30 +218,39 @@ class _HeldRows:
     """A `TargetReducer`."""
 
     tables: list[SplitTable]
-    cells: list[list[_HeldCell | None]]  #: those of each table; without any, one of all the rows
+    segments: list[
+        list[_HeldSegment | None]
+    ]  #: those of each table; without any, one of all the rows
 
-    def beside(self, other: object) -> "_HeldRows":
-        cells = [[c and with_beside(c, other, "centred") for c in own] for own in self.cells]
-        return _HeldRows(self.tables, cells)
+    def to_device(self, other: object) -> "_HeldRows":
+        segments = [
+            [c and with_on_device(c, other, "centred") for c in own] for own in self.segments
+        ]
+        return _HeldRows(self.tables, segments)
 
     def targets(self, Y: Matrix) -> TargetStatistics:
-        def of_table(number: int) -> Cells:
-            return [None if cell is None else cell.statistics(Y) for cell in self.cells[number]]
+        def of_table(number: int) -> Segments:
+            return [
+                None if segment is None else segment.statistics(Y)
+                for segment in self.segments[number]
+            ]
 
-        return _from_cells(self.tables, of_table)
+        return _from_segments(self.tables, of_table)
 
 
-def _from_cells(tables: list[SplitTable], of_table: Callable[[int], Cells]) -> TargetStatistics:
+def _from_segments(
+    tables: list[SplitTable], of_table: Callable[[int], Segments]
+) -> TargetStatistics:
     first = of_table(0)
 
     def splits() -> Iterator[SplitStatistics]:
         for number, table in enumerate(tables):
-            yield from splits_of_cells(table, of_table(number) if number else first)
+            yield from splits_of_segments(table, of_table(number) if number else first)
 
     return TargetStatistics(total(first), splits)
 
 
-class _Columns(_PrimalTiles):
+class _SweptPastHeldRows(_PrimalTiles):
     def __init__(self, sweeping: Step, problem: Problem, rows: Rows, backend: Backend) -> None:
         folds = problem.folds
         tables: list[SplitTable] = []
@@ -231,16 +259,19 @@ class _Columns(_PrimalTiles):
             tables = list(folds.tables())
             units = folds.units(rows.kept, rows.groups)
             members = [
-                [np.flatnonzero(table.cells(units) == cell) for cell in range(table.n_cells)]
+                [
+                    np.flatnonzero(table.segments(units) == segment)
+                    for segment in range(table.n_segments)
+                ]
                 for table in tables
             ]
         summaries = [[_summary(rows, own, backend) for own in table] for table in members]
-        cells = [
-            [_held_cell(rows, own, summary) for own, summary in zip(*pair, strict=True)]
+        segments = [
+            [_held_segment(rows, own, summary) for own, summary in zip(*pair, strict=True)]
             for pair in zip(members, summaries, strict=True)
         ]
-        self._first = _from_cells(tables, summaries.__getitem__)
-        self._held = _HeldRows(tables, cells)
+        self._first = _from_segments(tables, summaries.__getitem__)
+        self._held = _HeldRows(tables, segments)
         self._rows = replace(rows, X=np.zeros((len(rows.kept), 0)))
         self._sweeping = sweeping
         first = problem.data.with_targets(slice(0, 1))
@@ -264,12 +295,12 @@ def _summary(rows: Rows, members: Indices | slice, backend: Backend) -> Statisti
         return summarizer.result()
 
 
-def _held_cell(
+def _held_segment(
     rows: Rows, members: Indices | slice, summary: Statistics | None
-) -> _HeldCell | None:
+) -> _HeldSegment | None:
     if summary is None:
         return None
     weights = rows.weights[members]
     centred = summary.x_mean.centre(rows.X[members])
     centred *= weights[:, None]
-    return _HeldCell(members, weights, centred, summary.x_mean)
+    return _HeldSegment(members, weights, centred, summary.x_mean)

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dridge.arrays import Mask, Vector
-from dridge.fields import LevelIndex, Levels, as_levels
-from dridge.sources.refusals import other_length
-from dridge.sources.tabular import code_table
+from dridge.columns.fields import LevelIndex, Levels, as_levels
+from dridge.core.arrays import Mask, Vector
+from dridge.sources.common.refusals import other_length
+from dridge.sources.common.tabular import code_table
 
 _is = pa.types
 _LISTS = [_is.is_list, _is.is_large_list, _is.is_fixed_size_list]

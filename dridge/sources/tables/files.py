@@ -8,8 +8,8 @@ import fsspec
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from dridge.errors import naming_denial, printable, quoted, warn
-from dridge.sources.object_storage import storage_options
+from dridge.core.errors import naming_denial, printable, quoted, warn
+from dridge.sources.common.object_storage import storage_options
 from dridge.sources.tables.formats import PARQUET_START, is_csv, is_parquet, suffix_of
 from dridge.sources.tables.listing import is_local, listed, location_of, opened
 from dridge.sources.tables.objects import ParquetOrigin

@@ -2,7 +2,7 @@
 
 from pathlib import PurePosixPath
 
-from dridge.errors import printable
+from dridge.core.errors import printable
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 PARQUET_START = b"PAR1"

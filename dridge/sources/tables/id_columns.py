@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from dridge.errors import quoted
-from dridge.sources.row_ids import counts_from_zero
-from dridge.sources.sample_ids import SampleIds, id_names
+from dridge.core.errors import quoted
+from dridge.sources.common.row_ids import counts_from_zero
+from dridge.sources.genotypes.sample_ids import SampleIds, id_names
 from dridge.sources.tables.table import Table, as_pandas, as_typed
 
 #: Where no name tells, ids are looked for among the values of this many columns.

@@ -10,7 +10,7 @@ from typing import Any
 from dask.utils import natural_sort_key
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
-from dridge.errors import printable
+from dridge.core.errors import printable
 
 #: Writers keep marks, checksums and unfinished parts under names that start with . or _.
 _HIDDEN = re.compile(r"/(\.|_[^/=]*(/|$))")

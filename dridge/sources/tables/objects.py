@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from dridge.arrays import is_instance
 from dridge.backends import Workspace
-from dridge.errors import quoted
-from dridge.sources.base import is_features
-from dridge.sources.row_ids import UnreadIndex
+from dridge.core.arrays import is_instance
+from dridge.core.errors import quoted
+from dridge.sources.common.base import is_features
+from dridge.sources.common.row_ids import UnreadIndex
 from dridge.sources.tables.columns import type_without_views, without_views
-from dridge.sources.tables.origin import Form, FrameOrigin, Origin, Pick
+from dridge.sources.tables.origin import ColumnChoice, Form, FrameOrigin, Origin
 from dridge.sources.tables.parquet import ParquetStore
 from dridge.sources.tables.partitions import PartitionColumns
 from dridge.sources.tables.source import ArrowSource, HeldArrowSource
@@ -27,10 +27,10 @@ class ArrowOrigin(Origin):
         self._store = store
         self.names = store.names
 
-    def store(self, pick: Pick, forms: Mapping[str, Form]) -> Store:
+    def store(self, pick: ColumnChoice, forms: Mapping[str, Form]) -> Store:
         return self._store
 
-    def open(self, pick: Pick, name: str, numeric: bool) -> Any:
+    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> Any:
         forms: dict[Any, Form] = dict.fromkeys(pick.names, "numbers" if numeric else "values")
         if is_features(name) or not numeric:
             forms.update(dict.fromkeys(pick.categorical.intersection(pick.names), "levels"))
@@ -41,10 +41,10 @@ class ArrowOrigin(Origin):
             source.row_ids = UnreadIndex(self, cache(partial(_index_in, store)))
         return source
 
-    def load(self, pick: Pick) -> Any:
+    def load(self, pick: ColumnChoice) -> Any:
         return self.reader(pick).read_all().to_pandas()
 
-    def reader(self, pick: Pick) -> Any:
+    def reader(self, pick: ColumnChoice) -> Any:
         forms: dict[Any, Form] = dict.fromkeys(pick.names, "values")
         forms.update(dict.fromkeys(pick.categorical.intersection(pick.names), "levels"))
         forms.update(dict.fromkeys(pick.text.intersection(pick.names), "typed"))
@@ -62,7 +62,7 @@ class ParquetOrigin(ArrowOrigin):
         if partitions is not None:
             self.names = tuple(dict.fromkeys([*self._files.stored_names, *partitions.names]))
 
-    def store(self, pick: Pick, forms: Mapping[str, Form]) -> Store:
+    def store(self, pick: ColumnChoice, forms: Mapping[str, Form]) -> Store:
         if self._partitions is None:
             return self._files
         return self._files.with_keys(self._partitions.keys(forms))
@@ -83,7 +83,7 @@ def _index_in(store: Store) -> Any:
     return index.set_names([None if name.startswith("__index_level_") else name for name in names])
 
 
-class _Stream(ArrowOrigin):
+class _QueryStream(ArrowOrigin):
     """It is run when its columns are first used, and never again."""
 
     def __init__(self, names: Sequence[str], write: Callable[[str], None], is_query: bool) -> None:
@@ -95,7 +95,7 @@ class _Stream(ArrowOrigin):
         self._write: Callable[[str], None] | None = write
         self._spool: Spool | None = None
 
-    def store(self, pick: Pick, forms: Mapping[str, Form]) -> Store:
+    def store(self, pick: ColumnChoice, forms: Mapping[str, Form]) -> Store:
         if self._spool is None:
             # Another try would get only the rows that the first had not reached.
             write = self._write
@@ -134,10 +134,10 @@ def open_object(data: Any) -> Origin:
         names = data.collect_schema().names()
         height = 4 * query_height(len(names) or 1)
         write = partial(data.sink_parquet, compression="uncompressed", row_group_size=height)
-        return _Stream(names, write, is_query=True)
+        return _QueryStream(names, write, is_query=True)
     if is_instance(data, "duckdb", "DuckDBPyRelation"):
         height = query_height(len(data.columns))
-        return _Stream(
+        return _QueryStream(
             data.columns, lambda path: write_stream(data.to_arrow_reader(height), path), True
         )
     if _is_unfiltered_parquet(data):
@@ -146,4 +146,4 @@ def open_object(data: Any) -> Origin:
         data = (data.scanner() if isinstance(data, ds.Dataset) else data).to_reader()
     if not isinstance(data, pa.RecordBatchReader):
         data = pa.RecordBatchReader.from_stream(data)
-    return _Stream(data_columns(data.schema), partial(write_stream, data), is_query=False)
+    return _QueryStream(data_columns(data.schema), partial(write_stream, data), is_query=False)

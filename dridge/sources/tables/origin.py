@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any, Literal
 
-from dridge.arrays import is_instance
-from dridge.sources.refusals import cannot_be_levels
+from dridge.core.arrays import is_instance
+from dridge.sources.common.refusals import cannot_be_levels
+from dridge.sources.dask.graph_internals import with_own_draws
 
 #: What a column is wanted as, where the files hold only its text. "values" are numbers if all
 #: of them are and none is a code such as 007. "typed" keeps even spaces and the word NA.
@@ -14,7 +15,7 @@ Form = Literal["numbers", "values", "levels", "typed"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Pick:
+class ColumnChoice:
     names: tuple[Any, ...]
     ndim: int = 2
     categorical: frozenset[Hashable] = frozenset()
@@ -32,15 +33,15 @@ class Origin(ABC):
     hint = ""  #: ends the error for a column that is not there
 
     @abstractmethod
-    def open(self, pick: Pick, name: str, numeric: bool) -> Any:
+    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> Any:
         """A source, or else a frame, for the argument `name`."""
 
     @abstractmethod
-    def load(self, pick: Pick) -> Any:
+    def load(self, pick: ColumnChoice) -> Any:
         """The columns as a pandas frame, with the rows in the order that a source has them."""
 
     @abstractmethod
-    def reader(self, pick: Pick) -> Any:
+    def reader(self, pick: ColumnChoice) -> Any:
         """The same as an Arrow stream."""
 
 
@@ -51,7 +52,7 @@ class FrameOrigin(Origin):
         self.frame = frame
         self.names = tuple(frame.columns)
 
-    def open(self, pick: Pick, name: str, numeric: bool) -> Any:
+    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> Any:
         frame = self.frame
         converted = [each for each in pick.names if numeric and each in pick.categorical]
         if is_instance(frame, "pandas", "DataFrame"):
@@ -70,15 +71,13 @@ class FrameOrigin(Origin):
             frame = frame.astype(dict.fromkeys(converted, "category")) if converted else frame
         return frame[pick.names[0]] if pick.ndim == 1 else frame
 
-    def load(self, pick: Pick) -> Any:
+    def load(self, pick: ColumnChoice) -> Any:
         frame = self.frame[list(pick.names)]
         if is_instance(frame, "pandas", "DataFrame"):
             return frame
-        from dridge.sources.dask_frame import computed
+        return with_own_draws({"frame": frame})["frame"].compute()  # the rows that a fit draws
 
-        return computed(frame)
-
-    def reader(self, pick: Pick) -> Any:
+    def reader(self, pick: ColumnChoice) -> Any:
         import pyarrow as pa
 
         return pa.Table.from_pandas(self.load(pick), preserve_index=False).to_reader()

@@ -18,8 +18,8 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.local import LocalFileSystem
 
 from dridge.backends import Workspace
-from dridge.errors import printable, quoted
-from dridge.sources.object_storage import CONNECTIONS, read_ahead
+from dridge.core.errors import printable, quoted
+from dridge.sources.common.object_storage import CONNECTIONS, read_ahead
 from dridge.sources.tables.fetching import most_held
 from dridge.sources.tables.listing import is_local, location_of
 from dridge.sources.tables.parquet_file import Footer, StoredFile, read_tail

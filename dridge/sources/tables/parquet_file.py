@@ -12,8 +12,8 @@ from weakref import WeakValueDictionary
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dridge.errors import naming_denial, printable
-from dridge.sources.object_storage import fetch
+from dridge.core.errors import naming_denial, printable
+from dridge.sources.common.object_storage import fetch
 from dridge.sources.tables.fetching import FetchedFile, most_held, requests_for
 from dridge.sources.tables.listing import is_local, location_of
 

@@ -10,19 +10,19 @@ import numpy as np
 from dask.base import tokenize
 from dask.task_spec import Task
 
-from dridge.arrays import Array, shifted
 from dridge.backends import Workspace
-from dridge.errors import printable, quoted
-from dridge.fields import NO_LEVELS, Field
-from dridge.schema import Schema, named_column
-from dridge.sources.base import Graph, Readable, Region, Source, Window, is_features
-from dridge.sources.cursor import Cursor
-from dridge.sources.memory import InMemory, hash_of_values
-from dridge.sources.refusals import cannot_be_levels, remedy_for
+from dridge.columns.fields import NO_LEVELS, Field
+from dridge.columns.schema import Schema, named_column
+from dridge.core.arrays import Array, shifted
+from dridge.core.errors import printable, quoted
+from dridge.sources.arrays.memory import InMemory, hash_of_values
+from dridge.sources.common.base import Graph, Readable, Region, Source, Window, is_features
+from dridge.sources.common.cursor import Cursor
+from dridge.sources.common.refusals import cannot_be_levels, remedy_for
+from dridge.sources.common.tabular import Tabular, field_spans
 from dridge.sources.tables import columns as arrow
-from dridge.sources.tables.origin import Pick
+from dridge.sources.tables.origin import ColumnChoice
 from dridge.sources.tables.store import Store
-from dridge.sources.tabular import Tabular, field_spans
 
 #: Panels of columns are read whole, but only by solvers that take fewer rows than this.
 _PANEL_ROWS = 2**15
@@ -32,7 +32,7 @@ _NESTED = ("lists", "records")
 class ArrowSource(Readable, Tabular):
     """Its chunks are the store's row groups. However long one is, it is read in short batches."""
 
-    def __init__(self, store: Store, pick: Pick, name: str, numeric: bool) -> None:
+    def __init__(self, store: Store, pick: ColumnChoice, name: str, numeric: bool) -> None:
         self.store = store
         self.remote = store.remote
         self.shared_bytes = store.shared_bytes
@@ -78,10 +78,10 @@ class ArrowSource(Readable, Tabular):
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
         corner = rows.start, columns.start
-        return Task(None, _Streamed, self.node_in(graph), rows, columns, corner)
+        return Task(None, _StreamedWindow, self.node_in(graph), rows, columns, corner)
 
     def whole(self) -> Window:
-        return _Streamed(self, slice(0, self.shape[0]), slice(0, self.shape[1]), (0, 0))
+        return _StreamedWindow(self, slice(0, self.shape[0]), slice(0, self.shape[1]), (0, 0))
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         return next(self.blocks([(rows, columns)], workspace))
@@ -150,7 +150,7 @@ class ArrowSource(Readable, Tabular):
 
     def categories(self) -> Source:
         names = tuple(self.columns[j] for j in self.schema.categorical)
-        source = _Categories(self.store, Pick(names), self.name, numeric=False)
+        source = _ArrowCategories(self.store, ColumnChoice(names), self.name, numeric=False)
         source.lazy = self.lazy
         source.chunk_shape = self.chunk_shape
         return source
@@ -168,13 +168,13 @@ class HeldArrowSource(InMemory, ArrowSource):
     """Of a table in this process's memory."""
 
 
-class _Categories(ArrowSource):
+class _ArrowCategories(ArrowSource):
     def stream(self, rows: slice, columns: slice, workspace: Workspace) -> Iterator[Array]:
         return self.store.batches(self.columns, rows, self.height, workspace, self.columns)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Streamed(Window):
+class _StreamedWindow(Window):
     source: ArrowSource
 
     def cursor(self, axis: int, length: int, workspace: Workspace) -> Cursor:
@@ -183,7 +183,7 @@ class _Streamed(Window):
         return Cursor(self.source.stream(self.rows, self.columns, workspace), 0)
 
 
-def _numeric_fields(store: Store, pick: Pick, types: list[Any], name: str) -> list[Field]:
+def _numeric_fields(store: Store, pick: ColumnChoice, types: list[Any], name: str) -> list[Field]:
     """Only X may have categories."""
 
     def is_categorical(j: int, held: str) -> bool:

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
-from dridge.errors import printable
+from dridge.core.errors import printable
+from dridge.sources.common.temporary import temporary_file
 from dridge.sources.tables.columns import type_without_views, without_views
 from dridge.sources.tables.parquet import ParquetStore
-from dridge.sources.temporary import temporary_file
 
 _GROUP_BYTES = 2**23
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from dridge.arrays import spans
 from dridge.backends import Workspace
-from dridge.errors import printable, quoted
-from dridge.sources.refusals import CONVERT
+from dridge.core.arrays import spans
+from dridge.core.errors import printable, quoted
+from dridge.sources.common.refusals import CONVERT
 from dridge.sources.tables.columns import first_word
 
 

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.arrays import is_instance
-from dridge.errors import quoted
-from dridge.redaction import redacting_errors
-from dridge.schema import Schema
-from dridge.sources.refusals import type_name
-from dridge.sources.tables.origin import FrameOrigin, Origin, Pick
+from dridge.columns.schema import Schema
+from dridge.core.arrays import is_instance
+from dridge.core.errors import quoted
+from dridge.core.redaction import redacting_errors
+from dridge.sources.common.refusals import type_name
+from dridge.sources.tables.origin import ColumnChoice, FrameOrigin, Origin
 
 
 class Table:
     """Named columns that have not been read. Made by `dridge.table`."""
 
-    def __init__(self, origin: Origin, pick: Pick) -> None:
+    def __init__(self, origin: Origin, pick: ColumnChoice) -> None:
         self._origin = origin
         self._pick = pick
 
@@ -102,7 +102,7 @@ def as_pandas(table: Table, names: Sequence[Any]) -> Any:
 
 def _whole(origin: Origin, is_bare: bool = False) -> Table:
     names = tuple(name for name in origin.names if name not in origin.unlisted)
-    return Table(origin, Pick(names, categorical=origin.categorical, is_bare=is_bare))
+    return Table(origin, ColumnChoice(names, categorical=origin.categorical, is_bare=is_bare))
 
 
 def _is_one(names: Any) -> bool:
@@ -142,7 +142,7 @@ def table(source: Any, *, categorical: Any = (), **reader_options: Any) -> Table
             f"{type_name(source)}. Leave it out."
         )
     elif _is_frame(source):
-        whole = Table(FrameOrigin(source), Pick(tuple(source.columns)))
+        whole = Table(FrameOrigin(source), ColumnChoice(tuple(source.columns)))
     elif not isinstance(whole := as_table(source), Table):
         raise ValueError(
             f"A table cannot be made from an object of type {type_name(source)}. Pass the path of "

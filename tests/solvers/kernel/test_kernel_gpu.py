@@ -5,7 +5,7 @@ import pytest
 
 import dridge
 from dridge import KernelRidge, KernelRidgeCV
-from dridge.arrays import to_host
+from dridge.core.arrays import to_host
 from tests.kernel_truth import waves
 from tests.truth import assert_close
 

@@ -5,7 +5,7 @@ from contextlib import closing
 from itertools import chain
 from typing import Any
 
-from dridge.errors import advice, size
+from dridge.core.errors import advice, size
 from dridge.sources.tables.csv.layout import LONGEST_ROW, FileLayout
 
 #: A file's first block is short, since its cells may all have to be looked at as text.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from dridge.errors import advice
+from dridge.core.errors import advice
 from dridge.sources.tables.csv.options import SPACES
 
 #: What lines have that are not yet cells between single spaces.

@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import closing
 from typing import Literal
 
-from dridge.errors import advice, counted, quoted, size, warn
+from dridge.core.errors import advice, counted, quoted, size, warn
 from dridge.sources.tables.csv import header
 from dridge.sources.tables.csv.dialect import NO_QUOTES, Dialect
 from dridge.sources.tables.csv.header import FEW_ROWS, Row

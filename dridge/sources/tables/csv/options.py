@@ -5,7 +5,7 @@ import dataclasses
 from functools import cached_property
 from typing import Any
 
-from dridge.errors import printable, quoted
+from dridge.core.errors import printable, quoted
 from dridge.sources.tables.csv.missing import Missing
 
 #: The separator of files whose cells lie between any number of spaces and tabs.

@@ -5,15 +5,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from dridge.errors import Message, advice, quoted, warn
+from dridge.core.errors import Message, advice, quoted, warn
 from dridge.sources.tables.csv.layout import find_layout
 from dridge.sources.tables.csv.options import checked
-from dridge.sources.tables.csv.reading import Batches
+from dridge.sources.tables.csv.reading import FileBatches
 from dridge.sources.tables.csv.store import CsvStore, type_in
 from dridge.sources.tables.csv.text import TextFile
 from dridge.sources.tables.csv.totals import refuse_totals
 from dridge.sources.tables.objects import ArrowOrigin
-from dridge.sources.tables.origin import Form, Pick
+from dridge.sources.tables.origin import ColumnChoice, Form
 from dridge.sources.tables.partitions import PartitionColumns
 from dridge.sources.tables.store import Store
 
@@ -41,7 +41,7 @@ class CsvOrigin(ArrowOrigin):
         names = [name for layout in self.layouts for name in layout.names]
         self.names = tuple(dict.fromkeys([*names, *partitions.names]))
         self.unlisted = frozenset(name for layout in self.layouts for name in layout.unnamed)
-        self._batches: Batches | None = None
+        self._batches: FileBatches | None = None
         self._as_text: set[Any] = set()
 
     @property
@@ -57,7 +57,7 @@ class CsvOrigin(ArrowOrigin):
             + advice("or the right separator, as in {sep}", sep=other)
         )
 
-    def store(self, pick: Pick, forms: Mapping[str, Form]) -> Store:
+    def store(self, pick: ColumnChoice, forms: Mapping[str, Form]) -> Store:
         self._as_text |= pick.categorical | pick.text
         if self._batches is None:
             self._batches = self._read(self._as_text)
@@ -74,8 +74,8 @@ class CsvOrigin(ArrowOrigin):
             self._batches = again
         return CsvStore(self._batches, forms, self.partitions.keys(forms))
 
-    def _read(self, as_text: Collection[str]) -> Batches:
-        batches = Batches(self.layouts, self.options, as_text)
+    def _read(self, as_text: Collection[str]) -> FileBatches:
+        batches = FileBatches(self.layouts, self.options, as_text)
         if self.options.check_totals and batches.parts:
             refuse_totals(batches)
         return batches

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dridge.arrays import Indices, Mask
-from dridge.errors import Message, advice, counted, printable, quoted, size
+from dridge.core.arrays import Indices, Mask
+from dridge.core.errors import Message, advice, counted, printable, quoted, size
 from dridge.sources.tables.csv.blocks import is_whole
 from dridge.sources.tables.csv.dialect import NO_QUOTES, LineError
 from dridge.sources.tables.csv.layout import LONGEST_ROW, FileLayout

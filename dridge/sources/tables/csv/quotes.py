@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from dridge.arrays import Indices
-from dridge.errors import advice, counted
+from dridge.core.arrays import Indices
+from dridge.core.errors import advice, counted
 from dridge.sources.tables.csv.dialect import NO_QUOTES, Dialect, LineError
 from dridge.sources.tables.csv.spellings import is_number
 

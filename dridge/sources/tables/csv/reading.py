@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 from dask.system import CPU_COUNT
 
-from dridge.errors import Message, counted, quoted, warn
-from dridge.options import current_options
-from dridge.redaction import redacting_errors
+from dridge.core.errors import Message, counted, quoted, warn
+from dridge.core.options import current_options
+from dridge.core.redaction import redacting_errors
+from dridge.sources.common.temporary import temporary_file
 from dridge.sources.tables.csv.blocks import blocks
 from dridge.sources.tables.csv.dialect import LineError
 from dridge.sources.tables.csv.layout import FileLayout
@@ -21,7 +22,6 @@ from dridge.sources.tables.csv.options import CsvOptions
 from dridge.sources.tables.csv.parsing import Parsed, parse
 from dridge.sources.tables.csv.traits import Findings, FirstCell, Trait
 from dridge.sources.tables.spool import check_visible
-from dridge.sources.temporary import temporary_file
 
 #: Longer blocks gain little, but a wide table needs some rows in each.
 _BLOCK = 2**22
@@ -35,7 +35,7 @@ _MOST_THREADS = 16
 _BYTES_PER_BYTE = 40
 
 
-class Part(NamedTuple):
+class FileRead(NamedTuple):
     """What is known of a file once it has been read."""
 
     path: str
@@ -48,7 +48,7 @@ class Part(NamedTuple):
     last_lines: list[int]  #: of its last few
 
 
-class Batches:
+class FileBatches:
     """The rows of the files. Each batch has its own types: a column is text or Arrow's numbers.
 
     The temporary file goes when this does. The copies that workers get do not own it.
@@ -58,7 +58,7 @@ class Batches:
         self, layouts: Sequence[FileLayout], options: CsvOptions, as_text: Collection[str]
     ):
         self.options = options
-        self.parts: list[Part] = []
+        self.parts: list[FileRead] = []
         self.findings: dict[str, Findings] = {}  #: by separator
         self.converted: set[str] = set()  #: the columns whose text some batch no longer has
         self.edges = [0]
@@ -88,7 +88,7 @@ def _threads_and_block_length(width: int) -> tuple[int, int]:
 class _Spooling:
     def __init__(
         self,
-        batches: Batches,
+        batches: FileBatches,
         layouts: Sequence[FileLayout],
         as_text: Collection[str],
         target: BinaryIO,
@@ -143,7 +143,9 @@ class _Spooling:
         if own:
             names = frozenset(layout.names)
             found.parts.append(
-                Part(file.path, file.name, sep, names, layout.repeated, own, first_line, last_lines)
+                FileRead(
+                    file.path, file.name, sep, names, layout.repeated, own, first_line, last_lines
+                )
             )
         return _left_out(layout, n_blank, found.findings[sep])
 

@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dridge.arrays import spans
 from dridge.backends import Workspace
-from dridge.errors import advice, quoted
+from dridge.core.arrays import spans
+from dridge.core.errors import advice, quoted
 from dridge.sources.tables.csv import spellings
-from dridge.sources.tables.csv.reading import Batches, Part
+from dridge.sources.tables.csv.reading import FileBatches, FileRead
 from dridge.sources.tables.csv.traits import Findings, Trait, among
 from dridge.sources.tables.origin import Form
 from dridge.sources.tables.partitions import Keys
@@ -34,7 +34,7 @@ def type_in(findings: Sequence[Findings], name: str, form: Form) -> Any:
 class CsvStore(Store):
     index_names = ()
 
-    def __init__(self, rows: Batches, forms: Mapping[str, Form], keys: Keys) -> None:
+    def __init__(self, rows: FileBatches, forms: Mapping[str, Form], keys: Keys) -> None:
         self.rows = rows
         self.forms = forms
         self.keys = keys
@@ -107,7 +107,7 @@ class CsvStore(Store):
             yield from (batch[span] for span in spans(len(batch), height))
             index += 1
 
-    def _column(self, batch: Any, part: Part, name: str, is_repetitive: bool) -> Any:
+    def _column(self, batch: Any, part: FileRead, name: str, is_repetitive: bool) -> Any:
         kind = self._types[name]
         if name not in part.names:
             return pa.repeat(self.keys[part.path][name].cast(kind), len(batch))

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dridge.errors import Message, advice, naming_denial, printable
+from dridge.core.errors import Message, advice, naming_denial, printable
 from dridge.sources.tables.formats import compression_of, refuse_other_format
 from dridge.sources.tables.listing import location_of, opened
 

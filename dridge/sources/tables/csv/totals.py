@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dridge.arrays import Matrix, Vector
 from dridge.backends import Workspace
-from dridge.errors import advice, quoted
-from dridge.sources.tables.csv.reading import Batches, Part
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.errors import advice, quoted
+from dridge.sources.tables.csv.reading import FileBatches, FileRead
 from dridge.sources.tables.csv.store import CsvStore, type_in
 
 _LABEL = re.compile(r"((grand |sub-?)?totals?|totale|sum|summe|(ins)?gesamt(ergebnis)?):?", re.I)
@@ -24,7 +24,7 @@ _LEAST_SHARE = 1 / 4
 _FEW_BATCHES = 4
 
 
-def refuse_totals(rows: Batches) -> None:
+def refuse_totals(rows: FileBatches) -> None:
     shared = frozenset.intersection(*(part.names for part in rows.parts))
     repeated = {name for part in rows.parts for name in part.repeated}
     numbers = [name for name in sorted(shared - repeated) if _is_of_numbers(rows, name)]
@@ -49,7 +49,7 @@ def _remedy(n_last: int) -> str:
     return remedy + advice(". Pass {check_totals} if it is a row of data.", check_totals=False)
 
 
-def _is_of_numbers(rows: Batches, name: str) -> bool:
+def _is_of_numbers(rows: FileBatches, name: str) -> bool:
     findings = list(rows.findings.values())
     if type_in(findings, name, "numbers") in (pa.int64(), pa.float64()):
         with suppress(ValueError):  # which is raised again if the column is picked
@@ -57,7 +57,7 @@ def _is_of_numbers(rows: Batches, name: str) -> bool:
     return False
 
 
-def _labelled(rows: Batches, part: Part, places: list[int]) -> tuple[int, str] | None:
+def _labelled(rows: FileBatches, part: FileRead, places: list[int]) -> tuple[int, str] | None:
     """Which of these rows has a label of totals. A file's first row is at 0, its last at −1."""
     first = rows.read(part.batches[0])
     last = rows.read(part.batches[-1])
@@ -68,7 +68,7 @@ def _labelled(rows: Batches, part: Part, places: list[int]) -> tuple[int, str] |
     return None
 
 
-def _summing(store: CsvStore, part: Part, places: list[int]) -> tuple[int, str] | None:
+def _summing(store: CsvStore, part: FileRead, places: list[int]) -> tuple[int, str] | None:
     """Which of them has the sums of the rows before it or, if it is the first, of those after."""
     if not store.names:
         return None

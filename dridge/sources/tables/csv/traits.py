@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dridge.arrays import Mask
-from dridge.errors import advice, quoted
+from dridge.core.arrays import Mask
+from dridge.core.errors import advice, quoted
 from dridge.sources.tables.csv import spellings
 from dridge.sources.tables.csv.options import CsvOptions
 

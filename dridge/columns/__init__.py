@@ -1,0 +1,1 @@
+"""What is known of the columns of an input: their names, their blocks and their levels."""

@@ -1,0 +1,239 @@
+"""The columns of a table, each of which may stand for several of the matrix."""
+
+import datetime
+import numbers
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dridge.columns.spelling import date_in, in_order, look, meaning, number_in, standard
+from dridge.core.arrays import Indices, Mask
+from dridge.core.errors import quoted, warn
+from dridge.core.records import record
+
+#: Distinct values, as `as_levels` gives them. Text is held as Python objects.
+Levels = NDArray[Any]
+
+NO_LEVELS: Levels = np.zeros(0, object)
+
+
+class LevelsMet(NamedTuple):
+    """What new rows hold in one categorical column."""
+
+    column: str  #: as messages name it
+    known: Levels  #: those of the model
+    occurs: Mask  #: which of those the rows have
+    unseen: Levels  #: their others, or some of them if they are very many
+
+
+@record
+class Field:
+    """A column of numbers, of lists of one `length`, or of categories."""
+
+    name: str | None
+    length: int | None = None
+    #: Sorted. While there are none, the column is one of codes: each row's place among them.
+    levels: Levels | None = None
+
+    @property
+    def width(self) -> int:
+        return max(len(self.levels), 1) if self.levels is not None else self.length or 1
+
+    @property
+    def holds(self) -> str:
+        if self.levels is not None:
+            return "categories"
+        return "numbers" if self.length is None else f"lists of {self.length:,}"
+
+    def names(self, position: int) -> list[str]:
+        """Those of its columns of the matrix, if it is at this `position` in the table."""
+        name = f"x{position}" if self.name is None else self.name
+        if self.levels is not None and len(self.levels):
+            return [f"{name}={level}" for level in spelled(self.levels)]
+        return [name] if self.length is None else [f"{name}[{i}]" for i in range(self.length)]
+
+
+def as_levels(values: NDArray[Any]) -> Levels:
+    """Values, none of them missing, in a form that is the same whichever library held them."""
+    if values.dtype.kind not in "OSTU" and values.dtype != np.uint64:
+        return values
+    items = values.tolist()
+    kinds = set(map(type, items))
+    if kinds == {str}:
+        return np.array(items, object)
+    if kinds == {datetime.date}:
+        return np.array(items, "datetime64[D]")
+    if kinds and all(map(_is_plain_number, items)):
+        return np.array(items)
+    return np.array([_text(each) for each in items], object)
+
+
+def _is_plain_number(value: Any) -> bool:
+    """An integer beyond int64 is not: beside others, NumPy would round it to a float."""
+    if isinstance(value, int):
+        return -(2**63) <= value < 2**63
+    return isinstance(value, numbers.Real | np.bool_)
+
+
+def _text(value: Any) -> str:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def spelled(levels: Levels) -> list[str]:
+    if levels.dtype.kind == "O":
+        return list(map(str, levels.tolist()))
+    if levels.dtype.kind == "M":
+        return np.datetime_as_string(levels, unit="auto").tolist()
+    texts = [str(level) for level in levels]
+    return [text.removesuffix(".0") for text in texts] if levels.dtype.kind == "f" else texts
+
+
+def kind_of(levels: Levels) -> str:
+    return {"O": "text", "M": "dates", "m": "durations"}.get(levels.dtype.kind, "numbers")
+
+
+class LevelIndex:
+    """Finds values among sorted `levels`, in a time that does not grow with their number."""
+
+    def __init__(self, levels: Levels) -> None:
+        self.levels = levels
+        self._by_key: dict[Callable[[str], Hashable], dict[Hashable, int]] = {}
+
+    def __reduce__(self) -> Any:
+        return LevelIndex, (self.levels,)
+
+    def places(self, values: Levels) -> Indices:
+        """Where each of `values` is, or −1. Text can spell a number or a date."""
+        levels = self.levels
+        at = np.full(len(values), -1)
+        if not len(levels) or not len(values):
+            return at
+        kinds = {kind_of(levels), kind_of(values)}
+        if "text" not in kinds:
+            at = np.searchsorted(levels, values).clip(max=len(levels) - 1)
+            return np.where(levels[at] == values, at, -1)
+        texts = np.array(spelled(values), object)
+        keys: list[Callable[[str], Hashable]] = [str, standard]
+        if "numbers" in kinds:
+            keys.append(_number_spelled)
+        for key in keys:
+            missed = at < 0
+            if missed.any():
+                if key not in self._by_key:
+                    self._by_key[key] = _places_by(key, spelled(levels))
+                by_key = self._by_key[key]
+                at[missed] = [by_key.get(each, -1) for each in map(key, texts[missed])]
+        return at
+
+
+def places(levels: Levels, values: Levels) -> Indices:
+    return LevelIndex(levels).places(values)
+
+
+def _number_spelled(text: str) -> Hashable:
+    return number_in(standard(text))
+
+
+def _places_by(key: Callable[[str], Hashable], texts: list[str]) -> dict[Hashable, int]:
+    """Only of those whose key is their own: 7 is the level 007, unless 07 is one too."""
+    found: dict[Hashable, int] = {None: -1}
+    for place, each in enumerate(map(key, texts)):
+        found[each] = -1 if each in found else place
+    return found
+
+
+def union(column: str, a: Levels, b: Levels) -> Levels:
+    """The sorted levels of both. `a` is sorted already, and `column` names them in an error."""
+    check_alike(column, a, b)
+    if not len(b):
+        return a
+    if kind_of(b) == "text" and kind_of(a) != "text":
+        # Text tells more levels apart than numbers do, so the numbers join the text.
+        a, b = union(column, NO_LEVELS, b), a
+    new = b[places(a, b) < 0]
+    if not len(new):
+        return a
+    if kind_of(a if len(a) else new) != "text":
+        return np.unique(np.concatenate([a, new]) if len(a) else new)
+    return np.array(in_order([*a, *set(map(standard, spelled(new)))]), object)
+
+
+def gathered(column: str, a: Levels, b: Levels) -> Levels:
+    """As `union`, but quicker: text is left as it is spelled, in the order that it came in."""
+    if len(b) and kind_of(a) == kind_of(b) == "text":
+        return np.array(list(dict.fromkeys([*a.tolist(), *b.tolist()])), object)
+    return union(column, a, b)
+
+
+def check_alike(column: str, a: Levels, b: Levels) -> None:
+    """Refuse levels of two kinds that cannot be compared, such as numbers and dates."""
+    kinds = {kind_of(a), kind_of(b)}
+    if len(a) and len(b) and len(kinds) > 1 and "text" not in kinds:
+        raise _of_two_kinds(column, a, b)
+
+
+def _of_two_kinds(column: str, a: Levels, b: Levels) -> ValueError:
+    return ValueError(
+        f"The levels of {column} were {kind_of(a)} at first, and then {kind_of(b)}. Give the "
+        "column one type in all of the data."
+    )
+
+
+def check_spelling(column: str, known: Levels, new: Levels) -> None:
+    """Refuse `new` levels, none of which is `known`, if they seem to be those in another form.
+
+    Where the known levels themselves differ only in spelling, as 7 and 007, spelling tells levels
+    apart, and nothing is refused.
+    """
+    if not len(known) or not len(new):
+        return
+    if _kinds_spelled(known).isdisjoint(_kinds_spelled(new)):
+        raise _of_two_kinds(column, known, new)
+    by_meaning = dict(zip(_meanings(known), spelled(known), strict=True))
+    if len(by_meaning) < len(known):
+        return
+    for meant, text in zip(_meanings(new), spelled(new), strict=True):
+        if meant in by_meaning:
+            raise ValueError(
+                f"None of the levels of {column} is among the earlier ones, but {quoted([text])} "
+                f"looks like {quoted([by_meaning[meant]])}. Give the column one spelling and one "
+                "type in all of the data. If these levels are new, give them distinct names."
+            )
+
+
+def _kinds_spelled(levels: Levels) -> set[str]:
+    kinds = {kind_of(levels)}
+    if "text" in kinds and any(number_in(text) is not None for text in levels):
+        kinds.add("numbers")
+    if "text" in kinds and any(map(date_in, levels)):
+        kinds.add("dates")
+    return kinds
+
+
+def _meanings(levels: Levels) -> list[Hashable]:
+    """For each level, what its other spellings share."""
+    if levels.dtype.kind == "f":  # as after a round trip through float32
+        with np.errstate(over="ignore"):
+            return np.where(levels == np.round(levels), levels, levels.astype(np.float32)).tolist()
+    return list(map(meaning, levels)) if levels.dtype.kind == "O" else levels.tolist()
+
+
+def warn_of_lookalikes(column: str, levels: Levels, earlier: Levels) -> None:
+    """Name the `levels` that may be one level typed in two ways, unless all are `earlier` ones."""
+    if kind_of(levels) != "text" or len(levels) == len(earlier):
+        return
+    by_look = defaultdict(list)
+    for text in levels:
+        by_look[look(text)].append(text)
+    known = set(spelled(earlier))
+    alike = [each for each in by_look.values() if len(each) > 1 and not known.issuperset(each)]
+    if alike:
+        warn(
+            f"Some levels of {column} differ only in case or form: "
+            f"{'; '.join(map(quoted, alike[:5]))}. Each gets its own coefficient. If they are "
+            "the same level, give them one spelling.",
+            UserWarning,
+        )

@@ -1,0 +1,1 @@
+"""What every other folder builds on: arrays, records, errors and options."""

@@ -1,0 +1,68 @@
+"""Names for the kinds of array that the package passes around."""
+
+import copy
+import sys
+from collections.abc import Iterator
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector: TypeAlias = NDArray[np.float64]
+Matrix: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+
+#: A NumPy or a CuPy array, whichever the backend works on.
+Array: TypeAlias = Any
+
+T = TypeVar("T")
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+def spans(length: int, step: int) -> Iterator[slice]:
+    """Successive slices of at most `step` that cover `length`."""
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def shifted(span: slice, by: int) -> slice:
+    return slice(span.start + by, span.stop + by)
+
+
+def is_instance(data: object, module: str, *classes: str) -> bool:
+    """`isinstance` without the import: nothing is of a class that has not been loaded."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and any(isinstance(data, getattr(loaded, c, ())) for c in classes)
+
+
+def is_on_gpu(array: object) -> bool:
+    """Whether it is CuPy's. Those of torch and JAX have the CUDA interface even on the CPU."""
+    return type(array) is not np.ndarray and is_instance(array, "cupy", "ndarray")
+
+
+def module_of(*arrays: object) -> Any:
+    """CuPy if any of them is on the GPU, and else NumPy."""
+    return sys.modules["cupy"] if any(map(is_on_gpu, arrays)) else np
+
+
+def to_host(array: Array) -> NDArray[Any]:
+    """`array` as a NumPy array, copied from the GPU if it lives there."""
+    return array.get() if is_on_gpu(array) else np.asarray(array)
+
+
+def to_device(array: Array, other: object) -> Array:
+    """`array` on the side where `other` is: the GPU or the host."""
+    return module_of(other).asarray(array) if is_on_gpu(other) else to_host(array)
+
+
+def with_on_device(thing: T, other: object, *names: str) -> T:
+    """A copy of `thing` whose arrays of these `names` are on the side where `other` is."""
+    moved = copy.copy(thing)
+    vars(moved).update({name: to_device(getattr(thing, name), other) for name in names})
+    return moved
+
+
+def dense(array: Array) -> NDArray[Any]:
+    """`array`, which may be sparse or on the GPU, as a NumPy array."""
+    return array.toarray() if hasattr(array, "toarray") else to_host(array)

@@ -1,0 +1,222 @@
+"""Records and arrays with an axis of targets, worked on a tile of targets at a time.
+
+A record lists in `by_target` the fields that have such an axis, by means of `axes`. A field that
+is a record itself is followed. The other fields are the same for all targets.
+"""
+
+import dataclasses
+import math
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from operator import itemgetter
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import NDArray
+
+from dridge.core.arrays import Indices, is_on_gpu, spans
+
+#: The size of a tile's arrays. What is worked out from them takes a few times as much.
+_TILE_BYTES = 2**21
+#: Fewer targets than this would not multiply at full speed.
+_LEAST_TILE = 64
+
+
+def axes(*last: str, **others: int) -> Mapping[str, int]:
+    """The fields whose last axis is the targets', and those where it is another."""
+    return MappingProxyType({**dict.fromkeys(last, -1), **others})
+
+
+class Lazy(NDArrayOperatorsMixin):
+    """A float64 array that is read, or worked out, for a run of targets when those are asked for.
+
+    Arithmetic on it forms it whole.
+    """
+
+    dtype = np.dtype(np.float64)
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        axis: int,
+        read: Callable[[slice], NDArray[Any]],
+        step: int = 1,
+        *,
+        stored: bool = False,
+    ) -> None:
+        self.shape = shape
+        self.ndim = len(shape)
+        self.axis = axis % len(shape)
+        self.read = read
+        self.step = step  #: so many targets are read together
+        self.stored = stored  #: whether it lies in a file that the user has chosen not to load
+        self.name = f"dridge-{uuid.uuid4().hex}"
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        whole = np.empty(self.shape, dtype or self.dtype)
+        for targets in tiles(self):
+            whole[_along(self.axis, targets)] = self.read(targets)
+        return whole
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        formed = (np.asarray(each) if isinstance(each, Lazy) else each for each in inputs)
+        return getattr(ufunc, method)(*formed, **options)
+
+    def __getitem__(self, key: Any) -> Any:
+        keys = [*(key if isinstance(key, tuple) else [key]), *[slice(None)] * self.ndim]
+        keys = keys[: self.ndim]
+        run = keys[self.axis]
+        if isinstance(run, slice) and run.step in (None, 1):
+            keys[self.axis] = slice(None)
+            return self.take(run)[tuple(keys)]
+        targets, where = np.unique(np.arange(self.shape[self.axis])[keys[self.axis]], False, True)
+        own = keys[self.axis]
+        if isinstance(own, slice):
+            keys[self.axis] = slice(None, None, -1 if (own.step or 1) < 0 else 1)
+        else:
+            keys[self.axis] = where.reshape(np.shape(own) if np.ndim(own) != 1 else -1)[()]
+        return self.take(targets)[tuple(keys)]
+
+    def part(self, targets: slice) -> "Lazy":
+        """A run of its targets, still unread."""
+        shape = (
+            *self.shape[: self.axis],
+            targets.stop - targets.start,
+            *self.shape[self.axis + 1 :],
+        )
+        return Lazy(shape, self.axis, partial(_shifted, self.read, targets.start), self.step)
+
+    def take(self, targets: slice | Indices) -> NDArray[Any]:
+        if isinstance(targets, slice):
+            run = range(self.shape[self.axis])[targets]
+            if run and run.step == 1:
+                return self.read(slice(run.start, run.stop))
+            targets = np.array(run, np.intp)
+        shape = (*self.shape[: self.axis], len(targets), *self.shape[self.axis + 1 :])
+        found = np.empty(shape)
+        numbers = targets // tile_width(self)
+        for number in np.unique(numbers):
+            places = np.flatnonzero(numbers == number)
+            own = targets[places]
+            read = self.read(slice(int(own.min()), int(own.max()) + 1))
+            found[_along(self.axis, places)] = read.take(own - own.min(), self.axis)
+        return found
+
+
+def _shifted(read: Callable[[slice], NDArray[Any]], first: int, run: slice) -> NDArray[Any]:
+    return read(slice(first + run.start, first + run.stop))
+
+
+def _along(axis: int, targets: slice | Indices) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, targets)
+
+
+def mapped(function: Callable[[Any, int], Any], value: Any, axis: int = -1) -> Any:
+    """`value` with `function(array, axis)` in place of each array that has a target axis."""
+    if isinstance(value, np.ndarray | Lazy) or is_on_gpu(value):
+        return function(value, getattr(value, "axis", axis % value.ndim))
+    if type(value) is tuple:
+        return tuple(mapped(function, each) for each in value)
+    fields = getattr(value, "by_target", {})
+    own = {name: mapped(function, getattr(value, name), axis) for name, axis in fields.items()}
+    return dataclasses.replace(value, **own) if own else value
+
+
+def arrays_of(value: Any, axis: int = -1) -> Iterator[tuple[Any, int]]:
+    """Each array that has a target axis, with that axis, in the order that `mapped` takes them."""
+    if isinstance(value, np.ndarray | Lazy):
+        yield value, getattr(value, "axis", axis % value.ndim)
+    elif type(value) is tuple:
+        for each in value:
+            yield from arrays_of(each)
+    else:
+        for name, axis in getattr(value, "by_target", {}).items():
+            yield from arrays_of(getattr(value, name), axis)
+
+
+def take(value: Any, targets: slice | Indices) -> Any:
+    """`value` for some of its targets, in memory."""
+
+    def taken(array: Any, axis: int) -> Any:
+        return array.take(targets) if isinstance(array, Lazy) else array[_along(axis, targets)]
+
+    return mapped(taken, value)
+
+
+def in_memory(value: Any) -> Any:
+    return mapped(lambda array, _: np.asarray(array), value) if is_lazy(value) else value
+
+
+def is_lazy(value: Any) -> bool:
+    return any(isinstance(array, Lazy) for array, _ in arrays_of(value))
+
+
+def tile_width(value: Any) -> int:
+    arrays = list(arrays_of(value))
+    each = sum(8 * math.prod(array.shape) // max(array.shape[axis], 1) for array, axis in arrays)
+    step = max(getattr(array, "step", 1) for array, _ in arrays)
+    return max(max(_TILE_BYTES // max(each, 1), _LEAST_TILE) // step, 1) * step
+
+
+def tiles(value: Any) -> list[slice]:
+    array, axis = next(arrays_of(value))
+    count = array.shape[axis]
+    return [slice(0, count)] if count <= _LEAST_TILE else list(spans(count, tile_width(value)))
+
+
+def in_tiles(*values: Any) -> Iterator[tuple[Any, ...]]:
+    """The `values` for each tile of their targets."""
+    runs = tiles(values)
+    if len(runs) == 1 and not is_lazy(values):
+        return iter([values])
+    return (take(values, targets) for targets in runs)
+
+
+def per_target(function: Callable[..., Any], *values: Any, axis: int = -1) -> Any:
+    """`function(*values)`, an array with the targets along `axis`, from a tile of them at a time.
+
+    It is lazy if any of `values` is, unless it is a vector.
+    """
+    pieces = (function(*each) for each in in_tiles(*values))
+    first = next(pieces)
+    runs = tiles(values)
+    if len(runs) == 1:
+        return first
+    axis %= first.ndim
+    shape = (*first.shape[:axis], runs[-1].stop, *first.shape[axis + 1 :])
+    if first.ndim > 1 and is_lazy(values):
+        return Lazy(shape, axis, partial(_applied, function, values), runs[0].stop)
+    whole = np.empty(shape, first.dtype)
+    for targets in runs:
+        whole[_along(axis, targets)] = next(pieces) if targets.start else first
+    return whole
+
+
+def transposed(matrix: Any) -> Any:
+    """With the targets along its other axis, with no copy and no reading."""
+    if not isinstance(matrix, Lazy):
+        return matrix.T
+    return Lazy(matrix.shape[::-1], 1 - matrix.axis, partial(_turned, matrix.read), matrix.step)
+
+
+def _turned(read: Callable[[slice], NDArray[Any]], run: slice) -> NDArray[Any]:
+    return read(run).T
+
+
+def first_rows(matrix: Any, count: int) -> Any:
+    """Those of a matrix whose columns are targets, with no copy and no reading."""
+    if count == len(matrix):
+        return matrix
+    if isinstance(matrix, Lazy):
+        return per_target(itemgetter(slice(count)), matrix)
+    return matrix[:count]
+
+
+def _applied(function: Callable[..., Any], values: tuple[Any, ...], targets: slice) -> Any:
+    return function(*take(values, targets))

@@ -1,0 +1,97 @@
+"""Puts the results for successive tiles of targets together, in memory or on disk."""
+
+import math
+import uuid
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dridge.core.by_target import Lazy, arrays_of, in_memory, mapped, take, tiles
+from dridge.core.errors import naming_full_disk
+
+T = TypeVar("T")
+
+
+class Collector:
+    """Given a `scratch` directory, it keeps only vectors in memory."""
+
+    def __init__(self, t: int, scratch: str | None) -> None:
+        self._t = t
+        self._scratch = scratch
+        self._count = 0
+        self._first: Any = None
+
+    def add(self, value: Any) -> None:
+        """Take the next tile's. What has no target axis is kept from the first."""
+        value = spilled(value, self._scratch)
+        if self._count == 0:
+            self._first = mapped(self._whole, value)
+        for (whole, _), (tile, axis) in zip(arrays_of(self._first), arrays_of(value), strict=True):
+            stop = self._count + tile.shape[axis]
+            if isinstance(whole, _Joined):
+                whole.tiles.append(tile)
+                whole.edges.append(stop)
+            else:
+                np.moveaxis(whole, axis, 0)[self._count : stop] = np.moveaxis(tile, axis, 0)
+        self._count = stop
+
+    def result(self) -> Any:
+        assert self._count == self._t
+        return self._first
+
+    def _whole(self, tile: Any, axis: int) -> Any:
+        shape = (*tile.shape[:axis], self._t, *tile.shape[axis + 1 :])
+        return _Joined(shape, axis) if isinstance(tile, Lazy) else np.empty(shape, tile.dtype)
+
+
+def collected(function: Callable[..., T], *values: Any, scratch: str | None) -> T:
+    """`function(*values)`, from a tile of targets at a time. Under `scratch` it lies in files."""
+    runs = tiles(values)
+    if len(runs) == 1:
+        return function(*in_memory(values))
+    collector = Collector(runs[-1].stop, scratch)
+    for targets in runs:
+        collector.add(function(*take(values, targets)))
+    return collector.result()
+
+
+def spilled(value: Any, scratch: str | None) -> Any:
+    """`value` with each of its matrices in a file in `scratch`, if there is one."""
+
+    def in_file(array: Any, axis: int) -> Any:
+        if scratch is None or isinstance(array, Lazy) or array.ndim == 1 or array.size == 0:
+            return array
+        file = Path(scratch, uuid.uuid4().hex)
+        by_target = np.moveaxis(array, axis, 0)
+        with naming_full_disk(file):
+            file.write_bytes(np.ascontiguousarray(by_target, np.float64).data)
+        return Lazy(array.shape, axis, partial(_read, str(file), by_target.shape[1:], axis))
+
+    return mapped(in_file, value)
+
+
+def _read(file: str, shape: tuple[int, ...], axis: int, run: slice) -> Any:
+    """A memory map would hold all that it had read."""
+    each = math.prod(shape)
+    values = np.fromfile(file, count=each * (run.stop - run.start), offset=8 * each * run.start)
+    return np.moveaxis(values.reshape(-1, *shape), 0, axis)
+
+
+class _Joined(Lazy):
+    def __init__(self, shape: tuple[int, ...], axis: int) -> None:
+        self.tiles: list[Lazy] = []
+        self.edges = [0]
+        super().__init__(shape, axis, partial(_read_across, self.tiles, self.edges))
+
+
+def _read_across(tiles: list[Lazy], edges: list[int], run: slice) -> Any:
+    pieces = []
+    axis = tiles[0].axis
+    for i in range(bisect_right(edges, run.start) - 1, bisect_left(edges, run.stop)):
+        own = slice(max(run.start - edges[i], 0), min(run.stop, edges[i + 1]) - edges[i])
+        pieces.append(np.moveaxis(tiles[i].read(own), axis, 0))
+    return np.moveaxis(np.concatenate(pieces), 0, axis)

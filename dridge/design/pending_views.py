@@ -1,0 +1,293 @@
+"""`dridge.select` and `dridge.lagged`: what users ask for. Each becomes a view when opened."""
+
+import copy
+import dataclasses
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from dridge.columns.schema import Schema
+from dridge.core.arrays import is_instance
+from dridge.core.limits import check_limit, length_of
+from dridge.design.indexer import as_index, check_mask, positions_of
+from dridge.design.lags import lagged_view
+from dridge.design.selected import Selected, selected_columns, with_labels_of
+from dridge.design.selected_table import rows_of
+from dridge.sources import Source
+from dridge.sources.alignment import checked_and_aligned
+from dridge.sources.along import along, axis_of
+from dridge.sources.common.refusals import type_name
+from dridge.sources.opening import is_dask_frame
+from dridge.sources.tables.table import Table, as_table, has_columns, with_categories_of
+
+#: What has to be opened for some inputs, by name: the data, and whether it must be numbers.
+Leaves = dict[str, tuple[Any, bool]]
+#: Makes a source from the leaves, once they are open.
+Build = Callable[[Mapping[str, Source]], Source]
+
+
+def is_blocks(X: Any) -> bool:
+    """SciPy's DOK format is a dict too."""
+    return isinstance(X, dict) and not issparse(X)
+
+
+class PendingView(ABC):
+    """An input that stands for a view of another."""
+
+    data: Any
+
+    @abstractmethod
+    def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
+        """Add to `leaves` what it is made from, so that all of a call's data is opened together."""
+
+    def __repr__(self) -> str:
+        inner = repr(self.data) if isinstance(self.data, PendingView) else type_name(self.data)
+        return f"<dridge {type(self).__name__.lower()} of {inner}>"
+
+
+def unfold(data: Any, name: str, numeric: bool, leaves: Leaves) -> Build:
+    if isinstance(data, PendingView):
+        return data.unfold(name, numeric, leaves)
+    leaves[name] = data, numeric
+    return lambda opened: opened[name]
+
+
+def names_its_rows(data: Any) -> bool:
+    """Whether the user has said which dimension gives them."""
+    if not isinstance(data, PendingView):
+        return False
+    return getattr(data, "sample_dim", None) is not None or names_its_rows(data.data)
+
+
+def with_categories(fitted: Schema | None, data: Any) -> Any:
+    """`data` with the columns that are categorical in `fitted` marked so, whatever their dtypes."""
+    if fitted is None or not fitted.categorical:
+        return data
+    if not isinstance(data, PendingView):
+        return with_categories_of(fitted, data)
+    if isinstance(data, Lags):  # whose columns were named after their lags
+        first = fitted.fields[: len(fitted.fields) // len(data.lags)]
+        fitted = Schema.of_table([dataclasses.replace(field, name=None) for field in first])
+    data = copy.copy(data)
+    data.data = with_categories(fitted, data.data)
+    return data
+
+
+def select(
+    X: Any,
+    *,
+    rows: Any = None,
+    columns: Any = None,
+    sample_dim: Any = None,
+    missing_value: Any = None,
+) -> Any:
+    """A lazy view of some rows and columns of an input, to pass as X, y, weights or groups.
+
+    Chunks that hold none of them are not read.
+
+    Parameters
+    ----------
+    X : any input
+        Of a dict of blocks, the same rows are taken from each block.
+    rows, columns : slice, boolean mask, positions or text labels, optional
+        Positions and labels are taken in the order given. A mask of columns may have the shape of
+        the dimensions that are flattened. A mask with labels must have them in X's order. Whole
+        numbers are positions, unless they are an index of the same name as X's, or sample ids.
+    sample_dim : name or axis, optional
+        The dimension that gives the rows; by default the first. The others are flattened in C
+        order, before `columns` applies.
+    missing_value : scalar, optional
+        A code that means NaN.
+    """
+    if np.ndim(missing_value):
+        raise ValueError(
+            f"missing_value must be one value; got {missing_value!r}. For several, select again."
+        )
+    if not is_blocks(X):
+        return PendingSelection(X, rows, columns, sample_dim, missing_value)
+    if columns is not None:
+        raise ValueError("X is a dict of blocks. Select the columns of each block by itself.")
+    return {
+        key: PendingSelection(each, rows, None, sample_dim, missing_value)
+        for key, each in X.items()
+    }
+
+
+class PendingSelection(PendingView):
+    def __init__(self, data: Any, rows: Any, columns: Any, sample_dim: Any, code: Any) -> None:
+        self.data = as_table(data)
+        self.rows = rows
+        self.columns = columns
+        self.sample_dim = sample_dim
+        self.code = None if code is None or code != code else code
+        picks = columns is not None and sample_dim in (None, 0)
+        if picks and (narrowed := _with_columns(self.data, columns, "X")) is not None:
+            self.data = narrowed
+            self.columns = None
+
+    def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
+        data = self.data
+        columns = self.columns
+        is_nested = isinstance(self.data, PendingView)
+        if not is_nested:
+            data = along(data, name, numeric, self.sample_dim)
+        build = unfold(data, name, numeric, leaves)
+
+        def view(opened: Mapping[str, Source]) -> Source:
+            source = build(opened)
+            if is_nested and axis_of(self.sample_dim, name, (source.row_dim, None)):
+                raise ValueError(
+                    f"{name} is a view already, whose rows are settled. Give sample_dim to the "
+                    "innermost select."
+                )
+            is_all = self.rows is None and columns is None and self.code is None
+            return source if is_all else self._of(source.with_row_count(), columns)
+
+        return view
+
+    def _of(self, source: Source, columns: Any) -> Source:
+        n, p = source.shape
+        name = source.name
+        schema = source.schema
+        if (
+            self.code is not None
+            and isinstance(self.code, numbers.Number) == (source.dtype.kind not in "biuf")
+            and source.dtype.kind != "O"
+        ):
+            raise ValueError(
+                f"missing_value is {self.code!r}, which {name}, of dtype {source.dtype}, cannot "
+                "hold. Give a value of the same kind."
+            )
+        rows = positions_of(self.rows, n, source.row_ids, "rows", name)
+        if schema.categorical:
+            if columns is not None or self.code is not None:
+                raise ValueError(
+                    f"{name} has categorical columns, so select can only take rows, or columns of "
+                    "the table itself, once each. Replace missing codes in the table."
+                )
+            return rows_of(source, rows)
+        across = positions_of(
+            _flat(columns, schema, name), p, _column_labels(schema), "columns", name
+        )
+        view = Selected(source, rows, across, selected_columns(schema, across), self.code)
+        return with_labels_of(source, rows, view)
+
+
+def _with_columns(data: Any, columns: Any, name: str) -> Any:
+    """A table or a frame of those columns alone, so that the others need not be numbers."""
+    if has_columns(data):
+        names = list(data.columns)
+        labels = np.array(list(map(str, names))) if isinstance(data, Table) else data.columns
+        at = np.arange(len(names))[
+            as_index(positions_of(columns, len(names), labels, "columns", name))
+        ]
+        if len(set(at)) == len(at) > 0:
+            by_name = isinstance(data, Table) or is_dask_frame(data)
+            return data[[names[j] for j in at]] if by_name else data.iloc[:, at]
+    return None
+
+
+def _flat(columns: Any, schema: Schema, name: str) -> Any:
+    """A mask over the flattened dimensions as a vector."""
+    if is_instance(columns, "xarray", "DataArray") and {*columns.dims} == {*schema.dims}:
+        columns = columns.transpose(*schema.dims)
+        from dridge.sources.xarray.labels import labelled_schema
+
+        cells = columns.expand_dims(" ")
+        theirs = labelled_schema(cells.variable, 0, None, columns.coords.variables, {})
+        if columns.dtype == bool:
+            schema.check_matches(theirs, "the mask of columns", "the array")
+    elif cell_labels := _cell_labels(schema):
+        check_mask(columns, cell_labels, "columns", name)
+    if len(schema.sizes) > 1 and np.shape(columns) == schema.sizes:
+        return np.ravel(columns)
+    return columns
+
+
+def _cell_labels(schema: Schema) -> dict[str, Any]:
+    """Where columns have several labels, as flattened or stacked dimensions give them: each."""
+    coordinates = schema.flat_coordinates()
+    levels = [each.name for each in schema.coordinates if each.is_level]
+    found = {key: coordinates[key] for key in (*schema.dims, *levels) if key in coordinates}
+    return found if len(found) > 1 else {}
+
+
+def _column_labels(schema: Schema) -> Any:
+    if schema.names is not None:
+        return np.array(schema.names)
+    return next((c.values for c in schema.coordinates if (c.name,) == schema.dims), None)
+
+
+def lagged(X: Any, lags: Any, *, groups: Any = None, fill: float | None = None) -> Any:
+    """A lazy view of all the columns of X at the first lag, then at the second, and so on.
+
+    At a lag, row i holds row i − lag of X. No lag is stored. Where there is no such row the
+    lag is unknown: fits and scores leave row i out, and predictions take the training means for
+    those columns.
+
+    Parameters
+    ----------
+    X : any input but a dict
+        A vector is one column.
+    lags : int or list of ints
+        In rows. A negative lag looks ahead.
+    groups : any input, optional
+        A label for each row. A lag does not reach beyond the run of rows with the same label,
+        so a panel must be sorted by group and then by time.
+    fill : float, optional
+        The value of X outside the data and outside each run, such as 0 for a stimulus that was
+        off. Every row is then fitted. A categorical column has no level there.
+    """
+    if is_blocks(X):
+        raise ValueError(
+            "X is a dict of blocks. Lag each by itself: "
+            "{name: dridge.lagged(block, lags) for name, block in X.items()}."
+        )
+    check_limit("lagged", length_of(lags), "lags")
+    values = np.atleast_1d(np.asarray(lags))
+    if values.ndim != 1 or not values.size or values.dtype.kind not in "iu":
+        raise ValueError(f"lags must be a list of whole numbers of rows; got {lags!r}.")
+    if fill is not None and not (isinstance(fill, numbers.Real) and np.isfinite(float(fill))):
+        raise ValueError(
+            f"fill must be a finite number, or None to leave out rows with unknown lags; got "
+            f"{fill!r}."
+        )
+    return Lags(X, values.astype(np.intp), groups, None if fill is None else float(fill))
+
+
+class Lags(PendingView):
+    def __init__(self, data: Any, lags: Any, groups: Any, fill: float | None) -> None:
+        self.data = as_table(data)
+        self.lags = lags
+        self.groups = groups
+        self.fill = fill
+
+    def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
+        builds = [unfold(self.data, name, True, leaves)]
+        if self.groups is not None:
+            own = f"the groups of {name}"
+            while own in leaves:
+                own = f"the outer {own.removeprefix('the ')}"
+            builds.append(unfold(self.groups, own, False, leaves))
+
+        def view(opened: Mapping[str, Source]) -> Source:
+            counted = (build(opened).with_row_count() for build in builds)
+            source, *groups = checked_and_aligned({s.name: s for s in counted}).values()
+            if groups and groups[0].shape[1] != 1:
+                raise ValueError(
+                    f"The groups of lagged have shape {groups[0].shape}. They need one value for "
+                    f"each row of {name}."
+                )
+            if 0 in source.shape:
+                return source  # which is refused as any empty input is
+            lagged = lagged_view(source, self.lags, groups[0] if groups else None, self.fill)
+            view = with_labels_of(source, range(source.shape[0]), lagged)
+            if groups and view.row_ids is None:  # so that they are held against the other inputs
+                view.row_ids = groups[0].row_ids
+            return view
+
+        return view

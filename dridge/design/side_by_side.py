@@ -1,0 +1,205 @@
+"""The view of named blocks side by side. Each is read in its own chunks."""
+
+import dataclasses
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from dask.base import tokenize
+from dask.task_spec import Task
+
+from dridge.backends import Workspace
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array, dense, is_on_gpu, module_of
+from dridge.engine.layouts import LONG_TILE, round_up
+from dridge.sources import Source, Window
+from dridge.sources.arrays.memory import InMemory
+from dridge.sources.common.base import Graph, Region
+from dridge.sources.common.cursor import Cursor
+from dridge.sources.common.sliced import SlicedSource
+from dridge.sources.common.tabular import field_spans
+
+#: A block in memory up to this size goes to every worker whole, and so does not cut up the tasks.
+_SMALL = 2**22
+
+
+class SideBySide(Source):
+    """A panel of columns is of one block, as it is stored. A tile of rows joins them all."""
+
+    def __init__(self, name: str, blocks: Mapping[str, Source]) -> None:
+        self.blocks = dict(blocks)
+        self.inputs = list(blocks.values())
+        inputs = self.inputs
+        schema = Schema.of_blocks({k: s.schema for k, s in blocks.items()})
+        self.starts = [0, *accumulate(each.shape[1] for each in inputs)]
+        self.bulk = bulk = max(inputs, key=lambda each: each.nbytes)
+        # Tasks follow the bulk's chunks, or if it has none, those that other tasks compute.
+        guides = [bulk, *(each for each in inputs if each.computed)]
+        self.guide = next((each for each in guides if each.chunk_shape[0] > 1), bulk)
+        # A few covariates must not cut all the other columns into panels as narrow as they are.
+        widths = (each.chunk_shape[1] for each in guides if 8 * each.nbytes >= bulk.nbytes)
+        width = next((each for each in widths if each > 1), 1)
+        dtype = np.result_type(*(each.dtype for each in inputs))
+        super().__init__(name, bulk.shape[0], schema, dtype, (self.guide.chunk_shape[0], width))
+        for flag in ("computed", "lazy", "on_gpu", "sparse"):
+            setattr(self, flag, any(getattr(each, flag) for each in inputs))
+        self.sparse &= not self.on_gpu
+        self.remote = bulk.remote
+        self.shared_bytes = sum(each.shared_bytes for each in inputs)
+        self.dense_width = sum(each.shape[1] for each in inputs if not each.sparse)
+        self.joins_sparse = self.sparse and 4 * self.dense_width < schema.width
+        self.paces = [self._pace(each) for each in inputs]
+        self.library = next((s.library for s in inputs if s.library is not None), None)
+        self.row_labels = next((s.row_labels for s in inputs if s.row_labels is not None), None)
+
+    def _pace(self, source: Source) -> "_Pace":
+        if source is self.guide or source.computed:
+            return _Pace(1, 1, False)
+        height, width = source.chunk_shape
+        return _Pace(height, self.nbytes / source.nbytes, width >= source.shape[1])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self.inputs)
+
+    @property
+    def may_hold_nan(self) -> bool:
+        return any(each.may_hold_nan for each in self.inputs)
+
+    def working_bytes(self, axis: int) -> int:
+        if axis:
+            return max(each.working_bytes(1) for each in self.inputs)
+        joining = 0 if self.joins_sparse else self.shape[1] * self.dtype.itemsize
+        return sum(each.working_bytes(0) for each in self.inputs) + joining
+
+    def edge_before(self, axis: int, position: int) -> int:
+        if not axis:
+            return self.guide.edge_before(0, position)
+        j = min(int(np.searchsorted(self.starts, position, "right")), len(self.inputs)) - 1
+        return self.starts[j] + self.inputs[j].edge_before(1, position - self.starts[j])
+
+    def edge_after(self, axis: int, position: int) -> int:
+        if not axis:
+            return self.guide.edge_after(0, position)
+        j = int(np.searchsorted(self.starts, position, "right")) - 1
+        return self.starts[j] + self.inputs[j].edge_after(1, position - self.starts[j])
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        if n_columns < self.shape[1]:  # each keeps its buffers when the next block is reached
+            return sum(s.read_bytes(n_rows, min(n_columns, s.shape[1])) for s in self.inputs)
+        paces = zip(self.inputs, self.paces, strict=True)
+        total = sum(s.read_bytes(pace.length(n_rows), s.shape[1]) for s, pace in paces)
+        line = 40 * self.dense_width + 3 * self.nbytes // self.shape[0]
+        return total + self.joins_sparse * min(n_rows, LONG_TILE) * line
+
+    def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
+        spans = list(field_spans(self.starts, columns))
+        parts = [self.inputs[j].part(rows, own, graph) for j, own, _ in spans]
+        paces = [self.paces[j] for j, _, _ in spans]
+        return Task(None, _window, self.key, (rows, columns), paces, self.joins_sparse, *parts)
+
+    def fingerprint(self) -> str:
+        return str(tokenize([(key, each.fingerprint()) for key, each in self.blocks.items()]))
+
+    def collections(self) -> list[Any]:
+        return [collection for each in self.inputs for collection in each.collections()]
+
+    def for_cluster(self, axis: int) -> Source:
+        found = dict(self.blocks)
+        for key, block in self.blocks.items():
+            if block is self.bulk or not _is_small_and_held(block):
+                found[key] = block.for_cluster(axis)
+        return self if found == self.blocks else SideBySide(self.name, found)
+
+
+def _is_small_and_held(source: Source) -> bool:
+    if source.inputs:
+        return all(map(_is_small_and_held, source.inputs))
+    is_held = isinstance(source, InMemory) and not isinstance(source, SlicedSource)
+    return is_held and source.nbytes <= _SMALL
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pace:
+    """How one block is read by rows: in whole chunks of its own, unless those are too much."""
+
+    height: int
+    slack: float  #: how many times as large as this block all of them are
+    is_one_wide: bool  #: whether a chunk has all the columns, and so is decoded whole anyway
+
+    def length(self, planned: int) -> int:
+        whole = round_up(planned, self.height)
+        return whole if self.is_one_wide or whole <= planned * self.slack else planned
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _SideBySideWindow(Window):
+    key: str
+    paces: list[_Pace]
+    joins_sparse: bool
+    inputs: tuple[Window, ...]
+
+    def cursor(self, axis: int, length: int, workspace: Workspace) -> Cursor:
+        return _InTurn(self, length, workspace) if axis else _JoinedBlocks(self, length, workspace)
+
+
+def _window(key: str, own: Region, paces: list[_Pace], sparse: bool, *inputs: Window) -> Window:
+    place = (inputs[0].source, *own, (own[0].start, own[1].start))
+    return _SideBySideWindow(*place, key=key, paces=paces, joins_sparse=sparse, inputs=inputs)
+
+
+class _InTurn(Cursor):
+    """Along the columns: the panels of one block, and then those of the next."""
+
+    def __init__(self, window: _SideBySideWindow, length: int, workspace: Workspace) -> None:
+        self._later = ((w.shape[1], w.cursor(1, length, workspace)) for w in window.inputs)
+        self._start = self._stop = 0
+
+    def ready(self, position: int) -> int:
+        while position >= self._stop:
+            width, self._cursor = next(self._later)
+            self._start = self._stop
+            self._stop = self._stop + width
+        return self._cursor.ready(position - self._start)
+
+    def lines(self, start: int, stop: int) -> Array:
+        return self._cursor.lines(start - self._start, stop - self._start)
+
+
+class _JoinedBlocks(Cursor):
+    """Along the rows: the same rows of every block."""
+
+    def __init__(self, window: _SideBySideWindow, length: int, workspace: Workspace) -> None:
+        self._window = window
+        self._workspace = workspace
+        self._cursors = [
+            each.cursor(0, pace.length(length), workspace)
+            for each, pace in zip(window.inputs, window.paces, strict=True)
+        ]
+
+    def ready(self, position: int) -> int:
+        return min(each.ready(position) for each in self._cursors)
+
+    def lines(self, start: int, stop: int) -> Array:
+        window = self._window
+        pieces = [each.lines(start, stop) for each in self._cursors]
+        if len(pieces) == 1:
+            return pieces[0]
+        if window.joins_sparse:
+            return scipy.sparse.hstack(list(map(_as_csr, pieces)), format="csr")
+        xp = module_of(*pieces)
+        at = 0
+        shape = (stop - start, window.shape[1])
+        dtype = np.result_type(*(p.dtype for p in pieces))
+        tile = self._workspace.buffer(window.key, shape, dtype, xp)
+        for piece in pieces:
+            width = piece.shape[1]
+            tile[:, at : at + width] = piece if is_on_gpu(piece) else xp.asarray(dense(piece))
+            at += width
+        return tile
+
+
+def _as_csr(piece: Array) -> Array:
+    return scipy.sparse.csr_array(piece.astype(np.float64, copy=False))

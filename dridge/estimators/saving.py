@@ -1,0 +1,81 @@
+"""`save` and `load`."""
+
+import importlib
+import os
+from typing import Any
+
+from dridge.core.errors import printable
+from dridge.core.redaction import redacting_errors
+from dridge.results.summary import Summary, statistics_of
+from dridge.storage import files
+from dridge.storage.files import CLASSES
+from dridge.storage.places import place_of
+
+
+@redacting_errors
+def save(model_or_summary: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Write a fitted model or a summary to a file that every later version of dridge can load.
+
+    A save that is killed, or runs out of disk, leaves an earlier file at `path` whole.
+
+    A linear model is written without what would give away its training rows, unless it has
+    `store_basis=True`. A kernel model needs its rows, and its file holds them.
+
+    Parameters
+    ----------
+    model_or_summary : fitted estimator or Summary
+    path : path or URL
+        It becomes a zarr directory, or one file if it ends in ".zip".
+    overwrite : bool
+        Whether to replace a dridge file that is already there. Nothing else is ever replaced.
+    """
+    place = place_of(path)
+    kind = type(model_or_summary).__name__
+    if kind not in CLASSES or type(model_or_summary) is not _class_named(kind):
+        raise ValueError(
+            f"save takes a dridge {', '.join(CLASSES[:-1])} or {CLASSES[-1]}, and no subclass; "
+            f"got {printable(kind)}."
+        )
+    place.check_writable(overwrite)
+    if kind == "Summary":
+        files.write(place, kind, "summary", statistics_of(model_or_summary))
+    else:
+        files.write(place, kind, "model", _portable().taken_apart(model_or_summary))
+
+
+@redacting_errors
+def load(path: str | os.PathLike[str], *, lazy: bool = False) -> Any:
+    """Read a model or a summary that `save` wrote. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : path or URL
+    lazy : bool
+        Whether a linear model's arrays with a target axis stay in the file, to be read a tile of
+        targets at a time. `coef_`, `cv_errors_` and `fold_errors_` are then Dask arrays.
+
+    Raises
+    ------
+    FileNotFoundError
+        If there is nothing at `path`.
+    ValueError
+        If it is not a dridge file, is damaged, or has a format newer than this dridge knows.
+    """
+
+    def build(kind: str, value: Any) -> Any:
+        if kind == "Summary":
+            return Summary(value)
+        return _portable().put_together(_class_named(kind), value, lazy=lazy)
+
+    return files.read(place_of(path), build, lazy=lazy)
+
+
+def _class_named(name: str) -> Any:
+    return getattr(importlib.import_module("dridge"), name)
+
+
+def _portable() -> Any:
+    # Imported late: summaries are saved, loaded and merged without loading scikit-learn.
+    from dridge.estimators import portable
+
+    return portable

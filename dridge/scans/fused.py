@@ -1,0 +1,239 @@
+"""Makes several passes in one reading of X, as far as the budget holds them together."""
+
+import copy
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from dridge.backends import Backend
+from dridge.core.arrays import Array, Indices, to_host
+from dridge.core.errors import NoRowsError
+from dridge.design.data import Data
+from dridge.design.reading import PanelPass, RowPass, Tile, rows_of
+from dridge.design.selected import Selected, selected_columns
+from dridge.engine import Cost, Executor, Pass, Step, Task
+from dridge.engine.budget import shrinking
+from dridge.engine.task import merge_counted
+from dridge.sources import Source
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True, eq=False)
+class TargetSubset:
+    """Some columns of y that are missing in the same rows."""
+
+    columns: Indices
+    y: Source  #: with all of its columns
+
+
+@dataclass(frozen=True)
+class Reading(Generic[T]):
+    """A pass that is ready to run, and what is to be made of its result."""
+
+    step: Step
+    arguments: tuple[object, ...]
+    finish: Callable[[Any], T]
+    subset: TargetSubset | None = None  #: its y is the first of these targets, or all of them
+    #: False if later passes must have this one's layout, as those of a QR must for the same Q.
+    may_fuse: bool = True
+
+    def then(self, function: Callable[[T], U]) -> "Reading[U]":
+        """The reading that gives the `function` of what this one gives."""
+
+        def finish(result: object) -> U:
+            return function(self.finish(result))
+
+        return Reading(self.step, self.arguments, finish, self.subset, self.may_fuse)
+
+    def alone(self) -> T:
+        return self.finish(self.step.run(*self.arguments))
+
+
+def only_columns(y: Source, columns: Indices) -> Source:
+    return Selected(y, range(y.shape[0]), columns, selected_columns(y.schema, columns))
+
+
+@contextmanager
+def naming_targets(subset: TargetSubset | None) -> Iterator[None]:
+    """Add to a refusal which targets' rows it is about."""
+    try:
+        yield
+    except ValueError as error:
+        if subset is not None and isinstance(error.args[0], str):
+            where = subset.y.schema.column(int(subset.columns[0]))
+            error.args = (error.args[0] + f" This concerns the rows that have y {where}.",)
+        raise
+
+
+def read_fused(readings: Sequence[Reading[T]], held: int) -> list[T]:
+    """What each reading gives, while the caller keeps `held` bytes.
+
+    A subset of the targets that turns out to have no rows is left out, unless all are.
+    """
+    by_kind: dict[object, list[int]] = defaultdict(list)
+    for place, reading in enumerate(readings):
+        by_kind[type(reading.step.work) if reading.may_fuse else place].append(place)
+
+    results: dict[int, T] = {}
+    n_left = len(readings)
+    for places in by_kind.values():
+        alike = [readings[place] for place in places]
+        for place, reading, result in zip(places, alike, _results(alike, held), strict=True):
+            n_left -= 1
+            with naming_targets(reading.subset):
+                try:
+                    results[place] = reading.finish(result())
+                except NoRowsError:
+                    if not (results or n_left):
+                        raise
+    return [results[place] for place in sorted(results)]
+
+
+def _results(readings: list[Reading[T]], held: int) -> Iterator[Callable[[], object]]:
+    """For each reading in turn, a function that gives the result of its pass."""
+    while readings:
+        count, fused = fuse(readings, held)
+        some = readings[:count]
+        readings = readings[count:]
+        if fused is None:
+            yield partial(some[0].step.run, *some[0].arguments)
+            continue
+        totals = fused.run(*(each.arguments for each in some))
+        for each in some:
+            total, counts = totals.pop(0)
+            yield partial(each.step.work.finish, total, counts, each.step.executor)
+            del total
+
+
+def fuse(readings: list[Reading[T]], held: int) -> tuple[int, Step | None]:
+    """How many of the first readings one pass can make, and that pass unless it is just one."""
+    for count in shrinking(len(readings)):
+        if count > 1:
+            executor = replace(readings[0].step.executor, held=held)
+            step = executor.plan(_fused_pass(readings[:count]))
+            if step.memory.fits:
+                return count, step
+    return 1, None
+
+
+def _fused_pass(readings: list[Reading[T]]) -> Pass:
+    passes: list[Any] = [each.step.work for each in readings]
+    subsets = [each.subset for each in readings if each.subset is not None]
+    if isinstance(passes[0], PanelPass):
+        return _OnOwnPanels(passes)
+    return _OnOwnRows(passes, subsets) if subsets else _OnSameRows(passes)
+
+
+class _Fused(Pass):
+    """Running it gives each pass's merged result and counts, which that pass has yet to finish."""
+
+    passes: list[Any]
+
+    def _fuse(self, passes: list[Any]) -> None:
+        self.passes = passes
+        self.name = passes[0].name
+        self.takes_sparse = passes[0].takes_sparse
+        self.uploads = passes[0].uploads
+        self.reading_bytes *= 2  # a pass's own rows are copied out of the tile
+
+    def cost(self, backend: Backend) -> Cost:
+        costs = [each.cost(backend) for each in self.passes]
+        added = ("result", "task", "shared", "finish", "output", "work")
+        sums = {name: sum(getattr(cost, name) for cost in costs) for name in added}
+        return replace(costs[0], line=max(cost.line for cost in costs), **sums)
+
+    def start(self, task: Task, *arguments: tuple[object, ...]) -> None:
+        self.task = task
+        self.passes = [copy.copy(each) for each in self.passes]
+        self.counts: list[Counter[str]] = [Counter() for _ in self.passes]
+        for each, own in zip(self.passes, arguments, strict=True):
+            each.start(task, *own)
+
+    def result(self) -> tuple[Any, ...]:
+        for counts in self.counts:
+            counts["dropped"] += self.task.counts["dropped"]
+        results = (each.result() for each in self.passes)
+        return tuple(zip(results, map(dict, self.counts), strict=True))
+
+    def is_finite(self, result: Any) -> bool:
+        return all(each.is_finite(own) for each, (own, _) in zip(self.passes, result, strict=True))
+
+    def merge(self, a: Any, b: Any) -> Any:  # type: ignore[override]
+        return tuple(
+            merge_counted(each.merge, first, second)
+            for each, first, second in zip(self.passes, a, b, strict=True)
+        )
+
+    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> Any:
+        return list(total)
+
+    def identity(self, *arguments: Any) -> object:
+        return [each.identity(*own) for each, own in zip(self.passes, arguments, strict=True)]
+
+
+class _OnSameRows(_Fused, RowPass):
+    """Every pass is given every tile."""
+
+    def __init__(self, passes: list[RowPass]) -> None:
+        RowPass.__init__(self, Data(passes[0].sources, passes[0].rule.drop_missing), groups=True)
+        self._fuse(passes)
+
+    def add(self, tile: Tile) -> None:
+        for each, counts in zip(self.passes, self.counts, strict=True):
+            counts["kept"] += len(tile)
+            each.add(tile)
+
+
+class _OnOwnRows(_Fused, RowPass):
+    """Each pass is given its own targets, in the rows that have them."""
+
+    def __init__(self, passes: list[RowPass], subsets: list[TargetSubset]) -> None:
+        wanted = [
+            subset.columns[: each.sources["y"].shape[1]]
+            for each, subset in zip(passes, subsets, strict=True)
+        ]
+        columns = np.unique(np.concatenate(wanted))
+        y = subsets[0].y
+        if 2 * len(columns) < y.shape[1]:
+            y = only_columns(y, columns)
+            wanted = [np.searchsorted(columns, own) for own in wanted]
+        RowPass.__init__(self, Data({**passes[0].sources, "y": y}, True), groups=True)
+        self.rule.keeps_gaps = True
+        self.columns = wanted
+        self._fuse(passes)
+
+    def add(self, tile: Tile) -> None:
+        first_of_each = np.array([own[0] for own in self.columns])
+        is_absent = to_host(np.isnan(rows_of(tile.Y.T, first_of_each)))
+        for place, each in enumerate(self.passes):
+            rows = np.flatnonzero(~is_absent[place])
+            self.counts[place].update(kept=len(rows), dropped=len(tile) - len(rows))
+            if len(rows):
+                each.add(tile.narrowed(rows, self.columns[place]))
+
+
+class _OnOwnPanels(_Fused, PanelPass):
+    """Each pass is given the rows that it keeps of every panel."""
+
+    def __init__(self, passes: list[PanelPass]) -> None:
+        PanelPass.__init__(self, Data(passes[0].sources, True))
+        self._fuse(passes)
+
+    def start(self, task: Task, *arguments: tuple[object, ...]) -> None:
+        super().start(task, *arguments)
+        self.kept = np.unique(np.concatenate([each.kept for each in self.passes]))
+
+    def add(self, tile: tuple[slice, Array]) -> None:
+        columns, panel = tile
+        for each in self.passes:
+            if len(each.kept) == len(self.kept):
+                each.add(tile)
+            else:
+                each.add((columns, panel[np.searchsorted(self.kept, each.kept)]))

@@ -1,0 +1,81 @@
+"""NumPy and CuPy arrays."""
+
+import uuid
+import weakref
+from itertools import pairwise
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.task_spec import DataNode
+
+from dridge.backends import Workspace
+from dridge.core.arrays import Array, is_on_gpu, to_host
+from dridge.sources.common.base import Readable, Source, matrix_shape
+from dridge.sources.common.plain import filled_dtype, is_plain, plain_block
+from dridge.sources.dask.array import DaskSource
+
+_SHIPPED_BYTES = 2**25
+
+
+class InMemory(Readable):
+    """Data that this process holds, which workers elsewhere have to be sent."""
+
+    lazy = False
+    _shipped: "weakref.ref[Source] | None" = None
+
+    def for_cluster(self, axis: int) -> Source:
+        """Send it once, for as long as the result is held. The pieces outlive any worker."""
+        shipped = None if self._shipped is None else self._shipped()
+        if shipped is None:
+            length = self.shape[axis]
+            pieces = max(-(-self.nbytes // _SHIPPED_BYTES), min(16, self.nbytes // 2**20), 1)
+            edges = self.cuts(axis, 0, length, max(-(-length // pieces), 1))
+            # The scheduler may still be releasing the keys of an earlier sending.
+            name = f"send-{self.name}-{uuid.uuid4().hex}"
+            graph = {}
+            for i, (a, b) in enumerate(pairwise(edges)):
+                region = [slice(0, self.shape[0]), slice(0, self.shape[1])]
+                region[axis] = slice(a, b)
+                key = (name, 0, i) if axis else (name, i, 0)
+                graph[key] = DataNode(key, self.read(region[0], region[1], Workspace()))
+            chunks: list[Any] = [(self.shape[0],), (self.shape[1],)]
+            chunks[axis] = tuple(np.diff(edges).tolist())
+            array = da.Array(graph, name, tuple(chunks), dtype=self.dtype)
+            shipped = DaskSource(array.persist(optimize_graph=False), self.name, self.schema)
+            shipped.on_gpu = self.on_gpu
+            shipped.sparse = self.sparse
+            self._shipped = weakref.ref(shipped)
+        return shipped
+
+
+class ArraySource(InMemory):
+    """An array that is read through views. Only a block that is masked or narrow is copied."""
+
+    def __init__(self, array: Array, name: str, numeric: bool = True) -> None:
+        schema = matrix_shape(tuple(array.shape), name)
+        self.array = array[:, None] if array.ndim == 1 else array
+        self.numeric = numeric
+        dtype = plain_block(self.array[:0]).dtype
+        if np.ma.isMaskedArray(array) and dtype.kind in "biu":
+            dtype = filled_dtype(dtype, numeric)
+        super().__init__(name, array.shape[0], schema, dtype, (1, 1))
+        self.on_gpu = is_on_gpu(array)
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        return 0 if is_plain(self.array) else 17 * n_rows * n_columns
+
+    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
+        return plain_block(self.array[rows, columns], self.numeric)
+
+    def fingerprint(self) -> str:
+        return hash_of_values(self)
+
+
+def hash_of_values(source: Readable) -> str:
+    """A fingerprint that reads all of `source`."""
+    n_rows, width = source.shape
+    edges = source.cuts(0, 0, n_rows, max(2**19 // max(width, 1), 1))
+    blocks = (source.read(slice(a, b), slice(0, width), Workspace()) for a, b in pairwise(edges))
+    return tokenize([tokenize(np.ascontiguousarray(to_host(block))) for block in blocks])

@@ -1,0 +1,42 @@
+"""SciPy sparse matrices."""
+
+from typing import Any
+
+import scipy.sparse
+from dask.base import tokenize
+
+from dridge.backends import Workspace
+from dridge.core.arrays import Array
+from dridge.sources.arrays.memory import InMemory
+from dridge.sources.common.base import matrix_shape
+
+
+class SparseSource(InMemory):
+    """Read by rows as CSR and by columns as CSC. Any other format costs a copy of the non-zeros."""
+
+    sparse = True
+
+    def __init__(self, matrix: Any, name: str) -> None:
+        schema = matrix_shape(matrix.shape, name)
+        self.matrix = matrix if matrix.ndim == 2 else matrix.reshape(-1, 1)
+        self._by_format: dict[type, Any] = {}
+        super().__init__(name, matrix.shape[0], schema, matrix.dtype, (1, 1))
+        self._stored = (matrix.dtype.itemsize + 8) * int(matrix.nnz) + 8 * self.shape[0]
+
+    @property
+    def nbytes(self) -> int:
+        return self._stored
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        return 2 * self.nbytes * n_rows * n_columns // (self.shape[0] * self.shape[1])
+
+    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
+        by_columns = rows == slice(0, self.shape[0]) and columns != slice(0, self.shape[1])
+        kind = scipy.sparse.csc_array if by_columns else scipy.sparse.csr_array
+        if kind not in self._by_format:
+            self._by_format[kind] = kind(self.matrix)
+        return self._by_format[kind][rows, columns]
+
+    def fingerprint(self) -> str:
+        by_rows = scipy.sparse.csr_array(self.matrix)
+        return tokenize(by_rows.data, by_rows.indices, by_rows.indptr, self.shape)

@@ -1,0 +1,73 @@
+"""CUDA tensors of torch and JAX, which CuPy reads where they lie by DLPack."""
+
+from typing import Any
+
+from dridge.backends import Workspace
+from dridge.backends.cuda import has_gpu, require_gpu
+from dridge.core.arrays import Array, is_instance
+from dridge.sources.arrays.memory import InMemory, hash_of_values
+from dridge.sources.common.base import matrix_shape
+from dridge.sources.common.plain import is_narrow_dtype, is_narrow_tensor
+from dridge.sources.common.refusals import converting, refuse_cube
+
+
+def open_tensor(data: Any, name: str) -> "TensorSource | None":
+    """None unless it lies on one NVIDIA GPU, and CuPy is there to read it."""
+    if is_instance(data, "torch", "Tensor") and data.is_cuda:
+        gpu = data.device.index
+        library = "torch"
+    elif is_instance(data, "jax", "Array") and len(data.devices()) == 1:
+        (device,) = data.devices()
+        gpu = device.local_hardware_id if device.platform == "gpu" else None
+        library = "jax.numpy"
+    else:
+        return None
+    if gpu is None or not data.ndim or not has_gpu():
+        return None
+    current = require_gpu().cuda.Device().id
+    if gpu != current:
+        raise ValueError(
+            f"{name} is on GPU {gpu}, but the work would be done on GPU {current}. Move it there, "
+            f"or make the call inside `with cupy.cuda.Device({gpu}):`."
+        )
+    refuse_cube(data, tuple(data.shape), name)
+    with converting(data, name):
+        return TensorSource(data.detach() if library == "torch" else data, name, library)
+
+
+class TensorSource(InMemory):
+    """Read through views. Floats that CuPy lacks, such as bfloat16, are widened by the block."""
+
+    on_gpu = True
+
+    def __init__(self, tensor: Any, name: str, library: str) -> None:
+        self.library = library
+        schema = matrix_shape(tuple(tensor.shape), name)
+        is_narrow = (
+            is_narrow_tensor(tensor) if library == "torch" else is_narrow_dtype(tensor.dtype)
+        )
+        self._narrow = tensor if is_narrow else None
+        # Either way CuPy's stream now waits for the work that makes the tensor.
+        array = self._widened(tensor[:1]) if is_narrow else require_gpu().from_dlpack(tensor)
+        self._array = array[:, None] if array.ndim == 1 else array
+        super().__init__(name, tensor.shape[0], schema, array.dtype, (1, 1))
+
+    def _widened(self, block: Any) -> Array:
+        wide = block.float() if self.library == "torch" else block.astype("float32")
+        return require_gpu().from_dlpack(wide)
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        return 0
+
+    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
+        narrow = self._narrow
+        if narrow is None:
+            return self._array[rows, columns]
+        wide = self._widened(narrow[rows] if narrow.ndim == 1 else narrow[rows, columns])
+        # The library would reuse the block's memory while CuPy's kernels may still be reading it.
+        block = wide[:, None].copy() if narrow.ndim == 1 else wide.copy()
+        require_gpu().cuda.get_current_stream().synchronize()
+        return block
+
+    def fingerprint(self) -> str:
+        return hash_of_values(self)

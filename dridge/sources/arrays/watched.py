@@ -1,0 +1,96 @@
+"""Stored arrays that Dask or xarray reads for us, with the check for absent chunks put in."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dridge.core.arrays import is_instance
+from dridge.core.errors import advice
+from dridge.sources.arrays.hdf5 import absent_hdf5_chunks, missing_markers
+from dridge.sources.common.absent import AbsentChunks
+from dridge.sources.dask.array_internals import with_arrays_replaced
+from dridge.sources.zarr.absent import AbsentZarrChunks
+
+
+def watched_dask_array(array: Any, name: str) -> Any:
+    markers: set[float] = set()
+
+    def watch(stored: Any) -> Any:
+        if is_instance(stored, "h5py", "Dataset"):
+            markers.update(missing_markers(stored, name))
+        return _watched(stored, name)
+
+    array = with_arrays_replaced(array, watch)
+    if not markers:
+        return array
+    # The result is checked and not the dataset, since the array's own steps may deal with them.
+    return array.map_blocks(partial(_without_markers, sorted(markers), name), meta=array)
+
+
+def _without_markers(markers: list[float], name: str, block: Any) -> Any:
+    if type(block) is np.ndarray and (is_marker := np.isin(block, markers)).any():
+        raise ValueError(
+            f"{name} has the value {block[is_marker][0]}, which its HDF5 dataset uses for what is "
+            "missing or was never written. Dask does not decode it: pass the dataset itself, or "
+            "replace that value by NaN. If it is the true data, use "
+            + advice("{absent_chunks}.", absent_chunks="fill")
+        )
+    return block
+
+
+def watched_variable(variable: Any, name: str) -> Any:
+    """An xarray variable that is read on demand."""
+    from dridge.sources.common.xarray_internals import variable_with_stores_watched
+
+    return variable_with_stores_watched(variable, partial(_watched, name=name, decoded=True))
+
+
+def _watched(stored: Any, name: str, *, decoded: bool = False) -> Any:
+    """`stored` itself, unless it has chunks that may have to be refused."""
+    absent: AbsentChunks | None = None
+    if type(stored).__module__.startswith("xarray."):
+        from dridge.sources.common.xarray_internals import with_stores_watched
+
+        return with_stores_watched(stored, partial(_watched, name=name, decoded=True))
+    if isinstance(stored, zarr.Array) and stored.ndim:
+        absent = AbsentZarrChunks(stored, name, 0, decoded=decoded)
+    elif is_instance(stored, "h5py", "Dataset") and stored.ndim:
+        absent = absent_hdf5_chunks(stored, name, 0, None)
+    return stored if absent is None or absent.all_pass else _Watched(stored, absent)
+
+
+class _Watched:
+    """Stands for a stored array, and checks what is read through it."""
+
+    def __init__(self, stored: Any, absent: AbsentChunks) -> None:
+        self._stored = stored
+        self._absent = absent
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # unpickling asks before there is anything to ask
+            raise AttributeError(name)
+        return getattr(self._stored, name)
+
+    @property
+    def oindex(self) -> "_Watched":
+        return _Watched(self._stored.oindex, self._absent)
+
+    def __getitem__(self, key: Any) -> Any:
+        block = self._stored[key]
+        shape = self._absent.array.shape
+        given = key if isinstance(key, tuple) else (key,)
+        index = []
+        lengths = []
+        for each, size in zip((*given, *[slice(None)] * len(shape)), shape, strict=False):
+            if isinstance(each, slice):
+                lengths.append(len(range(size)[each]))
+            else:
+                each = np.atleast_1d(each)
+                if each.dtype.kind not in "iu" or each.ndim > 1:
+                    return block  # neither library reads in such a way
+                lengths.append(len(each))
+            index.append(each)
+        self._absent.check_block(index, np.reshape(block, lengths))
+        return block

@@ -1,0 +1,1 @@
+"""The interface of a source, and what sources of several kinds share."""

@@ -1,0 +1,70 @@
+"""What the sources of tables and frames add: categorical columns, which they yield as codes."""
+
+import copy
+import uuid
+from abc import abstractmethod
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from dridge.columns.fields import LevelIndex, Levels, as_levels
+from dridge.core.arrays import Vector
+from dridge.sources.common.base import Source
+
+#: The sorted levels of each categorical column, by its position in the table.
+Coding = Mapping[int, Levels]
+Indexes = Mapping[int, LevelIndex]
+
+
+def indexes_of(coding: Coding) -> Indexes:
+    return {j: LevelIndex(levels) for j, levels in coding.items()}
+
+
+class Tabular(Source):
+    """If it has categorical columns, it can be read only once it is `coded`.
+
+    A code is the place of a value among the levels: −1 if it is not there, and NaN for a null.
+    """
+
+    coding: Coding = {}  # noqa: RUF012 (it is replaced, and never changed)
+    indexes: Indexes = {}  # noqa: RUF012
+    has_blanks = False  #: whether a row may have no level at all, as where a lag reaches outside
+
+    @property
+    def whole_levels(self) -> Any:
+        """If it is some rows of a table: what is found of that table's levels."""
+        return None
+
+    def coded(self, coding: Coding) -> Source:
+        other = copy.copy(self)
+        other.coding = coding
+        other.key = f"open-{self.name}-{uuid.uuid4().hex}"
+        other.indexes = indexes_of(coding)
+        return other
+
+    @abstractmethod
+    def categories(self) -> Source:
+        """The categorical columns alone, in blocks that only `distinct` need understand."""
+
+    @staticmethod
+    @abstractmethod
+    def distinct(block: Any) -> list[Levels]:
+        """The values that occur in each column of a block of `categories`, in any order."""
+
+
+def code_table(index: LevelIndex, values: Any, absent: Any) -> Vector:
+    """The code of each of a dictionary's `values`, and after them that of a null."""
+    codes = np.full(len(absent) + 1, np.nan)
+    codes[:-1][~absent] = index.places(as_levels(values[~absent]))
+    return codes
+
+
+def field_spans(starts: list[int], columns: slice) -> Iterator[tuple[int, slice, slice]]:
+    """The fields that `columns` meet: which of its own columns each gives, and where they go."""
+    for j in range(bisect_right(starts, columns.start) - 1, bisect_left(starts, columns.stop)):
+        first = max(columns.start, starts[j])
+        last = min(columns.stop, starts[j + 1])
+        own = slice(first - starts[j], last - starts[j])
+        yield j, own, slice(first - columns.start, last - columns.start)

@@ -1,0 +1,1 @@
+"""Dask arrays, and what their graphs tell."""

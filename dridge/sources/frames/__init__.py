@@ -1,0 +1,1 @@
+"""Data frames of pandas and of Dask."""

@@ -1,0 +1,85 @@
+"""The columns of a pandas frame that hold categories or lists."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dridge.columns.fields import LevelIndex, Levels, as_levels
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.errors import printable
+from dridge.sources.common.refusals import other_length
+from dridge.sources.common.tabular import code_table
+
+_LISTS = (list, tuple, np.ndarray)
+
+
+def _factorized(column: Any) -> tuple[Any, Any]:
+    """Each row's place among the values that occur, or −1, and those values."""
+    codes, values = pd.factorize(column)
+    plain = np.asarray(values)
+    if plain.dtype == np.float32:  # as a float64, 0.1 would be misspelled
+        return codes, plain
+    values = pd.Index(np.asarray(values, object), object, tupleize_cols=False)
+    if values.inferred_type in ("datetime", "datetime64"):
+        return codes, pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()
+    if values.inferred_type in ("timedelta", "timedelta64"):
+        return codes, pd.to_timedelta(values).to_numpy()
+    return codes, values.to_numpy()
+
+
+def distinct(block: Any) -> list[Levels]:
+    columns = block.T if isinstance(block, np.ndarray) else (each for _, each in block.items())
+    return [as_levels(_factorized(column)[1]) for column in columns]
+
+
+def category_codes(column: Any, index: LevelIndex) -> Vector:
+    codes, values = _factorized(column)
+    return code_table(index, values, np.zeros(len(values), bool))[codes]
+
+
+def _is_arrow_list(dtype: Any) -> bool:
+    return isinstance(dtype, pd.ArrowDtype) and dtype.type is list
+
+
+def may_be_lists(dtype: Any) -> bool:
+    return dtype == np.dtype(object) or _is_arrow_list(dtype)
+
+
+def list_length(column: Any) -> int | None:
+    """That of the column's first value, if that is a list of numbers."""
+    if not may_be_lists(column.dtype):
+        return None
+    first = next((each for each in column if not _is_null(each)), None)
+    if not isinstance(first, _LISTS):
+        return None
+    kind = pd.api.types.infer_dtype(first, skipna=True) if np.ndim(first[:1]) == 1 else "nested"
+    numbers = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
+    return len(first) if kind in numbers else 0
+
+
+def _is_null(value: Any) -> bool:
+    return not isinstance(value, _LISTS) and pd.isna(value) is True
+
+
+def list_values(column: Any, length: int, whose: str, first_row: int) -> Matrix:
+    """The lists as rows, with NaN for a null."""
+    if _is_arrow_list(column.dtype):
+        from dridge.sources.tables.columns import lists
+
+        return lists(column.array.__arrow_array__().combine_chunks(), length, whose, first_row)
+    values = np.full((len(column), length), np.nan)
+    for i, row in enumerate(column.to_numpy()):
+        if _is_null(row):
+            continue
+        found = len(row) if isinstance(row, _LISTS) else 1
+        if found != length:
+            raise other_length(whose, first_row + i, found, length)
+        try:
+            values[i] = row
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{whose} has a list at row {first_row + i:,} that is not of numbers: "
+                f"{printable(error)}. Convert it, or make it a null."
+            ) from None
+    return values

@@ -1,0 +1,207 @@
+"""pandas dataframes and series."""
+
+import dataclasses
+from collections.abc import Container
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dask.base import tokenize
+from numpy.typing import NDArray
+from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_numeric_dtype
+
+from dridge.backends import Workspace
+from dridge.columns.fields import NO_LEVELS, Field
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Array
+from dridge.core.errors import printable, quoted
+from dridge.sources.arrays.memory import InMemory
+from dridge.sources.common.base import Source, is_features, matrix_shape
+from dridge.sources.common.refusals import remedy_for
+from dridge.sources.common.tabular import Indexes, Tabular, field_spans
+from dridge.sources.frames.columns import category_codes, distinct, list_length, list_values
+
+#: What pandas calls a column of Python objects that are all numbers or missing.
+_NUMBERS = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
+
+
+class FrameSource(InMemory, Tabular):
+    """Converted a block at a time, since columns of several dtypes are no one array."""
+
+    def __init__(self, data: Any, name: str, numeric: bool) -> None:
+        data = data if isinstance(data, pd.DataFrame | pd.Series) else pd.Series(data, copy=False)
+        self.frame = as_frame(data)
+        schema = numeric_schema(data, name) if numeric else frame_schema(data, name)
+        super().__init__(name, len(data), schema, block_dtype(self.frame, numeric), (1, 1))
+        self.row_ids = data.index
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        return 17 * n_rows * n_columns  # the block, and a group of columns on its way there
+
+    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
+        # Given both at once, pandas 2 takes the columns first, and may copy them whole.
+        frame = self.frame.iloc[rows]
+        if self.schema.fields:
+            return coded_block(frame, self.schema, self.indexes, columns, self.name, rows.start)
+        return to_block(frame.iloc[:, columns], self.dtype)
+
+    def categories(self) -> Source:
+        positions = list(self.schema.categorical)
+        return _FrameCategories(self.frame.iloc[:, positions], self.name, numeric=False)
+
+    distinct = staticmethod(distinct)
+
+    def fingerprint(self) -> str:
+        edges = self.cuts(0, 0, self.shape[0], max(2**19 // self.shape[1], 1))
+        everything = slice(0, self.shape[1])
+        blocks = (self.read(slice(a, b), everything, Workspace()) for a, b in pairwise(edges))
+        return tokenize([tokenize(np.ascontiguousarray(block)) for block in blocks])
+
+
+class _FrameCategories(FrameSource):
+    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
+        return self.frame.iloc[rows].reset_index(drop=True)
+
+
+def as_frame(data: Any) -> Any:
+    return data.to_frame() if data.ndim == 1 else data
+
+
+def frame_schema(data: Any, name: str) -> Schema:
+    """Columns that are only numbered have no names, as in scikit-learn."""
+    labels = [data.name] if data.ndim == 1 else list(data.columns)
+    schema = matrix_shape(data.shape, name)
+    if any(isinstance(label, str | tuple) for label in labels):
+        return dataclasses.replace(schema, names=tuple(map(str, labels)))
+    if data.ndim == 2 and (numbers := np.array(data.columns)).dtype.kind in "iufM":
+        return dataclasses.replace(schema, numbers=numbers)
+    return schema
+
+
+def numeric_schema(data: Any, name: str) -> Schema:
+    """The columns of the matrix that a frame stands for. Only X may have categories."""
+    schema = frame_schema(data, name)
+    frame = as_frame(data)
+    names = schema.names or (None,) * schema.width
+    found: dict[int, Field] = {}
+    for j, dtype in enumerate(frame.dtypes):
+        if is_features(name) and isinstance(dtype, pd.CategoricalDtype):
+            found[j] = Field(names[j], levels=NO_LEVELS)
+        elif dtype.kind == "O" and (length := list_length(frame.iloc[:, j])):
+            found[j] = Field(names[j], length)
+    refuse_other_than_numbers(data, name, found)
+    if not found:
+        return schema
+    fields = [found.get(j, Field(n)) for j, n in enumerate(names)]
+    return dataclasses.replace(Schema.of_table(fields, data.ndim), numbers=schema.numbers)
+
+
+def coded_block(
+    frame: Any, schema: Schema, indexes: Indexes, columns: slice, name: str, first_row: int
+) -> NDArray[Any]:
+    """These `columns` of a frame that has categories or lists, with the categories as codes."""
+    block = np.empty((len(frame), columns.stop - columns.start), order="F")
+    for j, wanted, place in field_spans(schema.starts, columns):
+        field = schema.fields[j]
+        column = frame.iloc[:, j]
+        if field.levels is not None and j not in indexes:
+            # Before the levels are known, a block serves only to compare orders of rows.
+            block[:, place.start] = pd.util.hash_pandas_object(column, index=False)
+        elif field.levels is not None:
+            block[:, place.start] = category_codes(column, indexes[j])
+        elif field.length is not None:
+            whose = f"{name}, {schema.field(j)},"
+            block[:, place] = list_values(column, field.length, whose, first_row)[:, wanted]
+        else:
+            block[:, place.start] = column.to_numpy(np.float64, na_value=np.nan)
+    return block
+
+
+def long_frame(coef: NDArray[Any], names: Any, targets: Any) -> Any:
+    """A row for each coefficient of each target."""
+    frame = pd.DataFrame({"coef": coef.ravel()}, pd.Index(np.tile(names, len(coef)), name="name"))
+    if len(coef) > 1:
+        frame.insert(0, "target", np.repeat(targets, len(names)))
+    return frame
+
+
+def block_dtype(frame: Any, numeric: bool) -> np.dtype[Any]:
+    """The dtype that the columns share, or else one that holds them all and what they miss."""
+    dtypes = set(frame.dtypes)
+    if len(dtypes) == 1 and isinstance(only := dtypes.pop(), np.dtype) and only.kind != "O":
+        return only
+    return np.dtype(np.float64 if numeric else object)
+
+
+def to_block(frame: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The frame as a matrix, with NaN or None for what is missing. It may be a view."""
+    dtypes = set(frame.dtypes)
+    if all(isinstance(each, np.dtype) and each.kind != "O" for each in dtypes):
+        return frame.to_numpy(dtype)
+    block = np.empty(frame.shape, dtype, order="F")
+    for j, (_, column) in enumerate(frame.items()):
+        block[:, j] = column.to_numpy(dtype, na_value=None if dtype.kind == "O" else np.nan)
+    return block
+
+
+def refuse_other_than_numbers(data: Any, name: str, but: Container[int] = ()) -> None:
+    """Name the columns that are not numbers, and show a value to blame if there is one."""
+    frame = as_frame(data)
+    doubtful = (j for j, dtype in enumerate(frame.dtypes) if j not in but and not _is_real(dtype))
+    bad = [(j, held) for j in doubtful if (held := _held(frame.iloc[:, j]))]
+    if not bad:
+        return
+    j, held = bad[0]
+    schema = frame_schema(data, name)
+    place = name if schema.names is None and data.ndim == 1 else f"{name}, {schema.column(j)},"
+    column = frame.iloc[:, j]
+    message = f"{place} holds {held} (dtype {printable(column.dtype)}), not numbers"
+    if held == "complex numbers":
+        message = f"Complex data not supported: {place} has dtype {column.dtype}"
+    elif held == "text":
+        message += _first_word(column)
+    others = [frame.columns[j] for j, _ in bad[1:]]
+    if others:
+        message += f". Also not real numbers: {quoted(others)}"
+    label = None if schema.names is None else schema.names[j]
+    raise ValueError(f"{message}. " + remedy_for(held, name, label))
+
+
+def _is_real(dtype: Any) -> bool:
+    if isinstance(dtype, pd.CategoricalDtype) or is_complex_dtype(dtype):
+        return False
+    return is_numeric_dtype(dtype) or is_bool_dtype(dtype)
+
+
+def _held(column: Any) -> str | None:
+    """What a column of no real dtype holds, or None if it is numbers all the same."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "categories"
+    if list_length(column) is not None:
+        return "lists"
+    found = infer_dtype(column, skipna=True)
+    if column.dtype == object and (found in _NUMBERS or _all_convert(column)):
+        return None
+    if column.dtype.kind == "M" or found in ("date", "datetime", "period", "time"):
+        return "dates"
+    if column.dtype.kind == "m" or found == "timedelta":
+        return "durations"
+    return "complex numbers" if found == "complex" else "text"
+
+
+def _all_convert(column: Any) -> bool:
+    """Whether a mixture, such as of booleans and floats, is of real numbers only."""
+    kinds = set(map(type, column.dropna()))
+    return all(
+        issubclass(kind, int | float | np.integer | np.floating | np.bool_) for kind in kinds
+    )
+
+
+def _first_word(column: Any) -> str:
+    values = column.to_numpy(object, na_value=None)
+    words = pd.isna(pd.to_numeric(values, errors="coerce")) & pd.notna(values)
+    if not words.any():
+        return ""
+    at = int(np.argmax(words))
+    return f": row {at:,} has {quoted([str(values[at])[:40]])}"

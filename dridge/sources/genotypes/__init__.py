@@ -1,0 +1,1 @@
+"""Counts of alleles, from VCF Zarr or from PLINK's files."""

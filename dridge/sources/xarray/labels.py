@@ -1,0 +1,130 @@
+"""The labels of an xarray array: those of its columns as a `Schema`, and those of its rows."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from dridge.columns.schema import Coordinate, Schema, first_difference, same_dimension
+from dridge.core.errors import printable
+from dridge.sources.common.base import Source
+from dridge.sources.common.sliced import moved_first
+
+#: Labels of rows are compared this many at a time, since they may be on disk and many.
+_STRIP = 2**16
+
+
+def labelled_schema(
+    variable: Any, axis: int, title: Hashable, coords: Mapping[Any, Any], stacked: Mapping[Any, Any]
+) -> Schema:
+    """The columns of an xarray `Variable` whose rows are along this `axis`.
+
+    `stacked` has the levels of each stacked dimension.
+    """
+    dims, sizes = (moved_first(each, axis)[1:] for each in (variable.dims, variable.shape))
+    levels = [level for each in stacked.values() for level in each]
+    coordinates = []
+    for name in dict.fromkeys([*levels, *coords]):  # levels first, to keep their order
+        own = [dim for dim in dims if dim in coords[name].dims]
+        if own and len(own) == coords[name].ndim and name not in stacked:
+            values = _plain(coords[name].transpose(*own).values)
+            coordinates.append(Coordinate(str(name), tuple(map(str, own)), values, name in levels))
+    index = next((c.values for c in coordinates if len(dims) == 1 and c.name == dims[0]), None)
+    return Schema(
+        math.prod(sizes),
+        min(variable.ndim, 2),
+        names=tuple(index.tolist()) if index is not None and index.dtype.kind == "U" else None,
+        dims=tuple(map(str, dims)),
+        sizes=sizes,
+        coordinates=tuple(coordinates),
+        title=None if title is None else str(title),
+    )
+
+
+def _plain(values: NDArray[Any]) -> NDArray[Any]:
+    """A copy that can be saved: Python objects become numbers if they all are, and else text."""
+    if values.dtype.kind not in "OT":
+        return values.copy()
+    numbers = pd.Series(values.ravel(), dtype=object).infer_objects()
+    if isinstance(numbers.dtype, np.dtype) and numbers.dtype.kind != "O":
+        return numbers.to_numpy(copy=True).reshape(values.shape)
+    return np.array([str(each) for each in values.flat], str).reshape(values.shape)
+
+
+@dataclass(frozen=True)
+class RowLabels:
+    """The dimension of a labelled array that gives its rows, and the coordinates along it."""
+
+    dim: Hashable
+    #: Variables by name; an `xr.Coordinates` if results are to be labelled like this input.
+    coords: Mapping[Hashable, Any]
+    #: The group that they are stored in. Inputs from one group share them.
+    home: str | None = None
+
+    def attach_to(self, source: Source) -> None:
+        ids = self.coords.get(self.dim) if self.dim in self.coords else None  # or xarray counts
+        source.row_labels = self
+        source.row_dim = str(self.dim)
+        source.row_ids = getattr(ids, "variable", ids)
+
+    def taken(self, rows: Any) -> "RowLabels":
+        """Those of some rows, by a slice or by positions."""
+        if isinstance(self.coords, xr.Coordinates):
+            kept = self.coords.to_dataset().isel({self.dim: rows}, missing_dims="ignore")
+            return RowLabels(self.dim, kept.coords)
+        return RowLabels(self.dim, {key: each[rows] for key, each in self.coords.items()})
+
+    def check_same_dimension(self, other: "RowLabels", name: str, other_name: str) -> None:
+        if not same_dimension(str(self.dim), str(other.dim)):
+            raise ValueError(
+                f'The first dimension of {name} is "{printable(self.dim)}" but that of '
+                f'{other_name} is "{printable(other.dim)}". Samples go along the first dimension '
+                "of each: name theirs with dridge.select(..., sample_dim=...), transpose one, or "
+                "rename its dimension."
+            )
+
+    def check_same_rows(self, other: "RowLabels", name: str, other_name: str) -> None:
+        if self.home is not None and self.home == other.home:
+            return
+        for key in [each for each in self.coords if each in other.coords]:
+            pair = [getattr(c, "variable", c) for c in (self.coords[key], other.coords[key])]
+            for start in range(0, pair[0].size, _STRIP):
+                ours, theirs = (_plain(each[start : start + _STRIP].values) for each in pair)
+                at = first_difference(ours, theirs)
+                if at is not None:
+                    raise ValueError(
+                        f'The coordinate "{printable(key)}" is {printable(ours[at])} in {name} but '
+                        f"{printable(theirs[at])} in {other_name}, at row {start + at:,}. Match "
+                        "the rows with xarray.align; if the shift is meant, as in a forecast, "
+                        f"take the coordinate off {other_name} with drop_vars."
+                    )
+
+    def wrap(self, result: Any, columns: Schema) -> Any:
+        if not isinstance(self.coords, xr.Coordinates):
+            return result
+        dims = columns.dims
+        sizes = columns.sizes
+        coordinates = columns.coordinates
+        if not dims and result.ndim == 2:
+            dims = ("target",)
+            sizes = result.shape[1:]
+            if columns.names is not None:
+                coordinates = (Coordinate("target", dims, np.array(columns.names)),)
+        values = result.reshape(result.shape[0], *sizes) if dims else result
+        array = xr.DataArray(values, self.coords, (self.dim, *dims), columns.title)
+        return with_coordinates(array, [c for c in coordinates if c.name not in self.coords])
+
+
+def with_coordinates(labelled: Any, coordinates: Sequence[Coordinate]) -> Any:
+    """A `DataArray` or a `Dataset` with these too, and the index of each stacked dimension."""
+    labelled = labelled.assign_coords({c.name: (c.dims, c.values.copy()) for c in coordinates})
+    for dim in labelled.dims:
+        levels = [c.name for c in coordinates if c.is_level and c.dims == (dim,)]
+        if levels:
+            labelled = labelled.set_xindex(levels)
+    return labelled

@@ -1,0 +1,1 @@
+"""zarr arrays, on disk or in object storage."""

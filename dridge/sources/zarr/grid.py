@@ -1,0 +1,58 @@
+"""Where a zarr array is cut into chunks and shards, on a regular or a rectilinear grid."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import zarr
+
+from dridge.sources.common.absent import Edges
+
+
+@dataclass(frozen=True)
+class StoreGrid:
+    stored: tuple[Edges, ...]  #: of what has a key in the store: shards, or else chunks
+    chunks: tuple[Edges, ...]  #: of what is decoded at a time
+    sharding: dict[str, Any] | None  #: the configuration of the sharding codec
+
+    @classmethod
+    def of(cls, array: zarr.Array) -> "StoreGrid":
+        metadata: dict[str, Any] = array.metadata.to_dict()
+        if metadata["zarr_format"] == 2:
+            lengths = metadata["chunks"]
+            codecs = []
+        else:
+            grid = metadata["chunk_grid"]["configuration"]
+            codecs = metadata["codecs"]
+            lengths = grid["chunk_shapes" if "chunk_shapes" in grid else "chunk_shape"]
+        stored = tuple(map(_edges, lengths, array.shape))
+        if [codec["name"] for codec in codecs] != ["sharding_indexed"]:
+            return cls(stored, stored, None)
+        sharding = codecs[0]["configuration"]
+        return cls(stored, tuple(map(_edges, sharding["chunk_shape"], array.shape)), sharding)
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        """The greatest length of a chunk in each dimension."""
+        return tuple(e.step if isinstance(e, range) else int(np.diff(e).max()) for e in self.chunks)
+
+    def stored_at(self, corner: Sequence[int]) -> tuple[int, ...]:
+        """The place in the grid of the shard or chunk that holds the value at `corner`."""
+        return tuple(bisect_right(e, at) - 1 for e, at in zip(self.stored, corner, strict=True))
+
+
+def starts(edges: Edges, span: slice) -> list[int]:
+    """Where each chunk that `span` meets begins within it."""
+    return [span.start, *edges[bisect_right(edges, span.start) : bisect_left(edges, span.stop)]]
+
+
+def _edges(lengths: Any, size: int) -> Edges:
+    """`lengths` is one for all chunks, or a list in which a pair is a length and its repeats."""
+    if isinstance(lengths, int):
+        step = max(lengths, 1)
+        return range(0, size + step, step)
+    runs = ([each] if isinstance(each, int) else [each[0]] * each[1] for each in lengths)
+    return [0, *accumulate(length for run in runs for length in run)]
