@@ -243,3 +243,8 @@ def with_tasks_replaced(graph: Any, replace: Callable[[Hashable, Task], Task]) -
         return Task(key, task.func, inner, *task.args[1:], _data_producer=task.data_producer)
 
     return {key: visit(key, task) for key, task in convert_legacy_graph(dict(graph)).items()}
+
+
+def computed(frame: Any) -> Any:
+    """A frame, a series or an index in pandas, with the rows that a fit draws from it."""
+    return with_own_draws({"frame": frame})["frame"].compute()

@@ -19,6 +19,7 @@ from dridge.sources.common.row_ids import UnreadIndex
 from dridge.sources.common.tabular import Coding, Indexes, Tabular, indexes_of
 from dridge.sources.dask.array import DaskSource
 from dridge.sources.dask.graph_internals import (
+    computed,
     held_index,
     meta_of,
     share_partitions,

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from dridge.core.arrays import is_instance
 from dridge.sources.common.refusals import cannot_be_levels
-from dridge.sources.dask.graph_internals import with_own_draws
+from dridge.sources.dask.graph_internals import computed
 
 #: What a column is wanted as, where the files hold only its text. "values" are numbers if all
 #: of them are and none is a code such as 007. "typed" keeps even spaces and the word NA.
@@ -75,7 +75,7 @@ class FrameOrigin(Origin):
         frame = self.frame[list(pick.names)]
         if is_instance(frame, "pandas", "DataFrame"):
             return frame
-        return with_own_draws({"frame": frame})["frame"].compute()  # the rows that a fit draws
+        return computed(frame)
 
     def reader(self, pick: ColumnChoice) -> Any:
         import pyarrow as pa
