@@ -109,7 +109,7 @@ def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
     if collected is not None:
         collected.append((message, category))
         return
-    package = os.path.dirname(__file__) + os.sep
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     level = 1
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(package):

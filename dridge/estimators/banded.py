@@ -18,6 +18,7 @@ from dridge.estimators.incremental import Incremental
 from dridge.estimators.labelled import check_label_order
 from dridge.estimators.new_levels import blank_unestimated
 from dridge.estimators.posterior import Posterior
+from dridge.fit.fixed_effects import effects_of
 from dridge.results.banded import BandFit
 from dridge.results.solution import Solution
 from dridge.scans.predict import predict
@@ -144,7 +145,7 @@ class BandedRidgeCV(Posterior, Incremental):
         shares = {
             name: predict(data, np.where(bands.band_of == g, coef, 0.0), zeros) for g, name in keys
         }
-        if solution.fixed_effects is not None:
+        if any(effects_of(solution)):
             shares[_UNPENALISED] = blank_unestimated(shares[_UNPENALISED], data, solution)
         return {name: per_row(each, data, solution.targets) for name, each in shares.items()}
 

@@ -28,6 +28,12 @@ class NotFactoredError(ValueError, AttributeError):
 
     def __init__(self, what: str, fit: KernelFit, solver: str) -> None:
         name = fit.expansion.kernel.name
+        if solver == "nystrom" and not fit.expansion.kernel.may_be_indefinite:
+            super().__init__(
+                f"{what} needs sums that were left out when this model was saved or pickled: its "
+                "targets differ in few rows, which those sums would give away. Fit it again."
+            )
+            return
         if solver != "cg":
             why = "is not positive semi-definite, so it is no covariance"
             if name == "precomputed" and fit.log_likelihood is not None:

@@ -33,8 +33,7 @@ class Pickling:
         vars(twin).update(vars(self))
         if "_pending" in vars(twin):
             _settle_batches(twin)
-        solution = vars(twin).get("_solution")
-        if solution is not None and solution.kernel is None and not keeps_rows(twin):
+        if "_solution" in vars(twin) and not keeps_rows(twin):
             _withhold_rows(twin)
         return object.__reduce_ex__(twin, protocol)
 
@@ -74,7 +73,7 @@ def _settle_batches(model: Any) -> None:
 def _withhold_rows(model: Any) -> None:
     state = vars(model)
     solution = portable_solution(model, state["_solution"])
-    if shows_rows(state["_solution"]):
+    if solution.kernel is None and shows_rows(state["_solution"]):
         solution = _with_formed_coef(solution)
         state.setdefault("coef_", solution.coef)
     state["_solution"] = solution

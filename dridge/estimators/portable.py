@@ -55,7 +55,7 @@ def keeps_rows(model: Any) -> bool:
 
 def portable_solution(model: Any, solution: Any) -> Any:
     """What a file or a pickle of `model` holds of its `solution`."""
-    if solution.kernel is None and not keeps_rows(model):
+    if not keeps_rows(model):
         solution = without_rows(solution)
     return recentred(solution)
 

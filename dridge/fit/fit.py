@@ -2,7 +2,7 @@
 
 A direct fit is four loops, and in the ordinary one each has a single turn:
 
-- over the parts: targets that have the same rows (`Problem.parts`);
+- over the parts: targets that have the same rows. Each step below takes them all, as a list;
 - over the candidates: penalties that differ in more than alpha (`_choose`);
 - over the splits of cross-validation (`held_out_sets`);
 - over the tiles of targets (`TargetTiles.sweep`).
@@ -26,7 +26,7 @@ from dridge.fit.best import BestCandidate, at_given_alphas, optimised_bands
 from dridge.fit.classes import with_classes
 from dridge.fit.fixed_effects import with_fixed_effects
 from dridge.fit.planning import choose_solver, least_memory
-from dridge.fit.positive import constrained, require_memory
+from dridge.fit.positive import kept_positive, require_memory_for_positive
 from dridge.fit.preparing import prepare
 from dridge.fit.remarks import report_errors, with_account, with_remarks
 from dridge.fit.remote import solve_somewhere
@@ -60,7 +60,7 @@ def fit_statistics(
     solver = SummarySolver(executor, statistics, config, validation)
     with blaming_levels(statistics.features):
         solver.memory.require()
-    require_memory(executor, config, statistics.n_samples, statistics.n_features)
+    require_memory_for_positive(executor, config, statistics.n_samples, statistics.n_features)
     return with_remarks(_solve_and_finish(solver, config, statistics.features), config)
 
 
@@ -83,7 +83,7 @@ def _solve_problem(executor: Executor, problem: Problem) -> Solution:
 def _plan_and_solve(executor: Executor, problem: Problem) -> Solution:
     data = problem.data
     with blaming_levels(data.features):
-        require_memory(executor, problem.config, *data.X.shape)
+        require_memory_for_positive(executor, problem.config, *data.X.shape)
         solver = choose_solver(executor, problem)
     solution = _solve_and_finish(solver, problem.config, data.features)
     return replace(solution, means=means_of(data.X))
@@ -92,7 +92,7 @@ def _plan_and_solve(executor: Executor, problem: Problem) -> Solution:
 def _solve_and_finish(solver: Solver, config: FitConfig, features: Schema) -> Solution:
     with naming_unestimable(features, config.factors):
         solution = _solve_accurately(solver, config.solver)
-    return constrained(with_fixed_effects(solution), config)
+    return kept_positive(with_fixed_effects(solution), config)
 
 
 def _solve_accurately(solver: Solver, name: str) -> Solution:
@@ -116,7 +116,7 @@ def _solve(solver: Solver, review: Review) -> Solution:
         return solver.run(partial(_solve_accurately, name="nystrom"))
     assert isinstance(solver, DirectSolver)
     parts = solver.read()
-    solutions = solver.solve_at_once(parts, review)
+    solutions = solver.solve_by_cholesky(parts, review)
     if solutions is None:
         solutions = solver.solve(parts, _choose(solver, parts, review), review)
     return solver.joined([part.subset for part in parts], solutions)

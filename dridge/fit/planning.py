@@ -8,7 +8,7 @@ from dridge.engine import Executor, MemoryEstimate, first_that_fits
 from dridge.selection.folds import Folds
 from dridge.solvers.base import IterativeSolver, Solver
 from dridge.solvers.dual.solver import DualSolver
-from dridge.solvers.iterative import iterative_solver
+from dridge.solvers.iterative import BatchByBatch, iterative_solver
 from dridge.solvers.kernel.exact import ExactKernelSolver
 from dridge.solvers.kernel.iterative import IterativeKernelSolver
 from dridge.solvers.kernel.nystrom import NystromSolver
@@ -16,8 +16,7 @@ from dridge.solvers.krylov.path_solver import KrylovPathSolver
 from dridge.solvers.krylov.solver import KrylovSolver
 from dridge.solvers.primal.solver import PrimalSolver
 from dridge.solvers.problem import Problem
-from dridge.solvers.tiles import OFFER_OF_OUT
-from dridge.solvers.tilings import dual_tilings, primal_tilings
+from dridge.solvers.tilings import dual_tilings, may_be_tiled, primal_tilings
 
 
 def _solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
@@ -44,6 +43,10 @@ def _linear_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
         return
     if not search.needs_spectrum:
         yield iterative_solver(KrylovSolver, executor, problem)
+        # Under "auto" the direct solvers' tiles are far faster, if out= makes room for them.
+        is_wanted = name == "cg" or config.scratch is not None
+        if is_wanted and may_be_tiled(problem.data.targets.width):
+            yield iterative_solver(BatchByBatch, executor, problem)
     # An iteration settles on a grid of its own, which other parts could not share.
     is_one_part = problem.patterns is None or problem.patterns.max() == 0
     has_scorer = search.scoring is not None and search.scoring.scorer is not None
@@ -87,12 +90,18 @@ def choose_solver(executor: Executor, problem: Problem) -> Solver:
         refused.append(solver)
     best = first_that_fits(refused)
     memory = replace(best.memory, cause=_cause(executor, problem, best.memory) or best.memory.cause)
-    out_offer = OFFER_OF_OUT if any(each.alternative == OFFER_OF_OUT for each in refused) else ""
-    if len(refused) == 1 or not isinstance(refused[-1], IterativeSolver):
+    out_offer = ""
+    if problem.config.scratch is None and any(
+        4 * each.results > each.memory.least for each in refused
+    ):
+        out_offer = "Or pass out= to fit, which keeps the targets' results on disk."
+    iterating = [each for each in refused if isinstance(each, IterativeSolver)]
+    others = [each for each in refused if not isinstance(each, IterativeSolver)]
+    if not (iterating and others):
         memory.require(out_offer or best.alternative)
     iterative, direct = (
         memory if each is best else each.memory
-        for each in (refused[-1], first_that_fits(refused[:-1]))
+        for each in (first_that_fits(iterating), first_that_fits(others))
     )
     offer = out_offer or refused[-1].alternative
     raise BudgetError(

@@ -14,19 +14,19 @@ from dridge.solvers.problem import FitConfig
 from dridge.spectral.decomposition import Decomposition
 
 
-def require_memory(executor: Executor, config: FitConfig, n: int, p: int) -> None:
+def require_memory_for_positive(executor: Executor, config: FitConfig, n: int, p: int) -> None:
     """Refuse beforehand a constrained fit that would not fit beside its factor."""
     if config.search.positive:
         work = f"Keeping {p:,} coefficients from being negative"
         executor.estimate(work, nonnegative_bytes(min(n, p), p) + 8 * min(n, p) * p).require()
 
 
-def constrained(solution: Solution, config: FitConfig) -> Solution:
+def kept_positive(solution: Solution, config: FitConfig) -> Solution:
     """`solution`, or under `positive` the best fit with no negative coefficient."""
     if not config.search.positive:
         return solution
     if solution.parts:
-        parts = [constrained(part, config) for part in solution.parts]
+        parts = [kept_positive(part, config) for part in solution.parts]
         return replace(solution.with_parts(parts, solution.alpha), positive=True)
     fit = solution.decomposition("positive=True")
     rows, _ = take(fit, slice(0, 1)).factor()

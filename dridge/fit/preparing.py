@@ -19,6 +19,7 @@ from dridge.selection.scoring import NAMES
 from dridge.selection.splitting import find_folds
 from dridge.solvers.linear import NO_LEAVE_ONE_OUT
 from dridge.solvers.problem import FitConfig, Problem
+from dridge.solvers.tilings import may_be_tiled
 from dridge.sources import Source
 
 #: Up to this many columns the Gram matrix costs less than counting rows to see if p > n.
@@ -85,7 +86,8 @@ def prepare(
         and patterns is None
     ):
         # The kernel matrix is of the rows that count, which may be far fewer than all.
-        loading = executor.plan(LoadRows(data, groups=problem.by_group))
+        loaded = data.with_targets(slice(0, 1)) if may_be_tiled(data.targets.width) else data
+        loading = executor.plan(LoadRows(loaded, groups=problem.by_group))
         problem = replace(problem, rows=loading.run()) if loading.memory.fits else problem
     return problem, classes
 

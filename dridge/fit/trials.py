@@ -56,6 +56,7 @@ class Trials:
         curves = self._curves(grids) if search.reads_rows else [[] for _ in grids]
 
         def at_other_alphas(alphas: Vector) -> list[Curve]:
+            """Only a fit that keeps its path asks, and its candidates come one at a time."""
             return self._curves([alphas])[0]
 
         for candidate, grid in enumerate(grids):
@@ -185,4 +186,6 @@ class _InTiles(_OfPart):
         return self._fits[candidate]
 
     def curves(self, grids: list[Vector]) -> list[Curve]:
-        return self._curves_at_given or self._tiles.collect(replace(self._work, grids=grids)).curves
+        if self._curves_at_given:  # given alphas are never refined, so these are the `grids`
+            return self._curves_at_given
+        return self._tiles.collect(replace(self._work, grids=grids)).curves

@@ -50,8 +50,8 @@ class BandFit:
         return np.asarray(self.bands.of_columns(is_off[targets], False))
 
     @classmethod
-    def joined(cls, fits: Sequence["BandFit"], part_of: Indices) -> "BandFit":
-        """From those of the parts. What concerns the columns is the first part's."""
+    def joined(cls, fits: Sequence["BandFit"], part_of: Indices, largest: int) -> "BandFit":
+        """From those of the parts. What concerns the columns is of the `largest` part."""
 
         def of_parts(name: str) -> Matrix:
             return scattered([getattr(fit, name) for fit in fits], part_of, axis=0)
@@ -59,7 +59,7 @@ class BandFit:
         factors = scattered([fit.factors[fit.candidate_of] for fit in fits], part_of, axis=0)
         n_free = [np.full(len(fit.rss), fit.n_free) for fit in fits]
         return replace(
-            fits[0],
+            fits[largest],
             factors=factors,
             candidate_of=np.arange(len(part_of)),
             is_off=of_parts("is_off") == 1,

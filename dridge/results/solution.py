@@ -376,6 +376,7 @@ def joined(
         selection = replace(first.selection, on_edge=any(each.on_edge for each in own), **curves)
         if not selection.per_target:
             alpha = np.full(len(part_of), first.alpha[0])
+    largest = int(np.argmax([part.n_samples for part in parts]))
     bands = [part.bands for part in parts if part.bands is not None]
     kernels = [part.kernel for part in parts if part.kernel is not None]
     components = [part.components for part in parts if part.components is not None]
@@ -387,7 +388,7 @@ def joined(
         coef=of_parts("coef", 0),
         intercept=of_parts("intercept"),
         selection=selection,
-        bands=BandFit.joined(bands, part_of) if bands else None,
+        bands=BandFit.joined(bands, part_of, largest) if bands else None,
         kernel=KernelFit.joined(kernels, part_of) if kernels else None,
         components=max(components, key=lambda each: each.number, default=None),
         solver=first.solver,

@@ -1,4 +1,4 @@
-"""A linear solution as it may leave the process: with nothing that gives away a training row."""
+"""A solution as it may leave the process: it gives away no training row but a kernel's own."""
 
 from dataclasses import replace
 
@@ -18,6 +18,8 @@ from dridge.summaries.statistics import Statistics
 
 def without_rows(solution: Solution) -> Solution:
     """The coefficients stay, and so does the spectrum, from which the report follows."""
+    if solution.kernel is not None:
+        return _without_sums_of_features(solution, len(solution.kernel.expansion.rows))
     solution = _without_results_of_rows(solution)
     solution = replace(solution, parts=tuple(map(_without_results_of_rows, solution.parts)))
     if not shows_rows(solution):
@@ -32,9 +34,7 @@ def without_rows(solution: Solution) -> Solution:
 def shows_rows(solution: Solution) -> bool:
     """Whether its basis, its statistics or its coefficients along the path would give rows away."""
     if solution.parts:
-        # The difference of two parts' sums is the sum over the rows that only one of them has.
-        steps = np.diff(np.sort([part.n_samples for part in solution.parts]))
-        differ_little = any(are_few(max(step, 1), solution.features.width) for step in steps)
+        differ_little = _differ_in_few_rows(solution.parts, solution.features.width)
         return differ_little or any(map(shows_rows, solution.parts))
     n_rows = solution.n_samples
     has_classes = solution.classes is not None
@@ -46,6 +46,23 @@ def shows_rows(solution: Solution) -> bool:
         return False
     basis = solution._source.basis
     return _singles_out_a_row(basis, basis.variances, n_rows, has_classes)
+
+
+def _differ_in_few_rows(parts: tuple[Solution, ...], n_columns: int) -> bool:
+    """The difference of two parts' sums is the sum over the rows that only one of them has."""
+    steps = np.diff(np.sort([part.n_samples for part in parts]))
+    return any(are_few(max(step, 1), n_columns) for step in steps)
+
+
+def _without_sums_of_features(solution: Solution, n_landmarks: int) -> Solution:
+    """An exact kernel model is its rows. One from landmarks must show no others."""
+    if solution.solver != "nystrom" or not _differ_in_few_rows(solution.parts, n_landmarks):
+        return solution
+    parts = []
+    for part in solution.parts:
+        assert part.kernel is not None
+        parts.append(replace(part, kernel=replace(part.kernel, posterior=None)))
+    return replace(solution, parts=tuple(parts))
 
 
 def statistics_show_rows(statistics: Statistics, has_classes: bool) -> bool:
@@ -85,6 +102,9 @@ def _without_factors(solution: Solution, *, keeps_spreads: bool = True) -> Solut
     path = solution.ridge_path
     iterated = solution.iterated
     later = solution.undecomposed
+    if solution.bands is not None and not keeps_spreads:
+        varies = np.sign(solution.bands.column_variances)
+        solution = replace(solution, bands=replace(solution.bands, column_variances=varies))
     if iterated is not None:
         iterated = replace(iterated, _coefficients=None)
     if path is not None and later is not None and not later.memory().fits:

@@ -35,7 +35,7 @@ class Optimum(NamedTuple):
 
 
 class _PartCriterion(NamedTuple):
-    """The criterion of one part, or its mean over all."""
+    """The criterion of one part."""
 
     error: float
     gradient: Vector  #: of REML, or of the logarithm of GCV

@@ -94,10 +94,11 @@ class Chosen:
 
 
 class PartPlan(Protocol):
-    """The plan for one part. It serves any other part with as many targets."""
+    """The plan for one part. It serves the others of its `_kind` too."""
 
     memory: MemoryEstimate
-    decomposing: MemoryEstimate  #: of the decomposition, where `memory` counts on doing without it
+    #: of the decomposition, where `memory` counts on doing without it
+    decomposing: MemoryEstimate
     resident: int  #: the bytes that the part holds while other parts are worked on
     results: int  #: with tiles, the bytes of the targets' results that stay in memory
     batch_size: int  #: how many candidates are factorized together
@@ -108,9 +109,8 @@ class DirectSolver(Solver, ABC):
 
     n_parts = 1
     batch_size = 1
-    decomposing = (
-        MemoryEstimate()
-    )  #: of the decomposition, where `memory` counts on doing without it
+    #: of the decomposition, where `memory` counts on doing without it
+    decomposing = MemoryEstimate()
 
     config: FitConfig
     problem: Problem
@@ -122,28 +122,26 @@ class DirectSolver(Solver, ABC):
         self.problem = problem
         self.config = problem.config
         problems = problem.parts()
-        by_width = {each.data.targets.width: each for each in problems}
-        plans = {width: self.plan_part(executor, each) for width, each in by_width.items()}
+        one_of_each_kind = {_kind(each): each for each in problems}
+        plans = {kind: self.plan_part(executor, each) for kind, each in one_of_each_kind.items()}
         #: What all the parts hold while they wait for a pass that they share.
         self.waiting = executor.held
         if len(problems) > 1:
             # All wait with what they hold while one works. Half of what is then to spare is for
             # the shared passes, and each may keep more with its share of the other half.
-            resident = sum(plans[each.data.targets.width].resident for each in problems)
+            resident = sum(plans[_kind(each)].resident for each in problems)
             working = max(plan.memory.least - plan.resident for plan in plans.values())
             spare = int(max(executor.resources.local_budget - resident - working, 0))
             self.waiting += resident + spare // 2
-            for width, each in by_width.items():
-                others = resident - plans[width].resident + spare - spare // (2 * len(problems))
-                plans[width] = self.plan_part(executor.holding(others), each)
+            for kind, each in one_of_each_kind.items():
+                others = resident - plans[kind].resident + spare - spare // (2 * len(problems))
+                plans[kind] = self.plan_part(executor.holding(others), each)
+        self.plans: list[tuple[Problem, Any]] = [(each, plans[_kind(each)]) for each in problems]
         self.memory = reduce(and_, (plan.memory for plan in plans.values()))
         self.decomposing = reduce(and_, (plan.decomposing for plan in plans.values()))
         self.n_parts = len(problems)
         self.batch_size = min(plan.batch_size for plan in plans.values())
-        self.results = sum(plans[each.data.targets.width].results for each in problems)
-        self.plans: list[tuple[Problem, Any]] = [
-            (each, plans[each.data.targets.width]) for each in problems
-        ]
+        self.results = sum(plan.results for _, plan in self.plans)
 
     def plan_part(self, executor: Executor, problem: Problem) -> PartPlan:
         raise NotImplementedError
@@ -167,7 +165,7 @@ class DirectSolver(Solver, ABC):
         """Reduce X, in one reading for all the parts. A part that has no rows is left out."""
 
     @abstractmethod
-    def solve_at_once(self, parts: Sequence[Any], review: Review) -> Sequence[Solution] | None:
+    def solve_by_cholesky(self, parts: Sequence[Any], review: Review) -> Sequence[Solution] | None:
         """At a given alpha, with no decomposition. None if one is needed after all."""
 
     @abstractmethod
@@ -198,7 +196,7 @@ class DirectSolver(Solver, ABC):
             )
         if self.takes_tiles:
             t = self.problem.data.targets.width
-            reasons.append(f"X is factored once, and the {t:,} targets follow in tiles.")
+            reasons.append(f"X is factored first, and the {t:,} targets follow in tiles.")
         return reasons
 
     def accepted(self, attempt: Attempt, review: Review) -> Matrix | None:
@@ -213,3 +211,8 @@ class DirectSolver(Solver, ABC):
         if found is None:
             self.decomposing.require("The columns are dependent; a larger alpha would spare that.")
         return found
+
+
+def _kind(problem: Problem) -> tuple[int, bool]:
+    """Parts that agree in this share a plan."""
+    return problem.data.targets.width, problem.config.search.one_alpha is None

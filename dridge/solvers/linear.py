@@ -16,7 +16,6 @@ from dridge.solvers.base import Solver
 from dridge.solvers.direct import DirectSolver, Part
 from dridge.solvers.iterative import iterative_solver
 from dridge.solvers.krylov.solver import KrylovSolver
-from dridge.solvers.tiles import OFFER_OF_OUT
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.spectrum import Spectrum
 
@@ -29,8 +28,6 @@ def alternative(solver: DirectSolver) -> str:
     """What a refusal offers besides more memory."""
     config = solver.config
     search = config.search
-    if solver.takes_tiles:
-        return OFFER_OF_OUT if config.scratch is None else ""
     if search.truncation is not None or config.bands is not None or config.rotation is not None:
         return ""
     if search.criterion == "loo":

@@ -151,7 +151,7 @@ class Problem:
     data: Data
     config: FitConfig
     folds: Folds | None = None
-    rows: Rows | None = None  #: those that count, where they have been loaded already
+    rows: Rows | None = None  #: those that count, with some targets, if they have been loaded
     #: Where targets differ in their gaps, the number of each one's pattern; −1 if it has no rows.
     patterns: Indices | None = None
     #: Under cv="auto", what to do where leave-one-out is refused or exceeds the budget.
@@ -197,6 +197,13 @@ class Problem:
             return self.config
         search = dataclasses.replace(search, alphas=search.alphas[targets])
         return dataclasses.replace(self.config, search=search)
+
+    @property
+    def whole_rows(self) -> Rows | None:
+        """Its `rows`, if they have all of its targets."""
+        if self.rows is None or self.rows.targets.shape[1] < self.data.targets.width:
+            return None
+        return self.rows
 
     @property
     def n_splits(self) -> int:

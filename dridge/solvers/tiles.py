@@ -17,8 +17,6 @@ from dridge.solvers.factorization import Factorization, Targets, Training, held_
 from dridge.solvers.problem import Problem
 from dridge.solvers.projections import Projections
 
-OFFER_OF_OUT = "Or pass out= to fit, which keeps the targets' results on disk."
-
 
 @record
 class TileResult:

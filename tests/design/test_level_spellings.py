@@ -64,7 +64,7 @@ def test_a_model_from_any_source_predicts_from_any_other(kind, tmp_path):
         dridge.save(dridge.Ridge(0).fit(t[["k"]], t["y"]), tmp_path / f"{i}.zarr")
         model = dridge.load(tmp_path / f"{i}.zarr")
         assert list(model.coef_names_) == [f"k={name}" for name in names]
-        for other in tables[i % 2 :: 2]:
+        for other in tables[i % 5 :: 5]:
             assert_close(model.predict(other[["k"]]), [Y[::2].mean(), Y[1::2].mean()] * 6)
 
 

@@ -176,7 +176,7 @@ def test_an_interrupt_stops_the_worker(client):
     def busy():
         return sum(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values())
 
-    endless = da.ones((2000, 4), chunks=(10, 4)).map_blocks(slowly, meta=np.ones((0, 0)))
+    endless = da.ones((2000, 4), chunks=(2, 4)).map_blocks(slowly, meta=np.ones((0, 0)))
     threading.Thread(
         target=lambda: wait_until(lambda: busy() > 3) and _thread.interrupt_main()
     ).start()
@@ -186,5 +186,5 @@ def test_an_interrupt_stops_the_worker(client):
 
 
 def slowly(block):
-    time.sleep(2)
+    time.sleep(0.3)
     return block

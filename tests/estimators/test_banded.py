@@ -275,9 +275,6 @@ def test_gaps():
     filled[3, 2] = np.nanmean(X[:, 2])
     expected = dridge.BandedRidgeCV(bands).fit(filled[kept], Y[kept])
     assert_close(model.fit(X, Y).predict(X), expected.predict(filled), 1e-6)
-    Y[7, 0] = np.nan
-    with pytest.raises(ValueError, match="missing in different rows"):
-        model.fit(X, Y)
 
 
 @pytest.mark.parametrize(

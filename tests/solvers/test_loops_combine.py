@@ -4,6 +4,7 @@ import pickle
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 from numpy.testing import assert_allclose
@@ -64,7 +65,7 @@ def test_each_target_with_gaps_is_its_own_fit(p, name, tmp_path):
         if name != "kernel by cg":
             assert_allclose(loaded.noise_variance_[j], own.noise_variance_, rtol=1e-5)
         if name not in ("pcr", "kernel by cg"):
-            std = loaded.predict(new, return_std=True)[1]
+            std = (model if name == "all landmarks" else loaded).predict(new, return_std=True)[1]
             assert_allclose(std[:, j], own.predict(new, return_std=True)[1], rtol=1e-5)
     assert np.isnan(pickle.loads(pickle.dumps(model)).predict(new)[:, EMPTY]).all()
     assert "1 of the targets have no rows" in repr(dridge.report(model))
@@ -222,3 +223,56 @@ def test_targets_beyond_the_budget_go_to_a_file(p, model, tmp_path):
             clone(model).fit(X, stored)
         assert peak_of(lambda: model.fit(X, stored, out=tmp_path / "m")) < 40e6
     assert model.score(X, stored) > 0
+
+
+def test_conjugate_gradients_take_targets_beyond_the_budget_in_batches(tmp_path):
+    X, Y, weights = problem(300, n=20, t=2000)
+    alpha = np.linspace(1, 9, 2000)
+    with dridge.set_options(memory_limit="30MB"):
+        model = dridge.Ridge(alpha, solver="cg").fit(X, Y, weights, out=tmp_path / "m")
+    assert "follow in tiles" in repr(model.plan_)
+    truth = SklearnRidge(alpha).fit(X, Y.astype(float), weights)
+    assert_allclose(model.coef_, truth.coef_, atol=1e-7)
+    assert_allclose(model.intercept_, truth.intercept_, atol=1e-6)
+
+
+def test_parts_as_wide_as_each_other_may_differ_in_having_one_alpha():
+    X, Y, _ = problem(WIDE, t=4)
+    Y[0, :2] = Y[1, 2:] = np.nan
+    model = dridge.Ridge([1, 2, 3, 3], missing="per_target").fit(X, Y)
+    for j, alpha in enumerate(model.alpha):
+        assert_allclose(model.coef_[j], alone(model, X, Y, None, j, alpha=alpha).coef_, atol=1e-10)
+
+
+def test_landmarks_take_weights_beside_a_target_that_has_no_rows():
+    X, Y, weights = problem(TALL, t=2)
+    Y[0, 0] = Y[:, 1] = np.nan
+    model = EACH_ITS_OWN["all landmarks"](TALL).set_params(missing="per_target")
+    own = alone(model, X, Y, weights, 0).log_marginal_likelihood_
+    assert model.fit(X, Y, weights).log_marginal_likelihood_ == pytest.approx(own)
+
+
+def test_a_band_has_no_share_for_a_level_that_a_target_lacks():
+    X, Y, _ = problem(2, t=2)
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "level": pd.Categorical(np.arange(40) % 4)})
+    Y[3::4, 1] = np.nan
+    model = dridge.BandedRidgeCV([0, 1, 2], penalty_factor=[1, 1, 0], missing="per_target")
+    with pytest.warns(UserWarning, match="level"):
+        shares = model.fit(frame, Y).predict_bands(frame[3:4])
+    assert np.isnan(shares["unpenalised"]).tolist() == [[False, True]]
+
+
+def test_no_two_parts_are_saved_with_sums_that_differ_by_one_row(tmp_path):
+    X, Y, _ = problem(4, t=2)
+    Y[7, 1] = np.nan
+    without = np.delete(X, 7, axis=0)
+    landmarks = dridge.KernelRidge(solver="nystrom", n_components=4, missing="per_target")
+    for name, model in {"bands": bands(4, missing="per_target"), "nystrom": landmarks}.items():
+        dridge.save(model.fit(X, Y), tmp_path / name)
+        root = zarr.open_group(tmp_path / name, mode="r")
+        arrays = dict(root[root.attrs["dridge"]["group"]].arrays())
+        assert not [path for path in arrays if "posterior" in path]
+        for array in [each[:] for each in arrays.values() if each.shape == (4,)]:
+            assert not np.allclose(array, without.var(axis=0))
+    with pytest.raises(ValueError, match="left out when this model was saved"):
+        pickle.loads(pickle.dumps(landmarks)).predict(X, return_std=True)

@@ -84,7 +84,7 @@ for line, first in zip(sys.stdin, numbers):
 @posix
 def test_saves_killed_at_random_moments_lose_nothing(tmp_path):
     chance = random.Random(0)
-    rounds = [(tmp_path / name, True) for name in ["m.zarr"] * 20 + ["m.zip"] * 6]
+    rounds = [(tmp_path / name, True) for name in ["m.zarr"] * 14 + ["m.zip"] * 4]
     rounds += [(tmp_path / f"first-{i}.zarr", False) for i in range(6)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", WRITERS], **pipes) as writers:

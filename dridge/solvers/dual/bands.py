@@ -33,7 +33,7 @@ def solve_bands(
     penalty = part.large.penalty
     assert part.config.bands is not None
     bands = part.config.bands.bands
-    all_factors, part_of = factors_to_solve(chosen)
+    all_factors, candidate_of = factors_to_solve(chosen)
     weighted = WeightedRows(part.whole.first, rows.weights)
     along_free = weighted.covariate_basis * weighted.root_weights[:, None]
     dual_coef = transposed(figures.coef)
@@ -71,7 +71,7 @@ def solve_bands(
             return tile.coef(scaled / bands.of_columns(all_factors[own]).T)
 
         coef = per_target(
-            coef_of, basis, multiplied if is_multiplied else dual_coef, part_of, axis=0
+            coef_of, basis, multiplied if is_multiplied else dual_coef, candidate_of, axis=0
         )
         statistics = None
         if n_rows and part.config.store_basis is not False:
@@ -90,7 +90,7 @@ def solve_bands(
             **plan.fields(part),
         )
 
-    step = plan.step(n_rows + (len(part_of) if is_multiplied else 0), with_z=n_rows > 0)
+    step = plan.step(n_rows + (len(candidate_of) if is_multiplied else 0), with_z=n_rows > 0)
     return Reading(step, (rows.kept, penalty, rows.weights, vectors), finish, part.subset)
 
 

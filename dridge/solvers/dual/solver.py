@@ -61,7 +61,7 @@ class DualSolver(DirectSolver):
     def _parts(self) -> list[DualPart]:
         """With the rows that count, and their y and weights."""
 
-        def part_of(problem: Problem, plan: DualPlan, rows: Rows) -> DualPart:
+        def with_rows(problem: Problem, plan: DualPlan, rows: Rows) -> DualPart:
             if problem.subset is None:  # a more accurate solver need not read them again
                 self.problem = replace(self.problem, rows=rows)
             part = plan.part(problem, rows)
@@ -70,17 +70,17 @@ class DualSolver(DirectSolver):
 
         problem, plan = self.plans[0]
         if problem.rows is not None:
-            return [part_of(problem, plan, problem.rows)]
+            return [with_rows(problem, plan, problem.rows)]
         marks = np.zeros(0)
         if plan.finding is not None:
             marks = np.where(plan.finding.run(), np.nan, 0)
         readings = [
-            plan.rows(problem, marks).then(partial(part_of, problem, plan))
+            plan.rows(problem, marks).then(partial(with_rows, problem, plan))
             for problem, plan in self.plans
         ]
         return read_fused(readings, self.waiting)
 
-    def solve_at_once(self, parts: Sequence[DualPart], review: Review) -> list[Solution] | None:
+    def solve_by_cholesky(self, parts: Sequence[DualPart], review: Review) -> list[Solution] | None:
         if not all(self._plan_of[part].by_cholesky for part in parts):
             return None
         readings = []

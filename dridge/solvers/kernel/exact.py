@@ -109,11 +109,14 @@ class ExactKernelSolver(DirectSolver):
 
     def read(self) -> list[KernelPart]:
         problem, plan = self.plans[0]
-        if problem.rows is not None:
-            return [plan.part(problem, plan.in_memory(problem).rows)]
+        rows = plan.in_memory(problem).whole_rows
+        if rows is not None:
+            return [plan.part(problem, rows)]
         return read_fused([plan.read(problem) for problem, plan in self.plans], self.waiting)
 
-    def solve_at_once(self, parts: Sequence[KernelPart], review: Review) -> list[Solution] | None:
+    def solve_by_cholesky(
+        self, parts: Sequence[KernelPart], review: Review
+    ) -> list[Solution] | None:
         config = self.config
         if config.search.criterion is not None or any(part.tiles for part in parts):
             return None

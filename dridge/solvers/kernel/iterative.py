@@ -61,7 +61,7 @@ class IterativeKernelSolver(IterativeSolver):
 
     def run(self) -> Solution:
         config = self.problem.config
-        rows = self.problem.rows or self.loading.run()
+        rows = self.problem.whole_rows or self.loading.run()
         assert config.kernel is not None
         training = TrainingSet(
             config.kernel.candidates[0], rows, self.problem, self.executor.backend

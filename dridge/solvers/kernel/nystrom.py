@@ -51,7 +51,6 @@ class NystromSolver(Solver):
         self.takes_tiles = linear.takes_tiles
         self.results = linear.results
         self._layout = " ".join(linear.layout_reasons())
-        self.alternative = linear.alternative if linear.takes_tiles else ""
 
     def reason(self, refused: list[Solver]) -> str:
         return self._layout
@@ -99,7 +98,7 @@ class NystromSolver(Solver):
         readings = []
         for part in problem.parts():
             assert part.subset is not None
-            step = self.drawing.of(DrawLandmarks(part.data.with_targets(slice(0, 1)), 1))
+            step = self.executor.plan(DrawLandmarks(part.data.with_targets(slice(0, 1)), 1))
             finish = partial(note, part.subset.columns)
             readings.append(Reading(step, (self.options.seed,), finish, part.subset))
         read_fused(readings, self.executor.held)

@@ -53,7 +53,9 @@ from dridge.summaries.statistics import Statistics, statistics_bytes
 class _FromStatistics(DirectSolver):
     """How the statistics of each part become its solution."""
 
-    def solve_at_once(self, parts: Sequence[PrimalPart], review: Review) -> list[Solution] | None:
+    def solve_by_cholesky(
+        self, parts: Sequence[PrimalPart], review: Review
+    ) -> list[Solution] | None:
         config = self.config
         if config.bands is not None or not self._tries_cholesky(parts):
             return None

@@ -218,9 +218,8 @@ class _HeldRows:
     """A `TargetReducer`."""
 
     tables: list[SplitTable]
-    segments: list[
-        list[_HeldSegment | None]
-    ]  #: those of each table; without any, one of all the rows
+    #: those of each table; without any, one of all the rows
+    segments: list[list[_HeldSegment | None]]
 
     def to_device(self, other: object) -> "_HeldRows":
         segments = [
