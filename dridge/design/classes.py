@@ -12,7 +12,7 @@ from dridge.core.arrays import Array, Indices, Vector, to_host
 from dridge.design.columns import ColumnRange
 from dridge.design.data import Data
 from dridge.design.labels import LABEL_BYTES, positions
-from dridge.design.view import Transform, View
+from dridge.design.transformed import Transform, Transformed
 from dridge.sources import Source
 
 
@@ -64,16 +64,16 @@ class ClassNumbers(Transform):
 
 
 def numbered(labels: Source, classes: NDArray[Any]) -> Source:
-    return View("y", [labels], ClassNumbers(classes))
+    return Transformed("y", [labels], ClassNumbers(classes))
 
 
 def numbers_behind(y: Source) -> Source | None:
     """The rows' class numbers, if y is nothing but the targets of some of three classes or more."""
     columns = slice(None)
-    if isinstance(y, View) and isinstance(y.transform, ColumnRange):
+    if isinstance(y, Transformed) and isinstance(y.transform, ColumnRange):
         first = y.transform.first_column
         y, columns = y.inputs[0], slice(first, first + y.shape[1])
-    if not (isinstance(y, View) and isinstance(coding := y.transform, ClassTargets)):
+    if not (isinstance(y, Transformed) and isinstance(coding := y.transform, ClassTargets)):
         return None
     if coding.multilabel or len(coding.classes) < 3:
         return None
@@ -98,9 +98,9 @@ class ClassWeights(Transform):
 def coded(data: Data, targets: ClassTargets, class_weights: Vector | None = None) -> Data:
     """`data` with its labels as targets, and its weights multiplied by those of the classes."""
     labels = data.sources["y"]
-    data = data.with_sources(y=View("y", [labels], targets))
+    data = data.with_sources(y=Transformed("y", [labels], targets))
     if class_weights is None:
         return data
     inputs = [labels, *data.only("sample_weight").sources.values()]
     weigh = ClassWeights(targets.classes, class_weights)
-    return data.with_sources(sample_weight=View("sample_weight", inputs, weigh))
+    return data.with_sources(sample_weight=Transformed("sample_weight", inputs, weigh))

@@ -7,7 +7,7 @@ import numpy as np
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array
-from dridge.design.view import Transform, View
+from dridge.design.transformed import Transform, Transformed
 from dridge.sources import Source
 
 
@@ -40,4 +40,4 @@ def column_range(source: Source, columns: slice, *, spread_nan: bool = False) ->
     schema = Schema(columns.stop - columns.start, names=names)
     reads_rows = spread_nan and source.may_hold_nan
     dtype = np.dtype(np.float64) if reads_rows else source.dtype
-    return View(source.name, [source], ColumnRange(schema, dtype, columns.start, reads_rows))
+    return Transformed(source.name, [source], ColumnRange(schema, dtype, columns.start, reads_rows))

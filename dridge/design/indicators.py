@@ -10,7 +10,7 @@ from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array
 from dridge.design.side_by_side import SideBySide
-from dridge.design.view import Transform, View
+from dridge.design.transformed import Transform, Transformed
 from dridge.engine import MemoryEstimate
 from dridge.sources import Source
 from dridge.sources.common.tabular import Coding, Tabular
@@ -63,10 +63,10 @@ class Indicators(Transform):
 def with_indicators(X: Source, levels: Coding, *, spreads_nulls: bool = False) -> Source:
     assert isinstance(X, Tabular)
     transform = Indicators(X.schema.with_levels(dict(levels)), spreads_nulls, X.has_blanks)
-    return View(X.name, [X.coded(levels)], transform)
+    return Transformed(X.name, [X.coded(levels)], transform)
 
 
-class WithoutLevels(View):
+class WithoutLevels(Transformed):
     """Stands for X when its levels do not fit the budget. It can be planned with, but not read.
 
     Every plan counts the `memory` of finding them, so its refusal advises enough for all the call.
@@ -94,7 +94,7 @@ class WithoutLevels(View):
 def codes_behind(X: Source) -> Source | None:
     """X with codes for its categories, if it has any and is nothing else but dense numbers."""
     if not isinstance(X, SideBySide):
-        if isinstance(X, View) and isinstance(X.transform, Indicators):
+        if isinstance(X, Transformed) and isinstance(X.transform, Indicators):
             return None if X.transform.has_blanks else X.inputs[0]
         return None
     blocks = {k: codes_behind(b) if b.schema.categorical else b for k, b in X.blocks.items()}

@@ -16,9 +16,10 @@ from dridge.columns.fields import Levels
 from dridge.columns.schema import Coordinate, Schema
 from dridge.core.arrays import Array, Indices, Mask, shifted
 from dridge.core.errors import warn
-from dridge.design.moved import Moved, Parts
+from dridge.design.moved import Moved
 from dridge.design.runs import find_runs, interleaving
 from dridge.design.stretches import Stretches
+from dridge.design.view import Handed
 from dridge.engine.layouts import round_up
 from dridge.sources import Source
 from dridge.sources.common.base import Region
@@ -71,7 +72,7 @@ class Lagged(Moved):
             height = 1
         schema = _lagged_columns(source.schema, lags)
         dtype = np.float64 if fill else source.dtype  # any dtype holds a 0
-        super().__init__([source], n, schema, dtype, (height, width))
+        super().__init__(source.name, [source], n, schema, dtype, (height, width))
         self.shared_bytes += runs.nbytes
 
     def over(self, inputs: list[Source]) -> "Lagged":
@@ -135,7 +136,7 @@ class Lagged(Moved):
         wanted = [
             (self._reach(rows), span[0]) for rows, each in regions for span in self._spans(each)
         ]
-        values = _overlapping(self.parts[0], wanted, self.held_rows, workspace)
+        values = _overlapping(self.handed, wanted, self.held_rows, workspace)
         for rows, columns in regions:
             reach = self._reach(rows)
             spans = self._spans(columns)
@@ -226,7 +227,7 @@ def _repeated(distinct: Any, count: int, block: Any) -> list[Levels]:
 
 
 def _overlapping(
-    parts: Parts, wanted: list[Region], step: int, workspace: Workspace
+    parts: Handed, wanted: list[Region], step: int, workspace: Workspace
 ) -> Iterator[Array]:
     """The `wanted` regions. Where one takes up from the last, what they share is read once.
 

@@ -11,7 +11,7 @@ from dridge.columns.schema import Schema, block_name
 from dridge.core.arrays import Vector
 from dridge.core.errors import check_choice, printable
 from dridge.design.data import Data
-from dridge.design.imputed import Imputed
+from dridge.design.imputed import Filling, Imputed
 from dridge.design.indicators import WithoutLevels, with_indicators
 from dridge.design.levels import find_levels, match_levels
 from dridge.design.matching import Match, matched_by_id
@@ -108,7 +108,7 @@ def open_data(
         sources["sample_weight"] = weights_without(incomplete, sources.get("sample_weight"), n_rows)
         notes += ("Rows with unknown lags were left out.",)
     if missing == "mean":
-        whole = Imputed(whole, sources.get("sample_weight"), means)
+        whole = Imputed(whole, sources.get("sample_weight"), Filling(whole.schema, means))
     per_target = missing in ("per_target", "mean")
     return Data(
         {"X": whole, **sources},

@@ -31,7 +31,8 @@ class Selected(Moved):
         self.picks = (Indexer(rows, source, 0), Indexer(columns, source, 1))
         self.code = code
         dtype = source.dtype if code is None else _with_room_for_gaps(source.dtype)
-        super().__init__([source], len(rows), schema, dtype, tuple(p.chunk for p in self.picks))  # type: ignore[arg-type]
+        chunk_shape = (self.picks[0].chunk, self.picks[1].chunk)
+        super().__init__(source.name, [source], len(rows), schema, dtype, chunk_shape)
         self.at_hand = is_at_hand(source)
         self.shared_bytes += sum(getattr(each, "nbytes", 0) for each in (rows, columns))
         self._density = source.nbytes / max(np.prod(source.shape, dtype=float), 1)
@@ -106,7 +107,7 @@ class Selected(Moved):
 
         # Worked out twice, so that a task does not hold an index for all of its rows.
         wanted = [(r[0], c[0]) for region in regions for r, c in product(*pieces(region))]
-        stored = self.parts[0].blocks(wanted, workspace)
+        stored = self.handed.blocks(wanted, workspace)
         return (self._with_gaps(_gathered(stored, *pieces(region))) for region in regions)
 
     def _with_gaps(self, block: Array) -> Array:

@@ -13,7 +13,7 @@ from dridge.core.arrays import Array, Indices
 from dridge.design.indexer import Positions
 from dridge.design.levels import FoundLevels, find_levels
 from dridge.design.selected import Selected, with_labels_of
-from dridge.design.view import Transform, View
+from dridge.design.transformed import Transform, Transformed
 from dridge.sources import Source
 from dridge.sources.common.tabular import Coding, Tabular
 
@@ -41,7 +41,7 @@ class SelectedTable(Selected, Tabular):
         memory.require()
         codes = self.schema.coded_columns()[1]
         occurring = _Occurring(Schema(len(codes)), codes, list(levels.values()))
-        return View(self.name, [self.coded(levels)], occurring)
+        return Transformed(self.name, [self.coded(levels)], occurring)
 
     @staticmethod
     def distinct(block: Any) -> list[Levels]:

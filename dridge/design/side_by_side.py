@@ -3,20 +3,19 @@
 import dataclasses
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 from dask.base import tokenize
-from dask.task_spec import Task
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, dense, is_on_gpu, module_of
+from dridge.design.view import Handed, View
 from dridge.engine.layouts import LONG_TILE, round_up
 from dridge.sources import Source, Window
 from dridge.sources.arrays.memory import InMemory
-from dridge.sources.common.base import Graph, Region
+from dridge.sources.common.base import Region
 from dridge.sources.common.cursor import Cursor
 from dridge.sources.common.sliced import SlicedSource
 from dridge.sources.common.tabular import field_spans
@@ -25,34 +24,44 @@ from dridge.sources.common.tabular import field_spans
 _SMALL = 2**22
 
 
-class SideBySide(Source):
+class SideBySide(View):
     """A panel of columns is of one block, as it is stored. A tile of rows joins them all."""
 
     def __init__(self, name: str, blocks: Mapping[str, Source]) -> None:
-        self.blocks = dict(blocks)
-        self.inputs = list(blocks.values())
-        inputs = self.inputs
+        inputs = list(blocks.values())
+        self.names = list(blocks)
         schema = Schema.of_blocks({k: s.schema for k, s in blocks.items()})
         self.starts = [0, *accumulate(each.shape[1] for each in inputs)]
-        self.bulk = bulk = max(inputs, key=lambda each: each.nbytes)
+        bulk = max(inputs, key=lambda each: each.nbytes)
         # Tasks follow the bulk's chunks, or if it has none, those that other tasks compute.
         guides = [bulk, *(each for each in inputs if each.computed)]
-        self.guide = next((each for each in guides if each.chunk_shape[0] > 1), bulk)
+        guide = next((each for each in guides if each.chunk_shape[0] > 1), bulk)
         # A few covariates must not cut all the other columns into panels as narrow as they are.
         widths = (each.chunk_shape[1] for each in guides if 8 * each.nbytes >= bulk.nbytes)
         width = next((each for each in widths if each > 1), 1)
         dtype = np.result_type(*(each.dtype for each in inputs))
-        super().__init__(name, bulk.shape[0], schema, dtype, (self.guide.chunk_shape[0], width))
-        for flag in ("computed", "lazy", "on_gpu", "sparse"):
-            setattr(self, flag, any(getattr(each, flag) for each in inputs))
-        self.sparse &= not self.on_gpu
+        super().__init__(name, inputs, bulk.shape[0], schema, dtype, (guide.chunk_shape[0], width))
+        self._bulk_at = inputs.index(bulk)
+        self._guide_at = inputs.index(guide)
+        self.on_gpu = any(each.on_gpu for each in inputs)
+        self.sparse = any(each.sparse for each in inputs) and not self.on_gpu
         self.remote = bulk.remote
-        self.shared_bytes = sum(each.shared_bytes for each in inputs)
         self.dense_width = sum(each.shape[1] for each in inputs if not each.sparse)
         self.joins_sparse = self.sparse and 4 * self.dense_width < schema.width
         self.paces = [self._pace(each) for each in inputs]
         self.library = next((s.library for s in inputs if s.library is not None), None)
         self.row_labels = next((s.row_labels for s in inputs if s.row_labels is not None), None)
+
+    @property
+    def blocks(self) -> dict[str, Source]:
+        return dict(zip(self.names, self.inputs, strict=True))
+
+    @property
+    def guide(self) -> Source:
+        return self.inputs[self._guide_at]
+
+    def over(self, inputs: list[Source]) -> "SideBySide":
+        return SideBySide(self.name, dict(zip(self.names, inputs, strict=True)))
 
     def _pace(self, source: Source) -> "_Pace":
         if source is self.guide or source.computed:
@@ -94,24 +103,30 @@ class SideBySide(Source):
         line = 40 * self.dense_width + 3 * self.nbytes // self.shape[0]
         return total + self.joins_sparse * min(n_rows, LONG_TILE) * line
 
-    def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
-        spans = list(field_spans(self.starts, columns))
-        parts = [self.inputs[j].part(rows, own, graph) for j, own, _ in spans]
-        paces = [self.paces[j] for j, _, _ in spans]
-        return Task(None, _window, self.key, (rows, columns), paces, self.joins_sparse, *parts)
+    def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
+        regions: list[list[Region]] = [[] for _ in self.inputs]
+        for j, own, _ in field_spans(self.starts, columns):
+            regions[j].append((rows, own))
+        return regions
+
+    def window(self, rows: slice, columns: slice, handed: list[Handed]) -> Window:
+        read = [j for j, each in enumerate(handed) if each.windows]
+        inputs = tuple(handed[j].windows[0] for j in read)
+        paces = [self.paces[j] for j in read]
+        corner = (rows.start, columns.start)
+        return _SideBySideWindow(
+            inputs[0].source, rows, columns, corner, view=self, paces=paces, inputs=inputs
+        )
 
     def fingerprint(self) -> str:
         return str(tokenize([(key, each.fingerprint()) for key, each in self.blocks.items()]))
 
-    def collections(self) -> list[Any]:
-        return [collection for each in self.inputs for collection in each.collections()]
-
     def for_cluster(self, axis: int) -> Source:
-        found = dict(self.blocks)
-        for key, block in self.blocks.items():
-            if block is self.bulk or not _is_small_and_held(block):
-                found[key] = block.for_cluster(axis)
-        return self if found == self.blocks else SideBySide(self.name, found)
+        inputs = list(self.inputs)
+        for j, block in enumerate(self.inputs):
+            if j == self._bulk_at or not _is_small_and_held(block):
+                inputs[j] = block.for_cluster(axis)
+        return self._over_any_new(inputs)
 
 
 def _is_small_and_held(source: Source) -> bool:
@@ -136,18 +151,12 @@ class _Pace:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _SideBySideWindow(Window):
-    key: str
+    view: SideBySide
     paces: list[_Pace]
-    joins_sparse: bool
     inputs: tuple[Window, ...]
 
     def cursor(self, axis: int, length: int, workspace: Workspace) -> Cursor:
         return _InTurn(self, length, workspace) if axis else _JoinedBlocks(self, length, workspace)
-
-
-def _window(key: str, own: Region, paces: list[_Pace], sparse: bool, *inputs: Window) -> Window:
-    place = (inputs[0].source, *own, (own[0].start, own[1].start))
-    return _SideBySideWindow(*place, key=key, paces=paces, joins_sparse=sparse, inputs=inputs)
 
 
 class _InTurn(Cursor):
@@ -187,13 +196,13 @@ class _JoinedBlocks(Cursor):
         pieces = [each.lines(start, stop) for each in self._cursors]
         if len(pieces) == 1:
             return pieces[0]
-        if window.joins_sparse:
+        if window.view.joins_sparse:
             return scipy.sparse.hstack(list(map(_as_csr, pieces)), format="csr")
         xp = module_of(*pieces)
         at = 0
         shape = (stop - start, window.shape[1])
         dtype = np.result_type(*(p.dtype for p in pieces))
-        tile = self._workspace.buffer(window.key, shape, dtype, xp)
+        tile = self._workspace.buffer(window.view.key, shape, dtype, xp)
         for piece in pieces:
             width = piece.shape[1]
             tile[:, at : at + width] = piece if is_on_gpu(piece) else xp.asarray(dense(piece))

@@ -20,7 +20,7 @@ from dridge.design.lags import Lagged
 from dridge.design.selected import Selected
 from dridge.design.side_by_side import SideBySide
 from dridge.design.stretches import Stretches
-from dridge.design.view import Transform, View
+from dridge.design.transformed import Transform, Transformed
 from dridge.sources import Source
 from dridge.sources.common.base import Readable
 
@@ -58,7 +58,7 @@ def _cells_of(source: Source) -> Iterator[Cells]:
         for block, first in zip(source.inputs, source.starts, strict=False):
             for rows, columns in unknown_cells(block):
                 yield Cells(rows, first + columns)
-    elif isinstance(source, View) and isinstance(source.transform, Indicators):
+    elif isinstance(source, Transformed) and isinstance(source.transform, Indicators):
         for rows, columns in unknown_cells(source.inputs[0]):
             widths = np.diff(source.transform.places, append=source.shape[1])
             is_unknown = np.isin(np.arange(len(widths)), columns)
@@ -99,12 +99,12 @@ def weights_without(incomplete: Stretches, weights: Source | None, n_rows: int) 
     complete = _CompleteRows(incomplete, n_rows)
     if weights is None:
         return complete
-    return View(weights.name, [weights, complete], _MaskedWeights())
+    return Transformed(weights.name, [weights, complete], _MaskedWeights())
 
 
 def leaves_out_lags(weights: Source) -> bool:
     """Whether these weights stem from `weights_without`."""
-    if isinstance(weights, View):
+    if isinstance(weights, Transformed):
         return any(map(leaves_out_lags, weights.inputs))
     return isinstance(weights, _CompleteRows)
 

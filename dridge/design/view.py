@@ -1,167 +1,122 @@
-"""Views: matrices that stand for others, and are worked out a tile at a time as tasks read them.
+"""Views: matrices that are worked out from other sources, a tile at a time, as tasks read them.
 
-A view is a `Source`, so every pass, by rows or by columns, and every prediction can read one, and
-one view can be the input of another. What it does to the values is its `Transform`.
+A view is a `Source`, so every pass and every prediction can read one, and one view can be the input
+of another. A view says which regions of its inputs it `needs`. A task is handed those, and the view
+makes its own `window` from them.
 """
 
-import copy
-import dataclasses
-from abc import ABC, abstractmethod
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
-import numpy as np
-from dask.base import tokenize
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import List, Task
+from numpy.typing import DTypeLike
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array, dense, is_on_gpu, shifted
+from dridge.core.arrays import Array, shifted
+from dridge.engine import Executor
 from dridge.sources import Source, Window
-from dridge.sources.common.base import Graph
-from dridge.sources.common.cursor import Cursor, same_length
-
-
-class Transform(ABC):
-    """Gives the values of a view from those of its inputs. It holds no data, so it can travel."""
-
-    schema: Schema
-    dtype: Any = np.float64
-    keeps_sparse = False  #: whether sparse blocks go in and come out; else they are made dense
-    makes_sparse = False  #: whether sparse blocks come out of dense ones
-    on_gpu = False  #: whether its results are on the GPU wherever its inputs are
-    line_bytes = shared_bytes = 0  #: as for a `Source`
-    #: If its columns are columns of its one input, the first of those.
-    first_column: int | None = None
-    #: Whether it needs whole rows, and not just the columns that are asked of it.
-    reads_rows = True
-
-    @abstractmethod
-    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
-        """These `columns` of the rows in `blocks`, valid until this thread asks for the next."""
-
-    def reads(self, columns: slice, width: int) -> slice:
-        """The columns of an input of this `width` that these of the view depend on."""
-        shift = self.first_column or 0
-        return slice(0, width) if self.reads_rows else shifted(columns, shift)
+from dridge.sources.common.base import Graph, Region
 
 
 class View(Source):
-    def __init__(self, name: str, inputs: list[Source], transform: Transform) -> None:
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[Source],
+        n_rows: int,
+        schema: Schema,
+        dtype: DTypeLike,
+        chunk_shape: tuple[int, int],
+    ) -> None:
+        super().__init__(name, n_rows, schema, dtype, chunk_shape)
         first = inputs[0]
-        schema = transform.schema
-        width = schema.width if transform.reads_rows else min(first.chunk_shape[1], schema.width)
-        chunk_shape = (first.chunk_shape[0], width)
-        super().__init__(name, first.shape[0], schema, transform.dtype, chunk_shape)
         self.inputs = inputs
-        self.transform = transform
         self.computed = any(each.computed for each in inputs)
         self.lazy = any(each.lazy for each in inputs)
+        self.shared_bytes = sum(each.shared_bytes for each in inputs)
         self.counted = first.counted
-        self.remote = first.remote
-        self.row_labels = first.row_labels
-        self.sparse = transform.makes_sparse or (first.sparse and transform.keeps_sparse)
         self.library = first.library
-        self.on_gpu = transform.on_gpu or (first.on_gpu and transform.first_column is not None)
-        self.shared_bytes = transform.shared_bytes + sum(each.shared_bytes for each in inputs)
+        self.on_gpu = first.on_gpu
+        self.remote = first.remote
+        self.sparse = first.sparse
 
-    @property
-    def nbytes(self) -> int:
-        """What is read for it, since that is what a plan holds and counts."""
-        p = self.shape[1]
-        return sum(each.nbytes * self._width(each, p) // each.shape[1] for each in self.inputs)
+    @abstractmethod
+    def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
+        """For each input, rectangles that between them hold all that this one is made from."""
 
-    @property
-    def stored_columns(self) -> tuple[Schema, int]:
-        if self.transform.first_column is None:
-            return self.schema, 0
-        schema, first = self.inputs[0].stored_columns
-        return schema, first + self.transform.first_column
+    @abstractmethod
+    def window(self, rows: slice, columns: slice, handed: list["Handed"]) -> Window:
+        """In a task: this rectangle, from what was `handed` to the task of each input."""
 
-    def _width(self, source: Source, n_columns: int) -> int:
-        return source.shape[1] if self.transform.reads_rows else n_columns
+    @abstractmethod
+    def over(self, inputs: list[Source]) -> "View":
+        """The same view of these inputs."""
 
-    def working_bytes(self, axis: int) -> int:
-        return self.transform.line_bytes + sum(each.working_bytes(axis) for each in self.inputs)
+    def part(self, rows: slice, columns: slice, graph: Graph) -> Task:
+        needs = self.needs(rows, columns)
+        windows = [
+            List(*(source.part(*region, graph) for region in regions))
+            for source, regions in zip(self.inputs, needs, strict=True)
+        ]
+        return Task(None, _window, self.node_in(graph), (rows, columns), needs, *windows)
 
-    def prepare(self, executor: Any, axis: int) -> None:
+    def whole(self) -> Window:
+        return Source.whole(self)  # even one that is `Readable` must be handed its inputs
+
+    def for_tasks(self) -> Self:
+        other = super().for_tasks()
+        other.inputs = ()
+        return other
+
+    def prepare(self, executor: Executor, axis: int) -> None:
         for each in self.inputs:
             each.prepare(executor, axis)
-
-    def edge_before(self, axis: int, position: int) -> int:
-        return super().edge_before(1, position) if axis else self.inputs[0].edge_before(0, position)
-
-    def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return sum(each.read_bytes(n_rows, self._width(each, n_columns)) for each in self.inputs)
-
-    def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
-        if self.key not in graph:
-            transform = copy.copy(self.transform)
-            transform.schema = transform.schema.for_tasks()
-            graph[self.key] = DataNode(self.key, transform)
-        reads = self.transform.reads
-        parts = [each.part(rows, reads(columns, each.shape[1]), graph) for each in self.inputs]
-        return Task(None, _window, TaskRef(self.key), columns, *parts)
-
-    def fingerprint(self) -> str:
-        return str(tokenize(self.transform, [each.fingerprint() for each in self.inputs]))
 
     def collections(self) -> list[Any]:
         return [collection for each in self.inputs for collection in each.collections()]
 
     def for_cluster(self, axis: int) -> Source:
-        return self._from([each.for_cluster(axis) for each in self.inputs])
+        return self._over_any_new([each.for_cluster(axis) for each in self.inputs])
 
     def with_row_count(self) -> Source:
-        return self._from([each.with_row_count() for each in self.inputs])
+        return self._over_any_new([each.with_row_count() for each in self.inputs])
 
-    def _from(self, inputs: list[Source]) -> "View":
+    def _over_any_new(self, inputs: list[Source]) -> "View":
         if all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
             return self
-        return View(self.name, inputs, self.transform)
+        return self.over(inputs)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _ViewWindow(Window):
-    transform: Transform
-    inputs: tuple[Window, ...]
-
-    def cursor(self, axis: int, length: int, workspace: Workspace) -> Cursor:
-        return _ViewCursor(self, axis, length, workspace)
+def _window(view: View, own: Region, needs: list[list[Region]], *windows: list[Window]) -> Window:
+    return view.window(*own, list(map(Handed, needs, windows)))
 
 
-def _window(transform: Transform, columns: slice, *inputs: Window) -> Window:
-    first = inputs[0]
-    same_length({each.source.name: each for each in inputs}, 0)
-    place = (first.source, first.rows, columns, (first.corner[0], columns.start), first.partition)
-    return _ViewWindow(*place, transform=transform, inputs=inputs)
+class Handed:
+    """The windows that a task has on an input, read by the input's own rows and columns."""
+
+    def __init__(self, regions: list[Region], windows: list[Window]) -> None:
+        self.regions = regions
+        self.windows = windows
+
+    def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
+        """Each region must lie within one window."""
+        if len(self.windows) == 1:  # all at once, so that a remote store is read ahead
+            return self._read(0, regions, workspace)
+        return (next(self._read(self._holding(each), [each], workspace)) for each in regions)
+
+    def _holding(self, region: Region) -> int:
+        return next(i for i, held in enumerate(self.regions) if all(map(_is_within, region, held)))
+
+    def _read(self, i: int, wanted: list[Region], workspace: Workspace) -> Iterator[Array]:
+        window = self.windows[i]
+        held_rows, held_columns = self.regions[i]
+        down = window.rows.start - held_rows.start
+        across = window.columns.start - held_columns.start
+        regions = [(shifted(rows, down), shifted(columns, across)) for rows, columns in wanted]
+        return window.source.blocks(regions, workspace)
 
 
-class _ViewCursor(Cursor):
-    def __init__(self, window: _ViewWindow, axis: int, length: int, workspace: Workspace) -> None:
-        self._window = window
-        self._axis = axis
-        self._transform = window.transform
-        # Buffers of its own, since the same input may be behind another source of this task.
-        self._workspace = workspace.notes.setdefault(id(window.transform), Workspace())
-        #: Whether it walks along columns that are all made from the same whole rows.
-        self._stays = bool(axis) and window.transform.reads_rows
-        self._cursors = [
-            each.cursor(axis, each.shape[1] if self._stays else length, self._workspace)
-            for each in window.inputs
-        ]
-
-    def ready(self, position: int) -> int:
-        found = min(each.ready(0 if self._stays else position) for each in self._cursors)
-        return self._window.shape[1] - position if self._stays else found
-
-    def lines(self, start: int, stop: int) -> Array:
-        columns = self._window.columns
-        if self._axis:
-            columns = shifted(slice(start, stop), columns.start)
-        if self._stays:
-            blocks = [each.lines(0, each.ready(0)) for each in self._cursors]
-        else:
-            blocks = [each.lines(start, stop) for each in self._cursors]
-        if not self._transform.keeps_sparse:
-            blocks = [block if is_on_gpu(block) else dense(block) for block in blocks]
-        return self._transform.apply(blocks, columns, self._workspace)
+def _is_within(inner: slice, outer: slice) -> bool:
+    return bool(outer.start <= inner.start and inner.stop <= outer.stop)

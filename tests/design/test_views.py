@@ -13,7 +13,7 @@ import dridge
 from dridge.backends import CpuBackend
 from dridge.design.classes import ClassTargets
 from dridge.design.columns import column_range
-from dridge.design.view import View
+from dridge.design.transformed import Transformed
 from dridge.solvers.kernel.landmarks import LandmarkFeatures
 from dridge.sources import open_source
 from dridge.spectral.kernels import Kernel
@@ -32,14 +32,14 @@ def columns(hold):
 
 def classes(hold):
     labels = open_source(hold(LABELS), "X", numeric=False)
-    view = View("X", [labels], ClassTargets(np.unique(LABELS), False))
+    view = Transformed("X", [labels], ClassTargets(np.unique(LABELS), False))
     return view, np.where(LABELS[:, None] == np.unique(LABELS), 1.0, -1.0)
 
 
 def features(hold):
     inner, values = columns(hold)
     transform = LandmarkFeatures(Kernel("rbf", 0.1, 3, 1), values[:7], np.eye(7), CpuBackend())
-    return View("X", [inner], transform), rbf_kernel(values, values[:7], gamma=0.1)
+    return Transformed("X", [inner], transform), rbf_kernel(values, values[:7], gamma=0.1)
 
 
 def check(view, dense, solver):

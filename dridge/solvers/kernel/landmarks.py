@@ -12,7 +12,7 @@ from dridge.core.arrays import Array, Matrix, to_host
 from dridge.core.hashing import hashed
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
-from dridge.design.view import Transform
+from dridge.design.transformed import Transform
 from dridge.engine import Cost, Task
 from dridge.engine.layouts import tile_lines
 from dridge.spectral.kernels import Kernel, Tiles, float_rows, on_finite_rows

@@ -13,7 +13,7 @@ from dridge.core.arrays import Indices, Matrix, Vector, to_host
 from dridge.core.by_target import per_target, transposed
 from dridge.core.collecting import collected
 from dridge.design.data import Data
-from dridge.design.view import View
+from dridge.design.transformed import Transformed
 from dridge.engine import Executor, first_that_fits
 from dridge.results.kernel import Expansion, KernelFit, LandmarkPosterior
 from dridge.results.path import KernelPath
@@ -58,7 +58,7 @@ class NystromSolver(Solver):
     def _linear(self, kernel: Kernel, landmarks: Matrix, inverse: Matrix) -> PrimalSolver:
         problem = self.problem
         features = LandmarkFeatures(kernel, landmarks, inverse, self.executor.backend)
-        data = problem.data.with_sources(X=View("X", [problem.data.X], features))
+        data = problem.data.with_sources(X=Transformed("X", [problem.data.X], features))
         options = replace(self.options, candidates=(kernel,))
         config = replace(problem.config, solver="auto", kernel=options)
         problem = replace(problem, data=data, config=config)
