@@ -6,6 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, suppress
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -32,7 +33,7 @@ class Workspace(threading.local):
         return Workspace, ()
 
     def buffer(
-        self, key: Hashable, shape: tuple[int, ...], dtype: DTypeLike, xp: Any = np
+        self, key: Hashable, shape: tuple[int, ...], dtype: DTypeLike, xp: ModuleType = np
     ) -> Array:
         """An uninitialised C-ordered array that is valid until `key` is asked for again."""
         key = (key, np.dtype(dtype))

@@ -1,6 +1,7 @@
 """The backend for the host's own cores."""
 
 from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class CpuBackend(Backend):
     tile_bytes = 2**21
 
     @property
-    def xp(self) -> Any:
+    def xp(self) -> ModuleType:
         return np
 
     def free_memory(self) -> None:

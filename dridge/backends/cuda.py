@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ _PLANNED_SHARE = 0.4
 _SOLVING_COPIES = 14
 
 
-def require_gpu() -> Any:
+def require_gpu() -> ModuleType:
     """CuPy, or an error that says why it cannot be used here."""
     try:
         import cupy
@@ -104,7 +105,7 @@ class CudaBackend(Backend):
         return {**vars(self), "_gpu": None}
 
     @property
-    def xp(self) -> Any:
+    def xp(self) -> ModuleType:
         import cupy
 
         return cupy
@@ -281,7 +282,7 @@ class WorkersCudaBackend(CudaBackend):
 
 
 @cache
-def _shift_kernel(cupy: Any, has_origin: bool, has_roots: bool) -> Any:
+def _shift_kernel(cupy: ModuleType, has_origin: bool, has_roots: bool) -> Any:
     # CuPy infers a type only from an array, so that of a scalar is spelled out.
     origin = "C" if has_origin else "float64"
     root = "R" if has_roots else "float64"

@@ -33,7 +33,7 @@ def _routine(name: str, n_arguments: int) -> tuple[Any, Any]:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address), integer
 
 
-def _call(name: str, *arguments: Any) -> None:
+def _call(name: str, *arguments: object) -> None:
     """Call a Fortran routine, which takes every argument by reference."""
     routine, integer = _routine(name, len(arguments))
     references: list[Any] = []

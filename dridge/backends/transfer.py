@@ -4,6 +4,7 @@ Three things overlap: the thread decodes and stages the next piece, the copy str
 piece, and the current stream computes. Events keep each from overwriting what another still needs.
 """
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class Staging:
     It must outlive its copies: a pinned buffer that is dropped goes straight to another thread.
     """
 
-    def __init__(self, cupy: Any, cupyx: Any) -> None:
+    def __init__(self, cupy: ModuleType, cupyx: ModuleType) -> None:
         self.stream = cupy.cuda.Stream(non_blocking=True)
         self._allocate = cupyx.empty_pinned
         self._buffers = [np.empty(0, np.uint8)] * 2
@@ -64,7 +65,7 @@ class Staging:
 class DoubleBuffer:
     """An `Uploader` with room for two tiles on the device: one in use, and one arriving."""
 
-    def __init__(self, cupy: Any, staging: Staging) -> None:
+    def __init__(self, cupy: ModuleType, staging: Staging) -> None:
         self._cupy = cupy
         self._staging = staging
         self._buffers: list[dict[int, Array]] = [{}, {}]

@@ -5,18 +5,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from inspect import signature
 from types import SimpleNamespace as Given
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 import dridge
 from dridge.cli import inputs, pictures, predictions, printing
 from dridge.cli.outputs import canonical, check_output
+from dridge.core.arrays import Input
 from dridge.core.errors import printable, quoted
 from dridge.engine.checkpoint import keeping_checkpoints
 from dridge.engine.resources import connect
 from dridge.estimators.inspection import solution_of
 from dridge.storage.places import place_of
+
+if TYPE_CHECKING:
+    from dridge.estimators.base import Estimator
 
 _OPTIONS = ("device", "memory_limit", "precision", "progress", "checkpoint", "absent_chunks")
 
@@ -47,7 +51,7 @@ def fit(given: Given) -> None:
         printing.describe(model, given.json, output=given.output)
 
 
-def _factors(listed: list[float] | None, X: Any, unpenalised: list[str]) -> dict[str, Any]:
+def _factors(listed: list[float] | None, X: Input, unpenalised: list[str]) -> dict[str, Any]:
     if listed is not None and not isinstance(X, dict):
         raise typer.BadParameter("give --covariates, or 0 for them in --penalty-factor; not both.")
     return {**dict.fromkeys(unpenalised, 0), **({inputs.PENALISED: listed} if listed else {})}
@@ -104,7 +108,7 @@ def predict(given: Given) -> None:
     printing.print_facts(facts if given.std is None else {**facts, "std": given.std}, given.json)
 
 
-def _column_names(kind: str, model: Any, values: Any) -> list[str]:
+def _column_names(kind: str, model: "Estimator", values: Any) -> list[str]:
     if values.ndim == 1:
         return [kind]
     return [f"{kind}_{name}" for name in solution_of(model, "predict").targets.column_names("y")]

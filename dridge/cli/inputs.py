@@ -4,7 +4,8 @@ import glob
 import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import fsspec
 import typer
@@ -16,6 +17,9 @@ from dridge.estimators.inspection import solution_of
 from dridge.sources.tables.formats import is_csv, is_parquet
 from dridge.sources.tables.id_columns import ids_in
 from dridge.sources.tables.table import Table, as_typed, no_column, pickable, table
+
+if TYPE_CHECKING:
+    from dridge.estimators.base import Estimator
 
 #: The flags that mean something only beside a table.
 OF_TABLES = ("target", "features", "categorical", "keep", "reader_option")
@@ -31,7 +35,7 @@ def _is_named_as_table(location: str) -> bool:
     return is_parquet(location) or is_csv(location)
 
 
-def _has_table_flags(given: Any) -> bool:
+def _has_table_flags(given: SimpleNamespace) -> bool:
     return any(getattr(given, name, None) for name in OF_TABLES)
 
 
@@ -47,7 +51,7 @@ def _is_table(location: str) -> bool:
     return glob.has_magic(path) or files.exists(path)
 
 
-def training_data(given: Any) -> tuple[dict[str, Any], list[str]]:
+def training_data(given: SimpleNamespace) -> tuple[dict[str, Any], list[str]]:
     """X, y and the optional inputs, by the names that `fit` gives them; and the names of the
     blocks or columns of X that are not penalised."""
     others = {"sample_weight": given.weights, "groups": getattr(given, "groups", None)}
@@ -75,7 +79,9 @@ def training_data(given: Any) -> tuple[dict[str, Any], list[str]]:
     return {"X": rows[features + [name for name in free if name not in features]], **found}, free
 
 
-def _beside_array(given: Any, others: dict[str, str], covariates: Sequence[str]) -> dict[str, Any]:
+def _beside_array(
+    given: SimpleNamespace, others: dict[str, str], covariates: Sequence[str]
+) -> dict[str, Any]:
     """X is an array. The other inputs are arrays too, or columns of the table Y."""
     has_table = bool(given.target) and _is_table(given.y)
     if given.features or _is_named_as_table(given.data) or (given.target and not has_table):
@@ -116,7 +122,7 @@ def _beside_array(given: Any, others: dict[str, str], covariates: Sequence[str])
     return {"X": {COVARIATES: own, PENALISED: X}, **found}
 
 
-def _without_ids(given: Any, covariates: Table) -> Table:
+def _without_ids(given: SimpleNamespace, covariates: Table) -> Table:
     """Beside genotypes, the columns of ids say whose covariates the others are."""
     samples = arrays.samples_of(given.data, given.sample_dim)
     ids = None if samples is None else ids_in(covariates, samples, "--covariates")
@@ -145,16 +151,16 @@ def _refuse_targets(y: Table, names: list[str], flag: str) -> None:
         raise ValueError(f"{quoted(both)} is in both --target and {flag}. Take it out of one.")
 
 
-def _refuse_sample_dim(given: Any) -> None:
+def _refuse_sample_dim(given: SimpleNamespace) -> None:
     if given.sample_dim is not None:
         raise typer.BadParameter("--sample-dim is for arrays, and DATA is a table.")
 
 
-def _with_categories(given: Any, rows: Table) -> Table:
+def _with_categories(given: SimpleNamespace, rows: Table) -> Table:
     return table(rows, categorical=_columns(rows, given.categorical or (), "--categorical"))
 
 
-def _new_array(given: Any, model: Any) -> Any:
+def _new_array(given: Any, model: "Estimator") -> Any:
     X = arrays.features(given.data, given.sample_dim)
     blocks = solution_of(model, "predict").features.by_block
     if (given.covariates is not None) != (COVARIATES in blocks and len(blocks) == 2):
@@ -175,7 +181,7 @@ def _new_array(given: Any, model: Any) -> Any:
     return {name: own if name == COVARIATES else X for name in blocks}
 
 
-def new_data(given: Any, model: Any) -> tuple[Any, Table | None]:
+def new_data(given: Any, model: "Estimator") -> tuple[Any, Table | None]:
     """The X to predict for, by default the columns that the model names, and those to keep."""
     if not _is_table(given.data):
         if given.features or given.keep or (given.reader_option and not given.covariates):
@@ -210,7 +216,7 @@ def _require(location: str) -> None:
         raise FileNotFoundError(f'There is nothing at "{printable(location)}". Check the path.')
 
 
-def _open(given: Any, location: str) -> Table:
+def _open(given: SimpleNamespace, location: str) -> Table:
     return table(location, **dict(map(_reader_option, given.reader_option or ())))
 
 

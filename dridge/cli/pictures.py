@@ -1,11 +1,14 @@
 """The picture of `dridge show --plot`."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dridge.cli.outputs import is_remote, local_path, refuse_existing
 from dridge.core.errors import printable
 from dridge.storage.places import OccupiedError
 from dridge.storage.staging import move_into_place, scratch_beside
+
+if TYPE_CHECKING:
+    from dridge.estimators.base import Estimator
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -23,7 +26,7 @@ def check_destination(output: str, overwrite: bool) -> None:
         refuse_existing(output, overwrite)
 
 
-def draw(model: Any, output: str) -> None:
+def draw(model: "Estimator", output: str) -> None:
     # Imported here because Matplotlib is optional.
     from dridge.plots._overview import overview
 

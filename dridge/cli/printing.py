@@ -40,7 +40,7 @@ def _print(text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _strict(value: Any) -> Any:
+def _strict(value: object) -> Any:
     """`value` in JSON's terms, which have no NaN and no infinity: those become null."""
     if isinstance(value, np.ndarray | np.generic):
         value = (value.astype(str) if value.dtype.kind in "mM" else value).tolist()

@@ -71,14 +71,14 @@ def as_levels(values: NDArray[Any]) -> Levels:
     return np.array([_text(each) for each in items], object)
 
 
-def _is_plain_number(value: Any) -> bool:
+def _is_plain_number(value: object) -> bool:
     """An integer beyond int64 is not: beside others, NumPy would round it to a float."""
     if isinstance(value, int):
         return -(2**63) <= value < 2**63
     return isinstance(value, numbers.Real | np.bool_)
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 

@@ -1,8 +1,10 @@
 """Names for the kinds of array that the package passes around."""
 
 import copy
+import os
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,6 +14,12 @@ Vector: TypeAlias = NDArray[np.float64]
 Matrix: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
+Floats: TypeAlias = NDArray[np.float64]  #: with any number of axes
+Labels: TypeAlias = NDArray[Any]  #: of classes, groups or rows: numbers, text or dates
+
+#: An input as the user gives it: an array, a table, a path, or anything else that can be opened.
+Input: TypeAlias = object
+Location: TypeAlias = str | os.PathLike[str]  #: a path or a URL
 
 #: A NumPy or a CuPy array, whichever the backend works on.
 Array: TypeAlias = Any
@@ -41,7 +49,7 @@ def is_on_gpu(array: object) -> bool:
     return type(array) is not np.ndarray and is_instance(array, "cupy", "ndarray")
 
 
-def module_of(*arrays: object) -> Any:
+def module_of(*arrays: object) -> ModuleType:
     """CuPy if any of them is on the GPU, and else NumPy."""
     return sys.modules["cupy"] if any(map(is_on_gpu, arrays)) else np
 

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from dridge.core.arrays import Indices, is_on_gpu, spans
+from dridge.core.arrays import Array, Floats, Indices, is_on_gpu, spans
 
 #: The size of a tile's arrays. What is worked out from them takes a few times as much.
 _TILE_BYTES = 2**21
@@ -58,17 +58,17 @@ class Lazy(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: Any = None) -> NDArray[Any]:
         whole = np.empty(self.shape, dtype or self.dtype)
         for targets in tiles(self):
             whole[_along(self.axis, targets)] = self.read(targets)
         return whole
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         formed = (np.asarray(each) if isinstance(each, Lazy) else each for each in inputs)
         return getattr(ufunc, method)(*formed, **options)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         keys = [*(key if isinstance(key, tuple) else [key]), *[slice(None)] * self.ndim]
         keys = keys[: self.ndim]
         run = keys[self.axis]
@@ -128,7 +128,7 @@ def mapped(function: Callable[[Any, int], Any], value: Any, axis: int = -1) -> A
     return dataclasses.replace(value, **own) if own else value
 
 
-def arrays_of(value: Any, axis: int = -1) -> Iterator[tuple[Any, int]]:
+def arrays_of(value: object, axis: int = -1) -> Iterator[tuple[Any, int]]:
     """Each array that has a target axis, with that axis, in the order that `mapped` takes them."""
     if isinstance(value, np.ndarray | Lazy):
         yield value, getattr(value, "axis", axis % value.ndim)
@@ -140,7 +140,7 @@ def arrays_of(value: Any, axis: int = -1) -> Iterator[tuple[Any, int]]:
             yield from arrays_of(getattr(value, name), axis)
 
 
-def take(value: Any, targets: slice | Indices) -> Any:
+def take(value: object, targets: slice | Indices) -> Any:
     """`value` for some of its targets, in memory."""
 
     def taken(array: Any, axis: int) -> Any:
@@ -149,28 +149,28 @@ def take(value: Any, targets: slice | Indices) -> Any:
     return mapped(taken, value)
 
 
-def in_memory(value: Any) -> Any:
+def in_memory(value: object) -> Any:
     return mapped(lambda array, _: np.asarray(array), value) if is_lazy(value) else value
 
 
-def is_lazy(value: Any) -> bool:
+def is_lazy(value: object) -> bool:
     return any(isinstance(array, Lazy) for array, _ in arrays_of(value))
 
 
-def tile_width(value: Any) -> int:
+def tile_width(value: object) -> int:
     arrays = list(arrays_of(value))
     each = sum(8 * math.prod(array.shape) // max(array.shape[axis], 1) for array, axis in arrays)
     step = max(getattr(array, "step", 1) for array, _ in arrays)
     return max(max(_TILE_BYTES // max(each, 1), _LEAST_TILE) // step, 1) * step
 
 
-def tiles(value: Any) -> list[slice]:
+def tiles(value: object) -> list[slice]:
     array, axis = next(arrays_of(value))
     count = array.shape[axis]
     return [slice(0, count)] if count <= _LEAST_TILE else list(spans(count, tile_width(value)))
 
 
-def in_tiles(*values: Any) -> Iterator[tuple[Any, ...]]:
+def in_tiles(*values: object) -> Iterator[tuple[Any, ...]]:
     """The `values` for each tile of their targets."""
     runs = tiles(values)
     if len(runs) == 1 and not is_lazy(values):
@@ -178,7 +178,7 @@ def in_tiles(*values: Any) -> Iterator[tuple[Any, ...]]:
     return (take(values, targets) for targets in runs)
 
 
-def per_target(function: Callable[..., Any], *values: Any, axis: int = -1) -> Any:
+def per_target(function: Callable[..., Any], *values: object, axis: int = -1) -> Any:
     """`function(*values)`, an array with the targets along `axis`, from a tile of them at a time.
 
     It is lazy if any of `values` is, unless it is a vector.
@@ -198,7 +198,7 @@ def per_target(function: Callable[..., Any], *values: Any, axis: int = -1) -> An
     return whole
 
 
-def transposed(matrix: Any) -> Any:
+def transposed(matrix: "Floats | Lazy") -> "Floats | Lazy":
     """With the targets along its other axis, with no copy and no reading."""
     if not isinstance(matrix, Lazy):
         return matrix.T
@@ -209,7 +209,7 @@ def _turned(read: Callable[[slice], NDArray[Any]], run: slice) -> NDArray[Any]:
     return read(run).T
 
 
-def first_rows(matrix: Any, count: int) -> Any:
+def first_rows(matrix: "Floats | Lazy", count: int) -> Any:
     """Those of a matrix whose columns are targets, with no copy and no reading."""
     if count == len(matrix):
         return matrix
@@ -218,5 +218,5 @@ def first_rows(matrix: Any, count: int) -> Any:
     return matrix[:count]
 
 
-def _applied(function: Callable[..., Any], values: tuple[Any, ...], targets: slice) -> Any:
+def _applied(function: Callable[..., Any], values: tuple[Any, ...], targets: slice) -> Array:
     return function(*take(values, targets))

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dridge.core.arrays import Array
 from dridge.core.by_target import Lazy, arrays_of, in_memory, mapped, take, tiles
 from dridge.core.errors import naming_full_disk
 
@@ -25,7 +26,7 @@ class Collector:
         self._count = 0
         self._first: Any = None
 
-    def add(self, value: Any) -> None:
+    def add(self, value: object) -> None:
         """Take the next tile's. What has no target axis is kept from the first."""
         value = spilled(value, self._scratch)
         if self._count == 0:
@@ -48,7 +49,7 @@ class Collector:
         return _Joined(shape, axis) if isinstance(tile, Lazy) else np.empty(shape, tile.dtype)
 
 
-def collected(function: Callable[..., T], *values: Any, scratch: str | None) -> T:
+def collected(function: Callable[..., T], *values: object, scratch: str | None) -> T:
     """`function(*values)`, from a tile of targets at a time. Under `scratch` it lies in files."""
     runs = tiles(values)
     if len(runs) == 1:
@@ -59,7 +60,7 @@ def collected(function: Callable[..., T], *values: Any, scratch: str | None) -> 
     return collector.result()
 
 
-def spilled(value: Any, scratch: str | None) -> Any:
+def spilled(value: object, scratch: str | None) -> Any:
     """`value` with each of its matrices in a file in `scratch`, if there is one."""
 
     def in_file(array: Any, axis: int) -> Any:
@@ -74,7 +75,7 @@ def spilled(value: Any, scratch: str | None) -> Any:
     return mapped(in_file, value)
 
 
-def _read(file: str, shape: tuple[int, ...], axis: int, run: slice) -> Any:
+def _read(file: str, shape: tuple[int, ...], axis: int, run: slice) -> Array:
     """A memory map would hold all that it had read."""
     each = math.prod(shape)
     values = np.fromfile(file, count=each * (run.stop - run.start), offset=8 * each * run.start)
@@ -88,7 +89,7 @@ class _Joined(Lazy):
         super().__init__(shape, axis, partial(_read_across, self.tiles, self.edges))
 
 
-def _read_across(tiles: list[Lazy], edges: list[int], run: slice) -> Any:
+def _read_across(tiles: list[Lazy], edges: list[int], run: slice) -> Array:
     pieces = []
     axis = tiles[0].axis
     for i in range(bisect_right(edges, run.start) - 1, bisect_left(edges, run.stop)):

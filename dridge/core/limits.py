@@ -1,7 +1,6 @@
 """Sizes far above any real use. They are refused before time or memory is spent on them."""
 
 from collections.abc import Sized
-from typing import Any
 
 #: Of one input or view.
 MOST_ROWS = 10**11
@@ -23,7 +22,7 @@ def check_limit(name: str, count: int, what: str, limit: int = MOST_CHOICES) -> 
         )
 
 
-def length_of(given: Any) -> int:
+def length_of(given: object) -> int:
     """That of a sequence, which is not made into an array to tell. Anything else counts as 1."""
     if isinstance(given, range):  # whose `len` overflows
         return max(-((given.start - given.stop) // given.step), 0)

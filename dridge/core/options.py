@@ -115,7 +115,7 @@ def _configured() -> dict[str, Any]:
     return {name: section.get(name, section.get(other, _ABSENT)) for name, other in _NAMES.items()}
 
 
-def _configure(name: str, value: Any) -> None:
+def _configure(name: str, value: object) -> None:
     if value is _ABSENT:
         dask.config.pop(f"dridge.{name}")
     else:

@@ -54,13 +54,13 @@ def _size(item: Any) -> int:
 
 
 def flatten(
-    value: Any, name: str = "value", table: Table = _RECORDS
+    value: object, name: str = "value", table: Table = _RECORDS
 ) -> tuple[Any, dict[str, NDArray[Any]]]:
     """Split `value` into a tree of strict JSON and the arrays of numbers that it refers to."""
     arrays: dict[str, NDArray[Any]] = {}
     names = {entry.cls: written for written, entry in table.items()}
 
-    def node(item: Any, path: str) -> Any:
+    def node(item: object, path: str) -> Any:
         if isinstance(item, np.ndarray | Lazy):
             return array_node(item, path)
         if isinstance(item, np.datetime64 | np.timedelta64):

@@ -1,14 +1,12 @@
 """The views that turn class labels into targets and weights."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array, Indices, Vector, to_host
+from dridge.core.arrays import Array, Indices, Labels, Vector, to_host
 from dridge.design.columns import ColumnRange
 from dridge.design.data import Data
 from dridge.design.labels import LABEL_BYTES, positions
@@ -20,7 +18,7 @@ from dridge.sources import Source
 class ClassTargets(Transform):
     """A target for each class, +1 for its rows and −1 for the others. Two classes need only one."""
 
-    classes: NDArray[Any]  #: sorted
+    classes: Labels  #: sorted
     multilabel: bool  #: whether y has a column of 0 and 1 for each class already
 
     def __post_init__(self) -> None:
@@ -52,7 +50,7 @@ class ClassTargets(Transform):
 class ClassNumbers(Transform):
     """The place of each row's label among the `classes`, their number for another, NaN for none."""
 
-    classes: NDArray[Any]
+    classes: Labels
     schema = Schema(1, 1)
 
     def __post_init__(self) -> None:
@@ -63,7 +61,7 @@ class ClassNumbers(Transform):
         return np.where(at == -2, np.nan, np.where(at == -1, len(self.classes), at))
 
 
-def numbered(labels: Source, classes: NDArray[Any]) -> Source:
+def numbered(labels: Source, classes: Labels) -> Source:
     return Transformed("y", [labels], ClassNumbers(classes))
 
 
@@ -84,7 +82,7 @@ def numbers_behind(y: Source) -> Source | None:
 class ClassWeights(Transform):
     """The weight of each row's class, times the row's own if there is a second input."""
 
-    classes: NDArray[Any]
+    classes: Labels
     weights: Vector
     schema = Schema(1, 1)
     line_bytes = LABEL_BYTES

@@ -5,6 +5,7 @@ The means are found just before X is first read, so a fit that is refused has no
 
 from typing import Any, Self
 
+import dask.array as da
 import numpy as np
 from scipy.sparse import issparse
 
@@ -82,7 +83,7 @@ class Imputed(Transformed):
             other.weights = self.weights.for_cluster(0)  # a worker may have to find the means
         return other
 
-    def wrap(self, result: Any, columns: Schema) -> Any:
+    def wrap(self, result: Array | da.Array, columns: Schema) -> Any:
         return self.X.wrap(result, columns)
 
 

@@ -1,7 +1,7 @@
 """The rows, or the columns, that a selection takes: how users name them, and where they lie."""
 
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,9 @@ from dridge.core.errors import quoted
 from dridge.sources import Source
 from dridge.sources.common.row_ids import loaded
 from dridge.sources.genotypes.sample_ids import SampleIds
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 #: Positions in the order in which they are taken. A range rises.
 Positions = range | Indices
@@ -67,7 +70,7 @@ def _check_within(positions: NDArray[Any], length: int, what: str, name: str) ->
         )
 
 
-def _plain(given: Any) -> NDArray[Any]:
+def _plain(given: object) -> NDArray[Any]:
     values = np.atleast_1d(to_host(given))
     return np.array(values.tolist()) if values.dtype.kind in "OT" else values
 
@@ -90,7 +93,7 @@ def check_mask(given: Any, labels: Any, what: str, name: str) -> None:
             )
 
 
-def _labels_of_mask(mask: Any) -> Any:
+def _labels_of_mask(mask: Any) -> "pd.DataFrame | pd.Index | None":
     if is_instance(mask, "pandas", "Series"):
         return mask.index
     if is_instance(mask, "pandas", "DataFrame"):
@@ -110,7 +113,7 @@ def _sliced(given: slice, length: int, what: str) -> range:
         ) from None
 
 
-def _by_label(wanted: NDArray[Any], labels: Any, what: str, name: str) -> Indices:
+def _by_label(wanted: NDArray[Any], labels: object, what: str, name: str) -> Indices:
     labels = loaded(labels)
     if labels is None:
         raise ValueError(

@@ -3,27 +3,26 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dridge.core.arrays import Indices, Mask
+from dridge.core.arrays import Indices, Labels, Mask
 
 #: The working memory for each label of a tile, beyond a few copies of it as it is stored.
 LABEL_BYTES = 96
 
 
-def is_absent(labels: NDArray[Any]) -> Mask:
+def is_absent(labels: Labels) -> Mask:
     """Where a label is NaN, NaT, None or pandas's NA."""
     if labels.dtype.kind not in "OT":
         return np.asarray(labels != labels)
     return np.fromiter(map(_is_absent, labels.flat), bool, labels.size).reshape(labels.shape)
 
 
-def _is_absent(label: Any) -> bool:
+def _is_absent(label: object) -> bool:
     # NA compares as NA, which is not True and refuses to be a bool.
     return label is None or not isinstance(same := label == label, bool | np.bool_) or not same
 
 
-def factorize(labels: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
+def factorize(labels: Labels) -> tuple[Labels, Indices]:
     """The distinct labels of a vector, and the place among them of each; −1 where it is absent.
 
     Python objects are told apart by their hashes, so that only the distinct ones are converted.
@@ -40,12 +39,12 @@ def factorize(labels: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
     return distinct[present], np.where(present, np.cumsum(present) - 1, -1)[codes]
 
 
-def storable(labels: NDArray[Any]) -> NDArray[Any]:
+def storable(labels: Labels) -> Labels:
     """A copy with Python objects as numbers or text, so that it sorts and can be written down."""
     return np.array(labels.tolist()) if labels.dtype.kind in "OT" else labels.copy()
 
 
-def positions(known: NDArray[Any], labels: NDArray[Any]) -> Indices:
+def positions(known: Labels, labels: Labels) -> Indices:
     """Each label's place among the sorted `known`: −1 if it is not there, and −2 if absent."""
     if labels.dtype == known.dtype and labels.dtype.kind in "biu":  # none can be absent
         at = np.searchsorted(known[:-1], labels)
@@ -62,6 +61,6 @@ def positions(known: NDArray[Any], labels: NDArray[Any]) -> Indices:
     return np.append(np.where(known[at] == values, at, -1), -2)[codes]
 
 
-def _kind(labels: NDArray[Any]) -> str:
+def _kind(labels: Labels) -> str:
     kinds = {"U": "text", "S": "bytes", "M": "dates", "m": "durations", "O": "objects"}
     return kinds.get(labels.dtype.kind, "numbers")

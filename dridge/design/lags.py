@@ -222,7 +222,7 @@ def _first_lag(coding: Coding, table: Source) -> Coding:
     return {j: coding[j] for j in table.schema.categorical}
 
 
-def _repeated(distinct: Any, count: int, block: Any) -> list[Levels]:
+def _repeated(distinct: Any, count: int, block: object) -> list[Levels]:
     return list(distinct(block)) * count
 
 

@@ -1,7 +1,7 @@
 """Matches traits and covariates to genotypes by the ids of their samples."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
@@ -13,6 +13,9 @@ from dridge.sources.alignment import genotypes_among
 from dridge.sources.common.row_ids import loaded
 from dridge.sources.genotypes.sample_ids import SampleIds, id_names
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 @dataclasses.dataclass(frozen=True)
 class Match:
@@ -21,7 +24,7 @@ class Match:
     kept: Mask  #: the genotyped samples that every input has
     notes: tuple[str, ...]
 
-    def for_every_sample(self, values: Any) -> Any:
+    def for_every_sample(self, values: da.Array) -> da.Array:
         """Lazy `values` of the samples that were kept, with NaN or None for the others."""
         is_number = values.dtype.kind in "biuf"
         blank = np.full((1, *values.shape[1:]), np.nan if is_number else None)
@@ -73,7 +76,7 @@ def matched_by_id(sources: dict[str, Source]) -> tuple[dict[str, Source], Match 
     return matched, Match(kept, notes)
 
 
-def _labels(source: Source) -> Any:
+def _labels(source: Source) -> "pd.Index | None":
     """Those that may be ids. In xarray they may be a coordinate that is not the index."""
     coords = {} if source.row_labels is None else source.row_labels.coords
     named = id_names(coords)

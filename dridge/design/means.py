@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ def sums_of(
     return sums
 
 
-def laid_out_like(block: Array, key: Any, workspace: Workspace, xp: Any = np) -> Array:
+def laid_out_like(block: Array, key: object, workspace: Workspace, xp: ModuleType = np) -> Array:
     """A float64 buffer in the order in which the values of `block` lie."""
     if abs(block.strides[0]) < abs(block.strides[1]):
         return workspace.buffer(key, block.shape[::-1], np.float64, xp).T

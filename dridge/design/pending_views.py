@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import is_instance
+from dridge.core.arrays import Input, is_instance
 from dridge.core.limits import check_limit, length_of
 from dridge.design.indexer import as_index, check_mask, positions_of
 from dridge.design.lags import lagged_view
@@ -30,7 +30,7 @@ Leaves = dict[str, tuple[Any, bool]]
 Build = Callable[[Mapping[str, Source]], Source]
 
 
-def is_blocks(X: Any) -> bool:
+def is_blocks(X: Input) -> bool:
     """SciPy's DOK format is a dict too."""
     return isinstance(X, dict) and not issparse(X)
 
@@ -49,21 +49,21 @@ class PendingView(ABC):
         return f"<dridge {type(self).__name__.lower()} of {inner}>"
 
 
-def unfold(data: Any, name: str, numeric: bool, leaves: Leaves) -> Build:
+def unfold(data: object, name: str, numeric: bool, leaves: Leaves) -> Build:
     if isinstance(data, PendingView):
         return data.unfold(name, numeric, leaves)
     leaves[name] = data, numeric
     return lambda opened: opened[name]
 
 
-def names_its_rows(data: Any) -> bool:
+def names_its_rows(data: object) -> bool:
     """Whether the user has said which dimension gives them."""
     if not isinstance(data, PendingView):
         return False
     return getattr(data, "sample_dim", None) is not None or names_its_rows(data.data)
 
 
-def with_categories(fitted: Schema | None, data: Any) -> Any:
+def with_categories(fitted: Schema | None, data: object) -> Any:
     """`data` with the columns that are categorical in `fitted` marked so, whatever their dtypes."""
     if fitted is None or not fitted.categorical:
         return data
@@ -80,9 +80,9 @@ def with_categories(fitted: Schema | None, data: Any) -> Any:
 def select(
     X: Any,
     *,
-    rows: Any = None,
-    columns: Any = None,
-    sample_dim: Any = None,
+    rows: object = None,
+    columns: object = None,
+    sample_dim: str | int | None = None,
     missing_value: Any = None,
 ) -> Any:
     """A lazy view of some rows and columns of an input, to pass as X, y, weights or groups.
@@ -118,7 +118,9 @@ def select(
 
 
 class PendingSelection(PendingView):
-    def __init__(self, data: Any, rows: Any, columns: Any, sample_dim: Any, code: Any) -> None:
+    def __init__(
+        self, data: Any, rows: Any, columns: Any, sample_dim: str | int | None, code: Any
+    ) -> None:
         self.data = as_table(data)
         self.rows = rows
         self.columns = columns
@@ -149,7 +151,7 @@ class PendingSelection(PendingView):
 
         return view
 
-    def _of(self, source: Source, columns: Any) -> Source:
+    def _of(self, source: Source, columns: object) -> Source:
         n, p = source.shape
         name = source.name
         schema = source.schema
@@ -222,7 +224,7 @@ def _column_labels(schema: Schema) -> Any:
     return next((c.values for c in schema.coordinates if (c.name,) == schema.dims), None)
 
 
-def lagged(X: Any, lags: Any, *, groups: Any = None, fill: float | None = None) -> Any:
+def lagged(X: Input, lags: object, *, groups: Input = None, fill: float | None = None) -> Any:
     """A lazy view of all the columns of X at the first lag, then at the second, and so on.
 
     At a lag, row i holds row i − lag of X. No lag is stored. Where there is no such row the
@@ -260,7 +262,7 @@ def lagged(X: Any, lags: Any, *, groups: Any = None, fill: float | None = None) 
 
 
 class Lags(PendingView):
-    def __init__(self, data: Any, lags: Any, groups: Any, fill: float | None) -> None:
+    def __init__(self, data: Any, lags: Any, groups: Input, fill: float | None) -> None:
         self.data = as_table(data)
         self.lags = lags
         self.groups = groups

@@ -3,10 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dridge.backends import Backend
-from dridge.core.arrays import Array, Indices, to_host
+from dridge.core.arrays import Array, Indices, Labels, to_host
 from dridge.core.errors import quoted
 from dridge.design.labels import LABEL_BYTES, factorize, is_absent
 from dridge.engine import Cost, Executor, Pass, Task
@@ -16,7 +15,7 @@ from dridge.sources import Source
 _LEAST_BUDGET = 32 * 10**6
 
 
-def find_runs(groups: Source, name: str) -> tuple[Indices, NDArray[Any]]:
+def find_runs(groups: Source, name: str) -> tuple[Indices, Labels]:
     """Where each run starts, followed by the number of rows; and each run's label.
 
     It reads the groups alone. `name` is that of the input that is lagged.
@@ -28,12 +27,12 @@ def find_runs(groups: Source, name: str) -> tuple[Indices, NDArray[Any]]:
     return np.append(starts[heads], groups.shape[0]), labels[heads]
 
 
-def _heads(labels: NDArray[Any]) -> Indices:
+def _heads(labels: Labels) -> Indices:
     """The first position of each run of equal labels."""
     return np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
 
 
-def interleaving(edges: Indices, labels: NDArray[Any], lags: Indices, name: str) -> str:
+def interleaving(edges: Indices, labels: Labels, lags: Indices, name: str) -> str:
     """What to tell the user if the runs are pieces of series that are mixed together; else "".
 
     A label may come back for a long run, as the number of a session does for each subject. Those
@@ -69,7 +68,7 @@ class _FindRuns(Pass):
 
     def start(self, task: Task) -> None:
         self.window = task.windows["groups"]
-        self.pieces: list[tuple[Indices, NDArray[Any]]] = []
+        self.pieces: list[tuple[Indices, Labels]] = []
 
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:
         offset, blocks = tile

@@ -147,11 +147,11 @@ class Step:
         """This layout for another pass that is no larger, such as a later batch of targets."""
         return replace(self, work=work)
 
-    def run(self, *arguments: Any) -> Any:
+    def run(self, *arguments: object) -> Any:
         """Make the pass, with these arguments to its `start`."""
         return self._run(arguments, None)
 
-    def stream(self, take: Callable[[Any], None], *arguments: Any) -> None:
+    def stream(self, take: Callable[[Any], None], *arguments: object) -> None:
         """Make a `streamed` pass, whose results are tuples, and hand on their items in order."""
 
         def deliver(counted: Counted) -> None:
@@ -201,7 +201,7 @@ class Step:
             self.executor.run_log.stop_threads()  # a live thread pins the heap that it has used
         release_freed_memory()
 
-    def lazy(self, width: int, *arguments: Any, panels: list[slice] | None = None) -> da.Array:
+    def lazy(self, width: int, *arguments: object, panels: list[slice] | None = None) -> da.Array:
         """The tasks' results, `width` values for each row, summed over `panels` of the columns."""
         backend = self.executor.backend
         height = int(np.diff(self.plan.edges).max())

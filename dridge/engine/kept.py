@@ -50,7 +50,7 @@ class Kept(Source):
             share = n_bytes * (1 / max(resources.workers, 1) + 1 / step.plan.n_tasks)
             self.shared_bytes = int(min(share, n_bytes))
 
-    def fill(self, *arguments: Any) -> None:
+    def fill(self, *arguments: object) -> None:
         """Make the pass. A piece that is lost with its worker is made again."""
         step = self._step
         client = self._step.executor.resources.client

@@ -4,12 +4,12 @@ import operator
 from collections.abc import Mapping
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
+from dridge.core.arrays import Array
 from dridge.engine.graph import PassGraph, upstream
 from dridge.engine.task import Job, merge_counted
 from dridge.sources import Source
@@ -22,7 +22,7 @@ def lazy_rows(
     height: int,
     panels: list[slice | None],
     width: int,
-    meta: Any,
+    meta: Array,
 ) -> da.Array:
     """The job's results for each `height` rows, summed over `panels` of the columns.
 

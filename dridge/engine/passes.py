@@ -67,6 +67,6 @@ class Pass(ABC):
         """What the caller gets, from the merged result and the sums of the tasks' `counts`."""
         return total
 
-    def identity(self, *arguments: Any) -> object:
+    def identity(self, *arguments: object) -> object:
         """What a checkpoint of this pass is tied to, beyond the call's inputs and settings."""
         return arguments

@@ -33,7 +33,7 @@ def _workers_have(client: distributed.Client, directory: str | Path, access: int
         return _on_all(client, os.access, mark.name, access)
 
 
-def _on_all(client: distributed.Client, holds: Callable[..., bool], *arguments: Any) -> bool:
+def _on_all(client: distributed.Client, holds: Callable[..., bool], *arguments: object) -> bool:
     # A worker that dies meanwhile gives no answer.
     return all(client.run(holds, *arguments, on_error="ignore").values())
 
@@ -67,7 +67,7 @@ class Predictions(da.Array):
     def persist(self, **options: Any) -> Any:
         return with_safe_writing(super().persist(**options))
 
-    def to_zarr(self, url: Any, *arguments: Any, **options: Any) -> Any:
+    def to_zarr(self, url: Any, *arguments: object, **options: Any) -> Any:
         if isinstance(url, str | os.PathLike) and "://" not in os.fspath(url):
             url = os.path.abspath(url)
         client = find_resources(current_options()).client
@@ -105,7 +105,7 @@ def _local_directory(url: Any) -> Path | None:
     return store.root if isinstance(store, LocalStore) else None
 
 
-def with_safe_writing(values: Any) -> Any:
+def with_safe_writing(values: object) -> Any:
     if not isinstance(values, da.Array):
         return values
     return Predictions(values.dask, values.name, values.chunks, meta=meta_from_array(values))

@@ -117,7 +117,7 @@ class Task:
                 job.advance(self._planned_lines * count / length)
 
 
-def _sparse_if_faster(tile: Any, axis: int) -> Array:
+def _sparse_if_faster(tile: Array, axis: int) -> Array:
     tile = (scipy.sparse.csr_array, scipy.sparse.csc_array)[axis](tile, copy=True)
     tile.sum_duplicates()
     # A sparse product takes some 400 times as long for each pair of values as a dense one.

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Floats, Input, Location, Matrix, Vector
 from dridge.core.errors import quoted, warn
 from dridge.core.limits import MOST_CHOICES, check_limit, length_of
 from dridge.engine import Executor
@@ -120,7 +120,13 @@ class BandedRidgeCV(Posterior, Incremental):
         self.max_iter = max_iter
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, out: Any = None
+        self,
+        X: Input,
+        y: Input,
+        sample_weight: Input = None,
+        *,
+        groups: Input = None,
+        out: Location | None = None,
     ) -> Self:
         """Fit to X and y, and choose the alphas. Folds keep each of the `groups` whole.
 
@@ -128,7 +134,7 @@ class BandedRidgeCV(Posterior, Incremental):
         """
         return self._fit(X, y, sample_weight, groups, out)
 
-    def predict_bands(self, X: Any) -> dict[Any, Any]:
+    def predict_bands(self, X: Input) -> dict[Any, Any]:
         """Each band's share of the predictions, by its name. They are lazy where `predict`'s are.
 
         With `intercept_` they sum to `predict(X)`. Any unpenalised columns have the key
@@ -189,10 +195,10 @@ class BandedRidgeCV(Posterior, Incremental):
         assert fit is not None
         first = int(np.argmax(solution.sample_counts > 0))
 
-        def of_targets(values: Any) -> Any:
+        def of_targets(values: Floats) -> Any:
             return like_y(values, solution.targets, 0)
 
-        def of_choice(values: Any) -> Any:
+        def of_choice(values: Floats) -> Any:
             return of_targets(values) if fit.per_target else values[first]
 
         criteria = np.full(solution.targets.width, fit.criterion)
@@ -209,7 +215,7 @@ class BandedRidgeCV(Posterior, Incremental):
         }
 
 
-def _bands(given: Any, features: Schema, factors: Vector | None) -> Bands:
+def _bands(given: object, features: Schema, factors: Vector | None) -> Bands:
     # This comes before the plan, so a small limit is left for the plan to refuse with all its need.
     executor = Executor.start(here=True).with_at_least(10**9)
     p = features.width
@@ -265,7 +271,7 @@ def _labels(given: Any, features: Schema) -> tuple[list[Any], Any]:
     return labels, features.input_widths
 
 
-def _checked_candidates(given: Any, bands: Bands) -> Matrix:
+def _checked_candidates(given: object, bands: Bands) -> Matrix:
     check_limit("The search", length_of(given), "candidates")
     try:
         found = np.ma.array(given, dtype=np.float64, copy=True).filled(np.nan)

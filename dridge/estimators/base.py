@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -11,6 +11,7 @@ from sklearn.utils.metadata_routing import UNUSED, get_routing_for_object
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
+from dridge.core.arrays import Input, Location
 from dridge.core.by_target import Lazy
 from dridge.core.errors import advice, check_choice, printable, warn
 from dridge.core.redaction import redacting_errors
@@ -36,6 +37,10 @@ from dridge.storage.places import place_of
 from dridge.summaries.agreement import METRICS
 from dridge.summaries.disclosure import recentred
 
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
 
 class Estimator(Pickling, BaseEstimator):
     """An estimator whose fitted attributes all follow from one record, its `_solution`."""
@@ -50,7 +55,14 @@ class Estimator(Pickling, BaseEstimator):
         """The parameters, checked, for data with these columns."""
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any = None, out: Any = None) -> Self:
+    def _fit(
+        self,
+        X: Input,
+        y: Input,
+        sample_weight: Input,
+        groups: Input = None,
+        out: Location | None = None,
+    ) -> Self:
         cv = getattr(self, "cv", "gcv")
         has_folds = criterion_of(cv, has_groups=groups is not None) == "folds"
         data = self._open(X, y=y, sample_weight=sample_weight, groups=groups)
@@ -78,7 +90,7 @@ class Estimator(Pickling, BaseEstimator):
         del solution
         return files.read(place, lambda _, saved: as_stored(saved.solution), lazy=True)
 
-    def _attributes(self, solution: Any) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, Any]:
         """The fitted attributes, by name."""
         has_own_rows = self.missing in ("per_target", "mean") and not self._labels
         counts = solution.sample_counts
@@ -92,7 +104,7 @@ class Estimator(Pickling, BaseEstimator):
             "plan_": solution.plan,
         }
 
-    def _adopt(self, solution: Any) -> None:
+    def _adopt(self, solution: Solution) -> None:
         """Become the model of `solution`, whatever was fitted before."""
         solution = recentred(solution)  # as in a file, whose model is to give the same bits
         attributes = {
@@ -116,11 +128,11 @@ class Estimator(Pickling, BaseEstimator):
         for name in [n for n in vars(self) if n.endswith("_") or n in ("_solution", "_pending")]:
             delattr(self, name)
 
-    def _open(self, X: Any, **others: Any) -> Data:
+    def _open(self, X: Input, **others: Any) -> Data:
         owner = type(self).__name__
         return open_data(X, missing=self.missing, owner=owner, labels=self._labels, **others)
 
-    def _open_like_training(self, X: Any, **others: Any) -> Data:
+    def _open_like_training(self, X: Input, **others: Any) -> Data:
         """Open new data, which must have the columns that the model was fitted to."""
         check_is_fitted(self)
         features = self._solution.features
@@ -211,7 +223,7 @@ class LinearModel(Estimator):
     intercept_: Any
     _solution: Solution
 
-    def _attributes(self, solution: Any) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, Any]:
         has_intercept = solution.penalty.fit_intercept
         coef = solution.coef
         return {
@@ -226,7 +238,7 @@ class LinearModel(Estimator):
         check_is_fitted(self)
         return np.array(self._solution.features.column_names(), object)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         """The coefficients as the column `coef` of a pandas frame, whose index is `coef_names_`.
 
         With several targets or classes, each has a run of rows, named in the column `target`.
@@ -239,7 +251,7 @@ class LinearModel(Estimator):
         labels = getattr(self, "classes_", None) if targets.names is None else None
         return long_frame(coef, names, targets.column_names("y") if labels is None else labels)
 
-    def to_xarray(self) -> Any:
+    def to_xarray(self) -> "xr.Dataset":
         """An xarray `Dataset` of `coef`, `intercept`, and `alpha` and `df` if the model has them.
 
         They lie over the dimensions and coordinates that X and y had, or else over `feature` and
@@ -295,12 +307,12 @@ class Regressor(RegressorMixin, Estimator):
         """The coefficients of each target."""
         return self._solution.features.width
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """The weighted R², averaged over the targets, from one pass over the data."""
         return mean_score(np.atleast_1d(self.score_targets(X, y, sample_weight)))
 
     def score_targets(
-        self, X: Any, y: Any, sample_weight: Any = None, *, metric: str = "r2"
+        self, X: Input, y: Input, sample_weight: Input = None, *, metric: str = "r2"
     ) -> Any:
         """A weighted score for each target, from one pass over the data.
 
@@ -327,7 +339,7 @@ class Regressor(RegressorMixin, Estimator):
 
 
 class LinearRegressor(Regressor, LinearModel):
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Input) -> Any:
         """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once."""
         data = self._open_like_training(X)
         values = blank_unestimated(predict(data, *self._to_predict()), data, self._solution)

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags
 
 from dridge.columns.schema import Schema
+from dridge.core.arrays import Input, Location
 from dridge.core.errors import warn
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearModel, per_row
@@ -27,7 +29,9 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
     _labels = ("y",)
     class_weight: Any
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Input, y: Input, classes: object = None, sample_weight: Input = None
+    ) -> Self:
         """Add rows to those of the last `fit` or `partial_fit`, with the result of one fit to all.
 
         A new label makes a new class. `classes` lists them all, if some are to be there before
@@ -40,7 +44,7 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
             )
         return self._add_rows(X, y, sample_weight, classes)
 
-    def with_alpha(self, alpha: Any) -> "RidgeClassifier":
+    def with_alpha(self, alpha: ArrayLike) -> "RidgeClassifier":
         """The fitted `RidgeClassifier` at another alpha, or one for each class. No data is read."""
         return with_alpha(self, RidgeClassifier, alpha)
 
@@ -66,7 +70,7 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         assert solution.classes is not None
         return {**super()._attributes(solution), "classes_": solution.classes.labels}
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Input) -> Any:
         """The score of each class for each row, lazily for zarr, paths and Dask input.
 
         With two classes there is one score, which is positive for `classes_[1]`.
@@ -78,7 +82,7 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         scores = blank_unestimated(predict(data, *self._to_predict()), data, self._solution)
         return per_row(scores, data, schema)
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Input) -> Any:
         """The label of each row, lazily for zarr, paths and Dask input.
 
         Under `missing="drop"`, numeric labels come as floats, and a row with NaN gets NaN; other
@@ -90,7 +94,7 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         labels = classify(data, *self._linear(), self._classes.labels, self._classes.multilabel)
         return per_row(labels, data, solution.targets if self._classes.multilabel else Schema(1, 1))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """The weighted share of rows that are classified rightly, from one pass over the data."""
         data = self._open_like_training(X, y=y, sample_weight=sample_weight)
         solution = self._solution
@@ -157,7 +161,9 @@ class RidgeClassifier(GivenAlpha, _Classifier):
         self.tol = tol
         self.max_iter = max_iter
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, out: Any = None) -> Self:
+    def fit(
+        self, X: Input, y: Input, sample_weight: Input = None, *, out: Location | None = None
+    ) -> Self:
         """Fit to X and the labels y, or to a column of 0 and 1 for each of several labels.
 
         `out` is as for `Ridge.fit`.
@@ -213,7 +219,13 @@ class RidgeClassifierCV(Spectral, _Classifier):
         self.store_basis = store_basis
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, out: Any = None
+        self,
+        X: Input,
+        y: Input,
+        sample_weight: Input = None,
+        *,
+        groups: Input = None,
+        out: Location | None = None,
     ) -> Self:
         """Fit to X and the labels y, or to a column of 0 and 1 for each of several labels.
 

@@ -2,22 +2,25 @@
 
 from typing import Any
 
+from numpy.typing import ArrayLike
+
+from dridge.core.arrays import Input
 from dridge.estimators.ridge import Ridge
 from dridge.solvers.problem import TOL
 
 
 def ridge_regression(
-    X: Any,
-    y: Any,
-    alpha: Any,
+    X: Input,
+    y: Input,
+    alpha: ArrayLike,
     *,
-    sample_weight: Any = None,
+    sample_weight: Input = None,
     solver: str = "auto",
     max_iter: int | None = None,
     tol: float = TOL,
     verbose: int = 0,
     positive: bool = False,
-    random_state: Any = None,
+    random_state: object = None,
     return_n_iter: bool = False,
     return_intercept: bool = False,
     check_input: bool = True,

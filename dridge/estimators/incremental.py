@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 from dridge.columns.schema import Schema
+from dridge.core.arrays import Input
 from dridge.core.errors import advice
 from dridge.estimators.base import Estimator, column_attributes
 from dridge.fit.fit import fit_statistics
@@ -19,7 +20,7 @@ class Streamed(Estimator):
     solver: str
     _pending: tuple[Stream, FitConfig]
 
-    def _add_rows(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+    def _add_rows(self, X: Input, y: Input, sample_weight: Input, classes: object = None) -> Self:
         earlier = vars(self)["_pending"][0] if "_pending" in vars(self) else None
         if earlier is None and "_solution" in vars(self):
             earlier = Stream.of(self._solution)
@@ -117,7 +118,7 @@ class Incremental(Streamed):
             )
         return statistics_of(summary)
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Input, y: Input, sample_weight: Input = None) -> Self:
         """Add rows to those of the last `fit` or `partial_fit`.
 
         The result is that of one fit to all of them. It is solved for when it is first asked for.

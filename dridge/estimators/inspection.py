@@ -1,13 +1,12 @@
 """What the report and the plots ask of any fitted estimator."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
 from dridge.core.errors import printable
 from dridge.estimators.base import Estimator, LinearModel
+from dridge.results.solution import Solution
 
 CRITERIA = {
     "gcv": "GCV",
@@ -25,7 +24,7 @@ def criterion_label(criterion: str, scoring: str | None) -> str:
     return label if scoring is None else label.replace("error", f"−{printable(scoring)}")
 
 
-def solution_of(model: Any, purpose: str) -> Any:
+def solution_of(model: Estimator, purpose: str) -> Solution:
     """The record of a fitted dridge estimator."""
     if not isinstance(model, Estimator):
         raise ValueError(
@@ -45,7 +44,7 @@ def is_edited(model: LinearModel) -> bool:
     )
 
 
-def target_names(model: Any) -> tuple[str, ...] | None:
+def target_names(model: Estimator) -> tuple[str, ...] | None:
     """The names of the columns of y, or the class that each target stands for."""
     targets: Schema = model._solution.targets
     if hasattr(model, "classes_") and targets.names is None:

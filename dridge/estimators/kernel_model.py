@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from dridge.core.arrays import Matrix
+from dridge.core.arrays import Input, Matrix
 from dridge.core.by_target import in_memory, per_target, take
 from dridge.design.data import Data
 from dridge.estimators.base import Regressor, like_y, per_row
@@ -100,7 +100,7 @@ class KernelRegressor(Regressor):
             raise NotFactoredError("log_marginal_likelihood_", fit, self._solution.solver)
         return float(fit.log_likelihood[self._solution.sample_counts > 0].sum())
 
-    def predict(self, X: Any, *, return_std: bool = False) -> Any:
+    def predict(self, X: Input, *, return_std: bool = False) -> Any:
         """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once.
 
         With `return_std`, also returns the posterior standard deviation of the function at each

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 from dridge.columns.schema import Schema
+from dridge.core.arrays import Input, Location
 from dridge.estimators import parameters
 from dridge.estimators.kernel_model import KernelRegressor
 from dridge.results.solution import Solution
@@ -98,7 +99,9 @@ class KernelRidge(KernelRegressor):
         self.max_iter = max_iter
         self.missing = missing
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, out: Any = None) -> Self:
+    def fit(
+        self, X: Input, y: Input, sample_weight: Input = None, *, out: Location | None = None
+    ) -> Self:
         """Fit to X and y. Rows of weight 0 are ignored, whatever they hold.
 
         `out` is as for `Ridge.fit`.
@@ -190,7 +193,13 @@ class KernelRidgeCV(KernelRegressor):
         self.missing = missing
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, out: Any = None
+        self,
+        X: Input,
+        y: Input,
+        sample_weight: Input = None,
+        *,
+        groups: Input = None,
+        out: Location | None = None,
     ) -> Self:
         """Fit to X and y, and choose alpha and gamma. Folds keep each of the `groups` whole.
 

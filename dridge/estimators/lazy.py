@@ -7,13 +7,15 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from dridge.core.arrays import Floats
 from dridge.core.by_target import Lazy, mapped, tile_width
 from dridge.engine import Executor
+from dridge.results.solution import Solution
 
 _WITHOUT_COEF = "Predictions and scores do without it, and path_.coef gives some targets'."
 
 
-def shown(value: Any) -> Any:
+def shown(value: object) -> Any:
     """An attribute as users get it: what stays in a file is a Dask array."""
     if not isinstance(value, Lazy):
         return value
@@ -22,10 +24,10 @@ def shown(value: Any) -> Any:
     return da.from_array(value, chunks, name=value.name, asarray=False, fancy=False, meta=meta)
 
 
-def as_stored(solution: Any) -> Any:
+def as_stored(solution: Solution) -> Solution:
     """Arrays that were small enough to be read at once look like those that were not."""
 
-    def stored(array: Any, axis: int) -> Any:
+    def stored(array: Floats | Lazy, axis: int) -> Any:
         if isinstance(array, Lazy):
             return array
         return Lazy(array.shape, axis, partial(_run_of, array, axis), stored=True)
@@ -42,7 +44,7 @@ def _run_of(array: np.ndarray, axis: int, targets: slice) -> np.ndarray:
     return array[*[slice(None)] * axis, targets].copy()
 
 
-def is_untouched(attribute: Any, value: Any) -> bool:
+def is_untouched(attribute: object, value: object) -> bool:
     """Whether an attribute still stands for this lazy `value`. None is one not yet formed."""
     is_shown = isinstance(attribute, da.Array) and attribute.name == getattr(value, "name", None)
     return isinstance(value, Lazy) and (attribute is None or is_shown)

@@ -5,12 +5,13 @@ its rows have no prediction.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import dask.array as da
 import numpy as np
 
 from dridge.columns.fields import LevelsMet, spelled
-from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.arrays import Array, Indices, Matrix, Vector
 from dridge.core.errors import quoted, warn
 from dridge.design.data import Data
 from dridge.fit.fixed_effects import effects_of
@@ -84,7 +85,7 @@ def _find(data: Data, solution: Solution) -> _Unestimated | None:
     return _Unestimated(coef, np.full(len(parts), -float(len(lacking))), part_of, cause)
 
 
-def blank_unestimated(values: Any, data: Data, solution: Solution) -> Any:
+def blank_unestimated(values: Array | da.Array, data: Data, solution: Solution) -> Array | da.Array:
     """`values`, with NaN in the rows that have no prediction. They are one or more runs of t."""
     found = _find(data, solution)
     if found is None:
@@ -97,7 +98,7 @@ def blank_unestimated(values: Any, data: Data, solution: Solution) -> Any:
     return np.where(lacks[:, np.resize(found.part_of, values.shape[1])], np.nan, values)
 
 
-def blank_unseen(values: Any, data: Data, spans: Spans) -> Any:
+def blank_unseen(values: Array | da.Array, data: Data, spans: Spans) -> Array | da.Array:
     """`values`, with NaN in the rows that have an unseen level in any of the `spans`."""
     if not spans:
         return values

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -23,6 +23,9 @@ from dridge.solvers.problem import MAX_ITER, FitConfig, KernelOptions
 from dridge.spectral.kernels import NAMES, Kernel
 from dridge.spectral.penalty import Spans, level_mask
 
+if TYPE_CHECKING:
+    from dridge.estimators.base import Estimator
+
 _LINEAR_SOLVERS = ("auto", "gram", "tsqr", "dual", "cg")
 #: scikit-learn's names. All mean "auto", which is exact, and iterates only where it must.
 _THEIR_SOLVERS = ("cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
@@ -30,7 +33,7 @@ _THEIR_SOLVERS = ("cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
 _LEAST_TOL = 1e-14
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
@@ -44,19 +47,23 @@ def _number(name: str, value: Any, least: float = -np.inf, *, positive: bool = F
     return float(value)
 
 
-def whole_number(name: str, value: Any, least: int = 1) -> int:
+def whole_number(name: str, value: object, least: int = 1) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
     return int(value)
 
 
-def config(model: Any, search: Search, solvers: tuple[str, ...], **others: Any) -> FitConfig:
+def config(
+    model: "Estimator", search: Search, solvers: tuple[str, ...], **others: Any
+) -> FitConfig:
     check_choice("solver", model.solver, solvers)
     solver = "auto" if model.solver in _THEIR_SOLVERS else model.solver
     return FitConfig(search, flag("fit_intercept", model.fit_intercept), solver, **others)
 
 
-def given_alpha_config(model: Any, search: Search, features: Schema, **others: Any) -> FitConfig:
+def given_alpha_config(
+    model: "Estimator", search: Search, features: Schema, **others: Any
+) -> FitConfig:
     """That of `Ridge` or `RidgeClassifier`, which have scikit-learn's parameters too."""
     flag("copy_X", model.copy_X)
     if not isinstance(model.random_state, np.random.Generator):
@@ -75,7 +82,7 @@ def given_alpha_config(model: Any, search: Search, features: Schema, **others: A
 
 
 def linear_config(
-    model: Any,
+    model: "Estimator",
     search: Search,
     features: Schema,
     solvers: tuple[str, ...] = _LINEAR_SOLVERS,
@@ -121,7 +128,7 @@ def standardization(given: Any, features: Schema) -> dict[str, Any]:
     return {"standardize": bool(is_scaled.any()), "standardized": is_scaled}
 
 
-def given_alpha(model: Any, targets: Schema, chooser: str) -> Search:
+def given_alpha(model: "Estimator", targets: Schema, chooser: str) -> Search:
     alpha = checked_alphas(model.alpha, "alpha", targets.width).reshape(-1)
     if len(alpha) not in (1, targets.width):
         raise ValueError(
@@ -133,11 +140,11 @@ def given_alpha(model: Any, targets: Schema, chooser: str) -> Search:
     return Search(alpha)
 
 
-def grid(alphas: Any) -> Vector | None:
+def grid(alphas: object) -> Vector | None:
     return None if alphas is None else checked_alphas(alphas, "alphas").reshape(-1)
 
 
-def alpha_search(model: Any, first: str = "gcv") -> Search:
+def alpha_search(model: "Estimator", first: str = "gcv") -> Search:
     """`first` is the criterion that cv="auto" starts from."""
     alphas = grid(model.alphas)
     criterion = criterion_of(model.cv)
@@ -166,7 +173,7 @@ def alpha_search(model: Any, first: str = "gcv") -> Search:
     return Search(alphas, criterion, per_target, scoring=scoring)
 
 
-def iteration_limits(model: Any, below: float = np.inf) -> dict[str, Any]:
+def iteration_limits(model: "Estimator", below: float = np.inf) -> dict[str, Any]:
     tol = _number("tol", model.tol, 0)
     if tol >= below:
         raise ValueError(f"tol must be below {below:g}; got {model.tol!r}.")
@@ -174,7 +181,7 @@ def iteration_limits(model: Any, below: float = np.inf) -> dict[str, Any]:
     return {"tol": tol or _LEAST_TOL, "max_iter": most}
 
 
-def _penalty_factors(values: Any, features: Schema) -> Vector | None:
+def _penalty_factors(values: object, features: Schema) -> Vector | None:
     if values is None:
         return None
     if isinstance(values, dict):
@@ -238,7 +245,7 @@ def _named_columns(
             yield name, span
 
 
-def kernel_options(model: Any, features: Schema, gammas: Any = None) -> KernelOptions:
+def kernel_options(model: "Estimator", features: Schema, gammas: object = None) -> KernelOptions:
     function = model.kernel if callable(model.kernel) else None
     if function is None and not (isinstance(model.kernel, str) and model.kernel in NAMES):
         raise ValueError(
@@ -287,7 +294,7 @@ def kernel_options(model: Any, features: Schema, gammas: Any = None) -> KernelOp
     )
 
 
-def seed(random_state: Any) -> int:
+def seed(random_state: object) -> int:
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**63))
     return int(check_random_state(random_state).randint(2**63, dtype=np.int64))

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Input, Location, Matrix, Vector
 from dridge.core.by_target import per_target
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearRegressor, like_y
@@ -70,7 +70,9 @@ class PCR(LinearRegressor):
         self.solver = solver
         self.missing = missing
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, out: Any = None) -> Self:
+    def fit(
+        self, X: Input, y: Input, sample_weight: Input = None, *, out: Location | None = None
+    ) -> Self:
         """Fit to X and y. The components are those of the weighted rows.
 
         `out` is as for `Ridge.fit`.

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from typing import Any, Self, SupportsIndex
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from dridge.core.by_target import Lazy
 from dridge.core.errors import advice
@@ -11,6 +11,9 @@ from dridge.estimators.portable import keeps_rows, portable_solution
 from dridge.results.solution import Solution
 from dridge.results.without_rows import shows_rows, statistics_show_rows
 from dridge.summaries.disclosure import recentred
+
+if TYPE_CHECKING:
+    from dridge.estimators.base import Estimator
 
 #: The attributes that show a selection's `fold_errors`.
 _OF_FOLDS = ("cv_results_", "fold_errors_")
@@ -38,7 +41,7 @@ class Pickling:
         return object.__reduce_ex__(twin, protocol)
 
 
-def refuse_withheld(model: Any, name: str) -> None:
+def refuse_withheld(model: "Estimator", name: str) -> None:
     """Say why an attribute that the fit made is absent."""
     selection = getattr(vars(model).get("_solution"), "selection", None)
     if name not in _OF_FOLDS or selection is None or selection.fold_errors is not None:

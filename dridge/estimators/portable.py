@@ -1,7 +1,8 @@
 """Estimators as plain data and back, by way of known classes only."""
 
 import inspect
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.sparse import issparse
@@ -12,8 +13,12 @@ from dridge.core.by_target import Lazy
 from dridge.core.errors import warn
 from dridge.estimators.lazy import as_stored, is_untouched
 from dridge.results.saved import SavedModel, SavedRandom, SavedSplitter, UnsavedSplitter
+from dridge.results.solution import Solution
 from dridge.results.without_rows import without_rows
 from dridge.summaries.disclosure import recentred
+
+if TYPE_CHECKING:
+    from dridge.estimators.base import Estimator
 
 _SPLITTERS = (
     "GroupKFold",
@@ -35,7 +40,7 @@ _SPLITTERS = (
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
-def taken_apart(model: Any) -> SavedModel:
+def taken_apart(model: "Estimator") -> SavedModel:
     """All that a fitted model is made from. Rows that `partial_fit` left pending are solved for."""
     solution = getattr(model, "_solution", None)
     if solution is None:
@@ -53,14 +58,14 @@ def keeps_rows(model: Any) -> bool:
     return getattr(model, "store_basis", "auto") is True
 
 
-def portable_solution(model: Any, solution: Any) -> Any:
+def portable_solution(model: "Estimator", solution: Solution) -> Solution:
     """What a file or a pickle of `model` holds of its `solution`."""
     if not keeps_rows(model):
         solution = without_rows(solution)
     return recentred(solution)
 
 
-def plain_parameters(model: Any) -> dict[str, Any]:
+def plain_parameters(model: "Estimator") -> dict[str, Any]:
     parameters = {}
     for name, value in model.get_params(deep=False).items():
         try:
@@ -86,7 +91,7 @@ def _differs(now: Any, fitted: Any) -> bool:
     return not np.array_equal(now, fitted, equal_nan=both_real)
 
 
-def _stand_in(name: str, value: Any, error: TypeError) -> UnsavedSplitter:
+def _stand_in(name: str, value: object, error: TypeError) -> UnsavedSplitter:
     """Only `cv` and `scoring` can be left out, since only another fit would use them."""
     if name not in ("cv", "scoring"):
         raise ValueError(
@@ -128,7 +133,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a {cls.__name__}")
 
 
-def _live(value: Any) -> Any:
+def _live(value: object) -> Any:
     if isinstance(value, dict):
         return {key: _live(each) for key, each in value.items()}
     if isinstance(value, SavedSplitter):
@@ -144,7 +149,7 @@ def _live(value: Any) -> Any:
     return value
 
 
-def _known(module: Any, names: tuple[str, ...], name: str) -> Any:
+def _known(module: ModuleType, names: tuple[str, ...], name: str) -> Any:
     if name not in names:
         raise KeyError(name)
     return getattr(module, name)

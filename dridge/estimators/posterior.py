@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
+from dridge.core.arrays import Input
 from dridge.core.errors import check_choice
 from dridge.engine import Executor
 from dridge.estimators.base import LinearRegressor, per_row
@@ -30,7 +31,7 @@ class Posterior(LinearRegressor):
     def _has_alpha_per_target(self) -> bool:
         raise NotImplementedError
 
-    def predict(self, X: Any, *, return_std: bool = False) -> Any:
+    def predict(self, X: Input, *, return_std: bool = False) -> Any:
         """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once.
 
         With `return_std`, also returns the posterior standard deviation of each fitted mean. It
@@ -114,7 +115,7 @@ class Posterior(LinearRegressor):
         found[self._solution.left_out()] = np.nan
         return np.sqrt(found[0] if len(found) == 1 else found)
 
-    def leverage(self, X: Any, sample_weight: Any = None) -> Any:
+    def leverage(self, X: Input, sample_weight: Input = None) -> Any:
         """The hat matrix's diagonal for training rows, and the same form w·xᵀA⁻¹x for others.
 
         It is lazy like `predict`, and has a target axis only where each target has its own alpha
@@ -133,7 +134,7 @@ class Posterior(LinearRegressor):
         values = map_rows(data, self._of_plain_fits(function) if each else function(whole, None))
         return per_row(values, data, solution.targets if each else Schema(1, 1))
 
-    def loo_residuals(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    def loo_residuals(self, X: Input, y: Input, sample_weight: Input = None) -> Any:
         """For each training row, y less its prediction by the fit to all the other rows.
 
         Pass the data and weights that the model was fitted to. It is lazy like `predict`.

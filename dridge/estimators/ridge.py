@@ -4,9 +4,11 @@ from operator import itemgetter
 from typing import Any, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
+from dridge.core.arrays import Input, Location
 from dridge.core.by_target import is_lazy
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearModel, like_y
@@ -76,7 +78,7 @@ class GivenAlpha(Spectral):
         return bool(np.size(self.alpha) > 1 or np.ptp(solution.alpha) > 0)
 
 
-def with_alpha(model: LinearModel, cls: type[Given], alpha: Any) -> Given:
+def with_alpha(model: LinearModel, cls: type[Given], alpha: ArrayLike) -> Given:
     """`model` as a fitted `cls`, with the parameters that the two share."""
     check_is_fitted(model)
     solution = model._solution
@@ -91,7 +93,7 @@ def with_alpha(model: LinearModel, cls: type[Given], alpha: Any) -> Given:
 
 
 class _Regression(Posterior, Incremental):
-    def with_alpha(self, alpha: Any) -> "Ridge":
+    def with_alpha(self, alpha: ArrayLike) -> "Ridge":
         """The fitted `Ridge` at another alpha, or at one for each target. No data is read.
 
         A dual fit must have kept its basis, unless the alpha is one of `path_.alphas`.
@@ -198,7 +200,9 @@ class Ridge(GivenAlpha, _Regression):
         self.tol = tol
         self.max_iter = max_iter
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, out: Any = None) -> Self:
+    def fit(
+        self, X: Input, y: Input, sample_weight: Input = None, *, out: Location | None = None
+    ) -> Self:
         """Fit to X and y. Rows of weight 0 are ignored, whatever they hold.
 
         With a path or URL as `out`, the model is written there, in place of any dridge file, and
@@ -292,7 +296,13 @@ class RidgeCV(Spectral, _Regression):
         self.store_basis = store_basis
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, out: Any = None
+        self,
+        X: Input,
+        y: Input,
+        sample_weight: Input = None,
+        *,
+        groups: Input = None,
+        out: Location | None = None,
     ) -> Self:
         """Fit to X and y, and choose alpha. Folds keep each of the `groups` whole.
 

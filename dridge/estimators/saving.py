@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from types import ModuleType
 from typing import Any
 
 from dridge.core.errors import printable
@@ -74,7 +75,7 @@ def _class_named(name: str) -> Any:
     return getattr(importlib.import_module("dridge"), name)
 
 
-def _portable() -> Any:
+def _portable() -> ModuleType:
     # Imported late: summaries are saved, loaded and merged without loading scikit-learn.
     from dridge.estimators import portable
 

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Floats, Input, Matrix, Vector
 from dridge.core.errors import quoted, warn
 from dridge.selection.scoring import NAMES, Scoring
 
@@ -17,7 +17,7 @@ from dridge.selection.scoring import NAMES, Scoring
 class _Predicted(RegressorMixin, BaseEstimator):
     """Stands in for a fitted model. Its X is its predictions."""
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Input) -> Any:
         return X
 
 
@@ -28,7 +28,7 @@ class _Classified(ClassifierMixin, BaseEstimator):
         self.classes = self.classes_ = classes
         self.multilabel = multilabel
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Input) -> Any:
         return X
 
     def predict(self, X: Any) -> Any:
@@ -51,7 +51,9 @@ class _Scorer:
             return np.array([self._score(scoring, *pair, given) for pair in pairs])
         return np.full(t, self._score(scoring, y, predicted, given))
 
-    def _score(self, scoring: Scoring, y: Any, predicted: Any, weights: Vector | None) -> float:
+    def _score(
+        self, scoring: Scoring, y: Input, predicted: Floats, weights: Vector | None
+    ) -> float:
         model: Any = _Predicted()
         if scoring.classes is not None:
             model = _Classified(scoring.classes, scoring.multilabel)

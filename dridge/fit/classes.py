@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import chdtrc
 
-from dridge.core.arrays import Vector, dense
+from dridge.core.arrays import Indices, Labels, Vector, dense
 from dridge.core.errors import advice, quoted, warn
 from dridge.design.classes import ClassTargets
 from dridge.design.data import Data
@@ -75,7 +74,7 @@ def count_classes(
 
 
 def extended(
-    known: ClassTargets | None, labels: NDArray[Any], width: int, declared: Any = None
+    known: ClassTargets | None, labels: Labels, width: int, declared: object = None
 ) -> ClassTargets:
     """The `known` classes, any that are `declared`, and the distinct `labels` of a y this wide."""
     if width > 1:
@@ -99,7 +98,7 @@ def extended(
     return ClassTargets(np.union1d(known.classes, new), multilabel=False) if len(new) else known
 
 
-def _checked_declaration(declared: Any) -> NDArray[Any]:
+def _checked_declaration(declared: object) -> Labels:
     labels = dense(declared)
     if labels.ndim != 1 or not len(labels) or is_absent(labels).any():
         raise ValueError(f"classes must be a list of labels; got {declared!r}.")
@@ -128,7 +127,7 @@ def with_classes(solution: Solution, coding: ClassTargets | None) -> Solution:
     return replace(solution, classes=Classes(coding.classes, coding.multilabel))
 
 
-def _warn_if_sorted(classes: NDArray[Any], counts: NDArray[Any]) -> None:
+def _warn_if_sorted(classes: Labels, counts: Indices) -> None:
     """Warn if a class is bunched in few folds, by far more than chance would bunch it."""
     counts = counts[:, counts.any(axis=0)]
     sizes = counts.sum(axis=1)
@@ -147,7 +146,7 @@ def _warn_if_sorted(classes: NDArray[Any], counts: NDArray[Any]) -> None:
         )
 
 
-def given_weights(given: Mapping[Any, Any] | None, classes: NDArray[Any]) -> Vector | None:
+def given_weights(given: Mapping[Any, Any] | None, classes: Labels) -> Vector | None:
     if given is None:
         return None
     weights = np.array([given.get(label, 1.0) for label in classes])
@@ -156,7 +155,7 @@ def given_weights(given: Mapping[Any, Any] | None, classes: NDArray[Any]) -> Vec
     return weights.astype(np.float64)
 
 
-def _spare_weights(given: Mapping[Any, Any] | None, classes: NDArray[Any]) -> str:
+def _spare_weights(given: Mapping[Any, Any] | None, classes: Labels) -> str:
     """A sentence on the labels that have a weight by mistake, if any seem to."""
     labels = set(classes)
     unknown = [label for label in given or () if label not in labels]
@@ -169,7 +168,7 @@ def _spare_weights(given: Mapping[Any, Any] | None, classes: NDArray[Any]) -> st
     )
 
 
-def warn_of_spare_weights(given: Mapping[Any, Any] | None, classes: NDArray[Any]) -> None:
+def warn_of_spare_weights(given: Mapping[Any, Any] | None, classes: Labels) -> None:
     """Where more rows may come, and with them the class."""
     spare = _spare_weights(given, classes)
     if spare:

@@ -115,7 +115,7 @@ class Stream:
             return self.statistics
         return recoded(self.statistics, *coding.in_terms_of(self.summed))
 
-    def _holding(self, data: Data, config: FitConfig, declared: Any) -> "Stream | None":
+    def _holding(self, data: Data, config: FitConfig, declared: object) -> "Stream | None":
         """With these rows in the buffer; None if they are too many, or need a closer look."""
         size = sum(source.nbytes for source in data.sources.values())
         known = self.statistics
@@ -148,7 +148,9 @@ class Stream:
         return replace(self, coding=coding, waiting=(*self.waiting, batch), room=self.room - size)
 
 
-def with_rows(stream: Stream | None, data: Data, config: FitConfig, declared: Any = None) -> Stream:
+def with_rows(
+    stream: Stream | None, data: Data, config: FitConfig, declared: object = None
+) -> Stream:
     """`stream` and the rows of `data`. A classifier's user may have `declared` its classes."""
     if stream is not None and (held := stream._holding(data, config, declared)) is not None:
         return held

@@ -1,7 +1,8 @@
 """Summaries as users ask for them."""
 
-from typing import Any, Literal
+from typing import Literal
 
+from dridge.core.arrays import Input
 from dridge.core.errors import advice, check_choice
 from dridge.design.data import Data
 from dridge.design.levels import blaming_levels
@@ -13,9 +14,9 @@ from dridge.summaries.statistics import Statistics, statistics_bytes
 
 
 def summarize(
-    X: Any,
-    y: Any,
-    sample_weight: Any = None,
+    X: Input,
+    y: Input,
+    sample_weight: Input = None,
     *,
     solver: Literal["gram", "tsqr"] = "gram",
     missing: Literal["raise", "drop"] = "raise",

@@ -1,11 +1,10 @@
 """The plot of a model that has an alpha for each band of columns."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from dridge.core.errors import check_choice, printable
+from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import shortened, solution_of
 from dridge.plots._common import axes, checked_target, thin_ticks
 
@@ -14,7 +13,7 @@ LABELS = {"variance": "prior variance", "df": "degrees of freedom", "alpha": "al
 
 
 def bands(
-    model: Any, *, show: str = "variance", target: int | None = None, ax: Axes | None = None
+    model: Estimator, *, show: str = "variance", target: int | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each band's prior variance, degrees of freedom or alpha.
 

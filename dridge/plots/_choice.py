@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Floats, Matrix, Vector
 from dridge.core.by_target import in_tiles
+from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import criterion_label, solution_of
 from dridge.estimators.pcr import PCR
 from dridge.plots._common import MARK, axes, checked_target, spectrum_of, target_of, thin_ticks
@@ -36,11 +37,13 @@ def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -
         raise ValueError(
             f"{type(model).__name__} chose nothing, so it has no criterion. Use RidgeCV."
         )
+    selection = solution.selection
     which = slice(None) if target is None else [checked_target(solution, target)]
     if isinstance(model, PCR):
         errors = np.reshape(model.cv_errors_, (len(model.cv_errors_), -1))
     else:
-        errors = solution.selection.errors
+        assert selection is not None
+        errors = selection.errors
     curve = shared_curve(errors if target is None else errors[:, which])
     ax = axes(ax)
     if isinstance(model, PCR):
@@ -49,9 +52,10 @@ def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.set(xlabel="components", ylabel="GCV")
     else:
+        assert selection is not None
         alphas, order = np.unique(solution.grid, return_index=True)
         (line,) = ax.plot(alphas, curve[order], marker="." if len(alphas) < 20 else "")
-        folds = solution.selection.fold_errors
+        folds = selection.fold_errors
         if folds is not None and hasattr(model, "fold_errors_"):
             _band(ax, alphas, curve[order], _of_each_fold(folds, target)[:, order], line)
         chosen = np.unique(solution.alpha[which])
@@ -60,8 +64,8 @@ def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -
         for i, each in enumerate(chosen[:: max(len(chosen) // _MOST_MARKS, 1)]):
             ax.axvline(each, **MARK, label=None if i else label)
         _alpha_axis(ax, alphas)
-        criteria = " or ".join(np.unique(solution.selection.criteria[which]))
-        ax.set(ylabel=criterion_label(criteria, solution.selection.scoring))
+        criteria = " or ".join(np.unique(selection.criteria[which]))
+        ax.set(ylabel=criterion_label(criteria, selection.scoring))
     finite = curve[np.isfinite(curve)]
     if len(finite) and 0 < 30 * finite.min() < finite.max() and ax.get_ylabel() != "REML":
         ax.set_yscale("log")
@@ -70,7 +74,7 @@ def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -
 
 
 def filter_factors(
-    model: Any, *, n_components: int | None = None, target: int = 0, ax: Axes | None = None
+    model: Estimator, *, n_components: int | None = None, target: int = 0, ax: Axes | None = None
 ) -> Axes:
     """The share of each principal component that ridge keeps, beside the 1 or 0 of PCR.
 
@@ -108,7 +112,7 @@ def filter_factors(
     return ax
 
 
-def _of_each_fold(errors: Any, target: int | None) -> Matrix:
+def _of_each_fold(errors: Floats, target: int | None) -> Matrix:
     """One target's curves, or their mean over the targets that the fold tests. Shape (folds, a)."""
     if target is not None:
         return errors[:, :, target]

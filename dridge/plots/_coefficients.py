@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.errors import check_choice, printable
+from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import shortened, solution_of
 from dridge.estimators.pcr import PCR
 from dridge.plots._common import MARK, axes, spectrum_of, target_of, thin_ticks
@@ -25,7 +26,9 @@ _DRAWN = 500
 _LONGEST_INSIDE = 10
 
 
-def trace(model: Any, *, against: str = "alpha", target: int = 0, ax: Axes | None = None) -> Axes:
+def trace(
+    model: Estimator, *, against: str = "alpha", target: int = 0, ax: Axes | None = None
+) -> Axes:
     """The ridge trace: each coefficient times its column's standard deviation, along the path.
 
     The 10 largest at the model's alpha are named, and at most 500 are drawn.
@@ -78,7 +81,7 @@ def trace(model: Any, *, against: str = "alpha", target: int = 0, ax: Axes | Non
     return ax
 
 
-def lcurve(model: Any, *, target: int = 0, ax: Axes | None = None) -> Axes:
+def lcurve(model: Estimator, *, target: int = 0, ax: Axes | None = None) -> Axes:
     """The norm of the scaled coefficients against that of the residuals, as alpha varies.
 
     It marks the model's alpha, and the corner if the curve has one.
@@ -117,7 +120,7 @@ def lcurve(model: Any, *, target: int = 0, ax: Axes | None = None) -> Axes:
 
 
 def risk(
-    model: Any,
+    model: Estimator,
     coef: ArrayLike,
     noise_variance: ArrayLike,
     *,
@@ -185,7 +188,7 @@ def _largest(effects: Vector) -> np.ndarray:
 
 
 def _ridge_path(
-    model: Any, purpose: str, target: int
+    model: Estimator, purpose: str, target: int
 ) -> tuple[Solution, int, Decomposition, Vector, float]:
     """The target's solution, its place there, the decomposition, the grid and its own alpha."""
     solution, target = target_of(model, purpose, target)

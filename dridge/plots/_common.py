@@ -8,6 +8,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator, ScalarFormatter
 
 from dridge.estimators.inspection import solution_of
+from dridge.results.solution import Solution
 from dridge.spectral.spectrum import Spectrum
 
 #: The line that marks a chosen value.
@@ -37,7 +38,7 @@ def thin_ticks(axis: Axis) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-def checked_target(solution: Any, target: int) -> int:
+def checked_target(solution: Solution, target: int) -> int:
     t = solution.targets.width
     if not (isinstance(target, numbers.Integral) and -t <= target < t):
         raise ValueError(

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import solution_of
 from dridge.plots import bands, cv_curve, filter_factors, lcurve, trace
 
 
-def overview(model: Any) -> Figure:
+def overview(model: Estimator) -> Figure:
     """One figure of the plots that need nothing but this model."""
     solution = solution_of(model, "A plot")
     drawings = []

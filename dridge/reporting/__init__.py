@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dridge.estimators.base import Estimator
 from dridge.reporting.facts import gather, like_fitted
 from dridge.reporting.layout import MOST_TABLES, lay_out
 from dridge.reporting.rendering import as_html, as_text
@@ -27,7 +28,7 @@ def facts_of(subject: Any) -> dict[str, Any]:
     return like_fitted(gather(subject, None))
 
 
-def report(model: Any) -> Report:
+def report(model: Estimator) -> Report:
     """Describe a fitted model or a `Summary`. It reads no data.
 
     The report gives alpha, the degrees of freedom, R² on the training rows, the criterion, the

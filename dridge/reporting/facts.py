@@ -9,6 +9,7 @@ import numpy as np
 
 from dridge.core.arrays import Indices, Mask, Matrix, Vector
 from dridge.core.by_target import in_memory, per_target
+from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import is_edited, solution_of, target_names
 from dridge.fit.fixed_effects import absorbed_note, effects_of
 from dridge.reporting.notes import notes_on
@@ -147,7 +148,7 @@ def _at_best(errors: Matrix, best: Indices) -> Vector:
     return errors[best, np.arange(len(best))]
 
 
-def _of_kernel(model: Any, solution: Solution, fit: KernelFit) -> Facts:
+def _of_kernel(model: Estimator, solution: Solution, fit: KernelFit) -> Facts:
     kernel = fit.expansion.kernel
     facts = {
         **_of_data(solution),
@@ -175,7 +176,7 @@ def _df_of_spectrum(solution: Solution) -> Vector:
     return solution.spectrum.df(solution.alpha)
 
 
-def _of_linear(model: Any, solution: Solution, most_targets: int | None) -> Facts:
+def _of_linear(model: Estimator, solution: Solution, most_targets: int | None) -> Facts:
     facts = {
         **_of_data(solution),
         "target_names": target_names(model),

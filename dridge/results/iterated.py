@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.interpolate import BarycentricInterpolator
 
-from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.arrays import Floats, Indices, Matrix, Vector
 from dridge.core.by_target import axes
 from dridge.core.errors import advice, warn
 from dridge.core.records import record
@@ -83,7 +83,7 @@ class IteratedPath(RidgePath):
 
     def intercept(
         self, alpha: float | None = None, *, targets: ArrayLike | slice | None = None
-    ) -> Any:
+    ) -> Floats:
         """The intercepts that go with `coef`, with axes (alpha, target)."""
         return self._pick(self._kept().intercept, alpha, targets)[()]
 
@@ -96,7 +96,7 @@ class IteratedPath(RidgePath):
             )
         return self._coefficients
 
-    def _pick(self, values: Any, alpha: float | None, targets: Any) -> Any:
+    def _pick(self, values: Floats, alpha: float | None, targets: Any) -> Floats:
         kept = self._kept()
         chosen = self._targets(targets)
         alphas = self.alphas if alpha is None else checked_alphas(alpha, "alpha")

@@ -25,7 +25,7 @@ _SLACK_ON_GRID = 100
 _LOST = 1.0
 
 
-def checked_alphas(values: Any, name: str, n_targets: int = 1) -> NDArray[np.float64]:
+def checked_alphas(values: object, name: str, n_targets: int = 1) -> NDArray[np.float64]:
     """A float64 copy of one alpha or a list of them, each finite and not negative."""
     check_limit(name, length_of(values), "values", max(MOST_CHOICES, n_targets))
     try:

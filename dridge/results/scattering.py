@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Indices
+from dridge.core.arrays import Floats, Indices
 from dridge.core.by_target import Lazy, is_lazy
 
 
@@ -34,7 +34,7 @@ def scattered(
 
 def _scattered(
     values: Sequence[Any], columns: list[Indices], shape: tuple[int, ...], axis: int, run: slice
-) -> Any:
+) -> Floats:
     found = np.full((*shape[:axis], run.stop - run.start, *shape[axis + 1 :]), np.nan)
     before = [slice(None)] * axis
     for value, own in zip(values, columns, strict=True):

@@ -6,10 +6,9 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Indices, Mask, Matrix, Vector
+from dridge.core.arrays import Indices, Labels, Mask, Matrix, Vector
 from dridge.core.by_target import axes, in_memory, take
 from dridge.core.errors import advice
 from dridge.core.records import record
@@ -39,7 +38,7 @@ _NOTHING_LEFT = 1e-3
 class Classes:
     """What the targets of a classifier stand for."""
 
-    labels: NDArray[Any]
+    labels: Labels
     multilabel: bool
 
 

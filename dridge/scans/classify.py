@@ -4,9 +4,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dridge.core.arrays import Array, Matrix, Vector, is_on_gpu, to_host
+from dridge.core.arrays import Array, Labels, Matrix, Vector, is_on_gpu, to_host
 from dridge.design.classes import ClassTargets, coded, numbered
 from dridge.design.data import Data
 from dridge.design.reading import Tile
@@ -41,9 +40,7 @@ class _BestClass(RowFunction):
         return apply
 
 
-def classify(
-    data: Data, coef: Matrix, intercept: Vector, classes: NDArray[Any], multilabel: bool
-) -> Any:
+def classify(data: Data, coef: Matrix, intercept: Vector, classes: Labels, multilabel: bool) -> Any:
     """The labels, shape (rows, 1) or (rows, labels), lazily if X is lazy."""
     inputs, scores = predictor(data.with_row_count(), coef, intercept)
     positions = map_rows(inputs, _BestClass(scores, multilabel))
@@ -57,7 +54,7 @@ def classify(
     return positions.map_blocks(partial(_look_up, table), meta=_look_up(table, meta_of(positions)))
 
 
-def _look_up(table: NDArray[Any], positions: Array) -> Array:
+def _look_up(table: Labels, positions: Array) -> Array:
     if is_on_gpu(positions) and table.dtype.kind in "biuf":
         table = np.asarray(table, like=positions)
     else:
@@ -98,7 +95,7 @@ class _ShareRight(Score):
 
 
 def accuracy(
-    data: Data, coef: Matrix, intercept: Vector, classes: NDArray[Any], multilabel: bool
+    data: Data, coef: Matrix, intercept: Vector, classes: Labels, multilabel: bool
 ) -> float:
     """The weighted share of rows whose labels are all right."""
     if multilabel:

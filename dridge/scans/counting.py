@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dridge.backends import Backend
-from dridge.core.arrays import Array, Indices, is_on_gpu, to_host
+from dridge.core.arrays import Array, Indices, Labels, is_on_gpu, to_host
 from dridge.core.errors import about
 from dridge.core.hashing import distinct_count, hashed, sketch_of
 from dridge.core.records import record
@@ -26,7 +26,7 @@ from dridge.scans.gather import gathered_bytes
 
 @record
 class Counts:
-    values: NDArray[Any]  #: sorted
+    values: Labels  #: sorted
     counts: NDArray[np.int64]  #: of each value in each run of rows, shape (values, runs)
     room: int  #: the bytes that the two may take
     sketch: NDArray[np.uint64] | None = None  #: in place of them, once they took more
@@ -62,7 +62,7 @@ class Counts:
         return Counts(self.values[:0].copy(), self.counts[:0].copy(), self.room, sketch)
 
 
-def _distinct(a: Any, b: Any) -> NDArray[Any]:
+def _distinct(a: Any, b: Any) -> Labels:
     both = np.concatenate([a, b])
     both.sort(kind="stable")  # which only merges two sorted runs
     return both[np.append(True, both[1:] != both[:-1])]
@@ -131,7 +131,7 @@ class CountLabels(RowPass):
     def result(self) -> Counts:
         return self.total
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: "Counts") -> bool:
         return self.all_present
 
 
@@ -167,7 +167,7 @@ def _rooms(enough: float) -> Iterator[int]:
     return (int(np.ceil(2 ** (power / 2))) for power in range(top, 31, -1))
 
 
-def checked_classes(labels: NDArray[Any]) -> NDArray[Any]:
+def checked_classes(labels: Labels) -> Labels:
     mixed = labels.dtype == object and len({isinstance(x, str | bytes) for x in labels}) > 1
     values = storable(labels)
     if mixed or values.ndim != 1 or values.dtype.kind not in "biufSUMm":

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Indices, to_host
+from dridge.core.arrays import Array, Indices, to_host
 from dridge.design.data import Data
 from dridge.design.reading import Tile
 from dridge.engine import Task
@@ -12,7 +12,7 @@ from dridge.scans.rowwise import RowFunction, executor_for
 from dridge.scans.score import Score
 
 
-def lacks_estimate(marks: Any) -> Any:
+def lacks_estimate(marks: Array) -> Any:
     """`marks` are minus a row's number of such levels, or a fraction where a null was filled in."""
     return marks < -0.999
 

@@ -1,7 +1,6 @@
 """Predictions with their standard deviations, where some values of X may have been filled in."""
 
-from typing import Any
-
+import dask.array as da
 import numpy as np
 
 from dridge.core.arrays import Array, Vector
@@ -11,7 +10,7 @@ from dridge.engine import Task
 from dridge.scans.rowwise import RowFunction, TileFunction, map_rows
 
 
-def means_and_stds(data: Data, function: RowFunction) -> Any:
+def means_and_stds(data: Data, function: RowFunction) -> Array | da.Array:
     """The values of a `function` whose second half is standard deviations, as `map_rows` has them.
 
     They are NaN for a row that was filled in or has unknown lags, since a model does not know how

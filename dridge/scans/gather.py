@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dridge.backends import Backend
-from dridge.core.arrays import Array, Indices, Matrix, Vector, to_host
+from dridge.core.arrays import Array, Indices, Labels, Matrix, Vector, to_host
 from dridge.design.labels import storable
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Executor, Pass, Step, Task
@@ -62,7 +62,7 @@ class Rows:
     X: Matrix
     targets: Matrix
     weights: Vector
-    groups: NDArray[Any] | None
+    groups: Labels | None
     n_dropped: int
 
 

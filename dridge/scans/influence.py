@@ -1,7 +1,7 @@
 """The values for each row that follow from xᵀA⁻¹x: leverages, errors, leave-one-out residuals."""
 
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -168,7 +168,7 @@ class LooResiduals(_FromBasis):
         return np.errstate(divide="ignore", invalid="ignore")(apply)
 
 
-def _weighted(values: Array, weights: Array | None, xp: Any) -> Array:
+def _weighted(values: Array, weights: Array | None, xp: ModuleType) -> Array:
     if weights is None:
         return values
     column = xp.asarray(weights)[:, None]

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
+import dask.array as da
 import numpy as np
 from scipy.sparse import issparse
 
@@ -68,7 +68,7 @@ class _Given(RowFunction):
         return lambda X, Y, weights: X
 
 
-def predict(data: Data, coef: Matrix | Lazy, intercept: Vector) -> Any:
+def predict(data: Data, coef: Matrix | Lazy, intercept: Vector) -> Array | da.Array:
     """Shape (rows, t), as `map_rows` gives it."""
     if isinstance(coef, Lazy):
         return in_batches(data, coef, lambda own: Prediction(coef.part(own), intercept[own]))
@@ -80,7 +80,9 @@ def predict(data: Data, coef: Matrix | Lazy, intercept: Vector) -> Any:
     return map_rows(data, Prediction(coef, intercept)) if in_panels is None else in_panels
 
 
-def in_batches(data: Data, coef: Lazy, of_batch: Callable[[slice], RowFunction]) -> Any:
+def in_batches(
+    data: Data, coef: Lazy, of_batch: Callable[[slice], RowFunction]
+) -> Array | da.Array:
     """Predictions whose coefficients are read, or formed, for a batch of targets at a time."""
     data = data.with_row_count()
     X = data.X
@@ -128,7 +130,7 @@ def predictor(data: Data, coef: Matrix, intercept: Vector) -> tuple[Data, RowFun
     return data.with_sources(X=open_source(in_panels, "The prediction from X")), _Given(len(coef))
 
 
-def _in_panels(data: Data, coef: Matrix, intercept: Vector) -> Any:
+def _in_panels(data: Data, coef: Matrix, intercept: Vector) -> da.Array | None:
     """Lazy predictions summed over panels of columns, or None if whole rows do as well."""
     X = data.X
     height, width = X.chunk_shape

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from dridge.backends import Backend
@@ -152,7 +153,7 @@ def executor_for(data: Data) -> Executor:
     )
 
 
-def map_rows(data: Data, function: RowFunction, blank: slice = slice(0)) -> Any:
+def map_rows(data: Data, function: RowFunction, blank: slice = slice(0)) -> Array | da.Array:
     """The function's values, shape (rows, width): a Dask array if X is lazy, else as X is held.
 
     The `blank` values are NaN for a row with unknown lags.

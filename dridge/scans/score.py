@@ -65,7 +65,7 @@ class Score(RowPass):
     def result(self) -> Any:
         return self.total
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: Agreement) -> bool:
         return result.is_finite
 
 

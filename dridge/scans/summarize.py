@@ -110,7 +110,7 @@ class Summarize(RowPass):
     def result(self) -> Any:
         return dataclasses.replace(self.summarizer.result(), known_norm=self.weight_norm)
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: Statistics) -> bool:
         return result.is_finite
 
 

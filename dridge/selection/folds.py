@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.core.arrays import Array, Indices, is_on_gpu, spans, to_device
+from dridge.core.arrays import Array, Indices, Labels, is_on_gpu, spans, to_device
 from dridge.design.labels import factorize, storable
 from dridge.summaries.statistics import Statistics
 
@@ -101,7 +101,7 @@ class Folds:
 
     n_splits: int
     listed: Sequence[SplitTable] = ()  #: if there are none, split i tests unit i
-    groups: NDArray[Any] | None = None  #: the distinct groups, sorted
+    groups: Labels | None = None  #: the distinct groups, sorted
     unit_of_group: Indices | None = None
     edges: Indices | None = None  #: where each unit after the first starts
 

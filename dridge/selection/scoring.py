@@ -6,12 +6,13 @@ others need the residuals themselves, which a solver hands to a `ScoreAccumulato
 
 import dataclasses
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.core.arrays import Array, Indices, Matrix, Vector, to_host
+from dridge.core.arrays import Array, Indices, Labels, Matrix, Vector, to_host
 from dridge.core.records import record
 from dridge.summaries.agreement import Agreement, correlation, r_squared
 
@@ -29,7 +30,7 @@ class Scoring:
     #: What only the data can tell.
     n_rows: int = 0
     is_weighted: bool = False
-    classes: NDArray[Any] | None = None
+    classes: Labels | None = None
     multilabel: bool = False
 
     @property
@@ -136,7 +137,9 @@ class ScoreTotals:
 class ScoreAccumulator:
     """Takes the residuals of some rows at successive alphas. y and those are on `xp`'s device."""
 
-    def __init__(self, kind: str, rows: Indices, y: Array, weights: Vector, xp: Any = np) -> None:
+    def __init__(
+        self, kind: str, rows: Indices, y: Array, weights: Vector, xp: ModuleType = np
+    ) -> None:
         self.kind = kind
         self.rows = rows
         self.weights = weights

@@ -7,9 +7,9 @@ from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from dridge.core.arrays import Indices, to_host
+from dridge.core.arrays import Indices, Labels, to_host
 from dridge.core.errors import advice
 from dridge.core.limits import check_limit, length_of
 from dridge.design.classes import ClassTargets
@@ -130,7 +130,7 @@ def contiguous_edges(n: int, k: int) -> Indices:
     return np.cumsum(n // k + (np.arange(k - 1) < n % k))
 
 
-def _by_group(groups: NDArray[Any], sizes: NDArray[Any], k: int) -> Folds:
+def _by_group(groups: Labels, sizes: NDArray[Any], k: int) -> Folds:
     """As `GroupKFold` does: the largest group first, each to the fold with the fewest rows."""
     if k > len(groups):
         raise ValueError(f"cv={k} needs {k} groups, but there are {len(groups)}. Use fewer folds.")
@@ -183,7 +183,9 @@ def _labels(executor: Executor, source: Source) -> NDArray[Any]:
     return labels[:, 0] if labels.shape[1] == 1 else labels
 
 
-def _as_seen_by_splitter(executor: Executor, source: Source | None, given: Any, role: str) -> Any:
+def _as_seen_by_splitter(
+    executor: Executor, source: Source | None, given: object, role: str
+) -> Any:
     if source is None:
         return None
     # A splitter knows these kinds as they are. Of others it would lose a mask, or not read them.
@@ -211,7 +213,7 @@ class _Unread:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._read().reshape(self.shape), dtype)
 
     def __getitem__(self, index: Any) -> Any:

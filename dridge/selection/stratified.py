@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dridge.backends import Backend
-from dridge.core.arrays import Array, spans, to_host
+from dridge.core.arrays import Array, Labels, spans, to_host
 from dridge.design.classes import numbered
 from dridge.engine import Cost, Executor, MemoryEstimate
 from dridge.scans.gather import Gather, plan_gathering
@@ -22,7 +22,7 @@ _RUN = 2**16
 class _GatherClasses(Gather):
     """Each row's class as a small number. Rows that have none of the classes make one more."""
 
-    def __init__(self, labels: Source, classes: NDArray[Any]) -> None:
+    def __init__(self, labels: Source, classes: Labels) -> None:
         super().__init__(numbered(labels, classes))
         self.n_classes = len(classes)
         self.dtype = np.min_scalar_type(self.n_classes)
@@ -42,7 +42,7 @@ class _GatherClasses(Gather):
 def stratified_folds(
     executor: Executor,
     labels: Source,
-    classes: NDArray[Any],
+    classes: Labels,
     k: int,
     require: Callable[[MemoryEstimate], None],
 ) -> Folds:

@@ -26,7 +26,7 @@ from dridge.sources.tables.table import Table, as_table
 from dridge.sources.zarr.opening import dimension_names, open_zarr, reading_metadata
 
 
-def along(data: Any, name: str, numeric: bool, sample_dim: Any) -> Any:
+def along(data: Any, name: str, numeric: bool, sample_dim: str | int | None) -> Any:
     """A source, or else `data` in a form that `open_source` reads the right way."""
     axis_among = partial(axis_of, sample_dim, name)
     open_plain = partial(open_source, name=name, numeric=numeric)
@@ -62,7 +62,7 @@ def along(data: Any, name: str, numeric: bool, sample_dim: Any) -> Any:
     return _array_along(data, name, numeric, sample_dim)
 
 
-def _array_along(data: Any, name: str, numeric: bool, sample_dim: Any) -> Any:
+def _array_along(data: Any, name: str, numeric: bool, sample_dim: str | int | None) -> Any:
     if not hasattr(data, "shape"):
         data = as_array(data, name, numeric, any_shape=True)
     shape = tuple(data.shape or ())
@@ -89,7 +89,7 @@ def _array_along(data: Any, name: str, numeric: bool, sample_dim: Any) -> Any:
     return _with_dimensions(source, dims, shape, axis)
 
 
-def axis_of(sample_dim: Any, name: str, dims: Sequence[Hashable]) -> int:
+def axis_of(sample_dim: str | int | None, name: str, dims: Sequence[Hashable]) -> int:
     """The axis that `sample_dim` stands for. A dimension that has no name is None in `dims`."""
     if sample_dim is None:
         return 0

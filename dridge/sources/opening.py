@@ -45,7 +45,7 @@ ZARR_LIKE = (str, os.PathLike, zarr.Array, zarr.Group, zarr.abc.store.Store, Sto
 
 
 @redacting_errors
-def open_source(data: Any, name: str, *, numeric: bool = True) -> Source:
+def open_source(data: object, name: str, *, numeric: bool = True) -> Source:
     """Open the argument `name` without reading it. Labels such as groups are not `numeric`."""
     source = _open(data, name, numeric)
     if numeric and source.dtype.kind == "c":
@@ -61,7 +61,7 @@ def open_source(data: Any, name: str, *, numeric: bool = True) -> Source:
     return source
 
 
-def _open(data: Any, name: str, numeric: bool) -> Source:
+def _open(data: object, name: str, numeric: bool) -> Source:
     if isinstance(data, np.ndarray):
         return _open_array(data, name, numeric)
     if isinstance(data, Source):
@@ -103,11 +103,11 @@ def _open_array(array: Any, name: str, numeric: bool) -> Source:
     return ArraySource(array if np.ma.is_masked(array) else np.asarray(array), name, numeric)
 
 
-def is_dask_frame(data: Any) -> bool:
+def is_dask_frame(data: object) -> bool:
     return is_instance(data, "dask.dataframe", "DataFrame", "Series")
 
 
-def _open_optional(data: Any, name: str, numeric: bool) -> Source | None:
+def _open_optional(data: object, name: str, numeric: bool) -> Source | None:
     """Open an object of one of the libraries that dridge does not depend on."""
     data = as_table(data)
     if isinstance(data, Table):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,9 @@ def float_rows(X: Array) -> Array:
     return X.astype(np.float64, order="C")
 
 
-def on_finite_rows(evaluate: Callable[[Array], Array], X: Array, filler: Vector, xp: Any) -> Array:
+def on_finite_rows(
+    evaluate: Callable[[Array], Array], X: Array, filler: Vector, xp: ModuleType
+) -> Array:
     """`evaluate` of the rows of X, and NaN for those that are not finite. `filler` is one that is.
 
     A kernel could make a number of infinity, and a user's own need not expect NaN.
@@ -262,7 +265,9 @@ class _PairByPair:
         return np.array([[self.function(a, b) for b in others] for a in to_host(A)])
 
 
-def on_blocks(function: Callable[..., Any], X: Array, xp: Any) -> Callable[[Array, Array], Array]:
+def on_blocks(
+    function: Callable[..., Any], X: Array, xp: ModuleType
+) -> Callable[[Array, Array], Array]:
     """`function`, for blocks. One that gives no matrix for some of X's is tried on two rows."""
     count = 3 + (X.shape[1] == 3)  # a matrix product of the blocks must not pass for theirs
     rows = X[np.arange(count) % len(X)]
@@ -276,7 +281,7 @@ def on_blocks(function: Callable[..., Any], X: Array, xp: Any) -> Callable[[Arra
     return function
 
 
-def _checked(result: Any, shape: tuple[int, ...], xp: Any) -> Array:
+def _checked(result: Array, shape: tuple[int, ...], xp: ModuleType) -> Array:
     values = xp.asarray(result)
     if values.shape != shape or values.dtype.kind not in "biuf":
         raise ValueError(

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Floats, Matrix, Vector
 from dridge.spectral.covariance import canonical_variances
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.spectrum import Spectrum
@@ -49,7 +49,7 @@ def checked_noise(spectrum: Spectrum, noise_variance: Any) -> Vector:
     return noise
 
 
-def _numbers(values: Any, name: str, shape: tuple[int, ...], one: str) -> Any:
+def _numbers(values: object, name: str, shape: tuple[int, ...], one: str) -> Floats:
     try:
         array = np.asarray(values, np.float64)
     except (TypeError, ValueError):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Mask, Matrix, Vector, spans
+from dridge.core.arrays import Floats, Mask, Matrix, Vector, spans
 from dridge.core.by_target import axes, per_target
 from dridge.core.records import record
 
@@ -72,7 +72,7 @@ class Spectrum:
             return formula(self)
         return np.where(self.removed.targets, formula(self.net()), formula(self))
 
-    def in_batches(self, formula: Callable[[Vector], Any], alphas: Vector) -> Any:
+    def in_batches(self, formula: Callable[[Vector], Any], alphas: Vector) -> Floats:
         """A formula of many alphas, in a working space that does not grow with them."""
         step = max(_BATCH // max(self.rank, len(self.residual), 1), 16)
         return np.concatenate([formula(alphas[some]) for some in spans(len(alphas), step)])

@@ -3,7 +3,6 @@
 import math
 import numbers
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -11,9 +10,10 @@ import scipy.sparse
 
 from dridge.core.arrays import EPS, Matrix, Vector
 from dridge.core.limits import MOST_DIFFERENCES, MOST_IN_PENALTY, check_limit
+from dridge.summaries.sparse import Sparse
 
 
-def difference_penalty(shape: Any, *, order: int = 2, axis: int | None = None) -> Any:
+def difference_penalty(shape: object, *, order: int = 2, axis: int | None = None) -> Sparse:
     """The `penalty_matrix` DᵀD that keeps neighbouring coefficients alike.
 
     Parameters
@@ -46,7 +46,7 @@ def difference_penalty(shape: Any, *, order: int = 2, axis: int | None = None) -
             "would have no penalty. Lower the order."
         )
 
-    def along(axis: int) -> Any:
+    def along(axis: int) -> Sparse:
         steps = scipy.sparse.eye_array(sizes[axis], format="csr")
         for _ in range(order):
             steps = steps[1:] - steps[:-1]
@@ -58,7 +58,7 @@ def difference_penalty(shape: Any, *, order: int = 2, axis: int | None = None) -
     return scipy.sparse.csr_array(sum(map(along, axes)))
 
 
-def _is_whole(value: Any) -> bool:
+def _is_whole(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 

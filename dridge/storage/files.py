@@ -11,6 +11,7 @@ import numpy as np
 import zarr
 from zarr.abc.store import Store
 
+from dridge.core.arrays import Array
 from dridge.core.by_target import Lazy, arrays_of
 from dridge.core.errors import naming_denial, naming_full_disk, printable
 from dridge.core.records import flatten, unflatten
@@ -41,7 +42,7 @@ CLASSES = (
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
 
 
-def write(place: Place, kind: str, name: str, value: Any, scratch: str | None = None) -> None:
+def write(place: Place, kind: str, name: str, value: object, scratch: str | None = None) -> None:
     """`kind` is one of `CLASSES`, and the paths of the arrays start with `name`.
 
     A cluster's workers write the arrays that are worked out from the files in `scratch`.
@@ -161,7 +162,9 @@ def _read_arrays(place: Place, manifest: dict[str, Any], lazy: bool) -> dict[str
 
 
 @redacting_errors
-def _read_later(place: Place, group: str, name: str, entry: dict[str, Any], targets: slice) -> Any:
+def _read_later(
+    place: Place, group: str, name: str, entry: dict[str, Any], targets: slice
+) -> Array:
     try:
         with place.reading() as store, _blaming(place, name):
             return slabs.read_slabs(store, f"{group}/{name}", entry, targets)

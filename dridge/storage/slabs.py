@@ -8,7 +8,7 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 
-from dridge.core.arrays import spans
+from dridge.core.arrays import Array, spans
 from dridge.core.by_target import Lazy
 from dridge.engine.shared_paths import write_on_workers
 from dridge.sources.zarr.opening import has_gone
@@ -25,7 +25,7 @@ def slab_width(arrays: list[tuple[Any, int]]) -> int:
 
 
 def write_slabs(
-    group: zarr.Group, name: str, array: Any, axis: int, width: int, scratch: str | None
+    group: zarr.Group, name: str, array: Array | Lazy, axis: int, width: int, scratch: str | None
 ) -> dict[str, Any]:
     """Store an array, and return its entry in the manifest. A lazy one may read `scratch`."""
     count = array.shape[axis]
@@ -45,7 +45,7 @@ def write_slabs(
     return {**described, "axis": axis, "width": width, "crc32": checksums}
 
 
-def _write_run(stored: zarr.Array, array: Any, axis: int, run: slice) -> list[int]:
+def _write_run(stored: zarr.Array, array: Array | Lazy, axis: int, run: slice) -> list[int]:
     """Gives the checksum of each of its slabs."""
     before = [slice(None)] * axis
     values = stored[*before, run] = array[*before, run]

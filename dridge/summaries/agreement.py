@@ -1,6 +1,6 @@
 """How well predictions agree with targets, in sums that merge exactly."""
 
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -34,7 +34,13 @@ class Agreement:
 
     @classmethod
     def of_rows(
-        cls, y: Array, predicted: Array, weights: Array, metric: str, xp: Any, gaps: bool = False
+        cls,
+        y: Array,
+        predicted: Array,
+        weights: Array,
+        metric: str,
+        xp: ModuleType,
+        gaps: bool = False,
     ) -> "Agreement":
         """All three are float64 on the device of `xp`. With `gaps`, a NaN in y is left out."""
         n, t = y.shape

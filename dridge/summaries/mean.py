@@ -1,7 +1,7 @@
 """Weighted column means that lose nothing when they are far from zero."""
 
 import math
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -78,7 +78,7 @@ class Mean:
     def on_host(self) -> "Mean":
         return Mean(self.weight, to_host(self.origin), to_host(self.offset))
 
-    def on(self, xp: Any) -> "Mean":
+    def on(self, xp: ModuleType) -> "Mean":
         return Mean(self.weight, xp.asarray(self.origin), xp.asarray(self.offset))
 
 

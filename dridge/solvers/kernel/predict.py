@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from dridge.core.arrays import Array, Vector
@@ -25,7 +25,7 @@ _Variance = Callable[[Array, Array], Array]
 _MANY_ROWS = 2**14
 
 
-def predict_by_kernel(data: Data, expansion: Expansion) -> Any:
+def predict_by_kernel(data: Data, expansion: Expansion) -> Array | da.Array:
     """Shape (rows, t), as `map_rows` gives it."""
     coef = expansion.coef
     if not isinstance(coef, Lazy):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -105,7 +104,7 @@ class MultiplyKernel(_OverTiles):
         self.right = self.xp.asarray(np.ascontiguousarray(right))
         self.total = self.xp.zeros(right.shape)
 
-    def identity(self, *arguments: Any) -> object:
+    def identity(self, *arguments: object) -> object:
         return arguments[-1]
 
     def add(self, tile: _Tile) -> None:

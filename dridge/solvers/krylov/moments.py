@@ -1,7 +1,6 @@
 """The first pass of an iteration: the moments of the columns in each set of rows."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
@@ -14,7 +13,7 @@ from dridge.selection.folds import Folds
 from dridge.solvers.krylov.passes import ShiftedTile, VectorPass
 from dridge.summaries.centring import RowWeights, centre_tile
 from dridge.summaries.mean import Mean
-from dridge.summaries.sparse import shift_full_columns
+from dridge.summaries.sparse import Sparse, shift_full_columns
 
 #: A squared mean of up to this many variances costs too few digits to be taken out first.
 _FAR = 16
@@ -120,7 +119,7 @@ class MeasureColumns(VectorPass):
                 )
 
     def _measure(
-        self, tile: ShiftedTile, squared: Any, used: Indices | slice, weights: Vector
+        self, tile: ShiftedTile, squared: Sparse | None, used: Indices | slice, weights: Vector
     ) -> Measured:
         """Of the rows that are `used`. The others have `weights` of 0."""
         own = weights[used]
@@ -143,12 +142,12 @@ class MeasureColumns(VectorPass):
     def is_finite(self, result: ColumnMoments) -> bool:
         return all(np.isfinite(each.squares).all() for each in (result.sets[0].x, result.sets[0].y))
 
-    def identity(self, *arguments: Any) -> object:
+    def identity(self, *arguments: object) -> object:
         folds = self.folds
         return folds and ([t.segment_of_unit for t in folds.listed], folds.unit_of_group)
 
 
-def _sparse_moments(tile: Any, squared: Any, weights: Vector) -> Moments:
+def _sparse_moments(tile: Sparse, squared: Sparse, weights: Vector) -> Moments:
     total = float(weights.sum())
     origin = np.zeros(tile.shape[1])
     offset = weights @ tile / total

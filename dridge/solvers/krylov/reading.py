@@ -126,7 +126,7 @@ class Reader:
         )
         return True
 
-    def run(self, step: Step, *arguments: Any) -> Any:
+    def run(self, step: Step, *arguments: object) -> Any:
         if id(step) not in self._steps:
             self._steps[id(step)] = _quiet(step)
         result, _ = self._steps[id(step)].run(*arguments)

@@ -28,7 +28,7 @@ def open_flattened(values: Any, name: str, open_plain: Callable[[Any], Source]) 
     return _Strided(values, name, None, plain_block(values[:0]).dtype)
 
 
-def _flattens(values: Any) -> bool:
+def _flattens(values: Array) -> bool:
     rows_last = np.moveaxis(values, 0, -1)
     return values.size == 0 or values[0].flags.c_contiguous or rows_last.flags.c_contiguous
 

@@ -3,7 +3,7 @@
 import copy
 import math
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dask.base import tokenize
 
@@ -16,8 +16,11 @@ from dridge.sources.common.packing import Packing, unpacked
 from dridge.sources.common.refusals import refuse_cube
 from dridge.sources.common.sliced import SlicedSource
 
+if TYPE_CHECKING:
+    import h5py
 
-def open_hdf5(dataset: Any, name: str, axis: int | None = None) -> Readable:
+
+def open_hdf5(dataset: "h5py.Dataset", name: str, axis: int | None = None) -> Readable:
     """Only with an `axis` for its rows may it have more than two dimensions."""
     if not dataset:
         raise ValueError(f"{name} is a dataset of an HDF5 file that is closed. Keep it open.")
@@ -34,7 +37,9 @@ class _HDF5Source(SlicedSource):
     # A lazy result would outlive the `with` block that keeps the file open.
     lazy = False
 
-    def __init__(self, dataset: Any, name: str, axis: int, packing: Packing | None) -> None:
+    def __init__(
+        self, dataset: "h5py.Dataset", name: str, axis: int, packing: Packing | None
+    ) -> None:
         super().__init__(dataset, name, dataset.chunks, axis=axis)
         self.path = os.path.abspath(dataset.file.filename)
         self.member = dataset.name
@@ -69,7 +74,7 @@ class _HDF5Source(SlicedSource):
         with h5py.File(self.path, "r") as file:
             return self._checked(file[self.member], box)
 
-    def _checked(self, dataset: Any, box: Box) -> Array:
+    def _checked(self, dataset: "h5py.Dataset", box: Box) -> Array:
         block = dataset[box]
         if self.absent is not None:
             self.absent.of(dataset).check_block(box, block)
@@ -88,7 +93,7 @@ class _HDF5Source(SlicedSource):
         return tokenize(self.path, self.member, changed, super().fingerprint())
 
 
-def _undeclared_marker(dataset: Any, packing: Packing | None) -> Any:
+def _undeclared_marker(dataset: "h5py.Dataset", packing: Packing | None) -> Any:
     """A fill value such as −9999, if no attribute says that it is missing, and else None."""
     if dataset.dtype.kind not in "iuf" or current_options().absent_chunks == "fill":
         return None
@@ -97,7 +102,7 @@ def _undeclared_marker(dataset: Any, packing: Packing | None) -> Any:
     return None if fill != fill or fill in (0, 1, *declared) else fill
 
 
-def missing_markers(dataset: Any, name: str) -> list[float]:
+def missing_markers(dataset: "h5py.Dataset", name: str) -> list[float]:
     """The stored numbers that stand for no value, other than 0 and 1, which any data may have."""
     if current_options().absent_chunks == "fill":
         return []
@@ -108,7 +113,7 @@ def missing_markers(dataset: Any, name: str) -> list[float]:
 
 
 def absent_hdf5_chunks(
-    dataset: Any, name: str, axis: int, packing: Packing | None
+    dataset: "h5py.Dataset", name: str, axis: int, packing: Packing | None
 ) -> "_AbsentHDF5Chunks | None":
     """None if the file has all of the dataset, or does not say."""
     if dataset.dtype.kind not in "biuf" or not dataset.size:
@@ -130,7 +135,7 @@ def absent_hdf5_chunks(
 
 
 class _AbsentHDF5Chunks(AbsentChunks):
-    def of(self, dataset: Any) -> "_AbsentHDF5Chunks":
+    def of(self, dataset: "h5py.Dataset") -> "_AbsentHDF5Chunks":
         """This check, with the verdicts that it has reached, for another opening of the dataset."""
         other = copy.copy(self)
         other.array = dataset

@@ -1,20 +1,24 @@
 """Stored arrays that Dask or xarray reads for us, with the check for absent chunks put in."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import dask.array as da
 import numpy as np
 import zarr
 
-from dridge.core.arrays import is_instance
+from dridge.core.arrays import Array, is_instance
 from dridge.core.errors import advice
 from dridge.sources.arrays.hdf5 import absent_hdf5_chunks, missing_markers
 from dridge.sources.common.absent import AbsentChunks
 from dridge.sources.dask.array_internals import with_arrays_replaced
 from dridge.sources.zarr.absent import AbsentZarrChunks
 
+if TYPE_CHECKING:
+    import xarray as xr
 
-def watched_dask_array(array: Any, name: str) -> Any:
+
+def watched_dask_array(array: da.Array, name: str) -> da.Array:
     markers: set[float] = set()
 
     def watch(stored: Any) -> Any:
@@ -29,7 +33,7 @@ def watched_dask_array(array: Any, name: str) -> Any:
     return array.map_blocks(partial(_without_markers, sorted(markers), name), meta=array)
 
 
-def _without_markers(markers: list[float], name: str, block: Any) -> Any:
+def _without_markers(markers: list[float], name: str, block: Array) -> Array:
     if type(block) is np.ndarray and (is_marker := np.isin(block, markers)).any():
         raise ValueError(
             f"{name} has the value {block[is_marker][0]}, which its HDF5 dataset uses for what is "
@@ -40,7 +44,7 @@ def _without_markers(markers: list[float], name: str, block: Any) -> Any:
     return block
 
 
-def watched_variable(variable: Any, name: str) -> Any:
+def watched_variable(variable: "xr.Variable", name: str) -> "xr.Variable":
     """An xarray variable that is read on demand."""
     from dridge.sources.common.xarray_internals import variable_with_stores_watched
 
@@ -77,7 +81,7 @@ class _Watched:
     def oindex(self) -> "_Watched":
         return _Watched(self._stored.oindex, self._absent)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         block = self._stored[key]
         shape = self._absent.array.shape
         given = key if isinstance(key, tuple) else (key,)

@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
+from numpy.typing import DTypeLike
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
@@ -18,6 +19,9 @@ from dridge.core.errors import NeverWrittenError
 from dridge.core.limits import MOST_COLUMNS, MOST_ROWS, check_limit
 from dridge.sources.common.cursor import Cursor
 from dridge.sources.common.plain import as_tensor
+
+if TYPE_CHECKING:
+    from dridge.engine import Executor
 
 Graph = dict[Hashable, Any]
 Region = tuple[slice, slice]  #: rows and columns
@@ -49,7 +53,7 @@ class Source(ABC):
     inputs: Sequence["Source"] = ()  #: those that a view is made from
 
     def __init__(
-        self, name: str, n_rows: int, schema: Schema, dtype: Any, chunk_shape: tuple[int, int]
+        self, name: str, n_rows: int, schema: Schema, dtype: DTypeLike, chunk_shape: tuple[int, int]
     ) -> None:
         check_limit(name, n_rows, "rows", MOST_ROWS)
         check_limit(name, schema.width, "columns", MOST_COLUMNS)
@@ -100,7 +104,7 @@ class Source(ABC):
         """The memory for working out each line of a tile, in a pass along this `axis`."""
         return self.line_bytes
 
-    def prepare(self, executor: Any, axis: int) -> None:  # noqa: B027
+    def prepare(self, executor: "Executor", axis: int) -> None:  # noqa: B027
         """Find out whatever it must know before a pass along this `axis` can read it."""
 
     def edge_before(self, axis: int, position: int) -> int:

@@ -31,7 +31,7 @@ def is_held(data: Any) -> bool:
     return any(is_instance(data, *kind) for kind in _HELD)
 
 
-def as_array(data: Any, name: str, numeric: bool, *, any_shape: bool = False) -> Array:
+def as_array(data: object, name: str, numeric: bool, *, any_shape: bool = False) -> Array:
     """`data` as a NumPy or SciPy sparse array: a view of it where there is one."""
     if isinstance(data, range):
         check_limit(f"{name}, a range,", length_of(data), "values", MOST_IN_RANGE)
@@ -93,7 +93,7 @@ def _with_nulls(present: Any, is_null: Any) -> Array:
     return array
 
 
-def _is_sequence(data: Any) -> bool:
+def _is_sequence(data: object) -> bool:
     """Whether NumPy would take it an item at a time."""
     kind = type(data)
     if isinstance(data, str | bytes | Mapping) or any(hasattr(kind, a) for a in _OF_ARRAYS):
@@ -129,7 +129,7 @@ def _row(item: Any, numeric: bool) -> Any:
     return [_cell(each, numeric) for each in item] if _is_sequence(item) else _cell(item, numeric)
 
 
-def _cell(item: Any, numeric: bool) -> Any:
+def _cell(item: object, numeric: bool) -> Any:
     if item is np.ma.masked:
         return np.nan if numeric else None
     if isinstance(item, _SCALARS) or not hasattr(item, "__array__"):

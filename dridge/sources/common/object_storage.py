@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import fsspec.config
+from fsspec import AbstractFileSystem
 
 from dridge.core.errors import printable
 
@@ -25,7 +26,7 @@ def storage_options(url: str, given: dict[str, Any] | None = None) -> dict[str, 
     return options
 
 
-def fetch(filesystem: Any, path: str, start: int, stop: int) -> bytes:
+def fetch(filesystem: AbstractFileSystem, path: str, start: int, stop: int) -> bytes:
     """These bytes of a file, in one request that does not read ahead."""
     if not filesystem.async_impl:
         with filesystem.open(path, "rb", cache_type="none") as file:

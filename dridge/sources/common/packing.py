@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from dask.base import tokenize
+from numpy.typing import DTypeLike
 
 from dridge.backends import Workspace
 from dridge.core.arrays import Array
@@ -74,7 +75,7 @@ def _number(attributes: Mapping[str, Any], key: str, default: float, name: str) 
     return float(found[0])
 
 
-def _undecodable(name: str, key: str, given: Any) -> ValueError:
+def _undecodable(name: str, key: str, given: object) -> ValueError:
     return ValueError(
         f"{name} has the attribute {key} = {printable(given)[:80]}, which is not a number, so its "
         f"values cannot be decoded. Mend the attribute, or decode {name}[...] yourself."
@@ -88,7 +89,9 @@ def unpacked(stored: Readable, packing: Packing | None) -> Readable:
 class Decoded(Readable):
     """Stored numbers, unpacked and masked a block at a time."""
 
-    def __init__(self, stored: Readable, decode: Callable[[Array], Array], dtype: Any) -> None:
+    def __init__(
+        self, stored: Readable, decode: Callable[[Array], Array], dtype: DTypeLike
+    ) -> None:
         super().__init__(stored.name, stored.shape[0], stored.schema, dtype, stored.chunk_shape)
         self.stored = stored
         self.decode = decode

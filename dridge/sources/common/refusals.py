@@ -36,13 +36,13 @@ class NotNumbersError(ValueError, TypeError):
     """Bad input is a `ValueError`, and for this kind scikit-learn expects a `TypeError`."""
 
 
-def type_name(data: Any) -> str:
+def type_name(data: object) -> str:
     """Its library and its class, as in "polars.LazyFrame"."""
     library = type(data).__module__.partition(".")[0]
     return printable(f"{library}.{type(data).__name__}".removeprefix("builtins."))
 
 
-def not_an_array(data: Any, name: str, reason: str = "") -> ValueError:
+def not_an_array(data: object, name: str, reason: str = "") -> ValueError:
     way = _WAYS.get(type_name(data), _ANY_WAY)
     if isinstance(data, Mapping):
         way = "Only X may be a dict of blocks. If it holds columns, pass pandas.DataFrame({name})."
@@ -57,7 +57,7 @@ def not_an_array(data: Any, name: str, reason: str = "") -> ValueError:
 
 
 @contextmanager
-def converting(data: Any, name: str) -> Iterator[None]:
+def converting(data: object, name: str) -> Iterator[None]:
     """Another library's refusal to give up the values of `data` becomes our own."""
     try:
         yield
@@ -97,7 +97,7 @@ def other_length(whose: str, row: int, found: int, length: int) -> ValueError:
     )
 
 
-def refuse_cube(data: Any, shape: tuple[Any, ...], name: str) -> None:
+def refuse_cube(data: object, shape: tuple[Any, ...], name: str) -> None:
     if len(shape) > 2:
         way = _FLATTENED_BY.get(type_name(data), "numpy.reshape({name}, (len({name}), -1))")
         raise ValueError(

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask.base import tokenize
 
 from dridge.core.arrays import is_instance
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class UnreadIndex:
     origin: object  #: equal for inputs that are the same rows of one table
     read: Callable[[], Any]
 
-    def __getitem__(self, rows: Any) -> "UnreadIndex":
+    def __getitem__(self, rows: object) -> "UnreadIndex":
         return UnreadIndex((self.origin, tokenize(rows)), lambda: self.read()[rows])
 
 
@@ -30,7 +33,7 @@ def loaded(labels: Any) -> Any:
     return labels
 
 
-def counts_from_zero(labels: Any) -> bool:
+def counts_from_zero(labels: "pd.Index | pd.Series") -> bool:
     """Whether they are 0, 1, 2 and so on, as pandas numbers rows that have no labels."""
     if is_instance(labels, "pandas", "RangeIndex"):
         return bool(labels.start == 0 and labels.step == 1)
@@ -39,6 +42,6 @@ def counts_from_zero(labels: Any) -> bool:
     return np.array_equal(labels, np.arange(len(labels)))
 
 
-def may_be_row_numbers(labels: Any) -> bool:
+def may_be_row_numbers(labels: "pd.Index") -> bool:
     """Whether they are whole numbers without a name, as is left of a count after `dropna`."""
     return labels.dtype.kind in "iu" and labels.name in (None, "dim_0")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from dask.base import tokenize
+from numpy.typing import DTypeLike
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
@@ -22,7 +23,7 @@ class SlicedSource(Readable):
         array: Any,
         name: str,
         chunks: tuple[int, ...] | None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         axis: int = 0,
     ) -> None:
         """`dtype` is that of its blocks, where the array declares another or none."""

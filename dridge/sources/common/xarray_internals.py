@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from xarray.backends.locks import NETCDFC_LOCK
@@ -10,6 +10,11 @@ from xarray.backends.netCDF4_ import BaseNetCDF4Array
 from xarray.backends.zarr import ZarrArrayWrapper
 from xarray.coding.common import lazy_elemwise_func
 from xarray.core.indexing import ExplicitlyIndexed
+
+from dridge.core.arrays import Array
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 __all__ = [
     "NETCDFC_LOCK",
@@ -21,12 +26,14 @@ __all__ = [
 _NETCDF_DEFAULT_FILL = 9.969209968386869e36
 
 
-def is_read_on_demand(variable: Any) -> bool:
+def is_read_on_demand(variable: "xr.Variable") -> bool:
     """Whether asking a `Variable` for its `data` would load it from a file."""
     return isinstance(variable._data, ExplicitlyIndexed) and not variable._in_memory
 
 
-def variable_with_stores_watched(variable: Any, watch: Callable[[Any], Any]) -> Any:
+def variable_with_stores_watched(
+    variable: "xr.Variable", watch: Callable[[Any], Any]
+) -> "xr.Variable":
     other = variable.copy(deep=False)
     other._data = with_stores_watched(variable._data, watch)
     return other
@@ -51,5 +58,5 @@ def with_stores_watched(lazy: Any, watch: Callable[[Any], Any]) -> Any:
     return other
 
 
-def _without_default_fill(values: Any) -> Any:
+def _without_default_fill(values: Array) -> Array:
     return np.where(values == _NETCDF_DEFAULT_FILL, np.nan, values)

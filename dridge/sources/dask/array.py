@@ -4,6 +4,7 @@ from bisect import bisect_right
 from itertools import accumulate
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import scipy.sparse
 from dask.task_spec import List, Task, TaskRef
@@ -29,7 +30,7 @@ def nominal_height(width: int) -> int:
 class DaskSource(Source):
     computed = True
 
-    def __init__(self, array: Any, name: str, schema: Schema | None = None) -> None:
+    def __init__(self, array: da.Array, name: str, schema: Schema | None = None) -> None:
         self.order = RowOrder(array)
         #: Sources with the same origin are cut from one computation of their rows.
         self.origin: object = self.order

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import scipy.sparse
 
@@ -42,7 +43,7 @@ def sliceable(chunk: Any, name: str = "a Dask array") -> Array:
     return chunk.toarray() if scipy.sparse.issparse(chunk) else chunk
 
 
-def with_plain_chunks(array: Any, name: str, numeric: bool) -> Any:
+def with_plain_chunks(array: da.Array, name: str, numeric: bool) -> da.Array:
     """A Dask array that declares the kind of chunk, and the dtype, that tasks will work on."""
     if is_plain(meta_of(array)):
         return array

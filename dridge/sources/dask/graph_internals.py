@@ -5,12 +5,17 @@
 
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import dask.array as da
 from dask._task_spec import convert_legacy_graph
 from dask.highlevelgraph import MaterializedLayer
 from dask.task_spec import Task
 from dask.utils import M
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import pandas as pd
 
 Graph = dict[Hashable, Any]
 
@@ -49,7 +54,7 @@ def reading_task(key: Hashable, *call: Any, reads: bool) -> Task:
     return Task(key, *call, _data_producer=reads)
 
 
-def meta_of(collection: Any) -> Any:
+def meta_of(collection: "da.Array | dd.DataFrame | dd.Series") -> Any:
     """The empty array, frame or series that stands for a chunk of a Dask collection."""
     return collection._meta
 
@@ -59,7 +64,7 @@ def _is(expression: Any, *classes: str) -> bool:
     return any(each.__name__ in classes for each in type(expression).__mro__)
 
 
-def share_partitions(frame: Any, other: Any) -> bool:
+def share_partitions(frame: "dd.DataFrame | dd.Series", other: "dd.DataFrame | dd.Series") -> bool:
     """Whether two frames are worked out partition by partition from the same rows."""
     from dask.dataframe.dask_expr._expr import are_co_aligned
 
@@ -70,17 +75,17 @@ def share_partitions(frame: Any, other: Any) -> bool:
     )
 
 
-def readers(frame: Any) -> list[Any]:
+def readers(frame: "dd.Series") -> list[Any]:
     """The frames that `frame` starts from."""
     return [_collection(each) for each in frame.expr.walk() if _is(each, "IO")]
 
 
-def moves(frame: Any) -> set[str]:
+def moves(frame: "dd.Series") -> set[str]:
     """The names of the shuffles, sorts, merges and groupings behind a frame."""
     return {each._name for each in frame.expr.walk() if _is(each, *_MOVE_ROWS)}
 
 
-def partition_counts(joined: Any) -> set[int]:
+def partition_counts(joined: "dd.Series") -> set[int]:
     """The numbers of partitions of the frames that `map_partitions` was given."""
     return {each.npartitions for each in joined.expr.dependencies()}
 
@@ -116,7 +121,7 @@ def _draws(expression: Any) -> dict[str, Any]:
     return found
 
 
-def stated_lengths(frame: Any) -> tuple[int, ...]:
+def stated_lengths(frame: "dd.DataFrame | dd.Series") -> tuple[int, ...]:
     """The rows of each partition if metadata has them, as Parquet's does, and else nothing."""
     from dask.dataframe.dask_expr._expr import Lengths, Literal
 
@@ -127,13 +132,13 @@ def stated_lengths(frame: Any) -> tuple[int, ...]:
     return tuple(lengths.value) if isinstance(lengths, Literal) else ()
 
 
-def before_dummies(frame: Any) -> Any:
+def before_dummies(frame: "dd.DataFrame | dd.Series") -> "dd.DataFrame | dd.Series":
     """A frame with partitions as long as this one's, taken ahead of `get_dummies` if it can be."""
     *_, earliest = [frame.expr, *(e.frame for e in _lineage(frame.expr) if _is(e, "GetDummies"))]
     return _collection(earliest)
 
 
-def held_index(frame: Any) -> Any:
+def held_index(frame: "dd.DataFrame | dd.Series") -> "pd.Index | None":
     """The index of a frame that has the rows of a pandas frame as they stand, and else None."""
     *_, first = _lineage(frame.expr)
     if _is(first, "FromPandas") and first.operand("_partitions") is None:
@@ -159,7 +164,7 @@ def _lineage(expression: Any) -> Iterator[Any]:
         yield from _lineage(inputs[0])
 
 
-def _collection(expression: Any) -> Any:
+def _collection(expression: Any) -> "dd.DataFrame | dd.Index | dd.Series":
     from dask.dataframe.dask_expr import new_collection
 
     return new_collection(expression)
@@ -182,7 +187,7 @@ def _task_roles() -> dict[Callable[..., Any], str]:
     }
 
 
-def frame_tasks(array: Any) -> Iterator[tuple[str, Any, Any]]:
+def frame_tasks(array: da.Array) -> Iterator[tuple[str, Any, Any]]:
     """The role, key and task of each step behind a Dask array that bears on the order of rows."""
     if "dask.dataframe" not in sys.modules:
         return
@@ -245,6 +250,6 @@ def with_tasks_replaced(graph: Any, replace: Callable[[Hashable, Task], Task]) -
     return {key: visit(key, task) for key, task in convert_legacy_graph(dict(graph)).items()}
 
 
-def computed(frame: Any) -> Any:
+def computed(frame: "dd.Index") -> "pd.Index":
     """A frame, a series or an index in pandas, with the rows that a fit draws from it."""
     return with_own_draws({"frame": frame})["frame"].compute()

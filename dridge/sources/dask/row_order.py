@@ -28,7 +28,7 @@ class RowOrder:
     It is read from tasks, and not from a frame's expression, since `.values` leaves nothing else.
     """
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: da.Array) -> None:
         steps: dict[str, dict[Any, Any]] = defaultdict(dict)
         for role, key, task in frame_tasks(array):
             steps[role][key] = task

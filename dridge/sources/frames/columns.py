@@ -33,7 +33,7 @@ def distinct(block: Any) -> list[Levels]:
     return [as_levels(_factorized(column)[1]) for column in columns]
 
 
-def category_codes(column: Any, index: LevelIndex) -> Vector:
+def category_codes(column: pd.Series, index: LevelIndex) -> Vector:
     codes, values = _factorized(column)
     return code_table(index, values, np.zeros(len(values), bool))[codes]
 
@@ -46,7 +46,7 @@ def may_be_lists(dtype: Any) -> bool:
     return dtype == np.dtype(object) or _is_arrow_list(dtype)
 
 
-def list_length(column: Any) -> int | None:
+def list_length(column: pd.Series) -> int | None:
     """That of the column's first value, if that is a list of numbers."""
     if not may_be_lists(column.dtype):
         return None
@@ -58,11 +58,11 @@ def list_length(column: Any) -> int | None:
     return len(first) if kind in numbers else 0
 
 
-def _is_null(value: Any) -> bool:
+def _is_null(value: object) -> bool:
     return not isinstance(value, _LISTS) and pd.isna(value) is True
 
 
-def list_values(column: Any, length: int, whose: str, first_row: int) -> Matrix:
+def list_values(column: pd.Series, length: int, whose: str, first_row: int) -> Matrix:
     """The lists as rows, with NaN for a null."""
     if _is_arrow_list(column.dtype):
         from dridge.sources.tables.columns import lists

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Container, Mapping
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
@@ -35,6 +35,9 @@ from dridge.sources.frames.pandas_frame import (
     to_block,
 )
 from dridge.sources.frames.partitions import COPIES, Partitions
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
 
 
 def open_frames(frames: Mapping[str, Any], labels: tuple[str, ...]) -> dict[str, Source]:
@@ -69,7 +72,7 @@ def open_frames(frames: Mapping[str, Any], labels: tuple[str, ...]) -> dict[str,
     return sources
 
 
-def _index_of(frame: Any, partitions: Partitions) -> Any:
+def _index_of(frame: "dd.DataFrame | dd.Series", partitions: Partitions) -> Any:
     """None if the index may only number the rows of each partition, as that of CSV files does."""
     index = held_index(frame)
     if index is not None:
@@ -79,11 +82,13 @@ def _index_of(frame: Any, partitions: Partitions) -> Any:
     return UnreadIndex(partitions, cache(partial(computed, frame.index)))
 
 
-def _text_columns(data: Any) -> list[int]:
+def _text_columns(data: pd.DataFrame | pd.Series) -> list[int]:
     return [j for j, dtype in enumerate(as_frame(data).dtypes) if isinstance(dtype, pd.StringDtype)]
 
 
-def _with_booleans(data: Any, but: Container[int] = ()) -> Any:
+def _with_booleans(
+    data: pd.DataFrame | pd.Series, but: Container[int] = ()
+) -> pd.DataFrame | pd.Series:
     """Undo Dask's turning of a column of True, False and gaps into text."""
     frame = as_frame(data).copy(deep=False)
     for j in _text_columns(frame):
@@ -169,11 +174,13 @@ class DaskFrameSource(DaskSource, Tabular):
     distinct = staticmethod(distinct)
 
 
-def _columns(meta: Any) -> list[Any] | None:
+def _columns(meta: pd.DataFrame | pd.Series) -> list[Any] | None:
     return list(meta.columns) if meta.ndim == 2 else None
 
 
-def _in_order(part: Any, columns: list[Any] | None, name: str) -> Any:
+def _in_order(
+    part: pd.DataFrame | pd.Series, columns: list[Any] | None, name: str
+) -> pd.DataFrame | pd.Series:
     """Files read together may list the same columns in different orders."""
     if columns is None or list(part.columns) == columns:
         return part
@@ -198,7 +205,7 @@ class _Values:
     indexes: Indexes
     only: list[int] | None
 
-    def __call__(self, parts: Any, number: int) -> Array:
+    def __call__(self, parts: pd.Series, number: int) -> Array:
         part = _in_order(parts.iloc[self.position], self.columns, self.name)
         schema = self.schema
         if not len(part):  # whose dtypes mean nothing

@@ -46,7 +46,9 @@ def check_same_order(ours: Source, theirs: Source) -> None:
     )
 
 
-def check_mask_order(mask_labels: Any, labels: Any, what: str, name: str) -> None:
+def check_mask_order(
+    mask_labels: pd.DataFrame | pd.Index, labels: object, what: str, name: str
+) -> None:
     """Refuse a mask that has the `labels` of the rows or columns of an input at other places."""
     ours = as_pandas_index(labels)
     theirs = as_pandas_index(mask_labels)
@@ -60,7 +62,7 @@ def check_mask_order(mask_labels: Any, labels: Any, what: str, name: str) -> Non
         )
 
 
-def as_pandas_index(labels: Any) -> Any:
+def as_pandas_index(labels: object) -> pd.Index:
     """From any form of `row_ids`, from a frame's cells, or from the arrays of named levels."""
     if isinstance(labels, pd.DataFrame):
         return pd.MultiIndex.from_product(labels.axes)
@@ -70,7 +72,7 @@ def as_pandas_index(labels: Any) -> Any:
     return labels if isinstance(labels, pd.Index) else pd.Index(np.asarray(labels))
 
 
-def _row_index(source: Source, other: Source) -> Any:
+def _row_index(source: Source, other: Source) -> pd.Index:
     """Of xarray's coordinates along the rows, one that is named like the `other` index is meant."""
     wanted = getattr(other.row_ids, "name", None)
     if source.row_labels is not None and wanted in source.row_labels.coords:
@@ -79,7 +81,7 @@ def _row_index(source: Source, other: Source) -> Any:
     return None if source.row_ids is None else as_pandas_index(source.row_ids)
 
 
-def first_moved(ours: Any, theirs: Any) -> int | None:
+def first_moved(ours: pd.Index, theirs: pd.Index) -> int | None:
     """The first place where two indexes differ, and one has a label that the other has too.
 
     An index that only counts from 0 is held only against a reordering of itself.
@@ -102,7 +104,7 @@ def first_moved(ours: Any, theirs: Any) -> int | None:
     return int(moved.argmax()) if moved.any() else None
 
 
-def _reorders_a_count(index: Any) -> bool:
+def _reorders_a_count(index: pd.Index) -> bool:
     if isinstance(index, pd.CategoricalIndex):
         index = pd.Index(np.asarray(index))
     if infer_dtype(index) not in ("integer", "floating") or index.hasnans:
@@ -110,7 +112,7 @@ def _reorders_a_count(index: Any) -> bool:
     return index.max() == len(index) - 1 and np.array_equal(np.sort(index), np.arange(len(index)))
 
 
-def _in_one_form(ours: Any, theirs: Any) -> tuple[Any, Any]:
+def _in_one_form(ours: pd.Index, theirs: pd.Index) -> tuple[Any, Any]:
     """Two indexes cut down to the levels that both name, and as text if only one is text."""
     shared = [name for name in ours.names if name is not None and name in theirs.names]
     # Two indexes with a name in common, and as many levels, may only spell the others differently.
@@ -126,10 +128,10 @@ def _in_one_form(ours: Any, theirs: Any) -> tuple[Any, Any]:
     return _as_dates(ours), _as_dates(theirs)
 
 
-def _as_text(index: Any) -> Any:
+def _as_text(index: pd.Index) -> pd.Index:
     return index if counts_from_zero(index) else index.astype(str)
 
 
-def _as_dates(index: Any) -> Any:
+def _as_dates(index: pd.Index) -> pd.Index:
     """Periods as the times at which they start, since xarray has them so."""
     return index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index

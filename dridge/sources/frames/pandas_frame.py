@@ -29,7 +29,7 @@ _NUMBERS = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer
 class FrameSource(InMemory, Tabular):
     """Converted a block at a time, since columns of several dtypes are no one array."""
 
-    def __init__(self, data: Any, name: str, numeric: bool) -> None:
+    def __init__(self, data: pd.DataFrame | pd.Series, name: str, numeric: bool) -> None:
         data = data if isinstance(data, pd.DataFrame | pd.Series) else pd.Series(data, copy=False)
         self.frame = as_frame(data)
         schema = numeric_schema(data, name) if numeric else frame_schema(data, name)
@@ -64,11 +64,11 @@ class _FrameCategories(FrameSource):
         return self.frame.iloc[rows].reset_index(drop=True)
 
 
-def as_frame(data: Any) -> Any:
+def as_frame(data: pd.DataFrame | pd.Series) -> pd.DataFrame:
     return data.to_frame() if data.ndim == 1 else data
 
 
-def frame_schema(data: Any, name: str) -> Schema:
+def frame_schema(data: pd.DataFrame | pd.Series, name: str) -> Schema:
     """Columns that are only numbered have no names, as in scikit-learn."""
     labels = [data.name] if data.ndim == 1 else list(data.columns)
     schema = matrix_shape(data.shape, name)
@@ -79,7 +79,7 @@ def frame_schema(data: Any, name: str) -> Schema:
     return schema
 
 
-def numeric_schema(data: Any, name: str) -> Schema:
+def numeric_schema(data: pd.DataFrame | pd.Series, name: str) -> Schema:
     """The columns of the matrix that a frame stands for. Only X may have categories."""
     schema = frame_schema(data, name)
     frame = as_frame(data)
@@ -98,7 +98,7 @@ def numeric_schema(data: Any, name: str) -> Schema:
 
 
 def coded_block(
-    frame: Any, schema: Schema, indexes: Indexes, columns: slice, name: str, first_row: int
+    frame: pd.DataFrame, schema: Schema, indexes: Indexes, columns: slice, name: str, first_row: int
 ) -> NDArray[Any]:
     """These `columns` of a frame that has categories or lists, with the categories as codes."""
     block = np.empty((len(frame), columns.stop - columns.start), order="F")
@@ -118,7 +118,7 @@ def coded_block(
     return block
 
 
-def long_frame(coef: NDArray[Any], names: Any, targets: Any) -> Any:
+def long_frame(coef: NDArray[Any], names: Any, targets: Any) -> pd.DataFrame:
     """A row for each coefficient of each target."""
     frame = pd.DataFrame({"coef": coef.ravel()}, pd.Index(np.tile(names, len(coef)), name="name"))
     if len(coef) > 1:
@@ -126,7 +126,7 @@ def long_frame(coef: NDArray[Any], names: Any, targets: Any) -> Any:
     return frame
 
 
-def block_dtype(frame: Any, numeric: bool) -> np.dtype[Any]:
+def block_dtype(frame: pd.DataFrame, numeric: bool) -> np.dtype[Any]:
     """The dtype that the columns share, or else one that holds them all and what they miss."""
     dtypes = set(frame.dtypes)
     if len(dtypes) == 1 and isinstance(only := dtypes.pop(), np.dtype) and only.kind != "O":
@@ -134,7 +134,7 @@ def block_dtype(frame: Any, numeric: bool) -> np.dtype[Any]:
     return np.dtype(np.float64 if numeric else object)
 
 
-def to_block(frame: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+def to_block(frame: pd.DataFrame, dtype: np.dtype[Any]) -> NDArray[Any]:
     """The frame as a matrix, with NaN or None for what is missing. It may be a view."""
     dtypes = set(frame.dtypes)
     if all(isinstance(each, np.dtype) and each.kind != "O" for each in dtypes):
@@ -145,7 +145,9 @@ def to_block(frame: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return block
 
 
-def refuse_other_than_numbers(data: Any, name: str, but: Container[int] = ()) -> None:
+def refuse_other_than_numbers(
+    data: pd.DataFrame | pd.Series, name: str, but: Container[int] = ()
+) -> None:
     """Name the columns that are not numbers, and show a value to blame if there is one."""
     frame = as_frame(data)
     doubtful = (j for j, dtype in enumerate(frame.dtypes) if j not in but and not _is_real(dtype))
@@ -174,7 +176,7 @@ def _is_real(dtype: Any) -> bool:
     return is_numeric_dtype(dtype) or is_bool_dtype(dtype)
 
 
-def _held(column: Any) -> str | None:
+def _held(column: pd.Series) -> str | None:
     """What a column of no real dtype holds, or None if it is numbers all the same."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "categories"
@@ -190,7 +192,7 @@ def _held(column: Any) -> str | None:
     return "complex numbers" if found == "complex" else "text"
 
 
-def _all_convert(column: Any) -> bool:
+def _all_convert(column: pd.Series) -> bool:
     """Whether a mixture, such as of booleans and floats, is of real numbers only."""
     kinds = set(map(type, column.dropna()))
     return all(
@@ -198,7 +200,7 @@ def _all_convert(column: Any) -> bool:
     )
 
 
-def _first_word(column: Any) -> str:
+def _first_word(column: pd.Series) -> str:
     values = column.to_numpy(object, na_value=None)
     words = pd.isna(pd.to_numeric(values, errors="coerce")) & pd.notna(values)
     if not words.any():

@@ -99,7 +99,7 @@ class Partitions:
         return max(min(threads, limit // partition), 1)
 
 
-def _joined(frames: Mapping[str, Any]) -> Any:
+def _joined(frames: Mapping[str, Any]) -> dd.Series:
     return dd.map_partitions(
         _side_by_side,
         *frames.values(),
@@ -109,7 +109,7 @@ def _joined(frames: Mapping[str, Any]) -> Any:
     )
 
 
-def _optimized(joined: Any) -> Any:
+def _optimized(joined: dd.Series) -> dd.Series:
     """`joined` as Dask would optimise it, as far as that keeps its frames side by side."""
     # Tuning joins small Parquet partitions, which costs memory and the lengths in the metadata.
     # It also decides how rows are shuffled, so there it has to be as it is for the user.
@@ -137,7 +137,7 @@ def _width(*frames: Any) -> int:
     return sum(as_frame(meta_of(frame)).shape[1] for frame in frames)
 
 
-def _side_by_side(*parts: Any) -> Any:
+def _side_by_side(*parts: Any) -> pd.Series:
     # Dask expects a partition to be a pandas object.
     held = np.empty(len(parts), object)
     for i, part in enumerate(parts):
@@ -145,5 +145,5 @@ def _side_by_side(*parts: Any) -> Any:
     return pd.Series(held, dtype=object, copy=False)
 
 
-def _lengths(parts: Any) -> Array:
+def _lengths(parts: pd.Series) -> Array:
     return np.array([[len(part) for part in parts]])

@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from dridge.core.arrays import Indices
+from dridge.core.arrays import Indices, Labels
 from dridge.core.errors import quoted
 from dridge.sources.common.row_ids import counts_from_zero, may_be_row_numbers
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 #: What the ids of samples are called, as a column, a level or a coordinate. The first is surest.
 _ID_NAMES = ("iid", "sample_id", "id", "eid")
@@ -39,10 +42,10 @@ class SampleIds:
         fid = None if self.fid is None else self.fid[rows]
         return SampleIds(self.iid[rows], fid, self.rows[rows])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Labels:
         return np.array(self.iid, dtype)
 
-    def are_ids(self, labels: Any, name: str) -> bool:
+    def are_ids(self, labels: "pd.Index", name: str) -> bool:
         """Whether the `labels` of the input `name` are ids, and not the numbers of its rows."""
         if isinstance(labels, SampleIds) or labels.dtype.kind not in "iu":
             return True
@@ -63,15 +66,15 @@ class SampleIds:
             "If not, take them off with to_numpy()."
         )
 
-    def are_beyond_rows(self, numbers: Any) -> bool:
+    def are_beyond_rows(self, numbers: "pd.Index") -> bool:
         """Whether they are too large to be the numbers of the samples' rows."""
         return bool(numbers.min() > self.rows.max(initial=0) + 1)
 
-    def n_shared(self, labels: Any) -> int:
+    def n_shared(self, labels: "pd.Index") -> int:
         ours, theirs = self._keys(labels)
         return len(set(ours).intersection(theirs))
 
-    def rows_in(self, labels: Any, name: str) -> Indices:
+    def rows_in(self, labels: "pd.Index", name: str) -> Indices:
         """For each sample, its row in the input `name`, which has these `labels`; or −1."""
         ours, theirs = self._keys(labels)
         if ours == theirs:
@@ -92,7 +95,7 @@ class SampleIds:
             )
         return rows
 
-    def positions_of(self, labels: Any, name: str) -> Indices:
+    def positions_of(self, labels: "pd.Index", name: str) -> Indices:
         """Where each of the `labels` is among the samples, which are those of the input `name`."""
         ours, theirs = self._keys(labels)
         self._refuse_shared_ids(ours, theirs, "rows")
@@ -112,7 +115,7 @@ class SampleIds:
                 "both FID and IID, or keep one of them with dridge.select(genotypes, rows=mask)."
             )
 
-    def _keys(self, labels: Any) -> tuple[list[Any], list[Any]]:
+    def _keys(self, labels: "pd.Index") -> tuple[list[Any], list[Any]]:
         """The ids of the samples and the `labels`, in a form in which the same ids are equal."""
         fid, iid = _fid_and_iid(labels)
         if fid is not None and self.fid is None:
@@ -129,7 +132,7 @@ class SampleIds:
         return ours, theirs
 
 
-def _fid_and_iid(labels: Any) -> tuple[Any, Any]:
+def _fid_and_iid(labels: "pd.Index") -> tuple[Any, Any]:
     if isinstance(labels, SampleIds):
         return labels.fid, labels.iid
     if labels.nlevels == 1:
@@ -139,7 +142,7 @@ def _fid_and_iid(labels: Any) -> tuple[Any, Any]:
     return fid[0] if fid else None, iid
 
 
-def _in_one_form(ids: NDArray[np.str_], labels: Any) -> tuple[list[Any], list[Any]]:
+def _in_one_form(ids: NDArray[np.str_], labels: "pd.Index") -> tuple[list[Any], list[Any]]:
     """Genotypes keep their ids as text. They are read as numbers if the labels are numbers."""
     theirs = labels.tolist()
     if any(isinstance(each, str | bytes) for each in theirs):

@@ -25,11 +25,11 @@ _HOLDS = {
 }
 
 
-def stored_type(kind: Any) -> Any:
+def stored_type(kind: pa.DataType) -> pa.DataType:
     return getattr(kind, "storage_type", kind)
 
 
-def holds(kind: Any) -> str:
+def holds(kind: pa.DataType) -> str:
     """What a column of this type holds, in the words of a message."""
     kind = stored_type(kind)
     if any(is_a(kind) for is_a in _LISTS):
@@ -38,7 +38,7 @@ def holds(kind: Any) -> str:
     return next((word for word, tests in _HOLDS.items() if any(t(kind) for t in tests)), "text")
 
 
-def type_without_views(kind: Any) -> Any:
+def type_without_views(kind: pa.DataType) -> pa.DataType:
     """Few of Arrow's functions take the views in which polars holds text."""
     if _is.is_dictionary(kind):
         return pa.dictionary(kind.index_type, type_without_views(kind.value_type), kind.ordered)
@@ -47,16 +47,16 @@ def type_without_views(kind: Any) -> Any:
     return pa.large_binary() if _is.is_binary_view(kind) else kind
 
 
-def without_views(array: Any) -> Any:
+def without_views(array: pa.Array) -> pa.Array:
     kind = type_without_views(array.type)
     return array if kind == array.type else array.cast(kind)
 
 
-def _stored(array: Any) -> Any:
+def _stored(array: pa.Array) -> pa.Array:
     return without_views(array.storage if isinstance(array, pa.ExtensionArray) else array)
 
 
-def numbers(array: Any) -> NDArray[Any]:
+def numbers(array: pa.Array) -> NDArray[Any]:
     """The values, with NaN for a null. It may be a view."""
     array = _stored(array)
     if array.null_count or not (_is.is_floating(array.type) or _is.is_integer(array.type)):
@@ -64,7 +64,7 @@ def numbers(array: Any) -> NDArray[Any]:
     return array.to_numpy(zero_copy_only=False)
 
 
-def as_matrix(batch: Any) -> NDArray[Any] | None:
+def as_matrix(batch: pa.RecordBatch) -> NDArray[Any] | None:
     """A batch as float64 by columns, if Arrow can convert it in one call, without the GIL."""
     kinds = set(batch.schema.types)
     if pa.float64() not in kinds or not kinds <= _IN_TENSORS:
@@ -72,12 +72,12 @@ def as_matrix(batch: Any) -> NDArray[Any] | None:
     return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
 
 
-def list_lengths(array: Any) -> Any:
+def list_lengths(array: pa.Array) -> pa.Array:
     """Of each row's list, or null."""
     return pc.list_value_length(_stored(array))
 
 
-def lists(array: Any, length: int, whose: str, first_row: int) -> NDArray[Any]:
+def lists(array: pa.Array, length: int, whose: str, first_row: int) -> NDArray[Any]:
     """The lists as rows, with NaN for a null."""
     lengths = list_lengths(array).fill_null(length).to_numpy()
     other = lengths != length
@@ -92,7 +92,7 @@ def lists(array: Any, length: int, whose: str, first_row: int) -> NDArray[Any]:
     return rows
 
 
-def _encoded(array: Any) -> tuple[NDArray[Any], Any]:
+def _encoded(array: pa.Array) -> tuple[NDArray[Any], Any]:
     """Each row's place in a dictionary, which is one past its end for a null, and that."""
     array = _stored(array)
     array = array if _is.is_dictionary(array.type) else array.dictionary_encode()
@@ -102,7 +102,7 @@ def _encoded(array: Any) -> tuple[NDArray[Any], Any]:
     return indices.to_numpy(), array.dictionary
 
 
-def _values(dictionary: Any) -> tuple[NDArray[Any], Mask]:
+def _values(dictionary: pa.Array) -> tuple[NDArray[Any], Mask]:
     """Its values, and which of them are missing. Integers beside a null are not rounded."""
     absent = dictionary.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
     if not absent.any():
@@ -113,7 +113,7 @@ def _values(dictionary: Any) -> tuple[NDArray[Any], Mask]:
     return values, absent
 
 
-def distinct(block: Any) -> list[Levels]:
+def distinct(block: pa.RecordBatch) -> list[Levels]:
     found = []
     for array in block.columns:
         indices, dictionary = _encoded(array)
@@ -133,7 +133,7 @@ class Coder:
         self._dictionary: Any = None
         self._codes: Vector | None = None
 
-    def __call__(self, array: Any) -> Vector:
+    def __call__(self, array: pa.Array) -> Vector:
         indices, dictionary = _encoded(array)
         if self._dictionary is None or not dictionary.equals(self._dictionary):
             self._dictionary = dictionary
@@ -147,13 +147,13 @@ class Coder:
         return self._codes.take(indices)
 
 
-def label_dtype(kind: Any) -> np.dtype[Any]:
+def label_dtype(kind: pa.DataType) -> np.dtype[Any]:
     """That of `labels` where there is no null."""
     kind = kind.value_type if _is.is_dictionary(kind) else stored_type(kind)
     return pa.array([], type_without_views(kind)).to_numpy(zero_copy_only=False).dtype
 
 
-def labels(array: Any) -> NDArray[Any]:
+def labels(array: pa.Array) -> NDArray[Any]:
     """Classes or groups. Equal text is one object, and a null is None, NaN or NaT."""
     dtype = label_dtype(array.type)
     is_plain = dtype.kind != "O" and not _is.is_dictionary(array.type)

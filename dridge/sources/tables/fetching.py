@@ -8,7 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pyarrow.parquet as pq
 
 #: A longer chunk of a column is cut into slices. Shorter ones are joined up to twice this length.
 _SLICE = 2**21
@@ -33,7 +36,9 @@ def most_held(n_columns: int, group_bytes: int) -> int:
     return _AHEAD + min(group_bytes, 2 * _SLICE * n_columns)
 
 
-def requests_for(footer: Any, groups: Iterable[int], columns: Sequence[int]) -> list[ByteRange]:
+def requests_for(
+    footer: "pq.FileMetaData", groups: Iterable[int], columns: Sequence[int]
+) -> list[ByteRange]:
     """In the order in which a reader that takes a few rows of every column needs them."""
     requests: list[ByteRange] = []
     for group in groups:
@@ -46,7 +51,7 @@ def requests_for(footer: Any, groups: Iterable[int], columns: Sequence[int]) -> 
     return requests
 
 
-def _slices(group: Any, columns: Sequence[int]) -> list[tuple[int, int]]:
+def _slices(group: "pq.RowGroupMetaData", columns: Sequence[int]) -> list[tuple[int, int]]:
     found = []
     for chunk in map(group.column, columns):
         first = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)))

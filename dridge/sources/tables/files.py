@@ -7,6 +7,7 @@ from typing import Any
 import fsspec
 import pyarrow as pa
 import pyarrow.dataset as ds
+from fsspec import AbstractFileSystem
 
 from dridge.core.errors import naming_denial, printable, quoted, warn
 from dridge.sources.common.object_storage import storage_options
@@ -41,7 +42,7 @@ def open_files(location: str, options: dict[str, Any]) -> Origin:
     )
 
 
-def _holds_parquet(filesystem: Any, path: str) -> bool:
+def _holds_parquet(filesystem: AbstractFileSystem, path: str) -> bool:
     if is_parquet(path) or is_csv(path):
         return is_parquet(path)
     location = location_of(filesystem, path)
@@ -74,7 +75,11 @@ def _mention_left_out(parts: list[str], paths: list[str], parquet: list[str]) ->
 
 
 def _open_parquet(
-    location: str, filesystem: Any, base: str, paths: list[str], options: dict[str, Any]
+    location: str,
+    filesystem: AbstractFileSystem,
+    base: str,
+    paths: list[str],
+    options: dict[str, Any],
 ) -> Origin:
     if not options:
         return ParquetOrigin(ParquetStore(filesystem, paths), PartitionColumns(base, paths))

@@ -1,17 +1,20 @@
 """Finds the columns in which a table of traits or covariates has the ids of genotyped samples."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dridge.core.errors import quoted
 from dridge.sources.common.row_ids import counts_from_zero
 from dridge.sources.genotypes.sample_ids import SampleIds, id_names
 from dridge.sources.tables.table import Table, as_pandas, as_typed
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 #: Where no name tells, ids are looked for among the values of this many columns.
 _SEARCHED = 32
 
 
-def ids_in(table: Table, samples: SampleIds, name: str) -> Any:
+def ids_in(table: Table, samples: SampleIds, name: str) -> "pd.Index":
     """A pandas index that is named after those columns, or None if there are none.
 
     They need not be among the columns that `table` has picked.
@@ -38,7 +41,7 @@ def ids_in(table: Table, samples: SampleIds, name: str) -> Any:
     return ids
 
 
-def _holds_ids(column: Any, samples: SampleIds) -> bool:
+def _holds_ids(column: "pd.Series", samples: SampleIds) -> bool:
     """A column of parents has ids too, but few different ones."""
     if column.dtype.kind not in "Oiuf" or counts_from_zero(column):
         return False

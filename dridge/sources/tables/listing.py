@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from dask.utils import natural_sort_key
+from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from dridge.core.errors import printable
@@ -22,16 +23,16 @@ _LOGGED = {
 }
 
 
-def is_local(filesystem: Any) -> bool:
+def is_local(filesystem: AbstractFileSystem) -> bool:
     return isinstance(filesystem, LocalFileSystem)
 
 
-def location_of(filesystem: Any, path: str) -> str:
+def location_of(filesystem: AbstractFileSystem, path: str) -> str:
     """The path, or the URL, by which the user knows a file."""
     return path if is_local(filesystem) else filesystem.unstrip_protocol(path)
 
 
-def listed(filesystem: Any, path: str) -> tuple[str, list[str]]:
+def listed(filesystem: AbstractFileSystem, path: str) -> tuple[str, list[str]]:
     """The directory below which names may be partitions, and the files, with 9 before 10."""
     if filesystem.isfile(path):
         return path.rpartition("/")[0], [path]
@@ -46,13 +47,13 @@ def listed(filesystem: Any, path: str) -> tuple[str, list[str]]:
     return base, _once_each(paths) if is_local(filesystem) else paths
 
 
-def opened(filesystem: Any, path: str, fetched: int) -> Any:
+def opened(filesystem: AbstractFileSystem, path: str, fetched: int) -> Any:
     """A file to be read from its start. A remote one is `fetched` so many bytes at a time."""
     # Not every web server gives parts of a file, so there the size 0 asks for one stream.
     return filesystem.open(path, "rb", block_size=0 if "http" in filesystem.protocol else fetched)
 
 
-def _split_at_pattern(filesystem: Any, path: str) -> tuple[str, str]:
+def _split_at_pattern(filesystem: AbstractFileSystem, path: str) -> tuple[str, str]:
     """A directory that exists is no pattern, whatever brackets its name has."""
     names = path.split("/")
     for i, name in enumerate(names):
@@ -61,7 +62,7 @@ def _split_at_pattern(filesystem: Any, path: str) -> tuple[str, str]:
     return path, ""
 
 
-def _in_storage(filesystem: Any, base: str, pattern: str) -> Iterator[str]:
+def _in_storage(filesystem: AbstractFileSystem, base: str, pattern: str) -> Iterator[str]:
     roots = {base: {"type": "directory"}}
     if pattern:
         roots = filesystem.glob(f"{base}/{pattern}", detail=True)
@@ -97,7 +98,7 @@ def _once_each(paths: list[str]) -> list[str]:
     return sorted(by_target.values(), key=natural_sort_key)
 
 
-def _refuse_logged_tables(filesystem: Any, base: str, paths: Iterable[str]) -> None:
+def _refuse_logged_tables(filesystem: AbstractFileSystem, base: str, paths: Iterable[str]) -> None:
     """The log may lie among the files, or above the folders of data and of partitions."""
     root = re.sub(r"(/data)?(/[^/]*=[^/]*)*$", "", base)
     for what, (log, reader) in _LOGGED.items():

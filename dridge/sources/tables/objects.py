@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -20,6 +20,9 @@ from dridge.sources.tables.partitions import PartitionColumns
 from dridge.sources.tables.source import ArrowSource, HeldArrowSource
 from dridge.sources.tables.spool import Spool, write_stream
 from dridge.sources.tables.store import MemoryStore, Store, data_columns
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class ArrowOrigin(Origin):
@@ -44,7 +47,7 @@ class ArrowOrigin(Origin):
     def load(self, pick: ColumnChoice) -> Any:
         return self.reader(pick).read_all().to_pandas()
 
-    def reader(self, pick: ColumnChoice) -> Any:
+    def reader(self, pick: ColumnChoice) -> pa.RecordBatchReader:
         forms: dict[Any, Form] = dict.fromkeys(pick.names, "values")
         forms.update(dict.fromkeys(pick.categorical.intersection(pick.names), "levels"))
         forms.update(dict.fromkeys(pick.text.intersection(pick.names), "typed"))
@@ -68,7 +71,7 @@ class ParquetOrigin(ArrowOrigin):
         return self._files.with_keys(self._partitions.keys(forms))
 
 
-def _reader(store: Store, names: Sequence[str]) -> Any:
+def _reader(store: Store, names: Sequence[str]) -> pa.RecordBatchReader:
     kinds = (type_without_views(store.type_of(name)) for name in names)
     types = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds)
     schema = pa.schema(zip(names, types, strict=True))
@@ -77,7 +80,7 @@ def _reader(store: Store, names: Sequence[str]) -> Any:
     return pa.RecordBatchReader.from_batches(schema, (each.cast(schema) for each in plain))
 
 
-def _index_in(store: Store) -> Any:
+def _index_in(store: Store) -> "pd.Index":
     names = store.index_names
     index = _reader(store, names).read_all().to_pandas().set_index(list(names)).index
     return index.set_names([None if name.startswith("__index_level_") else name for name in names])

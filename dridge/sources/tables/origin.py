@@ -3,11 +3,15 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from dridge.core.arrays import is_instance
 from dridge.sources.common.refusals import cannot_be_levels
 from dridge.sources.dask.graph_internals import computed
+
+if TYPE_CHECKING:
+    import dask.dataframe as dd
+    import pandas as pd
 
 #: What a column is wanted as, where the files hold only its text. "values" are numbers if all
 #: of them are and none is a code such as 007. "typed" keeps even spaces and the word NA.
@@ -48,7 +52,7 @@ class Origin(ABC):
 class FrameOrigin(Origin):
     """A pandas or a Dask frame, which have sources of their own."""
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: "dd.DataFrame | pd.DataFrame") -> None:
         self.frame = frame
         self.names = tuple(frame.columns)
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
 from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.local import LocalFileSystem
 
@@ -49,9 +50,9 @@ class ParquetStore(Store):
 
     def __init__(
         self,
-        filesystem: Any,
+        filesystem: AbstractFileSystem,
         paths: Sequence[str],
-        declared: Any = None,
+        declared: pa.Schema | None = None,
         groups: Sequence[list[int]] | None = None,
     ) -> None:
         """`groups` are the row groups to take of each path, by default all."""
@@ -74,7 +75,9 @@ class ParquetStore(Store):
             self.shared_bytes = self.files[0].footer_bytes
 
     @classmethod
-    def of_dataset(cls, dataset: Any, *, whole_files: bool = False) -> "ParquetStore":
+    def of_dataset(
+        cls, dataset: ds.FileSystemDataset, *, whole_files: bool = False
+    ) -> "ParquetStore":
         """That of an Arrow dataset, which has its own partitioning and may pick row groups."""
         fragments = list(dataset.get_fragments())
         groups = None
@@ -99,7 +102,7 @@ class ParquetStore(Store):
             firsts.setdefault((id(file.schema), frozenset(keys.get(file.path, ()))), file)
         self._of_each_kind = list(firsts.values())  #: the first file with each set of columns
 
-    def type_of(self, name: str) -> Any:
+    def type_of(self, name: str) -> pa.DataType:
         if not self.files:
             return self.declared.field(name).type if name in self.declared.names else pa.null()
         paths: dict[Any, str] = {}  # of the first file that has each type
@@ -205,7 +208,9 @@ class ParquetStore(Store):
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _with_keys(self, batch: Any, file: StoredFile, names: Sequence[str]) -> Any:
+    def _with_keys(
+        self, batch: pa.RecordBatch, file: StoredFile, names: Sequence[str]
+    ) -> pa.RecordBatch:
         if batch.schema.names == list(names):
             return batch
 
@@ -215,7 +220,7 @@ class ParquetStore(Store):
         return pa.record_batch(columns, names)
 
 
-def _described(filesystem: Any, paths: Sequence[str]) -> Iterator[StoredFile]:
+def _described(filesystem: AbstractFileSystem, paths: Sequence[str]) -> Iterator[StoredFile]:
     """One footer is parsed at a time, and none is kept."""
     read = partial(read_tail, filesystem)
     tails = map(read, paths) if is_local(filesystem) else read_ahead(read, paths, _FILES_AHEAD)
@@ -232,7 +237,9 @@ def _described(filesystem: Any, paths: Sequence[str]) -> Iterator[StoredFile]:
         yield dataclasses.replace(file, schema=shared)
 
 
-def _reader(source: Any, footer: Footer, run: _Run, repetitive: Container[str]) -> Any:
+def _reader(
+    source: object, footer: Footer, run: _Run, repetitive: Container[str]
+) -> pq.ParquetFile:
     return pq.ParquetFile(
         source,
         metadata=footer.metadata,
@@ -243,7 +250,7 @@ def _reader(source: Any, footer: Footer, run: _Run, repetitive: Container[str]) 
     )
 
 
-def _as_fsspec(filesystem: Any) -> Any:
+def _as_fsspec(filesystem: Any) -> AbstractFileSystem:
     if filesystem.type_name == "local":
         return LocalFileSystem()
     handler = getattr(filesystem, "handler", None)
@@ -252,7 +259,7 @@ def _as_fsspec(filesystem: Any) -> Any:
     return ArrowFSWrapper(filesystem, skip_instance_cache=True)
 
 
-def _declared_keys(fragment: Any, declared: Any) -> dict[str, Any]:
+def _declared_keys(fragment: ds.ParquetFileFragment, declared: pa.Schema) -> dict[str, Any]:
     """Those of a dataset that has its own partitioning."""
     keys = {}
     for name, value in ds.get_partition_keys(fragment.partition_expression).items():

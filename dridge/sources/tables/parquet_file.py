@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fsspec import AbstractFileSystem
 
 from dridge.core.errors import naming_denial, printable
 from dridge.sources.common.object_storage import fetch
@@ -50,7 +51,9 @@ class StoredFile:
     footer_bytes: int  #: when it is parsed
 
     @classmethod
-    def described(cls, filesystem: Any, path: str, size: int, tail: bytes) -> "StoredFile":
+    def described(
+        cls, filesystem: AbstractFileSystem, path: str, size: int, tail: bytes
+    ) -> "StoredFile":
         reader = pq.ParquetFile(pa.BufferReader(tail))
         footer = reader.metadata
         schema = reader.schema_arrow
@@ -133,7 +136,9 @@ class StoredFile:
                 ) from None
 
 
-def read_tail(filesystem: Any, path: str, length: int = _USUAL_TAIL) -> tuple[int, bytes]:
+def read_tail(
+    filesystem: AbstractFileSystem, path: str, length: int = _USUAL_TAIL
+) -> tuple[int, bytes]:
     """The size of a file, and an end of it that holds its footer. `length` is a guess at that."""
     with naming_denial(location_of(filesystem, path)):
         size = filesystem.size(path)
@@ -144,7 +149,7 @@ def read_tail(filesystem: Any, path: str, length: int = _USUAL_TAIL) -> tuple[in
     return size, tail
 
 
-def _pandas_categories(schema: Any) -> list[str]:
+def _pandas_categories(schema: pa.Schema) -> list[str]:
     if b'"categorical"' not in (schema.metadata or {}).get(b"pandas", b""):
         return []
     columns = schema.pandas_metadata["columns"]

@@ -4,7 +4,7 @@ import dataclasses
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask.base import tokenize
@@ -23,6 +23,9 @@ from dridge.sources.common.tabular import Tabular, field_spans
 from dridge.sources.tables import columns as arrow
 from dridge.sources.tables.origin import ColumnChoice
 from dridge.sources.tables.store import Store
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 #: Panels of columns are read whole, but only by solvers that take fewer rows than this.
 _PANEL_ROWS = 2**15
@@ -208,7 +211,7 @@ def _numeric_fields(store: Store, pick: ColumnChoice, types: list[Any], name: st
     return fields
 
 
-def _list_length(store: Store, column: str, kind: Any, name: str) -> int:
+def _list_length(store: Store, column: str, kind: "pa.DataType", name: str) -> int:
     """That of its type, or else of its first list that is not empty."""
     length = getattr(arrow.stored_type(kind), "list_size", 0)
     if length:

@@ -44,7 +44,7 @@ class Spool(ParquetStore):
         return super().batches(*arguments, **named)
 
 
-def write_stream(reader: Any, path: str) -> None:
+def write_stream(reader: pa.RecordBatchReader, path: str) -> None:
     """Write an Arrow stream in row groups of a moderate size, however long its batches are."""
     # Parquet has no such types, and nor has a matrix: they are refused if they are picked.
     lost = [
@@ -62,7 +62,7 @@ def write_stream(reader: Any, path: str) -> None:
     numbers = (pa.types.is_floating, pa.types.is_integer, pa.types.is_nested)
     repetitive = [f.name for f in schema if not any(is_a(f.type) for is_a in numbers)]
 
-    def storable(batch: Any) -> Any:
+    def storable(batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = [
             pa.nulls(len(batch), f.type) if f.name in lost else without_views(batch[f.name])
             for f in schema

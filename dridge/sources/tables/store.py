@@ -23,7 +23,7 @@ class Store(ABC):
     shared_bytes = 0  #: the memory that reading takes once in a process, however many threads read
 
     @abstractmethod
-    def type_of(self, name: str) -> Any: ...
+    def type_of(self, name: str) -> pa.DataType: ...
 
     @abstractmethod
     def batches(
@@ -64,13 +64,13 @@ class Store(ABC):
 
 
 class MemoryStore(Store):
-    def __init__(self, table: Any) -> None:
+    def __init__(self, table: pa.Table) -> None:
         self.table = table
         self.names = data_columns(table.schema)
         self.edges = [0, len(table)]
         self.index_names = index_columns(table.schema, [table.schema])
 
-    def type_of(self, name: str) -> Any:
+    def type_of(self, name: str) -> pa.DataType:
         return self.table.schema.field(name).type
 
     def batches(

@@ -6,17 +6,20 @@ import os
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import is_instance
+from dridge.core.arrays import Input, is_instance
 from dridge.core.errors import quoted
 from dridge.core.redaction import redacting_errors
 from dridge.sources.common.refusals import type_name
 from dridge.sources.tables.origin import ColumnChoice, FrameOrigin, Origin
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Table:
@@ -30,7 +33,7 @@ class Table:
     def columns(self) -> list[Any]:
         return list(self._pick.names)
 
-    def __getitem__(self, names: Any) -> "Table":
+    def __getitem__(self, names: object) -> "Table":
         """One column as a vector, or a list of them as a table."""
         listed = self._known(names)
         repeated = [name for name, count in Counter(listed).items() if count > 1]
@@ -38,14 +41,14 @@ class Table:
             raise ValueError(f"{quoted(repeated)} is picked more than once. Name each column once.")
         return self._with(names=listed, ndim=1 if _is_one(names) else 2)
 
-    def drop(self, names: Any) -> "Table":
+    def drop(self, names: object) -> "Table":
         """The table without this column, or these."""
         dropped = set(self._known(names))
         return self._with(names=tuple(n for n in self._pick.names if n not in dropped), ndim=2)
 
     __iter__ = None  # or Python would take it for a sequence, and ask for a column 0
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         values = np.array(self._origin.load(self._pick), dtype)
         return values[:, 0] if self._pick.ndim == 1 else values
 
@@ -95,7 +98,7 @@ def as_typed(table: Table, names: Sequence[Any]) -> Table:
     return table._with(text=table._pick.text.union(names))
 
 
-def as_pandas(table: Table, names: Sequence[Any]) -> Any:
+def as_pandas(table: Table, names: Sequence[Any]) -> "pd.DataFrame":
     """These columns of the rows of a table, whichever it has picked."""
     return table._origin.load(dataclasses.replace(table._pick, names=tuple(names)))
 
@@ -105,7 +108,7 @@ def _whole(origin: Origin, is_bare: bool = False) -> Table:
     return Table(origin, ColumnChoice(names, categorical=origin.categorical, is_bare=is_bare))
 
 
-def _is_one(names: Any) -> bool:
+def _is_one(names: object) -> bool:
     return isinstance(names, str | bytes) or not isinstance(names, Iterable)
 
 
@@ -157,7 +160,7 @@ def _require_arrow() -> None:
         raise ImportError('Tables need dridge\'s extra "dataframe". Install that.')
 
 
-def _is_frame(data: Any) -> bool:
+def _is_frame(data: object) -> bool:
     return any(is_instance(data, library, "DataFrame") for library in ("pandas", "dask.dataframe"))
 
 
@@ -166,7 +169,7 @@ def has_columns(data: Any) -> bool:
     return isinstance(data, Table) or (hasattr(type(data), "iloc") and data.ndim == 2)
 
 
-def as_table(data: Any) -> Any:
+def as_table(data: object) -> Any:
     """`data` as a table if it is read through Arrow, and else as it is."""
     if isinstance(data, Table):
         return data
@@ -185,7 +188,7 @@ def as_table(data: Any) -> Any:
     return _whole(open_object(data), is_bare=True)
 
 
-def with_categories_of(fitted: Schema, X: Any) -> Any:
+def with_categories_of(fitted: Schema, X: Input) -> Any:
     """X with the columns that are categorical in `fitted` marked so, whatever their dtypes."""
     X = table(X) if _is_frame(X) else as_table(X)
     if not isinstance(X, Table) or len(X.columns) != fitted.n_inputs:

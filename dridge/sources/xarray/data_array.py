@@ -1,7 +1,7 @@
 """xarray `DataArray`s: samples along one dimension, and the others flattened."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -13,9 +13,12 @@ from dridge.sources.common.xarray_internals import is_read_on_demand
 from dridge.sources.genotypes.source import refuse_raw_calls
 from dridge.sources.xarray.labels import RowLabels, labelled_schema
 
+if TYPE_CHECKING:
+    import xarray as xr
+
 
 def open_data_array(
-    array: Any, name: str, open_plain: Callable[[Any], Source], axis: int = 0
+    array: "xr.DataArray", name: str, open_plain: Callable[[Any], Source], axis: int = 0
 ) -> Source:
     """`open_plain` opens the unlabelled matrix, where there is one that takes no copy."""
     if array.name == "call_genotype" and "ploidy" in array.dims:
@@ -36,7 +39,7 @@ def open_data_array(
 
 
 def _open_values(
-    variable: Any, name: str, open_plain: Callable[[Any], Source], axis: int
+    variable: "xr.Variable", name: str, open_plain: Callable[[Any], Source], axis: int
 ) -> Source:
     if is_read_on_demand(variable):
         chunks = variable.encoding.get("preferred_chunks", {})

@@ -20,7 +20,7 @@ def model_dataset(
     targets: Schema,
     classes: Any,
     bands: Any,
-) -> Any:
+) -> xr.Dataset:
     """Each of `per_target` has one value, or one for each target, or is None to be left out.
 
     With the names of `bands`, alpha has a last axis of them.

@@ -20,7 +20,11 @@ _STRIP = 2**16
 
 
 def labelled_schema(
-    variable: Any, axis: int, title: Hashable, coords: Mapping[Any, Any], stacked: Mapping[Any, Any]
+    variable: xr.Variable,
+    axis: int,
+    title: Hashable,
+    coords: Mapping[Any, Any],
+    stacked: Mapping[Any, Any],
 ) -> Schema:
     """The columns of an xarray `Variable` whose rows are along this `axis`.
 
@@ -72,7 +76,7 @@ class RowLabels:
         source.row_dim = str(self.dim)
         source.row_ids = getattr(ids, "variable", ids)
 
-    def taken(self, rows: Any) -> "RowLabels":
+    def taken(self, rows: object) -> "RowLabels":
         """Those of some rows, by a slice or by positions."""
         if isinstance(self.coords, xr.Coordinates):
             kept = self.coords.to_dataset().isel({self.dim: rows}, missing_dims="ignore")
@@ -120,7 +124,9 @@ class RowLabels:
         return with_coordinates(array, [c for c in coordinates if c.name not in self.coords])
 
 
-def with_coordinates(labelled: Any, coordinates: Sequence[Coordinate]) -> Any:
+def with_coordinates(
+    labelled: xr.DataArray | xr.Dataset, coordinates: Sequence[Coordinate]
+) -> xr.DataArray | xr.Dataset:
     """A `DataArray` or a `Dataset` with these too, and the index of each stacked dimension."""
     labelled = labelled.assign_coords({c.name: (c.dims, c.values.copy()) for c in coordinates})
     for dim in labelled.dims:

@@ -44,12 +44,12 @@ def open_labelled(
     return source
 
 
-def _decoded(variable: Any) -> Any:
+def _decoded(variable: xr.Variable) -> xr.Variable:
     """Decoded lazily. It goes by a name that is no dimension's, or it would be loaded to index."""
     return xr.decode_cf(xr.Dataset({" ": variable}), decode_coords=False)[" "].variable
 
 
-def _coordinate(stored: Any, key: str, of: Any, name: str) -> Any:
+def _coordinate(stored: xr.Variable, key: str, of: xr.Variable, name: str) -> xr.Variable:
     place = f'The coordinate "{printable(key)}" of {name}'
     if any(of.sizes.get(dim, size) != size for dim, size in stored.sizes.items()):
         raise ValueError(

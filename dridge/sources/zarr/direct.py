@@ -174,7 +174,7 @@ class DirectReader:
             return (_read_file(f"{root}/{name}", span, workspace, key) for name, span in requests)
         return iter(gather(partial(_read_object, store), requests))
 
-    def _decode(self, stored: Any, chunk: Array) -> None:
+    def _decode(self, stored: memoryview | None, chunk: Array) -> None:
         # numcodecs accepts a short result and would leave the previous chunk's values after it.
         if stored is None:
             chunk[...] = self.array.fill_value or 0
@@ -188,7 +188,9 @@ class DirectReader:
             raise _UnexpectedError
 
 
-def _read_file(path: str, span: tuple[int, int] | None, workspace: Workspace, key: Hashable) -> Any:
+def _read_file(
+    path: str, span: tuple[int, int] | None, workspace: Workspace, key: Hashable
+) -> memoryview | None:
     try:
         with open(path, "rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
@@ -219,7 +221,7 @@ async def _read_object(store: Any, request: _Request) -> Any:
     return None if found is None else found.as_numpy_array().view(np.uint8).data
 
 
-def _zstd_size(frame: Any) -> int | None:
+def _zstd_size(frame: memoryview) -> int | None:
     """The decoded size that a Zstandard frame's header declares (RFC 8878, 3.1.1.1)."""
     header = bytes(frame[:18])
     if len(header) < 6 or header[:4] != b"\x28\xb5\x2f\xfd":
@@ -230,7 +232,7 @@ def _zstd_size(frame: Any) -> int | None:
     return int.from_bytes(header[start : start + width], "little") + (256 if width == 2 else 0)
 
 
-def _blosc_size(frame: Any) -> int | None:
+def _blosc_size(frame: memoryview) -> int | None:
     """The decoded size that a Blosc header declares, if the frame is as long as it says."""
     if len(frame) < 16:
         return None

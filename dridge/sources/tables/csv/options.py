@@ -42,15 +42,15 @@ class CsvOptions:
 NAMES = tuple(field.name for field in dataclasses.fields(CsvOptions))
 
 
-def _is_character(value: Any) -> bool:
+def _is_character(value: object) -> bool:
     return isinstance(value, str) and len(value) <= 1 and value.isascii() and not value.isalnum()
 
 
-def _is_count(value: Any) -> bool:
+def _is_count(value: object) -> bool:
     return type(value) is int and value >= 0
 
 
-def _is_texts(value: Any) -> bool:
+def _is_texts(value: object) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
 
 

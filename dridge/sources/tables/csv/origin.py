@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
+from fsspec import AbstractFileSystem
 
 from dridge.core.errors import Message, advice, quoted, warn
 from dridge.sources.tables.csv.layout import find_layout
@@ -23,7 +24,7 @@ class CsvOrigin(ArrowOrigin):
 
     def __init__(
         self,
-        filesystem: Any,
+        filesystem: AbstractFileSystem,
         paths: Sequence[str],
         partitions: PartitionColumns,
         options: dict[str, Any],

@@ -114,7 +114,7 @@ class _BlockReader:
 
     def _read(
         self, as_text: Sequence[str], nulls: Sequence[str], only_bare_text: bool = False
-    ) -> Any:
+    ) -> pa.Table:
         """The `nulls` are those of the numbers, or else those of the text that has no quotes."""
         dialect = self.layout.dialect
         self._skipped = []
@@ -164,20 +164,20 @@ def _uneven(row: Any) -> Message:
     return cause + advice("pass {skipfooter} if each file ends in such a line.", skipfooter=1)
 
 
-def _in_one_piece(column: Any) -> Any:
+def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _among_texts(encoded: Any, words: Sequence[str]) -> Mask:
+def _among_texts(encoded: pa.Array, words: Sequence[str]) -> Mask:
     return among(pc.utf8_trim_whitespace(encoded.dictionary), words)
 
 
-def _has_word(encoded: Any, words: Sequence[str]) -> Mask:
+def _has_word(encoded: pa.Array, words: Sequence[str]) -> Mask:
     """For each row."""
     return _among_texts(encoded, words)[encoded.indices.to_numpy()]
 
 
-def _is_blank(table: Any) -> Mask:
+def _is_blank(table: pa.Table) -> Mask:
     is_blank = np.ones(len(table), bool)
     for j in range(table.num_columns):
         column = table.column(j)

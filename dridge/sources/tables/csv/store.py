@@ -20,7 +20,7 @@ from dridge.sources.tables.store import Store, lacks_column
 _BATCH_BYTES = 2**23
 
 
-def type_in(findings: Sequence[Findings], name: str, form: Form) -> Any:
+def type_in(findings: Sequence[Findings], name: str, form: Form) -> pa.DataType:
     """That of a column in all of the files."""
     kinds = {each.type_of(name) for each in findings} - {pa.null()}
     has_codes = any(Trait.CODE in each.of(name) for each in findings)
@@ -44,7 +44,7 @@ class CsvStore(Store):
         self._starts = [part.batches.start for part in rows.parts]
         self._codes = rows.options.missing.codes
 
-    def _checked_type(self, name: str) -> Any:
+    def _checked_type(self, name: str) -> pa.DataType:
         findings = list(self.rows.findings.values())
         form = self.forms[name]
         kind = type_in(findings, name, form)
@@ -66,7 +66,7 @@ class CsvStore(Store):
                 each.refuse_missing_or_text(name)
         return kind
 
-    def type_of(self, name: str) -> Any:
+    def type_of(self, name: str) -> pa.DataType:
         return self._types[name]
 
     def first_word(self, name: str) -> tuple[str, str]:
@@ -107,7 +107,9 @@ class CsvStore(Store):
             yield from (batch[span] for span in spans(len(batch), height))
             index += 1
 
-    def _column(self, batch: Any, part: FileRead, name: str, is_repetitive: bool) -> Any:
+    def _column(
+        self, batch: pa.RecordBatch, part: FileRead, name: str, is_repetitive: bool
+    ) -> pa.Array:
         kind = self._types[name]
         if name not in part.names:
             return pa.repeat(self.keys[part.path][name].cast(kind), len(batch))
@@ -121,7 +123,7 @@ class CsvStore(Store):
             return pa.DictionaryArray.from_arrays(cells.indices, values, safe=False)
         return self._without_codes(values).take(cells.indices)
 
-    def _without_codes(self, cells: Any) -> Any:
+    def _without_codes(self, cells: pa.Array) -> pa.Array:
         """A number among the `na_values` is missing however it is spelled."""
         if self._codes and cells.type in (pa.float64(), pa.int64()):
             is_code = pc.is_in(cells.cast(pa.float64(), safe=False), pa.array(self._codes))
@@ -129,7 +131,7 @@ class CsvStore(Store):
         return cells
 
 
-def _from_text(cells: Any, kind: Any, findings: Findings, name: str) -> Any:
+def _from_text(cells: pa.Array, kind: pa.DataType, findings: Findings, name: str) -> pa.Array:
     cells = pc.utf8_trim_whitespace(cells)
     missing = findings.options.missing
     is_of_numbers = findings.type_of(name) in (pa.int64(), pa.float64())
@@ -148,7 +150,7 @@ def _from_text(cells: Any, kind: Any, findings: Findings, name: str) -> Any:
     return cells
 
 
-def _with_plain_marks(cells: Any, decimal: str, findings: Findings) -> Any:
+def _with_plain_marks(cells: pa.Array, decimal: str, findings: Findings) -> pa.Array:
     thousands = spellings.thousands_marks(decimal, findings.options.thousands)
     digits = pc.replace_substring_regex(cells, thousands, "")
     return pc.replace_substring(pc.replace_substring(digits, "−", "-"), decimal, ".")

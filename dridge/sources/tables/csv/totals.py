@@ -97,7 +97,7 @@ def _summing(store: CsvStore, part: FileRead, places: list[int]) -> tuple[int, s
     return None
 
 
-def _label(batch: Any, at: int) -> str | None:
+def _label(batch: pa.RecordBatch, at: int) -> str | None:
     """One that recurs is a level, as sex="Total" is in official statistics."""
     for column in filter(lambda each: pa.types.is_dictionary(each.type), batch.columns):
         text = column[at].as_py() or ""

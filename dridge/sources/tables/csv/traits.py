@@ -47,7 +47,7 @@ class FirstCell(NamedTuple):
         return f'line {self.line:,} of "{self.file}" has {quoted([self.text[:40]])}'
 
 
-def among(texts: Any, words: Sequence[str]) -> Mask:
+def among(texts: pa.Array | pa.ChunkedArray, words: Sequence[str]) -> Mask:
     return pc.is_in(texts, pa.array(words, pa.string())).to_numpy(zero_copy_only=False)
 
 
@@ -69,7 +69,7 @@ def first_rows(columns: dict[str, Any], known: "Findings") -> Iterator[tuple[str
                 yield names[j], trait, int(np.argmax(indices == firsts[j] - starts[j]))
 
 
-def _number_traits(texts: Any, options: CsvOptions) -> dict[Trait, Mask]:
+def _number_traits(texts: pa.Array, options: CsvOptions) -> dict[Trait, Mask]:
     def matches(pattern: str) -> Mask:
         return pc.match_substring_regex(texts, f"^({pattern})$").to_numpy(zero_copy_only=False)
 
@@ -124,7 +124,7 @@ class Findings:
         shown = {marks[0] for marks in map(self.marks, self.cells) if len(marks) == 1}
         return shown.pop() if len(shown) == 1 else self.options.decimal
 
-    def type_of(self, name: str) -> Any:
+    def type_of(self, name: str) -> pa.DataType:
         """Null if it has no value at all."""
         traits = self.of(name)
         if not self.marks(name):
