@@ -73,10 +73,13 @@ def training_data(given: SimpleNamespace) -> tuple[dict[str, Any], list[str]]:
         features = _columns(rows, given.features, "--features")
     else:
         features = [name for name in rows.columns if name not in taken]
-    free = _columns(rows, covariates, "--covariates")
+    unpenalised = _columns(rows, covariates, "--covariates")
     _refuse_targets(found["y"], features, "--features")
-    _refuse_targets(found["y"], free, "--covariates")
-    return {"X": rows[features + [name for name in free if name not in features]], **found}, free
+    _refuse_targets(found["y"], unpenalised, "--covariates")
+    return {
+        "X": rows[features + [name for name in unpenalised if name not in features]],
+        **found,
+    }, unpenalised
 
 
 def _beside_array(

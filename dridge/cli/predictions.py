@@ -140,8 +140,8 @@ def _store(pairs: list[tuple[da.Array, Any]]) -> None:
     threads = resources.threads * max(resources.workers, 1)
     step = max(math.ceil(count / 50), 8 * threads)
     if files:  # whose rows pass through this process
-        room = _ROUND_BYTES * count // sum(source.nbytes for source, _ in files)
-        step = min(step, max(room, threads))
+        most_bytes = _ROUND_BYTES * count // sum(source.nbytes for source, _ in files)
+        step = min(step, max(most_bytes, threads))
     shown = sys.stderr.isatty() if options.progress == "auto" else options.progress
     with tqdm(
         desc="dridge predict",

@@ -53,25 +53,27 @@ _LEAST_BUDGET = 32 * 10**6
 class FindLevels(Pass):
     """Gives the levels of each column that are not `known`, and which of those that are occur.
 
-    Once the first are more than `room` in all, it stops. With `reads_all` it goes on instead, and
-    keeps each column's share of the room.
+    Once the first are more than `most_levels` in all, it stops. With `reads_all` it goes on
+    instead, and keeps each column's share of those.
     """
 
     name = "find levels"
 
-    def __init__(self, X: Tabular, known: Coding, room: int, *, reads_all: bool = False) -> None:
+    def __init__(
+        self, X: Tabular, known: Coding, most_levels: int, *, reads_all: bool = False
+    ) -> None:
         super().__init__({"X": X.categories()})
         self.distinct = X.distinct
-        self.room = room
+        self.most_levels = most_levels
         self.reads_all = reads_all
         self.columns = [f"{X.name}, {X.schema.field(j)}," for j in X.schema.categorical]
         self.known = [known.get(j, NO_LEVELS) for j in X.schema.categorical]
         self.indexes = list(map(LevelIndex, self.known))
 
     def cost(self, backend: Backend) -> Cost:
-        room = _LEVEL_BYTES * self.room + sum(map(len, self.known))
+        n_bytes = _LEVEL_BYTES * self.most_levels + sum(map(len, self.known))
         line = 32 * len(self.columns)
-        return Cost(line, 2**16, result=room, task=2 * room, finish=3 * room, work=line)
+        return Cost(line, 2**16, result=n_bytes, task=2 * n_bytes, finish=3 * n_bytes, work=line)
 
     def start(self, task: Task) -> None:
         #: Those of successive tiles. Each is joined to the one before once it is half as long.
@@ -109,11 +111,11 @@ class FindLevels(Pass):
     def _joined(self, a: tuple[Levels, ...], b: tuple[Levels, ...]) -> tuple[Levels, ...]:
         if self.is_full(a):
             return a
-        share = max(self.room // len(self.columns), 1) if self.reads_all else None
+        share = max(self.most_levels // len(self.columns), 1) if self.reads_all else None
         return tuple(levels[:share] for levels in map(gathered, self.columns, a, b))
 
     def is_full(self, found: tuple[Levels, ...]) -> bool:
-        return not self.reads_all and _count(found) > self.room
+        return not self.reads_all and _count(found) > self.most_levels
 
     def met(self, result: Any) -> list[LevelsMet]:
         """It refuses a column whose levels all differ from the known ones by their spelling."""

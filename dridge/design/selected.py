@@ -70,9 +70,11 @@ class Selected(Moved):
             shape.append(
                 count if pick.is_run else min(max(2 * count, pick.stored_chunk), pick.full)
             )
-        room = max(least[0] * least[1], down.stored_chunk * across.stored_chunk, _LEAST_PIECE)
-        height = min(shape[0], max(least[0], room // shape[1]))
-        return height, min(shape[1], max(least[1], room // height))
+        most_values = max(
+            least[0] * least[1], down.stored_chunk * across.stored_chunk, _LEAST_PIECE
+        )
+        height = min(shape[0], max(least[0], most_values // shape[1]))
+        return height, min(shape[1], max(least[1], most_values // height))
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         (source,) = self.inputs

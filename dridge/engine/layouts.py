@@ -88,8 +88,8 @@ class LayoutSearch:
     def dense_line_bytes(self, source: Source) -> int:
         return source.shape[1 - self.axis] * source.dtype.itemsize
 
-    def layouts(self, room: float = 0) -> list[Layout]:
-        """All of them, or just the fastest if that is one task which takes less than `room`."""
+    def layouts(self, spare_bytes: float = 0) -> list[Layout]:
+        """All of them, or just the fastest if that is one task within `spare_bytes`."""
         lead = self.sources[0]
         cost = self.cost
         line = max(cost.line, self.dense_line_bytes(lead), 1)
@@ -109,7 +109,7 @@ class LayoutSearch:
                 and blocks[0] >= min(lead.chunk_shape[self.axis], self.length)
             ):
                 whole = self.layout(tile, blocks, task, 1, False)
-                if whole.memory < room and self.backend.device == "cpu":
+                if whole.memory < spare_bytes and self.backend.device == "cpu":
                     return [whole]
             shapes[tile, blocks, task] = None
             if cap <= smallest:

@@ -66,8 +66,8 @@ def plan_pass(
         return None, memory
     # Speed is not bought with the last of the budget, which the allocator and libraries may take.
     tightest = frugal.memory
-    room = resources.budget - beside
-    comfortable = max(room - resources.budget // 5, (3 * tightest + room) // 4)
+    spare_bytes = resources.budget - beside
+    comfortable = max(spare_bytes - resources.budget // 5, (3 * tightest + spare_bytes) // 4)
     comfortable = max(comfortable, min(each.memory for each in fitting))
     roomy = [each for each in fitting if each.memory <= comfortable]
     best = min(roomy, key=lambda layout: layout.slowness)

@@ -1,1 +1,1 @@
-"""The scikit-learn contract. The work is done in the rooms below."""
+"""The scikit-learn contract. The work is done in the packages below."""

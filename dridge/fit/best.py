@@ -81,7 +81,7 @@ def optimised_bands(solver: DirectSolver, parts: Sequence[Part]) -> list[Chosen]
     for part in parts:
         with naming_targets(part.subset):
             system = part.band_system()
-            check_rows(system.n_samples, system.n_samples - system.room)
+            check_rows(system.n_samples, system.n_samples - system.n_contrasts)
         systems.append(system)
 
     def optimum(some: list[BandSystem]) -> list[Optimum]:

@@ -34,7 +34,7 @@ def kept_positive(solution: Solution, config: FitConfig) -> Solution:
     def of_tile(tile: Decomposition, coef: Matrix, alpha: Vector) -> tuple[Matrix, Vector]:
         coef = np.array(coef.T, order="C")
         for j in np.flatnonzero((coef < 0).any(axis=1)):
-            y = np.append(tile.basis.free_projections[:, j], tile.spectrum.projections[:, j])
+            y = np.append(tile.basis.unpenalised_projections[:, j], tile.spectrum.projections[:, j])
             coef[j] = nonnegative_ridge(rows, y, np.sqrt(alpha[j]) * tile.basis.scale)
         return coef.T, tile.basis.intercept(coef)
 

@@ -66,7 +66,7 @@ class Stream:
     summed: ClassTargets | None = None
     coding: ClassTargets | None = None
     waiting: tuple[_Batch, ...] = ()
-    room: int = 0  #: the bytes that the buffer may still take
+    spare_bytes: int = 0  #: the bytes that the buffer may still take
 
     @classmethod
     def of(cls, solution: Solution) -> "Stream":
@@ -121,7 +121,7 @@ class Stream:
         known = self.statistics
         if any(source.lazy or source.computed for source in data.sources.values()):
             return None
-        if size > self.room or len(self.waiting) >= _MOST_BATCHES:
+        if size > self.spare_bytes or len(self.waiting) >= _MOST_BATCHES:
             return None
         if _adds_to(known.features, data.features) or (
             self.coding is None and _adds_to(known.targets, data.targets)
@@ -145,7 +145,9 @@ class Stream:
             return None
         if self.waiting and self.waiting[0].kind != batch.kind:
             return self.flushed()._holding(data, config, declared)
-        return replace(self, coding=coding, waiting=(*self.waiting, batch), room=self.room - size)
+        return replace(
+            self, coding=coding, waiting=(*self.waiting, batch), spare_bytes=self.spare_bytes - size
+        )
 
 
 def with_rows(

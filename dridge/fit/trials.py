@@ -42,7 +42,7 @@ class Trials:
             with naming_targets(each.part.subset):
                 fit = each.fit(candidate)
                 if each.part.config.search.criterion is not None:
-                    check_rows(fit.spectrum.n_samples, fit.spectrum.n_free)
+                    check_rows(fit.spectrum.n_samples, fit.spectrum.n_unpenalised)
             fits.append(fit)
         return fits
 
@@ -120,14 +120,14 @@ class _AllAtOnce(_OfPart):
             if part.n_splits:  # each is wanted only for its grid, if there are several
                 self._fits.clear()
             factorization = part.factorize(self.candidates[candidate])
-            self._fits[candidate] = factorization.project(part.in_memory.whole, part.tolerance)
+            self._fits[candidate] = factorization.project(part.held_targets.whole, part.tolerance)
         return self._fits[candidate]
 
     def curves(self, grids: list[Vector]) -> list[Curve]:
         part = self.part
         if not part.n_splits:
             fits = [self.fit(candidate) for candidate in range(len(grids))]
-            return part.in_memory.leave_one_out(fits, grids)
+            return part.held_targets.leave_one_out(fits, grids)
 
         def trainings(split: SplitTargets) -> Iterator[Training]:
             for candidate, grid in zip(self.candidates, grids, strict=True):
@@ -135,7 +135,9 @@ class _AllAtOnce(_OfPart):
 
         tests: Iterable[SplitTest] = self._tests
         if not tests:
-            tests = _made_in_advance(held_out_sets(part.in_memory, trainings), part.tests_at_once)
+            tests = _made_in_advance(
+                held_out_sets(part.held_targets, trainings), part.tests_at_once
+            )
         if part.keeps_tests and part.config.search.refines and part.config.keeps_path:
             tests = self._tests = list(tests)
         return cross_validate(

@@ -38,6 +38,6 @@ class Complement:
     def _apply(self, transpose: str, matrix: Matrix, side: str = "L") -> Matrix:
         if self._m == 0 or matrix.size == 0:
             return matrix
-        room = 64 * matrix.shape[1] + 4160  # what LAPACK's blocked algorithm asks for
-        arguments = (side, transpose, self._reflectors, self._tau, matrix, room)
+        work_size = 64 * matrix.shape[1] + 4160  # what LAPACK's blocked algorithm asks for
+        arguments = (side, transpose, self._reflectors, self._tau, matrix, work_size)
         return lapack.dormqr(*arguments, overwrite_c=True)[0]

@@ -331,7 +331,7 @@ def _r_squared(solution: Solution, fit: Decomposition, rss: Vector) -> Vector:
 
 
 def _total_squares(fit: Decomposition) -> Vector:
-    along = np.vstack([fit.basis.free_projections, fit.spectrum.projections])
+    along = np.vstack([fit.basis.unpenalised_projections, fit.spectrum.projections])
     return fit.spectrum.residual + (along**2).sum(axis=0)
 
 

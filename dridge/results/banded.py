@@ -21,7 +21,9 @@ class BandFit:
     #: The bands whose alpha is infinite, though their factor is merely vast. (t, bands) or (bands,)
     is_off: Mask
     band_df: Matrix  # (t, bands)
-    n_free: int | Vector  #: the rank of the unpenalised columns, or that in each target's rows
+    n_unpenalised: (
+        int | Vector
+    )  #: the rank of the unpenalised columns, or that in each target's rows
     rss: Vector
     y_squares: Vector  #: about the mean
     noise_variance: Vector
@@ -43,7 +45,7 @@ class BandFit:
 
     @property
     def df(self) -> Vector:
-        return self.n_free + self.band_df.sum(axis=1)
+        return self.n_unpenalised + self.band_df.sum(axis=1)
 
     def columns_off(self, targets: slice) -> Mask:
         is_off = np.broadcast_to(self.is_off, self.band_df.shape)
@@ -57,13 +59,13 @@ class BandFit:
             return scattered([getattr(fit, name) for fit in fits], part_of, axis=0)
 
         factors = scattered([fit.factors[fit.candidate_of] for fit in fits], part_of, axis=0)
-        n_free = [np.full(len(fit.rss), fit.n_free) for fit in fits]
+        n_unpenalised = [np.full(len(fit.rss), fit.n_unpenalised) for fit in fits]
         return replace(
             fits[largest],
             factors=factors,
             candidate_of=np.arange(len(part_of)),
             is_off=of_parts("is_off") == 1,
-            n_free=scattered(n_free, part_of),
+            n_unpenalised=scattered(n_unpenalised, part_of),
             band_df=of_parts("band_df"),
             rss=of_parts("rss"),
             y_squares=of_parts("y_squares"),

@@ -200,7 +200,7 @@ class RidgePath(Path):
         `df` is more than the rank of the unpenalised columns, and at most the rank of all.
         """
         spectrum = self._fit.spectrum
-        least = spectrum.n_free - self._fit.basis.fit_intercept
+        least = spectrum.n_unpenalised - self._fit.basis.fit_intercept
         if not (isinstance(df, numbers.Real) and least < float(df) <= least + spectrum.rank):
             raise ValueError(
                 f"df must be a number above {least:,} (an infinite alpha) and at most "

@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 from dridge.backends import Backend, Workspace
 from dridge.core.arrays import Array, Vector
 from dridge.spectral.basis import Basis, RotatedBasis
-from dridge.spectral.covariance import free_norms, is_identified, unidentified
+from dridge.spectral.covariance import is_identified, unidentified, unpenalised_norms
 from dridge.spectral.decomposition import Decomposition
 from dridge.summaries.mean import Mean
 from dridge.summaries.sparse import less_row
@@ -36,10 +36,10 @@ class Coordinates:
         directions /= d
         self._directions = self.xp.asarray(directions)
         self._whitener = self.xp.asarray(self.basis.whitener)
-        self._free_projections = self.xp.asarray(self.basis.free_projections)
-        self._free = self.basis.free
+        self._unpenalised_projections = self.xp.asarray(self.basis.unpenalised_projections)
+        self._unpenalised = self.basis.unpenalised
         self._means = [self._uploaded(mean) for mean in (self.basis.x_mean, self.basis.y_mean)]
-        self._complete = len(d) == len(vectors) - len(self.basis.inner.free)
+        self._complete = len(d) == len(vectors) - len(self.basis.inner.unpenalised)
         self._for_outside: list[Array] = []
 
     def _uploaded(self, mean: Mean) -> tuple[Array, Array]:
@@ -63,22 +63,24 @@ class Coordinates:
             shift = np.where((origin + offset) ** 2 > self.basis.variances, origin, 0.0)
             X = less_row(X, shift)
             rest = (origin - shift) + offset
-            self._x_free = (X[:, self._free].toarray() - rest[self._free]) @ self._whitener
+            self._x_unpenalised = (
+                X[:, self._unpenalised].toarray() - rest[self._unpenalised]
+            ) @ self._whitener
             u = X @ self._directions
             u -= rest @ self._directions
         else:
             self._x = self._centred(X, 0)
-            self._x_free = self._x[:, self._free] @ self._whitener
+            self._x_unpenalised = self._x[:, self._unpenalised] @ self._whitener
             out = self.workspace.buffer("u", shape, np.float64, xp)
             u = xp.dot(self._x, self._directions, out=out)
         constant = self.basis.fit_intercept / self.basis.x_mean.weight
-        return u, constant + (self._x_free**2).sum(axis=1)
+        return u, constant + (self._x_unpenalised**2).sum(axis=1)
 
     def unexplained(self, Y: Array) -> Array:
         """The tile's targets less their fit by the intercept and the unpenalised columns."""
         y = self._centred(Y, 1)
-        if len(self._free):
-            y -= self._x_free @ self._free_projections
+        if len(self._unpenalised):
+            y -= self._x_unpenalised @ self._unpenalised_projections
         return y
 
     def outside(self, alphas: Vector) -> Array:
@@ -101,7 +103,7 @@ class Coordinates:
         if self._unidentified is None:
             return 0.0
         xp = self.xp
-        scaled = x[:, basis.free] / xp.asarray(free_norms(basis))
+        scaled = x[:, basis.unpenalised] / xp.asarray(unpenalised_norms(basis))
         squares = ((scaled @ self._unidentified) ** 2).sum(axis=1)
         least = 1e-16 if basis is self.basis else 1e-8  # a null space is itself rounded
         return xp.where(squares > least * (1 + (scaled**2).sum(axis=1)), np.inf, 0.0)[:, None]
@@ -116,7 +118,7 @@ class Coordinates:
                 xp.asarray(each) for each in (basis.inverse_scale, basis.coupling, basis.vectors)
             ]
         inverse_scale, coupling, vectors = self._for_outside
-        scaled = x * inverse_scale - self._x_free @ coupling
+        scaled = x * inverse_scale - self._x_unpenalised @ coupling
         whole = (scaled**2).sum(axis=1)[:, None]
         scaled -= (scaled @ vectors) @ vectors.T
         squares = (scaled**2).sum(axis=1)[:, None]

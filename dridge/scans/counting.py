@@ -28,7 +28,7 @@ from dridge.scans.gather import gathered_bytes
 class Counts:
     values: Labels  #: sorted
     counts: NDArray[np.int64]  #: of each value in each run of rows, shape (values, runs)
-    room: int  #: the bytes that the two may take
+    most_bytes: int  #: the bytes that the two may take
     sketch: NDArray[np.uint64] | None = None  #: in place of them, once they took more
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -41,14 +41,14 @@ class Counts:
             counts = np.zeros((len(values), self.counts.shape[1]), np.int64)
             for part in (self, other):
                 counts[np.searchsorted(values, part.values.astype(values.dtype))] += part.counts
-            total = Counts(values, counts, self.room)
-            return total if values.nbytes + counts.nbytes <= self.room else total._sketched()
+            total = Counts(values, counts, self.most_bytes)
+            return total if values.nbytes + counts.nbytes <= self.most_bytes else total._sketched()
         a = self._sketched()
         b = other._sketched()
         assert a.sketch is not None
         assert b.sketch is not None
         sketch = sketch_of(a.sketch, b.sketch)
-        return Counts(np.concatenate([a.values, b.values]), a.counts, self.room, sketch)
+        return Counts(np.concatenate([a.values, b.values]), a.counts, self.most_bytes, sketch)
 
     def _sketched(self) -> "Counts":
         if self.sketch is not None:
@@ -59,7 +59,7 @@ class Counts:
             if column.any():
                 keys += np.where(column, hashed(column, at << 32), 0)
         sketch = sketch_of(hashed(keys))
-        return Counts(self.values[:0].copy(), self.counts[:0].copy(), self.room, sketch)
+        return Counts(self.values[:0].copy(), self.counts[:0].copy(), self.most_bytes, sketch)
 
 
 def _distinct(a: Any, b: Any) -> Labels:
@@ -73,11 +73,11 @@ class CountLabels(RowPass):
 
     uploads = False
 
-    def __init__(self, data: Data, edges: Indices, room: int) -> None:
+    def __init__(self, data: Data, edges: Indices, most_bytes: int) -> None:
         super().__init__(data, groups=True, allow_empty=True)
         self.role = "y" if "y" in data.sources else "groups"
         self.edges = edges
-        self.room = room
+        self.most_bytes = most_bytes
         self.rule.has_labels = True
         self.name = "count classes" if self.role == "y" else "count groups"
 
@@ -87,10 +87,14 @@ class CountLabels(RowPass):
         line += 4 * gathered_bytes(labels) // labels.shape[0]
         width = sum(source.shape[1] for source in self.sources.values())
         tile = tile_lines(backend, max(width, 4))
-        return Cost(line, tile, result=self.room, task=4 * self.room, finish=3 * self.room)
+        return Cost(
+            line, tile, result=self.most_bytes, task=4 * self.most_bytes, finish=3 * self.most_bytes
+        )
 
     def start(self, task: Task) -> None:
-        self.total = Counts(np.zeros(0), np.zeros((0, len(self.edges) + 1), np.int64), self.room)
+        self.total = Counts(
+            np.zeros(0), np.zeros((0, len(self.edges) + 1), np.int64), self.most_bytes
+        )
         self.all_present = True
         self.xp = task.backend.xp
 
@@ -108,7 +112,7 @@ class CountLabels(RowPass):
             runs = np.repeat(np.searchsorted(self.edges, tile.rows, "right"), labels.shape[1])
             shape = (len(values), len(self.edges) + 1)
             counts = np.bincount(order[codes] * shape[1] + runs, minlength=shape[0] * shape[1])
-            self.total += Counts(values, counts.reshape(shape), self.room)
+            self.total += Counts(values, counts.reshape(shape), self.most_bytes)
 
     def _add_on_device(self, labels: Array, tile: Tile) -> bool:
         """Count whole numbers where they are, unless there would be more counts than labels."""
@@ -125,7 +129,7 @@ class CountLabels(RowPass):
         counts = to_host(xp.bincount(keys.ravel(), minlength=span * runs)).reshape(span, runs)
         present = np.flatnonzero(counts.any(axis=1))
         values = storable((present + least).astype(labels.dtype))
-        self.total += Counts(values, counts[present], self.room)
+        self.total += Counts(values, counts[present], self.most_bytes)
         return True
 
     def result(self) -> Counts:
@@ -145,8 +149,10 @@ def count_labels(
     edges = np.zeros(0, np.intp) if edges is None else edges
     labels = data.sources.get("y") or data.sources["groups"]
     runs = 8 * (len(edges) + 1)
-    rooms = _rooms(gathered_bytes(labels) + labels.shape[0] * runs)
-    step = first_that_fits(executor.plan(CountLabels(data, edges, room)) for room in rooms)
+    sizes = _sizes_to_try(gathered_bytes(labels) + labels.shape[0] * runs)
+    step = first_that_fits(
+        executor.plan(CountLabels(data, edges, most_bytes)) for most_bytes in sizes
+    )
     memory = step.memory
     while True:
         require(memory)
@@ -154,14 +160,14 @@ def count_labels(
         if found.sketch is None:
             return found
         count = distinct_count(found.sketch)
-        wanted = max(1.2 * count * (found.values.itemsize + runs), found.room + 1)
-        step = executor.plan(CountLabels(data, edges, next(_rooms(wanted))))
+        wanted = max(1.2 * count * (found.values.itemsize + runs), found.most_bytes + 1)
+        step = executor.plan(CountLabels(data, edges, next(_sizes_to_try(wanted))))
         what = "groups" if labels.name == "groups" else "classes"
         cause = f"the {what}, of which there are {about(count)}"
         memory = dataclasses.replace(step.memory, cause=cause)
 
 
-def _rooms(enough: float) -> Iterator[int]:
+def _sizes_to_try(enough: float) -> Iterator[int]:
     """Falling sizes from the first that is `enough`. Every limit tries the same ones."""
     top = max(int(np.ceil(2 * np.log2(enough))), 32)
     return (int(np.ceil(2 ** (power / 2))) for power in range(top, 31, -1))

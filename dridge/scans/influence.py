@@ -126,8 +126,8 @@ class LooResiduals(_FromBasis):
             u, unpenalised = coordinates.load(X)
             roots = 1.0 if weights is None else xp.sqrt(xp.asarray(weights))[:, None]
             squares = _weighted(u**2, weights, xp)
-            free = _weighted(unpenalised[:, None], weights, xp)
-            leverage = free + squares @ factors
+            own_leverage = _weighted(unpenalised[:, None], weights, xp)
+            leverage = own_leverage + squares @ factors
             gaps = 1 - leverage
             residuals = coordinates.unexplained(Y) - u @ fitted
             found = residuals / xp.where(gaps == 0, np.nan, gaps)
@@ -147,7 +147,7 @@ class LooResiduals(_FromBasis):
                 ) / below
                 # What the unpenalised columns leave of a row is as rounded as their own share.
                 length = squares.sum(axis=1, keepdims=True)
-                error_estimate += abs(roots * other) * xp.sqrt(free / length)
+                error_estimate += abs(roots * other) * xp.sqrt(own_leverage / length)
                 # A row of U is no longer than 1, unless it is mostly rounding.
                 better = (abs(gaps) < 1e-3) & ~(error < error_estimate) & (length < 1.001)
                 found = xp.where(better, other, found)

@@ -89,8 +89,8 @@ def in_batches(
     t = coef.shape[coef.axis]
     p = coef.shape[1 - coef.axis]
     executor = Executor.start(data.sources.values(), here=not X.lazy)
-    room = min(executor.resources.budget // (64 * executor.resources.threads), _PANEL_BYTES)
-    width = max(room // (8 * (p + min(X.shape[0], 1024))), 1)
+    panel_bytes = min(executor.resources.budget // (64 * executor.resources.threads), _PANEL_BYTES)
+    width = max(panel_bytes // (8 * (p + min(X.shape[0], 1024))), 1)
     batches = list(spans(t, width - width % coef.step if coef.step < width else width))
     if X.lazy:
         passes = [MapRows(data, of_batch(each)) for each in batches]
@@ -98,7 +98,7 @@ def in_batches(
         return np.hstack([step.of(each).lazy(each.function.width) for each in passes])
     n_bytes = 0 if X.on_gpu else X.shape[0] * t * executor.backend.dtype.itemsize
     executor.estimate(
-        f"Predicting {X.shape[0]:,} rows of {t:,} targets", n_bytes + 16 * room
+        f"Predicting {X.shape[0]:,} rows of {t:,} targets", n_bytes + 16 * panel_bytes
     ).require("Or pass X as a Dask array, whose predictions are lazy.")
     out = (executor.backend.xp if X.on_gpu else np).empty((X.shape[0], t), executor.backend.dtype)
     for each in batches:
@@ -141,8 +141,8 @@ def _in_panels(data: Data, coef: Matrix, intercept: Vector) -> da.Array | None:
     by_rows = executor.plan(MapRows(data, Prediction(coef, intercept)))
     if by_rows.memory.fits and by_rows.plan.decodes == 1:
         return None
-    room = min(_PANEL_BYTES, executor.resources.budget // 16)
-    columns = min(max(room // (height * width * X.dtype.itemsize), 1) * width, p)
+    panel_bytes = min(_PANEL_BYTES, executor.resources.budget // 16)
+    columns = min(max(panel_bytes // (height * width * X.dtype.itemsize), 1) * width, p)
     function = Prediction(coef, intercept, columns)
     step = executor.plan(MapRows(data.with_sources(X=column_range(X, slice(0, columns))), function))
     panels = [slice(a, b) for a, b in pairwise(X.cuts(1, 0, p, columns))]

@@ -95,9 +95,11 @@ def _reml(system: BandSystem, point: Point) -> _PartCriterion:
     varies = system.y_squares > 0
     blur = _blur(system, point)
     total = np.maximum(point.total[varies], blur)
-    spread = np.log(2 * np.pi * total / system.room).mean()
-    error = (system.room * (1 + spread) + point.log_determinant) / 2
-    gradient = (system.room * (point.penalties[:, varies] / total).mean(axis=1) - point.df) / 2
+    spread = np.log(2 * np.pi * total / system.n_contrasts).mean()
+    error = (system.n_contrasts * (1 + spread) + point.log_determinant) / 2
+    gradient = (
+        system.n_contrasts * (point.penalties[:, varies] / total).mean(axis=1) - point.df
+    ) / 2
     return _PartCriterion(error, gradient, system.n_samples * (blur / total).mean(), len(total))
 
 
@@ -123,13 +125,13 @@ def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: in
     """
     evaluate = partial(_evaluate, systems, criterion)
     sizes = np.max([system.sizes for system in systems], axis=0)
-    room = max(system.room for system in systems)
+    n_contrasts = max(system.n_contrasts for system in systems)
     is_live = sizes > 0
     centre = np.log(np.where(is_live, sizes, 1e100))
     low = centre + _LOWEST
     high = centre + _HIGHEST
     # At first the bands together are taken to explain as much as the noise.
-    now = evaluate(np.where(is_live, centre + np.log(len(centre) / room), high))
+    now = evaluate(np.where(is_live, centre + np.log(len(centre) / n_contrasts), high))
     assert now is not None
     fading = np.full(len(centre), _FADING)
     curvature = None

@@ -99,8 +99,8 @@ def given_choices(searches: list[Search], spectra: list[Spectrum]) -> list[Choic
     return choices
 
 
-def check_rows(n: int, n_free: int) -> None:
-    if n <= max(n_free, 1):
+def check_rows(n: int, n_unpenalised: int) -> None:
+    if n <= max(n_unpenalised, 1):
         raise ValueError(
             f"Choosing alpha needs more rows than unpenalised coefficients, and at least two, but "
             f"the data has {counted(n, 'sample')}. Add rows, or fit Ridge with a given alpha."

@@ -124,14 +124,14 @@ class SummaryTest:
         rows = _about_training(train, test)
         self.directions = basis.to_data_units(basis.require_vectors("Cross-validation"))
         if isinstance(rows, Gram):
-            self.free = rows.xx[:, basis.free]
+            self.unpenalised = rows.xx[:, basis.unpenalised]
             self.columns = HeldColumns(self.directions.T @ rows.xx @ self.directions, True)
         else:
-            self.free = rows.r[:, basis.free]
+            self.unpenalised = rows.r[:, basis.unpenalised]
             self.columns = HeldColumns(rows.r @ to_host(self.directions), False)
 
     def to_device(self, other: object) -> "SummaryTest":
-        moved = with_on_device(self, other, "directions", "free")
+        moved = with_on_device(self, other, "directions", "unpenalised")
         moved.columns = self.columns.to_device(other)
         return moved
 
@@ -139,18 +139,18 @@ class SummaryTest:
         basis = train.basis
         rows = _about_training(train, test)
         along = self.columns.matrix
-        fixed = basis.whitener @ basis.free_projections
+        fixed = basis.whitener @ basis.unpenalised_projections
         projected: Gram | Triangle
         if isinstance(rows, Gram):
             xy = rows.xy
             yy = rows.yy
             if len(fixed):
-                xy = xy - self.free @ to_device(fixed, xy)
-                both = to_host(rows.xy[basis.free] + xy[basis.free])
+                xy = xy - self.unpenalised @ to_device(fixed, xy)
+                both = to_host(rows.xy[basis.unpenalised] + xy[basis.unpenalised])
                 yy = yy - np.einsum("ij,ij->j", fixed, both)
             projected = Gram(along, self.directions.T @ xy, yy)
         else:
-            projected = Triangle(along, rows.qty - self.free @ fixed, rows.rss)
+            projected = Triangle(along, rows.qty - self.unpenalised @ fixed, rows.rss)
         return HeldOut(train.spectrum, train.accuracy, projected, test.n_samples, self.columns)
 
 
@@ -185,23 +185,29 @@ class RowTest:
         self.rows = test
         roots = factor.root_weights
         matrix = products.matrix
-        self.free = free = factor.covariate_mean.centre(products.covariates[test]) @ factor.whitener
+        self.unpenalised = unpenalised = (
+            factor.covariate_mean.centre(products.covariates[test]) @ factor.whitener
+        )
         if products.fit_intercept:
-            free = np.column_stack([np.full(len(test), 1 / np.linalg.norm(roots)), free])
+            unpenalised = np.column_stack(
+                [np.full(len(test), 1 / np.linalg.norm(roots)), unpenalised]
+            )
         # Each test row, less what the unpenalised columns predict of it, along V.
-        weighted = factor.free_basis * roots[:, None]
+        weighted = factor.unpenalised_basis * roots[:, None]
         if products.squared:
             against_train = matrix[:, train]
-            along = against_train[test] - free @ (weighted.T @ against_train[train])
+            along = against_train[test] - unpenalised @ (weighted.T @ against_train[train])
             along = (along * roots) @ factor.vectors / factor.d
         else:
-            along = (matrix[:, test] - (matrix[:, train] @ weighted) @ free.T).T @ factor.right
+            along = (
+                matrix[:, test] - (matrix[:, train] @ weighted) @ unpenalised.T
+            ).T @ factor.right
         self.split = split
         self.scale = np.sqrt(weights[test])[:, None]
         self.columns = HeldColumns(along * self.scale, False)
 
     def to_device(self, other: object) -> "RowTest":
-        moved = with_on_device(self, other, "free", "scale")
+        moved = with_on_device(self, other, "unpenalised", "scale")
         moved.factor = self.factor.to_device(other)
         moved.columns = self.columns.to_device(other)
         return moved
@@ -211,6 +217,6 @@ class RowTest:
         fit = self.factor.project(targets, tolerance)
         y = targets[self.rows]
         y = fit.y_mean.on(module_of(y)).centre(y) if self.factor.fit_intercept else y
-        y = (y - self.free @ to_device(fit.free_projections, y)) * self.scale
+        y = (y - self.unpenalised @ to_device(fit.unpenalised_projections, y)) * self.scale
         rows = Triangle(self.columns.matrix, y, np.zeros(y.shape[1]))
         return HeldOut(fit.spectrum, fit.accuracy, rows, len(self.rows), self.columns)

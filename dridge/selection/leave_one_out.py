@@ -129,7 +129,7 @@ def press_of_outliers(
     directions = basis.to_data_units(basis.require_vectors("Leave-one-out"))
     fitted = x @ directions / spectrum.singular_values
     spanning = np.hstack(
-        [constant[:, : basis.fit_intercept], x[:, basis.free] @ basis.whitener, fitted]
+        [constant[:, : basis.fit_intercept], x[:, basis.unpenalised] @ basis.whitener, fitted]
     )
     complement = Complement(spanning)
     count = len(X)

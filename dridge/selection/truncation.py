@@ -54,7 +54,7 @@ class Truncation:
 
     def _total_gcv(self, spectrum: Spectrum, most: int) -> Vector:
         """Summed over the targets, with 0 to `most` components."""
-        trace = spectrum.n_free + np.arange(spectrum.rank + 1.0)
+        trace = spectrum.n_unpenalised + np.arange(spectrum.rank + 1.0)
         total = sum(truncated_gcv(tile).sum(axis=1) for (tile,) in in_tiles(spectrum))
         total = total * uneven_charge(trace, spectrum.n_samples, self.evenness)
         return np.pad(total, (0, most - spectrum.rank), mode="edge")
@@ -66,4 +66,4 @@ class Truncation:
 
 def _fits_most_rows(spectrum: Spectrum, count: int) -> bool:
     n_removed = 0 if spectrum.removed is None else spectrum.removed.count
-    return min(count, spectrum.rank) > (spectrum.n_samples - spectrum.n_free - n_removed) / 2
+    return min(count, spectrum.rank) > (spectrum.n_samples - spectrum.n_unpenalised - n_removed) / 2

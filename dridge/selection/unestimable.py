@@ -13,7 +13,12 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Matrix, Vector, to_host
 from dridge.core.errors import advice, quoted
 from dridge.spectral.basis import RotatedBasis
-from dridge.spectral.covariance import free_norms, is_identified, null_projector, unidentified
+from dridge.spectral.covariance import (
+    is_identified,
+    null_projector,
+    unidentified,
+    unpenalised_norms,
+)
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import WeightedRows
 from dridge.summaries.statistics import Statistics
@@ -37,17 +42,17 @@ def check_summary(train: Decomposition, test: Statistics) -> None:
     gap = test.x_mean.minus(train.basis.x_mean) if basis.fit_intercept else test.x_mean.value
     about_zero = np.diagonal(products) + test.x_mean.weight * test.x_mean.value**2
     if isinstance(train.basis, RotatedBasis):
-        columns = train.basis.rotation[:, basis.free]
+        columns = train.basis.rotation[:, basis.unpenalised]
         products = columns.T @ products @ columns
         gap = gap @ columns
         about_zero = about_zero @ columns**2
         rounding = max(rounding, _ROUNDING_OF_ROTATION)
     else:
-        products = products[np.ix_(basis.free, basis.free)]
-        gap = gap[basis.free]
-        about_zero = about_zero[basis.free]
+        products = products[np.ix_(basis.unpenalised, basis.unpenalised)]
+        gap = gap[basis.unpenalised]
+        about_zero = about_zero[basis.unpenalised]
     products += test.x_mean.weight * np.outer(gap, gap)
-    null_vectors = unidentified(basis) / free_norms(basis)[:, None]
+    null_vectors = unidentified(basis) / unpenalised_norms(basis)[:, None]
     _check(null_vectors, products, about_zero, rounding)
 
 

@@ -40,7 +40,7 @@ class BandFigures:
     band_df: Matrix  # (t, bands)
     rss: Vector
     noise_variance: Vector
-    n_free: int  #: the rank of the unpenalised columns
+    n_unpenalised: int  #: the rank of the unpenalised columns
     error: float  #: estimated, from rounding
     rows_leak: bool = False
 
@@ -117,7 +117,7 @@ def _figures(
         band_df=spectrum.filter_factors(alpha) @ shares.T,
         rss=spectrum.own_rss(alpha),
         noise_variance=spectrum.noise_variance(alpha),
-        n_free=spectrum.n_free - part.config.fit_intercept,
+        n_unpenalised=spectrum.n_unpenalised - part.config.fit_intercept,
         error=fit.accuracy.worst(spectrum, alpha.min(keepdims=True))[0],
         rows_leak=search.criterion == "loo" and spectrum.removed is not None,
     )
@@ -129,9 +129,13 @@ def figures_at_optimum(
     """The optimiser has found all but the coefficients."""
     point = optimum.point
     rss = np.maximum(point.rss, 0)
-    n_free = round(n_samples - point.residual_df - point.df.sum()) - part.config.fit_intercept
+    n_unpenalised = (
+        round(n_samples - point.residual_df - point.df.sum()) - part.config.fit_intercept
+    )
     band_df = np.tile(point.df, (len(coef), 1))
-    return BandFigures(coef, band_df, rss, rss / point.residual_df, n_free, error_estimate.error)
+    return BandFigures(
+        coef, band_df, rss, rss / point.residual_df, n_unpenalised, error_estimate.error
+    )
 
 
 def banded_solution(
@@ -170,7 +174,7 @@ def banded_solution(
         candidate_of=candidate_of,
         is_off=is_off[candidate_of],
         band_df=np.where(is_off[candidate_of], 0.0, figures.band_df),
-        n_free=figures.n_free,
+        n_unpenalised=figures.n_unpenalised,
         rss=figures.rss,
         y_squares=y_squares,
         noise_variance=figures.noise_variance,

@@ -30,7 +30,7 @@ class Part(ABC):
     """X, reduced over the rows that some targets share."""
 
     #: All of its targets, unless they are so many that it has `tiles`.
-    in_memory: Any = None
+    held_targets: Any = None
     tiles: TargetTiles | None = None
     keeps_tests = False  #: whether there is room to keep the test sets, to refine alpha on
     tests_at_once = 1  #: so many splits' test sets are best made before any is scored
@@ -51,11 +51,11 @@ class Part(ABC):
 
     def first_targets(self) -> Targets:
         """Some of its targets or all of them, whose splits can be factorized."""
-        return self.in_memory if self.tiles is None else self.tiles.first()
+        return self.held_targets if self.tiles is None else self.tiles.first()
 
     def some_targets(self) -> Any:
         """The `whole` of one or more of its targets."""
-        return self.in_memory.whole if self.tiles is None else self.tiles.one_target
+        return self.held_targets.whole if self.tiles is None else self.tiles.one_target
 
     @abstractmethod
     def factorize(self, candidate: Candidate) -> Factorization: ...
@@ -66,7 +66,7 @@ class Part(ABC):
 
     def all_targets(self) -> Any:
         """The `whole` of all its targets. With tiles, that may lie in files."""
-        return self.in_memory.whole if self.tiles is None else self.tiles.all_targets()
+        return self.held_targets.whole if self.tiles is None else self.tiles.all_targets()
 
     def check_early(self, fit: Any, review: Review) -> None:
         """Review the rounding error that is known before a criterion is spent on the fit."""
@@ -184,7 +184,7 @@ class DirectSolver(Solver, ABC):
         curves = []
         for part, own in zip(parts, fits, strict=True):
             with naming_targets(part.subset):
-                curves.append(part.in_memory.leave_one_out(own, grids))
+                curves.append(part.held_targets.leave_one_out(own, grids))
         return curves
 
     def layout_reasons(self) -> list[str]:

@@ -24,7 +24,7 @@ class Projections:
     coordinates: Matrix  #: z and then, in the dual, those along the null directions
     residual: Vector
     n_removed: Indices
-    free_projections: Matrix
+    unpenalised_projections: Matrix
     y_mean: Mean
     y_norms: Vector
     leftover: Vector
@@ -35,7 +35,7 @@ class Projections:
         "coordinates",
         "residual",
         "n_removed",
-        "free_projections",
+        "unpenalised_projections",
         "y_mean",
         "y_norms",
         "leftover",
@@ -55,7 +55,7 @@ class Projections:
             spectrum.projections if isinstance(fit, Decomposition) else fit.coordinates,
             spectrum.residual,
             n_removed,
-            own.free_projections,
+            own.unpenalised_projections,
             own.y_mean,
             fit.accuracy.y_norms,
             fit.accuracy.leftover,
@@ -80,8 +80,15 @@ class Projections:
             floor=float(self.floor.max()),
         )
         if isinstance(like, Decomposition):
-            basis = replace(like.basis, free_projections=self.free_projections, y_mean=self.y_mean)
+            basis = replace(
+                like.basis, unpenalised_projections=self.unpenalised_projections, y_mean=self.y_mean
+            )
             return Decomposition(spectrum, basis, accuracy)
         return DualDecomposition(
-            like.factor, spectrum, accuracy, self.coordinates, self.free_projections, self.y_mean
+            like.factor,
+            spectrum,
+            accuracy,
+            self.coordinates,
+            self.unpenalised_projections,
+            self.y_mean,
         )

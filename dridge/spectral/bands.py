@@ -37,7 +37,7 @@ class Point(NamedTuple):
 
 class BandSystem(ABC):
     n_samples: int
-    room: int  #: the rows, less what is fitted without a penalty
+    n_contrasts: int  #: the rows, less what is fitted without a penalty
     sizes: Vector  #: each band's sum of squares; 0 if nothing of it varies
     y_squares: Vector
     noise: float  #: the relative rounding of the sums that it is made from
@@ -70,19 +70,22 @@ class ColumnSystem(BandSystem):
             gram = gram.with_row(np.sqrt(mean.weight) * mean.value, np.zeros(1))
         xx = gram.xx
         norms = np.sqrt(gram.x_squares)
-        free = np.flatnonzero((band_of < 0) & (norms > 0))
-        free = np.setdiff1d(free, penalty.references(mean.value))
+        unpenalised = np.flatnonzero((band_of < 0) & (norms > 0))
+        unpenalised = np.setdiff1d(unpenalised, penalty.references(mean.value))
         own = np.argsort(band_of, kind="stable")[np.count_nonzero(band_of < 0) :]
         self.band_of = band_of[own]
         self.n_samples = statistics.n_samples
         self.starts = np.searchsorted(self.band_of, np.arange(band_of.max() + 1))
         rounding = ROUNDING[True, statistics.precision]
-        room = self.n_samples - penalty.fit_intercept
+        n_contrasts = self.n_samples - penalty.fit_intercept
         whitener = whiten(
-            root_of_gram(xx[np.ix_(free, free)], norms[free], rounding, room), norms[free]
+            root_of_gram(
+                xx[np.ix_(unpenalised, unpenalised)], norms[unpenalised], rounding, n_contrasts
+            ),
+            norms[unpenalised],
         )
-        coupling = whitener.T @ xx[np.ix_(free, own)]
-        self.room = room - len(coupling)
+        coupling = whitener.T @ xx[np.ix_(unpenalised, own)]
+        self.n_contrasts = n_contrasts - len(coupling)
         self.noise = rounding.noise
         self.gram = xx[np.ix_(own, own)]
         for rows in spans(len(own), 256):
@@ -91,7 +94,7 @@ class ColumnSystem(BandSystem):
 
         def of_targets(tile: Statistics) -> tuple[Matrix, Vector, Vector]:
             xy, yy = _with_y(tile, penalty.fit_intercept)
-            along = whitener.T @ xy[free]
+            along = whitener.T @ xy[unpenalised]
             cross = (xy[own] - coupling.T @ along) / scale[own, None]
             return cross, yy - np.einsum("ij,ij->j", along, along), yy
 
@@ -131,7 +134,7 @@ class ColumnSystem(BandSystem):
             squares = np.einsum("ij,ij->j", half, half) + np.einsum("ij,ij->i", half, half)
             found = of_rss, self._by_band(diagonal + diagonal**2 - squares)
         rss = total - penalties.sum(axis=0)
-        return Point(total, penalties, log_determinant, df, rss, self.room - df.sum(), found)
+        return Point(total, penalties, log_determinant, df, rss, self.n_contrasts - df.sum(), found)
 
 
 def _with_y(statistics: Statistics, fit_intercept: bool) -> tuple[Matrix, Vector]:
@@ -160,10 +163,10 @@ class RowSystem(BandSystem):
         if spectrum.removed is not None and spectrum.removed.targets.all():
             spectrum = spectrum.net()
         self.n_samples = spectrum.n_samples
-        self.room = spectrum.n_samples - spectrum.n_free
-        left = factor.left[:, : self.room] * factor.root_weights[:, None]
+        self.n_contrasts = spectrum.n_samples - spectrum.n_unpenalised
+        left = factor.left[:, : self.n_contrasts] * factor.root_weights[:, None]
         self.kernels = [left.T @ each @ left for each in products]
-        self.y = first_rows(fit.coordinates, self.room)
+        self.y = first_rows(fit.coordinates, self.n_contrasts)
         self.noise = factor.rounding.noise
         self.y_squares = per_target(lambda y: np.einsum("ij,ij->j", y, y), self.y)
         sizes = np.array([np.trace(each) for each in self.kernels])
@@ -172,7 +175,7 @@ class RowSystem(BandSystem):
 
     def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
         pairs = list(zip(self.kernels, alphas, strict=True))
-        matrix = np.zeros((self.room,) * 2)
+        matrix = np.zeros((self.n_contrasts,) * 2)
         for kernel, alpha in pairs:
             matrix += kernel / alpha
         lower = _factor_with_identity(matrix)

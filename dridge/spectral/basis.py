@@ -27,17 +27,17 @@ class Basis:
     variances: Vector  # of the columns about their weighted means, divisor Σw; shape (p,)
     whitener: Matrix  # shape (unpenalised columns, their rank)
     coupling: Matrix  # QᵀZ, shape (that rank, p)
-    free_projections: Matrix  # Qᵀy, shape (that rank, t)
+    unpenalised_projections: Matrix  # Qᵀy, shape (that rank, t)
     x_mean: Mean
     y_mean: Mean
     fit_intercept: bool
     _: KW_ONLY
     fixed_effects: Spans = ()  # the unpenalised factors
 
-    by_target = axes("free_projections", "y_mean")
+    by_target = axes("unpenalised_projections", "y_mean")
 
     @property
-    def free(self) -> Indices:
+    def unpenalised(self) -> Indices:
         """The unpenalised columns."""
         return np.flatnonzero(self.scale == 0)
 
@@ -90,13 +90,13 @@ class Basis:
         change = scaled * to_device(self.inverse_scale[:, None], scaled)
         if len(self.coupling):
             along = to_device(self.coupling, scaled) @ scaled
-            change[self.free] = to_device(-self.whitener, scaled) @ along
+            change[self.unpenalised] = to_device(-self.whitener, scaled) @ along
         return change
 
     def coef(self, scaled: Matrix, targets: slice | Indices = slice(None)) -> Matrix:
         """The coefficients, shape (t, p), from those of the scaled columns, shape (p, t)."""
         coef = to_host(self.to_data_units(scaled))
-        coef[self.free] += self.whitener @ self.free_projections[:, targets]
+        coef[self.unpenalised] += self.whitener @ self.unpenalised_projections[:, targets]
         return coef.T
 
     def intercept(self, coef: Matrix, targets: slice | Indices = slice(None)) -> Matrix:
@@ -111,7 +111,7 @@ class RotatedBasis(Basis):
     """Under a penalty matrix, the columns that were decomposed are those of XT, with b = Tθ.
 
     `vectors`, `scale` and `coupling` are of those columns, and the other fields of the user's. An
-    unpenalised direction may involve any of the user's columns, so they all count as `free`.
+    unpenalised direction may involve any of the user's columns, so they all count as `unpenalised`.
     """
 
     rotation: Matrix  # T, shape (p, p)
@@ -120,11 +120,11 @@ class RotatedBasis(Basis):
     @classmethod
     def of(cls, inner: Basis, rotation: Matrix) -> "RotatedBasis":
         """`inner` still has the means and variances of the user's columns."""
-        own = {**vars(inner), "whitener": rotation[:, inner.free] @ inner.whitener}
+        own = {**vars(inner), "whitener": rotation[:, inner.unpenalised] @ inner.whitener}
         return cls(**own, rotation=rotation, inner_whitener=inner.whitener)
 
     @property
-    def free(self) -> Indices:
+    def unpenalised(self) -> Indices:
         return np.arange(len(self.scale))
 
     @cached_property
@@ -138,7 +138,7 @@ class RotatedBasis(Basis):
             self.variances @ T**2,
             self.inner_whitener,
             self.coupling,
-            self.free_projections,
+            self.unpenalised_projections,
             Mean(mean.weight, mean.origin @ T, mean.offset @ T),
             self.y_mean,
             self.fit_intercept,

@@ -47,9 +47,9 @@ class Covariance:
         self.spectrum = fit.spectrum
         self.basis = fit.basis
         self.vectors = fit.basis.require_vectors("A covariance")
-        self.free = fit.basis.free
+        self.unpenalised = fit.basis.unpenalised
         self.p = len(self.vectors)
-        self.complete = self.spectrum.rank == self.p - len(self.free)
+        self.complete = self.spectrum.rank == self.p - len(self.unpenalised)
         self._inverse_scale = self.basis.inverse_scale
 
     def variances(self, alphas: Vector, kind: str) -> Matrix:
@@ -59,7 +59,7 @@ class Covariance:
             if not self.complete:
                 outside, whole = self._outside_squares()
                 found += [_prior(outside, whole, alpha) for alpha in alphas]
-            found[:, self.free[np.diagonal(unidentified(self.basis)) != 0]] = np.inf
+            found[:, self.unpenalised[np.diagonal(unidentified(self.basis)) != 0]] = np.inf
         return found
 
     def variances_along(self, canonical: Matrix) -> Matrix:
@@ -69,13 +69,13 @@ class Covariance:
             found[:, block] = canonical @ (self.vectors[block] ** 2).T
         found *= self._inverse_scale**2
         moved = self.basis.whitener @ (self.basis.coupling @ self.vectors)
-        found[:, self.free] = canonical @ (moved**2).T + (self.basis.whitener**2).sum(axis=1)
+        found[:, self.unpenalised] = canonical @ (moved**2).T + (self.basis.whitener**2).sum(axis=1)
         return found
 
     def intercept_variance(self, canonical: Vector, prior_alpha: float | None = None) -> float:
         """The variance of ȳ − x̄·b. With `prior_alpha`, directions that no row has count too."""
         mean = self.basis.x_mean.value
-        whitened = mean[self.free] @ self.basis.whitener
+        whitened = mean[self.unpenalised] @ self.basis.whitener
         scaled = mean * self._inverse_scale - whitened @ self.basis.coupling
         variance = 1 / self.basis.x_mean.weight + whitened @ whitened
         variance += canonical @ (scaled @ self.vectors) ** 2
@@ -83,7 +83,7 @@ class Covariance:
             return float(variance)
         if not self.complete:
             variance += _prior((self._outside(scaled) ** 2).sum(), scaled @ scaled, prior_alpha)
-        shifts = mean[self.free] / free_norms(self.basis)
+        shifts = mean[self.unpenalised] / unpenalised_norms(self.basis)
         unbounded = _prior(((unidentified(self.basis) @ shifts) ** 2).sum(), shifts @ shifts, 0.0)
         return float(variance + unbounded)
 
@@ -95,11 +95,11 @@ class Covariance:
         found = self._outside_matrix(directions, alpha) if has_prior else np.zeros((self.p,) * 2)
         for block in _blocks(self.p, self.p):
             found[block] += (directions[block] * canonical) @ directions.T
-        free = np.ix_(self.free, self.free)
-        found[free] += self.basis.whitener @ self.basis.whitener.T
+        unpenalised = np.ix_(self.unpenalised, self.unpenalised)
+        found[unpenalised] += self.basis.whitener @ self.basis.whitener.T
         if kind == "posterior":
             null = unidentified(self.basis)
-            found[free] = np.where(null != 0, np.copysign(np.inf, null), found[free])
+            found[unpenalised] = np.where(null != 0, np.copysign(np.inf, null), found[unpenalised])
         for block in _blocks(self.p, self.p):  # rounding leaves the triangles a little apart
             square = found[block, block]
             found[block, block] = np.triu(square) + np.triu(square, 1).T
@@ -110,9 +110,9 @@ class Covariance:
         """How these coefficients depend on the scaled ones. Shape (columns, p)."""
         rows = np.zeros((len(columns), self.p))
         rows[np.arange(len(columns)), columns] = self._inverse_scale[columns]
-        is_free = self.basis.scale[columns] == 0
-        whitener = self.basis.whitener[np.searchsorted(self.free, columns[is_free])]
-        rows[is_free] = -whitener @ self.basis.coupling
+        is_unpenalised = self.basis.scale[columns] == 0
+        whitener = self.basis.whitener[np.searchsorted(self.unpenalised, columns[is_unpenalised])]
+        rows[is_unpenalised] = -whitener @ self.basis.coupling
         return rows
 
     def _outside(self, rows: Matrix) -> Matrix:
@@ -197,9 +197,9 @@ def new_level_variance(basis: Basis, span: tuple[int, int], alphas: Vector) -> V
         return 1 / (alphas * scales[0] ** 2)
 
 
-def free_norms(basis: Basis) -> Vector:
+def unpenalised_norms(basis: Basis) -> Vector:
     """The unpenalised columns' norms, up to a factor, and 1 for a column of zeros."""
-    squares = mean_squares(basis)[basis.free]
+    squares = mean_squares(basis)[basis.unpenalised]
     return np.sqrt(np.where(squares > 0, squares, 1.0))
 
 
@@ -217,8 +217,8 @@ def unidentified(basis: Basis) -> Matrix:
     count = len(basis.whitener)
     if is_identified(basis):
         return np.zeros((count, count))
-    null = null_projector(basis.whitener, free_norms(basis))
-    references = np.flatnonzero(np.isin(basis.free, basis.references))
+    null = null_projector(basis.whitener, unpenalised_norms(basis))
+    references = np.flatnonzero(np.isin(basis.unpenalised, basis.references))
     null[references, references] = 0
     return null
 

@@ -42,13 +42,13 @@ class Decomposition:
         if not basis.fit_intercept:
             return np.zeros(len(alpha))
         mean = basis.x_mean.value
-        along_free = mean[basis.free] @ basis.whitener
+        along_unpenalised = mean[basis.unpenalised] @ basis.whitener
         inner = basis.inner
-        scaled = inner.x_mean.value * inner.inverse_scale - along_free @ basis.coupling
+        scaled = inner.x_mean.value * inner.inverse_scale - along_unpenalised @ basis.coupling
         along_v = scaled @ basis.require_vectors("Solving at a new alpha")
 
         def of_tile(fit: Decomposition, own: Vector) -> Vector:
-            level = fit.basis.y_mean.value - along_free @ fit.basis.free_projections
+            level = fit.basis.y_mean.value - along_unpenalised @ fit.basis.unpenalised_projections
             return level - along_v @ fit.spectrum.canonical_coef(own)
 
         return per_target(of_tile, self, alpha)
@@ -81,12 +81,12 @@ class Decomposition:
         squares = basis.variances
         if not basis.fit_intercept:
             squares = squares + basis.x_mean.value**2
-        norms = np.sqrt(squares[basis.free])
+        norms = np.sqrt(squares[basis.unpenalised])
         unwhitened = np.linalg.pinv(basis.whitener * norms[:, None]) * norms
-        rows[: len(basis.coupling), basis.free] = unwhitened
+        rows[: len(basis.coupling), basis.unpenalised] = unwhitened
         rows[:, squares == 0] = 0
         basis.restore_references(rows)
-        return rows, np.vstack([basis.free_projections, spectrum.projections])
+        return rows, np.vstack([basis.unpenalised_projections, spectrum.projections])
 
     def on_host(self, *, keeps_basis: bool = True) -> "Decomposition":
         """As a model holds it. While a GPU solves, V is there."""
@@ -95,5 +95,5 @@ class Decomposition:
 
     def df(self, alphas: Vector) -> Vector:
         """The trace of the hat matrix, less the intercept's 1."""
-        free = self.spectrum.n_free - self.basis.fit_intercept
-        return free + self.spectrum.df(alphas)
+        unpenalised = self.spectrum.n_unpenalised - self.basis.fit_intercept
+        return unpenalised + self.spectrum.df(alphas)

@@ -14,7 +14,7 @@ from dridge.linalg.root_svd import null_reach, root_svd
 from dridge.linalg.roots import root_of_rows, whiten
 from dridge.linalg.rounding import ROUNDING
 from dridge.spectral.accuracy import Accuracy
-from dridge.spectral.primal import free_error
+from dridge.spectral.primal import unpenalised_error
 from dridge.spectral.removed import with_removed
 from dridge.spectral.spectrum import Spectrum
 from dridge.summaries.mean import Mean
@@ -64,19 +64,19 @@ class WeightedRows:
         self.covariate_norms = norms / np.linalg.norm(roots)
         live = norms > 0
         self._is_indicator = is_indicator[live]
-        self.free_root = root_of_rows(
+        self.unpenalised_root = root_of_rows(
             covariates[:, live], norms[live], _BY_QR, n - self.fit_intercept, n
         )
-        self.whitener = np.zeros((len(norms), self.free_root.rank))  # as in `Basis`
-        self.whitener[live] = whiten(self.free_root, norms[live])
+        self.whitener = np.zeros((len(norms), self.unpenalised_root.rank))  # as in `Basis`
+        self.whitener[live] = whiten(self.unpenalised_root, norms[live])
         constant = (roots / np.linalg.norm(roots))[:, None][:, : self.fit_intercept]
         #: Orthonormal: the intercept's direction if any, then the covariates'.
-        self.free_basis = np.hstack([constant, covariates @ self.whitener])
-        self.complement = Complement(self.free_basis)
+        self.unpenalised_basis = np.hstack([constant, covariates @ self.whitener])
+        self.complement = Complement(self.unpenalised_basis)
 
     @property
     def covariate_basis(self) -> Matrix:
-        return self.free_basis[:, int(self.fit_intercept) :]
+        return self.unpenalised_basis[:, int(self.fit_intercept) :]
 
     def weighted(self, targets: Matrix) -> tuple[Matrix, Mean]:
         """These rows of `targets`, less their mean if there is an intercept, times √w."""
@@ -86,7 +86,7 @@ class WeightedRows:
         return y * to_device(self.root_weights[:, None], y), mean.on_host()
 
     def rotated(self, products: Matrix) -> tuple[Matrix, float]:
-        """The weighted products with the free directions first, and the largest row's norm."""
+        """The weighted products, unpenalised directions first, and the largest row's norm."""
         rows, roots = (each[self.complement.order] for each in (self.rows, self.root_weights))
         matrix = products[np.ix_(rows, rows)]
         matrix *= roots
@@ -95,11 +95,11 @@ class WeightedRows:
         size = np.sqrt(np.diagonal(matrix).max())
         return self.complement.rotate(matrix.T), size
 
-    def free_error(self, y: Matrix) -> float:
+    def unpenalised_error(self, y: Matrix) -> float:
         """The error of the unpenalised coefficients for the weighted targets y."""
-        y = to_host(y if len(self.free_root.order) else y[:, :0])
-        along = self.free_root.project(y, np.zeros(y.shape[1]))
-        return free_error(self.free_root, along, _BY_QR, False, self._is_indicator)
+        y = to_host(y if len(self.unpenalised_root.order) else y[:, :0])
+        along = self.unpenalised_root.project(y, np.zeros(y.shape[1]))
+        return unpenalised_error(self.unpenalised_root, along, _BY_QR, False, self._is_indicator)
 
 
 class DualFactor(WeightedRows):
@@ -139,7 +139,7 @@ class DualFactor(WeightedRows):
 
     def _from_products(self, products: Matrix, backend: Backend) -> None:
         matrix, size = self.rotated(products)
-        m = self.free_basis.shape[1]
+        m = self.unpenalised_basis.shape[1]
         matrix = np.asfortranarray(matrix[m:, m:])
         values = np.zeros(0)
         left = matrix
@@ -163,12 +163,12 @@ class DualFactor(WeightedRows):
         live = sizes > 0
         sizes = sizes[live]
         columns = self.complement.restrict(r[live].T)
-        room = len(columns)
-        root = root_of_rows(columns, sizes, _BY_QR, room, 100 * r.shape[1])
+        n_contrasts = len(columns)
+        root = root_of_rows(columns, sizes, _BY_QR, n_contrasts, 100 * r.shape[1])
         del columns
         self.d, vectors, left = root_svd(root, sizes, backend)
         left = root.q[:, : root.rank] @ left
-        left = np.hstack([left, Complement(left).extend(np.eye(room - root.rank))])
+        left = np.hstack([left, Complement(left).extend(np.eye(n_contrasts - root.rank))])
         self.left = self.complement.extend(left)
         self._hidden = root.hidden
         self.right = np.zeros((len(r), root.rank))
@@ -186,11 +186,11 @@ class DualFactor(WeightedRows):
         They are on the host, unless this is a copy `to_device` them. The result is on the host.
         """
         y, y_mean = self.weighted(targets)
-        n, room = self.left.shape
+        n, n_contrasts = self.left.shape
         rank = len(self.d)
         coordinates = to_host(self._projector.T @ y)
         residual = (coordinates[rank:] ** 2).sum(axis=0)
-        spectrum = Spectrum(self.d, coordinates[:rank], residual, n, n - room)
+        spectrum = Spectrum(self.d, coordinates[:rank], residual, n, n - n_contrasts)
         if self.squared:
             leftover = np.sqrt(residual) * (self.rounding.cutoff if self.null_reach else 0)
         else:
@@ -203,13 +203,13 @@ class DualFactor(WeightedRows):
             self.reach,
             np.sqrt(to_host(np.einsum("ij,ij->j", y, y))),
             leftover,
-            self.null_reach if rank < room else 0.0,
-            self.free_error(y),
+            self.null_reach if rank < n_contrasts else 0.0,
+            self.unpenalised_error(y),
         )
         resolution = self.rounding.cutoff * accuracy.condition(spectrum)
         spectrum = with_removed(spectrum, self.n_columns, resolution)
-        along_free = to_host(to_device(self.covariate_basis.T, y) @ y)
-        return DualDecomposition(self, spectrum, accuracy, coordinates, along_free, y_mean)
+        along_unpenalised = to_host(to_device(self.covariate_basis.T, y) @ y)
+        return DualDecomposition(self, spectrum, accuracy, coordinates, along_unpenalised, y_mean)
 
 
 @dataclass(frozen=True)
@@ -218,7 +218,7 @@ class DualDecomposition:
     spectrum: Spectrum
     accuracy: Accuracy
     coordinates: Matrix  #: of the weighted targets along the factor's `left`, (n − m, t)
-    free_projections: Matrix  # as in `Basis`
+    unpenalised_projections: Matrix  # as in `Basis`
     y_mean: Mean
 
-    by_target = axes("spectrum", "accuracy", "coordinates", "free_projections", "y_mean")
+    by_target = axes("spectrum", "accuracy", "coordinates", "unpenalised_projections", "y_mean")

@@ -41,8 +41,8 @@ def effects_in_basis(basis: Basis, penalty: Penalty, tolerance: float) -> FixedE
     explained = np.einsum("ij,ij->j", basis.coupling, basis.coupling) * basis.scale**2
     is_absorbed = squares - explained < _LEFT * tolerance * squares
     # An unpenalised column shares a null vector with the levels that absorb it.
-    is_level = level_mask(penalty.fixed_effects, len(squares))[basis.free]
-    is_absorbed[basis.free] = abs(unidentified(basis)[:, is_level]).max(axis=1) > tolerance
+    is_level = level_mask(penalty.fixed_effects, len(squares))[basis.unpenalised]
+    is_absorbed[basis.unpenalised] = abs(unidentified(basis)[:, is_level]).max(axis=1) > tolerance
     return FixedEffects.of(penalty, basis.x_mean.value, is_absorbed)
 
 

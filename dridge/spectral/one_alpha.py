@@ -62,15 +62,15 @@ def dual_at(
 ) -> Attempt:
     """a, shape (n, t), for the weighted targets y. The scaled coefficients are Zᵀ√w a."""
     matrix, size = rows.rotated(products.matrix)
-    m = rows.free_basis.shape[1]
+    m = rows.unpenalised_basis.shape[1]
     right = rows.complement.restrict(y)
     matrix[:m] = 0
     matrix[:, :m] = 0
     # Rounding is relative to the largest singular value, which this bounds.
     size = max(size, np.sqrt(np.linalg.norm(matrix)))
-    is_free = np.arange(len(matrix)) < m
-    np.fill_diagonal(matrix, np.where(is_free, 1.0, np.diagonal(matrix) + alpha))
-    solved = solve_positive(matrix, np.pad(right, ((m, 0), (0, 0))), size * ~is_free)
+    is_unpenalised = np.arange(len(matrix)) < m
+    np.fill_diagonal(matrix, np.where(is_unpenalised, 1.0, np.diagonal(matrix) + alpha))
+    solved = solve_positive(matrix, np.pad(right, ((m, 0), (0, 0))), size * ~is_unpenalised)
     if solved is None:
         return None, ErrorEstimate(np.inf)
     found = solved[0][m:]
@@ -80,5 +80,5 @@ def dual_at(
     norms = size * np.sqrt(np.maximum(np.einsum("ij,ij->j", found, right - alpha * found), 0))
     noise = ROUNDING[True, products.precision].noise / 4
     error = gram_error(noise, tolerance, len(found), inverse, norms + y_norms)
-    error = ratio(error, judged_against(norms, y_norms, inverse)).max() + rows.free_error(y)
+    error = ratio(error, judged_against(norms, y_norms, inverse)).max() + rows.unpenalised_error(y)
     return rows.complement.extend(found), ErrorEstimate(error)

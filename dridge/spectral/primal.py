@@ -103,17 +103,20 @@ class PrimalFactor:
         # A column of zeros keeps a coefficient of 0, and so does a reference level.
         is_fitted = norms > 0
         is_fitted[penalty.references(mean.value)] = False
-        self.free = free = np.flatnonzero(is_fitted & (scale == 0))
+        self.unpenalised = unpenalised = np.flatnonzero(is_fitted & (scale == 0))
         self.penalised = penalised = np.flatnonzero(is_fitted & (scale > 0))
         self.fixed_effects = penalty.fixed_effects
         self.is_indicator = _are_indicators(mean.value, self.variances)
-        self.room = self.n_samples - self.fit_intercept
+        #: The rows, less what is fitted without a penalty.
+        self.n_contrasts = self.n_samples - self.fit_intercept
         coarse = None if self.rotation is None else _of_null_space(penalty.factors, self.rounding)
-        self.free_root = self._root(self._columns(x, free), norms[free], coarse)
-        self.whitener = np.zeros((p, self.free_root.rank))
-        self.whitener[free] = whiten(self.free_root, norms[free])
-        self.room -= self.free_root.rank
-        x = self._without_free(x)
+        self.unpenalised_root = self._root(
+            self._columns(x, unpenalised), norms[unpenalised], coarse
+        )
+        self.whitener = np.zeros((p, self.unpenalised_root.rank))
+        self.whitener[unpenalised] = whiten(self.unpenalised_root, norms[unpenalised])
+        self.n_contrasts -= self.unpenalised_root.rank
+        x = self._without_unpenalised(x)
         sizes = norms[penalised] / scale[penalised]
         xp = module_of(x)
         found = self._by_eigh(x, norms[penalised], scale[penalised], backend)
@@ -124,7 +127,7 @@ class PrimalFactor:
         self.vectors = xp.zeros((p, rank))
         self.vectors[penalised] = xp.asarray(right)
         self.norms = norms
-        self.null_reach = null_reach(self.root, sizes) if rank < self.room else 0.0
+        self.null_reach = null_reach(self.root, sizes) if rank < self.n_contrasts else 0.0
         is_tied = self.squared and self.null_reach > 0 and self.rotation is None
         self.is_one_hot = is_tied and self._ties_indicators()
 
@@ -151,19 +154,23 @@ class PrimalFactor:
                 cross = self._stacked(cross, row)
         if self.squared and self.rotation is not None:
             cross = to_device(self.rotation.T, cross) @ cross
-        free = self.free_root.project(cross[self.free] if self.squared else cross, squares)
+        unpenalised = self.unpenalised_root.project(
+            cross[self.unpenalised] if self.squared else cross, squares
+        )
         if self.squared:
             cross = to_device(cross, self.vectors)[self._of_penalised]
-            squares = free.residual
-            if self.free_root.rank:
-                cross = cross - to_device(self.coupling.T, cross) @ to_device(free.values, cross)
+            squares = unpenalised.residual
+            if self.unpenalised_root.rank:
+                cross = cross - to_device(self.coupling.T, cross) @ to_device(
+                    unpenalised.values, cross
+                )
         elif self.complement is not None:
             cross = self.complement.T @ cross
         z, residual, leftover = self._along_vectors(cross, squares)
         is_exact = self.is_one_hot and (leftover <= _LONG_SUMS * np.sqrt(y_squares)).all()
-        residual = residual if len(self.d) < self.room else np.zeros_like(residual)
-        spectrum = Spectrum(self.d, z, residual, n, n - self.room)
-        coupling = np.zeros((self.free_root.rank, len(self.scale)))
+        residual = residual if len(self.d) < self.n_contrasts else np.zeros_like(residual)
+        spectrum = Spectrum(self.d, z, residual, n, n - self.n_contrasts)
+        coupling = np.zeros((self.unpenalised_root.rank, len(self.scale)))
         coupling[:, self.penalised] = self.coupling / self.scale[self.penalised]
         basis = Basis(
             self.vectors,
@@ -171,7 +178,7 @@ class PrimalFactor:
             self.variances,
             self.whitener[self.scale == 0],
             coupling,
-            free.values,
+            unpenalised.values,
             statistics.x_mean,
             y_mean,
             self.fit_intercept,
@@ -189,33 +196,35 @@ class PrimalFactor:
             np.sqrt(y_squares),
             np.zeros_like(leftover) if is_exact else leftover,
             0.0 if is_exact else self.null_reach,
-            self._free_error(free),
+            self._unpenalised_error(unpenalised),
         )
         resolution = self.rounding.cutoff * accuracy.condition(spectrum)
         spectrum = with_removed(spectrum, len(self.penalised), resolution)
         basis = basis if self.rotation is None else RotatedBasis.of(basis, self.rotation)
         return Decomposition(spectrum, basis, accuracy)
 
-    def _free_error(self, targets: Projection) -> float:
+    def _unpenalised_error(self, targets: Projection) -> float:
         if self.rotation is None:
-            is_indicator = self.is_indicator[self.free]
-            return free_error(self.free_root, targets, self.rounding, self.squared, is_indicator)
-        return self.rounding.noise * self.free_root.condition ** (1 + self.squared)
+            is_indicator = self.is_indicator[self.unpenalised]
+            return unpenalised_error(
+                self.unpenalised_root, targets, self.rounding, self.squared, is_indicator
+            )
+        return self.rounding.noise * self.unpenalised_root.condition ** (1 + self.squared)
 
     def _by_eigh(
         self, x: Array, norms: Vector, scale: Vector, backend: Backend
     ) -> tuple[Vector, Array, Matrix | None] | None:
         """Sets `root`. Gives d and V as the eigenvectors of a Gram matrix, where that is safe."""
         values = vectors = root = None
-        if self.squared and min(len(norms), self.room) >= _EIGH_COLUMNS:
+        if self.squared and min(len(norms), self.n_contrasts) >= _EIGH_COLUMNS:
             diagonal = to_host(x.diagonal()) / scale**2
             if diagonal.max() <= _EIGH_RATIO * diagonal.min():
                 values, vectors = backend.eigh(scaled(x, scale))
-                if len(norms) <= self.room and 0 < values[-1] <= _EIGH_RATIO * values[0]:
+                if len(norms) <= self.n_contrasts and 0 < values[-1] <= _EIGH_RATIO * values[0]:
                     condition = (norms / scale).max() / np.sqrt(values[0])
                     root = regular_root(x, norms, self.rounding, condition)
         rounding = self.rounding
-        if not self.squared and self.free_root.rank:
+        if not self.squared and self.unpenalised_root.rank:
             rounding = Rounding(_AFTER_PROJECTION * rounding.noise, rounding.cutoff)
         self.root = root or self._root(x, norms, rounding)
         if not self.squared or (rank := self.root.rank) < _EIGH_COLUMNS:
@@ -251,8 +260,8 @@ class PrimalFactor:
     def _ties_indicators(self) -> bool:
         null = np.zeros((len(self.scale), self.root.dependence.shape[1]))
         null[self.penalised] = _null_vectors(self.root)
-        along_free = self.coupling / self.norms[self.penalised] @ null[self.penalised]
-        null -= self.norms[:, None] * self.whitener @ along_free
+        along_unpenalised = self.coupling / self.norms[self.penalised] @ null[self.penalised]
+        null -= self.norms[:, None] * self.whitener @ along_unpenalised
         return _lie_on_indicators(null, self.is_indicator)
 
     def _stacked(self, rows: Matrix, row: Vector) -> Matrix:
@@ -265,14 +274,14 @@ class PrimalFactor:
 
     def _root(self, x: Matrix, norms: Vector, rounding: Rounding | None = None) -> Root:
         if self.squared:
-            return root_of_gram(x, norms, rounding or self.rounding, self.room)
-        return root_of_rows(x, norms, rounding or self.rounding, self.room, self.n_samples)
+            return root_of_gram(x, norms, rounding or self.rounding, self.n_contrasts)
+        return root_of_rows(x, norms, rounding or self.rounding, self.n_contrasts, self.n_samples)
 
-    def _without_free(self, x: Matrix) -> Matrix:
+    def _without_unpenalised(self, x: Matrix) -> Matrix:
         """What Q = X · whitener leaves of the penalised columns. Sets `coupling` to QᵀX of them."""
         rest = self._columns(x, self.penalised)
         self.complement = None
-        if self.free_root.rank == 0:
+        if self.unpenalised_root.rank == 0:
             self.coupling = np.zeros((0, len(self.penalised)))
             return rest
         if self.squared:
@@ -312,7 +321,7 @@ def _lie_on_indicators(null: Matrix, is_indicator: Mask) -> bool:
     return bool((np.abs(null[~is_indicator]) < 100 * _LONG_SUMS * np.abs(null).max(axis=0)).all())
 
 
-def free_error(
+def unpenalised_error(
     root: Root, targets: Projection, rounding: Rounding, squared: bool, is_indicator: Mask
 ) -> float:
     """The error of coefficients that are fitted by plain least squares."""

@@ -26,17 +26,17 @@ def with_removed(spectrum: Spectrum, n_columns: float, resolution: float) -> Spe
 
     A singular value below `resolution` times the least would have been taken for 0.
     """
-    room = spectrum.n_samples - spectrum.n_free
+    n_contrasts = spectrum.n_samples - spectrum.n_unpenalised
     d = spectrum.singular_values
     # Fewer than half go, and the columns outnumber the rest: else a perfect fit is just that.
-    kept = np.arange(room // 2 + 1, min(len(d) + 1, n_columns, room), dtype=np.intp)
+    kept = np.arange(n_contrasts // 2 + 1, min(len(d) + 1, n_columns, n_contrasts), dtype=np.intp)
     if not len(kept):
         return spectrum
     following = np.append(d, 0.0)[kept]
     is_step = d[kept - 1] >= _STEP_IN_X * np.maximum(following, resolution * d[-1])
     for k in kept[is_step & (following <= _ROUNDING * _typical(d))].tolist():
         z = spectrum.projections
-        count = room - k
+        count = n_contrasts - k
         left = np.sqrt((spectrum.residual + (z[k:] ** 2).sum(axis=0)) / count)
         neighbours = z[max(k - max(count, 8), 0) : k]
         most = np.minimum(_ROUNDING * _typical(z[:k]), _typical(neighbours) / _STEP_IN_Y)

@@ -38,7 +38,7 @@ def one_target(spectrum: Spectrum, target: int) -> Spectrum:
     projections = spectrum.projections[:, [target]]
     residual = spectrum.residual[[target]]
     return Spectrum(
-        spectrum.singular_values, projections, residual, spectrum.n_samples, spectrum.n_free
+        spectrum.singular_values, projections, residual, spectrum.n_samples, spectrum.n_unpenalised
     )
 
 

@@ -38,7 +38,7 @@ class Spectrum:
     projections: Matrix  # z = Uᵀy, shape (r, t)
     residual: Vector  # the RSS of least squares, shape (t,)
     n_samples: int  # n
-    n_free: int  # m, the rank of what is not penalised, the intercept included
+    n_unpenalised: int  # m, the rank of what is not penalised, the intercept included
     removed: Removed | None = None
 
     by_target = axes("residual", "projections", "removed")
@@ -49,7 +49,7 @@ class Spectrum:
 
     @property
     def least_squares_residual_df(self) -> int:
-        return self.n_samples - self.n_free - self.rank
+        return self.n_samples - self.n_unpenalised - self.rank
 
     @property
     def interpolates(self) -> bool:
@@ -59,12 +59,12 @@ class Spectrum:
     def net(self) -> "Spectrum":
         """The spectrum with the removed directions counted as unpenalised columns would be."""
         assert self.removed is not None
-        free = self.n_free + self.removed.count
-        kept = slice(self.n_samples - free)
+        unpenalised = self.n_unpenalised + self.removed.count
+        kept = slice(self.n_samples - unpenalised)
         residual = np.zeros_like(self.residual)
         d = self.singular_values[kept]
         z = self.projections[kept]
-        return Spectrum(d, z, residual, self.n_samples, free)
+        return Spectrum(d, z, residual, self.n_samples, unpenalised)
 
     def net_of_removed(self, formula: Callable[["Spectrum"], Any]) -> Any:
         """A formula whose last axis is the targets', from `net` for those that it applies to."""
@@ -100,7 +100,7 @@ class Spectrum:
 
     def residual_df(self, alphas: Vector) -> Vector:
         """n − k, summed so that nothing cancels as α → 0."""
-        return self.n_samples - self.n_free - self.rank + self.shrinkage(alphas).sum(axis=1)
+        return self.n_samples - self.n_unpenalised - self.rank + self.shrinkage(alphas).sum(axis=1)
 
     def own_rss(self, alpha: Vector) -> Vector:
         """That of each target at its own alpha."""
@@ -121,7 +121,7 @@ class Spectrum:
         """Whether each target, at its own alpha, uses over half of the rows' degrees of freedom."""
 
         def formula(spectrum: Spectrum) -> Mask:
-            half = (spectrum.n_samples - spectrum.n_free) / 2
+            half = (spectrum.n_samples - spectrum.n_unpenalised) / 2
             if spectrum.rank <= half:
                 return np.zeros(len(alpha), bool)
             distinct, which = np.unique(alpha, return_inverse=True)
@@ -133,7 +133,7 @@ class Spectrum:
         """n RSS / (n − k)², times the `uneven_charge` for weights of this `evenness`."""
 
         def weighted(spectrum: Spectrum, some: Vector) -> Matrix:
-            trace = spectrum.n_free + spectrum.df(some)
+            trace = spectrum.n_unpenalised + spectrum.df(some)
             return spectrum._gcv(some) * uneven_charge(trace, self.n_samples, evenness)[:, None]
 
         return self._criterion(Spectrum._gcv if evenness == 1 else weighted, alphas)
@@ -163,7 +163,7 @@ class Spectrum:
         return self.n_samples * shares**2 @ self.projections**2
 
     def _reml(self, alphas: Vector) -> Matrix:
-        count = self.n_samples - self.n_free
+        count = self.n_samples - self.n_unpenalised
         d = self.singular_values
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.interpolates:  # the two terms' log α cancel

@@ -111,10 +111,10 @@ def check_chunks(stored: zarr.Array, numbers: range) -> None:
 def _chunks(array: NDArray[Any]) -> tuple[int, ...]:
     """Nearly equal chunks, since zarr pads the last one to full size."""
     chunks = []
-    room = _CHUNK_BYTES // array.itemsize
+    most_values = _CHUNK_BYTES // array.itemsize
     for length in (max(length, 1) for length in reversed(array.shape)):
-        chunks.append(math.ceil(length / math.ceil(length / room)))
-        room //= chunks[-1]
+        chunks.append(math.ceil(length / math.ceil(length / most_values)))
+        most_values //= chunks[-1]
     return tuple(reversed(chunks))
 
 

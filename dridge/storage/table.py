@@ -39,8 +39,8 @@ def _entry(cls: type, fields: str) -> Entry:
 
 
 _BASIS = (
-    "vectors scale variances whitener coupling free_projections x_mean y_mean fit_intercept "
-    "fixed_effects"
+    "vectors scale variances whitener coupling free_projections=unpenalised_projections x_mean "
+    "y_mean fit_intercept fixed_effects"
 )
 
 TABLE: Table = {
@@ -70,8 +70,8 @@ TABLE: Table = {
     "Components": _entry(Components, "number criterion"),
     "BandFit": _entry(
         BandFit,
-        "bands factors candidate_of is_off band_df n_free rss y_squares noise_variance "
-        "column_variances criterion errors per_target notice scoring",
+        "bands factors candidate_of is_off band_df n_free=n_unpenalised rss y_squares "
+        "noise_variance column_variances criterion errors per_target notice scoring",
     ),
     "Bands": _entry(Bands, "names band_of"),
     "Penalty": _entry(
@@ -96,7 +96,9 @@ TABLE: Table = {
     "RowProducts": _entry(
         RowProducts, "matrix squared covariates fit_intercept precision n_columns n_large"
     ),
-    "Spectrum": _entry(Spectrum, "singular_values projections residual n_samples n_free removed"),
+    "Spectrum": _entry(
+        Spectrum, "singular_values projections residual n_samples n_free=n_unpenalised removed"
+    ),
     "Removed": _entry(Removed, "count targets"),
     "Basis": _entry(Basis, _BASIS),
     "RotatedBasis": _entry(RotatedBasis, f"{_BASIS} rotation inner_whitener"),

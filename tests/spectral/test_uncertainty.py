@@ -37,19 +37,19 @@ def dense(X, y, alpha, w, *, fit_intercept=True, standardize=False, penalty_fact
     solver=st.sampled_from(["gram", "tsqr", "dual"]),
     fit_intercept=st.booleans(),
     standardize=st.booleans(),
-    n_free=st.integers(0, 2),
+    n_unpenalised=st.integers(0, 2),
     odd_columns=st.booleans(),
     seed=st.integers(0, 1000),
 )
 def test_everything_equals_the_dense_formulas(
-    shape, solver, fit_intercept, standardize, n_free, odd_columns, seed
+    shape, solver, fit_intercept, standardize, n_unpenalised, odd_columns, seed
 ):
     (n, p), alphas = shape, [0.7, 5.0, 0.7]
     (X, y), w = truth.regression(n, p, 3, seed=seed), truth.weights(n, seed=seed)
     new = truth.regression(6, p, seed=seed + 1)[0]
     if odd_columns:
         X[:, 0], X[:, 2] = 4.0, X[:, 1] - X[:, -1]
-    factors = np.r_[np.linspace(0.5, 2, p - n_free), np.zeros(n_free)]
+    factors = np.r_[np.linspace(0.5, 2, p - n_unpenalised), np.zeros(n_unpenalised)]
     settings = {"fit_intercept": fit_intercept, "standardize": standardize}
     settings["penalty_factor"] = factors
     model = dridge.Ridge(alphas, solver=solver, **settings).fit(X, y, w)

@@ -35,31 +35,31 @@ def solve_bands(
     bands = part.config.bands.bands
     all_factors, candidate_of = factors_to_solve(chosen)
     weighted = WeightedRows(part.whole.first, rows.weights)
-    along_free = weighted.covariate_basis * weighted.root_weights[:, None]
+    along_unpenalised = weighted.covariate_basis * weighted.root_weights[:, None]
     dual_coef = transposed(figures.coef)
     is_multiplied = part.tiles is None  # tiles are multiplied later, by the Z that the pass gives
-    vectors = np.hstack([dual_coef, along_free]) if is_multiplied else along_free
+    vectors = np.hstack([dual_coef, along_unpenalised]) if is_multiplied else along_unpenalised
     n_rows = len(rows.kept) if plan.keeps_rows else 0
 
     def of_targets(Y: Matrix) -> tuple[Mean, Vector, Matrix]:
         mean = Mean.of_rows(Y, rows.weights)
         y = mean.centre(Y)
-        return mean, rows.weights @ y**2, along_free.T @ (y if penalty.fit_intercept else Y)
+        return mean, rows.weights @ y**2, along_unpenalised.T @ (y if penalty.fit_intercept else Y)
 
     def finish(found: Multiplied) -> Solution:
         products, _, x_mean, variances = found
         z, multiplied, coupling = np.split(
-            products, [n_rows, products.shape[1] - along_free.shape[1]], axis=1
+            products, [n_rows, products.shape[1] - along_unpenalised.shape[1]], axis=1
         )
         targets = part.all_targets()
-        y_mean, y_squares, free_projections = collected(of_targets, targets, scratch=None)
+        y_mean, y_squares, unpenalised_projections = collected(of_targets, targets, scratch=None)
         basis = Basis(
             None,
             penalty.scale(variances),
             variances,
             weighted.whitener,
             coupling.T,
-            free_projections,
+            unpenalised_projections,
             x_mean,
             y_mean,
             penalty.fit_intercept,
@@ -112,7 +112,7 @@ def _as_summary(part: DualPart, z: Matrix, basis: Basis) -> Statistics:
     data = part.problem.data
     roots = np.sqrt(rows.weights)[:, None]
     X = z.T * basis.scale
-    X[:, basis.free] = part.unpenalised
+    X[:, basis.unpenalised] = part.unpenalised
     X = Mean.of_rows(X, rows.weights).centre(X)
     X *= roots
     y = per_target(lambda Y, mean: mean.centre(Y) * roots, part.all_targets(), basis.y_mean)

@@ -49,7 +49,7 @@ class CoefficientPlan:
         self.stable = stable
         self.is_tiled = is_tiled
         self.needs_basis = is_tiled or config.store_basis is True
-        self.n_free = min(config.count_unpenalised(p), n)
+        self.n_unpenalised = min(config.count_unpenalised(p), n)
 
     @property
     def memory(self) -> MemoryEstimate:
@@ -73,7 +73,7 @@ class CoefficientPlan:
     def step(self, count: int, **options: bool) -> Step:
         """The pass for so many vectors, and those of the unpenalised columns."""
         return self.executor.plan(
-            MultiplyColumns(self.problem.data, count + self.n_free, **options)
+            MultiplyColumns(self.problem.data, count + self.n_unpenalised, **options)
         )
 
     def fields(self, part: DualPart) -> dict[str, Any]:
@@ -135,7 +135,7 @@ class CoefficientPlan:
                 variances,
                 factor.whitener,
                 products[:, count:].T.copy(),
-                dual.free_projections,
+                dual.unpenalised_projections,
                 x_mean,
                 dual.y_mean,
                 penalty.fit_intercept,

@@ -46,8 +46,8 @@ class LargeColumns:
     def split(self, returned: Matrix, weights: Vector) -> tuple[Matrix, Matrix]:
         """What a pass `returned` whole, as these columns of Z and the unpenalised ones."""
         penalty = self.penalty
-        free = np.flatnonzero(self.penalty.factors == 0)
-        mine = np.isin(np.union1d(free, self.which), self.which)
+        unpenalised_at = np.flatnonzero(self.penalty.factors == 0)
+        mine = np.isin(np.union1d(unpenalised_at, self.which), self.which)
         large = returned[:, mine]
         centred = Mean.of_rows(large, weights).centre(large)
         scale = penalty.scale(weights @ centred**2 / weights.sum(), self.which)

@@ -127,7 +127,7 @@ class SumRowProducts(_OverScaledColumns):
         self.weights = [RowWeights(each, len(kept), task.backend) for each in weightings]
         n_sums = len(weightings) * self.n_bands
         self.sums = [accumulator(len(kept), 0, task.backend, task.workspace) for _ in range(n_sums)]
-        self.free: list[Matrix] = []
+        self.unpenalised: list[Matrix] = []
 
     def add(self, tile: _Panel) -> None:
         columns, panel = tile
@@ -138,7 +138,7 @@ class SumRowProducts(_OverScaledColumns):
                 self.sums[i * self.n_bands + band].add(own.T, no_targets)
         unpenalised = np.flatnonzero(self.penalty.factors[columns] == 0)
         if len(unpenalised):
-            self.free.append(dense(panel[:, unpenalised]).astype(np.float64))
+            self.unpenalised.append(dense(panel[:, unpenalised]).astype(np.float64))
 
     def _by_band(self, scaled: Array, columns: slice) -> Iterator[tuple[int, Array]]:
         if self.band_of is None:
@@ -151,7 +151,7 @@ class SumRowProducts(_OverScaledColumns):
 
     def result(self) -> tuple[tuple[Gram | Triangle, ...], tuple[Matrix, ...]]:
         none = np.zeros((len(self.kept), 0))
-        return tuple(total.result() for total in self.sums), (np.hstack([none, *self.free]),)
+        return tuple(total.result() for total in self.sums), (np.hstack([none, *self.unpenalised]),)
 
     def is_finite(self, result: Any) -> bool:
         return all(np.isfinite(each.x_squares).all() for each in result[0])

@@ -43,8 +43,8 @@ class DualPlan:
         elif config.bands is not None and problem.folds is not None:
             self.batch_size = config.bands.count
 
-        self.problem = in_memory = self._in_memory(problem)
-        t = in_memory.data.targets.width
+        self.problem = held_problem = self._held_problem(problem)
+        t = held_problem.data.targets.width
         self.decomposing = MemoryEstimate()
         self.by_cholesky = config.search.one_alpha is not None and not (
             self.stable or self.sweeping
@@ -63,7 +63,7 @@ class DualPlan:
         self.memory &= self.rows(problem, np.broadcast_to(0.0, n)).step.memory
 
         n_matrices = self.n_weightings * self.n_bands + (4 if self.stable else 1)
-        self.resident = 8 * (n * (n_matrices * n + 4 * t) + p * (t + 8)) + in_memory.curve_bytes
+        self.resident = 8 * (n * (n_matrices * n + 4 * t) + p * (t + 8)) + held_problem.curve_bytes
         self.resident += self.factored + self.results
 
     def _plan_tiles(self, problem: Problem, batch_size: int) -> None:
@@ -78,7 +78,7 @@ class DualPlan:
         self.sweeping = plan_sweep(holding, problem, n, self.factored, batch_size)
         self.memory &= self.sweeping.memory
 
-    def _in_memory(self, problem: Problem) -> Problem:
+    def _held_problem(self, problem: Problem) -> Problem:
         """That of the targets which are loaded."""
         return problem if self.sweeping is None else problem.with_targets(slice(0, 1))
 
@@ -116,12 +116,12 @@ class DualPlan:
         executor = self.executor.holding(self.results)
         is_tiled = self.sweeping is not None
         return CoefficientPlan(
-            executor, self._in_memory(problem), stable=self.stable, is_tiled=is_tiled
+            executor, self._held_problem(problem), stable=self.stable, is_tiled=is_tiled
         )
 
     def rows(self, problem: Problem, marks: Vector) -> Reading[Rows]:
         """The reading of y and the weights, with NaN `marks` for the rows that X drops."""
-        data = self._in_memory(problem).data.only("y", "sample_weight", "groups")
+        data = self._held_problem(problem).data.only("y", "sample_weight", "groups")
         if self.finding is not None:
             data = data.with_sources(X=open_source(marks, "X"))
         work = LoadRows(data, groups=problem.by_group, allow_empty=True)

@@ -101,7 +101,7 @@ class RowsPart(Part):
         without_x = replace(rows, X=rows.X[:, :0])
         targets = RowTargets(rows.targets, without_x, problem.folds, config.search.scoring)
         if sweeping is None:
-            self.in_memory = targets
+            self.held_targets = targets
         else:
             self.tiles = _SweptColumns(sweeping, problem, targets)
 

@@ -42,8 +42,8 @@ class _KernelPlan:
         self.executor = executor
         self.here = executor.here()
         self.is_tiled = is_tiled
-        in_memory = self.in_memory(problem)
-        t = in_memory.data.targets.width
+        held_problem = self.held_problem(problem)
+        t = held_problem.data.targets.width
         self.matrix_bytes = 8 * n * (n + 2 * p + 8 * t + 16)
         holding = self.here.holding(self.matrix_bytes)
         width = 1 if config.kernel.candidates[0].name == "precomputed" else p
@@ -54,7 +54,7 @@ class _KernelPlan:
         self._decomposing = partial(_decomposing_memory, self.here, n, t)
         # The eigenvectors of the best kernel so far wait while the next is tried.
         n_kept = 1 if len(config.kernel.candidates) == 1 else 2
-        beside = in_memory.curve_bytes + 8 * n * (n + t) * (n_kept - 1)
+        beside = held_problem.curve_bytes + 8 * n * (n + t) * (n_kept - 1)
         if problem.folds is not None:  # the decomposition of a training set, and the test sets
             beside += 24 * n * n
         self.results = 0
@@ -70,11 +70,13 @@ class _KernelPlan:
         if config.search.one_alpha is None:
             self.memory &= self._decomposing(beside)
 
-    def in_memory(self, problem: Problem) -> Problem:
+    def held_problem(self, problem: Problem) -> Problem:
         return problem.with_targets(slice(0, 1)) if self.is_tiled else problem
 
     def _loading(self, problem: Problem) -> Step:
-        return self.executor.plan(LoadRows(self.in_memory(problem).data, groups=problem.by_group))
+        return self.executor.plan(
+            LoadRows(self.held_problem(problem).data, groups=problem.by_group)
+        )
 
     def part(self, problem: Problem, rows: Rows) -> KernelPart:
         return KernelPart(problem, rows, self.building, self.sweeping, self._decomposing(0))
@@ -109,7 +111,7 @@ class ExactKernelSolver(DirectSolver):
 
     def read(self) -> list[KernelPart]:
         problem, plan = self.plans[0]
-        rows = plan.in_memory(problem).whole_rows
+        rows = plan.held_problem(problem).whole_rows
         if rows is not None:
             return [plan.part(problem, rows)]
         return read_fused([plan.read(problem) for problem, plan in self.plans], self.waiting)

@@ -45,11 +45,13 @@ class IterativeKernelSolver(IterativeSolver):
         self.step = step = executor.holding(held).plan(MultiplyKernel(executor, (n, p), t))
         self.memory &= dataclasses.replace(step.memory, work=f"Conjugate gradients on {n:,} rows")
         if self.memory.fits:  # the preconditioner gets what is left
-            room = executor.spare - (
+            spare_bytes = executor.spare - (
                 step.plan.memory if executor.resources.client is None else held
             )
             ranks = range(min(n, int(_RANK_PER_ROOT * math.sqrt(n)), LARGEST_ORDER) + 1)
-            self.rank = max(bisect_right(ranks, room, key=partial(preconditioner_bytes, n)) - 1, 0)
+            self.rank = max(
+                bisect_right(ranks, spare_bytes, key=partial(preconditioner_bytes, n)) - 1, 0
+            )
             memory = step.plan.memory + (preconditioner_bytes(n, self.rank) if self.rank else 0)
             self.step = dataclasses.replace(
                 step, layout=dataclasses.replace(step.plan, memory=memory)

@@ -174,10 +174,10 @@ def _evidence(
     """`evidence`, for the kernel whose values are the products of the features."""
     spectrum = fit.spectrum
     inverses = fit.spectrum.inverses(alpha)
-    count = spectrum.n_samples - spectrum.n_free
+    count = spectrum.n_samples - spectrum.n_unpenalised
     quadratic = np.einsum("tr,rt->t", inverses, spectrum.projections**2)
     log_determinant = -np.log(inverses).sum(axis=1) - log_weights
-    log_determinant += spectrum.n_free * np.log(fit.basis.x_mean.weight)
+    log_determinant += spectrum.n_unpenalised * np.log(fit.basis.x_mean.weight)
     if count > spectrum.rank:  # along the other directions there is only the noise
         quadratic += spectrum.residual / np.where(alpha > 0, alpha, np.inf)
         log_determinant += (count - spectrum.rank) * np.log(np.where(alpha > 0, alpha, np.nan))

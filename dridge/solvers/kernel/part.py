@@ -1,7 +1,6 @@
 """X under a kernel: rows in memory, whose matrix is made anew for each candidate."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,12 +26,15 @@ from dridge.spectral.dual import DualDecomposition, DualFactor, RowProducts
 _LEAST_SHARE = 1e-11
 
 
-class _InHand(NamedTuple):
+@dataclass
+class _InHand:
     """What is held of the candidate that was factorized last."""
 
     training: TrainingSet
     products: RowProducts
     factor: DualFactor
+    #: The fit to all the rows. It serves every split that is left out of it.
+    fit: DualDecomposition | None = None
 
 
 class KernelPart(RowsPart):
@@ -89,10 +91,12 @@ class KernelPart(RowsPart):
     def factorize_split(
         self, candidate: Candidate, split: RowSplit, grid: Vector | None
     ) -> "DualTraining | _AllRowsBut":
-        _, products, factor = self._in_hand
-        if grid is not None and suits(factor, *split.uses, grid, self.targets.width):
-            return _AllRowsBut(factor, self.tolerance)
-        test = RowTest(products, self.rows.weights, split.uses, self.backend)
+        held = self._in_hand
+        if grid is not None and suits(held.factor, *split.uses, grid, self.targets.width):
+            if held.fit is None:
+                held.fit = held.factor.project(split.targets.whole, self.tolerance)
+            return _AllRowsBut(held.fit)
+        test = RowTest(held.products, self.rows.weights, split.uses, self.backend)
         return DualTraining(test, self.tolerance)
 
     def check_early(self, fit: DualDecomposition, review: Review) -> None:
@@ -129,14 +133,12 @@ def _is_resolved(factor: DualFactor, alphas: Vector) -> Mask:
 
 @dataclass(frozen=True)
 class _AllRowsBut:
-    """A `Training` on all the rows but the test rows, from the factor of all the rows."""
+    """A `Training` on all the rows but the test rows, from the fit to all the rows."""
 
-    factor: DualFactor
-    tolerance: float
+    fit: DualDecomposition
 
     def hold_out(self, split: RowSplit) -> TestSet:
-        fit = self.factor.project(split.targets.whole, self.tolerance)
-        return split.scored(LeftOut(fit, np.flatnonzero(split.uses[1])))
+        return split.scored(LeftOut(self.fit, np.flatnonzero(split.uses[1])))
 
     def prepare(self, alphas: Vector) -> None:
         pass

@@ -105,7 +105,7 @@ def by_signed_eigenvalues(
     kernel: Matrix, y: Matrix, rows: WeightedRows, alpha: Vector
 ) -> DualCoefficients:
     """Solve at each target's alpha, for a matrix that may have negative eigenvalues."""
-    m = rows.free_basis.shape[1]
+    m = rows.unpenalised_basis.shape[1]
     roots = rows.root_weights[:, None]
     values, vectors = np.linalg.eigh(rows.rotated(kernel)[0][m:, m:])
     sums = values[:, None] + alpha

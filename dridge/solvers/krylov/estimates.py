@@ -45,14 +45,14 @@ class Residuals:
 
 
 class Traces:
-    """Each probe's estimate of Σ d²/(d² + α), the trace of the hat matrix on `room` directions.
+    """Each probe's estimate of Σ d²/(d² + α), the hat matrix's trace on `n_contrasts` directions.
 
     A probe v of the columns gives vᵀA(A + αI)⁻¹v. One of the rows is fitted as a target is.
     """
 
-    def __init__(self, alphas: Vector, room: int, floor: float, *, of_rows: bool) -> None:
+    def __init__(self, alphas: Vector, n_contrasts: int, floor: float, *, of_rows: bool) -> None:
         self.alphas = alphas
-        self.room = room
+        self.n_contrasts = n_contrasts
         self.floor = floor
         self.of_rows = of_rows
         self.squares = np.zeros(0)
@@ -76,7 +76,7 @@ class Traces:
         if not self.of_rows:
             values = squares - alphas * values
             errors = np.maximum(alphas, self.floor) * errors
-        left = (squares.mean() if self.of_rows else self.room) - values.mean(axis=1)
+        left = (squares.mean() if self.of_rows else self.n_contrasts) - values.mean(axis=1)
         allowed = _TRACE_ERROR * np.minimum(values.mean(axis=1), left)
         self._values[which, probes] = values
         self.done[which, probes] = (errors.mean(axis=1) <= allowed)[:, None]
@@ -91,11 +91,11 @@ class Traces:
         """Shape (alphas, probes). A probe that was not tried at an alpha has the others' mean."""
         tried = ~np.isnan(self._values)
         values = np.nan_to_num(self._values)
-        squares = self.squares * tried if self.of_rows else self.room * tried
+        squares = self.squares * tried if self.of_rows else self.n_contrasts * tried
         with np.errstate(invalid="ignore"):
             share = (values.sum(axis=1) / squares.sum(axis=1))[:, None]
-        # Dividing by the probes' own norms keeps the estimate between 0 and `room`.
-        return self.room * share + (values - share * squares)
+        # Dividing by the probes' own norms keeps the estimate between 0 and `n_contrasts`.
+        return self.n_contrasts * share + (values - share * squares)
 
     def log_determinants(self, nodes: Indices) -> Matrix:
         """Σ log(1 + d²/α), which is the trace's integral over log α from infinity down.

@@ -87,9 +87,11 @@ class KrylovPathSolver(KrylovSolver):
         self.n_targets = t * (1 + problem.n_splits)
         self.n_alphas = _LONG_GRID if search.alphas is None else len(search.alphas)
         factors = problem.config.factors
-        n_free = 0 if factors is None else int((factors == 0).sum())
+        n_unpenalised = 0 if factors is None else int((factors == 0).sum())
         # The moments and the scales of every set, its unpenalised columns, and the curves.
-        held = self.column * (1 + problem.n_splits) * (10 + 2 * n_free) + 40 * n_free**2
+        held = (
+            self.column * (1 + problem.n_splits) * (10 + 2 * n_unpenalised) + 40 * n_unpenalised**2
+        )
         executor = executor.with_precision("float64").holding(held + 2 * problem.curve_bytes)
         self.share = first_that_fits(self._shares(executor))
         self._searching = executor
@@ -109,10 +111,10 @@ class KrylovPathSolver(KrylovSolver):
         probes = 4 if side > 20_000 else 8 if side > 32 else 32
         t = data.targets.width
         count = self.n_targets + probes
-        for room in dict.fromkeys(
+        for n_vectors in dict.fromkeys(
             max(executor.spare, 0) // column * k // 16 for k in (8, 4, 2, 1, 0)
         ):
-            stored = min(a, room // (2 * t + 3 * self.n_targets))
+            stored = min(a, n_vectors // (2 * t + 3 * self.n_targets))
             if stored < (_SHORT_GRID if search.alphas is None else a):
                 stored = 0
             tracked = self.n_targets if stored else self.n_targets - t
@@ -120,10 +122,10 @@ class KrylovPathSolver(KrylovSolver):
             window = a
             if self._may_use_reml(data.X.shape[0]) and search.alphas is not None:
                 window += _LONG_GRID
-            window = int(np.clip(room // max(3 * tracked, 1), 1, window))
+            window = int(np.clip(n_vectors // max(3 * tracked, 1), 1, window))
             scored = int(np.clip(window // 2, 1, 32))
             useful = max(8 * count, min(256, 2**23 // column))
-            width = int(np.clip(room // (_BY_EACH + 6), count, useful))
+            width = int(np.clip(n_vectors // (_BY_EACH + 6), count, useful))
             kept = executor.holding(column * stored * t)
             running = kept.holding(
                 column * (_BY_LANCZOS * count + tracked * (WAITING + 2 * window))
@@ -141,10 +143,10 @@ class KrylovPathSolver(KrylovSolver):
                 ),
             )
 
-    def _may_use_reml(self, residual_df: int) -> bool:
+    def _may_use_reml(self, n_contrasts: int) -> bool:
         search = self.problem.config.search
         X = self.problem.data.X
-        return search.criterion == "reml" or (search.is_auto and X.shape[1] > residual_df / 2)
+        return search.criterion == "reml" or (search.is_auto and X.shape[1] > n_contrasts / 2)
 
     def run(self) -> Solution:
         column_moments = self._measure()
@@ -160,9 +162,9 @@ class KrylovPathSolver(KrylovSolver):
         with reader(self.executor) as self.reader:
             self._keep(column_moments)
             systems = Systems(column_moments, self.penalty, self._passes())
-            check_rows(self.n_samples, systems.n_free)
+            check_rows(self.n_samples, systems.n_unpenalised)
             systems.check_estimable(np.flatnonzero(column_moments.n_tested))
-            grid = _grid(systems, given, self._may_use_reml(self.n_samples - systems.n_free))
+            grid = _grid(systems, given, self._may_use_reml(self.n_samples - systems.n_unpenalised))
             found = self._search(systems, column_moments, grid, self.share.sizes)
             found.run(self.reader.announce)
             table = _table(found)
@@ -326,7 +328,7 @@ def _table(found: PathSearch) -> _PathTable:
     """Of the candidates, ascending."""
     curves = found.curves()
     systems = found.systems
-    df = found.traces.samples.mean(axis=1) + systems.n_free - systems.centred
+    df = found.traces.samples.mean(axis=1) + systems.n_unpenalised - systems.centred
     has_rss = found.residuals.converged
     has_df = found.traces.converged
     table = _PathTable(
@@ -385,7 +387,7 @@ def _estimated(found: PathSearch, at: int) -> str:
             f"The folds' errors are exact to tol. df is estimated from {count:,} random probes, "
             f"with a standard error of {df:.2g} at the best alpha."
         )
-    error = f"{noise * found.room / 2:.2g}" if criterion == "reml" else f"{100 * noise:.2g}%"
+    error = f"{noise * found.n_contrasts / 2:.2g}" if criterion == "reml" else f"{100 * noise:.2g}%"
     name = "REML" if criterion == "reml" else "GCV"
     return (
         f"{name} and df are estimated from {count:,} random probes. At the best alpha their "

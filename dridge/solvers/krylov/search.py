@@ -82,9 +82,9 @@ class PathSearch:
         self.spectrum = likely_spectrum(diagonal, n)
         # The shorter side has the smaller variance.
         of_rows = n_rows < len(self.live)
-        self.room = n - systems.n_free
+        self.n_contrasts = n - systems.n_unpenalised
         self.probes = Probes(n_rows if of_rows else max(len(self.live), 1))
-        self.traces = Traces(alphas, self.room, 1e-13 * self.spectrum[0], of_rows=of_rows)
+        self.traces = Traces(alphas, self.n_contrasts, 1e-13 * self.spectrum[0], of_rows=of_rows)
         self.of_splits = slice(0, k * t)
         self.of_whole = slice(k * t, (k + 1) * t)
         self.batches = [slice(0, min(sizes.probes, self.probes.total))]
@@ -107,7 +107,7 @@ class PathSearch:
     def _bulk(self, sizes: Vector) -> float:
         """An alpha at which most columns have come into play, and all that y clearly follows."""
         gains = self.leaders.rhs[self.live, self.of_whole] ** 2 / sizes[:, None]
-        followed = (gains > 40 * self.residuals.squares / self.room).any(axis=1)
+        followed = (gains > 40 * self.residuals.squares / self.n_contrasts).any(axis=1)
         least = max(sizes[followed].min(initial=np.inf), self.spectrum[-1])
         return float(min(np.quantile(self.spectrum, 0.25), least))
 
@@ -126,7 +126,7 @@ class PathSearch:
         return self.config.search.criterion == "folds"
 
     def gcv(self) -> Matrix:
-        left = self.room - self.traces.samples.mean(axis=1)
+        left = self.n_contrasts - self.traces.samples.mean(axis=1)
         left = np.where(left > 0, left, np.nan)[:, None]
         return self.systems.n_samples[0] * self.residuals.rss / left**2
 
@@ -138,7 +138,7 @@ class PathSearch:
             return first
         # A smaller alpha has more degrees of freedom, so one that converges later changes nothing.
         best = stopping.best_of(first.relative, first.converged & self.grid.candidates)
-        unsound = self.traces.samples.mean(axis=1)[best] > self.room / 2
+        unsound = self.traces.samples.mean(axis=1)[best] > self.n_contrasts / 2
         if not unsound.any():
             return first
         by_reml = self._curves_of("reml")
@@ -155,7 +155,7 @@ class PathSearch:
 
     def _curves_of(self, criterion: str) -> Curves:
         converged = self.residuals.converged & self.traces.converged
-        room = self.room
+        n_contrasts = self.n_contrasts
         samples = self.traces.samples
         with np.errstate(divide="ignore", invalid="ignore"):
             if criterion == "folds":
@@ -166,15 +166,15 @@ class PathSearch:
                 df = samples.mean(axis=1)
                 n = self.systems.n_samples[0]
                 evenness = self.config.search.evenness
-                errors = self.gcv() * uneven_charge(n - room + df, n, evenness)[:, None]
-                noise = 2 * samples * (1 / (room - df) + (1 / evenness - 1) / n)[:, None]
+                errors = self.gcv() * uneven_charge(n - n_contrasts + df, n, evenness)[:, None]
+                noise = 2 * samples * (1 / (n_contrasts - df) + (1 / evenness - 1) / n)[:, None]
             else:
                 exact = self._log_determinants(self.traces.converged)
                 hints = self._log_determinants(np.isfinite(samples[:, 0]))
                 converged = converged & np.isfinite(exact[:, 0])
-                noise = np.where(np.isfinite(exact), exact, hints) / room
-                errors = 1 + np.log(2 * np.pi * self.residuals.total / room)
-                errors = room / 2 * (errors + noise.mean(axis=1)[:, None])
+                noise = np.where(np.isfinite(exact), exact, hints) / n_contrasts
+                errors = 1 + np.log(2 * np.pi * self.residuals.total / n_contrasts)
+                errors = n_contrasts / 2 * (errors + noise.mean(axis=1)[:, None])
             relative = self._relative(errors, criterion)
             scoring = self.tests.scoring
             if scoring is not None:
@@ -190,7 +190,7 @@ class PathSearch:
 
     def _relative(self, errors: Matrix, criterion: str) -> Matrix:
         own = errors if self.config.search.per_target else shared_curve(errors)[:, None]
-        return 2 / self.room * own if criterion == "reml" else np.log(own)
+        return 2 / self.n_contrasts * own if criterion == "reml" else np.log(own)
 
     def _log_determinants(self, known: Mask) -> Matrix:
         nodes = self.grid.nodes
@@ -199,7 +199,7 @@ class PathSearch:
     def is_enclosed(self, margin: float = _MARGIN) -> bool:
         alphas, chosen, _ = self.grid
         curves = self.curves()
-        if curves.criterion == "reml" and len(self.live) < self.room:
+        if curves.criterion == "reml" and len(self.live) < self.n_contrasts:
             chosen = chosen & (alphas > 0)  # it is infinite at 0
         relative = curves.relative[chosen]
         converged = curves.converged[chosen]
@@ -217,7 +217,7 @@ class PathSearch:
         if self.has_folds or not (known := curves.converged & self.grid.candidates).any():
             return 0.0
         # REML is a log-likelihood, in which a difference of 1 matters however many rows there are.
-        allowed = min(5e-4, 2 / self.room if curves.criterion == "reml" else 1)
+        allowed = min(5e-4, 2 / self.n_contrasts if curves.criterion == "reml" else 1)
         found = curves.relative[known], curves.noise[known]
         return stopping.risk_of_choice(*found, self.probes.total, allowed)
 

@@ -62,9 +62,9 @@ class Systems:
             squares[penalty.references(x.mean.value), i] = 0  # as a column of zeros, it stays 0
             if centred:
                 self.offsets[:, i] = (x.mean.origin - self.origin) + x.mean.offset
-        self.free = np.flatnonzero(penalty.factors == 0)
-        #: For each set, W with WᵀG W = I for the Gram matrix G of the free columns, and WᵀG for
-        #: their rows of the whole Gram matrix.
+        self.unpenalised = np.flatnonzero(penalty.factors == 0)
+        #: For each set, W with WᵀG W = I for the Gram matrix G of the unpenalised columns, and
+        #: WᵀG for their rows of the whole Gram matrix.
         self.whiteners, self.couplings = zip(
             *map(self._eliminate, enumerate(squares.T)), strict=True
         )
@@ -77,20 +77,20 @@ class Systems:
             self.diagonals[:, 0], sets[0].x.squares * self.inverse_scales[:, 0] ** 2
         )
         self.least_size = float(varying[varying > 0].min(initial=self.diagonals[:, 0].max() or 1))
-        self.n_free = centred + len(self.couplings[0])
+        self.n_unpenalised = centred + len(self.couplings[0])
         #: The part of each set's coefficients that y gives whatever alpha is, along W.
         self.fixed: dict[int, Matrix] = {}
 
     def _eliminate(self, numbered: tuple[int, Vector]) -> tuple[Matrix, Matrix]:
         number, squares = numbered
-        free = self.free
-        rows = np.empty((len(free), len(squares)))
-        for some in spans(len(free), self.passes.width):
-            units = np.arange(len(squares))[:, None] == free[some]
+        unpenalised = self.unpenalised
+        rows = np.empty((len(unpenalised), len(squares)))
+        for some in spans(len(unpenalised), self.passes.width):
+            units = np.arange(len(squares))[:, None] == unpenalised[some]
             rows[some] = self._gram(units.astype(np.float64), np.full(units.shape[1], number)).T
-        norms = np.sqrt(squares[free])
+        norms = np.sqrt(squares[unpenalised])
         inverse = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)[:, None]
-        values, vectors = np.linalg.eigh(inverse * rows[:, free] * inverse.T)
+        values, vectors = np.linalg.eigh(inverse * rows[:, unpenalised] * inverse.T)
         whitener = inverse * vectors[:, values > _NULL] / np.sqrt(values[values > _NULL])
         return whitener, whitener.T @ rows
 
@@ -113,13 +113,17 @@ class Systems:
         total -= offsets * sums
         return total
 
-    def _with_free(self, sets: Indices) -> list[tuple[int, Indices]]:
-        return [(s, np.flatnonzero(sets == s)) for s in np.unique(sets)] if len(self.free) else []
+    def _with_unpenalised(self, sets: Indices) -> list[tuple[int, Indices]]:
+        return (
+            [(s, np.flatnonzero(sets == s)) for s in np.unique(sets)]
+            if len(self.unpenalised)
+            else []
+        )
 
     def _project(self, products: Matrix, sets: Indices) -> Matrix:
         """Zᵀ · some values of the rows, from XᵀW · those, in place."""
-        for s, columns in self._with_free(sets):
-            along = self.whiteners[s].T @ products[np.ix_(self.free, columns)]
+        for s, columns in self._with_unpenalised(sets):
+            along = self.whiteners[s].T @ products[np.ix_(self.unpenalised, columns)]
             products[:, columns] -= self.couplings[s].T @ along
         products *= self._of(self.inverse_scales, sets)
         return products
@@ -127,9 +131,9 @@ class Systems:
     def apply(self, vectors: Matrix, sets: Indices) -> Matrix:
         """Each column times the A of its set, in one pass."""
         coef = vectors * self._of(self.inverse_scales, sets)
-        for s, columns in self._with_free(sets):
+        for s, columns in self._with_unpenalised(sets):
             along = self.couplings[s] @ coef[:, columns]
-            coef[np.ix_(self.free, columns)] = -self.whiteners[s] @ along
+            coef[np.ix_(self.unpenalised, columns)] = -self.whiteners[s] @ along
         return self._project(self._gram(coef, sets), sets)
 
     def right_sides(self, sets: list[int], probes: Matrix | None = None) -> RightSides:
@@ -142,7 +146,7 @@ class Systems:
         of_probes = self.n_samples[0] - self.centred * sums[len(sets) * self.t :] ** 2 / self.weight
         squares = np.append(self.y_squares[sets], of_probes)
         for s in np.unique(owners).tolist():
-            along = self.whiteners[s].T @ total[self.free][:, owners == s]
+            along = self.whiteners[s].T @ total[self.unpenalised][:, owners == s]
             squares[owners == s] -= (along**2).sum(axis=0)
             if s in sets:
                 self.fixed[s] = along[:, : self.t]
@@ -151,9 +155,9 @@ class Systems:
     def coef(self, number: int, solutions: Matrix) -> Matrix:
         """A set's solutions in the data's units. From shape (t, alphas, p) to (alphas, t, p)."""
         coef = solutions.transpose(1, 0, 2) * self.inverse_scales[:, number]
-        if len(self.free):
+        if len(self.unpenalised):
             along = self.fixed[number].T - coef @ self.couplings[number].T
-            coef[..., self.free] = along @ self.whiteners[number].T
+            coef[..., self.unpenalised] = along @ self.whiteners[number].T
         return coef
 
     def test(self, solutions: Matrix, alphas: Indices, kind: str | None) -> Any:

@@ -44,7 +44,7 @@ class TargetStatistics:
 
 
 class PrimalPart(Part):
-    in_memory: TargetStatistics
+    held_targets: TargetStatistics
     scores: FoldScores | None = None  #: for folds under a score that needs the rows
 
     def __init__(

@@ -126,7 +126,7 @@ class SummariesPlan:
     def reading(self, problem: Problem) -> Reading[PrimalPart]:
         def finish(targets: TargetStatistics) -> PrimalPart:
             part = empty_part(self.executor, problem)
-            part.in_memory = targets
+            part.held_targets = targets
             part.keeps_tests = self.keeps_tests
             if self.scoring is not None:
                 part.scores = FoldScores(self.scoring, problem)

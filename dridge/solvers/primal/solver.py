@@ -63,7 +63,7 @@ class _FromStatistics(DirectSolver):
         for part in parts:
             alpha = part.config.search.one_alpha
             assert alpha is not None
-            statistics = part.in_memory.whole
+            statistics = part.held_targets.whole
             penalty = part.config.penalty(statistics.n_features)
             attempt = primal_at(statistics.to_solve(part.backend), penalty, alpha, self.tolerance)
             solved = self.accepted(attempt, review)
@@ -103,8 +103,8 @@ class _FromStatistics(DirectSolver):
         keeps_basis = self.config.store_basis is not False
         path_coef = None
         if not keeps_basis and choice.selection is not None and part.tiles is None:
-            room = self.executor.spare - decomposition_bytes(*coef.T.shape)
-            if 2 * len(choice.grid) * coef.nbytes <= room // self.n_parts:
+            spare_bytes = self.executor.spare - decomposition_bytes(*coef.T.shape)
+            if 2 * len(choice.grid) * coef.nbytes <= spare_bytes // self.n_parts:
                 path_coef = np.stack([fit.coef(alpha) for alpha in choice.grid])
         statistics = part.all_targets().on_host()
         return linear_solution(
@@ -208,7 +208,7 @@ class PrimalSolver(_FromStatistics):
         self, parts: Sequence[Any], fits: list[list[Any]], grids: list[Vector]
     ) -> list[list[Curve]]:
         """One pass serves all the parts."""
-        rows = [part.in_memory.rows for part in parts]
+        rows = [part.held_targets.rows for part in parts]
         held = self.waiting if len(parts) > 1 else rows[0].plan.executor.held
         return leave_one_out_curves(rows, fits, grids, held)
 
@@ -284,13 +284,13 @@ class SummarySolver(_FromStatistics):
         backend = self.executor.backend
         if self.validation is None:
             part = PrimalPart(self.config, whole.targets, 0, None, backend, self.tolerance)
-            part.in_memory = TargetStatistics(whole)
+            part.held_targets = TargetStatistics(whole)
             return [part]
         self.validation.check_range()
         fixed_effects = self.config.penalty(whole.n_features).fixed_effects
         split = SplitStatistics(0, whole, as_test_rows(self.validation, whole, fixed_effects))
         part = ValidatedPart(self.config, whole.targets, 1, None, backend, self.tolerance)
-        part.in_memory = TargetStatistics(whole, lambda: [split])
+        part.held_targets = TargetStatistics(whole, lambda: [split])
         part.keeps_tests = True
         return [part]
 

@@ -84,9 +84,9 @@ class FetchedFile(io.RawIOBase):
         self._pool = pool
         self._waiting = deque(requests)
         self._in_file_order = sorted(requests, key=lambda request: request.start)
-        self._room = most
+        self._spare_bytes = most
         self._position = 0
-        self._fill_room()
+        self._fetch_ahead()
 
     def readable(self) -> bool:
         return True
@@ -115,12 +115,12 @@ class FetchedFile(io.RawIOBase):
         request.unread -= len(piece)
         if request.unread <= 0:
             request.answer = None
-            self._room += request.stop - request.start
-            self._fill_room()
+            self._spare_bytes += request.stop - request.start
+            self._fetch_ahead()
         return piece
 
-    def _fill_room(self) -> None:
-        while self._waiting and self._room > 0:
+    def _fetch_ahead(self) -> None:
+        while self._waiting and self._spare_bytes > 0:
             request = self._waiting.popleft()
             if request.unread > 0:
                 self._ask(request)
@@ -128,5 +128,5 @@ class FetchedFile(io.RawIOBase):
     def _ask(self, request: ByteRange) -> Future[bytes]:
         if request.answer is None:
             request.answer = self._pool.submit(self._fetch, request.start, request.stop)
-            self._room -= request.stop - request.start
+            self._spare_bytes -= request.stop - request.start
         return request.answer

@@ -199,12 +199,12 @@ def _read_file(
             if offset < 0 or offset + length > size:
                 raise _UnexpectedError
             # Rounded up, so that chunks of slightly different sizes share one buffer.
-            room = workspace.buffer((key, "stored"), (length | 0xFFFF,), np.uint8)[:length]
+            stored = workspace.buffer((key, "stored"), (length | 0xFFFF,), np.uint8)[:length]
             if offset:
                 file.seek(offset)
-            if file.readinto(room) != length:
+            if file.readinto(stored) != length:
                 raise _UnexpectedError
-            return room.data
+            return stored.data
     except FileNotFoundError:
         return None
 
