@@ -56,7 +56,7 @@ class Spectral(Streamed):
 
     def _attributes(self, solution: Solution) -> dict[str, Any]:
         attributes = {**super()._attributes(solution), "n_iter_": solution.n_iter}
-        if not (solution.is_deferred or is_lazy(solution.path)):
+        if not (solution.parts or solution.is_deferred or is_lazy(solution.path)):
             attributes.update(spectral_attributes(solution, self._is_per_target(solution)))
         return attributes
 

@@ -119,7 +119,7 @@ def _solve(solver: Solver, review: Review) -> Solution:
     solutions = solver.solve_by_cholesky(parts, review)
     if solutions is None:
         solutions = solver.solve(parts, _choose(solver, parts, review), review)
-    return solver.joined([part.subset for part in parts], solutions)
+    return solver.joined(parts, solutions)
 
 
 def _choose(solver: DirectSolver, parts: Sequence[Part], review: Review) -> list[Chosen]:

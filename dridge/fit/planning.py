@@ -15,6 +15,7 @@ from dridge.solvers.kernel.nystrom import NystromSolver
 from dridge.solvers.krylov.path_solver import KrylovPathSolver
 from dridge.solvers.krylov.solver import KrylovSolver
 from dridge.solvers.primal.solver import PrimalSolver
+from dridge.solvers.primal.stacked import StackedSolver, may_stack
 from dridge.solvers.problem import Problem
 from dridge.solvers.tilings import dual_tilings, may_be_tiled, primal_tilings
 
@@ -38,6 +39,8 @@ def _linear_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
             yield DualSolver(executor, problem, tiling)
     if name in ("auto", "gram", "tsqr"):
         for tiling in primal_tilings(problem):
+            if tiling is None and may_stack(executor, problem):
+                yield StackedSolver(executor, problem)
             yield PrimalSolver(executor, problem, tiling)
     if name not in ("auto", "cg") or config.bands is not None or config.rotation is not None:
         return

@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
 
+import numpy as np
+
 from dridge.core.arrays import Vector
 from dridge.scans.fused import naming_targets
 from dridge.selection.choice import Choice, Curve, check_rows, choose
@@ -42,7 +44,7 @@ class Trials:
             with naming_targets(each.part.subset):
                 fit = each.fit(candidate)
                 if each.part.config.search.criterion is not None:
-                    check_rows(fit.spectrum.n_samples, fit.spectrum.n_unpenalised)
+                    check_rows(np.min(fit.spectrum.n_samples), fit.spectrum.n_unpenalised)
             fits.append(fit)
         return fits
 
@@ -120,7 +122,7 @@ class _AllAtOnce(_OfPart):
             if part.n_splits:  # each is wanted only for its grid, if there are several
                 self._fits.clear()
             factorization = part.factorize(self.candidates[candidate])
-            self._fits[candidate] = factorization.project(part.held_targets.whole, part.tolerance)
+            self._fits[candidate] = factorization.project(part.some_targets(), part.tolerance)
         return self._fits[candidate]
 
     def curves(self, grids: list[Vector]) -> list[Curve]:

@@ -5,7 +5,7 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from dridge.backends import Backend
-from dridge.core.arrays import EPS, Matrix, Vector
+from dridge.core.arrays import EPS, Floats, Mask, Matrix, Vector
 from dridge.linalg.cholesky import probes
 from dridge.linalg.roots import Root
 
@@ -25,12 +25,33 @@ def _sorted_svd(matrix: Matrix, backend: Backend) -> tuple[Matrix, Vector, Matri
 def graded_svd(matrix: Matrix, condition: float, backend: Backend) -> tuple[Matrix, Vector, Matrix]:
     """U, d and V, as accurate as the `condition` of the columns scaled to norm 1 allows."""
     left, d, right = _sorted_svd(matrix, backend)
-    misfit = matrix @ right
-    misfit -= left * d
-    if (np.linalg.norm(misfit, axis=0) < d * max(1e-11, 30 * EPS * condition)).all():
+    if _is_accurate(matrix, left, d, right, condition):
         return left, d, right
-    del left, right, misfit
-    # One-sided Jacobi is several times slower, and is proved to be that accurate.
+    del left, right
+    return _jacobi_svd(matrix)
+
+
+def graded_svds(matrices: Floats, condition: float) -> tuple[Floats, Matrix, Floats]:
+    """The same for a stack of square matrices, each with at most this `condition`."""
+    order = np.argsort(-np.linalg.norm(matrices, axis=1), kind="stable")
+    q, r = np.linalg.qr(np.take_along_axis(matrices, order[:, None, :], axis=2))
+    left, d, right = np.linalg.svd(r)
+    left = q @ left
+    right = np.take_along_axis(right, np.argsort(order)[:, None, :], axis=2).transpose(0, 2, 1)
+    for i in np.flatnonzero(~_is_accurate(matrices, left, d, right, condition)):
+        left[i], d[i], right[i] = _jacobi_svd(matrices[i])
+    return left, d, right
+
+
+def _is_accurate(matrix: Floats, left: Floats, d: Floats, right: Floats, condition: float) -> Mask:
+    misfit = matrix @ right
+    misfit -= left * d[..., None, :]
+    allowed = d * max(1e-11, 30 * EPS * condition)
+    return np.all(np.linalg.norm(misfit, axis=-2) < allowed, axis=-1)
+
+
+def _jacobi_svd(matrix: Matrix) -> tuple[Matrix, Vector, Matrix]:
+    """One-sided Jacobi is several times slower, and is proved to be accurate."""
     d, left, right, work, _, status = lapack.dgejsv(matrix, joba=0, jobr=0, jobp=0)
     if status:
         raise np.linalg.LinAlgError("The singular value decomposition did not converge.")

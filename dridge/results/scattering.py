@@ -1,7 +1,9 @@
 """Puts the values of some parts of the targets together, each in its target's place."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,8 @@ from dridge.core.by_target import Lazy, is_lazy
 def columns_of(part_of: Indices) -> list[Indices]:
     """The targets of each part."""
     order = np.argsort(part_of, kind="stable")
-    return np.split(order, np.searchsorted(part_of[order], np.arange(part_of.max() + 1)))[1:]
+    edges = np.searchsorted(part_of[order], np.arange(part_of.max() + 2))
+    return [order[start:stop] for start, stop in pairwise(edges.tolist())]
 
 
 def scattered(
@@ -38,7 +41,7 @@ def _scattered(
     found = np.full((*shape[:axis], run.stop - run.start, *shape[axis + 1 :]), np.nan)
     before = [slice(None)] * axis
     for value, own in zip(values, columns, strict=True):
-        within = slice(*np.searchsorted(own, [run.start, run.stop]))
+        within = slice(bisect_left(own, run.start), bisect_left(own, run.stop))
         if within.start < within.stop:
             found[*before, own[within] - run.start] = value[*before, within]
     return found

@@ -380,8 +380,7 @@ def joined(
     kernels = [part.kernel for part in parts if part.kernel is not None]
     components = [part.components for part in parts if part.components is not None]
     return Solution(
-        # Only bands need their statistics for anything but `partial_fit`, which takes no parts.
-        parts=tuple(part if bands else replace(part, statistics=None) for part in parts),
+        parts=tuple(map(_as_part, parts)),
         part_of=part_of,
         alpha=alpha,
         coef=of_parts("coef", 0),
@@ -398,3 +397,10 @@ def joined(
         targets=targets,
         penalty=first.penalty,
     )
+
+
+def _as_part(solution: Solution) -> Solution:
+    """Only bands need their statistics for anything but `partial_fit`, which takes no parts."""
+    if solution.bands is not None or solution.statistics is None:
+        return solution
+    return replace(solution, statistics=None)

@@ -18,15 +18,21 @@ def automatic_grid(spectrum: Spectrum) -> Vector:
     d = spectrum.singular_values
     # With many rows or little noise the best alpha lies far below the least d². The estimate of
     # Hoerl, Kennard and Baldwin says how far.
-    depth = 1e-4
+    depth: float | Vector = 1e-4
     if not spectrum.interpolates:
         noise = spectrum.residual / spectrum.least_squares_residual_df
-        signal = per_target(lambda z: (d[-1] / d) ** 2 @ z**2 / len(d), spectrum.projections)
-        estimate = (noise[signal > 0] / signal[signal > 0]).min(initial=1)
-        depth = float(np.clip(estimate / 100, 1e-10, 1e-3))
-    lowest = 2 * np.log10(d[-1]) + np.log10(depth)
-    highest = 2 * np.log10(d[0]) + 4
+        signal = per_target(_signal, spectrum)
+        estimate = np.divide(noise, signal, out=np.ones_like(noise), where=signal > 0)
+        depth = np.clip(estimate / 100, 1e-10, 1e-3)
+    lowest = np.min(2 * np.log10(d[..., -1]) + np.log10(depth))
+    highest = 2 * np.log10(d.max()) + 4
     return even_grid(lowest, highest)
+
+
+def _signal(spectrum: Spectrum) -> Vector:
+    """The mean square of least squares' coefficients along V, times the least d²."""
+    d = spectrum.singular_values[..., None, :]
+    return spectrum.weighted_squares((d[..., -1:] / d) ** 2)[0] / spectrum.rank
 
 
 def even_grid(lowest: float, highest: float) -> Vector:

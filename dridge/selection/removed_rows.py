@@ -52,7 +52,7 @@ def _trusts_a_false_residual(spectrum: Spectrum, alphas: Vector, errors: Matrix)
     the noise along the columns' own directions, and so tells.
     """
     residual_df = spectrum.least_squares_residual_df
-    if not 0 < residual_df < spectrum.rank:
+    if not spectrum.has_few_spare_rows:
         return False
     chosen = int(best_points(shared_curve(errors)))
     reml = shared_curve(spectrum.reml(alphas))
@@ -70,7 +70,7 @@ def without_false_perfection(spectrum: Spectrum, alphas: Vector) -> Spectrum:
     along the columns' own directions, which a fit that is truly perfect does not have.
     """
     residual_df = spectrum.least_squares_residual_df
-    if spectrum.removed is not None or not 0 < residual_df < spectrum.rank:
+    if spectrum.removed is not None or not spectrum.has_few_spare_rows:
         return spectrum
     squares = np.asarray(spectrum.rss(alphas.max(keepdims=True)))[0]
     is_perfect = spectrum.residual < _PERFECT * squares

@@ -49,6 +49,11 @@ class Part(ABC):
         self.subset = subset
         self.tolerance = tolerance
 
+    @property
+    def columns(self) -> Sequence[Indices]:
+        """Which of all the targets each of its solutions is for. Empty if it is the whole fit."""
+        return [] if self.subset is None else [self.subset.columns]
+
     def first_targets(self) -> Targets:
         """Some of its targets or all of them, whose splits can be factorized."""
         return self.held_targets if self.tiles is None else self.tiles.first()
@@ -60,9 +65,9 @@ class Part(ABC):
     @abstractmethod
     def factorize(self, candidate: Candidate) -> Factorization: ...
 
-    @abstractmethod
     def factorize_split(self, candidate: Candidate, split: Any, grid: Vector | None) -> Training:
         """For a split of `first_targets`. Without a `grid`, the result must serve any alphas."""
+        raise NotImplementedError
 
     def all_targets(self) -> Any:
         """The `whole` of all its targets. With tiles, that may lie in files."""
@@ -174,8 +179,9 @@ class DirectSolver(Solver, ABC):
     ) -> Sequence[Solution]:
         """The coefficients of each part at what was chosen for it."""
 
-    def joined(self, subsets: list[TargetSubset | None], solutions: Sequence[Solution]) -> Solution:
-        return solutions[0] if subsets == [None] else self.problem.joined(subsets, solutions)
+    def joined(self, parts: Sequence[Part], solutions: Sequence[Solution]) -> Solution:
+        columns = [own for part in parts for own in part.columns]
+        return self.problem.joined(columns, solutions) if columns else solutions[0]
 
     def leave_one_out(
         self, parts: Sequence[Part], fits: list[list[Projected]], grids: list[Vector]

@@ -88,7 +88,7 @@ class _PartByPart(IterativeSolver):
         return self.solvers[0].reason(refused)
 
     def run(self) -> Solution:
-        subsets = []
+        columns = []
         solutions = []
         for part, solver in zip(self.parts, self.solvers, strict=True):
             with naming_targets(part.subset):
@@ -98,5 +98,6 @@ class _PartByPart(IterativeSolver):
                     if part is self.parts[-1] and not solutions:
                         raise
                 else:
-                    subsets.append(part.subset)
-        return self.problem.joined(subsets, solutions)
+                    assert part.subset is not None
+                    columns.append(part.subset.columns)
+        return self.problem.joined(columns, solutions)

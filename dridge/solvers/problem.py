@@ -163,21 +163,19 @@ class Problem:
         """The problem of each pattern of gaps."""
         if self.patterns is None:
             return [self]
-        y = self.data.sources["y"]
-        parts = []
-        for columns in columns_of(self.patterns):
-            data = self.data.with_sources(y=only_columns(y, columns))
-            config = self._config_for(columns)
-            subset = TargetSubset(columns, y)
-            parts.append(Problem(data, config, self.folds, subset=subset))
-        return parts
+        return [self.part(columns) for columns in columns_of(self.patterns)]
 
-    def joined(self, subsets: Sequence[TargetSubset | None], solutions: Sequence[Any]) -> Solution:
-        """One solution from those of the parts that had rows."""
+    def part(self, columns: Indices) -> "Problem":
+        """The problem of these targets."""
+        y = self.data.sources["y"]
+        data = self.data.with_sources(y=only_columns(y, columns))
+        return Problem(data, self._config_for(columns), self.folds, subset=TargetSubset(columns, y))
+
+    def joined(self, columns: Sequence[Indices], solutions: Sequence[Solution]) -> Solution:
+        """One solution from those of the parts that had rows, which have these targets."""
         part_of = np.full(self.data.targets.width, -1)
-        for number, subset in enumerate(subsets):
-            assert subset is not None
-            part_of[subset.columns] = number
+        for number, own in enumerate(columns):
+            part_of[own] = number
         search = self.config.search
         given = search.alphas if search.criterion is None else None
         return joined(list(solutions), part_of, self.data.targets, given)

@@ -52,12 +52,13 @@ class Accuracy:
 
     def error(self, spectrum: Spectrum, alphas: Vector, *, of_rss: bool = True) -> Matrix:
         """The error of the coefficients, or of the RSS if that is larger. Shape (a, t)."""
-        d = spectrum.singular_values
+        d = spectrum.singular_values[..., None, :]
+        reach = self.reach[..., None, :]
         rss = spectrum.rss(alphas)
-        damped = self.reach * spectrum.inverses(alphas)
-        inverse = np.linalg.norm(self.reach * damped, axis=1, keepdims=True)  # ‖A⁻¹‖
-        pseudoinverse = np.linalg.norm(d * damped, axis=1, keepdims=True)  # ‖A⁻¹Xᵀ‖
-        coef = np.sqrt((d * damped) ** 2 @ spectrum.projections**2)
+        damped = reach * spectrum.inverses(alphas)
+        inverse = np.sqrt(spectrum.sum_of((reach * damped) ** 2))  # ‖A⁻¹‖
+        pseudoinverse = np.sqrt(spectrum.sum_of((d * damped) ** 2))  # ‖A⁻¹Xᵀ‖
+        coef = np.sqrt(spectrum.weighted_squares((d * damped) ** 2))
         size = judged_against(coef, self.y_norms, inverse if spectrum.rank else 1.0)
         if self.squared:
             error = gram_error(

@@ -45,7 +45,7 @@ class Spectrum:
 
     @property
     def rank(self) -> int:
-        return len(self.singular_values)
+        return self.singular_values.shape[-1]
 
     @property
     def least_squares_residual_df(self) -> int:
@@ -55,6 +55,19 @@ class Spectrum:
     def interpolates(self) -> bool:
         """Whether least squares passes through every row."""
         return self.least_squares_residual_df == 0
+
+    @property
+    def has_few_spare_rows(self) -> bool:
+        """Whether least squares leaves some degrees of freedom, but fewer than it uses."""
+        return 0 < self.least_squares_residual_df < self.rank
+
+    def sum_of(self, terms: Floats) -> Matrix:
+        """Terms for each alpha and direction, summed over the directions. Shape (a, 1)."""
+        return terms.sum(axis=1, keepdims=True)
+
+    def weighted_squares(self, weights: Floats) -> Matrix:
+        """Σ weight · z² over the directions, for each alpha's row of weights. Shape (a, t)."""
+        return weights @ self.projections**2
 
     def net(self) -> "Spectrum":
         """The spectrum with the removed directions counted as unpenalised columns would be."""
@@ -74,16 +87,17 @@ class Spectrum:
 
     def in_batches(self, formula: Callable[[Vector], Any], alphas: Vector) -> Floats:
         """A formula of many alphas, in a working space that does not grow with them."""
-        step = max(_BATCH // max(self.rank, len(self.residual), 1), 16)
+        step = max(_BATCH // max(self.singular_values.size, len(self.residual), 1), 16)
         return np.concatenate([formula(alphas[some]) for some in spans(len(alphas), step)])
 
     def inverses(self, alphas: Vector) -> Matrix:
         """1 / (d² + α). Shape (a, r)."""
-        return 1 / (self.singular_values**2 + alphas[:, None])
+        return 1 / (self.singular_values[..., None, :] ** 2 + alphas[:, None])
 
     def filter_factors(self, alphas: Vector) -> Matrix:
         """Share of each direction that survives, d² / (d² + α). Shape (a, r)."""
-        return self.singular_values**2 / (self.singular_values**2 + alphas[:, None])
+        squares = self.singular_values[..., None, :] ** 2
+        return squares / (squares + alphas[:, None])
 
     def shrinkage(self, alphas: Vector) -> Matrix:
         """Share of each direction that is lost, α / (d² + α). Shape (a, r)."""
@@ -91,7 +105,7 @@ class Spectrum:
 
     def canonical_coef(self, alpha: float | Vector) -> Matrix:
         """The coefficients along V at one alpha, or at one for each target. Shape (r, t)."""
-        d = self.singular_values[:, None]
+        d = np.atleast_2d(self.singular_values).T
         return self.projections * (d / (d**2 + alpha))
 
     def df(self, alphas: Vector) -> Vector:
@@ -107,7 +121,7 @@ class Spectrum:
         return self.residual + ((self.shrinkage(alpha).T * self.projections) ** 2).sum(axis=0)
 
     def rss(self, alphas: Vector) -> Matrix:
-        return self.residual + self.shrinkage(alphas) ** 2 @ self.projections**2
+        return self.residual + self.weighted_squares(self.shrinkage(alphas) ** 2)
 
     def noise_variance(self, alpha: Vector) -> Vector:
         """RSS / (n − k) of each target at its own alpha; NaN where n = k."""
@@ -133,8 +147,8 @@ class Spectrum:
         """n RSS / (n − k)², times the `uneven_charge` for weights of this `evenness`."""
 
         def weighted(spectrum: Spectrum, some: Vector) -> Matrix:
-            trace = spectrum.n_unpenalised + spectrum.df(some)
-            return spectrum._gcv(some) * uneven_charge(trace, self.n_samples, evenness)[:, None]
+            trace = spectrum.n_unpenalised + spectrum.sum_of(spectrum.filter_factors(some))
+            return spectrum._gcv(some) * uneven_charge(trace, spectrum.n_samples, evenness)
 
         return self._criterion(Spectrum._gcv if evenness == 1 else weighted, alphas)
 
@@ -154,7 +168,10 @@ class Spectrum:
 
     def _gcv(self, alphas: Vector) -> Matrix:
         if not self.interpolates:
-            return self.n_samples * self.rss(alphas) / self.residual_df(alphas)[:, None] ** 2
+            shrinkage = self.shrinkage(alphas)
+            rss = self.residual + self.weighted_squares(shrinkage**2)
+            residual_df = self.least_squares_residual_df + self.sum_of(shrinkage)
+            return self.n_samples * rss / residual_df**2
         if self.rank == 0:
             return np.full((len(alphas), len(self.residual)), np.nan)
         # Above and below the line α² cancels, which leaves the limit at α = 0.
@@ -164,15 +181,15 @@ class Spectrum:
 
     def _reml(self, alphas: Vector) -> Matrix:
         count = self.n_samples - self.n_unpenalised
-        d = self.singular_values
+        squares = self.singular_values[..., None, :] ** 2
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.interpolates:  # the two terms' log α cancel
-                total = self.inverses(alphas) @ self.projections**2
-                log_determinant = np.log(d**2 + alphas[:, None]).sum(axis=1)
+                total = self.weighted_squares(self.inverses(alphas))
+                log_determinant = self.sum_of(np.log(squares + alphas[:, None]))
             else:
-                total = self.residual + self.shrinkage(alphas) @ self.projections**2
-                log_determinant = np.log1p(d**2 / alphas[:, None]).sum(axis=1)
-            return (count * (1 + np.log(2 * np.pi * total / count)) + log_determinant[:, None]) / 2
+                total = self.residual + self.weighted_squares(self.shrinkage(alphas))
+                log_determinant = self.sum_of(np.log1p(squares / alphas[:, None]))
+            return (count * (1 + np.log(2 * np.pi * total / count)) + log_determinant) / 2
 
 
 def uneven_charge(trace: Vector, n_samples: int, evenness: float) -> Vector:

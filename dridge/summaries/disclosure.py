@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 #: A weight below this many times the mean weight is taken for one row's. Two rows may round down.
 _ONE_ROW = 1.99
+#: Most fields of a record are of these types, which hold no mean.
+_PLAIN = frozenset({np.ndarray, Schema, type(None), bool, int, float, str})
 
 
 def are_few(n_rows: int, n_columns: int) -> bool:
@@ -53,7 +55,7 @@ def recentred(value: T) -> T:
     kind: type = type(value)
     for name in _fields_to_search(kind):
         old = getattr(value, name)
-        new = recentred(old)
+        new = old if type(old) in _PLAIN else recentred(old)
         if new is not old:
             changed[name] = new
     return dataclasses.replace(value, **changed) if changed else value  # type: ignore[type-var]
@@ -62,6 +64,6 @@ def recentred(value: T) -> T:
 @functools.cache
 def _fields_to_search(kind: type) -> tuple[str, ...]:
     """Every fit's result is searched, and asking each time would slow a small fit."""
-    if not dataclasses.is_dataclass(kind) or kind is Schema:
+    if not dataclasses.is_dataclass(kind):
         return ()
     return tuple(field.name for field in dataclasses.fields(kind))

@@ -5,7 +5,7 @@ from types import ModuleType
 
 import numpy as np
 
-from dridge.core.arrays import Array, Matrix, Vector, to_device, to_host
+from dridge.core.arrays import Array, Floats, Matrix, Vector, to_device, to_host
 from dridge.core.by_target import axes
 from dridge.core.records import record
 
@@ -41,13 +41,9 @@ class Mean:
 
     def recentred(self) -> "Mean":
         """Exactly this mean, with the nearest float64 to it as the origin in place of a row."""
-        value = self.value
-        if np.array_equal(value, self.origin, equal_nan=True):
+        if (self.value == self.origin).all():
             return self
-        # What the sum lost to rounding, by Knuth's two-sum.
-        of_offset = value - self.origin
-        lost = (self.origin - (value - of_offset)) + (self.offset - of_offset)
-        return Mean(self.weight, value, lost)
+        return Mean(self.weight, *exact_sum(self.origin, self.offset))
 
     def minus(self, other: "Mean") -> Array:
         return (self.origin - other.origin) + (self.offset - other.offset)
@@ -80,6 +76,13 @@ class Mean:
 
     def on(self, xp: ModuleType) -> "Mean":
         return Mean(self.weight, xp.asarray(self.origin), xp.asarray(self.offset))
+
+
+def exact_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """a + b, and what that lost to rounding, by Knuth's two-sum."""
+    total = a + b
+    of_b = total - a
+    return total, (a - (total - of_b)) + (b - of_b)
 
 
 def joined(means: list[Mean]) -> Mean:
