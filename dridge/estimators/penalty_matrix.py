@@ -4,17 +4,25 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import EPS, to_host
+from dridge.core.arrays import EPS, Array, to_host
 from dridge.core.errors import advice
-from dridge.engine import Executor
+from dridge.core.memory import array_bytes
+from dridge.engine import Executor, MemoryEstimate
 from dridge.estimators.labelled import check_label_order
+from dridge.linalg.banded import BandedMatrix
 from dridge.solvers.base import order_limit
 from dridge.solvers.problem import FitConfig
 from dridge.spectral.primal import decomposition_bytes, rotation_bytes
-from dridge.spectral.tikhonov import as_squares
+from dridge.spectral.tikhonov import SparsePenalty, as_squares, with_unit_diagonal
+from dridge.summaries.sparse import Sparse
+
+#: The values that checking a sparse matrix holds for each of its entries.
+_COPIES = 12
+#: SciPy's LAPACK counts the entries of a band in 32 bits.
+_MOST_IN_BAND = 2**31 - 1
 
 
 def with_penalty_matrix(config: FitConfig, given: Any, features: Schema) -> FitConfig:
@@ -26,14 +34,32 @@ def with_penalty_matrix(config: FitConfig, given: Any, features: Schema) -> FitC
         )
     if config.search.positive:
         raise ValueError("penalty_matrix cannot be used with positive=True. Leave one of them out.")
-    if config.solver in ("dual", "cg"):
+    if config.solver == "dual":
         raise ValueError(
-            f'penalty_matrix needs the p × p problem, which solver="{config.solver}" avoids. '
+            'penalty_matrix needs the p × p problem, which solver="dual" avoids. '
             + advice("Use {solver}.", solver="auto")
         )
+    matrix = _real_square(given, features)
+    p = features.width
+    if config.solver == "cg":
+        n_entries = matrix.nnz if issparse(matrix) else np.count_nonzero(matrix)
+        _memory(p, array_bytes(entries=(_COPIES, n_entries))).require()
+    else:
+        memory = order_limit(p) & _memory(p, decomposition_bytes(p, 1) + rotation_bytes(p))
+        memory.require(advice("If it is sparse, {solver} keeps it so.", solver="cg"))
+    eps = max(float(np.finfo(matrix.dtype).eps), EPS) if matrix.dtype.kind == "f" else EPS
+    diagonal, unit = with_unit_diagonal(_finite(matrix), eps)
+    if config.solver == "cg":
+        return replace(config, factors=diagonal, sparse_penalty=_for_iterating(unit, eps, config))
+    factors, rotation = as_squares(diagonal, unit, eps)
+    return replace(config, factors=factors, rotation=rotation)
+
+
+def _real_square(given: Any, features: Schema) -> Array:
+    """A dense or sparse matrix with a row and a column for each of the `features`."""
     p = features.width
     try:
-        matrix: Any = given if issparse(given) else np.asanyarray(to_host(given))
+        matrix = given if issparse(given) else np.asanyarray(to_host(given))
         is_real = matrix.dtype.kind in "biuf" and not np.ma.is_masked(matrix)
     except ValueError:
         is_real = False
@@ -47,13 +73,42 @@ def with_penalty_matrix(config: FitConfig, given: Any, features: Schema) -> FitC
     if hasattr(given, "columns"):
         for labelled in (given.iloc[0], given.iloc[:, 0]):
             check_label_order("penalty_matrix", labelled, features)
-    work = f"A penalty_matrix of {p:,} × {p:,}"
-    needed = decomposition_bytes(p, 1) + rotation_bytes(p)
-    (order_limit(p) & Executor.start(here=True).estimate(work, needed)).require()
-    eps = max(float(np.finfo(matrix.dtype).eps), EPS) if matrix.dtype.kind == "f" else EPS
-    matrix = np.array(matrix.toarray() if issparse(matrix) else matrix, np.float64)
-    if not np.isfinite(matrix).all():
-        i, j = np.argwhere(~np.isfinite(matrix))[0]
-        raise ValueError(f"penalty_matrix must be finite; got {matrix[i, j]} at ({i:,}, {j:,}).")
-    factors, rotation = as_squares(matrix, eps)
-    return replace(config, factors=factors, rotation=rotation)
+    return matrix
+
+
+def _finite(matrix: Array) -> Sparse:
+    sparse = csr_array(matrix.astype(np.float64))
+    sparse.sum_duplicates()
+    entries = sparse.tocoo()
+    is_bad = ~np.isfinite(entries.data)
+    if is_bad.any():
+        i, j, value = (each[is_bad][0] for each in (entries.row, entries.col, entries.data))
+        raise ValueError(f"penalty_matrix must be finite; got {value} at ({i:,}, {j:,}).")
+    return sparse
+
+
+def _memory(p: int, n_bytes: int) -> MemoryEstimate:
+    return Executor.start(here=True).estimate(f"A penalty_matrix of {p:,} × {p:,}", n_bytes)
+
+
+def _for_iterating(unit: Sparse, eps: float, config: FitConfig) -> SparsePenalty:
+    banded = BandedMatrix.of(unit)
+    p = unit.shape[0]
+    if (banded.bandwidth + 1) * p > _MOST_IN_BAND:
+        raise ValueError(
+            f"In the best order that was found, penalty_matrix ties coefficients that lie "
+            f"{banded.bandwidth:,} apart, and a band so wide is too large to factor for {p:,} "
+            "coefficients. Use a matrix that ties fewer."
+        )
+    factoring = banded.factor_bytes + banded.working_bytes
+    _memory(p, factoring).require()
+    penalty = SparsePenalty.of(banded, eps)
+    if config.search.criterion is None:
+        return penalty
+    count = 8
+    while True:
+        _memory(p, factoring + array_bytes(vectors=(5, p, count))).require()
+        found = penalty.with_null_space(count)
+        if found is not None:
+            return found
+        count *= 2

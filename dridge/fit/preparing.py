@@ -38,6 +38,7 @@ def prepare(
     scoring = config.search.scoring
     by_position = splitting is not None and not splitting.by_group
     by_position |= scoring is not None and scoring.tallies == "rows"
+    by_position |= config.sparse_penalty is not None  # whose traces are probed by rows
     may_be_wide = name == "dual" or (name == "auto" and data.features.width > _FEW_COLUMNS)
 
     def require(memory: MemoryEstimate) -> None:

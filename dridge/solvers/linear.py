@@ -28,7 +28,7 @@ def alternative(solver: DirectSolver) -> str:
     """What a refusal offers besides more memory."""
     config = solver.config
     search = config.search
-    if search.truncation is not None or config.bands is not None or config.rotation is not None:
+    if search.truncation is not None or config.bands is not None:
         return ""
     if search.criterion == "loo":
         return NO_LEAVE_ONE_OUT

@@ -19,6 +19,7 @@ from dridge.selection.search import Search
 from dridge.selection.splitting import Splitting
 from dridge.spectral.kernels import Kernel
 from dridge.spectral.penalty import Penalty, Spans, level_mask
+from dridge.spectral.tikhonov import SparsePenalty
 
 #: The defaults of conjugate gradients.
 TOL = 1e-10
@@ -59,6 +60,8 @@ class FitConfig:
     class_weight: Any = None
     bands: BandSearch | None = None
     rotation: Matrix | None = None  #: of a penalty matrix, as in `Penalty`
+    #: In its place under solver="cg". The `factors` are then the matrix's diagonal.
+    sparse_penalty: SparsePenalty | None = None
     #: A directory for the results of many targets, which then stay out of memory.
     scratch: str | None = None
     standardized: Mask | None = None  #: as in `Penalty`
@@ -124,10 +127,14 @@ class FitConfig:
         )
 
     @property
+    def has_penalty_matrix(self) -> bool:
+        return self.rotation is not None or self.sparse_penalty is not None
+
+    @property
     def _frees_levels(self) -> bool:
         """Whether it is least squares, in which every factor is unpenalised."""
         alphas = self.search.alphas
-        if self.search.criterion is not None or alphas is None or self.rotation is not None:
+        if self.search.criterion is not None or alphas is None or self.has_penalty_matrix:
             return False
         return bool(self.level_spans) and not alphas.any()
 

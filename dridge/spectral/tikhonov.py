@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -10,6 +11,7 @@ import scipy.sparse
 
 from dridge.core.arrays import EPS, Matrix, Vector
 from dridge.core.limits import MOST_DIFFERENCES, MOST_IN_PENALTY, check_limit
+from dridge.linalg.banded import BandedMatrix
 from dridge.summaries.sparse import Sparse
 
 
@@ -62,41 +64,97 @@ def _is_whole(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
-def as_squares(matrix: Matrix, eps: float = EPS) -> tuple[Vector, Matrix]:
-    """f and Q with QᵀSQ = diag(f), where f is 0 along the null space of S.
+def with_unit_diagonal(matrix: Sparse, eps: float) -> tuple[Vector, Sparse]:
+    """S as its diagonal D, and D^-½ S D^-½. It is checked as far as its entries alone tell.
 
-    `eps` is the precision that S was given in. It is first scaled to a diagonal of 1, so that a
-    small penalty is not lost in the rounding of a large one.
+    `eps` is the precision that S was given in. The scaling keeps a small penalty from being lost
+    in the rounding of a large one.
     """
-    diagonal = np.diagonal(matrix)
-    slack = max(1e-10, 16 * eps)
+    diagonal = matrix.diagonal()
     if (diagonal < 0).any():
         j = np.argmax(diagonal < 0)
         raise _not_semidefinite(f"its diagonal has {diagonal[j]:.3g} at {j:,}")
     roots = np.sqrt(diagonal)
-    bounds = np.outer(roots, roots)
-    is_asymmetric = abs(matrix - matrix.T) > slack * bounds
-    if is_asymmetric.any():
-        i, j = np.argwhere(is_asymmetric)[0]
+    place = _first_beyond(matrix - matrix.T, _slack(eps), roots)
+    if place is not None:
+        i, j = place
         raise ValueError(
             f"penalty_matrix is not symmetric: it has {matrix[i, j]:g} at ({i:,}, {j:,}) and "
             f"{matrix[j, i]:g} at ({j:,}, {i:,}). For a matrix D of differences, pass D.T @ D."
         )
-    is_too_large = abs(matrix) > (1 + slack) * bounds
-    if is_too_large.any():
-        i, j = np.argwhere(is_too_large)[0]
+    place = _first_beyond(matrix, 1 + _slack(eps), roots)
+    if place is not None:
+        i, j = place
         raise _not_semidefinite(f"{matrix[i, j]:g} at ({i:,}, {j:,}) is too large for its diagonal")
-    live = np.ix_(*[np.flatnonzero(diagonal)] * 2)
-    scaled = (matrix[live] + matrix[live].T) / (2 * bounds[live])
+    unit = (matrix + matrix.T).tocoo()
+    unit.data /= 2 * roots[unit.row] * roots[unit.col]
+    return diagonal, unit.tocsr()
+
+
+def _first_beyond(matrix: Sparse, share: float, roots: Vector) -> tuple[int, int] | None:
+    """Where an entry exceeds this share of the `roots` of its row and its column, multiplied."""
+    entries = matrix.tocoo()
+    is_beyond = abs(entries.data) > share * roots[entries.row] * roots[entries.col]
+    if not is_beyond.any():
+        return None
+    first = np.argmax(is_beyond)
+    return int(entries.row[first]), int(entries.col[first])
+
+
+def as_squares(diagonal: Vector, unit: Sparse, eps: float) -> tuple[Vector, Matrix]:
+    """f and Q with QᵀSQ = diag(f), where f is 0 along the null space of S."""
+    live = np.flatnonzero(diagonal)
+    scaled = unit[live][:, live].toarray()
     values, vectors = scipy.linalg.eigh(scaled, overwrite_a=True, driver="evd")
-    if values.min(initial=0) < -slack * (largest := values.max(initial=0)):
+    largest = values.max(initial=0)
+    if values.min(initial=0) < -_slack(eps) * largest:
         raise _not_semidefinite("it has a negative eigenvalue")
-    factors = np.zeros(len(matrix))
-    rotation = np.eye(len(matrix))
-    rounding = max(4 * math.sqrt(len(values)) * EPS, 2 * eps) * largest
-    factors[diagonal > 0] = np.where(values > rounding, values, 0)
-    rotation[live] = vectors / roots[diagonal > 0, None]
+    factors = np.zeros(len(diagonal))
+    factors[live] = np.where(values > _rounding(len(live), eps) * largest, values, 0)
+    rotation = np.eye(len(diagonal))
+    rotation[np.ix_(live, live)] = vectors / np.sqrt(diagonal[live, None])
     return factors, rotation
+
+
+@dataclass(frozen=True, eq=False)
+class SparsePenalty:
+    """A penalty matrix as an iteration takes it: with a unit diagonal, and never decomposed."""
+
+    unit: BandedMatrix
+    shift: float  #: with this added to its diagonal, it has a Cholesky factor
+    rounding: float  #: an eigenvalue below this counts as 0
+    null_space: Matrix | None = None  #: orthonormal columns. Only a criterion needs them
+    least: float = 1.0  #: about the least eigenvalue beyond those
+
+    @classmethod
+    def of(cls, unit: BandedMatrix, eps: float) -> "SparsePenalty":
+        p = len(unit.order)
+        largest = max(abs(unit.matrix).sum(axis=1).max(), 1.0)  # a bound on the eigenvalues
+        shift = _slack(eps) * largest
+        try:
+            unit.cholesky(np.ones(p), np.full(p, shift))
+        except np.linalg.LinAlgError:
+            raise _not_semidefinite("it has a negative eigenvalue") from None
+        return cls(unit, shift, _rounding(p, eps) * largest)
+
+    def with_null_space(self, count: int) -> "SparsePenalty | None":
+        """None if the search needs more than `count` vectors."""
+        modes = self.unit.lowest_modes(count, self.shift)
+        if modes is None:
+            return None
+        values, vectors = modes
+        is_null = values <= self.rounding
+        return replace(self, null_space=vectors[:, is_null], least=values[~is_null].min(initial=1))
+
+
+def _slack(eps: float) -> float:
+    """How far from symmetric and semi-definite a matrix of this precision may be."""
+    return max(1e-10, 16 * eps)
+
+
+def _rounding(order: int, eps: float) -> float:
+    """The share of the largest eigenvalue that rounding may leave of a 0."""
+    return max(4 * math.sqrt(order) * EPS, 2 * eps)
 
 
 def _not_semidefinite(reason: str) -> ValueError:

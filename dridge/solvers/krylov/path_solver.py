@@ -9,6 +9,7 @@ import numpy as np
 
 from dridge.core.arrays import Mask, Matrix, Vector
 from dridge.core.errors import advice, warn
+from dridge.core.memory import array_bytes
 from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits
 from dridge.linalg.lanczos import WAITING
 from dridge.linalg.probes import standard_error
@@ -25,6 +26,8 @@ from dridge.solvers.krylov.reading import reader, width_of
 from dridge.solvers.krylov.search import Curves, PathSearch, SearchGrid, Sizes
 from dridge.solvers.krylov.solver import KrylovSolver, without_y
 from dridge.solvers.krylov.systems import Passes, Systems
+from dridge.solvers.krylov.tied import tied_bytes
+from dridge.solvers.krylov.uneven import MOST_TOGETHER, TIED_RANK
 from dridge.solvers.problem import Problem
 
 #: The lengths that the automatic grid is planned for. It spans 12 decades more than the columns do.
@@ -88,10 +91,14 @@ class KrylovPathSolver(KrylovSolver):
         self.n_alphas = _LONG_GRID if search.alphas is None else len(search.alphas)
         factors = problem.config.factors
         n_unpenalised = 0 if factors is None else int((factors == 0).sum())
+        tied = problem.config.sparse_penalty
+        if tied is not None and tied.null_space is not None:
+            n_unpenalised += 3 * tied.null_space.shape[1]  # their whiteners have all the columns
         # The moments and the scales of every set, its unpenalised columns, and the curves.
         held = (
             self.column * (1 + problem.n_splits) * (10 + 2 * n_unpenalised) + 40 * n_unpenalised**2
         )
+        held += tied_bytes(tied, TIED_RANK, MOST_TOGETHER)
         executor = executor.with_precision("float64").holding(held + 2 * problem.curve_bytes)
         self.share = first_that_fits(self._shares(executor))
         self._searching = executor
@@ -131,6 +138,8 @@ class KrylovPathSolver(KrylovSolver):
                 column * (_BY_LANCZOS * count + tracked * (WAITING + 2 * window))
             )
             each = kept.holding(column * (count + _BY_EACH * width))
+            if self.problem.config.sparse_penalty is not None:
+                each = each.holding(array_bytes(probes_of_rows=(3, data.X.shape[0], width)))
             rows = without_y(data)
             tested = (self.n_targets - t) * scored
             yield _Share(
@@ -161,7 +170,9 @@ class KrylovPathSolver(KrylovSolver):
             refuse_no_tests()
         with reader(self.executor) as self.reader:
             self._keep(column_moments)
-            systems = Systems(column_moments, self.penalty, self._passes())
+            systems = Systems(
+                column_moments, self.penalty, self.config.sparse_penalty, self._passes()
+            )
             check_rows(self.n_samples, systems.n_unpenalised)
             systems.check_estimable(np.flatnonzero(column_moments.n_tested))
             grid = _grid(systems, given, self._may_use_reml(self.n_samples - systems.n_unpenalised))
@@ -312,6 +323,8 @@ def _grid(systems: Systems, given: Vector | None, integrates: bool) -> SearchGri
     sizes = systems.diagonals[:, 0]
     sizes = sizes[sizes > 0] if sizes.any() else np.ones(1)
     highest = np.log10(max(100 * sizes.sum(), 1e4 * sizes.max()))
+    if systems.sparse_penalty is not None:
+        highest -= np.log10(systems.sparse_penalty.least)
     lowest = np.log10(systems.least_size) - 8
     if given is None:
         alphas = even_grid(lowest, highest)[::-1]

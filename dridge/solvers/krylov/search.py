@@ -14,7 +14,13 @@ from dridge.solvers.krylov import stopping
 from dridge.solvers.krylov.estimates import Residuals, TestErrors, Traces
 from dridge.solvers.krylov.run import SharedRun
 from dridge.solvers.krylov.systems import RightSides, Systems
-from dridge.solvers.krylov.uneven import is_uneven, likely_spectrum, solve_each, within_reach
+from dridge.solvers.krylov.uneven import (
+    MOST_TOGETHER,
+    OneByOne,
+    is_uneven,
+    likely_spectrum,
+    within_reach,
+)
 from dridge.solvers.problem import FitConfig
 from dridge.spectral.spectrum import uneven_charge
 
@@ -25,8 +31,6 @@ _ERRORS = {"gcv": 0.0025, "weighted gcv": 0.0025, "reml": 0.01}
 _MARGIN = 1.5
 #: A search of at most so many steps is followed by up to twice as many, for the coefficients.
 _FEW_STEPS = 100
-#: The alphas that are solved for one by one between two looks at the criterion.
-_ONE_BY_ONE = 8
 
 
 @dataclass(frozen=True)
@@ -80,8 +84,12 @@ class PathSearch:
         diagonal = systems.diagonals[:, 0]
         self.live = np.flatnonzero(diagonal)
         self.spectrum = likely_spectrum(diagonal, n)
-        # The shorter side has the smaller variance.
-        of_rows = n_rows < len(self.live)
+        is_tied = systems.sparse_penalty is not None
+        self.is_uneven = is_tied or is_uneven(self.spectrum)
+        self.is_within_reach = within_reach(self.spectrum, alphas) & (not is_tied)
+        self.one_by_one = OneByOne(systems, config.max_iter)
+        # The shorter side has the smaller variance. A probe of the columns would need S's root.
+        of_rows = is_tied or n_rows < len(self.live)
         self.n_contrasts = n - systems.n_unpenalised
         self.probes = Probes(n_rows if of_rows else max(len(self.live), 1))
         self.traces = Traces(alphas, self.n_contrasts, 1e-13 * self.spectrum[0], of_rows=of_rows)
@@ -255,7 +263,7 @@ class PathSearch:
 
     def run_each(self) -> None:
         """Solve at every alpha by the faster method for one."""
-        if is_uneven(self.spectrum):
+        if self.is_uneven:
             self._one_by_one(self.leaders, 0, lambda: ~self._has_led(), lambda: False)
         self._by_lanczos(self.leaders, 0, lambda: ~self._has_led(), lambda: False)
 
@@ -279,7 +287,7 @@ class PathSearch:
         enough: Callable[[], bool],
     ) -> None:
         """Work on the alphas that are `pending`, from the largest down, until it is `enough`."""
-        if not self._by_lanczos(columns, batch, pending, enough) and is_uneven(self.spectrum):
+        if not self._by_lanczos(columns, batch, pending, enough) and self.is_uneven:
             self._one_by_one(columns, batch, pending, enough)
 
     def _by_lanczos(
@@ -291,7 +299,7 @@ class PathSearch:
     ) -> bool:
         alphas = self.grid.alphas
         max_iter = self.config.max_iter
-        wanted = np.flatnonzero(pending() & within_reach(self.spectrum, alphas))
+        wanted = np.flatnonzero(pending() & self.is_within_reach)
         n_targets = 0 if batch else self.of_whole.stop
         floor = self.traces.floor
         tracked = 0 if batch else (self.of_whole if self.stores else self.of_splits).stop
@@ -354,14 +362,12 @@ class PathSearch:
         tols[: 0 if batch else self.of_whole.stop] = self.config.tol
         # α = 0 takes another preconditioner.
         positive = wanted[self.grid.alphas[wanted] > 0]
-        step = min(self.systems.passes.width // count, _ONE_BY_ONE)
+        step = min(self.systems.passes.width // count, MOST_TOGETHER)
         groups = [positive[some] for some in spans(len(positive), step)]
         if len(positive) < len(wanted):
             groups.append(wanted[-1:])
         for which in groups:
-            alphas = self.grid.alphas[which]
-            max_iter = self.config.max_iter
-            sums, solutions = solve_each(self.systems, columns, alphas, tols, max_iter)
+            sums, solutions = self.one_by_one.solve(columns, self.grid.alphas[which], tols)
             self._record(batch, which, np.ones(len(which), bool), sums, lambda: solutions)  # noqa: B023
             if batch == 0 and self.stores:
                 self._store(which, sums, solutions)

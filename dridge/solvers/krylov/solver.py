@@ -22,6 +22,7 @@ from dridge.solvers.krylov.preconditioner import (
 )
 from dridge.solvers.krylov.products import NO_SPLITS, MultiplyGram
 from dridge.solvers.krylov.reading import reader
+from dridge.solvers.krylov.tied import TiedSystem, tied_bytes
 from dridge.solvers.problem import Problem
 from dridge.spectral.accuracy import describe
 from dridge.spectral.fixed_effects import FixedEffects
@@ -71,9 +72,14 @@ class KrylovSolver(IterativeSolver):
         column = 8 * self.data.features.width
         count = self.data.targets.width + 1
         most = min(_MOST_RANK, data.features.width)
+        search = self.config.search
+        n_alphas = count - 1 if search.per_target else 1
+        if search.criterion is None and search.alphas is not None:
+            n_alphas = len(np.unique(search.alphas))
         for rank in (most >> halvings for halvings in range(most.bit_length() + 1)):
             sketch = self.executor.holding(column * (12 + 3 * rank))
-            step = self.executor.holding(column * (12 + 2 * rank + 12 * count))
+            tied = tied_bytes(self.config.sparse_penalty, rank, n_alphas)
+            step = self.executor.holding(column * (12 + 2 * rank + 12 * count) + tied)
             yield _Products(
                 rank,
                 sketch.plan(MultiplyGram(data, "cg sketch", rank + count)),
@@ -181,7 +187,11 @@ class KrylovSolver(IterativeSolver):
         factor, largest = dominant_directions(probes, products[:, :rank])
         factor *= norms
         rhs = products[:, rank:].copy()
-        rhs[:, :1] += least * self.penalties[:, None] * made_up
+        sizes = np.sqrt(self.penalties)[:, None]
+        tied = sizes * made_up
+        if self.config.sparse_penalty is not None:
+            tied = self.config.sparse_penalty.unit.matrix @ tied
+        rhs[:, :1] += least * sizes * tied
         return factor, largest, made_up, rhs
 
     def _solve(self, alphas: Vector) -> tuple[Matrix, int]:
@@ -190,8 +200,10 @@ class KrylovSolver(IterativeSolver):
         tol = self.config.tol
         max_iter = self.config.max_iter
         factor, largest, made_up, rhs = self._sketch(least)
+        # Under a penalty matrix, no diagonal keeps the iteration within the span of the rows.
+        levelled = self.penalties if self.config.sparse_penalty is None else 0 * self.penalties
         rest, in_row_space = diagonal_beside(
-            factor, self.squares, self.penalties, self.n_samples, unpenalised=least == 0
+            factor, self.squares, levelled, self.n_samples, unpenalised=least == 0
         )
         self.executor.run_log.explain(
             f"The preconditioner holds {factor.shape[1]} dominant directions."
@@ -203,6 +215,8 @@ class KrylovSolver(IterativeSolver):
         ridge = least * self.penalties
         live = self.squares > 0
         smallest = (ridge[live] / (self.squares + ridge)[live]).min(initial=1)
+        if self.config.sparse_penalty is not None:  # which may have a null space
+            smallest = 0.0
         margin = _MAGNIFICATION * smallest / max(largest, 1)
         target = tol * float(np.clip(margin, 1e-2 if in_row_space else 1e-4, 1))
         target = min(tol, max(target, _LEAST_RESIDUAL))
@@ -211,7 +225,31 @@ class KrylovSolver(IterativeSolver):
             target = max(target, 100 * _LEAST_RESIDUAL)
         checks = int(margin < 1 and not in_row_space)
         alphas = np.append([least] * checks, alphas)
-        rhs = rhs[:, 1 - checks :]
+        coef, n_iter, residuals = self._iterate(factor, rest, rhs[:, 1 - checks :], alphas, target)
+
+        problem = shortfall(residuals[checks:], n_iter, tol, max_iter)
+        if problem and not self.config.standardize:
+            problem += _IN_MIXED_UNITS
+        # The levels of nested factors are dependent exactly, which harms no other coefficient.
+        judged = live & ~level_mask(self.penalty.fixed_effects, len(live))
+        if checks and judged.any() and not problem:
+            norms = self._norms(alphas[:1])[judged, 0]
+            found = norms * coef[judged, 0]
+            problem = _poor_recovery(found, norms * made_up[judged, 0], tol, n_iter == max_iter)
+        if problem:
+            report_unconverged(problem, self.config.solver)
+        return np.ascontiguousarray(coef[:, checks:].T), n_iter
+
+    def _iterate(
+        self, factor: Matrix, rest: Vector, rhs: Matrix, alphas: Vector, target: float
+    ) -> tuple[Matrix, int, Vector]:
+        """As `conjugate_gradients`. XᵀWX is about F Fᵀ + diag(`rest`), for this `factor` F."""
+        multiply = partial(self._multiply, self.products.iterating)
+        max_iter = self.config.max_iter
+        if self.config.sparse_penalty is not None:
+            sizes = np.sqrt(self.penalties)
+            system = TiedSystem(self.config.sparse_penalty, sizes, factor, rest)
+            return system.solve(multiply, rhs, alphas, target, max_iter)
 
         # The system is scaled to a unit diagonal, so that residuals do not depend on units.
         norms = self._norms(alphas)
@@ -220,23 +258,12 @@ class KrylovSolver(IterativeSolver):
 
         def apply(scaled: Matrix) -> Matrix:
             vectors = inverse * scaled
-            products = self._multiply(self.products.iterating, vectors)
-            return inverse * (products + self.penalties[:, None] * alphas * vectors)
+            return inverse * (multiply(vectors) + self.penalties[:, None] * alphas * vectors)
 
         scaled, n_iter, residuals = conjugate_gradients(
             apply, inverse * rhs, lambda r: norms * precondition(norms * r), target, max_iter
         )
-        problem = shortfall(residuals[checks:], n_iter, tol, max_iter)
-        if problem and not self.config.standardize:
-            problem += _IN_MIXED_UNITS
-        # The levels of nested factors are dependent exactly, which harms no other coefficient.
-        judged = live & ~level_mask(self.penalty.fixed_effects, len(live))
-        if checks and judged.any() and not problem:
-            known = (norms[:, :1] * made_up)[judged, 0]
-            problem = _poor_recovery(scaled[judged, 0], known, tol, n_iter == max_iter)
-        if problem:
-            report_unconverged(problem, self.config.solver)
-        return np.ascontiguousarray((inverse * scaled)[:, checks:].T), n_iter
+        return inverse * scaled, n_iter, residuals
 
 
 def _poor_recovery(found: Vector, known: Vector, tol: float, cut_short: bool) -> str:

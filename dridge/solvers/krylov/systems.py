@@ -3,17 +3,23 @@
 A = ZᵀZ, where Z is the penalised columns of a set's rows: weighted, scaled, and with the intercept
 and the unpenalised columns projected out. It is known only by its products. Set 0 is all the rows,
 and set i + 1 the training rows of split i.
+
+Under a penalty matrix, its form with a unit diagonal stands for I, and its null space is projected
+out too.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from dridge.core.arrays import Indices, Matrix, Vector, spans
+from dridge.core.errors import advice
 from dridge.selection.unestimable import UnestimableError
 from dridge.solvers.krylov.moments import Centre, ColumnMoments
 from dridge.spectral.penalty import Penalty
+from dridge.spectral.tikhonov import SparsePenalty
 from dridge.summaries.mean import Mean
 
 #: A direction that keeps less than this share of its squared norm counts as null.
@@ -41,8 +47,15 @@ class RightSides(NamedTuple):
 
 
 class Systems:
-    def __init__(self, column_moments: ColumnMoments, penalty: Penalty, passes: Passes) -> None:
+    def __init__(
+        self,
+        column_moments: ColumnMoments,
+        penalty: Penalty,
+        sparse_penalty: SparsePenalty | None,
+        passes: Passes,
+    ) -> None:
         self.passes = passes
+        self.sparse_penalty = sparse_penalty
         sets = column_moments.sets
         centred = penalty.fit_intercept
         self.origin = Centre.of(sets[0].x, centred).origin
@@ -62,14 +75,22 @@ class Systems:
             squares[penalty.references(x.mean.value), i] = 0  # as a column of zeros, it stays 0
             if centred:
                 self.offsets[:, i] = (x.mean.origin - self.origin) + x.mean.offset
-        self.unpenalised = np.flatnonzero(penalty.factors == 0)
+        self._is_unpenalised = penalty.factors == 0
+        self.null_space = np.zeros((len(self.origin), 0))
+        if sparse_penalty is not None and sparse_penalty.null_space is not None:
+            self.null_space = sparse_penalty.null_space
+        #: The columns that have a share in what is not penalised.
+        self.unpenalised = np.flatnonzero(self._is_unpenalised | self.null_space.any(axis=1))
         #: For each set, W with WᵀG W = I for the Gram matrix G of the unpenalised columns, and
         #: WᵀG for their rows of the whole Gram matrix.
         self.whiteners, self.couplings = zip(
-            *map(self._eliminate, enumerate(squares.T)), strict=True
+            *map(self._eliminate, range(len(sets)), squares.T, scales.T), strict=True
         )
         left = squares - np.array([(each**2).sum(axis=0) for each in self.couplings]).T
-        live = (scales > 0) & (left > _NULL * squares)
+        left[left <= _NULL * squares] = 0
+        live = scales > 0
+        if sparse_penalty is None:  # or a column of zeros follows those that it is tied to
+            live &= left > 0
         self.inverse_scales = np.divide(1, scales, out=np.zeros(shape), where=live)
         self.diagonals = left * self.inverse_scales**2  #: of each A; 0 where c is sure to be 0
         # With no intercept, large means add one eigenvalue, and the others are as small as ever.
@@ -81,18 +102,20 @@ class Systems:
         #: The part of each set's coefficients that y gives whatever alpha is, along W.
         self.fixed: dict[int, Matrix] = {}
 
-    def _eliminate(self, numbered: tuple[int, Vector]) -> tuple[Matrix, Matrix]:
-        number, squares = numbered
-        unpenalised = self.unpenalised
-        rows = np.empty((len(unpenalised), len(squares)))
-        for some in spans(len(unpenalised), self.passes.width):
-            units = np.arange(len(squares))[:, None] == unpenalised[some]
-            rows[some] = self._gram(units.astype(np.float64), np.full(units.shape[1], number)).T
-        norms = np.sqrt(squares[unpenalised])
+    def _eliminate(self, number: int, squares: Vector, scales: Vector) -> tuple[Matrix, Matrix]:
+        p = len(squares)
+        null_vectors = self.null_space / np.where(scales > 0, scales, 1)[:, None]
+        units = scipy.sparse.eye_array(p, format="csc")[:, np.flatnonzero(self._is_unpenalised)]
+        directions = scipy.sparse.hstack([units, scipy.sparse.csc_array(null_vectors)], "csc")
+        rows = np.empty(directions.shape[::-1])
+        for some in spans(len(rows), self.passes.width):
+            vectors = directions[:, some].toarray(order="C")
+            rows[some] = self._gram(vectors, np.full(vectors.shape[1], number)).T
+        norms = np.sqrt(squares @ directions.power(2))
         inverse = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)[:, None]
-        values, vectors = np.linalg.eigh(inverse * rows[:, unpenalised] * inverse.T)
+        values, vectors = np.linalg.eigh(inverse * (rows @ directions) * inverse.T)
         whitener = inverse * vectors[:, values > _NULL] / np.sqrt(values[values > _NULL])
-        return whitener, whitener.T @ rows
+        return directions[self.unpenalised] @ whitener, whitener.T @ rows
 
     def check_estimable(self, tested: Indices) -> None:
         """Refuse any of these splits that settles fewer unpenalised columns than all rows do."""
@@ -100,6 +123,13 @@ class Systems:
         for training in (self.whiteners[1 + split] for split in tested):
             if training.shape[1] < whole.shape[1]:
                 is_lost = whole.any(axis=1) != training.any(axis=1)
+                is_lost = is_lost[self._is_unpenalised[self.unpenalised]]
+                if self.null_space.size and not is_lost.any():
+                    raise ValueError(
+                        "The training rows of a split lack a direction that penalty_matrix leaves "
+                        "unpenalised, so they cannot estimate it. Use shuffled splits, or "
+                        + advice("{cv}.", cv="auto")
+                    )
                 raise UnestimableError(int(is_lost.argmax()))
 
     @staticmethod
@@ -133,7 +163,7 @@ class Systems:
         coef = vectors * self._of(self.inverse_scales, sets)
         for s, columns in self._with_unpenalised(sets):
             along = self.couplings[s] @ coef[:, columns]
-            coef[np.ix_(self.unpenalised, columns)] = -self.whiteners[s] @ along
+            coef[np.ix_(self.unpenalised, columns)] -= self.whiteners[s] @ along
         return self._project(self._gram(coef, sets), sets)
 
     def right_sides(self, sets: list[int], probes: Matrix | None = None) -> RightSides:
@@ -157,7 +187,7 @@ class Systems:
         coef = solutions.transpose(1, 0, 2) * self.inverse_scales[:, number]
         if len(self.unpenalised):
             along = self.fixed[number].T - coef @ self.couplings[number].T
-            coef[..., self.unpenalised] = along @ self.whiteners[number].T
+            coef[..., self.unpenalised] += along @ self.whiteners[number].T
         return coef
 
     def test(self, solutions: Matrix, alphas: Indices, kind: str | None) -> Any:
