@@ -41,7 +41,8 @@ class RunLog:
 
     def explain(self, reason: str) -> None:
         logger.info(reason)
-        self.reasons.append(str(reason))
+        if str(reason) not in self.reasons:  # as from each batch of targets
+            self.reasons.append(str(reason))
 
     def pool(self, threads: int) -> ThreadPoolExecutor:
         """Threads that last from pass to pass, and with them what each has set up on a GPU."""

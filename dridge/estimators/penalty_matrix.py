@@ -42,7 +42,7 @@ def with_penalty_matrix(config: FitConfig, given: Any, features: Schema) -> FitC
     matrix = _real_square(given, features)
     p = features.width
     if config.solver == "cg":
-        n_entries = matrix.nnz if issparse(matrix) else np.count_nonzero(matrix)
+        n_entries = matrix.nnz if issparse(matrix) else int(np.count_nonzero(matrix))
         _memory(p, array_bytes(entries=(_COPIES, n_entries))).require()
     else:
         memory = order_limit(p) & _memory(p, decomposition_bytes(p, 1) + rotation_bytes(p))

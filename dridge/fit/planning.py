@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from dridge.core.errors import BudgetError
 from dridge.engine import Executor, MemoryEstimate, first_that_fits
 from dridge.selection.folds import Folds
 from dridge.solvers.base import IterativeSolver, Solver
 from dridge.solvers.dual.solver import DualSolver
-from dridge.solvers.iterative import BatchByBatch, iterative_solver
+from dridge.solvers.iterative import BatchByBatch, PathByBatches, Plan, iterative_solver
 from dridge.solvers.kernel.exact import ExactKernelSolver
 from dridge.solvers.kernel.iterative import IterativeKernelSolver
 from dridge.solvers.kernel.nystrom import NystromSolver
@@ -45,16 +46,22 @@ def _linear_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
     if name not in ("auto", "cg") or config.bands is not None or config.rotation is not None:
         return
     if not search.needs_spectrum:
-        yield iterative_solver(KrylovSolver, executor, problem)
-        # Under "auto" the direct solvers' tiles are far faster, if out= makes room for them.
-        is_wanted = name == "cg" or config.scratch is not None
-        if is_wanted and may_be_tiled(problem.data.targets.width):
-            yield iterative_solver(BatchByBatch, executor, problem)
+        yield from _iterating(KrylovSolver, partial(BatchByBatch, KrylovSolver), executor, problem)
     # An iteration settles on a grid of its own, which other parts could not share.
     is_one_part = problem.patterns is None or problem.patterns.max() == 0
     has_scorer = search.scoring is not None and search.scoring.scorer is not None
     if search.criterion not in (None, "loo") and is_one_part and not has_scorer:
-        yield iterative_solver(KrylovPathSolver, executor, problem)
+        yield from _iterating(KrylovPathSolver, PathByBatches, executor, problem)
+
+
+def _iterating(
+    at_once: Plan, in_batches: Plan, executor: Executor, problem: Problem
+) -> Iterator[Solver]:
+    yield iterative_solver(at_once, executor, problem)
+    # Under "auto" the direct solvers' tiles are far faster, if out= makes room for them.
+    is_wanted = problem.config.solver == "cg" or problem.config.scratch is not None
+    if is_wanted and may_be_tiled(problem.data.targets.width):
+        yield iterative_solver(in_batches, executor, problem)
 
 
 def _kernel_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
@@ -69,7 +76,8 @@ def _kernel_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
         config.kernel.candidates[0].may_be_indefinite or config.search.needs_spectrum
     )
     if config.solver in ("auto", "cg") and may_iterate:
-        yield iterative_solver(IterativeKernelSolver, executor, problem)
+        in_batches = partial(BatchByBatch, IterativeKernelSolver)
+        yield from _iterating(IterativeKernelSolver, in_batches, executor, problem)
 
 
 def first_solver(executor: Executor, problem: Problem) -> Solver:

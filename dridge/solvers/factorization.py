@@ -12,9 +12,10 @@ from dridge.selection.choice import Curve
 from dridge.selection.fold_errors import SplitTest, TestSet
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualDecomposition
+from dridge.spectral.stacked import DecompositionStack
 
 #: X's factorization with some targets projected on it.
-Projected: TypeAlias = Decomposition | DualDecomposition
+Projected: TypeAlias = Decomposition | DualDecomposition | DecompositionStack
 
 
 class Factorization(Protocol):

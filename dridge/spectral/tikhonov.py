@@ -72,7 +72,7 @@ def with_unit_diagonal(matrix: Sparse, eps: float) -> tuple[Vector, Sparse]:
     """
     diagonal = matrix.diagonal()
     if (diagonal < 0).any():
-        j = np.argmax(diagonal < 0)
+        j = int(np.argmax(diagonal < 0))
         raise _not_semidefinite(f"its diagonal has {diagonal[j]:.3g} at {j:,}")
     roots = np.sqrt(diagonal)
     place = _first_beyond(matrix - matrix.T, _slack(eps), roots)

@@ -8,24 +8,24 @@ from typing import NamedTuple
 import numpy as np
 
 from dridge.core.arrays import Mask, Matrix, Vector
-from dridge.core.errors import advice, warn
 from dridge.core.memory import array_bytes
 from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits
 from dridge.linalg.lanczos import WAITING
-from dridge.linalg.probes import standard_error
-from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums, interpolated
+from dridge.results.iterated import PathCoefficients
 from dridge.results.solution import Solution
-from dridge.selection.choice import Selection, check_rows, is_on_edge
+from dridge.selection.choice import check_rows
 from dridge.selection.fold_errors import refuse_empty_training, refuse_no_tests
-from dridge.selection.grid import even_grid, shared_curve
-from dridge.selection.refining import Minima, between_points, on_grid
-from dridge.solvers.base import report_unconverged
+from dridge.selection.grid import even_grid
+from dridge.selection.refining import Minima
+from dridge.selection.search import Search
 from dridge.solvers.krylov.moments import ColumnMoments
 from dridge.solvers.krylov.products import MultiplyGram, MultiplyTargets, ScoreSplits
 from dridge.solvers.krylov.reading import reader, width_of
-from dridge.solvers.krylov.search import Curves, PathSearch, SearchGrid, Sizes
+from dridge.solvers.krylov.remarks import estimated, report_doubts
+from dridge.solvers.krylov.search import PathSearch, SearchGrid, Sizes
 from dridge.solvers.krylov.solver import KrylovSolver, without_y
 from dridge.solvers.krylov.systems import Passes, Systems
+from dridge.solvers.krylov.table import PathTable
 from dridge.solvers.krylov.tied import tied_bytes
 from dridge.solvers.krylov.uneven import MOST_TOGETHER, TIED_RANK
 from dridge.solvers.problem import Problem
@@ -38,8 +38,6 @@ _LITTLE_DATA = 2**23
 #: The vectors that are held for each one in a pass, by the faster method and by the other.
 _BY_LANCZOS = 8
 _BY_EACH = 16
-#: Alpha is refined from so many points. More would magnify what the iteration leaves undone.
-_POINTS = 7
 
 
 class _Share(NamedTuple):
@@ -56,27 +54,15 @@ class _Share(NamedTuple):
         return self.narrow.memory & self.wide.memory & self.targets.memory & self.scoring.memory
 
 
-class _PathTable(NamedTuple):
-    """The results at the alphas of the path, each with an alpha axis first. NaN is unconverged."""
+class FoundPath(NamedTuple):
+    """What a search has found for its targets."""
 
-    alphas: Vector
-    errors: Matrix
-    fold_errors: Matrix
-    df: Vector
-    rss: Matrix
-    gcv: Matrix
-
-    def taken(self, rows: np.ndarray) -> "_PathTable":
-        return _PathTable(*(each[rows] for each in self))
-
-    def converged_span(self) -> "_PathTable":
-        """From the first alpha that has converged to the last."""
-        rows = np.flatnonzero(~np.isnan(self.errors).any(axis=1))
-        return self.taken(np.arange(rows[0], rows[-1] + 1) if len(rows) else rows)
-
-    def with_row(self, row: "_PathTable") -> "_PathTable":
-        joined = _PathTable(*map(np.concatenate, zip(self, row, strict=True)))
-        return joined.taken(np.argsort(joined.alphas))
+    grid: SearchGrid
+    table: PathTable
+    minima: Minima
+    by_reml: Mask  #: the targets for which REML took over
+    y_squares: Vector
+    estimated: str  #: as in `PathSums`
 
 
 class KrylovPathSolver(KrylovSolver):
@@ -158,8 +144,32 @@ class KrylovPathSolver(KrylovSolver):
         return search.criterion == "reml" or (search.is_auto and X.shape[1] > n_contrasts / 2)
 
     def run(self) -> Solution:
+        search = self.config.search
+        column_moments = self._measure_splits()
+        with reader(self.executor) as self.reader:
+            found = self._searched(column_moments)
+            table = self._table(found)
+            if search.refines and not search.per_target:
+                table = self._refined(table, found, column_moments)
+            path = self._path(found, table, column_moments)
+            for sentence in explanations(path):
+                self.executor.run_log.explain(sentence)
+            self.reader.announce("solving at the best alpha")
+            solution = self._solution(path.minima.alpha)
+        coef = self._coefficients(found, solution, column_moments)
+        return dataclasses.replace(
+            with_path(solution, path, search, coef), n_iter=self.reader.count
+        )
+
+    def curves(self, grid: SearchGrid | None, down_to: float) -> FoundPath:
+        """The search alone. It takes the `grid` of other targets, and goes `down_to` an alpha."""
+        column_moments = self._measure_splits()
+        with reader(self.executor) as self.reader:
+            found = self._searched(column_moments, grid, down_to, stores=False)
+        return self._path(found, self._table(found), column_moments)
+
+    def _measure_splits(self) -> ColumnMoments:
         column_moments = self._measure()
-        given = self.config.search.alphas
         for number, training in enumerate(column_moments.sets[1:]):
             if training.n_samples == 0:
                 refuse_empty_training(number)
@@ -168,35 +178,46 @@ class KrylovPathSolver(KrylovSolver):
             map(scoring.is_defined if scoring else bool, column_moments.n_tested)
         ):
             refuse_no_tests()
-        with reader(self.executor) as self.reader:
-            self._keep(column_moments)
-            systems = Systems(
-                column_moments, self.penalty, self.config.sparse_penalty, self._passes()
-            )
-            check_rows(self.n_samples, systems.n_unpenalised)
-            systems.check_estimable(np.flatnonzero(column_moments.n_tested))
-            grid = _grid(systems, given, self._may_use_reml(self.n_samples - systems.n_unpenalised))
-            found = self._search(systems, column_moments, grid, self.share.sizes)
-            found.run(self.reader.announce)
-            table = _table(found)
-            if given is not None:
-                table = table.taken(np.searchsorted(table.alphas, given))
-            elif self.config.search.refines and not self.config.search.per_target:
-                table = self._refined(table, partial(self._search, systems, column_moments))
-            alpha, selection = self._choice(table, found.curves())
-            estimated = self._remark(found, alpha)
-            self.reader.announce("solving at the best alpha")
-            solution = self._solution(alpha)
-        sums = PathSums(table.df, table.rss, table.gcv, column_moments.sets[0].y.squares, estimated)
-        path = IteratedPath(
-            table.alphas,
-            None,  # type: ignore[arg-type]
-            self.data.targets.ndim,
-            _sums=sums,
-            _coefficients=self._coefficients(found, solution, column_moments),
-        )
-        return dataclasses.replace(
-            solution, selection=selection, iterated=path, n_iter=self.reader.count
+        return column_moments
+
+    def _searched(
+        self,
+        column_moments: ColumnMoments,
+        grid: SearchGrid | None = None,
+        down_to: float = np.inf,
+        *,
+        stores: bool = True,
+    ) -> PathSearch:
+        self._keep(column_moments)
+        systems = Systems(column_moments, self.penalty, self.config.sparse_penalty, self._passes())
+        check_rows(self.n_samples, systems.n_unpenalised)
+        systems.check_estimable(np.flatnonzero(column_moments.n_tested))
+        if grid is None:
+            integrates = self._may_use_reml(self.n_samples - systems.n_unpenalised)
+            grid = _grid(systems, self.config.search.alphas, integrates)
+        found = self._search(systems, column_moments, grid, stores=stores)
+        found.down_to = down_to
+        found.run(self.reader.announce)
+        return found
+
+    def _table(self, found: PathSearch) -> PathTable:
+        """Alphas that were given keep their order."""
+        table = PathTable.of(found)
+        given = self.config.search.alphas
+        return table if given is None else table.taken(np.searchsorted(table.alphas, given))
+
+    def _path(
+        self, found: PathSearch, table: PathTable, column_moments: ColumnMoments
+    ) -> FoundPath:
+        report_doubts(found)
+        curves = found.curves()
+        minima = table.minima(self.config.search)
+        by_reml = curves.by_reml
+        if by_reml is None:
+            by_reml = np.full(len(minima.alpha), curves.criterion == "reml")
+        y_squares = column_moments.sets[0].y.squares
+        return FoundPath(
+            found.grid, table, minima, by_reml, y_squares, estimated(found, minima.alpha)
         )
 
     def _keep(self, column_moments: ColumnMoments) -> None:
@@ -222,80 +243,26 @@ class KrylovPathSolver(KrylovSolver):
         return Passes(gram, partial(run, share.targets), partial(run, share.scoring), wide)
 
     def _search(
-        self, systems: Systems, column_moments: ColumnMoments, grid: SearchGrid, sizes: Sizes
+        self, systems: Systems, column_moments: ColumnMoments, grid: SearchGrid, *, stores: bool
     ) -> PathSearch:
         X = self.data.X
         n_rows = X.shape[0] if X.counted else X.shape[1]
+        sizes = self.share.sizes if stores else dataclasses.replace(self.share.sizes, stored=0)
         return PathSearch(systems, self.config, grid, column_moments.n_tested, n_rows, sizes)
 
-    def _refined(self, table: _PathTable, new_search: partial[PathSearch]) -> _PathTable:
+    def _refined(
+        self, table: PathTable, found: PathSearch, column_moments: ColumnMoments
+    ) -> PathTable:
         """With a row for the minimum between the points of the grid."""
-        known = table.converged_span()
-        if not len(known.alphas):
-            return table
-        alphas = between_points(known.alphas, shared_curve(known.errors)[:, None], _POINTS).alpha
-        if alphas[0] in known.alphas:
+        row = table.row_at_minimum()
+        if row is None:
             return table
         if self.folds is None:  # interpolating loses far less than the probes do
-            row = (interpolated(known.alphas, values, alphas[0])[None] for values in known[1:])
-            return table.with_row(_PathTable(alphas, *row))
-        grid = SearchGrid(alphas, np.ones(1, bool), np.zeros(0, np.intp))
-        search = new_search(grid, dataclasses.replace(self.share.sizes, stored=0))
+            return table.with_row(row)
+        grid = SearchGrid(row.alphas, np.ones(1, bool), np.zeros(0, np.intp))
+        search = self._search(found.systems, column_moments, grid, stores=False)
         search.run_each()
-        return table.with_row(_table(search)) if search.tests.converged.all() else table
-
-    def _minima(self, table: _PathTable) -> Minima:
-        """Of each target's curve, or of their mean. If nothing converged, the largest alpha."""
-        search = self.config.search
-        known = table.converged_span()
-        if not len(known.alphas):
-            return Minima(table.alphas.max(keepdims=True), np.full(1, np.nan))
-        if not search.per_target:
-            converged = known.taken(np.flatnonzero(~np.isnan(known.errors).any(axis=1)))
-            return on_grid(converged.alphas, shared_curve(converged.errors)[:, None])
-        if search.refines:
-            return between_points(known.alphas, known.errors, _POINTS)
-        return on_grid(known.alphas, known.errors)
-
-    def _choice(self, table: _PathTable, curves: Curves) -> tuple[Vector, Selection]:
-        search = self.config.search
-        t = table.errors.shape[1]
-        alpha, least = (np.broadcast_to(each, t).copy() for each in self._minima(table))
-        return alpha, Selection(
-            curves.criterion,
-            table.errors,
-            None if self.folds is None else np.moveaxis(table.fold_errors, 0, 1).copy(),
-            search.per_target,
-            on_edge=bool(curves.converged.any()) and is_on_edge(search, alpha),
-            scoring=None if search.scoring is None else search.scoring.name,
-            own_errors=least if search.per_target else None,
-            by_reml=None if curves.by_reml is None else curves.by_reml.astype(np.float64),
-        )
-
-    def _remark(self, found: PathSearch, alpha: Vector) -> str:
-        """Tell of what is unsettled. Returns a sentence on the probes."""
-        curves = found.curves()
-        alphas, chosen, _ = found.grid
-        if not found.is_enclosed(margin=1.0):
-            problem = _unsettled(found, curves.converged, self.config.standardize)
-            is_wide = self.data.X.shape[1] > self.n_samples / 2
-            if self.config.search.is_auto and is_wide and _seems_perfect(found, curves.converged):
-                raise ValueError(problem)
-            report_unconverged(problem, self.config.solver)
-        elif found.risk_of_choice() > 1:
-            warn(
-                "The criterion is so flat that the error of its estimate may have decided alpha. "
-                + advice("Folds, as in {cv}, have no such error.", cv=5)
-            )
-        missing = int((chosen & ~curves.converged).sum())
-        if missing:
-            self.executor.run_log.explain(
-                f"{missing:,} of the {chosen.sum():,} alphas had not converged when the search "
-                "stopped, and are NaN."
-            )
-        sentence = _estimated(found, int(abs(alphas - np.median(alpha)).argmin()))
-        self.executor.run_log.explain(sentence)
-        return sentence
+        return table.with_row(PathTable.of(search)) if search.tests.converged.all() else table
 
     def _coefficients(
         self, found: PathSearch, solution: Solution, column_moments: ColumnMoments
@@ -318,6 +285,36 @@ class KrylovPathSolver(KrylovSolver):
         )
 
 
+def path_bytes(problem: Problem) -> int:
+    """The memory of the `PathTable` of all the targets."""
+    alphas = problem.config.search.alphas
+    n_alphas = _LONG_GRID if alphas is None else len(alphas)
+    return array_bytes(curves=(3 + problem.n_splits, n_alphas, problem.data.targets.width))
+
+
+def with_path(
+    solution: Solution, path: FoundPath, search: Search, coef: PathCoefficients | None
+) -> Solution:
+    """The `solution` at the alphas that were chosen, told how they were."""
+    return dataclasses.replace(
+        solution,
+        selection=path.table.selection(search, path.minima, path.by_reml),
+        iterated=path.table.path(solution.targets.ndim, path.y_squares, path.estimated, coef),
+    )
+
+
+def explanations(path: FoundPath) -> list[str]:
+    """Sentences for the plan."""
+    missing = len(np.unique(path.table.alphas[~path.table.converged]))
+    if not missing:
+        return [path.estimated]
+    unconverged = (
+        f"{missing:,} of the {path.grid.candidates.sum():,} alphas had not converged when the "
+        "search stopped, and are NaN."
+    )
+    return [unconverged, path.estimated]
+
+
 def _grid(systems: Systems, given: Vector | None, integrates: bool) -> SearchGrid:
     """The automatic grid runs from far above the largest d² to far below the least column."""
     sizes = systems.diagonals[:, 0]
@@ -335,74 +332,3 @@ def _grid(systems: Systems, given: Vector | None, integrates: bool) -> SearchGri
         nodes = even_grid(max(logs.min(), lowest - 8), max(logs.max(), highest))
     alphas = np.union1d(given, nodes)[::-1]
     return SearchGrid(alphas, np.isin(alphas, given), np.flatnonzero(np.isin(alphas, nodes)))
-
-
-def _table(found: PathSearch) -> _PathTable:
-    """Of the candidates, ascending."""
-    curves = found.curves()
-    systems = found.systems
-    df = found.traces.samples.mean(axis=1) + systems.n_unpenalised - systems.centred
-    has_rss = found.residuals.converged
-    has_df = found.traces.converged
-    table = _PathTable(
-        found.grid.alphas,
-        _where(curves.converged, curves.errors),
-        _where(curves.converged, np.moveaxis(found.tests.of_each, 1, 0)),
-        _where(has_df, df),
-        _where(has_rss, found.residuals.rss),
-        _where(has_rss & has_df, found.gcv()),
-    )
-    return table.taken(np.flatnonzero(found.grid.candidates)[::-1])
-
-
-def _where(known: Mask, values: np.ndarray) -> np.ndarray:
-    return np.where(known, values.T, np.nan).T
-
-
-def _seems_perfect(found: PathSearch, converged: Mask) -> bool:
-    """Whether the search by a formula ended where RSS is lost in rounding."""
-    failed = int(np.argmax(found.grid.candidates & ~converged))
-    return bool(found.residuals.cancelled[failed]) and not found.has_folds
-
-
-def _unsettled(found: PathSearch, converged: Mask, standardize: bool) -> str:
-    alphas, chosen, _ = found.grid
-    failed = int(np.argmax(chosen & ~converged))
-    start = (
-        "The best alpha is beside alphas that did not converge, so a better one may lie among those"
-        if (chosen & converged).any()
-        else "No alpha converged"
-    )
-    if _seems_perfect(found, converged):
-        return (
-            f"{start}: from {alphas[failed]:.3g} down the fit is so nearly perfect that RSS is "
-            "lost in rounding. That is also how it looks if a trend or means were removed from "
-            "wide X and y, or if rows repeat. A direct solver allows for those. "
-            + advice("Folds, as in {cv}, need no RSS.", cv=5)
-        )
-    units = advice(" If the columns are in mixed units, {standardize} helps.", standardize=True)
-    return (
-        f"{start}. They begin at {alphas[failed]:.3g}. Raise max_iter, or give larger alphas."
-        + ("" if standardize else units)
-    )
-
-
-def _estimated(found: PathSearch, at: int) -> str:
-    count = found.batches[-1].stop
-    total = found.probes.total
-    if count == total:
-        return f"The traces are exact, since all {total:,} probes were used."
-    curves = found.curves()
-    criterion = curves.criterion
-    df, noise = (standard_error(each[at], total) for each in (found.traces.samples, curves.noise))
-    if criterion == "folds":
-        return (
-            f"The folds' errors are exact to tol. df is estimated from {count:,} random probes, "
-            f"with a standard error of {df:.2g} at the best alpha."
-        )
-    error = f"{noise * found.n_contrasts / 2:.2g}" if criterion == "reml" else f"{100 * noise:.2g}%"
-    name = "REML" if criterion == "reml" else "GCV"
-    return (
-        f"{name} and df are estimated from {count:,} random probes. At the best alpha their "
-        f"standard errors are {error} and {df:.2g}."
-    )

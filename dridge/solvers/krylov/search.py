@@ -64,6 +64,8 @@ class Curves(NamedTuple):
 class PathSearch:
     """The targets of every set and the first probes lead. Further probes follow them."""
 
+    down_to = np.inf  #: it goes at least to this alpha, for the sake of other targets
+
     def __init__(
         self,
         systems: Systems,
@@ -217,7 +219,8 @@ class PathSearch:
         # The curve may rise and fall again where small columns come into play.
         alphas, chosen, _ = self.grid
         is_seen = bool(self.residuals.is_rough[chosen & (alphas >= self.bulk)].all())
-        return is_seen and self.is_enclosed()
+        has_arrived = bool(self._has_led()[chosen & (alphas >= self.down_to)].all())
+        return is_seen and has_arrived and self.is_enclosed()
 
     def risk_of_choice(self) -> float:
         """Above 1, the probes may have led to an alpha that is noticeably worse than the best."""

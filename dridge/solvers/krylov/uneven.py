@@ -145,4 +145,4 @@ class OneByOne:
         factor = dominant_directions(probes, products)[0] * np.sqrt(diagonal)[:, None]
         rest, _ = diagonal_beside(factor, diagonal, 0 * diagonal, 0, unpenalised=False)
         is_penalised = systems.inverse_scales[:, 0] > 0
-        return TiedSystem(systems.sparse_penalty, 1.0 * is_penalised, factor, rest)
+        return TiedSystem(systems.sparse_penalty, is_penalised.astype(float), factor, rest)

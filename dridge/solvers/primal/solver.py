@@ -22,7 +22,7 @@ from dridge.solvers.banded import (
     fit_bands,
 )
 from dridge.solvers.base import Method, Review, Solver, order_limit
-from dridge.solvers.direct import Chosen, DirectSolver, PartPlan
+from dridge.solvers.direct import Chosen, DirectSolver, Part, PartPlan
 from dridge.solvers.linear import (
     alternative,
     coefficients,
@@ -201,7 +201,7 @@ class PrimalSolver(_FromStatistics):
         most = self.most_candidates(rereads_x=self.tiling == "batches")
         return largest_batch(partial(plan, executor, problem, self.method), most)
 
-    def read(self) -> list[PrimalPart]:
+    def read(self) -> Sequence[Part]:
         return read_fused([plan.reading(problem) for problem, plan in self.plans], self.waiting)
 
     def leave_one_out(
