@@ -21,6 +21,7 @@ from dridge.backends.cpu import CpuBackend
 from dridge.backends.transfer import DoubleBuffer, Staging
 from dridge.core.arrays import Array, Indices, Matrix, Vector, is_on_gpu, spans, to_device, to_host
 from dridge.core.errors import size
+from dridge.core.memory import array_bytes
 
 logger = logging.getLogger("dridge")
 
@@ -114,7 +115,7 @@ class CudaBackend(Backend):
         return max(int(_PLANNED_SHARE * self._unused_bytes()), 1)
 
     def has_room_to_solve(self, p: int, t: int, copies: int = 0) -> bool:
-        needed = 8 * p * (p + t) * (_SOLVING_COPIES + copies)
+        needed = array_bytes(cross_products=(_SOLVING_COPIES + copies, p, p + t))
         return p * (p + t) >= SMALLEST_ORDER**2 and needed <= self._unused_bytes()
 
     def _unused_bytes(self) -> int:

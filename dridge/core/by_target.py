@@ -18,6 +18,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
 from dridge.core.arrays import Array, Floats, Indices, is_on_gpu, spans
+from dridge.core.memory import count_within
 
 #: The size of a tile's arrays. What is worked out from them takes a few times as much.
 _TILE_BYTES = 2**21
@@ -159,9 +160,9 @@ def is_lazy(value: object) -> bool:
 
 def tile_width(value: object) -> int:
     arrays = list(arrays_of(value))
-    each = sum(8 * math.prod(array.shape) // max(array.shape[axis], 1) for array, axis in arrays)
+    of_target = sum(math.prod(array.shape) // max(array.shape[axis], 1) for array, axis in arrays)
     step = max(getattr(array, "step", 1) for array, _ in arrays)
-    return max(max(_TILE_BYTES // max(each, 1), _LEAST_TILE) // step, 1) * step
+    return max(max(count_within(_TILE_BYTES, values=of_target), _LEAST_TILE) // step, 1) * step
 
 
 def tiles(value: object) -> list[slice]:

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 MB = 2**20
+#: What the Python objects of a record take, beside its arrays' values.
+RECORD_BYTES = 2048
 
 Shape: TypeAlias = float | tuple[float, ...]
 

@@ -13,6 +13,7 @@ import numpy as np
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Vector, is_on_gpu, to_host
 from dridge.core.errors import NoRowsError, advice
+from dridge.core.memory import array_bytes
 from dridge.design.data import NO_ROWS, Data
 from dridge.design.rows import RowRule
 from dridge.design.unknown import leaves_out_lags
@@ -89,8 +90,9 @@ class RowPass(Pass):
         self.reading_bytes = 64
         self.allow_empty = allow_empty
         if data.may_leave_out_rows:  # a copy of the rows that are kept
-            stored = data.sources.values()
-            self.reading_bytes += sum(s.shape[1] * (s.dtype.itemsize + 1) for s in stored)
+            for source in data.sources.values():
+                self.reading_bytes += array_bytes(source.dtype, row=source.shape[1])
+                self.reading_bytes += array_bytes(bool, is_missing=source.shape[1])
 
     def is_finite(self, result: Any) -> bool:
         return True
@@ -143,7 +145,7 @@ class PanelPass(Pass):
         super().__init__({"X": data.X})
         self.rule = RowRule(data.only("X"))
         self.n, self.p = data.X.shape
-        self.reading_bytes = self.n * data.X.dtype.itemsize
+        self.reading_bytes = array_bytes(data.X.dtype, kept_rows=self.n)
 
     def is_finite(self, result: Any) -> bool:
         return True

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 from dridge.backends import Backend
 from dridge.backends.transfer import pinned_bytes
+from dridge.core.memory import MB, array_bytes, count_within
 from dridge.engine.resources import Resources
 from dridge.sources import Source
 
 FAN_IN = 4
 #: Sparse tiles of this many lines are worth the fixed time that each takes to cut.
 LONG_TILE = 1024
-_MB = 2**20
 #: What a running task costs whatever its data: a stack, BLAS's buffers, the allocator's slack.
-_TASK_OVERHEAD = 4 * _MB
+_TASK_OVERHEAD = 4 * MB
 #: A chunk that is being stored is held as computed, as copied and as compressed, beside the next.
 _WRITTEN_COPIES = 4
-_WRITER_OVERHEAD = _MB
+_WRITER_OVERHEAD = MB
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,13 @@ class Cost:
     output: int = 0  #: for each line, where a task returns a value for each
     work: int = 0  #: the bytes that could be read in the time one line takes, if that is more
     lazy: bool = False  #: whether the output goes on to tasks that are not ours, such as a store's
-    streamed: bool = (
-        False  #: whether the caller takes the results as they come, and none are merged
-    )
+    streamed: bool = False  #: whether the caller takes the results as they come, unmerged
 
 
 def tile_lines(backend: Backend, width: int) -> int:
     """The lines in a tile of this width: few enough for the cache, enough for BLAS's full speed."""
-    return max(backend.tile_bytes // (8 * width), min(1024, 2**25 // (8 * width)), 1)
+    for_blas = min(1024, count_within(32 * MB, line=width))
+    return max(count_within(backend.tile_bytes, line=width), for_blas)
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ class LayoutSearch:
         return max(source.nbytes // source.shape[self.axis], 1)
 
     def dense_line_bytes(self, source: Source) -> int:
-        return source.shape[1 - self.axis] * source.dtype.itemsize
+        return array_bytes(source.dtype, line=source.shape[1 - self.axis])
 
     def layouts(self, spare_bytes: float = 0) -> list[Layout]:
         """All of them, or just the fastest if that is one task within `spare_bytes`."""
@@ -97,8 +96,8 @@ class LayoutSearch:
         chunk = math.prod(lead.chunk_shape) * lead.nbytes // math.prod(lead.shape)
         if lead.remote:  # where a block that is shorter than a chunk means fetching that again
             chunk = max(chunk, lead.chunk_shape[self.axis] * self.line_bytes(lead))
-        cap = max(64 * _MB, lead.nbytes // 2, chunk, fastest_tile * line)
-        smallest = max(min(16 * line, 16 * _MB, fastest_tile * line), line)
+        cap = max(64 * MB, lead.nbytes // 2, chunk, fastest_tile * line)
+        smallest = max(min(16 * line, 16 * MB, fastest_tile * line), line)
         shapes: dict[tuple[int, tuple[int, ...], int], None] = {}  # an ordered set
         while True:
             tile = max(min(fastest_tile, cap // line), 1)
@@ -132,7 +131,7 @@ class LayoutSearch:
         if not lead.computed:
             wanted = max(tile, LONG_TILE) if lead.sparse else tile
         elif self.resources.client is None or lead.chunk_shape[self.axis] == 1:
-            wanted = max(tile, max(8 * _MB, 4 * self.cost.result) // self.line_bytes(lead))
+            wanted = max(tile, max(8 * MB, 4 * self.cost.result) // self.line_bytes(lead))
         else:
             wanted = 1  # a task for each chunk, so that the chunk need not move
         first = self.block(lead, wanted, cap)
@@ -140,7 +139,7 @@ class LayoutSearch:
         # What other tasks compute, or this one returns, is held for the whole task.
         whole = [self.line_bytes(source) for source in self.sources[1:] if source.computed]
         for line in filter(None, [*whole, self.cost.output]):
-            most = min(cap, (4 if self.cost.streamed else 64) * _MB)
+            most = min(cap, (4 if self.cost.streamed else 64) * MB)
             task = min(task, max(most // line // first, 1) * first)
         return (first, *(self.block(other, first, cap) for other in self.sources[1:])), task
 
@@ -164,7 +163,7 @@ class LayoutSearch:
             return -(-n_blocks // most)
         # A task takes some milliseconds to start and to merge, and no other process waits for
         # work. So there are two waves or more, and no more than it takes to end together.
-        waves = max(self.work_bytes // (128 * _MB * threads), 2)
+        waves = max(self.work_bytes // (128 * MB * threads), 2)
         counts = {min(each * threads, most) for each in range(waves, waves + 4)} | {most}
         lengths = sorted({-(-n_blocks // count) for count in counts}, reverse=True)
 
@@ -184,16 +183,16 @@ class LayoutSearch:
             # Each result is copied to the host, and threads help only to read and stage tiles.
             wanted = 1 if self.sources[0].on_gpu else threads
         elif resources.client is None:
-            wanted = max(64, 8 * threads, total // (256 * _MB))
+            wanted = max(64, 8 * threads, total // (256 * MB))
         else:
             # Each result crosses the network, so only tasks that would run long are cut finer.
-            wanted = max(64 if self.repeatable else 16, 8 * threads, total // (2048 * _MB))
+            wanted = max(64 if self.repeatable else 16, 8 * threads, total // (2048 * MB))
             # Whole waves of tasks, and no more than the scheduler deals out in about half a minute.
             wanted = min(wanted, max(2**14 // threads, 2) * threads)
         # Each task waits once for its first block, which is long from a remote store.
-        least = (128 if self.sources[0].remote else 16) * _MB
+        least = (128 if self.sources[0].remote else 16) * MB
         worthwhile = total // max(least, 8 * cost.result)
-        count = min(wanted, max(worthwhile, min(threads, total // max(8 * _MB, cost.result)), 1))
+        count = min(wanted, max(worthwhile, min(threads, total // max(8 * MB, cost.result)), 1))
         return count if count > 64 else 2 ** int(math.log2(count))
 
     def layout(

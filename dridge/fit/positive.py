@@ -7,6 +7,7 @@ import numpy as np
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.by_target import take, transposed
 from dridge.core.collecting import collected
+from dridge.core.memory import array_bytes
 from dridge.engine import Executor
 from dridge.linalg.nonnegative import nonnegative_bytes, nonnegative_ridge
 from dridge.results.solution import Solution
@@ -18,7 +19,9 @@ def require_memory_for_positive(executor: Executor, config: FitConfig, n: int, p
     """Refuse beforehand a constrained fit that would not fit beside its factor."""
     if config.search.positive:
         work = f"Keeping {p:,} coefficients from being negative"
-        executor.estimate(work, nonnegative_bytes(min(n, p), p) + 8 * min(n, p) * p).require()
+        rank = min(n, p)
+        needed = nonnegative_bytes(rank, p) + array_bytes(basis=(p, rank))
+        executor.estimate(work, needed).require()
 
 
 def kept_positive(solution: Solution, config: FitConfig) -> Solution:

@@ -25,7 +25,7 @@ from dridge.sources import Source
 #: Up to this many columns the Gram matrix costs less than counting rows to see if p > n.
 _FEW_COLUMNS = 2048
 #: The labels are counted even under a smaller limit, so that a refusal can advise enough for all.
-_LEAST_BUDGET = 8 * 10**6
+_LEAST_BUDGET = 8_000_000
 
 
 def prepare(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dridge.core.errors import printable
+from dridge.core.memory import array_bytes
 from dridge.engine import Executor
 from dridge.engine.delegation import as_on_worker, delegate
 from dridge.engine.shared_paths import workers_can_write
@@ -33,7 +34,8 @@ def solve_somewhere(
     solver = first_solver(as_on_worker(executor), problem)
     # The model holds two square matrices at most, or the dual's basis. It arrives as a copy.
     basis = p * order if config.store_basis is True or solver.takes_tiles else 0
-    model = 2 * (8 * (2 * order**2 + basis) + (solver.results or 8 * (p + order) * t))
+    results = solver.results or array_bytes(coef=(t, p), projections=(order, t))
+    model = 2 * (array_bytes(squares=(2, order, order), basis=basis) + results)
     if not solver.memory.fits or isinstance(solver, IterativeSolver) or model > executor.spare:
         return solve(executor, problem)
     for directory in filter(None, (executor.options.checkpoint, config.scratch)):

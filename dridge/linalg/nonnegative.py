@@ -9,11 +9,12 @@ import scipy.linalg
 from scipy.optimize import nnls
 
 from dridge.core.arrays import EPS, Indices, Mask, Matrix, Vector
+from dridge.core.memory import array_bytes
 
 
 def nonnegative_bytes(rank: int, p: int) -> int:
     """The peak memory for a factor of this shape, itself included."""
-    return 8 * 7 * rank * p
+    return array_bytes(factors=(7, rank, p))
 
 
 def nonnegative_ridge(rows: Matrix, y: Vector, ridge: Vector) -> Vector:

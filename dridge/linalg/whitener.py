@@ -5,6 +5,7 @@ from scipy.linalg import lapack
 
 from dridge.backends import Backend, Workspace
 from dridge.core.arrays import Array, Matrix, spans
+from dridge.core.memory import array_bytes
 
 _PANEL = 256
 
@@ -36,4 +37,4 @@ class Whitener:
 
 
 def whitener_bytes(order: int) -> int:
-    return 8 * _PANEL * order
+    return array_bytes(inverted_blocks=(_PANEL, order))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dridge.core.arrays import Array, Labels, Matrix, Vector, is_on_gpu, to_host
+from dridge.core.memory import array_bytes
 from dridge.design.classes import ClassTargets, coded, numbered
 from dridge.design.data import Data
 from dridge.design.reading import Tile
@@ -24,7 +25,7 @@ class _BestClass(RowFunction):
         self.multilabel = multilabel
         self.width = scores.width if multilabel else 1
         self.takes_sparse = scores.takes_sparse
-        self.line_bytes = 24 * scores.width + scores.line_bytes
+        self.line_bytes = array_bytes(scores=(3, scores.width)) + scores.line_bytes
         self.task_bytes = scores.task_bytes
 
     def start(self, task: Task) -> TileFunction:

@@ -7,6 +7,7 @@ from scipy.sparse import issparse
 
 from dridge.backends import Backend, Workspace
 from dridge.core.arrays import Array, Vector
+from dridge.core.memory import array_bytes
 from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.covariance import is_identified, unidentified, unpenalised_norms
 from dridge.spectral.decomposition import Decomposition
@@ -16,7 +17,10 @@ from dridge.summaries.sparse import less_row
 
 def coordinates_bytes(fit: Decomposition) -> int:
     """The memory that a `Coordinates` takes at most."""
-    return 8 * (3 * len(fit.basis.scale) + len(fit.spectrum.residual)) * (fit.spectrum.rank + 8)
+    p = len(fit.basis.scale)
+    t = len(fit.spectrum.residual)
+    width = fit.spectrum.rank + 8  # with some vectors beside the directions
+    return array_bytes(directions=(3, p, width), projections=(t, width))
 
 
 class Coordinates:

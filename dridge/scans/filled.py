@@ -4,6 +4,7 @@ import dask.array as da
 import numpy as np
 
 from dridge.core.arrays import Array, Vector
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.imputed import Imputed, means_of
 from dridge.engine import Task
@@ -29,8 +30,10 @@ class _FillingIn(RowFunction):
         self.function = function
         self.means = means
         self.width = function.width
-        self.line_bytes = function.line_bytes + 11 * len(means)
-        self.task_bytes = function.task_bytes + 9 * len(means)
+        p = len(means)
+        row = array_bytes(filled=p)
+        self.line_bytes = function.line_bytes + row + array_bytes(bool, masks=(3, p))
+        self.task_bytes = function.task_bytes + row + array_bytes(bool, is_unused=p)
 
     def start(self, task: Task) -> TileFunction:
         xp = task.backend.xp

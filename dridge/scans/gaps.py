@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dridge.backends import Backend
-from dridge.core.arrays import Indices, to_host
+from dridge.core.arrays import to_host
+from dridge.core.hashing import hashed
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Executor, Task
@@ -29,14 +31,19 @@ class FindPatterns(RowPass):
 
     def cost(self, backend: Backend) -> Cost:
         t = self.t
-        return Cost(10 * t + 32, tile_lines(backend, t), result=8 * t, finish=48 * t)
+        return Cost(
+            array_bytes(hashes=t + 4) + array_bytes(bool, is_present=(2, t)),
+            tile_lines(backend, t),
+            result=array_bytes(sums=t),
+            finish=array_bytes(sorting=(6, t)),
+        )
 
     def start(self, task: Task) -> None:
         self.sums = np.zeros(self.t, np.uint64)
 
     def add(self, tile: Tile) -> None:
         present = ~to_host(np.isnan(tile.Y))
-        hashes = _mixed(tile.rows)
+        hashes = hashed(tile.rows)
         is_whole = present.all(axis=0)
         self.sums[is_whole] += hashes.sum()
         self.sums[~is_whole] += (hashes[:, None] * present[:, ~is_whole]).sum(axis=0)
@@ -50,11 +57,3 @@ class FindPatterns(RowPass):
         _, firsts, which = np.unique(total[has_rows], return_index=True, return_inverse=True)
         numbers[has_rows] = np.argsort(np.argsort(firsts))[which]
         return numbers
-
-
-def _mixed(rows: Indices) -> NDArray[np.uint64]:
-    """The finaliser of SplitMix64."""
-    values: Any = (rows.astype(np.uint64) + 1) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        values = (values ^ values >> shift) * np.uint64(factor)
-    return values ^ values >> 31

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Labels, Matrix, Vector, to_host
+from dridge.core.memory import array_bytes
 from dridge.design.labels import storable
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Executor, Pass, Step, Task
@@ -50,8 +51,7 @@ class Gather(Pass):
 
 def gathered_bytes(source: Source) -> int:
     """Text of unknown length is taken to have 16 characters."""
-    itemsize = 64 if source.dtype.kind in "OT" else source.dtype.itemsize
-    return source.shape[0] * source.shape[1] * itemsize
+    return array_bytes("U16" if source.dtype.kind in "OT" else source.dtype, values=source.shape)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,9 @@ class LoadRows(RowPass):
     def cost(self, backend: Backend) -> Cost:
         n = self.sources["y"].shape[0]
         width = 2 + sum(s.shape[1] for s in self.sources.values())
-        return Cost(9 * width, tile_lines(backend, width), output=8 * width, finish=16 * n * width)
+        row = array_bytes(values=width)
+        line = row + array_bytes(bool, is_finite=width)
+        return Cost(line, tile_lines(backend, width), output=row, finish=2 * n * row)
 
     def start(self, task: Task) -> None:
         self.parts: list[tuple[NDArray[Any], ...]] = []

@@ -7,6 +7,7 @@ import numpy as np
 
 from dridge.core.arrays import Array, Vector, to_host
 from dridge.core.errors import warn
+from dridge.core.memory import array_bytes
 from dridge.engine import Task
 from dridge.scans.coordinates import Coordinates, coordinates_bytes
 from dridge.scans.predict import Prediction
@@ -32,8 +33,8 @@ class _FromBasis(RowFunction):
         self.unseen = unseen
         p = len(fit.basis.scale)
         r = fit.spectrum.rank
-        self.line_bytes = 8 * (4 * p + 3 * r + arrays * len(alpha))
-        self.task_bytes = coordinates_bytes(fit) + 8 * arrays * r * len(alpha)
+        self.line_bytes = array_bytes(rows=(4, p), coordinates=(3, r), values=(arrays, len(alpha)))
+        self.task_bytes = coordinates_bytes(fit) + array_bytes(filters=(arrays, r, len(alpha)))
 
     def variances(self, task: Task) -> Callable[[Array], Array]:
         """A function from a tile of X to xᵀA⁻¹x, shape (rows, alphas)."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dridge.core.arrays import Array, Indices
+from dridge.core.memory import array_bytes
 from dridge.engine import Task
 from dridge.scans.rowwise import RowFunction, TileFunction
 
@@ -19,7 +20,8 @@ class ByParts(RowFunction):
         self.t = t
         self.name = functions[0].name
         self.width = t * (functions[0].width // len(columns[0]))
-        self.line_bytes = max(each.line_bytes for each in functions) + 16 * self.width
+        self.line_bytes = max(each.line_bytes for each in functions)
+        self.line_bytes += array_bytes(values=(2, self.width))
         self.task_bytes = sum(each.task_bytes for each in functions)
 
     def start(self, task: Task) -> TileFunction:

@@ -11,6 +11,7 @@ from scipy.sparse import issparse
 from dridge.backends import Workspace
 from dridge.core.arrays import Array, Matrix, Vector, spans
 from dridge.core.by_target import Lazy
+from dridge.core.memory import MB, array_bytes, count_within
 from dridge.core.options import current_options
 from dridge.design.columns import column_range
 from dridge.design.data import Data
@@ -20,7 +21,9 @@ from dridge.sources import Source, open_source
 from dridge.sources.arrays.memory import ArraySource
 
 #: Where X is too wide for whole rows of chunks, it is taken in panels of about this size.
-_PANEL_BYTES = 2**25
+_PANEL_BYTES = 32 * MB
+#: The working memory for a batch of targets, in panels.
+_PANELS = 16
 _FEW_VALUES = 2**16
 
 
@@ -33,7 +36,7 @@ class Prediction(RowFunction):
         self.coef = coef
         self.intercept = intercept
         self.width = len(coef)
-        self.line_bytes = 8 * (columns or coef.shape[1])
+        self.line_bytes = array_bytes(x=columns or coef.shape[1])
         self.task_bytes = self.line_bytes * self.width * (4 if isinstance(coef, Lazy) else 1)
 
     def start(self, task: Task) -> TileFunction:
@@ -90,15 +93,15 @@ def in_batches(
     p = coef.shape[1 - coef.axis]
     executor = Executor.start(data.sources.values(), here=not X.lazy)
     panel_bytes = min(executor.resources.budget // (64 * executor.resources.threads), _PANEL_BYTES)
-    width = max(panel_bytes // (8 * (p + min(X.shape[0], 1024))), 1)
+    width = count_within(panel_bytes, coef=p, values=min(X.shape[0], 1024))
     batches = list(spans(t, width - width % coef.step if coef.step < width else width))
     if X.lazy:
         passes = [MapRows(data, of_batch(each)) for each in batches]
         step = executor.plan(passes[0])
         return np.hstack([step.of(each).lazy(each.function.width) for each in passes])
-    n_bytes = 0 if X.on_gpu else X.shape[0] * t * executor.backend.dtype.itemsize
+    n_bytes = 0 if X.on_gpu else array_bytes(executor.backend.dtype, values=(X.shape[0], t))
     executor.estimate(
-        f"Predicting {X.shape[0]:,} rows of {t:,} targets", n_bytes + 16 * panel_bytes
+        f"Predicting {X.shape[0]:,} rows of {t:,} targets", n_bytes + _PANELS * panel_bytes
     ).require("Or pass X as a Dask array, whose predictions are lazy.")
     out = (executor.backend.xp if X.on_gpu else np).empty((X.shape[0], t), executor.backend.dtype)
     for each in batches:
@@ -142,7 +145,7 @@ def _in_panels(data: Data, coef: Matrix, intercept: Vector) -> da.Array | None:
     if by_rows.memory.fits and by_rows.plan.decodes == 1:
         return None
     panel_bytes = min(_PANEL_BYTES, executor.resources.budget // 16)
-    columns = min(max(panel_bytes // (height * width * X.dtype.itemsize), 1) * width, p)
+    columns = min(count_within(panel_bytes, X.dtype, chunk=(height, width)) * width, p)
     function = Prediction(coef, intercept, columns)
     step = executor.plan(MapRows(data.with_sources(X=column_range(X, slice(0, columns))), function))
     panels = [slice(a, b) for a, b in pairwise(X.cuts(1, 0, p, columns))]

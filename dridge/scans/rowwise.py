@@ -9,6 +9,7 @@ import numpy as np
 
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Matrix, dense, spans, to_host
+from dridge.core.memory import array_bytes, count_within
 from dridge.design.data import Data
 from dridge.design.imputed import unfilled
 from dridge.design.rows import RowRule
@@ -31,6 +32,10 @@ class RowFunction(ABC):
     width: int
     line_bytes = 0  #: working memory for each row of a tile
     task_bytes = 0  #: the memory that `start` takes
+
+    def tile_width(self, p: int) -> int:
+        """The values that each row of a tile takes, where X has p columns."""
+        return max(count_within(self.line_bytes, value=1), p)
 
     @abstractmethod
     def start(self, task: Task) -> TileFunction:
@@ -85,15 +90,15 @@ class MapRows(Pass):
     def cost(self, backend: Backend) -> Cost:
         X = self.sources["X"]
         function = self.function
-        output = function.width * backend.dtype.itemsize
+        output = array_bytes(backend.dtype, values=function.width)
         shared = self.unknown.nbytes
         if not (X.lazy or X.on_gpu):
             shared += output * X.shape[0]
         filled_rows = min(self.batch, self.incomplete.count) if self.unknown.cells else 0
         return Cost(
-            function.line_bytes + 16 * function.width,
-            tile_lines(backend, max(function.line_bytes // 8, X.shape[1])),
-            task=function.task_bytes + 24 * filled_rows * X.shape[1],
+            function.line_bytes + array_bytes(values=(2, function.width)),
+            tile_lines(backend, function.tile_width(X.shape[1])),
+            task=function.task_bytes + array_bytes(filled=(3, filled_rows, X.shape[1])),
             output=output if X.lazy else 0,
             shared=shared,
             work=function.line_bytes,

@@ -8,6 +8,7 @@ import numpy as np
 from dridge.backends import Backend
 from dridge.core.arrays import Vector, spans
 from dridge.core.errors import warn
+from dridge.core.memory import RECORD_BYTES, array_bytes
 from dridge.design.columns import column_range
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
@@ -40,12 +41,17 @@ class Score(RowPass):
     def cost(self, backend: Backend) -> Cost:
         function = self.function
         p = self.sources["X"].shape[1]
+        t = self.t
+        line = function.line_bytes + array_bytes(values=(7, t))
+        if self.rule.keeps_gaps:
+            line += array_bytes(weights=(2, t)) + array_bytes(bool, is_present=t)
+        sums = array_bytes(sums=(10, t))
         return Cost(
-            function.line_bytes + (73 if self.rule.keeps_gaps else 56) * self.t,
-            tile_lines(backend, max(function.line_bytes // 8, p) + self.t),
-            result=80 * self.t + 2048,
-            task=function.task_bytes + 320 * self.t,
-            work=function.line_bytes + 16 * self.t,
+            line,
+            tile_lines(backend, function.tile_width(p) + t),
+            result=sums + RECORD_BYTES,
+            task=function.task_bytes + 4 * sums,
+            work=function.line_bytes + array_bytes(values=(2, t)),
         )
 
     def start(self, task: Task) -> None:
@@ -82,7 +88,8 @@ def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> 
         y = column_range(data.sources["y"], targets, spread_nan=spreads)
         return Score(*predictor(data.with_sources(y=y), targets), metric)
 
-    step = first_that_fits(_steps(executor.holding(16 * t), data, work, 8 * terms))
+    holding = executor.holding(array_bytes(scores=(2, t)))
+    step = first_that_fits(_steps(holding, data, work, array_bytes(coef=terms)))
     step.memory.require()
     values = np.empty(t)
     width = step.work.sources["y"].shape[1]

@@ -6,6 +6,7 @@ from typing import Any
 
 from dridge.backends import Backend
 from dridge.core.arrays import Indices, spans
+from dridge.core.memory import array_bytes
 from dridge.design.classes import numbers_behind
 from dridge.design.data import Data
 from dridge.design.indicators import codes_behind
@@ -48,45 +49,52 @@ class Summarize(RowPass):
         self.t = data.targets.width
 
     def cost(self, backend: Backend) -> Cost:
+        if self.coded is not None:
+            return self._cost_of_counting(self.coded, backend)
         p = self.p
         t = self.sources["y"].shape[1]
         segments = self.n_segments
         one = statistics_bytes(p, self.t)
+        row = array_bytes(x=p, y=t)
         tile = tile_lines(backend, p + t)
-        line = 8 * (p + t)
+        line = row
         task = 0 if backend.precision == "float64" else one
         X = self.sources["X"]
-        if self.coded is not None:  # a tile is as wide as the table, and its sums as the levels
-            width = X.shape[1] + t
-            n_levels = len(self.coded.level_places)
-            tile = max(2 * tile_lines(backend, width), min(n_levels, 2**21 // width))
-            line = 32 * width + 32 * len(self.coded.codes) + 64
-            task = (segments + 2) * statistics_bytes(width, 0) + 8 * p * (
-                (segments + 3) * width + 128
-            )
-            return Cost(line, tile, result=segments * one, task=task, work=24 * width)
         if self.is_sparse:  # the tiles that wait, and their product in two sparse formats
             task = (2 + segments // 2) * one
         if self.is_sparse and self.takes_sparse and backend.device == "cpu":
-            stored = X.nbytes // max(X.shape[0], 1) + 8 * t
+            stored = X.nbytes // max(X.shape[0], 1) + array_bytes(y=t)
             tile = max(tile, min(backend.tile_bytes // max(stored, 1), _LONGER * tile))
             line += batch_bytes(p, t)
         if X.on_gpu and self.solver == "gram":  # each tile costs some launches, whatever its size
-            tile *= _LONGER * 8 // backend.dtype.itemsize
+            tile *= _LONGER if backend.precision == "float64" else 2 * _LONGER
         if self.solver == "tsqr":
             # Each tile is factored under the triangle so far, which is wasted unless it is tall.
             tile = max(tile, 6 * p)
-            line = 2 * line
+            line *= 2
             task = 3 * one
-        if (
-            self.sums_classes
-        ):  # a shifted tile; a tile's sums, and each segment's as they are finished
-            line = line + 8 * (p + 8)
-            task = task + 8 * (segments + 1) * (p + 4) * self.t
+        if self.sums_classes:
+            line += array_bytes(shifted=p + 8)
+            task += array_bytes(sums_of_classes=(segments + 1, p + 4, self.t))
         if segments > 1:
-            tile = tile * (1 if X.on_gpu else min(segments, 4))
-            line = line + 8 * (p + t)
+            line += row
+            if not X.on_gpu:
+                tile *= min(segments, 4)
         return Cost(line, tile, result=segments * one, task=task)
+
+    def _cost_of_counting(self, coded: CodedColumns, backend: Backend) -> Cost:
+        """A tile is as wide as the table, and its sums are as wide as the levels."""
+        segments = self.n_segments
+        width = self.sources["X"].shape[1] + self.sources["y"].shape[1]
+        n_levels = len(coded.level_places)
+        of_levels = array_bytes(sums=(segments + 3, self.p, width), counts=(self.p, 128))
+        return Cost(
+            array_bytes(values=(4, width), codes=(4, len(coded.codes)), others=8),
+            max(2 * tile_lines(backend, width), min(n_levels, 2**21 // width)),
+            result=segments * statistics_bytes(self.p, self.t),
+            task=(segments + 2) * statistics_bytes(width, 0) + of_levels,
+            work=array_bytes(values=(3, width)),
+        )
 
     def start(self, task: Task, skip: Indices | None = None) -> None:
         self.skip = skip

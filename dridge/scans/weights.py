@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from dridge.backends import Backend
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Executor, Step, Task
@@ -24,7 +25,7 @@ class SumWeights(RowPass):
     uploads = False
 
     def cost(self, backend: Backend) -> Cost:
-        return Cost(16, tile_lines(backend, 4))
+        return Cost(array_bytes(weights=2), tile_lines(backend, 4))
 
     def start(self, task: Task) -> None:
         self.sums = WeightSums(0, 0.0, 0.0)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dridge.core.arrays import Array, Indices, Matrix
+from dridge.core.memory import array_bytes
 from dridge.core.records import record
 
 #: The least share of the prior variance that a random candidate gives a band.
@@ -40,7 +41,7 @@ class BandSearch:
 
     def result_bytes(self, p: int, t: int) -> int:
         """Those of the coefficients, before and after they are joined, and of their figures."""
-        return 8 * t * (2 * p + 4 * len(self.bands.names))
+        return array_bytes(coef=(2, t, p), figures=(4, t, len(self.bands.names)))
 
 
 def random_candidates(count: int, n_bands: int, seed: int) -> Matrix:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dridge.core.arrays import Array, Indices, Labels, Matrix, Vector, to_host
+from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.summaries.agreement import Agreement, correlation, r_squared
 
@@ -53,8 +54,10 @@ class Scoring:
     def tally_bytes(self, n_rows: int, n_alphas: int, t: int) -> int:
         """The size of a `ScoreTotals` of so many rows."""
         if self.tallies == "rows":
-            return 8 * n_rows * ((n_alphas + 1) * t + 2)
-        return 8 * n_alphas * (10 * t if self.tallies == "correlation" else 1)
+            return array_bytes(errors=(n_rows, n_alphas, t), y=(n_rows, t), of_rows=(2, n_rows))
+        if self.tallies == "correlation":
+            return array_bytes(moments=(10, n_alphas, t))
+        return array_bytes(sums=n_alphas)
 
     def of_sums(self, errors: Matrix, weight: float, y_squares: Vector) -> Matrix:
         """Minus the score, from Σ w e² of shape (a, t), Σ w, and the scatter of y."""

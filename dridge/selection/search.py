@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dridge.core.arrays import Vector
+from dridge.core.memory import array_bytes
 from dridge.selection.scoring import Scoring
 from dridge.selection.truncation import Truncation
 from dridge.spectral.accuracy import Accuracy, ErrorEstimate
@@ -66,7 +67,8 @@ class Search:
 
     def curve_bytes(self, t: int, n_splits: int = 0) -> int:
         """The memory of the criterion's curves, and of making them."""
-        return 8 * self.grid_length * (t * (4 + 2 * n_splits) + 4)
+        a = self.grid_length
+        return array_bytes(curves=(4, a, t), of_splits=(2, n_splits, a, t), vectors=(4, a))
 
     def early_error(self, spectrum: Spectrum, accuracy: Accuracy) -> ErrorEstimate:
         """The rounding error that is known before a criterion is spent on the decomposition."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Labels, spans, to_host
+from dridge.core.memory import array_bytes
 from dridge.design.classes import numbered
 from dridge.engine import Cost, Executor, MemoryEstimate
 from dridge.scans.gather import Gather, plan_gathering
@@ -29,10 +30,15 @@ class _GatherClasses(Gather):
 
     def cost(self, backend: Backend) -> Cost:
         n = self.sources["y"].shape[0]
-        itemsize = self.dtype.itemsize
-        # The numbers and their copy; then the folds, the segments, and the work on one run.
-        finish = n * (2 * itemsize + 3) + 64 * min(n, _RUN)
-        return replace(super().cost(backend), line=16, output=itemsize, finish=finish)
+        finish = array_bytes(self.dtype, classes=(2, n))
+        finish += array_bytes(np.uint8, folds_and_segments=(3, n))
+        finish += array_bytes(work_on_a_run=(8, min(n, _RUN)))
+        return replace(
+            super().cost(backend),
+            line=array_bytes(numbers=2),
+            output=array_bytes(self.dtype, number=1),
+            finish=finish,
+        )
 
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:
         numbers = to_host(tile[1]["y"])[:, 0]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dridge.core.arrays import Indices, Mask, Matrix, Vector
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.results.scattering import columns_of
 from dridge.results.solution import Solution, joined
@@ -143,7 +144,8 @@ class FitConfig:
         if self.bands is None:
             return self.search.curve_bytes(t, n_splits)
         n_curves = self.bands.count if self.search.reads_rows else 0
-        return self.search.curve_bytes(t) + 8 * self.search.grid_length * t * n_curves
+        of_candidates = array_bytes(curves=(n_curves, self.search.grid_length, t))
+        return self.search.curve_bytes(t) + of_candidates
 
     def count_unpenalised(self, p: int) -> int:
         if self.factors is None and not self._frees_levels:

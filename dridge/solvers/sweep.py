@@ -1,7 +1,7 @@
 """The pass along the columns of y, in which each tile of targets is worked on by itself."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from dask.base import tokenize
@@ -9,18 +9,21 @@ from dask.base import tokenize
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Matrix, Vector, is_on_gpu, to_device, to_host
 from dridge.core.collecting import spilled
+from dridge.core.memory import array_bytes
 from dridge.design.rows import RowRule
 from dridge.engine import Cost, Pass, Step, Task
 from dridge.engine.shared_paths import workers_can_write
 from dridge.scans.gather import Rows
 from dridge.solvers.factorization import Targets
 from dridge.solvers.problem import Problem
-from dridge.solvers.tiles import TileResult, TileWork
+from dridge.solvers.tiles import TileResult, TileWork, swept_curve_bytes
 from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
 
 #: So many targets multiply at BLAS's full speed.
 _WIDTH = 512
+#: So many bytes could be read in the time that each byte of a target's working memory takes.
+_WORK_PER_BYTE = 16
 
 
 class TargetReducer(Protocol):
@@ -69,33 +72,50 @@ def sweep_columns(
         scratch = None  # the results then come here, and `take` writes them
     assert isinstance(step.work, SweepTargets)
     if step.work.sources["y"] is not problem.data.sources["y"]:  # it was planned for another part
-        step = step.executor.plan(SweepTargets(problem, *step.work.sizes))
+        step = step.executor.plan(SweepTargets(problem, step.work.sizes))
     step.stream(take, rows.kept, rows.weights, _WorkOnColumns(reducer, work, scratch))
 
 
-class SweepTargets(Pass):
-    """It is streamed: each result is a tuple of what was found of successive tiles.
+class SweepSizes(NamedTuple):
+    """The bytes that a sweep's work takes and gives for each target, and those that it holds."""
 
-    For each target the work takes `line` bytes and gives `output`. It holds `shared` bytes.
-    """
+    line: int
+    output: int
+    shared: int
+
+    @classmethod
+    def of(cls, problem: Problem, n_candidates: int, line: int, output: int, shared: int) -> Self:
+        """These sizes, with those of the candidates' curves added."""
+        curves = swept_curve_bytes(problem, n_candidates)
+        figures = array_bytes(figures=(12.5, n_candidates))
+        return cls(line + 4 * curves, output + curves + figures, shared)
+
+
+class SweepTargets(Pass):
+    """It is streamed: each result is a tuple of what was found of successive tiles."""
 
     name = "targets"
     axis = 1
 
-    def __init__(self, problem: Problem, line: int, output: int, shared: int) -> None:
+    def __init__(self, problem: Problem, sizes: SweepSizes) -> None:
         data = problem.data
         super().__init__({"y": data.sources["y"]})
         self.rule = RowRule(data.only("y"))
         self.rule.drop_missing = False  # the rows that count are known, and have no gaps
         self.schema = data.targets.for_tasks()
-        self.sizes = (line, output, shared)
+        self.sizes = sizes
         self._splits = tokenize(problem.folds)
 
     def cost(self, backend: Backend) -> Cost:
         line, output, shared = self.sizes
-        reading = 24 * self.sources["y"].shape[0]
+        reading = array_bytes(column=(3, self.sources["y"].shape[0]))
         return Cost(
-            line + reading, _WIDTH, shared=shared, output=output, work=16 * line, streamed=True
+            line + reading,
+            _WIDTH,
+            shared=shared,
+            output=output,
+            work=_WORK_PER_BYTE * line,
+            streamed=True,
         )
 
     def identity(self, *arguments: Any) -> object:

@@ -10,12 +10,18 @@ import numpy as np
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.by_target import axes
 from dridge.core.collecting import Collector
+from dridge.core.memory import MB, array_bytes
 from dridge.core.records import record
 from dridge.selection.choice import Curve
 from dridge.selection.fold_errors import cross_validate
 from dridge.solvers.factorization import Factorization, Targets, Training, held_out_sets
 from dridge.solvers.problem import Problem
 from dridge.solvers.projections import Projections
+
+#: What is worked out from the results takes a few copies of them all, or else a few tiles' room.
+_WORKING_COPIES = 8
+_WORKING_BYTES = 16 * MB
+_WORKING_TARGETS = 512
 
 
 @record
@@ -131,25 +137,27 @@ class TargetTiles(ABC):
         return self._all_targets
 
 
-def curve_bytes(problem: Problem, n_candidates: int) -> int:
+def swept_curve_bytes(problem: Problem, n_candidates: int) -> int:
     """Those of one target's curves, if a sweep finds them."""
-    search = problem.config.search
-    if not search.reads_rows:
-        return 0
-    return 8 * search.grid_length * (n_candidates + problem.n_kept_splits)
+    return _curve_bytes(problem, n_candidates) if problem.config.search.reads_rows else 0
+
+
+def _curve_bytes(problem: Problem, n_candidates: int) -> int:
+    n_curves = n_candidates + problem.n_kept_splits
+    return array_bytes(curves=(n_curves, problem.config.search.grid_length))
 
 
 def result_bytes(problem: Problem, each: int, n_candidates: int) -> int:
     """The memory of the results, with `each` bytes for a target beside its curves."""
-    search = problem.config.search
     t = problem.data.targets.width
-    curves = 8 * search.grid_length * (n_candidates + problem.n_kept_splits)
-    if search.alphas is None:  # they are copied as the best alpha is put in
+    curves = _curve_bytes(problem, n_candidates)
+    if problem.config.search.alphas is None:  # they are copied as the best alpha is put in
         curves *= 2
-    vectors = 200 * n_candidates
+    vectors = array_bytes(figures=(25, n_candidates))
     if problem.config.bands is not None:
-        vectors += 64 * (2 + len(problem.config.bands.bands.names))
+        vectors += array_bytes(figures=(8, 2 + len(problem.config.bands.bands.names)))
     in_memory = vectors + each + curves if problem.config.scratch is None else vectors
-    # What is worked out from them takes a few tiles' room.
-    working = min(8 * t * (each + curves), 2**24 + 512 * (each + curves))
+    working = min(
+        _WORKING_COPIES * t * (each + curves), _WORKING_BYTES + _WORKING_TARGETS * (each + curves)
+    )
     return t * in_memory + working

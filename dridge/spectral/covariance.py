@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from dridge.core.arrays import Indices, Matrix, Vector, spans
+from dridge.core.memory import array_bytes
 from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.spectrum import Spectrum
@@ -37,7 +38,10 @@ def covariance_bytes(fit: Decomposition, targets: int) -> int:
     """The peak memory of `Covariance.matrix`, and of a result for each of so many targets."""
     p = len(fit.basis.scale)
     copies = 5 if isinstance(fit.basis, RotatedBasis) else 1
-    return 8 * ((targets + copies) * p * p + p * fit.spectrum.rank + 8 * min(max(_BLOCK, p), p * p))
+    block = min(max(_BLOCK, p), p * p)
+    return array_bytes(
+        matrices=(targets + copies, p, p), basis=(p, fit.spectrum.rank), blocks=(8, block)
+    )
 
 
 class Covariance:

@@ -8,6 +8,7 @@ import numpy as np
 from dridge.backends import Backend
 from dridge.core.arrays import Indices, Matrix, Vector, to_device, to_host, with_on_device
 from dridge.core.by_target import axes
+from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.linalg.complement import Complement
 from dridge.linalg.root_svd import null_reach, root_svd
@@ -24,7 +25,7 @@ _BY_QR = ROUNDING[False, "float64"]
 
 def dual_bytes(n: int, t: int, *, stable: bool) -> int:
     """The peak memory of a `DualFactor` and its targets, its input included."""
-    return 8 * ((16 if stable else 6) * n * n + 6 * n * t)
+    return array_bytes(matrices=(16 if stable else 6, n, n), targets=(6, n, t))
 
 
 @record

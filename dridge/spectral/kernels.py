@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 
 from dridge.backends import Backend, Workspace
 from dridge.core.arrays import Array, Vector, spans, to_host
+from dridge.core.memory import array_bytes, count_within
 from dridge.core.records import record
 
 NAMES = (
@@ -60,13 +61,13 @@ class Kernel:
 
 def tile_side(backend: Backend) -> int:
     """The side of a square tile that stays in the cache, with room for a second beside it."""
-    return math.isqrt(backend.tile_bytes // 32)
+    return math.isqrt(count_within(backend.tile_bytes, values=4))
 
 
 def tile_bytes(backend: Backend, p: int) -> int:
     """The working memory of a `Tiles` for rows of p columns."""
     side = tile_side(backend)
-    return 8 * side * (3 * side + 2 * (p + 2))
+    return array_bytes(tiles=(3, side, side), points=(2, side, p + 2))
 
 
 def float_rows(X: Array) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dridge.core.arrays import Matrix, to_device, to_host
+from dridge.core.memory import array_bytes
 from dridge.linalg.cholesky import solve_positive
 from dridge.linalg.rounding import ROUNDING
 from dridge.spectral.accuracy import ErrorEstimate, gram_error, judged_against, ratio
@@ -17,7 +18,7 @@ Attempt = tuple[Matrix | None, ErrorEstimate]
 
 def one_alpha_bytes(order: int, t: int) -> int:
     """The peak memory of either function, its input included."""
-    return 8 * order * (3 * order + 6 * t + 64)
+    return array_bytes(matrices=(3, order, order), targets=(6, order, t), vectors=(64, order))
 
 
 def primal_at(statistics: Statistics, penalty: Penalty, alpha: float, tolerance: float) -> Attempt:

@@ -16,6 +16,7 @@ from dridge.core.arrays import (
     to_host,
     with_on_device,
 )
+from dridge.core.memory import array_bytes
 from dridge.linalg.graded import graded_eigh
 from dridge.linalg.root_svd import null_reach, root_svd
 from dridge.linalg.roots import (
@@ -51,12 +52,12 @@ _AFTER_PROJECTION = 30
 
 def decomposition_bytes(p: int, t: int) -> int:
     """The peak memory of decomposing and solving, the summary included."""
-    return 8 * (12 * p * p + 6 * p * t)
+    return array_bytes(matrices=(12, p, p), targets=(6, p, t))
 
 
 def rotation_bytes(p: int) -> int:
     """What a penalty matrix adds to that: Q, T, and the rotated matrix on its way."""
-    return 32 * p * p
+    return array_bytes(matrices=(4, p, p))
 
 
 def decompose(

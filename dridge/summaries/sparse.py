@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from dridge.core.arrays import Matrix, Vector, spans
+from dridge.core.memory import array_bytes
 from dridge.summaries.mean import Mean
 
 Sparse: TypeAlias = Any  #: a float64 SciPy sparse array with no duplicate entries
@@ -66,7 +67,8 @@ def shift_full_columns(tile: Sparse, weights: Vector) -> tuple[Sparse, Mean]:
 
 def batch_bytes(p: int, t: int) -> int:
     """What `add_sparse_products` may take for each row, where it has several runs in hand."""
-    return 32 * min(p * (p + t + 1), _BATCH_ENTRIES // 2) // SPARSE_TERMS
+    n_entries = min(p * (p + t + 1), _BATCH_ENTRIES // 2)
+    return array_bytes(entries=(4, n_entries)) // SPARSE_TERMS
 
 
 def add_sparse_products(xx: Matrix, xy: Matrix, X: Sparse, Y: Matrix) -> None:

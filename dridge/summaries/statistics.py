@@ -11,6 +11,7 @@ from dridge.backends import Backend, CpuBackend, Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, is_on_gpu
 from dridge.core.by_target import axes
+from dridge.core.memory import RECORD_BYTES, array_bytes
 from dridge.core.records import record
 from dridge.summaries.centring import RowWeights, centre_tile
 from dridge.summaries.gram import Gram, GramAccumulator, JointAccumulator
@@ -127,7 +128,7 @@ def norm_of_weights(weights: Array) -> float:
 
 
 def statistics_bytes(p: int, t: int) -> int:
-    return 8 * (p + 4) * (p + t) + 2048
+    return array_bytes(products=(p, p + t), vectors=(4, p + t)) + RECORD_BYTES
 
 
 def side_by_side(batches: list[Statistics]) -> Statistics:

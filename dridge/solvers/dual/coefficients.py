@@ -6,6 +6,7 @@ import numpy as np
 
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.errors import advice, size
+from dridge.core.memory import array_bytes
 from dridge.engine import Executor, MemoryEstimate, Step
 from dridge.results.deferred import DeferredDual
 from dridge.results.solution import Solution
@@ -41,9 +42,10 @@ class CoefficientPlan:
         t = problem.data.targets.width
         if config.bands is None:
             n_matrices = 4 if stable else 1
-            held = 8 * (n_matrices * n * n + 3 * n * t + p * (t + 1)) + problem.curve_bytes
+            held = array_bytes(matrices=(n_matrices, n, n), targets=(3, n, t), coef=(t + 1, p))
+            held += problem.curve_bytes
         else:
-            held = 32 * n * t + config.bands.result_bytes(p, t)
+            held = array_bytes(targets=(4, n, t)) + config.bands.result_bytes(p, t)
         self.executor = executor.holding(held)
         self.problem = problem
         self.stable = stable
@@ -67,8 +69,9 @@ class CoefficientPlan:
         n, p = self.problem.data.X.shape
         if self.needs_basis:
             return True
-        is_small = self.problem.config.store_basis == "auto" and 8 * n * p <= BASIS_BYTES
-        return is_small and self.step(n + self.problem.data.targets.width).memory.fits
+        if self.problem.config.store_basis != "auto" or array_bytes(z=(n, p)) > BASIS_BYTES:
+            return False
+        return self.step(n + self.problem.data.targets.width).memory.fits
 
     def step(self, count: int, **options: bool) -> Step:
         """The pass for so many vectors, and those of the unpenalised columns."""
@@ -90,7 +93,7 @@ class CoefficientPlan:
         """One of "basis", "path" and "chosen". The path has `path` vectors of coefficients."""
         config = self.problem.config
         explain = self.executor.run_log.explain
-        n_bytes = 8 * self.problem.data.X.shape[1] * rank
+        n_bytes = array_bytes(basis=(self.problem.data.X.shape[1], rank))
         if self.needs_basis:
             return "basis"
         if config.store_basis == "auto":

@@ -7,6 +7,7 @@ import numpy as np
 from dridge.backends import Backend
 from dridge.core.arrays import Array
 from dridge.core.errors import size
+from dridge.core.memory import array_bytes
 from dridge.engine import Cost, Executor, Pass, Task
 from dridge.engine.layouts import tile_lines
 from dridge.sources import Source
@@ -48,7 +49,7 @@ class _Copy(Pass):
 
 def held_bytes(X: Source) -> int:
     """More than is read for a view that widens its values."""
-    return X.shape[0] * X.shape[1] * X.dtype.itemsize
+    return array_bytes(X.dtype, values=X.shape)
 
 
 def held(executor: Executor, X: Source, spare: int) -> Source | None:

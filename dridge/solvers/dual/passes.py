@@ -8,6 +8,7 @@ from scipy.sparse import issparse
 
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Mask, Matrix, Vector, dense, to_host
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.reading import PanelPass
 from dridge.design.rows import has_missing
@@ -107,17 +108,18 @@ class SumRowProducts(_OverScaledColumns):
 
     def cost(self, backend: Backend) -> Cost:
         n = self.n
-        one = 8 * n * n
+        one = array_bytes(products=(n, n))
+        column = array_bytes(values=n)
         tile = max(tile_lines(backend, n), 512)
-        line = 8 * n if self.band_of is None else 16 * n
+        line = column if self.band_of is None else 2 * column
         task = 0 if backend.precision == "float64" else one
         if self.sources["X"].sparse:
             task = 2 * one
         if self.stable:
             tile = max(tile, 4 * n)
-            line = 16 * n
+            line = 2 * column
             task = 3 * one
-        return Cost(line, tile, result=self.count * self.n_bands * one, task=task, work=8 * n)
+        return Cost(line, tile, result=self.count * self.n_bands * one, task=task, work=column)
 
     def start(self, task: Task, kept: Indices, penalty: Penalty, weightings: list[Vector]) -> None:
         self.task = task
@@ -186,10 +188,10 @@ class MultiplyColumns(_OverScaledColumns):
         self.with_z = with_z
 
     def cost(self, backend: Backend) -> Cost:
-        products = 8 * self.p * (self.count + 3)
-        vectors = 8 * self.n * self.count
+        products = array_bytes(products=(self.p, self.count), moments=(3, self.p))
+        vectors = array_bytes(vectors=(self.n, self.count))
         return Cost(
-            8 * (self.n + self.count),
+            array_bytes(column=self.n, products=self.count),
             max(tile_lines(backend, self.n), 512),
             result=vectors,
             task=2 * vectors,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dridge.core.arrays import Vector
+from dridge.core.memory import array_bytes
 from dridge.design.reading import refuse_no_rows
 from dridge.engine import Executor, MemoryEstimate, Step, largest_batch
 from dridge.scans.fused import Reading
@@ -63,15 +64,17 @@ class DualPlan:
         self.memory &= self.rows(problem, np.broadcast_to(0.0, n)).step.memory
 
         n_matrices = self.n_weightings * self.n_bands + (4 if self.stable else 1)
-        self.resident = 8 * (n * (n_matrices * n + 4 * t) + p * (t + 8)) + held_problem.curve_bytes
-        self.resident += self.factored + self.results
+        self.resident = array_bytes(
+            matrices=(n_matrices, n, n), targets=(4, n, t), coef=(t, p), vectors=(8, p)
+        )
+        self.resident += held_problem.curve_bytes + self.factored + self.results
 
     def _plan_tiles(self, problem: Problem, batch_size: int) -> None:
-        n = problem.data.X.shape[0]
+        n, p = problem.data.X.shape
         self.batch_size = batch_size
-        each = 8 * n  # a target's projections
-        if not problem.config.keeps_path:  # its values too, and both kinds of its coefficients
-            each = 8 * (n * (3 + batch_size) + problem.data.X.shape[1])
+        each = array_bytes(projections=n)
+        if not problem.config.keeps_path:
+            each += array_bytes(values=n, dual_coef=n, coef=p, of_candidates=(batch_size, n))
         self.results = tiles.result_bytes(problem, each, batch_size)
         self.factored = batch_size * factored_bytes(problem, n, stable=self.stable)
         holding = self.executor.holding(self.results)
@@ -98,16 +101,17 @@ class DualPlan:
             n_bytes += bands.result_bytes(p, t) + self.results
         if problem.folds is not None:
             n_matrices += 5 if self.stable else 3
-        return n_bytes + 8 * n * n * n_matrices
+        return n_bytes + array_bytes(matrices=(n_matrices, n, n))
 
     def _plan_sums(self, count: int) -> Step:
         problem = self.problem
         bands = problem.config.bands
         n, p = problem.data.X.shape
         t = problem.data.targets.width
-        held = 8 * (p + n * t)
+        held = array_bytes(factors=p, targets=(n, t))
         if count < self.n_weightings:  # the later passes are made beside the fit to all the rows
-            held += 8 * n * ((2 + self.n_bands) * n + t) + problem.curve_bytes
+            held += array_bytes(matrices=(2 + self.n_bands, n, n), projections=(n, t))
+            held += problem.curve_bytes
         band_of = None if bands is None else bands.bands.band_of
         work = SumRowProducts(problem.data, count, band_of, stable=self.stable)
         return self.executor.holding(held).plan(work, self._algebra_bytes(count) - held)
@@ -148,7 +152,7 @@ class DualPlan:
     def _has_room_for_tests(self, problem: Problem, rows: Rows) -> bool:
         n, t = rows.targets.shape
         sizes = [int(test.sum()) for _, (_, test) in splits_of_rows(problem.folds, rows)]
-        tests = 8 * (sum(sizes) * (n + t) + len(sizes) * n * (t + 2))
+        tests = array_bytes(test_rows=(sum(sizes), n + t), spectra=(len(sizes), n, t + 2))
         assert isinstance(self.summing.work, SumRowProducts)
         return self._algebra_bytes(self.summing.work.count) + tests <= self.executor.spare
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from dridge.core.arrays import Matrix, Vector, to_host
+from dridge.core.memory import array_bytes
 from dridge.engine import Executor, Step
 from dridge.scans.gather import Rows
 from dridge.selection.choice import Curve
@@ -14,10 +15,9 @@ from dridge.selection.folds import Folds, Split
 from dridge.selection.held_out import RowTest
 from dridge.selection.scored import RowSet, scored_leave_one_out, scored_rows
 from dridge.selection.scoring import Scoring
-from dridge.solvers import tiles
 from dridge.solvers.direct import Part
 from dridge.solvers.problem import Problem
-from dridge.solvers.sweep import SweepTargets, sweep_columns
+from dridge.solvers.sweep import SweepSizes, SweepTargets, sweep_columns
 from dridge.solvers.tiles import TargetTiles, TileResult, TileWork
 from dridge.spectral.dual import DualDecomposition
 
@@ -133,16 +133,16 @@ def factored_bytes(problem: Problem, n: int, *, stable: bool) -> int:
         trained = k - 1 if problem.by_group else (k - 1) ** 2 / k
         tested = 1
     n_matrices = 2 + 3 * trained + tested if stable else 1 + 2 * trained + tested
-    return int(8 * n * n * n_matrices)
+    return array_bytes(matrices=(n_matrices, n, n))
 
 
 def plan_sweep(
     executor: Executor, problem: Problem, n: int, shared: int, n_candidates: int
 ) -> Step:
-    curves = tiles.curve_bytes(problem, n_candidates)
     n_vectors = 1 if problem.config.keeps_path else 1 + n_candidates
-    line = 8 * n * (6 + n_vectors) + 4 * curves
-    output = 8 * n * n_vectors + curves + 100 * n_candidates
+    output = array_bytes(results=(n_vectors, n))
+    line = output + array_bytes(working=(6, n))
+    sizes = SweepSizes.of(problem, n_candidates, line, output, shared)
     # On threads what the tasks share is what this process holds.
     held = 0 if executor.resources.client is None else shared
-    return executor.holding(held).plan(SweepTargets(problem, line, output, shared))
+    return executor.holding(held).plan(SweepTargets(problem, sizes))

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from dridge.core.arrays import Vector
+from dridge.core.memory import array_bytes
 from dridge.engine import Executor, MemoryEstimate, Step
 from dridge.results.path import KernelPath
 from dridge.results.solution import Solution
@@ -44,7 +45,9 @@ class _KernelPlan:
         self.is_tiled = is_tiled
         held_problem = self.held_problem(problem)
         t = held_problem.data.targets.width
-        self.matrix_bytes = 8 * n * (n + 2 * p + 8 * t + 16)
+        self.matrix_bytes = array_bytes(
+            matrix=(n, n), rows=(2, n, p), targets=(8, n, t), vectors=(16, n)
+        )
         holding = self.here.holding(self.matrix_bytes)
         width = 1 if config.kernel.candidates[0].name == "precomputed" else p
         self.building = holding.plan(BuildKernelMatrix(holding, (n, width)))
@@ -54,15 +57,15 @@ class _KernelPlan:
         self._decomposing = partial(_decomposing_memory, self.here, n, t)
         # The eigenvectors of the best kernel so far wait while the next is tried.
         n_kept = 1 if len(config.kernel.candidates) == 1 else 2
-        beside = held_problem.curve_bytes + 8 * n * (n + t) * (n_kept - 1)
+        beside = held_problem.curve_bytes + array_bytes(best_fit=(n_kept - 1, n, n + t))
         if problem.folds is not None:  # the decomposition of a training set, and the test sets
-            beside += 24 * n * n
+            beside += array_bytes(matrices=(3, n, n))
         self.results = 0
         self.sweeping: Step | None = None
-        self.resident = self.matrix_bytes + 8 * n * n + beside
+        self.resident = self.matrix_bytes + array_bytes(eigenvectors=(n, n)) + beside
         if is_tiled:
-            self.results = tiles.result_bytes(problem, 8 * n * (n_kept + 1), 1)
-            held = self.results + 8 * n * (p + (1 + 2 * n_kept) * n)
+            self.results = tiles.result_bytes(problem, array_bytes(vectors=(n_kept + 1, n)), 1)
+            held = self.results + array_bytes(rows=(n, p), matrices=(1 + 2 * n_kept, n, n))
             factored = factored_bytes(problem, n, stable=False)
             self.sweeping = plan_sweep(executor.holding(held), problem, n, factored, 1)
             self.memory &= self.sweeping.memory & self._decomposing(factored + held * (n_kept - 1))

@@ -10,6 +10,7 @@ import numpy as np
 from dridge.backends import Workspace
 from dridge.core.arrays import Indices, Matrix, Vector, spans, to_host
 from dridge.core.errors import size
+from dridge.core.memory import array_bytes
 from dridge.engine import Executor
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
 from dridge.results.solution import Solution
@@ -41,7 +42,7 @@ class IterativeKernelSolver(IterativeSolver):
         self.memory = self.loading.memory
         n, p = training_shape(problem)
         t = problem.data.targets.width
-        held = 8 * n * (3 * p + 14 * t + 12)  # the rows, and the vectors of the iteration
+        held = array_bytes(rows=(3, n, p), iterates=(14, n, t), vectors=(12, n))
         self.step = step = executor.holding(held).plan(MultiplyKernel(executor, (n, p), t))
         self.memory &= dataclasses.replace(step.memory, work=f"Conjugate gradients on {n:,} rows")
         if self.memory.fits:  # the preconditioner gets what is left

@@ -10,6 +10,7 @@ from dridge.backends.lapack import multiply_lower
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Matrix, to_host
 from dridge.core.hashing import hashed
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.design.transformed import Transform
@@ -36,8 +37,9 @@ class DrawLandmarks(RowPass):
         self.p = data.X.shape[1]
 
     def cost(self, backend: Backend) -> Cost:
-        result = 8 * self.count * (self.p + 1)
-        return Cost(26 * self.p + 48, tile_lines(backend, self.p), result=result, task=3 * result)
+        result = array_bytes(rows=(self.count, self.p), keys=self.count)
+        line = array_bytes(x=(3, self.p), keys=6) + array_bytes(bool, is_finite=(2, self.p))
+        return Cost(line, tile_lines(backend, self.p), result=result, task=3 * result)
 
     def start(self, task: Task, seed: int) -> None:
         self.seed = seed
@@ -92,8 +94,8 @@ class LandmarkFeatures(Transform):
         m, p = landmarks.shape
         self.schema = Schema(m)
         self.on_gpu = backend.device == "cuda"
-        self.line_bytes = 8 * (2 * m + 3 * p)
-        self.shared_bytes = 8 * m * (m + 3 * p)
+        self.line_bytes = array_bytes(features=(2, m), x=(3, p))
+        self.shared_bytes = array_bytes(inverse=(m, m), landmarks=(3, m, p))
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
         xp = self.backend.xp

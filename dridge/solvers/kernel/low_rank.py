@@ -7,6 +7,7 @@ import scipy.linalg
 from scipy.linalg import blas, lapack
 
 from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.memory import array_bytes
 from dridge.solvers.kernel.system import refuse_indefinite
 
 #: A row adds nothing if the others leave less than this share of its k(x, x). Predictions
@@ -74,7 +75,9 @@ def pivoted_factor(
 
 def preconditioner_bytes(n: int, rank: int) -> int:
     """The peak memory of `pivoted_factor` and a `WoodburyPreconditioner`."""
-    return 8 * (n * (rank + min(rank, BLOCK) + 4) + 3 * rank * rank)
+    return array_bytes(
+        factor=(rank, n), block=(min(rank, BLOCK), n), vectors=(4, n), core=(3, rank, rank)
+    )
 
 
 class WoodburyPreconditioner:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dridge.core.arrays import Array, Vector
 from dridge.core.by_target import Lazy
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.engine import Task
 from dridge.linalg.whitener import Whitener, whitener_bytes
@@ -44,11 +45,11 @@ class KernelPrediction(RowFunction):
         self.width = len(expansion.intercept)
         n, p = expansion.rows.shape
         # The row of the kernel is never held, but the engine takes this for the work too.
-        self.line_bytes = 8 * (min(n, _MANY_ROWS) + 4 * p + 2 * self.width)
-        self.line_bytes += (
-            17 * (int(expansion.rows[-1, 0]) + 1) if expansion.kernel.name == "precomputed" else 0
-        )
-        self.task_bytes = 3 * expansion.rows.nbytes + 16 * n * self.width
+        self.line_bytes = array_bytes(kernel=min(n, _MANY_ROWS), x=(4, p), values=(2, self.width))
+        if expansion.kernel.name == "precomputed":
+            given = int(expansion.rows[-1, 0]) + 1
+            self.line_bytes += array_bytes(x=(2, given)) + array_bytes(bool, is_finite=given)
+        self.task_bytes = array_bytes(rows=(3, n, p), coef=(2, n, self.width))
 
     def start(self, task: Task) -> TileFunction:
         rows = self.expansion.rows
@@ -77,9 +78,9 @@ class KernelPredictionWithStd(KernelPrediction):
         copies = 2
         self.task_bytes += whitener_bytes(n) + 3 * self.expansion.coef.nbytes
         if isinstance(self.posterior, LandmarkPosterior):
-            self.task_bytes = self.task_bytes + coordinates_bytes(self.posterior.fit)
+            self.task_bytes += coordinates_bytes(self.posterior.fit)
             copies = 7
-        self.line_bytes = self.line_bytes + 8 * copies * n + 16 * self.width
+        self.line_bytes += array_bytes(kernel=(copies, n), stds=(2, self.width))
         self.width = 2 * self.width
 
     def _evaluator(self, task: Task, tiles: Tiles, rows: Array) -> Callable[[Array], Array]:

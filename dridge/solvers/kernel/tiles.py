@@ -8,6 +8,7 @@ import numpy as np
 from dridge.backends import Backend, Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Matrix, to_host
+from dridge.core.memory import array_bytes
 from dridge.engine import Cost, Executor, Pass, Task
 from dridge.sources.common.base import Readable
 from dridge.spectral.kernels import Kernel, Tiles, tile_bytes, tile_side
@@ -22,7 +23,7 @@ class _Numbers(Readable):
         super().__init__("tiles", count, Schema(1), np.int64, (1, 1))
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return 8 * n_rows
+        return array_bytes(self.dtype, numbers=n_rows)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         return np.arange(rows.start, rows.stop)[:, None]
@@ -49,14 +50,15 @@ class _OverTiles(Pass):
         n, p = self.shape
         t = self.t
         side = tile_side(backend)
-        points = 8 * n * (p + 2)
+        points = array_bytes(points=(n, p + 2))
+        product = array_bytes(product=(n, t))
         return Cost(
-            line=8,
+            line=array_bytes(number=1),
             tile=16,
-            result=8 * n * t,
-            task=points + tile_bytes(backend, p) + 16 * side * t,
-            shared=points + 8 * n * t if self.is_sent else 0,
-            work=8 * side * side,
+            result=product,
+            task=points + tile_bytes(backend, p) + array_bytes(products=(2, side, t)),
+            shared=points + product if self.is_sent else 0,
+            work=array_bytes(tile=(side, side)),
         )
 
     def tiles(self, task: Task) -> Iterator[_Tile]:

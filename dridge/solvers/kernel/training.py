@@ -9,6 +9,7 @@ from dridge.core.arrays import Matrix, Vector, spans, to_host
 from dridge.core.by_target import axes
 from dridge.core.collecting import collected
 from dridge.core.errors import size, warn
+from dridge.core.memory import array_bytes
 from dridge.results.kernel import Expansion, KernelFit, KernelPosterior
 from dridge.results.solution import Solution
 from dridge.scans.gather import Rows
@@ -69,7 +70,7 @@ def training_shape(problem: Problem) -> tuple[int, int]:
 
 def describe_matrix(problem: Problem) -> str:
     n, _ = training_shape(problem)
-    return f"The {n:,} × {n:,} kernel matrix ({size(8 * n * n)})"
+    return f"The {n:,} × {n:,} kernel matrix ({size(array_bytes(matrix=(n, n)))})"
 
 
 def with_gamma_errors(solution: Solution, errors: Vector | None) -> Solution:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from dridge.core.arrays import Array, Indices, Vector, to_host
+from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.design.data import Data
 from dridge.engine import Task
@@ -91,7 +92,7 @@ class MeasureColumns(VectorPass):
         n_sets = 1 + (0 if folds is None else folds.n_splits)
         super().__init__(data, "cg moments", 3 * n_sets, folds)
         if folds is not None:
-            self.reading_bytes += self.p * data.X.dtype.itemsize
+            self.reading_bytes += array_bytes(data.X.dtype, training_row=self.p)
 
     def start(self, task: Task) -> None:
         x, y = (Moments(Mean.of_nothing(k), np.zeros(k)) for k in (self.p, self.t))

@@ -10,6 +10,7 @@ from scipy.sparse import issparse
 
 from dridge.backends import Backend
 from dridge.core.arrays import Array, to_host
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Task
@@ -69,19 +70,22 @@ class VectorPass(RowPass):
         p = self.p
         t = self.t
         is_sparse = self.is_sparse
-        vectors = 8 * p * self.count
-        line = 16 * (self.count + t + self.n_splits)
-        task = vectors + 8 * p * (16 if is_sparse else 4)
-        shared = vectors + 16 * p + (0 if self.folds is None else self.folds.nbytes)
+        row = array_bytes(values=p)
+        vectors = array_bytes(vectors=(p, self.count))
+        line = array_bytes(products=(2, self.count), y=(2, t), uses=(2, self.n_splits))
+        task = vectors + array_bytes(of_columns=(16 if is_sparse else 4, p))
+        shared = vectors + array_bytes(centre=(2, p))
+        if self.folds is not None:
+            shared += self.folds.nbytes
         if self._kept_lines is not None:
             dense, lines = self._kept_lines
-            task += 8 * p * dense + line * lines
+            task += dense * row + line * lines
             return Cost(0, max(dense, 1), result=vectors, task=task, shared=shared)
         if is_sparse:
             task += line * (self.most_joined + LONG_TILE)
         # A sparse tile takes a fixed time to cut, whatever it holds.
         tile = 2**16 if is_sparse else tile_lines(backend, p + t)
-        return Cost(8 * p + line, tile, result=vectors, task=task, shared=shared)
+        return Cost(row + line, tile, result=vectors, task=task, shared=shared)
 
     @property
     def most_joined(self) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dridge.core.arrays import Mask, Matrix, Vector
-from dridge.core.memory import array_bytes
+from dridge.core.memory import MB, array_bytes
 from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits
 from dridge.linalg.lanczos import WAITING
 from dridge.results.iterated import PathCoefficients
@@ -72,7 +72,7 @@ class KrylovPathSolver(KrylovSolver):
         search = problem.config.search
         p = problem.data.features.width
         t = problem.data.targets.width
-        self.column = 8 * p
+        self.column = array_bytes(vector=p)
         self.n_targets = t * (1 + problem.n_splits)
         self.n_alphas = _LONG_GRID if search.alphas is None else len(search.alphas)
         factors = problem.config.factors
@@ -80,9 +80,11 @@ class KrylovPathSolver(KrylovSolver):
         tied = problem.config.sparse_penalty
         if tied is not None and tied.null_space is not None:
             n_unpenalised += 3 * tied.null_space.shape[1]  # their whiteners have all the columns
-        # The moments and the scales of every set, its unpenalised columns, and the curves.
-        held = (
-            self.column * (1 + problem.n_splits) * (10 + 2 * n_unpenalised) + 40 * n_unpenalised**2
+        n_sets = 1 + problem.n_splits
+        held = array_bytes(
+            moments_and_scales=(n_sets, 10, p),
+            unpenalised_rows=(n_sets, 2 * n_unpenalised, p),
+            unpenalised_gram=(5, n_unpenalised, n_unpenalised),
         )
         held += tied_bytes(tied, TIED_RANK, MOST_TOGETHER)
         executor = executor.with_precision("float64").holding(held + 2 * problem.curve_bytes)
@@ -117,7 +119,7 @@ class KrylovPathSolver(KrylovSolver):
                 window += _LONG_GRID
             window = int(np.clip(n_vectors // max(3 * tracked, 1), 1, window))
             scored = int(np.clip(window // 2, 1, 32))
-            useful = max(8 * count, min(256, 2**23 // column))
+            useful = max(MOST_TOGETHER * count, min(256, 8 * MB // column))
             width = int(np.clip(n_vectors // (_BY_EACH + 6), count, useful))
             kept = executor.holding(column * stored * t)
             running = kept.holding(

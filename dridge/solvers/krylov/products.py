@@ -11,6 +11,7 @@ from scipy.sparse import issparse
 
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Matrix, Vector, spans, to_host
+from dridge.core.memory import array_bytes
 from dridge.engine import Cost, Task
 from dridge.selection.scoring import ScoreAccumulator, ScoreTotals
 from dridge.solvers.krylov.passes import ShiftedTile, VectorPass
@@ -55,7 +56,7 @@ class _Panels:
         self._origin = origin
         self._task = task
         self.width = X.shape[1]
-        if task.backend.device == "cpu" and 8 * X.size > 2 * task.backend.tile_bytes:
+        if task.backend.device == "cpu" and array_bytes(tile=X.shape) > 2 * task.backend.tile_bytes:
             self.width = max(_PANEL // len(X), 256)
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
@@ -171,14 +172,15 @@ class ScoreSplits(_Shifted):
 
     def cost(self, backend: Backend) -> Cost:
         cost = super().cost(backend)
-        vectors = 8 * self.p * self.count
+        vectors = array_bytes(vectors=(self.p, self.count))
+        row = array_bytes(values=self.p)
         dense, _ = self._kept_lines or (0, 0)
         # It returns no vectors, but it copies the rows that a split tests.
         return dataclasses.replace(
             cost,
-            line=cost.line + 8 * self.p if cost.line else 0,
-            result=100 * self.count,
-            task=cost.task - vectors + 8 * self.p * dense,
+            line=cost.line + row if cost.line else 0,
+            result=array_bytes(sums=(12.5, self.count)),
+            task=cost.task - vectors + dense * row,
         )
 
     def add(self, tile: ShiftedTile) -> None:

@@ -11,6 +11,7 @@ import scipy.sparse
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Vector
 from dridge.core.errors import size
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.engine import Cost, Executor, Step, Task
 from dridge.engine.kept import Kept, Piece
@@ -35,7 +36,7 @@ class _KeepTiles(VectorPass):
     def __init__(self, data: Data, folds: Folds | None, steps: list[Step], *, on_gpu: bool) -> None:
         super().__init__(data, "cg keep", 0, folds)
         self.uploads = on_gpu
-        self.usual_bytes = 8 * self.p * width_of(steps[0])
+        self.usual_bytes = array_bytes(vectors=(self.p, width_of(steps[0])))
         self.tile = min(step.plan.tile for step in steps)
         self.tile = min(self.tile, LONG_TILE) if self.is_sparse else self.tile
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.errors import advice
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
@@ -69,7 +70,7 @@ class KrylovSolver(IterativeSolver):
 
     def _products(self) -> Iterator[_Products]:
         data = self.data
-        column = 8 * self.data.features.width
+        p = data.features.width
         count = self.data.targets.width + 1
         most = min(_MOST_RANK, data.features.width)
         search = self.config.search
@@ -77,9 +78,10 @@ class KrylovSolver(IterativeSolver):
         if search.criterion is None and search.alphas is not None:
             n_alphas = len(np.unique(search.alphas))
         for rank in (most >> halvings for halvings in range(most.bit_length() + 1)):
-            sketch = self.executor.holding(column * (12 + 3 * rank))
+            sketch = self.executor.holding(array_bytes(moments=(12, p), sketch=(3, p, rank)))
             tied = tied_bytes(self.config.sparse_penalty, rank, n_alphas)
-            step = self.executor.holding(column * (12 + 2 * rank + 12 * count) + tied)
+            vectors = array_bytes(moments=(12, p), factor=(2, p, rank), iterates=(12, p, count))
+            step = self.executor.holding(vectors + tied)
             yield _Products(
                 rank,
                 sketch.plan(MultiplyGram(data, "cg sketch", rank + count)),

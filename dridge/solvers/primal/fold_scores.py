@@ -8,6 +8,7 @@ import numpy as np
 
 from dridge.backends import Backend
 from dridge.core.arrays import Matrix, Vector, spans, to_host
+from dridge.core.memory import array_bytes
 from dridge.design.reading import RowPass, Tile, rows_of
 from dridge.engine import Cost, Executor, Step, Task, largest_batch
 from dridge.engine.layouts import tile_lines
@@ -52,13 +53,15 @@ class PredictFolds(RowPass):
         t = self.t
         count = self.count
         n = self.sources["X"].shape[0]
+        pairs = max(PAIRS, t)
+        of_split = array_bytes(basis=(2, p, p), targets=(p, t), filters=(p, self.n_alphas))
         return Cost(
-            8 * (3 * p + 3 * t + 6 * max(PAIRS, t)) + 2 * self.row_bytes,
+            array_bytes(x=(3, p), y=(3, t), errors=(6, pairs)) + 2 * self.row_bytes,
             tile_lines(backend, p + t),
             result=count * self.fixed,
-            task=8 * p * (count * (2 * p + t + self.n_alphas) + max(PAIRS, t)) + 3 * self.fixed,
+            task=count * of_split + array_bytes(shrunk=(p, pairs)) + 3 * self.fixed,
             shared=2 * count * statistics_bytes(p, t) + self.folds_bytes + n * self.row_bytes,
-            work=8 * self.n_alphas * t,
+            work=array_bytes(errors=(self.n_alphas, t)),
         )
 
     def identity(self, *arguments: Any) -> object:

@@ -8,6 +8,7 @@ import numpy as np
 
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Matrix, Vector, dense, spans, to_host
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Executor, Step, Task
@@ -27,6 +28,8 @@ PAIRS = 256
 #: Rows that no formula serves are refitted without: this many, or more while rows × p³ is small.
 _REFITS = 8
 _REFIT_WORK = 10**8
+#: The copies of the statistics that such rows take.
+_OUTLIER_COPIES = 8
 
 #: Σ w e² for each alpha and target, the (X, Y, weights, numbers) of rows left out of it, and what
 #: a scoring needs of the others.
@@ -65,13 +68,19 @@ class LeaveOneOut(RowPass):
         n_alphas = self.n_alphas
         pairs = min(max(PAIRS, t), n_alphas * t)
         kept = self.row_bytes - self.fixed
+        copies = 1 if self.kind is None else 8
+        line = array_bytes(x=(2, p), y=t, leverages=(2, n_alphas), errors=(copies, pairs))
+        task = array_bytes(
+            basis=(2, p, p), targets=(2, p, t), shrunk=(p, PAIRS), filters=(2, p, n_alphas)
+        )
+        sums = array_bytes(errors=(n_alphas, t))
         return Cost(
-            8 * (2 * p + t + 2 * n_alphas + pairs * (1 if self.kind is None else 8)) + 2 * kept,
+            line + 2 * kept,
             tile_lines(backend, p + t),
-            result=8 * n_alphas * t + self.fixed,
-            task=8 * p * (2 * p + 2 * t + PAIRS + 2 * n_alphas) + 3 * self.fixed,
+            result=sums + self.fixed,
+            task=task + 3 * self.fixed,
             shared=2 * statistics_bytes(p, t) + kept * self.sources["X"].shape[0],
-            work=8 * n_alphas * t,
+            work=sums,
         )
 
     def identity(self, *arguments: Any) -> object:
@@ -149,7 +158,7 @@ class LeaveOneOutPlan:
         self.scoring = scoring
         self.step = self.executor.plan(LeaveOneOut(data, n_alphas, scoring))
         exact = self.executor.with_precision("float64")
-        self.others = SummaryPlan(exact, data, "tsqr", 8 * one, allow_empty=True)
+        self.others = SummaryPlan(exact, data, "tsqr", _OUTLIER_COPIES * one, allow_empty=True)
         self.memory = self.step.memory & self.others.memory
 
     def batch_size(self, data: Data, n_candidates: int) -> int:

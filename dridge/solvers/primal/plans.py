@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from dridge.core.memory import array_bytes
 from dridge.engine import Executor, MemoryEstimate
 from dridge.scans.fused import Reading
 from dridge.scans.summarize import SummaryPlan, leave_on_gpu
@@ -34,8 +35,8 @@ def solving_bytes(config: FitConfig, p: int, t: int, *, by_cholesky: bool) -> in
         n_bytes += rotation_bytes(p)
     if config.bands is not None:
         n_bytes += config.bands.result_bytes(p, t)
-        if by_cholesky and not config.fit_intercept:  # the Gram matrix about 0
-            n_bytes += 8 * p * p
+        if by_cholesky and not config.fit_intercept:
+            n_bytes += array_bytes(gram_about_zero=(p, p))
     return n_bytes
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dridge.core.arrays import Indices, spans
 from dridge.core.by_target import take
-from dridge.core.memory import MB, array_bytes
+from dridge.core.memory import MB, RECORD_BYTES, array_bytes
 from dridge.design.selected import selected_columns
 from dridge.engine import Executor
 from dridge.results.path import RidgePath
@@ -36,7 +36,7 @@ _MOST_VALUES = 2**18
 #: The targets in one stack, unless a single part has more.
 _MOST_TARGETS = 512
 #: What the Python objects of one part's solution take.
-_RECORD_BYTES = 8000
+_SOLUTION_BYTES = 4 * RECORD_BYTES
 
 
 def may_stack(executor: Executor, problem: Problem) -> bool:
@@ -88,7 +88,7 @@ class StackedSolver(PrimalSolver):
         p = problem.data.features.width
         t = problem.data.targets.width
         # Each part keeps its statistics and its factor.
-        solving = self.n_parts * (4 * statistics_bytes(p, 0) + _RECORD_BYTES) + 2 * MB
+        solving = self.n_parts * (4 * statistics_bytes(p, 0) + _SOLUTION_BYTES) + 2 * MB
         solving += decomposition_bytes(p, t) + rotation_bytes(p) + problem.curve_bytes
         solving += array_bytes(criteria=(48, max(table.size for table in self.tables), p))
         self.step = executor.plan(SummarizeStacks(problem.data, self.tables), solving)

@@ -23,6 +23,7 @@ from dridge.core.arrays import (
     with_on_device,
 )
 from dridge.core.by_target import take
+from dridge.core.memory import array_bytes
 from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits
 from dridge.scans.fused import Reading
 from dridge.scans.gather import LoadRows, Rows, plan_gathering
@@ -34,7 +35,7 @@ from dridge.solvers.primal.part import PrimalPart, TargetStatistics
 from dridge.solvers.primal.plans import SummariesPlan, empty_part
 from dridge.solvers.primal.splits import Segments, SplitStatistics, splits_of_segments, total
 from dridge.solvers.problem import Problem
-from dridge.solvers.sweep import SweepTargets, sweep_columns
+from dridge.solvers.sweep import SweepSizes, SweepTargets, sweep_columns
 from dridge.solvers.tiles import TargetTiles, TileResult, TileWork
 from dridge.spectral.primal import decomposition_bytes
 from dridge.summaries.gram import Cross, Gram
@@ -45,6 +46,10 @@ from dridge.summaries.triangle import Triangle
 #: A batch has so many targets if they fit, and is never made narrower than the least.
 _USUAL_BATCH = 1024
 _LEAST_BATCH = 16
+#: With so many targets for each column, XᵀX is little of a pass.
+_TARGETS_PER_COLUMN = 8
+#: The unions of segments that are held while the splits are made.
+_UNIONS = 8
 
 
 class _TilesPlan:
@@ -61,10 +66,10 @@ class _TilesPlan:
         self.batch_size = batch_size
         # For each factor its root and V; and for each test set its directions, products and pairs.
         n_matrices = (6 if method.stable else 4) * (1 + k) + 3 * k
-        self.factored = 8 * p * p * n_matrices * batch_size
+        self.factored = array_bytes(matrices=(batch_size, n_matrices, p, p))
         # Each target has its statistics, its projections and its coefficients.
         n_vectors = 3 if problem.config.keeps_path else 4 + batch_size
-        self.results = tiles.result_bytes(problem, 8 * p * n_vectors, batch_size)
+        self.results = tiles.result_bytes(problem, array_bytes(vectors=(n_vectors, p)), batch_size)
         self.resident = self.factored + self.results
         self.memory = order_limit(p)
 
@@ -109,11 +114,13 @@ class BatchesPlan(_TilesPlan):
 
 
 def _widths(problem: Problem) -> Iterator[int]:
-    """In whole chunks of y. Beyond a few times p, XᵀX is little of a pass."""
+    """In whole chunks of y."""
     data = problem.data
     t = data.targets.width
     chunk = data.sources["y"].chunk_shape[1]
-    width = min(max(8 * data.features.width, _USUAL_BATCH, chunk if chunk < t else 0), t)
+    width = min(
+        max(_TARGETS_PER_COLUMN * data.features.width, _USUAL_BATCH, chunk if chunk < t else 0), t
+    )
     while True:
         yield width - width % chunk if chunk < width else width
         if width <= _LEAST_BATCH:
@@ -158,21 +165,22 @@ class HeldPlan(_TilesPlan):
         if folds is not None:
             n_segments = folds.segment_range[1]
             n_tables = len(folds.listed) or math.ceil(n_segments / MOST_SEGMENTS)
-        shared = self.factored + 8 * n * p * n_tables
+        shared = self.factored + array_bytes(centred_rows=(n_tables, n, p))
         summaries = n_segments * statistics_bytes(p, 1)
         self.resident = shared + summaries + self.results
 
-        curves = tiles.curve_bytes(problem, batch_size)
-        n_vectors = (
-            8 + 2 * batch_size + min(n_segments, MOST_SEGMENTS) + (0 if folds is None else 6)
-        )
-        line = 16 * n + 8 * p * n_vectors + 4 * curves
-        output = 8 * p * (1 + batch_size) + curves + 100 * batch_size
+        n_vectors = 8 + 2 * batch_size + min(n_segments, MOST_SEGMENTS)
+        if folds is not None:
+            n_vectors += 6
+        line = array_bytes(column=(2, n), vectors=(n_vectors, p))
+        output = array_bytes(products=p, projections=(batch_size, p))
+        sweep = SweepTargets(problem, SweepSizes.of(problem, batch_size, line, output, shared))
         # On threads what the tasks share is what this process holds.
         held = self.resident if executor.resources.client is not None else self.resident - shared
-        self.sweeping = executor.holding(held).plan(SweepTargets(problem, line, output, shared))
+        self.sweeping = executor.holding(held).plan(sweep)
 
-        making = shared + 16 * n * p + summaries + 8 * statistics_bytes(p, 1)
+        making = shared + array_bytes(rows=(2, n, p)) + summaries
+        making += _UNIONS * statistics_bytes(p, 1)
         work = f"Holding and factoring {n:,} × {p:,} values"
         self.memory &= self._loading(problem).memory & self.sweeping.memory
         self.memory &= executor.estimate(work, making + decomposition_bytes(p, 1))
