@@ -88,7 +88,7 @@ class Backend(ABC):
         return False
 
     @abstractmethod
-    def running(self) -> AbstractContextManager[Any]:
+    def running(self) -> AbstractContextManager[object]:
         """Entered around each task, in the task's thread."""
 
     @abstractmethod

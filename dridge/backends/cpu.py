@@ -31,7 +31,7 @@ class CpuBackend(Backend):
     def free_memory(self) -> None:
         return None
 
-    def running(self) -> AbstractContextManager[Any]:
+    def running(self) -> AbstractContextManager[object]:
         # NaN and overflow are found from the sums afterwards, and reported with their place.
         return np.errstate(invalid="ignore", over="ignore")
 

@@ -102,7 +102,7 @@ class CudaBackend(Backend):
         cupy.cuda.get_current_stream().synchronize()
         return backend
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_gpu": None}
 
     @property

@@ -8,7 +8,6 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dridge.core.arrays import Array, is_on_gpu
 
@@ -42,7 +41,7 @@ class Staging:
         self._emptied = [cupy.cuda.Event(block=True, disable_timing=True) for _ in range(2)]
         self._turn = 0
 
-    def send(self, source: NDArray[Any], target: Array) -> None:
+    def send(self, source: np.ndarray, target: Array) -> None:
         """Start to copy `source` to the C-ordered `target`. `source` is free on return."""
         step = PIECE_BYTES * len(target) // target.nbytes
         if not step:
@@ -88,7 +87,7 @@ class DoubleBuffer:
         finally:
             compute.wait_event(copy.record())
 
-    def _upload(self, position: int, array: NDArray[Any], compute: Any) -> Array:
+    def _upload(self, position: int, array: np.ndarray, compute: Any) -> Array:
         if array.ndim == 2 and abs(array.strides[0]) < abs(array.strides[1]) and len(array) > 1:
             # Data stored by columns, as a data frame's is, would be slow to transpose on the host.
             return self._upload(position, array.T, compute).T

@@ -6,12 +6,12 @@ to name the place.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from dridge.backends import Backend
-from dridge.core.arrays import Array, Indices, Vector, is_on_gpu, to_host
+from dridge.core.arrays import Array, Indices, Mask, Vector, is_on_gpu, to_host
 from dridge.core.errors import NoRowsError, advice
 from dridge.core.memory import array_bytes
 from dridge.design.data import NO_ROWS, Data
@@ -19,6 +19,7 @@ from dridge.design.rows import RowRule
 from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Cost, Executor, Pass, Task
 from dridge.engine.layouts import tile_lines
+from dridge.engine.passes import Final, Partial
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,8 @@ def rows_of(array: Array | None, rows: Array | slice) -> Array:
     return array[to_host(rows) if is_on_gpu(rows) and not is_on_gpu(array) else rows]
 
 
-class RowPass(Pass):
-    """A pass over the rows that count. Running it gives its result and how many were dropped."""
+class RowPass(Pass[Partial, Final]):
+    """A pass over the rows that count. It is refused if there are none, unless it may be empty."""
 
     uploads = True  #: whether X and Y go to the device
     skip: Indices | None = None  #: the numbers of rows to pass over
@@ -94,7 +95,7 @@ class RowPass(Pass):
                 self.reading_bytes += array_bytes(source.dtype, row=source.shape[1])
                 self.reading_bytes += array_bytes(bool, is_missing=source.shape[1])
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: Partial) -> bool:
         return True
 
     def tiles(self, task: Task) -> Iterator[Tile]:
@@ -122,19 +123,24 @@ class RowPass(Pass):
                 X, Y = upload(X, Y)
                 yield Tile(X, Y, weights, groups, first + offset, kept, count)
 
-    def check(self, task: Task, result: Any) -> None:
+    def check(self, task: Task, result: Partial) -> None:
         if not self.is_finite(result):
             for offset, blocks in task.tiles():
                 self.rule.refuse_bad_value(task.windows, offset, blocks)
 
-    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> tuple[Any, int]:
+    def finish(self, total: Partial, counts: dict[str, int], executor: Executor) -> Final:
+        self.count_dropped(counts, executor)
+        return super().finish(total, counts, executor)
+
+    def count_dropped(self, counts: dict[str, int], executor: Executor) -> int:
+        """The rows that had a missing value. It refuses the pass if no row was kept."""
         n_dropped = counts.get("dropped", 0)
         if not (counts.get("kept") or self.allow_empty):
             refuse_no_rows(executor, Data(self.sources, self.rule.drop_missing), n_dropped)
-        return total, n_dropped
+        return n_dropped
 
 
-class PanelPass(Pass):
+class PanelPass(Pass[Partial, Final]):
     """A pass over the columns of X. `start` must set `kept`, the rows that count."""
 
     axis = 1
@@ -147,7 +153,7 @@ class PanelPass(Pass):
         self.n, self.p = data.X.shape
         self.reading_bytes = array_bytes(data.X.dtype, kept_rows=self.n)
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: Partial) -> bool:
         return True
 
     def tiles(self, task: Task) -> Iterator[tuple[slice, Array]]:
@@ -159,7 +165,7 @@ class PanelPass(Pass):
             columns = slice(first + offset, first + offset + block.shape[1])
             yield columns, upload(block)[0] if self.uploads else block
 
-    def check(self, task: Task, result: Any) -> None:
+    def check(self, task: Task, result: Partial) -> None:
         if not self.is_finite(result):
             counted = np.isin(np.arange(self.n), self.kept)
             for offset, blocks in task.tiles():
@@ -198,7 +204,10 @@ def refuse_no_rows(executor: Executor, data: Data, n_dropped: int) -> NoReturn:
     )
 
 
-class _AlwaysMissing(Pass):
+_Masks = tuple[Mask, ...]
+
+
+class _AlwaysMissing(Pass[_Masks, _Masks]):
     name = "missing columns"
 
     def cost(self, backend: Backend) -> Cost:
@@ -212,9 +221,9 @@ class _AlwaysMissing(Pass):
         for always, block in zip(self.always, tile[1].values(), strict=True):
             always &= to_host(np.isnan(block).all(axis=0))
 
-    def result(self) -> tuple[Array, ...]:
+    def result(self) -> _Masks:
         return tuple(self.always)
 
     @staticmethod
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: _Masks, b: _Masks) -> _Masks:
         return tuple(map(np.logical_and, a, b))

@@ -3,7 +3,7 @@
 A row counts if its weight is positive and, under `missing="drop"`, nothing in it is missing.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
@@ -50,7 +50,7 @@ class RowRule:
         self._names = {role: source.name for role, source in data.sources.items()}
         self._columns = {role: source.stored_columns for role, source in data.sources.items()}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         columns = {role: (own.for_tasks(), first) for role, (own, first) in self._columns.items()}
         return {**vars(self), "_columns": columns}
 

@@ -21,6 +21,7 @@ import numpy as np
 from dridge.core.errors import naming_full_disk, printable
 from dridge.core.records import flatten, unflatten
 from dridge.engine.graph import Span
+from dridge.engine.task import Counted
 
 _OURS = re.compile(r"pass-(\d+)\.(\d+)-(\d+)\.([0-9a-f-]+)\.(npz|partial)")
 
@@ -104,7 +105,7 @@ def _marks(identity: Identity) -> list[str]:
     return [digest[:16] for digest in identity.values()]
 
 
-class SavedPass(Mapping[Span, Any]):
+class SavedPass(Mapping[Span, Counted]):
     """The results of one pass, by the span of tasks that each stands for."""
 
     def __init__(self, path: Path, number: int, marks: str, spans: set[Span]) -> None:
@@ -122,7 +123,7 @@ class SavedPass(Mapping[Span, Any]):
     def __contains__(self, span: object) -> bool:
         return span in self._spans
 
-    def __getitem__(self, span: Span) -> Any:
+    def __getitem__(self, span: Span) -> Counted:
         try:
             with open(self._file(span), "rb") as file, np.load(file, allow_pickle=False) as arrays:
                 return unflatten(json.loads(str(arrays["tree"])), arrays)
@@ -135,7 +136,7 @@ class SavedPass(Mapping[Span, Any]):
     def covers(self, span: Span) -> bool:
         return any(_is_within(span, each) for each in self._spans)
 
-    def save(self, span: Span, result: Any) -> None:
+    def save(self, span: Span, result: Counted) -> None:
         tree, arrays = flatten(result)
         named: dict[str, Any] = {"tree": json.dumps(tree), **arrays}
         unfinished = self._file(span).with_suffix(".partial")

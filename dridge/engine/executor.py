@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import dask.array as da
 import numpy as np
@@ -13,9 +13,10 @@ from dridge.core.options import Options, current_options
 from dridge.core.redaction import redacting_errors
 from dridge.engine.budget import MemoryEstimate
 from dridge.engine.devices import find_backend
+from dridge.engine.graph import Merge
 from dridge.engine.heap import release_freed_memory
 from dridge.engine.lazy import lazy_rows
-from dridge.engine.passes import Pass
+from dridge.engine.passes import Final, Partial, Pass
 from dridge.engine.placement import SentArrays
 from dridge.engine.plan import PassPlan
 from dridge.engine.planner import plan_pass
@@ -28,6 +29,9 @@ from dridge.sources import Source
 
 #: One task on less data than this runs in the calling thread, with no graph and no progress bar.
 _INLINE_BYTES = 2**24
+
+Work = TypeVar("Work", bound=Pass)
+PlannedWork = TypeVar("PlannedWork", bound=Pass, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,7 @@ class Executor:
         exceeds = self.resources.local_budget if n_bytes > self.spare else None
         return MemoryEstimate(work, self.held + n_bytes, exceeds)
 
-    def plan(self, work: Pass, finish: int = 0) -> "Step":
+    def plan(self, work: Work, finish: int = 0) -> "Step[Work]":
         """Lay out a pass. `finish` is the memory that the caller needs to use its result."""
         sources = list(self.run_log.sent_arrays.reachable(work.sources, work.axis).values())
         cost = work.cost(self.backend)
@@ -129,11 +133,11 @@ class Executor:
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(Generic[PlannedWork]):
     """A pass and its layout. One whose `memory` is not met has no layout, and refuses to run."""
 
     executor: Executor
-    work: Pass
+    work: PlannedWork
     layout: PassPlan | None
     memory: MemoryEstimate
 
@@ -143,15 +147,19 @@ class Step:
         assert self.layout is not None
         return self.layout
 
-    def of(self, work: Pass) -> "Step":
+    def of(self, work: Work) -> "Step[Work]":
         """This layout for another pass that is no larger, such as a later batch of targets."""
-        return replace(self, work=work)
+        return Step(self.executor, work, self.layout, self.memory)
 
-    def run(self, *arguments: object) -> Any:
+    def run(self: "Step[Pass[Partial, Final]]", *arguments: object) -> Final:
         """Make the pass, with these arguments to its `start`."""
         return self._run(arguments, None)
 
-    def stream(self, take: Callable[[Any], None], *arguments: object) -> None:
+    def stream(
+        self: "Step[Pass[tuple[Partial, ...], Final]]",
+        take: Callable[[Partial], None],
+        *arguments: object,
+    ) -> None:
         """Make a `streamed` pass, whose results are tuples, and hand on their items in order."""
 
         def deliver(counted: Counted) -> None:
@@ -161,7 +169,7 @@ class Step:
         self._run(arguments, deliver)
 
     @redacting_errors
-    def _run(self, arguments: tuple[Any, ...], deliver: Callable[[Counted], None] | None) -> Any:
+    def _run(self, arguments: tuple[object, ...], deliver: Callable[[Counted], None] | None) -> Any:
         executor = self.executor
         work = self.work
         plan = self.plan
@@ -214,7 +222,7 @@ class Step:
     def reachable(self) -> Mapping[str, Source]:
         return self.executor.run_log.sent_arrays.reachable(self.work.sources, self.work.axis)
 
-    def job(self, arguments: tuple[Any, ...], workspace: Workspace | None) -> Job:
+    def job(self, arguments: tuple[object, ...], workspace: Workspace | None) -> Job:
         resources = self.executor.resources
         plan = self.plan
         names = tuple(self.work.sources)
@@ -224,7 +232,7 @@ class Step:
         return Job(self.work, arguments, names, *layout, workspace)
 
 
-def _on_device(backend: Backend, merge: Any, a: Any, b: Any) -> Any:
+def _on_device(backend: Backend, merge: Merge, a: Counted, b: Counted) -> Counted:
     """A result may have been left on a GPU, which need not be the thread's current one."""
     with backend.running():
         return merge(a, b)

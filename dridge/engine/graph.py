@@ -4,14 +4,13 @@ import re
 import uuid
 from collections.abc import Callable, Hashable, Mapping
 from functools import reduce
-from typing import Any
 
 import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dridge.engine.layouts import FAN_IN
-from dridge.engine.task import Job
+from dridge.engine.task import Counted, Job
 from dridge.engine.threads import blas_limit
 from dridge.sources import Source
 from dridge.sources.common.base import Graph
@@ -19,7 +18,7 @@ from dridge.sources.dask.graph_internals import reading_task
 
 #: The tasks from the first up to the second, whose results one node of the tree stands for.
 Span = tuple[int, int]
-Merge = Callable[[Any, Any], Any]
+Merge = Callable[[Counted, Counted], Counted]
 
 
 def upstream(sources: Mapping[str, Source]) -> Graph:
@@ -68,7 +67,9 @@ class PassGraph:
         self.graph[key] = Task(key, _fold, merge, self.job.blas_threads, *parts)
         return TaskRef(key)
 
-    def tree(self, span: Span, edges: list[int], merge: Merge, done: Mapping[Span, Any]) -> TaskRef:
+    def tree(
+        self, span: Span, edges: list[int], merge: Merge, done: Mapping[Span, Counted]
+    ) -> TaskRef:
         """Add the tasks of `span` and their merges, in an order that only the plan decides."""
         start, stop = span
         key = (self.name() if stop - start == 1 else self.name("merge"), start, stop)
@@ -85,6 +86,6 @@ class PassGraph:
         return self.merged(key, merge, [self.tree(each, edges, merge, done) for each in children])
 
 
-def _fold(merge: Merge, blas_threads: int, *parts: Any) -> Any:
+def _fold(merge: Merge, blas_threads: int, *parts: Counted) -> Counted:
     with blas_limit(blas_threads):
         return reduce(merge, parts)

@@ -81,11 +81,11 @@ class Kept(Source):
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         return 0
 
-    def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
+    def part(self, rows: slice, columns: slice, graph: Graph) -> TaskRef:
         return TaskRef((self._pieces.name, self._edges.index(rows.start)))
 
     def fingerprint(self) -> str:
         raise NotImplementedError("A call is known by the inputs that it was given.")
 
-    def collections(self) -> list[Any]:
+    def collections(self) -> list[da.Array]:
         return [self._pieces] if hasattr(self, "_pieces") else []

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from operator import add
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from dridge.backends import Backend
 from dridge.engine.layouts import Cost
@@ -12,8 +13,12 @@ if TYPE_CHECKING:
     from dridge.engine.executor import Executor
     from dridge.engine.task import Task
 
+#: What a task gives, and what the caller gets.
+Partial = TypeVar("Partial")
+Final = TypeVar("Final")
 
-class Pass(ABC):
+
+class Pass(ABC, Generic[Partial, Final]):
     """One reading of some inputs: `cost`, then `start`, `add`, `result`, `merge` and `finish`.
 
     A pass is made from shapes alone, so that a whole fit can be planned before any of it runs.
@@ -30,7 +35,7 @@ class Pass(ABC):
     def __init__(self, sources: dict[str, Source]) -> None:
         self.sources = sources
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # A task is handed its windows on the sources, and needs nothing else of them.
         return {name: value for name, value in vars(self).items() if name != "sources"}
 
@@ -49,24 +54,24 @@ class Pass(ABC):
     def add(self, tile: Any) -> None: ...
 
     @abstractmethod
-    def result(self) -> Any:
+    def result(self) -> Partial:
         """The task's result: records, arrays, numbers, or tuples of those.
 
         It is on the host, unless the pass knows that it has no cluster and no checkpoint.
         """
 
-    def check(self, task: "Task", result: Any) -> None:  # noqa: B027
+    def check(self, task: "Task", result: Partial) -> None:
         """Refuse a task's result, while its inputs can still be read to find the cause."""
 
     @staticmethod
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: Partial, b: Partial) -> Partial:
         """The result of two successive runs of lines. It must leave both as they are."""
-        return a + b
+        return add(a, b)
 
-    def finish(self, total: Any, counts: dict[str, int], executor: "Executor") -> Any:
+    def finish(self, total: Partial, counts: dict[str, int], executor: "Executor") -> Final:
         """What the caller gets, from the merged result and the sums of the tasks' `counts`."""
-        return total
+        return cast(Final, total)
 
-    def identity(self, *arguments: object) -> object:
+    def identity(self, *arguments: Any, **unused: Any) -> object:
         """What a checkpoint of this pass is tied to, beyond the call's inputs and settings."""
         return arguments

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import closing
 from functools import partial
-from typing import Any
 
 import distributed
 from dask.optimization import cull
@@ -16,13 +15,14 @@ from dridge.engine.plan import PassPlan
 from dridge.engine.progress import Progress
 from dridge.engine.run_log import RunLog
 from dridge.engine.schedulers import Listener, run_on_cluster, run_on_threads, stop_if_cancelled
-from dridge.engine.task import Job
+from dridge.engine.task import Counted, Job
 from dridge.engine.threads import blas_limit
 from dridge.sources import Source
 from dridge.sources.common.base import Graph
 
 #: Runs a graph for its root. It is told the span of each node that is to be computed.
-_Scheduler = Callable[[Graph, Hashable, Mapping[Hashable, Span]], Any]
+_Scheduler = Callable[[Graph, Hashable, Mapping[Hashable, Span]], Counted]
+_NOTHING: Counted = ((), {})
 
 
 class Reduction:
@@ -33,7 +33,7 @@ class Reduction:
         merge: Merge,
         saved: SavedPass | None,
         progress: bool | str,
-        deliver: Callable[[Any], None] | None = None,
+        deliver: Callable[[Counted], None] | None = None,
     ) -> None:
         """With `deliver`, each round's result goes there, and is not merged with the next."""
         self._deliver = deliver
@@ -44,8 +44,8 @@ class Reduction:
         done = sum(map(self._lines, _outermost(list(saved or ()))))
         self._progress = Progress(plan, progress, done)
 
-    def on_threads(self, job: Job, run_log: RunLog) -> Any:
-        def run(graph: Graph, root: Hashable, spans: Mapping[Hashable, Span]) -> Any:
+    def on_threads(self, job: Job, run_log: RunLog) -> Counted:
+        def run(graph: Graph, root: Hashable, spans: Mapping[Hashable, Span]) -> Counted:
             return run_on_threads(graph, root, pool, partial(self._save, spans))
 
         pool = run_log.pool(self._plan.concurrency)
@@ -59,10 +59,10 @@ class Reduction:
                 run_log.stop_threads()  # closing the bar has told the tasks to stop
                 raise
 
-    def on_cluster(self, job: Job, client: distributed.Client) -> Any:
+    def on_cluster(self, job: Job, client: distributed.Client) -> Counted:
         fetch = self._saved is not None
 
-        def run(graph: Graph, root: Hashable, spans: Mapping[Hashable, Span]) -> Any:
+        def run(graph: Graph, root: Hashable, spans: Mapping[Hashable, Span]) -> Counted:
             leaves = [key for key, (start, stop) in spans.items() if stop - start == 1]
             watched = list(spans) if fetch else leaves if self._progress.shown else []
             listener: Listener = partial(self._count_and_save, spans)
@@ -73,10 +73,12 @@ class Reduction:
             holders = find_holders(next(iter(self._sources.values())), client)
             return self._rounds(dataclasses.replace(job, advance=stop_if_cancelled), run, client)
 
-    def _rounds(self, job: Job, run: _Scheduler, client: distributed.Client | None = None) -> Any:
+    def _rounds(
+        self, job: Job, run: _Scheduler, client: distributed.Client | None = None
+    ) -> Counted:
         plan = self._plan
         edges = self._plan.edges.tolist()
-        done: Mapping[Span, Any] = {} if self._saved is None else self._saved
+        done: Mapping[Span, Counted] = {} if self._saved is None else self._saved
         builder = PassGraph(plan.name, job, self._sources, upstream(self._sources))
         stops = [*range(plan.round_size, plan.n_tasks, plan.round_size), plan.n_tasks]
         if self._deliver is not None and client is not None:  # or each round would send it anew
@@ -84,14 +86,13 @@ class Reduction:
                 builder.graph[builder.job_key] = client.submit(_same, job, key=builder.job_key)
         merged = () if self._deliver else stops
         start = max((stop for stop in merged if (0, stop) in done), default=0)
-        total = done[0, start] if start else None
+        total = done[0, start] if start else _NOTHING
         for stop in [stop for stop in stops if stop > start]:
             builder.spans.clear()
             root = builder.tree((start, stop), edges, self._merge, done).key
             result = run(cull(builder.graph, [root])[0], root, builder.spans)
             if self._deliver is not None:
                 self._deliver(result)
-                total = ((), {})
                 del builder.graph[root]  # which may hold a saved result
             else:
                 total = self._merge(total, result) if start else result
@@ -102,12 +103,14 @@ class Reduction:
         self._progress.finish()
         return total
 
-    def _save(self, spans: Mapping[Hashable, Span], key: Hashable, get: Callable[[], Any]) -> None:
+    def _save(
+        self, spans: Mapping[Hashable, Span], key: Hashable, get: Callable[[], Counted]
+    ) -> None:
         if self._saved is not None and key in spans and not self._saved.covers(spans[key]):
             self._saved.save(spans[key], get())
 
     def _count_and_save(
-        self, spans: Mapping[Hashable, Span], key: Hashable, get: Callable[[], Any]
+        self, spans: Mapping[Hashable, Span], key: Hashable, get: Callable[[], Counted]
     ) -> None:
         self._save(spans, key, get)
         if key in spans and spans[key][1] - spans[key][0] == 1:

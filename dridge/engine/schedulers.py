@@ -2,23 +2,23 @@
 
 from collections.abc import Callable, Collection, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import dask.threaded
 import distributed
 from dask.task_spec import Task, TaskRef
 
 from dridge.engine.placement import large_graphs
+from dridge.engine.task import Counted
 from dridge.sources.common.base import Graph
 
 #: Given the key of a node that has finished, and a function that gets its result.
-Listener = Callable[[Hashable, Callable[[], Any]], None]
+Listener = Callable[[Hashable, Callable[[], Counted]], None]
 
 
 def run_on_threads(
     graph: Graph, root: Hashable, pool: ThreadPoolExecutor, listener: Listener
-) -> Any:
-    def after_task(key: Hashable, result: Any, *_: Any) -> None:
+) -> Counted:
+    def after_task(key: Hashable, result: Counted, *_: object) -> None:
         listener(key, lambda: result)
 
     callbacks = [(None, None, None, after_task, None)]
@@ -33,7 +33,7 @@ def run_on_cluster(
     watched: Collection[Hashable],
     *,
     fetch: bool,
-) -> Any:
+) -> Counted:
     """Run `graph`. The listener hears of the `watched` nodes, and gets their results if `fetch`."""
     stands_for: dict[Hashable, Hashable] = {}
     for key in watched:
@@ -62,6 +62,7 @@ def run_on_cluster(
                 pending.pop(future.key).release()
     finally:
         client.cancel(list(pending.values()))
+    raise RuntimeError("The cluster ended the pass without giving its result.")
 
 
 def is_cancelled() -> bool:
@@ -77,5 +78,5 @@ def stop_if_cancelled(_: float) -> None:
         raise distributed.Reschedule
 
 
-def _nothing(_: Any) -> None:
+def _nothing(_: object) -> None:
     return None

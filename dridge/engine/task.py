@@ -28,7 +28,7 @@ class Job:
     """A pass as each process receives it, once."""
 
     work: Pass
-    arguments: tuple[Any, ...]
+    arguments: tuple[object, ...]
     names: tuple[str, ...]
     blocks: tuple[int, ...]
     tile: int

@@ -77,7 +77,7 @@ def prepare(
     if depends_on_weights(config) and is_weighted:
         step = plan_weight_sums(counter, numeric)
         require(step.memory)
-        weighted = for_weights(config, WeightSums(*step.run()[0]), data.features.width)
+        weighted = for_weights(config, WeightSums(*step.run()), data.features.width)
     config, fallback = with_fallback(config, weighted)
     problem = Problem(numeric, config, folds, patterns=patterns, fallback=fallback)
     if (

@@ -5,15 +5,13 @@ are summarised together once they fill a buffer.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array, Vector, dense, is_on_gpu, to_host
+from dridge.core.arrays import Array, Labels, Vector, dense, is_on_gpu, to_host
 from dridge.design.classes import ClassTargets, coded
 from dridge.design.data import Data
 from dridge.design.labels import factorize
@@ -47,7 +45,7 @@ class _Batch:
     """Copies of the rows that count."""
 
     X: Array
-    y: NDArray[Any]
+    y: Labels
     weights: Vector
     n_dropped: int
 

@@ -1,7 +1,7 @@
 """The path of a fit that chose alpha by iterating, and so has no decomposition."""
 
 from dataclasses import KW_ONLY
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,7 +11,7 @@ from dridge.core.arrays import Floats, Indices, Matrix, Vector
 from dridge.core.by_target import axes
 from dridge.core.errors import advice, warn
 from dridge.core.records import record
-from dridge.results.path import RidgePath, checked_alphas, checked_targets
+from dridge.results.path import RidgePath, TargetChoice, checked_alphas, checked_targets
 from dridge.spectral.accuracy import describe
 
 #: The path is interpolated through so many of its points.
@@ -96,7 +96,7 @@ class IteratedPath(RidgePath):
             )
         return self._coefficients
 
-    def _pick(self, values: Floats, alpha: float | None, targets: Any) -> Floats:
+    def _pick(self, values: Floats, alpha: float | None, targets: TargetChoice) -> Floats:
         kept = self._kept()
         chosen = self._targets(targets)
         alphas = self.alphas if alpha is None else checked_alphas(alpha, "alpha")
@@ -118,13 +118,13 @@ class IteratedPath(RidgePath):
             found[asked] = values[at, chosen.ravel()]
         return found.reshape(alphas.shape + chosen.shape + values.shape[2:])
 
-    def _targets(self, targets: Any) -> Indices:
+    def _targets(self, targets: TargetChoice) -> Indices:
         count = self._sums.rss.shape[1]
         everything = self._like_y(np.arange(count), axis=0)
         return everything if targets is None else checked_targets(targets, count)
 
 
-def interpolated(alphas: Vector, values: NDArray[np.float64], alpha: float) -> Any:
+def interpolated(alphas: Vector, values: NDArray[np.float64], alpha: float) -> Floats:
     """`values`, which have a first axis of `alphas`, at one alpha on that grid or within it."""
     if alpha in alphas or not values.size:
         return values[np.argmax(alphas == alpha)]

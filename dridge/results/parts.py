@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dridge.core.arrays import Indices, Matrix, Vector
-from dridge.results.path import checked_targets
+from dridge.core.arrays import Floats, Indices, Matrix, Vector
+from dridge.results.path import TargetChoice, checked_targets
 from dridge.results.scattering import columns_of, scattered
 from dridge.spectral.risk import Risk
 
@@ -34,12 +34,12 @@ class PathOfParts:
     def __repr__(self) -> str:
         return f"{self._paths[0]!r} for {len(self._paths):,} patterns of gaps"
 
-    def _each(self, function: Callable[[Any, Indices], Any]) -> Any:
+    def _each(self, function: Callable[[Any, Indices], ArrayLike]) -> Floats:
         """`function` of each part's path and targets, whose last axis is the targets'."""
         part_of = self._part_of
         return scattered(list(map(function, self._paths, columns_of(part_of))), part_of)
 
-    def _only(self, name: str) -> Any:
+    def _only(self, name: str) -> Floats:
         if len(self._paths) > 1:
             refuse_several_parts(name)
         return getattr(self._paths[0], name)
@@ -64,13 +64,15 @@ class PathOfParts:
     def filter_factors(self) -> Matrix:
         return self._only("filter_factors")
 
-    def coef(self, alpha: float | None = None, *, targets: Any = None) -> Matrix:
+    def coef(self, alpha: float | None = None, *, targets: TargetChoice = None) -> Matrix:
         return self._of_targets("coef", alpha, targets, (self._n_features,))
 
-    def intercept(self, alpha: float | None = None, *, targets: Any = None) -> Any:
+    def intercept(self, alpha: float | None = None, *, targets: TargetChoice = None) -> Floats:
         return self._of_targets("intercept", alpha, targets, ())
 
-    def _of_targets(self, name: str, alpha: Any, targets: Any, shape: tuple[int, ...]) -> Any:
+    def _of_targets(
+        self, name: str, alpha: float | None, targets: TargetChoice, shape: tuple[int, ...]
+    ) -> Floats:
         part_of = self._part_of
         chosen = checked_targets(slice(None) if targets is None else targets, len(part_of))
         alphas = np.shape(self.alphas if alpha is None else alpha)
@@ -101,12 +103,12 @@ class PathOfParts:
     def risk(self, coef: ArrayLike, noise_variance: ArrayLike) -> Risk:
         return Risk(*self._given_truth("risk", coef, noise_variance))
 
-    def _given_truth(self, name: str, coef: ArrayLike, noise: ArrayLike) -> Any:
+    def _given_truth(self, name: str, coef: ArrayLike, noise: ArrayLike) -> Floats:
         return self._each(
             lambda path, own: np.array(getattr(path, name)(_own(coef, own, 2), _own(noise, own, 1)))
         )
 
 
-def _own(values: ArrayLike, targets: Indices, ndim: int) -> Any:
+def _own(values: ArrayLike, targets: Indices, ndim: int) -> ArrayLike:
     """Those for some targets, if there are so many axes that each has its own."""
     return np.asarray(values)[targets] if np.ndim(values) == ndim else values

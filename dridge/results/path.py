@@ -2,12 +2,12 @@
 
 import numbers
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.arrays import Floats, Indices, Matrix, Vector
 from dridge.core.by_target import axes, per_target
 from dridge.core.errors import advice, warn
 from dridge.core.limits import MOST_CHOICES, check_limit, length_of
@@ -23,6 +23,11 @@ from dridge.spectral.spectrum import Spectrum
 _SLACK_ON_GRID = 100
 #: Coefficients are refused from this estimated error, which is as large as they are themselves.
 _LOST = 1.0
+
+#: Some columns of y by their positions, or None for all.
+TargetChoice: TypeAlias = ArrayLike | slice | None
+#: A value for each target, or one number if y is a vector.
+ForEachTarget: TypeAlias = Vector | float
 
 
 def checked_alphas(values: object, name: str, n_targets: int = 1) -> NDArray[np.float64]:
@@ -43,7 +48,7 @@ def checked_alphas(values: object, name: str, n_targets: int = 1) -> NDArray[np.
     return alphas.astype(np.float64)
 
 
-def checked_targets(targets: Any, count: int) -> Indices:
+def checked_targets(targets: TargetChoice, count: int) -> Indices:
     try:
         chosen = targets if isinstance(targets, slice) else np.array(targets)
         return np.asarray(np.arange(count)[chosen])
@@ -186,7 +191,7 @@ class RidgePath(Path):
 
     def intercept(
         self, alpha: float | None = None, *, targets: ArrayLike | slice | None = None
-    ) -> Any:
+    ) -> Floats:
         """The intercepts that go with `coef`, with axes (alpha, target)."""
         chosen = self._targets(targets)
         alphas = self._alphas(alpha)
@@ -230,7 +235,7 @@ class RidgePath(Path):
         parts = risk(spectrum, self.alphas, truth, checked_noise(spectrum, noise_variance))
         return Risk(*(self._like_y(part, axis=1) for part in parts))
 
-    def hoerl_kennard_bound(self, coef: ArrayLike, noise_variance: ArrayLike) -> Any:
+    def hoerl_kennard_bound(self, coef: ArrayLike, noise_variance: ArrayLike) -> ForEachTarget:
         """An alpha below which every positive one has a lower `risk` than least squares.
 
         It is 2σ² over the largest squared coefficient along V. It takes what `risk` takes.
@@ -241,7 +246,7 @@ class RidgePath(Path):
         unbounded = np.where(noise > 0, np.inf, 0.0)
         return self._like_y(np.divide(2 * noise, largest, out=unbounded, where=largest > 0), 0)
 
-    def hkb_alpha(self) -> Any:
+    def hkb_alpha(self) -> ForEachTarget:
         """The alpha of Hoerl, Kennard and Baldwin, (r − 2)·σ²/‖b‖², for each target.
 
         σ² and the scaled coefficients b are those of least squares, and r is the rank of the
@@ -260,7 +265,7 @@ class RidgePath(Path):
             alpha = (spectrum.rank - 2) * noise / rules.penalty_sum(spectrum, zero)[0]
         return self._like_y(alpha, axis=0)
 
-    def lcurve_corner(self) -> Any:
+    def lcurve_corner(self) -> ForEachTarget:
         """The alpha at which the L-curve bends most sharply, for each target.
 
         The curve is the norm of the scaled coefficients against that of the residuals, on log
@@ -277,7 +282,7 @@ class RidgePath(Path):
             )
         return self._like_y(alpha, axis=0)
 
-    def discrepancy_alpha(self, noise_variance: ArrayLike) -> Any:
+    def discrepancy_alpha(self, noise_variance: ArrayLike) -> ForEachTarget:
         """The alpha at which RSS = n·`noise_variance`, for each target: Morozov's principle."""
         spectrum = self._fit.spectrum
         found = []
@@ -316,7 +321,7 @@ class RidgePath(Path):
             )
         return alphas
 
-    def _targets(self, targets: Any) -> Indices:
+    def _targets(self, targets: TargetChoice) -> Indices:
         count = len(self._fit.spectrum.residual)
         if targets is None:
             return self._like_y(np.arange(count), axis=0)

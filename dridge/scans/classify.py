@@ -1,8 +1,8 @@
 """From a linear model's scores to the class of each row, and to the share that it gets right."""
 
 from functools import partial
-from typing import Any
 
+import dask.array as da
 import numpy as np
 
 from dridge.core.arrays import Array, Labels, Matrix, Vector, is_on_gpu, to_host
@@ -13,7 +13,7 @@ from dridge.design.reading import Tile
 from dridge.engine import Task
 from dridge.scans.predict import predictor
 from dridge.scans.rowwise import RowFunction, TileFunction, executor_for, map_rows
-from dridge.scans.score import Score
+from dridge.scans.score import Predicting
 from dridge.sources.dask.graph_internals import meta_of
 
 
@@ -41,14 +41,16 @@ class _BestClass(RowFunction):
         return apply
 
 
-def classify(data: Data, coef: Matrix, intercept: Vector, classes: Labels, multilabel: bool) -> Any:
+def classify(
+    data: Data, coef: Matrix, intercept: Vector, classes: Labels, multilabel: bool
+) -> Array | da.Array:
     """The labels, shape (rows, 1) or (rows, labels), lazily if X is lazy."""
     inputs, scores = predictor(data.with_row_count(), coef, intercept)
     positions = map_rows(inputs, _BestClass(scores, multilabel))
-    table: Any = np.arange(2) if multilabel else classes
+    table: Labels = np.arange(2) if multilabel else classes
     if data.drop_missing:  # a last entry for the rows that have no prediction
         exact = table.dtype.kind in "biuf" and (abs(table.astype(np.float64)) < 2**53).all()
-        blank: Any = np.array(["NaT"], table.dtype) if table.dtype.kind in "Mm" else [None]
+        blank = np.array(["NaT"], table.dtype) if table.dtype.kind in "Mm" else np.array([None])
         table = np.append(table, np.nan if exact else blank)
     if not data.X.lazy:
         return _look_up(table, positions)
@@ -63,7 +65,7 @@ def _look_up(table: Labels, positions: Array) -> Array:
     return table[np.where(np.isnan(positions), len(table) - 1, positions).astype(np.intp)]
 
 
-class _ShareRight(Score):
+class _ShareRight(Predicting[Vector, Vector]):
     """Sums the weight of the rows that are right, and that of all."""
 
     function: _BestClass
@@ -91,7 +93,7 @@ class _ShareRight(Score):
     def result(self) -> Vector:
         return self.sums
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: Vector) -> bool:
         return bool(np.isfinite(result).all())
 
 
@@ -104,9 +106,7 @@ def accuracy(
     else:
         data = data.with_sources(y=numbered(data.sources["y"], classes))
     data, scores = predictor(data, coef, intercept)
-    (right, total), _ = (
-        executor_for(data).plan(_ShareRight(data, _BestClass(scores, multilabel))).run()
-    )
+    right, total = executor_for(data).plan(_ShareRight(data, _BestClass(scores, multilabel))).run()
     if np.isnan(total):
         raise ValueError("The scores of some rows of X overflow. Scale X down, and refit.")
     return float(right / total)

@@ -156,7 +156,7 @@ def count_labels(
     memory = step.memory
     while True:
         require(memory)
-        found, _ = step.run()
+        found = step.run()
         if found.sketch is None:
             return found
         count = distinct_count(found.sketch)

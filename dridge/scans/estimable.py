@@ -1,7 +1,5 @@
 """The pass that counts the rows that have a level with no estimate."""
 
-from typing import Any
-
 import numpy as np
 
 from dridge.core.arrays import Array, Indices, to_host
@@ -9,15 +7,15 @@ from dridge.design.data import Data
 from dridge.design.reading import Tile
 from dridge.engine import Task
 from dridge.scans.rowwise import RowFunction, executor_for
-from dridge.scans.score import Score
+from dridge.scans.score import Predicting
 
 
-def lacks_estimate(marks: Array) -> Any:
+def lacks_estimate(marks: Array) -> Array:
     """`marks` are minus a row's number of such levels, or a fraction where a null was filled in."""
     return marks < -0.999
 
 
-class _CountWithoutEstimate(Score):
+class _CountWithoutEstimate(Predicting[int, int]):
     name = "levels without estimates"
 
     def __init__(self, data: Data, marks: RowFunction, part_of: Indices) -> None:
@@ -38,12 +36,9 @@ class _CountWithoutEstimate(Score):
     def result(self) -> int:
         return self.count
 
-    def is_finite(self, result: Any) -> bool:
-        return True
-
 
 def count_without_estimate(data: Data, marks: RowFunction, part_of: Indices) -> int:
     """Of the rows that count. `marks` gives a value for each part of the targets."""
     step = executor_for(data).plan(_CountWithoutEstimate(data, marks, part_of))
     step.memory.require()
-    return int(step.run()[0])
+    return step.run()

@@ -18,7 +18,7 @@ from dridge.design.reading import PanelPass, RowPass, Tile, rows_of
 from dridge.design.selected import Selected, selected_columns
 from dridge.engine import Cost, Executor, Pass, Step, Task
 from dridge.engine.budget import shrinking
-from dridge.engine.task import merge_counted
+from dridge.engine.task import Counted, merge_counted
 from dridge.sources import Source
 
 T = TypeVar("T")
@@ -131,7 +131,10 @@ def _fused_pass(readings: list[Reading[T]]) -> Pass:
     return _OnOwnRows(passes, subsets) if subsets else _OnSameRows(passes)
 
 
-class _Fused(Pass):
+_Results = tuple[Counted, ...]
+
+
+class _Fused(Pass[_Results, list[Counted]]):
     """Running it gives each pass's merged result and counts, which that pass has yet to finish."""
 
     passes: list[Any]
@@ -156,25 +159,25 @@ class _Fused(Pass):
         for each, own in zip(self.passes, arguments, strict=True):
             each.start(task, *own)
 
-    def result(self) -> tuple[Any, ...]:
+    def result(self) -> _Results:
         for counts in self.counts:
             counts["dropped"] += self.task.counts["dropped"]
         results = (each.result() for each in self.passes)
         return tuple(zip(results, map(dict, self.counts), strict=True))
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: _Results) -> bool:
         return all(each.is_finite(own) for each, (own, _) in zip(self.passes, result, strict=True))
 
-    def merge(self, a: Any, b: Any) -> Any:  # type: ignore[override]
+    def merge(self, a: _Results, b: _Results) -> _Results:  # type: ignore[override]
         return tuple(
             merge_counted(each.merge, first, second)
             for each, first, second in zip(self.passes, a, b, strict=True)
         )
 
-    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> Any:
+    def finish(self, total: _Results, counts: dict[str, int], executor: Executor) -> list[Counted]:
         return list(total)
 
-    def identity(self, *arguments: Any) -> object:
+    def identity(self, *arguments: tuple[object, ...]) -> object:
         return [each.identity(*own) for each, own in zip(self.passes, arguments, strict=True)]
 
 

@@ -1,12 +1,10 @@
 """The pass over y that sorts the targets by the rows in which they are missing."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from dridge.backends import Backend
-from dridge.core.arrays import to_host
+from dridge.core.arrays import Indices, to_host
 from dridge.core.hashing import hashed
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
@@ -15,7 +13,7 @@ from dridge.engine import Cost, Executor, Task
 from dridge.engine.layouts import tile_lines
 
 
-class FindPatterns(RowPass):
+class FindPatterns(RowPass[NDArray[np.uint64], Indices]):
     """Gives the number of each target's pattern, in order of appearance; −1 if it has no rows.
 
     A pattern is known by the sum of a 64-bit hash of each row that it has, which tasks can merge.
@@ -51,7 +49,9 @@ class FindPatterns(RowPass):
     def result(self) -> NDArray[np.uint64]:
         return self.sums
 
-    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> Any:
+    def finish(
+        self, total: NDArray[np.uint64], counts: dict[str, int], executor: Executor
+    ) -> Indices:
         numbers = np.full(self.t, -1)
         has_rows = total != 0
         _, firsts, which = np.unique(total[has_rows], return_index=True, return_inverse=True)

@@ -1,10 +1,8 @@
 """The passes that bring whole inputs into this process."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Labels, Matrix, Vector, to_host
@@ -12,19 +10,20 @@ from dridge.core.memory import array_bytes
 from dridge.design.labels import storable
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Executor, Pass, Step, Task
+from dridge.engine.executor import Work
 from dridge.engine.layouts import tile_lines
 from dridge.sources import Source
 from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
 
 
-def plan_gathering(executor: Executor, work: Pass) -> Step:
+def plan_gathering(executor: Executor, work: Work) -> Step[Work]:
     """What this process holds is copied here, which does not count as a pass."""
     is_held = not any(source.lazy for source in work.sources.values())
     return (executor.here("cpu") if is_held else executor).plan(work)
 
 
-class Gather(Pass):
+class Gather(Pass[tuple[Labels, ...], Labels]):
     """All of one source, as a matrix."""
 
     def __init__(self, source: Source) -> None:
@@ -37,15 +36,17 @@ class Gather(Pass):
         return Cost(0, tile_lines(backend, width), output=line, finish=2 * n * line)
 
     def start(self, task: Task) -> None:
-        self.blocks: list[NDArray[Any]] = []
+        self.blocks: list[Labels] = []
 
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:
         self.blocks += [storable(to_host(block)) for block in tile[1].values()]
 
-    def result(self) -> tuple[NDArray[Any], ...]:
+    def result(self) -> tuple[Labels, ...]:
         return tuple(self.blocks)
 
-    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> NDArray[Any]:
+    def finish(
+        self, total: tuple[Labels, ...], counts: dict[str, int], executor: Executor
+    ) -> Labels:
         return np.concatenate(total)
 
 
@@ -66,7 +67,11 @@ class Rows:
     n_dropped: int
 
 
-class LoadRows(RowPass):
+#: Of some rows: their positions, X, y, the weights, and any groups.
+_Run = tuple[np.ndarray, ...]
+
+
+class LoadRows(RowPass[tuple[_Run, ...], Rows]):
     """Gives `Rows`. Lengths must be known. Without an X, theirs has no columns."""
 
     name = "read rows"
@@ -80,7 +85,7 @@ class LoadRows(RowPass):
         return Cost(line, tile_lines(backend, width), output=row, finish=2 * n * row)
 
     def start(self, task: Task) -> None:
-        self.parts: list[tuple[NDArray[Any], ...]] = []
+        self.parts: list[_Run] = []
 
     def add(self, tile: Tile) -> None:
         X = np.zeros((len(tile), 0)) if tile.X is None else tile.X
@@ -88,19 +93,19 @@ class LoadRows(RowPass):
         groups = () if tile.groups is None else (storable(to_host(tile.groups)),)
         self.parts.append((tile.rows, X, Y, tile.weights_or_ones, *groups))
 
-    def result(self) -> tuple[Any, ...]:
+    def result(self) -> tuple[_Run, ...]:
         return tuple(self.parts)
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: tuple[_Run, ...]) -> bool:
         return all(np.isfinite(X).all() and np.isfinite(Y).all() for _, X, Y, *_ in result)
 
-    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> Any:
-        parts, n_dropped = super().finish(total, counts, executor)
-        if not parts:
+    def finish(self, total: tuple[_Run, ...], counts: dict[str, int], executor: Executor) -> Rows:
+        n_dropped = self.count_dropped(counts, executor)
+        if not total:
             return Rows(
                 np.arange(0), np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0), None, n_dropped
             )
-        kept, X, Y, weights, *groups = map(np.concatenate, zip(*parts, strict=True))
+        kept, X, Y, weights, *groups = map(np.concatenate, zip(*total, strict=True))
         with np.errstate(all="ignore"):
             mean = Mean.of_rows(Y, weights)
             centred = mean.centre(Y)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -68,7 +67,7 @@ class _UnknownLags:
         return found
 
 
-class MapRows(Pass):
+class MapRows(Pass[Array, Array]):
     """Every row gets a value, whether or not it counts. Only one that counts can be bad.
 
     A row with unknown lags gets the values at the training means, and NaN in the `blank` ones.
@@ -147,7 +146,7 @@ class MapRows(Pass):
                 self.out[offset + some] = self._values(self.xp.asarray(filled), None, None)
         self.out[offset + rows, self.blank] = np.nan
 
-    def result(self) -> Any:
+    def result(self) -> Array:
         return self.out if self.is_lazy else 0
 
 

@@ -1,7 +1,6 @@
 """The pass that compares predictions with targets."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Executor, Step, Task, first_that_fits
 from dridge.engine.layouts import tile_lines
+from dridge.engine.passes import Final, Partial
 from dridge.scans.rowwise import RowFunction, executor_for
 from dridge.summaries.agreement import Agreement
 from dridge.summaries.ranges import check_range
@@ -26,14 +26,15 @@ _TALL = 64
 Predictor = Callable[[Data, slice], tuple[Data, RowFunction]]
 
 
-class Score(RowPass):
+class Predicting(RowPass[Partial, Final]):
+    """A pass that applies a `function` to the rows that count."""
+
     name = "score"
 
-    def __init__(self, data: Data, function: RowFunction, metric: str = "r2") -> None:
+    def __init__(self, data: Data, function: RowFunction) -> None:
         super().__init__(data)
         self.function = function
         self.t = data.targets.width
-        self.metric = metric
         self.takes_sparse = function.takes_sparse
         self.long_tiles = function.width <= 64
         self.rule.keeps_gaps = data.per_target
@@ -54,6 +55,12 @@ class Score(RowPass):
             work=function.line_bytes + array_bytes(values=(2, t)),
         )
 
+
+class Score(Predicting[Agreement, Agreement]):
+    def __init__(self, data: Data, function: RowFunction, metric: str) -> None:
+        super().__init__(data, function)
+        self.metric = metric
+
     def start(self, task: Task) -> None:
         self.xp = task.backend.xp
         self.apply = self.function.start(task)
@@ -68,7 +75,7 @@ class Score(RowPass):
             y, predicted, weights, self.metric, xp, self.rule.keeps_gaps
         )
 
-    def result(self) -> Any:
+    def result(self) -> Agreement:
         return self.total
 
     def is_finite(self, result: Agreement) -> bool:
@@ -94,7 +101,7 @@ def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> 
     values = np.empty(t)
     width = step.work.sources["y"].shape[1]
     for targets in spans(t, width):
-        found, _ = (step.of(work(targets)) if targets.start else step).run()
+        found = (step.of(work(targets)) if targets.start else step).run()
         schema = column_range(data.sources["y"], targets).schema
         check_range("y", schema, found.squares[0], found.y_mean)
         if not found.is_finite:
@@ -107,7 +114,7 @@ def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> 
 
 def _steps(
     executor: Executor, data: Data, work: Callable[[slice], Score], target_bytes: int
-) -> Iterator[Step]:
+) -> Iterator[Step[Score]]:
     """Ever fewer targets, in whole chunks of y. Cramped layouts of many are passed over."""
     t = data.targets.width
     chunk = data.sources["y"].chunk_shape[1]

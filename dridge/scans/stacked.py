@@ -20,7 +20,7 @@ _TILE_BYTES = 2 * MB
 _LEAST_TILE = 64
 
 
-class SummarizeStacks(RowPass):
+class SummarizeStacks(RowPass[Stacks, tuple[Stacks, int]]):
     """Gives a stack for each of `columns`: a table of targets, with a row for each member.
 
     A member has the rows in which its targets are not NaN.
@@ -86,7 +86,7 @@ class SummarizeStacks(RowPass):
         self, total: Stacks, counts: dict[str, int], executor: Executor
     ) -> tuple[Stacks, int]:
         """With the number of rows that a member would have if none had a gap."""
-        _, n_dropped = super().finish(total, counts, executor)
+        n_dropped = self.count_dropped(counts, executor)
         return total, counts["kept"] + n_dropped
 
     @staticmethod

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import Any
 
 from dridge.backends import Backend
 from dridge.core.arrays import Indices, spans
@@ -13,6 +12,7 @@ from dridge.design.indicators import codes_behind
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Executor, Step, Task, largest_batch
 from dridge.engine.layouts import FAN_IN, tile_lines
+from dridge.engine.passes import Final, Partial
 from dridge.scans.fused import Reading
 from dridge.summaries.classes import ClassSummarizer
 from dridge.summaries.counted import CodedColumns, CountingSummarizer
@@ -31,15 +31,19 @@ _LEAST_BATCH = 16
 _LONGER = 8
 
 
-class Summarize(RowPass):
+class Summarizing(RowPass[Partial, Final]):
+    """What the passes that give `Statistics` share."""
+
     n_segments = 1  #: how many sets of statistics a task keeps
     stays = False  #: whether its Gram matrices are left on the GPU
 
-    def __init__(self, data: Data, solver: str, **reading: Any) -> None:
+    def __init__(
+        self, data: Data, solver: str, *, groups: bool = False, allow_empty: bool = False
+    ) -> None:
         codes = codes_behind(data.X) if solver == "gram" else None
         numbers = numbers_behind(data.sources["y"]) if solver == "gram" and not codes else None
         stored = {role: each for role, each in (("X", codes), ("y", numbers)) if each}
-        super().__init__(data.with_sources(**stored), **reading)
+        super().__init__(data.with_sources(**stored), groups=groups, allow_empty=allow_empty)
         self.coded = None if codes is None else CodedColumns.of(data.features)
         self.sums_classes = numbers is not None
         self.name = self.solver = solver
@@ -96,11 +100,6 @@ class Summarize(RowPass):
             work=array_bytes(values=(3, width)),
         )
 
-    def start(self, task: Task, skip: Indices | None = None) -> None:
-        self.skip = skip
-        self.summarizer = self.new_summarizer(task)
-        self.weight_norm: float | None = None
-
     def new_summarizer(self, task: Task) -> Summarizer | ClassSummarizer:
         if self.sums_classes:
             return ClassSummarizer(self.p, self.t, task.backend, task.workspace)
@@ -110,26 +109,35 @@ class Summarize(RowPass):
         summarizer.stays = self.stays
         return summarizer
 
+
+class Summarize(Summarizing[Statistics, Statistics]):
+    def start(self, task: Task, skip: Indices | None = None) -> None:
+        self.skip = skip
+        self.summarizer = self.new_summarizer(task)
+        self.weight_norm: float | None = None
+
     def add(self, tile: Tile) -> None:
         self.summarizer.add(tile.X, tile.Y, tile.weights)
         if tile.weights is not None:
             self.weight_norm = math.hypot(self.weight_norm or 0, norm_of_weights(tile.weights))
 
-    def result(self) -> Any:
+    def result(self) -> Statistics:
         return dataclasses.replace(self.summarizer.result(), known_norm=self.weight_norm)
 
     def is_finite(self, result: Statistics) -> bool:
         return result.is_finite
 
+    def finish(self, total: Statistics, counts: dict[str, int], executor: Executor) -> Statistics:
+        return dataclasses.replace(total, n_dropped=self.count_dropped(counts, executor))
 
-def leave_on_gpu(step: Step, copies: int = 0) -> None:
+
+def leave_on_gpu(step: Step[Summarizing], copies: int = 0) -> None:
     """Have a planned `Summarize` leave its result on the GPU, if it is best solved there.
 
     Solving it holds so many `copies` of each of its summaries.
     """
     work = step.work
     executor = step.executor
-    assert isinstance(work, Summarize)
     is_here = executor.resources.client is None and executor.run_log.checkpoint is None
     if is_here and work.solver == "gram" and (plan := step.layout) is not None:
         waiting = min(plan.n_tasks, plan.concurrency + FAN_IN * plan.n_tasks.bit_length() // 2)
@@ -157,12 +165,11 @@ class SummaryPlan:
         p = data.features.width
         t = data.targets.width
 
-        def plan(width: int) -> Step:
+        def plan(width: int) -> Step[Summarize]:
             held = 0 if width == t else statistics_bytes(p, t)
             return executor.holding(held).plan(self._pass(data, slice(0, width)), finish - held)
 
         self.step = largest_batch(plan, t, t if in_one_pass else _LEAST_BATCH)
-        assert isinstance(self.step.work, Summarize)
         self.width = self.step.work.t
         self.memory = self.step.memory
 
@@ -181,16 +188,14 @@ class SummaryPlan:
         batches = list(spans(data.targets.width, self.width)) if self.width else [slice(0, 0)]
         step = self.step if data is self.data else self.step.of(self._pass(data, batches[0]))
 
-        def finish(first: tuple[Statistics, int]) -> Statistics:
-            total, n_dropped = first
-            del first
+        def finish(total: Statistics) -> Statistics:
             if len(batches) > 1:
                 step.executor.run_log.explain(
                     f"The targets are taken {self.width:,} at a time, to stay within the budget."
                 )
             for targets in batches[1:]:
-                total = side_by_side([total, step.of(self._pass(data, targets)).run(skip)[0]])
-            return labelled(data, total, n_dropped)
+                total = side_by_side([total, step.of(self._pass(data, targets)).run(skip)])
+            return labelled(data, total, total.n_dropped)
 
         return Reading(step, (skip,), finish, may_fuse=len(batches) == 1)
 

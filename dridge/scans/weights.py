@@ -20,7 +20,7 @@ class WeightSums(NamedTuple):
     norm: float  #: √Σw²
 
 
-class SumWeights(RowPass):
+class SumWeights(RowPass[WeightSums, WeightSums]):
     name = "sum weights"
     uploads = False
 
@@ -43,7 +43,7 @@ class SumWeights(RowPass):
         return WeightSums(a[0] + b[0], a[1] + b[1], math.hypot(a[2], b[2]))
 
 
-def plan_weight_sums(executor: Executor, data: Data) -> Step:
+def plan_weight_sums(executor: Executor, data: Data) -> Step[SumWeights]:
     """It reads the weights alone. Where this process holds them, that does not count as a pass."""
     weights = data.sources["sample_weight"]
     if not weights.lazy:

@@ -1,7 +1,7 @@
 """Bands of columns that each have an alpha, and the candidates for the ratios of those alphas."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ N_CANDIDATES = 50
 
 @record
 class Bands:
-    names: tuple[Any, ...]
+    names: tuple[Hashable, ...]
     band_of: Indices  #: for each column of the matrix; −1 if it is not penalised
 
     def of_columns(self, values: Array, others: float = 1.0) -> Array:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +16,7 @@ from dridge.core.arrays import Array, Indices, Labels, is_on_gpu, spans, to_devi
 from dridge.design.labels import factorize, storable
 from dridge.summaries.statistics import Statistics
 
-Uses = NDArray[Any]  #: how often each unit, or each segment, is used
+Uses = NDArray[np.integer]  #: how often each unit, or each segment, is used
 #: The uses of each unit in training and in testing. A unit is a row, or a fold of rows.
 Split = tuple[Uses, Uses]
 
@@ -35,7 +34,7 @@ class SplitTable:
     train: Uses  # (splits, segments)
     test: Uses  # (splits, segments)
     #: None if split i tests unit i. Each of those is then a segment, and the others are one more.
-    segment_of_unit: NDArray[Any] | None = None
+    segment_of_unit: NDArray[np.integer] | None = None
 
     @property
     def n_segments(self) -> int:
@@ -53,7 +52,9 @@ class SplitTable:
     def splits(self) -> Iterator[Split]:
         return zip(self.train, self.test, strict=True)
 
-    def statistics(self, segments: Sequence[Statistics | None]) -> Iterator[tuple[Any, Any]]:
+    def statistics(
+        self, segments: Sequence[Statistics | None]
+    ) -> Iterator[tuple[Statistics | None, Statistics | None]]:
         """Those of each split's training and test rows; None where there are no rows."""
         trains = _unions(segments, self.train, None)
         return zip(trains, _unions(segments, self.test, None), strict=True)
@@ -106,7 +107,7 @@ class Folds:
     edges: Indices | None = None  #: where each unit after the first starts
 
     @classmethod
-    def of_rows(cls, fold_of_row: NDArray[Any], k: int) -> "Folds":
+    def of_rows(cls, fold_of_row: NDArray[np.integer], k: int) -> "Folds":
         """Split i tests the rows of fold i, and trains on the others."""
         tables = []
         for table in cls(k).tables():

@@ -6,16 +6,19 @@ others need the residuals themselves, which a solver hands to a `ScoreAccumulato
 
 import dataclasses
 from collections.abc import Callable
+from operator import add
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.core.arrays import Array, Indices, Labels, Matrix, Vector, to_host
+from dridge.core.arrays import Array, Floats, Indices, Labels, Matrix, Vector, to_host
 from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.summaries.agreement import Agreement, correlation, r_squared
+
+T = TypeVar("T")
 
 NAMES = ("neg_mean_squared_error", "r2", "correlation", "accuracy")
 #: A prediction whose spread is below this share of y's size is only y's rounding.
@@ -115,16 +118,14 @@ class ScoreTotals:
     """What is kept of some rows' residuals at each alpha. `a + b` is that of the rows of both."""
 
     agreement: Agreement | None = None  #: with a target for each pair of alpha and target
-    hits: Vector | None = (
-        None  #: the weight that is classified rightly at each alpha, and all of it
-    )
+    #: The weight that is classified rightly at each alpha, and all of it.
+    hits: Vector | None = None
     #: Runs of rows: their numbers, y, weights, and residuals of shape (a, rows, t).
-    rows: tuple[tuple[Any, ...], ...] = ()
+    rows: tuple[tuple[Indices, Matrix, Vector, Floats], ...] = ()
 
     def __add__(self, other: "ScoreTotals") -> "ScoreTotals":
-        pairs = (self.agreement, other.agreement), (self.hits, other.hits)
-        sums: list[Any] = [b if a is None else a if b is None else a + b for a, b in pairs]  # type: ignore[operator]
-        return ScoreTotals(sums[0], sums[1], self.rows + other.rows)
+        agreement = _added(self.agreement, other.agreement)
+        return ScoreTotals(agreement, _added(self.hits, other.hits), self.rows + other.rows)
 
     def gathered(self) -> tuple[Indices, Matrix, Vector, NDArray[np.float64]]:
         """The `rows` as one run, in the order of the data."""
@@ -135,6 +136,12 @@ class ScoreTotals:
         for each in joined:
             each[...] = each[order]
         return numbers[order], np.concatenate(y)[order], np.concatenate(weights)[order], joined
+
+
+def _added(a: T | None, b: T | None) -> T | None:
+    if a is None or b is None:
+        return b if a is None else a
+    return add(a, b)
 
 
 class ScoreAccumulator:

@@ -7,9 +7,9 @@ from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from dridge.core.arrays import Indices, Labels, to_host
+from dridge.core.arrays import Indices, Input, Labels, Mask, to_host
 from dridge.core.errors import advice
 from dridge.core.limits import check_limit, length_of
 from dridge.design.classes import ClassTargets
@@ -28,9 +28,9 @@ class Splitting:
     """A number of folds, a splitter or a list of splits, and the inputs as the user gave them."""
 
     cv: Any
-    X: Any
-    y: Any
-    groups: Any
+    X: Input
+    y: Input
+    groups: Input
 
     @property
     def by_group(self) -> bool:
@@ -130,7 +130,7 @@ def contiguous_edges(n: int, k: int) -> Indices:
     return np.cumsum(n // k + (np.arange(k - 1) < n % k))
 
 
-def _by_group(groups: Labels, sizes: NDArray[Any], k: int) -> Folds:
+def _by_group(groups: Labels, sizes: Indices, k: int) -> Folds:
     """As `GroupKFold` does: the largest group first, each to the fold with the fewest rows."""
     if k > len(groups):
         raise ValueError(f"cv={k} needs {k} groups, but there are {len(groups)}. Use fewer folds.")
@@ -142,7 +142,7 @@ def _by_group(groups: Labels, sizes: NDArray[Any], k: int) -> Folds:
     return Folds(k, (), groups, fold_of_group)
 
 
-def _counted(splits: Iterable[Any], n: int) -> Iterator[Split]:
+def _counted(splits: Iterable[Iterable[object]], n: int) -> Iterator[Split]:
     for number, split in enumerate(splits):
         check_limit("cv", number + 1, "splits or more")
         try:
@@ -155,7 +155,7 @@ def _counted(splits: Iterable[Any], n: int) -> Iterator[Split]:
         yield train, test
 
 
-def _uses(index: NDArray[Any], n: int) -> Uses:
+def _uses(index: Indices | Mask, n: int) -> Uses:
     """How often `index` picks each of n rows. Marking them is faster than counting."""
     marks = np.zeros(n, np.uint8)
     marks[index] = 1
@@ -164,18 +164,18 @@ def _uses(index: NDArray[Any], n: int) -> Uses:
     return np.bincount(np.arange(n)[index], minlength=n)
 
 
-def _as_index(part: Any) -> NDArray[Any]:
+def _as_index(part: object) -> Indices | Mask:
     index = to_host(part)
     if index.ndim != 1:
         raise ValueError(f"it has a part of shape {index.shape}")
     return index if index.size else index.astype(np.intp)
 
 
-def _gather(executor: Executor, source: Source) -> NDArray[Any]:
+def _gather(executor: Executor, source: Source) -> Labels:
     return plan_gathering(executor, Gather(source)).run()
 
 
-def _labels(executor: Executor, source: Source) -> NDArray[Any]:
+def _labels(executor: Executor, source: Source) -> Labels:
     labels = _gather(executor, source)
     absent = is_absent(labels)
     if absent.any():  # such rows are dropped, whichever fold has them
@@ -206,15 +206,15 @@ def _refuse_to_load() -> NoReturn:
 class _Unread:
     """An input of which a splitter usually wants only the length. It is read if more is asked."""
 
-    def __init__(self, source: Source, read: Callable[[], NDArray[Any]]) -> None:
+    def __init__(self, source: Source, read: Callable[[], Labels]) -> None:
         self.shape = source.shape[: source.schema.ndim]
         self._read = cache(read)
 
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Labels:
         return np.array(self._read().reshape(self.shape), dtype)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Indices | slice) -> Labels:
         return self._read().reshape(self.shape)[index]

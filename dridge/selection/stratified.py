@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,7 +57,9 @@ def stratified_folds(
     return Folds.of_rows(_dealt(step.run(), len(classes) + 1, k), k)
 
 
-def _dealt(class_of_row: NDArray[Any], n_classes: int, k: int) -> NDArray[Any]:
+def _dealt(
+    class_of_row: NDArray[np.unsignedinteger], n_classes: int, k: int
+) -> NDArray[np.unsignedinteger]:
     """The fold of each row. Each class's rows are cut into k runs, one for each fold in turn."""
     n = len(class_of_row)
     sizes = np.zeros(n_classes, np.int64)

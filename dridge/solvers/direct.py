@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Indices, Matrix, Vector
@@ -15,7 +15,7 @@ from dridge.scans.fused import TargetSubset, naming_targets
 from dridge.selection.band_alphas import Optimum
 from dridge.selection.choice import Choice, Curve
 from dridge.solvers.base import Review, Solver
-from dridge.solvers.factorization import Factorization, Projected, Targets, Training
+from dridge.solvers.factorization import Factorization, Targets, Training
 from dridge.solvers.problem import Candidate, FitConfig, Problem
 from dridge.solvers.tiles import TargetTiles
 from dridge.solvers.tilings import may_be_tiled
@@ -109,7 +109,11 @@ class PartPlan(Protocol):
     batch_size: int  #: how many candidates are factorized together
 
 
-class DirectSolver(Solver, ABC):
+PartType = TypeVar("PartType", bound=Part)
+PlanType = TypeVar("PlanType", bound=PartPlan)
+
+
+class DirectSolver(Solver, ABC, Generic[PartType, PlanType]):
     """The plan of a fit that decomposes a square matrix."""
 
     n_parts = 1
@@ -141,14 +145,14 @@ class DirectSolver(Solver, ABC):
             for kind, each in one_of_each_kind.items():
                 others = resident - plans[kind].resident + spare - spare // (2 * len(problems))
                 plans[kind] = self.plan_part(executor.holding(others), each)
-        self.plans: list[tuple[Problem, Any]] = [(each, plans[_kind(each)]) for each in problems]
+        self.plans = [(each, plans[_kind(each)]) for each in problems]
         self.memory = reduce(and_, (plan.memory for plan in plans.values()))
         self.decomposing = reduce(and_, (plan.decomposing for plan in plans.values()))
         self.n_parts = len(problems)
         self.batch_size = min(plan.batch_size for plan in plans.values())
         self.results = sum(plan.results for _, plan in self.plans)
 
-    def plan_part(self, executor: Executor, problem: Problem) -> PartPlan:
+    def plan_part(self, executor: Executor, problem: Problem) -> PlanType:
         raise NotImplementedError
 
     @property
@@ -166,16 +170,18 @@ class DirectSolver(Solver, ABC):
         return config.bands.count if rereads_x else min(config.bands.count, _MOST_CANDIDATES)
 
     @abstractmethod
-    def read(self) -> Sequence[Part]:
+    def read(self) -> Sequence[PartType]:
         """Reduce X, in one reading for all the parts. A part that has no rows is left out."""
 
     @abstractmethod
-    def solve_by_cholesky(self, parts: Sequence[Any], review: Review) -> Sequence[Solution] | None:
+    def solve_by_cholesky(
+        self, parts: Sequence[PartType], review: Review
+    ) -> Sequence[Solution] | None:
         """At a given alpha, with no decomposition. None if one is needed after all."""
 
     @abstractmethod
     def solve(
-        self, parts: Sequence[Any], chosen: list[Chosen], review: Review
+        self, parts: Sequence[PartType], chosen: list[Chosen], review: Review
     ) -> Sequence[Solution]:
         """The coefficients of each part at what was chosen for it."""
 
@@ -184,7 +190,7 @@ class DirectSolver(Solver, ABC):
         return self.problem.joined(columns, solutions) if columns else solutions[0]
 
     def leave_one_out(
-        self, parts: Sequence[Part], fits: list[list[Projected]], grids: list[Vector]
+        self, parts: Sequence[PartType], fits: list[list[Any]], grids: list[Vector]
     ) -> list[list[Curve]]:
         """For each part, whose targets are all in memory, the curve of each of its fits."""
         curves = []

@@ -12,6 +12,7 @@ from dridge.solvers.factorization import Projected
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualDecomposition
 from dridge.spectral.spectrum import Removed
+from dridge.spectral.stacked import DecompositionStack
 from dridge.summaries.mean import Mean
 
 Fit = TypeVar("Fit", Decomposition, DualDecomposition)
@@ -45,6 +46,7 @@ class Projections:
 
     @classmethod
     def of(cls, fit: Projected) -> "Projections":
+        assert not isinstance(fit, DecompositionStack)  # which has no tiles
         spectrum = fit.spectrum
         t = len(spectrum.residual)
         n_removed = np.zeros(t, np.intp)

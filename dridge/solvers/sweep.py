@@ -1,7 +1,7 @@
 """The pass along the columns of y, in which each tile of targets is worked on by itself."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from dask.base import tokenize
@@ -56,7 +56,7 @@ class _WorkOnColumns:
 
 
 def sweep_columns(
-    step: Step,
+    step: "Step[SweepTargets]",
     problem: Problem,
     rows: Rows,
     reducer: TargetReducer,
@@ -70,7 +70,6 @@ def sweep_columns(
     scratch = problem.config.scratch
     if client is not None and scratch is not None and not workers_can_write(client, scratch):
         scratch = None  # the results then come here, and `take` writes them
-    assert isinstance(step.work, SweepTargets)
     if step.work.sources["y"] is not problem.data.sources["y"]:  # it was planned for another part
         step = step.executor.plan(SweepTargets(problem, step.work.sizes))
     step.stream(take, rows.kept, rows.weights, _WorkOnColumns(reducer, work, scratch))
@@ -91,7 +90,7 @@ class SweepSizes(NamedTuple):
         return cls(line + 4 * curves, output + curves + figures, shared)
 
 
-class SweepTargets(Pass):
+class SweepTargets(Pass[tuple[TileResult, ...], tuple[TileResult, ...]]):
     """It is streamed: each result is a tuple of what was found of successive tiles."""
 
     name = "targets"
@@ -118,8 +117,8 @@ class SweepTargets(Pass):
             streamed=True,
         )
 
-    def identity(self, *arguments: Any) -> object:
-        work = arguments[2].work
+    def identity(self, kept: Indices, weights: Vector, on_columns: _WorkOnColumns) -> object:
+        work = on_columns.work
         return work.projects, work.grids, work.keeps_targets, self._splits
 
     def start(self, task: Task, kept: Indices, weights: Vector, work: _WorkOnColumns) -> None:

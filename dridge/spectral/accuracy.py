@@ -8,11 +8,11 @@ margin, not worst-case bounds.
 import math
 from functools import partial, reduce
 from itertools import starmap
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Floats, Matrix, Vector
 from dridge.core.by_target import axes, in_tiles
 from dridge.core.records import record
 from dridge.spectral.spectrum import Spectrum
@@ -84,12 +84,14 @@ class Accuracy:
         return reduce(np.maximum, starmap(of_tile, in_tiles(self, spectrum)))
 
 
-def judged_against(coef: Any, y_norms: Vector, inverse: Any) -> Any:
+def judged_against(coef: Floats, y_norms: Vector, inverse: Floats | float) -> Floats:
     """The coefficients' norm, or that of a faint signal's where they are all but zero."""
     return np.maximum(coef, 1e-3 * y_norms * np.minimum(inverse, 1))
 
 
-def gram_error(noise: float, tolerance: float, rank: int, inverse: Any, sizes: Any) -> Any:
+def gram_error(
+    noise: float, tolerance: float, rank: int, inverse: Floats | float, sizes: Floats
+) -> Floats:
     """ε ‖A⁻¹‖ (‖b‖ + ‖y‖), the error of coefficients that come from cross-products."""
     # Each coefficient gets a share of the error, however small it is itself. In float64 one of a
     # hundredth of their norm is held to the tolerance too.

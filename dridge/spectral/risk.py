@@ -1,8 +1,9 @@
 """How far the scaled coefficients are expected to fall from true ones that the user supposes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dridge.core.arrays import Floats, Matrix, Vector
 from dridge.spectral.covariance import canonical_variances
@@ -25,7 +26,7 @@ def risk(spectrum: Spectrum, alphas: Vector, canonical: Matrix, noise: Vector) -
     return Risk(squared_bias, variance, squared_bias + variance)
 
 
-def canonical_truth(fit: Decomposition, coef: Any, purpose: str) -> Matrix:
+def canonical_truth(fit: Decomposition, coef: ArrayLike, purpose: str) -> Matrix:
     """The user's `coef`, checked, as coefficients along V. Shape (r, t)."""
     basis = fit.basis
     t = len(fit.spectrum.residual)
@@ -41,7 +42,7 @@ def canonical_truth(fit: Decomposition, coef: Any, purpose: str) -> Matrix:
     return vectors.T @ (basis.to_inner(coef) * basis.scale).T
 
 
-def checked_noise(spectrum: Spectrum, noise_variance: Any) -> Vector:
+def checked_noise(spectrum: Spectrum, noise_variance: ArrayLike) -> Vector:
     """The user's `noise_variance`, checked, for each target."""
     noise = _numbers(noise_variance, "noise_variance", spectrum.residual.shape, "a number")
     if (noise < 0).any():

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -79,13 +78,13 @@ class Spectrum:
         z = self.projections[kept]
         return Spectrum(d, z, residual, self.n_samples, unpenalised)
 
-    def net_of_removed(self, formula: Callable[["Spectrum"], Any]) -> Any:
+    def net_of_removed(self, formula: Callable[["Spectrum"], np.ndarray]) -> np.ndarray:
         """A formula whose last axis is the targets', from `net` for those that it applies to."""
         if self.removed is None:
             return formula(self)
         return np.where(self.removed.targets, formula(self.net()), formula(self))
 
-    def in_batches(self, formula: Callable[[Vector], Any], alphas: Vector) -> Floats:
+    def in_batches(self, formula: Callable[[Vector], Floats], alphas: Vector) -> Floats:
         """A formula of many alphas, in a working space that does not grow with them."""
         step = max(_BATCH // max(self.singular_values.size, len(self.residual), 1), 16)
         return np.concatenate([formula(alphas[some]) for some in spans(len(alphas), step)])

@@ -13,8 +13,9 @@ from dridge.scans.fused import Reading
 from dridge.solvers.banded import banded_solution, factors_to_solve, fit_bands
 from dridge.solvers.base import Review
 from dridge.solvers.direct import Chosen
-from dridge.solvers.dual.coefficients import CoefficientPlan, Multiplied
+from dridge.solvers.dual.coefficients import CoefficientPlan
 from dridge.solvers.dual.part import DualPart
+from dridge.solvers.dual.passes import Multiplied
 from dridge.spectral.basis import Basis
 from dridge.spectral.dual import DualDecomposition, DualFactor, WeightedRows
 from dridge.spectral.fixed_effects import effects_in_basis

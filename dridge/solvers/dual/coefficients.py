@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Matrix
 from dridge.core.errors import advice, size
 from dridge.core.memory import array_bytes
 from dridge.engine import Executor, MemoryEstimate, Step
@@ -13,19 +13,15 @@ from dridge.results.solution import Solution
 from dridge.scans.fused import Reading
 from dridge.selection.choice import Choice
 from dridge.solvers.dual.part import DualPart
-from dridge.solvers.dual.passes import MultiplyColumns
+from dridge.solvers.dual.passes import Multiplied, MultiplyColumns
 from dridge.solvers.linear import canonical_coef, coefficients, deferred_solution, linear_solution
 from dridge.solvers.problem import Problem
 from dridge.spectral.basis import Basis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualDecomposition, WeightedRows
-from dridge.summaries.mean import Mean
 
 #: The largest basis that `store_basis="auto"` keeps, unless the path's coefficients are larger.
 BASIS_BYTES = 64 * 10**6
-
-#: What `MultiplyColumns` gives.
-Multiplied = tuple[Matrix, Matrix, Mean, Vector]
 
 
 class CoefficientPlan:
@@ -73,7 +69,7 @@ class CoefficientPlan:
             return False
         return self.step(n + self.problem.data.targets.width).memory.fits
 
-    def step(self, count: int, **options: bool) -> Step:
+    def step(self, count: int, **options: bool) -> Step[MultiplyColumns]:
         """The pass for so many vectors, and those of the unpenalised columns."""
         return self.executor.plan(
             MultiplyColumns(self.problem.data, count + self.n_unpenalised, **options)
@@ -190,9 +186,11 @@ class CoefficientPlan:
         fitted = roots * back[:, :count] + factor.large @ scaled[large]
         change = (factor.vectors.T @ fitted - d * canonical) / (d**2 + least)
         vectors = roots * (factor.vectors @ change)
-        scaled -= self.step(count).run(
-            part.rows.kept, part.large.others, part.rows.weights, vectors
-        )[0]
+        scaled -= (
+            self.step(count)
+            .run(part.rows.kept, part.large.others, part.rows.weights, vectors)
+            .products
+        )
         scaled[large] -= of_large @ (d * change)
 
     def at_one_alpha(

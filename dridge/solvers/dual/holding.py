@@ -1,7 +1,5 @@
 """Keeps a wide X for the dual's passes, if there is room and reading it again would repeat work."""
 
-from typing import Any
-
 import numpy as np
 
 from dridge.backends import Backend
@@ -15,7 +13,7 @@ from dridge.sources.arrays.memory import ArraySource
 from dridge.sources.dask.array import DaskSource
 
 
-class _Copy(Pass):
+class _Copy(Pass[int, int]):
     """Copies X into the caller's array. Its result counts the tiles that would not go in."""
 
     name = "read X"
@@ -43,7 +41,7 @@ class _Copy(Pass):
         else:
             self.misfits += 1
 
-    def result(self) -> Any:
+    def result(self) -> int:
         return self.misfits
 
 

@@ -14,7 +14,7 @@ from dridge.scans.gather import Rows
 from dridge.selection.fold_errors import splits_of_rows
 from dridge.selection.held_out import RowTest
 from dridge.solvers.dual.large_columns import LargeColumns
-from dridge.solvers.dual.passes import SumRowProducts
+from dridge.solvers.dual.passes import SumRowProducts, Sums
 from dridge.solvers.dual.targets import DualTraining, RowsPart, RowSplit
 from dridge.solvers.problem import Candidate, Problem
 from dridge.solvers.projections import Projections
@@ -23,8 +23,6 @@ from dridge.spectral.dual import DualFactor, RowProducts
 
 #: In place of a split's number: all the rows.
 _ALL_ROWS = -1
-#: What `SumRowProducts` gives: a matrix for each band under each weighting, and some whole columns.
-Sums = tuple[list[Matrix], Matrix]
 
 
 @dataclass(frozen=True)
@@ -54,13 +52,12 @@ class DualPart(RowsPart):
         self,
         problem: Problem,
         rows: Rows,
-        summing: Step,
+        summing: Step[SumRowProducts],
         sweeping: Step | None,
         large: LargeColumns,
         tolerance: float,
     ) -> None:
         super().__init__(problem, rows, sweeping, tolerance)
-        assert isinstance(summing.work, SumRowProducts)
         self.backend = summing.executor.backend
         self.large = large
         self._summing = summing

@@ -1,7 +1,7 @@
 """The passes over panels of columns: one sums the rows' inner products, another maps back."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
@@ -14,19 +14,33 @@ from dridge.design.reading import PanelPass
 from dridge.design.rows import has_missing
 from dridge.engine import Cost, Executor, Task
 from dridge.engine.layouts import tile_lines
+from dridge.engine.passes import Final, Partial
 from dridge.spectral.penalty import Penalty
 from dridge.summaries.centring import RowWeights, centre_tile
-from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
 from dridge.summaries.sparse import shift_full_columns
 from dridge.summaries.statistics import ACCUMULATORS
-from dridge.summaries.triangle import Triangle
 
 _Panel = tuple[slice, Array]
+#: A `Gram` or a `Triangle` for each of the `Sums`, and runs of the unpenalised columns.
+_PartialSums = tuple[tuple[Any, ...], tuple[Matrix, ...]]
+#: A matrix for each band under each weighting, and the unpenalised columns.
+Sums = tuple[list[Matrix], Matrix]
+#: Runs of columns, each with its products and its moments; ZZᵀA; and Σw.
+_PartialProducts = tuple[tuple[Matrix, ...], Matrix, float]
 
 
-class FindMissingRows(PanelPass):
+class Multiplied(NamedTuple):
+    """What `MultiplyColumns` gives."""
+
+    products: Matrix  # ZᵀA
+    back: Matrix  # ZZᵀA
+    x_mean: Mean
+    variances: Vector
+
+
+class FindMissingRows(PanelPass[Mask, Mask]):
     name = "missing rows"
     takes_sparse = True
     uploads = False
@@ -49,7 +63,7 @@ class FindMissingRows(PanelPass):
         return a | b
 
 
-class _OverScaledColumns(PanelPass):
+class _OverScaledColumns(PanelPass[Partial, Final]):
     """Works on Z: the columns over the rows that count, centred and divided by their scales."""
 
     penalty: Penalty
@@ -90,7 +104,7 @@ def _inverse(scale: Vector) -> Vector:
     return np.divide(1, scale, out=np.zeros_like(scale), where=scale != 0)
 
 
-class SumRowProducts(_OverScaledColumns):
+class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
     """ZZᵀ, or its triangle if `stable`, for the means and scales of each of `count` weightings.
 
     With the `band_of` each column, each weighting has a matrix for each band. The pass also gives
@@ -151,26 +165,26 @@ class SumRowProducts(_OverScaledColumns):
             own = np.flatnonzero(band_of == band)
             yield band, scaled if len(own) == len(band_of) else scaled[:, own]
 
-    def result(self) -> tuple[tuple[Gram | Triangle, ...], tuple[Matrix, ...]]:
+    def result(self) -> _PartialSums:
         none = np.zeros((len(self.kept), 0))
         return tuple(total.result() for total in self.sums), (np.hstack([none, *self.unpenalised]),)
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: _PartialSums) -> bool:
         return all(np.isfinite(each.x_squares).all() for each in result[0])
 
     @staticmethod
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: _PartialSums, b: _PartialSums) -> _PartialSums:
         with np.errstate(over="ignore", invalid="ignore"):
             return tuple(x.joined(y) for x, y in zip(a[0], b[0], strict=True)), a[1] + b[1]
 
-    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> Any:
+    def finish(self, total: _PartialSums, counts: dict[str, int], executor: Executor) -> Sums:
         with np.errstate(over="ignore", invalid="ignore"):
             if not all(each.x_squares.sum() < 1e290 for each in total[0]):
                 raise ValueError("The squares of X overflow. Divide it by a large constant.")
         return [each.r if self.stable else each.xx for each in total[0]], np.hstack(total[1])
 
 
-class MultiplyColumns(_OverScaledColumns):
+class MultiplyColumns(_OverScaledColumns[_PartialProducts, Multiplied]):
     """ZᵀA, ZZᵀA if `and_back`, and X's means and variances.
 
     ZᵀA has at most `count` columns. `with_z` puts Zᵀ itself first among them.
@@ -221,21 +235,23 @@ class MultiplyColumns(_OverScaledColumns):
         parts += [to_host(product), mean.origin, mean.offset, variances]
         self.pieces.append(np.column_stack(parts))
 
-    def result(self) -> tuple[tuple[Matrix, ...], Matrix, float]:
+    def result(self) -> _PartialProducts:
         return tuple(self.pieces), to_host(self.back), self.weights.total
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: _PartialProducts) -> bool:
         return all(np.isfinite(piece[:, -1]).all() for piece in result[0])
 
     @staticmethod
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: _PartialProducts, b: _PartialProducts) -> _PartialProducts:
         return a[0] + b[0], a[1] + b[1], a[2]
 
-    def finish(self, total: Any, counts: dict[str, int], executor: Executor) -> Any:
+    def finish(
+        self, total: _PartialProducts, counts: dict[str, int], executor: Executor
+    ) -> Multiplied:
         pieces, back, weight = total
         products = np.concatenate([piece[:, :-3] for piece in pieces])
         origin, offset, variances = np.concatenate([piece[:, -3:] for piece in pieces]).T.copy()
         mean = Mean(weight, origin, offset)
         schema = self.sources["X"].schema
         check_range("X", schema, variances * weight, mean, executor.backend.precision)
-        return products, back, mean, variances
+        return Multiplied(products, back, mean, variances)

@@ -103,7 +103,7 @@ class DualPlan:
             n_matrices += 5 if self.stable else 3
         return n_bytes + array_bytes(matrices=(n_matrices, n, n))
 
-    def _plan_sums(self, count: int) -> Step:
+    def _plan_sums(self, count: int) -> Step[SumRowProducts]:
         problem = self.problem
         bands = problem.config.bands
         n, p = problem.data.X.shape
@@ -153,7 +153,6 @@ class DualPlan:
         n, t = rows.targets.shape
         sizes = [int(test.sum()) for _, (_, test) in splits_of_rows(problem.folds, rows)]
         tests = array_bytes(test_rows=(sum(sizes), n + t), spectra=(len(sizes), n, t + 2))
-        assert isinstance(self.summing.work, SumRowProducts)
         return self._algebra_bytes(self.summing.work.count) + tests <= self.executor.spare
 
     def fastest_bytes(self) -> int:

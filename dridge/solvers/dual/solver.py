@@ -24,7 +24,7 @@ from dridge.spectral.dual import WeightedRows
 from dridge.spectral.one_alpha import dual_at
 
 
-class DualSolver(DirectSolver):
+class DualSolver(DirectSolver[DualPart, DualPlan]):
     """Its `tiling`, if it has one, is "columns"."""
 
     is_dual = True

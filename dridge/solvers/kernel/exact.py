@@ -93,7 +93,7 @@ def _decomposing_memory(executor: Executor, n: int, t: int, beside: int) -> Memo
     return executor.estimate(f"Decomposing the kernel matrix of {n:,} rows", needed)
 
 
-class ExactKernelSolver(DirectSolver):
+class ExactKernelSolver(DirectSolver[KernelPart, _KernelPlan]):
     """Its `tiling`, if it has one, is "columns"."""
 
     alternative = (

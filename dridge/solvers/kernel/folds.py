@@ -12,6 +12,7 @@ from scipy.linalg import blas
 
 from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.linalg.conjugate_gradients import conjugate_gradients
+from dridge.selection.folds import Uses
 from dridge.spectral.dual import DualDecomposition, DualFactor
 
 #: G is as ill-conditioned as K + α. Beyond this, a fold's own decomposition keeps more digits.
@@ -24,7 +25,7 @@ _SPAN = 25
 _ROWS_PER_TARGET = 300
 
 
-def suits(factor: DualFactor, train: Indices, test: Indices, alphas: Vector, t: int) -> bool:
+def suits(factor: DualFactor, train: Uses, test: Uses, alphas: Vector, t: int) -> bool:
     """Whether a split is better served by `LeftOut` than by decomposing its training rows.
 
     `train` and `test` say how often the split uses each row.

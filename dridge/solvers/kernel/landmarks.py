@@ -1,7 +1,5 @@
 """Landmarks: the pass that draws them from the rows, and the features that they give."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,10 +18,10 @@ from dridge.spectral.kernels import Kernel, Tiles, float_rows, on_finite_rows
 from dridge.summaries.mean import Mean
 
 #: The least keys so far in ascending order, their rows, Σ log w, how many are wanted, and X's mean.
-_Draw = tuple[NDArray[np.uint64], Matrix, float, int, Mean]
+Draw = tuple[NDArray[np.uint64], Matrix, float, int, Mean]
 
 
-class DrawLandmarks(RowPass):
+class DrawLandmarks(RowPass[Draw, Draw]):
     """Up to `count` of the rows that count, each as likely as any other, and Σ log w of all.
 
     They are those with the least hash of their position, so chunks and tasks have no say.
@@ -47,7 +45,7 @@ class DrawLandmarks(RowPass):
         self.finite = True
         keys = np.zeros(0, np.uint64)
         rows = np.zeros((0, self.p))
-        self.total: _Draw = (keys, rows, 0.0, self.count, Mean.of_nothing(self.p))
+        self.total: Draw = (keys, rows, 0.0, self.count, Mean.of_nothing(self.p))
 
     def add(self, tile: Tile) -> None:
         X = float_rows(tile.X)
@@ -64,14 +62,14 @@ class DrawLandmarks(RowPass):
         drawn = (keys[best], to_host(X[best]), log_weights, self.count, mean)
         self.total = self.merge(self.total, drawn)
 
-    def result(self) -> _Draw:
+    def result(self) -> Draw:
         return self.total
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: Draw) -> bool:
         return self.finite
 
     @staticmethod
-    def merge(a: _Draw, b: _Draw) -> _Draw:
+    def merge(a: Draw, b: Draw) -> Draw:
         keys = np.concatenate([a[0], b[0]])
         rows = np.concatenate([a[1], b[1]])
         best = np.argsort(keys, kind="stable")[: a[3]]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -23,7 +22,7 @@ from dridge.scans.fused import Reading, read_fused
 from dridge.selection.grid import shared_curve
 from dridge.selection.refining import best_points
 from dridge.solvers.base import Solver
-from dridge.solvers.kernel.landmarks import DrawLandmarks, LandmarkFeatures
+from dridge.solvers.kernel.landmarks import Draw, DrawLandmarks, LandmarkFeatures
 from dridge.solvers.kernel.low_rank import independent_rows
 from dridge.solvers.kernel.system import evidence
 from dridge.solvers.kernel.training import placed, with_gamma_errors
@@ -71,7 +70,7 @@ class NystromSolver(Solver):
 
     def run(self, solve: Callable[[Solver], Solution]) -> Solution:
         """`solve` makes a primal fit. The first kernel with the least error wins."""
-        (_, sample, log_weights, _, mean), _ = self.drawing.run(self.options.seed)
+        _, sample, log_weights, _, mean = self.drawing.run(self.options.seed)
         log_weights_of_targets = self._log_weights(log_weights)
         errors = []
         for kernel in self.options.candidates:
@@ -92,8 +91,8 @@ class NystromSolver(Solver):
         if problem.patterns is None or "sample_weight" not in problem.data.sources:
             return sums
 
-        def note(columns: Indices, found: Any) -> None:
-            sums[columns] = found[0][2]
+        def note(columns: Indices, found: Draw) -> None:
+            sums[columns] = found[2]
 
         readings = []
         for part in problem.parts():

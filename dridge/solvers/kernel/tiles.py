@@ -10,6 +10,7 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Matrix, to_host
 from dridge.core.memory import array_bytes
 from dridge.engine import Cost, Executor, Pass, Task
+from dridge.engine.passes import Final, Partial
 from dridge.sources.common.base import Readable
 from dridge.spectral.kernels import Kernel, Tiles, tile_bytes, tile_side
 
@@ -32,7 +33,7 @@ class _Numbers(Readable):
         return str(self.shape)
 
 
-class _OverTiles(Pass):
+class _OverTiles(Pass[Partial, Final]):
     """For rows of this `shape`, and a result of t columns."""
 
     name = "kernel tiles"
@@ -78,7 +79,7 @@ class _OverTiles(Pass):
                 yield rows, columns, tiles.tile(bands[i], bands[j])
 
 
-class BuildKernelMatrix(_OverTiles):
+class BuildKernelMatrix(_OverTiles[int, int]):
     """Its tasks write k(X, X) into the caller's matrix, so they must run in this process."""
 
     def start(self, task: Task, kernel: Kernel, X: Matrix, matrix: Matrix) -> None:
@@ -96,7 +97,7 @@ class BuildKernelMatrix(_OverTiles):
         return 0
 
 
-class MultiplyKernel(_OverTiles):
+class MultiplyKernel(_OverTiles[Matrix, Matrix]):
     """k(X, X) · right, from tiles that are made, used twice and thrown away."""
 
     def start(self, task: Task, kernel: Kernel, X: Matrix, right: Matrix) -> None:

@@ -9,7 +9,7 @@ from dridge.core.arrays import Array, Indices, Vector, to_host
 from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.design.data import Data
-from dridge.engine import Task
+from dridge.engine import Executor, Task
 from dridge.selection.folds import Folds
 from dridge.solvers.krylov.passes import ShiftedTile, VectorPass
 from dridge.summaries.centring import RowWeights, centre_tile
@@ -85,7 +85,7 @@ class ColumnMoments:
         )
 
 
-class MeasureColumns(VectorPass):
+class MeasureColumns(VectorPass[ColumnMoments, tuple[ColumnMoments, int]]):
     """Takes the `ColumnMoments`. The later passes meet no bad value."""
 
     def __init__(self, data: Data, folds: Folds | None = None) -> None:
@@ -142,6 +142,11 @@ class MeasureColumns(VectorPass):
 
     def is_finite(self, result: ColumnMoments) -> bool:
         return all(np.isfinite(each.squares).all() for each in (result.sets[0].x, result.sets[0].y))
+
+    def finish(
+        self, total: ColumnMoments, counts: dict[str, int], executor: Executor
+    ) -> tuple[ColumnMoments, int]:
+        return total, self.count_dropped(counts, executor)
 
     def identity(self, *arguments: object) -> object:
         folds = self.folds

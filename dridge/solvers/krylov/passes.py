@@ -16,6 +16,7 @@ from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Task
 from dridge.engine.kept import Kept, Piece
 from dridge.engine.layouts import LONG_TILE, tile_lines
+from dridge.engine.passes import Final, Partial
 from dridge.selection.folds import Folds
 
 
@@ -36,7 +37,7 @@ class ShiftedTile(NamedTuple):
         return sum(each.nbytes for each in (*parts, *self[1:]) if each is not None)
 
 
-class VectorPass(RowPass):
+class VectorPass(RowPass[Partial, Final]):
     """Works on `count` vectors as long as a row of X."""
 
     takes_sparse = True

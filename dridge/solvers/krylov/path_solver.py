@@ -19,7 +19,7 @@ from dridge.selection.grid import even_grid
 from dridge.selection.refining import Minima
 from dridge.selection.search import Search
 from dridge.solvers.krylov.moments import ColumnMoments
-from dridge.solvers.krylov.products import MultiplyGram, MultiplyTargets, ScoreSplits
+from dridge.solvers.krylov.products import MultiplyGram, MultiplyTargets, Products, ScoreSplits
 from dridge.solvers.krylov.reading import reader, width_of
 from dridge.solvers.krylov.remarks import estimated, report_doubts
 from dridge.solvers.krylov.search import PathSearch, SearchGrid, Sizes
@@ -238,7 +238,7 @@ class KrylovPathSolver(KrylovSolver):
         narrow = width_of(share.narrow)
         wide = width_of(share.wide)
 
-        def gram(origin: Vector, vectors: Matrix, *others: object) -> object:
+        def gram(origin: Vector, vectors: Matrix, *others: object) -> Products:
             step = share.narrow if vectors.shape[1] <= narrow else share.wide
             return run(step, origin, vectors, *others)
 

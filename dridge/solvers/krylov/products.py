@@ -4,15 +4,15 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from functools import reduce
 from operator import iadd
-from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from dridge.backends import Backend
-from dridge.core.arrays import Array, Indices, Matrix, Vector, spans, to_host
+from dridge.core.arrays import Array, Floats, Indices, Matrix, Vector, spans, to_host
 from dridge.core.memory import array_bytes
 from dridge.engine import Cost, Task
+from dridge.engine.passes import Final, Partial
 from dridge.selection.scoring import ScoreAccumulator, ScoreTotals
 from dridge.solvers.krylov.passes import ShiftedTile, VectorPass
 from dridge.summaries.mean import Mean
@@ -22,8 +22,13 @@ NO_SPLITS = np.zeros(0, np.intp)
 #: The values of a dense tile that are converted and multiplied at a time.
 _PANEL = 80_000
 
+#: XᵀWR, and the sums of the columns of WR.
+Products = tuple[Matrix, Vector]
+#: The squared errors of each split, and its totals for a score.
+Tested = tuple[Floats, tuple[ScoreTotals, ...]]
 
-class _Shifted(VectorPass):
+
+class _Shifted(VectorPass[Partial, Final]):
     """Works on X less an origin."""
 
     def _begin(self, task: Task, origin: Vector) -> None:
@@ -69,7 +74,7 @@ class _Panels:
             yield columns, out
 
 
-class _TransposedProduct(_Shifted):
+class _TransposedProduct(_Shifted[Products, Products]):
     """Sums XᵀWR and the columns of WR, for some `values` R of each row.
 
     The first columns of R count only the training rows of their `splits`.
@@ -100,11 +105,11 @@ class _TransposedProduct(_Shifted):
                 self.task.backend.add_product(self.total, panel, xp.ascontiguousarray(values))
         self.sums += xp.ones(len(values)).dot(values)
 
-    def result(self) -> tuple[Matrix, Vector]:
+    def result(self) -> Products:
         return to_host(self.total), to_host(self.sums)
 
     @staticmethod
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: Products, b: Products) -> Products:
         return a[0] + b[0], a[1] + b[1]
 
 
@@ -153,7 +158,7 @@ class MultiplyTargets(_TransposedProduct):
         return xp.hstack(values)
 
 
-class ScoreSplits(_Shifted):
+class ScoreSplits(_Shifted[Tested, Tested]):
     """Σ w e² over each split's test rows, of shape (splits, alphas, t), and its `ScoreTotals`.
 
     Each split has coefficients of shape (p, alphas · t), the mean of their predictions in its
@@ -206,9 +211,9 @@ class ScoreSplits(_Shifted):
             shares = xp.asarray(shares)
             self.errors[number] += shares.dot(errors.reshape(len(errors), -1)).reshape(-1, self.t)
 
-    def result(self) -> tuple[Matrix, tuple[ScoreTotals, ...]]:
+    def result(self) -> Tested:
         return to_host(self.errors), tuple(self.tallies)
 
     @staticmethod
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: Tested, b: Tested) -> Tested:
         return a[0] + b[0], tuple(x + y for x, y in zip(a[1], b[1], strict=True))

@@ -16,6 +16,7 @@ from dridge.design.data import Data
 from dridge.engine import Cost, Executor, Step, Task
 from dridge.engine.kept import Kept, Piece
 from dridge.engine.layouts import LONG_TILE
+from dridge.engine.passes import Final, Partial
 from dridge.engine.placement import find_holders
 from dridge.engine.progress import pass_counter
 from dridge.selection.folds import Folds
@@ -25,7 +26,7 @@ from dridge.sources.arrays.memory import ArraySource
 from dridge.summaries.sparse import less_row
 
 
-class _KeepTiles(VectorPass):
+class _KeepTiles(VectorPass[Piece, Piece]):
     """Copies the tiles, in their stored dtypes. They go to the GPU only if they can stay there.
 
     A sparse one has its origin taken out here, since that takes longer than its products.
@@ -56,8 +57,7 @@ class _KeepTiles(VectorPass):
         return Piece(self.kept, sum(tile.nbytes for tile in self.kept))
 
 
-def width_of(step: Step) -> int:
-    assert isinstance(step.work, VectorPass)
+def width_of(step: Step[VectorPass]) -> int:
     return step.work.count
 
 
@@ -85,7 +85,7 @@ class Reader:
         folds: Folds | None,
         column_moments: ColumnMoments,
         origin: Vector,
-        steps: list[Step],
+        steps: list[Step[VectorPass]],
     ) -> bool:
         """Read `data` for all the `steps`, the usual one first. False if there is no room."""
         executor = self._runner
@@ -108,7 +108,6 @@ class Reader:
         )
         replanned = {}
         for step in steps:
-            assert isinstance(step.work, VectorPass)
             new = step.executor.holding(held).plan(step.work.on(kept, *lines))
             if not new.memory.fits:
                 return False
@@ -127,10 +126,10 @@ class Reader:
         )
         return True
 
-    def run(self, step: Step, *arguments: object) -> Any:
+    def run(self, step: Step[VectorPass[Partial, Final]], *arguments: object) -> Final:
         if id(step) not in self._steps:
             self._steps[id(step)] = _quiet(step)
-        result, _ = self._steps[id(step)].run(*arguments)
+        result = self._steps[id(step)].run(*arguments)
         self.count += 1
         self._bar.update()
         return result

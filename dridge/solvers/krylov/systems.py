@@ -9,7 +9,7 @@ out too.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -18,6 +18,7 @@ from dridge.core.arrays import Indices, Matrix, Vector, spans
 from dridge.core.errors import advice
 from dridge.selection.unestimable import UnestimableError
 from dridge.solvers.krylov.moments import Centre, ColumnMoments
+from dridge.solvers.krylov.products import Products, Tested
 from dridge.spectral.penalty import Penalty
 from dridge.spectral.tikhonov import SparsePenalty
 from dridge.summaries.mean import Mean
@@ -29,9 +30,9 @@ _NULL = 1e-13
 class Passes(NamedTuple):
     """Each takes the arguments of its pass, and gives the result."""
 
-    gram: Callable[..., Any]
-    targets: Callable[..., Any]
-    score: Callable[..., Any]
+    gram: Callable[..., Products]
+    targets: Callable[..., Products]
+    score: Callable[..., Tested]
     width: int  #: the most vectors that `gram` and `targets` take
 
 
@@ -190,7 +191,7 @@ class Systems:
             coef[..., self.unpenalised] += along @ self.whiteners[number].T
         return coef
 
-    def test(self, solutions: Matrix, alphas: Indices, kind: str | None) -> Any:
+    def test(self, solutions: Matrix, alphas: Indices, kind: str | None) -> Tested:
         """What `ScoreSplits` gives at some alphas of solutions of shape (splits · t, alphas, p)."""
         fits = []
         for number, own in enumerate(spans(len(solutions), self.t), 1):

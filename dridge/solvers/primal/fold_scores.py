@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -24,9 +23,10 @@ from dridge.spectral.spectrum import Spectrum
 from dridge.summaries.statistics import statistics_bytes
 
 Trainings = dict[int, Decomposition]  #: by the number of their split, in order
+_Totals = tuple[ScoreTotals, ...]
 
 
-class PredictFolds(RowPass):
+class PredictFolds(RowPass[_Totals, _Totals]):
     """Gives a `ScoreTotals` for each of up to `count` splits."""
 
     name = "held-out predictions"
@@ -64,8 +64,7 @@ class PredictFolds(RowPass):
             work=array_bytes(errors=(self.n_alphas, t)),
         )
 
-    def identity(self, *arguments: Any) -> object:
-        folds, trainings, alphas = arguments
+    def identity(self, folds: Folds, trainings: Trainings, alphas: Vector) -> object:
         listed = [each.segment_of_unit for each in folds.listed]
         scales = {number: fit.basis.scale for number, fit in trainings.items()}
         return listed, folds.unit_of_group, folds.edges, scales, alphas
@@ -106,15 +105,15 @@ class PredictFolds(RowPass):
                 accumulator.add(path_errors(u, y, factors[:, some], projections, task))
             self.tallies[number] += accumulator.result()
 
-    def result(self) -> tuple[ScoreTotals, ...]:
+    def result(self) -> _Totals:
         return tuple(self.tallies.values())
 
     @staticmethod
-    def merge(a: tuple[ScoreTotals, ...], b: tuple[ScoreTotals, ...]) -> tuple[ScoreTotals, ...]:
+    def merge(a: _Totals, b: _Totals) -> _Totals:
         return tuple(x + y for x, y in zip(a, b, strict=True))
 
 
-def plan_fold_scores(executor: Executor, problem: Problem) -> Step:
+def plan_fold_scores(executor: Executor, problem: Problem) -> Step[PredictFolds]:
     """One more pass, or one for as many splits as fit the budget."""
     return largest_batch(
         lambda count: executor.plan(PredictFolds(problem, count)), problem.n_splits
@@ -124,8 +123,7 @@ def plan_fold_scores(executor: Executor, problem: Problem) -> Step:
 class FoldScores:
     """Makes test sets that are scored on their rows, all those that wait in one pass."""
 
-    def __init__(self, planned: Step, problem: Problem) -> None:
-        assert isinstance(planned.work, PredictFolds)
+    def __init__(self, planned: Step[PredictFolds], problem: Problem) -> None:
         self.count = planned.work.count  #: no more test sets than this may wait
         self._step = planned.of(PredictFolds(problem, self.count))
         self._problem = problem
@@ -142,7 +140,7 @@ class FoldScores:
             problem = self._problem
             scoring = problem.config.search.scoring
             assert scoring is not None
-            tallies, _ = self._step.run(problem.folds, self._waiting, alphas)
+            tallies = self._step.run(problem.folds, self._waiting, alphas)
             for each, tally in zip(self._waiting, tallies, strict=True):
                 self._losses[each] = scoring.of_tally(tally, problem.data.targets.width)
             self._waiting = {}

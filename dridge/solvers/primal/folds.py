@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -13,30 +12,32 @@ from dridge.design.data import Data
 from dridge.design.reading import Tile, rows_of
 from dridge.engine import Executor, Step, Task, largest_batch
 from dridge.scans.fused import Reading
-from dridge.scans.summarize import Summarize, labelled
+from dridge.scans.summarize import Summarizing, labelled
 from dridge.selection.folds import Folds, SplitTable
 from dridge.solvers.primal.splits import Segments, SplitStatistics, splits_of_segments, total
-from dridge.summaries.statistics import Statistics, statistics_bytes
+from dridge.summaries.classes import ClassSummarizer
+from dridge.summaries.statistics import Statistics, Summarizer, statistics_bytes
 
 
-class SummarizeSegments(Summarize):
+class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
     def __init__(self, data: Data, solver: str, folds: Folds, n_segments: int) -> None:
         super().__init__(data, solver, groups=folds.groups is not None)
         self.name = f"{solver} folds"
         self.n_segments = n_segments
         self.folds = dataclasses.replace(folds, listed=())
 
-    def start(self, task: Task, tables: list[SplitTable]) -> None:  # type: ignore[override]
+    def start(self, task: Task, tables: list[SplitTable]) -> None:
         self.tables = tables
         self.task = task
         self.xp = task.backend.xp
-        self.segments: list[Any] = [None] * sum(table.n_segments for table in tables)
+        self.segments: list[Summarizer | ClassSummarizer | None] = [None] * sum(
+            table.n_segments for table in tables
+        )
 
     def add(self, tile: Tile) -> None:
         for segment, rows in self._rows_by_segment(tile):
-            summarizer = self.segments[segment] = self.segments[segment] or self.new_summarizer(
-                self.task
-            )
+            summarizer = self.segments[segment] or self.new_summarizer(self.task)
+            self.segments[segment] = summarizer
             summarizer.add(*(rows_of(each, rows) for each in (tile.X, tile.Y, tile.weights)))
 
     def _rows_by_segment(self, tile: Tile) -> Iterator[tuple[int, Array | slice]]:
@@ -78,15 +79,20 @@ class SummarizeSegments(Summarize):
     def result(self) -> Segments:
         return tuple(None if each is None else each.result() for each in self.segments)
 
-    def is_finite(self, result: Any) -> bool:
+    def is_finite(self, result: Segments) -> bool:
         return all(segment is None or segment.is_finite for segment in result)
 
     @staticmethod
     def merge(a: Segments, b: Segments) -> Segments:
         return tuple(x + y if x and y else x or y for x, y in zip(a, b, strict=True))
 
-    def identity(self, *arguments: Any) -> object:
-        return [(t.first, t.segment_of_unit) for t in arguments[0]], self.folds.unit_of_group
+    def finish(
+        self, total: Segments, counts: dict[str, int], executor: Executor
+    ) -> tuple[Segments, int]:
+        return total, self.count_dropped(counts, executor)
+
+    def identity(self, tables: list[SplitTable]) -> object:
+        return [(t.first, t.segment_of_unit) for t in tables], self.folds.unit_of_group
 
 
 class FoldPlan:
@@ -106,13 +112,12 @@ class FoldPlan:
             n_kept = n_segments + math.ceil(math.log2(n_segments + 1)) + 5
             return finish + n_kept * one + folds.nbytes
 
-        def plan(n_segments: int) -> Step:
+        def plan(n_segments: int) -> Step[SummarizeSegments]:
             held = folds.nbytes if n_segments == all_segments else folds.nbytes + 3 * one
             work = SummarizeSegments(data, solver, folds, n_segments)
             return executor.holding(held).plan(work, solving_bytes(n_segments) - held)
 
         self.step = largest_batch(plan, all_segments, max(fewest, 3))
-        assert isinstance(self.step.work, SummarizeSegments)
         self.n_segments = self.step.work.n_segments
         self.finish = solving_bytes(self.n_segments)
         self.memory = self.step.memory
@@ -148,7 +153,9 @@ class FoldPlan:
 class SegmentSplits:
     """Yields the statistics of each split, and makes the passes that are needed for that."""
 
-    def __init__(self, step: Step, passes: list[list[SplitTable]], first: Segments) -> None:
+    def __init__(
+        self, step: Step[SummarizeSegments], passes: list[list[SplitTable]], first: Segments
+    ) -> None:
         self._step = step
         self._passes = passes
         self._first: Segments | None = first

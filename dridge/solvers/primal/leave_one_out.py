@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -31,9 +30,10 @@ _REFIT_WORK = 10**8
 #: The copies of the statistics that such rows take.
 _OUTLIER_COPIES = 8
 
-#: Σ w e² for each alpha and target, the (X, Y, weights, numbers) of rows left out of it, and what
-#: a scoring needs of the others.
-_Result = tuple[Matrix, tuple[tuple[Any, ...], ...], ScoreTotals]
+#: Some rows' X, Y, weights and numbers.
+_SetAside = tuple[Matrix, Matrix, Vector, Indices]
+#: Σ w e² for each alpha and target, the rows left out of it, and a scoring's totals of the rest.
+_Result = tuple[Matrix, tuple[_SetAside, ...], ScoreTotals]
 
 
 def path_errors(u: Array, y: Array, factors: Array, projections: Array, task: Task) -> Array:
@@ -47,7 +47,7 @@ def path_errors(u: Array, y: Array, factors: Array, projections: Array, task: Ta
     return xp.subtract(y[:, None, :], errors, out=errors)
 
 
-class LeaveOneOut(RowPass):
+class LeaveOneOut(RowPass[_Result, _Result]):
     name = "leave-one-out"
     takes_sparse = True
 
@@ -83,8 +83,7 @@ class LeaveOneOut(RowPass):
             work=sums,
         )
 
-    def identity(self, *arguments: Any) -> object:
-        fit, alphas, _ = arguments
+    def identity(self, fit: Decomposition, alphas: Vector, least_gap: float) -> object:
         return fit.basis.scale, alphas
 
     def start(self, task: Task, fit: Decomposition, alphas: Vector, least_gap: float) -> None:
@@ -98,7 +97,7 @@ class LeaveOneOut(RowPass):
         self.projections = xp.asarray(spectrum.projections)
         self.smallest = int(np.argmin(alphas))
         self.total = xp.zeros((len(alphas), self.t))
-        self.set_aside: list[tuple[Any, ...]] = []
+        self.set_aside: list[_SetAside] = []
         self.task = task
         self.tally = ScoreTotals()
 
@@ -224,11 +223,9 @@ class LeftOutRows:
         finish = partial(self._curve, fit, alphas, least_gap)
         return Reading(step, (fit, alphas, least_gap), finish, self.subset)
 
-    def _curve(
-        self, fit: Decomposition, alphas: Vector, least_gap: float, found: tuple[_Result, int]
-    ) -> Curve:
+    def _curve(self, fit: Decomposition, alphas: Vector, least_gap: float, found: _Result) -> Curve:
         """The mean of w e² over the leave-one-out residuals, or minus their score."""
-        (total, set_aside, tally), _ = found
+        total, set_aside, tally = found
         n = fit.spectrum.n_samples
         scoring = self.scoring
         statistics = self.statistics
@@ -252,7 +249,12 @@ class LeftOutRows:
         return self._last_others[1]
 
     def _with_outliers(
-        self, fit: Decomposition, alphas: Vector, total: Matrix, set_aside: Any, least_gap: float
+        self,
+        fit: Decomposition,
+        alphas: Vector,
+        total: Matrix,
+        set_aside: Sequence[_SetAside],
+        least_gap: float,
     ) -> tuple[Curve, ScoreTotals]:
         n = fit.spectrum.n_samples
         accuracy = fit.accuracy
