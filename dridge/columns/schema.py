@@ -381,7 +381,7 @@ class Schema:
         if _is_reordering(self.numbers, new.numbers):
             raise ValueError(
                 f"{name} has the numbered columns of {owner} in another order. Put them in the "
-                f"order {quoted(self.numbers)}."
+                f"order {quoted(np.asarray(self.numbers))}."
             )
         if not (self.dims and new.dims):
             return
