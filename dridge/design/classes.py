@@ -7,11 +7,17 @@ import numpy as np
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Indices, Labels, Vector, to_host
+from dridge.core.memory import array_bytes
 from dridge.design.columns import ColumnRange
 from dridge.design.data import Data
-from dridge.design.labels import LABEL_BYTES, positions
+from dridge.design.labels import ABSENT, LABEL_BYTES, UNKNOWN, positions
 from dridge.design.transformed import Transform, Transformed
 from dridge.sources import Source
+
+
+def _lookup_bytes(classes: Labels) -> int:
+    """The memory for finding one label among the `classes`."""
+    return LABEL_BYTES + array_bytes(classes.dtype, copies_of_label=3)
 
 
 @dataclasses.dataclass
@@ -24,7 +30,7 @@ class ClassTargets(Transform):
     def __post_init__(self) -> None:
         count = len(self.classes)
         self.schema = Schema(count if count > 2 or self.multilabel else 1)
-        self.line_bytes = 16 * self.schema.width + LABEL_BYTES + 3 * self.classes.itemsize
+        self.line_bytes = _lookup_bytes(self.classes) + array_bytes(targets=(2, self.schema.width))
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
         labels = to_host(blocks[0])
@@ -33,9 +39,10 @@ class ClassTargets(Transform):
             return np.where(given == -1, given, 2 * given - 1)
         at = positions(self.classes, labels[:, 0])
         if len(self.classes) == 2:
+            # ABSENT and UNKNOWN are negative, and so take the last two.
             return np.array([-1.0, 1.0, np.nan, 0.0])[at, None]
         targets = np.where(at[:, None] == np.arange(columns.start, columns.stop), 1.0, -1.0)
-        targets[at == -2] = np.nan
+        targets[at == ABSENT] = np.nan
         return targets
 
     def in_terms_of(self, fewer: "ClassTargets") -> tuple[Indices, Vector]:
@@ -54,11 +61,11 @@ class ClassNumbers(Transform):
     schema = Schema(1, 1)
 
     def __post_init__(self) -> None:
-        self.line_bytes = LABEL_BYTES + 3 * self.classes.itemsize
+        self.line_bytes = _lookup_bytes(self.classes)
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
         at = positions(self.classes, to_host(blocks[0])[:, 0])[:, None]
-        return np.where(at == -2, np.nan, np.where(at == -1, len(self.classes), at))
+        return np.where(at == ABSENT, np.nan, np.where(at == UNKNOWN, len(self.classes), at))
 
 
 def numbered(labels: Source, classes: Labels) -> Source:
@@ -70,10 +77,10 @@ def numbers_behind(y: Source) -> Source | None:
     columns = slice(None)
     if isinstance(y, Transformed) and isinstance(y.transform, ColumnRange):
         first = y.transform.first_column
-        y, columns = y.inputs[0], slice(first, first + y.shape[1])
-    if not (isinstance(y, Transformed) and isinstance(coding := y.transform, ClassTargets)):
-        return None
-    if coding.multilabel or len(coding.classes) < 3:
+        columns = slice(first, first + y.shape[1])
+        y = y.inputs[0]
+    coding = y.transform if isinstance(y, Transformed) else None
+    if not isinstance(coding, ClassTargets) or coding.multilabel or len(coding.classes) < 3:
         return None
     return numbered(y.inputs[0], coding.classes[columns])
 

@@ -7,6 +7,7 @@ import numpy as np
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array
+from dridge.core.memory import array_bytes
 from dridge.design.transformed import Transform, Transformed
 from dridge.sources import Source
 
@@ -20,7 +21,9 @@ class ColumnRange(Transform):
 
     def __post_init__(self) -> None:
         self.keeps_sparse = not self.reads_rows
-        self.line_bytes = self.reads_rows * 9 * self.schema.width
+        if self.reads_rows:
+            width = self.schema.width
+            self.line_bytes = array_bytes(kept=width) + array_bytes(bool, is_nan=width)
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
         (block,) = blocks

@@ -3,7 +3,7 @@
 The means are found just before X is first read, so a fit that is refused has not read it.
 """
 
-from typing import Any, Self
+from typing import Self
 
 import dask.array as da
 import numpy as np
@@ -12,6 +12,7 @@ from scipy.sparse import issparse
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Vector, module_of
+from dridge.core.memory import array_bytes
 from dridge.design.means import find_means, laid_out_like
 from dridge.design.transformed import Transform, Transformed
 from dridge.engine import Executor
@@ -28,7 +29,7 @@ class Filling(Transform):
     def __init__(self, schema: Schema, means: Vector | None) -> None:
         self.schema = schema
         self.means = means  #: NaN for a column that was never present, which is 0 throughout
-        self.shared_bytes = 8 * schema.width
+        self.shared_bytes = array_bytes(means=schema.width)
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
         assert self.means is not None
@@ -62,7 +63,8 @@ class Imputed(Transformed):
 
     def working_bytes(self, axis: int) -> int:
         width = self.shape[1 - axis]
-        return self.X.working_bytes(axis) + 10 * width
+        filling = array_bytes(filled=width) + array_bytes(bool, masks=(2, width))
+        return self.X.working_bytes(axis) + filling
 
     def edge_before(self, axis: int, position: int) -> int:
         return self.X.edge_before(axis, position)
@@ -83,7 +85,7 @@ class Imputed(Transformed):
             other.weights = self.weights.for_cluster(0)  # a worker may have to find the means
         return other
 
-    def wrap(self, result: Array | da.Array, columns: Schema) -> Any:
+    def wrap(self, result: Array | da.Array, columns: Schema) -> object:
         return self.X.wrap(result, columns)
 
 

@@ -1,12 +1,12 @@
 """The rows, or the columns, that a selection takes: how users name them, and where they lie."""
 
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dridge.core.arrays import Indices, is_instance, to_host
+from dridge.core.arrays import Indices, Labels, is_instance, to_host
 from dridge.core.errors import quoted
 from dridge.sources import Source
 from dridge.sources.common.row_ids import loaded
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Positions = range | Indices
 
 
-def positions_of(given: Any, length: int, labels: Any, what: str, name: str) -> Positions:
+def positions_of(given: Any, length: int, labels: object, what: str, name: str) -> Positions:
     """`given` as the parameter `what` of `select`. `labels` is None if the input has none."""
     if given is None:
         return range(length)
@@ -61,7 +61,7 @@ def positions_of(given: Any, length: int, labels: Any, what: str, name: str) -> 
     return values.astype(np.intp) % max(length, 1)
 
 
-def _check_within(positions: NDArray[Any], length: int, what: str, name: str) -> None:
+def _check_within(positions: NDArray[np.integer], length: int, what: str, name: str) -> None:
     outside = (positions < -length) | (positions >= length)
     if outside.any():
         raise ValueError(
@@ -70,12 +70,12 @@ def _check_within(positions: NDArray[Any], length: int, what: str, name: str) ->
         )
 
 
-def _plain(given: object) -> NDArray[Any]:
+def _plain(given: object) -> Labels:
     values = np.atleast_1d(to_host(given))
     return np.array(values.tolist()) if values.dtype.kind in "OT" else values
 
 
-def check_mask(given: Any, labels: Any, what: str, name: str) -> None:
+def check_mask(given: object, labels: object, what: str, name: str) -> None:
     """Refuse `given` if it is a mask that has some of these `labels` at other places."""
     own = _labels_of_mask(given)
     if own is None or labels is None or _plain(given).dtype.kind != "b":
@@ -84,7 +84,7 @@ def check_mask(given: Any, labels: Any, what: str, name: str) -> None:
         from dridge.sources.frames.indexes import check_mask_order
 
         check_mask_order(own, labels, what, name)
-    elif given.ndim == 1 and labels.are_ids(own, "the mask"):
+    elif own.ndim == 1 and labels.are_ids(own, "the mask"):
         rows = labels.rows_in(own, "the mask")
         if not np.array_equal(rows, np.arange(len(own))):
             raise ValueError(
@@ -113,7 +113,7 @@ def _sliced(given: slice, length: int, what: str) -> range:
         ) from None
 
 
-def _by_label(wanted: NDArray[Any], labels: object, what: str, name: str) -> Indices:
+def _by_label(wanted: Labels, labels: object, what: str, name: str) -> Indices:
     labels = loaded(labels)
     if labels is None:
         raise ValueError(
@@ -157,6 +157,14 @@ def as_index(positions: Positions) -> slice | Indices:
     if isinstance(positions, range):
         return slice(positions.start, positions.stop, positions.step)
     return positions
+
+
+class Piece(NamedTuple):
+    """A stretch of a source that is read for some lines of a selection."""
+
+    span: slice
+    taken: Indices | None  #: the lines to take from it, or None for all
+    places: Indices | None  #: where those go, or None if the pieces give them in order
 
 
 class Indexer:
@@ -203,23 +211,21 @@ class Indexer:
 
     def runs(self, own: slice) -> list[slice]:
         """Stretches of the source that hold these lines, with no chunk that has none of them."""
-        return [span for span, _, _ in self.pieces(own, self.full)]
+        return [piece.span for piece in self.pieces(own, self.full)]
 
-    def pieces(self, own: slice, longest: int) -> list[tuple[slice, Indices | None, Any]]:
-        """Stretches of the source to read for these lines, in rising order.
-
-        Each comes with the lines to take from it, or None for all; and with where among `own` those
-        go, or None if the stretches give them in order.
-        """
+    def pieces(self, own: slice, longest: int) -> list[Piece]:
+        """Those to read for these lines, in rising order."""
         wanted = self.positions[own]
         if self.is_run:
-            return [(slice(wanted[0], wanted[-1] + 1), None, None)]
+            return [Piece(slice(wanted[0], wanted[-1] + 1), None, None)]
         wanted = as_indices(wanted)
         order = None if (wanted[1:] >= wanted[:-1]).all() else np.argsort(wanted, kind="stable")
         rising = wanted if order is None else wanted[order]
         found = []
-        gaps: Any = [] if self.stored_edges is None else np.diff(self._chunks(rising)) > 1
-        for start, end in pairwise([0, *(np.flatnonzero(gaps) + 1).tolist(), len(rising)]):
+        after_gaps = []
+        if self.stored_edges is not None:
+            after_gaps = (np.flatnonzero(np.diff(self._chunks(rising)) > 1) + 1).tolist()
+        for start, end in pairwise([0, *after_gaps, len(rising)]):
             while start < end:
                 first = int(rising[start])
                 limit = self._chunk_edge(first, first + longest)
@@ -228,7 +234,7 @@ class Indexer:
                 taken = rising[start:stop] - first
                 is_all = span.stop - first == len(taken) and bool((np.diff(taken) == 1).all())
                 places = None if order is None else order[start:stop]
-                found.append((span, None if is_all else taken, places))
+                found.append(Piece(span, None if is_all else taken, places))
                 start = stop
         return found
 

@@ -1,7 +1,6 @@
 """The view that turns the codes of a categorical column into a column of 0 and 1 for each level."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -9,9 +8,10 @@ import scipy.sparse
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array
+from dridge.core.memory import array_bytes
 from dridge.design.side_by_side import SideBySide
 from dridge.design.transformed import Transform, Transformed
-from dridge.engine import MemoryEstimate
+from dridge.engine import Executor, MemoryEstimate
 from dridge.sources import Source
 from dridge.sources.common.tabular import Coding, Tabular
 
@@ -28,10 +28,11 @@ class Indicators(Transform):
         schema = self.schema
         self.places, self.codes = schema.coded_columns()
         self.makes_sparse = schema.width > 4 * len(self.places)
-        self.line_bytes = 48 * len(self.places)
+        self.line_bytes = array_bytes(sparse_row_and_copies=(6, len(self.places)))
         if not self.makes_sparse:
-            self.line_bytes += 8 * schema.width
-        self.line_bytes += 48 * schema.width * self.spreads_nulls
+            self.line_bytes += array_bytes(dense_row=schema.width)
+        if self.spreads_nulls:
+            self.line_bytes += array_bytes(row_of_nans_and_copies=(6, schema.width))
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
         (block,) = blocks
@@ -45,8 +46,8 @@ class Indicators(Transform):
         tile = scipy.sparse.csr_array(
             (values.ravel(), indices.ravel(), starts), (len(block), width)
         )
-        if self.spreads_nulls and (nulls := np.isnan(codes)).any():
-            tile = tile + scipy.sparse.csr_array(nulls) @ self._nan_in_each_level()
+        if self.spreads_nulls and np.isnan(codes).any():
+            tile = tile + scipy.sparse.csr_array(np.isnan(codes)) @ self._nan_in_each_level()
         tile = tile if columns == slice(0, width) else tile[:, columns]
         return tile if self.makes_sparse else tile.toarray()
 
@@ -87,15 +88,15 @@ class WithoutLevels(Transformed):
     def label_bytes(self) -> int:
         return max(int(self.memory.least), super().label_bytes)
 
-    def prepare(self, executor: Any, axis: int) -> None:
+    def prepare(self, executor: Executor, axis: int) -> None:
         self.memory.require("Or leave that column out.")
 
 
 def codes_behind(X: Source) -> Source | None:
     """X with codes for its categories, if it has any and is nothing else but dense numbers."""
+    if isinstance(X, Transformed) and isinstance(X.transform, Indicators):
+        return None if X.transform.has_blanks else X.inputs[0]
     if not isinstance(X, SideBySide):
-        if isinstance(X, Transformed) and isinstance(X.transform, Indicators):
-            return None if X.transform.has_blanks else X.inputs[0]
         return None
     blocks = {k: codes_behind(b) if b.schema.categorical else b for k, b in X.blocks.items()}
     usable = {k: block for k, block in blocks.items() if block is not None and not block.sparse}

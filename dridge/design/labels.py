@@ -1,13 +1,15 @@
 """Labels, such as classes and groups, which may be numbers, text, dates or Python objects."""
 
-from typing import Any
-
 import numpy as np
 
 from dridge.core.arrays import Indices, Labels, Mask
 
 #: The working memory for each label of a tile, beyond a few copies of it as it is stored.
 LABEL_BYTES = 96
+
+#: What `positions` gives for a label that is not among the known ones, and for a missing label.
+UNKNOWN = -1
+ABSENT = -2
 
 
 def is_absent(labels: Labels) -> Mask:
@@ -18,8 +20,11 @@ def is_absent(labels: Labels) -> Mask:
 
 
 def _is_absent(label: object) -> bool:
+    if label is None:
+        return True
     # NA compares as NA, which is not True and refuses to be a bool.
-    return label is None or not isinstance(same := label == label, bool | np.bool_) or not same
+    is_itself = label == label
+    return not (isinstance(is_itself, bool | np.bool_) and is_itself)
 
 
 def factorize(labels: Labels) -> tuple[Labels, Indices]:
@@ -28,7 +33,7 @@ def factorize(labels: Labels) -> tuple[Labels, Indices]:
     Python objects are told apart by their hashes, so that only the distinct ones are converted.
     """
     if labels.dtype.kind in "OT":
-        seen: dict[Any, int] = {}
+        seen: dict[object, int] = {}
         codes = np.array([seen.setdefault(each, len(seen)) for each in labels.tolist()], np.intp)
         distinct = np.fromiter(seen, object, len(seen))
     else:
@@ -45,20 +50,20 @@ def storable(labels: Labels) -> Labels:
 
 
 def positions(known: Labels, labels: Labels) -> Indices:
-    """Each label's place among the sorted `known`: −1 if it is not there, and −2 if absent."""
+    """Each label's place among the sorted `known`, or else `UNKNOWN` or `ABSENT`."""
     if labels.dtype == known.dtype and labels.dtype.kind in "biu":  # none can be absent
         at = np.searchsorted(known[:-1], labels)
-        return np.where(known[at] == labels, at, -1)
+        return np.where(known[at] == labels, at, UNKNOWN)
     distinct, codes = factorize(labels)
     if not len(distinct):
-        return np.full(len(labels), -2)
+        return np.full(len(labels), ABSENT)
     values = storable(distinct)
     if _kind(values) != _kind(known):
         raise ValueError(
             f"y holds {_kind(values)}, but the classes are {_kind(known)}. Give labels of one kind."
         )
     at = np.searchsorted(known, values).clip(max=len(known) - 1)
-    return np.append(np.where(known[at] == values, at, -1), -2)[codes]
+    return np.append(np.where(known[at] == values, at, UNKNOWN), ABSENT)[codes]
 
 
 def _kind(labels: Labels) -> str:

@@ -1,10 +1,10 @@
 """The view of a matrix beside shifted copies of itself, which exist only a tile at a time."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -16,6 +16,7 @@ from dridge.columns.fields import Levels
 from dridge.columns.schema import Coordinate, Schema
 from dridge.core.arrays import Array, Indices, Mask, shifted
 from dridge.core.errors import warn
+from dridge.core.memory import array_bytes
 from dridge.design.moved import Moved
 from dridge.design.runs import find_runs, interleaving
 from dridge.design.stretches import Stretches
@@ -111,7 +112,9 @@ class Lagged(Moved):
         reading = source.read_bytes(reach, width)
         copies = 3 if self.sparse or n_columns < p else 1
         cells = 0 if self.on_gpu else copies * n_rows * n_columns + 2 * reach * width
-        return reading + int(cells * cell) + 24 * n_rows * -(-n_columns // self.p) + 32 * reach
+        n_lags = math.ceil(n_columns / self.p)
+        indices = array_bytes(np.int64, source_rows=(3, n_rows, n_lags), run_numbers=(4, reach))
+        return reading + int(cells * cell) + indices
 
     def _reach(self, rows: slice) -> slice:
         return slice(max(rows.start - self.before, 0), min(rows.stop + self.after, self.shape[0]))
@@ -158,7 +161,12 @@ class Lagged(Moved):
         return np.repeat(np.arange(len(lengths)), lengths)
 
     def _at_lags(
-        self, block: Array, own: Indices, lags: Indices, runs: Any, workspace: Workspace | None
+        self,
+        block: Array,
+        own: Indices,
+        lags: Indices,
+        runs: Indices | None,
+        workspace: Workspace | None,
     ) -> Array:
         """The rows at `own` of a block, at each lag."""
         if self.fill:
@@ -214,7 +222,7 @@ class LaggedTable(Lagged, Tabular):
         return self.table.categories()
 
     @property
-    def distinct(self) -> Callable[[Any], list[Levels]]:  # type: ignore[override]
+    def distinct(self) -> Callable[[object], list[Levels]]:  # type: ignore[override]
         return partial(_repeated, self.table.distinct, len(self.lags))
 
 
@@ -222,7 +230,9 @@ def _first_lag(coding: Coding, table: Source) -> Coding:
     return {j: coding[j] for j in table.schema.categorical}
 
 
-def _repeated(distinct: Any, count: int, block: object) -> list[Levels]:
+def _repeated(
+    distinct: Callable[[object], list[Levels]], count: int, block: object
+) -> list[Levels]:
     return list(distinct(block)) * count
 
 
@@ -235,9 +245,7 @@ def _overlapping(
     """
     runs: list[list[Region]] = []
     for rows, columns in wanted:
-        last = runs[-1][-1] if runs else None
-        goes_on = last and last[1] == columns and last[0].start <= rows.start <= last[0].stop + step
-        if not (last and goes_on and rows.stop >= last[0].stop):
+        if not (runs and _continues(runs[-1][-1], (rows, columns), step)):
             runs.append([])
         runs[-1].append((rows, columns))
     reads: list[Region | None] = []  # for each region, what more it needs
@@ -262,6 +270,14 @@ def _overlapping(
             if type(held) is np.ndarray:
                 held = np.ascontiguousarray(held)
         yield held[shifted(rows, -first)]
+
+
+def _continues(earlier: Region, later: Region, step: int) -> bool:
+    """Whether `later` has the same columns, and rows that go on within `step` of the earlier."""
+    before, earlier_columns = earlier
+    rows, columns = later
+    is_next = before.start <= rows.start <= before.stop + step and rows.stop >= before.stop
+    return is_next and columns == earlier_columns
 
 
 def _lagged_columns(schema: Schema, lags: Indices) -> Schema:

@@ -1,7 +1,7 @@
 """The pass that finds the levels of the categorical columns. It reads no other column.
 
 It comes before the plan, since the levels decide how wide X is. Nobody knows beforehand how many
-there are, so it is given room for them, and is made again with more if they outgrow that.
+there are, so it has a capacity, and is made again with a larger one if they outgrow that.
 Where the budget has no more, they are only counted, so that one refusal can give the whole need.
 """
 
@@ -32,47 +32,44 @@ from dridge.columns.fields import (
     warn_of_lookalikes,
 )
 from dridge.columns.schema import Schema
+from dridge.core.arrays import Mask
 from dridge.core.errors import BudgetError, about, quoted
-from dridge.core.hashing import distinct_count, sketch_of
-from dridge.engine import Cost, Executor, MemoryEstimate, Pass, Task
+from dridge.core.hashing import SKETCH_LENGTH, distinct_count, sketch_of
+from dridge.core.memory import array_bytes
+from dridge.design.before_planning import executor_before_planning
+from dridge.engine import Cost, MemoryEstimate, Pass, Task
 from dridge.engine.plan import PassPlan
 from dridge.sources import Source
 from dridge.sources.common.tabular import Coding, Tabular
 
 #: What a level takes as a Python string, with its share of the arrays that sort it.
 _LEVEL_BYTES = 128
-_FIRST_ROOM = 2**13
-#: Room is made for this many times the levels that a sketch gives: five of its standard errors.
+_FIRST_CAPACITY = 2**13
+#: The capacity is this many times the levels that a sketch gives: five of its standard errors.
 _MARGIN = 1.16
 #: Fewer than this are never why a fit is refused.
 _MANY_LEVELS = 200
-#: Levels are looked for even under a smaller limit, so that its refusal knows the whole need.
-_LEAST_BUDGET = 32 * 10**6
 
 
 class FindLevels(Pass):
-    """Gives the levels of each column that are not `known`, and which of those that are occur.
+    """Gives the levels of each column that are not `known`, and which of the known ones occur.
 
-    Once the first are more than `most_levels` in all, it stops. With `reads_all` it goes on
-    instead, and keeps each column's share of those.
+    It stops once the new levels are more than its `capacity` in all.
     """
 
     name = "find levels"
 
-    def __init__(
-        self, X: Tabular, known: Coding, most_levels: int, *, reads_all: bool = False
-    ) -> None:
+    def __init__(self, X: Tabular, known: Coding, capacity: int) -> None:
         super().__init__({"X": X.categories()})
         self.distinct = X.distinct
-        self.most_levels = most_levels
-        self.reads_all = reads_all
+        self.capacity = capacity
         self.columns = [f"{X.name}, {X.schema.field(j)}," for j in X.schema.categorical]
         self.known = [known.get(j, NO_LEVELS) for j in X.schema.categorical]
         self.indexes = list(map(LevelIndex, self.known))
 
     def cost(self, backend: Backend) -> Cost:
-        n_bytes = _LEVEL_BYTES * self.most_levels + sum(map(len, self.known))
-        line = 32 * len(self.columns)
+        n_bytes = _LEVEL_BYTES * self.capacity + sum(map(len, self.known))
+        line = array_bytes(copies_of_row=(4, len(self.columns)))
         return Cost(line, 2**16, result=n_bytes, task=2 * n_bytes, finish=3 * n_bytes, work=line)
 
     def start(self, task: Task) -> None:
@@ -91,13 +88,10 @@ class FindLevels(Pass):
         for column, index, occurs, values in zip(
             self.columns, self.indexes, self.occurs, self.distinct(tile[1]["X"]), strict=True
         ):
-            known = index.levels
-            check_alike(column, known, values)
+            check_alike(column, index.levels, values)
             at = index.places(values)
             occurs[at[at >= 0]] = True
-            # Numbers that are joined by text become text, in the spelling that these rows have.
-            becomes_text = kind_of(values) == "text" and kind_of(known) != "text"
-            new.append(values if becomes_text and not self.reads_all else values[at < 0])
+            new.append(values if self._respells(index.levels, values) else values[at < 0])
         self.runs.append(tuple(new))
         while len(self.runs) > 1 and 2 * _count(self.runs[-1]) >= _count(self.runs[-2]):
             self.runs[-2:] = [self._joined(*self.runs[-2:])]
@@ -109,23 +103,37 @@ class FindLevels(Pass):
         return self._joined(a[0], b[0]), tuple(map(np.logical_or, a[1], b[1]))
 
     def _joined(self, a: tuple[Levels, ...], b: tuple[Levels, ...]) -> tuple[Levels, ...]:
-        if self.is_full(a):
-            return a
-        share = max(self.most_levels // len(self.columns), 1) if self.reads_all else None
-        return tuple(levels[:share] for levels in map(gathered, self.columns, a, b))
+        return a if self.is_full(a) else tuple(map(gathered, self.columns, a, b))
+
+    def _respells(self, known: Levels, values: Levels) -> bool:
+        """Numbers that are joined by text become text, in the spelling that these rows have."""
+        return kind_of(values) == "text" and kind_of(known) != "text"
 
     def is_full(self, found: tuple[Levels, ...]) -> bool:
-        return not self.reads_all and _count(found) > self.most_levels
+        return _count(found) > self.capacity
 
-    def met(self, result: Any) -> list[LevelsMet]:
+    def met(self, values: tuple[Levels, ...], occurs: tuple[Mask, ...]) -> list[LevelsMet]:
         """It refuses a column whose levels all differ from the known ones by their spelling."""
-        values, occurs = result
         unseen = map(union, self.columns, repeat(NO_LEVELS), values)
         found = list(map(LevelsMet, self.columns, self.known, occurs, unseen))
         for each in found:
             if not each.occurs.any():
                 check_spelling(each.column, each.known, each.unseen)
         return found
+
+
+class MatchLevels(FindLevels):
+    """For new rows. It reads them all, and of very many unseen levels keeps only some."""
+
+    def _joined(self, a: tuple[Levels, ...], b: tuple[Levels, ...]) -> tuple[Levels, ...]:
+        share = max(self.capacity // len(self.columns), 1)
+        return tuple(levels[:share] for levels in super()._joined(a, b))
+
+    def _respells(self, known: Levels, values: Levels) -> bool:
+        return False
+
+    def is_full(self, found: tuple[Levels, ...]) -> bool:
+        return False
 
 
 def _count(found: Iterable[Levels]) -> int:
@@ -143,7 +151,9 @@ class CountLevels(Pass):
         self.width = len(X.schema.categorical)
 
     def cost(self, backend: Backend) -> Cost:
-        return Cost(32 * self.width + _LEVEL_BYTES, 2**16, result=2**14 * self.width)
+        line = array_bytes(copies_of_row=(4, self.width)) + _LEVEL_BYTES
+        sketches = array_bytes(np.uint64, sketches=(2, self.width, SKETCH_LENGTH))
+        return Cost(line, 2**16, result=sketches)
 
     def start(self, task: Task) -> None:
         self.sketches = (np.zeros(0, np.uint64),) * self.width
@@ -165,7 +175,7 @@ def _hashes(levels: Levels) -> NDArray[np.uint64]:
     return np.frombuffer(b"".join(blake2b(e, digest_size=8).digest() for e in encoded), np.uint64)
 
 
-class FoundLevels(NamedTuple):
+class TableLevels(NamedTuple):
     """Unless the `memory` to find them fits, a few too many NaNs stand in for each column's."""
 
     levels: Coding
@@ -173,20 +183,16 @@ class FoundLevels(NamedTuple):
     memory: MemoryEstimate
 
 
-def _runner(X: Source) -> Executor:
-    return Executor.start([X], here=not X.lazy).with_at_least(_LEAST_BUDGET)
-
-
-def find_levels(X: Source, earlier: Schema | None) -> FoundLevels:
+def find_levels(X: Source, earlier: Schema | None) -> TableLevels:
     """Those of X together with those of the `earlier` rows."""
     assert isinstance(X, Tabular)
     whole = X.whole_levels
     if whole is not None and not whole.memory.fits:
         fewer = {j: stand_ins[: X.shape[0]] for j, stand_ins in whole.levels.items()}
-        return FoundLevels(fewer, (), whole.memory)
-    executor = _runner(X)
+        return TableLevels(fewer, (), whole.memory)
+    executor = executor_before_planning(X)
     known = {} if earlier is None else earlier.categorical
-    work = FindLevels(X, known, _FIRST_ROOM)
+    work = FindLevels(X, known, _FIRST_CAPACITY)
     step = executor.plan(work)
     while True:
         result = step.run()
@@ -196,7 +202,7 @@ def find_levels(X: Source, earlier: Schema | None) -> FoundLevels:
         del result
         work = FindLevels(X, known, 4 * count)
         step = executor.plan(work)
-        if not step.memory.fits:  # less room may do, which only counting can tell
+        if not step.memory.fits:  # a smaller capacity may do, which only counting can tell
             sketches = executor.plan(CountLevels(X)).run()
             counts = [math.ceil(_MARGIN * distinct_count(sketch)) for sketch in sketches]
             work = FindLevels(X, known, max(sum(counts), count))
@@ -204,25 +210,25 @@ def find_levels(X: Source, earlier: Schema | None) -> FoundLevels:
             if not step.memory.fits:
                 return _stand_ins(X.schema, work.known, counts, step.memory)
     levels = {}
-    for j, met in zip(X.schema.categorical, work.met(result), strict=True):
+    for j, met in zip(X.schema.categorical, work.met(*result), strict=True):
         levels[j] = union(met.column, met.known, met.unseen) if len(met.known) else met.unseen
         warn_of_lookalikes(met.column, levels[j], met.known)
-    return FoundLevels(levels, tuple(executor.run_log.passes), step.memory)
+    return TableLevels(levels, tuple(executor.run_log.passes), step.memory)
 
 
 def _stand_ins(
     schema: Schema, known: list[Levels], counts: list[int], memory: MemoryEstimate
-) -> FoundLevels:
+) -> TableLevels:
     levels = {
         j: np.broadcast_to(np.nan, len(earlier) + count)
         for j, earlier, count in zip(schema.categorical, known, counts, strict=True)
     }
     most = max(levels, key=lambda j: len(levels[j]))
-    cause = f"the levels of {schema.field(most)}, which has {_counted(levels[most])}"
-    return FoundLevels(levels, (), dataclasses.replace(memory, cause=cause))
+    cause = f"the levels of {schema.field(most)}, which has {_count_as_text(levels[most])}"
+    return TableLevels(levels, (), dataclasses.replace(memory, cause=cause))
 
 
-def _counted(levels: Levels) -> str:
+def _count_as_text(levels: Levels) -> str:
     if not (levels.dtype.kind == "f" and np.isnan(levels[0])):  # only a stand-in is NaN
         return f"{len(levels):,}"
     return about(len(levels) / _MARGIN)
@@ -231,8 +237,8 @@ def _counted(levels: Levels) -> str:
 def match_levels(X: Source, fitted: Schema) -> list[LevelsMet]:
     """How the levels of each categorical column of X compare with the `fitted` ones."""
     assert isinstance(X, Tabular)
-    work = FindLevels(X, fitted.categorical, _FIRST_ROOM, reads_all=True)
-    return work.met(_runner(X).plan(work).run())
+    work = MatchLevels(X, fitted.categorical, _FIRST_CAPACITY)
+    return work.met(*executor_before_planning(X).plan(work).run())
 
 
 @contextmanager
@@ -246,6 +252,6 @@ def blaming_levels(features: Schema) -> Iterator[None]:
             raise
         (name, _, _), levels = max(columns.items(), key=lambda column: len(column[1]))
         raise BudgetError(
-            f"The column {quoted([name])} of X has {_counted(levels)} levels: leaving it out, or "
-            "joining its rare levels, would take less. " + error.args[0]
+            f"The column {quoted([name])} of X has {_count_as_text(levels)} levels: leaving it "
+            "out, or joining its rare levels, would take less. " + error.args[0]
         ) from None

@@ -1,13 +1,13 @@
 """Matches traits and covariates to genotypes by the ids of their samples."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import dask.array as da
 import numpy as np
 
-from dridge.core.arrays import Mask
-from dridge.design.selected_table import rows_of
+from dridge.core.arrays import Indices, Mask
+from dridge.design.selected_table import selected_rows
 from dridge.sources import Source
 from dridge.sources.alignment import genotypes_among
 from dridge.sources.common.row_ids import loaded
@@ -87,8 +87,8 @@ def _labels(source: Source) -> "pd.Index | None":
     return labels if is_known else None
 
 
-def _taken(source: Source, rows: Any) -> Source:
+def _taken(source: Source, rows: Indices) -> Source:
     source = source.with_row_count()
     if np.array_equal(rows, np.arange(source.shape[0])):
         return source
-    return rows_of(source, rows)
+    return selected_rows(source, rows)

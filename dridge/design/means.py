@@ -6,17 +6,15 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import issparse, sparray
 
 from dridge.backends import Backend, Workspace
 from dridge.core.arrays import Array, Mask, Vector, to_host
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.rows import RowRule
 from dridge.engine import Cost, Executor, Pass, Task
 from dridge.sources import Source, aligned
-
-#: The working memory for each value of a tile: its rows that count, shifted, and two masks.
-VALUE_BYTES = 26
 
 
 class PresentSums(NamedTuple):
@@ -83,7 +81,7 @@ def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> Present
     return PresentSums(origin, total, weights.dot(shifted))
 
 
-def _sparse_sums(block: Any, weights: Vector | None) -> PresentSums:
+def _sparse_sums(block: sparray, weights: Vector | None) -> PresentSums:
     n, p = block.shape
     entries = block.tocoo(copy=True)
     entries.sum_duplicates()
@@ -95,12 +93,13 @@ def _sparse_sums(block: Any, weights: Vector | None) -> PresentSums:
     is_full = np.bincount(columns, minlength=p) == n
     origin = np.zeros(p)  # which any column that is not full holds
     origin[columns[present]] = values[present]
-    origin *= is_full
-    total: Any = np.bincount(columns, np.where(present, own * (values - origin[columns]), 0), p)
-    stored, absent = (np.bincount(columns, own * mask, p) for mask in (present, ~present))
-    return PresentSums(
-        origin, total, np.where(is_full, stored, np.maximum(weights.sum() - absent, stored))
-    )
+    origin[~is_full] = 0
+    terms = np.where(present, own * (values - origin[columns]), 0)
+    total = np.bincount(columns, terms, p).astype(np.float64, copy=False)
+    stored = np.bincount(columns, np.where(present, own, 0), p)
+    absent = np.bincount(columns, np.where(present, 0, own), p)
+    weight = np.where(is_full, stored, np.maximum(weights.sum() - absent, stored))
+    return PresentSums(origin, total, weight)
 
 
 def find_means(executor: Executor, X: Source, weights: Source | None, axis: int) -> Vector:
@@ -129,9 +128,12 @@ class _OverPresent(Pass):
     def cost(self, backend: Backend) -> Cost:
         tile = max(2**19 // self.across, 16)
         p = self.sources["X"].shape[1]
+        line = array_bytes(copies=(3, self.across)) + array_bytes(bool, masks=(2, self.across))
         if self.axis:
-            return Cost(VALUE_BYTES * self.across, tile, shared=8 * self.across, finish=16 * p)
-        return Cost(VALUE_BYTES * p, tile, result=24 * p, task=72 * p)
+            weights = array_bytes(weights=self.across)
+            return Cost(line, tile, shared=weights, finish=array_bytes(pieces=p, means=p))
+        sums = array_bytes(origin=p, total=p, weight=p)
+        return Cost(line, tile, result=sums, task=3 * sums)
 
     def sums_in(self, block: Array, weights: Vector | None, at: tuple[int, int]) -> PresentSums:
         refuse = partial(self.rule.check, "X", self.task.windows["X"], block, at)
@@ -187,7 +189,7 @@ class _Weights(Pass):
         self.rule = rule
 
     def cost(self, backend: Backend) -> Cost:
-        return Cost(16, 2**16, output=8)
+        return Cost(array_bytes(copies_of_weight=2), 2**16, output=array_bytes(weight=1))
 
     def start(self, task: Task) -> None:
         self.windows = task.windows

@@ -8,7 +8,7 @@ import numpy as np
 
 from dridge.columns.fields import LevelsMet
 from dridge.columns.schema import Schema, block_name
-from dridge.core.arrays import Vector
+from dridge.core.arrays import Input, Vector
 from dridge.core.errors import check_choice, printable
 from dridge.design.data import Data
 from dridge.design.imputed import Filling, Imputed
@@ -28,7 +28,7 @@ MISSING = ("raise", "drop", "per_target", "mean")
 
 
 def open_data(
-    X: Any,
+    X: Input,
     *,
     missing: str,
     owner: str,
@@ -38,7 +38,7 @@ def open_data(
     means: Vector | None = None,
     x_mean: Vector | None = None,
     for_each_row: bool = False,
-    **others: Any,
+    **others: Input,
 ) -> Data:
     """Open X and the `others`, named by role. Only y may not be None.
 
@@ -50,21 +50,25 @@ def open_data(
     check_choice("missing", missing, MISSING)
     if "y" in others and others["y"] is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
-    keys = _block_keys(X, like, owner)
-    parts = {"X": X} if keys is None else {block_name(key): X[key] for key in keys}
+    keys = None
+    parts = {"X": X}
+    if is_blocks(X):
+        keys = _block_keys(X, like, owner)
+        parts = {block_name(key): X[key] for key in keys}
     fitted = _fitted_parts(like, keys)
     for name, schema in fitted.items():
         _refuse_extra_columns(parts[name], schema, name, owner)
     parts = {name: with_categories(fitted.get(name), each) for name, each in parts.items()}
     inputs = {**parts, **{role: value for role, value in others.items() if value is not None}}
-    is_constant = isinstance(inputs.get("sample_weight"), numbers.Real)
-    weight = inputs.pop("sample_weight") if is_constant else None
+    weight = others.get("sample_weight")
+    if isinstance(weight, numbers.Real):
+        del inputs["sample_weight"]
     for_each_row = for_each_row or "y" not in others
     sources, match = open_aligned(inputs, ("groups", *labels), for_each_row)
-    if weight is not None or keys is not None:
+    if isinstance(weight, numbers.Real) or keys is not None:
         sources = aligned({name: source.with_row_count() for name, source in sources.items()})
     blocks = [sources.pop(name) for name in parts]
-    if weight is not None:
+    if isinstance(weight, numbers.Real):
         weights = np.broadcast_to(float(weight), blocks[0].shape[0])
         sources["sample_weight"] = open_source(weights, "sample_weight")
 
@@ -77,12 +81,7 @@ def open_data(
         for block in blocks:
             if not (names_its_rows(parts[block.name]) or names_its_rows(inputs["y"])):
                 refuse_time_across(block, sources["y"])
-    numbered = {
-        role: inputs[role].columns
-        for role, source in {blocks[0].name: blocks[0], **sources}.items()
-        if hasattr(type(inputs.get(role)), "iloc") and source.schema.ndim == 2
-        if source.schema.names is None
-    }
+    numbered = _numbered_columns(inputs, {blocks[0].name: blocks[0], **sources})
     passes: tuple[PassPlan, ...] = ()
     levels_met: list[LevelsMet] = []
     for j, block in enumerate(blocks):
@@ -124,7 +123,7 @@ def open_data(
 
 
 def open_aligned(
-    inputs: Mapping[str, Any], labels: tuple[str, ...] = (), for_each_row: bool = False
+    inputs: Mapping[str, Input], labels: tuple[str, ...] = (), for_each_row: bool = False
 ) -> tuple[dict[str, Source], Match | None]:
     """Open inputs that describe the same rows. Those named in `labels` may hold anything."""
     leaves: Leaves = {}
@@ -138,10 +137,18 @@ def open_aligned(
     return checked_and_aligned(sources), match
 
 
-def _block_keys(X: Any, like: Schema | None, owner: str) -> list[str] | None:
+def _numbered_columns(inputs: Mapping[str, Any], sources: dict[str, Source]) -> dict[str, object]:
+    """By role, the labels of a frame's columns where they are numbers, which are no names."""
+    return {
+        role: inputs[role].columns
+        for role, source in sources.items()
+        if hasattr(type(inputs.get(role)), "iloc") and source.schema.ndim == 2
+        if source.schema.names is None
+    }
+
+
+def _block_keys(X: dict[str, Input], like: Schema | None, owner: str) -> list[str]:
     """Those of a dict, in the order that it had at first."""
-    if not is_blocks(X):
-        return None
     if not X:
         raise ValueError("X is a dict with no blocks. At least one is needed.")
     for key in X:

@@ -5,18 +5,19 @@ import dataclasses
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Input, is_instance
+from dridge.core.arrays import Indices, Input, Labels, is_instance
 from dridge.core.limits import check_limit, length_of
-from dridge.design.indexer import as_index, check_mask, positions_of
+from dridge.design.indexer import as_indices, check_mask, positions_of
 from dridge.design.lags import lagged_view
 from dridge.design.selected import Selected, selected_columns, with_labels_of
-from dridge.design.selected_table import rows_of
+from dridge.design.selected_table import selected_rows
 from dridge.sources import Source
 from dridge.sources.alignment import checked_and_aligned
 from dridge.sources.along import along, axis_of
@@ -25,12 +26,12 @@ from dridge.sources.opening import is_dask_frame
 from dridge.sources.tables.table import Table, as_table, has_columns, with_categories_of
 
 #: What has to be opened for some inputs, by name: the data, and whether it must be numbers.
-Leaves = dict[str, tuple[Any, bool]]
+Leaves = dict[str, tuple[Input, bool]]
 #: Makes a source from the leaves, once they are open.
 Build = Callable[[Mapping[str, Source]], Source]
 
 
-def is_blocks(X: Input) -> bool:
+def is_blocks(X: Input) -> TypeGuard[dict[str, Input]]:
     """SciPy's DOK format is a dict too."""
     return isinstance(X, dict) and not issparse(X)
 
@@ -38,7 +39,8 @@ def is_blocks(X: Input) -> bool:
 class PendingView(ABC):
     """An input that stands for a view of another."""
 
-    data: Any
+    data: Input
+    kind: str  #: as its repr names it
 
     @abstractmethod
     def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
@@ -46,7 +48,7 @@ class PendingView(ABC):
 
     def __repr__(self) -> str:
         inner = repr(self.data) if isinstance(self.data, PendingView) else type_name(self.data)
-        return f"<dridge {type(self).__name__.lower()} of {inner}>"
+        return f"<dridge {self.kind} of {inner}>"
 
 
 def unfold(data: object, name: str, numeric: bool, leaves: Leaves) -> Build:
@@ -63,13 +65,13 @@ def names_its_rows(data: object) -> bool:
     return getattr(data, "sample_dim", None) is not None or names_its_rows(data.data)
 
 
-def with_categories(fitted: Schema | None, data: object) -> Any:
+def with_categories(fitted: Schema | None, data: Input) -> Input:
     """`data` with the columns that are categorical in `fitted` marked so, whatever their dtypes."""
     if fitted is None or not fitted.categorical:
         return data
     if not isinstance(data, PendingView):
         return with_categories_of(fitted, data)
-    if isinstance(data, Lags):  # whose columns were named after their lags
+    if isinstance(data, PendingLags):  # whose columns were named after their lags
         first = fitted.fields[: len(fitted.fields) // len(data.lags)]
         fitted = Schema.of_table([dataclasses.replace(field, name=None) for field in first])
     data = copy.copy(data)
@@ -78,13 +80,13 @@ def with_categories(fitted: Schema | None, data: object) -> Any:
 
 
 def select(
-    X: Any,
+    X: Input,
     *,
     rows: object = None,
     columns: object = None,
     sample_dim: str | int | None = None,
-    missing_value: Any = None,
-) -> Any:
+    missing_value: ArrayLike | None = None,
+) -> PendingView | dict[str, PendingView]:
     """A lazy view of some rows and columns of an input, to pass as X, y, weights or groups.
 
     Chunks that hold none of them are not read.
@@ -103,7 +105,7 @@ def select(
     missing_value : scalar, optional
         A code that means NaN.
     """
-    if np.ndim(missing_value):
+    if missing_value is not None and np.ndim(missing_value):
         raise ValueError(
             f"missing_value must be one value; got {missing_value!r}. For several, select again."
         )
@@ -118,22 +120,24 @@ def select(
 
 
 class PendingSelection(PendingView):
+    kind = "selection"
+
     def __init__(
-        self, data: Any, rows: Any, columns: Any, sample_dim: str | int | None, code: Any
+        self, data: Input, rows: object, columns: object, sample_dim: str | int | None, code: object
     ) -> None:
         self.data = as_table(data)
         self.rows = rows
         self.columns = columns
         self.sample_dim = sample_dim
         self.code = None if code is None or code != code else code
-        picks = columns is not None and sample_dim in (None, 0)
-        if picks and (narrowed := _with_columns(self.data, columns, "X")) is not None:
-            self.data = narrowed
-            self.columns = None
+        if columns is not None and sample_dim in (None, 0) and has_columns(self.data):
+            narrowed = _with_columns(self.data, columns)
+            if narrowed is not None:
+                self.data = narrowed
+                self.columns = None
 
     def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
         data = self.data
-        columns = self.columns
         is_nested = isinstance(self.data, PendingView)
         if not is_nested:
             data = along(data, name, numeric, self.sample_dim)
@@ -146,12 +150,12 @@ class PendingSelection(PendingView):
                     f"{name} is a view already, whose rows are settled. Give sample_dim to the "
                     "innermost select."
                 )
-            is_all = self.rows is None and columns is None and self.code is None
-            return source if is_all else self._of(source.with_row_count(), columns)
+            is_all = self.rows is None and self.columns is None and self.code is None
+            return source if is_all else self._of(source.with_row_count())
 
         return view
 
-    def _of(self, source: Source, columns: object) -> Source:
+    def _of(self, source: Source) -> Source:
         n, p = source.shape
         name = source.name
         schema = source.schema
@@ -166,34 +170,35 @@ class PendingSelection(PendingView):
             )
         rows = positions_of(self.rows, n, source.row_ids, "rows", name)
         if schema.categorical:
-            if columns is not None or self.code is not None:
+            if self.columns is not None or self.code is not None:
                 raise ValueError(
                     f"{name} has categorical columns, so select can only take rows, or columns of "
                     "the table itself, once each. Replace missing codes in the table."
                 )
-            return rows_of(source, rows)
+            return selected_rows(source, rows)
         across = positions_of(
-            _flat(columns, schema, name), p, _column_labels(schema), "columns", name
+            _flat(self.columns, schema, name), p, _column_labels(schema), "columns", name
         )
         view = Selected(source, rows, across, selected_columns(schema, across), self.code)
         return with_labels_of(source, rows, view)
 
 
-def _with_columns(data: Any, columns: Any, name: str) -> Any:
-    """A table or a frame of those columns alone, so that the others need not be numbers."""
-    if has_columns(data):
-        names = list(data.columns)
-        labels = np.array(list(map(str, names))) if isinstance(data, Table) else data.columns
-        at = np.arange(len(names))[
-            as_index(positions_of(columns, len(names), labels, "columns", name))
-        ]
-        if len(set(at)) == len(at) > 0:
-            by_name = isinstance(data, Table) or is_dask_frame(data)
-            return data[[names[j] for j in at]] if by_name else data.iloc[:, at]
-    return None
+def _with_columns(data: Any, columns: object) -> Input | None:
+    """A table or a frame of those columns alone, so that the others need not be numbers.
+
+    It is None unless they are distinct, and at least one.
+    """
+    names = list(data.columns)
+    labels = np.array(list(map(str, names))) if isinstance(data, Table) else data.columns
+    at = as_indices(positions_of(columns, len(names), labels, "columns", "X"))
+    if not len(at) or len(set(at)) < len(at):
+        return None
+    if isinstance(data, Table) or is_dask_frame(data):
+        return data[[names[j] for j in at]]
+    return data.iloc[:, at]
 
 
-def _flat(columns: Any, schema: Schema, name: str) -> Any:
+def _flat(columns: Any, schema: Schema, name: str) -> object:
     """A mask over the flattened dimensions as a vector."""
     if is_instance(columns, "xarray", "DataArray") and {*columns.dims} == {*schema.dims}:
         columns = columns.transpose(*schema.dims)
@@ -203,28 +208,30 @@ def _flat(columns: Any, schema: Schema, name: str) -> Any:
         theirs = labelled_schema(cells.variable, 0, None, columns.coords.variables, {})
         if columns.dtype == bool:
             schema.check_matches(theirs, "the mask of columns", "the array")
-    elif cell_labels := _cell_labels(schema):
-        check_mask(columns, cell_labels, "columns", name)
+    else:
+        check_mask(columns, _stacked_labels(schema), "columns", name)
     if len(schema.sizes) > 1 and np.shape(columns) == schema.sizes:
         return np.ravel(columns)
     return columns
 
 
-def _cell_labels(schema: Schema) -> dict[str, Any]:
+def _stacked_labels(schema: Schema) -> dict[str, Labels] | None:
     """Where columns have several labels, as flattened or stacked dimensions give them: each."""
     coordinates = schema.flat_coordinates()
     levels = [each.name for each in schema.coordinates if each.is_level]
     found = {key: coordinates[key] for key in (*schema.dims, *levels) if key in coordinates}
-    return found if len(found) > 1 else {}
+    return found if len(found) > 1 else None
 
 
-def _column_labels(schema: Schema) -> Any:
+def _column_labels(schema: Schema) -> Labels | None:
     if schema.names is not None:
         return np.array(schema.names)
     return next((c.values for c in schema.coordinates if (c.name,) == schema.dims), None)
 
 
-def lagged(X: Input, lags: object, *, groups: Input = None, fill: float | None = None) -> Any:
+def lagged(
+    X: Input, lags: object, *, groups: Input = None, fill: float | None = None
+) -> PendingView:
     """A lazy view of all the columns of X at the first lag, then at the second, and so on.
 
     At a lag, row i holds row i − lag of X. No lag is stored. Where there is no such row the
@@ -258,11 +265,13 @@ def lagged(X: Input, lags: object, *, groups: Input = None, fill: float | None =
             f"fill must be a finite number, or None to leave out rows with unknown lags; got "
             f"{fill!r}."
         )
-    return Lags(X, values.astype(np.intp), groups, None if fill is None else float(fill))
+    return PendingLags(X, values.astype(np.intp), groups, None if fill is None else float(fill))
 
 
-class Lags(PendingView):
-    def __init__(self, data: Any, lags: Any, groups: Input, fill: float | None) -> None:
+class PendingLags(PendingView):
+    kind = "lags"
+
+    def __init__(self, data: Input, lags: Indices, groups: Input, fill: float | None) -> None:
         self.data = as_table(data)
         self.lags = lags
         self.groups = groups

@@ -7,12 +7,10 @@ import numpy as np
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Labels, to_host
 from dridge.core.errors import quoted
+from dridge.design.before_planning import executor_before_planning
 from dridge.design.labels import LABEL_BYTES, factorize, is_absent
-from dridge.engine import Cost, Executor, Pass, Task
+from dridge.engine import Cost, Pass, Task
 from dridge.sources import Source
-
-#: The groups are read even under a smaller limit, so that its refusal knows the whole need.
-_LEAST_BUDGET = 32 * 10**6
 
 
 def find_runs(groups: Source, name: str) -> tuple[Indices, Labels]:
@@ -20,8 +18,7 @@ def find_runs(groups: Source, name: str) -> tuple[Indices, Labels]:
 
     It reads the groups alone. `name` is that of the input that is lagged.
     """
-    executor = Executor.start([groups], here=not groups.lazy).with_at_least(_LEAST_BUDGET)
-    pieces = executor.plan(_FindRuns(groups, name)).run()
+    pieces = executor_before_planning(groups).plan(_FindRuns(groups, name)).run()
     starts, labels = map(np.concatenate, zip(*pieces, strict=True))
     heads = _heads(labels)  # a run that crosses tiles was found in each
     return np.append(starts[heads], groups.shape[0]), labels[heads]

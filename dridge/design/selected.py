@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Iterator
 from itertools import islice, product
-from typing import Any
 
 import numpy as np
 from dask.base import tokenize
@@ -12,7 +11,8 @@ from scipy.sparse import issparse
 from dridge.backends import Workspace
 from dridge.columns.schema import Coordinate, Schema
 from dridge.core.arrays import Array, Indices
-from dridge.design.indexer import Indexer, Positions, as_index, as_indices, is_at_hand
+from dridge.core.memory import array_bytes
+from dridge.design.indexer import Indexer, Piece, Positions, as_index, as_indices, is_at_hand
 from dridge.design.moved import Moved
 from dridge.sources import Source
 from dridge.sources.common.base import Region
@@ -25,20 +25,27 @@ _LEAST_PIECE = 2**19
 
 class Selected(Moved):
     def __init__(
-        self, source: Source, rows: Positions, columns: Positions, schema: Schema, code: Any = None
+        self,
+        source: Source,
+        rows: Positions,
+        columns: Positions,
+        schema: Schema,
+        code: object = None,
     ) -> None:
         """Values equal to `code` are missing."""
-        self.picks = (Indexer(rows, source, 0), Indexer(columns, source, 1))
+        self.row_indexer = Indexer(rows, source, 0)
+        self.column_indexer = Indexer(columns, source, 1)
+        self.indexers = (self.row_indexer, self.column_indexer)  #: by axis
         self.code = code
-        dtype = source.dtype if code is None else _with_room_for_gaps(source.dtype)
-        chunk_shape = (self.picks[0].chunk, self.picks[1].chunk)
+        dtype = source.dtype if code is None else _dtype_with_nan(source.dtype)
+        chunk_shape = (self.row_indexer.chunk, self.column_indexer.chunk)
         super().__init__(source.name, [source], len(rows), schema, dtype, chunk_shape)
         self.at_hand = is_at_hand(source)
         self.shared_bytes += sum(getattr(each, "nbytes", 0) for each in (rows, columns))
         self._density = source.nbytes / max(np.prod(source.shape, dtype=float), 1)
 
     def over(self, inputs: list[Source]) -> "Selected":
-        rows, columns = (pick.positions for pick in self.picks)
+        rows, columns = (indexer.positions for indexer in self.indexers)
         return Selected(inputs[0], rows, columns, self.schema, self.code)
 
     @property
@@ -47,28 +54,28 @@ class Selected(Moved):
         return max(int(cells * self._density), 1) if self.sparse else super().nbytes
 
     def edge_before(self, axis: int, position: int) -> int:
-        edges = self.picks[axis].edges
+        edges = self.indexers[axis].edges
         if edges is None:
             return position
         return int(edges[np.searchsorted(edges, position, "right") - 1])
 
     def edge_after(self, axis: int, position: int) -> int:
-        edges = self.picks[axis].edges
+        edges = self.indexers[axis].edges
         if edges is None:
             return position + 1
         return int(edges[np.searchsorted(edges, position, "right")])
 
     def _piece_shape(self, n_rows: int, n_columns: int) -> tuple[int, int]:
         """The most of the input that is read at a time, for a block of this shape."""
-        down, across = self.picks
+        down, across = self.indexers
         if self.at_hand:
             return down.full, across.full
         least = []
         shape = []
-        for pick, count in ((down, n_rows), (across, n_columns)):
-            least.append(count if pick.is_run else min(2 * count, pick.full))
+        for indexer, count in ((down, n_rows), (across, n_columns)):
+            least.append(count if indexer.is_run else min(2 * count, indexer.full))
             shape.append(
-                count if pick.is_run else min(max(2 * count, pick.stored_chunk), pick.full)
+                count if indexer.is_run else min(max(2 * count, indexer.stored_chunk), indexer.full)
             )
         most_values = max(
             least[0] * least[1], down.stored_chunk * across.stored_chunk, _LEAST_PIECE
@@ -78,7 +85,7 @@ class Selected(Moved):
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         (source,) = self.inputs
-        down, across = self.picks
+        down, across = self.indexers
         height, width = self._piece_shape(n_rows, n_columns)
         if source.computed:  # a task holds all the chunks that it takes anything from
             reading = source.read_bytes(down.reach(n_rows), across.reach(n_columns))
@@ -92,23 +99,25 @@ class Selected(Moved):
             copies += 2
         block = n_rows * n_columns * self.nbytes // max(self.shape[0] * self.shape[1], 1)
         working = 0 if self.on_gpu else copies * block
-        positions = 0 if down.is_run else 32 * n_rows
+        positions = 0 if down.is_run else array_bytes(np.int64, positions=(4, n_rows))
         return reading + working + positions
 
     def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
-        down = self.picks[0].runs(rows)
-        across = self.picks[1].runs(columns)
+        down = self.row_indexer.runs(rows)
+        across = self.column_indexer.runs(columns)
         if not self.computed:  # a window costs nothing until it is read
             down, across = ([slice(runs[0].start, runs[-1].stop)] for runs in (down, across))
         return [list(product(down, across))]
 
     def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
-        def pieces(region: Region) -> list[list[Any]]:
+        def pieces(region: Region) -> list[list[Piece]]:
             longest = self._piece_shape(*(span.stop - span.start for span in region))
-            return list(map(Indexer.pieces, self.picks, region, longest))
+            return list(map(Indexer.pieces, self.indexers, region, longest))
 
         # Worked out twice, so that a task does not hold an index for all of its rows.
-        wanted = [(r[0], c[0]) for region in regions for r, c in product(*pieces(region))]
+        wanted = [
+            (down.span, across.span) for each in regions for down, across in product(*pieces(each))
+        ]
         stored = self.handed.blocks(wanted, workspace)
         return (self._with_gaps(_gathered(stored, *pieces(region))) for region in regions)
 
@@ -117,7 +126,7 @@ class Selected(Moved):
             return block
         if issparse(block):
             block = block.astype(self.dtype)
-            block.data[block.data == self.dtype.type(self.code)] = np.nan
+            block.data[block.data == np.array(self.code, self.dtype)] = np.nan
             return block
         is_code = block == self.code
         block = block.astype(self.dtype)
@@ -125,16 +134,16 @@ class Selected(Moved):
         return block
 
     def fingerprint(self) -> str:
-        positions = [as_index(pick.positions) for pick in self.picks]
+        positions = [as_index(indexer.positions) for indexer in self.indexers]
         return str(tokenize(self.inputs[0].fingerprint(), positions, self.code))
 
 
-def _with_room_for_gaps(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _dtype_with_nan(dtype: np.dtype) -> np.dtype:
     is_small = dtype.kind in "biu" and dtype.itemsize <= 2
     return np.dtype(np.float32) if is_small else filled_dtype(dtype, numeric=True)
 
 
-def _gathered(stored: Iterator[Array], down: list[Any], across: list[Any]) -> Array:
+def _gathered(stored: Iterator[Array], down: list[Piece], across: list[Piece]) -> Array:
     """One block, from the next of the `stored` pieces."""
     several = len(down) * len(across) > 1
     bands = []
@@ -146,20 +155,24 @@ def _gathered(stored: Iterator[Array], down: list[Any], across: list[Any]) -> Ar
         bands.append(joined(band, axis=1))
     block = joined(bands, axis=0)
     del bands, band
-    orders = [
-        None if each[0][2] is None else np.argsort(np.concatenate([piece[2] for piece in each]))
-        for each in (down, across)
-    ]
-    return _taken(block, *orders)
+    return _taken(block, _order(down), _order(across))
+
+
+def _order(pieces: list[Piece]) -> Indices | None:
+    """What puts the lines of the `pieces` in the order asked for, unless they are in it."""
+    places = [piece.places for piece in pieces if piece.places is not None]
+    return np.argsort(np.concatenate(places)) if places else None
 
 
 def _taken(block: Array, rows: Indices | None, columns: Indices | None) -> Array:
-    if rows is None and columns is None:
-        return block
-    if rows is not None and columns is not None:
-        return block[rows][:, columns] if issparse(block) else block[rows[:, None], columns]
-    index: Any
-    axis, index = (1, columns) if rows is None else (0, rows)
+    if rows is None:
+        return block if columns is None else _taken_along(block, columns, 1)
+    if columns is None:
+        return _taken_along(block, rows, 0)
+    return block[rows][:, columns] if issparse(block) else block[rows[:, None], columns]
+
+
+def _taken_along(block: Array, index: Indices, axis: int) -> Array:
     if type(block) is np.ndarray and block.flags.forc:  # `take` would copy any other whole
         by_rows = block.flags.c_contiguous
         return block.take(index, axis) if by_rows else block.T.take(index, 1 - axis).T

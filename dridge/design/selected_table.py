@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from dridge.columns.fields import Levels
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Indices
 from dridge.design.indexer import Positions
-from dridge.design.levels import FoundLevels, find_levels
+from dridge.design.levels import TableLevels, find_levels
 from dridge.design.selected import Selected, with_labels_of
 from dridge.design.transformed import Transform, Transformed
 from dridge.sources import Source
@@ -25,14 +24,14 @@ class SelectedTable(Selected, Tabular):
 
     def coded(self, coding: Coding) -> Source:
         (table,) = self.inputs
-        rows = self.picks[0].positions
+        rows = self.row_indexer.positions
         assert isinstance(table, Tabular)
         view = Selected(table.coded(coding), rows, range(self.shape[1]), self.schema)
         view.row_labels = self.row_labels
         return view
 
     @cached_property
-    def whole_levels(self) -> FoundLevels:
+    def whole_levels(self) -> TableLevels:
         return find_levels(self.inputs[0], None)
 
     def categories(self) -> Source:
@@ -44,11 +43,11 @@ class SelectedTable(Selected, Tabular):
         return Transformed(self.name, [self.coded(levels)], occurring)
 
     @staticmethod
-    def distinct(block: Any) -> list[Levels]:
+    def distinct(block: list[Levels]) -> list[Levels]:
         return block
 
 
-def rows_of(source: Source, rows: Positions) -> Source:
+def selected_rows(source: Source, rows: Positions) -> Source:
     """Some rows of any source, with their labels."""
     if source.schema.categorical:
         return with_labels_of(source, rows, SelectedTable(source, rows))

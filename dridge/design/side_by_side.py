@@ -11,6 +11,7 @@ from dask.base import tokenize
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, dense, is_on_gpu, module_of
+from dridge.core.memory import array_bytes
 from dridge.design.view import Handed, View
 from dridge.engine.layouts import LONG_TILE, round_up
 from dridge.sources import Source, Window
@@ -22,6 +23,8 @@ from dridge.sources.common.tabular import field_spans
 
 #: A block in memory up to this size goes to every worker whole, and so does not cut up the tasks.
 _SMALL = 2**22
+#: A block with less than this share of the largest one's bytes has no say in the width of panels.
+_MINOR_SHARE = 1 / 8
 
 
 class SideBySide(View):
@@ -37,8 +40,8 @@ class SideBySide(View):
         guides = [bulk, *(each for each in inputs if each.computed)]
         guide = next((each for each in guides if each.chunk_shape[0] > 1), bulk)
         # A few covariates must not cut all the other columns into panels as narrow as they are.
-        widths = (each.chunk_shape[1] for each in guides if 8 * each.nbytes >= bulk.nbytes)
-        width = next((each for each in widths if each > 1), 1)
+        major = [each for each in guides if each.nbytes >= _MINOR_SHARE * bulk.nbytes]
+        width = next((each.chunk_shape[1] for each in major if each.chunk_shape[1] > 1), 1)
         dtype = np.result_type(*(each.dtype for each in inputs))
         super().__init__(name, inputs, bulk.shape[0], schema, dtype, (guide.chunk_shape[0], width))
         self._bulk_at = inputs.index(bulk)
@@ -80,7 +83,7 @@ class SideBySide(View):
     def working_bytes(self, axis: int) -> int:
         if axis:
             return max(each.working_bytes(1) for each in self.inputs)
-        joining = 0 if self.joins_sparse else self.shape[1] * self.dtype.itemsize
+        joining = 0 if self.joins_sparse else array_bytes(self.dtype, joined_row=self.shape[1])
         return sum(each.working_bytes(0) for each in self.inputs) + joining
 
     def edge_before(self, axis: int, position: int) -> int:
@@ -100,8 +103,11 @@ class SideBySide(View):
             return sum(s.read_bytes(n_rows, min(n_columns, s.shape[1])) for s in self.inputs)
         paces = zip(self.inputs, self.paces, strict=True)
         total = sum(s.read_bytes(pace.length(n_rows), s.shape[1]) for s, pace in paces)
-        line = 40 * self.dense_width + 3 * self.nbytes // self.shape[0]
-        return total + self.joins_sparse * min(n_rows, LONG_TILE) * line
+        if not self.joins_sparse:
+            return total
+        line = array_bytes(dense_blocks_as_csr=(5, self.dense_width))
+        line += 3 * self.nbytes // self.shape[0]  # the copies that stacking makes
+        return total + min(n_rows, LONG_TILE) * line
 
     def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
         regions: list[list[Region]] = [[] for _ in self.inputs]

@@ -1,12 +1,11 @@
 """Refuses a labelled array whose time axis would be taken for columns."""
 
 import re
-from typing import Any
 
 import numpy as np
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import is_instance
+from dridge.core.arrays import Labels, is_instance
 from dridge.core.errors import advice, printable
 from dridge.sources import Source
 
@@ -63,12 +62,12 @@ def _has_calendar(schema: Schema, dim: str) -> bool:
     return any(_are_dates(values) or _are_years(values, dim) for values in own)
 
 
-def _are_dates(values: Any) -> bool:
+def _are_dates(values: Labels) -> bool:
     """Those of calendars that NumPy lacks are objects, or are kept as text."""
     return any(re.match(r"\d{4}-\d\d", str(each)) for each in values[:1])
 
 
-def _are_years(values: Any, dim: str) -> bool:
+def _are_years(values: Labels, dim: str) -> bool:
     """Wavelengths are such numbers too, so without a name they must be successive and recent."""
     if values.dtype.kind not in "iuf":
         return False

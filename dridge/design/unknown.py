@@ -14,6 +14,7 @@ from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Indices, to_host
 from dridge.core.errors import NoRowsError, warn
+from dridge.core.memory import array_bytes
 from dridge.design.indexer import as_indices
 from dridge.design.indicators import Indicators
 from dridge.design.lags import Lagged
@@ -50,10 +51,9 @@ def _cells_of(source: Source) -> Iterator[Cells]:
     if isinstance(source, Lagged):
         yield from _of_lags(source)
     elif isinstance(source, Selected):
-        down, across = (pick.positions for pick in source.picks)
         for rows, columns in unknown_cells(source.inputs[0]):
-            picked = as_indices(across)
-            yield Cells(rows.among(down), np.flatnonzero(np.isin(picked, columns)))
+            is_unknown = np.isin(as_indices(source.column_indexer.positions), columns)
+            yield Cells(rows.among(source.row_indexer.positions), np.flatnonzero(is_unknown))
     elif isinstance(source, SideBySide):
         for block, first in zip(source.inputs, source.starts, strict=False):
             for rows, columns in unknown_cells(block):
@@ -120,7 +120,7 @@ class _CompleteRows(Readable):
         self.shared_bytes = incomplete.edges.nbytes
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return 2 * n_rows
+        return array_bytes(bool, mask=n_rows, inverse=n_rows)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         return ~self.incomplete.mask(rows)[:, None]
@@ -131,7 +131,7 @@ class _CompleteRows(Readable):
 
 class _MaskedWeights(Transform):
     schema = Schema(1, 1)
-    line_bytes = 24
+    line_bytes = array_bytes(weight=1, clipped=1, masked=1)
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
         weights = to_host(blocks[0]).astype(np.float64)

@@ -7,7 +7,7 @@ makes its own `window` from them.
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Self
 
 from dask.task_spec import List, Task
 from numpy.typing import DTypeLike
@@ -74,7 +74,7 @@ class View(Source):
         for each in self.inputs:
             each.prepare(executor, axis)
 
-    def collections(self) -> list[Any]:
+    def collections(self) -> list[object]:
         return [collection for each in self.inputs for collection in each.collections()]
 
     def for_cluster(self, axis: int) -> Source:

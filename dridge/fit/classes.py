@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.special import chdtrc
@@ -22,6 +22,8 @@ from dridge.solvers.problem import FitConfig
 
 #: To see whether rows are sorted by class, more folds than this are taken together.
 _MOST_RUNS = 32
+
+ClassWeight: TypeAlias = Mapping[Any, float]  #: by label
 
 
 def find_classes(
@@ -146,7 +148,7 @@ def _warn_if_sorted(classes: Labels, counts: Indices) -> None:
         )
 
 
-def given_weights(given: Mapping[Any, Any] | None, classes: Labels) -> Vector | None:
+def given_weights(given: ClassWeight | None, classes: Labels) -> Vector | None:
     if given is None:
         return None
     weights = np.array([given.get(label, 1.0) for label in classes])
@@ -155,7 +157,7 @@ def given_weights(given: Mapping[Any, Any] | None, classes: Labels) -> Vector | 
     return weights.astype(np.float64)
 
 
-def _spare_weights(given: Mapping[Any, Any] | None, classes: Labels) -> str:
+def _spare_weights(given: ClassWeight | None, classes: Labels) -> str:
     """A sentence on the labels that have a weight by mistake, if any seem to."""
     labels = set(classes)
     unknown = [label for label in given or () if label not in labels]
@@ -168,7 +170,7 @@ def _spare_weights(given: Mapping[Any, Any] | None, classes: Labels) -> str:
     )
 
 
-def warn_of_spare_weights(given: Mapping[Any, Any] | None, classes: Labels) -> None:
+def warn_of_spare_weights(given: ClassWeight | None, classes: Labels) -> None:
     """Where more rows may come, and with them the class."""
     spare = _spare_weights(given, classes)
     if spare:

@@ -1,12 +1,11 @@
 """The pass that finds the distinct classes or groups, and how many rows each has.
 
-Nobody knows beforehand how many there are. So the pass is given room for them, and if they outgrow
-it, it keeps only a sketch from which a refusal can say how much they need.
+Nobody knows beforehand how many there are. So the pass may take a certain number of bytes, and if
+the labels outgrow that, it keeps only a sketch from which a refusal can say how much they need.
 """
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +14,7 @@ from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Labels, is_on_gpu, to_host
 from dridge.core.errors import about
 from dridge.core.hashing import distinct_count, hashed, sketch_of
+from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.design.data import Data
 from dridge.design.labels import LABEL_BYTES, factorize, storable
@@ -29,40 +29,49 @@ class Counts:
     values: Labels  #: sorted
     counts: NDArray[np.int64]  #: of each value in each run of rows, shape (values, runs)
     most_bytes: int  #: the bytes that the two may take
-    sketch: NDArray[np.uint64] | None = None  #: in place of them, once they took more
 
-    def __add__(self, other: "Counts") -> "Counts":
-        if not len(other.values) and other.sketch is None:
+    def __add__(self, other: "Counts | LabelSketch") -> "Counts | LabelSketch":
+        if isinstance(other, LabelSketch):
+            return other + self
+        if not len(other.values):
             return self
-        if not len(self.values) and self.sketch is None:
+        if not len(self.values):
             return other
-        if self.sketch is None and other.sketch is None:
-            values = _distinct(self.values, other.values)
-            counts = np.zeros((len(values), self.counts.shape[1]), np.int64)
-            for part in (self, other):
-                counts[np.searchsorted(values, part.values.astype(values.dtype))] += part.counts
-            total = Counts(values, counts, self.most_bytes)
-            return total if values.nbytes + counts.nbytes <= self.most_bytes else total._sketched()
-        a = self._sketched()
-        b = other._sketched()
-        assert a.sketch is not None
-        assert b.sketch is not None
-        sketch = sketch_of(a.sketch, b.sketch)
-        return Counts(np.concatenate([a.values, b.values]), a.counts, self.most_bytes, sketch)
+        values = _distinct(self.values, other.values)
+        counts = np.zeros((len(values), self.counts.shape[1]), np.int64)
+        for part in (self, other):
+            counts[np.searchsorted(values, part.values.astype(values.dtype))] += part.counts
+        if values.nbytes + counts.nbytes > self.most_bytes:
+            return LabelSketch.of(values, self.most_bytes)
+        return Counts(values, counts, self.most_bytes)
 
-    def _sketched(self) -> "Counts":
-        if self.sketch is not None:
-            return self
-        keys = np.zeros(len(self.values), np.uint64)
+
+@record
+class LabelSketch:
+    """Takes the place of `Counts` that have outgrown their memory."""
+
+    hashes: NDArray[np.uint64]
+    itemsize: int  #: of the longest label
+    most_bytes: int  #: the bytes that were too few
+
+    @classmethod
+    def of(cls, values: Labels, most_bytes: int) -> "LabelSketch":
+        keys = np.zeros(len(values), np.uint64)
+        label_bytes = values.view(np.uint8).reshape(len(values), values.itemsize)
         # Text is padded with zeros to a width that differs between tasks, so they must not count.
-        for at, column in enumerate(self.values.view(np.uint8).reshape(len(keys), -1).T):
+        for at, column in enumerate(label_bytes.T):
             if column.any():
                 keys += np.where(column, hashed(column, at << 32), 0)
-        sketch = sketch_of(hashed(keys))
-        return Counts(self.values[:0].copy(), self.counts[:0].copy(), self.most_bytes, sketch)
+        return cls(sketch_of(hashed(keys)), values.itemsize, most_bytes)
+
+    def __add__(self, other: "Counts | LabelSketch") -> "LabelSketch":
+        if isinstance(other, Counts):
+            other = LabelSketch.of(other.values, self.most_bytes)
+        hashes = sketch_of(self.hashes, other.hashes)
+        return LabelSketch(hashes, max(self.itemsize, other.itemsize), self.most_bytes)
 
 
-def _distinct(a: Any, b: Any) -> Labels:
+def _distinct(a: Labels, b: Labels) -> Labels:
     both = np.concatenate([a, b])
     both.sort(kind="stable")  # which only merges two sorted runs
     return both[np.append(True, both[1:] != both[:-1])]
@@ -83,7 +92,8 @@ class CountLabels(RowPass):
 
     def cost(self, backend: Backend) -> Cost:
         labels = self.sources[self.role]
-        line = labels.shape[1] * (LABEL_BYTES + 8 * len(self.edges))
+        line = LABEL_BYTES * labels.shape[1]
+        line += array_bytes(np.int64, counts=(labels.shape[1], len(self.edges)))
         line += 4 * gathered_bytes(labels) // labels.shape[0]
         width = sum(source.shape[1] for source in self.sources.values())
         tile = tile_lines(backend, max(width, 4))
@@ -92,9 +102,8 @@ class CountLabels(RowPass):
         )
 
     def start(self, task: Task) -> None:
-        self.total = Counts(
-            np.zeros(0), np.zeros((0, len(self.edges) + 1), np.int64), self.most_bytes
-        )
+        no_counts = np.zeros((0, len(self.edges) + 1), np.int64)
+        self.total: Counts | LabelSketch = Counts(np.zeros(0), no_counts, self.most_bytes)
         self.all_present = True
         self.xp = task.backend.xp
 
@@ -132,10 +141,10 @@ class CountLabels(RowPass):
         self.total += Counts(values, counts[present], self.most_bytes)
         return True
 
-    def result(self) -> Counts:
+    def result(self) -> Counts | LabelSketch:
         return self.total
 
-    def is_finite(self, result: "Counts") -> bool:
+    def is_finite(self, result: Counts | LabelSketch) -> bool:
         return self.all_present
 
 
@@ -148,8 +157,8 @@ def count_labels(
     """Count in runs of rows that start at these `edges`. `require` refuses a need not met."""
     edges = np.zeros(0, np.intp) if edges is None else edges
     labels = data.sources.get("y") or data.sources["groups"]
-    runs = 8 * (len(edges) + 1)
-    sizes = _sizes_to_try(gathered_bytes(labels) + labels.shape[0] * runs)
+    count_bytes = array_bytes(np.int64, counts_of_one_label=len(edges) + 1)
+    sizes = _sizes_to_try(gathered_bytes(labels) + labels.shape[0] * count_bytes)
     step = first_that_fits(
         executor.plan(CountLabels(data, edges, most_bytes)) for most_bytes in sizes
     )
@@ -157,10 +166,10 @@ def count_labels(
     while True:
         require(memory)
         found = step.run()
-        if found.sketch is None:
+        if isinstance(found, Counts):
             return found
-        count = distinct_count(found.sketch)
-        wanted = max(1.2 * count * (found.values.itemsize + runs), found.most_bytes + 1)
+        count = distinct_count(found.hashes)
+        wanted = max(1.2 * count * (found.itemsize + count_bytes), found.most_bytes + 1)
         step = executor.plan(CountLabels(data, edges, next(_sizes_to_try(wanted))))
         what = "groups" if labels.name == "groups" else "classes"
         cause = f"the {what}, of which there are {about(count)}"
@@ -181,9 +190,12 @@ def checked_classes(labels: Labels) -> Labels:
             "Unknown label type: y must hold only text, only whole numbers, or only datetime64 "
             "dates without a time zone. Convert it first, for example with astype(str)."
         )
-    if values.dtype.kind == "f" and (bad := np.isinf(values) | (values != values.round())).any():
+    if values.dtype.kind != "f":
+        return values
+    continuous = values[np.isinf(values) | (values != values.round())]
+    if len(continuous):
         raise ValueError(
-            f"Unknown label type: y holds continuous values such as {values[bad][0]:g}, not "
+            f"Unknown label type: y holds continuous values such as {continuous[0]:g}, not "
             "classes. To predict a quantity, use RidgeCV."
         )
     return values
