@@ -1,7 +1,6 @@
 """Exact ridge regression on data that does not fit in memory."""
 
 import importlib
-from typing import Any
 
 import lazy_loader
 
@@ -9,6 +8,6 @@ import lazy_loader
 _public_name, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # `plots` is not in `__all__`, or `from dridge import *` would need Matplotlib.
     return importlib.import_module("dridge.plots") if name == "plots" else _public_name(name)

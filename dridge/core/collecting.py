@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dridge.core.arrays import Array
+from dridge.core.arrays import Floats
 from dridge.core.by_target import Lazy, arrays_of, in_memory, mapped, take, tiles
 from dridge.core.errors import naming_full_disk
+from dridge.core.memory import array_bytes
 
 T = TypeVar("T")
 
@@ -44,7 +45,7 @@ class Collector:
         assert self._count == self._t
         return self._first
 
-    def _whole(self, tile: Any, axis: int) -> Any:
+    def _whole(self, tile: Floats | Lazy, axis: int) -> Floats | Lazy:
         shape = (*tile.shape[:axis], self._t, *tile.shape[axis + 1 :])
         return _Joined(shape, axis) if isinstance(tile, Lazy) else np.empty(shape, tile.dtype)
 
@@ -60,10 +61,10 @@ def collected(function: Callable[..., T], *values: object, scratch: str | None) 
     return collector.result()
 
 
-def spilled(value: object, scratch: str | None) -> Any:
+def spilled(value: T, scratch: str | None) -> T:
     """`value` with each of its matrices in a file in `scratch`, if there is one."""
 
-    def in_file(array: Any, axis: int) -> Any:
+    def in_file(array: Floats | Lazy, axis: int) -> Floats | Lazy:
         if scratch is None or isinstance(array, Lazy) or array.ndim == 1 or array.size == 0:
             return array
         file = Path(scratch, uuid.uuid4().hex)
@@ -75,10 +76,10 @@ def spilled(value: object, scratch: str | None) -> Any:
     return mapped(in_file, value)
 
 
-def _read(file: str, shape: tuple[int, ...], axis: int, run: slice) -> Array:
+def _read(file: str, shape: tuple[int, ...], axis: int, run: slice) -> Floats:
     """A memory map would hold all that it had read."""
-    each = math.prod(shape)
-    values = np.fromfile(file, count=each * (run.stop - run.start), offset=8 * each * run.start)
+    count = math.prod(shape) * (run.stop - run.start)
+    values = np.fromfile(file, count=count, offset=array_bytes(earlier=(run.start, *shape)))
     return np.moveaxis(values.reshape(-1, *shape), 0, axis)
 
 
@@ -89,7 +90,7 @@ class _Joined(Lazy):
         super().__init__(shape, axis, partial(_read_across, self.tiles, self.edges))
 
 
-def _read_across(tiles: list[Lazy], edges: list[int], run: slice) -> Array:
+def _read_across(tiles: list[Lazy], edges: list[int], run: slice) -> Floats:
     pieces = []
     axis = tiles[0].axis
     for i in range(bisect_right(edges, run.start) - 1, bisect_left(edges, run.stop)):

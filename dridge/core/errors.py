@@ -8,9 +8,12 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dridge.core.redaction import redacted
+
+if TYPE_CHECKING:  # `dridge --help` imports this module, and no NumPy
+    from dridge.core.arrays import Labels
 
 #: The ways in which a disk has no room.
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -44,7 +47,7 @@ class Setting(NamedTuple):
     """A parameter or an option, with a value that a remedy recommends."""
 
     name: str
-    value: Any
+    value: object
 
     def __str__(self) -> str:
         value = self.value
@@ -68,7 +71,7 @@ class Message(str):
         message.parts = tuple(inner for each in parts for inner in getattr(each, "parts", [each]))
         return message
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[str | Setting, ...]]:
         return Message, self.parts
 
     def __add__(self, other: str) -> "Message":
@@ -81,7 +84,7 @@ class Message(str):
         return "".join(spell(each) if isinstance(each, Setting) else each for each in self.parts)
 
 
-def advice(template: str, **values: Any) -> Message:
+def advice(template: str, **values: object) -> Message:
     """`template` with each `{name}` as the setting of that name."""
     parts: list[str | Setting] = []
     for text, name, _, _ in string.Formatter().parse(template):
@@ -89,13 +92,15 @@ def advice(template: str, **values: Any) -> Message:
     return Message(*parts)
 
 
-_collected: ContextVar[list[Any] | None] = ContextVar("warnings", default=None)
+_collected: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar(
+    "warnings", default=None
+)
 
 
 @contextmanager
-def collected_warnings() -> Iterator[list[Any]]:
+def collected_warnings() -> Iterator[list[tuple[str, type[Warning]]]]:
     """Gathers what this thread passes to `warn`, for another process to show."""
-    found: list[Any] = []
+    found: list[tuple[str, type[Warning]]] = []
     token = _collected.set(found)
     try:
         yield found
@@ -113,7 +118,7 @@ def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
     level = 1
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(package):
-        level = level + 1
+        level += 1
         frame = frame.f_back
     warnings.warn(message, category, stacklevel=level)
 
@@ -157,7 +162,7 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in redacted(str(text)))
 
 
-def quoted(names: Any, most: int = 10) -> str:
+def quoted(names: "Sequence[object] | Labels", most: int = 10) -> str:
     """The first few of `names`, as `"a", "b" and 3 more`."""
     shown = ", ".join(f'"{printable(name)}"' for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -38,8 +38,8 @@ _NAMES = {field.name: field.name.replace("_", "-") for field in fields(Options)}
 
 @dataclass(eq=False)
 class _Call:
-    values: dict[str, Any]
-    replaced: dict[str, Any]
+    values: dict[str, object]
+    replaced: dict[str, object]
     block: "weakref.ref[_OptionsInForce]"  #: once this is dead, the call can never be undone
     thread: threading.Thread
     entered: bool = False
@@ -52,7 +52,7 @@ _lock = threading.RLock()
 class _OptionsInForce:
     """Sets options at once, since nothing says yet whether a `with` will follow."""
 
-    def __init__(self, values: dict[str, Any]) -> None:
+    def __init__(self, values: dict[str, object]) -> None:
         with _lock:
             while _calls and _calls[0].block() is None:
                 del _calls[0]
@@ -89,7 +89,7 @@ def current_options() -> Options:
     return Options(**{k: _checked(k, value) for k, value in values.items() if value is not _ABSENT})
 
 
-def _look_beneath_other_threads(values: dict[str, Any]) -> None:
+def _look_beneath_other_threads(values: dict[str, object]) -> None:
     """Take out of `values` what other threads have set since this one opened a block.
 
     Their plain calls stay, for the options that this thread's blocks do not name.
@@ -109,7 +109,7 @@ def _look_beneath_other_threads(values: dict[str, Any]) -> None:
                 settled.add(name)
 
 
-def _configured() -> dict[str, Any]:
+def _configured() -> dict[str, object]:
     # One look-up, which is quicker than one for each. Dask lets a name be spelled with hyphens.
     section = dask.config.get("dridge", None) or {}
     return {name: section.get(name, section.get(other, _ABSENT)) for name, other in _NAMES.items()}

@@ -6,10 +6,10 @@ wrote it reads, uses the names in the code.
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, NamedTuple, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ from numpy.typing import NDArray
 from dridge.core.by_target import Lazy
 
 T = TypeVar("T")
+
+#: What the json module can write.
+Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
 
 
 class Entry(NamedTuple):
@@ -55,12 +58,12 @@ def _size(item: Any) -> int:
 
 def flatten(
     value: object, name: str = "value", table: Table = _RECORDS
-) -> tuple[Any, dict[str, NDArray[Any]]]:
+) -> tuple[Json, dict[str, NDArray[Any]]]:
     """Split `value` into a tree of strict JSON and the arrays of numbers that it refers to."""
     arrays: dict[str, NDArray[Any]] = {}
     names = {entry.cls: written for written, entry in table.items()}
 
-    def node(item: object, path: str) -> Any:
+    def node(item: object, path: str) -> Json:
         if isinstance(item, np.ndarray | Lazy):
             return array_node(item, path)
         if isinstance(item, np.datetime64 | np.timedelta64):
@@ -90,7 +93,7 @@ def flatten(
         }
         return {"record": names[type(item)], "fields": parts}
 
-    def array_node(array: Any, path: str) -> Any:
+    def array_node(array: Any, path: str) -> Json:
         dtype = array.dtype
         if dtype.kind in "biuf":
             arrays[path] = array
@@ -107,7 +110,7 @@ def flatten(
     return tree, found
 
 
-def unflatten(tree: Any, arrays: Mapping[str, NDArray[Any]], table: Table = _RECORDS) -> Any:
+def unflatten(tree: object, arrays: Mapping[str, NDArray[Any]], table: Table = _RECORDS) -> Any:
     """The inverse of `flatten`, except that NumPy's numbers come back as Python's."""
     value = partial(unflatten, arrays=arrays, table=table)
     match tree:
