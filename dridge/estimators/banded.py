@@ -1,25 +1,27 @@
 """Ridge regression with an alpha for each band of columns."""
 
 import numbers
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Floats, Input, Location, Matrix, Vector
+from dridge.core.arrays import Floats, Indices, Input, Location, Matrix, Vector
 from dridge.core.errors import quoted, warn
 from dridge.core.limits import MOST_CHOICES, check_limit, length_of
+from dridge.core.memory import array_bytes
 from dridge.engine import Executor
 from dridge.estimators import parameters
 from dridge.estimators.base import criterion_attribute, like_y, per_row
 from dridge.estimators.incremental import Incremental
 from dridge.estimators.labelled import check_label_order
 from dridge.estimators.new_levels import blank_unestimated
+from dridge.estimators.parameters import CrossValidation, PenaltyFactor, Scorer, Seed, Standardize
 from dridge.estimators.posterior import Posterior
 from dridge.fit.fixed_effects import effects_of
-from dridge.results.banded import BandFit
 from dridge.results.solution import Solution
 from dridge.scans.predict import predict
 from dridge.selection.bands import N_CANDIDATES, Bands, BandSearch, random_candidates
@@ -82,21 +84,19 @@ class BandedRidgeCV(Posterior, Incremental):
         As for `Ridge`.
     """
 
-    _solution: Solution
-
     def __init__(
         self,
-        bands: Any = None,
+        bands: Collection[Hashable] | None = None,
         *,
-        alphas: Any = None,
-        candidates: Any = None,
-        cv: Any = "auto",
-        scoring: Any = None,
+        alphas: ArrayLike | None = None,
+        candidates: ArrayLike | None = None,
+        cv: CrossValidation = "auto",
+        scoring: Scorer = None,
         alpha_per_target: bool = False,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         fit_intercept: bool = True,
-        standardize: bool = False,
-        penalty_factor: Any = None,
+        standardize: Standardize = False,
+        penalty_factor: PenaltyFactor = None,
         solver: str = "auto",
         missing: str = "raise",
         store_basis: bool | str = "auto",
@@ -134,7 +134,7 @@ class BandedRidgeCV(Posterior, Incremental):
         """
         return self._fit(X, y, sample_weight, groups, out)
 
-    def predict_bands(self, X: Input) -> dict[Any, Any]:
+    def predict_bands(self, X: Input) -> dict[Hashable, Any]:
         """Each band's share of the predictions, by its name. They are lazy where `predict`'s are.
 
         With `intercept_` they sum to `predict(X)`. Any unpenalised columns have the key
@@ -142,8 +142,9 @@ class BandedRidgeCV(Posterior, Incremental):
         """
         data = self._open_like_training(X)
         solution = self._solution
-        coef = self._linear()[0]
-        bands = self._band_fit.bands
+        coef = self._copied_coefficients()[0]
+        assert solution.bands is not None
+        bands = solution.bands.bands
         zeros = np.zeros(len(coef))
         keys = list(enumerate(bands.names))
         if bands.band_of.min() < 0:
@@ -158,8 +159,7 @@ class BandedRidgeCV(Posterior, Incremental):
     def _config(self, features: Schema, targets: Schema, validates: bool = False) -> FitConfig:
         search = parameters.alpha_search(self, first="reml")
         alphas = search.alphas
-        limits = parameters.iteration_limits(self, below=1)
-        config = parameters.linear_config(self, search, features, _SOLVERS, **limits)
+        config = parameters.linear_config(self, search, features, _SOLVERS)
         bands = _bands(self.bands, features, config.factors)
         given = self.candidates
         optimises = given is None and search.criterion in ("gcv", "reml") and not validates
@@ -182,23 +182,15 @@ class BandedRidgeCV(Posterior, Incremental):
     def _validating_config(self, features: Schema, targets: Schema) -> FitConfig:
         return self._config(features, targets, validates=True)
 
-    @property
-    def _band_fit(self) -> BandFit:
-        assert self._solution.bands is not None
-        return self._solution.bands
-
-    def _has_alpha_per_target(self) -> bool:
-        return self._band_fit.per_target
-
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, object]:
         fit = solution.bands
         assert fit is not None
         first = int(np.argmax(solution.sample_counts > 0))
 
-        def of_targets(values: Floats) -> Any:
+        def of_targets(values: Floats) -> object:
             return like_y(values, solution.targets, 0)
 
-        def of_choice(values: Floats) -> Any:
+        def of_choice(values: Floats) -> object:
             return of_targets(values) if fit.per_target else values[first]
 
         criteria = np.full(solution.targets.width, fit.criterion)
@@ -215,11 +207,13 @@ class BandedRidgeCV(Posterior, Incremental):
         }
 
 
-def _bands(given: object, features: Schema, factors: Vector | None) -> Bands:
+def _bands(given: Collection[Hashable] | None, features: Schema, factors: Vector | None) -> Bands:
     # This comes before the plan, so a small limit is left for the plan to refuse with all its need.
     executor = Executor.start(here=True).with_at_least(10**9)
     p = features.width
-    executor.estimate(f"Sorting {p:,} columns into bands", 40 * p).require()
+    executor.estimate(
+        f"Sorting {p:,} columns into bands", array_bytes(np.int64, labels_and_sorting=(5, p))
+    ).require()
     check_limit("bands", length_of(given), "labels", max(MOST_CHOICES, p))
     labels, widths = _default_labels(features) if given is None else _labels(given, features)
     numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
@@ -240,7 +234,7 @@ def _bands(given: object, features: Schema, factors: Vector | None) -> Bands:
     return Bands(found, np.where(is_penalised, places[band_of], -1))
 
 
-def _default_labels(features: Schema) -> tuple[list[Any], Any]:
+def _default_labels(features: Schema) -> tuple[list[Hashable], Indices | list[int] | int]:
     """Labels, and how many columns of the matrix each is for."""
     if features.blocks:
         return list(features.by_block), [each.width for each in features.by_block.values()]
@@ -251,11 +245,13 @@ def _default_labels(features: Schema) -> tuple[list[Any], Any]:
     return [own.get(j, other) for j in range(features.n_inputs)], features.input_widths
 
 
-def _labels(given: Any, features: Schema) -> tuple[list[Any], Any]:
+def _labels(
+    given: Collection[Hashable], features: Schema
+) -> tuple[list[Hashable], Indices | list[int] | int]:
     is_list = hasattr(given, "__len__") and not isinstance(given, str | dict | set)
-    labels = (
-        [each.item() if isinstance(each, np.generic) else each for each in given] if is_list else []
-    )
+    labels: list[Hashable] = []
+    if is_list:
+        labels = [each.item() if isinstance(each, np.generic) else each for each in given]
     if len(labels) not in (features.n_inputs, features.width):
         got = f"it has {len(labels):,}" if is_list else f"got {given!r}"
         raise ValueError(

@@ -4,14 +4,15 @@ import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import dask.array as da
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.metadata_routing import UNUSED, get_routing_for_object
+from sklearn.utils.metadata_routing import UNUSED, MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Input, Location
+from dridge.core.arrays import Array, Floats, Indices, Input, Labels, Location, Matrix, Vector
 from dridge.core.by_target import Lazy
 from dridge.core.errors import advice, check_choice, printable, warn
 from dridge.core.redaction import redacting_errors
@@ -42,13 +43,13 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Estimator(Pickling, BaseEstimator):
+class Estimator(Pickling):
     """An estimator whose fitted attributes all follow from one record, its `_solution`."""
 
     __metadata_request__fit: ClassVar = {"out": UNUSED}
 
     missing: str = "raise"
-    _solution: Any
+    _solution: Solution
     _labels: tuple[str, ...] = ()  #: the roles that hold labels, not numbers
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
@@ -73,7 +74,7 @@ class Estimator(Pickling, BaseEstimator):
         return self
 
     @redacting_errors
-    def _fit_into(self, out: Any, data: Data, config: FitConfig) -> Solution:
+    def _fit_into(self, out: Location, data: Data, config: FitConfig) -> Solution:
         """The solution as a lazy load of the file gives it."""
         place = place_of(out)
         kind = type(self).__name__
@@ -90,7 +91,7 @@ class Estimator(Pickling, BaseEstimator):
         del solution
         return files.read(place, lambda _, saved: as_stored(saved.solution), lazy=True)
 
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, object]:
         """The fitted attributes, by name."""
         has_own_rows = self.missing in ("per_target", "mean") and not self._labels
         counts = solution.sample_counts
@@ -103,6 +104,10 @@ class Estimator(Pickling, BaseEstimator):
             "solver_": solution.solver,
             "plan_": solution.plan,
         }
+
+    def _has_alpha_per_target(self, solution: Solution) -> bool:
+        choice = solution.bands or solution.selection
+        return choice is not None and choice.per_target
 
     def _adopt(self, solution: Solution) -> None:
         """Become the model of `solution`, whatever was fitted before."""
@@ -129,10 +134,11 @@ class Estimator(Pickling, BaseEstimator):
             delattr(self, name)
 
     def _open(self, X: Input, **others: Any) -> Data:
+        """The `others` are the inputs beside X, and the options of `open_data`."""
         owner = type(self).__name__
         return open_data(X, missing=self.missing, owner=owner, labels=self._labels, **others)
 
-    def _open_like_training(self, X: Input, **others: Any) -> Data:
+    def _open_like_training(self, X: Input, **others: Input) -> Data:
         """Open new data, which must have the columns that the model was fitted to."""
         check_is_fitted(self)
         features = self._solution.features
@@ -158,7 +164,7 @@ class Estimator(Pickling, BaseEstimator):
             self._solution.targets.check_matches(data.targets, "y", owner)
         return data
 
-    def get_metadata_routing(self) -> Any:
+    def get_metadata_routing(self) -> MetadataRequest:
         """What each method asks for. Unless told otherwise, `fit` wants groups if `cv` does."""
         routing = super().get_metadata_routing()
         if routing.fit.requests.get("groups", False) is None:
@@ -173,13 +179,14 @@ class Estimator(Pickling, BaseEstimator):
         return tags
 
 
-def column_attributes(features: Schema) -> dict[str, Any]:
-    count = {"n_features_in_": features.n_inputs}
-    names = features.input_names
-    return count if names is None else {**count, "feature_names_in_": np.array(names, object)}
+def column_attributes(features: Schema) -> dict[str, object]:
+    attributes: dict[str, object] = {"n_features_in_": features.n_inputs}
+    if features.input_names is not None:
+        attributes["feature_names_in_"] = np.array(features.input_names, object)
+    return attributes
 
 
-def _search_attributes(solution: Solution) -> dict[str, Any]:
+def _search_attributes(solution: Solution) -> dict[str, object]:
     """Those of a model that chose its alpha."""
     selection = solution.selection
     if selection is None:
@@ -197,23 +204,23 @@ def _search_attributes(solution: Solution) -> dict[str, Any]:
         **own,
         "alpha_": like_y(alpha, targets) if selection.per_target else float(alpha[0]),
         "criterion_": criterion_attribute(selection.criteria, selection.per_target, targets),
-        "best_score_": -like_y(error, targets) if selection.per_target else -float(error[0]),
+        "best_score_": like_y(-error, targets) if selection.per_target else -float(error[0]),
         "cv_errors_": like_y(selection.errors, targets),
         "path_": solution.whole_path,
     }
 
 
-def criterion_attribute(criteria: np.ndarray, per_target: bool, targets: Schema) -> Any:
+def criterion_attribute(criteria: Labels, per_target: bool, targets: Schema) -> Labels | str:
     """`criterion_`: one name, or one for each target if `alpha_` has one for each."""
     return criteria if per_target and targets.ndim == 2 else str(criteria[0])
 
 
-def like_y(values: Any, targets: Schema, axis: int = -1) -> Any:
+def like_y(values: Floats | Lazy, targets: Schema, axis: int = -1) -> object:
     """`values` without its target `axis` if y was a vector."""
     return shown(values).squeeze(axis)[()] if targets.ndim == 1 else values
 
 
-def per_row(values: Any, data: Data, targets: Schema) -> Any:
+def per_row(values: Array | da.Array, data: Data, targets: Schema) -> object:
     """Values of shape (rows, t) as `predict` returns them: a vector for one target, and like X."""
     return with_safe_writing(data.wrap(values[:, 0] if targets.width == 1 else values, targets))
 
@@ -221,9 +228,8 @@ def per_row(values: Any, data: Data, targets: Schema) -> Any:
 class LinearModel(Estimator):
     coef_: Any
     intercept_: Any
-    _solution: Solution
 
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, object]:
         has_intercept = solution.penalty.fit_intercept
         coef = solution.coef
         return {
@@ -246,7 +252,7 @@ class LinearModel(Estimator):
         from dridge.sources.frames.pandas_frame import long_frame
 
         names = self.coef_names_
-        coef = self._linear()[0]
+        coef = self._copied_coefficients()[0]
         targets = self._solution.targets
         labels = getattr(self, "classes_", None) if targets.names is None else None
         return long_frame(coef, names, targets.column_names("y") if labels is None else labels)
@@ -261,7 +267,7 @@ class LinearModel(Estimator):
         from dridge.sources.xarray.datasets import model_dataset
 
         check_is_fitted(self)
-        coef, intercept = self._linear()
+        coef, intercept = self._copied_coefficients()
         solution = self._solution
         values = {"intercept": intercept.copy(), "df": getattr(self, "df_", None)}
         values["alpha"] = getattr(
@@ -271,22 +277,24 @@ class LinearModel(Estimator):
         bands = getattr(self, "band_names_", None)
         return model_dataset(coef, values, solution.features, solution.targets, classes, bands)
 
-    def _coefficients(self) -> tuple[Any, np.ndarray]:
+    def _coefficients(self) -> tuple[Matrix | Lazy, Vector]:
         """`coef_` and `intercept_` with a target axis, as they stand now. The first may be lazy."""
         coef = self._solution.coef
         if not is_untouched(vars(self).get("coef_"), coef):
             coef = np.atleast_2d(np.asarray(self.coef_))
         return coef, np.broadcast_to(np.array(self.intercept_, np.float64), len(coef))
 
-    def _to_predict(self) -> tuple[Any, np.ndarray]:
-        """The same, with coefficients that no later edit changes."""
-        coef, intercept = self._coefficients()
-        return coef if isinstance(coef, Lazy) else np.array(coef, np.float64), intercept
-
-    def _linear(self, targets: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
-        """Copies of those, for some targets."""
+    def _copied_coefficients(self, targets: slice = slice(None)) -> tuple[Matrix, Vector]:
+        """`_coefficients` for some targets, in memory."""
         coef, intercept = self._coefficients()
         return np.array(coef[targets], np.float64), intercept[targets]
+
+    def _linear_predictions(self, data: Data) -> Array | da.Array:
+        """Shape (rows, t). If they are lazy, no later edit of `coef_` changes them."""
+        coef, intercept = self._coefficients()
+        if not isinstance(coef, Lazy):
+            coef = np.array(coef, np.float64)
+        return blank_unestimated(predict(data, coef, intercept), data, self._solution)
 
 
 class Regressor(RegressorMixin, Estimator):
@@ -294,7 +302,9 @@ class Regressor(RegressorMixin, Estimator):
         """Inputs, and the function of their rows that predicts these targets."""
         raise NotImplementedError
 
-    def _of_plain_fits(self, make: Callable[[Solution, Any], RowFunction]) -> RowFunction:
+    def _of_plain_fits(
+        self, make: Callable[[Solution, Indices | slice], RowFunction]
+    ) -> RowFunction:
         """`make` is given a solution that has one decomposition, and which targets it has."""
         solution = self._solution
         if not solution.parts and solution.bands is None:
@@ -342,8 +352,7 @@ class LinearRegressor(Regressor, LinearModel):
     def predict(self, X: Input) -> Any:
         """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once."""
         data = self._open_like_training(X)
-        values = blank_unestimated(predict(data, *self._to_predict()), data, self._solution)
-        return per_row(values, data, self._solution.targets)
+        return per_row(self._linear_predictions(data), data, self._solution.targets)
 
     def _predictor(self, data: Data, targets: slice) -> tuple[Data, RowFunction]:
-        return predictor(data, *self._linear(targets))
+        return predictor(data, *self._copied_coefficients(targets))

@@ -1,6 +1,7 @@
 """Classification by ridge regression on classes coded as ±1."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -14,20 +15,20 @@ from dridge.core.errors import warn
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearModel, per_row
 from dridge.estimators.incremental import Streamed
-from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated
+from dridge.estimators.new_levels import refuse_unestimated
+from dridge.estimators.parameters import CrossValidation, PenaltyFactor, Scorer, Seed, Standardize
 from dridge.estimators.ridge import GivenAlpha, Spectral, with_alpha
+from dridge.fit.classes import ClassWeight
 from dridge.results.path import checked_alphas
 from dridge.results.solution import Classes, Solution
 from dridge.scans.classify import accuracy, classify
-from dridge.scans.predict import predict
 from dridge.selection.search import Search
 from dridge.solvers.problem import MAX_ITER, TOL, FitConfig
 
 
 class _Classifier(ClassifierMixin, LinearModel, Streamed):
-    _solution: Solution
     _labels = ("y",)
-    class_weight: Any
+    class_weight: ClassWeight | str | None
 
     def partial_fit(
         self, X: Input, y: Input, classes: object = None, sample_weight: Input = None
@@ -48,8 +49,7 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         """The fitted `RidgeClassifier` at another alpha, or one for each class. No data is read."""
         return with_alpha(self, RidgeClassifier, alpha)
 
-    def _labelling(self, targets: Schema) -> dict[str, Any]:
-        """What a config says of the classes."""
+    def _with_classes(self, config: FitConfig, targets: Schema) -> FitConfig:
         weighting = self.class_weight
         is_balanced = isinstance(weighting, str) and weighting == "balanced"
         if not (weighting is None or is_balanced or isinstance(weighting, Mapping)):
@@ -59,14 +59,14 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         if targets.ndim == 2 and targets.width == 1:
             message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
             warn(message, DataConversionWarning)
-        return {"labels": True, "class_weight": weighting}
+        return replace(config, labels=True, class_weight=weighting)
 
     @property
     def _classes(self) -> Classes:
         assert self._solution.classes is not None
         return self._solution.classes
 
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, object]:
         assert solution.classes is not None
         return {**super()._attributes(solution), "classes_": solution.classes.labels}
 
@@ -79,8 +79,7 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         names = tuple(str(label) for label in self._classes.labels)
         width = self._solution.targets.width
         schema = Schema(1, 1) if width == 1 else Schema(width, 2, names)
-        scores = blank_unestimated(predict(data, *self._to_predict()), data, self._solution)
-        return per_row(scores, data, schema)
+        return per_row(self._linear_predictions(data), data, schema)
 
     def predict(self, X: Input) -> Any:
         """The label of each row, lazily for zarr, paths and Dask input.
@@ -91,7 +90,9 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         data = self._open_like_training(X)
         solution = self._solution
         refuse_unestimated(data, solution, "no class")
-        labels = classify(data, *self._linear(), self._classes.labels, self._classes.multilabel)
+        labels = classify(
+            data, *self._copied_coefficients(), self._classes.labels, self._classes.multilabel
+        )
         return per_row(labels, data, solution.targets if self._classes.multilabel else Schema(1, 1))
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
@@ -101,7 +102,9 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         expected = solution.targets if self._classes.multilabel else Schema(1)
         expected.check_matches(data.targets, "y", type(self).__name__)
         refuse_unestimated(data.only("X", "sample_weight"), solution, "there is no score")
-        return accuracy(data, *self._linear(), self._classes.labels, self._classes.multilabel)
+        return accuracy(
+            data, *self._copied_coefficients(), self._classes.labels, self._classes.multilabel
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -132,12 +135,12 @@ class RidgeClassifier(GivenAlpha, _Classifier):
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         *,
-        class_weight: Any = None,
+        class_weight: ClassWeight | str | None = None,
         fit_intercept: bool = True,
-        standardize: bool = False,
-        penalty_factor: Any = None,
+        standardize: Standardize = False,
+        penalty_factor: PenaltyFactor = None,
         solver: str = "auto",
         missing: str = "raise",
         store_basis: bool | str = "auto",
@@ -145,7 +148,7 @@ class RidgeClassifier(GivenAlpha, _Classifier):
         max_iter: int | None = MAX_ITER,
         positive: bool = False,
         copy_X: bool = True,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.positive = positive
         self.copy_X = copy_X
@@ -172,7 +175,7 @@ class RidgeClassifier(GivenAlpha, _Classifier):
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = Search(checked_alphas(self.alpha, "alpha").reshape(-1))
-        return parameters.given_alpha_config(self, search, features, **self._labelling(targets))
+        return self._with_classes(parameters.given_alpha_config(self, search, features), targets)
 
 
 class RidgeClassifierCV(Spectral, _Classifier):
@@ -185,17 +188,17 @@ class RidgeClassifierCV(Spectral, _Classifier):
 
     def __init__(
         self,
-        alphas: Any = None,
+        alphas: ArrayLike | None = None,
         *,
-        cv: Any = "auto",
-        class_weight: Any = None,
-        scoring: Any = None,
+        cv: CrossValidation = "auto",
+        class_weight: ClassWeight | str | None = None,
+        scoring: Scorer = None,
         gcv_mode: str | None = None,
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
         fit_intercept: bool = True,
-        standardize: bool = False,
-        penalty_factor: Any = None,
+        standardize: Standardize = False,
+        penalty_factor: PenaltyFactor = None,
         solver: str = "auto",
         missing: str = "raise",
         store_basis: bool | str = "auto",
@@ -235,6 +238,4 @@ class RidgeClassifierCV(Spectral, _Classifier):
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = parameters.alpha_search(self)
-        limits = parameters.iteration_limits(self, below=1)
-        others = {**limits, **self._labelling(targets)}
-        return parameters.linear_config(self, search, features, **others)
+        return self._with_classes(parameters.linear_config(self, search, features), targets)

@@ -5,6 +5,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from dridge.core.arrays import Input
+from dridge.estimators.parameters import Seed
 from dridge.estimators.ridge import Ridge
 from dridge.solvers.problem import TOL
 
@@ -20,7 +21,7 @@ def ridge_regression(
     tol: float = TOL,
     verbose: int = 0,
     positive: bool = False,
-    random_state: object = None,
+    random_state: Seed = None,
     return_n_iter: bool = False,
     return_intercept: bool = False,
     check_input: bool = True,

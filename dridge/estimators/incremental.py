@@ -21,8 +21,10 @@ class Streamed(Estimator):
     _pending: tuple[Stream, FitConfig]
 
     def _add_rows(self, X: Input, y: Input, sample_weight: Input, classes: object = None) -> Self:
-        earlier = vars(self)["_pending"][0] if "_pending" in vars(self) else None
-        if earlier is None and "_solution" in vars(self):
+        earlier = None
+        if "_pending" in vars(self):
+            earlier = self._pending[0]
+        elif "_solution" in vars(self):
             earlier = Stream.of(self._solution)
         like = None if earlier is None else earlier.statistics.features
         data = self._open(X, y=y, sample_weight=sample_weight, like=like, new_levels=True)
@@ -30,7 +32,7 @@ class Streamed(Estimator):
             is_coded = earlier.coding is not None and not earlier.coding.multilabel
             targets = Schema(1) if is_coded else earlier.statistics.targets
             targets.check_matches(data.targets, "y", type(self).__name__)
-        config = self._summary_request("partial_fit", data.labelled("X"), data.labelled("y"))
+        config = self._summary_config("partial_fit", data.labelled("X"), data.labelled("y"))
         if data.per_target and data.targets.width > 1:
             raise ValueError(
                 f'partial_fit keeps one summary for all targets, so missing="{self.missing}" '
@@ -43,7 +45,7 @@ class Streamed(Estimator):
         self.__dict__.update(columns, **known, _pending=(stream, config))
         return self
 
-    def _summary_request(self, method: str, features: Schema, targets: Schema) -> FitConfig:
+    def _summary_config(self, method: str, features: Schema, targets: Schema) -> FitConfig:
         refuse_means(self.missing, method)
         config = self._config(features, targets)
         if config.search.scoring is not None:
@@ -66,16 +68,14 @@ class Streamed(Estimator):
         pending = vars(self).get("_pending")
         is_result = name == "_solution" or (name.endswith("_") and not name.startswith("_"))
         if pending is not None and is_result and name != "feature_names_in_":
-            solution = self._flushed().solve(pending[1])
+            stream, config = pending
+            stream = stream.flushed()
+            self._pending = (stream, config)  # so that a solve which fails does not sum them again
+            solution = stream.solve(config)
             assigned = {key: value for key, value in vars(self).items() if key.endswith("_")}
             self._adopt(solution)
             self.__dict__.update(assigned)
         return super().__getattr__(name)
-
-    def _flushed(self) -> Stream:
-        stream, config = self._pending
-        self._pending = stream.flushed(), config
-        return self._pending[0]
 
 
 class Incremental(Streamed):
@@ -87,7 +87,7 @@ class Incremental(Streamed):
         """
         statistics = self._statistics_of("fit_summary", summary)
         if validation is None:
-            config = self._summary_request("fit_summary", statistics.features, statistics.targets)
+            config = self._summary_config("fit_summary", statistics.features, statistics.targets)
             self._adopt(fit_statistics(statistics, config))
             return self
         config = self._validating_config(statistics.features, statistics.targets)

@@ -24,7 +24,7 @@ def criterion_label(criterion: str, scoring: str | None) -> str:
     return label if scoring is None else label.replace("error", f"−{printable(scoring)}")
 
 
-def solution_of(model: Estimator, purpose: str) -> Solution:
+def solution_of(model: object, purpose: str) -> Solution:
     """The record of a fitted dridge estimator."""
     if not isinstance(model, Estimator):
         raise ValueError(

@@ -1,13 +1,15 @@
 """What every fitted kernel model has: its attributes, its predictions and its score."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from dridge.core.arrays import Input, Matrix
+from dridge.core.arrays import Indices, Input, Matrix
 from dridge.core.by_target import in_memory, per_target, take
 from dridge.design.data import Data
 from dridge.estimators.base import Regressor, like_y, per_row
@@ -26,24 +28,24 @@ from dridge.solvers.kernel.predict import (
 class NotFactoredError(ValueError, AttributeError):
     """A result that the model's solver does not give. `hasattr` takes it for absence."""
 
-    def __init__(self, what: str, fit: KernelFit, solver: str) -> None:
-        name = fit.expansion.kernel.name
-        if solver == "nystrom" and not fit.expansion.kernel.may_be_indefinite:
-            super().__init__(
-                f"{what} needs sums that were left out when this model was saved or pickled: its "
-                "targets differ in few rows, which those sums would give away. Fit it again."
-            )
-            return
-        if solver != "cg":
-            why = "is not positive semi-definite, so it is no covariance"
-            if name == "precomputed" and fit.log_likelihood is not None:
-                why = "gives no k(x, x) of new rows"
-            super().__init__(f'{what} has no meaning here: the "{name}" kernel {why}.')
-            return
-        super().__init__(
-            f'{what} needs a factor of the kernel matrix, which solver="cg" does not make. Fit '
-            'with solver="exact", or with solver="nystrom" for an approximation.'
+
+def _why_not_given(fit: KernelFit, solver: str) -> str:
+    """The rest of a sentence that starts with the name of a result."""
+    kernel = fit.expansion.kernel
+    if solver == "cg":
+        return (
+            'needs a factor of the kernel matrix, which solver="cg" does not make. Fit with '
+            'solver="exact", or with solver="nystrom" for an approximation.'
         )
+    if solver == "nystrom" and not kernel.may_be_indefinite:
+        return (
+            "needs sums that were left out when this model was saved or pickled: its targets "
+            "differ in few rows, which those sums would give away. Fit it again."
+        )
+    why = "is not positive semi-definite, so it is no covariance"
+    if kernel.name == "precomputed" and fit.log_likelihood is not None:
+        why = "gives no k(x, x) of new rows"
+    return f'has no meaning here: the "{kernel.name}" kernel {why}.'
 
 
 def _without_origin(expansion: Expansion, solver: str) -> Expansion:
@@ -63,8 +65,7 @@ def _with_minus_sum(coef: Matrix) -> Matrix:
 
 
 class KernelRegressor(Regressor):
-    _solution: Solution
-    kernel: Any
+    kernel: str | Callable[..., ArrayLike]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -76,7 +77,7 @@ class KernelRegressor(Regressor):
         assert self._solution.kernel is not None
         return self._solution.kernel
 
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, object]:
         fit = solution.kernel
         assert fit is not None
         expansion = _without_origin(fit.expansion, solution.solver)
@@ -97,7 +98,8 @@ class KernelRegressor(Regressor):
         check_is_fitted(self)
         fit = self._kernel_fit
         if fit.log_likelihood is None:
-            raise NotFactoredError("log_marginal_likelihood_", fit, self._solution.solver)
+            why = _why_not_given(fit, self._solution.solver)
+            raise NotFactoredError(f"log_marginal_likelihood_ {why}")
         return float(fit.log_likelihood[self._solution.sample_counts > 0].sum())
 
     def predict(self, X: Input, *, return_std: bool = False) -> Any:
@@ -111,11 +113,11 @@ class KernelRegressor(Regressor):
         if not return_std:
             return per_row(predict_by_kernel(data, self._kernel_fit.expansion), data, targets)
 
-        def function(part: Solution, own: Any) -> RowFunction:
+        def function(part: Solution, own: Indices | slice) -> RowFunction:
             fit = part.kernel
             assert fit is not None
             if fit.posterior is None:
-                raise NotFactoredError("return_std", fit, part.solver)
+                raise NotFactoredError(f"return_std {_why_not_given(fit, part.solver)}")
             return KernelPredictionWithStd(in_memory(fit), part.alpha)
 
         t = targets.width

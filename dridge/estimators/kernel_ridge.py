@@ -1,11 +1,16 @@
 """Kernel ridge regression at a given alpha, and at one that is chosen from the data."""
 
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Self
+
+from numpy.typing import ArrayLike
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Input, Location
 from dridge.estimators import parameters
 from dridge.estimators.kernel_model import KernelRegressor
+from dridge.estimators.parameters import CrossValidation, Scorer, Seed
 from dridge.results.solution import Solution
 from dridge.solvers.problem import FitConfig
 
@@ -68,18 +73,18 @@ class KernelRidge(KernelRegressor):
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         *,
-        kernel: Any = "linear",
+        kernel: str | Callable[..., ArrayLike] = "linear",
         gamma: float | None = None,
         degree: float = 3,
         coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
+        kernel_params: Mapping[str, object] | None = None,
         fit_intercept: bool = False,
         signal_variance: float | None = None,
         solver: str = "auto",
         n_components: int = 2000,
-        random_state: Any = None,
+        random_state: Seed = None,
         tol: float = 1e-8,
         max_iter: int | None = 1000,
         missing: str = "raise",
@@ -109,15 +114,12 @@ class KernelRidge(KernelRegressor):
         return self._fit(X, y, sample_weight, out=out)
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
-        return parameters.config(
-            self,
-            parameters.given_alpha(self, targets, "KernelRidgeCV"),
-            ("auto", "exact", "cg", "nystrom"),
-            kernel=parameters.kernel_options(self, features),
-            **parameters.iteration_limits(self),
-        )
+        search = parameters.given_alpha(self, targets, "KernelRidgeCV")
+        config = parameters.base_config(self, search, ("auto", "exact", "cg", "nystrom"))
+        config = parameters.with_iteration_limits(config, self)
+        return replace(config, kernel=parameters.kernel_options(self, features))
 
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, object]:
         return {**super()._attributes(solution), "n_iter_": solution.n_iter}
 
 
@@ -157,22 +159,22 @@ class KernelRidgeCV(KernelRegressor):
 
     def __init__(
         self,
-        alphas: Any = None,
+        alphas: ArrayLike | None = None,
         *,
-        gammas: Any = None,
-        cv: Any = "auto",
-        scoring: Any = None,
+        gammas: ArrayLike | None = None,
+        cv: CrossValidation = "auto",
+        scoring: Scorer = None,
         alpha_per_target: bool = False,
-        kernel: Any = "linear",
+        kernel: str | Callable[..., ArrayLike] = "linear",
         gamma: float | None = None,
         degree: float = 3,
         coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
+        kernel_params: Mapping[str, object] | None = None,
         fit_intercept: bool = False,
         signal_variance: float | None = None,
         solver: str = "auto",
         n_components: int = 2000,
-        random_state: Any = None,
+        random_state: Seed = None,
         missing: str = "raise",
     ) -> None:
         self.scoring = scoring
@@ -209,11 +211,10 @@ class KernelRidgeCV(KernelRegressor):
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = parameters.alpha_search(self, first="loo")
-        solvers = ("auto", "exact", "nystrom")
-        kernel = parameters.kernel_options(self, features, self.gammas)
-        return parameters.config(self, search, solvers, kernel=kernel)
+        config = parameters.base_config(self, search, ("auto", "exact", "nystrom"))
+        return replace(config, kernel=parameters.kernel_options(self, features, self.gammas))
 
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, object]:
         assert solution.kernel is not None
         kernel = solution.kernel.expansion.kernel
         return {

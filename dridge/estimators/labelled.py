@@ -1,16 +1,17 @@
 """Parameters that carry labels. They are taken by position, so another order is refused."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dridge.columns.schema import Schema, first_difference
+from dridge.core.arrays import Labels
 from dridge.core.errors import printable
 
-_Labels = dict[str, NDArray[Any]]  #: a label for each column, by the name of what they are
+_LabelSets = dict[str, Labels]  #: a label for each column, by the name of what they are
 
 
 def check_label_order(name: str, values: Any, columns: Schema) -> None:
@@ -31,19 +32,19 @@ def check_label_order(name: str, values: Any, columns: Schema) -> None:
             )
 
 
-def input_columns(columns: Schema) -> dict[Any, list[slice]]:
+def input_columns(columns: Schema) -> dict[Hashable, list[slice]]:
     """By the name of each of the user's columns, where in the matrix those of that name lie."""
-    found: dict[Any, list[slice]] = defaultdict(list)
+    found: dict[Hashable, list[slice]] = defaultdict(list)
     spans = columns.block_columns or {"": slice(0, columns.width)}
     for span, own in zip(spans.values(), columns.by_block.values() or [columns], strict=True):
-        names: Any = own.input_names or _labels_in(own).get("columns", np.zeros(0)).tolist()
+        names = own.input_names or _labels_in(own).get("columns", np.zeros(0)).tolist()
         edges = pairwise([span.start, *(span.start + np.cumsum(own.input_widths)).tolist()])
         for name, ends in zip(names, edges, strict=False):
             found[name].append(slice(*ends))
     return dict(found)
 
 
-def _sorted_alike(labels: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
+def _sorted_alike(labels: Labels, others: Labels) -> Labels:
     as_text = (
         not ({labels.dtype.kind, others.dtype.kind} <= set("biuf"))
         and labels.dtype.kind != others.dtype.kind
@@ -51,7 +52,7 @@ def _sorted_alike(labels: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
     return np.sort(labels.astype(str) if as_text else labels)
 
 
-def _labels_of(values: Any) -> _Labels:
+def _labels_of(values: Any) -> _LabelSets:
     if hasattr(values, "coords"):
         found = {key: each.values for key, each in values.coords.items() if each.ndim == 1}
     elif hasattr(values, "iloc"):
@@ -68,6 +69,6 @@ def _labels_of(values: Any) -> _Labels:
     }
 
 
-def _labels_in(columns: Schema) -> _Labels:
+def _labels_in(columns: Schema) -> _LabelSets:
     found = {} if columns.names is None else {"": np.array(columns.names)}
     return {**found, **columns.flat_coordinates()}

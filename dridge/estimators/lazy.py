@@ -9,6 +9,7 @@ import numpy as np
 
 from dridge.core.arrays import Floats
 from dridge.core.by_target import Lazy, mapped, tile_width
+from dridge.core.memory import array_bytes
 from dridge.engine import Executor
 from dridge.results.solution import Solution
 
@@ -27,7 +28,7 @@ def shown(value: object) -> Any:
 def as_stored(solution: Solution) -> Solution:
     """Arrays that were small enough to be read at once look like those that were not."""
 
-    def stored(array: Floats | Lazy, axis: int) -> Any:
+    def stored(array: Floats | Lazy, axis: int) -> Lazy:
         if isinstance(array, Lazy):
             return array
         return Lazy(array.shape, axis, partial(_run_of, array, axis), stored=True)
@@ -52,8 +53,6 @@ def is_untouched(attribute: object, value: object) -> bool:
 
 def formed(coef: Lazy, alternative: str = _WITHOUT_COEF) -> np.ndarray:
     t, p = coef.shape
-    memory = Executor.start(here=True).estimate(
-        f"Forming coef_, of {t:,} × {p:,} values,", 8 * t * p
-    )
-    memory.require(alternative)
+    work = f"Forming coef_, of {t:,} × {p:,} values,"
+    Executor.start(here=True).estimate(work, array_bytes(coef=(t, p))).require(alternative)
     return np.asarray(coef)

@@ -1,12 +1,13 @@
 """One check for each parameter, whichever estimators have it."""
 
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
@@ -32,6 +33,20 @@ _THEIR_SOLVERS = ("cholesky", "svd", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
 #: What `tol=0` stands for: a residual at which rounding leaves nothing to gain.
 _LEAST_TOL = 1e-14
 
+Splits: TypeAlias = Iterable[tuple[ArrayLike, ArrayLike]]  #: the training and test rows of each
+
+
+class Splitter(Protocol):
+    @property
+    def split(self) -> Callable[..., Splits]: ...
+
+
+CrossValidation: TypeAlias = str | int | Splitter | Splits | None
+Scorer: TypeAlias = str | Callable[..., float] | None
+Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+Standardize: TypeAlias = bool | Sequence[str]
+PenaltyFactor: TypeAlias = ArrayLike | Mapping[Any, object] | None
+
 
 def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
@@ -39,12 +54,18 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
-def _number(name: str, value: Any, least: float = -np.inf, *, positive: bool = False) -> float:
-    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_real and abs(value) < np.inf and value >= least and (value > 0 or not positive)):
-        bound = " above 0" if positive else f" of at least {least:g}" if least > -np.inf else ""
-        raise ValueError(f"{name} must be a finite number{bound}; got {value!r}.")
-    return float(value)
+def _number(name: str, value: object, least: float = -np.inf, *, positive: bool = False) -> float:
+    number = np.nan
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+    if np.isfinite(number) and number >= least and (number > 0 or not positive):
+        return number
+    bound = ""
+    if positive:
+        bound = " above 0"
+    elif least > -np.inf:
+        bound = f" of at least {least:g}"
+    raise ValueError(f"{name} must be a finite number{bound}; got {value!r}.")
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
@@ -53,51 +74,41 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
-def config(
-    model: "Estimator", search: Search, solvers: tuple[str, ...], **others: Any
-) -> FitConfig:
+def base_config(model: "Estimator", search: Search, solvers: tuple[str, ...]) -> FitConfig:
+    """What every estimator has. The functions named `with_…` add to it."""
     check_choice("solver", model.solver, solvers)
     solver = "auto" if model.solver in _THEIR_SOLVERS else model.solver
-    return FitConfig(search, flag("fit_intercept", model.fit_intercept), solver, **others)
+    return FitConfig(search, flag("fit_intercept", model.fit_intercept), solver)
 
 
-def given_alpha_config(
-    model: "Estimator", search: Search, features: Schema, **others: Any
-) -> FitConfig:
+def given_alpha_config(model: "Estimator", search: Search, features: Schema) -> FitConfig:
     """That of `Ridge` or `RidgeClassifier`, which have scikit-learn's parameters too."""
     flag("copy_X", model.copy_X)
     if not isinstance(model.random_state, np.random.Generator):
         check_random_state(model.random_state)
-    solvers = (*_LINEAR_SOLVERS, *_THEIR_SOLVERS)
-    limits = iteration_limits(model, below=1)
-    found = linear_config(model, search, features, solvers, **limits, **others)
+    config = linear_config(model, search, features, (*_LINEAR_SOLVERS, *_THEIR_SOLVERS))
     if not flag("positive", model.positive):
-        return found
-    if found.solver == "cg":
+        return config
+    if config.solver == "cg":
         raise ValueError(
             'solver="cg" does not support positive=True, which needs a factor of X. '
             'Use solver="auto".'
         )
-    return replace(found, search=replace(search, positive=True), store_basis=True)
+    return replace(config, search=replace(search, positive=True), store_basis=True)
 
 
 def linear_config(
-    model: "Estimator",
-    search: Search,
-    features: Schema,
-    solvers: tuple[str, ...] = _LINEAR_SOLVERS,
-    **others: Any,
+    model: "Estimator", search: Search, features: Schema, solvers: tuple[str, ...] = _LINEAR_SOLVERS
 ) -> FitConfig:
     check_choice("store_basis", model.store_basis, ("auto", True, False))
-    return config(
-        model,
-        search,
-        solvers,
-        **standardization(model.standardize, features),
+    config = base_config(model, search, solvers)
+    config = with_iteration_limits(config, model, tol_below=1)
+    config = with_standardization(config, model.standardize, features)
+    return replace(
+        config,
         factors=_penalty_factors(model.penalty_factor, features),
         level_spans=_level_spans(features),
         store_basis=model.store_basis,
-        **others,
     )
 
 
@@ -105,12 +116,12 @@ def _level_spans(features: Schema) -> Spans:
     return tuple((start, stop) for _, start, stop in features.level_spans)
 
 
-def standardization(given: Any, features: Schema) -> dict[str, Any]:
-    """What a config says of it. Levels are scaled only if their own column is named."""
+def with_standardization(config: FitConfig, given: Standardize, features: Schema) -> FitConfig:
+    """Levels are scaled only if their own column is named."""
     spans = _level_spans(features)
     if isinstance(given, bool | np.bool_):
         numeric = ~level_mask(spans, features.width) if given and spans else None
-        return {"standardize": bool(given), "standardized": numeric}
+        return replace(config, standardize=bool(given), standardized=numeric)
     is_list = isinstance(given, list | tuple) or (hasattr(given, "shape") and np.ndim(given) == 1)
     if not is_list or any(isinstance(k, bool | np.bool_) or not np.isscalar(k) for k in given):
         raise ValueError(
@@ -125,7 +136,7 @@ def standardization(given: Any, features: Schema) -> dict[str, Any]:
     others = [name for name in given if name not in blocks]
     for _, span in _named_columns("standardize", others, features, "pass True or False"):
         is_scaled[span] = True
-    return {"standardize": bool(is_scaled.any()), "standardized": is_scaled}
+    return replace(config, standardize=bool(is_scaled.any()), standardized=is_scaled)
 
 
 def given_alpha(model: "Estimator", targets: Schema, chooser: str) -> Search:
@@ -140,13 +151,9 @@ def given_alpha(model: "Estimator", targets: Schema, chooser: str) -> Search:
     return Search(alpha)
 
 
-def grid(alphas: object) -> Vector | None:
-    return None if alphas is None else checked_alphas(alphas, "alphas").reshape(-1)
-
-
 def alpha_search(model: "Estimator", first: str = "gcv") -> Search:
     """`first` is the criterion that cv="auto" starts from."""
-    alphas = grid(model.alphas)
+    alphas = None if model.alphas is None else checked_alphas(model.alphas, "alphas").reshape(-1)
     criterion = criterion_of(model.cv)
     per_target = flag("alpha_per_target", model.alpha_per_target)
     check_choice("gcv_mode", getattr(model, "gcv_mode", None), (None, "auto", "svd", "eigen"))
@@ -173,12 +180,14 @@ def alpha_search(model: "Estimator", first: str = "gcv") -> Search:
     return Search(alphas, criterion, per_target, scoring=scoring)
 
 
-def iteration_limits(model: "Estimator", below: float = np.inf) -> dict[str, Any]:
+def with_iteration_limits(
+    config: FitConfig, model: "Estimator", tol_below: float = np.inf
+) -> FitConfig:
     tol = _number("tol", model.tol, 0)
-    if tol >= below:
-        raise ValueError(f"tol must be below {below:g}; got {model.tol!r}.")
-    most = MAX_ITER if model.max_iter is None else whole_number("max_iter", model.max_iter)
-    return {"tol": tol or _LEAST_TOL, "max_iter": most}
+    if tol >= tol_below:
+        raise ValueError(f"tol must be below {tol_below:g}; got {model.tol!r}.")
+    max_iter = MAX_ITER if model.max_iter is None else whole_number("max_iter", model.max_iter)
+    return replace(config, tol=tol or _LEAST_TOL, max_iter=max_iter)
 
 
 def _penalty_factors(values: object, features: Schema) -> Vector | None:
@@ -193,15 +202,20 @@ def _penalty_factors(values: object, features: Schema) -> Vector | None:
         raise ValueError(f"penalty_factor must be a list of numbers; got {values!r}.") from None
     is_expanded = bool(features.fields) or features.n_inputs != features.width
     if is_expanded and factors.shape == (features.n_inputs,):
-        features, counts = Schema(len(factors), 2, features.input_names), features.input_widths
-        return np.repeat(_penalty_factors(values, features), counts)  # type: ignore[arg-type]
+        _check_factors(factors, values, Schema(len(factors), 2, features.input_names))
+        return np.repeat(factors, features.input_widths)
     if factors.shape != (features.width,):
         raise ValueError(
             f"penalty_factor has shape {factors.shape}, but X has {features.n_inputs:,} columns. "
             "Give one factor for each"
             + (f", or for each of the {features.width:,} coefficients." if is_expanded else ".")
         )
-    check_label_order("penalty_factor", values, features)
+    _check_factors(factors, values, features)
+    return factors
+
+
+def _check_factors(factors: Vector, given: object, features: Schema) -> None:
+    check_label_order("penalty_factor", given, features)
     bad = ~(np.isfinite(factors) & (factors >= 0))
     if bad.any():
         at = int(np.argmax(bad))
@@ -209,10 +223,9 @@ def _penalty_factors(values: object, features: Schema) -> Vector | None:
             f"penalty_factor must be finite and not negative; got {factors[at]} for "
             f"{features.column(at)}."
         )
-    return factors
 
 
-def _factors_by_name(given: dict[Any, Any], features: Schema) -> Vector:
+def _factors_by_name(given: dict[Hashable, ArrayLike], features: Schema) -> Vector:
     """A block's factor is a number or one for each of its columns. A column's own comes first."""
     factors = np.ones(features.width)
     blocks = features.block_columns
@@ -224,14 +237,14 @@ def _factors_by_name(given: dict[Any, Any], features: Schema) -> Vector:
         else:
             factors[blocks[key]] = _number(f"penalty_factor[{key!r}]", each, 0)
     others = [key for key in given if key not in blocks]
-    for key, span in _named_columns("penalty_factor", others, features, "pass a list"):
-        factors[span] = _number(f"penalty_factor[{key!r}]", given[key], 0)
+    for name, span in _named_columns("penalty_factor", others, features, "pass a list"):
+        factors[span] = _number(f"penalty_factor[{name!r}]", given[name], 0)
     return factors
 
 
 def _named_columns(
-    parameter: str, names: list[Any], features: Schema, without_names: str
-) -> Iterator[tuple[Any, slice]]:
+    parameter: str, names: Sequence[Hashable], features: Schema, without_names: str
+) -> Iterator[tuple[Hashable, slice]]:
     """Each name with where its columns lie. `without_names` is the remedy if X has none."""
     columns = input_columns(features) if names else {}
     for name in names:

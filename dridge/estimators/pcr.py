@@ -1,7 +1,7 @@
 """Principal component regression, from the decomposition that ridge regression uses."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.utils import Tags
@@ -11,6 +11,7 @@ from dridge.core.arrays import Input, Location, Matrix, Vector
 from dridge.core.by_target import per_target
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearRegressor, like_y
+from dridge.estimators.parameters import Standardize
 from dridge.results.solution import Solution
 from dridge.selection.search import Search
 from dridge.selection.truncation import Truncation
@@ -60,7 +61,7 @@ class PCR(LinearRegressor):
         n_components: int | None = None,
         *,
         fit_intercept: bool = True,
-        standardize: bool = False,
+        standardize: Standardize = False,
         solver: str = "auto",
         missing: str = "raise",
     ) -> None:
@@ -81,20 +82,18 @@ class PCR(LinearRegressor):
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         count = self.n_components
-        if (
-            count is not None
-            and (count := parameters.whole_number("n_components", count, 0)) > features.width
-        ):
+        if count is not None:
+            count = parameters.whole_number("n_components", count, 0)
+        if count is not None and count > features.width:
             raise ValueError(
                 f"n_components is {count:,}, but X has only {features.width:,} feature(s). "
                 "Ask for no more."
             )
         search = Search(None, truncation=Truncation(count), is_auto=count is None)
-        solvers = ("auto", "gram", "tsqr", "dual")
-        scaling = parameters.standardization(self.standardize, features)
-        return parameters.config(self, search, solvers, **scaling)
+        config = parameters.base_config(self, search, ("auto", "gram", "tsqr", "dual"))
+        return parameters.with_standardization(config, self.standardize, features)
 
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, object]:
         components = solution.components
         assert components is not None
         most = max(part.decomposition("PCR").spectrum.rank for part in solution.each_part)

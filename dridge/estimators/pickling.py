@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex
+from typing import TYPE_CHECKING, Self, SupportsIndex
+
+from sklearn.base import BaseEstimator
 
 from dridge.core.by_target import Lazy
 from dridge.core.errors import advice
@@ -19,21 +21,21 @@ if TYPE_CHECKING:
 _OF_FOLDS = ("cv_results_", "fold_errors_")
 
 
-class Pickling:
+class Pickling(BaseEstimator):
     def __copy__(self) -> Self:
-        twin: Any = object.__new__(type(self))
+        twin = object.__new__(type(self))
         twin.__setstate__(self.__getstate__())
         return twin
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin: Any = object.__new__(type(self))
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        twin = object.__new__(type(self))
         memo[id(self)] = twin
         twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(self.__dict__)
         if "_pending" in vars(twin):
             _settle_batches(twin)
         if "_solution" in vars(twin) and not keeps_rows(twin):
@@ -56,7 +58,7 @@ def refuse_withheld(model: "Estimator", name: str) -> None:
         )
 
 
-def _settle_batches(model: Any) -> None:
+def _settle_batches(model: Pickling) -> None:
     """Sum the rows that `partial_fit` holds, and solve if even their sums would show them."""
     stream, config = model._pending
     stream = stream.flushed()
@@ -73,8 +75,8 @@ def _settle_batches(model: Any) -> None:
         ) from None
 
 
-def _withhold_rows(model: Any) -> None:
-    state = vars(model)
+def _withhold_rows(model: Pickling) -> None:
+    state = model.__dict__
     solution = portable_solution(model, state["_solution"])
     if solution.kernel is None and shows_rows(state["_solution"]):
         solution = _with_formed_coef(solution)

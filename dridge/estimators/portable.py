@@ -2,10 +2,11 @@
 
 import inspect
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import issparse
+from numpy.typing import ArrayLike
+from scipy.sparse import sparray, spmatrix
 from sklearn import model_selection
 from sklearn.exceptions import NotFittedError
 
@@ -40,20 +41,20 @@ _SPLITTERS = (
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
-def taken_apart(model: "Estimator") -> SavedModel:
+def as_saved(model: "Estimator") -> SavedModel:
     """All that a fitted model is made from. Rows that `partial_fit` left pending are solved for."""
     solution = getattr(model, "_solution", None)
     if solution is None:
         raise NotFittedError(f"This {type(model).__name__} is not fitted. Fit it before saving it.")
-    assigned = {
-        name: np.asarray(now) if np.ndim(now) else now
-        for name, fitted in model._attributes(solution).items()
-        if (now := vars(model).get(name, fitted)) is not fitted and _differs(now, fitted)
-    }
+    assigned = {}
+    for name, fitted in model._attributes(solution).items():
+        now = vars(model).get(name, fitted)
+        if now is not fitted and _differs(now, fitted):
+            assigned[name] = np.asarray(now) if np.ndim(now) else now
     return SavedModel(plain_parameters(model), portable_solution(model, solution), assigned)
 
 
-def keeps_rows(model: Any) -> bool:
+def keeps_rows(model: object) -> bool:
     """Whether the user lets what shows the training rows leave the process."""
     return getattr(model, "store_basis", "auto") is True
 
@@ -65,7 +66,7 @@ def portable_solution(model: "Estimator", solution: Solution) -> Solution:
     return recentred(solution)
 
 
-def plain_parameters(model: "Estimator") -> dict[str, Any]:
+def plain_parameters(model: "Estimator") -> dict[str, object]:
     parameters = {}
     for name, value in model.get_params(deep=False).items():
         try:
@@ -75,14 +76,16 @@ def plain_parameters(model: "Estimator") -> dict[str, Any]:
     return parameters
 
 
-def put_together(cls: Any, saved: SavedModel, *, lazy: bool = False) -> Any:
-    model = cls(**_live(saved.parameters))
+def from_saved(cls: type["Estimator"], saved: SavedModel, *, lazy: bool) -> "Estimator":
+    model = cls(**_all_live(saved.parameters))
     model._adopt(as_stored(saved.solution) if lazy else saved.solution)
-    vars(model).update({name: each for name, each in saved.assigned.items() if name in vars(model)})
+    model.__dict__.update(
+        {name: each for name, each in saved.assigned.items() if name in vars(model)}
+    )
     return model
 
 
-def _differs(now: Any, fitted: Any) -> bool:
+def _differs(now: ArrayLike, fitted: object) -> bool:
     if isinstance(fitted, Lazy):
         return not is_untouched(now, fitted)
     if not isinstance(fitted, np.ndarray | float):
@@ -106,7 +109,7 @@ def _stand_in(name: str, value: object, error: TypeError) -> UnsavedSplitter:
     return UnsavedSplitter(type(value).__name__)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """`value` in terms that `flatten` accepts, or a TypeError that names what is in the way."""
     cls = type(value)
     if value is None or isinstance(value, int | float | str | bytes | np.generic | UnsavedSplitter):
@@ -117,27 +120,32 @@ def _plain(value: Any) -> Any:
         return tuple(map(_plain, value))
     if isinstance(value, list | range):
         return list(map(_plain, value))
-    if cls is np.random.RandomState:
+    if type(value) is np.random.RandomState:
         return SavedRandom(True, value.get_state(legacy=False))
-    if cls is np.random.Generator and type(value.bit_generator).__name__ in _BIT_GENERATORS:
-        return SavedRandom(False, value.bit_generator.state)
+    if type(value) is np.random.Generator and type(value.bit_generator).__name__ in _BIT_GENERATORS:
+        return SavedRandom(False, dict(value.bit_generator.state))
     if cls.__name__ in _SPLITTERS and cls is getattr(model_selection, cls.__name__):
         # The repeated splitters keep the arguments of the one they repeat in `cvargs`.
         held = {**getattr(value, "cvargs", {}), **vars(value)}
         names = inspect.signature(cls).parameters
         return SavedSplitter(cls.__name__, {name: _plain(held[name]) for name in names})
-    if issparse(value):
+    if isinstance(value, sparray | spmatrix):
         return value.toarray()
     if hasattr(value, "__array__"):
         return np.asarray(value)
     raise TypeError(f"a {cls.__name__}")
 
 
-def _live(value: object) -> Any:
+def _all_live(values: dict[str, object]) -> dict[str, object]:
+    return {key: _live(each) for key, each in values.items()}
+
+
+def _live(value: object) -> object:
+    """The inverse of `_plain`."""
     if isinstance(value, dict):
-        return {key: _live(each) for key, each in value.items()}
+        return _all_live(value)
     if isinstance(value, SavedSplitter):
-        return _known(model_selection, _SPLITTERS, value.name)(**_live(value.arguments))
+        return _known(model_selection, _SPLITTERS, value.name)(**_all_live(value.arguments))
     if isinstance(value, SavedRandom):
         bits = _known(np.random, _BIT_GENERATORS, value.state["bit_generator"])()
         if value.legacy:
@@ -149,7 +157,7 @@ def _live(value: object) -> Any:
     return value
 
 
-def _known(module: ModuleType, names: tuple[str, ...], name: str) -> Any:
+def _known(module: ModuleType, names: tuple[str, ...], name: str) -> type:
     if name not in names:
         raise KeyError(name)
     return getattr(module, name)

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Input
+from dridge.core.arrays import Indices, Input
 from dridge.core.errors import check_choice
 from dridge.engine import Executor
 from dridge.estimators.base import LinearRegressor, per_row
@@ -28,9 +28,6 @@ def _with_basis(solution: Solution, purpose: str) -> Decomposition:
 
 
 class Posterior(LinearRegressor):
-    def _has_alpha_per_target(self) -> bool:
-        raise NotImplementedError
-
     def predict(self, X: Input, *, return_std: bool = False) -> Any:
         """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once.
 
@@ -45,7 +42,7 @@ class Posterior(LinearRegressor):
         coef, intercept = self._coefficients()
         unseen = spans_with_unseen(data)
 
-        def function(part: Solution, own: Any) -> RowFunction:
+        def function(part: Solution, own: Indices | slice) -> RowFunction:
             mean = Prediction(coef if part is solution else coef[own], intercept[own])
             return PredictionWithStd(_with_basis(part, "return_std"), part.alpha, unseen, mean)
 
@@ -123,16 +120,17 @@ class Posterior(LinearRegressor):
         """
         data = self._open_like_training(X, sample_weight=sample_weight)
         solution = self._solution
-        each = self._has_alpha_per_target() or bool(solution.parts)
+        each = self._has_alpha_per_target(solution) or bool(solution.parts)
 
-        def function(part: Solution, own: Any) -> RowFunction:
+        def function(part: Solution, own: Indices | slice) -> RowFunction:
             alpha = np.array(part.alpha[: None if each else 1])
             return Leverage(_with_basis(part, "leverage"), alpha, spans_with_unseen(data))
 
+        if each:
+            return per_row(map_rows(data, self._of_plain_fits(function)), data, solution.targets)
         # Targets that share their bands' alphas are one part, which has one leverage.
         whole = solution if solution.bands is None else solution.plain_fits[0][0]
-        values = map_rows(data, self._of_plain_fits(function) if each else function(whole, None))
-        return per_row(values, data, solution.targets if each else Schema(1, 1))
+        return per_row(map_rows(data, function(whole, slice(None))), data, Schema(1, 1))
 
     def loo_residuals(self, X: Input, y: Input, sample_weight: Input = None) -> Any:
         """For each training row, y less its prediction by the fit to all the other rows.
@@ -141,7 +139,7 @@ class Posterior(LinearRegressor):
         """
         data = self._open_like_training(X, y=y, sample_weight=sample_weight, for_each_row=True)
 
-        def function(part: Solution, own: Any) -> RowFunction:
+        def function(part: Solution, own: Indices | slice) -> RowFunction:
             fit = _with_basis(part, "loo_residuals")
             warn_if_rows_leak(fit.spectrum)
             return LooResiduals(fit, part.alpha)

@@ -1,10 +1,10 @@
 """Ridge regression at a given alpha, and at one that is chosen from the data."""
 
-from operator import itemgetter
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import sparray, spmatrix
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
@@ -13,6 +13,7 @@ from dridge.core.by_target import is_lazy
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearModel, like_y
 from dridge.estimators.incremental import Incremental, Streamed
+from dridge.estimators.parameters import CrossValidation, PenaltyFactor, Scorer, Seed, Standardize
 from dridge.estimators.penalty_matrix import with_penalty_matrix
 from dridge.estimators.posterior import Posterior
 from dridge.fit.other_alpha import at_alpha
@@ -23,7 +24,7 @@ from dridge.solvers.problem import MAX_ITER, TOL, FitConfig
 Given = TypeVar("Given", bound="GivenAlpha")
 
 
-def spectral_attributes(solution: Solution, per_target: bool = False) -> dict[str, Any]:
+def spectral_attributes(solution: Solution, per_target: bool = False) -> dict[str, object]:
     """The fitted attributes that need the decomposition."""
     if solution.whole_path is None:
         return {}
@@ -34,7 +35,9 @@ def spectral_attributes(solution: Solution, per_target: bool = False) -> dict[st
         }
     per_target |= solution.selection is not None and solution.selection.per_target
     if solution.iterated is not None:
-        df, noise = itemgetter("df", "noise_variance")(solution.iterated_at_alpha())
+        estimates = solution.iterated_at_alpha()
+        df = estimates["df"]
+        noise = estimates["noise_variance"]
     else:
         decomposition = solution.decomposition("df_")
         df = decomposition.df(solution.alpha if per_target else solution.alpha[:1])
@@ -48,16 +51,10 @@ def spectral_attributes(solution: Solution, per_target: bool = False) -> dict[st
 class Spectral(Streamed):
     """`df_` and `noise_variance_`, which wait for their first use where they take time to find."""
 
-    def _is_per_target(self, solution: Solution) -> bool:
-        return solution.selection is not None and solution.selection.per_target
-
-    def _has_alpha_per_target(self) -> bool:
-        return self._is_per_target(self._solution)
-
-    def _attributes(self, solution: Solution) -> dict[str, Any]:
+    def _attributes(self, solution: Solution) -> dict[str, object]:
         attributes = {**super()._attributes(solution), "n_iter_": solution.n_iter}
         if not (solution.parts or solution.is_deferred or is_lazy(solution.path)):
-            attributes.update(spectral_attributes(solution, self._is_per_target(solution)))
+            attributes.update(spectral_attributes(solution, self._has_alpha_per_target(solution)))
         return attributes
 
     def __getattr__(self, name: str) -> Any:
@@ -65,15 +62,15 @@ class Spectral(Streamed):
         if name in ("df_", "noise_variance_") and self.__sklearn_is_fitted__():
             if self._solution.positive:
                 raise AttributeError(f"{name} has no meaning under positive=True.")
-            found = spectral_attributes(self._solution, self._has_alpha_per_target())
+            found = spectral_attributes(self._solution, self._has_alpha_per_target(self._solution))
             self.__dict__.update({**found, **vars(self)})
         return super().__getattr__(name)
 
 
 class GivenAlpha(Spectral):
-    alpha: Any
+    alpha: ArrayLike
 
-    def _is_per_target(self, solution: Solution) -> bool:
+    def _has_alpha_per_target(self, solution: Solution) -> bool:
         # The parameter may have been set to something else since the fit.
         return bool(np.size(self.alpha) > 1 or np.ptp(solution.alpha) > 0)
 
@@ -83,9 +80,9 @@ def with_alpha(model: LinearModel, cls: type[Given], alpha: ArrayLike) -> Given:
     check_is_fitted(model)
     solution = model._solution
     known = model.get_params(deep=False)
-    own = cls().get_params()
     known["positive"] = solution.positive
-    other = cls(**{**{name: known.get(name, value) for name, value in own.items()}, "alpha": alpha})
+    known["alpha"] = alpha
+    other = cls(**{name: known[name] for name in cls().get_params() if name in known})
     alphas = parameters.given_alpha(other, solution.targets, f"{cls.__name__}CV").alphas
     assert alphas is not None
     other._adopt(at_alpha(solution, np.broadcast_to(alphas, solution.targets.width).copy()))
@@ -171,12 +168,12 @@ class Ridge(GivenAlpha, _Regression):
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         *,
         fit_intercept: bool = True,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        penalty_matrix: Any = None,
+        standardize: Standardize = False,
+        penalty_factor: PenaltyFactor = None,
+        penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
         solver: str = "auto",
         missing: str = "raise",
         store_basis: bool | str = "auto",
@@ -184,7 +181,7 @@ class Ridge(GivenAlpha, _Regression):
         max_iter: int | None = MAX_ITER,
         positive: bool = False,
         copy_X: bool = True,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.positive = positive
         self.copy_X = copy_X
@@ -262,17 +259,17 @@ class RidgeCV(Spectral, _Regression):
 
     def __init__(
         self,
-        alphas: Any = None,
+        alphas: ArrayLike | None = None,
         *,
-        cv: Any = "auto",
-        scoring: Any = None,
+        cv: CrossValidation = "auto",
+        scoring: Scorer = None,
         gcv_mode: str | None = None,
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
         fit_intercept: bool = True,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        penalty_matrix: Any = None,
+        standardize: Standardize = False,
+        penalty_factor: PenaltyFactor = None,
+        penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
         solver: str = "auto",
         missing: str = "raise",
         store_basis: bool | str = "auto",
@@ -311,6 +308,5 @@ class RidgeCV(Spectral, _Regression):
         return self._fit(X, y, sample_weight, groups, out)
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
-        limits = parameters.iteration_limits(self, below=1)
-        config = parameters.linear_config(self, parameters.alpha_search(self), features, **limits)
+        config = parameters.linear_config(self, parameters.alpha_search(self), features)
         return with_penalty_matrix(config, self.penalty_matrix, features)

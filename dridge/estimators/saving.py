@@ -1,10 +1,9 @@
 """`save` and `load`."""
 
 import importlib
-import os
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from dridge.core.arrays import Location
 from dridge.core.errors import printable
 from dridge.core.redaction import redacting_errors
 from dridge.results.summary import Summary, statistics_of
@@ -12,9 +11,14 @@ from dridge.storage import files
 from dridge.storage.files import CLASSES
 from dridge.storage.places import place_of
 
+if TYPE_CHECKING:
+    from dridge.estimators.base import Estimator
+
 
 @redacting_errors
-def save(model_or_summary: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+def save(
+    model_or_summary: "Estimator | Summary", path: Location, *, overwrite: bool = False
+) -> None:
     """Write a fitted model or a summary to a file that every later version of dridge can load.
 
     A save that is killed, or runs out of disk, leaves an earlier file at `path` whole.
@@ -38,14 +42,17 @@ def save(model_or_summary: Any, path: str | os.PathLike[str], *, overwrite: bool
             f"got {printable(kind)}."
         )
     place.check_writable(overwrite)
-    if kind == "Summary":
+    if isinstance(model_or_summary, Summary):
         files.write(place, kind, "summary", statistics_of(model_or_summary))
-    else:
-        files.write(place, kind, "model", _portable().taken_apart(model_or_summary))
+        return
+    # Imported late: summaries are saved, loaded and merged without loading scikit-learn.
+    from dridge.estimators.portable import as_saved
+
+    files.write(place, kind, "model", as_saved(model_or_summary))
 
 
 @redacting_errors
-def load(path: str | os.PathLike[str], *, lazy: bool = False) -> Any:
+def load(path: Location, *, lazy: bool = False) -> Any:
     """Read a model or a summary that `save` wrote. No code in the file is ever run.
 
     Parameters
@@ -63,20 +70,15 @@ def load(path: str | os.PathLike[str], *, lazy: bool = False) -> Any:
         If it is not a dridge file, is damaged, or has a format newer than this dridge knows.
     """
 
-    def build(kind: str, value: Any) -> Any:
+    def build(kind: str, value: Any) -> "Estimator | Summary":
         if kind == "Summary":
             return Summary(value)
-        return _portable().put_together(_class_named(kind), value, lazy=lazy)
+        from dridge.estimators.portable import from_saved  # late, as in `save`
+
+        return from_saved(_class_named(kind), value, lazy=lazy)
 
     return files.read(place_of(path), build, lazy=lazy)
 
 
-def _class_named(name: str) -> Any:
+def _class_named(name: str) -> type:
     return getattr(importlib.import_module("dridge"), name)
-
-
-def _portable() -> ModuleType:
-    # Imported late: summaries are saved, loaded and merged without loading scikit-learn.
-    from dridge.estimators import portable
-
-    return portable

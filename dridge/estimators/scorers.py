@@ -1,7 +1,7 @@
 """scikit-learn's scorers, applied to held-out predictions that have been made already."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn import get_config
@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from dridge.core.arrays import Floats, Input, Matrix, Vector
+from dridge.core.arrays import Floats, Labels, Matrix, Vector
 from dridge.core.errors import quoted, warn
 from dridge.selection.scoring import NAMES, Scoring
 
@@ -17,21 +17,21 @@ from dridge.selection.scoring import NAMES, Scoring
 class _Predicted(RegressorMixin, BaseEstimator):
     """Stands in for a fitted model. Its X is its predictions."""
 
-    def predict(self, X: Input) -> Any:
+    def predict(self, X: Floats) -> Floats:
         return X
 
 
 class _Classified(ClassifierMixin, BaseEstimator):
     """Stands in for a fitted classifier. Its X is the classes' scores."""
 
-    def __init__(self, classes: Any, multilabel: bool) -> None:
+    def __init__(self, classes: Labels, multilabel: bool) -> None:
         self.classes = self.classes_ = classes
         self.multilabel = multilabel
 
-    def decision_function(self, X: Input) -> Any:
+    def decision_function(self, X: Floats) -> Floats:
         return X
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Floats) -> Labels:
         if self.multilabel:
             return (X > 0).astype(int)
         return self.classes_[(X > 0).astype(int) if X.ndim == 1 else X.argmax(axis=1)]
@@ -39,7 +39,7 @@ class _Classified(ClassifierMixin, BaseEstimator):
 
 @dataclass(frozen=True)
 class _Scorer:
-    function: Any
+    function: Callable[..., float]
     apart: bool  #: whether each target is scored by itself
     takes_weights: bool
 
@@ -52,9 +52,9 @@ class _Scorer:
         return np.full(t, self._score(scoring, y, predicted, given))
 
     def _score(
-        self, scoring: Scoring, y: Input, predicted: Floats, weights: Vector | None
+        self, scoring: Scoring, y: Labels, predicted: Floats, weights: Vector | None
     ) -> float:
-        model: Any = _Predicted()
+        model: _Predicted | _Classified = _Predicted()
         if scoring.classes is not None:
             model = _Classified(scoring.classes, scoring.multilabel)
             y = model.predict(y)
@@ -68,30 +68,30 @@ class _Scorer:
         return float(self.function(model, predicted, y))
 
 
-def scoring_of(given: Any, *, stores: bool, per_target: bool, labels: bool) -> Scoring | None:
+def scoring_of(
+    given: str | Callable[..., float] | None, *, stores: bool, per_target: bool, labels: bool
+) -> Scoring | None:
     """The `scoring` parameter, checked."""
-    is_name = isinstance(given, str)
     if given is None:
         return Scoring(None, stores=True) if stores else None
-    if not (callable(given) or (is_name and given in (*NAMES, *get_scorer_names()))):
+    if not (callable(given) or (isinstance(given, str) and given in (*NAMES, *get_scorer_names()))):
         raise ValueError(
             f"scoring must be None, {quoted(NAMES)}, another name in "
             f"sklearn.metrics.get_scorer_names(), or a scorer; got {given!r}."
         )
-    if is_name and given == "accuracy" and not labels:
+    if given == "accuracy" and not labels:
         raise ValueError('scoring="accuracy" is for classes. Use RidgeClassifierCV.')
     if labels and per_target and given not in NAMES[:3]:
         raise ValueError(
             "This scoring judges the classes together, so they cannot each have an alpha. Use "
             "alpha_per_target=False."
         )
-    if is_name and given in NAMES:
+    if isinstance(given, str) and given in NAMES:
         return Scoring(given, stores=stores)
     function = get_scorer(given)
     takes_weights = True
     if get_config()["enable_metadata_routing"]:
         requests = get_routing_for_object(function).score.requests
         takes_weights = requests.get("sample_weight") is not False
-    return Scoring(
-        given if is_name else "score", _Scorer(function, per_target, takes_weights), stores
-    )
+    name = given if isinstance(given, str) else "score"
+    return Scoring(name, _Scorer(function, per_target, takes_weights), stores)
