@@ -1,9 +1,8 @@
 """Plots of how much a model shrinks, and of why it chose that."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from dridge.core.arrays import Floats, Matrix, Vector
@@ -11,7 +10,9 @@ from dridge.core.by_target import in_tiles
 from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import criterion_label, solution_of
 from dridge.estimators.pcr import PCR
-from dridge.plots._common import MARK, axes, checked_target, spectrum_of, target_of, thin_ticks
+from dridge.plots._common import axes, checked_target, mark, spectrum_of, target_of, thin_ticks
+from dridge.results.solution import Solution
+from dridge.selection.choice import Selection
 from dridge.selection.grid import shared_curve
 from dridge.spectral import rules
 
@@ -19,7 +20,7 @@ from dridge.spectral import rules
 _MOST_MARKS = 100
 
 
-def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -> Axes:
+def cv_curve(model: Estimator, *, target: int | None = None, ax: Axes | None = None) -> Axes:
     """The criterion against alpha, or against the number of components for `PCR`.
 
     With folds, a band shows one standard error of their mean.
@@ -37,40 +38,51 @@ def cv_curve(model: Any, *, target: int | None = None, ax: Axes | None = None) -
         raise ValueError(
             f"{type(model).__name__} chose nothing, so it has no criterion. Use RidgeCV."
         )
-    selection = solution.selection
-    which = slice(None) if target is None else [checked_target(solution, target)]
-    if isinstance(model, PCR):
-        errors = np.reshape(model.cv_errors_, (len(model.cv_errors_), -1))
-    else:
-        assert selection is not None
-        errors = selection.errors
-    curve = shared_curve(errors if target is None else errors[:, which])
+    if target is not None:
+        target = checked_target(solution, target)
     ax = axes(ax)
-    if isinstance(model, PCR):
-        ax.plot(curve, marker="." if len(curve) < 50 else "")
-        ax.axvline(model.n_components_, **MARK, label=f"{model.n_components_:,} components")
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        ax.set(xlabel="components", ylabel="GCV")
+    if solution.selection is None:
+        curve = _against_components(ax, model, target)
     else:
-        assert selection is not None
-        alphas, order = np.unique(solution.grid, return_index=True)
-        (line,) = ax.plot(alphas, curve[order], marker="." if len(alphas) < 20 else "")
-        folds = selection.fold_errors
-        if folds is not None and hasattr(model, "fold_errors_"):
-            _band(ax, alphas, curve[order], _of_each_fold(folds, target)[:, order], line)
-        chosen = np.unique(solution.alpha[which])
-        chosen = chosen[~np.isnan(chosen)]
-        label = f"alpha = {chosen[0]:.3g}" if len(chosen) == 1 else "each target's alpha"
-        for i, each in enumerate(chosen[:: max(len(chosen) // _MOST_MARKS, 1)]):
-            ax.axvline(each, **MARK, label=None if i else label)
-        _alpha_axis(ax, alphas)
-        criteria = " or ".join(np.unique(selection.criteria[which]))
-        ax.set(ylabel=criterion_label(criteria, selection.scoring))
+        curve = _against_alpha(ax, solution, solution.selection, target)
     finite = curve[np.isfinite(curve)]
     if len(finite) and 0 < 30 * finite.min() < finite.max() and ax.get_ylabel() != "REML":
         ax.set_yscale("log")
     ax.legend(frameon=False)
     return ax
+
+
+def _against_components(ax: Axes, model: Estimator, target: int | None) -> Vector:
+    """Draws the curve of a `PCR`, and returns it."""
+    errors = np.reshape(model.cv_errors_, (len(model.cv_errors_), -1))
+    curve = shared_curve(errors if target is None else errors[:, [target]])
+    ax.plot(curve, marker="." if len(curve) < 50 else "")
+    mark(ax, model.n_components_, f"{model.n_components_:,} components")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="components", ylabel="GCV")
+    return curve
+
+
+def _against_alpha(
+    ax: Axes, solution: Solution, selection: Selection, target: int | None
+) -> Vector:
+    """Draws the curve of a ridge model, and returns it."""
+    which = slice(None) if target is None else [target]
+    alphas, order = np.unique(solution.grid, return_index=True)
+    curve = shared_curve(selection.errors if target is None else selection.errors[:, which])[order]
+    (line,) = ax.plot(alphas, curve, marker="." if len(alphas) < 20 else "")
+    folds = selection.fold_errors
+    if folds is not None and selection.criterion != "loo":
+        _band(ax, alphas, curve, _of_each_fold(folds, target)[:, order], line)
+    chosen = np.unique(solution.alpha[which])
+    chosen = chosen[~np.isnan(chosen)]
+    label = f"alpha = {chosen[0]:.3g}" if len(chosen) == 1 else "each target's alpha"
+    for i, each in enumerate(chosen[:: max(len(chosen) // _MOST_MARKS, 1)]):
+        mark(ax, each, None if i else label)
+    _alpha_axis(ax, alphas)
+    criteria = " or ".join(np.unique(selection.criteria[which]))
+    ax.set(ylabel=criterion_label(criteria, selection.scoring))
+    return curve
 
 
 def filter_factors(
@@ -132,9 +144,16 @@ def _alpha_axis(ax: Axes, alphas: Vector) -> None:
         ax.set_xscale("symlog", linthresh=alphas[1])
 
 
-def _band(ax: Axes, alphas: Vector, curve: Vector, folds: Matrix, line: Any) -> None:
+def _band(ax: Axes, alphas: Vector, curve: Vector, folds: Matrix, line: Line2D) -> None:
     folds = folds[np.isfinite(folds[:, np.isfinite(curve)]).all(axis=1)]
     if len(folds) > 1:
         error = folds.std(axis=0, ddof=1) / np.sqrt(len(folds))
-        style = {"color": line.get_color(), "alpha": 0.2, "linewidth": 0}
-        ax.fill_between(alphas, curve - error, curve + error, label="± 1 standard error", **style)
+        ax.fill_between(
+            alphas,
+            curve - error,
+            curve + error,
+            label="± 1 standard error",
+            color=line.get_color(),
+            alpha=0.2,
+            linewidth=0,
+        )

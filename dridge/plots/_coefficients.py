@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.core.errors import check_choice, printable
 from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import shortened, solution_of
 from dridge.estimators.pcr import PCR
-from dridge.plots._common import MARK, axes, spectrum_of, target_of, thin_ticks
+from dridge.plots._common import axes, mark, spectrum_of, target_of, thin_ticks
 from dridge.results.path import RidgePath
 from dridge.results.solution import Solution
 from dridge.selection.grid import automatic_grid
@@ -41,7 +42,6 @@ def trace(
         The position of the column of y.
     """
     check_choice("against", against, ("alpha", "df"))
-    given = target
     solution, target = target_of(model, "trace", target)
     if solution.iterated is not None:
         alphas, df, coef, spread = solution.iterated_trace(target)
@@ -52,16 +52,15 @@ def trace(
         x = (alphas if against == "alpha" else df)[shown]
         chosen = alpha if against == "alpha" else solution.iterated_at_alpha()["df"][target]
     else:
-        solution, target, fit, grid, alpha = _ridge_path(model, "trace", given)
+        fit, grid, alpha = _ridge_path(model, solution, target, "trace")
         # A constant column stands for an intercept, whose effect is its value's.
         basis = fit.basis
         spread = np.sqrt(np.where(basis.variances > 0, basis.variances, basis.x_mean.value**2))
         drawn = _largest(solution.coef[target] * spread)
         alphas = np.unique(grid if against == "df" else grid[grid > 0])
         coef = solution.path_coef(alphas, target, drawn, "trace")
-        x = alphas
         chosen = alpha if against == "alpha" else fit.df(np.array([alpha]))[0]
-        x = x if against == "alpha" else fit.df(alphas)
+        x = alphas if against == "alpha" else fit.df(alphas)
     effects = coef * spread[drawn]
     names = solution.features.labels
 
@@ -72,7 +71,7 @@ def trace(
         ax.add_collection(LineCollection(others, colors="0.75", linewidths=0.6, zorder=1))
     _legend(ax, ax.plot(x, effects[:, :_NAMED]), drawn[:_NAMED], names)
     if chosen > 0:
-        ax.axvline(chosen, **MARK)
+        mark(ax, chosen)
     ax.set(xlabel="alpha" if against == "alpha" else "degrees of freedom")
     ax.set(xscale="log" if against == "alpha" else "linear", ylabel="coefficient × std of column")
     thin_ticks(ax.xaxis)
@@ -92,7 +91,8 @@ def lcurve(model: Estimator, *, target: int = 0, ax: Axes | None = None) -> Axes
     target : int
         The position of the column of y.
     """
-    _, target, fit, _, alpha = _ridge_path(model, "lcurve", target)
+    solution, target = target_of(model, "lcurve", target)
+    fit, _, alpha = _ridge_path(model, solution, target, "lcurve")
     spectrum = rules.one_target(fit.spectrum, target)
     if not spectrum.projections.any():
         raise ValueError("The coefficients are 0 at every alpha, so there is no L-curve.")
@@ -103,11 +103,9 @@ def lcurve(model: Estimator, *, target: int = 0, ax: Axes | None = None) -> Axes
 
     squares = spectrum.singular_values**2
     ax = axes(ax)
-    ax.loglog(
-        *point(
-            np.geomspace(min(squares[-1] / 10, alpha or np.inf), max(squares[0] * 10, alpha), 200)
-        )
-    )
+    least = min(squares[-1] / 10, alpha or np.inf)
+    most = max(squares[0] * 10, alpha)
+    ax.loglog(*point(np.geomspace(least, most, 200)))
     ax.plot(*point(alpha), "o", color="0.2", label=f"alpha = {alpha:.3g}")
     (corner,), (is_corner,) = rules.lcurve_corners(spectrum)
     if is_corner:
@@ -137,7 +135,8 @@ def risk(
     target : int
         The position of the column of y.
     """
-    solution, own, fit, grid, _ = _ridge_path(model, "risk", target)
+    solution, own = target_of(model, "risk", target)
+    fit, grid, _ = _ridge_path(model, solution, own, "risk")
     if solution is not solution_of(model, "risk"):  # the truth covers the other parts too
         t = solution.targets.width
         noise = np.ravel(noise_variance)
@@ -146,23 +145,18 @@ def risk(
         target = own
     alphas = np.unique(np.append(grid, 0.0))
     path = RidgePath(alphas, fit, 2)
-    parts = path.risk(coef, noise_variance)
+    squared_bias, variance, mse = path.risk(coef, noise_variance)
     bound = np.ravel(path.hoerl_kennard_bound(coef, noise_variance))[target]
     ax = axes(ax)
-    total: dict[str, Any] = {
-        "label": "mean squared error",
-        "linewidth": 4,
-        "alpha": 0.5,
-        "zorder": 1,
-    }
-    for part, style in zip(
-        parts, ({"label": "squared bias"}, {"label": "variance"}, total), strict=True
-    ):
-        ax.semilogx(alphas[1:], part[1:, target], **style)
-    least_squares = parts.mse[0, target]
+    ax.semilogx(alphas[1:], squared_bias[1:, target], label="squared bias")
+    ax.semilogx(alphas[1:], variance[1:, target], label="variance")
+    ax.semilogx(
+        alphas[1:], mse[1:, target], label="mean squared error", linewidth=4, alpha=0.5, zorder=1
+    )
+    least_squares = mse[0, target]
     ax.axhline(least_squares, color="0.35", linestyle=":", linewidth=1, label="least squares")
     if 0 < bound < np.inf:
-        ax.axvline(bound, **MARK, label="Hoerl–Kennard bound")
+        mark(ax, bound, "Hoerl–Kennard bound")
     if least_squares > 0:  # the bias can grow so large that the dip would be lost
         ax.set_ylim(0, 1.7 * least_squares)
     ax.set(xlabel="alpha", ylabel="expected squared error of the coefficients")
@@ -171,9 +165,9 @@ def risk(
     return ax
 
 
-def _legend(ax: Axes, lines: list, columns: np.ndarray, names: Any) -> None:
+def _legend(ax: Axes, lines: list[Line2D], columns: Indices, names: tuple[str, ...] | None) -> None:
     labels = [f"x{j}" if names is None else shortened(printable(names[j]), 24) for j in columns]
-    place: dict[str, Any] = {"loc": "best", "ncols": 1 + (len(lines) > 5)}
+    place: dict[str, Any] = {"loc": "best", "ncols": 2 if len(lines) > 5 else 1}
     if any(len(each) > _LONGEST_INSIDE for each in labels):
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 1}
     legend = ax.legend(lines, ["x"] * len(lines), fontsize="small", frameon=False, **place)
@@ -183,20 +177,19 @@ def _legend(ax: Axes, lines: list, columns: np.ndarray, names: Any) -> None:
         text.set(text=label, parse_math=False, usetex=False)
 
 
-def _largest(effects: Vector) -> np.ndarray:
+def _largest(effects: Vector) -> Indices:
     return np.argsort(-abs(effects), kind="stable")[:_DRAWN]
 
 
 def _ridge_path(
-    model: Estimator, purpose: str, target: int
-) -> tuple[Solution, int, Decomposition, Vector, float]:
-    """The target's solution, its place there, the decomposition, the grid and its own alpha."""
-    solution, target = target_of(model, purpose, target)
+    model: Estimator, solution: Solution, target: int, purpose: str
+) -> tuple[Decomposition, Vector, float]:
+    """The decomposition, the grid and the target's alpha, from what `target_of` gives."""
     if isinstance(model, PCR) or solution.kernel is not None:
         raise ValueError(f"{purpose} draws a linear ridge model, not {type(model).__name__}.")
     spectrum = spectrum_of(solution, purpose)
-    grid = solution.path.alphas
+    grid = solution.grid
     alpha = float(solution.alpha[target])
     if solution.selection is None or (grid > 0).sum() < 2:
         grid = np.append(automatic_grid(spectrum), alpha)
-    return solution, target, solution.decomposition(purpose), grid, alpha
+    return solution.decomposition(purpose), grid, alpha

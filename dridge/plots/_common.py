@@ -1,18 +1,15 @@
 """What the plots share: their axes, and what they ask of a model."""
 
 import numbers
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator, ScalarFormatter
 
+from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import solution_of
 from dridge.results.solution import Solution
 from dridge.spectral.spectrum import Spectrum
-
-#: The line that marks a chosen value.
-MARK: dict[str, Any] = {"color": "0.35", "linestyle": "--", "linewidth": 1}
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -21,6 +18,10 @@ def axes(ax: Axes | None) -> Axes:
     from matplotlib import pyplot  # only now, since it looks for a display
 
     return pyplot.subplots(layout="constrained")[1]
+
+
+def mark(ax: Axes, chosen: float, label: str | None = None) -> None:
+    ax.axvline(chosen, color="0.35", linestyle="--", linewidth=1, label=label)
 
 
 def thin_ticks(axis: Axis) -> None:
@@ -47,16 +48,16 @@ def checked_target(solution: Solution, target: int) -> int:
     return int(target)
 
 
-def target_of(model: Any, purpose: str, target: int) -> tuple[Any, int]:
+def target_of(model: Estimator, purpose: str, target: int) -> tuple[Solution, int]:
     """The solution that has this target's rows, and its place there."""
     solution = solution_of(model, purpose)
     return solution.of_target(checked_target(solution, target))
 
 
-def spectrum_of(solution: Any, purpose: str) -> Spectrum:
-    if solution.kernel is None:
-        spectrum = solution.decomposition(purpose).spectrum
-    elif (spectrum := solution.spectrum) is None:
+def spectrum_of(solution: Solution, purpose: str) -> Spectrum:
+    is_linear = solution.kernel is None
+    spectrum = solution.decomposition(purpose).spectrum if is_linear else solution.spectrum
+    if spectrum is None:
         raise ValueError(f"{purpose} needs the kernel's spectrum, which KernelRidgeCV keeps.")
     if spectrum.rank == 0:
         raise ValueError(f"{purpose} has nothing to draw, since no penalised column varies.")

@@ -1,9 +1,10 @@
 """The figure that `dridge show --plot` draws."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dridge.estimators.base import Estimator
@@ -22,8 +23,13 @@ def overview(model: Estimator) -> Figure:
             bands(model, show=show, ax=ax)
         return figure
     first = int(np.argmax(solution.sample_counts > 0))
-    own: list[Any] = [partial(draw, target=first) for draw in (trace, filter_factors, lcurve)]
-    for draw in (own[0], cv_curve, *own[1:]):
+    plots: list[Callable[..., Axes]] = [
+        partial(trace, target=first),
+        cv_curve,
+        partial(filter_factors, target=first),
+        partial(lcurve, target=first),
+    ]
+    for draw in plots:
         try:
             draw(model, ax=Figure().subplots())
         except ValueError as refusal:

@@ -1,11 +1,11 @@
 """What a fit found and what to beware of, as text and as HTML."""
 
-from typing import Any
-
 from dridge.estimators.base import Estimator
-from dridge.reporting.facts import gather, like_fitted
+from dridge.reporting.facts import Facts, gather, like_fitted
 from dridge.reporting.layout import MOST_TABLES, lay_out
+from dridge.reporting.notes import notes_on
 from dridge.reporting.rendering import as_html, as_text
+from dridge.results.summary import Summary
 
 __all__ = ["report"]
 
@@ -13,8 +13,8 @@ __all__ = ["report"]
 class Report:
     """The result of `dridge.report`. Print it, or let a notebook show it."""
 
-    def __init__(self, subject: Any) -> None:
-        self._page = lay_out(gather(subject, MOST_TABLES))
+    def __init__(self, subject: Estimator | Summary) -> None:
+        self._page = lay_out(_with_notes(subject, MOST_TABLES))
 
     def __repr__(self) -> str:
         return as_text(self._page)
@@ -23,12 +23,17 @@ class Report:
         return as_html(self._page)
 
 
-def facts_of(subject: Any) -> dict[str, Any]:
+def _with_notes(subject: Estimator | Summary, most_targets: int | None) -> Facts:
+    facts = gather(subject, most_targets)
+    return {**facts, "notes": notes_on(facts)}
+
+
+def facts_of(subject: Estimator | Summary) -> Facts:
     """The facts behind a report, for every column and target, as plain values and arrays."""
-    return like_fitted(gather(subject, None))
+    return like_fitted(_with_notes(subject, None))
 
 
-def report(model: Estimator) -> Report:
+def report(model: Estimator | Summary) -> Report:
     """Describe a fitted model or a `Summary`. It reads no data.
 
     The report gives alpha, the degrees of freedom, R² on the training rows, the criterion, the

@@ -12,7 +12,6 @@ from dridge.core.by_target import in_memory, per_target
 from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import is_edited, solution_of, target_names
 from dridge.fit.fixed_effects import absorbed_note, effects_of
-from dridge.reporting.notes import notes_on
 from dridge.results.banded import BandFit
 from dridge.results.kernel import KernelFit
 from dridge.results.scattering import scattered
@@ -65,7 +64,7 @@ _ONLY_FOR_THE_PAGE = (
 )
 
 
-def gather(subject: Any, most_targets: int | None) -> Facts:
+def gather(subject: Estimator | Summary, most_targets: int | None) -> Facts:
     """Standard errors, which cost the most, are found for only the first `most_targets`."""
     if isinstance(subject, Summary):
         facts = _of_summary(statistics_of(subject))
@@ -77,8 +76,7 @@ def gather(subject: Any, most_targets: int | None) -> Facts:
             facts = _of_kernel(subject, solution, solution.kernel)
         if solution.parts:
             facts["target_samples"] = solution.sample_counts
-    facts = {"kind": type(subject).__name__, **facts}
-    return {**facts, "notes": notes_on(facts)}
+    return {"kind": type(subject).__name__, **facts}
 
 
 def like_fitted(facts: Facts) -> Facts:
@@ -129,19 +127,18 @@ def _of_selection(solution: Solution) -> Facts:
     if selection is None:
         return {}
     grid = solution.grid
-    alpha = solution.alpha
-    edge = {"edge_note": edge_note(grid, alpha, selection.per_target)} if selection.on_edge else {}
     values = selection.own_errors
     if values is None:
         values = per_target(_at_best, selection.errors, solution.best)
-    return {
-        "criterion": " or ".join(np.unique(selection.criteria)),
-        **({} if selection.scoring is None else {"scoring": selection.scoring}),
-        "criterion_value": values,
-        "alpha_range": (float(grid.min()), float(grid.max())),
-        "alpha_on_edge": selection.on_edge,
-        **edge,
-    }
+    facts: Facts = {"criterion": " or ".join(np.unique(selection.criteria))}
+    if selection.scoring is not None:
+        facts["scoring"] = selection.scoring
+    facts["criterion_value"] = values
+    facts["alpha_range"] = (float(grid.min()), float(grid.max()))
+    facts["alpha_on_edge"] = selection.on_edge
+    if selection.on_edge:
+        facts["edge_note"] = edge_note(grid, solution.alpha, selection.per_target)
+    return facts
 
 
 def _at_best(errors: Matrix, best: Indices) -> Vector:
@@ -198,21 +195,21 @@ def _of_linear(model: Estimator, solution: Solution, most_targets: int | None) -
     if solution.part_of is not None:
         return facts | _of_parts(solution, solution.part_of, most_targets)
     if solution.path is None:
-        return facts | _of_iteration(solution, errors="n_classes" not in facts)
+        return facts | _of_iteration(solution)
     # A fit at one alpha takes far less memory than its decomposition.
     later = solution.undecomposed
-    if later is not None and not (memory := later.memory()).fits:
+    memory = None if later is None else later.memory()
+    if memory is not None and not memory.fits:
         return {**facts, "alpha": solution.alpha, "refusal": str(memory.refusal)}
-    fit = solution.decomposition("report")
-    facts |= _of_columns(fit) | _of_removed(solution)
-    return facts | _of_decomposed(solution, most_targets, errors="n_classes" not in facts)
+    facts |= _of_columns(solution.decomposition("report")) | _of_removed(solution)
+    return facts | _of_decomposed(solution, most_targets)
 
 
-def _of_decomposed(solution: Solution, most_targets: int | None, *, errors: bool) -> Facts:
+def _of_decomposed(solution: Solution, most_targets: int | None) -> Facts:
     fit = solution.decomposition("report")
     if solution.components is not None:
         return _of_components(solution, solution.components, fit)
-    return _of_ridge(solution, fit, most_targets, errors=errors)
+    return _of_ridge(solution, fit, most_targets)
 
 
 def _is_standardized(penalty: Penalty) -> Mask | bool:
@@ -234,7 +231,6 @@ def _of_fixed_effects(solution: Solution) -> Facts:
 def _of_bands(solution: Solution, fit: BandFit) -> Facts:
     """Nothing is decomposed for it, so it has no standard errors."""
     bands = fit.bands
-    lost = np.divide(fit.rss, fit.y_squares, out=np.sign(fit.rss), where=fit.y_squares != 0)
     facts: Facts = {
         "band_names": tuple(map(str, bands.names)),
         "band_columns": bands.sums(np.ones(len(bands.band_of), np.intp)),
@@ -242,7 +238,7 @@ def _of_bands(solution: Solution, fit: BandFit) -> Facts:
         "band_df": fit.band_df,
         "band_variance": fit.variances(solution.alpha),
         "df": fit.df,
-        "r2": 1 - lost,
+        "r2": _explained(fit.rss, fit.y_squares),
         "noise_variance": fit.noise_variance,
         "criterion": fit.criterion,
         "criterion_value": fit.errors,
@@ -257,12 +253,12 @@ def _of_bands(solution: Solution, fit: BandFit) -> Facts:
     return facts
 
 
-def _of_iteration(solution: Solution, *, errors: bool) -> Facts:
+def _of_iteration(solution: Solution) -> Facts:
     facts = {"alpha": solution.alpha, "n_iter": solution.n_iter}
     if solution.iterated is None:
         return facts
     found = solution.iterated_at_alpha()
-    if not errors:
+    if solution.classes is not None:  # the misfit of ±1 is no noise
         del found["noise_variance"]
     return facts | found | _of_selection(solution) | {"estimated": solution.estimated}
 
@@ -272,14 +268,14 @@ def _of_parts(solution: Solution, part_of: Indices, most_targets: int | None) ->
     if solution.whole_path is None:
         return {"alpha": solution.alpha, "n_iter": solution.n_iter}
     if solution.parts[0].iterated is not None:  # then it is the only part
-        own = _of_iteration(solution.parts[0], errors=True)
+        own = _of_iteration(solution.parts[0])
         each = {name: scattered([own[name]], part_of) for name in own.keys() & PER_TARGET}
         return own | each | {"alpha": solution.alpha}
     first = part_of[:most_targets]
     found = []
     for number, part in enumerate(solution.parts):
         count = max(int((first == number).sum()), 1)
-        found.append(_of_decomposed(part, count, errors=True))
+        found.append(_of_decomposed(part, count))
     largest = solution.largest_part
     facts = _of_columns(largest.decomposition("report")) | _of_removed(largest)
     facts |= found[solution.parts.index(largest)]
@@ -327,6 +323,11 @@ def _r_squared(solution: Solution, fit: Decomposition, rss: Vector) -> Vector:
     elif not basis.fit_intercept:
         centred = total - basis.y_mean.weight * basis.y_mean.value**2
         total = np.where(centred > 1e-10 * total, centred, np.nan)  # the rest is rounding
+    return _explained(rss, total)
+
+
+def _explained(rss: Vector, total: Vector) -> Vector:
+    """1 − RSS / total. Of a constant y it is 1 if the fit is exact, and else 0."""
     return 1 - np.divide(rss, total, out=(rss > 0).astype(float), where=total != 0)
 
 
@@ -335,9 +336,7 @@ def _total_squares(fit: Decomposition) -> Vector:
     return fit.spectrum.residual + (along**2).sum(axis=0)
 
 
-def _of_ridge(
-    solution: Solution, fit: Decomposition, most_targets: int | None, *, errors: bool
-) -> Facts:
+def _of_ridge(solution: Solution, fit: Decomposition, most_targets: int | None) -> Facts:
     spectrum = fit.spectrum
     alpha = solution.alpha
     facts = {
@@ -348,7 +347,8 @@ def _of_ridge(
         "condition_after": _condition(fit, alpha),
     }
     noise = spectrum.noise_variance(alpha)
-    if errors:
+    has_noise = solution.classes is None
+    if has_noise:
         facts["noise_variance"] = noise
     if fit.basis.vectors is None:
         return facts
@@ -358,7 +358,7 @@ def _of_ridge(
     sampling = covariance.variances(distinct, "sampling")[which]
     facts["vif"] = _inflation(fit, sampling)
     left_out = solution.left_out(slice(most_targets))
-    for kind in KINDS if errors else ():
+    for kind in KINDS if has_noise else ():
         unit = sampling if kind == "sampling" else covariance.variances(distinct, kind)[which]
         unit = np.where(left_out, np.nan, unit)
         of_intercept = [
@@ -405,7 +405,9 @@ def _inflation(fit: Decomposition, variances: Matrix) -> Matrix:
     return np.where(squares > 0, variances * squares, np.nan)
 
 
-def _errors(fit: Decomposition, kind: str, noise: Vector, unit: Matrix, of_intercept: Any) -> Facts:
+def _errors(
+    fit: Decomposition, kind: str, noise: Vector, unit: Matrix, of_intercept: Vector | float
+) -> Facts:
     with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
         facts = {f"coef_std_{kind}": np.sqrt(noise[:, None] * unit)}
         if fit.basis.fit_intercept:

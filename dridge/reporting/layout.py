@@ -43,11 +43,17 @@ def lay_out(facts: Facts) -> Page:
         parts.append(f"{facts['n_classes']:,} classes")
     elif facts["n_targets"] > 1:
         parts.append(counted(facts["n_targets"], "target"))
-    parts += [f"solver {facts['solver']}", *["standardised"] * facts.get("standardize", False)]
-    tables = [_overview(facts), *([_targets(facts)] if facts["n_targets"] > 1 else [])]
+    parts.append(f"solver {facts['solver']}")
+    if facts.get("standardize"):
+        parts.append("standardised")
+    tables = [_overview(facts)]
+    if facts["n_targets"] > 1:
+        tables.append(_targets(facts))
+    if "band_names" in facts:
+        tables.append(_bands(facts))
     if "coef" in facts:
-        tables += [_bands(facts)] if "band_names" in facts else []
-        tables += [_categories(facts)] if facts["level_spans"] else []
+        if facts["level_spans"]:
+            tables.append(_categories(facts))
         tables += [_coefficients(facts, j) for j in range(min(facts["n_targets"], MOST_TABLES))]
     elif "column_mean" in facts:
         tables.append(_summarised_columns(facts))
@@ -89,9 +95,10 @@ def _per_target(facts: Facts) -> dict[str, Vector]:
 def _spread(values: Vector) -> str:
     """One figure where the targets agree, and else their range."""
     known = values[~np.isnan(values)]
-    low, high = (
-        _figure(end) for end in ((known.min(), known.max()) if len(known) else values[[0, 0]])
-    )
+    if not len(known):
+        return _figure(np.nan)
+    low = _figure(known.min())
+    high = _figure(known.max())
     return low if low == high else f"{low} to {high}"
 
 
@@ -180,9 +187,9 @@ def _coefficients(facts: Facts, target: int) -> ReportTable:
     ]
     if facts["fit_intercept"]:
         names = [name.replace("coef", "intercept") for name in present if name != "vif"]
-        cells = [_figure(facts[name][target]) for name in names] + (
-            [""] if "vif" in present else []
-        )
+        cells = [_figure(facts[name][target]) for name in names]
+        if "vif" in present:
+            cells.append("")
         rows.insert(0, ["(intercept)", *cells])
     title = "Coefficients"
     footer = ""

@@ -1,24 +1,33 @@
 """What a reader of the numbers should know before trusting them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from dridge.core.arrays import Indices
 from dridge.core.errors import counted, printable, quoted
 from dridge.estimators.inspection import shortened
+from dridge.reporting.facts import Facts
 
 #: Columns whose spreads differ by this factor feel penalties that differ by its square.
 _FAR_APART = 100
 
 
-def notes_on(facts: dict[str, Any]) -> list[str]:
-    topics = (_on_edits, _on_removed, _on_alpha, _on_levels, _on_columns, _on_errors)
+def notes_on(facts: Facts) -> list[str]:
+    topics = (
+        _on_edits,
+        _on_removed,
+        _on_alpha,
+        _on_rows,
+        _on_levels,
+        _on_columns,
+        _on_absent_figures,
+        _on_standard_errors,
+    )
     return [*facts["data_notes"], *(note for topic in topics for note in topic(facts))]
 
 
-def _columns(facts: dict[str, Any], which: Indices, most: int = 5) -> str:
+def _columns(facts: Facts, which: Indices, most: int = 5) -> str:
     names = facts["feature_names"]
     shown = ", ".join(
         f"x{j}" if names is None else f'"{shortened(printable(names[j]), 40)}"'
@@ -27,46 +36,48 @@ def _columns(facts: dict[str, Any], which: Indices, most: int = 5) -> str:
     return shown if len(which) <= most else f"{shown} and {len(which) - most:,} more"
 
 
-def _on_edits(facts: dict[str, Any]) -> Iterator[str]:
+def _on_edits(facts: Facts) -> Iterator[str]:
     if "edited" in facts:
         yield "coef_ or intercept_ has been changed since the fit. These figures are the fit's."
 
 
-def _on_removed(facts: dict[str, Any]) -> Iterator[str]:
+def _on_removed(facts: Facts) -> Iterator[str]:
     if "removed" not in facts:
         return
     count, targets = facts["removed"]
     whose = "y" if targets == facts["n_targets"] else f"{targets:,} of the targets"
     counting = "GCV and REML" if "kernel" in facts else "GCV, REML and the noise variance"
+    is_loo = facts.get("criterion") == "loo"
+    caution = " Leave-one-out does not, and is too hopeful." if is_loo else ""
     yield (
         f"{counted(count, 'direction')} among the rows {'are' if count != 1 else 'is'} "
         f"absent from both X and {whose}, as after removing a trend or seasonal means. {counting} "
-        "count each as an unpenalised column."
-        + (
-            " Leave-one-out does not, and is too hopeful."
-            if facts.get("criterion") == "loo"
-            else ""
-        )
+        f"count each as an unpenalised column.{caution}"
     )
 
 
-def _on_alpha(facts: dict[str, Any]) -> Iterator[str]:
+def _on_alpha(facts: Facts) -> Iterator[str]:
     if "edge_note" in facts:
         yield facts["edge_note"]
     elif "alpha_range" in facts and "df" in facts:
         low, high = facts["alpha_range"]
-        if low < high and (count := int((facts["alpha"] == high).sum())):
+        count = np.count_nonzero(facts["alpha"] == high)
+        if low < high and count:
             whose = "y" if facts["n_targets"] == 1 else f"{count:,} of the targets"
             yield (
                 f"The best alpha is on the upper edge of the grid: the criterion finds nothing of "
                 f"{whose} that the penalised columns predict."
             )
-        if 0 < low < high and (count := int((facts["alpha"] == low).sum())):
+        count = np.count_nonzero(facts["alpha"] == low)
+        if 0 < low < high and count:
             whose = f" for {count:,} of the targets" if facts["n_targets"] > 1 else ""
             yield (
                 f"The best alpha is on the lower edge of the grid{whose}, where the penalty has "
                 "next to no effect."
             )
+
+
+def _on_rows(facts: Facts) -> Iterator[str]:
     if "target_samples" in facts:
         empty = int((facts["target_samples"] == 0).sum())
         yield (
@@ -82,7 +93,7 @@ def _on_alpha(facts: dict[str, Any]) -> Iterator[str]:
         yield "A kernel model needs its training rows or landmarks: a file or pickle shows them."
 
 
-def _on_levels(facts: dict[str, Any]) -> Iterator[str]:
+def _on_levels(facts: Facts) -> Iterator[str]:
     if len(facts.get("references", ())):
         yield (
             "The levels of an unpenalised factor are measured against a reference, which is held "
@@ -95,7 +106,7 @@ def _on_levels(facts: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _on_columns(facts: dict[str, Any]) -> Iterator[str]:
+def _on_columns(facts: Facts) -> Iterator[str]:
     if "column_std" not in facts:
         return
     spread = facts["column_std"]
@@ -140,7 +151,7 @@ def _on_columns(facts: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _on_errors(facts: dict[str, Any]) -> Iterator[str]:
+def _on_absent_figures(facts: Facts) -> Iterator[str]:
     if "n_classes" in facts:
         has_own = "scoring" in facts or "criterion" not in facts
         what = "R² measures" if has_own else "R² and the criterion measure"
@@ -172,6 +183,9 @@ def _on_errors(facts: dict[str, Any]) -> Iterator[str]:
     elif facts.get("has_basis") is False:
         remedy = "" if "n_components" in facts else " store_basis=True keeps it."
         yield f"Standard errors and VIFs need the basis, which this model did not keep.{remedy}"
+
+
+def _on_standard_errors(facts: Facts) -> Iterator[str]:
     if "coef_std_sampling" not in facts:
         return
     if np.isnan(facts["coef_std_sampling"]).any() and np.isfinite(facts["noise_variance"]).all():
@@ -179,13 +193,11 @@ def _on_errors(facts: dict[str, Any]) -> Iterator[str]:
             "The criterion is best with the penalised coefficients at 0. It does not show that "
             "they are 0, so they have no standard errors."
         )
+    n_rows = facts.get("target_samples", facts["n_samples"])
+    n_removed = facts["removed"][0] if "removed" in facts else 0
     if (np.isnan(facts["noise_variance"]) & ~np.isnan(facts["df"])).any():
         yield "The fit passes through every row, which leaves nothing to estimate the noise from."
-    elif (
-        np.nanmin(facts.get("target_samples", facts["n_samples"]) - facts["df"])
-        - facts["fit_intercept"]
-        < 1 + facts.get("removed", (0,))[0]
-    ):
+    elif np.nanmin(n_rows - facts["df"]) - facts["fit_intercept"] < 1 + n_removed:
         yield (
             "The fit leaves less than one degree of freedom for the noise, so its variance and the "
             "standard errors may be far too small."
