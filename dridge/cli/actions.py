@@ -1,11 +1,11 @@
 """What each command does. Arguments and outputs are checked before any data is read."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from inspect import signature
 from types import SimpleNamespace as Given
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
@@ -16,11 +16,10 @@ from dridge.core.arrays import Input
 from dridge.core.errors import printable, quoted
 from dridge.engine.checkpoint import keeping_checkpoints
 from dridge.engine.resources import connect
+from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import solution_of
+from dridge.results.summary import Summary
 from dridge.storage.places import place_of
-
-if TYPE_CHECKING:
-    from dridge.estimators.base import Estimator
 
 _OPTIONS = ("device", "memory_limit", "precision", "progress", "checkpoint", "absent_chunks")
 
@@ -51,7 +50,7 @@ def fit(given: Given) -> None:
         printing.describe(model, given.json, output=given.output)
 
 
-def _factors(listed: list[float] | None, X: Input, unpenalised: list[str]) -> dict[str, Any]:
+def _factors(listed: list[float] | None, X: Input, unpenalised: list[str]) -> dict[str, object]:
     if listed is not None and not isinstance(X, dict):
         raise typer.BadParameter("give --covariates, or 0 for them in --penalty-factor; not both.")
     return {**dict.fromkeys(unpenalised, 0), **({inputs.PENALISED: listed} if listed else {})}
@@ -97,7 +96,7 @@ def predict(given: Given) -> None:
     X, kept = inputs.new_data(given, model)
     with _cluster(given):
         values = [model.predict(X)] if given.std is None else model.predict(X, return_std=True)
-        columns = [_column_names(kind, model, values[0]) for kind in ("prediction", "std")]
+        columns = [_column_names(kind, model, values[0].ndim) for kind in ("prediction", "std")]
         predictions.write_predictions(
             dict(zip(outputs, values, strict=True)),
             given.overwrite,
@@ -108,8 +107,8 @@ def predict(given: Given) -> None:
     printing.print_facts(facts if given.std is None else {**facts, "std": given.std}, given.json)
 
 
-def _column_names(kind: str, model: "Estimator", values: Any) -> list[str]:
-    if values.ndim == 1:
+def _column_names(kind: str, model: Estimator, ndim: int) -> list[str]:
+    if ndim == 1:
         return [kind]
     return [f"{kind}_{name}" for name in solution_of(model, "predict").targets.column_names("y")]
 
@@ -125,7 +124,7 @@ def show(given: Given) -> None:
     printing.describe(model, given.json, plot=given.plot)
 
 
-def _estimator(given: Given) -> Any:
+def _estimator(given: Given) -> Estimator:
     shared = {
         "fit_intercept": given.fit_intercept,
         "standardize": _standardize(given.standardize),
@@ -198,20 +197,20 @@ def _paths(given: Given) -> list[str | None]:
     return [given.data, given.checkpoint, *arrays]
 
 
-def _check_saving(given: Given, others: list[Any]) -> None:
+def _check_saving(given: Given, others: Sequence[str | None]) -> None:
     check_output(given.output, others)
     place_of(given.output).check_writable(given.overwrite)
 
 
 def _load(path: str, *, summary: bool, lazy: bool = False) -> Any:
     loaded = dridge.load(path, lazy=lazy)
-    if isinstance(loaded, dridge.Summary) != summary:
+    if isinstance(loaded, Summary) != summary:
         found = "a model, not a summary" if summary else "a summary. Make a model with dridge fit"
         raise ValueError(f'"{printable(path)}" is {found}.')
     return loaded
 
 
-def _finish(result: Any, given: Given) -> None:
+def _finish(result: Estimator | Summary, given: Given) -> None:
     if given.output is not None:
         dridge.save(result, given.output, overwrite=given.overwrite)
     printing.describe(result, given.json, output=given.output)
@@ -219,9 +218,10 @@ def _finish(result: Any, given: Given) -> None:
 
 @contextmanager
 def _cluster(given: Given) -> Iterator[None]:
-    with ExitStack() as stack:
-        if given.scheduler is not None or given.workers is not None:
-            client = stack.enter_context(connect(given.scheduler, given.workers))
-            if given.workers is not None:
-                client.wait_for_workers(given.workers)
+    if given.scheduler is None and given.workers is None:
+        yield
+        return
+    with connect(given.scheduler, given.workers) as client:
+        if given.workers is not None:
+            client.wait_for_workers(given.workers)
         yield

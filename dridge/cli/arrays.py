@@ -1,9 +1,9 @@
 """From a path to an input that is no table: zarr, `.npy` files or genotypes."""
 
 import re
-from typing import Any
 
 import dridge
+from dridge.core.arrays import Input
 from dridge.sources.along import along
 from dridge.sources.arrays.npy_files import find_npy_files
 from dridge.sources.genotypes.sample_ids import SampleIds
@@ -19,7 +19,7 @@ def is_named_as_array(location: str) -> bool:
     return _is_genotypes(location) or bool(find_npy_files(location, "DATA"))
 
 
-def features(location: str, sample_dim: str | None) -> Any:
+def features(location: str, sample_dim: str | None) -> Input:
     X = dridge.genotypes(location) if _is_genotypes(location) else location
     return X if sample_dim is None else dridge.select(X, sample_dim=_dimension(sample_dim))
 
@@ -37,8 +37,8 @@ def _dimension(text: str | None) -> str | int | None:
     return int(text) if text is not None and re.fullmatch("-?[0-9]+", text) else text
 
 
-def beside(location: str, name: str, sample_dim: str | None) -> Any:
-    """Another array. Its rows are along `sample_dim` if it has a dimension of that name."""
+def other_array(location: str, name: str, sample_dim: str | None) -> Input:
+    """One that is not X. Its rows are along `sample_dim` if it has a dimension of that name."""
     if sample_dim is None or is_named_as_array(location):
         return location
     with reading_metadata(name):

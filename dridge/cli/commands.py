@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 from inspect import Parameter, Signature, signature
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -29,11 +29,11 @@ _RUNNING = {
 _SWITCHES = {"overwrite": flags.Overwrite, "json": flags.Json}
 
 
-def _command(**shared: Any) -> Callable[[Any], None]:
+def _command(**shared: object) -> Callable[[Callable[..., None]], None]:
     """Make a command of a function's name, help and parameters, and the `shared` flags."""
 
-    def register(declared: Any) -> None:
-        def run(**parameters: Any) -> None:
+    def register(declared: Callable[..., None]) -> None:
+        def run(**parameters: object) -> None:
             importlib.import_module("dridge.cli.actions").run(declared.__name__, parameters)
 
         added = [

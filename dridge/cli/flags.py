@@ -1,13 +1,8 @@
 """The arguments and options of the commands, with their help."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
-
-
-def _columns(help: str) -> Any:
-    return Option(help=help, metavar="NAMES")
-
 
 Data = Annotated[
     str,
@@ -25,17 +20,23 @@ Y = Annotated[
     ),
 ]
 Target = Annotated[
-    list[str] | None, _columns("Of a table: the columns of y, repeated or with commas.")
+    list[str] | None,
+    Option(metavar="NAMES", help="Of a table: the columns of y, repeated or with commas."),
 ]
 Features = Annotated[
     list[str] | None,
-    _columns("Of a table: the columns of X. Default: all those that have no other role."),
+    Option(
+        metavar="NAMES",
+        help="Of a table: the columns of X. Default: all those that have no other role.",
+    ),
 ]
 Categorical = Annotated[
-    list[str] | None, _columns("Of a table: the columns whose levels each get a coefficient.")
+    list[str] | None,
+    Option(metavar="NAMES", help="Of a table: the columns whose levels each get a coefficient."),
 ]
 Keep = Annotated[
-    list[str] | None, _columns("Of a table: the columns to copy into a Parquet or CSV output.")
+    list[str] | None,
+    Option(metavar="NAMES", help="Of a table: the columns to copy into a Parquet or CSV output."),
 ]
 ReaderOption = Annotated[
     list[str] | None,

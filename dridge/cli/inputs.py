@@ -4,7 +4,7 @@ import glob
 import json
 from collections import Counter
 from collections.abc import Sequence
-from types import SimpleNamespace
+from types import SimpleNamespace as Given
 from typing import TYPE_CHECKING, Any
 
 import fsspec
@@ -12,6 +12,7 @@ import typer
 
 from dridge.cli import arrays
 from dridge.cli.predictions import is_table_file
+from dridge.core.arrays import Input
 from dridge.core.errors import printable, quoted
 from dridge.estimators.inspection import solution_of
 from dridge.sources.tables.formats import is_csv, is_parquet
@@ -35,7 +36,7 @@ def _is_named_as_table(location: str) -> bool:
     return is_parquet(location) or is_csv(location)
 
 
-def _has_table_flags(given: SimpleNamespace) -> bool:
+def _has_table_flags(given: Given) -> bool:
     return any(getattr(given, name, None) for name in OF_TABLES)
 
 
@@ -51,14 +52,14 @@ def _is_table(location: str) -> bool:
     return glob.has_magic(path) or files.exists(path)
 
 
-def training_data(given: SimpleNamespace) -> tuple[dict[str, Any], list[str]]:
+def training_data(given: Given) -> tuple[dict[str, Any], list[str]]:
     """X, y and the optional inputs, by the names that `fit` gives them; and the names of the
     blocks or columns of X that are not penalised."""
     others = {"sample_weight": given.weights, "groups": getattr(given, "groups", None)}
     others = {role: name for role, name in others.items() if name is not None}
     covariates = getattr(given, "covariates", None) or ()
     if given.y is not None:
-        return _beside_array(given, others, covariates), [COVARIATES] if covariates else []
+        return _array_data(given, others, covariates), [COVARIATES] if covariates else []
     if not given.target or not _is_table(given.data):
         _require(given.data)
         raise typer.BadParameter(
@@ -76,15 +77,13 @@ def training_data(given: SimpleNamespace) -> tuple[dict[str, Any], list[str]]:
     unpenalised = _columns(rows, covariates, "--covariates")
     _refuse_targets(found["y"], features, "--features")
     _refuse_targets(found["y"], unpenalised, "--covariates")
-    return {
-        "X": rows[features + [name for name in unpenalised if name not in features]],
-        **found,
-    }, unpenalised
+    features += [name for name in unpenalised if name not in features]
+    return {"X": rows[features], **found}, unpenalised
 
 
-def _beside_array(
-    given: SimpleNamespace, others: dict[str, str], covariates: Sequence[str]
-) -> dict[str, Any]:
+def _array_data(
+    given: Given, others: dict[str, str], covariates: Sequence[str]
+) -> dict[str, Input]:
     """X is an array. The other inputs are arrays too, or columns of the table Y."""
     has_table = bool(given.target) and _is_table(given.y)
     if given.features or _is_named_as_table(given.data) or (given.target and not has_table):
@@ -98,41 +97,43 @@ def _beside_array(
             "give --target with a table Y, and no flag of a table without one."
         )
     X = arrays.features(given.data, given.sample_dim)
-    rows = None
-    if has_table:
-        rows = _open(given, given.y)
-        if not covariates:  # or else the categorical columns are theirs, and may be in their file
-            rows = _with_categories(given, rows)
-        found = _roles(rows, given.target, others)
-    else:
+    if not has_table:
         paths = {"y": given.y, **others}
-        found = {role: arrays.beside(path, role, given.sample_dim) for role, path in paths.items()}
-    if not covariates:
+        found = {role: arrays.other_array(p, role, given.sample_dim) for role, p in paths.items()}
+        if covariates:
+            X = {COVARIATES: _covariates_at(given, covariates), PENALISED: X}
         return {"X": X, **found}
-    own: Any
-    if rows is not None and (
-        len(covariates) > 1 or covariates[0] in rows.columns or not _exists(covariates[0])
-    ):
+    rows = _open(given, given.y)
+    if not covariates:
+        return {"X": X, **_roles(_with_categories(given, rows), given.target, others)}
+    # The categorical columns are the covariates', which may be in a file of their own.
+    columns = _roles(rows, given.target, others)
+    own: Input
+    if len(covariates) > 1 or covariates[0] in rows.columns or not _exists(covariates[0]):
         names = _columns(rows, covariates, "--covariates")
-        _refuse_targets(found["y"], names, "--covariates")
+        _refuse_targets(columns["y"], names, "--covariates")
         own = _with_categories(given, rows)[names]
-    elif len(covariates) > 1:
-        raise typer.BadParameter("--covariates takes one path, or with a table, names of columns.")
-    elif _is_table(covariates[0]):
-        own = _without_ids(given, _with_categories(given, _open(given, covariates[0])))
     else:
-        own = arrays.beside(covariates[0], "--covariates", given.sample_dim)
-    return {"X": {COVARIATES: own, PENALISED: X}, **found}
+        own = _covariates_at(given, covariates)
+    return {"X": {COVARIATES: own, PENALISED: X}, **columns}
 
 
-def _without_ids(given: SimpleNamespace, covariates: Table) -> Table:
+def _covariates_at(given: Given, paths: Sequence[str]) -> Input:
+    if len(paths) > 1:
+        raise typer.BadParameter("--covariates takes one path, or with a table, names of columns.")
+    if _is_table(paths[0]):
+        return _without_ids(given, _with_categories(given, _open(given, paths[0])))
+    return arrays.other_array(paths[0], "--covariates", given.sample_dim)
+
+
+def _without_ids(given: Given, covariates: Table) -> Table:
     """Beside genotypes, the columns of ids say whose covariates the others are."""
     samples = arrays.samples_of(given.data, given.sample_dim)
     ids = None if samples is None else ids_in(covariates, samples, "--covariates")
     return covariates if ids is None else covariates.drop(list(ids.names))
 
 
-def _ids_to_keep(given: Any) -> Table | None:
+def _ids_to_keep(given: Given) -> Table | None:
     """Genotypes have no columns to keep, so a file of predictions gets the ids of its samples."""
     samples = arrays.samples_of(given.data, given.sample_dim)
     if samples is None or not is_table_file(given.output):
@@ -154,16 +155,16 @@ def _refuse_targets(y: Table, names: list[str], flag: str) -> None:
         raise ValueError(f"{quoted(both)} is in both --target and {flag}. Take it out of one.")
 
 
-def _refuse_sample_dim(given: SimpleNamespace) -> None:
+def _refuse_sample_dim(given: Given) -> None:
     if given.sample_dim is not None:
         raise typer.BadParameter("--sample-dim is for arrays, and DATA is a table.")
 
 
-def _with_categories(given: SimpleNamespace, rows: Table) -> Table:
+def _with_categories(given: Given, rows: Table) -> Table:
     return table(rows, categorical=_columns(rows, given.categorical or (), "--categorical"))
 
 
-def _new_array(given: Any, model: "Estimator") -> Any:
+def _new_array(given: Given, model: "Estimator") -> Input:
     X = arrays.features(given.data, given.sample_dim)
     blocks = solution_of(model, "predict").features.by_block
     if (given.covariates is not None) != (COVARIATES in blocks and len(blocks) == 2):
@@ -174,17 +175,17 @@ def _new_array(given: Any, model: "Estimator") -> Any:
         )
     if given.covariates is None:
         return X
+    own: Input
     if _is_table(given.covariates):
-        own = _open(given, given.covariates)
-        own = own[
-            _columns(own, blocks[COVARIATES].input_names or own.columns, "the model", split=False)
-        ]
+        rows = _open(given, given.covariates)
+        names = blocks[COVARIATES].input_names or rows.columns
+        own = rows[_columns(rows, names, "the model", split=False)]
     else:
-        own = arrays.beside(given.covariates, "--covariates", given.sample_dim)
+        own = arrays.other_array(given.covariates, "--covariates", given.sample_dim)
     return {name: own if name == COVARIATES else X for name in blocks}
 
 
-def new_data(given: Any, model: "Estimator") -> tuple[Any, Table | None]:
+def new_data(given: Given, model: "Estimator") -> tuple[Input, Table | None]:
     """The X to predict for, by default the columns that the model names, and those to keep."""
     if not _is_table(given.data):
         if given.features or given.keep or (given.reader_option and not given.covariates):
@@ -219,11 +220,11 @@ def _require(location: str) -> None:
         raise FileNotFoundError(f'There is nothing at "{printable(location)}". Check the path.')
 
 
-def _open(given: SimpleNamespace, location: str) -> Table:
+def _open(given: Given, location: str) -> Table:
     return table(location, **dict(map(_reader_option, given.reader_option or ())))
 
 
-def _reader_option(text: str) -> tuple[str, Any]:
+def _reader_option(text: str) -> tuple[str, object]:
     """Its value is JSON where it can be, and else text."""
     name, has_value, value = text.partition("=")
     if not has_value or name in ("source", "categorical"):

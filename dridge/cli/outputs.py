@@ -4,12 +4,11 @@ import fnmatch
 import os
 import tempfile
 from collections.abc import Iterable
-from pathlib import Path
 
 import fsspec
 
 from dridge.core.errors import printable
-from dridge.storage.places import OccupiedError, already_exists
+from dridge.storage.places import OccupiedError, is_remote, local_path
 
 
 def canonical(location: str) -> str:
@@ -18,14 +17,6 @@ def canonical(location: str) -> str:
         files, path = fsspec.url_to_fs(location)
         return files.unstrip_protocol(path).rstrip("/")
     return local_path(location).as_posix()
-
-
-def is_remote(location: str) -> bool:
-    return "://" in location and not location.startswith("file://")
-
-
-def local_path(location: str) -> Path:
-    return Path(location.removeprefix("file://")).expanduser().resolve()
 
 
 def check_output(output: str, others: Iterable[str | None]) -> None:
@@ -53,8 +44,3 @@ def check_output(output: str, others: Iterable[str | None]) -> None:
 
 def _within(inner: str, outer: str) -> bool:
     return f"{inner}/".startswith(f"{outer.rstrip('/')}/")
-
-
-def refuse_existing(output: str, overwrite: bool) -> None:
-    if not overwrite:
-        raise already_exists(f'"{printable(output)}"')

@@ -2,9 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from dridge.cli.outputs import is_remote, local_path, refuse_existing
 from dridge.core.errors import printable
-from dridge.storage.places import OccupiedError
+from dridge.storage.places import OccupiedError, is_remote, local_path, refuse_existing
 from dridge.storage.staging import move_into_place, scratch_beside
 
 if TYPE_CHECKING:

@@ -4,8 +4,10 @@ import csv
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
+import numpy as np
+
+from dridge.core.arrays import Floats, Labels
 from dridge.core.errors import quoted, warn
 from dridge.sources.genotypes.sample_ids import SampleIds
 from dridge.sources.tables.table import Table, table
@@ -51,22 +53,27 @@ def id_table(samples: SampleIds) -> Table:
 class PredictionFile:
     """Is given the predictions in order."""
 
-    def __init__(self, writer: Any, schema: Any, kept: Any, is_csv: bool) -> None:
+    def __init__(
+        self,
+        writer: pyarrow.csv.CSVWriter | pq.ParquetWriter,
+        schema: pa.Schema,
+        kept: pa.RecordBatchReader | None,
+    ) -> None:
         self._writer = writer
         self._schema = schema
         self._kept = kept
-        self._is_csv = is_csv
         self._waiting = None if kept is None else kept.schema.empty_table()
 
-    def write(self, values: Any) -> None:
+    def write(self, values: Floats | Labels) -> None:
         columns = values.reshape(len(values), -1).T
         arrays = [*self._next_kept(len(values)), *(pa.array(c, from_pandas=True) for c in columns)]
-        arrays = list(map(_not_formulas, arrays)) if self._is_csv else arrays
+        if isinstance(self._writer, pyarrow.csv.CSVWriter):
+            arrays = list(map(_not_formulas, arrays))
         self._writer.write_table(pa.table(arrays, self._schema.names).cast(self._schema))
 
-    def _next_kept(self, count: int) -> list[Any]:
+    def _next_kept(self, count: int) -> list[pa.ChunkedArray]:
         rows = self._waiting
-        if rows is None:
+        if rows is None or self._kept is None:
             return []
         while len(rows) < count:
             rows = pa.concat_tables([rows, pa.table(self._kept.read_next_batch())])
@@ -76,7 +83,7 @@ class PredictionFile:
 
 @contextmanager
 def prediction_file(
-    path: Path, names: Sequence[str], dtype: Any, kept: Table | None
+    path: Path, names: Sequence[str], dtype: np.dtype, kept: Table | None
 ) -> Iterator[PredictionFile]:
     rows = None if kept is None else pa.RecordBatchReader.from_stream(kept)
     fields = [] if rows is None else list(rows.schema)
@@ -95,10 +102,10 @@ def prediction_file(
         kinds = [pa.large_string() if holds(kind) == "text" else kind for kind in schema.types]
         schema = pa.schema(zip(header, kinds, strict=True))
     with (pyarrow.csv.CSVWriter if _is_csv(path) else pq.ParquetWriter)(path, schema) as writer:
-        yield PredictionFile(writer, schema, rows, _is_csv(path))
+        yield PredictionFile(writer, schema, rows)
 
 
-def _not_formulas(column: Any) -> Any:
+def _not_formulas(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """With an apostrophe before text that a spreadsheet would run, whether quoted or not."""
     if holds(column.type) != "text":
         return column

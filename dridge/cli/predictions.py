@@ -3,10 +3,10 @@
 import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import dask
 import dask.array as da
@@ -14,7 +14,7 @@ import numpy as np
 import zarr
 from tqdm import tqdm
 
-from dridge.cli.outputs import is_remote, local_path, refuse_existing
+from dridge.core.arrays import Labels
 from dridge.core.errors import naming_full_disk, printable
 from dridge.core.options import current_options
 from dridge.design.labels import is_absent
@@ -22,8 +22,14 @@ from dridge.engine.progress import DELAY
 from dridge.engine.resources import find_resources
 from dridge.sources.tables.formats import PARQUET_SUFFIXES
 from dridge.sources.tables.table import Table
-from dridge.storage.places import OccupiedError
+from dridge.storage.places import OccupiedError, is_remote, local_path, refuse_existing
 from dridge.storage.staging import flush, keep_permissions, move_into_place, scratch_beside
+
+if TYPE_CHECKING:
+    from dridge.cli.prediction_files import PredictionFile
+
+#: Predictions, and where they are written.
+_Output: TypeAlias = "tuple[da.Array, zarr.Array | PredictionFile]"
 
 #: The attribute by which `--overwrite` tells earlier predictions from someone's data.
 _MARK = "dridge_predictions"
@@ -74,7 +80,7 @@ def write_predictions(
     A Parquet or CSV file has the `kept` columns, and then its `columns`.
     """
     with ExitStack() as stack:
-        targets: dict[str, tuple[da.Array, Any]] = {}
+        targets: dict[str, _Output] = {}
         for output, values in arrays.items():
             # A DataArray's labels are not written.
             array = da.asarray(values.data if hasattr(values, "dims") else values)
@@ -97,7 +103,9 @@ def write_predictions(
                 )
 
 
-def _in_zarr(path: Path, array: da.Array, dims: Any) -> tuple[da.Array, zarr.Array]:
+def _in_zarr(
+    path: Path, array: da.Array, dims: Sequence[str] | None
+) -> tuple[da.Array, zarr.Array]:
     if array.dtype == object:
         array = array.map_blocks(_blank_where_absent, dtype=object)
     return array, zarr.create_array(
@@ -111,7 +119,7 @@ def _in_zarr(path: Path, array: da.Array, dims: Any) -> tuple[da.Array, zarr.Arr
     )
 
 
-def _blank_where_absent(labels: Any) -> Any:
+def _blank_where_absent(labels: Labels) -> Labels:
     return np.where(is_absent(labels), "", labels)
 
 
@@ -129,7 +137,7 @@ def _staged(output: str, overwrite: bool) -> Iterator[Path]:
         move_into_place(new, path)
 
 
-def _store(pairs: list[tuple[da.Array, Any]]) -> None:
+def _store(pairs: list[_Output]) -> None:
     """In rounds, which gives the same progress bar with a cluster as without."""
     options = current_options()
     resources = find_resources(options)

@@ -3,16 +3,18 @@
 import json
 import math
 import sys
-from typing import Any
 
 import numpy as np
 
 from dridge.core.errors import printable
+from dridge.core.records import Json
 from dridge.core.redaction import redacted
+from dridge.estimators.base import Estimator
 from dridge.reporting import facts_of, report
+from dridge.results.summary import Summary
 
 
-def describe(result: Any, as_json: bool, **written: str | None) -> None:
+def describe(result: Estimator | Summary, as_json: bool, **written: str | None) -> None:
     """Report on a model or a summary, and say which files were `written`."""
     if as_json:
         paths = {name: path and redacted(path) for name, path in written.items()}
@@ -23,7 +25,7 @@ def describe(result: Any, as_json: bool, **written: str | None) -> None:
         _print(f"\nWritten to {printable(path)}")
 
 
-def print_facts(facts: dict[str, Any], as_json: bool) -> None:
+def print_facts(facts: dict[str, object], as_json: bool) -> None:
     if as_json:
         # Only ASCII is written, so no control character in a name reaches a terminal.
         print(json.dumps(_strict(facts), allow_nan=False))
@@ -40,7 +42,7 @@ def _print(text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _strict(value: object) -> Any:
+def _strict(value: object) -> Json:
     """`value` in JSON's terms, which have no NaN and no infinity: those become null."""
     if isinstance(value, np.ndarray | np.generic):
         value = (value.astype(str) if value.dtype.kind in "mM" else value).tolist()

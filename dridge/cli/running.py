@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any
 
 import typer
 
@@ -85,8 +84,8 @@ class _Notes(logging.Handler):
 
 @contextmanager
 def _as_a_command() -> Iterator[None]:
-    def show_warning(message: Any, *_: Any, **__: Any) -> None:
-        _say("warning", _in_flags(message))
+    def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+        _say("warning", message if isinstance(message, str) else _in_flags(message))
 
     # A batch system stops a job by SIGTERM. Unwinding removes unfinished files and ends workers.
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -110,7 +110,7 @@ def flatten(
     return tree, found
 
 
-def unflatten(tree: object, arrays: Mapping[str, NDArray[Any]], table: Table = _RECORDS) -> Any:
+def unflatten(tree: object, arrays: Mapping[str, object], table: Table = _RECORDS) -> Any:
     """The inverse of `flatten`, except that NumPy's numbers come back as Python's."""
     value = partial(unflatten, arrays=arrays, table=table)
     match tree:

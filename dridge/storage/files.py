@@ -11,12 +11,13 @@ import numpy as np
 import zarr
 from zarr.abc.store import Store
 
-from dridge.core.arrays import Array
+from dridge.core.arrays import Floats
 from dridge.core.by_target import Lazy, arrays_of
 from dridge.core.errors import naming_denial, naming_full_disk, printable
 from dridge.core.records import flatten, unflatten
 from dridge.core.redaction import redacting_errors
 from dridge.storage import layout, slabs
+from dridge.storage.layout import Manifest, Numbers, SlabEntry, WholeEntry
 from dridge.storage.migrations import upgraded
 from dridge.storage.places import Place
 from dridge.storage.table import TABLE
@@ -64,16 +65,16 @@ def write(place: Place, kind: str, name: str, value: object, scratch: str | None
     width = slabs.slab_width(of_targets)
     axes = {id(array): axis for array, axis in of_targets}
 
-    def is_in_slabs(array: Any) -> bool:
+    def is_in_slabs(array: Numbers | Lazy) -> bool:
         return id(array) in axes and array.shape[axes[id(array)]] > width
 
-    def is_small(array: Any) -> bool:
+    def is_small(array: Numbers | Lazy) -> bool:
         return math.prod(array.shape) <= place.small_size and not is_in_slabs(array)
 
     small = {path: each for path, each in arrays.items() if is_small(each)}
 
     def fill(store: Store, group: str) -> bytes:
-        entries = layout.write_together(store, small)
+        entries: dict[str, WholeEntry | SlabEntry] = {**layout.write_small_arrays(store, small)}
         large = [path for path in arrays if path not in small]
         if large:
             root = zarr.open_group(store, zarr_format=3)
@@ -110,7 +111,7 @@ def _damaged(place: Place, cause: str) -> ValueError:
     )
 
 
-def _checked_manifest(place: Place) -> dict[str, Any]:
+def _checked_manifest(place: Place) -> Manifest:
     try:
         manifest = place.manifest()
     except ValueError as error:
@@ -140,11 +141,11 @@ def _checked_manifest(place: Place) -> dict[str, Any]:
     return manifest
 
 
-def _read_arrays(place: Place, manifest: dict[str, Any], lazy: bool) -> dict[str, Any]:
+def _read_arrays(place: Place, manifest: Manifest, lazy: bool) -> dict[str, Numbers | Lazy]:
     group = str(manifest.get("group"))
     entries = manifest["arrays"]
 
-    def read_one(name: str) -> Any:
+    def read_one(name: str) -> Numbers | Lazy:
         entry = entries[name]
         with _blaming(place, name):
             if "axis" not in entry:
@@ -162,9 +163,7 @@ def _read_arrays(place: Place, manifest: dict[str, Any], lazy: bool) -> dict[str
 
 
 @redacting_errors
-def _read_later(
-    place: Place, group: str, name: str, entry: dict[str, Any], targets: slice
-) -> Array:
+def _read_later(place: Place, group: str, name: str, entry: SlabEntry, targets: slice) -> Floats:
     try:
         with place.reading() as store, _blaming(place, name):
             return slabs.read_slabs(store, f"{group}/{name}", entry, targets)
@@ -195,7 +194,10 @@ def _blaming(place: Place, name: str) -> Iterator[None]:
 
 
 def _built(
-    place: Place, manifest: dict[str, Any], arrays: dict[str, Any], build: Callable[[str, Any], T]
+    place: Place,
+    manifest: Manifest,
+    arrays: dict[str, Numbers | Lazy],
+    build: Callable[[str, Any], T],
 ) -> T:
     kind = manifest["class"]
     try:

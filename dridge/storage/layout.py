@@ -3,8 +3,9 @@
 import json
 import math
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from types import EllipsisType
+from typing import Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
 import zarr
@@ -12,6 +13,9 @@ from numpy.typing import NDArray
 from zarr.abc.store import Store
 from zarr.storage import MemoryStore
 
+from dridge.core.by_target import Lazy
+from dridge.core.memory import array_bytes, count_within
+from dridge.core.records import Json
 from dridge.core.version import VERSION
 from dridge.sources.zarr.store_internals import gather, sync
 
@@ -21,8 +25,34 @@ _CHUNK_BYTES = 2**24
 #: So many bytes of small arrays are sent together.
 _BATCH_BYTES = 2**23
 
+Numbers: TypeAlias = NDArray[np.number | np.bool_]
+#: As JSON gives it. It may hold anything, so whoever reads it checks each part.
+Manifest: TypeAlias = dict[str, Any]
 
-def create_array(group: zarr.Group, name: str, like: Any, chunks: tuple[int, ...]) -> zarr.Array:
+
+class _ArrayEntry(TypedDict):
+    shape: list[int]
+    dtype: str
+    order: Literal["C", "F"]
+
+
+class WholeEntry(_ArrayEntry):
+    """What the manifest says of an array that is read whole."""
+
+    crc32: int
+
+
+class SlabEntry(_ArrayEntry):
+    """What the manifest says of an array that is stored in slabs of targets."""
+
+    axis: int
+    width: int  #: of a slab
+    crc32: list[int]  #: of each slab
+
+
+def create_array(
+    group: zarr.Group, name: str, like: Numbers | Lazy, chunks: tuple[int, ...]
+) -> zarr.Array:
     return group.create_array(
         name,
         shape=like.shape,
@@ -33,11 +63,11 @@ def create_array(group: zarr.Group, name: str, like: Any, chunks: tuple[int, ...
     )
 
 
-def write_array(group: zarr.Group, name: str, array: NDArray[Any]) -> dict[str, Any]:
+def write_array(group: zarr.Group, name: str, array: Numbers) -> WholeEntry:
     """Store the array, and return its entry in the manifest."""
     stored = create_array(group, name, array, _chunks(array))
     checksum = 0
-    for rows in _slabs(stored):
+    for rows in _rows_of_chunks(stored):
         stored[rows] = array[rows]
         checksum = crc32(array[rows], checksum)
     return {
@@ -49,7 +79,7 @@ def write_array(group: zarr.Group, name: str, array: NDArray[Any]) -> dict[str, 
     }
 
 
-def write_together(store: Store, arrays: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def write_small_arrays(store: Store, arrays: Mapping[str, Numbers | Lazy]) -> dict[str, WholeEntry]:
     """`write_array` of each, by way of memory, since zarr makes several round trips for one."""
     objects: dict[str, Any] = {}
     group = zarr.create_group(MemoryStore(objects), zarr_format=3)
@@ -71,7 +101,7 @@ def write_together(store: Store, arrays: dict[str, Any]) -> dict[str, dict[str, 
     return entries
 
 
-def open_array(store: Store, path: str, entry: dict[str, Any]) -> zarr.Array:
+def open_array(store: Store, path: str, entry: _ArrayEntry) -> zarr.Array:
     # Format 2 is ruled out because its codecs include pickle.
     stored = zarr.open_array(store, path=path, mode="r", zarr_format=3)
     if list(stored.shape) != entry["shape"] or stored.dtype.name != entry["dtype"]:
@@ -81,13 +111,13 @@ def open_array(store: Store, path: str, entry: dict[str, Any]) -> zarr.Array:
     return stored
 
 
-def read_array(store: Store, path: str, entry: dict[str, Any]) -> NDArray[Any]:
+def read_array(store: Store, path: str, entry: WholeEntry) -> Numbers:
     """The array that `entry` describes, or a ValueError."""
     stored = open_array(store, path, entry)
     check_chunks(stored, range(stored.nchunks))
     array = np.empty(stored.shape, entry["dtype"], entry["order"])
     checksum = 0
-    for rows in _slabs(stored):
+    for rows in _rows_of_chunks(stored):
         array[rows] = stored[rows]
         checksum = crc32(array[rows], checksum)
     # zarr reads a chunk that has gone missing as zeros; only this tells.
@@ -98,7 +128,7 @@ def read_array(store: Store, path: str, entry: dict[str, Any]) -> NDArray[Any]:
 
 def check_chunks(stored: zarr.Array, numbers: range) -> None:
     """That these chunks are whole, before memory is taken for all that the metadata declare."""
-    length = math.prod(stored.chunks) * stored.dtype.itemsize
+    length = array_bytes(stored.dtype, chunk=stored.chunks)
     if length * len(numbers) <= _CHUNK_BYTES:
         return
     for number in numbers:
@@ -108,17 +138,17 @@ def check_chunks(stored: zarr.Array, numbers: range) -> None:
             raise ValueError(f"it declares {stored.size:,} values, and the file has fewer")
 
 
-def _chunks(array: NDArray[Any]) -> tuple[int, ...]:
+def _chunks(array: Numbers) -> tuple[int, ...]:
     """Nearly equal chunks, since zarr pads the last one to full size."""
     chunks = []
-    most_values = _CHUNK_BYTES // array.itemsize
+    most_values = count_within(_CHUNK_BYTES, array.dtype, value=1)
     for length in (max(length, 1) for length in reversed(array.shape)):
         chunks.append(math.ceil(length / math.ceil(length / most_values)))
         most_values //= chunks[-1]
     return tuple(reversed(chunks))
 
 
-def _slabs(stored: zarr.Array) -> Iterator[Any]:
+def _rows_of_chunks(stored: zarr.Array) -> Iterator[slice | EllipsisType]:
     if stored.ndim == 0:
         yield ...
     elif stored.size:
@@ -126,11 +156,13 @@ def _slabs(stored: zarr.Array) -> Iterator[Any]:
         yield from (slice(start, start + step) for start in range(0, stored.shape[0], step))
 
 
-def crc32(values: NDArray[Any], so_far: int) -> int:
+def crc32(values: Numbers, so_far: int) -> int:
     return zlib.crc32(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data, so_far)
 
 
-def root_metadata(kind: str, contents: Any, group: str, entries: dict[str, Any]) -> bytes:
+def root_metadata(
+    kind: str, contents: Json, group: str, entries: Mapping[str, _ArrayEntry]
+) -> bytes:
     """The file's `zarr.json`, with the manifest as its attribute "dridge"."""
     manifest = {
         "format_version": FORMAT_VERSION,
@@ -145,7 +177,7 @@ def root_metadata(kind: str, contents: Any, group: str, entries: dict[str, Any])
     return json.dumps(metadata, indent=1, allow_nan=False).encode()
 
 
-def manifest_in(metadata: bytes) -> dict[str, Any] | None:
+def manifest_in(metadata: bytes) -> Manifest | None:
     """The manifest in a `zarr.json`; None if that is another's. A ValueError if it is not JSON."""
     match json.loads(metadata):
         case {"attributes": {"dridge": {"format_version": int()} as manifest}}:
@@ -153,6 +185,6 @@ def manifest_in(metadata: bytes) -> dict[str, Any] | None:
     return None
 
 
-def manifest_checksum(manifest: dict[str, Any]) -> int:
+def manifest_checksum(manifest: Manifest) -> int:
     others = {key: value for key, value in manifest.items() if key != "crc32"}
     return zlib.crc32(json.dumps(others, sort_keys=True, separators=(",", ":")).encode())

@@ -12,16 +12,16 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import fsspec
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
+from dridge.core.arrays import Location
 from dridge.core.errors import advice, naming_denial, printable
 from dridge.sources.common.object_storage import CONNECTIONS, storage_options
 from dridge.sources.common.temporary import new_directory
-from dridge.storage.layout import manifest_in
+from dridge.storage.layout import Manifest, manifest_in
 from dridge.storage.staging import (
     TOKEN,
     flush,
@@ -44,9 +44,11 @@ class OccupiedError(FileExistsError, ValueError):
     """Something is in the way of a file that is to be written."""
 
 
-def already_exists(shown: str) -> OccupiedError:
-    replacing = advice("Pass {overwrite} to replace it.", overwrite=True)
-    return OccupiedError(f"{shown} already exists. " + replacing)
+def refuse_existing(location: str, overwrite: bool) -> None:
+    """For an earlier result at this `location`, which only `overwrite` replaces."""
+    if not overwrite:
+        replacing = advice("Pass {overwrite} to replace it.", overwrite=True)
+        raise OccupiedError(f'"{printable(location)}" already exists. ' + replacing)
 
 
 class Place:
@@ -83,7 +85,7 @@ class Place:
         finally:
             remove()
 
-    def manifest(self) -> dict[str, Any] | None:
+    def manifest(self) -> Manifest | None:
         """None if this is no dridge file. A ValueError if it is too damaged to tell."""
         with naming_denial(self.given):
             root = self._root()
@@ -107,8 +109,7 @@ class Place:
     def check_writable(self, overwrite: bool) -> None:
         with naming_denial(self.given):
             if self.is_ours():
-                if not overwrite:
-                    raise already_exists(self.shown)
+                refuse_existing(self.given, overwrite)
             elif not self.is_vacant():
                 raise OccupiedError(
                     f"{self.shown} exists and is not a dridge file, so it is never replaced. "
@@ -129,16 +130,24 @@ class Place:
         return name if re.fullmatch(_GROUP, name) else None
 
 
-def place_of(location: str | os.PathLike[str]) -> Place:
+def place_of(location: Location) -> Place:
     if not isinstance(location, str | os.PathLike) or not os.fspath(location):
         raise ValueError(f"path must be a path or a URL; got {printable(repr(location))[:80]}.")
     given = os.fspath(location)
-    if "://" in given and not given.startswith("file://"):
+    if is_remote(given):
         return Remote(given)
-    # Resolved, so that a link goes on pointing at the file that was replaced.
-    path = Path(given.removeprefix("file://")).expanduser().resolve()
+    path = local_path(given)
     zipped = path.is_file() or (path.suffix.lower() == ".zip" and not path.is_dir())
     return Zipped(given, path) if zipped else Directory(given, path)
+
+
+def is_remote(location: str) -> bool:
+    return "://" in location and not location.startswith("file://")
+
+
+def local_path(location: str) -> Path:
+    """Resolved, so that a link goes on pointing at the file that was replaced."""
+    return Path(location.removeprefix("file://")).expanduser().resolve()
 
 
 def _only_groups(names: list[str]) -> bool:

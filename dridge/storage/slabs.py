@@ -2,31 +2,31 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 import zarr
-from numpy.typing import NDArray
+from zarr.abc.store import Store
 
-from dridge.core.arrays import Array, spans
+from dridge.core.arrays import Floats, spans
 from dridge.core.by_target import Lazy
+from dridge.core.memory import count_within
 from dridge.engine.shared_paths import write_on_workers
 from dridge.sources.zarr.opening import has_gone
-from dridge.storage.layout import check_chunks, crc32, create_array, open_array
+from dridge.storage.layout import SlabEntry, check_chunks, crc32, create_array, open_array
 
 #: The size of one slab of each of a model's arrays, together.
 _SLAB_BYTES = 2**23
 
 
-def slab_width(arrays: list[tuple[Any, int]]) -> int:
+def slab_width(arrays: list[tuple[Floats | Lazy, int]]) -> int:
     """The same for all of a model's `arrays`, each with its axis, since they are read together."""
-    each = sum(8 * math.prod(array.shape) // array.shape[axis] for array, axis in arrays)
-    return max(_SLAB_BYTES // max(each, 1), 1)
+    n_values = sum(math.prod(array.shape) // array.shape[axis] for array, axis in arrays)
+    return count_within(_SLAB_BYTES, of_one_target=n_values)
 
 
 def write_slabs(
-    group: zarr.Group, name: str, array: Array | Lazy, axis: int, width: int, scratch: str | None
-) -> dict[str, Any]:
+    group: zarr.Group, name: str, array: Floats | Lazy, axis: int, width: int, scratch: str | None
+) -> SlabEntry:
     """Store an array, and return its entry in the manifest. A lazy one may read `scratch`."""
     count = array.shape[axis]
     width = math.ceil(count / math.ceil(count / width))  # zarr pads the last chunk to full size
@@ -40,12 +40,17 @@ def write_slabs(
     else:
         of_runs = list(map(write, runs))
     checksums = [checksum for of_run in of_runs for checksum in of_run]
-    order = "F" if isinstance(array, np.ndarray) and np.isfortran(array) else "C"
-    described = {"shape": list(array.shape), "dtype": "float64", "order": order}
-    return {**described, "axis": axis, "width": width, "crc32": checksums}
+    return {
+        "shape": list(array.shape),
+        "dtype": "float64",
+        "order": "F" if isinstance(array, np.ndarray) and np.isfortran(array) else "C",
+        "axis": axis,
+        "width": width,
+        "crc32": checksums,
+    }
 
 
-def _write_run(stored: zarr.Array, array: Array | Lazy, axis: int, run: slice) -> list[int]:
+def _write_run(stored: zarr.Array, array: Floats | Lazy, axis: int, run: slice) -> list[int]:
     """Gives the checksum of each of its slabs."""
     before = [slice(None)] * axis
     values = stored[*before, run] = array[*before, run]
@@ -57,20 +62,20 @@ def _is_present(stored: zarr.Array) -> bool:
     return not has_gone(stored)
 
 
-def check_entry(entry: dict[str, Any]) -> None:
+def check_entry(entry: SlabEntry) -> None:
     """Each slab has a checksum, so a small file cannot declare any number of them."""
     if len(entry["crc32"]) * entry["width"] < entry["shape"][entry["axis"]]:
         count = math.prod(entry["shape"])
         raise ValueError(f"it declares {count:,} values, and the file has fewer")
 
 
-def read_slabs(store: Any, path: str, entry: dict[str, Any], targets: slice) -> NDArray[Any]:
+def read_slabs(store: Store, path: str, entry: SlabEntry, targets: slice) -> Floats:
     """The values for some targets, or a ValueError."""
     stored = open_array(store, path, entry)
     axis = entry["axis"]
     width = entry["width"]
     shape = (*stored.shape[:axis], targets.stop - targets.start, *stored.shape[axis + 1 :])
-    numbers = range(targets.start // width, -(-targets.stop // width))
+    numbers = range(targets.start // width, math.ceil(targets.stop / width))
     check_chunks(stored, numbers[:1])  # the others are as large, and each has a checksum
     found = np.empty(shape, order=entry["order"])
     before = [slice(None)] * axis
