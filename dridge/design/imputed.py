@@ -7,7 +7,7 @@ from typing import Self
 
 import dask.array as da
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import issparse, sparray
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
@@ -33,7 +33,10 @@ class Filling(Transform):
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
         assert self.means is not None
-        return _filled(blocks[0], self.means[columns], workspace)
+        (block,) = blocks
+        if issparse(block):
+            return _filled_sparse(block, self.means[columns])
+        return _filled(block, self.means[columns], workspace)
 
 
 class Imputed(Transformed):
@@ -89,18 +92,19 @@ class Imputed(Transformed):
         return self.X.wrap(result, columns)
 
 
+def _filled_sparse(block: sparray, means: Vector) -> sparray:
+    if not np.isnan(means).any() and not np.isnan(block.data).any():
+        return block
+    entries = block.tocoo().astype(np.float64)
+    entries.sum_duplicates()
+    fills = means[entries.col]
+    entries.data = np.where(np.isnan(entries.data), fills, entries.data)
+    entries.data[np.isnan(fills)] = 0
+    return entries.asformat(block.format)
+
+
 def _filled(block: Array, means: Vector, workspace: Workspace) -> Array:
     never = np.flatnonzero(np.isnan(means))
-    if issparse(block):
-        if not len(never) and not np.isnan(block.data).any():
-            return block
-        entries = block.tocoo().astype(np.float64)
-        entries.sum_duplicates()
-        fills = means[entries.col]
-        entries.data = np.where(
-            np.isnan(fills), 0, np.where(np.isnan(entries.data), fills, entries.data)
-        )
-        return entries.asformat(block.format)
     absent = np.isnan(block)
     xp = module_of(block)
     if not len(never) and not absent.any():
@@ -109,7 +113,7 @@ def _filled(block: Array, means: Vector, workspace: Workspace) -> Array:
         return xp.where(
             absent | xp.asarray(np.isnan(means)), xp.asarray(np.nan_to_num(means)), block
         )
-    filled = laid_out_like(block, "imputed", workspace)
+    filled = laid_out_like(block, workspace)
     filled[...] = block
     np.copyto(filled, means, where=absent)
     filled[:, never] = 0

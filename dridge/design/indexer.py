@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dridge.core.arrays import Indices, Labels, is_instance, to_host
 from dridge.core.errors import quoted
+from dridge.design.labels import storable
 from dridge.sources import Source
 from dridge.sources.common.row_ids import loaded
 from dridge.sources.genotypes.sample_ids import SampleIds
@@ -71,8 +72,7 @@ def _check_within(positions: NDArray[np.integer], length: int, what: str, name: 
 
 
 def _plain(given: object) -> Labels:
-    values = np.atleast_1d(to_host(given))
-    return np.array(values.tolist()) if values.dtype.kind in "OT" else values
+    return storable(np.atleast_1d(to_host(given)))
 
 
 def check_mask(given: object, labels: object, what: str, name: str) -> None:

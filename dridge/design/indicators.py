@@ -61,7 +61,7 @@ class Indicators(Transform):
         return scipy.sparse.csr_array((np.full(len(columns), np.nan), columns, ends), shape)
 
 
-def with_indicators(X: Source, levels: Coding, *, spreads_nulls: bool = False) -> Source:
+def with_indicators(X: Source, levels: Coding, *, spreads_nulls: bool) -> Source:
     assert isinstance(X, Tabular)
     transform = Indicators(X.schema.with_levels(dict(levels)), spreads_nulls, X.has_blanks)
     return Transformed(X.name, [X.coded(levels)], transform)

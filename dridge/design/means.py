@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,11 +55,11 @@ def sums_of(
     return sums
 
 
-def laid_out_like(block: Array, key: object, workspace: Workspace, xp: ModuleType = np) -> Array:
+def laid_out_like(block: Array, workspace: Workspace) -> Array:
     """A float64 buffer in the order in which the values of `block` lie."""
     if abs(block.strides[0]) < abs(block.strides[1]):
-        return workspace.buffer(key, block.shape[::-1], np.float64, xp).T
-    return workspace.buffer(key, block.shape, np.float64, xp)
+        return workspace.buffer("imputed", block.shape[::-1], np.float64).T
+    return workspace.buffer("imputed", block.shape, np.float64)
 
 
 def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> PresentSums:
@@ -69,7 +68,7 @@ def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> Present
     origin = np.fmax.reduce(block, axis=0).astype(np.float64)
     origin[np.isnan(origin)] = 0
     absent = np.isnan(block)
-    shifted = laid_out_like(block, "imputed", workspace)
+    shifted = laid_out_like(block, workspace)
     shifted[...] = block
     shifted -= origin
     np.copyto(shifted, 0, where=absent)

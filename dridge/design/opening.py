@@ -82,21 +82,9 @@ def open_data(
             if not (names_its_rows(parts[block.name]) or names_its_rows(inputs["y"])):
                 refuse_time_across(block, sources["y"])
     numbered = _numbered_columns(inputs, {blocks[0].name: blocks[0], **sources})
-    passes: tuple[PassPlan, ...] = ()
-    levels_met: list[LevelsMet] = []
-    for j, block in enumerate(blocks):
-        if not block.schema.categorical:
-            continue
-        if like is None or new_levels:
-            levels, more, memory = find_levels(block, fitted.get(block.name))
-            passes += more
-            if not memory.fits:
-                blocks[j] = WithoutLevels(block, levels, memory, spreads_nulls=missing == "mean")
-                continue
-        else:
-            levels = fitted[block.name].categorical
-            levels_met += match_levels(block, fitted[block.name])
-        blocks[j] = with_indicators(block, levels, spreads_nulls=missing == "mean")
+    blocks, passes, levels_met = _with_levels(
+        blocks, fitted, finds_levels=like is None or new_levels, spreads_nulls=missing == "mean"
+    )
     whole = blocks[0] if keys is None else SideBySide("X", dict(zip(keys, blocks, strict=True)))
     notes = () if match is None else match.notes
     n_rows = whole.shape[0]
@@ -118,7 +106,7 @@ def open_data(
         per_target,
         match=match,
         x_mean=x_mean,
-        levels_met=tuple(levels_met),
+        levels_met=levels_met,
     )
 
 
@@ -135,6 +123,33 @@ def open_aligned(
     )
     sources, match = matched_by_id({name: build(opened) for name, build in builds.items()})
     return checked_and_aligned(sources), match
+
+
+def _with_levels(
+    blocks: list[Source], fitted: dict[str, Schema], *, finds_levels: bool, spreads_nulls: bool
+) -> tuple[list[Source], tuple[PassPlan, ...], tuple[LevelsMet, ...]]:
+    """The blocks with an indicator for each level: the `fitted` ones, and any that it finds.
+
+    They come with the passes that found levels, or else with how theirs compare with the fitted.
+    """
+    coded = []
+    passes: list[PassPlan] = []
+    levels_met: list[LevelsMet] = []
+    for block in blocks:
+        if not block.schema.categorical:
+            coded.append(block)
+        elif finds_levels:
+            levels, own_passes, memory = find_levels(block, fitted.get(block.name))
+            passes += own_passes
+            if memory.fits:
+                coded.append(with_indicators(block, levels, spreads_nulls=spreads_nulls))
+            else:
+                coded.append(WithoutLevels(block, levels, memory, spreads_nulls=spreads_nulls))
+        else:
+            schema = fitted[block.name]
+            levels_met += match_levels(block, schema)
+            coded.append(with_indicators(block, schema.categorical, spreads_nulls=spreads_nulls))
+    return coded, tuple(passes), tuple(levels_met)
 
 
 def _numbered_columns(inputs: Mapping[str, Any], sources: dict[str, Source]) -> dict[str, object]:
