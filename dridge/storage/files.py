@@ -168,7 +168,7 @@ def _read_later(place: Place, group: str, name: str, entry: SlabEntry, targets: 
         with place.reading() as store, _blaming(place, name):
             return slabs.read_slabs(store, f"{group}/{name}", entry, targets)
     except ValueError:
-        if not place.is_ours() or (place.manifest() or {}).get("group") != group:
+        if not place.is_ours() or place.group() != group:
             raise ValueError(
                 f"{place.shown} has been removed or replaced since this model was loaded lazily, "
                 "or cannot be reached from this process. Load it again."

@@ -5,11 +5,12 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping
 from types import EllipsisType
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Literal, TypeAlias, TypedDict, final
 
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.abc.buffer import Buffer
 from zarr.abc.store import Store
 from zarr.storage import MemoryStore
 
@@ -26,8 +27,6 @@ _CHUNK_BYTES = 2**24
 _BATCH_BYTES = 2**23
 
 Numbers: TypeAlias = NDArray[np.number | np.bool_]
-#: As JSON gives it. It may hold anything, so whoever reads it checks each part.
-Manifest: TypeAlias = dict[str, Any]
 
 
 class _ArrayEntry(TypedDict):
@@ -36,18 +35,35 @@ class _ArrayEntry(TypedDict):
     order: Literal["C", "F"]
 
 
+@final
 class WholeEntry(_ArrayEntry):
     """What the manifest says of an array that is read whole."""
 
     crc32: int
 
 
+@final
 class SlabEntry(_ArrayEntry):
     """What the manifest says of an array that is stored in slabs of targets."""
 
     axis: int
     width: int  #: of a slab
     crc32: list[int]  #: of each slab
+
+
+#: A file may hold anything in these places, so `files.read` checks each.
+Manifest = TypedDict(
+    "Manifest",
+    {
+        "format_version": int,
+        "written_by": str,
+        "class": str,
+        "group": str,
+        "contents": dict[str, Json],
+        "arrays": dict[str, WholeEntry | SlabEntry],
+        "crc32": int,
+    },
+)
 
 
 def create_array(
@@ -81,7 +97,7 @@ def write_array(group: zarr.Group, name: str, array: Numbers) -> WholeEntry:
 
 def write_small_arrays(store: Store, arrays: Mapping[str, Numbers | Lazy]) -> dict[str, WholeEntry]:
     """`write_array` of each, by way of memory, since zarr makes several round trips for one."""
-    objects: dict[str, Any] = {}
+    objects: dict[str, Buffer] = {}
     group = zarr.create_group(MemoryStore(objects), zarr_format=3)
     entries = {}
     held = 0
@@ -185,6 +201,6 @@ def manifest_in(metadata: bytes) -> Manifest | None:
     return None
 
 
-def manifest_checksum(manifest: Manifest) -> int:
+def manifest_checksum(manifest: Mapping[str, object]) -> int:
     others = {key: value for key, value in manifest.items() if key != "crc32"}
     return zlib.crc32(json.dumps(others, sort_keys=True, separators=(",", ":")).encode())

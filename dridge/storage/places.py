@@ -91,6 +91,12 @@ class Place:
             root = self._root()
         return None if root is None else manifest_in(root)
 
+    def group(self) -> str | None:
+        """The name of the group that has the arrays of the file which is here now."""
+        manifest = self.manifest()
+        name = "" if manifest is None else str(manifest.get("group"))
+        return name if re.fullmatch(_GROUP, name) else None
+
     def is_ours(self) -> bool:
         try:
             return self.manifest() is not None
@@ -119,15 +125,12 @@ class Place:
     def check_free_for_fit(self) -> None:
         """A fit replaces an earlier model, but a summary may be all that is left of its rows."""
         self.check_writable(overwrite=True)
-        if (self.manifest() or {}).get("class") == "Summary":
+        manifest = self.manifest()
+        if manifest is not None and manifest.get("class") == "Summary":
             raise OccupiedError(
                 f"{self.shown} holds a summary, which out= never replaces. Name another path, or "
                 "remove it yourself."
             )
-
-    def _group_in_use(self) -> str | None:
-        name = str((self.manifest() or {}).get("group"))
-        return name if re.fullmatch(_GROUP, name) else None
 
 
 def place_of(location: Location) -> Place:
@@ -150,6 +153,10 @@ def local_path(location: str) -> Path:
     return Path(location.removeprefix("file://")).expanduser().resolve()
 
 
+def _new_group() -> str:
+    return f"arrays-{new_token()}"
+
+
 def _only_groups(names: list[str]) -> bool:
     return all(re.fullmatch(_GROUP, name) for name in names)
 
@@ -169,7 +176,7 @@ class _Local(Place):
             yield str(directory)
 
     def _fill_new(self, directory: Path, fill: Fill) -> None:
-        group = f"arrays-{new_token()}"
+        group = _new_group()
         root = fill(LocalStore(directory / group), group)
         (directory / ROOT).write_bytes(root)
 
@@ -194,17 +201,17 @@ class Directory(_Local):
 
     def _replace(self, fill: Fill) -> None:
         # No system call that is portable swaps two directories, so this one is changed from within.
-        group = self.path / f"arrays-{new_token()}"
+        group = self.path / _new_group()
         try:
             make_directory_like(group, self.path / ROOT)
             (group / "root.partial").write_bytes(fill(LocalStore(group), group.name))
             flush(group)
-            earlier = self._group_in_use()
+            earlier = self.group()
             if earlier is not None:
                 keep_permissions(self.path / earlier, group)
             move_into_place(group / "root.partial", self.path / ROOT)
         except BaseException:
-            if self._group_in_use() != group.name:
+            if self.group() != group.name:
                 shutil.rmtree(group, ignore_errors=True)
             raise
         if earlier is not None:
@@ -287,9 +294,9 @@ class Remote(Place):
         return FsspecStore.from_url(self.url, self.options, read_only=True)
 
     def write(self, fill: Fill) -> None:
-        group = f"arrays-{new_token()}"
+        group = _new_group()
         root = fill(FsspecStore.from_url(f"{self.url}/{group}", self.options), group)
-        earlier = self._group_in_use()
+        earlier = self.group()
         self.files.pipe_file(f"{self.key}/{ROOT}", root)
         if earlier is not None:
             self.files.invalidate_cache()
