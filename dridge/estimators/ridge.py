@@ -24,7 +24,7 @@ from dridge.solvers.problem import MAX_ITER, TOL, FitConfig
 Given = TypeVar("Given", bound="GivenAlpha")
 
 
-def spectral_attributes(solution: Solution, per_target: bool = False) -> dict[str, object]:
+def spectral_attributes(solution: Solution, per_target: bool) -> dict[str, object]:
     """The fitted attributes that need the decomposition."""
     if solution.whole_path is None:
         return {}
@@ -33,7 +33,6 @@ def spectral_attributes(solution: Solution, per_target: bool = False) -> dict[st
         return {
             name: scattered([each[name] for each in found], solution.part_of) for name in found[0]
         }
-    per_target |= solution.selection is not None and solution.selection.per_target
     if solution.iterated is not None:
         estimates = solution.iterated_at_alpha()
         df = estimates["df"]

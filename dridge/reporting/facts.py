@@ -269,7 +269,7 @@ def _of_parts(solution: Solution, part_of: Indices, most_targets: int | None) ->
         return {"alpha": solution.alpha, "n_iter": solution.n_iter}
     if solution.parts[0].iterated is not None:  # then it is the only part
         own = _of_iteration(solution.parts[0])
-        each = {name: scattered([own[name]], part_of) for name in own.keys() & PER_TARGET}
+        each = {name: scattered([own[name]], part_of) for name in PER_TARGET if name in own}
         return own | each | {"alpha": solution.alpha}
     first = part_of[:most_targets]
     found = []
@@ -281,7 +281,9 @@ def _of_parts(solution: Solution, part_of: Indices, most_targets: int | None) ->
     facts |= found[solution.parts.index(largest)]
     for name in facts.keys() & PER_TARGET:
         del facts[name]
-    for name in set(PER_TARGET).intersection(*found):
+    for name in PER_TARGET:
+        if not all(name in each for each in found):
+            continue
         is_costly = solution.components is None and (name == "vif" or "_std_" in name)
         count = len(first) if is_costly else len(part_of)
         facts[name] = scattered([each[name] for each in found], part_of, 0, count)
