@@ -6,14 +6,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import sparray, spmatrix
+from scipy.sparse import csr_array, sparray, spmatrix
 from sklearn import model_selection
 from sklearn.exceptions import NotFittedError
 
 from dridge.core.by_target import Lazy
 from dridge.core.errors import warn
 from dridge.estimators.lazy import as_stored, is_untouched
-from dridge.results.saved import SavedModel, SavedRandom, SavedSplitter, UnsavedSplitter
+from dridge.results.saved import (
+    SavedModel,
+    SavedRandom,
+    SavedSparse,
+    SavedSplitter,
+    UnsavedSplitter,
+)
 from dridge.results.solution import Solution
 from dridge.results.without_rows import without_rows
 from dridge.summaries.disclosure import recentred
@@ -130,7 +136,8 @@ def _plain(value: object) -> object:
         names = inspect.signature(cls).parameters
         return SavedSplitter(cls.__name__, {name: _plain(held[name]) for name in names})
     if isinstance(value, sparray | spmatrix):
-        return value.toarray()
+        rows = csr_array(value)
+        return SavedSparse(rows.shape[1], rows.indptr, rows.indices, rows.data)
     if hasattr(value, "__array__"):
         return np.asarray(value)
     raise TypeError(f"a {cls.__name__}")
@@ -144,6 +151,11 @@ def _live(value: object) -> object:
     """The inverse of `_plain`."""
     if isinstance(value, dict):
         return _all_live(value)
+    if isinstance(value, SavedSparse):
+        shape = len(value.starts) - 1, value.n_columns
+        matrix = csr_array((value.values, value.columns, value.starts), shape)
+        matrix.check_format(full_check=True)  # SciPy would read beyond the ends of a damaged one
+        return matrix
     if isinstance(value, SavedSplitter):
         return _known(model_selection, _SPLITTERS, value.name)(**_all_live(value.arguments))
     if isinstance(value, SavedRandom):

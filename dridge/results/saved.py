@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dridge.core.arrays import Indices, Vector
 from dridge.core.errors import printable
 from dridge.core.records import record
 
@@ -18,6 +19,16 @@ class SavedModel:
 class SavedSplitter:
     name: str
     arguments: dict[str, Any]
+
+
+@record
+class SavedSparse:
+    """A sparse matrix, row by row."""
+
+    n_columns: int
+    starts: Indices  #: where each row's entries start, and where the last one's stop
+    columns: Indices
+    values: Vector
 
 
 @record

@@ -46,6 +46,7 @@ _BASIS = (
 TABLE: Table = {
     "SavedModel": _entry(saved.SavedModel, "parameters solution assigned"),
     "SavedSplitter": _entry(saved.SavedSplitter, "name arguments"),
+    "SavedSparse": _entry(saved.SavedSparse, "n_columns starts columns values"),
     "SavedRandom": _entry(saved.SavedRandom, "legacy state"),
     "UnsavedSplitter": _entry(saved.UnsavedSplitter, "name"),
     "Summary": _entry(

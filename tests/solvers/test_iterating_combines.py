@@ -90,6 +90,11 @@ def test_a_penalty_matrix_too_large_to_decompose(tmp_path):
         model.set_params(solver="cg").fit(X, y)
     truth = scipy.sparse.linalg.spsolve((X.T @ X + 1e4 * S).tocsc(), X.T @ y)
     assert_allclose(model.coef_, truth, atol=1e-8)
+    dridge.save(model, tmp_path / "model")
+    loaded = dridge.load(tmp_path / "model")
+    assert (loaded.penalty_matrix != S).nnz == 0
+    assert scipy.sparse.issparse(loaded.penalty_matrix)
+    assert_array_equal(loaded.predict(X), model.predict(X))
 
 
 def test_a_matrix_that_is_indefinite_or_too_wide_a_band_is_refused():
