@@ -32,7 +32,7 @@ from dridge.columns.fields import (
     warn_of_lookalikes,
 )
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Mask
+from dridge.core.arrays import Array, Mask
 from dridge.core.errors import BudgetError, about, quoted
 from dridge.core.hashing import SKETCH_LENGTH, distinct_count, sketch_of
 from dridge.core.memory import array_bytes
@@ -50,8 +50,12 @@ _MARGIN = 1.16
 #: Fewer than this are never why a fit is refused.
 _MANY_LEVELS = 200
 
+#: For each column, its new levels and which of the known ones occur.
+_Found = tuple[tuple[Levels, ...], tuple[Mask, ...]]
+_Sketches = tuple[NDArray[np.uint64], ...]
 
-class FindLevels(Pass):
+
+class FindLevels(Pass[_Found, _Found]):
     """Gives the levels of each column that are not `known`, and which of the known ones occur.
 
     It stops once the new levels are more than its `capacity` in all.
@@ -77,13 +81,13 @@ class FindLevels(Pass):
         self.runs = [(NO_LEVELS,) * len(self.columns)]
         self.occurs = tuple(np.zeros(len(known), bool) for known in self.known)
 
-    def tiles(self, task: Task) -> Iterator[Any]:
+    def tiles(self, task: Task) -> Iterator[tuple[int, dict[str, Array]]]:
         for tile in super().tiles(task):
             yield tile
             if self.is_full(self.runs[0]):
                 return
 
-    def add(self, tile: tuple[int, dict[str, Any]]) -> None:
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
         new = []
         for column, index, occurs, values in zip(
             self.columns, self.indexes, self.occurs, self.distinct(tile[1]["X"]), strict=True
@@ -96,7 +100,7 @@ class FindLevels(Pass):
         while len(self.runs) > 1 and 2 * _count(self.runs[-1]) >= _count(self.runs[-2]):
             self.runs[-2:] = [self._joined(*self.runs[-2:])]
 
-    def result(self) -> Any:
+    def result(self) -> _Found:
         return reduce(self._joined, self.runs), self.occurs
 
     def merge(self, a: Any, b: Any) -> Any:  # type: ignore[override]
@@ -140,7 +144,7 @@ def _count(found: Iterable[Levels]) -> int:
     return sum(map(len, found))
 
 
-class CountLevels(Pass):
+class CountLevels(Pass[_Sketches, _Sketches]):
     """Gives a sketch of each column's levels, however many they are."""
 
     name = "count levels"
@@ -158,14 +162,15 @@ class CountLevels(Pass):
     def start(self, task: Task) -> None:
         self.sketches = (np.zeros(0, np.uint64),) * self.width
 
-    def add(self, tile: tuple[int, dict[str, Any]]) -> None:
-        self.sketches = self.merge(self.sketches, map(_hashes, self.distinct(tile[1]["X"])))
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        hashes = tuple(map(_hashes, self.distinct(tile[1]["X"])))
+        self.sketches = self.merge(self.sketches, hashes)
 
-    def result(self) -> Any:
+    def result(self) -> _Sketches:
         return self.sketches
 
     @staticmethod
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: _Sketches, b: _Sketches) -> _Sketches:
         return tuple(map(sketch_of, a, b))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse, sparray
@@ -114,7 +114,10 @@ def find_means(executor: Executor, X: Source, weights: Source | None, axis: int)
     return np.concatenate(executor.plan(_AveragePanels(X, rule)).run(values))
 
 
-class _OverPresent(Pass):
+_Vectors = tuple[Vector, ...]
+
+
+class _OverPresent(Pass[_Vectors, _Vectors]):
     name = "column means"
     takes_sparse = True
     task: Task
@@ -150,11 +153,11 @@ class _SumRows(_OverPresent):
         weights = None if weights is None else to_host(weights)
         self.sums = self.sums.merged(self.sums_in(blocks["X"], weights, (offset, 0)))
 
-    def result(self) -> tuple[Vector, ...]:
+    def result(self) -> _Vectors:
         return tuple(self.sums)
 
     @staticmethod
-    def merge(a: Any, b: Any) -> Any:
+    def merge(a: _Vectors, b: _Vectors) -> _Vectors:
         return tuple(PresentSums(*a).merged(PresentSums(*b)))
 
 
@@ -174,11 +177,11 @@ class _AveragePanels(_OverPresent):
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:
         self.pieces.append(self.sums_in(tile[1]["X"], self.weights, (0, tile[0])).means)
 
-    def result(self) -> tuple[Vector, ...]:
+    def result(self) -> _Vectors:
         return (np.concatenate(self.pieces),)
 
 
-class _Weights(Pass):
+class _Weights(Pass[_Vectors, _Vectors]):
     """Gives all the weights, checked, in pieces."""
 
     name = "read sample_weight"
@@ -197,5 +200,5 @@ class _Weights(Pass):
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:
         self.pieces.append(to_host(self.rule.weights(self.windows, *tile)))
 
-    def result(self) -> tuple[Vector, ...]:
+    def result(self) -> _Vectors:
         return tuple(self.pieces)

@@ -1,7 +1,5 @@
 """The runs of rows with the same group, which a lag does not reach beyond."""
 
-from typing import Any
-
 import numpy as np
 
 from dridge.backends import Backend
@@ -51,7 +49,10 @@ def interleaving(edges: Indices, labels: Labels, lags: Indices, name: str) -> st
     )
 
 
-class _FindRuns(Pass):
+_Runs = tuple[tuple[Indices, Labels], ...]
+
+
+class _FindRuns(Pass[_Runs, _Runs]):
     """Gives, for each tile, the first row and the label of each of its runs."""
 
     name = "find runs"
@@ -80,5 +81,5 @@ class _FindRuns(Pass):
         heads = _heads(labels)
         self.pieces.append((self.window.corner[0] + offset + heads, labels[heads]))
 
-    def result(self) -> tuple[Any, ...]:
+    def result(self) -> _Runs:
         return tuple(self.pieces)

@@ -172,24 +172,24 @@ class _InTiles(_OfPart):
         self._work = TileWork(
             factorizations, trainings, part.n_splits, self.by_split, part.tolerance
         )
-        self._curves_at_given: list[Curve] = []
+        #: Where alphas are given and the fits are kept, one reading gives both them and the curves.
+        self._given_grids = None
+        search = part.config.search
+        if part.config.keeps_path and search.reads_rows and search.alphas is not None:
+            self._given_grids = [search.alphas] * len(candidates)
 
     @cached_property
-    def _fits(self) -> list[Projected]:
-        """The same reading gives the curves at alphas that were given."""
-        search = self.part.config.search
-        grids = None
-        if search.reads_rows and search.alphas is not None:
-            grids = [search.alphas] * len(self.candidates)
-        result = self._tiles.collect(replace(self._work, projects=True, grids=grids))
-        self._curves_at_given = result.curves
+    def _projected(self) -> tuple[list[Projected], list[Curve]]:
+        result = self._tiles.collect(replace(self._work, projects=True, grids=self._given_grids))
         pairs = zip(result.projections, self._first_fits, strict=True)
-        return [projections.in_place_of(first) for projections, first in pairs]
+        return [projections.in_place_of(first) for projections, first in pairs], result.curves
 
     def fit(self, candidate: int) -> Projected:
-        return self._fits[candidate]
+        fits, _ = self._projected
+        return fits[candidate]
 
     def curves(self, grids: list[Vector]) -> list[Curve]:
-        if self._curves_at_given:  # given alphas are never refined, so these are the `grids`
-            return self._curves_at_given
-        return self._tiles.collect(replace(self._work, grids=grids)).curves
+        if self._given_grids is None:
+            return self._tiles.collect(replace(self._work, grids=grids)).curves
+        _, curves = self._projected  # given alphas are never refined, so these are the `grids`
+        return curves

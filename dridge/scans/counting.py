@@ -77,7 +77,7 @@ def _distinct(a: Labels, b: Labels) -> Labels:
     return both[np.append(True, both[1:] != both[:-1])]
 
 
-class CountLabels(RowPass):
+class CountLabels(RowPass[Counts | LabelSketch, Counts | LabelSketch]):
     """Counts the groups if they are all that `data` has, and else the labels in y."""
 
     uploads = False

@@ -3,23 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.collecting import collected
-from dridge.engine import Step
 from dridge.scans.fused import Reading
 from dridge.scans.gather import Rows
 from dridge.selection.fold_errors import splits_of_rows
 from dridge.selection.held_out import RowTest
 from dridge.solvers.dual.large_columns import LargeColumns
-from dridge.solvers.dual.passes import SumRowProducts, Sums
+from dridge.solvers.dual.passes import Sums
 from dridge.solvers.dual.targets import DualTraining, RowsPart, RowSplit
 from dridge.solvers.problem import Candidate, Problem
 from dridge.solvers.projections import Projections
+from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.bands import RowSystem
 from dridge.spectral.dual import DualFactor, RowProducts
+
+if TYPE_CHECKING:
+    from dridge.solvers.dual.plan import DualPlan
 
 #: In place of a split's number: all the rows.
 _ALL_ROWS = -1
@@ -48,20 +52,12 @@ class DualPart(RowsPart):
     whole: BandProducts  #: of all its rows, once `reading` has been made
     unpenalised: Matrix  #: those columns, whole
 
-    def __init__(
-        self,
-        problem: Problem,
-        rows: Rows,
-        summing: Step[SumRowProducts],
-        sweeping: Step | None,
-        large: LargeColumns,
-        tolerance: float,
-    ) -> None:
-        super().__init__(problem, rows, sweeping, tolerance)
-        self.backend = summing.executor.backend
+    def __init__(self, plan: "DualPlan", problem: Problem, rows: Rows, large: LargeColumns) -> None:
+        super().__init__(problem, rows, plan.sweeping, TOLERANCE[plan.executor.options.precision])
+        self.plan = plan
+        self.backend = plan.executor.backend
         self.large = large
-        self._summing = summing
-        self._work = summing.work
+        self._work = plan.summing.work
         self._of_splits: dict[int, BandProducts] = {}  #: those that the last pass gave
 
     def reading(self, first: int = _ALL_ROWS) -> Reading[None]:
@@ -78,7 +74,7 @@ class DualPart(RowsPart):
                     self._of_splits[number] = self._products(own, weights)
 
         arguments = self.rows.kept, self.large.others, list(weightings.values())
-        return Reading(self._summing, arguments, finish, self.subset)
+        return Reading(self.plan.summing, arguments, finish, self.subset)
 
     def _weightings(self, first: int) -> Iterator[tuple[int, Vector]]:
         weights = self.rows.weights

@@ -18,7 +18,6 @@ from dridge.solvers.dual.passes import FindMissingRows, MultiplyColumns, SumRowP
 from dridge.solvers.dual.targets import factored_bytes, plan_sweep
 from dridge.solvers.problem import Problem
 from dridge.sources import open_source
-from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.dual import dual_bytes
 from dridge.spectral.one_alpha import one_alpha_bytes
 
@@ -144,8 +143,7 @@ class DualPlan:
         if self.stable:
             measuring = self.executor.plan(MultiplyColumns(problem.data, 1))
             large = LargeColumns.find(measuring, rows, large.penalty)
-        tolerance = TOLERANCE[self.executor.options.precision]
-        part = DualPart(problem, rows, self.summing, self.sweeping, large, tolerance)
+        part = DualPart(self, problem, rows, large)
         part.keeps_tests = self._has_room_for_tests(problem, rows)
         return part
 

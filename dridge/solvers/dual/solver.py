@@ -13,7 +13,6 @@ from dridge.scans.gather import Rows
 from dridge.solvers.base import Method, Review, Solver
 from dridge.solvers.direct import Chosen, DirectSolver
 from dridge.solvers.dual.bands import solve_bands
-from dridge.solvers.dual.coefficients import CoefficientPlan
 from dridge.solvers.dual.holding import held
 from dridge.solvers.dual.part import DualPart, read_once_for_all
 from dridge.solvers.dual.plan import DualPlan
@@ -41,7 +40,6 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         self.method = method or Method(False, executor.options.precision)
         self.plan_parts(executor.with_precision(self.method.precision), problem)
         self.alternative = alternative(self)
-        self._plan_of: dict[DualPart, DualPlan] = {}
 
     def plan_part(self, executor: Executor, problem: Problem) -> DualPlan:
         if not self.is_tiled(problem):
@@ -64,9 +62,7 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         def with_rows(problem: Problem, plan: DualPlan, rows: Rows) -> DualPart:
             if problem.subset is None:  # a more accurate solver need not read them again
                 self.problem = replace(self.problem, rows=rows)
-            part = plan.part(problem, rows)
-            self._plan_of[part] = plan
-            return part
+            return plan.part(problem, rows)
 
         problem, plan = self.plans[0]
         if problem.rows is not None:
@@ -81,7 +77,7 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         return read_fused(readings, self.waiting)
 
     def solve_by_cholesky(self, parts: Sequence[DualPart], review: Review) -> list[Solution] | None:
-        if not all(self._plan_of[part].by_cholesky for part in parts):
+        if not all(part.plan.by_cholesky for part in parts):
             return None
         readings = []
         for part in parts:
@@ -93,7 +89,8 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
             dual_coef = self.accepted(dual_at(products, weighted, y, alpha, self.tolerance), review)
             if dual_coef is None:
                 return None
-            readings.append(self._coefficients(part).at_one_alpha(part, weighted, dual_coef))
+            coefficients = part.plan.coefficients(part.problem)
+            readings.append(coefficients.at_one_alpha(part, weighted, dual_coef))
         return read_fused(readings, self.waiting)
 
     def solve(
@@ -102,16 +99,14 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         """One more pass takes the coefficients back to the columns."""
         readings: list[Reading[Solution]] = []
         for part, own in zip(parts, chosen, strict=True):
+            coefficients = part.plan.coefficients(part.problem)
             if self.config.keeps_path:
                 review.check(own.choice.error_estimate(own.fit.spectrum, own.fit.accuracy))
-                readings.append(self._coefficients(part).along_path(part, own.fit, own.choice))
+                readings.append(coefficients.along_path(part, own.fit, own.choice))
             else:
-                readings.append(solve_bands(self._coefficients(part), part, own, review))
+                readings.append(solve_bands(coefficients, part, own, review))
             part.release()
         return read_fused(readings, self.waiting)
-
-    def _coefficients(self, part: DualPart) -> CoefficientPlan:
-        return self._plan_of[part].coefficients(part.problem)
 
     def reason(self, refused: list[Solver]) -> str:
         n, p = self.problem.data.X.shape
