@@ -12,6 +12,7 @@ from dridge.core.errors import advice
 from dridge.core.memory import array_bytes
 from dridge.engine import Executor, MemoryEstimate
 from dridge.estimators.labelled import check_label_order
+from dridge.fit.preparing import LEAST_BUDGET
 from dridge.linalg.banded import BandedMatrix
 from dridge.solvers.base import order_limit
 from dridge.solvers.problem import FitConfig
@@ -43,16 +44,30 @@ def with_penalty_matrix(config: FitConfig, given: Any, features: Schema) -> FitC
     p = features.width
     if config.solver == "cg":
         n_entries = matrix.nnz if issparse(matrix) else int(np.count_nonzero(matrix))
-        _memory(p, array_bytes(entries=(_COPIES, n_entries))).require()
+        checking = array_bytes(entries=(_COPIES, n_entries))
+        if checking > LEAST_BUDGET:
+            _memory(p, checking).require()
     else:
         memory = order_limit(p) & _memory(p, decomposition_bytes(p, 1) + rotation_bytes(p))
         memory.require(advice("If it is sparse, {solver} keeps it so.", solver="cg"))
-    eps = max(float(np.finfo(matrix.dtype).eps), EPS) if matrix.dtype.kind == "f" else EPS
-    diagonal, unit = with_unit_diagonal(_finite(matrix), eps)
-    if config.solver == "cg":
-        return replace(config, factors=diagonal, sparse_penalty=_for_iterating(unit, eps, config))
-    factors, rotation = as_squares(diagonal, unit, eps)
-    return replace(config, factors=factors, rotation=rotation)
+    sparse = _finite(matrix)
+    eps = EPS
+    if matrix.dtype.kind == "f" and (sparse.data % 1).any():  # whole numbers were not rounded
+        eps = max(float(np.finfo(matrix.dtype).eps), EPS)
+    diagonal, unit = with_unit_diagonal(sparse, eps)
+    if config.solver != "cg":
+        factors, rotation = as_squares(diagonal, unit, eps)
+        return replace(config, factors=factors, rotation=rotation)
+    banded = BandedMatrix.of(unit)
+    if banded.bandwidth == 0:
+        return replace(config, factors=diagonal)
+    if (banded.bandwidth + 1) * p > _MOST_IN_BAND:
+        raise ValueError(
+            f"In the best order that was found, penalty_matrix ties coefficients that lie "
+            f"{banded.bandwidth:,} apart, and a band so wide is too large to factor for {p:,} "
+            "coefficients. Use a matrix that ties fewer."
+        )
+    return replace(config, factors=diagonal, sparse_penalty=SparsePenalty(banded, eps))
 
 
 def _real_square(given: Any, features: Schema) -> Array:
@@ -89,26 +104,3 @@ def _finite(matrix: Array) -> Sparse:
 
 def _memory(p: int, n_bytes: int) -> MemoryEstimate:
     return Executor.start(here=True).estimate(f"A penalty_matrix of {p:,} × {p:,}", n_bytes)
-
-
-def _for_iterating(unit: Sparse, eps: float, config: FitConfig) -> SparsePenalty:
-    banded = BandedMatrix.of(unit)
-    p = unit.shape[0]
-    if (banded.bandwidth + 1) * p > _MOST_IN_BAND:
-        raise ValueError(
-            f"In the best order that was found, penalty_matrix ties coefficients that lie "
-            f"{banded.bandwidth:,} apart, and a band so wide is too large to factor for {p:,} "
-            "coefficients. Use a matrix that ties fewer."
-        )
-    factoring = banded.factor_bytes + banded.working_bytes
-    _memory(p, factoring).require()
-    penalty = SparsePenalty.of(banded, eps)
-    if config.search.criterion is None:
-        return penalty
-    count = 8
-    while True:
-        _memory(p, factoring + array_bytes(vectors=(5, p, count))).require()
-        found = penalty.with_null_space(count)
-        if found is not None:
-            return found
-        count *= 2

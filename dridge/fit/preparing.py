@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from dridge.core.arrays import Indices
 from dridge.core.errors import advice, quoted
@@ -11,6 +12,7 @@ from dridge.engine import Executor, MemoryEstimate
 from dridge.fit.auto_criterion import depends_on_weights, for_weights, with_fallback
 from dridge.fit.classes import find_classes
 from dridge.fit.planning import least_memory
+from dridge.fit.sparse_penalty import with_factored_penalty
 from dridge.scans.gaps import FindPatterns
 from dridge.scans.gather import LoadRows, plan_gathering
 from dridge.scans.weights import WeightSums, plan_weight_sums
@@ -24,8 +26,8 @@ from dridge.sources import Source
 
 #: Up to this many columns the Gram matrix costs less than counting rows to see if p > n.
 _FEW_COLUMNS = 2048
-#: The labels are counted even under a smaller limit, so that a refusal can advise enough for all.
-_LEAST_BUDGET = 8_000_000
+#: What comes before the plan may take this much under any limit, so that one refusal covers all.
+LEAST_BUDGET = 8_000_000
 
 
 def prepare(
@@ -33,64 +35,93 @@ def prepare(
 ) -> tuple[Problem, ClassTargets | None]:
     """The problem, and how its targets stand for classes if they do."""
     _check_iterating(config)
-    splitting = config.splitting
-    name = config.solver
-    scoring = config.search.scoring
-    by_position = splitting is not None and not splitting.by_group
-    by_position |= scoring is not None and scoring.tallies == "rows"
-    by_position |= config.sparse_penalty is not None  # whose traces are probed by rows
-    may_be_wide = name == "dual" or (name == "auto" and data.features.width > _FEW_COLUMNS)
-
-    def require(memory: MemoryEstimate) -> None:
-        """Refuse with a limit that leaves room for the fit, as far as its size is known."""
-        if not memory.fits:
-            folds = None if splitting is None else Folds(splitting.usual_count)
-            rest = least_memory(executor, Problem(numeric, config, folds)).least
-            least = memory.least + (rest if rest < float("inf") else 0)
-            replace(memory, least=least, exceeds=executor.resources.local_budget).require()
-
-    counter = executor.with_at_least(_LEAST_BUDGET)
-    numeric = data
-    classes = None
-    folds = None
-    if not data.X.counted and (by_position or may_be_wide or config.kernel is not None):
+    counter = executor.with_at_least(LEAST_BUDGET)
+    if not data.X.counted and _needs_row_count(data, config):
         # Counting computes every chunk, so one that is sure to be too large is refused first.
-        require(_counting_memory(counter, data.X))
-        numeric = data = data.with_row_count()
+        _require(executor, data, config, _counting_memory(counter, data.X))
+        data = data.with_row_count()
+    config = with_factored_penalty(counter, config, partial(_require, executor, data, config))
+
+    require = partial(_require, executor, data, config)
     patterns = None
-    if data.per_target and not config.labels:
-        numeric, patterns = _with_patterns(counter, data, config, require)
-        data = numeric
+    classes = None
     if config.labels:
         classes, weights = find_classes(counter, data, config, require)
         numeric = coded(data, classes, weights)
-    if splitting is not None:
-        folds = find_folds(counter, data, splitting, classes, require)
-    weighing = numeric.sources.get("sample_weight")
-    is_weighted = weighing is not None and weighing.dtype != bool  # a mask only leaves rows out
-    if scoring is not None:
-        if classes is not None:
-            scoring = replace(scoring, classes=classes.classes, multilabel=classes.multilabel)
-        scoring = replace(scoring, n_rows=data.X.shape[0], is_weighted=is_weighted)
-        config = replace(config, search=replace(config.search, scoring=scoring))
-    weighted = config
-    if depends_on_weights(config) and is_weighted:
-        step = plan_weight_sums(counter, numeric)
-        require(step.memory)
-        weighted = for_weights(config, WeightSums(*step.run()), data.features.width)
-    config, fallback = with_fallback(config, weighted)
+    else:
+        if data.per_target:
+            data, patterns = _with_patterns(counter, data, config, require)
+        numeric = data
+
+    require = partial(_require, executor, numeric, config)
+    folds = None
+    if config.splitting is not None:
+        folds = find_folds(counter, data, config.splitting, classes, require)
+    config = _with_scoring(config, numeric, classes)
+    config, fallback = with_fallback(config, _for_weights(counter, numeric, config, require))
     problem = Problem(numeric, config, folds, patterns=patterns, fallback=fallback)
-    if (
-        config.kernel is not None
-        and name != "nystrom"
-        and data.may_leave_out_rows
-        and patterns is None
-    ):
-        # The kernel matrix is of the rows that count, which may be far fewer than all.
-        loaded = data.with_targets(slice(0, 1)) if may_be_tiled(data.targets.width) else data
-        loading = executor.plan(LoadRows(loaded, groups=problem.by_group))
-        problem = replace(problem, rows=loading.run()) if loading.memory.fits else problem
-    return problem, classes
+    return _with_kernel_rows(executor, problem), classes
+
+
+def _require(executor: Executor, data: Data, config: FitConfig, memory: MemoryEstimate) -> None:
+    """Refuse with a limit that leaves room for the fit, as far as its size is known."""
+    if memory.fits:
+        return
+    folds = None if config.splitting is None else Folds(config.splitting.usual_count)
+    rest = least_memory(executor, Problem(data, config, folds)).least
+    least = memory.least + (rest if rest < float("inf") else 0)
+    replace(memory, least=least, exceeds=executor.resources.local_budget).require()
+
+
+def _needs_row_count(data: Data, config: FitConfig) -> bool:
+    """Whether the fit goes by the rows' positions, or may hold a value for each pair of rows."""
+    if config.splitting is not None and not config.splitting.by_group:
+        return True
+    if config.search.scoring is not None and config.search.scoring.tallies == "rows":
+        return True
+    if config.kernel is not None or config.sparse_penalty is not None:
+        return True
+    if config.solver == "auto":
+        return data.features.width > _FEW_COLUMNS
+    return config.solver == "dual"
+
+
+def _is_weighted(data: Data) -> bool:
+    weights = data.sources.get("sample_weight")
+    return weights is not None and weights.dtype != bool  # a mask only leaves rows out
+
+
+def _with_scoring(config: FitConfig, data: Data, classes: ClassTargets | None) -> FitConfig:
+    """Its scoring, if it has one, is told of the data."""
+    scoring = config.search.scoring
+    if scoring is None:
+        return config
+    if classes is not None:
+        scoring = replace(scoring, classes=classes.classes, multilabel=classes.multilabel)
+    scoring = replace(scoring, n_rows=data.X.shape[0], is_weighted=_is_weighted(data))
+    return replace(config, search=replace(config.search, scoring=scoring))
+
+
+def _for_weights(
+    executor: Executor, data: Data, config: FitConfig, require: Callable[[MemoryEstimate], None]
+) -> FitConfig:
+    if not (depends_on_weights(config) and _is_weighted(data)):
+        return config
+    step = plan_weight_sums(executor, data)
+    require(step.memory)
+    return for_weights(config, WeightSums(*step.run()), data.features.width)
+
+
+def _with_kernel_rows(executor: Executor, problem: Problem) -> Problem:
+    """An exact kernel's matrix is of the rows that count, which may be far fewer than all."""
+    config = problem.config
+    data = problem.data
+    is_exact_kernel = config.kernel is not None and config.solver != "nystrom"
+    if not (is_exact_kernel and data.may_leave_out_rows and problem.patterns is None):
+        return problem
+    loaded = data.with_targets(slice(0, 1)) if may_be_tiled(data.targets.width) else data
+    loading = executor.plan(LoadRows(loaded, groups=problem.by_group))
+    return replace(problem, rows=loading.run()) if loading.memory.fits else problem
 
 
 def _check_iterating(config: FitConfig) -> None:
@@ -112,7 +143,8 @@ def _with_patterns(
     executor: Executor, data: Data, config: FitConfig, require: Callable[[MemoryEstimate], None]
 ) -> tuple[Data, Indices | None]:
     """The data as `missing="drop"` sees it, and the targets' patterns of gaps if they differ."""
-    data, y = replace(data, per_target=False, same_gaps=True), data.sources["y"]
+    data = replace(data, per_target=False, same_gaps=True)
+    y = data.sources["y"]
     if y.shape[1] == 1 or not y.may_hold_nan:
         return data, None
     step = plan_gathering(executor, FindPatterns(data))

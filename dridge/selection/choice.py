@@ -62,8 +62,12 @@ class Selection:
         """The criterion at each target's best alpha, or at the shared one as a single value."""
         if self.own_errors is not None:
             return self.own_errors
-        errors = self.errors if self.per_target else shared_curve(self.errors)[:, None]
-        return per_target(np.fmin.reduce, errors)
+        least = per_target(np.fmin.reduce, self.errors)
+        if self.per_target:
+            return least
+        if np.isnan(least).all():  # an iteration converged at no alpha
+            return least[:1]
+        return np.fmin.reduce(shared_curve(self.errors), keepdims=True)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -109,8 +110,9 @@ def as_squares(diagonal: Vector, unit: Sparse, eps: float) -> tuple[Vector, Matr
     largest = values.max(initial=0)
     if values.min(initial=0) < -_slack(eps) * largest:
         raise _not_semidefinite("it has a negative eigenvalue")
+    rounding = max(4 * math.sqrt(len(live)) * EPS, 2 * eps) * largest
     factors = np.zeros(len(diagonal))
-    factors[live] = np.where(values > _rounding(len(live), eps) * largest, values, 0)
+    factors[live] = np.where(values > rounding, values, 0)
     rotation = np.eye(len(diagonal))
     rotation[np.ix_(live, live)] = vectors / np.sqrt(diagonal[live, None])
     return factors, rotation
@@ -121,40 +123,41 @@ class SparsePenalty:
     """A penalty matrix as an iteration takes it: with a unit diagonal, and never decomposed."""
 
     unit: BandedMatrix
-    shift: float  #: with this added to its diagonal, it has a Cholesky factor
-    rounding: float  #: an eigenvalue below this counts as 0
+    eps: float  #: the precision that it was given in
+    shift: float = 0.0  #: with this added to its diagonal, it surely has a Cholesky factor
     null_space: Matrix | None = None  #: orthonormal columns. Only a criterion needs them
     least: float = 1.0  #: about the least eigenvalue beyond those
 
-    @classmethod
-    def of(cls, unit: BandedMatrix, eps: float) -> "SparsePenalty":
-        p = len(unit.order)
-        largest = max(abs(unit.matrix).sum(axis=1).max(), 1.0)  # a bound on the eigenvalues
-        shift = _slack(eps) * largest
-        try:
-            unit.cholesky(np.ones(p), np.full(p, shift))
-        except np.linalg.LinAlgError:
-            raise _not_semidefinite("it has a negative eigenvalue") from None
-        return cls(unit, shift, _rounding(p, eps) * largest)
+    @property
+    def _largest(self) -> float:
+        """A bound on the eigenvalues."""
+        return float(abs(self.unit.matrix).sum(axis=1).max())
 
-    def with_null_space(self, count: int) -> "SparsePenalty | None":
-        """None if the search needs more than `count` vectors."""
+    def with_shift(self) -> "SparsePenalty":
+        """About the least that serves, since a larger one slows the iteration at large alphas."""
+        p = len(self.unit.order)
+        for shift in self._largest * np.geomspace(2 * EPS, _slack(self.eps), 6):
+            with suppress(np.linalg.LinAlgError):
+                self.unit.cholesky(np.ones(p), np.full(p, shift))
+                return replace(self, shift=4 * shift)
+        raise _not_semidefinite("it has a negative eigenvalue")
+
+    def with_null_space(self, count: int) -> "SparsePenalty":
+        """It stays without one if the search needs more than `count` vectors.
+
+        The last solve takes the matrix as it is, so only what that cannot tell from 0 counts as 0.
+        """
         modes = self.unit.lowest_modes(count, self.shift)
         if modes is None:
-            return None
+            return self
         values, vectors = modes
-        is_null = values <= self.rounding
+        is_null = values <= 2 * EPS * self._largest
         return replace(self, null_space=vectors[:, is_null], least=values[~is_null].min(initial=1))
 
 
 def _slack(eps: float) -> float:
     """How far from symmetric and semi-definite a matrix of this precision may be."""
     return max(1e-10, 16 * eps)
-
-
-def _rounding(order: int, eps: float) -> float:
-    """The share of the largest eigenvalue that rounding may leave of a 0."""
-    return max(4 * math.sqrt(order) * EPS, 2 * eps)
 
 
 def _not_semidefinite(reason: str) -> ValueError:

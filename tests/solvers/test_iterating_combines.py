@@ -1,5 +1,7 @@
 """Conjugate gradients with a penalty matrix, and with more targets than the budget holds."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -107,6 +109,46 @@ def test_a_matrix_that_is_indefinite_or_too_wide_a_band_is_refused():
         pytest.raises(ValueError, match="penalty_matrix of 27,000 × 27,000 needs"),
     ):
         model.fit(np.ones((3, 27_000)), np.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore:Conjugate gradients met tol")
+def test_the_automatic_grid_serves_an_ill_conditioned_penalty():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(32, 100))
+    y = X @ np.sin(np.arange(100) / 11) + 3 * rng.normal(size=32)
+    direct = dridge.RidgeCV(cv=2, penalty_matrix=dridge.difference_penalty(100, order=4))
+    model = clone(direct).set_params(solver="cg").fit(X, y)
+    direct.fit(X, y)
+    assert_allclose(model.alpha_, direct.alpha_, rtol=1e-2)
+    assert_allclose(model.best_score_, direct.best_score_, rtol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["auto", "cg"])
+def test_whole_numbers_in_float32_are_taken_as_exact(solver):
+    X, Y, _ = smooth_problem(200, 150)
+    S = dridge.difference_penalty(150)
+    model = dridge.Ridge(1e8, penalty_matrix=S.astype(np.float32), solver=solver).fit(X, Y)
+    centred = X - X.mean(axis=0)
+    truth = np.linalg.solve(centred.T @ centred + 1e8 * S.toarray(), centred.T @ Y).T
+    assert_allclose(model.coef_, truth, atol=1e-7)
+
+
+def test_the_limit_that_is_named_for_a_penalty_matrix_suffices():
+    X, Y, _ = smooth_problem(20, 900)
+    S = dridge.difference_penalty((30, 30), order=1)
+    model = dridge.RidgeCV([1e5], cv=2, penalty_matrix=S, solver="cg")
+    with dridge.set_options(memory_limit="1MB"), pytest.raises(ValueError, match="needs") as error:
+        model.fit(X, Y)
+    limit = re.findall('memory_limit="(.+?)"', str(error.value))[0]
+    with dridge.set_options(memory_limit=limit):
+        assert np.isfinite(model.fit(X, Y).best_score_)
+
+
+def test_a_search_that_converged_nowhere_has_no_score():
+    X, Y, _ = smooth_problem(200, 100)
+    with pytest.warns(dridge.AccuracyWarning):
+        model = dridge.RidgeCV([1e-3], cv=2, solver="cg", max_iter=1).fit(X, Y)
+    assert np.isnan(model.best_score_)
 
 
 def many_targets(n=32, p=1500, t=130):

@@ -1,5 +1,7 @@
 """Many small patterns of gaps are fitted by batched algebra, and each still equals its own fit."""
 
+import tracemalloc
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -119,6 +121,18 @@ def test_chunks_merge_on_workers_and_the_model_is_saved(client, tmp_path):
     loaded = dridge.load(tmp_path / "model")
     assert_array_equal(loaded.predict(X), model.predict(X))
     check_each(loaded, X, Y, weights)
+
+
+def test_the_batched_algebra_stays_within_the_plan():
+    X, Y, _ = table(n=120, p=32, t=200)
+    model = dridge.RidgeCV(missing="per_target")
+    tracemalloc.start()
+    try:
+        model.fit(X, Y)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < model.plan_.memory
 
 
 def test_a_bad_value_is_named():

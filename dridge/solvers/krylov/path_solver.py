@@ -38,6 +38,8 @@ _LITTLE_DATA = 2**23
 #: The vectors that are held for each one in a pass, by the faster method and by the other.
 _BY_LANCZOS = 8
 _BY_EACH = 16
+#: At the top of the grid, alpha times a penalty matrix's shift is this share of a column's squares.
+_RESOLVED = 1e-2
 
 
 class _Share(NamedTuple):
@@ -323,7 +325,9 @@ def _grid(systems: Systems, given: Vector | None, integrates: bool) -> SearchGri
     sizes = sizes[sizes > 0] if sizes.any() else np.ones(1)
     highest = np.log10(max(100 * sizes.sum(), 1e4 * sizes.max()))
     if systems.sparse_penalty is not None:
-        highest -= np.log10(systems.sparse_penalty.least)
+        # Further up, the rounding of the penalty would outweigh the data along its null space.
+        resolved = np.log10(_RESOLVED * np.median(sizes) / systems.sparse_penalty.shift)
+        highest = min(highest - np.log10(systems.sparse_penalty.least), resolved)
     lowest = np.log10(systems.least_size) - 8
     if given is None:
         alphas = even_grid(lowest, highest)[::-1]
