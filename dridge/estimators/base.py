@@ -64,6 +64,7 @@ class Estimator(Pickling):
         groups: Input = None,
         out: Location | None = None,
     ) -> Self:
+        """What every estimator's `fit` does. They differ only in their `_config`."""
         cv = getattr(self, "cv", "gcv")
         has_folds = criterion_of(cv, has_groups=groups is not None) == "folds"
         data = self._open(X, y=y, sample_weight=sample_weight, groups=groups)

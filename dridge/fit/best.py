@@ -34,11 +34,11 @@ class BestCandidate:
         new = []
         for place, choice in enumerate(choices):
             candidate_of = np.full(len(choice.alpha), number)
-            if config.keeps_path:
-                new.append(Chosen(choice, config.candidates, candidate_of, fits[place]))
-            else:
+            if config.has_bands:
                 new.append(Chosen(replace(choice, selection=None), config.candidates, candidate_of))
-        if self._best and config.search.per_target and not config.keeps_path:
+            else:
+                new.append(Chosen(choice, config.candidates, candidate_of, fits[place]))
+        if self._best and config.search.per_target and config.has_bands:
             self._best = list(map(_better_for_each_target, self._best, new))
         elif best_points(np.array(self._errors)) == number:
             self._best = new

@@ -46,7 +46,7 @@ def fit(data: Data, config: FitConfig) -> Solution:
     """Find what only reading can tell of the problem, then plan and solve it."""
     with Executor.start(data.sources.values(), settings=config.settings) as executor:
         problem, classes = prepare(executor, data, config)
-        solution = solve_somewhere(executor, problem, _solve_problem)
+        solution = solve_somewhere(executor, problem, _fit_with_fallback)
     solution = with_account(solution, data, executor.run_log.plan)
     return with_classes(with_remarks(solution, config), classes)
 
@@ -61,59 +61,15 @@ def fit_statistics(
     with blaming_levels(statistics.features):
         solver.memory.require()
     require_memory_for_positive(executor, config, statistics.n_samples, statistics.n_features)
-    return with_remarks(_solve_and_finish(solver, config, statistics.features), config)
+    return with_remarks(_fit_with_constraints(solver, config, statistics.features), config)
 
 
-def _solve_problem(executor: Executor, problem: Problem) -> Solution:
-    """Under cv="auto", another criterion takes over if leave-one-out cannot be had."""
-    if problem.fallback is None:
-        return _plan_and_solve(executor, problem)
-    memory = least_memory(executor, problem)
-    if not memory.fits:
-        reason = memory.refusal
-    else:
-        try:
-            return _plan_and_solve(executor, problem)
-        except LeaveOneOutError as error:
-            reason = str(error)
-    executor.run_log.explain(f'cv="auto" does without leave-one-out. {reason}')
-    return _plan_and_solve(executor, replace(problem, config=problem.fallback))
-
-
-def _plan_and_solve(executor: Executor, problem: Problem) -> Solution:
-    data = problem.data
-    with blaming_levels(data.features):
-        require_memory_for_positive(executor, problem.config, *data.X.shape)
-        solver = choose_solver(executor, problem)
-    solution = _solve_and_finish(solver, problem.config, data.features)
-    return replace(solution, means=means_of(data.X))
-
-
-def _solve_and_finish(solver: Solver, config: FitConfig, features: Schema) -> Solution:
-    with naming_unestimable(features, config.factors):
-        solution = _solve_accurately(solver, config.solver)
-    return kept_positive(with_fixed_effects(solution), config)
-
-
-def _solve_accurately(solver: Solver, name: str) -> Solution:
-    """Start again with a more accurate solver whenever rounding may have spoiled too much."""
-    while True:
-        solver = solver.prepared()
-        review = Review(solver)
-        try:
-            solution = _solve(solver, review)
-        except Restart as restart:
-            solver = restart.solver
-        else:
-            report_errors(solution, review, name)
-            return solution
-
-
-def _solve(solver: Solver, review: Review) -> Solution:
+def _fit_once(solver: Solver, review: Review) -> Solution:
+    """Read, choose and solve. The functions at the end of this file lead here from `fit`."""
     if isinstance(solver, IterativeSolver):
         return solver.run()
     if isinstance(solver, NystromSolver):  # it is a primal fit to features of X
-        return solver.run(partial(_solve_accurately, name="nystrom"))
+        return solver.run(partial(_fit_with_restarts, name="nystrom"))
     assert isinstance(solver, DirectSolver)
     parts = solver.read()
     solutions = solver.solve_by_cholesky(parts, review)
@@ -125,7 +81,7 @@ def _solve(solver: Solver, review: Review) -> Solution:
 def _choose(solver: DirectSolver, parts: Sequence[Part], review: Review) -> list[Chosen]:
     """The candidate and the alpha of each part's targets."""
     config = solver.config
-    if config.bands is not None and config.bands.candidates is None:
+    if config.optimises_bands:
         chosen = optimised_bands(solver, parts)
         if chosen is not None:
             return chosen
@@ -133,7 +89,7 @@ def _choose(solver: DirectSolver, parts: Sequence[Part], review: Review) -> list
     best = BestCandidate(config)
     for batch in spans(len(config.candidates), solver.batch_size):
         trials = Trials(solver, parts, config.candidates[batch])
-        if config.keeps_path:
+        if not config.has_bands:
             for part, own in zip(parts, trials.fits(0), strict=True):
                 part.check_early(own, review)
         if config.search.criterion is None:
@@ -142,3 +98,48 @@ def _choose(solver: DirectSolver, parts: Sequence[Part], review: Review) -> list
             best.add(choices, fits)
         del trials
     return best.chosen()
+
+
+def _fit_with_fallback(executor: Executor, problem: Problem) -> Solution:
+    """Under cv="auto", another criterion takes over if leave-one-out cannot be had."""
+    if problem.fallback is None:
+        return _plan_and_fit(executor, problem)
+    memory = least_memory(executor, problem)
+    if not memory.fits:
+        reason = memory.refusal
+    else:
+        try:
+            return _plan_and_fit(executor, problem)
+        except LeaveOneOutError as error:
+            reason = str(error)
+    executor.run_log.explain(f'cv="auto" does without leave-one-out. {reason}')
+    return _plan_and_fit(executor, replace(problem, config=problem.fallback))
+
+
+def _plan_and_fit(executor: Executor, problem: Problem) -> Solution:
+    data = problem.data
+    with blaming_levels(data.features):
+        require_memory_for_positive(executor, problem.config, *data.X.shape)
+        solver = choose_solver(executor, problem)
+    solution = _fit_with_constraints(solver, problem.config, data.features)
+    return replace(solution, means=means_of(data.X))
+
+
+def _fit_with_constraints(solver: Solver, config: FitConfig, features: Schema) -> Solution:
+    with naming_unestimable(features, config.factors):
+        solution = _fit_with_restarts(solver, config.solver)
+    return kept_positive(with_fixed_effects(solution), config)
+
+
+def _fit_with_restarts(solver: Solver, name: str) -> Solution:
+    """Start again with a more accurate solver whenever rounding may have spoiled too much."""
+    while True:
+        solver = solver.prepared()
+        review = Review(solver)
+        try:
+            solution = _fit_once(solver, review)
+        except Restart as restart:
+            solver = restart.solver
+        else:
+            report_errors(solution, review, name)
+            return solution

@@ -52,20 +52,27 @@ class Trials:
         """For each candidate in turn, the best alphas of each part, and its fit if one is kept."""
         config = self._solver.config
         search = config.search
-        if not config.keeps_path:  # all candidates must be judged by one criterion
+        if config.has_bands:  # all candidates must be judged by one criterion
             search = replace(search, is_auto=False)
         grids = [self._grid(candidate) for candidate in range(self._count)]
-        curves = self._curves(grids) if search.reads_rows else [[] for _ in grids]
-
-        def at_other_alphas(alphas: Vector) -> list[Curve]:
-            """Only a fit that keeps its path asks, and its candidates come one at a time."""
-            return self._curves([alphas])[0]
-
-        for candidate, grid in enumerate(grids):
-            fits = self.fits(candidate) if config.keeps_path or not search.reads_rows else []
+        if not search.reads_rows:  # the criterion is a formula of the spectrum
+            for candidate, grid in enumerate(grids):
+                fits = self.fits(candidate)
+                yield choose(search, [fit.spectrum for fit in fits], grid, [], None), fits
+        elif config.has_bands:
+            curves = self._curves(grids)
+            for grid in grids:
+                yield choose(search, [], grid, curves.pop(0), None), []
+        else:  # the path is kept, and the candidates come one at a time
+            (grid,) = grids
+            curves_of_parts = self._curves_at(grid)
+            fits = self.fits(0)
             spectra = [fit.spectrum for fit in fits]
-            refine = at_other_alphas if config.keeps_path else None
-            yield choose(search, spectra, grid, curves.pop(0), refine), fits
+            yield choose(search, spectra, grid, curves_of_parts, self._curves_at), fits
+
+    def _curves_at(self, alphas: Vector) -> list[Curve]:
+        """Each part's, for the one candidate."""
+        return self._curves([alphas])[0]
 
     def _grid(self, candidate: int) -> Vector:
         """The alphas that were given, or else a grid that spans the spectrum of every part."""
@@ -114,7 +121,7 @@ class _AllAtOnce(_OfPart):
     def __init__(self, part: Part, candidates: Sequence[Candidate]) -> None:
         super().__init__(part, candidates)
         self._fits: dict[int, Projected] = {}
-        self._tests: list[SplitTest] = []
+        self._kept_tests: list[SplitTest] = []
 
     def fit(self, candidate: int) -> Projected:
         part = self.part
@@ -122,7 +129,7 @@ class _AllAtOnce(_OfPart):
             if part.n_splits:  # each is wanted only for its grid, if there are several
                 self._fits.clear()
             factorization = part.factorize(self.candidates[candidate])
-            self._fits[candidate] = factorization.project(part.some_targets(), part.tolerance)
+            self._fits[candidate] = factorization.project(part.whole_of_some(), part.tolerance)
         return self._fits[candidate]
 
     def curves(self, grids: list[Vector]) -> list[Curve]:
@@ -131,20 +138,26 @@ class _AllAtOnce(_OfPart):
             fits = [self.fit(candidate) for candidate in range(len(grids))]
             return part.held_targets.leave_one_out(fits, grids)
 
+        tests = self._test_sets(grids)
+        return cross_validate(
+            tests, grids, part.targets.width, part.n_splits, by_split=self.by_split
+        )
+
+    def _test_sets(self, grids: list[Vector]) -> Iterable[SplitTest]:
+        """They are kept if alpha is to be refined on them and there is room, for any alphas."""
+        part = self.part
+        if self._kept_tests:
+            return self._kept_tests
+
         def trainings(split: SplitTargets) -> Iterator[Training]:
             for candidate, grid in zip(self.candidates, grids, strict=True):
                 yield part.factorize_split(candidate, split, grid)
 
-        tests: Iterable[SplitTest] = self._tests
-        if not tests:
-            tests = _made_in_advance(
-                held_out_sets(part.held_targets, trainings), part.tests_at_once
-            )
-        if part.keeps_tests and part.config.search.refines and part.config.keeps_path:
-            tests = self._tests = list(tests)
-        return cross_validate(
-            tests, grids, part.targets.width, part.n_splits, by_split=self.by_split
-        )
+        tests = _made_in_advance(held_out_sets(part.held_targets, trainings), part.tests_at_once)
+        if part.keeps_tests and part.config.search.refines and not part.config.has_bands:
+            self._kept_tests = list(tests)
+            return self._kept_tests
+        return tests
 
 
 def _made_in_advance(tests: Iterator[SplitTest], count: int) -> Iterator[SplitTest]:
@@ -163,7 +176,7 @@ class _InTiles(_OfPart):
         factorizations = [part.factorize(each) for each in candidates]
         #: The fits of the first targets, which have all that X alone decides.
         self._first_fits: list[Any] = [
-            each.project(part.some_targets(), part.tolerance) for each in factorizations
+            each.project(part.whole_of_some(), part.tolerance) for each in factorizations
         ]
         trainings = {
             split.number: [part.factorize_split(each, split, None) for each in candidates]
@@ -175,7 +188,7 @@ class _InTiles(_OfPart):
         #: Where alphas are given and the fits are kept, one reading gives both them and the curves.
         self._given_grids = None
         search = part.config.search
-        if part.config.keeps_path and search.reads_rows and search.alphas is not None:
+        if not part.config.has_bands and search.reads_rows and search.alphas is not None:
             self._given_grids = [search.alphas] * len(candidates)
 
     @cached_property

@@ -78,7 +78,7 @@ def fit_bands(
     `shares_of` a factorization and its factors says how much of each direction lies in each band.
     `coef_of` a fit and its alphas gives the coefficients.
     """
-    targets = part.all_targets()
+    targets = part.whole_of_all()
     all_factors, candidate_of = factors_to_solve(chosen)
     errors = [chosen.choice.rounding.max()]
     found = []

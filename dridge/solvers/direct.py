@@ -18,7 +18,7 @@ from dridge.solvers.base import Review, Solver
 from dridge.solvers.factorization import Factorization, Targets, Training
 from dridge.solvers.problem import Candidate, FitConfig, Problem
 from dridge.solvers.tiles import TargetTiles
-from dridge.solvers.tilings import may_be_tiled
+from dridge.solvers.tilings import Tiling, may_be_tiled
 from dridge.spectral.bands import BandSystem
 from dridge.spectral.one_alpha import Attempt
 
@@ -58,7 +58,7 @@ class Part(ABC):
         """Some of its targets or all of them, whose splits can be factorized."""
         return self.held_targets if self.tiles is None else self.tiles.first()
 
-    def some_targets(self) -> Any:
+    def whole_of_some(self) -> Any:
         """The `whole` of one or more of its targets."""
         return self.held_targets.whole if self.tiles is None else self.tiles.one_target
 
@@ -69,9 +69,9 @@ class Part(ABC):
         """For a split of `first_targets`. Without a `grid`, the result must serve any alphas."""
         raise NotImplementedError
 
-    def all_targets(self) -> Any:
+    def whole_of_all(self) -> Any:
         """The `whole` of all its targets. With tiles, that may lie in files."""
-        return self.held_targets.whole if self.tiles is None else self.tiles.all_targets()
+        return self.held_targets.whole if self.tiles is None else self.tiles.whole_of_all()
 
     def check_early(self, fit: Any, review: Review) -> None:
         """Review the rounding error that is known before a criterion is spent on the fit."""
@@ -123,7 +123,7 @@ class DirectSolver(Solver, ABC, Generic[PartType, PlanType]):
 
     config: FitConfig
     problem: Problem
-    tiling: str | None = None  #: the way that it takes many targets in tiles, if it does
+    tiling: Tiling | None = None  #: the way that it takes many targets in tiles, if it does
 
     def plan_parts(self, executor: Executor, problem: Problem) -> None:
         """Plan each part, and set what follows from those plans."""
@@ -137,14 +137,15 @@ class DirectSolver(Solver, ABC, Generic[PartType, PlanType]):
         self.waiting = executor.held
         if len(problems) > 1:
             # All wait with what they hold while one works. Half of what is then to spare is for
-            # the shared passes, and each may keep more with its share of the other half.
+            # the shared passes, and each is planned again with its share of the other half.
             resident = sum(plans[_kind(each)].resident for each in problems)
             working = max(plan.memory.least - plan.resident for plan in plans.values())
             spare = int(max(executor.resources.local_budget - resident - working, 0))
+            own_share = spare // (2 * len(problems))
             self.waiting += resident + spare // 2
             for kind, each in one_of_each_kind.items():
-                others = resident - plans[kind].resident + spare - spare // (2 * len(problems))
-                plans[kind] = self.plan_part(executor.holding(others), each)
+                not_its_own = (resident - plans[kind].resident) + (spare - own_share)
+                plans[kind] = self.plan_part(executor.holding(not_its_own), each)
         self.plans = [(each, plans[_kind(each)]) for each in problems]
         self.memory = reduce(and_, (plan.memory for plan in plans.values()))
         self.decomposing = reduce(and_, (plan.decomposing for plan in plans.values()))
@@ -165,7 +166,7 @@ class DirectSolver(Solver, ABC, Generic[PartType, PlanType]):
     def most_candidates(self, *, rereads_x: bool = False) -> int:
         """How many candidates are worth factorizing together, for one sweep of the tiles."""
         config = self.config
-        if config.bands is None or config.bands.candidates is None or not config.search.reads_rows:
+        if config.bands is None or config.optimises_bands or not config.search.reads_rows:
             return 1
         return config.bands.count if rereads_x else min(config.bands.count, _MOST_CANDIDATES)
 

@@ -100,13 +100,18 @@ class FitConfig:
         return [Candidate(band_factors=factors) for factors in table]
 
     @property
-    def keeps_path(self) -> bool:
-        """Whether the model keeps a curve over the alphas. With bands no one curve says much."""
-        return self.bands is None
+    def has_bands(self) -> bool:
+        """Then no one curve over the alphas says much, so the model keeps no path."""
+        return self.bands is not None
+
+    @property
+    def optimises_bands(self) -> bool:
+        """Whether the bands' alphas are found by an optimiser, and not among candidates."""
+        return self.bands is not None and self.bands.candidates is None
 
     @property
     def keeps_fold_errors(self) -> bool:
-        return self.keeps_path and self.search.criterion == "folds"
+        return not self.has_bands and self.search.criterion == "folds"
 
     def penalty(self, p: int, candidate: Candidate | None = None) -> Penalty:
         """It takes memory for each of p columns, so a plan does not ask for it."""

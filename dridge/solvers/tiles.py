@@ -96,11 +96,11 @@ class TargetTiles(ABC):
     """The targets of a part that are too many to be worked on at once."""
 
     def __init__(self, problem: Problem, one_target: Any, *, keeps_targets: bool) -> None:
-        """With `keeps_targets`, the first sweep also gathers `all_targets`."""
+        """With `keeps_targets`, the first sweep also gathers `whole_of_all`."""
         self.problem = problem
         self.one_target = one_target  #: the `whole` of the first
         self._lacks_targets = keeps_targets
-        self._all_targets: object = None
+        self._whole_of_all: object = None
 
     @abstractmethod
     def first(self) -> Targets:
@@ -126,15 +126,15 @@ class TargetTiles(ABC):
         self.sweep(replace(work, keeps_targets=self._lacks_targets), take)
         result = collector.result()
         if self._lacks_targets:
-            self._all_targets = self.joined(result.targets)
+            self._whole_of_all = self.joined(result.targets)
             self._lacks_targets = False
         worst = tuple(np.max(each, axis=0) for each in zip(*roundings, strict=True))
         return replace(result, roundings=worst, targets=())
 
-    def all_targets(self) -> object:
+    def whole_of_all(self) -> object:
         if self._lacks_targets:
             self.collect(TileWork())
-        return self._all_targets
+        return self._whole_of_all
 
 
 def swept_curve_bytes(problem: Problem, n_candidates: int) -> int:

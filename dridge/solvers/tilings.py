@@ -1,5 +1,7 @@
 """When the targets are taken in tiles, and when all at once."""
 
+from enum import Enum, auto
+
 import numpy as np
 
 from dridge.solvers.problem import Problem
@@ -10,22 +12,29 @@ MANY_TARGETS = 512
 FEW_TARGETS = 64
 
 
+class Tiling(Enum):
+    COLUMNS = auto()  #: tasks take whole columns of y to an X, or a factor of it, in memory
+    BATCHES = auto()  #: X is read again for each batch of targets
+
+
 def may_be_tiled(n_targets: int) -> bool:
     return n_targets > FEW_TARGETS
 
 
-def primal_tilings(problem: Problem) -> list[str | None]:
+def primal_tilings(problem: Problem) -> list[Tiling | None]:
     """The ways that the primal solver may take the targets, the best first. None is all at once."""
     config = problem.config
     can_hold_x = (
         problem.data.X.counted and config.solver != "tsqr" and config.search.criterion != "loo"
     )
     if not can_hold_x:
-        return _in_order(problem, ["batches"], first_is_faster=False)
-    return _in_order(problem, ["columns", "batches"], first_is_faster=problem.folds is not None)
+        return _in_order(problem, [Tiling.BATCHES], first_is_faster=False)
+    return _in_order(
+        problem, [Tiling.COLUMNS, Tiling.BATCHES], first_is_faster=problem.folds is not None
+    )
 
 
-def dual_tilings(problem: Problem) -> list[str | None]:
+def dual_tilings(problem: Problem) -> list[Tiling | None]:
     """The same for the dual solver, with a kernel or without."""
     config = problem.config
     if config.kernel is not None and config.kernel.candidates[0].may_be_indefinite:
@@ -34,10 +43,12 @@ def dual_tilings(problem: Problem) -> list[str | None]:
     n = problem.data.X.shape[0]
     enough = n // 2 if config.search.one_alpha is None else n
     is_faster = _widest_part(problem) >= enough and config.store_basis is not False
-    return _in_order(problem, ["columns"], first_is_faster=is_faster)
+    return _in_order(problem, [Tiling.COLUMNS], first_is_faster=is_faster)
 
 
-def _in_order(problem: Problem, tilings: list[str], *, first_is_faster: bool) -> list[str | None]:
+def _in_order(
+    problem: Problem, tilings: list[Tiling], *, first_is_faster: bool
+) -> list[Tiling | None]:
     config = problem.config
     scoring = config.search.scoring
     t = _widest_part(problem)

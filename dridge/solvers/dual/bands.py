@@ -52,7 +52,7 @@ def solve_bands(
         z, multiplied, coupling = np.split(
             products, [n_rows, products.shape[1] - along_unpenalised.shape[1]], axis=1
         )
-        targets = part.all_targets()
+        targets = part.whole_of_all()
         y_mean, y_squares, unpenalised_projections = collected(of_targets, targets, scratch=None)
         basis = Basis(
             None,
@@ -116,7 +116,7 @@ def _as_summary(part: DualPart, z: Matrix, basis: Basis) -> Statistics:
     X[:, basis.unpenalised] = part.unpenalised
     X = Mean.of_rows(X, rows.weights).centre(X)
     X *= roots
-    y = per_target(lambda Y, mean: mean.centre(Y) * roots, part.all_targets(), basis.y_mean)
+    y = per_target(lambda Y, mean: mean.centre(Y) * roots, part.whole_of_all(), basis.y_mean)
     return Statistics(
         len(X),
         rows.n_dropped,

@@ -110,7 +110,7 @@ class DualPart(RowsPart):
         if self.config.standardize:
             if split.number not in self._of_splits:
                 self._of_splits.clear()
-                self.reading(split.number).alone()
+                self.reading(split.number).alone()  # X is read again, for the next splits
             products = self._of_splits[split.number]
         test = RowTest(products.under(candidate), self.rows.weights, split.uses, self.backend)
         return DualTraining(test, self.tolerance)
@@ -124,7 +124,7 @@ class DualPart(RowsPart):
             return Projections.of(factor.project(targets, self.tolerance))
 
         like = factor.project(self.rows.targets[:, :1], self.tolerance)
-        found = collected(projections, self.all_targets(), scratch=self.config.scratch)
+        found = collected(projections, self.whole_of_all(), scratch=self.config.scratch)
         return RowSystem(found.in_place_of(like), matrices)
 
     def release(self) -> None:

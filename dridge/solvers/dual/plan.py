@@ -72,7 +72,7 @@ class DualPlan:
         n, p = problem.data.X.shape
         self.batch_size = batch_size
         each = array_bytes(projections=n)
-        if not problem.config.keeps_path:
+        if problem.config.has_bands:
             each += array_bytes(values=n, dual_coef=n, coef=p, of_candidates=(batch_size, n))
         self.results = tiles.result_bytes(problem, each, batch_size)
         self.factored = batch_size * factored_bytes(problem, n, stable=self.stable)

@@ -19,13 +19,12 @@ from dridge.solvers.dual.plan import DualPlan
 from dridge.solvers.linear import alternative, iterating_instead
 from dridge.solvers.primal.solver import primal_by
 from dridge.solvers.problem import Problem
+from dridge.solvers.tilings import Tiling
 from dridge.spectral.dual import WeightedRows
 from dridge.spectral.one_alpha import dual_at
 
 
 class DualSolver(DirectSolver[DualPart, DualPlan]):
-    """Its `tiling`, if it has one, is "columns"."""
-
     is_dual = True
     _holds_x = False
 
@@ -33,7 +32,7 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         self,
         executor: Executor,
         problem: Problem,
-        tiling: str | None = None,
+        tiling: Tiling | None = None,
         method: Method | None = None,
     ) -> None:
         self.tiling = tiling
@@ -49,6 +48,7 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         )
 
     def read(self) -> list[DualPart]:
+        """The parts are made from y alone. Then each is given its `whole` products."""
         parts = self._parts()
         if len(parts) > 1 and not (self.method.stable or self.config.standardize):
             read_once_for_all(parts)
@@ -100,11 +100,11 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         readings: list[Reading[Solution]] = []
         for part, own in zip(parts, chosen, strict=True):
             coefficients = part.plan.coefficients(part.problem)
-            if self.config.keeps_path:
+            if self.config.has_bands:
+                readings.append(solve_bands(coefficients, part, own, review))
+            else:
                 review.check(own.choice.error_estimate(own.fit.spectrum, own.fit.accuracy))
                 readings.append(coefficients.along_path(part, own.fit, own.choice))
-            else:
-                readings.append(solve_bands(coefficients, part, own, review))
             part.release()
         return read_fused(readings, self.waiting)
 

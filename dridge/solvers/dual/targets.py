@@ -139,7 +139,7 @@ def factored_bytes(problem: Problem, n: int, *, stable: bool) -> int:
 def plan_sweep(
     executor: Executor, problem: Problem, n: int, shared: int, n_candidates: int
 ) -> Step:
-    n_vectors = 1 if problem.config.keeps_path else 1 + n_candidates
+    n_vectors = 1 + n_candidates if problem.config.has_bands else 1
     output = array_bytes(results=(n_vectors, n))
     line = output + array_bytes(working=(6, n))
     sizes = SweepSizes.of(problem, n_candidates, line, output, shared)

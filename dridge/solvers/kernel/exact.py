@@ -27,6 +27,7 @@ from dridge.solvers.kernel.training import (
     with_gamma_errors,
 )
 from dridge.solvers.problem import Problem
+from dridge.solvers.tilings import Tiling
 from dridge.spectral.dual import WeightedRows, dual_bytes
 
 
@@ -94,14 +95,12 @@ def _decomposing_memory(executor: Executor, n: int, t: int, beside: int) -> Memo
 
 
 class ExactKernelSolver(DirectSolver[KernelPart, _KernelPlan]):
-    """Its `tiling`, if it has one, is "columns"."""
-
     alternative = (
         'Or use KernelRidge(solver="cg"), which is exact at a given alpha, or solver="nystrom", '
         "which approximates."
     )
 
-    def __init__(self, executor: Executor, problem: Problem, tiling: str | None = None) -> None:
+    def __init__(self, executor: Executor, problem: Problem, tiling: Tiling | None = None) -> None:
         self.tiling = tiling
         self.plan_parts(executor, problem)
 

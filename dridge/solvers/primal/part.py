@@ -60,7 +60,7 @@ class PrimalPart(Part):
         self.backend = backend
 
     def factorize(self, candidate: Candidate) -> PrimalFactor:
-        return self.factor_of(self.some_targets(), candidate)
+        return self.factor_of(self.whole_of_some(), candidate)
 
     def factorize_split(
         self, candidate: Candidate, split: SplitStatistics, grid: Vector | None
@@ -79,7 +79,7 @@ class PrimalPart(Part):
     def band_system(self) -> ColumnSystem:
         config = self.config
         assert config.bands is not None
-        statistics = self.all_targets().on_host()
+        statistics = self.whole_of_all().on_host()
         penalty = config.penalty(statistics.n_features)
         return ColumnSystem(statistics, penalty, config.bands.bands.band_of, config.scratch)
 

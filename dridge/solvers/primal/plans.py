@@ -24,7 +24,7 @@ def tries_cholesky(config: FitConfig, *, by_qr: bool) -> bool:
     if by_qr or config.rotation is not None or config.kernel is not None:
         return False
     if config.bands is not None:
-        return config.bands.candidates is None and not config.search.per_target
+        return config.optimises_bands and not config.search.per_target
     return config.search.one_alpha is not None
 
 
@@ -93,7 +93,7 @@ class SummariesPlan:
         self.scoring = None
         self.leave_one_out = None
         if search.criterion == "loo":
-            holding = executor if config.keeps_path else executor.holding(problem.curve_bytes)
+            holding = executor.holding(problem.curve_bytes) if config.has_bands else executor
             self.leave_one_out = LeaveOneOutPlan(holding, data, search.grid_length, search.scoring)
             self.memory &= self.leave_one_out.memory
             self.batch_size = self.leave_one_out.batch_size(data, n_candidates)

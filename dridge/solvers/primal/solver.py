@@ -41,6 +41,7 @@ from dridge.solvers.primal.plans import (
 from dridge.solvers.primal.splits import SplitStatistics
 from dridge.solvers.primal.tiles import BatchesPlan, HeldPlan
 from dridge.solvers.problem import Candidate, FitConfig, Problem
+from dridge.solvers.tilings import Tiling
 from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.fixed_effects import effects_in_summary
@@ -92,7 +93,7 @@ class _FromStatistics(DirectSolver):
     def solve(
         self, parts: Sequence[PrimalPart], chosen: list[Chosen], review: Review
     ) -> list[Solution]:
-        solve = self._along_path if self.config.keeps_path else self._with_bands
+        solve = self._with_bands if self.config.has_bands else self._along_path
         return [solve(part, own, review) for part, own in zip(parts, chosen, strict=True)]
 
     def _along_path(self, part: PrimalPart, chosen: Chosen, review: Review) -> Solution:
@@ -106,7 +107,7 @@ class _FromStatistics(DirectSolver):
             spare_bytes = self.executor.spare - decomposition_bytes(*coef.T.shape)
             if 2 * len(choice.grid) * coef.nbytes <= spare_bytes // self.n_parts:
                 path_coef = np.stack([fit.coef(alpha) for alpha in choice.grid])
-        statistics = part.all_targets().on_host()
+        statistics = part.whole_of_all().on_host()
         return linear_solution(
             fit.on_host(keeps_basis=keeps_basis),
             choice,
@@ -118,13 +119,13 @@ class _FromStatistics(DirectSolver):
         )
 
     def _with_bands(self, part: PrimalPart, chosen: Chosen, review: Review) -> Solution:
-        statistics = part.all_targets().on_host()
+        statistics = part.whole_of_all().on_host()
         figures = self._bands_by_cholesky(part, statistics, chosen)
         if figures is None:
             figures = fit_bands(part, chosen, partial(_band_shares, part), Decomposition.coef)
         review.check(figures.error_estimate)
         fields = _fields(part, statistics)
-        one_target = part.some_targets().on_host()
+        one_target = part.whole_of_some().on_host()
         return banded_solution(
             part,
             chosen,
@@ -171,19 +172,17 @@ def _band_shares(part: PrimalPart, factor: PrimalFactor, band_factors: Vector) -
 
 
 class PrimalSolver(_FromStatistics):
-    """Its `tiling` is "columns" where X is held in memory, and else "batches"."""
-
     def __init__(
         self,
         executor: Executor,
         problem: Problem,
-        tiling: str | None = None,
+        tiling: Tiling | None = None,
         method: Method | None = None,
     ) -> None:
         config = problem.config
         self.tiling = tiling
         self.method = method or Method(config.solver == "tsqr", executor.options.precision)
-        if tiling == "columns":
+        if tiling is Tiling.COLUMNS:
             self.method = Method(False, "float64")
         self.plan_parts(executor.with_precision(self.method.precision), problem)
         self.alternative = alternative(self)
@@ -197,11 +196,12 @@ class PrimalSolver(_FromStatistics):
     def plan_part(self, executor: Executor, problem: Problem) -> PartPlan:
         if not self.is_tiled(problem):
             return SummariesPlan(executor, problem, self.method)
-        plan = HeldPlan if self.tiling == "columns" else BatchesPlan
-        most = self.most_candidates(rereads_x=self.tiling == "batches")
+        plan = HeldPlan if self.tiling is Tiling.COLUMNS else BatchesPlan
+        most = self.most_candidates(rereads_x=self.tiling is Tiling.BATCHES)
         return largest_batch(partial(plan, executor, problem, self.method), most)
 
     def read(self) -> Sequence[Part]:
+        """XᵀX is formed by `Summarize`, or with folds by `SummarizeSegments`."""
         return read_fused([plan.reading(problem) for problem, plan in self.plans], self.waiting)
 
     def leave_one_out(
@@ -233,7 +233,7 @@ class PrimalSolver(_FromStatistics):
 
 def primal_by(method: Method, earlier: DirectSolver) -> PrimalSolver:
     """The primal solver that takes over from an `earlier` solver, by another method."""
-    tilings = ["batches", None] if earlier.takes_tiles else [None]
+    tilings = [Tiling.BATCHES, None] if earlier.takes_tiles else [None]
     return first_that_fits(
         PrimalSolver(earlier.executor, earlier.problem, tiling, method) for tiling in tilings
     )

@@ -50,9 +50,9 @@ def may_stack(executor: Executor, problem: Problem) -> bool:
         return False
     if config.solver == "tsqr" or (backend.device, backend.precision) != ("cpu", "float64"):
         return False
-    search = config.search
-    is_plain = config.keeps_path and search.truncation is None and config.store_basis is not False
-    return is_plain and not search.reads_rows
+    if config.has_bands or config.store_basis is False:
+        return False
+    return config.search.truncation is None and not config.search.reads_rows
 
 
 class StackedPart(Part):
@@ -70,7 +70,7 @@ class StackedPart(Part):
     def columns(self) -> Sequence[Indices]:
         return list(self.table)
 
-    def some_targets(self) -> StatisticsStack:
+    def whole_of_some(self) -> StatisticsStack:
         return self.stack
 
     def factorize(self, candidate: Candidate) -> StackFactor:
@@ -90,7 +90,9 @@ class StackedSolver(PrimalSolver):
         # Each part keeps its statistics and its factor.
         solving = self.n_parts * (4 * statistics_bytes(p, 0) + _SOLUTION_BYTES) + 2 * MB
         solving += decomposition_bytes(p, t) + rotation_bytes(p) + problem.curve_bytes
-        solving += array_bytes(criteria=(48, max(table.size for table in self.tables), p))
+        most_members = max(map(len, self.tables))
+        most_targets = max(table.size for table in self.tables)
+        solving += array_bytes(factoring=(9, most_members, p, p), criteria=(48, most_targets, p))
         self.step = executor.plan(SummarizeStacks(problem.data, self.tables), solving)
         self.memory = self.step.memory
 

@@ -68,7 +68,7 @@ class _TilesPlan:
         n_matrices = (6 if method.stable else 4) * (1 + k) + 3 * k
         self.factored = array_bytes(matrices=(batch_size, n_matrices, p, p))
         # Each target has its statistics, its projections and its coefficients.
-        n_vectors = 3 if problem.config.keeps_path else 4 + batch_size
+        n_vectors = 4 + batch_size if problem.config.has_bands else 3
         self.results = tiles.result_bytes(problem, array_bytes(vectors=(n_vectors, p)), batch_size)
         self.resident = self.factored + self.results
         self.memory = order_limit(p)
