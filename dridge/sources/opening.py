@@ -39,7 +39,6 @@ from dridge.sources.zarr.opening import (
     parent_group,
     reading_metadata,
 )
-from dridge.sources.zarr.source import ZarrSource
 
 ZARR_LIKE = (str, os.PathLike, zarr.Array, zarr.Group, zarr.abc.store.Store, StorePath)
 
@@ -161,7 +160,7 @@ def open_stored(array: zarr.Array, name: str, axis: int | None = None) -> Source
 
         return open_labelled(array, *parent, name, axis or 0)
     if not needs_decoding(array):
-        return ZarrSource(array, name) if axis is None else open_stored_along(array, name, axis)
+        return open_stored_along(array, name, axis or 0)
     raise ValueError(
         f'{name}: "{printable(array.store_path)}" is stored in xarray\'s way, and only xarray can '
         "say what its numbers mean. "

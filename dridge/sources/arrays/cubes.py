@@ -7,7 +7,6 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import zarr
-from dask.base import tokenize
 
 from dridge.core.arrays import Array
 from dridge.sources.arrays.memory import InMemory
@@ -35,9 +34,6 @@ def _flattens(values: Array) -> bool:
 
 class _Strided(InMemory, SlicedSource):
     """An array in memory, such as a transposed one, that flattening as a whole would copy."""
-
-    def fingerprint(self) -> str:
-        return tokenize([tokenize(row.copy()) for row in self.array])
 
 
 def open_stored_along(array: zarr.Array, name: str, axis: int) -> Readable:

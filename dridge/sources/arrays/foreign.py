@@ -9,7 +9,7 @@ import numpy as np
 
 from dridge.core.arrays import Array, dense, is_instance
 from dridge.core.errors import size
-from dridge.sources.arrays.memory import InMemory, hash_of_values
+from dridge.sources.arrays.memory import InMemory
 from dridge.sources.common.base import Source
 from dridge.sources.common.conversion import from_objects
 from dridge.sources.common.packing import PACKING, Packing
@@ -95,10 +95,6 @@ class _Foreign(InMemory, SlicedSource):
                 "for netCDF, xarray.open_dataset(path, chunks={}) gives one."
             )
         return super().for_cluster(axis)
-
-    def fingerprint(self) -> str:
-        # It has no file or time to go by, so this takes a pass.
-        return hash_of_values(self)
 
 
 def _values(array: Any, box: tuple[slice, ...], numeric: bool) -> Array:

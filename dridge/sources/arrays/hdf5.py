@@ -12,6 +12,7 @@ from dridge.core.errors import NeverWrittenError, advice, printable
 from dridge.core.options import current_options
 from dridge.sources.common.absent import AbsentChunks, Box, Place
 from dridge.sources.common.base import Readable, Source, matrix_shape
+from dridge.sources.common.files import require_visible, stamp_of
 from dridge.sources.common.packing import Packing, unpacked
 from dridge.sources.common.refusals import refuse_cube
 from dridge.sources.common.sliced import SlicedSource
@@ -65,11 +66,7 @@ class _HDF5Source(SlicedSource):
             return self._checked(self.array, box)
         import h5py
 
-        if not os.path.isfile(self.path):
-            raise FileNotFoundError(
-                f'{self.name} is in "{printable(self.path)}", which this worker cannot see. '
-                "Put the file on storage that every worker mounts at the same path."
-            )
+        require_visible(self.path, self.name)
         # Opened for each block, since a worker that kept it open would keep it locked.
         with h5py.File(self.path, "r") as file:
             return self._checked(file[self.member], box)
@@ -89,7 +86,7 @@ class _HDF5Source(SlicedSource):
         return block
 
     def fingerprint(self) -> str:
-        changed = os.stat(self.path).st_mtime_ns if os.path.isfile(self.path) else None
+        changed = stamp_of(self.path) if os.path.isfile(self.path) else None
         return tokenize(self.path, self.member, changed, super().fingerprint())
 
 

@@ -49,6 +49,10 @@ class InMemory(Readable):
             self._shipped = weakref.ref(shipped)
         return shipped
 
+    def fingerprint(self) -> str:
+        # It has no file or time to go by, so this takes a pass.
+        return hash_of_values(self)
+
 
 class ArraySource(InMemory):
     """An array that is read through views. Only a block that is masked or narrow is copied."""
@@ -68,9 +72,6 @@ class ArraySource(InMemory):
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         return plain_block(self.array[rows, columns], self.numeric)
-
-    def fingerprint(self) -> str:
-        return hash_of_values(self)
 
 
 def hash_of_values(source: Readable) -> str:

@@ -2,7 +2,6 @@
 
 import mmap
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,11 @@ from dask.base import tokenize
 from numpy.lib.array_utils import byte_bounds
 
 from dridge.backends import Workspace
-from dridge.core.arrays import Array
+from dridge.core.arrays import Array, spans
 from dridge.core.errors import printable
 from dridge.sources.arrays.memory import ArraySource, hash_of_values
 from dridge.sources.common.base import Readable, Source, matrix_shape
+from dridge.sources.common.files import require_visible, stamp_of
 from dridge.sources.common.plain import plain_block
 
 #: The kernel maps a file's pages in runs of up to this size around the one that is touched.
@@ -79,7 +79,7 @@ class MemoryMapSource(Readable):
                 if _file_behind(afresh) != _file_behind(self.mapping):
                     return None
                 self.memmap.flush()  # for workers on other machines
-                return _MappedFile(self, path, _stamp(file))
+                return _MappedFile(self, path, stamp_of(file.fileno()))
         except (OSError, ValueError):  # the file is gone or empty, or the system is not Linux
             return None
 
@@ -109,26 +109,19 @@ class _MappedFile(Readable):
         return copied(view[rows, columns], mapping, workspace, self.key)
 
     def _map(self) -> mmap.mmap:
-        place = f'{self.name} is mapped from "{printable(self.path)}"'
-        remedy = "Put the file on storage that every worker mounts at the same path"
-        if not os.path.exists(self.path):
-            raise FileNotFoundError(f"{place}, which this worker cannot see. {remedy}.")
+        require_visible(self.path, self.name)
         with open(self.path, "rb") as file:
-            if _stamp(file) != self.stamp:
+            if stamp_of(file.fileno()) != self.stamp:
                 raise ValueError(
-                    f"{place}, but this worker finds a file of another size or time there. "
-                    f"{remedy}, and leave it unchanged while it is read."
+                    f'{self.name} is mapped from "{printable(self.path)}", but this worker finds a '
+                    "file of another size or time there. Put the file on storage that every worker "
+                    "mounts at the same path, and leave it unchanged while it is read."
                 )
             return mmap.mmap(file.fileno(), self.extent, access=mmap.ACCESS_READ)
 
     def fingerprint(self) -> str:
         layout = (self.offset, self.strides, self.shape, str(self.stored))
         return tokenize(self.path, self.stamp, layout)
-
-
-def _stamp(file: Any) -> tuple[int, int]:
-    found = os.fstat(file.fileno())
-    return found.st_size, found.st_mtime_ns
 
 
 def _address(mapping: mmap.mmap) -> int:
@@ -159,7 +152,10 @@ def copied(view: Array, mapping: mmap.mmap, workspace: Workspace, key: str) -> A
     else:
         block = workspace.buffer(key, view.shape, view.dtype)
     origin = _address(mapping)
-    for piece in _pieces(view.shape, view.strides, int(by_columns)):
+    axis = 1 if by_columns else 0
+    step = max(_FAULT_BYTES // max(abs(view.strides[axis]), 1), 1)
+    for span in spans(view.shape[axis], step):  # each is a short stretch of the file
+        piece = (slice(None), span) if by_columns else (span, slice(None))
         block[piece] = view[piece]
         if hasattr(mmap, "MADV_DONTNEED"):  # not on Windows
             # The map is shared with its file, so no write is lost. Other threads keep their pages.
@@ -167,12 +163,3 @@ def copied(view: Array, mapping: mmap.mmap, workspace: Workspace, key: str) -> A
             start = max(low - low % mmap.PAGESIZE - _FAULT_BYTES, 0)
             mapping.madvise(mmap.MADV_DONTNEED, start, high + _FAULT_BYTES - start)
     return plain_block(block)
-
-
-def _pieces(
-    shape: tuple[int, ...], strides: tuple[int, ...], axis: int
-) -> Iterator[tuple[slice, ...]]:
-    """Index expressions that each span a small stretch of the file."""
-    step = max(_FAULT_BYTES // max(abs(strides[axis]), 1), 1)
-    for start in range(0, shape[axis], step):
-        yield (slice(None),) * axis + (slice(start, start + step),)

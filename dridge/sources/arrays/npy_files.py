@@ -3,12 +3,11 @@
 import glob
 import math
 import os
-import re
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from dask.base import tokenize
+from dask.utils import natural_sort_key
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
@@ -16,12 +15,13 @@ from dridge.core.arrays import Array
 from dridge.core.errors import printable
 from dridge.sources.arrays.memory_map import copied, mapped_bytes
 from dridge.sources.common.base import Readable
+from dridge.sources.common.edges import edges_of, overlaps
+from dridge.sources.common.files import stamp_of
 from dridge.sources.common.sliced import boxes
-from dridge.sources.dask.chunk_grid import overlaps
 
 
 def find_npy_files(location: Any, name: str) -> list[str]:
-    """The files, with part-2 before part-10. None if `location` stands for something else."""
+    """The files, with part-2 before part-10. Empty if `location` is something else."""
     if not isinstance(location, str | os.PathLike) or "://" in str(location):
         return []
     path = os.path.abspath(os.path.expanduser(location))
@@ -35,12 +35,8 @@ def find_npy_files(location: Any, name: str) -> list[str]:
             )
     else:
         return []
-    return sorted(found, key=_with_numbers)
-
-
-def _with_numbers(path: str) -> tuple[list[Any], str]:
-    parts = re.split("([0-9]+)", path)
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], path
+    # By name first, so that part-01 and part-1 come in one order on every machine.
+    return sorted(sorted(found), key=natural_sort_key)
 
 
 class NpyFiles(Readable):
@@ -51,7 +47,7 @@ class NpyFiles(Readable):
         self.paths = paths
         self.name = name
         self.axis = axis
-        self.stamps = list(map(_stamp, paths))
+        self.stamps = list(map(stamp_of, paths))
         shapes = []
         dtypes = []
         for path in paths:
@@ -67,7 +63,7 @@ class NpyFiles(Readable):
                     "input may differ only in their rows: narrow the pattern."
                 )
         self.ndim, self.sizes = across[0]
-        self.starts = [0, *accumulate(shape[axis] for shape in shapes)]
+        self.starts = edges_of(shape[axis] for shape in shapes)
         schema = Schema(math.prod(self.sizes), min(self.ndim, 2))
         super().__init__(name, self.starts[-1], schema, np.result_type(*set(dtypes)), (1, 1))
 
@@ -78,19 +74,17 @@ class NpyFiles(Readable):
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         files = list(overlaps(self.starts, rows))
         if len(files) == 1:
-            return self._read_file(*files[0], columns, workspace).astype(self.dtype, copy=False)
+            number, own, _ = files[0]
+            return self._read_file(number, own, columns, workspace).astype(self.dtype, copy=False)
         shape = (rows.stop - rows.start, columns.stop - columns.start)
         block = workspace.buffer((self.key, "joined"), shape, self.dtype)
-        at = 0
-        for number, own in files:
-            piece = self._read_file(number, own, columns, workspace)
-            block[at : at + len(piece)] = piece
-            at += len(piece)
+        for number, own, place in files:
+            block[place] = self._read_file(number, own, columns, workspace)
         return block
 
     def _read_file(self, number: int, rows: slice, columns: slice, workspace: Workspace) -> Array:
         path = self.paths[number]
-        if not os.path.isfile(path) or _stamp(path) != self.stamps[number]:
+        if not os.path.isfile(path) or stamp_of(path) != self.stamps[number]:
             raise ValueError(
                 f'{self.name}: "{printable(path)}" is gone or has changed since it was opened. '
                 "Leave it as it is while it is read; for a cluster, put it on storage that every "
@@ -123,8 +117,3 @@ def map_npy(path: str, name: str) -> Any:
 
 def _kind(dtype: np.dtype[Any]) -> str:
     return "f" if dtype.kind in "biu" else dtype.kind
-
-
-def _stamp(path: str) -> tuple[int, int]:
-    found = os.stat(path)
-    return found.st_size, found.st_mtime_ns

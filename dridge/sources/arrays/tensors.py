@@ -5,7 +5,7 @@ from typing import Any
 from dridge.backends import Workspace
 from dridge.backends.cuda import has_gpu, require_gpu
 from dridge.core.arrays import Array, is_instance
-from dridge.sources.arrays.memory import InMemory, hash_of_values
+from dridge.sources.arrays.memory import InMemory
 from dridge.sources.common.base import matrix_shape
 from dridge.sources.common.plain import is_narrow_dtype, is_narrow_tensor
 from dridge.sources.common.refusals import converting, refuse_cube
@@ -68,6 +68,3 @@ class TensorSource(InMemory):
         block = wide[:, None].copy() if narrow.ndim == 1 else wide.copy()
         require_gpu().cuda.get_current_stream().synchronize()
         return block
-
-    def fingerprint(self) -> str:
-        return hash_of_values(self)

@@ -15,12 +15,14 @@ import numpy as np
 from dask.utils import SerializableLock
 from numpy.typing import NDArray
 
+from dridge.core.arrays import Indices, Mask
 from dridge.core.errors import NeverWrittenError, advice, printable
 from dridge.core.options import current_options
+from dridge.sources.common.edges import Edges, overlaps
 
-#: The boundaries of the chunks along one dimension, from 0 to the end of the array or beyond it.
-Edges = Sequence[int]
 Box = tuple[slice, ...]
+#: What is read of an array: a slice or some positions for each dimension.
+Index = Sequence[slice | Indices]
 #: A chunk's place in the grid of chunks.
 Place = tuple[int, ...]
 
@@ -69,16 +71,16 @@ class AbsentChunks(ABC):
     def described(self, place: Place) -> str:
         """The chunk, as a message names it."""
 
-    def check_block(self, index: Sequence[Any], block: NDArray[Any]) -> None:
-        """Check what was read with `index`: a slice or some positions for each dimension."""
+    def check_block(self, index: Index, block: np.ndarray) -> None:
         if not self.all_pass:
-            suspects = self._filled(index, block)
-            self.check(self._absent_among([p for p in suspects if not self._has_passed(p)]))
+            self.check_filled(self.filled(index, block))
+
+    def check_filled(self, places: list[Place]) -> None:
+        """Check those of these chunks, which read as the fill value, that were never written."""
+        self.check(self._absent_among([place for place in places if not self._has_passed(place)]))
 
     def check(self, absent: Sequence[Place]) -> None:
         """Refuse these absent chunks, unless the fill value is plausible in their place."""
-        if self.all_pass:
-            return
         for place in absent:
             if not self._has_passed(place) and not self._verdict(place):
                 raise self._refusal(place)
@@ -91,26 +93,29 @@ class AbsentChunks(ABC):
         answers = self.is_absent(places) if places else []
         return [place for place, is_absent in zip(places, answers, strict=True) if is_absent]
 
-    def _filled(self, index: Sequence[Any], block: NDArray[Any]) -> list[Place]:
+    def filled(self, index: Index, block: np.ndarray) -> list[Place]:
         """The chunks whose part of `block` holds nothing but the fill value."""
         if not block.size:
             return []
         chunks, cuts = zip(*map(_pieces, self.edges, index, self.array.shape), strict=True)
         corners = block[np.ix_(*(each[:-1] for each in cuts))]
         found = []
-        for at in np.argwhere(corners == self.fill).tolist():
+        for at in np.argwhere(self._is_fill(corners)).tolist():
             part = block[tuple(slice(*each[i : i + 2]) for each, i in zip(cuts, at, strict=True))]
             # The first row settles most of them.
-            if (part[:1] == self.fill).all() and (part == self.fill).all():
+            if self._is_fill(part[:1]).all() and self._is_fill(part).all():
                 found.append(tuple(each[i] for each, i in zip(chunks, at, strict=True)))
         return found
+
+    def _is_fill(self, values: np.ndarray) -> Mask:
+        return values == self.fill if self.fill == self.fill else values != values
 
     def _in_row(self, place: Place, row: int) -> Place:
         """The chunk that has the same columns in another row of chunks."""
         return (*place[: self.axis], row, *place[self.axis + 1 :])
 
     def _has_passed(self, place: Place) -> bool:
-        return self._verdicts.get(self._in_row(place, 0), False)
+        return self.all_pass or self._verdicts.get(self._in_row(place, 0), False)
 
     def _verdict(self, place: Place) -> bool:
         top = self._in_row(place, 0)
@@ -141,7 +146,7 @@ class AbsentChunks(ABC):
         start = edges[rows.start]
         box[self.axis] = slice(start, min(edges[rows.stop], self.array.shape[self.axis]))
         block = np.asarray(self.array[tuple(box)])
-        absent = {place[self.axis] for place in self._absent_among(self._filled(box, block))}
+        absent = {place[self.axis] for place in self._absent_among(self.filled(box, block))}
         block = np.moveaxis(block, self.axis, 0)
         found = []
         for row in rows:
@@ -176,8 +181,11 @@ class AbsentChunks(ABC):
         )
 
 
-def _pieces(edges: Edges, index: Any, size: int) -> tuple[list[int], list[int]]:
+def _pieces(edges: Edges, index: slice | Indices, size: int) -> tuple[list[int], list[int]]:
     """The chunks that `index` passes through along a dimension, and where it is cut by them."""
+    if isinstance(index, slice) and index.step in (None, 1):
+        pieces = list(overlaps(edges, slice(*index.indices(size))))
+        return [i for i, _, _ in pieces], [0, *(place.stop for _, _, place in pieces)]
     positions = np.arange(*index.indices(size)) if isinstance(index, slice) else index % size
     if isinstance(edges, range):
         chunks = positions // edges.step

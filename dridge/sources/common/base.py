@@ -3,6 +3,7 @@
 import copy
 import uuid
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -18,6 +19,7 @@ from dridge.core.arrays import Array, is_on_gpu
 from dridge.core.errors import NeverWrittenError
 from dridge.core.limits import MOST_COLUMNS, MOST_ROWS, check_limit
 from dridge.sources.common.cursor import Cursor
+from dridge.sources.common.edges import Edges
 from dridge.sources.common.plain import as_tensor
 
 if TYPE_CHECKING:
@@ -51,6 +53,8 @@ class Source(ABC):
     row_dim: str | None = None
     row_ids: Any = None
     inputs: Sequence["Source"] = ()  #: those that a view is made from
+    #: Along each axis, where its chunks start, unless that follows from `chunk_shape`.
+    chunk_edges: Sequence[Edges | None] = (None, None)
 
     def __init__(
         self, name: str, n_rows: int, schema: Schema, dtype: DTypeLike, chunk_shape: tuple[int, int]
@@ -109,11 +113,19 @@ class Source(ABC):
 
     def edge_before(self, axis: int, position: int) -> int:
         """The last chunk boundary at or before `position`."""
-        return position - position % self.chunk_shape[axis]
+        edges = self.chunk_edges[axis]
+        if edges is None:
+            return position - position % self.chunk_shape[axis]
+        return edges[bisect_right(edges, position) - 1]
 
     def edge_after(self, axis: int, position: int) -> int:
         """The first chunk boundary after `position`."""
-        return min(self.edge_before(axis, position) + self.chunk_shape[axis], self.shape[axis])
+        edges = self.chunk_edges[axis]
+        if edges is None:
+            edge = self.edge_before(axis, position) + self.chunk_shape[axis]
+        else:
+            edge = edges[min(bisect_right(edges, position), len(edges) - 1)]
+        return min(edge, self.shape[axis])
 
     def cuts(self, axis: int, start: int, stop: int, length: int) -> list[int]:
         """Cut a range into pieces of at most `length`, at chunk boundaries where there are any."""
@@ -176,6 +188,15 @@ class Readable(Source):
         """Read `regions` in order. Sources that can read ahead do so here."""
         return (self.read(rows, columns, workspace) for rows, columns in regions)
 
+    def cursor(self, region: Region, axis: int, length: int, workspace: Workspace) -> Cursor:
+        """Reads along `axis`, in blocks at most `length` long and whole in the other direction."""
+        rows, columns = region
+        edges = self.cuts(axis, region[axis].start, region[axis].stop, length)
+        regions = [
+            (rows, slice(a, b)) if axis else (slice(a, b), columns) for a, b in pairwise(edges)
+        ]
+        return Cursor(self.blocks(regions, workspace), axis)
+
     def sample(self, rows: slice, columns: slice) -> Array:
         """A block for a fingerprint, or None if it is refused: the call may not be using it."""
         try:
@@ -206,13 +227,7 @@ class Window:
 
     def cursor(self, axis: int, length: int, workspace: Workspace) -> Cursor:
         """Reads along `axis`, in blocks at most `length` long and whole in the other direction."""
-        span = (self.rows, self.columns)[axis]
-        edges = self.source.cuts(axis, span.start, span.stop, length)
-        regions = [
-            (self.rows, slice(a, b)) if axis else (slice(a, b), self.columns)
-            for a, b in pairwise(edges)
-        ]
-        return Cursor(self.source.blocks(regions, workspace), axis)
+        return self.source.cursor((self.rows, self.columns), axis, length, workspace)
 
     def row(self, index: int) -> str:
         """One of its rows as error messages name it."""

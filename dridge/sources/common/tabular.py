@@ -3,7 +3,6 @@
 import copy
 import uuid
 from abc import abstractmethod
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from dridge.columns.fields import LevelIndex, Levels, as_levels
 from dridge.core.arrays import Vector
 from dridge.sources.common.base import Source
+from dridge.sources.common.edges import overlaps
 
 #: The sorted levels of each categorical column, by its position in the table.
 Coding = Mapping[int, Levels]
@@ -63,8 +63,4 @@ def code_table(index: LevelIndex, values: Any, absent: Any) -> Vector:
 
 def field_spans(starts: list[int], columns: slice) -> Iterator[tuple[int, slice, slice]]:
     """The fields that `columns` meet: which of its own columns each gives, and where they go."""
-    for j in range(bisect_right(starts, columns.start) - 1, bisect_left(starts, columns.stop)):
-        first = max(columns.start, starts[j])
-        last = min(columns.stop, starts[j + 1])
-        own = slice(first - starts[j], last - starts[j])
-        yield j, own, slice(first - columns.start, last - columns.start)
+    return overlaps(starts, columns)

@@ -20,12 +20,7 @@ class Transposed(Readable):
         self.stored = stored
         self.lazy = stored.lazy
         self.remote = stored.remote
-
-    def edge_before(self, axis: int, position: int) -> int:
-        return self.stored.edge_before(1 - axis, position)
-
-    def edge_after(self, axis: int, position: int) -> int:
-        return self.stored.edge_after(1 - axis, position)
+        self.chunk_edges = stored.chunk_edges[::-1]
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         return self.stored.read_bytes(n_columns, n_rows)

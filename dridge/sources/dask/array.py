@@ -1,7 +1,6 @@
 """Dask arrays, whose chunks reach a task as its dependencies."""
 
-from bisect import bisect_right
-from itertools import accumulate
+from collections.abc import Iterator
 from typing import Any
 
 import dask.array as da
@@ -12,7 +11,8 @@ from dask.task_spec import List, Task, TaskRef
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, is_on_gpu
 from dridge.sources.common.base import Graph, Source, Window, matrix_shape
-from dridge.sources.dask.chunk_grid import ChunkGrid, overlaps, sliceable
+from dridge.sources.common.edges import Edges, edges_of, overlaps
+from dridge.sources.dask.chunk_grid import ChunkGrid, sliceable
 from dridge.sources.dask.graph_internals import meta_of
 from dridge.sources.dask.row_order import RowOrder
 
@@ -29,6 +29,7 @@ def nominal_height(width: int) -> int:
 
 class DaskSource(Source):
     computed = True
+    chunk_edges: tuple[Edges, Edges]
 
     def __init__(self, array: da.Array, name: str, schema: Schema | None = None) -> None:
         self.order = RowOrder(array)
@@ -43,9 +44,9 @@ class DaskSource(Source):
         self.counted = not np.isnan(array.shape[0])
         if not self.counted:
             heights = (nominal_height(schema.width),) * len(heights)
-        self.edges = tuple([0, *accumulate(lengths)] for lengths in (heights, widths))
+        self.chunk_edges = (edges_of(heights), edges_of(widths))
         largest = (max(*heights, 1), max(*widths, 1))
-        super().__init__(name, self.edges[0][-1], schema, array.dtype, largest)
+        super().__init__(name, sum(heights), schema, array.dtype, largest)
         meta = meta_of(array)
         self.on_gpu = is_on_gpu(meta)
         self.sparse = scipy.sparse.issparse(meta)
@@ -54,12 +55,6 @@ class DaskSource(Source):
     def nbytes(self) -> int:
         dense = super().nbytes
         return min(dense, self.shape[0] * _SPARSE_ROW_BYTES) if self.sparse else dense
-
-    def edge_before(self, axis: int, position: int) -> int:
-        return self.edges[axis][bisect_right(self.edges[axis], position) - 1]
-
-    def edge_after(self, axis: int, position: int) -> int:
-        return self.edges[axis][bisect_right(self.edges[axis], position)]
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         if self.on_gpu:
@@ -70,13 +65,20 @@ class DaskSource(Source):
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
         grid = [
-            List(*[self._piece(i, j, r, c, graph) for j, c in overlaps(self.edges[1], columns)])
-            for i, r in overlaps(self.edges[0], rows)
+            List(*[self._piece(i, j, r, c, graph) for j, c in self._chunks_in(1, columns)])
+            for i, r in self._chunks_in(0, rows)
         ]
         partition = None if self.counted else rows.start // self.chunk_shape[0]
         shape = (rows.stop - rows.start if self.counted else None, columns.stop - columns.start)
         corner = (rows.start, columns.start)
         return Task(None, _window, List(*grid), self.name, shape, corner, partition)
+
+    def _chunks_in(self, axis: int, span: slice) -> Iterator[tuple[int, slice]]:
+        """Each with the part of it. All of one is `slice(None)`, as its length may be unknown."""
+        edges = self.chunk_edges[axis]
+        for i, own, _ in overlaps(edges, span):
+            is_whole = own == slice(0, edges[i + 1] - edges[i])
+            yield i, slice(None) if is_whole else own
 
     def _piece(self, i: int, j: int, rows: slice, columns: slice, graph: Graph) -> TaskRef:
         chunk = (self.array.name, i, j)[: self.array.ndim + 1]
@@ -95,7 +97,7 @@ class DaskSource(Source):
 
     def assume_chunk_height(self, height: int) -> None:
         super().assume_chunk_height(height)
-        self.edges = (list(range(0, self.shape[0] + 1, height)), self.edges[1])
+        self.chunk_edges = (range(0, self.shape[0] + 1, height), self.chunk_edges[1])
 
     def with_row_count(self) -> Source:
         if self.counted:

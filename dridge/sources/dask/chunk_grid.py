@@ -1,8 +1,5 @@
 """The computed chunks that one task was handed, read as one matrix."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from typing import Any
 
 import dask.array as da
@@ -13,19 +10,10 @@ from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array
 from dridge.sources.common.base import Readable
+from dridge.sources.common.edges import edges_of, overlaps
 from dridge.sources.common.plain import filled_dtype, is_plain, plain_block
 from dridge.sources.common.refusals import converting, not_an_array
 from dridge.sources.dask.graph_internals import meta_of
-
-
-def overlaps(edges: Sequence[int], span: slice) -> Iterator[tuple[int, slice]]:
-    """The non-empty chunks that `span` meets, and the part of each; `slice(None)` for all of it."""
-    for i in range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop)):
-        start = max(span.start, edges[i])
-        stop = min(span.stop, edges[i + 1])
-        if stop > start:
-            whole = (start, stop) == (edges[i], edges[i + 1])
-            yield i, slice(None) if whole else slice(start - edges[i], stop - edges[i])
 
 
 def sliceable(chunk: Any, name: str = "a Dask array") -> Array:
@@ -65,7 +53,7 @@ class ChunkGrid(Readable):
         self.grid = [[c[:, None] if c.ndim == 1 else c for c in row] for row in grid]
         heights = [row[0].shape[0] for row in self.grid]
         widths = [chunk.shape[1] for chunk in self.grid[0]]
-        self.edges = tuple([0, *accumulate(lengths)] for lengths in (heights, widths))
+        self.edges = (edges_of(heights), edges_of(widths))
         super().__init__(name, sum(heights), Schema(sum(widths)), self.grid[0][0].dtype, (1, 1))
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
@@ -74,8 +62,8 @@ class ChunkGrid(Readable):
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         across = list(overlaps(self.edges[1], columns))
         bands = [
-            joined([plain_block(self.grid[i][j][r, c]) for j, c in across], axis=1)
-            for i, r in overlaps(self.edges[0], rows)
+            joined([plain_block(self.grid[i][j][r, c]) for j, c, _ in across], axis=1)
+            for i, r, _ in overlaps(self.edges[0], rows)
         ]
         return joined(bands, axis=0)
 

@@ -12,6 +12,8 @@ from dridge.sources.common.refusals import other_length
 from dridge.sources.common.tabular import code_table
 
 _LISTS = (list, tuple, np.ndarray)
+#: What pandas calls Python objects that are all numbers or missing.
+NUMBERS = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
 
 
 def _factorized(column: Any) -> tuple[Any, Any]:
@@ -54,8 +56,7 @@ def list_length(column: pd.Series) -> int | None:
     if not isinstance(first, _LISTS):
         return None
     kind = pd.api.types.infer_dtype(first, skipna=True) if np.ndim(first[:1]) == 1 else "nested"
-    numbers = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
-    return len(first) if kind in numbers else 0
+    return len(first) if kind in NUMBERS else 0
 
 
 def _is_null(value: object) -> bool:

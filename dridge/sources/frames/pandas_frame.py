@@ -2,12 +2,10 @@
 
 import dataclasses
 from collections.abc import Container
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask.base import tokenize
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_numeric_dtype
 
@@ -20,10 +18,13 @@ from dridge.sources.arrays.memory import InMemory
 from dridge.sources.common.base import Source, is_features, matrix_shape
 from dridge.sources.common.refusals import remedy_for
 from dridge.sources.common.tabular import Indexes, Tabular, field_spans
-from dridge.sources.frames.columns import category_codes, distinct, list_length, list_values
-
-#: What pandas calls a column of Python objects that are all numbers or missing.
-_NUMBERS = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
+from dridge.sources.frames.columns import (
+    NUMBERS,
+    category_codes,
+    distinct,
+    list_length,
+    list_values,
+)
 
 
 class FrameSource(InMemory, Tabular):
@@ -51,12 +52,6 @@ class FrameSource(InMemory, Tabular):
         return _FrameCategories(self.frame.iloc[:, positions], self.name, numeric=False)
 
     distinct = staticmethod(distinct)
-
-    def fingerprint(self) -> str:
-        edges = self.cuts(0, 0, self.shape[0], max(2**19 // self.shape[1], 1))
-        everything = slice(0, self.shape[1])
-        blocks = (self.read(slice(a, b), everything, Workspace()) for a, b in pairwise(edges))
-        return tokenize([tokenize(np.ascontiguousarray(block)) for block in blocks])
 
 
 class _FrameCategories(FrameSource):
@@ -183,7 +178,7 @@ def _held(column: pd.Series) -> str | None:
     if list_length(column) is not None:
         return "lists"
     found = infer_dtype(column, skipna=True)
-    if column.dtype == object and (found in _NUMBERS or _all_convert(column)):
+    if column.dtype == object and (found in NUMBERS or _all_convert(column)):
         return None
     if column.dtype.kind == "M" or found in ("date", "datetime", "period", "time"):
         return "dates"

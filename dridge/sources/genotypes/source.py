@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from dridge.backends import Workspace
 from dridge.columns.schema import LEAST_PLOIDY, Coordinate, Schema
-from dridge.core.arrays import Array
+from dridge.core.arrays import Array, spans
 from dridge.core.errors import printable
 from dridge.sources.common.base import Readable, Region, Source
+from dridge.sources.common.files import require_visible, stamp_of
 from dridge.sources.common.transposed import Transposed
 from dridge.sources.genotypes.ploidy import least_ploidy
 from dridge.sources.genotypes.sample_ids import SampleIds
@@ -180,10 +181,9 @@ class _Calls(Readable):
         shape = (len(alleles), alleles.shape[1] // self.ploidy)
         counts = workspace.buffer(self.key, shape, np.float32)
         alleles = np.ascontiguousarray(alleles)
-        step = max(_STRIP // shape[1], 1)
-        for start in range(0, len(alleles), step):
-            strip = alleles[start : start + step]
-            out = counts[start : start + step]
+        for rows in spans(len(alleles), max(_STRIP // shape[1], 1)):
+            strip = alleles[rows]
+            out = counts[rows]
             if self.ploidy == 2 and strip.itemsize == 1:  # each call is looked up as one number
                 _diploid_counts().take(strip.view(np.uint16), out=out, mode="wrap")
             else:
@@ -266,16 +266,11 @@ class _Bed(Readable):
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         if self.key not in workspace.notes:
-            if not self.path.is_file():
-                raise FileNotFoundError(
-                    f'{self.name} is in "{printable(self.path)}", which this worker cannot see. '
-                    "Put the file on storage that every worker mounts at the same path."
-                )
+            require_visible(self.path, self.name)
             import bed_reader
 
             workspace.notes[self.key] = bed_reader.open_bed(self.path, *self.shape, num_threads=1)
         return workspace.notes[self.key].read((rows, columns), "float32", order="F")
 
     def fingerprint(self) -> str:
-        found = self.path.stat()
-        return str(tokenize(str(self.path), found.st_size, found.st_mtime_ns, self.shape))
+        return tokenize(str(self.path), stamp_of(self.path), self.shape)

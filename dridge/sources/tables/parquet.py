@@ -2,13 +2,12 @@
 
 import copy
 import dataclasses
-import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Container, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -20,6 +19,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from dridge.backends import Workspace
 from dridge.core.errors import printable, quoted
+from dridge.sources.common.edges import edges_of
+from dridge.sources.common.files import stamp_of
 from dridge.sources.common.object_storage import CONNECTIONS, read_ahead
 from dridge.sources.tables.fetching import most_held
 from dridge.sources.tables.listing import is_local, location_of
@@ -66,7 +67,7 @@ class ParquetStore(Store):
         self.categorical = frozenset(name for file in files for name in file.categorical)
         self.files = [file for file in files if file.groups]
         self._groups = [(i, group) for i, file in enumerate(self.files) for group in file.groups]
-        self.edges = [0, *accumulate(height for file in self.files for height in file.heights)]
+        self.edges = edges_of(height for file in self.files for height in file.heights)
         self._set_keys({})
         distinct = list({id(file.schema): file.schema for file in self.files}.values())
         self.index_names = index_columns(self.declared, distinct)
@@ -148,8 +149,7 @@ class ParquetStore(Store):
     def stamp(self) -> object:
         if self.remote:
             return [(file.path, file.filesystem.ukey(file.path)) for file in self.files]
-        found = (os.stat(file.path) for file in self.files)
-        return [(f.path, s.st_size, s.st_mtime_ns) for f, s in zip(self.files, found, strict=True)]
+        return [(file.path, stamp_of(file.path)) for file in self.files]
 
     def batches(
         self,

@@ -1,14 +1,10 @@
 """Some columns of a store as a matrix."""
 
-import dataclasses
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from dask.base import tokenize
-from dask.task_spec import Task
 
 from dridge.backends import Workspace
 from dridge.columns.fields import NO_LEVELS, Field
@@ -16,8 +12,9 @@ from dridge.columns.schema import Schema, named_column
 from dridge.core.arrays import Array, shifted
 from dridge.core.errors import printable, quoted
 from dridge.sources.arrays.memory import InMemory, hash_of_values
-from dridge.sources.common.base import Graph, Readable, Region, Source, Window, is_features
+from dridge.sources.common.base import Readable, Region, Source, is_features
 from dridge.sources.common.cursor import Cursor
+from dridge.sources.common.edges import edges_of
 from dridge.sources.common.refusals import cannot_be_levels, remedy_for
 from dridge.sources.common.tabular import Tabular, field_spans
 from dridge.sources.tables import columns as arrow
@@ -43,34 +40,21 @@ class ArrowSource(Readable, Tabular):
         self.numeric = numeric
         types = [store.type_of(column) for column in pick.names]
         if numeric:
-            fields = _numeric_fields(store, pick, types, name)
+            self.fields = _numeric_fields(store, pick, types, name)
             dtypes = {np.dtype(np.float64)}
         else:
-            _refuse(store, pick.names, types, name, lambda j, held: held.startswith(_NESTED))
-            fields = list(map(Field, pick.names))
+            nested = [j for j, kind in enumerate(types) if arrow.holds(kind).startswith(_NESTED)]
+            _refuse(store, pick.names, nested, name)
+            self.fields = list(map(Field, pick.names))
             dtypes = set(map(arrow.label_dtype, types))
-        schema = Schema.of_table(fields, pick.ndim)
+        schema = Schema.of_table(self.fields, pick.ndim)
         dtype = dtypes.pop() if len(dtypes) == 1 else object
-        self.fields = fields
-        self.starts = [0, *accumulate(field.width for field in fields)]
-        height = int(np.diff(store.edges).max(initial=1)) if self.lazy else 1
-        super().__init__(name, store.edges[-1], schema, dtype, (height, 1))
-        # Just under a tile, so that a batch is multiplied whole and in cache. Seven times a power
-        # of two, so that the batches of X and of y end at the same rows.
-        width = max(schema.width, 1)
-        values = 2**19 if schema.categorical else 2**18  # levels are counted in longer tiles
-        most = max(values // max(width + 1, 4), min(1024, 2**22 // width), 1)
-        self.height = max(7 << (most // 7).bit_length() >> 1, 1)
-
-    def edge_before(self, axis: int, position: int) -> int:
-        if axis or not self.lazy:
-            return position
-        return self.store.edges[bisect_right(self.store.edges, position) - 1]
-
-    def edge_after(self, axis: int, position: int) -> int:
-        if axis or not self.lazy:
-            return position + 1
-        return self.store.edges[bisect_right(self.store.edges, position)]
+        self.starts = edges_of(field.width for field in self.fields)
+        self.height = _batch_height(schema)
+        super().__init__(name, store.edges[-1], schema, dtype, (1, 1))
+        if self.lazy:
+            self.chunk_shape = (int(np.diff(store.edges).max(initial=1)), 1)
+            self.chunk_edges = (store.edges, None)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         panel = 8 * n_rows * n_columns if n_rows == self.shape[0] <= _PANEL_ROWS else 0
@@ -79,12 +63,10 @@ class ArrowSource(Readable, Tabular):
         buffers = self.store.buffer_bytes(self.columns[:n_columns])
         return panel + buffers + min(self.height, self.shape[0]) * (24 * decoded + 8 * n_columns)
 
-    def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
-        corner = rows.start, columns.start
-        return Task(None, _StreamedWindow, self.node_in(graph), rows, columns, corner)
-
-    def whole(self) -> Window:
-        return _StreamedWindow(self, slice(0, self.shape[0]), slice(0, self.shape[1]), (0, 0))
+    def cursor(self, region: Region, axis: int, length: int, workspace: Workspace) -> Cursor:
+        if axis:
+            return super().cursor(region, axis, length, workspace)
+        return Cursor(self.stream(*region, workspace), 0)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         return next(self.blocks([(rows, columns)], workspace))
@@ -133,7 +115,8 @@ class ArrowSource(Readable, Tabular):
             if not self.numeric:
                 yield np.column_stack([arrow.labels(array) for array in batch.columns])
                 continue
-            if not self.schema.fields and (block := arrow.as_matrix(batch)) is not None:
+            block = None if self.schema.fields else arrow.as_matrix(batch)
+            if block is not None:
                 yield block
                 continue
             # In the order in which most of the values lie already.
@@ -156,6 +139,7 @@ class ArrowSource(Readable, Tabular):
         source = _ArrowCategories(self.store, ColumnChoice(names), self.name, numeric=False)
         source.lazy = self.lazy
         source.chunk_shape = self.chunk_shape
+        source.chunk_edges = self.chunk_edges
         return source
 
     distinct = staticmethod(arrow.distinct)
@@ -176,38 +160,34 @@ class _ArrowCategories(ArrowSource):
         return self.store.batches(self.columns, rows, self.height, workspace, self.columns)
 
 
-@dataclasses.dataclass(frozen=True)
-class _StreamedWindow(Window):
-    source: ArrowSource
+def _batch_height(schema: Schema) -> int:
+    """Just under the rows of a tile, so that a batch is multiplied whole and in cache."""
+    width = max(schema.width, 1)
+    values = 2**19 if schema.categorical else 2**18  # levels are counted in longer tiles
+    most = max(values // max(width + 1, 4), min(1024, 2**22 // width))
+    # Seven times a power of two, so that the batches of X and of y end at the same rows.
+    return 7 * 2 ** (most // 7).bit_length() // 2
 
-    def cursor(self, axis: int, length: int, workspace: Workspace) -> Cursor:
-        if axis:
-            return super().cursor(axis, length, workspace)
-        return Cursor(self.source.stream(self.rows, self.columns, workspace), 0)
 
-
-def _numeric_fields(store: Store, pick: ColumnChoice, types: list[Any], name: str) -> list[Field]:
+def _numeric_fields(
+    store: Store, pick: ColumnChoice, types: list["pa.DataType"], name: str
+) -> list[Field]:
     """Only X may have categories."""
-
-    def is_categorical(j: int, held: str) -> bool:
-        is_asked = is_features(name) and (held == "categories" or pick.names[j] in pick.categorical)
-        if is_asked and held.startswith(_NESTED):
-            raise cannot_be_levels(name, pick.names[j])
-        return is_asked
-
-    def is_bad(j: int, held: str) -> bool:
-        return held not in ("numbers", "lists") and not is_categorical(j, held)
-
-    _refuse(store, pick.names, types, name, is_bad)
     fields = []
+    bad = []
     for j, (column, kind) in enumerate(zip(pick.names, types, strict=True)):
         held = arrow.holds(kind)
-        if is_categorical(j, held):
+        if is_features(name) and (held == "categories" or column in pick.categorical):
+            if held.startswith(_NESTED):
+                raise cannot_be_levels(name, column)
             fields.append(Field(column, levels=NO_LEVELS))
         elif held == "lists":
             fields.append(Field(column, _list_length(store, column, kind, name)))
         else:
             fields.append(Field(column))
+            if held != "numbers":
+                bad.append(j)
+    _refuse(store, pick.names, bad, name)
     return fields
 
 
@@ -225,18 +205,19 @@ def _list_length(store: Store, column: str, kind: "pa.DataType", name: str) -> i
     raise ValueError(f"{name} has only nulls and empty lists in {quoted([column])}. Leave it out.")
 
 
-def _refuse(store: Store, names: Sequence[str], types: list[Any], name: str, is_bad: Any) -> None:
-    """Name the columns that cannot be used, and show a value to blame if there is one."""
-    bad = [(j, held) for j, held in enumerate(map(arrow.holds, types)) if is_bad(j, held)]
+def _refuse(store: Store, names: Sequence[str], bad: list[int], name: str) -> None:
+    """Name the columns at the `bad` positions, and show a value to blame if there is one."""
     if not bad or not store.edges[-1]:
         return
-    j, held = bad[0]
-    message = f"{name}, {named_column(j, names[j])}, holds {held} (dtype {printable(types[j])})"
-    message += ", not numbers"
+    j = bad[0]
+    kind = store.type_of(names[j])
+    held = arrow.holds(kind)
+    column = named_column(j, names[j])
+    message = f"{name}, {column}, holds {held} (dtype {printable(kind)}), not numbers"
     place, remedy = store.first_word(names[j]) if held == "text" else ("", "")
     if place:
         message += f": {place}"
-    others = [names[j] for j, _ in bad[1:]]
+    others = [names[j] for j in bad[1:]]
     if others:
         message += f". Also not real numbers: {quoted(others)}"
     raise ValueError(f"{message}. " + remedy_for(held, name, names[j], remedy))

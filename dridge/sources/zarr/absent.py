@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+from bisect import bisect_right
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,14 @@ class AbsentZarrChunks(AbsentChunks):
         pairs = ((twin[corner], corner) for corner in corners)
         return [bool(found == other) and bool(self.array[at] != other) for found, at in pairs]
 
+    def key_of(self, place: Place) -> str:
+        """What a chunk, or the shard that holds it, is called below the array."""
+        spans = zip(self.grid.stored, self.box(place), strict=True)
+        stored = tuple(bisect_right(edges, span.start) - 1 for edges, span in spans)
+        return self.array.metadata.encode_chunk_key(stored)
+
     def described(self, place: Place) -> str:
-        stored = self.grid.stored_at([span.start for span in self.box(place)])
-        key = self.array.store_path / self.array.metadata.encode_chunk_key(stored)
+        key = self.array.store_path / self.key_of(place)
         if self.grid.sharding is None:
             return f'the chunk "{printable(key)}"'
         return f'a chunk of the shard "{printable(key)}"'

@@ -11,6 +11,7 @@ import struct
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import google_crc32c
@@ -23,6 +24,7 @@ from zarr.storage import LocalStore, StorePath
 
 from dridge.backends import Workspace
 from dridge.core.arrays import Array
+from dridge.sources.common.edges import overlaps
 from dridge.sources.zarr.opening import has_gone, reads_missing_chunks
 from dridge.sources.zarr.store_internals import gather
 
@@ -87,12 +89,11 @@ class DirectReader:
 
     def _read(self, rows: slice, columns: slice, workspace: Workspace, key: Hashable) -> Array:
         height, width = self.chunk_shape
-        down = range(rows.start // height, -(-rows.stop // height))
-        across = range(columns.start // width, -(-columns.stop // width))
-        cells = [(i, j) for i in down for j in across]
+        down = list(overlaps(range(0, rows.stop + height, height), rows))
+        across = list(overlaps(range(0, columns.stop + width, width), columns))
+        cells = [(i, j) for i, _, _ in down for j, _, _ in across]
         n_rows = rows.stop - rows.start
         n_columns = columns.stop - columns.start
-        first = rows.start - down[0] * height
 
         # Chunks stacked one above another are decoded side by side into the block itself.
         if len(across) == 1 and (len(down) == 1 or (n_columns == width and n_rows >= height)):
@@ -102,20 +103,17 @@ class DirectReader:
                 for chunk, stored in zip(stack, self._fetch(cells, workspace, key), strict=True):
                     self._decode(stored, chunk)
             workspace.notes[key, "holds"] = cells
-            left = columns.start - across[0] * width
+            first = rows.start % height
+            left = columns.start % width
             return stack.reshape(-1, width)[first : first + n_rows, left : left + n_columns]
 
         workspace.notes.pop((key, "holds"), None)
         block = workspace.buffer(key, (n_rows, n_columns), self.array.dtype)
         chunk = workspace.buffer((key, "chunk"), self.chunk_shape, self.array.dtype)
-        for (i, j), stored in zip(cells, self._fetch(cells, workspace, key), strict=True):
+        fetched = zip(product(down, across), self._fetch(cells, workspace, key), strict=True)
+        for ((_, own_rows, to_rows), (_, own_columns, to_columns)), stored in fetched:
             self._decode(stored, chunk)
-            top = i * height - rows.start
-            left = j * width - columns.start
-            piece = chunk[max(-top, 0) : n_rows - top, max(-left, 0) : n_columns - left]
-            top = max(top, 0)
-            left = max(left, 0)
-            block[top : top + piece.shape[0], left : left + piece.shape[1]] = piece
+            block[to_rows, to_columns] = chunk[own_rows, own_columns]
         return block
 
     def _fetch(

@@ -1,15 +1,13 @@
 """Where a zarr array is cut into chunks and shards, on a regular or a rectilinear grid."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import zarr
 
-from dridge.sources.common.absent import Edges
+from dridge.sources.common.edges import Edges, edges_of
 
 
 @dataclass(frozen=True)
@@ -39,20 +37,11 @@ class StoreGrid:
         """The greatest length of a chunk in each dimension."""
         return tuple(e.step if isinstance(e, range) else int(np.diff(e).max()) for e in self.chunks)
 
-    def stored_at(self, corner: Sequence[int]) -> tuple[int, ...]:
-        """The place in the grid of the shard or chunk that holds the value at `corner`."""
-        return tuple(bisect_right(e, at) - 1 for e, at in zip(self.stored, corner, strict=True))
 
-
-def starts(edges: Edges, span: slice) -> list[int]:
-    """Where each chunk that `span` meets begins within it."""
-    return [span.start, *edges[bisect_right(edges, span.start) : bisect_left(edges, span.stop)]]
-
-
-def _edges(lengths: Any, size: int) -> Edges:
+def _edges(lengths: int | Sequence[int | Sequence[int]], size: int) -> Edges:
     """`lengths` is one for all chunks, or a list in which a pair is a length and its repeats."""
     if isinstance(lengths, int):
         step = max(lengths, 1)
         return range(0, size + step, step)
     runs = ([each] if isinstance(each, int) else [each[0]] * each[1] for each in lengths)
-    return [0, *accumulate(length for run in runs for length in run)]
+    return edges_of(length for run in runs for length in run)

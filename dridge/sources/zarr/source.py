@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from bisect import bisect_right
 from collections.abc import Iterator
 
 import zarr
@@ -40,20 +39,12 @@ class ZarrSource(Readable):
         height, width, depth = (*self.checked.grid.chunk_shape, 1, 1)[:3]
         chunk_shape = (height, width * self.depth)
         super().__init__(name, shape[0], matrix_shape(shape, name), array.dtype, chunk_shape)
-        self.edges = (*self.checked.grid.chunks, range(2))[:2]
-        if flatten:
-            self.edges = (self.edges[0], [edge * self.depth for edge in self.edges[1]])
+        down, across = (*self.checked.grid.chunks, range(2))[:2]
+        self.chunk_edges = (down, [edge * self.depth for edge in across] if flatten else across)
         self.direct = None
         if depth == self.depth:
             self.direct = DirectReader.for_array(array, self.checked.absent.check)
         self.remote = is_remote(array.store)
-
-    def edge_before(self, axis: int, position: int) -> int:
-        return self.edges[axis][bisect_right(self.edges[axis], position) - 1]
-
-    def edge_after(self, axis: int, position: int) -> int:
-        later = bisect_right(self.edges[axis], position)
-        return min([*self.edges[axis][later : later + 1], self.shape[axis]])
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         height, width = self.chunk_shape

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from dridge.backends import Workspace
 from dridge.core.arrays import spans
 from dridge.core.errors import advice, quoted
+from dridge.sources.common.edges import overlaps
 from dridge.sources.tables.csv import spellings
 from dridge.sources.tables.csv.reading import FileBatches, FileRead
 from dridge.sources.tables.csv.traits import Findings, Trait, among
@@ -95,17 +96,14 @@ class CsvStore(Store):
         repetitive: Container[str] = (),
     ) -> Iterator[Any]:
         schema = pa.schema([(name, self._types[name]) for name in names])
-        index = bisect_right(self.edges, rows.start) - 1
-        while self.edges[index] < rows.stop:
+        for index, own, _ in overlaps(self.edges, rows):
             part = self.rows.parts[bisect_right(self._starts, index) - 1]
-            start = self.edges[index]
             stored = self.rows.read(index).select([name for name in names if name in part.names])
-            batch = stored[max(rows.start - start, 0) : rows.stop - start]
+            batch = stored[own]
             if self._codes or batch.schema != schema:
                 columns = [self._column(batch, part, name, name in repetitive) for name in names]
                 batch = pa.record_batch(columns, names)
             yield from (batch[span] for span in spans(len(batch), height))
-            index += 1
 
     def _column(
         self, batch: pa.RecordBatch, part: FileRead, name: str, is_repetitive: bool
