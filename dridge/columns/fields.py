@@ -4,18 +4,17 @@ import datetime
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dridge.columns.spelling import date_in, in_order, look, meaning, number_in, standard
-from dridge.core.arrays import Indices, Mask
+from dridge.core.arrays import Indices, Labels, Mask
 from dridge.core.errors import quoted, warn
 from dridge.core.records import record
 
 #: Distinct values, as `as_levels` gives them. Text is held as Python objects.
-Levels = NDArray[Any]
+Levels = Labels
 
 NO_LEVELS: Levels = np.zeros(0, object)
 
@@ -56,7 +55,7 @@ class Field:
         return [name] if self.length is None else [f"{name}[{i}]" for i in range(self.length)]
 
 
-def as_levels(values: NDArray[Any]) -> Levels:
+def as_levels(values: Labels) -> Levels:
     """Values, none of them missing, in a form that is the same whichever library held them."""
     if values.dtype.kind not in "OSTU" and values.dtype != np.uint64:
         return values
@@ -102,7 +101,7 @@ class LevelIndex:
         self.levels = levels
         self._by_key: dict[Callable[[str], Hashable], dict[Hashable, int]] = {}
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type["LevelIndex"], tuple[Levels]]:
         return LevelIndex, (self.levels,)
 
     def places(self, values: Levels) -> Indices:

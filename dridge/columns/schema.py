@@ -5,12 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise, product
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dridge.columns.fields import Field, places, spelled, union
+from dridge.columns.fields import Field, Levels, places, spelled, union
+from dridge.core.arrays import Indices, Labels
 from dridge.core.errors import printable, quoted
 from dridge.core.records import record
 
@@ -31,7 +30,7 @@ class Coordinate:
 
     name: str
     dims: tuple[str, ...]
-    values: NDArray[Any]  #: numbers, dates, durations or text, with an axis for each of `dims`
+    values: Labels  #: numbers, dates, durations or text, with an axis for each of `dims`
     is_level: bool = False  #: whether it is one level of a stacked dimension's index
 
 
@@ -60,7 +59,7 @@ class Schema:
     #: Of a dict. Each has its own labels, and the whole has none of the above.
     blocks: tuple[Block, ...] = ()
     #: Of a frame whose columns are labelled by numbers or dates, which are no names: those.
-    numbers: NDArray[Any] | None = None
+    numbers: Labels | None = None
 
     @classmethod
     def of_blocks(cls, schemas: Mapping[str, "Schema"]) -> "Schema":
@@ -111,7 +110,7 @@ class Schema:
         return sum(b.schema.n_inputs for b in self.blocks) or len(self.fields) or self.width
 
     @property
-    def input_widths(self) -> NDArray[np.intp]:
+    def input_widths(self) -> Indices:
         """How many columns of the matrix each of the user's stands for."""
         if self.blocks:
             return np.concatenate([block.schema.input_widths for block in self.blocks])
@@ -132,7 +131,7 @@ class Schema:
         return np.cumsum([0, *(field.width for field in self.fields)]).tolist()
 
     @property
-    def categorical(self) -> dict[int, Any]:
+    def categorical(self) -> dict[int, Levels]:
         """The levels of the `fields` that have any, by position."""
         if self.blocks:
             schemas = self.by_block.values()
@@ -154,7 +153,7 @@ class Schema:
         at = self.starts
         return [(self.fields[j].name or f"x{j}", at[j], at[j + 1]) for j in self.categorical]
 
-    def coded_columns(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def coded_columns(self) -> tuple[Indices, Indices]:
         """Of the table with codes for its categories: where each column starts in the matrix, and
         which columns are the codes."""
         starts = self.starts
@@ -162,14 +161,14 @@ class Schema:
         places = np.concatenate([a + np.arange(n) for a, n in zip(starts, counts, strict=False)])
         return places, np.searchsorted(places, [starts[j] for j in self.categorical])
 
-    def with_levels(self, levels: dict[int, Any]) -> "Schema":
+    def with_levels(self, levels: dict[int, Levels]) -> "Schema":
         fields = [
             dataclasses.replace(field, levels=levels[j]) if j in levels else field
             for j, field in enumerate(self.fields)
         ]
         return dataclasses.replace(Schema.of_table(fields, self.ndim), numbers=self.numbers)
 
-    def positions_in(self, other: "Schema") -> NDArray[np.intp]:
+    def positions_in(self, other: "Schema") -> Indices:
         """Where each column is in the same table with `other` levels, or −1."""
         found = []
         for block, twin, span in zip(
@@ -220,7 +219,7 @@ class Schema:
         """The `column_names`, unless they would be made up from positions alone."""
         return tuple(self.column_names()) if self.names or self.dims or self.blocks else None
 
-    def _told_apart(self, own: list[Any]) -> list[str]:
+    def _told_apart(self, own: Sequence[Sequence[str] | None]) -> list[str]:
         """Each block's `own` names, or `block[…]` where it has none or shares one with another."""
         *others, longest = sorted((names or () for names in own), key=len)
         counts = Counter(name for names in others for name in set(names))
@@ -248,7 +247,7 @@ class Schema:
         cell = zip(self.dims, np.unravel_index(index, self.sizes), strict=True)
         return ", ".join(self._along(dim, range(at, at + 1))[0] for dim, at in cell)
 
-    def flat_coordinates(self) -> dict[str, NDArray[Any]]:
+    def flat_coordinates(self) -> dict[str, Labels]:
         """Each of the `coordinates` with a value for every column."""
         found = {}
         for each in self.coordinates:
@@ -394,7 +393,8 @@ class Schema:
             )
         known = {each.name: each for each in self.coordinates}
         for given in new.coordinates:
-            if given.name in known and (change := _moved(known[given.name], given, owner)):
+            change = _moved(known[given.name], given, owner) if given.name in known else None
+            if change:
                 raise ValueError(f'The coordinate "{printable(given.name)}" of {name} {change}')
 
     def _outline(self) -> str:
@@ -416,7 +416,7 @@ def same_dimension(a: str, b: str) -> bool:
     return a == b or any(re.fullmatch(r"dim_\d+", name) for name in (a, b))
 
 
-def first_difference(a: NDArray[Any], b: NDArray[Any]) -> int | None:
+def first_difference(a: Labels, b: Labels) -> int | None:
     """Where two vectors of labels first differ by more than the rounding of their dtypes."""
     kinds = {a.dtype.kind, b.dtype.kind}
     if "f" in kinds and kinds <= set("iuf"):
@@ -431,13 +431,13 @@ def first_difference(a: NDArray[Any], b: NDArray[Any]) -> int | None:
     return None if same.all() else int(np.argmin(same))
 
 
-def _is_reordering(a: NDArray[Any] | None, b: NDArray[Any] | None) -> bool:
+def _is_reordering(a: Labels | None, b: Labels | None) -> bool:
     if a is None or b is None or a.shape != b.shape or first_difference(a, b) is None:
         return False
     return first_difference(np.sort(a), np.sort(b)) is None
 
 
-def _coarser(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
+def _coarser(*dtypes: np.dtype[np.generic]) -> np.dtype[np.generic]:
     return min((each for each in dtypes if each.kind == "f"), key=lambda each: each.itemsize)
 
 

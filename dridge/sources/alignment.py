@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from itertools import combinations, permutations
-from typing import Any
 
 import numpy as np
 
+from dridge.core.arrays import Input
 from dridge.sources.common.base import Source, is_features
 from dridge.sources.common.row_ids import UnreadIndex, loaded, may_be_row_numbers
 from dridge.sources.dask.array import DaskSource
@@ -26,7 +26,7 @@ _MOST_UNREAD = 2**22
 
 
 def open_together(
-    inputs: Mapping[str, Any], labels: tuple[str, ...], for_each_row: bool
+    inputs: Mapping[str, Input], labels: tuple[str, ...], for_each_row: bool
 ) -> dict[str, Source]:
     """Open the inputs of a call, sharing what they share. Those in `labels` may hold anything.
 
@@ -68,7 +68,7 @@ def open_together(
     return sources
 
 
-def genotypes_among(inputs: Mapping[str, Any]) -> Source | None:
+def genotypes_among(inputs: Mapping[str, Input]) -> Source | None:
     """X, or its first block, if that is genotypes whose samples have ids."""
     for name, each in inputs.items():
         if is_features(name) and isinstance(each, Source) and isinstance(each.row_ids, SampleIds):

@@ -38,7 +38,7 @@ def along(data: Any, name: str, numeric: bool, sample_dim: str | int | None) -> 
         return data.T if axis_among((data.index.name, data.columns.name)) else data
     if isinstance(data, Genotypes):
         return data.open(name, by_variants=bool(axis_among((SAMPLES, VARIANTS))))
-    dims: Sequence[Any]
+    dims: Sequence[str | None]
     paths = find_npy_files(data, name)
     if paths:
         shape = map_npy(paths[0], name).shape
@@ -107,12 +107,13 @@ def axis_of(sample_dim: str | int | None, name: str, dims: Sequence[Hashable]) -
 
 
 def _with_dimensions(
-    source: Source, dims: Sequence[Any], shape: Sequence[int], axis: int
+    source: Source, dims: Sequence[str | None], shape: Sequence[int], axis: int
 ) -> Source:
     """`source` with the dimensions that were flattened, called as xarray would call them."""
     source.row_dim = dims[axis]
     if len(shape) > 2 and not source.schema.dims:
         named = [f"dim_{i}" if dim is None else str(dim) for i, dim in enumerate(dims)]
-        dims, sizes = (moved_first(each, axis)[1:] for each in (named, shape))
-        source.schema = dataclasses.replace(source.schema, dims=dims, sizes=sizes)
+        source.schema = dataclasses.replace(
+            source.schema, dims=moved_first(named, axis)[1:], sizes=moved_first(shape, axis)[1:]
+        )
     return source

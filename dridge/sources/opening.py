@@ -3,7 +3,6 @@
 import os
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -12,7 +11,7 @@ import zarr
 import zarr.abc.store
 from zarr.storage import StorePath
 
-from dridge.core.arrays import is_instance, is_on_gpu
+from dridge.core.arrays import Array, is_instance, is_on_gpu
 from dridge.core.errors import printable, quoted
 from dridge.core.redaction import redacting_errors
 from dridge.sources.arrays.cubes import open_stored_along
@@ -79,23 +78,19 @@ def _open(data: object, name: str, numeric: bool) -> Source:
         return DaskSource(with_plain_chunks(watched, name, numeric), name)
     if is_on_gpu(data) or scipy.sparse.issparse(data):
         return _open_array(data, name, numeric)
-    tensor = open_tensor(data, name)
-    if tensor is not None:
-        return tensor
-    source = _open_optional(data, name, numeric)
-    if source is not None:
-        return source
-    if not is_held(data) and (source := open_foreign(data, name, numeric)) is not None:
-        return source
-    return _open_array(as_array(data, name, numeric), name, numeric)
+    source = open_tensor(data, name) or _open_optional(data, name, numeric)
+    if source is None and not is_held(data):
+        source = open_foreign(data, name, numeric)
+    return source or _open_array(as_array(data, name, numeric), name, numeric)
 
 
-def _open_array(array: Any, name: str, numeric: bool) -> Source:
+def _open_array(array: Array, name: str, numeric: bool) -> Source:
     refuse_cube(array, array.shape, name)
     if not isinstance(array, np.ndarray):
         is_sparse = scipy.sparse.issparse(array)
         return SparseSource(array, name) if is_sparse else ArraySource(array, name)
-    if array.base is not None and (whole := shared_map(array)) is not None and array.size:
+    whole = None if array.base is None else shared_map(array)
+    if whole is not None and array.size:
         return MemoryMapSource(array, whole, name)
     if array.dtype.kind == "O":
         array = from_objects(array, name, numeric)

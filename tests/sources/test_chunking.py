@@ -84,7 +84,7 @@ def test_the_direct_reader_equals_zarr(data, n, p, dtype, fill):
     chunks, options = data.draw(layouts((n, p)))
     with tempfile.TemporaryDirectory() as path:
         array = zarr.open_array(write(path, values, chunks, fill_value=fill, **options), mode="r")
-        reader, workspace = DirectReader.for_array(array), Workspace()
+        reader, workspace = DirectReader.for_array(array, lambda absent: None), Workspace()
         for _ in range(4):
             top, left = (data.draw(st.integers(0, size - 1)) for size in (n, p))
             rows = slice(top, data.draw(st.integers(top + 1, n)))

@@ -8,7 +8,7 @@ import dask.array as da
 import numpy as np
 import zarr
 
-from dridge.core.arrays import Array
+from dridge.core.arrays import Array, Input
 from dridge.sources.arrays.memory import InMemory
 from dridge.sources.common.base import Readable, Source
 from dridge.sources.common.plain import plain_block
@@ -18,7 +18,7 @@ from dridge.sources.zarr.checked import CheckedArray
 from dridge.sources.zarr.source import ZarrSource
 
 
-def open_flattened(values: Any, name: str, open_plain: Callable[[Any], Source]) -> Source:
+def open_flattened(values: Any, name: str, open_plain: Callable[[Input], Source]) -> Source:
     """`open_plain` opens the matrix, where there is one that takes no copy."""
     if values.ndim <= 2:
         return open_plain(values)

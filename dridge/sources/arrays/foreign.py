@@ -44,7 +44,7 @@ def open_foreign(data: Any, name: str, numeric: bool, axis: int | None = None) -
     return _Foreign(data, name, lengths, dtype, numeric, axis or 0)
 
 
-def _packing_left(data: Any, name: str, dtype: np.dtype[Any]) -> Packing | None:
+def _packing_left(data: Any, name: str, dtype: np.dtype[np.generic]) -> Packing | None:
     """What the attributes of a netCDF variable call for, where its library does not do it."""
     if is_instance(data, "netCDF4", "Variable"):
         attributes = {key: data.getncattr(key) for key in data.ncattrs() if key in PACKING}
@@ -64,7 +64,13 @@ def _packing_left(data: Any, name: str, dtype: np.dtype[Any]) -> Packing | None:
 
 class _Foreign(InMemory, SlicedSource):
     def __init__(
-        self, array: Any, name: str, chunks: Any, dtype: Any, numeric: bool, axis: int
+        self,
+        array: object,
+        name: str,
+        chunks: tuple[int, ...] | None,
+        dtype: np.dtype[np.generic],
+        numeric: bool,
+        axis: int,
     ) -> None:
         with _turn(array):
             self.packing = _packing_left(array, name, dtype)
@@ -102,7 +108,7 @@ def _values(array: Any, box: tuple[slice, ...], numeric: bool) -> Array:
     return np.array(dense(plain_block(array[box if len(box) > 1 else box[0]], numeric)))
 
 
-def _turn(array: Any) -> AbstractContextManager[Any]:
+def _turn(array: object) -> AbstractContextManager[object]:
     """One thread reads at a time: the netCDF library crashes otherwise, and others may."""
     if is_instance(array, "netCDF4", "Variable") and "xarray" in sys.modules:
         from dridge.sources.common.xarray_internals import NETCDFC_LOCK

@@ -3,8 +3,9 @@
 import copy
 import math
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import numpy as np
 from dask.base import tokenize
 
 from dridge.core.arrays import Array
@@ -57,7 +58,7 @@ class _HDF5Source(SlicedSource):
             )
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         absent = self.absent and self.absent.of(None)
         return {**super().__getstate__(), "array": None, "absent": absent}
 
@@ -75,8 +76,8 @@ class _HDF5Source(SlicedSource):
         block = dataset[box]
         if self.absent is not None:
             self.absent.of(dataset).check_block(box, block)
-        if self.marker is not None and (found := block == self.marker).any():
-            row = box[self.axis].start + int(found.nonzero()[self.axis].min())
+        if self.marker is not None and self.marker in block:
+            row = box[self.axis].start + int(np.nonzero(block == self.marker)[self.axis].min())
             raise NeverWrittenError(
                 f"{self.name} has its dataset's fill value, {self.marker}, at row {row:,}. That is "
                 "what HDF5 gives where nothing was written. If it marks missing values, say so "
@@ -90,7 +91,7 @@ class _HDF5Source(SlicedSource):
         return tokenize(self.path, self.member, changed, super().fingerprint())
 
 
-def _undeclared_marker(dataset: "h5py.Dataset", packing: Packing | None) -> Any:
+def _undeclared_marker(dataset: "h5py.Dataset", packing: Packing | None) -> float | None:
     """A fill value such as −9999, if no attribute says that it is missing, and else None."""
     if dataset.dtype.kind not in "iuf" or current_options().absent_chunks == "fill":
         return None
@@ -106,7 +107,7 @@ def missing_markers(dataset: "h5py.Dataset", name: str) -> list[float]:
     packing = Packing.of(dataset.attrs, dataset.dtype, name)
     declared = () if packing is None else packing.codes
     found = [*declared, _undeclared_marker(dataset, packing)]
-    return [each for each in found if each not in (None, 0, 1)]
+    return [each for each in found if each is not None and each not in (0, 1)]
 
 
 def absent_hdf5_chunks(

@@ -1,9 +1,9 @@
 """NumPy and CuPy arrays."""
 
+import math
 import uuid
 import weakref
 from itertools import pairwise
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -12,6 +12,7 @@ from dask.task_spec import DataNode
 
 from dridge.backends import Workspace
 from dridge.core.arrays import Array, is_on_gpu, to_host
+from dridge.core.memory import MB, array_bytes
 from dridge.sources.common.base import Readable, Source, matrix_shape
 from dridge.sources.common.plain import filled_dtype, is_plain, plain_block
 from dridge.sources.dask.array import DaskSource
@@ -29,25 +30,27 @@ class InMemory(Readable):
         """Send it once, for as long as the result is held. The pieces outlive any worker."""
         shipped = None if self._shipped is None else self._shipped()
         if shipped is None:
-            length = self.shape[axis]
-            pieces = max(-(-self.nbytes // _SHIPPED_BYTES), min(16, self.nbytes // 2**20), 1)
-            edges = self.cuts(axis, 0, length, max(-(-length // pieces), 1))
-            # The scheduler may still be releasing the keys of an earlier sending.
-            name = f"send-{self.name}-{uuid.uuid4().hex}"
-            graph = {}
-            for i, (a, b) in enumerate(pairwise(edges)):
-                region = [slice(0, self.shape[0]), slice(0, self.shape[1])]
-                region[axis] = slice(a, b)
-                key = (name, 0, i) if axis else (name, i, 0)
-                graph[key] = DataNode(key, self.read(region[0], region[1], Workspace()))
-            chunks: list[Any] = [(self.shape[0],), (self.shape[1],)]
-            chunks[axis] = tuple(np.diff(edges).tolist())
-            array = da.Array(graph, name, tuple(chunks), dtype=self.dtype)
-            shipped = DaskSource(array.persist(optimize_graph=False), self.name, self.schema)
+            shipped = DaskSource(self._sent_in_pieces(axis), self.name, self.schema)
             shipped.on_gpu = self.on_gpu
             shipped.sparse = self.sparse
             self._shipped = weakref.ref(shipped)
         return shipped
+
+    def _sent_in_pieces(self, axis: int) -> da.Array:
+        length = self.shape[axis]
+        n_pieces = max(math.ceil(self.nbytes / _SHIPPED_BYTES), min(16, self.nbytes // MB), 1)
+        edges = self.cuts(axis, 0, length, max(math.ceil(length / n_pieces), 1))
+        # The scheduler may still be releasing the keys of an earlier sending.
+        name = f"send-{self.name}-{uuid.uuid4().hex}"
+        graph = {}
+        for i, (a, b) in enumerate(pairwise(edges)):
+            region = [slice(0, self.shape[0]), slice(0, self.shape[1])]
+            region[axis] = slice(a, b)
+            key = (name, 0, i) if axis else (name, i, 0)
+            graph[key] = DataNode(key, self.read(region[0], region[1], Workspace()))
+        chunks: list[tuple[int, ...]] = [(self.shape[0],), (self.shape[1],)]
+        chunks[axis] = tuple(np.diff(edges).tolist())
+        return da.Array(graph, name, tuple(chunks), dtype=self.dtype).persist(optimize_graph=False)
 
     def fingerprint(self) -> str:
         # It has no file or time to go by, so this takes a pass.
@@ -68,10 +71,16 @@ class ArraySource(InMemory):
         self.on_gpu = is_on_gpu(array)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return 0 if is_plain(self.array) else 17 * n_rows * n_columns
+        return 0 if is_plain(self.array) else conversion_bytes(n_rows, n_columns)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         return plain_block(self.array[rows, columns], self.numeric)
+
+
+def conversion_bytes(n_rows: int, n_columns: int) -> int:
+    """The memory of a block that is copied, with NaN for what is missing."""
+    block = (n_rows, n_columns)
+    return array_bytes(block=block, on_the_way=block) + array_bytes(bool, is_missing=block)
 
 
 def hash_of_values(source: Readable) -> str:

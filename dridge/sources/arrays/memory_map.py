@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from dask.base import tokenize
 from numpy.lib.array_utils import byte_bounds
+from numpy.typing import DTypeLike, NDArray
 
 from dridge.backends import Workspace
 from dridge.core.arrays import Array, spans
 from dridge.core.errors import printable
+from dridge.core.memory import array_bytes
 from dridge.sources.arrays.memory import ArraySource, hash_of_values
 from dridge.sources.common.base import Readable, Source, matrix_shape
 from dridge.sources.common.files import require_visible, stamp_of
@@ -20,7 +22,7 @@ from dridge.sources.common.plain import plain_block
 _FAULT_BYTES = 2**21
 
 
-def shared_map(array: Any) -> np.memmap | None:
+def shared_map(array: object) -> np.memmap | None:
     """The whole map that `array` is a view of, if a file holds the very same values."""
     if np.ma.isMaskedArray(array):
         return None
@@ -34,7 +36,7 @@ class MemoryMapSource(Readable):
 
     lazy = False
 
-    def __init__(self, array: Any, whole: np.memmap, name: str) -> None:
+    def __init__(self, array: NDArray[np.generic], whole: np.memmap, name: str) -> None:
         schema = matrix_shape(array.shape, name)
         self.held = ArraySource(array, name)
         self.memmap = whole
@@ -44,7 +46,7 @@ class MemoryMapSource(Readable):
         self.extent = whole.offset + byte_bounds(self.matrix)[1] - whole.ctypes.data
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return mapped_bytes(n_rows * n_columns, self.matrix.dtype, self.dtype)
+        return mapped_bytes((n_rows, n_columns), self.matrix.dtype, self.dtype)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         self._check_length()
@@ -101,7 +103,7 @@ class _MappedFile(Readable):
         self.strides = matrix.strides
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return mapped_bytes(n_rows * n_columns, self.stored, self.dtype)
+        return mapped_bytes((n_rows, n_columns), self.stored, self.dtype)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         mapping = self._map()  # unmapped with the last view of it
@@ -139,9 +141,9 @@ def _file_behind(mapping: mmap.mmap) -> list[bytes]:
     raise OSError("The map is not among those of the process.")
 
 
-def mapped_bytes(cells: int, stored: np.dtype[Any], given: np.dtype[Any]) -> int:
-    converted = 0 if given == stored else given.itemsize
-    return cells * (stored.itemsize + converted) + 4 * _FAULT_BYTES
+def mapped_bytes(shape: tuple[int, ...], stored: DTypeLike, given: DTypeLike) -> int:
+    converted = 0 if given == stored else array_bytes(given, block=shape)
+    return array_bytes(stored, copy=shape) + converted + 4 * _FAULT_BYTES
 
 
 def copied(view: Array, mapping: mmap.mmap, workspace: Workspace, key: str) -> Array:

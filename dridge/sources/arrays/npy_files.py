@@ -11,7 +11,7 @@ from dask.utils import natural_sort_key
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array
+from dridge.core.arrays import Array, Input
 from dridge.core.errors import printable
 from dridge.sources.arrays.memory_map import copied, mapped_bytes
 from dridge.sources.common.base import Readable
@@ -20,7 +20,7 @@ from dridge.sources.common.files import stamp_of
 from dridge.sources.common.sliced import boxes
 
 
-def find_npy_files(location: Any, name: str) -> list[str]:
+def find_npy_files(location: Input, name: str) -> list[str]:
     """The files, with part-2 before part-10. Empty if `location` is something else."""
     if not isinstance(location, str | os.PathLike) or "://" in str(location):
         return []
@@ -69,7 +69,7 @@ class NpyFiles(Readable):
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         copies = 1 if len(self.paths) == 1 and self.ndim <= 2 else 3
-        return mapped_bytes(copies * n_rows * n_columns, self.dtype, self.dtype)
+        return mapped_bytes((copies, n_rows, n_columns), self.dtype, self.dtype)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         files = list(overlaps(self.starts, rows))
@@ -115,5 +115,5 @@ def map_npy(path: str, name: str) -> Any:
     return array
 
 
-def _kind(dtype: np.dtype[Any]) -> str:
+def _kind(dtype: np.dtype[np.generic]) -> str:
     return "f" if dtype.kind in "biu" else dtype.kind

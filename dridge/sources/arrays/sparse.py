@@ -1,12 +1,12 @@
 """SciPy sparse matrices."""
 
-from typing import Any
-
+import numpy as np
 import scipy.sparse
 from dask.base import tokenize
 
 from dridge.backends import Workspace
 from dridge.core.arrays import Array
+from dridge.core.memory import array_bytes
 from dridge.sources.arrays.memory import InMemory
 from dridge.sources.common.base import matrix_shape
 
@@ -16,12 +16,13 @@ class SparseSource(InMemory):
 
     sparse = True
 
-    def __init__(self, matrix: Any, name: str) -> None:
+    def __init__(self, matrix: scipy.sparse.sparray | scipy.sparse.spmatrix, name: str) -> None:
         schema = matrix_shape(matrix.shape, name)
         self.matrix = matrix if matrix.ndim == 2 else matrix.reshape(-1, 1)
-        self._by_format: dict[type, Any] = {}
+        self._by_format: dict[type, scipy.sparse.sparray] = {}
         super().__init__(name, matrix.shape[0], schema, matrix.dtype, (1, 1))
-        self._stored = (matrix.dtype.itemsize + 8) * int(matrix.nnz) + 8 * self.shape[0]
+        self._stored = array_bytes(matrix.dtype, values=matrix.nnz)
+        self._stored += array_bytes(np.int64, columns=matrix.nnz, row_starts=self.shape[0])
 
     @property
     def nbytes(self) -> int:

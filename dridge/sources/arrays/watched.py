@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import dask.array as da
 import numpy as np
 import zarr
+from numpy.typing import ArrayLike
 
 from dridge.core.arrays import Array, is_instance
 from dridge.core.errors import advice
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 def watched_dask_array(array: da.Array, name: str) -> da.Array:
     markers: set[float] = set()
 
-    def watch(stored: Any) -> Any:
+    def watch(stored: object) -> object:
         if is_instance(stored, "h5py", "Dataset"):
             markers.update(missing_markers(stored, name))
         return _watched(stored, name)
@@ -34,9 +35,12 @@ def watched_dask_array(array: da.Array, name: str) -> da.Array:
 
 
 def _without_markers(markers: list[float], name: str, block: Array) -> Array:
-    if type(block) is np.ndarray and (is_marker := np.isin(block, markers)).any():
+    if type(block) is not np.ndarray:
+        return block
+    found = block[np.isin(block, markers)]
+    if len(found):
         raise ValueError(
-            f"{name} has the value {block[is_marker][0]}, which its HDF5 dataset uses for what is "
+            f"{name} has the value {found[0]}, which its HDF5 dataset uses for what is "
             "missing or was never written. Dask does not decode it: pass the dataset itself, or "
             "replace that value by NaN. If it is the true data, use "
             + advice("{absent_chunks}.", absent_chunks="fill")
@@ -51,7 +55,7 @@ def watched_variable(variable: "xr.Variable", name: str) -> "xr.Variable":
     return variable_with_stores_watched(variable, partial(_watched, name=name, decoded=True))
 
 
-def _watched(stored: Any, name: str, *, decoded: bool = False) -> Any:
+def _watched(stored: Any, name: str, *, decoded: bool = False) -> object:
     """`stored` itself, unless it has chunks that may have to be refused."""
     absent: AbsentChunks | None = None
     if type(stored).__module__.startswith("xarray."):
@@ -72,7 +76,7 @@ class _Watched:
         self._stored = stored
         self._absent = absent
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):  # unpickling asks before there is anything to ask
             raise AttributeError(name)
         return getattr(self._stored, name)
@@ -81,7 +85,7 @@ class _Watched:
     def oindex(self) -> "_Watched":
         return _Watched(self._stored.oindex, self._absent)
 
-    def __getitem__(self, key: object) -> Any:
+    def __getitem__(self, key: object) -> ArrayLike:
         block = self._stored[key]
         shape = self._absent.array.shape
         given = key if isinstance(key, tuple) else (key,)

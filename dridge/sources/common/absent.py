@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from dridge.core.arrays import Indices, Mask
 from dridge.core.errors import NeverWrittenError, advice, printable
+from dridge.core.memory import count_within
 from dridge.core.options import current_options
 from dridge.sources.common.edges import Edges, overlaps
 
@@ -40,7 +41,7 @@ class AbsentChunks(ABC):
         array: Any,
         name: str,
         edges: Sequence[Edges],
-        fill: Any,
+        fill: object,
         axis: int,
         *,
         is_missing: bool = False,
@@ -71,7 +72,7 @@ class AbsentChunks(ABC):
     def described(self, place: Place) -> str:
         """The chunk, as a message names it."""
 
-    def check_block(self, index: Index, block: np.ndarray) -> None:
+    def check_block(self, index: Index, block: NDArray[np.generic]) -> None:
         if not self.all_pass:
             self.check_filled(self.filled(index, block))
 
@@ -93,7 +94,7 @@ class AbsentChunks(ABC):
         answers = self.is_absent(places) if places else []
         return [place for place, is_absent in zip(places, answers, strict=True) if is_absent]
 
-    def filled(self, index: Index, block: np.ndarray) -> list[Place]:
+    def filled(self, index: Index, block: NDArray[np.generic]) -> list[Place]:
         """The chunks whose part of `block` holds nothing but the fill value."""
         if not block.size:
             return []
@@ -107,7 +108,7 @@ class AbsentChunks(ABC):
                 found.append(tuple(each[i] for each, i in zip(chunks, at, strict=True)))
         return found
 
-    def _is_fill(self, values: np.ndarray) -> Mask:
+    def _is_fill(self, values: NDArray[np.generic]) -> Mask:
         return values == self.fill if self.fill == self.fill else values != values
 
     def _in_row(self, place: Place, row: int) -> Place:
@@ -127,11 +128,11 @@ class AbsentChunks(ABC):
     def _each_column_holds_fill(self, top: Place) -> bool:
         """Whether each column of the chunk `top` has the fill value in some written chunk."""
         n_chunks = bisect_left(self.edges[self.axis], self.array.shape[self.axis])
-        cells = math.prod(span.stop - span.start for span in self.box(top))
-        step = max(min(_RUN_BYTES // (cells * self.array.dtype.itemsize), _RUN_CHUNKS), 1)
+        shape = tuple(span.stop - span.start for span in self.box(top))
+        step = min(count_within(_RUN_BYTES, self.array.dtype, chunk=shape), _RUN_CHUNKS)
         n_runs = math.ceil(n_chunks / step)
         spread = np.linspace(0, n_runs - 1, min(n_runs, _MOST_RUNS)).round().astype(int)
-        seen: Any = np.False_
+        seen: Mask = np.zeros((), bool)
         for first in (step * spread).tolist():
             for values in self._written(top, range(first, min(first + step, n_chunks)), n_chunks):
                 seen = seen | (values == self.fill).any(axis=0)
@@ -139,7 +140,7 @@ class AbsentChunks(ABC):
                 return True
         return False
 
-    def _written(self, top: Place, rows: range, n_chunks: int) -> list[NDArray[Any]]:
+    def _written(self, top: Place, rows: range, n_chunks: int) -> list[NDArray[np.generic]]:
         """The values of the written chunks in these `rows` of chunks, with their rows first."""
         edges = self.edges[self.axis]
         box = list(self.box(top))
@@ -155,7 +156,9 @@ class AbsentChunks(ABC):
                 found.append(values[: self._rows_reached(values, top, row, n_chunks)])
         return found
 
-    def _rows_reached(self, values: NDArray[Any], top: Place, row: int, n_chunks: int) -> int:
+    def _rows_reached(
+        self, values: NDArray[np.generic], top: Place, row: int, n_chunks: int
+    ) -> int:
         """Writing that stops inside a chunk leaves its other rows filled, which is no evidence.
 
         Weights and whole numbers, such as an indicator, do end in a run of zeros.

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
+import dask.array as da
 import numpy as np
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from numpy.typing import DTypeLike
 
 from dridge.backends import Workspace
@@ -18,14 +19,16 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, is_on_gpu
 from dridge.core.errors import NeverWrittenError
 from dridge.core.limits import MOST_COLUMNS, MOST_ROWS, check_limit
+from dridge.core.memory import array_bytes
 from dridge.sources.common.cursor import Cursor
 from dridge.sources.common.edges import Edges
 from dridge.sources.common.plain import as_tensor
 
 if TYPE_CHECKING:
     from dridge.engine import Executor
+    from dridge.sources.xarray.labels import RowLabels
 
-Graph = dict[Hashable, Any]
+Graph = dict[Hashable, GraphNode]
 Region = tuple[slice, slice]  #: rows and columns
 
 
@@ -47,10 +50,11 @@ class Source(ABC):
     #: Where its values are worked out as they are read: the memory of that for each row of a tile,
     #: and the memory of whatever does it.
     line_bytes = shared_bytes = 0
-    #: The `RowLabels` of an input that has named dimensions.
-    row_labels: Any = None
-    #: The name of the dimension that its rows are along, and a label for each row, if it has them.
+    #: The coordinates along the rows of an input that has named dimensions.
+    row_labels: "RowLabels | None" = None
+    #: The name of the dimension that its rows are along, if it has one.
     row_dim: str | None = None
+    #: A label for each row: a pandas index, an xarray variable, an `UnreadIndex` or `SampleIds`.
     row_ids: Any = None
     inputs: Sequence["Source"] = ()  #: those that a view is made from
     #: Along each axis, where its chunks start, unless that follows from `chunk_shape`.
@@ -69,7 +73,7 @@ class Source(ABC):
         self.chunk_shape = chunk_shape
         self.key = f"open-{name}-{uuid.uuid4().hex}"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # Workers have no use for a label for every row, or for what this process has sent them.
         own = ("row_labels", "row_ids", "_shipped")
         return {name: value for name, value in vars(self).items() if name not in own}
@@ -87,7 +91,7 @@ class Source(ABC):
 
     @property
     def nbytes(self) -> int:
-        return self.shape[0] * self.shape[1] * self.dtype.itemsize
+        return array_bytes(self.dtype, values=self.shape)
 
     @property
     def label_bytes(self) -> int:
@@ -140,7 +144,7 @@ class Source(ABC):
         """Host memory that a task needs to hold a block of this shape, decoding included."""
 
     @abstractmethod
-    def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
+    def part(self, rows: slice, columns: slice, graph: Graph) -> Task:
         """A task argument that evaluates to a `Window`. Adds to `graph` what that refers to."""
 
     @abstractmethod
@@ -153,7 +157,7 @@ class Source(ABC):
         part = self.part(slice(0, self.shape[0]), slice(0, self.shape[1]), graph)
         return part({key: node() for key, node in graph.items()})
 
-    def collections(self) -> list[Any]:
+    def collections(self) -> list[da.Array]:
         """The Dask collections whose keys `part` refers to."""
         return []
 
@@ -204,7 +208,7 @@ class Readable(Source):
         except NeverWrittenError:
             return None
 
-    def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
+    def part(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, Window, self.node_in(graph), rows, columns, (rows.start, columns.start))
 
     def whole(self) -> "Window":
@@ -236,7 +240,7 @@ class Window:
         return f"row {self.corner[0] + index:,}"
 
 
-def matrix_shape(shape: tuple[Any, ...], name: str) -> Schema:
+def matrix_shape(shape: tuple[float, ...], name: str) -> Schema:
     """The columns of an input of this shape."""
     if len(shape) not in (1, 2):
         raise ValueError(

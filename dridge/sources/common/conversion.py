@@ -2,11 +2,12 @@
 
 import numbers
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dridge.core.arrays import Array, dense, is_instance
 from dridge.core.errors import printable
@@ -82,7 +83,7 @@ def _from_object(data: Any, numeric: bool) -> Array:
     return np.asanyarray(data)
 
 
-def _with_nulls(present: Any, is_null: Any) -> Array:
+def _with_nulls(present: ArrayLike, is_null: ArrayLike) -> Array:
     """Left to itself Arrow rounds integers beside a null, and may fill it with a category."""
     values = np.asarray(present)
     absent = np.asarray(is_null)
@@ -93,7 +94,7 @@ def _with_nulls(present: Any, is_null: Any) -> Array:
     return array
 
 
-def _is_sequence(data: object) -> bool:
+def _is_sequence(data: object) -> TypeGuard[Sequence[object]]:
     """Whether NumPy would take it an item at a time."""
     kind = type(data)
     if isinstance(data, str | bytes | Mapping) or any(hasattr(kind, a) for a in _OF_ARRAYS):
@@ -101,7 +102,7 @@ def _is_sequence(data: object) -> bool:
     return hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
 
 
-def _from_sequence(data: Any, name: str, numeric: bool) -> Array:
+def _from_sequence(data: Sequence[Any], name: str, numeric: bool) -> Array:
     with converting(data, name):
         items = data if isinstance(data, list | tuple) else list(islice(data, len(data)))
     if items and getattr(items[0], "ndim", 0) >= 2:
@@ -125,11 +126,11 @@ def _from_sequence(data: Any, name: str, numeric: bool) -> Array:
     return np.asarray(items, object) if is_text and is_mixed and not numeric else array
 
 
-def _row(item: Any, numeric: bool) -> Any:
+def _row(item: object, numeric: bool) -> object:
     return [_cell(each, numeric) for each in item] if _is_sequence(item) else _cell(item, numeric)
 
 
-def _cell(item: object, numeric: bool) -> Any:
+def _cell(item: object, numeric: bool) -> object:
     if item is np.ma.masked:
         return np.nan if numeric else None
     if isinstance(item, _SCALARS) or not hasattr(item, "__array__"):

@@ -1,9 +1,12 @@
 """Reading a window from its start to its end, in pieces that need not follow its blocks."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dridge.core.arrays import Array
+
+if TYPE_CHECKING:
+    from dridge.sources.common.base import Window
 
 
 class Cursor:
@@ -20,7 +23,7 @@ class Cursor:
             self._block = None  # or it would be held beside the next
             self._block = next(self._blocks)
             self._start = self._stop
-            self._stop = self._stop + self._block.shape[self._axis]
+            self._stop += self._block.shape[self._axis]
         return self._stop - position
 
     def lines(self, start: int, stop: int) -> Array:
@@ -40,7 +43,7 @@ class Cursor:
             start = stop
 
 
-def same_length(windows: Mapping[str, Any], axis: int) -> int:
+def same_length(windows: Mapping[str, "Window"], axis: int) -> int:
     """The lines of windows that lie side by side. Chunks of unknown length first meet here."""
     (first, window), *others = windows.items()
     for name, other in others:

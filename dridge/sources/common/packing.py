@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from dask.base import tokenize
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from dridge.backends import Workspace
 from dridge.core.arrays import Array
 from dridge.core.errors import printable
+from dridge.core.memory import array_bytes
 from dridge.sources.common.base import Readable, Region, Source
 
 MISSING_CODES = ("_FillValue", "missing_value")
@@ -28,7 +28,9 @@ class Packing:
     is_unsigned: bool  #: whether integers that are stored with a sign have none
 
     @classmethod
-    def of(cls, attributes: Mapping[str, Any], dtype: np.dtype[Any], name: str) -> "Packing | None":
+    def of(
+        cls, attributes: Mapping[str, object], dtype: np.dtype[np.generic], name: str
+    ) -> "Packing | None":
         """None if the stored numbers are the values."""
         if dtype.kind not in "iuf":
             return None
@@ -60,7 +62,7 @@ class Packing:
         return values
 
 
-def _numbers(attributes: Mapping[str, Any], key: str, default: Any, name: str) -> Array:
+def _numbers(attributes: Mapping[str, object], key: str, default: ArrayLike, name: str) -> Array:
     given = attributes.get(key)
     try:
         return np.asarray(default if given is None else given, np.float64).ravel()
@@ -68,7 +70,7 @@ def _numbers(attributes: Mapping[str, Any], key: str, default: Any, name: str) -
         raise _undecodable(name, key, given) from None
 
 
-def _number(attributes: Mapping[str, Any], key: str, default: float, name: str) -> float:
+def _number(attributes: Mapping[str, object], key: str, default: float, name: str) -> float:
     found = _numbers(attributes, key, default, name)
     if len(found) != 1:
         raise _undecodable(name, key, found)
@@ -99,9 +101,10 @@ class Decoded(Readable):
         self.lazy = stored.lazy
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        # The last block, and the next when masked and when scaled, with its mask.
-        decoding = n_rows * n_columns * (3 * self.dtype.itemsize + 2)
-        return self.stored.read_bytes(n_rows, n_columns) + decoding
+        block = (n_rows, n_columns)
+        decoding = array_bytes(self.dtype, last=block, masked=block, scaled=block)
+        masks = array_bytes(bool, masks=(2, *block))
+        return self.stored.read_bytes(n_rows, n_columns) + decoding + masks
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         return self.decode(self.stored.read(rows, columns, workspace))

@@ -1,16 +1,21 @@
 """Blocks of any library in the forms that the passes work on: NumPy, CuPy or SciPy sparse."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 
 from dridge.core.arrays import Array, is_instance, is_on_gpu, module_of
 
+if TYPE_CHECKING:
+    import jax
+    import torch
 
-def is_plain(block: Any) -> bool:
+
+def is_plain(block: object) -> bool:
     if type(block) is np.ndarray:
         return not is_narrow_dtype(block.dtype)
     return is_on_gpu(block) or scipy.sparse.issparse(block)
@@ -39,14 +44,14 @@ def plain_block(block: Any, numeric: bool = True) -> Array:
     return _filled(block, numeric) if np.ma.is_masked(block) else np.asarray(block)
 
 
-def filled_dtype(dtype: np.dtype[Any], numeric: bool) -> np.dtype[Any]:
+def filled_dtype(dtype: np.dtype[np.generic], numeric: bool) -> np.dtype[np.generic]:
     """What values of `dtype` become beside a masked one."""
     if dtype.kind in "biu":
         return np.dtype(np.float64 if numeric else object)
     return np.dtype(object) if dtype.kind in "UST" else dtype
 
 
-def _filled(block: Any, numeric: bool) -> Array:
+def _filled(block: NDArray[np.generic], numeric: bool) -> Array:
     values = np.array(np.ma.getdata(block), filled_dtype(block.dtype, numeric))
     if values.dtype.kind != "V":  # records are refused later
         absent = {"M": "NaT", "m": "NaT", "O": None}.get(values.dtype.kind, np.nan)
@@ -54,7 +59,7 @@ def _filled(block: Any, numeric: bool) -> Array:
     return values
 
 
-def is_narrow_dtype(dtype: np.dtype[Any]) -> bool:
+def is_narrow_dtype(dtype: np.dtype[np.generic]) -> bool:
     """Whether it is one that another library adds to NumPy, such as bfloat16, and float32 holds."""
     return dtype.isbuiltin == 2 and np.can_cast(dtype, np.float32)
 
@@ -64,11 +69,11 @@ def is_narrow_tensor(data: Any) -> bool:
     return is_instance(data, "torch", "Tensor") and data.is_floating_point() and data.itemsize < 4
 
 
-def _from_torch(tensor: Any) -> Array:
+def _from_torch(tensor: "torch.Tensor") -> Array:
     tensor = tensor.detach()
     return (tensor.float() if is_narrow_tensor(tensor) else tensor).numpy(force=True)
 
 
-def as_tensor(array: Array, library: str) -> Any:
+def as_tensor(array: Array, library: str) -> "torch.Tensor | jax.Array":
     """A CuPy array as one of this `library`. JAX takes only those that lie without gaps."""
     return import_module(library).from_dlpack(module_of(array).ascontiguousarray(array))

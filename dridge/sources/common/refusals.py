@@ -1,8 +1,7 @@
 """Errors for objects that are no matrix, each with the object's type and a way in."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from dridge.core.errors import advice, printable, quoted
 from dridge.sources.common.base import is_features
@@ -83,7 +82,7 @@ def remedy_for(held: str, name: str, column: str | None, numbers: str = CONVERT)
     return labels + numbers + " Or leave it out."
 
 
-def cannot_be_levels(name: str, column: Any) -> ValueError:
+def cannot_be_levels(name: str, column: Hashable) -> ValueError:
     return ValueError(
         f"The column {quoted([column])} of {name} is named as categorical, but holds lists or "
         "records. Give it one level in each row, or make a column of 0 and 1 for each level."
@@ -97,7 +96,7 @@ def other_length(whose: str, row: int, found: int, length: int) -> ValueError:
     )
 
 
-def refuse_cube(data: object, shape: tuple[Any, ...], name: str) -> None:
+def refuse_cube(data: object, shape: tuple[float, ...], name: str) -> None:
     if len(shape) > 2:
         way = _FLATTENED_BY.get(type_name(data), "numpy.reshape({name}, (len({name}), -1))")
         raise ValueError(

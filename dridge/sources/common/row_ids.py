@@ -18,7 +18,7 @@ class UnreadIndex:
     """A pandas index that is still on disk or in Dask. It is read only to be compared."""
 
     origin: object  #: equal for inputs that are the same rows of one table
-    read: Callable[[], Any]
+    read: Callable[[], "pd.Index"]
 
     def __getitem__(self, rows: object) -> "UnreadIndex":
         return UnreadIndex((self.origin, tokenize(rows)), lambda: self.read()[rows])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from dask.base import tokenize
@@ -11,8 +11,11 @@ from numpy.typing import DTypeLike
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array
+from dridge.core.memory import array_bytes
 from dridge.sources.common.base import Readable
 from dridge.sources.common.plain import plain_block
+
+T = TypeVar("T")
 
 
 class SlicedSource(Readable):
@@ -41,10 +44,12 @@ class SlicedSource(Readable):
         super().__init__(name, n_rows, schema, dtype, chunk_shape)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        # The block, a box of it as read and as decoded, and chunks on their way to that box.
-        chunks = min(10, -(-self.chunk_shape[1] * self.chunks[0] // math.prod(self.chunks)) + 1)
-        cells = 3 * n_rows * n_columns + 2 * chunks * math.prod(self.chunks)
-        return cells * self.dtype.itemsize
+        block = (n_rows, n_columns)
+        across = math.ceil(math.prod(self.chunk_shape) / math.prod(self.chunks))
+        chunks = (min(across + 1, 10), *self.chunks)  # on their way to a box
+        return array_bytes(
+            self.dtype, block=block, box=block, decoded_box=block, stored=chunks, decoded=chunks
+        )
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         n_rows = rows.stop - rows.start
@@ -65,7 +70,7 @@ class SlicedSource(Readable):
         return tokenize(self.shape, self.sizes, self.chunks, ends)
 
 
-def moved_first(items: Sequence[Any], axis: int) -> tuple[Any, ...]:
+def moved_first(items: Sequence[T], axis: int) -> tuple[T, ...]:
     return (items[axis], *items[:axis], *items[axis + 1 :])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dridge.columns.fields import LevelIndex, Levels, as_levels
-from dridge.core.arrays import Vector
+from dridge.core.arrays import Labels, Mask, Vector
 from dridge.sources.common.base import Source
 from dridge.sources.common.edges import overlaps
 
@@ -54,7 +54,7 @@ class Tabular(Source):
         """The values that occur in each column of a block of `categories`, in any order."""
 
 
-def code_table(index: LevelIndex, values: Any, absent: Any) -> Vector:
+def code_table(index: LevelIndex, values: Labels, absent: Mask) -> Vector:
     """The code of each of a dictionary's `values`, and after them that of a null."""
     codes = np.full(len(absent) + 1, np.nan)
     codes[:-1][~absent] = index.places(as_levels(values[~absent]))

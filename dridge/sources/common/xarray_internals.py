@@ -32,14 +32,14 @@ def is_read_on_demand(variable: "xr.Variable") -> bool:
 
 
 def variable_with_stores_watched(
-    variable: "xr.Variable", watch: Callable[[Any], Any]
+    variable: "xr.Variable", watch: Callable[[object], object]
 ) -> "xr.Variable":
     other = variable.copy(deep=False)
     other._data = with_stores_watched(variable._data, watch)
     return other
 
 
-def with_stores_watched(lazy: Any, watch: Callable[[Any], Any]) -> Any:
+def with_stores_watched(lazy: Any, watch: Callable[[object], object]) -> Any:
     """xarray's layers of indexing and decoding, with `watch` of the zarr array beneath them.
 
     The floats of a netCDF variable get NaN where they were never written, as netCDF4 masks them.

@@ -1,7 +1,6 @@
 """Dask arrays, whose chunks reach a task as its dependencies."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -10,6 +9,7 @@ from dask.task_spec import List, Task, TaskRef
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, is_on_gpu
+from dridge.core.memory import count_within
 from dridge.sources.common.base import Graph, Source, Window, matrix_shape
 from dridge.sources.common.edges import Edges, edges_of, overlaps
 from dridge.sources.dask.chunk_grid import ChunkGrid, sliceable
@@ -24,7 +24,7 @@ _SPARSE_ROW_BYTES = 1200
 
 def nominal_height(width: int) -> int:
     """The rows that a chunk of unknown length is taken to have."""
-    return max(_NOMINAL_BYTES // (8 * max(width, 1)), 1)
+    return count_within(_NOMINAL_BYTES, row=max(width, 1))
 
 
 class DaskSource(Source):
@@ -63,7 +63,7 @@ class DaskSource(Source):
         cells = 2 * n_rows * n_columns + 2 * self.chunk_shape[0] * self.chunk_shape[1]
         return cells * self.nbytes // max(self.shape[0] * self.shape[1], 1)
 
-    def part(self, rows: slice, columns: slice, graph: Graph) -> Any:
+    def part(self, rows: slice, columns: slice, graph: Graph) -> Task:
         grid = [
             List(*[self._piece(i, j, r, c, graph) for j, c in self._chunks_in(1, columns)])
             for i, r in self._chunks_in(0, rows)
@@ -92,7 +92,7 @@ class DaskSource(Source):
     def fingerprint(self) -> str:
         return f"{self.array.name}-{self.order.recipe}"
 
-    def collections(self) -> list[Any]:
+    def collections(self) -> list[da.Array]:
         return [self.array]
 
     def assume_chunk_height(self, height: int) -> None:

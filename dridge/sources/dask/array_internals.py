@@ -2,14 +2,13 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
 
 import dask.array as da
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
 
-def with_arrays_replaced(array: da.Array, replace: Callable[[Any], Any]) -> da.Array:
+def with_arrays_replaced(array: da.Array, replace: Callable[[object], object]) -> da.Array:
     """`array` with `replace` applied to each of them, which must leave other things as they are."""
     graph = array.dask
     changed = {}

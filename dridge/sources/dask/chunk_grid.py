@@ -9,6 +9,7 @@ import scipy.sparse
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array
+from dridge.core.memory import array_bytes
 from dridge.sources.common.base import Readable
 from dridge.sources.common.edges import edges_of, overlaps
 from dridge.sources.common.plain import filled_dtype, is_plain, plain_block
@@ -41,7 +42,7 @@ def with_plain_chunks(array: da.Array, name: str, numeric: bool) -> da.Array:
     return array.map_blocks(_plain_chunk, name, numeric, meta=meta)
 
 
-def _plain_chunk(chunk: Any, name: str, numeric: bool) -> Array:
+def _plain_chunk(chunk: object, name: str, numeric: bool) -> Array:
     return plain_block(sliceable(chunk, name), numeric)
 
 
@@ -57,7 +58,7 @@ class ChunkGrid(Readable):
         super().__init__(name, sum(heights), Schema(sum(widths)), self.grid[0][0].dtype, (1, 1))
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return n_rows * n_columns * self.dtype.itemsize
+        return array_bytes(self.dtype, block=(n_rows, n_columns))
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         across = list(overlaps(self.edges[1], columns))

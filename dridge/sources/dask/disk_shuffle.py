@@ -5,19 +5,26 @@ order of the partitions that they came from, which is that of its other shuffles
 """
 
 import weakref
-from typing import Any
+from collections.abc import Container
+from typing import TYPE_CHECKING
 
 import numpy as np
 from dask.task_spec import Task
+from dask.typing import Key
 
 from dridge.sources.common.temporary import new_directory
 from dridge.sources.dask.graph_internals import TARGET_COLUMN, store_settings, unbuffered_store
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import partd
+    from dask.dataframe.shuffle import maybe_buffered_partd
 
 #: A row's serial number has its partition above this many bits, and its position below.
 _POSITION_BITS = 36
 
 
-def in_order(role: str | None, key: Any, task: Task) -> Task:
+def in_order(role: str | None, key: Key, task: Task) -> Task:
     """The stand-in for a task with this role, or the task itself if it needs none."""
     if role == "open store":
         return Task(key, _open_store, task.func)
@@ -28,7 +35,7 @@ def in_order(role: str | None, key: Any, task: Task) -> Task:
     return task
 
 
-def _open_store(factory: Any) -> Any:
+def _open_store(factory: "maybe_buffered_partd") -> "partd.core.Interface":
     parent, is_local = store_settings(factory)
     folder, remove = new_directory("shuffle", parent)
     store = unbuffered_store(factory, folder)
@@ -37,7 +44,13 @@ def _open_store(factory: Any) -> Any:
     return store
 
 
-def _spill(number: int, frame: Any, column: str, wanted: Any, store: Any) -> None:
+def _spill(
+    number: int,
+    frame: "pd.DataFrame",
+    column: str,
+    wanted: Container[int],
+    store: "partd.core.Interface",
+) -> None:
     """File each row under the partition that `column` names, which then holds a serial number."""
     pieces = {}
     for target, rows in frame.groupby(column).indices.items():
@@ -47,7 +60,9 @@ def _spill(number: int, frame: Any, column: str, wanted: Any, store: Any) -> Non
     store.append(pieces)
 
 
-def _collect(store: Any, target: int, meta: Any, _: Any) -> Any:
+def _collect(
+    store: "partd.core.Interface", target: int, meta: "pd.DataFrame", _: object
+) -> "pd.DataFrame":
     frame = store.get(int(target))
     if not len(frame):
         return meta

@@ -5,19 +5,25 @@
 
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import dask.array as da
 from dask._task_spec import convert_legacy_graph
 from dask.highlevelgraph import MaterializedLayer
-from dask.task_spec import Task
+from dask.task_spec import GraphNode, Task
+from dask.typing import Key
 from dask.utils import M
+
+from dridge.sources.common.base import Graph
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
     import pandas as pd
+    import partd
+    from dask.dataframe.dask_expr._expr import Expr
+    from dask.dataframe.shuffle import maybe_buffered_partd
 
-Graph = dict[Hashable, Any]
+Frame: TypeAlias = "dd.DataFrame | dd.Series"
 
 #: The column that tells a shuffle which partition each row goes to.
 TARGET_COLUMN = "_partitions"
@@ -49,7 +55,7 @@ _MOVE_ROWS = (
 )
 
 
-def reading_task(key: Hashable, *call: Any, reads: bool) -> Task:
+def reading_task(key: Hashable, *call: object, reads: bool) -> Task:
     """A task that, if it `reads` data, a cluster holds back until a worker is free for it."""
     return Task(key, *call, _data_producer=reads)
 
@@ -59,12 +65,12 @@ def meta_of(collection: "da.Array | dd.DataFrame | dd.Series") -> Any:
     return collection._meta
 
 
-def _is(expression: Any, *classes: str) -> bool:
+def _is(expression: "Expr", *classes: str) -> bool:
     """`isinstance` by name, since Dask moves its expressions from one private module to another."""
     return any(each.__name__ in classes for each in type(expression).__mro__)
 
 
-def share_partitions(frame: "dd.DataFrame | dd.Series", other: "dd.DataFrame | dd.Series") -> bool:
+def share_partitions(frame: Frame, other: Frame) -> bool:
     """Whether two frames are worked out partition by partition from the same rows."""
     from dask.dataframe.dask_expr._expr import are_co_aligned
 
@@ -75,7 +81,7 @@ def share_partitions(frame: "dd.DataFrame | dd.Series", other: "dd.DataFrame | d
     )
 
 
-def readers(frame: "dd.Series") -> list[Any]:
+def readers(frame: "dd.Series") -> list[Frame]:
     """The frames that `frame` starts from."""
     return [_collection(each) for each in frame.expr.walk() if _is(each, "IO")]
 
@@ -90,7 +96,7 @@ def partition_counts(joined: "dd.Series") -> set[int]:
     return {each.npartitions for each in joined.expr.dependencies()}
 
 
-def with_own_draws(frames: Mapping[str, Any]) -> dict[str, Any]:
+def with_own_draws(frames: Mapping[str, Frame]) -> dict[str, Frame]:
     """`frames`, with each `sample` and `random_split` in them as Dask would compute it alone.
 
     They draw by partition, and so their rows depend on which files the optimiser joins. A split
@@ -104,7 +110,7 @@ def with_own_draws(frames: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _collection(each) for name, each in expressions.items()}
 
 
-def _draws(expression: Any) -> dict[str, Any]:
+def _draws(expression: "Expr") -> dict[str, "Expr"]:
     """The last random draws on each path to `expression`, by name."""
     found = {}
     seen = set()
@@ -121,7 +127,7 @@ def _draws(expression: Any) -> dict[str, Any]:
     return found
 
 
-def stated_lengths(frame: "dd.DataFrame | dd.Series") -> tuple[int, ...]:
+def stated_lengths(frame: Frame) -> tuple[int, ...]:
     """The rows of each partition if metadata has them, as Parquet's does, and else nothing."""
     from dask.dataframe.dask_expr._expr import Lengths, Literal
 
@@ -132,13 +138,13 @@ def stated_lengths(frame: "dd.DataFrame | dd.Series") -> tuple[int, ...]:
     return tuple(lengths.value) if isinstance(lengths, Literal) else ()
 
 
-def before_dummies(frame: "dd.DataFrame | dd.Series") -> "dd.DataFrame | dd.Series":
+def before_dummies(frame: Frame) -> Frame:
     """A frame with partitions as long as this one's, taken ahead of `get_dummies` if it can be."""
     *_, earliest = [frame.expr, *(e.frame for e in _lineage(frame.expr) if _is(e, "GetDummies"))]
     return _collection(earliest)
 
 
-def held_index(frame: "dd.DataFrame | dd.Series") -> "pd.Index | None":
+def held_index(frame: Frame) -> "pd.Index | None":
     """The index of a frame that has the rows of a pandas frame as they stand, and else None."""
     *_, first = _lineage(frame.expr)
     if _is(first, "FromPandas") and first.operand("_partitions") is None:
@@ -146,7 +152,7 @@ def held_index(frame: "dd.DataFrame | dd.Series") -> "pd.Index | None":
     return None
 
 
-def _lineage(expression: Any) -> Iterator[Any]:
+def _lineage(expression: "Expr") -> Iterator["Expr"]:
     """`expression` and its forerunners, for as long as they have the same rows."""
     from dask.dataframe.dask_expr._expr import are_co_aligned
 
@@ -164,13 +170,13 @@ def _lineage(expression: Any) -> Iterator[Any]:
         yield from _lineage(inputs[0])
 
 
-def _collection(expression: Any) -> "dd.DataFrame | dd.Index | dd.Series":
+def _collection(expression: "Expr") -> "dd.DataFrame | dd.Index | dd.Series":
     from dask.dataframe.dask_expr import new_collection
 
     return new_collection(expression)
 
 
-def _task_roles() -> dict[Callable[..., Any], str]:
+def _task_roles() -> dict[Callable[..., object], str]:
     """The functions that decide the order of a frame's rows, and what each does."""
     from dask.dataframe import methods, multi, shuffle
     from dask.dataframe.dask_expr import _expr, _shuffle
@@ -187,7 +193,7 @@ def _task_roles() -> dict[Callable[..., Any], str]:
     }
 
 
-def frame_tasks(array: da.Array) -> Iterator[tuple[str, Any, Any]]:
+def frame_tasks(array: da.Array) -> Iterator[tuple[str, Key, Task]]:
     """The role, key and task of each step behind a Dask array that bears on the order of rows."""
     if "dask.dataframe" not in sys.modules:
         return
@@ -216,17 +222,17 @@ def is_barrier(key: Hashable) -> bool:
     return isinstance(key, str) and key.startswith("shuffle-barrier-")
 
 
-def unbuffered_store(factory: Any, folder: str) -> Any:
+def unbuffered_store(factory: "maybe_buffered_partd", folder: str) -> "partd.core.Interface":
     """The store that `factory` makes, in `folder`, without its 2 GB buffer in memory."""
     return type(factory)(factory.encode_cls, buffer=False, tempdir=folder)()
 
 
-def store_settings(factory: Any) -> tuple[str | None, bool]:
+def store_settings(factory: "maybe_buffered_partd") -> tuple[str | None, bool]:
     """Where `factory` puts its store, and whether it is still in the process that made it."""
     return factory.tempdir, factory.buffer  # pickling switches the buffer off
 
 
-def _unfused(graph: Any) -> Iterator[tuple[Any, Any]]:
+def _unfused(graph: Mapping[Key, object]) -> Iterator[tuple[Key, Task]]:
     for key, task in graph.items():
         if isinstance(task, Task) and task.has_subgraph():
             yield from _unfused(task.args[0])
@@ -234,10 +240,12 @@ def _unfused(graph: Any) -> Iterator[tuple[Any, Any]]:
             yield key, task
 
 
-def with_tasks_replaced(graph: Any, replace: Callable[[Hashable, Task], Task]) -> Graph:
+def with_tasks_replaced(
+    graph: Mapping[Key, object], replace: Callable[[Hashable, Task], Task]
+) -> Graph:
     """`graph` with `replace` applied to each task, those that are fused into others included."""
 
-    def visit(key: Hashable, task: Any) -> Any:
+    def visit(key: Hashable, task: GraphNode) -> GraphNode:
         if not isinstance(task, Task):
             return task
         if not task.has_subgraph():

@@ -5,14 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from graphlib import TopologicalSorter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.core import flatten
 from dask.task_spec import GraphNode, Task, TaskRef
+from dask.typing import Key
 
+from dridge.core.arrays import Array, Mask
 from dridge.sources.dask.disk_shuffle import in_order
 from dridge.sources.dask.graph_internals import (
     frame_tasks,
@@ -20,6 +22,9 @@ from dridge.sources.dask.graph_internals import (
     meta_of,
     with_tasks_replaced,
 )
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class RowOrder:
@@ -29,7 +34,7 @@ class RowOrder:
     """
 
     def __init__(self, array: da.Array) -> None:
-        steps: dict[str, dict[Any, Any]] = defaultdict(dict)
+        steps: dict[str, dict[Key, Task]] = defaultdict(dict)
         for role, key, task in frame_tasks(array):
             steps[role][key] = task
         #: The same rows, in one order however often they are computed.
@@ -126,16 +131,16 @@ def refuse_arbitrary_order(name: str, order: RowOrder) -> None:
         )
 
 
-def _settings(tasks: dict[Any, Task]) -> set[str]:
+def _settings(tasks: dict[Key, Task]) -> set[str]:
     """A token for each operation among `tasks`, of what it is given besides its partitions."""
-    given: dict[str, dict[int, Any]] = defaultdict(dict)
+    given: dict[str, dict[int, list[object]]] = defaultdict(dict)
     for (name, number), task in tasks.items():
         values = [*task.args, *task.kwargs.values()]
         given[name][number] = [v for v in values if not isinstance(v, TaskRef | GraphNode)]
     return {tokenize(each) for each in given.values()}
 
 
-def _fanned_out(merges: dict[Any, Task]) -> list[Any]:
+def _fanned_out(merges: dict[Key, Task]) -> list[Key]:
     """The merges of one left partition with each right one, whose order follows the cuts."""
     lefts = Counter((key[0], task.args[0].key) for key, task in merges.items())
     return [
@@ -145,18 +150,22 @@ def _fanned_out(merges: dict[Any, Task]) -> list[Any]:
     ]
 
 
-def _reversed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _reversed(
+    function: Callable[..., "pd.DataFrame"], /, *args: object, **kwargs: object
+) -> "pd.DataFrame":
     return function(*args, **kwargs).iloc[::-1]
 
 
-def _reversed_if_tied(sort: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _reversed_if_tied(
+    sort: Callable[..., "pd.DataFrame"], /, *args: object, **kwargs: Any
+) -> "pd.DataFrame":
     frame = sort(*args, **kwargs)
     by = kwargs.get("sort_kwargs", {}).get("by")
     keys = frame.index if by is None else frame.set_index(by, drop=False).index
     return frame if keys.is_unique else frame.iloc[::-1]
 
 
-def _agree(ours: Any, theirs: Any) -> Any:
+def _agree(ours: Array, theirs: Array) -> Mask:
     if not (isinstance(ours, np.ndarray) and ours.dtype.kind == "f" and ours.shape == theirs.shape):
         return np.array([tokenize(ours) == tokenize(theirs)])
     # A sum over shuffled rows differs by rounding.

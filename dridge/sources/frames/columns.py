@@ -1,12 +1,10 @@
 """The columns of a pandas frame that hold categories or lists."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from dridge.columns.fields import LevelIndex, Levels, as_levels
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Indices, Labels, Matrix, Vector
 from dridge.core.errors import printable
 from dridge.sources.common.refusals import other_length
 from dridge.sources.common.tabular import code_table
@@ -16,7 +14,7 @@ _LISTS = (list, tuple, np.ndarray)
 NUMBERS = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
 
 
-def _factorized(column: Any) -> tuple[Any, Any]:
+def _factorized(column: pd.Series | Labels) -> tuple[Indices, Labels]:
     """Each row's place among the values that occur, or −1, and those values."""
     codes, values = pd.factorize(column)
     plain = np.asarray(values)
@@ -30,7 +28,7 @@ def _factorized(column: Any) -> tuple[Any, Any]:
     return codes, values.to_numpy()
 
 
-def distinct(block: Any) -> list[Levels]:
+def distinct(block: pd.DataFrame | Labels) -> list[Levels]:
     columns = block.T if isinstance(block, np.ndarray) else (each for _, each in block.items())
     return [as_levels(_factorized(column)[1]) for column in columns]
 
@@ -40,11 +38,11 @@ def category_codes(column: pd.Series, index: LevelIndex) -> Vector:
     return code_table(index, values, np.zeros(len(values), bool))[codes]
 
 
-def _is_arrow_list(dtype: Any) -> bool:
+def _is_arrow_list(dtype: object) -> bool:
     return isinstance(dtype, pd.ArrowDtype) and dtype.type is list
 
 
-def may_be_lists(dtype: Any) -> bool:
+def may_be_lists(dtype: object) -> bool:
     return dtype == np.dtype(object) or _is_arrow_list(dtype)
 
 

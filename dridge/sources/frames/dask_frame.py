@@ -1,9 +1,8 @@
 """Dask dataframes and series, and so Parquet and CSV files by way of their readers."""
 
 import dataclasses
-from collections.abc import Container, Mapping
+from collections.abc import Container, Hashable, Mapping
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
@@ -14,11 +13,13 @@ from dask.task_spec import Task, TaskRef
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array
 from dridge.core.errors import quoted
+from dridge.core.memory import array_bytes
 from dridge.sources.common.base import Source
 from dridge.sources.common.row_ids import UnreadIndex
 from dridge.sources.common.tabular import Coding, Indexes, Tabular, indexes_of
 from dridge.sources.dask.array import DaskSource
 from dridge.sources.dask.graph_internals import (
+    Frame,
     computed,
     held_index,
     meta_of,
@@ -36,13 +37,10 @@ from dridge.sources.frames.pandas_frame import (
 )
 from dridge.sources.frames.partitions import COPIES, Partitions
 
-if TYPE_CHECKING:
-    import dask.dataframe as dd
 
-
-def open_frames(frames: Mapping[str, Any], labels: tuple[str, ...]) -> dict[str, Source]:
+def open_frames(frames: Mapping[str, Frame], labels: tuple[str, ...]) -> dict[str, Source]:
     """Open the lazy frames of one call, so that those cut from one frame read it once."""
-    families: list[dict[str, Any]] = []
+    families: list[dict[str, Frame]] = []
     schemas: dict[str, Schema] = {}
     for name, frame in frames.items():
         meta = meta_of(frame)
@@ -72,7 +70,7 @@ def open_frames(frames: Mapping[str, Any], labels: tuple[str, ...]) -> dict[str,
     return sources
 
 
-def _index_of(frame: "dd.DataFrame | dd.Series", partitions: Partitions) -> Any:
+def _index_of(frame: Frame, partitions: Partitions) -> pd.Index | UnreadIndex | None:
     """None if the index may only number the rows of each partition, as that of CSV files does."""
     index = held_index(frame)
     if index is not None:
@@ -140,8 +138,8 @@ class DaskFrameSource(DaskSource, Tabular):
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         # However little is wanted, a partition is held whole.
         width = self.shape[1] if self.only is None else self._whole_width
-        partition = self.chunk_shape[0] * width * self.dtype.itemsize
-        return max(super().read_bytes(n_rows, n_columns), COPIES * partition)
+        partition = array_bytes(self.dtype, partition=(COPIES, self.chunk_shape[0], width))
+        return max(super().read_bytes(n_rows, n_columns), partition)
 
     def fingerprint(self) -> str:
         # The names of fused tasks differ from one optimisation to the next.
@@ -174,12 +172,12 @@ class DaskFrameSource(DaskSource, Tabular):
     distinct = staticmethod(distinct)
 
 
-def _columns(meta: pd.DataFrame | pd.Series) -> list[Any] | None:
+def _columns(meta: pd.DataFrame | pd.Series) -> list[Hashable] | None:
     return list(meta.columns) if meta.ndim == 2 else None
 
 
 def _in_order(
-    part: pd.DataFrame | pd.Series, columns: list[Any] | None, name: str
+    part: pd.DataFrame | pd.Series, columns: list[Hashable] | None, name: str
 ) -> pd.DataFrame | pd.Series:
     """Files read together may list the same columns in different orders."""
     if columns is None or list(part.columns) == columns:
@@ -198,9 +196,9 @@ class _Values:
 
     position: int
     name: str
-    columns: list[Any] | None
+    columns: list[Hashable] | None
     schema: Schema
-    dtype: np.dtype[Any]
+    dtype: np.dtype[np.generic]
     numeric: bool
     indexes: Indexes
     only: list[int] | None

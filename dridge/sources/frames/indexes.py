@@ -1,7 +1,6 @@
 """Finds a label that is at different places in two indexes."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -112,7 +111,7 @@ def _reorders_a_count(index: pd.Index) -> bool:
     return index.max() == len(index) - 1 and np.array_equal(np.sort(index), np.arange(len(index)))
 
 
-def _in_one_form(ours: pd.Index, theirs: pd.Index) -> tuple[Any, Any]:
+def _in_one_form(ours: pd.Index, theirs: pd.Index) -> tuple[pd.Index, pd.Index]:
     """Two indexes cut down to the levels that both name, and as text if only one is text."""
     shared = [name for name in ours.names if name is not None and name in theirs.names]
     # Two indexes with a name in common, and as many levels, may only spell the others differently.

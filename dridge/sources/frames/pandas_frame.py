@@ -1,8 +1,7 @@
 """pandas dataframes and series."""
 
 import dataclasses
-from collections.abc import Container
-from typing import Any
+from collections.abc import Container, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,9 @@ from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_nu
 from dridge.backends import Workspace
 from dridge.columns.fields import NO_LEVELS, Field
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array
+from dridge.core.arrays import Array, Labels, Matrix
 from dridge.core.errors import printable, quoted
-from dridge.sources.arrays.memory import InMemory
+from dridge.sources.arrays.memory import InMemory, conversion_bytes
 from dridge.sources.common.base import Source, is_features, matrix_shape
 from dridge.sources.common.refusals import remedy_for
 from dridge.sources.common.tabular import Indexes, Tabular, field_spans
@@ -38,7 +37,7 @@ class FrameSource(InMemory, Tabular):
         self.row_ids = data.index
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return 17 * n_rows * n_columns  # the block, and a group of columns on its way there
+        return conversion_bytes(n_rows, n_columns)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         # Given both at once, pandas 2 takes the columns first, and may copy them whole.
@@ -69,9 +68,10 @@ def frame_schema(data: pd.DataFrame | pd.Series, name: str) -> Schema:
     schema = matrix_shape(data.shape, name)
     if any(isinstance(label, str | tuple) for label in labels):
         return dataclasses.replace(schema, names=tuple(map(str, labels)))
-    if data.ndim == 2 and (numbers := np.array(data.columns)).dtype.kind in "iufM":
-        return dataclasses.replace(schema, numbers=numbers)
-    return schema
+    if data.ndim == 1:
+        return schema
+    numbers = np.array(data.columns)
+    return dataclasses.replace(schema, numbers=numbers) if numbers.dtype.kind in "iufM" else schema
 
 
 def numeric_schema(data: pd.DataFrame | pd.Series, name: str) -> Schema:
@@ -83,8 +83,10 @@ def numeric_schema(data: pd.DataFrame | pd.Series, name: str) -> Schema:
     for j, dtype in enumerate(frame.dtypes):
         if is_features(name) and isinstance(dtype, pd.CategoricalDtype):
             found[j] = Field(names[j], levels=NO_LEVELS)
-        elif dtype.kind == "O" and (length := list_length(frame.iloc[:, j])):
-            found[j] = Field(names[j], length)
+        elif dtype.kind == "O":
+            length = list_length(frame.iloc[:, j])
+            if length:
+                found[j] = Field(names[j], length)
     refuse_other_than_numbers(data, name, found)
     if not found:
         return schema
@@ -94,7 +96,7 @@ def numeric_schema(data: pd.DataFrame | pd.Series, name: str) -> Schema:
 
 def coded_block(
     frame: pd.DataFrame, schema: Schema, indexes: Indexes, columns: slice, name: str, first_row: int
-) -> NDArray[Any]:
+) -> Matrix:
     """These `columns` of a frame that has categories or lists, with the categories as codes."""
     block = np.empty((len(frame), columns.stop - columns.start), order="F")
     for j, wanted, place in field_spans(schema.starts, columns):
@@ -113,7 +115,9 @@ def coded_block(
     return block
 
 
-def long_frame(coef: NDArray[Any], names: Any, targets: Any) -> pd.DataFrame:
+def long_frame(
+    coef: Matrix, names: Sequence[str] | Labels, targets: Sequence[str] | Labels
+) -> pd.DataFrame:
     """A row for each coefficient of each target."""
     frame = pd.DataFrame({"coef": coef.ravel()}, pd.Index(np.tile(names, len(coef)), name="name"))
     if len(coef) > 1:
@@ -121,18 +125,21 @@ def long_frame(coef: NDArray[Any], names: Any, targets: Any) -> pd.DataFrame:
     return frame
 
 
-def block_dtype(frame: pd.DataFrame, numeric: bool) -> np.dtype[Any]:
+def block_dtype(frame: pd.DataFrame, numeric: bool) -> np.dtype[np.generic]:
     """The dtype that the columns share, or else one that holds them all and what they miss."""
     dtypes = set(frame.dtypes)
-    if len(dtypes) == 1 and isinstance(only := dtypes.pop(), np.dtype) and only.kind != "O":
-        return only
+    if len(dtypes) == 1 and all(map(_is_of_numpy, dtypes)):
+        return dtypes.pop()
     return np.dtype(np.float64 if numeric else object)
 
 
-def to_block(frame: pd.DataFrame, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _is_of_numpy(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind != "O"
+
+
+def to_block(frame: pd.DataFrame, dtype: np.dtype[np.generic]) -> NDArray[np.generic]:
     """The frame as a matrix, with NaN or None for what is missing. It may be a view."""
-    dtypes = set(frame.dtypes)
-    if all(isinstance(each, np.dtype) and each.kind != "O" for each in dtypes):
+    if all(map(_is_of_numpy, set(frame.dtypes))):
         return frame.to_numpy(dtype)
     block = np.empty(frame.shape, dtype, order="F")
     for j, (_, column) in enumerate(frame.items()):
@@ -146,7 +153,8 @@ def refuse_other_than_numbers(
     """Name the columns that are not numbers, and show a value to blame if there is one."""
     frame = as_frame(data)
     doubtful = (j for j, dtype in enumerate(frame.dtypes) if j not in but and not _is_real(dtype))
-    bad = [(j, held) for j in doubtful if (held := _held(frame.iloc[:, j]))]
+    contents = ((j, _held(frame.iloc[:, j])) for j in doubtful)
+    bad = [(j, held) for j, held in contents if held]
     if not bad:
         return
     j, held = bad[0]
@@ -165,7 +173,7 @@ def refuse_other_than_numbers(
     raise ValueError(f"{message}. " + remedy_for(held, name, label))
 
 
-def _is_real(dtype: Any) -> bool:
+def _is_real(dtype: object) -> bool:
     if isinstance(dtype, pd.CategoricalDtype) or is_complex_dtype(dtype):
         return False
     return is_numeric_dtype(dtype) or is_bool_dtype(dtype)

@@ -1,9 +1,9 @@
 """One graph for the Dask frames of a call that are cut from the same rows."""
 
+import math
 import uuid
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 import dask
 import dask.array as da
@@ -14,9 +14,11 @@ import pandas as pd
 from dask.task_spec import Task, TaskRef
 
 from dridge.core.arrays import Array
+from dridge.core.memory import count_within
 from dridge.core.options import current_options
 from dridge.sources.dask.array import nominal_height
 from dridge.sources.dask.graph_internals import (
+    Frame,
     before_dummies,
     meta_of,
     moves,
@@ -40,7 +42,7 @@ class Partitions:
     Optimised one by one, each would get a reader of its own, and perhaps other partitions.
     """
 
-    def __init__(self, frames: Mapping[str, Any]) -> None:
+    def __init__(self, frames: Mapping[str, Frame]) -> None:
         self.frames = frames
         joined = _joined(frames)
         drawn = with_own_draws(frames)
@@ -61,14 +63,14 @@ class Partitions:
         """The rows of a long partition before any filter, or 0 if there is no telling."""
         read = max(map(stated_lengths, self._readers), key=sum, default=())
         if read:
-            return max(read) * -(-len(read) // len(self.keys))
+            return max(read) * math.ceil(len(read) / len(self.keys))
         if not self._readers:
             return 0
         reader = max(self._readers, key=lambda each: each.npartitions)
         if _width(*self.frames.values()) < 2 * _width(*self._readers) + _MANY_NEW_COLUMNS:
             return 0
         first = int(reader.map_partitions(len).partitions[0].compute().sum())
-        return first * -(-reader.npartitions // len(self.keys))
+        return first * math.ceil(reader.npartitions / len(self.keys))
 
     @cached_property
     def lengths(self) -> dict[str, tuple[int, ...]]:
@@ -95,11 +97,11 @@ class Partitions:
         if limit is None:
             return threads
         width = max(_width(*self.frames.values()), 1)
-        partition = COPIES * 8 * width * (self.height or nominal_height(width))
-        return max(min(threads, limit // partition), 1)
+        height = self.height or nominal_height(width)
+        return min(threads, count_within(limit, partition=(COPIES, height, width)))
 
 
-def _joined(frames: Mapping[str, Any]) -> dd.Series:
+def _joined(frames: Mapping[str, Frame]) -> dd.Series:
     return dd.map_partitions(
         _side_by_side,
         *frames.values(),
@@ -133,11 +135,11 @@ def _optimized(joined: dd.Series) -> dd.Series:
     return joined
 
 
-def _width(*frames: Any) -> int:
+def _width(*frames: Frame) -> int:
     return sum(as_frame(meta_of(frame)).shape[1] for frame in frames)
 
 
-def _side_by_side(*parts: Any) -> pd.Series:
+def _side_by_side(*parts: pd.DataFrame | pd.Series) -> pd.Series:
     # Dask expects a partition to be a pandas object.
     held = np.empty(len(parts), object)
     for i, part in enumerate(parts):

@@ -5,13 +5,12 @@ metadata says which, so one row of chunks is read for each sex chromosome, and o
 """
 
 import re
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dridge.columns.schema import NO_PLOIDY
-from dridge.core.arrays import Indices, spans
+from dridge.core.arrays import Indices, Labels, spans
 from dridge.sources.zarr.checked import CheckedArray
 
 #: The names and numbers of the sex chromosomes and the mitochondrion, in PLINK and RefSeq too.
@@ -21,7 +20,7 @@ _MOST_VARIANTS = 1000
 _FEW_HETEROZYGOUS = 0.2
 
 
-def least_ploidy(calls: CheckedArray, contigs: NDArray[Any] | None) -> NDArray[np.int8]:
+def least_ploidy(calls: CheckedArray, contigs: Labels | None) -> NDArray[np.int8]:
     """For each variant, the fewest alleles that a call on its contig has, or `NO_PLOIDY`."""
     found = np.full(calls.array.shape[0], NO_PLOIDY, np.int8)
     is_autosome = np.ones(len(found), bool)
@@ -53,7 +52,7 @@ def _probe(calls: CheckedArray, variants: Indices) -> tuple[int, bool]:
         alleles = np.moveaxis(calls.read(box)[near - near[0]], -1, 0)
         # Allele by allele, since NumPy is slow to reduce along a short last axis.
         is_called = np.logical_and.reduce([each != -1 for each in alleles])
-        counts: Any = np.sum([each >= 0 for each in alleles], axis=0, dtype=np.int8)
+        counts = np.sum([each >= 0 for each in alleles], axis=0, dtype=np.int8)
         ploidies.update(k for k in range(1, depth + 1) if (is_called & (counts == k)).any())
         is_mixed = is_called & (alleles[0] != alleles[-1])
         has_other = is_mixed | (is_called & (alleles[0] > 0))

@@ -1,9 +1,9 @@
 """The ids of genotyped samples, and where the labels of another input have them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _ID_NAMES = ("iid", "sample_id", "id", "eid")
 
 
-def id_names(names: Iterable[Any]) -> list[Any]:
+def id_names(names: Iterable[Hashable]) -> list[Hashable]:
     """Those of `names` that say they hold ids: FID and IID, one name, or none."""
     plain = {str(name).lstrip("#").lower(): name for name in names}
     if "fid" in plain and "iid" in plain:
@@ -38,7 +38,7 @@ class SampleIds:
     def __len__(self) -> int:
         return len(self.iid)
 
-    def __getitem__(self, rows: Any) -> "SampleIds":
+    def __getitem__(self, rows: slice | Indices) -> "SampleIds":
         fid = None if self.fid is None else self.fid[rows]
         return SampleIds(self.iid[rows], fid, self.rows[rows])
 
@@ -100,14 +100,16 @@ class SampleIds:
         ours, theirs = self._keys(labels)
         self._refuse_shared_ids(ours, theirs, "rows")
         positions = _positions(theirs, ours)
-        absent = [theirs[i] for i in np.flatnonzero(positions < 0)]
+        absent = [theirs[i] for i in np.flatnonzero(positions < 0).tolist()]
         if absent:
             raise ValueError(
                 f"{name} has no rows labelled {quoted(absent)}. Its labels are {quoted(ours, 3)}."
             )
         return positions
 
-    def _refuse_shared_ids(self, ours: list[Any], theirs: list[Any], name: str) -> None:
+    def _refuse_shared_ids(
+        self, ours: Sequence[Hashable], theirs: Sequence[Hashable], name: str
+    ) -> None:
         repeated = _repeated(ours, among=theirs)
         if repeated:
             raise ValueError(
@@ -115,7 +117,7 @@ class SampleIds:
                 "both FID and IID, or keep one of them with dridge.select(genotypes, rows=mask)."
             )
 
-    def _keys(self, labels: "pd.Index") -> tuple[list[Any], list[Any]]:
+    def _keys(self, labels: "pd.Index") -> tuple[Sequence[Hashable], Sequence[Hashable]]:
         """The ids of the samples and the `labels`, in a form in which the same ids are equal."""
         fid, iid = _fid_and_iid(labels)
         if fid is not None and self.fid is None:
@@ -132,7 +134,7 @@ class SampleIds:
         return ours, theirs
 
 
-def _fid_and_iid(labels: "pd.Index") -> tuple[Any, Any]:
+def _fid_and_iid(labels: "pd.Index") -> tuple["pd.Index | Labels | None", "pd.Index | Labels"]:
     if isinstance(labels, SampleIds):
         return labels.fid, labels.iid
     if labels.nlevels == 1:
@@ -142,7 +144,9 @@ def _fid_and_iid(labels: "pd.Index") -> tuple[Any, Any]:
     return fid[0] if fid else None, iid
 
 
-def _in_one_form(ids: NDArray[np.str_], labels: "pd.Index") -> tuple[list[Any], list[Any]]:
+def _in_one_form(
+    ids: NDArray[np.str_], labels: "pd.Index"
+) -> tuple[Sequence[Hashable], Sequence[Hashable]]:
     """Genotypes keep their ids as text. They are read as numbers if the labels are numbers."""
     theirs = labels.tolist()
     if any(isinstance(each, str | bytes) for each in theirs):
@@ -152,11 +156,11 @@ def _in_one_form(ids: NDArray[np.str_], labels: "pd.Index") -> tuple[list[Any], 
     return ours, [each if isinstance(each, int | float) else str(each) for each in theirs]
 
 
-def _repeated(keys: list[Any], among: list[Any]) -> list[Any]:
+def _repeated(keys: Sequence[Hashable], among: Sequence[Hashable]) -> list[Hashable]:
     wanted = set(among)
     return [key for key, count in Counter(keys).items() if count > 1 and key in wanted]
 
 
-def _positions(wanted: list[Any], known: list[Any]) -> Indices:
+def _positions(wanted: Sequence[Hashable], known: Sequence[Hashable]) -> Indices:
     places = {key: position for position, key in enumerate(known)}
     return np.array([places.get(key, -1) for key in wanted], np.intp)

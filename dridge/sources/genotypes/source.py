@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 import numpy as np
 import zarr
 from dask.base import tokenize
-from numpy.typing import NDArray
 
 from dridge.backends import Workspace
 from dridge.columns.schema import LEAST_PLOIDY, Coordinate, Schema
-from dridge.core.arrays import Array, spans
+from dridge.core.arrays import Array, Labels, Location, spans
 from dridge.core.errors import printable
+from dridge.core.memory import MB, array_bytes
 from dridge.sources.common.base import Readable, Region, Source
 from dridge.sources.common.files import require_visible, stamp_of
 from dridge.sources.common.transposed import Transposed
@@ -31,12 +31,13 @@ SAMPLES = "samples"
 VARIANTS = "variants"
 #: Calls are counted about this many at a time, in cache.
 _STRIP = 2**15
+_STRIP_BYTES = 2 * MB
 
 
 class Genotypes:
     """Genotypes that have not been read. Made by `dridge.genotypes`."""
 
-    def __init__(self, location: Any) -> None:
+    def __init__(self, location: Location | zarr.Group) -> None:
         self.location = location
 
     def __repr__(self) -> str:
@@ -44,7 +45,7 @@ class Genotypes:
 
     def open(self, name: str, *, by_variants: bool = False) -> Source:
         if str(self.location).lower().endswith(".bed"):
-            source = _open_bed(Path(self.location), name)
+            source = _open_bed(Path(str(self.location)), name)
         else:
             with reading_metadata(name):
                 source = _open_vcz(open_zarr_node(self.location, name, "VCF Zarr store"), name)
@@ -61,7 +62,7 @@ class Genotypes:
         return turned
 
 
-def genotypes(path: Any) -> Genotypes:
+def genotypes(path: Location | zarr.Group) -> Genotypes:
     """Lazy genotypes: a row for each sample and a column for each variant, labelled by their ids.
 
     A missing call is NaN, which `missing="mean"` fills in.
@@ -92,7 +93,7 @@ def refuse_raw_calls(name: str) -> NoReturn:
 
 
 def _labelled(
-    source: Readable, samples: SampleIds | None, ids: Any, **along_variants: Any
+    source: Readable, samples: SampleIds | None, ids: Labels | None, **along_variants: Labels | None
 ) -> Readable:
     """`along_variants` are kept with a model, so that other variants or alleles are refused."""
     known = {key: values for key, values in along_variants.items() if values is not None}
@@ -121,7 +122,7 @@ def _open_vcz(group: Any, name: str) -> Readable:
             "store, as vcf2zarr or plink2zarr wrote it."
         )
 
-    def read(member: str, length: int | None) -> Any:
+    def read(member: str, length: int | None) -> Labels | None:
         array = group.get(member)
         if not isinstance(array, zarr.Array):
             return None
@@ -130,7 +131,7 @@ def _open_vcz(group: Any, name: str) -> Readable:
                 f'{name}: "{member}" has {array.shape[0]:,} entries, but "call_genotype" has shape '
                 f"{calls.shape}. The store may have been written only in part: write it again."
             )
-        return _plain(array[:, :2] if array.ndim == 2 else array[:])
+        return _plain(np.asarray(array[:, :2] if array.ndim == 2 else array[:]))
 
     n_variants, n_samples, _ = calls.shape
     contigs = read("variant_contig", n_variants)
@@ -148,7 +149,7 @@ def _open_vcz(group: Any, name: str) -> Readable:
     return _labelled(Transposed(counts), samples, read("variant_id", n_variants), **along)
 
 
-def _plain(values: Any) -> NDArray[Any]:
+def _plain(values: Labels) -> Labels:
     """Text as Python's strings, so that one long allele does not widen all the others."""
     if values.dtype.kind == "S":
         values = values.astype(str)
@@ -166,7 +167,9 @@ class _Calls(Readable):
         self.remote = self.alleles.remote
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        counting = n_rows * n_columns * (4 + self.ploidy) + 2**21
+        counts = array_bytes(np.float32, counts=(n_rows, n_columns))
+        alleles = array_bytes(np.int8, contiguous=(n_rows, n_columns, self.ploidy))
+        counting = counts + alleles + _STRIP_BYTES
         return self.alleles.read_bytes(n_rows, n_columns * self.ploidy) + counting
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
@@ -230,7 +233,7 @@ def _open_bed(path: Path, name: str) -> Readable:
     return _labelled(_Bed(path, (len(iid), len(ids)), name), samples, ids, **along)
 
 
-def _variants_in(bim: Path) -> tuple[NDArray[Any], dict[str, Any]]:
+def _variants_in(bim: Path) -> tuple[Labels, dict[str, Labels]]:
     """Their ids, and what else is known of each. bed-reader would take only tabs for separators."""
     ids = []
     contigs = []
@@ -262,7 +265,12 @@ class _Bed(Readable):
         self.path = path
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        return 9 * n_rows * n_columns + 8 * sum(self.shape)
+        block = (n_rows, n_columns)
+        return (
+            array_bytes(np.float32, last=block, block=block)
+            + array_bytes(np.uint8, stored=block)
+            + array_bytes(np.int64, samples=self.shape[0], variants=self.shape[1])
+        )
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         if self.key not in workspace.notes:

@@ -1,14 +1,12 @@
 """Arrow arrays as NumPy's, with no Python object for each row."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dridge.columns.fields import LevelIndex, Levels, as_levels
-from dridge.core.arrays import Mask, Vector
+from dridge.core.arrays import Array, Indices, Labels, Mask, Matrix, Vector
 from dridge.sources.common.refusals import other_length
 from dridge.sources.common.tabular import code_table
 
@@ -56,7 +54,7 @@ def _stored(array: pa.Array) -> pa.Array:
     return without_views(array.storage if isinstance(array, pa.ExtensionArray) else array)
 
 
-def numbers(array: pa.Array) -> NDArray[Any]:
+def numbers(array: pa.Array) -> NDArray[np.number]:
     """The values, with NaN for a null. It may be a view."""
     array = _stored(array)
     if array.null_count or not (_is.is_floating(array.type) or _is.is_integer(array.type)):
@@ -64,7 +62,7 @@ def numbers(array: pa.Array) -> NDArray[Any]:
     return array.to_numpy(zero_copy_only=False)
 
 
-def as_matrix(batch: pa.RecordBatch) -> NDArray[Any] | None:
+def as_matrix(batch: pa.RecordBatch) -> Matrix | None:
     """A batch as float64 by columns, if Arrow can convert it in one call, without the GIL."""
     kinds = set(batch.schema.types)
     if pa.float64() not in kinds or not kinds <= _IN_TENSORS:
@@ -77,7 +75,7 @@ def list_lengths(array: pa.Array) -> pa.Array:
     return pc.list_value_length(_stored(array))
 
 
-def lists(array: pa.Array, length: int, whose: str, first_row: int) -> NDArray[Any]:
+def lists(array: pa.Array, length: int, whose: str, first_row: int) -> Array:
     """The lists as rows, with NaN for a null."""
     lengths = list_lengths(array).fill_null(length).to_numpy()
     other = lengths != length
@@ -92,7 +90,7 @@ def lists(array: pa.Array, length: int, whose: str, first_row: int) -> NDArray[A
     return rows
 
 
-def _encoded(array: pa.Array) -> tuple[NDArray[Any], Any]:
+def _encoded(array: pa.Array) -> tuple[Indices, pa.Array]:
     """Each row's place in a dictionary, which is one past its end for a null, and that."""
     array = _stored(array)
     array = array if _is.is_dictionary(array.type) else array.dictionary_encode()
@@ -102,7 +100,7 @@ def _encoded(array: pa.Array) -> tuple[NDArray[Any], Any]:
     return indices.to_numpy(), array.dictionary
 
 
-def _values(dictionary: pa.Array) -> tuple[NDArray[Any], Mask]:
+def _values(dictionary: pa.Array) -> tuple[Labels, Mask]:
     """Its values, and which of them are missing. Integers beside a null are not rounded."""
     absent = dictionary.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
     if not absent.any():
@@ -130,7 +128,7 @@ class Coder:
 
     def __init__(self, index: LevelIndex) -> None:
         self._index = index
-        self._dictionary: Any = None
+        self._dictionary: pa.Array | None = None
         self._codes: Vector | None = None
 
     def __call__(self, array: pa.Array) -> Vector:
@@ -147,13 +145,13 @@ class Coder:
         return self._codes.take(indices)
 
 
-def label_dtype(kind: pa.DataType) -> np.dtype[Any]:
+def label_dtype(kind: pa.DataType) -> np.dtype[np.generic]:
     """That of `labels` where there is no null."""
     kind = kind.value_type if _is.is_dictionary(kind) else stored_type(kind)
     return pa.array([], type_without_views(kind)).to_numpy(zero_copy_only=False).dtype
 
 
-def labels(array: pa.Array) -> NDArray[Any]:
+def labels(array: pa.Array) -> Labels:
     """Classes or groups. Equal text is one object, and a null is None, NaN or NaT."""
     dtype = label_dtype(array.type)
     is_plain = dtype.kind != "O" and not _is.is_dictionary(array.type)
@@ -168,7 +166,7 @@ def labels(array: pa.Array) -> NDArray[Any]:
     return found.take(indices)
 
 
-def first_word(array: Any) -> int | None:
+def first_word(array: pa.Array) -> int | None:
     """Where a column of text first has something that is no number."""
     text = _stored(array).cast(pa.large_binary())
     is_number = pc.match_substring_regex(text, r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pyarrow.parquet as pq
@@ -104,7 +104,7 @@ class FetchedFile(io.RawIOBase):
             self._position += len(pieces[-1])
         return b"".join(pieces)
 
-    def _next_piece(self, stop: int) -> Any:
+    def _next_piece(self, stop: int) -> bytes | memoryview:
         start = self._position
         at = bisect_right(self._in_file_order, start, key=lambda request: request.start)
         request = self._in_file_order[at - 1]

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import BinaryIO
 
 from dask.utils import natural_sort_key
 from fsspec import AbstractFileSystem
@@ -47,7 +47,7 @@ def listed(filesystem: AbstractFileSystem, path: str) -> tuple[str, list[str]]:
     return base, _once_each(paths) if is_local(filesystem) else paths
 
 
-def opened(filesystem: AbstractFileSystem, path: str, fetched: int) -> Any:
+def opened(filesystem: AbstractFileSystem, path: str, fetched: int) -> BinaryIO:
     """A file to be read from its start. A remote one is `fetched` so many bytes at a time."""
     # Not every web server gives parts of a file, so there the size 0 asks for one stream.
     return filesystem.open(path, "rb", block_size=0 if "http" in filesystem.protocol else fetched)
@@ -83,7 +83,9 @@ def _on_disk(base: str, pattern: str) -> Iterator[str]:
 def _walk(path: str, above: frozenset[str]) -> Iterator[str]:
     if not os.path.isdir(path) or (above and _HIDDEN.search(path[path.rindex("/") :])):
         yield path
-    elif (real := os.path.realpath(path)) not in above:
+        return
+    real = os.path.realpath(path)
+    if real not in above:
         for name in os.listdir(path):
             yield from _walk(f"{path}/{name}", above | {real})
 

@@ -33,25 +33,30 @@ class ArrowOrigin(Origin):
     def store(self, pick: ColumnChoice, forms: Mapping[str, Form]) -> Store:
         return self._store
 
-    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> Any:
-        forms: dict[Any, Form] = dict.fromkeys(pick.names, "numbers" if numeric else "values")
-        if is_features(name) or not numeric:
-            forms.update(dict.fromkeys(pick.categorical.intersection(pick.names), "levels"))
-        store = self.store(pick, forms)
+    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> ArrowSource:
+        form: Form = "numbers" if numeric else "values"
+        levels = pick.categorical if is_features(name) or not numeric else ()
+        store = self.store(
+            pick, {each: "levels" if each in levels else form for each in pick.names}
+        )
         kind = HeldArrowSource if isinstance(store, MemoryStore) else ArrowSource
         source = kind(store, pick, name, numeric)
         if store.index_names:
             source.row_ids = UnreadIndex(self, cache(partial(_index_in, store)))
         return source
 
-    def load(self, pick: ColumnChoice) -> Any:
+    def load(self, pick: ColumnChoice) -> "pd.DataFrame":
         return self.reader(pick).read_all().to_pandas()
 
     def reader(self, pick: ColumnChoice) -> pa.RecordBatchReader:
-        forms: dict[Any, Form] = dict.fromkeys(pick.names, "values")
-        forms.update(dict.fromkeys(pick.categorical.intersection(pick.names), "levels"))
-        forms.update(dict.fromkeys(pick.text.intersection(pick.names), "typed"))
+        forms = {name: _form_given_back(name, pick) for name in pick.names}
         return _reader(self.store(pick, forms), pick.names)
+
+
+def _form_given_back(name: str, pick: ColumnChoice) -> Form:
+    if name in pick.text:
+        return "typed"
+    return "levels" if name in pick.categorical else "values"
 
 
 class ParquetOrigin(ArrowOrigin):
@@ -114,7 +119,7 @@ def query_height(width: int) -> int:
     return min(max(2**19 // width, 2048), 2**14)
 
 
-def _is_unfiltered_parquet(data: Any) -> bool:
+def _is_unfiltered_parquet(data: object) -> bool:
     if not isinstance(data, ds.FileSystemDataset):
         return False
     try:

@@ -5,13 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Literal
 
-from dridge.core.arrays import is_instance
+from dridge.core.arrays import Input, is_instance
 from dridge.sources.common.refusals import cannot_be_levels
 from dridge.sources.dask.graph_internals import computed
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
     import pandas as pd
+    import pyarrow as pa
 
 #: What a column is wanted as, where the files hold only its text. "values" are numbers if all
 #: of them are and none is a code such as 007. "typed" keeps even spaces and the word NA.
@@ -34,18 +35,22 @@ class Origin(ABC):
     unlisted: frozenset[Hashable] = frozenset()  #: those that a table has only if they are picked
     categorical: frozenset[Hashable] = frozenset()  #: those that are so without being named
     is_query = False  #: whether another run of it might give the rows in another order
-    hint = ""  #: ends the error for a column that is not there
+
+    @property
+    def hint(self) -> str:
+        """Ends the error for a column that is not there."""
+        return ""
 
     @abstractmethod
-    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> Any:
+    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> Input:
         """A source, or else a frame, for the argument `name`."""
 
     @abstractmethod
-    def load(self, pick: ColumnChoice) -> Any:
+    def load(self, pick: ColumnChoice) -> "pd.DataFrame":
         """The columns as a pandas frame, with the rows in the order that a source has them."""
 
     @abstractmethod
-    def reader(self, pick: ColumnChoice) -> Any:
+    def reader(self, pick: ColumnChoice) -> "pa.RecordBatchReader":
         """The same as an Arrow stream."""
 
 
@@ -56,7 +61,7 @@ class FrameOrigin(Origin):
         self.frame = frame
         self.names = tuple(frame.columns)
 
-    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> Any:
+    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> Input:
         frame = self.frame
         converted = [each for each in pick.names if numeric and each in pick.categorical]
         if is_instance(frame, "pandas", "DataFrame"):
@@ -75,13 +80,13 @@ class FrameOrigin(Origin):
             frame = frame.astype(dict.fromkeys(converted, "category")) if converted else frame
         return frame[pick.names[0]] if pick.ndim == 1 else frame
 
-    def load(self, pick: ColumnChoice) -> Any:
+    def load(self, pick: ColumnChoice) -> "pd.DataFrame":
         frame = self.frame[list(pick.names)]
         if is_instance(frame, "pandas", "DataFrame"):
             return frame
         return computed(frame)
 
-    def reader(self, pick: ColumnChoice) -> Any:
+    def reader(self, pick: ColumnChoice) -> "pa.RecordBatchReader":
         import pyarrow as pa
 
         return pa.Table.from_pandas(self.load(pick), preserve_index=False).to_reader()

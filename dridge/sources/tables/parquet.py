@@ -3,15 +3,16 @@
 import copy
 import dataclasses
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Generator, Iterator, Sequence
+from collections.abc import Container, Generator, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.fs
 import pyarrow.parquet as pq
 from fsspec import AbstractFileSystem
 from fsspec.implementations.arrow import ArrowFSWrapper
@@ -22,7 +23,7 @@ from dridge.core.errors import printable, quoted
 from dridge.sources.common.edges import edges_of
 from dridge.sources.common.files import stamp_of
 from dridge.sources.common.object_storage import CONNECTIONS, read_ahead
-from dridge.sources.tables.fetching import most_held
+from dridge.sources.tables.fetching import FetchedFile, most_held
 from dridge.sources.tables.listing import is_local, location_of
 from dridge.sources.tables.parquet_file import Footer, StoredFile, read_tail
 from dridge.sources.tables.partitions import Keys
@@ -44,6 +45,10 @@ class _Run(NamedTuple):
     file: StoredFile
     groups: list[int]
     names: list[str]  #: the wanted columns that it has
+
+
+#: A run with its file's footer, and with the path or the file that Arrow is to read.
+_Opened = tuple[_Run, Footer, str | FetchedFile]
 
 
 class ParquetStore(Store):
@@ -98,7 +103,7 @@ class ParquetStore(Store):
 
     def _set_keys(self, keys: Keys) -> None:
         self.keys = keys
-        firsts: dict[Any, StoredFile] = {}
+        firsts: dict[Hashable, StoredFile] = {}
         for file in self.files:
             firsts.setdefault((id(file.schema), frozenset(keys.get(file.path, ()))), file)
         self._of_each_kind = list(firsts.values())  #: the first file with each set of columns
@@ -106,7 +111,7 @@ class ParquetStore(Store):
     def type_of(self, name: str) -> pa.DataType:
         if not self.files:
             return self.declared.field(name).type if name in self.declared.names else pa.null()
-        paths: dict[Any, str] = {}  # of the first file that has each type
+        paths: dict[pa.DataType, str] = {}  # of the first file that has each type
         for file in self._of_each_kind:
             at = file.schema.get_field_index(name)
             if at >= 0:
@@ -158,7 +163,7 @@ class ParquetStore(Store):
         height: int,
         workspace: Workspace,
         repetitive: Container[str] = (),
-    ) -> Iterator[Any]:
+    ) -> Iterator[pa.RecordBatch]:
         first = bisect_right(self.edges, rows.start) - 1
         at = self.edges[first]
         runs = self._runs(self._groups[first : bisect_left(self.edges, rows.stop)], names)
@@ -167,7 +172,7 @@ class ParquetStore(Store):
                 with run.file.blamed(), _reader(source, footer, run, repetitive) as reader:
                     for batch in reader.iter_batches(height, run.groups, run.names, False):
                         start = at
-                        at = at + len(batch)
+                        at += len(batch)
                         if at > rows.start:
                             batch = batch[max(rows.start - start, 0) : rows.stop - start]
                             yield self._with_keys(batch, run.file, names)
@@ -183,12 +188,11 @@ class ParquetStore(Store):
             runs.append(_Run(file, [group for _, group in own], stored))
         return runs
 
-    def _opened(self, runs: list[_Run], workspace: Workspace) -> Generator[Any, None, None]:
-        """Each run with its file's footer, and with the path or the file that Arrow is to read."""
+    def _opened(self, runs: list[_Run], workspace: Workspace) -> Generator[_Opened, None, None]:
         notes = workspace.notes
         pool = ThreadPoolExecutor(CONNECTIONS, "dridge-fetch")
 
-        def open_run(run: _Run) -> tuple[_Run, Footer, Any]:
+        def open_run(run: _Run) -> _Opened:
             # A footer can be long, and the next columns or row groups are often of the same file.
             footer = notes.pop(id(self.files), None)
             with run.file.blamed():
@@ -224,7 +228,7 @@ def _described(filesystem: AbstractFileSystem, paths: Sequence[str]) -> Iterator
     """One footer is parsed at a time, and none is kept."""
     read = partial(read_tail, filesystem)
     tails = map(read, paths) if is_local(filesystem) else read_ahead(read, paths, _FILES_AHEAD)
-    schemas: dict[Any, Any] = {}  # so that files which agree share one
+    schemas: dict[pa.Schema, pa.Schema] = {}  # so that files which agree share one
     for path, (size, tail) in zip(paths, tails, strict=True):
         try:
             file = StoredFile.described(filesystem, path, size, tail)
@@ -250,16 +254,15 @@ def _reader(
     )
 
 
-def _as_fsspec(filesystem: Any) -> AbstractFileSystem:
+def _as_fsspec(filesystem: pyarrow.fs.FileSystem) -> AbstractFileSystem:
     if filesystem.type_name == "local":
         return LocalFileSystem()
-    handler = getattr(filesystem, "handler", None)
-    if hasattr(handler, "fs"):
-        return handler.fs  # type: ignore[union-attr]
+    if hasattr(getattr(filesystem, "handler", None), "fs"):
+        return filesystem.handler.fs
     return ArrowFSWrapper(filesystem, skip_instance_cache=True)
 
 
-def _declared_keys(fragment: ds.ParquetFileFragment, declared: pa.Schema) -> dict[str, Any]:
+def _declared_keys(fragment: ds.ParquetFileFragment, declared: pa.Schema) -> dict[str, pa.Scalar]:
     """Those of a dataset that has its own partitioning."""
     keys = {}
     for name, value in ds.get_partition_keys(fragment.partition_expression).items():

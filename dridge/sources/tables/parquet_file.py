@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from typing import Any
 from weakref import WeakValueDictionary
 
 import pyarrow as pa
@@ -29,7 +28,7 @@ class Footer:
     """Parsed, it takes about ten times its bytes, so the threads that read one file share it."""
 
     path: str
-    metadata: Any
+    metadata: pq.FileMetaData
 
 
 _footers: WeakValueDictionary[tuple[str, bytes], Footer] = WeakValueDictionary()
@@ -38,11 +37,11 @@ _parsing = threading.Lock()
 
 @dataclasses.dataclass(frozen=True)
 class StoredFile:
-    filesystem: Any
+    filesystem: AbstractFileSystem
     path: str
     size: int
     tail: int  #: the length of the footer, with the 8 bytes after it
-    schema: Any
+    schema: pa.Schema
     categorical: list[str]  #: the columns that pandas has noted as categories
     n_rows: int
     groups: list[int]  #: those that have rows, and are used

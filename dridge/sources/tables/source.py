@@ -11,6 +11,7 @@ from dridge.columns.fields import NO_LEVELS, Field
 from dridge.columns.schema import Schema, named_column
 from dridge.core.arrays import Array, shifted
 from dridge.core.errors import printable, quoted
+from dridge.core.memory import array_bytes
 from dridge.sources.arrays.memory import InMemory, hash_of_values
 from dridge.sources.common.base import Readable, Region, Source, is_features
 from dridge.sources.common.cursor import Cursor
@@ -41,7 +42,7 @@ class ArrowSource(Readable, Tabular):
         types = [store.type_of(column) for column in pick.names]
         if numeric:
             self.fields = _numeric_fields(store, pick, types, name)
-            dtypes = {np.dtype(np.float64)}
+            dtypes: set[np.dtype[np.generic]] = {np.dtype(np.float64)}
         else:
             nested = [j for j, kind in enumerate(types) if arrow.holds(kind).startswith(_NESTED)]
             _refuse(store, pick.names, nested, name)
@@ -57,11 +58,14 @@ class ArrowSource(Readable, Tabular):
             self.chunk_edges = (store.edges, None)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        panel = 8 * n_rows * n_columns if n_rows == self.shape[0] <= _PANEL_ROWS else 0
+        is_panel = n_rows == self.shape[0] <= _PANEL_ROWS
+        panel = array_bytes(panel=(n_rows, n_columns)) if is_panel else 0
         # A list is decoded whole, however little of it is wanted.
         decoded = max(n_columns, *(field.width for field in self.fields))
         buffers = self.store.buffer_bytes(self.columns[:n_columns])
-        return panel + buffers + min(self.height, self.shape[0]) * (24 * decoded + 8 * n_columns)
+        height = min(self.height, self.shape[0])
+        batch = array_bytes(decoded=(3, height, decoded), block=(height, n_columns))
+        return panel + buffers + batch
 
     def cursor(self, region: Region, axis: int, length: int, workspace: Workspace) -> Cursor:
         if axis:

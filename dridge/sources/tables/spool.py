@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
+from dridge.backends import Workspace
 from dridge.core.errors import printable
 from dridge.sources.common.temporary import temporary_file
 from dridge.sources.tables.columns import type_without_views, without_views
@@ -39,9 +39,16 @@ class Spool(ParquetStore):
         with open(self.path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    def batches(self, *arguments: Any, **named: Any) -> Iterator[Any]:
+    def batches(
+        self,
+        names: Sequence[str],
+        rows: slice,
+        height: int,
+        workspace: Workspace,
+        repetitive: Container[str] = (),
+    ) -> Iterator[pa.RecordBatch]:
         check_visible(self.path)
-        return super().batches(*arguments, **named)
+        return super().batches(names, rows, height, workspace, repetitive)
 
 
 def write_stream(reader: pa.RecordBatchReader, path: str) -> None:
@@ -77,12 +84,12 @@ def write_stream(reader: pa.RecordBatchReader, path: str) -> None:
             writer.write_table(rows, height)
 
 
-def _gathered(reader: Any) -> Iterator[Any]:
+def _gathered(reader: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     waiting = []
     size = 0
     for batch in reader:
         waiting.append(batch)
-        size = size + batch.nbytes
+        size += batch.nbytes
         if size >= _GROUP_BYTES:
             yield pa.Table.from_batches(waiting)
             waiting = []

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 import pyarrow as pa
 
@@ -33,10 +32,10 @@ class Store(ABC):
         height: int,
         workspace: Workspace,
         repetitive: Container[str] = (),
-    ) -> Iterator[Any]:
+    ) -> Iterator[pa.RecordBatch]:
         """Record batches of up to `height` rows. `repetitive` columns may come as dictionaries."""
 
-    def scanned(self, name: str, height: int) -> Iterator[tuple[int, Any]]:
+    def scanned(self, name: str, height: int) -> Iterator[tuple[int, pa.Array]]:
         """A column in batches, each with the number of its first row."""
         row = 0
         workspace = Workspace()
@@ -80,7 +79,7 @@ class MemoryStore(Store):
         height: int,
         workspace: Workspace,
         repetitive: Container[str] = (),
-    ) -> Iterator[Any]:
+    ) -> Iterator[pa.RecordBatch]:
         table = self.table.select(names)[rows]
         for span in spans(len(table), height):
             yield from table[span].combine_chunks().to_batches()

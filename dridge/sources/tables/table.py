@@ -48,11 +48,13 @@ class Table:
 
     __iter__ = None  # or Python would take it for a sequence, and ask for a column 0
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(
+        self, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> NDArray[np.generic]:
         values = np.array(self._origin.load(self._pick), dtype)
         return values[:, 0] if self._pick.ndim == 1 else values
 
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._origin.reader(self._pick).__arrow_c_stream__(requested_schema)
 
     def __repr__(self) -> str:
@@ -69,7 +71,7 @@ class Table:
             raise NoColumnError(no_column(self, absent))
         return listed
 
-    def _opened(self, name: str, numeric: bool) -> Any:
+    def _opened(self, name: str, numeric: bool) -> Input:
         """A source, or else a frame, for the argument `name`."""
         return self._origin.open(self._pick, name, numeric)
 
@@ -84,7 +86,7 @@ def pickable(table: Table) -> set[Hashable]:
     return {*table._pick.names, *table._origin.unlisted}
 
 
-def no_column(table: Table, absent: Sequence[Any], asker: str = "") -> str:
+def no_column(table: Table, absent: Sequence[Hashable], asker: str = "") -> str:
     texts = [str(name) for name in table.columns]
     by_lower = {text.lower(): text for text in texts}
     near = [by_lower[each] for each in difflib.get_close_matches(str(absent[0]).lower(), by_lower)]
@@ -93,12 +95,12 @@ def no_column(table: Table, absent: Sequence[Any], asker: str = "") -> str:
     return f"The table has no column {quoted(absent)}{asked}. {has}" + table._origin.hint
 
 
-def as_typed(table: Table, names: Sequence[Any]) -> Table:
+def as_typed(table: Table, names: Sequence[Hashable]) -> Table:
     """A table that gives these columns of a CSV file back as they are typed."""
     return table._with(text=table._pick.text.union(names))
 
 
-def as_pandas(table: Table, names: Sequence[Any]) -> "pd.DataFrame":
+def as_pandas(table: Table, names: Sequence[Hashable]) -> "pd.DataFrame":
     """These columns of the rows of a table, whichever it has picked."""
     return table._origin.load(dataclasses.replace(table._pick, names=tuple(names)))
 
@@ -113,7 +115,9 @@ def _is_one(names: object) -> bool:
 
 
 @redacting_errors
-def table(source: Any, *, categorical: Any = (), **reader_options: Any) -> Table:
+def table(
+    source: Any, *, categorical: Hashable | Iterable[Hashable] = (), **reader_options: object
+) -> Table:
     """A lazy table, whose columns can be X, y, weights or groups.
 
     It has `columns`. `t[name]` picks one as a vector, and `t[names]` and `t.drop(names)` pick
@@ -146,7 +150,9 @@ def table(source: Any, *, categorical: Any = (), **reader_options: Any) -> Table
         )
     elif _is_frame(source):
         whole = Table(FrameOrigin(source), ColumnChoice(tuple(source.columns)))
-    elif not isinstance(whole := as_table(source), Table):
+    else:
+        whole = as_table(source)
+    if not isinstance(whole, Table):
         raise ValueError(
             f"A table cannot be made from an object of type {type_name(source)}. Pass the path of "
             "Parquet or CSV files, a dataframe, a DuckDB relation, or an Arrow table or stream."
@@ -188,7 +194,7 @@ def as_table(data: object) -> Any:
     return _whole(open_object(data), is_bare=True)
 
 
-def with_categories_of(fitted: Schema, X: Input) -> Any:
+def with_categories_of(fitted: Schema, X: Input) -> Input:
     """X with the columns that are categorical in `fitted` marked so, whatever their dtypes."""
     X = table(X) if _is_frame(X) else as_table(X)
     if not isinstance(X, Table) or len(X.columns) != fitted.n_inputs:

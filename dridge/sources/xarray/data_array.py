@@ -1,10 +1,11 @@
 """xarray `DataArray`s: samples along one dimension, and the others flattened."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from dridge.core.arrays import Input
 from dridge.sources.arrays.cubes import open_flattened
 from dridge.sources.arrays.watched import watched_variable
 from dridge.sources.common.base import Source, matrix_shape
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def open_data_array(
-    array: "xr.DataArray", name: str, open_plain: Callable[[Any], Source], axis: int = 0
+    array: "xr.DataArray", name: str, open_plain: Callable[[Input], Source], axis: int = 0
 ) -> Source:
     """`open_plain` opens the unlabelled matrix, where there is one that takes no copy."""
     if array.name == "call_genotype" and "ploidy" in array.dims:
@@ -39,7 +40,7 @@ def open_data_array(
 
 
 def _open_values(
-    variable: "xr.Variable", name: str, open_plain: Callable[[Any], Source], axis: int
+    variable: "xr.Variable", name: str, open_plain: Callable[[Input], Source], axis: int
 ) -> Source:
     if is_read_on_demand(variable):
         chunks = variable.encoding.get("preferred_chunks", {})

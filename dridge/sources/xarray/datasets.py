@@ -1,25 +1,25 @@
 """A linear model as an xarray `Dataset`, over the dimensions that its inputs had."""
 
 import dataclasses
-from collections.abc import Container
-from typing import Any
+from collections.abc import Container, Mapping
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from dridge.columns.schema import Coordinate, Schema
-from dridge.core.arrays import Matrix
+from dridge.core.arrays import Labels, Matrix
 from dridge.sources.xarray.labels import with_coordinates
 
 
 def model_dataset(
     coef: Matrix,
-    per_target: dict[str, Any],
+    per_target: Mapping[str, ArrayLike | None],
     features: Schema,
     targets: Schema,
-    classes: Any,
-    bands: Any,
+    classes: Labels | None,
+    bands: Labels | None,
 ) -> xr.Dataset:
     """Each of `per_target` has one value, or one for each target, or is None to be left out.
 

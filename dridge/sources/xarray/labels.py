@@ -3,14 +3,13 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 
 from dridge.columns.schema import Coordinate, Schema, first_difference, same_dimension
+from dridge.core.arrays import Array, Labels
 from dridge.core.errors import printable
 from dridge.sources.common.base import Source
 from dridge.sources.common.sliced import moved_first
@@ -23,8 +22,8 @@ def labelled_schema(
     variable: xr.Variable,
     axis: int,
     title: Hashable,
-    coords: Mapping[Any, Any],
-    stacked: Mapping[Any, Any],
+    coords: Mapping[Hashable, xr.Variable],
+    stacked: Mapping[Hashable, Sequence[Hashable]],
 ) -> Schema:
     """The columns of an xarray `Variable` whose rows are along this `axis`.
 
@@ -50,7 +49,7 @@ def labelled_schema(
     )
 
 
-def _plain(values: NDArray[Any]) -> NDArray[Any]:
+def _plain(values: Labels) -> Labels:
     """A copy that can be saved: Python objects become numbers if they all are, and else text."""
     if values.dtype.kind not in "OT":
         return values.copy()
@@ -66,7 +65,7 @@ class RowLabels:
 
     dim: Hashable
     #: Variables by name; an `xr.Coordinates` if results are to be labelled like this input.
-    coords: Mapping[Hashable, Any]
+    coords: xr.Coordinates | Mapping[Hashable, xr.Variable]
     #: The group that they are stored in. Inputs from one group share them.
     home: str | None = None
 
@@ -108,7 +107,7 @@ class RowLabels:
                         f"take the coordinate off {other_name} with drop_vars."
                     )
 
-    def wrap(self, result: Any, columns: Schema) -> Any:
+    def wrap(self, result: Array, columns: Schema) -> xr.DataArray | Array:
         if not isinstance(self.coords, xr.Coordinates):
             return result
         dims = columns.dims

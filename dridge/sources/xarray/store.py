@@ -1,7 +1,6 @@
 """Arrays in a zarr store that xarray wrote, whose attributes say what the stored numbers mean."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -65,5 +64,5 @@ def _coordinate(stored: xr.Variable, key: str, of: xr.Variable, name: str) -> xr
         ) from None
 
 
-def _decoded_block(attributes: dict[str, Any], block: Array) -> Array:
+def _decoded_block(attributes: dict[str, object], block: Array) -> Array:
     return _decoded(xr.Variable(("row", "column"), block, attributes)).values

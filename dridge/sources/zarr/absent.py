@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from numpy.typing import ArrayLike
 
 from dridge.core.errors import printable
 from dridge.sources.common.absent import AbsentChunks, Place
@@ -47,18 +48,17 @@ class AbsentZarrChunks(AbsentChunks):
 
     def described(self, place: Place) -> str:
         key = self.array.store_path / self.key_of(place)
-        if self.grid.sharding is None:
-            return f'the chunk "{printable(key)}"'
-        return f'a chunk of the shard "{printable(key)}"'
+        what = "a chunk of the shard" if self.grid.is_sharded else "the chunk"
+        return f'{what} "{printable(key)}"'
 
 
-def fill_of(array: zarr.Array) -> Any:
+def fill_of(array: zarr.Array) -> ArrayLike:
     if array.fill_value is not None:
         return array.fill_value
     return "" if array.dtype.kind in "OT" else np.zeros((), array.dtype)[()]
 
 
-def _another_value(fill: Any, dtype: np.dtype[Any]) -> Any:
+def _another_value(fill: object, dtype: np.dtype[np.generic]) -> ArrayLike:
     return np.array(int(fill != np.array(1).astype(dtype))).astype(dtype)[()]
 
 

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import zarr
+from numpy.typing import NDArray
 from zarr.abc.store import RangeByteRequest
 from zarr.storage import StorePath
 
@@ -30,7 +31,7 @@ class CheckedArray:
         self.absent = AbsentZarrChunks(array, name, axis, decoded=decoded)
         self.grid = self.absent.grid
 
-    def read(self, box: Box) -> np.ndarray:
+    def read(self, box: Box) -> NDArray[np.generic]:
         try:
             block = np.asarray(self.array[box])
         except MemoryError:
@@ -45,7 +46,7 @@ class CheckedArray:
         filled = self.absent.filled(box, block)
         if filled:
             self._check_present()
-            if self.grid.sharding is not None:
+            if self.grid.is_sharded:
                 self._refuse_empty_shards(filled)
         self.absent.check_filled(filled)
         return block

@@ -19,11 +19,12 @@ import numcodecs.blosc
 import numcodecs.zstd
 import numpy as np
 import zarr
-from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
 from zarr.storage import LocalStore, StorePath
 
 from dridge.backends import Workspace
 from dridge.core.arrays import Array
+from dridge.sources.common.absent import Place
 from dridge.sources.common.edges import overlaps
 from dridge.sources.zarr.opening import has_gone, reads_missing_chunks
 from dridge.sources.zarr.store_internals import gather
@@ -33,6 +34,7 @@ _ABSENT = 2**64 - 1
 
 #: A key in the store, and the offset and length of a range of it. Offset -1 means its end.
 _Request = tuple[str, tuple[int, int] | None]
+_Check = Callable[[list[Place]], None]
 
 
 class _UnexpectedError(Exception):
@@ -46,10 +48,10 @@ class DirectReader:
     chunk_shape: tuple[int, int]
     chunks_per_shard: tuple[int, int] | None
     #: Is told the places of the chunks that were never written, and may refuse them.
-    check_absent: Callable[[list[tuple[int, ...]]], None] | None
+    check_absent: _Check
 
     @classmethod
-    def for_array(cls, array: zarr.Array, check_absent: Any = None) -> "DirectReader | None":
+    def for_array(cls, array: zarr.Array, check_absent: _Check) -> "DirectReader | None":
         """A reader for `array`, if its layout is one that this path knows."""
         metadata: dict[str, Any] = array.metadata.to_dict()
         if array.dtype.kind not in "biuf" or not array.dtype.isnative or not np.little_endian:
@@ -81,13 +83,7 @@ class DirectReader:
         return cls(array, compressor, chunk_shape, per_shard, check_absent)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace, key: Hashable) -> Array:
-        """The block, in the workspace's buffer `key`; None if zarr must read it."""
-        try:
-            return self._read(rows, columns, workspace, key)
-        except _UnexpectedError:
-            return None
-
-    def _read(self, rows: slice, columns: slice, workspace: Workspace, key: Hashable) -> Array:
+        """The block, in the workspace's buffer `key`. After any error, zarr must read it."""
         height, width = self.chunk_shape
         down = list(overlaps(range(0, rows.stop + height, height), rows))
         across = list(overlaps(range(0, columns.stop + width, width), columns))
@@ -118,21 +114,21 @@ class DirectReader:
 
     def _fetch(
         self, cells: list[tuple[int, int]], workspace: Workspace, key: Hashable
-    ) -> Iterator[Any]:
+    ) -> Iterator[memoryview | None]:
         """The stored bytes of each chunk, or None for one that was never written."""
         absent = []
         for cell, stored in zip(cells, self._lookup(cells, workspace, key), strict=True):
             if stored is None:
                 absent.append((*cell, 0)[: self.array.ndim])
             yield stored
-        if absent and (not reads_missing_chunks(self.array) or has_gone(self.array)):
-            raise _UnexpectedError
-        if absent and self.check_absent is not None:
+        if absent:
+            if not reads_missing_chunks(self.array) or has_gone(self.array):
+                raise _UnexpectedError
             self.check_absent(absent)
 
     def _lookup(
         self, cells: list[tuple[int, int]], workspace: Workspace, key: Hashable
-    ) -> Iterator[Any]:
+    ) -> Iterator[memoryview | None]:
         if self.chunks_per_shard is None:
             return self._get([(self._key(cell), None) for cell in cells], workspace, key)
         requests: list[_Request | None] = []
@@ -165,7 +161,9 @@ class DirectReader:
             workspace.notes[key, "index"] = shard, index
         return index
 
-    def _get(self, requests: list[_Request], workspace: Workspace, key: Hashable) -> Iterator[Any]:
+    def _get(
+        self, requests: list[_Request], workspace: Workspace, key: Hashable
+    ) -> Iterator[memoryview | None]:
         store = self.array.store
         if type(store) is LocalStore:
             root = str(store.root)
@@ -207,9 +205,9 @@ def _read_file(
         return None
 
 
-async def _read_object(store: Any, request: _Request) -> Any:
+async def _read_object(store: Store, request: _Request) -> memoryview | None:
     name, span = request
-    wanted: Any = None
+    wanted: ByteRequest | None = None
     if span is not None:
         offset, length = span
         wanted = SuffixByteRequest(length) if offset == -1 else RangeByteRequest(offset, sum(span))

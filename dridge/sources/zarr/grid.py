@@ -14,7 +14,7 @@ from dridge.sources.common.edges import Edges, edges_of
 class StoreGrid:
     stored: tuple[Edges, ...]  #: of what has a key in the store: shards, or else chunks
     chunks: tuple[Edges, ...]  #: of what is decoded at a time
-    sharding: dict[str, Any] | None  #: the configuration of the sharding codec
+    is_sharded: bool
 
     @classmethod
     def of(cls, array: zarr.Array) -> "StoreGrid":
@@ -28,9 +28,9 @@ class StoreGrid:
             lengths = grid["chunk_shapes" if "chunk_shapes" in grid else "chunk_shape"]
         stored = tuple(map(_edges, lengths, array.shape))
         if [codec["name"] for codec in codecs] != ["sharding_indexed"]:
-            return cls(stored, stored, None)
-        sharding = codecs[0]["configuration"]
-        return cls(stored, tuple(map(_edges, sharding["chunk_shape"], array.shape)), sharding)
+            return cls(stored, stored, is_sharded=False)
+        lengths = codecs[0]["configuration"]["chunk_shape"]
+        return cls(stored, tuple(map(_edges, lengths, array.shape)), is_sharded=True)
 
     @property
     def chunk_shape(self) -> tuple[int, ...]:

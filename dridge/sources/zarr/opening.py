@@ -11,8 +11,10 @@ from typing import Any
 
 import numcodecs.errors
 import zarr
+from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
+from dridge.core.arrays import Input
 from dridge.core.errors import naming_denial, printable, quoted
 from dridge.core.redaction import redacting_errors
 from dridge.sources.common.packing import PACKING
@@ -52,7 +54,7 @@ def codec_error(name: str, error: Exception) -> ValueError:
 
 
 @redacting_errors
-def open_zarr(location: Any, name: str) -> zarr.Array:
+def open_zarr(location: Input, name: str) -> zarr.Array:
     """Open an array read-only, from a path, a URL, a store or an opened array or group."""
     node = open_zarr_node(location, name, "zarr array")
     if isinstance(node, zarr.Group):
@@ -67,13 +69,13 @@ def open_zarr(location: Any, name: str) -> zarr.Array:
     return node.with_config(location.config) if isinstance(location, zarr.Array) else node
 
 
-def _shown(location: Any) -> str:
+def _shown(location: Input) -> str:
     location = location.store_path if isinstance(location, zarr.Array | zarr.Group) else location
     return printable(os.fspath(location) if isinstance(location, os.PathLike) else location)
 
 
 @redacting_errors
-def open_zarr_node(location: Any, name: str, expected: str) -> zarr.Array | zarr.Group:
+def open_zarr_node(location: Input, name: str, expected: str) -> zarr.Array | zarr.Group:
     """Open an array or a group read-only. An error says what was `expected`."""
     if isinstance(location, zarr.Array | zarr.Group):
         # Reopened, since the object's metadata dates from before any later append.
@@ -128,7 +130,7 @@ def _open_zip(file: Path) -> ZipStore:
     return sync(ZipStore.open(file, mode="r"))
 
 
-def is_remote(store: Any) -> bool:
+def is_remote(store: Store) -> bool:
     return not isinstance(store, LocalStore | MemoryStore | ZipStore)
 
 

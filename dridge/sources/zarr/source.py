@@ -10,7 +10,8 @@ from zarr.storage import MemoryStore
 
 from dridge.backends import Workspace
 from dridge.core.arrays import Array
-from dridge.sources.common.base import Readable, matrix_shape
+from dridge.core.memory import array_bytes
+from dridge.sources.common.base import Readable, Region, matrix_shape
 from dridge.sources.common.object_storage import read_ahead
 from dridge.sources.zarr.checked import CheckedArray
 from dridge.sources.zarr.direct import DirectReader
@@ -48,8 +49,8 @@ class ZarrSource(Readable):
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         height, width = self.chunk_shape
-        block = n_rows * n_columns * self.dtype.itemsize
-        chunk = height * width * self.dtype.itemsize
+        block = array_bytes(self.dtype, block=(n_rows, n_columns))
+        chunk = array_bytes(self.dtype, chunk=self.chunk_shape)
         touched = chunk * math.ceil(n_rows / height) * math.ceil(n_columns / width)
         if self.direct is None:  # zarr holds several chunks, each both encoded and decoded
             one = 2 * block + 3 * touched
@@ -61,23 +62,21 @@ class ZarrSource(Readable):
     def _blocks_ahead(self, block_bytes: int) -> int:
         return min(max(_AHEAD_BYTES // max(block_bytes, 1), 2), _MOST_AHEAD)
 
-    def blocks(self, regions: list[tuple[slice, slice]], workspace: Workspace) -> Iterator[Array]:
+    def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
         if not self.remote or not regions:
             return super().blocks(regions, workspace)
         cells = max((r.stop - r.start) * (c.stop - c.start) for r, c in regions)
-        ahead = self._blocks_ahead(cells * self.dtype.itemsize)
+        ahead = self._blocks_ahead(array_bytes(self.dtype, block=cells))
         return read_ahead(lambda region: self.read(*region, Workspace()), regions, ahead)
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
         if self.direct is not None:
             try:
-                block = self.direct.read(rows, columns, workspace, self.key)
+                return self.direct.read(rows, columns, workspace, self.key)
             except MemoryError:
                 raise
-            except Exception:  # zarr will fail too, and there the chunk is named
-                block = None
-            if block is not None:
-                return block
+            except Exception:  # zarr reads it, or fails too, and there the chunk is named
+                pass
         across = slice(columns.start // self.depth, columns.stop // self.depth)
         block = self.checked.read((rows, across, slice(0, self.depth))[: self.array.ndim])
         return block.reshape(len(block), columns.stop - columns.start)

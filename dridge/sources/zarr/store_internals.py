@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import TypeVar
 
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore
@@ -11,27 +11,28 @@ from dridge.sources.common.object_storage import CONNECTIONS
 
 __all__ = ["describe_objects", "gather", "sync"]
 
+T = TypeVar("T")
+R = TypeVar("R")
 
-def gather(request: Callable[[Any], Awaitable[Any]], items: Iterable[Any]) -> list[Any]:
+
+def gather(request: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:
     """The answer to `request` for each of `items`, awaited a few at a time on zarr's event loop."""
 
-    async def everything() -> list[Any]:
+    async def everything() -> list[R]:
         in_flight = asyncio.Semaphore(CONNECTIONS)
 
-        async def one(item: Any) -> Any:
+        async def one(item: T) -> R:
             async with in_flight:
                 return await request(item)
 
         # All must have ended before an error is raised, or a write could follow the clean-up.
-        answers = await asyncio.gather(*map(one, items), return_exceptions=True)
-        for answer in answers:
-            if isinstance(answer, BaseException):
-                raise answer
-        return answers
+        tasks = [asyncio.ensure_future(one(item)) for item in items]
+        await asyncio.gather(*tasks, return_exceptions=True)
+        return [task.result() for task in tasks]
 
     return sync(everything())
 
 
-def describe_objects(store: FsspecStore, path: str) -> dict[str, dict[str, Any]]:
+def describe_objects(store: FsspecStore, path: str) -> dict[str, dict[str, object]]:
     """What the file system's listing says of each object under `path`, by name."""
     return sync(store.fs._find(f"{store.path}/{path}".rstrip("/"), detail=True))

@@ -22,8 +22,10 @@ def blocks(layout: FileLayout, length: int, skipfooter: int) -> Generator[bytes,
     dialect = layout.dialect
     with closing(layout.file.chunks(length)) as chunks:
         text: Any = bytearray()
-        while len(text) < len(layout.preamble) and (chunk := next(chunks, None)) is not None:
+        for chunk in chunks:
             text += chunk
+            if len(text) >= len(layout.preamble):
+                break
         if not text.startswith(layout.preamble):
             raise layout.file.unreadable("It has changed since the table was made. Make it again.")
         del text[: len(layout.preamble)]

@@ -54,7 +54,9 @@ def _is_texts(value: object) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
 
 
-def _is_encoding(value: Any) -> bool:
+def _is_encoding(value: object) -> bool:
+    if not isinstance(value, str):
+        return False
     try:
         return isinstance(codecs.getincrementaldecoder(value)().decode(b""), str)
     except (LookupError, TypeError):

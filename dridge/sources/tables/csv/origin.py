@@ -1,6 +1,6 @@
 """CSV files as the origin of a table."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -43,10 +43,10 @@ class CsvOrigin(ArrowOrigin):
         self.names = tuple(dict.fromkeys([*names, *partitions.names]))
         self.unlisted = frozenset(name for layout in self.layouts for name in layout.unnamed)
         self._batches: FileBatches | None = None
-        self._as_text: set[Any] = set()
+        self._as_text: set[Hashable] = set()
 
     @property
-    def hint(self) -> Message:  # type: ignore[override]
+    def hint(self) -> Message:
         layout = self.layouts[0]
         line = len(layout.preamble.splitlines())
         if not line:
@@ -75,7 +75,7 @@ class CsvOrigin(ArrowOrigin):
             self._batches = again
         return CsvStore(self._batches, forms, self.partitions.keys(forms))
 
-    def _read(self, as_text: Collection[str]) -> FileBatches:
+    def _read(self, as_text: Collection[Hashable]) -> FileBatches:
         batches = FileBatches(self.layouts, self.options, as_text)
         if self.options.check_totals and batches.parts:
             refuse_totals(batches)

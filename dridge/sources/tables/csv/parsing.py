@@ -4,8 +4,8 @@ Arrow converts the columns that are known to be plain numbers. The others stay t
 traits are noted, since only the whole column can tell how they are to be read.
 """
 
-from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,14 +24,14 @@ from dridge.sources.tables.csv.traits import Findings, Trait, among, first_rows
 
 
 class Parsed(NamedTuple):
-    rows: Any  #: a record batch, or None if no line has a value
+    rows: pa.RecordBatch | None  #: None if no line has a value
     lines: Indices  #: that of each row, counted from 0 in the block
     n_lines: int
     texts: list[str]  #: the columns that are still text
     traits: list[tuple[str, Trait, int]]  #: a column, a new trait of it, and its first such row
 
 
-def parse(text: bytes, layout: FileLayout, known: Findings, as_text: Container[str]) -> Parsed:
+def parse(text: bytes, layout: FileLayout, known: Findings, as_text: Container[Hashable]) -> Parsed:
     if not is_whole(text):
         cause = f"has a quote that is not closed, or a row of over {size(LONGEST_ROW)}. "
         raise LineError(0, cause + NO_QUOTES)
@@ -50,7 +50,8 @@ def parse(text: bytes, layout: FileLayout, known: Findings, as_text: Container[s
     for name, is_bare in block.bare_words(encoded).items():
         words = options.missing.if_bare(layout.quoting == "text")
         is_missing = is_bare & _has_word(encoded[name], words)
-        if options.keep_default_na and (is_open := is_bare & ~is_missing).any():
+        is_open = is_bare & ~is_missing
+        if options.keep_default_na and is_open.any():
             traits.append((name, Trait.MISSING_OR_TEXT, int(np.argmax(is_open))))
         encoded[name] = encoded[name].take(pa.array(np.arange(len(is_bare)), mask=is_missing))
     return Parsed(pa.record_batch(columns | encoded), block.lines, block.n_lines, texts, traits)
@@ -66,10 +67,10 @@ class _BlockReader:
         self.known = known
         self.has_quotes = bool(layout.dialect.quote) and layout.dialect.quote.encode() in text
         self._skipped: list[int] = []  #: lines of spaces, or of too few or too many separators
-        self._uneven: Any = None
+        self._uneven: pa.csv.InvalidRow | None = None
         self._is_filled: Mask | None = None  #: of the other lines, if any of them is blank
 
-    def columns(self, as_text: Container[str]) -> tuple[dict[str, Any], list[str]]:
+    def columns(self, as_text: Container[Hashable]) -> tuple[dict[str, pa.Array], list[str]]:
         """Its arrays by name, and which of them are text."""
         names = self.layout.names
         nulls = self.known.options.missing.among_numbers
@@ -100,7 +101,7 @@ class _BlockReader:
         text = pa.scalar(bytes(self.text), pa.binary())
         return pc.match_substring_regex(text, f"(^|{edge})({CODE}){edge}").as_py()
 
-    def bare_words(self, encoded: dict[str, Any]) -> dict[str, Mask]:
+    def bare_words(self, encoded: dict[str, pa.Array]) -> dict[str, Mask]:
         """For each of these columns that has doubtful words, which of them are not in quotes."""
         names = [name for name in encoded if _among_texts(encoded[name], DOUBTFUL).any()]
         found = {name: _has_word(encoded[name], DOUBTFUL) for name in names}
@@ -146,7 +147,7 @@ class _BlockReader:
                 raise LineError(0, f"or a later one is faulty: {printable(error)}") from None
             raise LineError(self._uneven.number - 1, _uneven(self._uneven)) from None
 
-    def _on_uneven_row(self, row: Any) -> str:
+    def _on_uneven_row(self, row: pa.csv.InvalidRow) -> str:
         if row.text.replace(self.layout.dialect.delimiter, "").strip():
             self._uneven = row
             return "error"
@@ -154,7 +155,7 @@ class _BlockReader:
         return "skip"
 
 
-def _uneven(row: Any) -> Message:
+def _uneven(row: pa.csv.InvalidRow) -> Message:
     cause = f"has {counted(row.actual_columns, 'cell')}, not {row.expected_columns:,}: "
     cause += f"{quoted([row.text[:60]])}. Mend it, or "
     if row.actual_columns > row.expected_columns and '\\"' in row.text:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from dridge.core.arrays import Indices
@@ -15,11 +15,12 @@ from dridge.sources.tables.csv.spellings import is_number
 
 def refuse_backslashes(text: bytes, dialect: Dialect) -> None:
     """Where quotes are doubled, one that follows a backslash can only end its cell."""
+    if b"\\" not in text:
+        return
     quote = re.escape(dialect.quote)
     delimiter = re.escape(dialect.delimiter)
-    if b"\\" in text and (
-        found := re.search(rf"\\{quote}[^{quote}{delimiter}\r\n]".encode(), text)
-    ):
+    found = re.search(rf"\\{quote}[^{quote}{delimiter}\r\n]".encode(), text)
+    if found:
         raise LineError(
             len(text[: found.end()].splitlines()) - 1,
             advice("has a backslash before a quote. Pass {escapechar} if that", escapechar="\\")
@@ -28,7 +29,7 @@ def refuse_backslashes(text: bytes, dialect: Dialect) -> None:
 
 
 def refuse_swallowed_rows(
-    columns: Sequence[Any], lines: Indices, dialect: Dialect, width: int
+    columns: Sequence[pa.DictionaryArray], lines: Indices, dialect: Dialect, width: int
 ) -> None:
     """Two stray quotes make one cell of the rows between them, with all of their separators."""
     for column in columns:

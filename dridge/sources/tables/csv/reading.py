@@ -1,10 +1,10 @@
 """One reading of a table's files, on threads, into a temporary file of Arrow batches."""
 
 from collections import deque
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Collection, Generator, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import dask.config
 import numpy as np
@@ -55,7 +55,7 @@ class FileBatches:
     """
 
     def __init__(
-        self, layouts: Sequence[FileLayout], options: CsvOptions, as_text: Collection[str]
+        self, layouts: Sequence[FileLayout], options: CsvOptions, as_text: Collection[Hashable]
     ):
         self.options = options
         self.parts: list[FileRead] = []
@@ -67,7 +67,7 @@ class FileBatches:
             _Spooling(self, layouts, as_text, target).run()
         self.path = path
 
-    def read(self, index: int) -> Any:
+    def read(self, index: int) -> pa.RecordBatch:
         """It is mapped, so only the columns that are used are fetched."""
         check_visible(self.path)
         start, stop = self.offsets[index : index + 2]
@@ -90,7 +90,7 @@ class _Spooling:
         self,
         batches: FileBatches,
         layouts: Sequence[FileLayout],
-        as_text: Collection[str],
+        as_text: Collection[Hashable],
         target: BinaryIO,
     ) -> None:
         self.batches = batches
@@ -131,7 +131,7 @@ class _Spooling:
             with closing(self._parsed(layout)) as results:
                 for parsed in results:
                     if parsed.rows is not None:
-                        self._keep(parsed, layout, line)
+                        self._keep(parsed.rows, parsed, layout, line)
                         first_line = first_line or line + int(parsed.lines[0])
                         last_lines = (line + parsed.lines[-3:]).tolist()
                     line += parsed.n_lines
@@ -162,9 +162,8 @@ class _Spooling:
         while waiting:
             yield waiting.popleft().result()
 
-    def _keep(self, parsed: Parsed, layout: FileLayout, line: int) -> None:
+    def _keep(self, rows: pa.RecordBatch, parsed: Parsed, layout: FileLayout, line: int) -> None:
         found = self.batches
-        rows = parsed.rows
         sep = layout.dialect.sep
         known = found.findings[sep]
         cells: dict[str, dict[Trait, FirstCell]] = {}

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Container, Iterator, Mapping, Sequence
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 from dridge.backends import Workspace
 from dridge.core.arrays import spans
 from dridge.core.errors import advice, quoted
+from dridge.core.memory import array_bytes
 from dridge.sources.common.edges import overlaps
 from dridge.sources.tables.csv import spellings
 from dridge.sources.tables.csv.reading import FileBatches, FileRead
@@ -85,7 +85,7 @@ class CsvStore(Store):
 
     def buffer_bytes(self, names: Sequence[str]) -> int:
         """A batch. Its true size follows the budget, so a refusal's advice cannot go by that."""
-        return min(16 * self.edges[-1] * len(names), _BATCH_BYTES)
+        return min(array_bytes(stored_and_converted=(2, self.edges[-1], len(names))), _BATCH_BYTES)
 
     def batches(
         self,
@@ -94,7 +94,7 @@ class CsvStore(Store):
         height: int,
         workspace: Workspace,
         repetitive: Container[str] = (),
-    ) -> Iterator[Any]:
+    ) -> Iterator[pa.RecordBatch]:
         schema = pa.schema([(name, self._types[name]) for name in names])
         for index, own, _ in overlaps(self.edges, rows):
             part = self.rows.parts[bisect_right(self._starts, index) - 1]

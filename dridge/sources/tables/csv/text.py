@@ -6,9 +6,9 @@ import re
 from collections.abc import Generator
 from contextlib import closing
 from importlib.util import find_spec
-from typing import Any
 
 import pyarrow as pa
+from fsspec import AbstractFileSystem
 
 from dridge.core.errors import Message, advice, naming_denial, printable
 from dridge.sources.tables.formats import compression_of, refuse_other_format
@@ -27,7 +27,7 @@ _NOT_CP1252 = re.compile(rb"[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]")
 
 @dataclasses.dataclass(frozen=True)
 class TextFile:
-    filesystem: Any
+    filesystem: AbstractFileSystem
     path: str
     encoding: str | None
 
@@ -53,7 +53,8 @@ class TextFile:
                     encoding = _encoding_of(chunk)
                     decoder = codecs.getincrementaldecoder(encoding)()
                 is_doubtful = encoding == "cp1252" and self.encoding is None
-                if is_doubtful and (odd := _NOT_CP1252.search(chunk)):
+                odd = _NOT_CP1252.search(chunk) if is_doubtful else None
+                if odd:
                     raise self._undecodable(position + odd.start(), "UTF-8 or cp1252")
                 try:
                     text = decoder.decode(chunk).encode() if decoder else chunk

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dridge.backends import Workspace
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.core.errors import advice, quoted
 from dridge.sources.tables.csv.reading import FileBatches, FileRead
 from dridge.sources.tables.csv.store import CsvStore, type_in
@@ -106,7 +105,7 @@ def _label(batch: pa.RecordBatch, at: int) -> str | None:
     return None
 
 
-def _n_large(row: Vector, values: Matrix) -> Any:
+def _n_large(row: Vector, values: Matrix) -> Indices:
     """How many values of each column are at least half of the row's."""
     return np.count_nonzero(np.abs(values) >= np.abs(row) / 2, axis=0)
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -51,7 +51,9 @@ def among(texts: pa.Array | pa.ChunkedArray, words: Sequence[str]) -> Mask:
     return pc.is_in(texts, pa.array(words, pa.string())).to_numpy(zero_copy_only=False)
 
 
-def first_rows(columns: dict[str, Any], known: "Findings") -> Iterator[tuple[str, Trait, int]]:
+def first_rows(
+    columns: dict[str, pa.DictionaryArray], known: "Findings"
+) -> Iterator[tuple[str, Trait, int]]:
     """For each new trait of a column that may be numbers: the column, the trait, its first row."""
     names = [name for name in columns if known.type_of(name) != pa.string()]
     if not names:
@@ -134,9 +136,9 @@ class Findings:
         return pa.int64() if Trait.INTEGER in traits else pa.null()
 
     @cached_property
-    def settled(self) -> dict[str, tuple[Any, ...]]:
+    def settled(self) -> dict[str, tuple[pa.DataType, ...]]:
         """The columns whose cells Arrow may convert unseen, and the types that it may give them."""
-        found: dict[str, tuple[Any, ...]] = {}
+        found: dict[str, tuple[pa.DataType, ...]] = {}
         for name, traits in self.cells.items():
             kind = self.type_of(name)
             if kind == pa.int64() and Trait.CODE not in traits:
