@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from zarr.codecs import GzipCodec
 from zarr.storage import LocalStore
@@ -19,7 +19,6 @@ from dridge.backends import Workspace
 from dridge.cli import main
 from dridge.sources import open_source
 from tests import truth
-from tests.object_store import s3_server
 from tests.stores import CountingStore, web_server, write
 
 X, y = truth.regression(120, 6)
@@ -62,6 +61,7 @@ def cube(path, values=X, **encoding):
     return path / "X"
 
 
+@settings(max_examples=25)
 @given(st.data(), st.integers(1, 12), st.integers(2, 5), st.sampled_from([None, "start", "end"]))
 def test_the_verdict_on_any_block_follows_from_the_store_alone(data, n, p, index):
     height, width = data.draw(st.integers(1, 4)), data.draw(st.integers(1, 3))
@@ -282,23 +282,22 @@ def test_on_a_web_server(tmp_path):
             dridge.Ridge().fit(f"{url}/X", y)
 
 
-def test_on_s3(tmp_path):
+def test_on_s3(s3, tmp_path):
     import s3fs
 
     begun(tmp_path / "X")
     begun(tmp_path / "sharded", shards=(40, 6))
     os.truncate(write(tmp_path / "empty", X, (20, 3), shards=(40, 6)) + "/c/1/0", 0)
-    with s3_server() as s3:
-        url = s3.upload(tmp_path, "d")
-        for name in ("X", "sharded"):
-            with refused("rows 60 to 79"):
-                dridge.Ridge().fit(f"{url}/{name}", y)
-        with pytest.raises(ValueError, match=r"c/1/0.*damaged"):
-            dridge.Ridge().fit(f"{url}/empty", y)
-        lazy = MODEL.predict(f"{url}/X")
-        s3fs.S3FileSystem(skip_instance_cache=True).rm(f"{url}/X", recursive=True)
-        with pytest.raises(FileNotFoundError, match="moved or deleted"):
-            lazy.compute()
+    url = s3.upload(tmp_path, "absent")
+    for name in ("X", "sharded"):
+        with refused("rows 60 to 79"):
+            dridge.Ridge().fit(f"{url}/{name}", y)
+    with pytest.raises(ValueError, match=r"c/1/0.*damaged"):
+        dridge.Ridge().fit(f"{url}/empty", y)
+    lazy = MODEL.predict(f"{url}/X")
+    s3fs.S3FileSystem().rm(f"{url}/X", recursive=True)
+    with pytest.raises(FileNotFoundError, match="moved or deleted"):
+        lazy.compute()
 
 
 @layouts

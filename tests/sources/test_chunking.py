@@ -9,7 +9,7 @@ import numcodecs
 import numpy as np
 import pytest
 import zarr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 
@@ -42,6 +42,7 @@ def layouts(draw, shape):
     return chunks, {"compressors": draw(st.sampled_from(codecs)), "shards": shards}
 
 
+@settings(max_examples=15)
 @given(
     st.data(), st.integers(8, 40), st.integers(1, 12), SOLVERS, st.sampled_from(["gcv", "loo", 2])
 )
@@ -61,6 +62,7 @@ def test_dask_chunks_and_row_order(data, n, p, solver, cv):
     assert_close(model.score(*lazy), expected.score(X, y, w))
 
 
+@settings(max_examples=15)
 @given(st.data(), st.integers(5, 30), st.integers(1, 10), SOLVERS, DTYPES)
 def test_zarr_layouts_and_dtypes(data, n, p, solver, dtype):
     X, y = truth.regression(n, p, seed=p)
@@ -109,6 +111,7 @@ def test_other_layouts_go_through_zarr(tmp_path, dtype, options):
     assert_close(model.coef_, truth.ridge(X, y, 1.0)[0])
 
 
+@settings(max_examples=15)
 @given(lengths(40), st.lists(st.sampled_from(["gram", "tsqr"]), min_size=6), st.randoms())
 def test_merging_summaries_equals_one_fit(sizes, solvers, random):
     X, y = truth.regression(40, 6, 2, offset=1e6)

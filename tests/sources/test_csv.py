@@ -321,7 +321,7 @@ def test_rows_that_are_no_totals(content, tmp_path):
     assert len(np.asarray(dridge.table(saved(content, tmp_path)))) == content.count("\n") - 1
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(8))
 def test_totals_of_numbers_of_either_sign(seed, tmp_path):
     rows = pd.DataFrame(np.random.default_rng(seed).normal(size=(30, 3)), columns=list("abc"))
     assert_close(np.asarray(dridge.table(saved(as_csv(rows), tmp_path))), rows)

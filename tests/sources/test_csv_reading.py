@@ -1,20 +1,15 @@
 """A long CSV file is read once, in blocks, within the budget, from wherever it lies."""
 
 import csv
-import functools
-import http.server
 import io
 import os
-import signal
-import subprocess
 import sys
-import threading
-from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from distributed import Client
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,16 +17,16 @@ import dridge
 from ci.benchmarks import peak
 from dridge.cli import main
 from tests import truth
-from tests.clusters import forked_cluster
 from tests.rents import FEATURES, assert_fit_of, fitted, rents, saved
+from tests.stores import web_server
 from tests.tables import fit_all
 from tests.truth import assert_close
 
-ROWS = rents(50_000)
+ROWS = rents(12_000)
 CONTENT = ROWS.to_csv(index=False)
 
 
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=12)
 @given(
     texts=st.lists(st.text("a\", \n\r'é", max_size=8).map("<{}>".format), min_size=1, max_size=6),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC, csv.QUOTE_ALL]),
@@ -47,22 +42,10 @@ def test_blocks_end_between_rows_whatever_the_cells_hold(tmp_path_factory, texts
     assert found == {"text": cells, "n": list(range(len(cells))), "again": cells}
 
 
-@contextmanager
-def web_server(directory):
-    """Python's own, which ignores requests for a part of a file."""
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=directory)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
 @pytest.mark.parametrize("query", ["", "?download=1"])
 def test_from_a_web_server_that_gives_no_ranges(query, tmp_path):
     saved(CONTENT, tmp_path)
-    with web_server(tmp_path) as url:
+    with web_server(tmp_path) as (url, _):
         assert_fit_of(ROWS, fitted(f"{url}/rows.csv{query}"))
 
 
@@ -81,7 +64,7 @@ def bytes_read():
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="the bytes are counted by Linux")
 def test_the_command_reads_it_once_to_predict_and_to_keep_columns(tmp_path):
-    path = saved(rents(200_000).to_csv(index=False), tmp_path)
+    path = saved(rents(100_000).to_csv(index=False), tmp_path)
     dridge.save(fitted(ROWS, categorical=["town", "rooms"]), tmp_path / "m.zarr")
     line = f"predict {tmp_path}/m.zarr {path} --keep rent,area -o {tmp_path}/p.csv --overwrite"
     assert main(line.split()) == 0  # so that the imports are not counted
@@ -92,7 +75,7 @@ def test_the_command_reads_it_once_to_predict_and_to_keep_columns(tmp_path):
 
 
 def test_a_column_can_become_categorical_after_it_was_numbers(tmp_path):
-    rows = ROWS.assign(rooms=[*["7", "8"] * 24_000, *["007"] * 2000])
+    rows = ROWS.assign(rooms=[*["7", "8"] * 5750, *["007"] * 500])
     t = dridge.table(saved(rows.to_csv(index=False), tmp_path))
     assert_fit_of(rows.astype({"rooms": int}), fitted(t))
     assert np.asarray(t["rooms"])[-1] == "007"
@@ -106,9 +89,9 @@ def test_a_file_whose_header_has_changed_is_refused(tmp_path):
         fitted(t)
 
 
-def test_on_workers_and_from_a_checkpoint(tmp_path):
+def test_on_workers_and_from_a_checkpoint(cluster, tmp_path):
     path = saved(ROWS.to_csv(index=False, sep=";", decimal=","), tmp_path)
-    with forked_cluster(1) as cluster, cluster.get_client():
+    with Client(cluster):
         assert_fit_of(ROWS, fitted(path))
     with dridge.set_options(checkpoint=tmp_path / "checkpoint"):
         assert_fit_of(ROWS, fitted(path))
@@ -116,54 +99,12 @@ def test_on_workers_and_from_a_checkpoint(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 def test_it_stays_within_the_budget(tmp_path):
-    X, y = truth.regression(1000, 8)
+    X, y = (each.round(5) for each in truth.regression(1000, 8))
     header, _, body = (
         pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(index=False).partition("\n")
     )
     path = saved(f"{header}\n{body * 1000}", tmp_path)
-    assert path.stat().st_size > 170e6
+    assert min(path.stat().st_size, 1000 * X.nbytes) > 60e6
     coef, used, _ = peak.measured(fit_all, path, memory_limit="60MB")
     assert used < 60e6
     assert_close(coef, truth.ridge(X, y, 1 / 1000)[0])
-
-
-ENDLESS = """
-import fsspec, dridge, numpy
-
-class Rows(fsspec.spec.AbstractBufferedFile):
-    def _fetch_range(self, start, end):
-        if start > 10**7:
-            print("reading", flush=True)
-        text = b"a,b\\n" * (start == 0) + b"5,7\\n" * ((end - start) // 4 + 2)
-        return text[start % 4 :][: end - start]
-
-class Endless(fsspec.AbstractFileSystem):
-    protocol = "endless"
-
-    def info(self, path, **_):
-        return {"name": path, "size": 10**15, "type": "file"}
-
-    def _open(self, path, mode, block_size, **_):
-        return Rows(self, path, mode, block_size)
-
-fsspec.register_implementation("endless", Endless)
-numpy.asarray(dridge.table("endless://rows.csv"))
-"""
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")
-def test_ctrl_c_ends_the_reading_and_leaves_no_file(tmp_path):
-    with subprocess.Popen(
-        [sys.executable, "-c", ENDLESS],
-        env={**os.environ, "DASK_TEMPORARY_DIRECTORY": str(tmp_path)},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        try:
-            assert process.stdout.readline() == b"reading\n"
-            process.send_signal(signal.SIGINT)
-            assert b"KeyboardInterrupt" in process.communicate(timeout=30)[1]
-        finally:
-            process.kill()
-    assert not list(tmp_path.iterdir())

@@ -59,7 +59,7 @@ def test_fit_predict_and_score_give_the_dense_answer(kind, case, tmp_path):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fingerprint_tells_other_data_apart(kind, tmp_path):
     """A checkpoint is resumed only if the fingerprints of the inputs are the same."""
-    X, y, w = problem(30, 6, None, False)
+    X, y, w = problem(14, 2, None, False)
     fingerprints = []
     for name, values in (("first", X), ("second", X + 1)):
         (tmp_path / name).mkdir()

@@ -1,6 +1,5 @@
 """zarr arrays on a real S3 server, and behind other fsspec URLs."""
 
-import distributed
 import pytest
 import zarr
 from zarr.storage import FsspecStore
@@ -8,7 +7,6 @@ from zarr.storage import FsspecStore
 import dridge
 from dridge.sources import open_source
 from tests import truth
-from tests.clusters import forked_cluster
 from tests.object_store import most_at_once
 from tests.plans import cut_tiles
 from tests.stores import write
@@ -21,7 +19,7 @@ COEF, _ = truth.ridge(X, y, 1.0)
 def local(tmp_path_factory):
     path = tmp_path_factory.mktemp("data")
     write(path / "X", X, (100, 8))
-    write(path / "sharded", X, (100, 4), shards=(600, 8))
+    write(path / "sharded", X, (300, 4), shards=(600, 8))
     write(path / "old", X, (500, 8), zarr_format=2, order="F")
     write(path / "y", y, (700,))
     return path
@@ -43,13 +41,12 @@ def test_another_kind_of_url(local):
     truth.assert_close(dridge.Ridge().fit(f"file://{local}/X", y).coef_, COEF)
 
 
-def test_urls_and_opened_stores_on_a_cluster(s3, url):
+def test_urls_and_opened_stores_on_a_cluster(s3, url, client_with_s3):
     store = FsspecStore.from_url(f"{url}/X", storage_options=s3.options, read_only=True)
-    with forked_cluster(n_workers=1) as cluster, distributed.Client(cluster):
-        for given in (f"{url}/X", store, zarr.open_array(store, mode="r")):
-            model = dridge.Ridge().fit(given, f"{url}/y")
-            truth.assert_close(model.coef_, COEF)
-            assert "1 worker" in repr(model.plan_)
+    for given in (f"{url}/X", store, zarr.open_array(store, mode="r")):
+        model = dridge.Ridge().fit(given, f"{url}/y")
+        truth.assert_close(model.coef_, COEF)
+        assert "2 workers" in repr(model.plan_)
 
 
 def test_reads_overlap(s3, url, monkeypatch):

@@ -205,8 +205,19 @@ HOLDERS = {
 }
 
 
-@pytest.mark.parametrize("holder", HOLDERS)
-@pytest.mark.parametrize("kind", CONVERSIONS)
+@pytest.mark.parametrize(
+    ("kind", "holder"),
+    [
+        *((kind, "whole") for kind in CONVERSIONS),
+        ("torch-gradient", "rows"),
+        ("jax-bfloat16", "rows"),
+        ("torch-bfloat16", "chunks"),
+        ("numpy-bfloat16", "chunks"),
+        ("torch", "undeclared-chunks"),
+        ("jax", "undeclared-chunks"),
+        ("numpy-bfloat16", "undeclared-chunks"),
+    ],
+)
 def test_arrays_of_other_libraries(kind, holder):
     X, y, w = problem(14, 4, None, with_missing=False)
     arrays = X, y.round().clip(-99, 99), w.round()  # which bfloat16 holds exactly

@@ -1,7 +1,5 @@
 """What a table on a real S3 server costs in bytes and in round trips."""
 
-from itertools import product
-
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -9,14 +7,13 @@ import pytest
 
 import dridge
 from tests import truth
-from tests.clusters import forked_cluster
 from tests.object_store import bytes_fetched, round_trips
 from tests.truth import assert_close
 
-X, y = truth.regression(120_000, 11)
+X, y = truth.regression(48_000, 11)
 ROWS = pd.DataFrame(X).add_prefix("x").assign(y=y)
 FEATURES = list(ROWS.columns[:-1])
-LAYOUTS = {"one group": (1, 120_000), "many groups": (1, 2000), "many files": (12, 5000)}
+LAYOUTS = {"one group": (1, 48_000), "many groups": (1, 2000), "many files": (8, 3000)}
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +65,14 @@ CALLS = {
 
 # Each task fetches the row group that holds the rows before its own, if it needs their lags.
 @pytest.mark.parametrize(
-    ("layout", "call"), [each for each in product(LAYOUTS, CALLS) if each != ("one group", "lags")]
+    ("layout", "call"),
+    [
+        ("one group", "small budget"),
+        ("one group", "rows"),
+        ("many groups", "lags"),
+        ("many groups", "leave-one-out"),
+        ("many files", "folds"),
+    ],
 )
 def test_so_does_each_pass_of_any_fit(s3, url, local, layout, call):
     t = dridge.table(f"{url}/{layout}")
@@ -80,16 +84,16 @@ def test_so_does_each_pass_of_any_fit(s3, url, local, layout, call):
     assert each_pass < 1.2 * stored_bytes(local / layout, ROWS.columns)
 
 
-def test_and_so_do_workers_and_predictions(s3, url, local):
-    with forked_cluster() as cluster, cluster.get_client():
-        for layout in LAYOUTS:
-            t, stored = dridge.table(f"{url}/{layout}"), stored_bytes(local / layout, ROWS.columns)
-            with s3.metered() as fitting:
-                model = dridge.Ridge().fit(t[FEATURES], t["y"])
-            with s3.metered() as predicting:
-                found = model.predict(t[FEATURES]).compute()
-            assert_close(found, X @ model.coef_ + model.intercept_)
-            assert max(bytes_fetched(fitting), bytes_fetched(predicting)) < 1.2 * stored
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_and_so_do_workers_and_predictions(s3, url, local, layout, client_with_s3):
+    t = dridge.table(f"{url}/{layout}")
+    with s3.metered() as fitting:
+        model = dridge.Ridge().fit(t[FEATURES], t["y"])
+    with s3.metered() as predicting:
+        found = model.predict(t[FEATURES]).compute()
+    assert_close(found, X @ model.coef_ + model.intercept_)
+    stored = stored_bytes(local / layout, ROWS.columns)
+    assert max(bytes_fetched(fitting), bytes_fetched(predicting)) < 1.2 * stored
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -33,11 +33,11 @@ def dawdle(part):
 
 
 def lazy():
-    return dd.from_pandas(TABLE, 4).map_partitions(dawdle, meta=TABLE[:0])
+    return dd.from_pandas(TABLE, 3).map_partitions(dawdle, meta=TABLE[:0])
 
 
 def keys():
-    return dd.from_pandas(pd.DataFrame({"key": range(N)}), 3)
+    return dd.from_pandas(pd.DataFrame({"key": range(N)}), 2)
 
 
 MOVES = {
@@ -227,7 +227,7 @@ def predicted(model, part):
     ],
 )
 def test_no_result_for_each_row_is_given_in_an_order_that_dask_does_not_fix(wrap):
-    frame = lazy().round().merge(keys(), on="key")
+    frame = dd.from_pandas(TABLE.round(), 2).shuffle("key")
     X, y = wrap(frame[FEATURES]), frame["y"]
     if "selection" in repr(X):
         y = wrap(y)

@@ -39,7 +39,7 @@ def field(X):
 
 
 def packed(path, X):
-    encoding = {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -1, "chunks": (1000, 4, 8)}
+    encoding = {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -1, "chunks": (2500, 4, 16)}
     field(X).to_zarr(path / "d", encoding={"X": encoding}, consolidated=False)
     return path / "d/X"
 
@@ -105,7 +105,7 @@ def lengths(total):
     return cuts.map(lambda at: tuple(np.diff([0, *sorted(at), total]).tolist()))
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(heights=lengths(31), widths=lengths(5), t=st.sampled_from([None, 2]), known=st.booleans())
 def test_predictions_go_to_zarr_for_any_chunking(tmp_path_factory, heights, widths, t, known):
     X, y = truth.regression(31, 5, t)

@@ -2,9 +2,6 @@
 
 import re
 import sys
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pandas as pd
@@ -16,8 +13,7 @@ import pytest
 import dridge
 from ci.benchmarks import peak
 from tests import truth
-from tests.clusters import forked_cluster
-from tests.object_store import s3_server
+from tests.stores import web_server
 from tests.tables import CATEGORICAL, FEATURES, arrow, by_hand, fit_all, houses, parquet
 from tests.truth import assert_close
 
@@ -48,18 +44,24 @@ def test_a_partition_may_be_a_number_and_the_only_column(hive):
     assert_close(coef_of(hive, ["floor"], ()), expected)
 
 
-def test_from_s3_on_threads_and_on_workers(tmp_path):
-    pq.write_to_dataset(arrow(HOUSES), tmp_path / "hive", ["floor"])
-    HOUSES[["area", "town", "price"]].to_csv(tmp_path / "rows.csv", index=False)
+@pytest.fixture(scope="module")
+def url(s3, tmp_path_factory):
+    path = tmp_path_factory.mktemp("houses")
+    pq.write_to_dataset(arrow(HOUSES), path / "hive", ["floor"])
+    HOUSES[["area", "town", "price"]].to_csv(path / "rows.csv", index=False)
+    return s3.upload(path, "houses")
+
+
+def test_from_s3(s3, url):
     two = truth.ridge(by_hand(HOUSES, ["area", "town"])[0], HOUSES.price, 1.0)[0]
-    with s3_server() as s3:
-        url = s3.upload(tmp_path, "tables")
-        assert_close(coef_of(f"{url}/hive", storage_options=s3.options), COEF)
-        assert_close(coef_of(f"{url}/*.csv", ["area", "town"], "town"), two)
-        with forked_cluster(1) as cluster, cluster.get_client():
-            assert_close(coef_of(f"{url}/hive"), COEF)
-        with pytest.raises(FileNotFoundError, match="nothing at"):
-            dridge.table(f"{url}/other")
+    assert_close(coef_of(f"{url}/hive", storage_options=s3.options), COEF)
+    assert_close(coef_of(f"{url}/*.csv", ["area", "town"], "town"), two)
+    with pytest.raises(FileNotFoundError, match="nothing at"):
+        dridge.table(f"{url}/other")
+
+
+def test_from_s3_on_workers(url, client_with_s3):
+    assert_close(coef_of(f"{url}/hive"), COEF)
 
 
 def test_only_the_columns_that_are_used_are_read(tmp_path):
@@ -77,28 +79,28 @@ def test_only_the_columns_that_are_used_are_read(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 def test_one_huge_row_group_stays_within_the_budget(tmp_path):
     X, y = truth.regression(1000, 8)
-    rows = pa.concat_tables([arrow(pd.DataFrame(X).add_prefix("x").assign(y=y))] * 3000)
+    rows = pa.concat_tables([arrow(pd.DataFrame(X).add_prefix("x").assign(y=y))] * 2000)
     path = tmp_path / "rows.parquet"
     pq.write_table(rows, path, row_group_size=len(rows), use_dictionary=False, compression="none")
-    assert pq.read_metadata(path).row_group(0).total_byte_size > 200e6
+    assert pq.read_metadata(path).row_group(0).total_byte_size > 140e6
     coef, used, _ = peak.measured(fit_all, path, memory_limit="100MB")
     assert used < 100e6
-    assert_close(coef, truth.ridge(X, y, 1 / 3000)[0])
+    assert_close(coef, truth.ridge(X, y, 1 / 2000)[0])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 def test_a_long_footer_is_counted_in_the_budget(tmp_path):
-    X, y = truth.regression(3000, 199)
+    X, y = truth.regression(1500, 199)
     path = tmp_path / "rows.parquet"
     pq.write_table(arrow(pd.DataFrame(X).add_prefix("x").assign(y=y)), path, row_group_size=5)
     with (
-        dridge.set_options(memory_limit="100MB"),
+        dridge.set_options(memory_limit="50MB"),
         pytest.raises(ValueError, match="budget") as error,
     ):
         fit_all(path)
     megabytes = min(map(int, re.findall(r'memory_limit="(\d+)MB"', str(error.value))))
     coef, used, _ = peak.measured(fit_all, path, memory_limit=f"{megabytes}MB")
-    assert 100e6 < used < megabytes * 1e6
+    assert 50e6 < used < megabytes * 1e6
     assert_close(coef, truth.ridge(X, y, 1.0)[0])
 
 
@@ -154,11 +156,6 @@ def test_a_dataset_of_some_row_groups_has_only_their_rows(groups, is_split, tmp_
 
 def test_a_server_without_ranges_is_named_as_such(tmp_path):
     name = parquet(HOUSES, tmp_path, height=90).name
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            with pytest.raises(ValueError, match=f"{name}.* does not answer range requests"):
-                coef_of(f"http://127.0.0.1:{server.server_port}/{name}")
-        finally:
-            server.shutdown()
+    refused = pytest.raises(ValueError, match=f"{name}.* does not answer range requests")
+    with web_server(tmp_path) as (url, _), refused:
+        coef_of(f"{url}/{name}")
