@@ -88,8 +88,11 @@ def _head(file: TextFile, n_lines: int) -> list[bytes]:
     rest = b""
     with closing(file.chunks(_HEAD_BYTES)) as chunks:
         for chunk in chunks:
-            *whole, rest = (rest + chunk).splitlines(keepends=True) or [b""]
-            lines += whole
+            new = rest[-1:] + chunk
+            rest += chunk
+            if b"\n" in new or b"\r" in new:  # or a long line would be searched again and again
+                *whole, rest = rest.splitlines(keepends=True)
+                lines += whole
             if len(lines) > n_lines and sum(map(len, lines)) > _HEAD_BYTES // 2:
                 return lines
             if len(rest) > LONGEST_ROW:
