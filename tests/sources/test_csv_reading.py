@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import sys
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dridge
-from ci.benchmarks import peak
 from dridge.cli import main
 from tests import truth
 from tests.rents import FEATURES, assert_fit_of, fitted, rents, saved
+from tests.sources.peaks import coef_and_peak, on_linux
 from tests.stores import web_server
-from tests.tables import fit_all
 from tests.truth import assert_close
 
 ROWS = rents(12_000)
@@ -97,7 +95,7 @@ def test_on_workers_and_from_a_checkpoint(cluster, tmp_path):
         assert_fit_of(ROWS, fitted(path))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+@on_linux
 def test_it_stays_within_the_budget(tmp_path):
     X, y = (each.round(5) for each in truth.regression(1000, 8))
     header, _, body = (
@@ -105,6 +103,6 @@ def test_it_stays_within_the_budget(tmp_path):
     )
     path = saved(f"{header}\n{body * 1000}", tmp_path)
     assert min(path.stat().st_size, 1000 * X.nbytes) > 60e6
-    coef, used, _ = peak.measured(fit_all, path, memory_limit="60MB")
+    coef, used = coef_and_peak(path, "60MB")
     assert used < 60e6
     assert_close(coef, truth.ridge(X, y, 1 / 1000)[0])

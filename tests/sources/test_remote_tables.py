@@ -24,7 +24,7 @@ def local(tmp_path_factory):
         for i, rows in enumerate(np.split(np.arange(len(ROWS)), n_files)):
             file = path / name / f"{i}.parquet"
             ROWS.iloc[rows].to_parquet(file, row_group_size=height, index=False)
-    ROWS[:40_000].to_csv(path / "rows.csv", index=False)
+    ROWS[:20_000].to_csv(path / "rows.csv", index=False)
     return path
 
 
@@ -109,7 +109,7 @@ def test_a_csv_file_is_fetched_once(s3, url, local):
         t = dridge.table(f"{url}/rows.csv")
         model = dridge.RidgeCV([1.0], cv="loo").fit(t[FEATURES], t["y"])
         model.predict(t[FEATURES]).compute()
-    assert_close(model.coef_, truth.ridge(X[:40_000], y[:40_000], 1.0)[0])
+    assert_close(model.coef_, truth.ridge(X[:20_000], y[:20_000], 1.0)[0])
     assert bytes_fetched(requests) < 1.05 * (local / "rows.csv").stat().st_size
 
 

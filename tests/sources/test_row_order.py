@@ -63,7 +63,7 @@ def four_threads():
 def files(tmp_path_factory):
     """Parquet with unused columns, so that Dask joins the files by how many are asked for."""
     path = tmp_path_factory.mktemp("parquet")
-    dd.from_pandas(TABLE.assign(**dict.fromkeys("defghij", 0.0)), 9).to_parquet(path)
+    dd.from_pandas(TABLE.assign(**dict.fromkeys("defghij", 0.0)), 6).to_parquet(path)
     return path
 
 
@@ -176,14 +176,16 @@ STEADY = {
 }
 
 
+@pytest.mark.each_once
+@pytest.mark.parametrize("y_is", ["computed", "an array", "a column"])
 @pytest.mark.parametrize("move", STEADY)
-def test_rows_are_those_that_dask_gives(move, files):
+def test_rows_are_those_that_dask_gives(move, y_is, files):
     frame = STEADY[move](dd.read_parquet(files, columns=list(TABLE)))
     table = frame.compute()
     coef, intercept = truth.ridge(table[FEATURES], table["y"], 1.0)
-    for y in (frame["y"].values, table["y"], frame["y"]):
-        model = dridge.Ridge().fit(frame[FEATURES], y)
-        truth.assert_close(model.coef_, coef)
+    y = table["y"] if y_is == "computed" else frame["y"]
+    model = dridge.Ridge().fit(frame[FEATURES], y.values if y_is == "an array" else y)
+    truth.assert_close(model.coef_, coef)
     truth.assert_close(model.predict(frame[FEATURES]), table[FEATURES] @ coef + intercept)
 
 

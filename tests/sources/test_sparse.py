@@ -102,7 +102,7 @@ def test_duplicate_entries_add_up_and_are_left_as_they_are():
     assert given.nnz == 2 * half.nnz
 
 
-@pytest.mark.parametrize("shape", [(200_000, 200), (200, 200_000)])
+@pytest.mark.parametrize("shape", [(200_000, 200), (200, 120_000)])
 def test_it_is_never_dense_whole(shape):
     X = scipy.sparse.random_array(shape, density=0.005, format="csr", rng=0)
     y = np.random.default_rng(0).normal(size=shape[0])

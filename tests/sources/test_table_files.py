@@ -1,7 +1,6 @@
 """Tables in files: partitioned, remote, and in huge row groups."""
 
 import re
-import sys
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import dridge
-from ci.benchmarks import peak
 from tests import truth
+from tests.sources.peaks import coef_and_peak, on_linux
 from tests.stores import web_server
 from tests.tables import CATEGORICAL, FEATURES, arrow, by_hand, fit_all, houses, parquet
 from tests.truth import assert_close
@@ -76,19 +75,19 @@ def test_only_the_columns_that_are_used_are_read(tmp_path):
         coef_of(path, y="rent")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+@on_linux
 def test_one_huge_row_group_stays_within_the_budget(tmp_path):
     X, y = truth.regression(1000, 8)
     rows = pa.concat_tables([arrow(pd.DataFrame(X).add_prefix("x").assign(y=y))] * 2000)
     path = tmp_path / "rows.parquet"
     pq.write_table(rows, path, row_group_size=len(rows), use_dictionary=False, compression="none")
     assert pq.read_metadata(path).row_group(0).total_byte_size > 140e6
-    coef, used, _ = peak.measured(fit_all, path, memory_limit="100MB")
+    coef, used = coef_and_peak(path, "100MB")
     assert used < 100e6
     assert_close(coef, truth.ridge(X, y, 1 / 2000)[0])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+@on_linux
 def test_a_long_footer_is_counted_in_the_budget(tmp_path):
     X, y = truth.regression(1500, 199)
     path = tmp_path / "rows.parquet"
@@ -99,7 +98,7 @@ def test_a_long_footer_is_counted_in_the_budget(tmp_path):
     ):
         fit_all(path)
     megabytes = min(map(int, re.findall(r'memory_limit="(\d+)MB"', str(error.value))))
-    coef, used, _ = peak.measured(fit_all, path, memory_limit=f"{megabytes}MB")
+    coef, used = coef_and_peak(path, f"{megabytes}MB")
     assert 50e6 < used < megabytes * 1e6
     assert_close(coef, truth.ridge(X, y, 1.0)[0])
 
