@@ -28,12 +28,12 @@ _arrivals = itertools.count()
 
 def dawdle(part):
     """Makes the partitions reach a shuffle in another order each time."""
-    time.sleep(0.001 * (next(_arrivals) * 3 % 5))
+    time.sleep(0.01 * (next(_arrivals) * 3 % 5))
     return part
 
 
-def lazy():
-    return dd.from_pandas(TABLE, 3).map_partitions(dawdle, meta=TABLE[:0])
+def lazy(n_partitions=3):
+    return dd.from_pandas(TABLE, n_partitions).map_partitions(dawdle, meta=TABLE[:0])
 
 
 def keys():
@@ -274,7 +274,7 @@ def test_a_resumed_fit_sees_the_order_of_the_first_run(tmp_path, monkeypatch):
         return part
 
     def fit():
-        frame = lazy().shuffle("key").map_partitions(Opaque(fragile), meta=TABLE[:0])
+        frame = lazy(4).shuffle("key").map_partitions(Opaque(fragile), meta=TABLE[:0])
         with dridge.set_options(checkpoint=tmp_path / "saved"):
             return dridge.Ridge(solver="dual").fit(frame[FEATURES], frame["y"])
 
