@@ -384,6 +384,7 @@ def test_the_options_that_the_user_gives_are_followed(tmp_path):
         ({"ignore_errors": True}, 'no option "ignore_errors".*duckdb.read_csv'),
         ({"sep": ";;"}, "sep must be one character"),
         ({"encoding": "hex"}, "encoding must be"),
+        ({"encoding": 1252}, "encoding must be"),
         ({"skiprows": -1}, "skiprows must be"),
         ({"decimal": ",", "thousands": ","}, "different marks"),
         ({"skipfooter": 99}, "more lines than"),

@@ -139,5 +139,6 @@ def test_a_dask_array_is_refused_if_it_still_has_the_fill_value(file, attributes
     lazy = da.from_array(dataset, (50, 6))
     with pytest.raises(ValueError, match=r"value -999\.0, which its HDF5 dataset uses"):
         dridge.Ridge().fit(lazy, y)
-    model = dridge.Ridge(missing="drop").fit(da.where(lazy == -999, np.nan, lazy), y)
-    truth.assert_close(model.coef_, truth.ridge(np.delete(X, 7, 0), np.delete(y, 7), 1.0)[0])
+    coef, _ = truth.ridge(np.delete(X, 7, 0), np.delete(y, 7), 1.0)
+    for mended in (da.where(lazy == -999, np.nan, lazy), da.ma.masked_equal(lazy, -999)):
+        truth.assert_close(dridge.Ridge(missing="drop").fit(mended, y).coef_, coef)

@@ -134,6 +134,14 @@ def test_the_raw_calls_are_refused(paths):
         open_source(paths[2], "X")
 
 
+def test_a_file_that_has_gone_before_it_is_read_is_named(tmp_path):
+    bed = genetics.write_bed(tmp_path / "cohort.bed", COUNTS)
+    lazy = dridge.Ridge(missing="mean").fit(dridge.genotypes(bed), y).predict(dridge.genotypes(bed))
+    bed.unlink()
+    with pytest.raises(FileNotFoundError, match=r'cohort\.bed", which this worker cannot see'):
+        lazy.compute()
+
+
 def test_what_is_absent_or_damaged_is_named(paths, tmp_path):
     with pytest.raises(FileNotFoundError, match="nothing at"):
         dridge.genotypes(tmp_path / "cohort.bed")

@@ -68,9 +68,9 @@ CALLS = {
     ("layout", "call"),
     [
         ("one group", "small budget"),
-        ("one group", "rows"),
+        ("many groups", "rows"),
         ("many groups", "lags"),
-        ("many groups", "leave-one-out"),
+        ("one group", "leave-one-out"),
         ("many files", "folds"),
     ],
 )

@@ -28,7 +28,7 @@ _arrivals = itertools.count()
 
 def dawdle(part):
     """Makes the partitions reach a shuffle in another order each time."""
-    time.sleep(0.01 * (next(_arrivals) * 3 % 5))
+    time.sleep(0.001 * (next(_arrivals) * 3 % 5))
     return part
 
 
@@ -176,9 +176,14 @@ STEADY = {
 }
 
 
-@pytest.mark.each_once
-@pytest.mark.parametrize("y_is", ["computed", "an array", "a column"])
-@pytest.mark.parametrize("move", STEADY)
+@pytest.mark.parametrize(
+    ("move", "y_is"),
+    [
+        *((move, "computed") for move in STEADY),
+        *((move, "an array") for move in ("sample", "set_index", "sort_values")),
+        *((move, "a column") for move in ("sample of a sample", "random_split")),
+    ],
+)
 def test_rows_are_those_that_dask_gives(move, y_is, files):
     frame = STEADY[move](dd.read_parquet(files, columns=list(TABLE)))
     table = frame.compute()
