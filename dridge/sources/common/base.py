@@ -19,7 +19,6 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, is_on_gpu
 from dridge.core.errors import NeverWrittenError
 from dridge.core.limits import MOST_COLUMNS, MOST_ROWS, check_limit
-from dridge.core.memory import array_bytes
 from dridge.sources.common.cursor import Cursor
 from dridge.sources.common.edges import Edges
 from dridge.sources.common.plain import as_tensor
@@ -91,7 +90,8 @@ class Source(ABC):
 
     @property
     def nbytes(self) -> int:
-        return array_bytes(self.dtype, values=self.shape)
+        # Multiplied here, since even the smallest fit asks for it many times.
+        return self.shape[0] * self.shape[1] * self.dtype.itemsize
 
     @property
     def label_bytes(self) -> int:
