@@ -10,6 +10,8 @@ Operator = Callable[[Matrix], Matrix]
 
 #: A relative residual below this may be rounding alone.
 _SETTLED = 1e-12
+#: One above this is growing towards an overflow, as it does where the matrix is indefinite.
+_DIVERGED = 1e30
 
 
 def conjugate_gradients(
@@ -64,6 +66,7 @@ def _descend(
         least = np.minimum(least, norms)
         # Once only rounding is left, further steps diverge if the matrix is singular.
         active &= (norms > tol) & ((least > _SETTLED) | (norms < 1e3 * least))
+        active &= norms < _DIVERGED
         if not active.any():
             np.copyto(x, best, where=least < _SETTLED)
             return steps

@@ -109,10 +109,18 @@ class PathSearch:
             config.tol,
             config.search.scoring,
         )
-        self.bulk = self._bulk(diagonal[self.live])
+        self._bulk_of_columns = self._bulk(diagonal[self.live])
         self.stores = grid.candidates.sum() <= sizes.stored and len(alphas) <= sizes.window
         #: By the number of the alpha: the coefficients, and their estimated relative error.
         self.stored: dict[int, tuple[Matrix, float]] = {}
+
+    @property
+    def bulk(self) -> float:
+        """Under a penalty matrix the columns' sizes foretell too little, but df shows it."""
+        if self.systems.sparse_penalty is None:
+            return self._bulk_of_columns
+        is_mostly_in = self.traces.samples.mean(axis=1) >= len(self.spectrum) / 2
+        return float(self.grid.alphas[is_mostly_in].max(initial=self._bulk_of_columns))
 
     def _bulk(self, sizes: Vector) -> float:
         """An alpha at which most columns have come into play, and all that y clearly follows."""

@@ -23,6 +23,8 @@ _MOST_STEPS = 800
 MOST_TOGETHER = 8
 #: The dominant directions that the preconditioner has under a penalty matrix.
 TIED_RANK = 32
+#: The least share of A's diagonal that is left beside them, since a split has other directions.
+_LEAST_REST = 1e-2
 
 
 def likely_spectrum(diagonal: Vector, n: int) -> Vector:
@@ -119,11 +121,12 @@ class OneByOne:
         """The same under a penalty matrix."""
         system = self._tied_system
         null_space = self.systems.null_space
+        # Both A and the penalty are 0 along the null space, but for the penalty's rounding. A term
+        # that outweighs that holds the solution to 0 there.
+        weights = np.maximum(system.rest.mean(), system.penalty.shift * alphas)
 
         def multiply(vectors: Matrix) -> Matrix:
-            # Both A and the penalty are 0 along the null space. This holds the solution to 0 there.
-            held = system.rest.mean() * null_space @ (null_space.T @ vectors)
-            return self._apply(vectors, sets) + held
+            return self._apply(vectors, sets) + null_space @ (weights * (null_space.T @ vectors))
 
         solutions, _, residuals = system.solve(multiply, rhs, alphas, aims, self.max_iter)
         squares = np.einsum("ij,ij->j", solutions, solutions)
@@ -143,6 +146,6 @@ class OneByOne:
             sets = np.zeros(some.stop - some.start, np.intp)
             products[:, some] = systems.apply(products[:, some], sets) / norms
         factor = dominant_directions(probes, products)[0] * np.sqrt(diagonal)[:, None]
-        rest, _ = diagonal_beside(factor, diagonal, 0 * diagonal, 0, unpenalised=False)
+        rest = np.maximum(diagonal - (factor**2).sum(axis=1), _LEAST_REST * diagonal)
         is_penalised = systems.inverse_scales[:, 0] > 0
         return TiedSystem(systems.sparse_penalty, is_penalised.astype(float), factor, rest)
