@@ -9,11 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
+#: A miniature only shows that the benchmarks still run, and sets this to 1.
+most_repeats = math.inf
+
 
 def best_times(contenders, repeats=3):
     """The least time of each named function. They take turns, so that drift hits all alike."""
     best = dict.fromkeys(contenders, math.inf)
-    for _ in range(repeats):
+    for _ in range(min(repeats, most_repeats)):
         for name, function in contenders.items():
             start = time.perf_counter()
             function()

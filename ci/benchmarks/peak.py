@@ -1,20 +1,46 @@
 """Peak memory, measured in a fresh process. It needs Linux."""
 
+import ctypes
+import mmap
+import os
 import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+import numpy as np
+
 import dridge
+
+#: How `measured` starts its processes. A fork server saves each one the seconds of its imports.
+context = get_context("spawn")
 
 
 def _status(field):
     return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def _measure(work, arguments, memory_limit):
+def _touch_parents_libraries():
+    """Make resident the pages of shared libraries that are so in the parent.
+
+    A fork does not inherit those, so the code that the imports ran would count as the work's.
+    """
+    libraries = re.findall(r"^(\w+)-(\w+) r.* /.*\.so", Path("/proc/self/maps").read_text(), re.M)
+    with open(f"/proc/{os.getppid()}/pagemap", "rb", buffering=0) as pagemap:
+        for start, end in libraries:
+            first = int(start, 16) // mmap.PAGESIZE
+            count = int(end, 16) // mmap.PAGESIZE - first
+            # Each page has an entry of 8 bytes, whose top bit says that it is resident.
+            entries = np.frombuffer(os.pread(pagemap.fileno(), 8 * count, 8 * first), np.uint64)
+            for page in (first + np.flatnonzero(entries >> 63)).tolist():
+                ctypes.string_at(page * mmap.PAGESIZE, 1)
+
+
+def _measure(work, arguments, memory_limit, is_forked):
     dridge.RidgeCV  # noqa: B018 (the imports are not the fit's)
+    if is_forked:
+        _touch_parents_libraries()
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before, start = _status("VmRSS"), time.perf_counter()
     with dridge.set_options(memory_limit=memory_limit):
@@ -24,8 +50,14 @@ def _measure(work, arguments, memory_limit):
 
 def measured(work, *arguments, memory_limit=None):
     """The result of `work(*arguments)`, its peak bytes above the imports, and its seconds."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(_measure, work, arguments, memory_limit).result()
+    return measured_in(context, work, *arguments, memory_limit=memory_limit)
+
+
+def measured_in(context, work, *arguments, memory_limit=None):
+    """`measured`, in a process of this `multiprocessing` context."""
+    is_forked = context.get_start_method() == "forkserver"
+    with ProcessPoolExecutor(1, context) as process:
+        return process.submit(_measure, work, arguments, memory_limit, is_forked).result()
 
 
 def fit(settings, X, y):
