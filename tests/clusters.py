@@ -17,6 +17,14 @@ from tests import processes
 #: Seconds to wait for anything that is sure to happen, however busy the machine is.
 PATIENCE = 90
 
+#: By default an idle cluster wakes hundreds of times a second, and takes a tenth of a core.
+SELDOM_AWAKE = {
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.cycle": "10s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.worker.memory.monitor-interval": "2s",
+}
+
 
 @contextmanager
 def local_cluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **options):
@@ -42,9 +50,10 @@ def local_cluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **optio
 @contextmanager
 def forked_cluster(n_workers=2, **options):
     """A cluster that starts quickly, since its workers have made the slow imports already."""
-    processes.start_server()
+    processes.forking()  # before Dask starts a server with its own imports
     with (
         dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
+        dask.config.set(SELDOM_AWAKE),
         local_cluster(n_workers, env=dict(os.environ), **options) as started,
     ):
         yield started

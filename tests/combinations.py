@@ -1,7 +1,9 @@
 """A pytest plugin that runs pairs of features, and not every combination of them.
 
 A test with three or more parameters runs just often enough that each pair of their values meets
-once. A slow test with the mark `each_once` runs just often enough that each value is used.
+once. A slow test with the mark `each_once` runs just often enough that each value is used:
+a parameter that has run out of new values stays at its first. With the mark `in_turn` it goes
+through its values again instead.
 `--all-combinations` runs every case, and so does naming one case by its id.
 """
 
@@ -23,6 +25,7 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "each_once: uses each value of each parameter, not each pair"
     )
+    config.addinivalue_line("markers", "in_turn: each_once, with the values used equally often")
 
 
 @pytest.hookimpl(trylast=True)  # after -k and -m, so that what they choose is still covered
@@ -41,6 +44,8 @@ def covering(cases):
     """Few of one test's cases that between them have all of its pairs, chosen greedily."""
     if len(cases) == 1:
         return cases
+    if cases[0].get_closest_marker("in_turn"):
+        return in_turn(cases)
     size = 1 if cases[0].get_closest_marker("each_once") else 2
     if len(values_of(cases[0])) <= size:
         return cases
@@ -51,6 +56,23 @@ def covering(cases):
         covered = uncovered.pop(best)
         for pairs in uncovered.values():
             pairs -= covered
+        chosen.append(best)
+    return chosen
+
+
+def in_turn(cases):
+    """Few cases that between them have every value, each of which is used about equally often."""
+    uses = {value: 0 for case in cases for value in values_of(case)}
+
+    def wear(case):
+        counts = [uses[value] for value in values_of(case)]
+        return -counts.count(0), sum(counts)
+
+    chosen = []
+    while 0 in uses.values():
+        best = min(cases, key=wear)
+        for value in values_of(best):
+            uses[value] += 1
         chosen.append(best)
     return chosen
 

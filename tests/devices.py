@@ -13,7 +13,7 @@ import pytest
 
 import dridge
 from dridge.backends import cuda
-from tests import cupy_double
+from tests import cupy_double, internals
 
 REAL = os.environ.get("DRIDGE_TEST_GPU") == "1"
 
@@ -62,7 +62,7 @@ def device(request):
 @pytest.fixture
 def cupy(request, monkeypatch):
     """CuPy or its double. Even the tests' small matrices are decomposed on it."""
-    monkeypatch.setattr(cuda, "SMALLEST_ORDER", 1)
+    internals.set_thresholds(monkeypatch, gpu_smallest_order=1)
     if not REAL:
         request.getfixturevalue("double")
     return cuda.require_gpu()

@@ -1,14 +1,24 @@
 """New processes that start with the slow imports already made."""
 
+import contextlib
 import multiprocessing
 import multiprocessing.forkserver
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
-context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload(
-    ["dridge.estimators.saving", "dask.dataframe", "pytest", "sklearn.model_selection", "xarray"]
-)
+ROOT = Path(__file__).parents[1]
 
 
-def start_server():
-    """Start the process that the others are forked from, before Dask names its own imports."""
-    multiprocessing.forkserver.ensure_running()
+def forking():
+    """The `multiprocessing` context of such processes. The first call starts their server."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.preloaded"])
+    with contextlib.chdir(ROOT):  # the server looks for modules in its directory
+        multiprocessing.forkserver.ensure_running()
+    return context
+
+
+def in_new_process(function, *arguments):
+    """The result of `function(*arguments)`, which is free to harm the process that it runs in."""
+    with ProcessPoolExecutor(1, forking()) as process:
+        return process.submit(function, *arguments).result(timeout=300)

@@ -8,7 +8,6 @@ import scipy.sparse
 from sklearn.base import clone
 
 import dridge
-from dridge.solvers import tilings
 from tests import truth
 from tests.truth import assert_close
 
@@ -66,8 +65,8 @@ MODELS = {
 @pytest.mark.parametrize("p", [5, 70], ids=["tall", "wide"])
 @pytest.mark.parametrize("kind", [table, blocks, lags, selection, gaps])
 @pytest.mark.parametrize("name", MODELS)
-def test_it_equals_the_dense_fit_also_when_loaded(name, kind, p, tmp_path, monkeypatch):
-    X, Y = truth.regression(N, p, 3, noise=4.0)
+def test_it_equals_the_dense_fit_also_when_loaded(name, kind, p, tmp_path):
+    X, Y = truth.regression(N, p, 512 if "tiles" in name else 3, noise=4.0)
     given, dense = kind(X, tmp_path)
     model, options = MODELS[name](dense.shape[1]), {}
     if model.cv == 4:
@@ -80,8 +79,6 @@ def test_it_equals_the_dense_fit_also_when_loaded(name, kind, p, tmp_path, monke
     if kind is table and "bands" in name:  # a band is named for each column of the input
         model.set_params(bands=np.arange(len(given.columns)) < 2)
     if "tiles" in name:
-        monkeypatch.setattr(tilings, "FEW_TARGETS", 0)
-        monkeypatch.setattr(tilings, "MANY_TARGETS", 1)
         options["out"] = tmp_path / "model"
     model.set_params(missing="mean" if kind is gaps else "raise").fit(given, Y, WEIGHTS, **options)
     if "tiles" in name:

@@ -3,7 +3,6 @@
 import io
 import os
 import re
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import distributed
 import pytest
 
 import dridge
-from tests.processes import context
+from tests.processes import in_new_process
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -33,8 +32,7 @@ def printed_by(code, directory):
 def test_samples_run_without_warnings(page, tmp_path):
     runs = 2 if page.name in ("README.md", "index.md") else 1  # the second meets the first's files
     code = "\n".join(SAMPLE.findall(page.read_text()) * runs)
-    with ProcessPoolExecutor(1, context) as process:
-        out, errors = process.submit(printed_by, code, tmp_path).result(timeout=300)
+    out, errors = in_new_process(printed_by, code, tmp_path)
     assert "AccuracyWarning" not in errors
     if page.parent.name == "guides":  # their figures are what their code prints
         assert out == "".join(OUTPUT.findall(page.read_text()))
@@ -50,9 +48,7 @@ def printed_on_workers(code, directory, address):
 )
 def test_the_guides_print_the_same_on_a_cluster(page, tmp_path, cluster):
     code = "\n".join(SAMPLE.findall(page.read_text()))
-    with ProcessPoolExecutor(1, context) as process:
-        printing = process.submit(printed_on_workers, code, tmp_path, cluster.scheduler_address)
-        out, _ = printing.result(timeout=300)
+    out, _ = in_new_process(printed_on_workers, code, tmp_path, cluster.scheduler_address)
     assert out == "".join(OUTPUT.findall(page.read_text()))
 
 

@@ -19,10 +19,10 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def test_the_demo_fits_a_store_larger_than_its_budget():
-    command = [sys.executable, EXAMPLES / "demo.py", "--rows", "100000", "--budget", "60MB"]
+    command = [sys.executable, EXAMPLES / "demo.py", "--rows", "70000", "--budget", "60MB"]
     said = subprocess.check_output(command, encoding="utf-8")
-    assert "(102 MB)" in said
-    # The noise alone gives 10 / √rows, which is 3.2%.
+    assert "(72 MB)" in said
+    # The noise alone gives 10 / √rows, which is 3.8%.
     assert float(re.search(r"error: +([\d.]+)%", said)[1]) < 5
 
 

@@ -10,13 +10,14 @@ import nbclient
 import nbformat
 import pytest
 
-from ci.benchmarks import gpu
+from ci.benchmarks import gpu, harness
 from tests import devices
 
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_benchmark_prints_its_tables(double, capsys):
+def test_the_benchmark_prints_its_tables(double, capsys, monkeypatch):
+    monkeypatch.setattr(harness, "most_repeats", 1)
     gpu.run(0.002)
     lines = capsys.readouterr().out.splitlines()
     assert sum(line.endswith(("| yes |", "| no |")) for line in lines) == 16

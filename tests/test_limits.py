@@ -17,7 +17,7 @@ from sklearn.model_selection import KFold, LeavePOut, RepeatedKFold
 import dridge
 from dridge import Ridge, RidgeCV
 from tests import truth
-from tests.processes import context
+from tests.processes import forking
 from tests.storage.test_saving_safety import edit_manifest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
@@ -106,9 +106,9 @@ def refusals_under_caps(directory, answers):
 
 @pytest.fixture(scope="module")
 def refusals(tmp_path_factory):
-    receiving, sending = context.Pipe(duplex=False)
+    receiving, sending = forking().Pipe(duplex=False)
     arguments = (tmp_path_factory.mktemp("limits"), sending)
-    process = context.Process(target=refusals_under_caps, args=arguments)
+    process = forking().Process(target=refusals_under_caps, args=arguments)
     process.start()
     sending.close()
     with receiving:

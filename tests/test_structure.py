@@ -5,17 +5,22 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
+
 import dridge
 
 PACKAGE = Path(dridge.__file__).parent
-TREES = {
-    path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")
-}
 
 
-def test_no_room_reads_the_underscored_names_of_another_or_of_a_library():
+@pytest.fixture(scope="module")
+def trees():
+    paths = PACKAGE.rglob("*.py")
+    return {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in paths}
+
+
+def test_no_room_reads_the_underscored_names_of_another_or_of_a_library(trees):
     defined, read = defaultdict(set), defaultdict(set)
-    for path, tree in TREES.items():
+    for path, tree in trees.items():
         for node in ast.walk(tree):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                 defined[path.parts[0]].add(node.name)
@@ -30,9 +35,9 @@ def test_no_room_reads_the_underscored_names_of_another_or_of_a_library():
     assert not [(room, name) for room in read for name in read[room] - defined[room]]
 
 
-def test_no_choice_is_steered_by_catching_a_refusal():
+def test_no_choice_is_steered_by_catching_a_refusal(trees):
     handlers = [
-        n for tree in TREES.values() for n in ast.walk(tree) if isinstance(n, ast.ExceptHandler)
+        n for tree in trees.values() for n in ast.walk(tree) if isinstance(n, ast.ExceptHandler)
     ]
     assert handlers
     for each in [

@@ -1,5 +1,7 @@
 """Ridge regression done the slow and obvious way, sharing no code with dridge."""
 
+from itertools import combinations_with_replacement
+
 import mpmath
 import numpy as np
 
@@ -76,6 +78,14 @@ def loo_error(X, y, alpha, w=None, *, standardize=False, penalty_factor=None, **
     return cv_error(X, y, alpha, splits, w, penalty_factor=factors, **settings)
 
 
+def _symmetric_product(A, B):
+    """A Bᵀ, which must be symmetric. It is several times as fast as NumPy's product of objects."""
+    product = mpmath.zeros(len(A))
+    for i, j in combinations_with_replacement(range(len(A)), 2):
+        product[i, j] = product[j, i] = mpmath.fdot(A[i], B[j])
+    return product
+
+
 def exact_ridge(X, y, alpha, w=None, *, fit_intercept=True, digits=80):
     """The coefficients and the intercept for a vector y, in arithmetic of many digits."""
     with mpmath.workdps(digits):
@@ -84,10 +94,10 @@ def exact_ridge(X, y, alpha, w=None, *, fit_intercept=True, digits=80):
         x_mean, y_mean = (w @ a / w.sum() * int(fit_intercept) for a in (X, y))
         Z, r = X - x_mean, y - y_mean
         if X.shape[1] <= len(X):
-            system = mpmath.matrix((Z.T * w) @ Z) + alpha * mpmath.eye(X.shape[1])
+            system = _symmetric_product(Z.T * w, Z.T) + alpha * mpmath.eye(X.shape[1])
             coef = np.array(list(mpmath.lu_solve(system, mpmath.matrix((Z.T * w) @ r))))
         else:
-            system = mpmath.matrix(Z @ Z.T + np.diag(alpha / w))
+            system = _symmetric_product(Z, Z) + mpmath.diag(list(alpha / w))
             coef = Z.T @ np.array(list(mpmath.lu_solve(system, mpmath.matrix(r))))
         return coef.astype(float), float(y_mean - x_mean @ coef)
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dridge
-from dridge.backends import Workspace, cuda, get_backend, transfer
+from dridge.backends import Workspace, get_backend
 from dridge.core.arrays import to_host
-from tests import truth
+from tests import internals, truth
 from tests.truth import assert_close
 
 pytestmark = pytest.mark.cuda
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.cuda
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("shape", [(1, 1), (1, 5), (7, 1), (7, 0), (40, 3), (100, 9), (50, 20)])
 def test_products_accumulate(device, shape, order, dtype, tolerance, monkeypatch):
-    monkeypatch.setattr(cuda, "FLOAT32_TERMS", 16)
+    internals.set_thresholds(monkeypatch, gpu_float32_terms=16)
     backend, rng, p = get_backend(device), np.random.default_rng(0), shape[1]
     X, Y, xp = rng.normal(size=shape).astype(dtype), rng.normal(size=(shape[0], 2)), backend.xp
     gram, product = xp.ones((p, p)), xp.ones((p, 2))
@@ -38,7 +38,7 @@ def test_products_accumulate(device, shape, order, dtype, tolerance, monkeypatch
 @pytest.mark.parametrize("t", [0, 3])
 @pytest.mark.parametrize("shape", [(1, 4), (4, 4), (9, 4), (90, 4), (5, 0)])
 def test_triangles_keep_every_cross_product(device, shape, t, monkeypatch):
-    monkeypatch.setattr(cuda, "MOST_ENTRIES", 100)
+    internals.set_thresholds(monkeypatch, gpu_most_entries=100)
     backend, rng = get_backend(device), np.random.default_rng(0)
     X, Y = rng.normal(size=shape), rng.normal(size=(shape[0], t))
     copies = (backend.xp.asarray(each.copy(order="F")) for each in (X, Y))
@@ -61,7 +61,7 @@ def test_decompositions_come_back_to_the_host(device):
 
 
 def test_a_triangle_beyond_32_bit_sizes_is_refused(cupy, monkeypatch):
-    monkeypatch.setattr(cuda, "MOST_ENTRIES", 100)
+    internals.set_thresholds(monkeypatch, gpu_most_entries=100)
     with pytest.raises(ValueError, match="10 columns is beyond cuSOLVER's 32-bit sizes"):
         dridge.Ridge(solver="tsqr").fit(*map(cupy.asarray, truth.regression(30, 10)))
 
@@ -82,7 +82,7 @@ TILES = st.tuples(
 
 @given(tiles=st.lists(TILES, max_size=6))
 def test_uploads_arrive_whatever_their_layout(cupy, monkeypatch, tiles):
-    monkeypatch.setattr(transfer, "PIECE_BYTES", 64)
+    internals.set_thresholds(monkeypatch, gpu_piece_bytes=64)
     backend, rng, workspace = get_backend("cuda"), np.random.default_rng(0), Workspace()
     sent, kept = [], []
     with backend.running():
@@ -99,7 +99,7 @@ def test_uploads_arrive_whatever_their_layout(cupy, monkeypatch, tiles):
 
 @pytest.mark.parametrize(("solver", "routine"), [("gram", "syrk"), ("tsqr", "qr")])
 def test_host_data_is_streamed_once_and_only_summaries_return(double, monkeypatch, solver, routine):
-    monkeypatch.setattr(cuda.CudaBackend, "tile_bytes", 1)
+    internals.set_thresholds(monkeypatch, gpu_tile_bytes=1)
     X, y = truth.regression(20_480, 8)
     with dridge.set_options(device="cuda"):
         model = dridge.Ridge(solver=solver).fit(X, y)
@@ -121,7 +121,7 @@ def test_the_dual_hands_syrk_its_panels_as_they_lie(double):
 
 @pytest.mark.parametrize(("solver", "routine"), [("gram", "eigh"), ("tsqr", "svd")])
 def test_only_large_decompositions_go_to_the_device(double, monkeypatch, solver, routine):
-    monkeypatch.setattr(cuda, "SMALLEST_ORDER", 260)
+    internals.set_thresholds(monkeypatch, gpu_smallest_order=260)
     with dridge.set_options(device="cuda"):
         for p, calls in ((259, 0), (260, 1)):
             X, y = truth.regression(600, p)

@@ -10,8 +10,8 @@ import pytest
 from sklearn.model_selection import KFold
 
 import dridge
-from dridge.backends import batched, cuda, transfer
-from tests import truth
+from dridge.backends import batched
+from tests import internals, truth
 from tests.truth import assert_close
 
 pytestmark = pytest.mark.cuda
@@ -19,8 +19,8 @@ pytestmark = pytest.mark.cuda
 
 @pytest.fixture
 def shrink(monkeypatch):
-    def by(factor):
-        monkeypatch.setattr(cuda.CudaBackend, "tile_bytes", cuda.CudaBackend.tile_bytes // factor)
+    def by(factor, name="gpu_tile_bytes"):
+        internals.set_thresholds(monkeypatch, **{name: internals.threshold(name) // factor})
 
     return by
 
@@ -42,9 +42,9 @@ def test_ten_million_resident_rows_take_few_crossings(double, cupy, shrink, mean
 
 def test_float32_takes_no_more_operations_and_copies_no_operand(double, cupy, shrink, monkeypatch):
     shrink(1024)  # a million rows of 1,024 columns, in 32 times fewer of each
-    for name in ("FLOAT32_TERMS", "_BLOCK_SIDE", "_SHORTEST_RUN"):
-        monkeypatch.setattr(cuda, name, getattr(cuda, name) // 32)
-    monkeypatch.setattr(cuda.CudaBackend, "joint_width", 8)
+    for name in ("gpu_float32_terms", "gpu_block_side", "gpu_shortest_run"):
+        shrink(32, name)
+    internals.set_thresholds(monkeypatch, gpu_joint_width=8)
     X, y, operations = *truth.regression(31_250, 32), {}
     for precision in ("float64", "float32"):
         inputs = [cupy.asarray(each.astype(precision)) for each in (X, y)]
@@ -117,7 +117,7 @@ def test_an_iteration_makes_no_new_threads_or_handles(double, model):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("limit", [7, 12, 40])
 def test_pinned_memory_is_part_of_the_plan(double, monkeypatch, order, limit):
-    monkeypatch.setattr(transfer, "PIECE_BYTES", 2**20)
+    internals.set_thresholds(monkeypatch, gpu_piece_bytes=2**20)
     X = np.asarray(np.random.default_rng(0).normal(size=(300_000, 3)), order=order)
     with dridge.set_options(device="cuda", memory_limit=f"{limit}MB"):
         (plan,) = dridge.Ridge().fit(X, X[:, 0] ** 2).plan_.passes

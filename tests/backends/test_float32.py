@@ -6,10 +6,10 @@ import pytest
 from sklearn.model_selection import KFold
 
 import dridge
-from dridge.backends import cuda, get_backend
+from dridge.backends import get_backend
 from dridge.core.arrays import to_host
 from dridge.results.summary import statistics_of
-from tests import truth
+from tests import internals, truth
 from tests.truth import assert_close
 
 on_both = pytest.mark.both_devices
@@ -125,7 +125,7 @@ def test_predictions_are_float32_and_the_score_is_not(device):
 @pytest.mark.cuda
 @pytest.mark.parametrize("shape", [(500, 4), (500, 20), (10, 500)])
 def test_a_gpu_sums_no_more_float32_terms_than_the_bound_allows(double, monkeypatch, shape):
-    monkeypatch.setattr(cuda, "FLOAT32_TERMS", 16)
+    internals.set_thresholds(monkeypatch, gpu_float32_terms=16)
     with dridge.set_options(device="cuda"):
         dridge.Ridge().fit(*truth.regression(*shape, noise=3.0))
     assert double.longest_float32_sum == 16

@@ -12,8 +12,7 @@ import scipy.sparse
 from sklearn.model_selection import GroupKFold, KFold
 
 import dridge
-from dridge.backends import cuda
-from tests import cupy_double, devices, stores, truth
+from tests import cupy_double, devices, internals, stores, truth
 from tests.clusters import PATIENCE, forked_cluster, local_cluster
 from tests.truth import assert_close
 
@@ -173,8 +172,8 @@ def test_a_fit_stays_within_the_devices_free_memory(double, cupy, shape, setting
 
 
 def test_a_factor_that_the_device_cannot_hold_is_refused_unread_or_iterated(cupy, tmp_path):
-    X, y = truth.regression(600, 500)
-    store, pool = stores.counted(tmp_path, X, (100, 500)), cupy.get_default_memory_pool()
+    X, y = truth.regression(400, 360)
+    store, pool = stores.counted(tmp_path, X, (100, 360)), cupy.get_default_memory_pool()
     pool.set_limit(size=pool.used_bytes() + 10**6)
     try:
         refusal = pytest.raises(ValueError, match=r'on the GPU.*or use device="cpu"')
@@ -220,7 +219,7 @@ def client(workers, monkeypatch):
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_client_without_cupy_drives_workers_with_gpus(client, monkeypatch, tmp_path, solver):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.setattr(cuda, "SMALLEST_ORDER", 1)
+    internals.set_thresholds(monkeypatch, gpu_smallest_order=1)
     X, y = truth.regression(40, 6)
     path = stores.write(tmp_path, X, (16, 4))
     with dridge.set_options(device="cuda"):

@@ -6,9 +6,9 @@ import pytest
 from sklearn.model_selection import KFold
 
 import dridge
-from dridge.backends import cuda, triangular
+from dridge.backends import triangular
 from dridge.core.records import flatten
-from tests import truth
+from tests import internals, truth
 from tests.truth import assert_close
 
 pytestmark = pytest.mark.cuda
@@ -86,7 +86,7 @@ def test_the_sums_of_several_tasks_are_merged_on_the_chosen_gpu(double, cupy, na
 @pytest.mark.parametrize("name", ["one alpha", "gcv", "folds"])
 @pytest.mark.parametrize("squares", [12, 20, 40, 70])
 def test_a_small_gpu_is_never_overfilled(double, cupy, name, squares, monkeypatch):
-    monkeypatch.setattr(cuda.CudaBackend, "tile_bytes", 2**14)
+    internals.set_thresholds(monkeypatch, gpu_tile_bytes=2**14)
     X, Y = data()
     double.capacity = double.used + (squares + 8 * (name == "folds")) * 8 * P * P
     with dridge.set_options(device="cuda"):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -19,6 +20,7 @@ from sklearn.linear_model import Ridge
 
 import dridge
 from dridge.cli import main, predictions
+from tests import internals
 from tests.saved.samples import LABELS, rows
 from tests.stores import write
 
@@ -29,15 +31,23 @@ ZARR = "data.zarr/X data.zarr/y"
 COMMAND = str(Path(sys.executable).with_name("dridge"))
 
 
-@pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    root = tmp_path_factory.mktemp("originals")
     for name, array in {"X": X, "y": y, "w": W, "g": GROUPS}.items():
-        write(f"data.zarr/{name}", array, (7, 4)[: array.ndim])
+        write(root / "data.zarr" / name, array, (7, 4)[: array.ndim])
     table = pd.DataFrame(X, columns=NAMES).assign(y=y, w=W)
-    os.mkdir("table")
-    table[:41].to_parquet("table/part.0.parquet")
-    table[41:].to_parquet("table/part.1.parquet")
+    (root / "table").mkdir()
+    table[:41].to_parquet(root / "table/part.0.parquet")
+    table[41:].to_parquet(root / "table/part.1.parquet")
+    return root
+
+
+@pytest.fixture(autouse=True)
+def files(originals, tmp_path, monkeypatch):
+    """Each test works in a directory with its own copy of the data."""
+    shutil.copytree(originals, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
 
 
 def reject(constant):
@@ -265,7 +275,7 @@ def test_results_are_replaced_only_on_request_and_only_by_complete_ones(run, ref
 
 
 def test_uneven_chunks_are_written_in_rounds_with_progress_on_stderr(capsys, monkeypatch):
-    monkeypatch.setattr(predictions, "DELAY", 0)
+    internals.set_thresholds(monkeypatch, prediction_progress_delay=0)
     values = np.arange(200.0)
     lazy = predictions.da.from_array(values, chunks=((1, 3) * 50,))
     with dridge.set_options(progress=True):
@@ -284,12 +294,12 @@ def test_warnings_are_lines_on_stderr(capsys):
 
 
 def test_local_workers_from_the_installed_command():
-    line = [COMMAND, *shlex.split("fit table --target y --alpha 3 --workers 2 -o m.zarr")]
+    line = [COMMAND, *shlex.split("fit table --target y --alpha 3 --workers 1 -o m.zarr")]
     ascii_log = {**os.environ, "PYTHONIOENCODING": "ascii"}
     done = subprocess.run(line, capture_output=True, text=True, env=ascii_log, timeout=140)
     assert done.returncode == 0, done.stderr
     model = dridge.load("m.zarr")
-    assert "2 workers" in repr(model.plan_)
+    assert "1 worker " in repr(model.plan_)
     np.testing.assert_allclose(model.coef_, Ridge(3.0).fit(np.c_[X, W], y).coef_, rtol=1e-10)
 
 
@@ -299,7 +309,7 @@ def test_local_workers_from_the_installed_command():
 def test_a_stopped_command_leaves_no_part_of_its_output(stop, status, run, monkeypatch):
     run(f"fit {ZARR} -o model.zarr")
     before = sorted(os.listdir())
-    monkeypatch.setattr(predictions, "_store", lambda *_: signal.raise_signal(stop))
+    internals.replace(monkeypatch, "store predictions", lambda *_: signal.raise_signal(stop))
     with pytest.raises(SystemExit, match=str(status)):
         sys.exit(main(shlex.split("predict model.zarr data.zarr/X -o p.zarr")))
     assert sorted(os.listdir()) == before

@@ -8,11 +8,10 @@ import pytest
 from sklearn.base import clone
 
 import dridge
-from dridge.engine import checkpoint, layouts
-from tests import genetics
+from tests import genetics, internals
 from tests.design.test_lags import by_hand
 from tests.design.test_means import filled
-from tests.plans import cut_tiles
+from tests.internals import cut_tiles
 from tests.stores import write
 from tests.truth import assert_close
 
@@ -137,13 +136,13 @@ def test_views_of_arrays_on_the_gpu(cupy, solver):
 @needs_genetics
 @pytest.mark.parametrize("name", ["gram", "dual"])
 def test_a_checkpoint_resumes(views, name, tmp_path, monkeypatch):
-    monkeypatch.setattr(layouts.LayoutSearch, "n_tasks", lambda _: 4)
+    internals.aim_for_tasks(monkeypatch, 4)
     cut_tiles(monkeypatch, 5)
     X, dense, missing = views["genotypes"]
     model = clone(MODELS[name]).set_params(missing=missing)
     with dridge.set_options(checkpoint=tmp_path / "saved"):
         with monkeypatch.context() as patch:
-            patch.setattr(checkpoint.Checkpoint, "remove", lambda *_: None)  # as after a crash
+            internals.replace(patch, "remove a checkpoint", lambda *_: None)  # as after a crash
             model.fit(X, y, w)
         with pytest.raises(ValueError, match="other inputs"):
             model.fit(dridge.select(X, rows=slice(None, None, -1)), y, w)

@@ -13,7 +13,7 @@ from sklearn.model_selection import KFold
 import dridge
 from dridge.design.opening import open_data
 from tests import truth
-from tests.plans import cut_tiles
+from tests.internals import cut_tiles
 from tests.stores import write
 from tests.truth import assert_close
 

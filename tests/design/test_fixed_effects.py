@@ -75,6 +75,7 @@ MODELS = [
 ]
 
 
+@pytest.mark.in_turn
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: " ".join(repr(model).split())[-70:])
 def test_every_solver_holds_the_first_level_that_has_rows_at_0(model, fit_intercept):

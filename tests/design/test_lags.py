@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import dridge
 from tests import truth
-from tests.plans import cut_tiles
+from tests.internals import cut_tiles
 from tests.stores import counted
 from tests.truth import assert_close
 

@@ -61,8 +61,10 @@ def test_a_model_from_any_source_predicts_from_any_other(kind, tmp_path):
     pairs = enumerate(itertools.product(HOLDERS, ways))
     tables = [held(holder, values, tmp_path / str(i)) for i, (holder, values) in pairs]
     for i, t in enumerate(tables):
-        dridge.save(dridge.Ridge(0).fit(t[["k"]], t["y"]), tmp_path / f"{i}.zarr")
-        model = dridge.load(tmp_path / f"{i}.zarr")
+        model = dridge.Ridge(0).fit(t[["k"]], t["y"])
+        if i % 5 == 0:  # which takes each way to hold the levels through a file
+            dridge.save(model, tmp_path / f"{i}.zarr")
+            model = dridge.load(tmp_path / f"{i}.zarr")
         assert list(model.coef_names_) == [f"k={name}" for name in names]
         for other in tables[i % 5 :: 5]:
             assert_close(model.predict(other[["k"]]), [Y[::2].mean(), Y[1::2].mean()] * 6)

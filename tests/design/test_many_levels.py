@@ -8,9 +8,8 @@ import pandas as pd
 import pytest
 
 import dridge
-from dridge.columns import fields
-from dridge.design import levels
-from tests.plans import cut_tiles
+from tests import internals
+from tests.internals import cut_tiles
 from tests.truth import assert_close
 
 
@@ -41,20 +40,12 @@ def assert_shrunk_means(model, frame):
 def test_each_level_is_handled_a_few_times_however_many_tiles_there_are(
     held, tmp_path, monkeypatch
 ):
-    frame, handled = rows(6000), []
-
-    def counting(function):
-        def counted(*arguments):
-            handled.extend(len(each) for each in arguments if isinstance(each, np.ndarray))
-            return function(*arguments)
-
-        return counted
-
-    monkeypatch.setattr(fields, "spelled", counting(fields.spelled))
-    monkeypatch.setattr(levels, "gathered", counting(levels.gathered))
+    frame = rows(6000)
+    calls = internals.calls_of(monkeypatch, "spell levels", "gather levels")
     cut_tiles(monkeypatch, 50)
     model = dridge.Ridge(solver="cg").fit(*held(frame, tmp_path))
     assert_shrunk_means(model, frame)
+    handled = [len(each) for call in calls for each in call if isinstance(each, np.ndarray)]
     assert sum(handled) < 15 * len(frame)
 
 
@@ -67,10 +58,16 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("call", CALLS)
-def test_the_limit_that_a_refusal_advises_suffices(call, tmp_path):
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    """The frame, X and y. Much fewer levels would be found under any budget."""
     frame = rows(70_000)
-    X, y = in_parquet(frame, tmp_path)
+    return frame, *in_parquet(frame, tmp_path_factory.mktemp("many"))
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_the_limit_that_a_refusal_advises_suffices(call, many):
+    frame, X, y = many
     refused = pytest.raises(ValueError, match=r'"id".* has about (6[6-9]|7[0-4]),000')
     with dridge.set_options(memory_limit="30MB"), refused as error:
         CALLS[call](X, y)
@@ -92,7 +89,7 @@ def test_the_limit_that_a_refusal_advises_suffices(call, tmp_path):
         lambda X, y: dridge.Ridge().fit(dridge.lagged(X, [0, 1]), y),
     ],
 )
-def test_every_call_is_refused_for_levels_that_do_not_fit(call, tmp_path):
-    X, y = in_parquet(rows(70_000), tmp_path)
+def test_every_call_is_refused_for_levels_that_do_not_fit(call, many):
+    _, X, y = many
     with dridge.set_options(memory_limit="30MB"), pytest.raises(ValueError, match=r'"id.* about'):
         call(X, y)

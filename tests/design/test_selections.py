@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import dridge
 from tests import truth
+from tests.internals import cut_tiles
 from tests.kinds import KINDS
-from tests.plans import cut_tiles
 from tests.stores import counted, write
 from tests.truth import assert_close
 

@@ -1,7 +1,6 @@
 """Rows with unknown lags are left out of fits and scores, and predicted at the training means."""
 
 import pickle
-import tarfile
 
 import dask.array as da
 import numpy as np
@@ -15,10 +14,9 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold, TimeSeriesSplit
 
 import dridge
-from dridge.solvers import tilings
 from tests import truth
 from tests.design.test_lags import HOLDERS, by_hand
-from tests.plans import cut_tiles
+from tests.internals import cut_tiles
 from tests.saved import samples
 from tests.stores import counted, write
 from tests.truth import assert_close
@@ -217,7 +215,7 @@ def test_an_unknown_category_is_at_the_shares_of_its_levels(solver, n_levels):
 
 
 def test_a_wide_sparse_input():
-    wide = scipy.sparse.random_array((N, 700), density=0.01, rng=np.random.default_rng(0))
+    wide = scipy.sparse.random_array((N, 200), density=0.01, rng=np.random.default_rng(0))
     check_ridge(dridge.lagged(wide, LAGS, groups=RUNS), with_gaps(wide.toarray(), LAGS, RUNS))
 
 
@@ -242,13 +240,12 @@ def test_targets_that_look_ahead():
 
 
 @pytest.mark.parametrize("solver", ["gram", "dual"])
-def test_many_targets_written_to_a_file(solver, tmp_path, monkeypatch):
-    monkeypatch.setattr(tilings, "FEW_TARGETS", 0)
-    monkeypatch.setattr(tilings, "MANY_TARGETS", 1)
-    Y = np.c_[y, y[::-1], y**2]
+def test_many_targets_written_to_a_file(solver, tmp_path):
+    Y = np.tile(np.c_[y, y[::-1], y**2], 171)  # enough to be taken in tiles
     model = dridge.RidgeCV(GRID, cv="loo", alpha_per_target=True, solver=solver)
     expected = clone(model).fit(MATRIX[KEPT], Y[KEPT]).predict(at_means(MATRIX))
     assert_close(model.fit(VIEW, Y, out=tmp_path / "model").predict(VIEW), expected, 1e-8)
+    assert "follow in tiles" in repr(model.plan_)
 
 
 @pytest.mark.parametrize("solver", ["gram", "dual", "cg"])
@@ -387,8 +384,7 @@ def test_x_is_read_no_more_than_with_padding(name, tmp_path):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_models_from_files_of_earlier_formats(version, tmp_path):
-    with tarfile.open(samples.HERE / f"version-{version}.tar.xz") as packed:
-        packed.extractall(tmp_path, filter="data")
+    samples.unpack(version, tmp_path, ["ridge", "ridgecv-dual", "kernel-exact", "ridge-cg"])
     for name, rows in [("ridge", samples.X), ("ridgecv-dual", samples.WIDE[0])]:
         model = dridge.load(tmp_path / f"{name}.zarr")
         expected = model.predict(np.vstack([rows.mean(axis=0), rows[:-1]]))

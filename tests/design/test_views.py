@@ -18,7 +18,7 @@ from dridge.solvers.kernel.landmarks import LandmarkFeatures
 from dridge.sources import open_source
 from dridge.spectral.kernels import Kernel
 from tests import truth
-from tests.plans import cut_tiles
+from tests.internals import cut_tiles
 from tests.stores import write
 from tests.truth import assert_close
 

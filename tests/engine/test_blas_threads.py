@@ -9,11 +9,9 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 import dridge
-from dridge.backends.cpu import CpuBackend
-from dridge.engine import layouts
 from dridge.engine.threads import blas_limit
-from tests import truth
-from tests.plans import cut_tiles
+from tests import internals, truth
+from tests.internals import cut_tiles
 
 X, y = truth.regression(40_000, 30)
 BLAS = ThreadpoolController().select(user_api="blas")
@@ -33,9 +31,14 @@ def four_threads():
 
 @pytest.mark.parametrize(("tasks", "each"), [(1, 4), (2, 2), (4, 1)])
 def test_tasks_share_the_threads(monkeypatch, tasks, each):
-    seen, add_gram = set(), CpuBackend.add_gram
-    monkeypatch.setattr(CpuBackend, "add_gram", lambda *a: seen.update(threads()) or add_gram(*a))
-    monkeypatch.setattr(layouts.LayoutSearch, "n_tasks", lambda _: tasks)
+    seen = set()
+
+    def watched(add_gram, *arguments):
+        seen.update(threads())
+        add_gram(*arguments)
+
+    internals.wrap(monkeypatch, "add to a gram matrix", watched)
+    internals.aim_for_tasks(monkeypatch, tasks)
     cut_tiles(monkeypatch, 10_000)
     with dask.config.set(num_workers=4):
         plan = dridge.Ridge().fit(X, y).plan_.passes[0]

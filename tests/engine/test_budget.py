@@ -1,7 +1,6 @@
 """The work stays within `memory_limit`, reads as little as it can, and is refused early."""
 
 import re
-import sys
 
 import dask
 import dask.array as da
@@ -12,11 +11,11 @@ from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 import dridge
 from ci.benchmarks import peak
 from tests import truth
+from tests.memory import on_linux, resident_peak
 from tests.stores import counted, write
 from tests.truth import assert_close
 
 ALPHAS = [0.3, 30.0]
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 
 
 @pytest.mark.parametrize(
@@ -114,23 +113,24 @@ def mapped(path):
 @pytest.mark.parametrize(
     ("shape", "t", "chunks", "opener", "settings"),
     [
-        ((300_000, 64), None, (10_000, 64), str, {"cv": "loo"}),
-        ((300_000, 64), None, (100_000, 8), str, {}),
-        ((300_000, 64), None, (10_000, 64), da.from_zarr, {"cv": 5}),
-        ((300_000, 64), None, None, mapped, {}),
-        ((30_000, 600), None, (1_000, 600), str, {"solver": "tsqr"}),
-        ((500, 40_000), None, (50, 40_000), str, {}),
-        ((2_000, 40), 10_000, (500, 40), str, {"cv": 5, "alphas": ALPHAS}),
+        ((150_000, 64), None, (10_000, 64), str, {"cv": "loo"}),
+        ((150_000, 64), None, (100_000, 8), str, {}),
+        ((150_000, 64), None, (10_000, 64), da.from_zarr, {"cv": 5}),
+        ((150_000, 64), None, None, mapped, {}),
+        ((32_000, 300), None, (2_000, 300), str, {"solver": "tsqr"}),
+        ((240, 40_000), None, (24, 40_000), str, {}),
+        ((1_000, 40), 10_000, (500, 40), str, {"cv": 5, "alphas": ALPHAS}),
     ],
     ids=["loo", "split columns", "dask", "memory map", "tsqr", "dual by rows", "many targets"],
 )
 def test_peak_memory_is_within_the_budget(tmp_path, shape, t, chunks, opener, settings):
     rng = np.random.default_rng(0)
     X, y = rng.random(shape), rng.random((shape[0], t or 1))
+    assert X.nbytes + y.nbytes > 75e6
     if chunks is None:
         np.save(path := tmp_path / "X.npy", X)
     else:
         path = write(tmp_path / "X", X, chunks, compressors=None)
-    y = write(tmp_path / "y", y, (max(10_000 // y.shape[1], 100), y.shape[1]), compressors=None)
-    _, used, _ = peak.measured(fit_opened, settings, opener, path, y, memory_limit="60MB")
+    y = write(tmp_path / "y", y, (500, 500) if t else (10_000, 1), compressors=None)
+    _, used = resident_peak(fit_opened, settings, opener, path, y, memory_limit="60MB")
     assert used < 60e6

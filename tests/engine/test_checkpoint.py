@@ -12,11 +12,10 @@ import zarr
 from sklearn.model_selection import KFold
 
 import dridge
-from dridge.engine import checkpoint
-from tests import truth
+from tests import internals, truth
 from tests.gates import GatedStore
-from tests.plans import cut_tasks, cut_tiles
-from tests.processes import context
+from tests.internals import cut_tasks, cut_tiles
+from tests.processes import forking
 from tests.stores import write
 
 X, y = truth.regression(1600, 6)
@@ -60,15 +59,8 @@ def fit_until_killed(steps, saved, *inputs):
 
 
 def interrupted(monkeypatch, saves, *arguments, **keywords):
-    save, remaining = checkpoint.SavedPass.save, iter(range(saves))
-
-    def save_or_stop(*arguments):
-        if next(remaining, None) is None:
-            raise KeyboardInterrupt
-        save(*arguments)
-
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint.SavedPass, "save", save_or_stop)
+        internals.interrupt_after(patch, "save a task", saves)
         with pytest.raises(KeyboardInterrupt):
             fit(*arguments, **keywords)
 
@@ -77,7 +69,7 @@ def test_sigkill_at_any_moment(stored, tmp_path):
     store, saved = GatedStore(stored[0], tmp_path), tmp_path / "saved"
     whole, kept = fit(None, store, stored[1]), 0
     for steps in [0, 1, 2, *random.Random(0).sample(range(3, 84), 7)]:
-        process = context.Process(target=fit_until_killed, args=(steps, saved, store, stored[1]))
+        process = forking().Process(target=fit_until_killed, args=(steps, saved, store, stored[1]))
         process.start()
         process.join()
         assert process.exitcode == -signal.SIGKILL

@@ -21,10 +21,10 @@ from sklearn.model_selection import KFold
 import dridge
 from dridge.engine.placement import futures_behind
 from dridge.sources import open_source
-from tests import truth
+from tests import internals, truth
 from tests.clusters import PATIENCE, bytes_sent, wait_until
 from tests.gates import GatedStore
-from tests.plans import cut_tasks, cut_tiles
+from tests.internals import cut_tasks, cut_tiles
 from tests.stores import write
 from tests.truth import assert_close
 
@@ -36,7 +36,7 @@ ALPHAS = [0.1, 10.0, 1000.0]
 def small_tasks(monkeypatch):
     """Plans cut small data as they would cut large data."""
     cut_tasks(monkeypatch, 16)
-    monkeypatch.setattr("dridge.backends.cpu.CpuBackend.tile_bytes", 2**10)
+    internals.set_thresholds(monkeypatch, cpu_tile_bytes=2**10)
     cut_tiles(monkeypatch, 100)
 
 
@@ -185,7 +185,7 @@ def test_a_path_that_workers_cannot_see(client, stored, tmp_path):
 
 
 def test_the_bar_counts_the_tasks_of_workers(client, stored, monkeypatch, capsys):
-    monkeypatch.setattr("dridge.engine.progress.DELAY", 0)
+    internals.set_thresholds(monkeypatch, progress_delay=0)
     with dridge.set_options(progress=True):
         assert_right(dridge.Ridge().fit(*stored))
     assert "dridge gram: 100%" in capsys.readouterr().err

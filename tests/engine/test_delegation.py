@@ -15,10 +15,7 @@ import scipy.sparse
 from sklearn.base import clone
 
 import dridge
-from dridge.backends.cpu import CpuBackend
-from dridge.engine import progress
-from dridge.fit import remote
-from tests import stores, truth
+from tests import internals, stores, truth
 from tests.clusters import wait_until
 from tests.gates import GatedStore
 from tests.truth import assert_close
@@ -47,7 +44,7 @@ KINDS = {
 
 @pytest.fixture
 def any_order(monkeypatch):
-    monkeypatch.setattr(remote, "_LEAST_ORDER", 1)
+    internals.set_thresholds(monkeypatch, least_order_for_worker=1)
 
 
 def assert_as_on_threads(model, given, X, y, **options):
@@ -106,15 +103,15 @@ def test_the_factors_of_many_targets_are_sent_without_advice_against_it():
 def test_the_checkpoint_stays_until_the_client_has_the_model(tmp_path, monkeypatch):
     X, y = TALL[0], np.arange(60) % 3  # the client counts the classes, in the first pass
     store = GatedStore(stores.write(tmp_path / "X", X, (7, 8)), tmp_path)
-    model, delegate = dridge.RidgeClassifierCV(cv="loo"), remote.delegate
+    model = dridge.RidgeClassifierCV(cv="loo")
 
-    def dying(*arguments):
+    def dying(delegate, *arguments):
         delegate(*arguments)
         raise KeyboardInterrupt
 
     with dridge.set_options(checkpoint=tmp_path / "saved"):
         with monkeypatch.context() as patch:
-            patch.setattr(remote, "delegate", dying)
+            internals.wrap(patch, "have a worker solve", dying)
             with pytest.raises(KeyboardInterrupt):
                 model.fit(store, y)
         with pytest.raises(ValueError, match="made for other settings"):
@@ -143,7 +140,7 @@ def test_the_client_solves_where_only_it_has_the_checkpoint(tmp_path, monkeypatc
 def test_the_client_holds_little_more_than_the_model(checkpoint, tmp_path, monkeypatch):
     X, y = truth.regression(700, 600)
     stored = stores.write(tmp_path / "X", X, (350, 600))
-    monkeypatch.setattr(CpuBackend, "eigh", None)
+    internals.forbid(monkeypatch, "eigh")
     tracemalloc.start()
     with dridge.set_options(checkpoint=checkpoint and tmp_path / checkpoint):
         model = dridge.RidgeCV([1.0], cv=3).fit(stored, y)
@@ -168,7 +165,7 @@ def test_warnings_errors_and_progress_reach_the_client(client, capsys):
 
 
 def set_delay(seconds):
-    progress.DELAY = seconds
+    internals.set_thresholds(pytest.MonkeyPatch(), progress_delay=seconds)
 
 
 @pytest.mark.usefixtures("any_order", "ctrl_c")

@@ -12,9 +12,7 @@ import pytest
 from sklearn.base import clone
 
 import dridge
-from dridge.engine import reduction
-from dridge.fit import remote
-from tests import genetics, truth
+from tests import genetics, internals, truth
 from tests.design.test_lags import by_hand
 from tests.design.test_means import filled
 from tests.kinds import KINDS
@@ -25,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("client")
 
 @pytest.fixture
 def any_order(monkeypatch):
-    monkeypatch.setattr(remote, "_LEAST_ORDER", 1)
+    internals.set_thresholds(monkeypatch, least_order_for_worker=1)
 
 
 def fitted_by_a_worker(model, *inputs):
@@ -34,19 +32,22 @@ def fitted_by_a_worker(model, *inputs):
     return model
 
 
+@pytest.mark.in_turn
 @pytest.mark.usefixtures("any_order")
+@pytest.mark.parametrize("viewed", [False, True], ids=["itself", "a view"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_and_a_view_of_it(kind, tmp_path):
+def test_every_kind_and_a_view_of_it(kind, viewed, tmp_path):
     X, y, w = problem(26, 8, 2, with_missing=False)
     X[1, 2] = np.nan
     given = KINDS[kind][0](tmp_path, X.copy(), y.copy(), w.copy())
-    model = fitted_by_a_worker(dridge.Ridge(missing="mean"), *given)
-    truth.assert_close(model.coef_, truth.ridge(filled(X, w), y, 1.0, w)[0])
-
-    view = dridge.lagged(dridge.select(given[0], columns=[7, 0, 3, 4, 5]), range(6), fill=0)
-    lags = by_hand(X[:, [7, 0, 3, 4, 5]], range(6), np.zeros(26))
-    model = fitted_by_a_worker(dridge.Ridge(solver="dual"), view, *given[1:])
-    truth.assert_close(model.coef_, truth.ridge(lags, y, 1.0, w)[0])
+    if viewed:
+        view = dridge.lagged(dridge.select(given[0], columns=[7, 0, 3, 4, 5]), range(6), fill=0)
+        matrix = by_hand(X[:, [7, 0, 3, 4, 5]], range(6), np.zeros(26))
+        model = fitted_by_a_worker(dridge.Ridge(solver="dual"), view, *given[1:])
+    else:
+        matrix = filled(X, w)
+        model = fitted_by_a_worker(dridge.Ridge(missing="mean"), *given)
+    truth.assert_close(model.coef_, truth.ridge(matrix, y, 1.0, w)[0])
 
 
 def in_file(frame, path):
@@ -105,13 +106,13 @@ def test_the_labels_of_many_variants_stay_with_the_client(solver, tmp_path, monk
     counts = genetics.calls(12, 20_000)
     genotypes = dridge.genotypes(genetics.write_bed(tmp_path / "cohort.bed", counts))
     X = dridge.select({"age": np.arange(12.0), "snps": genotypes}, rows=slice(10))
-    sent, run = [], reduction.run_on_cluster
+    sent = []
 
-    def recorded(graph, *arguments, **options):
+    def recorded(run, graph, *arguments, **options):
         sent.append(pickle.dumps(graph))
         return run(graph, *arguments, **options)
 
-    monkeypatch.setattr(reduction, "run_on_cluster", recorded)
+    internals.wrap(monkeypatch, "send a graph", recorded)
     model = dridge.Ridge(solver=solver, missing="mean").fit(X, np.arange(10.0) ** 2)
     assert sent
     assert not [graph for graph in sent if b"rs19999" in graph]

@@ -2,16 +2,15 @@
 
 import os
 import re
-import sys
 import time
+from contextlib import redirect_stderr
 
 import dask.array as da
 import numpy as np
 import pytest
 
 import dridge
-from dridge.engine import progress
-from tests import truth
+from tests import internals, truth
 
 X, y = truth.regression(400, 3)
 BAR = r"dridge gram: 100%.*12\.8kB/12\.8kB, +[\d.]+[kM]?B/s, 00:00 left"
@@ -20,7 +19,7 @@ BAR = r"dridge gram: 100%.*12\.8kB/12\.8kB, +[\d.]+[kM]?B/s, 00:00 left"
 @pytest.fixture
 def slow(monkeypatch):
     """X, in a form that takes longer than the bar waits."""
-    monkeypatch.setattr(progress, "DELAY", 0.05)
+    internals.set_thresholds(monkeypatch, progress_delay=0.05)
     return da.from_array(X).map_blocks(lambda x: time.sleep(0.2) or x, meta=np.empty((0, 0)))
 
 
@@ -30,8 +29,7 @@ def in_terminal(function):
     screen, device = os.openpty()
     termios.tcsetwinsize(device, (24, 100))
     with open(device, "w") as stderr, open(screen, "rb", 0) as shown:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(sys, "stderr", stderr)
+        with redirect_stderr(stderr):
             function()
         print("end", file=stderr, flush=True)
         text = b""
@@ -47,7 +45,7 @@ def test_a_terminal_shows_throughput_and_time_left(slow):
 
 
 def test_a_quick_pass_is_silent(monkeypatch):
-    monkeypatch.setattr(progress, "DELAY", 600)
+    internals.set_thresholds(monkeypatch, progress_delay=600)
     assert in_terminal(lambda: dridge.Ridge().fit(X, y)) == ""
 
 
@@ -59,9 +57,10 @@ def test_a_pipe_gets_the_bar_only_on_request(slow, capfd):
     assert re.search(BAR, capfd.readouterr().err)
 
 
-def test_no_stderr_at_all(slow, monkeypatch):
-    monkeypatch.setattr(sys, "stderr", None)
-    truth.assert_close(dridge.Ridge().fit(slow, y).coef_, truth.ridge(X, y, 1.0)[0])
+def test_no_stderr_at_all(slow):
+    with redirect_stderr(None):
+        model = dridge.Ridge().fit(slow, y)
+    truth.assert_close(model.coef_, truth.ridge(X, y, 1.0)[0])
 
 
 def test_a_notebook_shows_it():

@@ -1,7 +1,6 @@
 """The limit that a refusal names suffices, it blames the right thing, and it comes in time."""
 
 import re
-import sys
 
 import dask
 import dask.array as da
@@ -12,12 +11,9 @@ from hypothesis import strategies as st
 from sklearn.model_selection import KFold, ShuffleSplit
 
 import dridge
-from ci.benchmarks import peak
-from dridge.engine import executor
-from tests import truth
+from tests import internals, truth
+from tests.memory import on_linux, resident_peak
 from tests.stores import counted, write
-
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 
 
 def refusal(work, limit="1kB"):
@@ -78,18 +74,23 @@ def test_every_limit_that_is_named_suffices(name, cv, shape, lazy, weighted, thr
                 assert model.fit(*inputs, **others).n_features_in_ == X.shape[1]
 
 
-@pytest.mark.parametrize(("shape", "cv"), [((5000, 300), "loo"), ((3000, 400_000), "gcv")])
-def test_the_whole_fit_is_planned_before_any_of_it_runs(shape, cv, monkeypatch):
-    def stop(*_):
-        raise KeyboardInterrupt
+class WasReadError(Exception):
+    pass
 
-    monkeypatch.setattr(executor.Step, "run", stop)
-    X, y = da.zeros(shape, chunks=(1000, 1000)), np.zeros(shape[0])
+
+def unreadable(block):
+    raise WasReadError
+
+
+@pytest.mark.parametrize(("shape", "cv"), [((5000, 300), "loo"), ((3000, 400_000), "gcv")])
+def test_the_whole_fit_is_planned_before_any_of_it_runs(shape, cv):
+    X = da.zeros(shape, chunks=(1000, 1000)).map_blocks(unreadable, meta=np.empty((0, 0)))
+    y = np.zeros(shape[0])
     model = dridge.RidgeCV(cv=cv, store_basis=True)
     limits = named(refusal(lambda: model.fit(X, y)))
     assert len(limits) == 1 + (cv != "loo")  # the other is that of iterating
     for limit in limits:
-        with dridge.set_options(memory_limit=limit), pytest.raises(KeyboardInterrupt):
+        with dridge.set_options(memory_limit=limit), pytest.raises(WasReadError):
             model.fit(X, y)
 
 
@@ -127,10 +128,7 @@ def test_square_matrices_get_no_other_blame(tmp_path):
 
 
 def test_the_planning_of_many_folds_tries_few_layouts(monkeypatch):
-    plan_pass, calls = executor.plan_pass, []
-    monkeypatch.setattr(
-        executor, "plan_pass", lambda *a, **k: calls.append(1) or plan_pass(*a, **k)
-    )
+    calls = internals.calls_of(monkeypatch, "plan a pass")
     refusal(lambda: dridge.RidgeCV(cv=10**6).fit(zeros(10**6, 5), zeros(10**6)))
     assert len(calls) < 70
 
@@ -148,7 +146,7 @@ def many_groups(kind, count):
 def text_labels(n):
     names = np.array(["setosa", "versicolor", "virginica"], object)
     y = da.arange(n, chunks=100_000).map_blocks(lambda part: names[part % 3], dtype=object)
-    X = da.random.default_rng(0).random((n, 2), chunks=(100_000, 2))
+    X = da.random.default_rng(0).random((n, 4), chunks=(50_000, 4))
     return dridge.RidgeClassifierCV(class_weight="balanced").fit(X, y).n_samples_
 
 
@@ -178,9 +176,9 @@ def fitted_or_refused(work, *arguments):
 @pytest.mark.parametrize(
     ("work", "arguments", "fits"),
     [
-        (many_groups, ("numbers", 10**6), False),
-        (many_groups, ("text", 200_000), False),
-        (text_labels, (2 * 10**6,), True),
+        (many_groups, ("numbers", 500_000), False),
+        (many_groups, ("text", 100_000), False),
+        (text_labels, (10**6,), True),
         (many_alphas, (20_000,), True),
         (stored_predictions, (), False),
         (a_billion_columns, (dridge.Ridge(),), False),
@@ -189,12 +187,12 @@ def fitted_or_refused(work, *arguments):
 )
 def test_work_stays_within_the_limit_or_is_refused_within_it(work, arguments, fits, tmp_path):
     if work is stored_predictions:
-        arguments = (write(tmp_path / "X", truth.regression(400_000, 4)[0], (20_000, 4)),)
-    found, used, _ = peak.measured(fitted_or_refused, work, *arguments, memory_limit="30MB")
+        arguments = (write(tmp_path / "X", truth.regression(200_000, 4)[0], (10_000, 4)),)
+    found, used = resident_peak(fitted_or_refused, work, *arguments, memory_limit="30MB")
     assert used < 30e6
     assert isinstance(found, int) == fits, found
     if work in (many_groups, stored_predictions):
         (limit,) = named(found)
-        found, used, _ = peak.measured(work, *arguments, memory_limit=limit)
+        found, used = resident_peak(work, *arguments, memory_limit=limit)
         assert isinstance(found, int)
         assert used < dask.utils.parse_bytes(limit)

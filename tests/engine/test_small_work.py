@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import dridge
-from dridge.engine import graph
-from tests import truth
+from tests import internals, truth
 from tests.truth import assert_close
 
 
@@ -17,7 +16,7 @@ from tests.truth import assert_close
 )
 def test_a_small_fit_stays_in_the_calling_thread(model, shape, monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", lambda self: pytest.fail("a thread"))
-    monkeypatch.setattr(graph.PassGraph, "__init__", lambda *given: pytest.fail("a graph"))
+    internals.forbid(monkeypatch, "make a graph")
     X, y = truth.regression(*shape)
     coef, intercept = truth.ridge(X, y, 1.0)
     assert_close(model.fit(X, y).predict(X[:1]), X[:1] @ coef + intercept)

@@ -12,8 +12,7 @@ from typer.testing import CliRunner
 
 import dridge
 from dridge.cli.commands import app
-from dridge.storage import layout
-from tests import stores, truth
+from tests import internals, stores, truth
 from tests.clusters import bytes_sent
 from tests.gates import GatedStore
 from tests.truth import assert_close
@@ -29,7 +28,10 @@ def here(cluster, tmp_path, monkeypatch):
 
 
 def on_a_full_disk(monkeypatch):
-    monkeypatch.setattr(layout, "root_metadata", lambda *_: Path("/dev/full").write_bytes(b"."))
+    def write(*_):
+        Path("/dev/full").write_bytes(b".")
+
+    internals.replace(monkeypatch, "make a manifest", write)
 
 
 @linux
@@ -71,14 +73,14 @@ def bytes_through_files():
 @linux
 @pytest.mark.parametrize("shape", [(400, 300), (150, 300)], ids=["tall", "wide"])
 def test_the_results_of_many_targets_do_not_cross_the_client(shape, client, tmp_path):
-    X, y = truth.regression(*shape, 20_000)
+    X, y = truth.regression(*shape, 10_000)
     stored = stores.write(tmp_path / "y", y, (len(y), 1000))
     model = dridge.RidgeCV([0.1, 10.0], cv=3, alpha_per_target=True)
     before = bytes_through_files() + bytes_sent(client)
     model.fit(X, stored, out="model")
     crossed = bytes_through_files() + bytes_sent(client) - before
     assert crossed < 0.5 * model.coef_.nbytes
-    for target in (0, 7777, 19_999):
+    for target in (0, 7777, 9999):
         expected = truth.ridge(X, y[:, target], model.alpha_[target])[0]
         assert_close(model.coef_[target].compute(), expected)
 

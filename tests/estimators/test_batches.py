@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from sklearn import linear_model
 
 import dridge
-from dridge.fit import stream
-from tests import truth
+from tests import internals, truth
 from tests.truth import assert_close
 
 NAMES = np.array(["ant", "bee", "cat", "dromedary"])
@@ -50,10 +49,10 @@ def test_any_batches_equal_one_fit(seed, classes, is_sorted, solver, fit_interce
 
 
 def test_small_batches_are_copied_and_summarised_together(monkeypatch):
-    (X, y), passes, model = truth.regression(400, 3), [], dridge.RidgeCV()
-    monkeypatch.setattr(stream, "_MOST_BATCHES", 50)
-    run = stream.SummaryPlan.run
-    monkeypatch.setattr(stream.SummaryPlan, "run", lambda self: passes.append(1) or run(self))
+    X, y = truth.regression(400, 3)
+    model = dridge.RidgeCV()
+    internals.set_thresholds(monkeypatch, most_batches=50)
+    passes = internals.calls_of(monkeypatch, "summarise batches")
     reused = np.empty((4, 4))
     for rows in np.split(np.c_[X, y], 100):
         reused[...] = rows

@@ -10,8 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dridge
-from dridge.solvers.dual import coefficients
-from tests import stores, truth
+from tests import internals, stores, truth
 from tests.truth import assert_close
 
 
@@ -77,7 +76,7 @@ def test_a_store_is_read_once_and_gives_the_answer_of_scikit_learn(tmp_path):
 
 
 def test_a_wide_fit_needs_no_basis(monkeypatch):
-    monkeypatch.setattr(coefficients, "BASIS_BYTES", 0)
+    internals.set_thresholds(monkeypatch, basis_bytes=0)
     X, y = truth.regression(15, 60, 2)
     model = dridge.PCR(4).fit(X, y)
     assert "basis" in str(model.plan_)

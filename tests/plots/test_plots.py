@@ -1,8 +1,6 @@
 """Each plot draws the model's own numbers on the axes that it is given."""
 
 import io
-import subprocess
-import sys
 from functools import partial
 
 import matplotlib
@@ -16,6 +14,7 @@ import dridge
 from dridge import plots
 from dridge.plots._overview import overview
 from tests import truth
+from tests.processes import in_new_process
 from tests.results.test_alpha_rules import blurred
 from tests.truth import assert_close
 
@@ -135,11 +134,16 @@ def test_refusals(plot, model, message):
 
 
 def test_matplotlib_is_needed_only_for_plots():
-    code = (
-        "import sys; sys.modules['matplotlib'] = None; import dridge; dridge.report; dridge.plots"
-    )
-    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert run.stderr.strip().endswith('dridge with the "plot" extra.')
+    code = """
+import sys
+assert "matplotlib" not in sys.modules
+sys.modules["matplotlib"] = None
+import dridge
+dridge.report
+dridge.plots
+"""
+    with pytest.raises(ImportError, match=r'dridge with the "plot" extra\.$'):
+        in_new_process(exec, code, {})
 
 
 @pytest.mark.each_once

@@ -11,16 +11,16 @@ import tarfile
 import tempfile
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
 from sklearn.model_selection import KFold
 
 import dridge
-from dridge.storage import slabs
 from dridge.storage.layout import FORMAT_VERSION
+from tests import internals
 
 HERE = Path(__file__).parent
 
@@ -141,7 +141,8 @@ SAMPLES = {
 
 def save(value, path):
     # Those with many targets are then cut into slabs, as large models are.
-    with warnings.catch_warnings(), mock.patch.object(slabs, "_SLAB_BYTES", 2**13):
+    with warnings.catch_warnings(), pytest.MonkeyPatch.context() as patch:
+        internals.set_thresholds(patch, slab_bytes=2**13)
         warnings.filterwarnings("ignore", "cv holds a OwnSplitter")
         dridge.save(value, path)
 
@@ -181,6 +182,17 @@ def results(name, value):
             continue
     arrays = {key: np.asarray(each) for key, each in found.items()}
     return {key: a.tolist() for key, a in arrays.items() if a.dtype != object or a.ndim}
+
+
+def unpack(version, directory, names=None):
+    """Extract the frozen files of a format's version, or only the samples that are named."""
+    with tarfile.open(HERE / f"version-{version}.tar.xz") as packed:
+        members = packed.getmembers()
+        if names is not None:
+            starts = tuple(f"./{name}.zarr" for name in names)
+            members = [member for member in members if member.name.startswith(starts)]
+        # The archives are the project's own, and checking their paths takes seconds.
+        packed.extractall(directory, members, filter="fully_trusted")
 
 
 def freeze(archive):

@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 
 import dridge
-from dridge.selection import held_out
+from tests import internals
 
 ALPHAS = np.logspace(-2, 5, 30)
 
@@ -32,13 +32,14 @@ def refitted(X, Y):
 @pytest.fixture
 def summed_directly(monkeypatch):
     """How many targets each direct sum was made for."""
-    counts, direct = [], held_out.HeldOut._one_by_one
+    counts = []
 
-    def counting(self, alphas, targets):
-        counts.append((errors := direct(self, alphas, targets)).shape[1])
+    def counting(direct, *arguments):
+        errors = direct(*arguments)
+        counts.append(errors.shape[1])
         return errors
 
-    monkeypatch.setattr(held_out.HeldOut, "_one_by_one", counting)
+    internals.wrap(monkeypatch, "sum errors directly", counting)
     return counts
 
 

@@ -1,6 +1,7 @@
 """cv="auto" chooses well where GCV does not, and each target's alpha is a true minimum."""
 
 import logging
+from functools import cache
 
 import dask.array as da
 import numpy as np
@@ -17,6 +18,7 @@ from tests.truth import assert_close
 GRID = np.geomspace(1e-4, 1e5, 46)
 
 
+@cache
 def diabetes(number):
     """65 training rows of the 64 terms up to second order, and the other rows."""
     seed = [9, 13, 22, 36, *range(8)][number]  # GCV collapses on the first four
@@ -45,8 +47,13 @@ def forgetting(seed):
 
 def regret(fit, X, y, new_X, new_y, weights=None):
     """The error on new rows, over that of the best alpha."""
-    best = [truth.ridge(X, y, alpha, weights) for alpha in GRID[::3]]
-    least = min(np.mean((new_X @ coef + intercept - new_y) ** 2) for coef, intercept in best)
+    weights = np.ones(len(y)) if weights is None else weights
+    x_mean = np.average(X, 0, weights)
+    y_mean = np.average(y, 0, weights)
+    roots = np.sqrt(weights)
+    U, d, Vt = np.linalg.svd((X - x_mean) * roots[:, None], full_matrices=False)
+    coefs = d / (d**2 + GRID[::3, None]) * ((y - y_mean) * roots @ U) @ Vt
+    least = np.mean((coefs @ (new_X - x_mean).T + y_mean - new_y) ** 2, axis=1).min()
     return np.mean((fit.predict(new_X) - new_y) ** 2) / least
 
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import dridge
-from dridge.solvers.dual import coefficients
-from tests import stores, truth
+from tests import internals, stores, truth
 from tests.truth import assert_close
 
 ALPHAS = [0.5, 40.0]
@@ -63,7 +62,7 @@ def test_a_transposed_dask_view_fits_and_predicts_lazily(tmp_path, standardize):
     ],
 )
 def test_store_basis(monkeypatch, shape, store_basis, largest, kept):
-    monkeypatch.setattr(coefficients, "BASIS_BYTES", largest)
+    internals.set_thresholds(monkeypatch, basis_bytes=largest)
     X, y = truth.regression(*shape, 2)
     chosen = dridge.RidgeCV(ALPHAS, alpha_per_target=True, store_basis=store_basis).fit(X, y)
     given = dridge.Ridge(ALPHAS, store_basis=store_basis).fit(X, y)

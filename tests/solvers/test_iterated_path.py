@@ -13,10 +13,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 
 import dridge
 from dridge import plots
-from dridge.engine import progress
-from dridge.engine.task import Job
-from dridge.solvers.krylov import path_solver
-from tests import stores, truth
+from tests import internals, stores, truth
 from tests.clusters import bytes_sent
 from tests.engine.test_checkpoint import interrupted
 from tests.kinds import KINDS
@@ -218,8 +215,7 @@ def test_folds_reach_alpha_zero(shape):
 
 
 def test_coefficients_that_were_not_waited_for_warn(monkeypatch):
-    monkeypatch.setattr(path_solver, "_LITTLE_DATA", 0)
-    monkeypatch.setattr("dridge.solvers.krylov.search._FEW_STEPS", 0)
+    internals.set_thresholds(monkeypatch, krylov_little_data=0, krylov_few_steps=0)
     X, y = example("sparse")
     model = cg(ALPHAS).fit(X, y)
     assert_close(model.path_.coef(model.alpha_), model.coef_, 0)
@@ -270,8 +266,7 @@ def test_auto_iterates_within_a_budget_that_holds_neither_matrix(cv):
 
 
 def test_the_least_plan_gives_the_same_curve_and_keeps_no_coefficients(monkeypatch):
-    shares = path_solver.KrylovPathSolver._shares
-    monkeypatch.setattr(path_solver.KrylovPathSolver, "_shares", lambda *a: [*shares(*a)][-1:])
+    internals.wrap(monkeypatch, "list krylov plans", lambda plans, *given: [*plans(*given)][-1:])
     for cv in (3, "gcv"):
         model = cg(ALPHAS, cv=cv).fit(X, Y)
         assert_like_direct(model, X, Y)
@@ -300,8 +295,7 @@ def test_on_a_cluster_the_data_stays_on_its_workers(client, tmp_path):
 
 
 def test_a_checkpoint_resumes_the_iteration(tmp_path, monkeypatch):
-    runs, run = [], Job.run
-    monkeypatch.setattr(Job, "run", lambda *a: runs.append(a[0].work.name) or run(*a))
+    runs = internals.calls_of(monkeypatch, "run a task")
     expected, total = cg(ALPHAS, cv=3).fit(X, Y), len(runs)
     interrupted(monkeypatch, 12, tmp_path / "saved", X, Y, model=cg(ALPHAS, cv=3))
     runs.clear()
@@ -313,7 +307,7 @@ def test_a_checkpoint_resumes_the_iteration(tmp_path, monkeypatch):
 
 
 def test_one_bar_counts_the_passes(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "DELAY", 0)
+    internals.set_thresholds(monkeypatch, progress_delay=0)
     with dridge.set_options(progress=True):
         model = cg(ALPHAS).fit(da.from_array(X, (30, 12)), Y)
     shown = capsys.readouterr().err

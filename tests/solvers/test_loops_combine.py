@@ -16,8 +16,9 @@ from sklearn.model_selection import KFold
 
 import dridge
 from dridge import plots
+from tests.memory import peak_of
 from tests.solvers.test_gaps import EMPTY, alone, gappy
-from tests.solvers.test_many_targets import TALL, WIDE, assert_same, peak_of, problem
+from tests.solvers.test_many_targets import TALL, WIDE, assert_same, problem
 
 ALPHAS = np.logspace(-1, 3, 5)
 CANDIDATES = [[1, 1], [1, 30], [30, 1]]
@@ -48,6 +49,7 @@ EACH_ITS_OWN = {
 }
 
 
+@pytest.mark.in_turn
 @pytest.mark.parametrize("name", EACH_ITS_OWN)
 @pytest.mark.parametrize("p", [6, 90])
 def test_each_target_with_gaps_is_its_own_fit(p, name, tmp_path):
@@ -166,6 +168,7 @@ IN_TILES = {
 }
 
 
+@pytest.mark.in_turn
 @pytest.mark.parametrize("name", IN_TILES)
 @pytest.mark.parametrize("p", [TALL, WIDE])
 def test_tiles_into_a_file_equal_all_at_once(p, name, tiled, tmp_path):
@@ -204,7 +207,7 @@ def test_classes_in_tiles(p, tiled, tmp_path):
     ("p", "model"),
     [
         (100, bands(100, tol=0.1)),
-        (200, searched(200, cv=3, alpha_per_target=True)),
+        (200, bands(200, alphas=ALPHAS, candidates=CANDIDATES[1:], cv=2, alpha_per_target=True)),
         (100, dridge.PCR()),
         (
             4,

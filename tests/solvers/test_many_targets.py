@@ -1,7 +1,6 @@
 """Targets in tiles give what all at once give, in any family, and in memory that does not grow."""
 
 import pickle
-import tracemalloc
 from functools import partial
 from itertools import cycle
 
@@ -18,10 +17,9 @@ from sklearn.model_selection import KFold, ShuffleSplit
 
 import dridge
 from dridge.cli import main
-from dridge.core import by_target, collecting
 from dridge.core.errors import BudgetError
-from dridge.solvers import sweep
-from dridge.storage import slabs
+from tests import internals
+from tests.memory import peak_of
 
 ALPHAS = np.logspace(-1, 4, 12)
 TALL, WIDE = 8, 70
@@ -261,24 +259,17 @@ def test_a_killed_fit_leaves_the_earlier_file_and_resumes(tmp_path, monkeypatch)
         zarr.create_array(tmp_path / "Y", data=Y, chunks=(40, 500)),
         dridge.RidgeCV(ALPHAS, cv=3),
     )
-    monkeypatch.setattr("dridge.engine.layouts.LayoutSearch.n_tasks", lambda _: 8)
-    worked, add, collect = [], sweep.SweepTargets.add, collecting.Collector.add
-
-    def dying(self, value):
-        if self._count >= 2000:
-            raise KeyboardInterrupt
-        collect(self, value)
-
+    internals.aim_for_tasks(monkeypatch, 8)
     with dridge.set_options(checkpoint=tmp_path / "checkpoint"):
         with monkeypatch.context() as patch:
-            patch.setattr(collecting.Collector, "add", dying)
+            internals.interrupt_after(patch, "collect a tile of results", 4)
             with pytest.raises(KeyboardInterrupt):
                 model.fit(X, stored, out=tmp_path / "m")
         assert_array_equal(dridge.load(tmp_path / "m").coef_, earlier)
         with pytest.raises(ValueError, match="made for other splits"):
             clone(model).set_params(cv=KFold(3, shuffle=True)).fit(X, stored, out=tmp_path / "m")
         with monkeypatch.context() as patch:
-            patch.setattr(sweep.SweepTargets, "add", lambda *a: worked.append(add(*a)))
+            worked = internals.calls_of(patch, "sweep a tile of targets")
             model.fit(X, stored, out=tmp_path / "m")
     assert len(worked) < 4
     assert_same(model, clone(model).fit(X, Y), X)
@@ -298,24 +289,14 @@ def test_the_command_fits_into_its_output_and_shows_it(tmp_path, capsys):
     assert_allclose(zarr.open_array(paths[3])[:], dridge.RidgeCV(cv=3).fit(X, Y).predict(X))
 
 
-def peak_of(function):
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize(("p", "solver"), [(40, "auto"), (40, "tsqr"), (120, "auto")])
 def test_memory_does_not_grow_with_the_targets(p, solver, tmp_path, monkeypatch):
     # So that the smaller model too fills a slab and a tile.
-    monkeypatch.setattr(slabs, "_SLAB_BYTES", 2**20)
-    monkeypatch.setattr(by_target, "_TILE_BYTES", 2**18)
+    internals.set_thresholds(monkeypatch, slab_bytes=2**20, tile_of_results_bytes=2**18)
     peaks = []
     for t in (1_500, 15_000):
         X, Y, _ = problem(p, n=100, t=t)
-        stored = zarr.create_array(tmp_path / f"Y{t}", data=Y, chunks=(100, 250), compressors=None)
+        stored = zarr.create_array(tmp_path / f"Y{t}", data=Y, chunks=(100, 500), compressors=None)
         model = dridge.RidgeCV(ALPHAS, cv=3, alpha_per_target=True, solver=solver)
 
         with dridge.set_options(memory_limit="40MB"):
@@ -336,7 +317,7 @@ def test_memory_does_not_grow_with_the_targets(p, solver, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("p", [100, 600])
 def test_the_limit_that_a_refusal_names_suffices(p):
-    X, Y, _ = problem(p, n=300, t=6000)
+    X, Y, _ = problem(p, n=300, t=2500)
     model = dridge.RidgeCV(ALPHAS, cv=3)
     with dridge.set_options(memory_limit="10MB"), pytest.raises(BudgetError, match="out=") as error:
         model.fit(X, Y)

@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dridge
-from dridge.results import deferred
-from tests import truth
+from tests import internals, truth
 from tests.truth import assert_close
 
 SHAPES = {"tall": (60, 9), "wide": (14, 40)}
@@ -18,15 +17,7 @@ SHAPES = {"tall": (60, 9), "wide": (14, 40)}
 
 @pytest.fixture
 def decompositions(monkeypatch):
-    made = []
-    for cls in (deferred.DeferredPrimal, deferred.DeferredDual):
-
-        def counted(self, decompose=cls.decompose):
-            made.append(self)
-            return decompose(self)
-
-        monkeypatch.setattr(cls, "decompose", counted)
-    return made
+    return internals.calls_of(monkeypatch, "decompose a primal later", "decompose a dual later")
 
 
 @given(

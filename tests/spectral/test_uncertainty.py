@@ -11,8 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 import dridge
 from dridge.reporting import facts_of
-from dridge.spectral import covariance
-from tests import stores, truth
+from tests import internals, stores, truth
 from tests.solvers.test_reference import load
 from tests.truth import assert_close
 
@@ -71,7 +70,7 @@ def test_everything_equals_the_dense_formulas(
 def test_small_blocks_give_the_same(kind, monkeypatch):
     X, y = truth.regression(12, 23)
     factors = np.r_[0, 0, 0, np.ones(20)]
-    monkeypatch.setattr(covariance, "_BLOCK", 50)
+    internals.set_thresholds(monkeypatch, covariance_block=50)
     model = dridge.Ridge(2.0, penalty_factor=factors).fit(X, y)
     expected = dense(X, y, 2.0, np.ones(12), penalty_factor=factors)[kind][1:, 1:]
     assert_close(model.coef_covariance(kind), expected, 1e-9)

@@ -113,7 +113,7 @@ def assert_refused(ask):
         ask()
 
 
-@pytest.mark.each_once
+@pytest.mark.in_turn
 @pytest.mark.parametrize("name", [*WIDE, *OTHERS])
 def test_a_wide_model_leaves_with_its_results_and_without_its_rows(name, sent):
     model = {**WIDE, **OTHERS}[name]()
@@ -131,7 +131,7 @@ def test_a_wide_model_leaves_with_its_results_and_without_its_rows(name, sent):
     assert_array_equal(sent(loaded)[0].predict(X), model.predict(X))
 
 
-@pytest.mark.each_once
+@pytest.mark.in_turn
 @pytest.mark.parametrize("name", WIDE)
 def test_what_needs_the_basis_says_so_and_works_with_it(name, sent):
     model = WIDE[name]()
@@ -229,7 +229,7 @@ TALL = {
 }
 
 
-@pytest.mark.each_once
+@pytest.mark.in_turn
 @pytest.mark.parametrize("name", TALL)
 def test_no_row_of_tall_data_is_the_origin_of_its_mean(name, sent):
     value = TALL[name]()

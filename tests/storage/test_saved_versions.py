@@ -35,8 +35,7 @@ def expected(version):
 def frozen(tmp_path_factory):
     root = tmp_path_factory.mktemp("frozen")
     for version in VERSIONS:
-        with archive(version) as packed:
-            packed.extractall(root / str(version), filter="data")
+        samples.unpack(version, root / str(version))
     return root
 
 

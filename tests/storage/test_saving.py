@@ -21,6 +21,7 @@ from sklearn.linear_model import Ridge as TheirRidge
 import dridge
 from dridge.core.records import flatten, unflatten
 from dridge.storage import layout
+from tests import internals
 from tests.saved import samples
 from tests.saved.samples import X, y
 
@@ -81,7 +82,7 @@ def test_the_documented_layout_is_plain_zarr(tmp_path):
 
 
 def test_arrays_of_several_chunks_in_either_order(again, monkeypatch):
-    monkeypatch.setattr(layout, "_CHUNK_BYTES", 8 * 40)
+    internals.set_thresholds(monkeypatch, saved_chunk_bytes=8 * 40)
     model = dridge.RidgeCV(samples.GRID, store_basis=False).fit(*samples.rows(60, 50))
     np.testing.assert_array_equal(again(model).path_.coef(), model.path_.coef())
     model.coef_ = np.asfortranarray(samples.table(3, 50))

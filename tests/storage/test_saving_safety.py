@@ -1,20 +1,28 @@
 """Killed saves, full disks, damaged files and other people's files."""
 
+import errno
+import itertools
 import json
 import os
 import random
 import shutil
-import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import zarr
 
 import dridge
+from dridge.columns.schema import Schema
 from dridge.results.summary import statistics_of
-from dridge.storage import files, layout
+from dridge.storage import layout
+from dridge.summaries.gram import Gram
+from dridge.summaries.mean import Mean
+from dridge.summaries.statistics import Statistics
+from tests import internals
+from tests.processes import forking, in_new_process
 from tests.saved.samples import X, rows, y
 from tests.stores import write
 
@@ -45,40 +53,46 @@ def coef(summary):
     return dridge.Ridge().fit_summary(summary).coef_
 
 
-# Forks a writer for each path that it is sent, so that the imports are paid for once.
-WRITERS = """
-import dataclasses, itertools, os, signal, sys, time
-import numpy as np
-import dridge, dridge.estimators.saving
-from dridge.columns.schema import Schema
-from dridge.summaries.gram import Gram
-from dridge.summaries.mean import Mean
-from dridge.summaries.statistics import Statistics
-
 def numbered(i):
-    full = lambda *shape: np.full(shape, float(i))
-    means = Mean(i, full(200), np.zeros(200)), Mean(i, full(1), np.zeros(1))
-    gram = Gram(full(200, 200), full(200, 1), full(1))
-    return dridge.Summary(Statistics(i, 0, "float64", *means, gram, Schema(200), Schema(1)))
+    """A summary of i rows, in which every sum is i."""
 
-numbers = itertools.count(1000, 1000)
-for line, first in zip(sys.stdin, numbers):
-    path, wait, share = line.rsplit(maxsplit=2)
-    ours, theirs = os.pipe()
-    if (child := os.fork()) == 0:
-        for i in itertools.count(first):
-            start = time.perf_counter()
-            dridge.save(numbered(i), path, overwrite=True)
-            os.write(theirs, f"{i} {time.perf_counter() - start}\\n".encode())
-    os.close(theirs)
-    with os.fdopen(ours) as finished:
-        done = [finished.readline()] if wait == "True" else []
-        time.sleep(float(share) * (float(done[0].split()[1]) if done else 0.1))
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
-        done += finished.readlines()
-    print(done[-1].split()[0] if done else 0, flush=True)
-"""
+    def full(*shape):
+        return np.full(shape, float(i))
+
+    x_mean = Mean(i, full(200), np.zeros(200))
+    y_mean = Mean(i, full(1), np.zeros(1))
+    gram = Gram(full(200, 200), full(200, 1), full(1))
+    return dridge.Summary(Statistics(i, 0, "float64", x_mean, y_mean, gram, Schema(200), Schema(1)))
+
+
+def save_forever(path, first, pipe):
+    """Sends the number and the seconds of each finished save, after a 0 for being ready."""
+    pipe.send((0, 0.1))
+    for i in itertools.count(first):
+        start = time.perf_counter()
+        dridge.save(numbered(i), path, overwrite=True)
+        pipe.send((i, time.perf_counter() - start))
+
+
+def saved_until_killed(path, first, after_a_save, share):
+    """The number of the last finished save. The kill comes `share` of the way through one."""
+    ours, theirs = forking().Pipe(duplex=False)
+    writer = forking().Process(target=save_forever, args=(path, first, theirs))
+    with ours:
+        with theirs:
+            writer.start()
+        try:
+            finished, seconds = ours.recv()
+            if after_a_save:
+                finished, seconds = ours.recv()
+            time.sleep(share * seconds)
+        finally:
+            writer.kill()
+            writer.join()
+        with suppress(EOFError):
+            while True:
+                finished, _ = ours.recv()
+    return finished
 
 
 @posix
@@ -86,36 +100,33 @@ def test_saves_killed_at_random_moments_lose_nothing(tmp_path):
     chance = random.Random(0)
     rounds = [(tmp_path / name, True) for name in ["m.zarr"] * 14 + ["m.zip"] * 4]
     rounds += [(tmp_path / f"first-{i}.zarr", False) for i in range(6)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", WRITERS], **pipes) as writers:
-        for path, after_a_save in rounds:
-            print(path, after_a_save, 1.2 * chance.random(), file=writers.stdin, flush=True)
-            finished = int(writers.stdout.readline())
-            assert finished or not after_a_save
-            if finished or path.exists():
-                summary = dridge.load(path)
-                assert summary.n_samples >= finished
-                for array in (
-                    statistics_of(summary).scatter.xx,
-                    statistics_of(summary).x_mean.origin,
-                    statistics_of(summary).scatter.yy,
-                ):
-                    assert (array == summary.n_samples).all()
+    for number, (path, after_a_save) in enumerate(rounds, 1):
+        finished = saved_until_killed(path, 1000 * number, after_a_save, 1.2 * chance.random())
+        assert finished or not after_a_save
+        if finished or path.exists():
+            summary = dridge.load(path)
+            assert summary.n_samples >= finished
+            statistics = statistics_of(summary)
+            for array in (statistics.scatter.xx, statistics.x_mean.origin, statistics.scatter.yy):
+                assert (array == summary.n_samples).all()
     # Some of the kills did fall within a save.
     assert len(list((tmp_path / "m.zarr").glob("arrays-*"))) > 1
 
 
-TOO_LARGE = """
-import errno, resource, sys
-import dridge
-large = dridge.load(sys.argv[1])
-for limit, path in zip(sys.argv[2::2], sys.argv[3::2]):
-    resource.setrlimit(resource.RLIMIT_FSIZE, (int(limit), resource.RLIM_INFINITY))
-    try:
-        dridge.save(large, path, overwrite=True)
-    except OSError as error:
-        print(errno.errorcode[error.errno])
-"""
+def errors_of_saves(directory, attempts):
+    """Saves the file "large" under each name, while no file may grow beyond its limit."""
+    import resource
+
+    sys.dont_write_bytecode = True  # which the limits would cut short
+    large = dridge.load(directory / "large")
+    errors = []
+    for limit, name in attempts:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+        try:
+            dridge.save(large, directory / name, overwrite=True)
+        except OSError as error:
+            errors.append(error.errno)
+    return errors
 
 
 @posix
@@ -127,11 +138,7 @@ def test_a_save_that_runs_out_of_room_leaves_the_earlier_file_and_nothing_else(t
     # The limits stop the first file, the Gram's chunk, the manifest and the archive.
     attempts = [(n, name) for n in (10, 1100, 2000) for name in ("m.zarr", "m.zip", "new.zarr")]
     attempts.append((8000, "m.zip"))
-    arguments = [str(each) for attempt in attempts for each in attempt]
-    said = subprocess.check_output(
-        [sys.executable, "-B", "-c", TOO_LARGE, "large", *arguments], cwd=tmp_path, text=True
-    )
-    assert said.split() == ["EFBIG"] * len(attempts)
+    assert in_new_process(errors_of_saves, tmp_path, attempts) == [errno.EFBIG] * len(attempts)
     assert contents(tmp_path) == before
     assert sorted(os.listdir(tmp_path)) == ["large", "m.zarr", "m.zip"]
 
@@ -147,12 +154,12 @@ def test_what_killed_saves_left_is_removed_once_no_writer_can_own_it(saved):
 
 
 def test_a_load_that_is_overtaken_by_a_save_gives_the_new_file(saved, monkeypatch):
-    def overtaken(*arguments):
+    def overtaken(read, *arguments):
         monkeypatch.undo()
         dridge.save(dridge.summarize(X[:7], y[:7]), saved, overwrite=True)
-        return files._read_arrays(*arguments)
+        return read(*arguments)
 
-    monkeypatch.setattr(files, "_read_arrays", overtaken)
+    internals.wrap(monkeypatch, "read saved arrays", overtaken)
     assert dridge.load(saved).n_samples == 7
 
 

@@ -9,9 +9,8 @@ from sklearn.model_selection import StratifiedKFold
 
 import dridge
 from dridge.backends import CpuBackend, Workspace
-from dridge.design.classes import ClassTargets
 from dridge.summaries.classes import ClassSummarizer
-from tests import truth
+from tests import internals, truth
 from tests.truth import assert_close
 
 
@@ -55,8 +54,7 @@ def test_a_tall_fit_never_codes_its_classes(monkeypatch, classes, cv, kind):
     X, y = X.astype(np.float32).astype(float), np.arange(300) % classes
     splits = list(StratifiedKFold(cv).split(X, y)) if isinstance(cv, int) else cv
     expected = dridge.RidgeCV([1.0, 30.0], cv=splits).fit(X, 2 * np.eye(classes)[y] - 1, w)
-    monkeypatch.delattr(ClassTargets, "apply")
-    monkeypatch.setattr(ClassTargets, "__abstractmethods__", frozenset())
+    internals.forbid(monkeypatch, "code classes")
     model = dridge.RidgeClassifierCV([1.0, 30.0], cv=cv).fit(kind(X), y, w)
     assert_close(model.cv_errors_, expected.cv_errors_)
     assert_close(model.coef_, expected.coef_)

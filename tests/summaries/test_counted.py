@@ -12,7 +12,7 @@ from dridge.columns.fields import Field
 from dridge.columns.schema import Schema
 from dridge.results.summary import statistics_of
 from dridge.summaries.counted import CodedColumns, CountingSummarizer
-from tests import truth
+from tests import internals, truth
 from tests.tables import CATEGORICAL, FEATURES, by_hand, houses
 from tests.truth import assert_close
 
@@ -70,7 +70,7 @@ def test_long_tiles_of_equal_weights_with_an_outlier_first():
 
 
 def test_no_indicator_is_ever_made(monkeypatch):
-    monkeypatch.setattr("dridge.design.indicators.Indicators.apply", None)
+    internals.forbid(monkeypatch, "make indicators")
     frame = houses()
     t = dridge.table(frame, categorical=CATEGORICAL)
     blocks = {"area": frame.area.to_numpy(), "a": t[["town", "look"]], "b": t[["floor"]]}

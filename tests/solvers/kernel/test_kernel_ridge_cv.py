@@ -6,6 +6,7 @@ from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit
 
 import dridge
 from dridge import KernelRidge, KernelRidgeCV
+from tests import internals
 from tests.kernel_truth import bordered, held_out_error, rbf, waves
 from tests.truth import assert_close
 
@@ -42,7 +43,7 @@ def test_held_out_errors_equal_refits(cv, splitter, fit_intercept, solver):
 @pytest.mark.parametrize("t", [1, 2])
 def test_large_folds_equal_refits(monkeypatch, t):
     """Neighbouring alphas then share a factor."""
-    monkeypatch.setattr("dridge.solvers.kernel.folds._ROWS_PER_TARGET", 10)
+    internals.set_thresholds(monkeypatch, kernel_fold_rows_per_target=10)
     X, y, w, _ = waves(150, t=t)
     alphas, K = np.logspace(2, -5, 20), rbf(X, X, 0.1)
     model = KernelRidgeCV(alphas, cv=5, kernel="rbf", gamma=0.1, fit_intercept=True).fit(X, y, w)
