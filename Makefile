@@ -3,17 +3,22 @@ VENV ?= .venv
 RUN = $(VENV)/bin/python -m
 EXTRAS = csv,dataframe,genetics,plot,s3,xarray
 
-# The test files that lean most on the dependencies, by name, in whichever folder they are.
-DEPENDENCY_TESTS = blas_threads chunking cli cluster frames labelled_arrays lapack object_storage \
-	options plots progress saved_versions scikit_learn solvers streamed_inputs tables \
-	csv csv_reading level_spellings queries table_commands table_files table_parts
-ZARR_TESTS = absent_data array_commands checkpoint genotypes on_workers saving saving_safety
+# Test files by name, in whichever folder they are. The oldest dependencies get all that lean on one.
+COMMON_TESTS = blas_threads chunking cli cluster labelled_arrays lapack object_storage options \
+	saved_versions scikit_learn solvers streamed_inputs
+LOWEST_TESTS = $(COMMON_TESTS) csv csv_reading frames level_spellings plots progress queries \
+	table_commands table_files table_parts tables
+# The newer Python brings zarr's newer line, and the same libraries for tables as `make test` has.
+NEWEST_TESTS = $(COMMON_TESTS) absent_data array_commands checkpoint genotypes on_workers saving \
+	saving_safety
 test_file = $(or $(shell find tests -name test_$(1).py),$(error the Makefile names test_$(1).py, which is gone))
 test_files = $(foreach name,$(1),$(call test_file,$(name)))
-PYTEST = pytest -q -n auto --maxprocesses 4 --dist loadfile
+PROCESSES ?= auto
+PYTEST = pytest -q -n $(PROCESSES) --maxprocesses 4 --dist loadfile
+UV = .venv-uv/bin/uv --quiet --no-python-downloads
 
 # The test processes fill the cores, so BLAS's own threads would only wait for each other.
-test lowest: export OPENBLAS_NUM_THREADS = 1
+test lowest newest: export OPENBLAS_NUM_THREADS = 1
 # The tests start many processes, each of which would compile dridge again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -28,12 +33,11 @@ test: $(VENV)/.test
 interop: $(VENV)/.interop
 
 lowest: .venv-lowest/.test
-	$(<D)/bin/python -m $(PYTEST) -m "not cuda" $(call test_files,$(DEPENDENCY_TESTS))
+	$(<D)/bin/python -m $(PYTEST) -m "not cuda" $(call test_files,$(LOWEST_TESTS))
 
-# zarr's newer line needs Python 3.12 or later.
-newest: TESTS = $(call test_files,$(DEPENDENCY_TESTS) $(ZARR_TESTS))
-newest:
-	$(MAKE) test PYTHON=python3.13 VENV=.venv-3.13 TESTS="$(TESTS)"
+newest: TESTS = $(call test_files,$(NEWEST_TESTS))
+newest: .venv-3.13/.test
+	$(<D)/bin/python -m $(PYTEST) $(TESTS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(RUN) ruff check .
@@ -62,15 +66,23 @@ $(VENV)/.interop: $(VENV)/.test
 	$(RUN) pip install --quiet --editable ".[$(EXTRAS)]" --group test --group interop
 	touch $@
 
+.venv-uv/bin/uv:
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install --quiet uv
+
 # The bounds are pinned before anything else is resolved, so that one that cannot be met is an
 # error and is not quietly raised. The test tools are the newest.
-.venv-lowest/.test: pyproject.toml
-	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet uv
-	$(@D)/bin/uv pip compile --quiet --python $(@D) --resolution lowest-direct --no-deps \
+.venv-lowest/.test: pyproject.toml | .venv-uv/bin/uv
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	$(UV) pip compile --python $(@D) --resolution lowest-direct --no-deps \
 		--extra $(EXTRAS) --output-file $(@D)/bounds.txt pyproject.toml
-	$(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D) --constraints $(@D)/bounds.txt \
+	$(UV) pip install --python $(@D) --constraints $(@D)/bounds.txt \
 		--editable ".[$(EXTRAS)]" --group test
+	touch $@
+
+.venv-3.13/.test: pyproject.toml | .venv-uv/bin/uv
+	python3.13 -m venv --clear --without-pip $(@D)
+	$(UV) pip install --python $(@D) --editable ".[$(EXTRAS)]" --group test
 	touch $@
 
 $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: $(VENV)/.core

@@ -14,7 +14,8 @@ def encoding_model(scale):
     """Each of himalaya's candidates takes as long as the next, so only one is run."""
     from himalaya.ridge import GroupRidgeCV
 
-    X, Y = regression(max(int(3600 * scale), 600), 400, max(int(5000 * scale), 2))
+    p = 400 if scale >= 0.01 else 40  # the decompositions do not shrink with the rows
+    X, Y = regression(max(int(3600 * scale), 600), p, max(int(5000 * scale), 2))
     Y += np.random.default_rng(1).normal(scale=40, size=Y.shape)
     blocks = np.split(X, 4, axis=1)
     shares = np.random.default_rng(0).dirichlet(np.ones(4), N_CANDIDATES)
@@ -28,7 +29,7 @@ def encoding_model(scale):
     times = best_times(contenders, 1)
     whole = N_CANDIDATES * times["theirs"]
     table(
-        f"{len(X):,} × 400 in 4 bands, {Y.shape[1]:,} targets, 20 alphas, 5 folds",
+        f"{len(X):,} × {p} in 4 bands, {Y.shape[1]:,} targets, 20 alphas, 5 folds",
         ["dridge, 20 candidates, s", "himalaya, one, s", "× 20, s", "ratio (target: 10)"],
         [(*times.values(), whole, whole / times["ours"])],
     )

@@ -29,6 +29,8 @@ STORES = {
 def from_store(name, scale):
     n, p, rows, options = STORES[name]
     options = dict(options)
+    if scale < 0.01:  # the decomposition does not shrink with the rows
+        p //= 8
     X, y = regression(max(int(n * scale), 2 * p), p, dtype=options.pop("dtype", "float64"))
     with scratch() as path:
         X_path, y_path = plain = write_store(path, X, y, (rows, p), **options)
