@@ -24,16 +24,16 @@ settings.load_profile("seeded")
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
 
-def pytest_sessionstart():
-    """Collecting the tests is mostly importing, which makes little garbage."""
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Spare the garbage collector the millions of objects that the tests' imports make."""
     gc.disable()
-
-
-def pytest_collection_finish():
-    """Spare the garbage collector the millions of objects that the imports have made."""
-    gc.freeze()
-    gc.set_threshold(20_000)
-    gc.enable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

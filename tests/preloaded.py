@@ -12,9 +12,7 @@ SLOW_IMPORTS = [
     "xarray",
 ]
 
-gc.disable()
 for name in SLOW_IMPORTS:
     importlib.import_module(name)
 # A child's first collection would otherwise visit, and so copy, all that the imports have made.
 gc.freeze()
-gc.enable()
