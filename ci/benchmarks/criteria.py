@@ -48,6 +48,22 @@ def folds_on_a_store(scale):
         )
 
 
+def own_gaps(scale):
+    X, Y = regression(500, 8, max(int(400 * scale), 10))
+    Y[np.random.default_rng(0).random(Y.shape) < 0.1] = np.nan
+
+    def one_by_one():
+        for y in Y.T:
+            sklearn.linear_model.RidgeCV(ALPHAS).fit(X[~np.isnan(y)], y[~np.isnan(y)])
+
+    return compared(
+        "GCV, 50 alphas, 500 × 8, 400 targets with their own gaps",
+        lambda: dridge.RidgeCV(ALPHAS, alpha_per_target=True, missing="per_target").fit(X, Y),
+        "a loop of scikit-learn's `RidgeCV`",
+        one_by_one,
+    )
+
+
 def run(scale):
-    rows = (case(scale) for case in (leave_one_out, many_targets, folds_on_a_store))
+    rows = (case(scale) for case in (leave_one_out, many_targets, folds_on_a_store, own_gaps))
     table("Criteria", ["case", "dridge, s", "beside", "its time, s", "its ÷ dridge's"], rows)

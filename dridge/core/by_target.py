@@ -158,35 +158,43 @@ def is_lazy(value: object) -> bool:
     return any(isinstance(array, Lazy) for array, _ in arrays_of(value))
 
 
-def tile_width(value: object) -> int:
+def tile_width(value: object, gives: int = 0) -> int:
+    """The targets in a tile, where the work on it `gives` so many more values for each."""
     arrays = list(arrays_of(value))
     of_target = sum(math.prod(array.shape) // max(array.shape[axis], 1) for array, axis in arrays)
     step = max(getattr(array, "step", 1) for array, _ in arrays)
-    return max(max(count_within(_TILE_BYTES, values=of_target), _LEAST_TILE) // step, 1) * step
+    width = max(count_within(_TILE_BYTES, values=of_target, results=gives), _LEAST_TILE)
+    if gives and width < step:  # the results of a whole step would be too large
+        return width
+    return max(width // step, 1) * step
 
 
-def tiles(value: object) -> list[slice]:
+def tiles(value: object, gives: int = 0) -> list[slice]:
     array, axis = next(arrays_of(value))
     count = array.shape[axis]
-    return [slice(0, count)] if count <= _LEAST_TILE else list(spans(count, tile_width(value)))
+    if count <= _LEAST_TILE:
+        return [slice(0, count)]
+    return list(spans(count, tile_width(value, gives)))
 
 
-def in_tiles(*values: object) -> Iterator[tuple[Any, ...]]:
+def in_tiles(*values: object, gives: int = 0) -> Iterator[tuple[Any, ...]]:
     """The `values` for each tile of their targets."""
-    runs = tiles(values)
+    runs = tiles(values, gives)
     if len(runs) == 1 and not is_lazy(values):
         return iter([values])
     return (take(values, targets) for targets in runs)
 
 
-def per_target(function: Callable[..., Any], *values: object, axis: int = -1) -> Any:
+def per_target(
+    function: Callable[..., Any], *values: object, axis: int = -1, gives: int = 0
+) -> Any:
     """`function(*values)`, an array with the targets along `axis`, from a tile of them at a time.
 
-    It is lazy if any of `values` is, unless it is a vector.
+    It is lazy if any of `values` is, unless it is a vector. `gives` is as for `tile_width`.
     """
-    pieces = (function(*each) for each in in_tiles(*values))
+    pieces = (function(*each) for each in in_tiles(*values, gives=gives))
     first = next(pieces)
-    runs = tiles(values)
+    runs = tiles(values, gives)
     if len(runs) == 1:
         return first
     axis %= first.ndim

@@ -33,7 +33,7 @@ class Decomposition:
         spectrum = self.spectrum
         p = len(self.basis.scale)
         if spectrum.n_samples < min(p, len(alpha)) or is_lazy(self):
-            return Lazy((len(alpha), p), 0, partial(self.coef, alpha), tile_width(self))
+            return Lazy((len(alpha), p), 0, partial(self.coef, alpha), tile_width(self, gives=p))
         return per_target(Decomposition.coef, self, alpha, axis=0)
 
     def own_intercept(self, alpha: Vector) -> Vector:

@@ -228,6 +228,21 @@ def test_targets_beyond_the_budget_go_to_a_file(p, model, tmp_path):
     assert model.score(X, stored) > 0
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        bands(420, alphas=ALPHAS, candidates=CANDIDATES[1:], cv=2, alpha_per_target=True),
+        dridge.PCR(3),
+    ],
+    ids=["bands", "pcr"],
+)
+def test_coefficients_far_longer_than_the_rows_go_to_a_file_in_short_tiles(model, tmp_path):
+    X, Y, _ = problem(420, n=30, t=12_000)
+    stored = zarr.create_array(tmp_path / "Y", data=Y, chunks=(30, 500), compressors=None)
+    with dridge.set_options(memory_limit="40MB"):
+        assert peak_of(lambda: model.fit(X, stored, out=tmp_path / "m")) < 40e6
+
+
 def test_conjugate_gradients_take_targets_beyond_the_budget_in_batches(tmp_path):
     X, Y, weights = problem(300, n=20, t=2000)
     alpha = np.linspace(1, 9, 2000)

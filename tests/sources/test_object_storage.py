@@ -7,8 +7,8 @@ from zarr.storage import FsspecStore
 import dridge
 from dridge.sources import open_source
 from tests import truth
+from tests.internals import cut_tiles
 from tests.object_store import most_at_once
-from tests.plans import cut_tiles
 from tests.stores import write
 
 X, y = truth.regression(1200, 8)

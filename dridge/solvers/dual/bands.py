@@ -71,9 +71,8 @@ def solve_bands(
             scaled = vectors if is_multiplied else z @ vectors
             return tile.coef(scaled / bands.of_columns(all_factors[own]).T)
 
-        coef = per_target(
-            coef_of, basis, multiplied if is_multiplied else dual_coef, candidate_of, axis=0
-        )
+        along = multiplied if is_multiplied else dual_coef
+        coef = per_target(coef_of, basis, along, candidate_of, axis=0, gives=len(variances))
         statistics = None
         if n_rows and part.config.store_basis is not False:
             statistics = _as_summary(part, z, basis)
