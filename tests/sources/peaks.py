@@ -1,7 +1,6 @@
 """The peak memory of a fit to a table, in a process of its own. It needs Linux."""
 
 import sys
-from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
@@ -13,6 +12,5 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="peak memory is re
 
 
 def coef_and_peak(path, memory_limit):
-    with ProcessPoolExecutor(1, processes.context) as process:
-        coef, used, _ = process.submit(peak._measure, fit_all, [path], memory_limit).result()
+    coef, used, _ = processes.in_new_process(peak._measure, fit_all, [path], memory_limit)
     return coef, used

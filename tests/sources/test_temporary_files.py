@@ -29,8 +29,8 @@ forms = pytest.mark.parametrize("form", ["csv", "stream"])
 def started(directory, work, *arguments):
     """A process that runs `work(say, *arguments)`, and a function that gives what it says next."""
     ROWS.to_csv(directory / "rows.csv", index=False)
-    ours, theirs = processes.context.Pipe(duplex=False)
-    process = processes.context.Process(target=work_in, args=(directory, work, theirs, arguments))
+    ours, theirs = processes.forking().Pipe(duplex=False)
+    process = processes.forking().Process(target=work_in, args=(directory, work, theirs, arguments))
     process.start()
     theirs.close()
 
