@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 import dridge
 from dridge.cli import main
 from tests import truth
+from tests.memory import on_linux, resident_peak
 from tests.rents import FEATURES, assert_fit_of, fitted, rents, saved
-from tests.sources.peaks import coef_and_peak, on_linux
 from tests.stores import web_server
+from tests.tables import fit_all
 from tests.truth import assert_close
 
 ROWS = rents(12_000)
@@ -103,6 +104,6 @@ def test_it_stays_within_the_budget(tmp_path):
     )
     path = saved(f"{header}\n{body * 1000}", tmp_path)
     assert min(path.stat().st_size, 1000 * X.nbytes) > 60e6
-    coef, used = coef_and_peak(path, "60MB")
+    coef, used = resident_peak(fit_all, path, memory_limit="60MB")
     assert used < 60e6
     assert_close(coef, truth.ridge(X, y, 1 / 1000)[0])

@@ -11,7 +11,7 @@ import pytest
 
 import dridge
 from tests import truth
-from tests.sources.peaks import coef_and_peak, on_linux
+from tests.memory import on_linux, resident_peak
 from tests.stores import web_server
 from tests.tables import CATEGORICAL, FEATURES, arrow, by_hand, fit_all, houses, parquet
 from tests.truth import assert_close
@@ -82,7 +82,7 @@ def test_one_huge_row_group_stays_within_the_budget(tmp_path):
     path = tmp_path / "rows.parquet"
     pq.write_table(rows, path, row_group_size=len(rows), use_dictionary=False, compression="none")
     assert pq.read_metadata(path).row_group(0).total_byte_size > 140e6
-    coef, used = coef_and_peak(path, "100MB")
+    coef, used = resident_peak(fit_all, path, memory_limit="100MB")
     assert used < 100e6
     assert_close(coef, truth.ridge(X, y, 1 / 2000)[0])
 
@@ -98,7 +98,7 @@ def test_a_long_footer_is_counted_in_the_budget(tmp_path):
     ):
         fit_all(path)
     megabytes = min(map(int, re.findall(r'memory_limit="(\d+)MB"', str(error.value))))
-    coef, used = coef_and_peak(path, f"{megabytes}MB")
+    coef, used = resident_peak(fit_all, path, memory_limit=f"{megabytes}MB")
     assert 50e6 < used < megabytes * 1e6
     assert_close(coef, truth.ridge(X, y, 1.0)[0])
 
