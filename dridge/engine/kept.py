@@ -17,7 +17,7 @@ from dridge.sources.common.base import Graph
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class KeptTiles:
     """What one task kept. A task of a later pass gets it in place of a window."""
 
     tiles: list[Any]
@@ -28,7 +28,7 @@ class Piece:
 
 
 class Kept(Source):
-    """The results of a pass by rows whose tasks each give a `Piece`, of `n_bytes` in all.
+    """The results of a pass by rows whose tasks each give a `KeptTiles`, of `n_bytes` in all.
 
     Passes can be planned on it at once, and run once it has been filled.
     """

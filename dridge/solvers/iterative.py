@@ -147,13 +147,13 @@ def _side_by_side(paths: list[FoundPath], search: Search) -> FoundPath:
 def _widest(solver: Callable[[slice], Solver], problem: Problem) -> tuple[int, MemoryEstimate]:
     """The most targets whose `solver` fits, and its memory."""
 
-    def first_batch(width: int) -> _Batch:
-        return _Batch(width, solver(slice(0, width)).memory)
+    def first_batch(width: int) -> _BatchPlan:
+        return _BatchPlan(width, solver(slice(0, width)).memory)
 
     return largest_batch(first_batch, problem.data.targets.width, _LEAST_BATCH)
 
 
-class _Batch(NamedTuple):
+class _BatchPlan(NamedTuple):
     width: int
     memory: MemoryEstimate
 

@@ -14,7 +14,7 @@ from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Task
-from dridge.engine.kept import Kept, Piece
+from dridge.engine.kept import Kept, KeptTiles
 from dridge.engine.layouts import LONG_TILE, tile_lines
 from dridge.engine.passes import Final, Partial
 from dridge.selection.folds import Folds
@@ -95,7 +95,7 @@ class VectorPass(RowPass[Partial, Final]):
 
     def tiles(self, task: Task) -> Iterator[Any]:
         piece = task.windows["X"]
-        if isinstance(piece, Piece):
+        if isinstance(piece, KeptTiles):
             upload = task.backend.uploader(task.workspace)
             task.counts["kept"] += 1
             for rows in piece.tiles:

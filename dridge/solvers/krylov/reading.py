@@ -14,7 +14,7 @@ from dridge.core.errors import size
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.engine import Cost, Executor, Step, Task
-from dridge.engine.kept import Kept, Piece
+from dridge.engine.kept import Kept, KeptTiles
 from dridge.engine.layouts import LONG_TILE
 from dridge.engine.passes import Final, Partial
 from dridge.engine.placement import find_holders
@@ -26,7 +26,7 @@ from dridge.sources.arrays.memory import ArraySource
 from dridge.summaries.sparse import less_row
 
 
-class _KeepTiles(VectorPass[Piece, Piece]):
+class _KeepTiles(VectorPass[KeptTiles, KeptTiles]):
     """Copies the tiles, in their stored dtypes. They go to the GPU only if they can stay there.
 
     A sparse one has its origin taken out here, since that takes longer than its products.
@@ -53,8 +53,8 @@ class _KeepTiles(VectorPass[Piece, Piece]):
         X = less_row(tile.X, self.origin) if scipy.sparse.issparse(tile.X) else tile.X
         self.kept.append(ShiftedTile(*map(_copied, (X, *tile[1:]))))
 
-    def result(self) -> Piece:
-        return Piece(self.kept, sum(tile.nbytes for tile in self.kept))
+    def result(self) -> KeptTiles:
+        return KeptTiles(self.kept, sum(tile.nbytes for tile in self.kept))
 
 
 def width_of(step: Step[VectorPass]) -> int:
