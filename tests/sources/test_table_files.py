@@ -97,7 +97,7 @@ def test_a_long_footer_is_counted_in_the_budget(tmp_path):
         pytest.raises(ValueError, match="budget") as error,
     ):
         fit_all(path)
-    megabytes = min(map(int, re.findall(r'memory_limit="(\d+)MB"', str(error.value))))
+    megabytes = int(re.findall(r'Directly: .*memory_limit="(\d+)MB"', str(error.value))[0])
     coef, used = resident_peak(fit_all, path, memory_limit=f"{megabytes}MB")
     assert 50e6 < used < megabytes * 1e6
     assert_close(coef, truth.ridge(X, y, 1.0)[0])
