@@ -118,7 +118,7 @@ class Ridge(GivenAlpha, _Regression):
     penalty_matrix : dense or sparse array of shape (n_features, n_features), optional
         S, which makes the penalty α (s∘b)ᵀS(s∘b) in place of f. It is positive semi-definite, as
         `difference_penalty` gives it, and its null space is not penalised. It is solved in
-        the primal.
+        the primal, or with `solver="cg"`, which keeps a sparse S sparse.
     solver : {"auto", "gram", "tsqr", "dual", "cg"}
         "auto" takes the fastest for the shape, checks its accuracy, and if need be solves again
         by a more stable method. It takes "cg", conjugate gradients, only if neither a p × p nor
