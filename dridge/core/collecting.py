@@ -2,7 +2,6 @@
 
 import math
 import uuid
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from dridge.core.arrays import Floats
 from dridge.core.by_target import Lazy, arrays_of, in_memory, mapped, take, tiles
+from dridge.core.edges import overlaps
 from dridge.core.errors import naming_full_disk
 from dridge.core.memory import array_bytes
 
@@ -93,7 +93,6 @@ class _Joined(Lazy):
 def _read_across(tiles: list[Lazy], edges: list[int], run: slice) -> Floats:
     pieces = []
     axis = tiles[0].axis
-    for i in range(bisect_right(edges, run.start) - 1, bisect_left(edges, run.stop)):
-        own = slice(max(run.start - edges[i], 0), min(run.stop, edges[i + 1]) - edges[i])
+    for i, own, _ in overlaps(edges, run):
         pieces.append(np.moveaxis(tiles[i].read(own), axis, 0))
     return np.moveaxis(np.concatenate(pieces), 0, axis)

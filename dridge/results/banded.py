@@ -21,9 +21,8 @@ class BandFit:
     #: The bands whose alpha is infinite, though their factor is merely vast. (t, bands) or (bands,)
     is_off: Mask
     band_df: Matrix  # (t, bands)
-    n_unpenalised: (
-        int | Vector
-    )  #: the rank of the unpenalised columns, or that in each target's rows
+    #: The rank of the unpenalised columns, or that in each target's rows.
+    n_unpenalised: int | Vector
     rss: Vector
     y_squares: Vector  #: about the mean
     noise_variance: Vector

@@ -45,10 +45,16 @@ def iterative_solver(plan: Plan, executor: Executor, problem: Problem) -> Iterat
     return _PartByPart(plan, executor, problem)
 
 
-class BatchByBatch(IterativeSolver):
-    """Conjugate gradients at given alphas, for as many targets at a time as fit."""
-
+class _InBatches(IterativeSolver):
     takes_tiles = True
+    width: int  #: the targets in a batch
+
+    def reason(self, refused: list[Solver]) -> str:
+        return f"The targets follow in tiles of {self.width:,}, each by conjugate gradients."
+
+
+class BatchByBatch(_InBatches):
+    """Conjugate gradients at given alphas, for as many targets at a time as fit."""
 
     def __init__(self, plan: Plan, executor: Executor, problem: Problem) -> None:
         self.executor = executor
@@ -63,9 +69,6 @@ class BatchByBatch(IterativeSolver):
     def _solver(self, targets: slice) -> IterativeSolver:
         return self._plan(self._holding, self.problem.with_targets(targets))
 
-    def reason(self, refused: list[Solver]) -> str:
-        return f"The targets follow in tiles of {self.width:,}, each by conjugate gradients."
-
     def run(self) -> Solution:
         targets = self.problem.data.targets
         collector = Collector(targets.width, self.problem.config.scratch)
@@ -77,10 +80,8 @@ class BatchByBatch(IterativeSolver):
         return replace(collector.result(), targets=targets, n_iter=n_iter)
 
 
-class PathByBatches(IterativeSolver):
+class PathByBatches(_InBatches):
     """Chooses alpha from the curves of one batch of targets after another, and then solves."""
-
-    takes_tiles = True
 
     def __init__(self, executor: Executor, problem: Problem) -> None:
         self.executor = executor
@@ -100,9 +101,6 @@ class PathByBatches(IterativeSolver):
     def _solving(self, alpha: Vector) -> BatchByBatch:
         config = replace(self.problem.config, search=Search(alpha))
         return BatchByBatch(KrylovSolver, self._holding, Problem(self.problem.data, config))
-
-    def reason(self, refused: list[Solver]) -> str:
-        return f"The targets follow in tiles of {self.width:,}, each by conjugate gradients."
 
     def run(self) -> Solution:
         search = self.problem.config.search

@@ -186,11 +186,8 @@ class CoefficientPlan:
         fitted = roots * back[:, :count] + factor.large @ scaled[large]
         change = (factor.vectors.T @ fitted - d * canonical) / (d**2 + least)
         vectors = roots * (factor.vectors @ change)
-        scaled -= (
-            self.step(count)
-            .run(part.rows.kept, part.large.others, part.rows.weights, vectors)
-            .products
-        )
+        step = self.step(count)
+        scaled -= step.run(part.rows.kept, part.large.others, part.rows.weights, vectors).products
         scaled[large] -= of_large @ (d * change)
 
     def at_one_alpha(

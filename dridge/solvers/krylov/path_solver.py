@@ -76,7 +76,7 @@ class KrylovPathSolver(KrylovSolver):
         t = problem.data.targets.width
         self.column = array_bytes(vector=p)
         self.n_targets = t * (1 + problem.n_splits)
-        self.n_alphas = _LONG_GRID if search.alphas is None else len(search.alphas)
+        self.n_alphas = _planned_alphas(search)
         factors = problem.config.factors
         n_unpenalised = 0 if factors is None else int((factors == 0).sum())
         tied = problem.config.sparse_penalty
@@ -289,10 +289,13 @@ class KrylovPathSolver(KrylovSolver):
         )
 
 
+def _planned_alphas(search: Search) -> int:
+    return _LONG_GRID if search.alphas is None else len(search.alphas)
+
+
 def path_bytes(problem: Problem) -> int:
     """The memory of the `PathTable` of all the targets."""
-    alphas = problem.config.search.alphas
-    n_alphas = _LONG_GRID if alphas is None else len(alphas)
+    n_alphas = _planned_alphas(problem.config.search)
     return array_bytes(curves=(3 + problem.n_splits, n_alphas, problem.data.targets.width))
 
 

@@ -30,9 +30,8 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
         self.tables = tables
         self.task = task
         self.xp = task.backend.xp
-        self.segments: list[Summarizer | ClassSummarizer | None] = [None] * sum(
-            table.n_segments for table in tables
-        )
+        n_segments = sum(table.n_segments for table in tables)
+        self.segments: list[Summarizer | ClassSummarizer | None] = [None] * n_segments
 
     def add(self, tile: Tile) -> None:
         for segment, rows in self._rows_by_segment(tile):

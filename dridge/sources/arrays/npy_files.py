@@ -12,10 +12,10 @@ from dask.utils import natural_sort_key
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Input
+from dridge.core.edges import edges_of, overlaps
 from dridge.core.errors import printable
 from dridge.sources.arrays.memory_map import copied, mapped_bytes
 from dridge.sources.common.base import Readable
-from dridge.sources.common.edges import edges_of, overlaps
 from dridge.sources.common.files import stamp_of
 from dridge.sources.common.sliced import boxes
 

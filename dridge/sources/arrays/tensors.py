@@ -1,6 +1,6 @@
 """CUDA tensors of torch and JAX, which CuPy reads where they lie by DLPack."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dridge.backends import Workspace
 from dridge.backends.cuda import has_gpu, require_gpu
@@ -9,9 +9,6 @@ from dridge.sources.arrays.memory import InMemory
 from dridge.sources.common.base import matrix_shape
 from dridge.sources.common.plain import is_narrow_dtype, is_narrow_tensor
 from dridge.sources.common.refusals import converting, refuse_cube
-
-if TYPE_CHECKING:
-    pass
 
 
 def open_tensor(data: Any, name: str) -> "TensorSource | None":

@@ -16,10 +16,10 @@ from dask.utils import SerializableLock
 from numpy.typing import NDArray
 
 from dridge.core.arrays import Indices, Mask
+from dridge.core.edges import Edges, overlaps
 from dridge.core.errors import NeverWrittenError, advice, printable
 from dridge.core.memory import count_within
 from dridge.core.options import current_options
-from dridge.sources.common.edges import Edges, overlaps
 
 Box = tuple[slice, ...]
 #: What is read of an array: a slice or some positions for each dimension.

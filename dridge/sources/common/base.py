@@ -17,10 +17,10 @@ from numpy.typing import DTypeLike
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, is_on_gpu
+from dridge.core.edges import Edges
 from dridge.core.errors import NeverWrittenError
 from dridge.core.limits import MOST_COLUMNS, MOST_ROWS, check_limit
 from dridge.sources.common.cursor import Cursor
-from dridge.sources.common.edges import Edges
 from dridge.sources.common.plain import as_tensor
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ import numpy as np
 
 from dridge.columns.fields import LevelIndex, Levels, as_levels
 from dridge.core.arrays import Labels, Mask, Vector
+from dridge.core.edges import overlaps
 from dridge.sources.common.base import Source
-from dridge.sources.common.edges import overlaps
 
 #: The sorted levels of each categorical column, by its position in the table.
 Coding = Mapping[int, Levels]

@@ -9,9 +9,9 @@ from dask.task_spec import List, Task, TaskRef
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, is_on_gpu
+from dridge.core.edges import Edges, edges_of, overlaps
 from dridge.core.memory import count_within
 from dridge.sources.common.base import Graph, Source, Window, matrix_shape
-from dridge.sources.common.edges import Edges, edges_of, overlaps
 from dridge.sources.dask.chunk_grid import ChunkGrid, sliceable
 from dridge.sources.dask.graph_internals import meta_of
 from dridge.sources.dask.row_order import RowOrder

@@ -9,9 +9,9 @@ import scipy.sparse
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array
+from dridge.core.edges import edges_of, overlaps
 from dridge.core.memory import array_bytes
 from dridge.sources.common.base import Readable
-from dridge.sources.common.edges import edges_of, overlaps
 from dridge.sources.common.plain import filled_dtype, is_plain, plain_block
 from dridge.sources.common.refusals import converting, not_an_array
 from dridge.sources.dask.graph_internals import meta_of

@@ -19,8 +19,8 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.local import LocalFileSystem
 
 from dridge.backends import Workspace
+from dridge.core.edges import edges_of
 from dridge.core.errors import printable, quoted
-from dridge.sources.common.edges import edges_of
 from dridge.sources.common.files import stamp_of
 from dridge.sources.common.object_storage import CONNECTIONS, read_ahead
 from dridge.sources.tables.fetching import FetchedFile, most_held

@@ -10,12 +10,12 @@ from dridge.backends import Workspace
 from dridge.columns.fields import NO_LEVELS, Field
 from dridge.columns.schema import Schema, named_column
 from dridge.core.arrays import Array, shifted
+from dridge.core.edges import edges_of
 from dridge.core.errors import printable, quoted
 from dridge.core.memory import array_bytes
 from dridge.sources.arrays.memory import InMemory, hash_of_values
 from dridge.sources.common.base import Readable, Region, Source, is_features
 from dridge.sources.common.cursor import Cursor
-from dridge.sources.common.edges import edges_of
 from dridge.sources.common.refusals import cannot_be_levels, remedy_for
 from dridge.sources.common.tabular import Tabular, field_spans
 from dridge.sources.tables import columns as arrow

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from zarr.abc.store import RangeByteRequest
 from zarr.storage import StorePath
 
+from dridge.core.edges import overlaps
 from dridge.core.errors import printable
 from dridge.sources.common.absent import Box, Place
-from dridge.sources.common.edges import overlaps
 from dridge.sources.zarr.absent import AbsentZarrChunks
 from dridge.sources.zarr.opening import (
     UNKNOWN_CODEC,

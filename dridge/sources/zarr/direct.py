@@ -24,8 +24,8 @@ from zarr.storage import LocalStore, StorePath
 
 from dridge.backends import Workspace
 from dridge.core.arrays import Array
+from dridge.core.edges import overlaps
 from dridge.sources.common.absent import Place
-from dridge.sources.common.edges import overlaps
 from dridge.sources.zarr.opening import has_gone, reads_missing_chunks
 from dridge.sources.zarr.store_internals import gather
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from dridge.sources.common.edges import Edges, edges_of
+from dridge.core.edges import Edges, edges_of
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from dridge.backends import Workspace
 from dridge.core.arrays import spans
+from dridge.core.edges import overlaps
 from dridge.core.errors import advice, quoted
 from dridge.core.memory import array_bytes
-from dridge.sources.common.edges import overlaps
 from dridge.sources.tables.csv import spellings
 from dridge.sources.tables.csv.reading import FileBatches, FileRead
 from dridge.sources.tables.csv.traits import Findings, Trait, among
