@@ -11,6 +11,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 NAMES = [
     "tall",
     "shapes",
+    "products",
     "memory",
     "solvers",
     "accuracy",
