@@ -24,6 +24,11 @@ def one_alpha(name, X, y, **timing):
     return beside(name, lambda: ours.fit(X, y), "scikit-learn", lambda: theirs.fit(X, y), **timing)
 
 
+def whole_path(name, X, y):
+    ours = dridge.RidgeCV()
+    return beside(name, lambda: ours.fit(X, y), "XᵀX and one eigh", lambda: np.linalg.eigh(X.T @ X))
+
+
 def square(scale):
     shrink = scale**0.5
     yield one_alpha("Ridge, 12,000 × 4,096", *regression(int(12_000 * shrink), int(4_096 * shrink)))
@@ -31,11 +36,9 @@ def square(scale):
     X, y = regression(int(8_000 * shrink), int(2_048 * shrink))
     X *= np.random.default_rng(1).permutation(np.geomspace(1e-2, 1e3, X.shape[1]))
     yield one_alpha("Ridge, 8,000 × 2,048, column scales 1e-2 to 1e3", X, y)
-    yield beside(
-        "RidgeCV on the same",
-        lambda: dridge.RidgeCV().fit(X, y),
-        "XᵀX and one eigh",
-        lambda: np.linalg.eigh(X.T @ X),
+    yield whole_path("RidgeCV on the same", X, y)
+    yield whole_path(
+        "RidgeCV, 7,000 × 3,300", *regression(int(7_000 * shrink), int(3_300 * shrink))
     )
 
 

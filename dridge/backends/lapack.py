@@ -12,7 +12,10 @@ from typing import Any, Literal
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
 
-from dridge.core.arrays import Matrix
+from dridge.core.arrays import Matrix, Vector
+
+#: LAPACK applies reflectors in blocks of at most so many.
+_BLOCK = 64
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -117,3 +120,44 @@ def solve_upper(upper: Matrix, right: Matrix, transposed: bool) -> None:
     # Fortran sees rightᵀ, and solves from the other side.
     shape = b"L" if by_rows else b"U", b"T" if by_rows == transposed else b"N"
     _call("dtrsm", b"R", *shape, b"N", t, p, 1.0, upper, p, right, t)
+
+
+def reflect(reflectors: Matrix, sizes: Vector, columns: Matrix, *, transposed: bool) -> None:
+    """Overwrite `columns` with Q or Qᵀ times them, for the Q of `dsytrd`'s lower triangle.
+
+    Both matrices are Fortran-ordered. LAPACK writes to the `reflectors`, and restores them.
+    """
+    _require("F_CONTIGUOUS", reflectors, sizes, columns)
+    p, t = columns.shape
+    work = np.empty(_BLOCK * (t + 2 * _BLOCK))
+    status = np.zeros(1, np.int64)
+    trans = b"T" if transposed else b"N"
+    operands = reflectors, p, sizes, columns, p
+    _call("dormtr", b"L", b"L", trans, p, t, *operands, work, len(work), status)
+
+
+def bidiagonal_svd(diagonal: Vector, below: Vector, columns: Matrix) -> bool:
+    """Overwrite `diagonal` with the singular values, and the Fortran-ordered `columns` with Uᵀ
+    times them. U is never formed. False if the iteration did not converge.
+    """
+    _require("F_CONTIGUOUS", diagonal, below, columns)
+    p, t = columns.shape
+    work = np.empty(4 * p)
+    status = np.zeros(1, np.int64)
+    no_vectors = work, 1, work, 1
+    _call("dbdsqr", b"L", p, 0, 0, t, diagonal, below, *no_vectors, columns, p, work, status)
+    return not status[0]
+
+
+def tridiagonal_eigenvectors(diagonal: Vector, below: Vector) -> Matrix:
+    """By divide and conquer, for ascending eigenvalues. The result is Fortran-ordered."""
+    p = len(diagonal)
+    vectors = np.empty((p, p), order="F")
+    work = np.empty(1 + 4 * p + p * p)
+    integers = np.empty(3 + 5 * p, np.int64)
+    status = np.zeros(1, np.int64)
+    workspaces = work, len(work), integers, len(integers)
+    _call("dstedc", b"I", p, np.array(diagonal), np.array(below), vectors, p, *workspaces, status)
+    if status[0]:
+        raise np.linalg.LinAlgError("The eigendecomposition did not converge.")
+    return vectors

@@ -137,7 +137,7 @@ def _plain(value: object) -> object:
         return SavedSplitter(cls.__name__, {name: _plain(held[name]) for name in names})
     if isinstance(value, sparray | spmatrix):
         rows = csr_array(value)
-        return SavedSparse(rows.shape[1], rows.indptr, rows.indices, rows.data)
+        return SavedSparse.of(rows)
     if hasattr(value, "__array__"):
         return np.asarray(value)
     raise TypeError(f"a {cls.__name__}")
@@ -152,10 +152,7 @@ def _live(value: object) -> object:
     if isinstance(value, dict):
         return _all_live(value)
     if isinstance(value, SavedSparse):
-        shape = len(value.starts) - 1, value.n_columns
-        matrix = csr_array((value.values, value.columns, value.starts), shape)
-        matrix.check_format(full_check=True)  # SciPy would read beyond the ends of a damaged one
-        return matrix
+        return value.matrix()
     if isinstance(value, SavedSplitter):
         return _known(model_selection, _SPLITTERS, value.name)(**_all_live(value.arguments))
     if isinstance(value, SavedRandom):

@@ -22,7 +22,7 @@ from dridge.spectral.decomposition import Decomposition
 
 
 def _with_basis(solution: Solution, purpose: str) -> Decomposition:
-    fit = solution.decomposition(purpose)
+    fit = solution.decomposition(purpose).with_vectors
     fit.basis.require_vectors(purpose)
     return fit
 

@@ -9,7 +9,7 @@ from dridge.core.by_target import Lazy, in_memory
 from dridge.core.errors import advice, collected_warnings, warn
 from dridge.engine import Plan
 from dridge.fit.fit import fit_statistics
-from dridge.results.deferred import DeferredDual
+from dridge.results.deferred import DeferredDual, DeferredSparse
 from dridge.results.path import RidgePath, refuse_lost_digits
 from dridge.results.scattering import columns_of
 from dridge.results.solution import Solution
@@ -27,29 +27,27 @@ def at_alpha(solution: Solution, alpha: Vector) -> Solution:
             at_alpha(part, alpha[own]) for part, own in zip(solution.parts, columns, strict=True)
         ]
         return replace(solution.with_parts(parts, alpha), plan=Plan())
-    statistics = solution.kept_statistics
     penalty = solution.penalty
-    later = solution.undecomposed
+    later = solution.sparse_rows or solution.undecomposed
     search = Search(alpha, positive=solution.positive)
     config = FitConfig.of_penalty(search, penalty, solution.keeps_basis or solution.positive)
     changes_factors = config.penalty(len(penalty.factors)).fixed_effects != penalty.fixed_effects
-    if changes_factors:
-        statistics = _to_refit(solution)
     solution = replace(solution, alpha=alpha, selection=None, plan=Plan())
-    # Cholesky is far quicker than a first decomposition.
-    if statistics is not None and (changes_factors or later or not solution.keeps_basis):
+    grid = np.unique(alpha)
+    ndim = solution.targets.ndim
+    # Cholesky or an iteration is far quicker than a first decomposition.
+    if isinstance(later, DeferredDual | DeferredSparse) and len(grid) == 1 and not changes_factors:
+        coef = later.coef(grid[0])
+        if coef is not None:
+            path = RidgePath(grid, later, ndim)
+            return replace(solution, coef=coef, intercept=later.basis.intercept(coef), path=path)
+    statistics = _to_refit(solution) if changes_factors else solution.kept_statistics
+    if statistics is not None and (
+        changes_factors or solution.undecomposed or not solution.keeps_basis
+    ):
         found = _refitted(in_memory(statistics), config)
         kept = {name: getattr(solution, name) for name in ("means", "has_lags", "classes")}
         return replace(found, **kept)
-    grid = np.unique(alpha)
-    ndim = solution.targets.ndim
-    if (
-        isinstance(later, DeferredDual)
-        and len(grid) == 1
-        and (coef := later.coef(grid[0])) is not None
-    ):
-        path = RidgePath(grid, later, ndim)
-        return replace(solution, coef=coef, intercept=later.basis.intercept(coef), path=path)
     if solution.positive:
         raise ValueError(
             "A fit with positive=True keeps no factor for with_alpha if it is dual, or if its "
@@ -69,7 +67,7 @@ def at_alpha(solution: Solution, alpha: Vector) -> Solution:
         )
     path = RidgePath(grid, fit, ndim)
     is_lazy = isinstance(coef, Lazy)
-    intercept = fit.own_intercept(alpha) if is_lazy else fit.basis.intercept(coef)
+    intercept = fit.with_vectors.own_intercept(alpha) if is_lazy else fit.basis.intercept(coef)
     return replace(solution, coef=coef, intercept=intercept, path=path, statistics=statistics)
 
 

@@ -18,6 +18,7 @@ from dridge.solvers.krylov.solver import KrylovSolver
 from dridge.solvers.primal.solver import PrimalSolver
 from dridge.solvers.primal.stacked import StackedSolver, may_stack
 from dridge.solvers.problem import Problem
+from dridge.solvers.sparse import iterating_if_faster
 from dridge.solvers.tilings import dual_tilings, may_be_tiled, primal_tilings
 
 
@@ -94,10 +95,11 @@ def choose_solver(executor: Executor, problem: Problem) -> Solver:
     refused: list[Solver] = []
     for solver in _solvers(executor, problem):
         if solver.memory.fits:
-            reason = solver.reason(refused)
+            first = iterating_if_faster(solver, problem)
+            reason = first.reason(refused)
             if reason:
                 executor.run_log.explain(reason)
-            return solver
+            return first
         refused.append(solver)
     best = first_that_fits(refused)
     memory = replace(best.memory, cause=_cause(executor, problem, best.memory) or best.memory.cause)

@@ -128,8 +128,7 @@ class _AllAtOnce(_OfPart):
         if candidate not in self._fits:
             if part.n_splits:  # each is wanted only for its grid, if there are several
                 self._fits.clear()
-            factorization = part.factorize(self.candidates[candidate])
-            self._fits[candidate] = factorization.project(part.whole_of_some(), part.tolerance)
+            self._fits[candidate] = part.fit(self.candidates[candidate])
         return self._fits[candidate]
 
     def curves(self, grids: list[Vector]) -> list[Curve]:

@@ -206,7 +206,7 @@ def _of_linear(model: Estimator, solution: Solution, most_targets: int | None) -
 
 
 def _of_decomposed(solution: Solution, most_targets: int | None) -> Facts:
-    fit = solution.decomposition("report")
+    fit = solution.decomposition("report").with_vectors
     if solution.components is not None:
         return _of_components(solution, solution.components, fit)
     return _of_ridge(solution, fit, most_targets)
@@ -302,7 +302,7 @@ def _of_columns(fit: Decomposition) -> Facts:
         "rank": fit.spectrum.rank + basis.whitener.shape[1],
         "n_live_columns": int((mean_squares(basis) > 0).sum()),
         "condition_before": float(_condition(fit, np.zeros(1))[0]),
-        "has_basis": basis.vectors is not None,
+        "has_basis": fit.keeps_basis,
     }
 
 
@@ -320,8 +320,9 @@ def _r_squared(solution: Solution, fit: Decomposition, rss: Vector) -> Vector:
     """As `score` gives it on the training rows."""
     basis = fit.basis
     total = per_target(_total_squares, fit)
-    if solution.kept_statistics is not None:
-        total = per_target(lambda tile: tile.y_squares, solution.kept_statistics.scatter)
+    statistics = solution.kept_statistics
+    if statistics is not None:
+        total = per_target(lambda tile: tile.y_squares, statistics.scatter)
     elif not basis.fit_intercept:
         centred = total - basis.y_mean.weight * basis.y_mean.value**2
         total = np.where(centred > 1e-10 * total, centred, np.nan)  # the rest is rounding

@@ -1,21 +1,29 @@
-"""What a fit by Cholesky keeps, from which its decomposition is made if it is ever asked for."""
+"""What a fit at one alpha keeps, from which its decomposition is made if it is ever asked for."""
 
 from dataclasses import replace
-from typing import NoReturn
+from functools import cached_property
+from typing import NoReturn, TypeAlias
 
-from dridge.backends import Backend
+import numpy as np
+
+from dridge.backends import Backend, CpuBackend, Workspace
+from dridge.columns.schema import Schema
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.by_target import axes, in_memory
 from dridge.core.errors import advice
+from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.engine import Executor, MemoryEstimate
+from dridge.results.saved import SavedSparse
 from dridge.spectral.basis import Basis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualFactor, RowProducts, WeightedRows, dual_bytes
 from dridge.spectral.one_alpha import dual_at
 from dridge.spectral.penalty import Penalty
 from dridge.spectral.primal import decompose, decomposition_bytes
-from dridge.summaries.statistics import Statistics
+from dridge.spectral.sparse_rows import SparseSystem
+from dridge.summaries.gram import GramAccumulator
+from dridge.summaries.statistics import Statistics, Summarizer, norm_of_weights, statistics_bytes
 
 
 def _memory(order: int, n_bytes: int) -> MemoryEstimate:
@@ -77,6 +85,10 @@ class DeferredDual:
 
     by_target = axes("targets", "basis")
 
+    @property
+    def keeps_basis(self) -> bool:
+        return self.basis.vectors is not None
+
     def coef(self, alpha: float) -> Matrix | None:
         """Those at another alpha, by Cholesky; None without Z, or if they are in doubt."""
         if self.basis.vectors is None:
@@ -102,3 +114,80 @@ class DeferredDual:
             left = factor.root_weights[:, None] * factor.vectors / factor.d
             basis = replace(basis, vectors=columns @ left)
         return Decomposition(fit.spectrum, basis, fit.accuracy)
+
+
+@record
+class DeferredSparse:
+    """The rows themselves, of a fit that iterated on them."""
+
+    rows: SavedSparse
+    weights: Vector
+    targets: Matrix
+    penalty: Penalty
+    tolerance: float
+    keeps_basis: bool
+
+    by_target = axes("targets")
+
+    @property
+    def is_wide(self) -> bool:
+        return self.rows.n_columns > len(self.weights)
+
+    def _system(self) -> SparseSystem:
+        return SparseSystem(self.rows.matrix(), self.weights, in_memory(self.targets), self.penalty)
+
+    @cached_property
+    def basis(self) -> Basis:
+        return self._system().basis
+
+    def coef(self, alpha: float) -> Matrix | None:
+        """Those at another alpha; None if the iteration is too slow there."""
+        found = self._system().solve(alpha, self.tolerance) if alpha else None
+        return None if found is None else found[0]
+
+    def memory(self) -> MemoryEstimate:
+        n, t = self.targets.shape
+        p = self.rows.n_columns
+        if not self.is_wide:
+            return _memory(p, decomposition_bytes(p, t))
+        basis = array_bytes(basis=(p, n)) if self.keeps_basis else 0
+        return _memory(n, dual_bytes(n, t, stable=False) + basis)
+
+    def summary_memory(self) -> MemoryEstimate:
+        p = self.rows.n_columns
+        n_bytes = 3 * statistics_bytes(p, self.targets.shape[1])
+        return Executor.start(here=True).estimate(f"The Gram matrix of {p:,} columns", n_bytes)
+
+    def summarized(self, features: Schema, targets: Schema, n_dropped: int = 0) -> DeferredPrimal:
+        """What a fit by Cholesky would have kept of tall rows."""
+        self.summary_memory().require()
+        summarizer = Summarizer("gram", features.width, targets.width, CpuBackend(), Workspace())
+        summarizer.add(self.rows.matrix(), in_memory(self.targets), self.weights)
+        statistics = replace(
+            summarizer.result(),
+            features=features,
+            targets=targets,
+            n_dropped=n_dropped,
+            known_norm=norm_of_weights(self.weights),
+        )
+        return DeferredPrimal(statistics, self.penalty, self.tolerance, self.keeps_basis)
+
+    def decompose(self) -> Decomposition:
+        _backend_for(self.memory())
+        n, t = self.targets.shape
+        p = self.rows.n_columns
+        if not self.is_wide:
+            return self.summarized(Schema(p), Schema(t)).decompose()
+        system = self._system()
+        columns = system.scaled.T
+        sums = GramAccumulator(n, 0, CpuBackend(), Workspace())
+        sums.add(columns, np.zeros((p, 0)))
+        no_covariates = np.zeros((n, 0))
+        products = RowProducts(
+            sums.result().xx, True, no_covariates, self.penalty.fit_intercept, n_columns=p
+        )
+        basis = replace(system.basis, vectors=columns if self.keeps_basis else None)
+        return DeferredDual(products, self.weights, self.targets, self.tolerance, basis).decompose()
+
+
+Deferred: TypeAlias = DeferredPrimal | DeferredDual | DeferredSparse | Withheld

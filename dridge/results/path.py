@@ -12,7 +12,7 @@ from dridge.core.by_target import axes, per_target
 from dridge.core.errors import advice, warn
 from dridge.core.limits import MOST_CHOICES, check_limit, length_of
 from dridge.core.records import record
-from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
+from dridge.results.deferred import Deferred
 from dridge.spectral import rules
 from dridge.spectral.accuracy import TOLERANCE, describe
 from dridge.spectral.decomposition import Decomposition
@@ -147,7 +147,7 @@ class RidgePath(Path):
     """
 
     alphas: Vector
-    _source: Decomposition | DeferredPrimal | DeferredDual | Withheld
+    _source: Decomposition | Deferred
     _y_ndim: int
     #: The coefficients at `alphas`, where a dual fit had room for them but not for its basis.
     _stored_coef: NDArray[np.float64] | None = None
@@ -231,7 +231,7 @@ class RidgePath(Path):
             As a named tuple.
         """
         spectrum = self._fit.spectrum
-        truth = canonical_truth(self._fit, coef, "risk")
+        truth = canonical_truth(self._fit.with_vectors, coef, "risk")
         parts = risk(spectrum, self.alphas, truth, checked_noise(spectrum, noise_variance))
         return Risk(*(self._like_y(part, axis=1) for part in parts))
 
@@ -240,7 +240,7 @@ class RidgePath(Path):
 
         It is 2σ² over the largest squared coefficient along V. It takes what `risk` takes.
         """
-        truth = canonical_truth(self._fit, coef, "hoerl_kennard_bound")
+        truth = canonical_truth(self._fit.with_vectors, coef, "hoerl_kennard_bound")
         noise = checked_noise(self._fit.spectrum, noise_variance)
         largest = (truth**2).max(axis=0, initial=0)
         unbounded = np.where(noise > 0, np.inf, 0.0)

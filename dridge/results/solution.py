@@ -14,7 +14,7 @@ from dridge.core.errors import advice
 from dridge.core.records import record
 from dridge.engine import Plan
 from dridge.results.banded import BandFit
-from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
+from dridge.results.deferred import Deferred, DeferredPrimal, DeferredSparse
 from dridge.results.iterated import IteratedPath, interpolated, refuse_decomposition
 from dridge.results.kernel import KernelFit
 from dridge.results.parts import PathOfParts, refuse_several_parts
@@ -121,7 +121,7 @@ class Solution:
         return PathOfParts(paths, self.part_of, self.features.width)
 
     @property
-    def _source(self) -> Decomposition | DeferredPrimal | DeferredDual | Withheld | None:
+    def _source(self) -> Decomposition | Deferred | None:
         return None if self.ridge_path is None else self.ridge_path._source
 
     @property
@@ -171,7 +171,7 @@ class Solution:
         return not isinstance(self._source, Decomposition | None)
 
     @property
-    def undecomposed(self) -> DeferredPrimal | DeferredDual | Withheld | None:
+    def undecomposed(self) -> Deferred | None:
         """What the decomposition would be made from, if it has yet to be made."""
         source = self._source
         if source is None or isinstance(source, Decomposition) or "_fit" in vars(self.path):
@@ -179,18 +179,23 @@ class Solution:
         return source
 
     @property
-    def keeps_basis(self) -> bool:
+    def sparse_rows(self) -> DeferredSparse | None:
         source = self._source
-        if isinstance(source, DeferredPrimal | Withheld):
-            return source.keeps_basis
-        return source is not None and source.basis.vectors is not None
+        return source if isinstance(source, DeferredSparse) else None
+
+    @property
+    def keeps_basis(self) -> bool:
+        return self._source is not None and self._source.keeps_basis
 
     @property
     def kept_statistics(self) -> Statistics | None:
         source = self._source
+        if isinstance(source, DeferredSparse) and not source.is_wide:
+            source = source.summarized(self.features, self.targets, self.n_dropped)
         return source.statistics if isinstance(source, DeferredPrimal) else self.statistics
 
     def decomposition(self, purpose: str) -> Decomposition:
+        """It gives the criteria and the coefficients at any alpha. V is in its `with_vectors`."""
         if self.bands is not None:
             raise ValueError(
                 f"{purpose} follows one alpha, and a BandedRidgeCV has one for each band. Fit "
@@ -281,16 +286,17 @@ class Solution:
         if path._stored_coef is not None and np.isin(alpha, path.alphas).all():
             at = np.argmax(path.alphas[:, None] == alpha, axis=0)
             return path._stored_coef[at, np.arange(len(alpha))]
-        fit.basis.require_vectors(
-            purpose if path._stored_coef is None else f"{purpose} off the grid"
-        )
+        if not fit.keeps_basis:
+            off_grid = f"{purpose} off the grid"
+            fit.basis.require_vectors(purpose if path._stored_coef is None else off_grid)
         return fit.own_coef(alpha)
 
     def path_coef(self, alphas: Vector, target: int, columns: Indices, purpose: str) -> Matrix:
         """Some of one target's coefficients at each alpha, unchecked. Shape (a, columns)."""
         path = self.ridge_path
         assert path is not None
-        if path._stored_coef is None or not np.isin(alphas, path.alphas).all():
+        is_stored = path._stored_coef is not None and np.isin(alphas, path.alphas).all()
+        if not (is_stored or path._fit.keeps_basis):
             path._fit.basis.require_vectors(purpose)
         return np.array([path._coef_at(a, np.array([target]))[0, columns] for a in alphas])
 
@@ -325,9 +331,10 @@ class Solution:
         """Those of the rows that were fitted."""
         if self.parts:
             refuse_several_parts("partial_fit")
-        if self.kept_statistics is not None:
-            return in_memory(self.kept_statistics)
-        fit = None if self.ridge_path is None else self.ridge_path._fit
+        kept = self.kept_statistics
+        if kept is not None:
+            return in_memory(kept)
+        fit = None if self.ridge_path is None else self.ridge_path._fit.with_vectors
         if fit is None or fit.basis.vectors is None or not fit.basis.fit_intercept:
             raise ValueError(
                 "partial_fit cannot continue from this fit, which kept too little of its rows. "

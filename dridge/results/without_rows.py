@@ -20,7 +20,7 @@ def without_rows(solution: Solution) -> Solution:
     """The coefficients stay, and so does the spectrum, from which the report follows."""
     if solution.kernel is not None:
         return _without_sums_of_features(solution, len(solution.kernel.expansion.rows))
-    solution = _without_results_of_rows(solution)
+    solution = _without_results_of_rows(_summarized(solution))
     solution = replace(solution, parts=tuple(map(_without_results_of_rows, solution.parts)))
     if not shows_rows(solution):
         return solution
@@ -31,6 +31,15 @@ def without_rows(solution: Solution) -> Solution:
     return replace(_without_factors(solution), x_mean=means)
 
 
+def _summarized(solution: Solution) -> Solution:
+    """With sums in place of tall sparse rows, if there is room for them."""
+    rows = solution.sparse_rows
+    if rows is None or rows.is_wide or not rows.summary_memory().fits:
+        return solution
+    later = rows.summarized(solution.features, solution.targets, solution.n_dropped)
+    return replace(solution, path=RidgePath(solution.grid, later, solution.targets.ndim))
+
+
 def shows_rows(solution: Solution) -> bool:
     """Whether its basis, its statistics or its coefficients along the path would give rows away."""
     if solution.parts:
@@ -38,7 +47,9 @@ def shows_rows(solution: Solution) -> bool:
         return differ_little or any(map(shows_rows, solution.parts))
     n_rows = solution.n_samples
     has_classes = solution.classes is not None
-    if solution.solver == "dual" or are_few(n_rows, solution.features.width):
+    if solution.solver == "dual" or solution.sparse_rows is not None:
+        return True
+    if are_few(n_rows, solution.features.width):
         return True
     if solution.kept_statistics is not None:
         return statistics_show_rows(solution.kept_statistics, has_classes)

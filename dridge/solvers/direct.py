@@ -15,7 +15,7 @@ from dridge.scans.fused import TargetSubset, naming_targets
 from dridge.selection.band_alphas import Optimum
 from dridge.selection.choice import Choice, Curve
 from dridge.solvers.base import Review, Solver
-from dridge.solvers.factorization import Factorization, Targets, Training
+from dridge.solvers.factorization import Factorization, Projected, Targets, Training
 from dridge.solvers.problem import Candidate, FitConfig, Problem
 from dridge.solvers.tiles import TargetTiles
 from dridge.solvers.tilings import Tiling, may_be_tiled
@@ -64,6 +64,10 @@ class Part(ABC):
 
     @abstractmethod
     def factorize(self, candidate: Candidate) -> Factorization: ...
+
+    def fit(self, candidate: Candidate) -> Projected:
+        """The fit of targets that are all in memory, whose factorization is then dropped."""
+        return self.factorize(candidate).project(self.whole_of_some(), self.tolerance)
 
     def factorize_split(self, candidate: Candidate, split: Any, grid: Vector | None) -> Training:
         """For a split of `first_targets`. Without a `grid`, the result must serve any alphas."""

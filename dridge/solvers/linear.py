@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dridge.core.arrays import Matrix, Vector, to_device
 from dridge.core.errors import advice
-from dridge.results.deferred import DeferredDual, DeferredPrimal
+from dridge.results.deferred import Deferred
 from dridge.results.path import RidgePath
 from dridge.results.solution import Solution
 from dridge.selection.choice import Choice
@@ -50,6 +50,9 @@ def canonical_coef(spectrum: Spectrum, choice: Choice) -> Matrix:
 
 def coefficients(part: Part, fit: Decomposition, choice: Choice) -> tuple[Any, Vector]:
     """Those that were chosen, and their intercepts. With tiles they may stay factored."""
+    if part.tiles is None and choice.components is None:
+        coef = fit.coef(choice.alpha)
+        return coef, fit.basis.intercept(coef)
     if part.tiles is None:
         vectors = fit.basis.require_vectors("A fit")
         coef = fit.basis.coef(vectors @ to_device(canonical_coef(fit.spectrum, choice), vectors))
@@ -77,9 +80,7 @@ def linear_solution(
     return Solution(**fields)
 
 
-def deferred_solution(
-    later: DeferredPrimal | DeferredDual, alpha: float, coef: Matrix, **fields: Any
-) -> Solution:
+def deferred_solution(later: Deferred, alpha: float, coef: Matrix, **fields: Any) -> Solution:
     path = RidgePath(np.array([alpha]), later, fields["targets"].ndim)
     return Solution(alpha=np.full(len(coef), alpha), coef=coef, path=path, **fields)
 

@@ -21,6 +21,15 @@ class Decomposition:
 
     by_target = axes("spectrum", "basis", "accuracy")
 
+    @property
+    def keeps_basis(self) -> bool:
+        return self.basis.vectors is not None
+
+    @property
+    def with_vectors(self) -> "Decomposition":
+        """With V in its basis, if that is kept at all."""
+        return self
+
     def coef(self, alpha: float | Vector, targets: slice | Indices = slice(None)) -> Matrix:
         """The coefficients at one alpha, or at one for each target. Shape (t, p)."""
         vectors = self.basis.require_vectors("Solving at a new alpha")
@@ -34,7 +43,7 @@ class Decomposition:
         p = len(self.basis.scale)
         if spectrum.n_samples < min(p, len(alpha)) or is_lazy(self):
             return Lazy((len(alpha), p), 0, partial(self.coef, alpha), tile_width(self, gives=p))
-        return per_target(Decomposition.coef, self, alpha, axis=0)
+        return per_target(type(self).coef, self, alpha, axis=0)
 
     def own_intercept(self, alpha: Vector) -> Vector:
         """Those that go with `own_coef`, found without it."""
@@ -90,7 +99,8 @@ class Decomposition:
 
     def on_host(self, *, keeps_basis: bool = True) -> "Decomposition":
         """As a model holds it. While a GPU solves, V is there."""
-        vectors = to_host(self.basis.require_vectors("A fit")) if keeps_basis else None
+        vectors = self.basis.vectors
+        vectors = to_host(vectors) if keeps_basis and vectors is not None else None
         return replace(self, basis=replace(self.basis, vectors=vectors))
 
     def df(self, alphas: Vector) -> Vector:

@@ -8,9 +8,10 @@ from dridge.columns.fields import Field
 from dridge.columns.schema import Block, Coordinate, Schema
 from dridge.core.records import Entry, Table
 from dridge.engine.plan import PassPlan, Plan
+from dridge.linalg.tridiagonal import Tridiagonal
 from dridge.results import saved
 from dridge.results.banded import BandFit
-from dridge.results.deferred import DeferredDual, DeferredPrimal, Withheld
+from dridge.results.deferred import DeferredDual, DeferredPrimal, DeferredSparse, Withheld
 from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums
 from dridge.results.kernel import Expansion, KernelFit, KernelPosterior, LandmarkPosterior
 from dridge.results.path import KernelPath, RidgePath
@@ -26,6 +27,7 @@ from dridge.spectral.fixed_effects import FixedEffects
 from dridge.spectral.kernels import Kernel
 from dridge.spectral.penalty import Penalty
 from dridge.spectral.spectrum import Removed, Spectrum
+from dridge.spectral.tridiagonal import TridiagonalDecomposition
 from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean
 from dridge.summaries.statistics import Statistics
@@ -91,8 +93,13 @@ TABLE: Table = {
     "PathSums": _entry(PathSums, "df rss gcv y_squares estimated"),
     "PathCoefficients": _entry(PathCoefficients, "alphas coef intercept errors tolerance spread"),
     "Decomposition": _entry(Decomposition, "spectrum basis accuracy"),
+    "TridiagonalDecomposition": _entry(
+        TridiagonalDecomposition, "spectrum basis accuracy factor_of_gram cross columns norms"
+    ),
+    "Tridiagonal": _entry(Tridiagonal, "reflectors reflector_sizes diagonal below"),
     "DeferredPrimal": _entry(DeferredPrimal, "summary=statistics penalty tolerance keeps_basis"),
     "DeferredDual": _entry(DeferredDual, "products weights targets tolerance basis"),
+    "DeferredSparse": _entry(DeferredSparse, "rows weights targets penalty tolerance keeps_basis"),
     "Withheld": _entry(Withheld, ""),
     "RowProducts": _entry(
         RowProducts, "matrix squared covariates fit_intercept precision n_columns n_large"

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.sparse import csr_array
 from sklearn.model_selection import KFold
 
 import dridge
@@ -66,6 +67,18 @@ def pickled_without_room(model):
         return pickle.loads(pickle.dumps(model))
 
 
+def as_if_large(model, X, y):
+    """By the routes that only large data takes."""
+    with pytest.MonkeyPatch.context() as patch:
+        internals.set_thresholds(
+            patch,
+            least_order_without_vectors=1,
+            least_operations_to_iterate=0,
+            cost_of_an_entry=0.01,
+        )
+        return model.fit(X, y)
+
+
 class OwnSplitter:
     def split(self, X, y):
         return KFold(3).split(X)
@@ -91,6 +104,10 @@ SAMPLES = {
     "ridge-blocks": lambda: dridge.Ridge(missing="mean", penalty_factor={"first": 0}).fit(
         blocks(X), y
     ),
+    "ridge-sparse-rows": lambda: as_if_large(
+        dridge.Ridge(), csr_array(WIDE[0]), WIDE[1]
+    ).set_params(store_basis=True),
+    "ridgecv-tridiagonal": lambda: as_if_large(dridge.RidgeCV(), X, y),
     "ridge-cg": lambda: dridge.Ridge(solver="cg").fit(X, y),
     "ridgecv-gaps": lambda: dridge.RidgeCV(GRID, cv=3, missing="per_target").fit(X, GAPS),
     "ridgecv": lambda: dridge.RidgeCV().fit(frame(X), y),

@@ -24,6 +24,10 @@ from dridge.spectral.dual import DualDecomposition, WeightedRows
 BASIS_BYTES = 64 * 10**6
 
 
+def keeps_basis_unasked(p: int, rank: int) -> bool:
+    return array_bytes(basis=(p, rank)) <= BASIS_BYTES
+
+
 class CoefficientPlan:
     """Its `memory` is that of the least that is asked for. More is kept if it turns out to fit.
 
@@ -65,7 +69,7 @@ class CoefficientPlan:
         n, p = self.problem.data.X.shape
         if self.needs_basis:
             return True
-        if self.problem.config.store_basis != "auto" or array_bytes(z=(n, p)) > BASIS_BYTES:
+        if self.problem.config.store_basis != "auto" or not keeps_basis_unasked(p, n):
             return False
         return self.step(n + self.problem.data.targets.width).memory.fits
 
@@ -89,14 +93,15 @@ class CoefficientPlan:
         """One of "basis", "path" and "chosen". The path has `path` vectors of coefficients."""
         config = self.problem.config
         explain = self.executor.run_log.explain
-        n_bytes = array_bytes(basis=(self.problem.data.X.shape[1], rank))
+        p = self.problem.data.X.shape[1]
         if self.needs_basis:
             return "basis"
         if config.store_basis == "auto":
-            if (n_bytes <= BASIS_BYTES or rank <= path) and self.step(rank + beside).memory.fits:
+            is_small = keeps_basis_unasked(p, rank) or rank <= path
+            if is_small and self.step(rank + beside).memory.fits:
                 return "basis"
             keeps = advice("{store_basis} would keep it.", store_basis=True)
-            explain(f"The basis ({size(n_bytes)}) is not kept; " + keeps)
+            explain(f"The basis ({size(array_bytes(basis=(p, rank)))}) is not kept; " + keeps)
         if config.search.criterion is None:
             return "chosen"
         if self.step(path).memory.fits:

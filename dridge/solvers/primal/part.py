@@ -8,7 +8,9 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Vector, to_host
 from dridge.scans.fused import TargetSubset
 from dridge.selection.choice import Curve
+from dridge.selection.search import FORMULAS
 from dridge.solvers.direct import Part
+from dridge.solvers.factorization import Projected
 from dridge.solvers.primal.fold_scores import FoldScores
 from dridge.solvers.primal.leave_one_out import LeftOutRows, leave_one_out_curves
 from dridge.solvers.primal.splits import PrimalTraining, SplitStatistics
@@ -16,6 +18,7 @@ from dridge.solvers.problem import Candidate, FitConfig
 from dridge.spectral.bands import ColumnSystem
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.primal import PrimalFactor
+from dridge.spectral.tridiagonal import decompose_for_path
 from dridge.summaries.gram import Gram
 from dridge.summaries.statistics import Statistics
 
@@ -61,6 +64,15 @@ class PrimalPart(Part):
 
     def factorize(self, candidate: Candidate) -> PrimalFactor:
         return self.factor_of(self.whole_of_some(), candidate)
+
+    def fit(self, candidate: Candidate) -> Projected:
+        config = self.config
+        is_plain = config.kernel is None and not config.has_bands and config.store_basis == "auto"
+        if not (is_plain and config.search.criterion in FORMULAS):
+            return super().fit(candidate)
+        statistics = self.whole_of_some()
+        penalty = config.penalty(statistics.n_features)
+        return decompose_for_path(statistics, penalty, self.backend, self.tolerance)
 
     def factorize_split(
         self, candidate: Candidate, split: SplitStatistics, grid: Vector | None
