@@ -13,6 +13,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="peak memory is re
 
 def peak_of(function):
     """The most that Python and NumPy held at once of what `function()` allocated."""
+    peak.import_libraries()
     tracemalloc.start()
     try:
         function()

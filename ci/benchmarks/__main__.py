@@ -12,6 +12,7 @@ NAMES = [
     "tall",
     "shapes",
     "products",
+    "start",
     "memory",
     "solvers",
     "accuracy",

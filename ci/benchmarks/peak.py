@@ -1,6 +1,7 @@
 """Peak memory, measured in a fresh process. It needs Linux."""
 
 import ctypes
+import importlib
 import mmap
 import os
 import re
@@ -15,6 +16,23 @@ import dridge
 
 #: How `measured` starts its processes. A fork server saves each one the seconds of its imports.
 context = get_context("spawn")
+
+#: These bring in the libraries that dridge imports only when a call needs them.
+IMPORTS = [
+    "dridge.estimators.ridge",
+    "dridge.estimators.saving",
+    "dridge.engine.predictions",
+    "dridge.sources.arrays.watched",
+    "dridge.sources.stored",
+    "sklearn.model_selection",
+    "tqdm",
+]
+
+
+def import_libraries():
+    """Make the imports now, since their memory is not that of the work."""
+    for name in IMPORTS:
+        importlib.import_module(name)
 
 
 def _status(field):
@@ -38,7 +56,7 @@ def _touch_parents_libraries():
 
 
 def _measure(work, arguments, memory_limit, is_forked):
-    dridge.RidgeCV  # noqa: B018 (the imports are not the fit's)
+    import_libraries()
     if is_forked:
         _touch_parents_libraries()
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark

@@ -3,9 +3,10 @@
 The means are found just before X is first read, so a fit that is refused has not read it.
 """
 
+from __future__ import annotations
+
 from typing import Self
 
-import dask.array as da
 import numpy as np
 from scipy.sparse import issparse, sparray
 
@@ -13,6 +14,7 @@ from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Vector, module_of
 from dridge.core.memory import array_bytes
+from dridge.core.on_demand import da
 from dridge.design.means import find_means, laid_out_like
 from dridge.design.transformed import Transform, Transformed
 from dridge.engine import Executor
@@ -56,7 +58,7 @@ class Imputed(Transformed):
     def may_hold_nan(self) -> bool:
         return False
 
-    def over(self, inputs: list[Source]) -> "Imputed":
+    def over(self, inputs: list[Source]) -> Imputed:
         return Imputed(inputs[0], self.weights, self.transform)
 
     def for_tasks(self) -> Self:

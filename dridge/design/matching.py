@@ -1,12 +1,14 @@
 """Matches traits and covariates to genotypes by the ids of their samples."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import TYPE_CHECKING
 
-import dask.array as da
 import numpy as np
 
 from dridge.core.arrays import Indices, Mask
+from dridge.core.on_demand import da
 from dridge.design.selected_table import selected_rows
 from dridge.sources import Source
 from dridge.sources.alignment import genotypes_among
@@ -76,7 +78,7 @@ def matched_by_id(sources: dict[str, Source]) -> tuple[dict[str, Source], Match 
     return matched, Match(kept, notes)
 
 
-def _labels(source: Source) -> "pd.Index | None":
+def _labels(source: Source) -> pd.Index | None:
     """Those that may be ids. In xarray they may be a coordinate that is not the index."""
     coords = {} if source.row_labels is None else source.row_labels.coords
     named = id_names(coords)

@@ -9,10 +9,10 @@ from pickle import loads
 from typing import Any, TypeVar
 
 import cloudpickle
-import distributed
 
 from dridge.core.errors import collected_warnings, warn
 from dridge.engine import progress
+from dridge.engine.cluster import distributed
 from dridge.engine.executor import Executor
 from dridge.engine.placement import SentArrays, futures_behind, large_graphs
 from dridge.engine.schedulers import is_cancelled

@@ -1,40 +1,33 @@
 """Finds the device that a call's tasks will run on, here or on the workers."""
 
-import distributed
-from distributed.protocol import dask_serialize
+from __future__ import annotations
 
 from dridge.backends import Backend, get_backend
 from dridge.backends.cuda import WorkersCudaBackend
+from dridge.engine.cluster import distributed, may_have_cluster
 
 
-def _send_cupy_by_pickle() -> None:
-    """Keep distributed from loading its serializer for CuPy, so that it falls back on pickle.
+def _use_pickle_for_cupy(client: distributed.Client | None) -> None:
+    """In this process, and on the client's workers."""
+    from dridge.engine.cupy_transfer import CupyByPickle, send_cupy_by_pickle
 
-    That serializer needs RMM or numba.cuda, and without them a transfer is retried for ever. Both
-    ways copy through the host, and a pickle needs nothing but CuPy of the process that gets it.
-    """
-    dask_serialize.register_lazy("cupy", lambda: None)
-
-
-# On import, since a lazy result may be computed on a cluster that did not exist when it was made.
-_send_cupy_by_pickle()
+    send_cupy_by_pickle()
+    if client is not None:
+        client.register_plugin(CupyByPickle())
 
 
-class _CupyByPickle(distributed.WorkerPlugin):
-    """For workers that hold chunks but have run no task of ours, and those that join later."""
-
-    name = "dridge-cupy-by-pickle"
-    idempotent = True
-
-    def setup(self, worker: distributed.Worker) -> None:
-        _send_cupy_by_pickle()
+# A lazy result may be computed on a cluster that did not exist when it was made. The workers of
+# that cluster import this file with their first task.
+if may_have_cluster():
+    _use_pickle_for_cupy(None)
 
 
 def find_backend(device: str, precision: str, client: distributed.Client | None) -> Backend:
     """The backend for `device`. On a cluster every worker must have a GPU, if one is asked for."""
+    if device == "cuda":
+        _use_pickle_for_cupy(client)
     if device == "cpu" or client is None:
         return get_backend(device, precision)
-    client.register_plugin(_CupyByPickle())
     return WorkersCudaBackend(precision, min(client.run(_free_memory).values(), default=None))
 
 

@@ -1,14 +1,16 @@
 """The engine's front door: an `Executor` plans a pass as a `Step`, which can then be run."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
-import dask.array as da
 import numpy as np
 
 from dridge.backends import Backend, Workspace
+from dridge.core.on_demand import da
 from dridge.core.options import Options, current_options
 from dridge.core.redaction import redacting_errors
 from dridge.engine.budget import MemoryEstimate
@@ -47,7 +49,7 @@ class Executor:
     @classmethod
     def start(
         cls, sources: Iterable[Source] = (), *, settings: object = None, here: bool = False
-    ) -> "Executor":
+    ) -> Executor:
         """The executor of a call on these `sources`. One that is on a GPU moves the work there.
 
         `settings` is whatever else decides the result. Giving it makes the call one that a
@@ -74,13 +76,13 @@ class Executor:
         """Bytes of the calling process's budget that it is not `holding`."""
         return self.resources.local_budget - self.held
 
-    def holding(self, n_bytes: int) -> "Executor":
+    def holding(self, n_bytes: int) -> Executor:
         return replace(self, held=self.held + n_bytes)
 
-    def with_precision(self, precision: str) -> "Executor":
+    def with_precision(self, precision: str) -> Executor:
         return replace(self, backend=self.backend.with_precision(precision))
 
-    def with_at_least(self, n_bytes: int) -> "Executor":
+    def with_at_least(self, n_bytes: int) -> Executor:
         """An executor that has this much to spare, whatever the limit."""
         resources = self.resources
         least = self.held + n_bytes
@@ -88,7 +90,7 @@ class Executor:
         local = max(resources.local_budget, least)
         return replace(self, resources=replace(resources, budget=budget, local_budget=local))
 
-    def here(self, device: str | None = None) -> "Executor":
+    def here(self, device: str | None = None) -> Executor:
         """For work on what this process holds, which is not recorded as a pass over the data."""
         resources = self.resources
         if resources.client is not None:
@@ -107,7 +109,7 @@ class Executor:
         exceeds = self.resources.local_budget if n_bytes > self.spare else None
         return MemoryEstimate(work, self.held + n_bytes, exceeds)
 
-    def plan(self, work: Work, finish: int = 0) -> "Step[Work]":
+    def plan(self, work: Work, finish: int = 0) -> Step[Work]:
         """Lay out a pass. `finish` is the memory that the caller needs to use its result."""
         sources = list(self.run_log.sent_arrays.reachable(work.sources, work.axis).values())
         cost = work.cost(self.backend)
@@ -147,16 +149,16 @@ class Step(Generic[PlannedWork]):
         assert self.layout is not None
         return self.layout
 
-    def of(self, work: Work) -> "Step[Work]":
+    def of(self, work: Work) -> Step[Work]:
         """This layout for another pass that is no larger, such as a later batch of targets."""
         return Step(self.executor, work, self.layout, self.memory)
 
-    def run(self: "Step[Pass[Partial, Final]]", *arguments: object) -> Final:
+    def run(self: Step[Pass[Partial, Final]], *arguments: object) -> Final:
         """Make the pass, with these arguments to its `start`."""
         return self._run(arguments, None)
 
     def stream(
-        self: "Step[Pass[tuple[Partial, ...], Final]]",
+        self: Step[Pass[tuple[Partial, ...], Final]],
         take: Callable[[Partial], None],
         *arguments: object,
     ) -> None:

@@ -5,10 +5,10 @@ import uuid
 from collections.abc import Callable, Hashable, Mapping
 from functools import reduce
 
-import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
+from dridge.core.on_demand import da
 from dridge.engine.layouts import FAN_IN
 from dridge.engine.task import Counted, Job
 from dridge.engine.threads import blas_limit

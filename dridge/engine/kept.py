@@ -1,14 +1,16 @@
 """The tiles that one pass has made, kept where they were made, as the input of later passes."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import getitem
 from typing import Any
 
-import dask.array as da
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
+from dridge.core.on_demand import da
 from dridge.engine.executor import Step
 from dridge.engine.graph import PassGraph, upstream
 from dridge.engine.placement import beside_their_data, find_holders, large_graphs

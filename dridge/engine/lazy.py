@@ -1,15 +1,18 @@
 """Passes that give a value for each row, as Dask arrays that have read nothing yet."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Mapping
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
-import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
-from dridge.core.arrays import Array
+from dridge.core.arrays import Array, is_instance
+from dridge.core.on_demand import da
 from dridge.engine.graph import PassGraph, upstream
 from dridge.engine.task import Job, merge_counted
 from dridge.sources import Source
@@ -41,3 +44,12 @@ def lazy_rows(
         builder.graph[chunk] = Task(chunk, operator.getitem, total, 0)
     chunks = (tuple(np.diff(edges).tolist()), (width,))
     return da.Array(builder.graph, builder.name(), chunks, meta=meta)
+
+
+def with_safe_writing(values: object) -> Any:
+    """A Dask array as `Predictions`, and anything else as it is."""
+    if not is_instance(values, "dask.array", "Array"):
+        return values
+    from dridge.engine.predictions import Predictions
+
+    return Predictions.of(values)

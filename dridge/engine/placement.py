@@ -1,5 +1,7 @@
 """Gets a cluster's tasks and their data to the same worker, moving as little as it can."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -8,8 +10,8 @@ from operator import itemgetter
 
 import dask
 import dask.config
-import distributed
 
+from dridge.engine.cluster import distributed
 from dridge.sources import Source
 from dridge.sources.common.base import Graph
 

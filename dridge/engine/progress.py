@@ -5,11 +5,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tqdm import tqdm
-
+from dridge.core.on_demand import OnDemand
 from dridge.engine.plan import PassPlan
+
+if TYPE_CHECKING:
+    import tqdm
+else:
+    tqdm = OnDemand("tqdm")
 
 #: A pass that is over sooner than this many seconds shows nothing.
 DELAY = 1.0
@@ -38,9 +42,9 @@ def shown_on(screen: Any) -> Iterator[None]:
         _screen.reset(token)
 
 
-def pass_counter(name: str, setting: bool | str) -> tqdm:
+def pass_counter(name: str, setting: bool | str) -> "tqdm.tqdm":
     """A bar that counts the passes of an iteration. Their number is not known beforehand."""
-    return tqdm(
+    return tqdm.tqdm(
         desc=f"dridge {name}",
         delay=DELAY,
         disable=not is_shown(setting),
@@ -60,7 +64,7 @@ class Progress:
         self._bytes_per_line = plan.n_bytes / plan.edges[-1]
         self._lock = threading.Lock()
         self._stopped = False
-        self._bar = tqdm(
+        self._bar = tqdm.tqdm(
             desc=f"dridge {plan.name}",
             total=plan.n_bytes,
             initial=min(done * self._bytes_per_line, plan.n_bytes),

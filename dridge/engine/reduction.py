@@ -1,14 +1,16 @@
 """Carries out one planned pass whose tasks' results merge into one."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import closing
 from functools import partial
 
-import distributed
 from dask.optimization import cull
 
 from dridge.engine.checkpoint import SavedPass
+from dridge.engine.cluster import distributed
 from dridge.engine.graph import Merge, PassGraph, Span, upstream
 from dridge.engine.placement import beside_their_data, find_holders, large_graphs
 from dridge.engine.plan import PassPlan

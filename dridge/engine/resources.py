@@ -1,5 +1,7 @@
 """The threads and memory that a call may use, here or on the active cluster."""
 
+from __future__ import annotations
+
 import logging
 import uuid
 from dataclasses import dataclass
@@ -9,12 +11,11 @@ import dask.base
 import dask.config
 import dask.local
 import dask.system
-import distributed
 from dask.task_spec import Task
-from distributed.system import MEMORY_LIMIT
 
 from dridge.core.errors import counted
 from dridge.core.options import Options
+from dridge.engine.cluster import distributed, machine_memory, may_have_cluster
 
 logger = logging.getLogger("dridge")
 
@@ -44,24 +45,22 @@ def find_resources(options: Options, *, here: bool = False, wait: bool = False) 
 
     With `wait`, a cluster without workers is waited for, where otherwise they are guessed at.
     """
-    budget = options.memory_limit or MEMORY_LIMIT // 2
-    try:
-        worker = distributed.get_worker()
-    except ValueError:
-        pass
-    else:
+    budget = options.memory_limit or machine_memory() // 2
+    worker = _this_worker()
+    if worker is not None:
         # Called from a task, as under a parallel grid search: its neighbours need their threads.
-        share = (worker.memory_manager.memory_limit or MEMORY_LIMIT) // (2 * worker.state.nthreads)
+        limit = worker.memory_manager.memory_limit or machine_memory()
+        share = limit // (2 * worker.state.nthreads)
         return Resources(1, options.memory_limit or share, options.memory_limit or share)
 
     try:
-        scheduler = dask.base.get_scheduler()
+        scheduler = _active_scheduler()
     except RuntimeError:  # in a worker's event loop, which pickles the results of its tasks
         if not here:
             raise
         scheduler = None
     client = getattr(scheduler, "__self__", None)
-    if here or not isinstance(client, distributed.Client):
+    if here or client is None or not isinstance(client, distributed.Client):
         threads = dask.config.get("num_workers", None) or dask.system.CPU_COUNT
         return Resources(1 if scheduler is dask.local.get_sync else threads, budget, budget)
 
@@ -73,10 +72,26 @@ def find_resources(options: Options, *, here: bool = False, wait: bool = False) 
         client.get({key: Task(key, int)}, key)
         workers = _workers(client)
     # Half, because a worker starts to spill at 60% of its limit.
-    limits = [(worker["memory_limit"] or MEMORY_LIMIT) // 2 for worker in workers]
+    limits = [(worker["memory_limit"] or machine_memory()) // 2 for worker in workers]
     each = options.memory_limit or min(limits, default=_UNKNOWN_WORKER_BYTES)
     threads = max((worker["nthreads"] for worker in workers), default=1)
     return Resources(threads, each, budget, client, len(workers))
+
+
+def _this_worker() -> distributed.Worker | None:
+    if not may_have_cluster():
+        return None
+    try:
+        return distributed.get_worker()
+    except ValueError:
+        return None
+
+
+def _active_scheduler() -> object:
+    """That of a client or of Dask's configuration, if any. To ask Dask imports `distributed`."""
+    if may_have_cluster() or dask.config.get("scheduler", None):
+        return dask.base.get_scheduler()
+    return None
 
 
 def _workers(client: distributed.Client) -> list[dict[str, Any]]:

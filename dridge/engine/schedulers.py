@@ -1,12 +1,14 @@
 """Runs a graph on this process's threads or on a cluster, and reports the nodes that finish."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Hashable
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.threaded
-import distributed
 from dask.task_spec import Task, TaskRef
 
+from dridge.engine.cluster import distributed
 from dridge.engine.placement import large_graphs
 from dridge.engine.task import Counted
 from dridge.sources.common.base import Graph

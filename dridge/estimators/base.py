@@ -1,10 +1,11 @@
 """What every fitted model has: its attributes, its predictions and its score."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import dask.array as da
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
@@ -15,11 +16,12 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Floats, Indices, Input, Labels, Location, Matrix, Vector
 from dridge.core.by_target import Lazy
 from dridge.core.errors import advice, check_choice, printable, warn
+from dridge.core.on_demand import da
 from dridge.core.redaction import redacting_errors
 from dridge.design.data import Data
 from dridge.design.opening import open_data
 from dridge.engine.checkpoint import keeping_checkpoints
-from dridge.engine.shared_paths import with_safe_writing
+from dridge.engine.lazy import with_safe_writing
 from dridge.estimators.lazy import as_stored, formed, is_untouched, shown
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated, warn_of_penalised
 from dridge.estimators.pickling import Pickling, refuse_withheld
@@ -33,8 +35,6 @@ from dridge.scans.rowwise import RowFunction
 from dridge.scans.score import mean_score, score_targets
 from dridge.selection.splitting import Splitting, criterion_of
 from dridge.solvers.problem import FitConfig
-from dridge.storage import files
-from dridge.storage.places import place_of
 from dridge.summaries.agreement import METRICS
 from dridge.summaries.disclosure import recentred
 
@@ -77,6 +77,10 @@ class Estimator(Pickling):
     @redacting_errors
     def _fit_into(self, out: Location, data: Data, config: FitConfig) -> Solution:
         """The solution as a lazy load of the file gives it."""
+        # Imported late, since they import zarr.
+        from dridge.storage import files
+        from dridge.storage.places import place_of
+
         place = place_of(out)
         kind = type(self).__name__
         if kind not in files.CLASSES or not type(self).__module__.startswith("dridge."):
@@ -245,7 +249,7 @@ class LinearModel(Estimator):
         check_is_fitted(self)
         return np.array(self._solution.features.column_names(), object)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The coefficients as the column `coef` of a pandas frame, whose index is `coef_names_`.
 
         With several targets or classes, each has a run of rows, named in the column `target`.
@@ -258,7 +262,7 @@ class LinearModel(Estimator):
         labels = getattr(self, "classes_", None) if targets.names is None else None
         return long_frame(coef, names, targets.column_names("y") if labels is None else labels)
 
-    def to_xarray(self) -> "xr.Dataset":
+    def to_xarray(self) -> xr.Dataset:
         """An xarray `Dataset` of `coef`, `intercept`, and `alpha` and `df` if the model has them.
 
         They lie over the dimensions and coordinates that X and y had, or else over `feature` and

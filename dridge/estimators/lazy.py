@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
 
-from dridge.core.arrays import Floats
+from dridge.core.arrays import Floats, is_instance
 from dridge.core.by_target import Lazy, mapped, tile_width
 from dridge.core.memory import array_bytes
+from dridge.core.on_demand import da
 from dridge.engine import Executor
 from dridge.results.solution import Solution
 
@@ -45,9 +45,10 @@ def _run_of(array: np.ndarray, axis: int, targets: slice) -> np.ndarray:
     return array[*[slice(None)] * axis, targets].copy()
 
 
-def is_untouched(attribute: object, value: object) -> bool:
+def is_untouched(attribute: Any, value: object) -> bool:
     """Whether an attribute still stands for this lazy `value`. None is one not yet formed."""
-    is_shown = isinstance(attribute, da.Array) and attribute.name == getattr(value, "name", None)
+    is_dask = is_instance(attribute, "dask.array", "Array")
+    is_shown = is_dask and attribute.name == getattr(value, "name", None)
     return isinstance(value, Lazy) and (attribute is None or is_shown)
 
 

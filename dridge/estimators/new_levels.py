@@ -4,15 +4,17 @@ A penalised level is then at its prior mean of 0. An unpenalised one has no esti
 its rows have no prediction.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import dask.array as da
 import numpy as np
 
 from dridge.columns.fields import LevelsMet, spelled
 from dridge.core.arrays import Array, Indices, Matrix, Vector
 from dridge.core.errors import quoted, warn
+from dridge.core.on_demand import da
 from dridge.design.data import Data
 from dridge.fit.fixed_effects import effects_of
 from dridge.results.solution import Solution

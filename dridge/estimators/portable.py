@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, sparray, spmatrix
-from sklearn import model_selection
 from sklearn.exceptions import NotFittedError
 
 from dridge.core.by_target import Lazy
 from dridge.core.errors import warn
+from dridge.core.on_demand import OnDemand
 from dridge.estimators.lazy import as_stored, is_untouched
 from dridge.results.saved import (
     SavedModel,
@@ -26,6 +26,8 @@ from dridge.summaries.disclosure import recentred
 
 if TYPE_CHECKING:
     from dridge.estimators.base import Estimator
+
+model_selection = OnDemand("sklearn.model_selection")
 
 _SPLITTERS = (
     "GroupKFold",

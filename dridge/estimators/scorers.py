@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from dridge.core.arrays import Floats, Labels, Matrix, Vector
 from dridge.core.errors import quoted, warn
+from dridge.core.on_demand import OnDemand
 from dridge.selection.scoring import NAMES, Scoring
+
+metrics = OnDemand("sklearn.metrics")
 
 
 class _Predicted(RegressorMixin, BaseEstimator):
@@ -74,7 +76,8 @@ def scoring_of(
     """The `scoring` parameter, checked."""
     if given is None:
         return Scoring(None, stores=True) if stores else None
-    if not (callable(given) or (isinstance(given, str) and given in (*NAMES, *get_scorer_names()))):
+    is_named = isinstance(given, str) and (given in NAMES or given in metrics.get_scorer_names())
+    if not (callable(given) or is_named):
         raise ValueError(
             f"scoring must be None, {quoted(NAMES)}, another name in "
             f"sklearn.metrics.get_scorer_names(), or a scorer; got {given!r}."
@@ -88,7 +91,7 @@ def scoring_of(
         )
     if isinstance(given, str) and given in NAMES:
         return Scoring(given, stores=stores)
-    function = get_scorer(given)
+    function = metrics.get_scorer(given)
     takes_weights = True
     if get_config()["enable_metadata_routing"]:
         requests = get_routing_for_object(function).score.requests

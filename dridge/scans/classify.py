@@ -1,12 +1,14 @@
 """From a linear model's scores to the class of each row, and to the share that it gets right."""
 
+from __future__ import annotations
+
 from functools import partial
 
-import dask.array as da
 import numpy as np
 
 from dridge.core.arrays import Array, Labels, Matrix, Vector, is_on_gpu, to_host
 from dridge.core.memory import array_bytes
+from dridge.core.on_demand import da
 from dridge.design.classes import ClassTargets, coded, numbered
 from dridge.design.data import Data
 from dridge.design.reading import Tile

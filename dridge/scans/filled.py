@@ -1,10 +1,12 @@
 """Predictions with their standard deviations, where some values of X may have been filled in."""
 
-import dask.array as da
+from __future__ import annotations
+
 import numpy as np
 
 from dridge.core.arrays import Array, Vector
 from dridge.core.memory import array_bytes
+from dridge.core.on_demand import da
 from dridge.design.data import Data
 from dridge.design.imputed import Imputed, means_of
 from dridge.engine import Task

@@ -1,10 +1,11 @@
 """A linear model's predictions: from whole rows, or summed over panels of a wide X."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable
 from itertools import pairwise
 
-import dask.array as da
 import numpy as np
 from scipy.sparse import issparse
 
@@ -12,6 +13,7 @@ from dridge.backends import Workspace
 from dridge.core.arrays import Array, Matrix, Vector, spans
 from dridge.core.by_target import Lazy
 from dridge.core.memory import MB, array_bytes, count_within
+from dridge.core.on_demand import da
 from dridge.core.options import current_options
 from dridge.design.columns import column_range
 from dridge.design.data import Data

@@ -1,14 +1,16 @@
 """The pass that gives values for each row: at once for data in memory, and lazily otherwise."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-import dask.array as da
 import numpy as np
 
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Matrix, dense, spans, to_host
 from dridge.core.memory import array_bytes, count_within
+from dridge.core.on_demand import da
 from dridge.design.data import Data
 from dridge.design.imputed import unfilled
 from dridge.design.rows import RowRule

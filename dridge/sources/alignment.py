@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import combinations, permutations
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,7 @@ from dridge.sources.common.row_ids import UnreadIndex, loaded, may_be_row_number
 from dridge.sources.dask.array import DaskSource
 from dridge.sources.dask.row_order import refuse_arbitrary_order, refuse_unrelated_orders
 from dridge.sources.genotypes.sample_ids import SampleIds
-from dridge.sources.genotypes.source import Genotypes
-from dridge.sources.opening import is_dask_frame, open_source
+from dridge.sources.opening import is_dask_frame, is_genotypes, open_source
 from dridge.sources.tables.id_columns import ids_in
 from dridge.sources.tables.table import (
     Table,
@@ -26,14 +26,14 @@ _MOST_UNREAD = 2**22
 
 
 def open_together(
-    inputs: Mapping[str, Input], labels: tuple[str, ...], for_each_row: bool
+    inputs: Mapping[str, Any], labels: tuple[str, ...], for_each_row: bool
 ) -> dict[str, Source]:
     """Open the inputs of a call, sharing what they share. Those in `labels` may hold anything.
 
     A call that gives a result `for_each_row` needs rows whose order the user can know.
     """
     inputs = {
-        name: data.open(name) if isinstance(data, Genotypes) else as_table(data)
+        name: data.open(name) if is_genotypes(data) else as_table(data)
         for name, data in inputs.items()
     }
     tables = {name: data for name, data in inputs.items() if isinstance(data, Table)}

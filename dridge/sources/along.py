@@ -6,7 +6,6 @@ from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import scipy.sparse
 
@@ -20,10 +19,8 @@ from dridge.sources.common.base import Source
 from dridge.sources.common.conversion import as_array, is_held
 from dridge.sources.common.refusals import type_name
 from dridge.sources.common.sliced import moved_first
-from dridge.sources.genotypes.source import SAMPLES, VARIANTS, Genotypes
-from dridge.sources.opening import ZARR_LIKE, is_dask_frame, open_source, open_stored
+from dridge.sources.opening import is_dask_frame, is_genotypes, is_zarr_like, open_source
 from dridge.sources.tables.table import Table, as_table
-from dridge.sources.zarr.opening import dimension_names, open_zarr, reading_metadata
 
 
 def along(data: Any, name: str, numeric: bool, sample_dim: str | int | None) -> Any:
@@ -36,7 +33,9 @@ def along(data: Any, name: str, numeric: bool, sample_dim: str | int | None) -> 
         return open_data_array(data, name, open_plain, axis_among(data.dims))
     if is_instance(data, "pandas", "DataFrame"):
         return data.T if axis_among((data.index.name, data.columns.name)) else data
-    if isinstance(data, Genotypes):
+    if is_genotypes(data):
+        from dridge.sources.genotypes.source import SAMPLES, VARIANTS
+
         return data.open(name, by_variants=bool(axis_among((SAMPLES, VARIANTS))))
     dims: Sequence[str | None]
     paths = find_npy_files(data, name)
@@ -45,7 +44,10 @@ def along(data: Any, name: str, numeric: bool, sample_dim: str | int | None) -> 
         dims = (None,) * len(shape)
         axis = axis_among(dims)
         return _with_dimensions(NpyFiles(paths, name, axis), dims, shape, axis)
-    if isinstance(data, ZARR_LIKE):
+    if is_zarr_like(data):
+        from dridge.sources.stored import open_stored
+        from dridge.sources.zarr.opening import dimension_names, open_zarr, reading_metadata
+
         with reading_metadata(name):
             array = open_zarr(data, name)
             dims = dimension_names(array) or (None,) * array.ndim
@@ -71,9 +73,10 @@ def _array_along(data: Any, name: str, numeric: bool, sample_dim: str | int | No
     if not axis and len(shape) <= 2:
         return data
     source: Source | None = None
+    is_lazy = is_instance(data, "dask.array", "Array")
     if is_instance(data, "h5py", "Dataset"):
         source = open_hdf5(data, name, axis)
-    elif not (isinstance(data, np.ndarray | da.Array) or is_on_gpu(data)):
+    elif not (isinstance(data, np.ndarray) or is_lazy or is_on_gpu(data)):
         if scipy.sparse.issparse(data) and len(shape) == 2:
             return data.T
         source = None if is_held(data) else open_foreign(data, name, numeric, axis)

@@ -1,20 +1,18 @@
-"""From whatever the user passed to a source, or to an error that says what is wrong with it."""
+"""From whatever the user passed to a source, or to an error that says what is wrong with it.
+
+The files for a kind of input, and so its library, are imported when such an input is met.
+"""
 
 import os
 from functools import partial
-from importlib.util import find_spec
+from typing import Any
 
-import dask.array as da
 import numpy as np
 import scipy.sparse
-import zarr
-import zarr.abc.store
-from zarr.storage import StorePath
 
 from dridge.core.arrays import Array, is_instance, is_on_gpu
-from dridge.core.errors import printable, quoted
+from dridge.core.errors import quoted
 from dridge.core.redaction import redacting_errors
-from dridge.sources.arrays.cubes import open_stored_along
 from dridge.sources.arrays.foreign import open_foreign
 from dridge.sources.arrays.hdf5 import open_hdf5
 from dridge.sources.arrays.memory import ArraySource
@@ -22,24 +20,12 @@ from dridge.sources.arrays.memory_map import MemoryMapSource, shared_map
 from dridge.sources.arrays.npy_files import NpyFiles, find_npy_files
 from dridge.sources.arrays.sparse import SparseSource
 from dridge.sources.arrays.tensors import open_tensor
-from dridge.sources.arrays.watched import watched_dask_array
 from dridge.sources.common.base import Source
 from dridge.sources.common.conversion import as_array, from_objects, is_held
-from dridge.sources.common.packing import Packing, unpacked
 from dridge.sources.common.refusals import refuse_cube
 from dridge.sources.dask.array import DaskSource
 from dridge.sources.dask.chunk_grid import with_plain_chunks
-from dridge.sources.genotypes.source import Genotypes, refuse_raw_calls
 from dridge.sources.tables.table import Table, as_table
-from dridge.sources.zarr.opening import (
-    dimension_names,
-    needs_decoding,
-    open_zarr,
-    parent_group,
-    reading_metadata,
-)
-
-ZARR_LIKE = (str, os.PathLike, zarr.Array, zarr.Group, zarr.abc.store.Store, StorePath)
 
 
 @redacting_errors
@@ -59,20 +45,25 @@ def open_source(data: object, name: str, *, numeric: bool = True) -> Source:
     return source
 
 
-def _open(data: object, name: str, numeric: bool) -> Source:
+def _open(data: Any, name: str, numeric: bool) -> Source:
     if isinstance(data, np.ndarray):
         return _open_array(data, name, numeric)
     if isinstance(data, Source):
         return data
-    if isinstance(data, Genotypes):
+    if is_genotypes(data):
         return data.open(name)
     paths = find_npy_files(data, name)
     if paths:
         return NpyFiles(paths, name)
-    if isinstance(data, ZARR_LIKE):
+    if is_zarr_like(data):
+        from dridge.sources.stored import open_stored
+        from dridge.sources.zarr.opening import open_zarr, reading_metadata
+
         with reading_metadata(name):
             return open_stored(open_zarr(data, name), name)
-    if isinstance(data, da.Array):
+    if is_instance(data, "dask.array", "Array"):
+        from dridge.sources.arrays.watched import watched_dask_array
+
         refuse_cube(data, data.shape, name)
         watched = watched_dask_array(data, name)
         return DaskSource(with_plain_chunks(watched, name, numeric), name)
@@ -95,6 +86,20 @@ def _open_array(array: Array, name: str, numeric: bool) -> Source:
     if array.dtype.kind == "O":
         array = from_objects(array, name, numeric)
     return ArraySource(array if np.ma.is_masked(array) else np.asarray(array), name, numeric)
+
+
+def is_zarr_like(data: object) -> bool:
+    """Whether it is a path, a URL, or one of zarr's objects."""
+    return (
+        isinstance(data, str | os.PathLike)
+        or is_instance(data, "zarr", "Array", "Group")
+        or is_instance(data, "zarr.abc.store", "Store")
+        or is_instance(data, "zarr.storage", "StorePath")
+    )
+
+
+def is_genotypes(data: object) -> bool:
+    return is_instance(data, "dridge.sources.genotypes.source", "Genotypes")
 
 
 def is_dask_frame(data: object) -> bool:
@@ -134,34 +139,3 @@ def _open_optional(data: object, name: str, numeric: bool) -> Source | None:
             "array. Pass one of its arrays, or join several into one."
         )
     return None
-
-
-@redacting_errors
-def open_stored(array: zarr.Array, name: str, axis: int | None = None) -> Source:
-    """One with no named dimensions may have more than two only with an `axis` for its rows."""
-    is_named_so = str(array.store_path).rstrip("/").endswith("/call_genotype") and array.ndim == 3
-    has_their_dims = dimension_names(array) == ("variants", "samples", "ploidy")
-    if is_named_so or (has_their_dims and array.dtype.kind == "i"):
-        refuse_raw_calls(name)
-    if not dimension_names(array):
-        if axis is None:
-            refuse_cube(array, array.shape, name)
-        packing = Packing.of(array.attrs, array.dtype, name)
-        return unpacked(open_stored_along(array, name, axis or 0), packing)
-    parent = parent_group(array)
-    has_xarray = find_spec("xarray") is not None
-    if parent is not None and has_xarray:
-        from dridge.sources.xarray.store import open_labelled
-
-        return open_labelled(array, *parent, name, axis or 0)
-    if not needs_decoding(array):
-        return open_stored_along(array, name, axis or 0)
-    raise ValueError(
-        f'{name}: "{printable(array.store_path)}" is stored in xarray\'s way, and only xarray can '
-        "say what its numbers mean. "
-        + (
-            "Give its path inside the store that xarray wrote, whose group is not beside it."
-            if has_xarray
-            else 'Install it, with "pip install xarray".'
-        )
-    )

@@ -329,7 +329,7 @@ from dridge.cli import main
 for command in ["", "fit", "summarize", "merge", "predict", "show"]:
     assert main([*command.split(), "--help"]) == 0
 assert main(["--version"]) == 0
-assert not {"numpy", "dask", "sklearn", "zarr", "scipy"} & set(sys.modules)
+assert not {"numpy", "dask", "sklearn", "zarr", "scipy", "fsspec", "tqdm"} & set(sys.modules)
 """
     assert "--scheduler ADDRESS" in subprocess.check_output(
         [sys.executable, "-c", script], text=True

@@ -1,14 +1,16 @@
 """The values that a kernel model gives for each row: predictions, and their uncertainty."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
 
-import dask.array as da
 import numpy as np
 
 from dridge.core.arrays import Array, Vector
 from dridge.core.by_target import Lazy
 from dridge.core.memory import array_bytes
+from dridge.core.on_demand import da
 from dridge.design.data import Data
 from dridge.engine import Task
 from dridge.linalg.whitener import Whitener, whitener_bytes

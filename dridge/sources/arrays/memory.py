@@ -1,11 +1,12 @@
 """NumPy and CuPy arrays."""
 
+from __future__ import annotations
+
 import math
 import uuid
 import weakref
 from itertools import pairwise
 
-import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.task_spec import DataNode
@@ -13,6 +14,7 @@ from dask.task_spec import DataNode
 from dridge.backends import Workspace
 from dridge.core.arrays import Array, is_on_gpu, to_host
 from dridge.core.memory import MB, array_bytes
+from dridge.core.on_demand import da
 from dridge.sources.common.base import Readable, Source, matrix_shape
 from dridge.sources.common.plain import filled_dtype, is_plain, plain_block
 from dridge.sources.dask.array import DaskSource
@@ -24,7 +26,7 @@ class InMemory(Readable):
     """Data that this process holds, which workers elsewhere have to be sent."""
 
     lazy = False
-    _shipped: "weakref.ref[Source] | None" = None
+    _shipped: weakref.ref[Source] | None = None
 
     def for_cluster(self, axis: int) -> Source:
         """Send it once, for as long as the result is held. The pieces outlive any worker."""

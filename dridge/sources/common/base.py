@@ -1,5 +1,7 @@
 """The interface of a source, and the window of it that one task reads."""
 
+from __future__ import annotations
+
 import copy
 import uuid
 from abc import ABC, abstractmethod
@@ -9,7 +11,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
-import dask.array as da
 import numpy as np
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from numpy.typing import DTypeLike
@@ -20,6 +21,7 @@ from dridge.core.arrays import Array, is_on_gpu
 from dridge.core.edges import Edges
 from dridge.core.errors import NeverWrittenError
 from dridge.core.limits import MOST_COLUMNS, MOST_ROWS, check_limit
+from dridge.core.on_demand import da
 from dridge.sources.common.cursor import Cursor
 from dridge.sources.common.plain import as_tensor
 
@@ -50,12 +52,12 @@ class Source(ABC):
     #: and the memory of whatever does it.
     line_bytes = shared_bytes = 0
     #: The coordinates along the rows of an input that has named dimensions.
-    row_labels: "RowLabels | None" = None
+    row_labels: RowLabels | None = None
     #: The name of the dimension that its rows are along, if it has one.
     row_dim: str | None = None
     #: A label for each row: a pandas index, an xarray variable, an `UnreadIndex` or `SampleIds`.
     row_ids: Any = None
-    inputs: Sequence["Source"] = ()  #: those that a view is made from
+    inputs: Sequence[Source] = ()  #: those that a view is made from
     #: Along each axis, where its chunks start, unless that follows from `chunk_shape`.
     chunk_edges: Sequence[Edges | None] = (None, None)
 
@@ -112,7 +114,7 @@ class Source(ABC):
         """The memory for working out each line of a tile, in a pass along this `axis`."""
         return self.line_bytes
 
-    def prepare(self, executor: "Executor", axis: int) -> None:  # noqa: B027
+    def prepare(self, executor: Executor, axis: int) -> None:  # noqa: B027
         """Find out whatever it must know before a pass along this `axis` can read it."""
 
     def edge_before(self, axis: int, position: int) -> int:
@@ -151,7 +153,7 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """Text that changes when the data does, as far as that can be seen cheaply."""
 
-    def whole(self) -> "Window":
+    def whole(self) -> Window:
         """All of a source that is not `computed`, for a task that runs outside any graph."""
         graph: Graph = {}
         part = self.part(slice(0, self.shape[0]), slice(0, self.shape[1]), graph)
@@ -161,11 +163,11 @@ class Source(ABC):
         """The Dask collections whose keys `part` refers to."""
         return []
 
-    def for_cluster(self, axis: int) -> "Source":
+    def for_cluster(self, axis: int) -> Source:
         """This source in a form that workers in other processes can scan along `axis`."""
         return self
 
-    def with_row_count(self) -> "Source":
+    def with_row_count(self) -> Source:
         """This source with `counted` true, which may take a pass."""
         return self
 
@@ -211,7 +213,7 @@ class Readable(Source):
     def part(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, Window, self.node_in(graph), rows, columns, (rows.start, columns.start))
 
-    def whole(self) -> "Window":
+    def whole(self) -> Window:
         return Window(self, slice(0, self.shape[0]), slice(0, self.shape[1]), (0, 0))
 
 

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
@@ -31,7 +30,7 @@ def plain_block(block: Any, numeric: bool = True) -> Array:
     # The `__array__` of these two drops the mask of what they hold.
     if is_instance(block, "xarray", "DataArray", "Variable"):
         return plain_block(block.data, numeric)
-    if isinstance(block, da.Array):
+    if is_instance(block, "dask.array", "Array"):
         return plain_block(block.compute(), numeric)
     if is_instance(block, "torch", "Tensor"):
         return _from_torch(block)

@@ -1,8 +1,9 @@
 """Dask arrays, whose chunks reach a task as its dependencies."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
-import dask.array as da
 import numpy as np
 import scipy.sparse
 from dask.task_spec import List, Task, TaskRef
@@ -11,6 +12,7 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, is_on_gpu
 from dridge.core.edges import Edges, edges_of, overlaps
 from dridge.core.memory import count_within
+from dridge.core.on_demand import da
 from dridge.sources.common.base import Graph, Source, Window, matrix_shape
 from dridge.sources.dask.chunk_grid import ChunkGrid, sliceable
 from dridge.sources.dask.graph_internals import meta_of

@@ -1,11 +1,14 @@
 """The arrays that a Dask array reads from, where `dask.array.from_array` leaves them."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable
 
-import dask.array as da
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+
+from dridge.core.on_demand import da
 
 
 def with_arrays_replaced(array: da.Array, replace: Callable[[object], object]) -> da.Array:

@@ -1,8 +1,9 @@
 """The computed chunks that one task was handed, read as one matrix."""
 
+from __future__ import annotations
+
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import scipy.sparse
 
@@ -11,6 +12,7 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Array
 from dridge.core.edges import edges_of, overlaps
 from dridge.core.memory import array_bytes
+from dridge.core.on_demand import da
 from dridge.sources.common.base import Readable
 from dridge.sources.common.plain import filled_dtype, is_plain, plain_block
 from dridge.sources.common.refusals import converting, not_an_array

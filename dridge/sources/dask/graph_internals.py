@@ -3,17 +3,19 @@
 `dask.dataframe` is optional. It is imported only where a frame, or a graph of one, is at hand.
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import dask.array as da
 from dask._task_spec import convert_legacy_graph
 from dask.highlevelgraph import MaterializedLayer
 from dask.task_spec import GraphNode, Task
 from dask.typing import Key
 from dask.utils import M
 
+from dridge.core.on_demand import da
 from dridge.sources.common.base import Graph
 
 if TYPE_CHECKING:
@@ -60,12 +62,12 @@ def reading_task(key: Hashable, *call: object, reads: bool) -> Task:
     return Task(key, *call, _data_producer=reads)
 
 
-def meta_of(collection: "da.Array | dd.DataFrame | dd.Series") -> Any:
+def meta_of(collection: da.Array | dd.DataFrame | dd.Series) -> Any:
     """The empty array, frame or series that stands for a chunk of a Dask collection."""
     return collection._meta
 
 
-def _is(expression: "Expr", *classes: str) -> bool:
+def _is(expression: Expr, *classes: str) -> bool:
     """`isinstance` by name, since Dask moves its expressions from one private module to another."""
     return any(each.__name__ in classes for each in type(expression).__mro__)
 
@@ -81,17 +83,17 @@ def share_partitions(frame: Frame, other: Frame) -> bool:
     )
 
 
-def readers(frame: "dd.Series") -> list[Frame]:
+def readers(frame: dd.Series) -> list[Frame]:
     """The frames that `frame` starts from."""
     return [_collection(each) for each in frame.expr.walk() if _is(each, "IO")]
 
 
-def moves(frame: "dd.Series") -> set[str]:
+def moves(frame: dd.Series) -> set[str]:
     """The names of the shuffles, sorts, merges and groupings behind a frame."""
     return {each._name for each in frame.expr.walk() if _is(each, *_MOVE_ROWS)}
 
 
-def partition_counts(joined: "dd.Series") -> set[int]:
+def partition_counts(joined: dd.Series) -> set[int]:
     """The numbers of partitions of the frames that `map_partitions` was given."""
     return {each.npartitions for each in joined.expr.dependencies()}
 
@@ -110,7 +112,7 @@ def with_own_draws(frames: Mapping[str, Frame]) -> dict[str, Frame]:
     return {name: _collection(each) for name, each in expressions.items()}
 
 
-def _draws(expression: "Expr") -> dict[str, "Expr"]:
+def _draws(expression: Expr) -> dict[str, Expr]:
     """The last random draws on each path to `expression`, by name."""
     found = {}
     seen = set()
@@ -144,7 +146,7 @@ def before_dummies(frame: Frame) -> Frame:
     return _collection(earliest)
 
 
-def held_index(frame: Frame) -> "pd.Index | None":
+def held_index(frame: Frame) -> pd.Index | None:
     """The index of a frame that has the rows of a pandas frame as they stand, and else None."""
     *_, first = _lineage(frame.expr)
     if _is(first, "FromPandas") and first.operand("_partitions") is None:
@@ -152,7 +154,7 @@ def held_index(frame: Frame) -> "pd.Index | None":
     return None
 
 
-def _lineage(expression: "Expr") -> Iterator["Expr"]:
+def _lineage(expression: Expr) -> Iterator[Expr]:
     """`expression` and its forerunners, for as long as they have the same rows."""
     from dask.dataframe.dask_expr._expr import are_co_aligned
 
@@ -170,7 +172,7 @@ def _lineage(expression: "Expr") -> Iterator["Expr"]:
         yield from _lineage(inputs[0])
 
 
-def _collection(expression: "Expr") -> "dd.DataFrame | dd.Index | dd.Series":
+def _collection(expression: Expr) -> dd.DataFrame | dd.Index | dd.Series:
     from dask.dataframe.dask_expr import new_collection
 
     return new_collection(expression)
@@ -222,12 +224,12 @@ def is_barrier(key: Hashable) -> bool:
     return isinstance(key, str) and key.startswith("shuffle-barrier-")
 
 
-def unbuffered_store(factory: "maybe_buffered_partd", folder: str) -> "partd.core.Interface":
+def unbuffered_store(factory: maybe_buffered_partd, folder: str) -> partd.core.Interface:
     """The store that `factory` makes, in `folder`, without its 2 GB buffer in memory."""
     return type(factory)(factory.encode_cls, buffer=False, tempdir=folder)()
 
 
-def store_settings(factory: "maybe_buffered_partd") -> tuple[str | None, bool]:
+def store_settings(factory: maybe_buffered_partd) -> tuple[str | None, bool]:
     """Where `factory` puts its store, and whether it is still in the process that made it."""
     return factory.tempdir, factory.buffer  # pickling switches the buffer off
 
@@ -258,6 +260,6 @@ def with_tasks_replaced(
     return {key: visit(key, task) for key, task in convert_legacy_graph(dict(graph)).items()}
 
 
-def computed(frame: "dd.Index") -> "pd.Index":
+def computed(frame: dd.Index) -> pd.Index:
     """A frame, a series or an index in pandas, with the rows that a fit draws from it."""
     return with_own_draws({"frame": frame})["frame"].compute()

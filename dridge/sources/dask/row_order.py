@@ -1,5 +1,7 @@
 """The order of the rows of a Dask array that stems from a shuffled, merged or sampled frame."""
 
+from __future__ import annotations
+
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
@@ -7,7 +9,6 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
-import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.core import flatten
@@ -15,6 +16,7 @@ from dask.task_spec import GraphNode, Task, TaskRef
 from dask.typing import Key
 
 from dridge.core.arrays import Array, Mask
+from dridge.core.on_demand import da
 from dridge.sources.dask.disk_shuffle import in_order
 from dridge.sources.dask.graph_internals import (
     frame_tasks,
@@ -151,14 +153,14 @@ def _fanned_out(merges: dict[Key, Task]) -> list[Key]:
 
 
 def _reversed(
-    function: Callable[..., "pd.DataFrame"], /, *args: object, **kwargs: object
-) -> "pd.DataFrame":
+    function: Callable[..., pd.DataFrame], /, *args: object, **kwargs: object
+) -> pd.DataFrame:
     return function(*args, **kwargs).iloc[::-1]
 
 
 def _reversed_if_tied(
-    sort: Callable[..., "pd.DataFrame"], /, *args: object, **kwargs: Any
-) -> "pd.DataFrame":
+    sort: Callable[..., pd.DataFrame], /, *args: object, **kwargs: Any
+) -> pd.DataFrame:
     frame = sort(*args, **kwargs)
     by = kwargs.get("sort_kwargs", {}).get("by")
     keys = frame.index if by is None else frame.set_index(by, drop=False).index

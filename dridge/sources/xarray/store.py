@@ -8,10 +8,10 @@ import zarr
 
 from dridge.core.arrays import Array
 from dridge.core.errors import printable
-from dridge.sources.arrays.cubes import open_stored_along
 from dridge.sources.common.base import Source, matrix_shape
 from dridge.sources.common.packing import PACKING, Decoded
 from dridge.sources.xarray.labels import RowLabels, labelled_schema
+from dridge.sources.zarr.source import open_stored_along
 
 
 def open_labelled(

@@ -13,6 +13,8 @@ from dridge.core.arrays import Array
 from dridge.core.memory import array_bytes
 from dridge.sources.common.base import Readable, Region, matrix_shape
 from dridge.sources.common.object_storage import read_ahead
+from dridge.sources.common.sliced import SlicedSource
+from dridge.sources.common.transposed import Transposed
 from dridge.sources.zarr.checked import CheckedArray
 from dridge.sources.zarr.direct import DirectReader
 from dridge.sources.zarr.opening import is_remote
@@ -96,3 +98,21 @@ class ZarrSource(Readable):
             listing.update(repr(entry).encode())
         layout = (self.shape, str(self.dtype), self.chunk_shape)
         return tokenize(store, layout, samples, listing.hexdigest())
+
+
+def open_stored_along(array: zarr.Array, name: str, axis: int) -> Readable:
+    """The stored numbers of a zarr array, with its rows along this `axis`."""
+    if array.ndim > 2:
+        return _Cube(array, name, axis)
+    return Transposed(ZarrSource(array, name, axis)) if axis else ZarrSource(array, name)
+
+
+class _Cube(SlicedSource):
+    """A zarr array of three dimensions or more."""
+
+    def __init__(self, array: zarr.Array, name: str, axis: int) -> None:
+        self.checked = CheckedArray(array, name, axis)
+        super().__init__(array, name, self.checked.grid.chunk_shape, axis=axis)
+
+    def read_box(self, box: tuple[slice, ...]) -> Array:
+        return self.checked.read(box)

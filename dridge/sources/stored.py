@@ -1,0 +1,45 @@
+"""From a zarr array to a source, which xarray decodes if xarray wrote it."""
+
+from importlib.util import find_spec
+
+import zarr
+
+from dridge.core.errors import printable
+from dridge.core.redaction import redacting_errors
+from dridge.sources.common.base import Source
+from dridge.sources.common.packing import Packing, unpacked
+from dridge.sources.common.refusals import refuse_cube
+from dridge.sources.genotypes.source import refuse_raw_calls
+from dridge.sources.zarr.opening import dimension_names, needs_decoding, parent_group
+from dridge.sources.zarr.source import open_stored_along
+
+
+@redacting_errors
+def open_stored(array: zarr.Array, name: str, axis: int | None = None) -> Source:
+    """One with no named dimensions may have more than two only with an `axis` for its rows."""
+    is_named_so = str(array.store_path).rstrip("/").endswith("/call_genotype") and array.ndim == 3
+    has_their_dims = dimension_names(array) == ("variants", "samples", "ploidy")
+    if is_named_so or (has_their_dims and array.dtype.kind == "i"):
+        refuse_raw_calls(name)
+    if not dimension_names(array):
+        if axis is None:
+            refuse_cube(array, array.shape, name)
+        packing = Packing.of(array.attrs, array.dtype, name)
+        return unpacked(open_stored_along(array, name, axis or 0), packing)
+    parent = parent_group(array)
+    has_xarray = find_spec("xarray") is not None
+    if parent is not None and has_xarray:
+        from dridge.sources.xarray.store import open_labelled
+
+        return open_labelled(array, *parent, name, axis or 0)
+    if not needs_decoding(array):
+        return open_stored_along(array, name, axis or 0)
+    raise ValueError(
+        f'{name}: "{printable(array.store_path)}" is stored in xarray\'s way, and only xarray can '
+        "say what its numbers mean. "
+        + (
+            "Give its path inside the store that xarray wrote, whose group is not beside it."
+            if has_xarray
+            else 'Install it, with "pip install xarray".'
+        )
+    )
