@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dridge.core.arrays import Array, Indices, Matrix, Vector
+from dridge.core.arrays import Array, Indices, Matrix, Vector, lies_by_columns, module_of
 
 #: Moves the arrays of one tile to the device; None stays None. The results are valid until the
 #: next call, and must not be written to: on the CPU they are the user's own data.
@@ -42,6 +42,12 @@ class Workspace(threading.local):
             self._buffers.pop(key, None)
             self._buffers[key] = (_host_buffer if xp is np else xp.empty)(count, np.dtype(dtype))
         return self._buffers[key][:count].reshape(shape)
+
+    def buffer_like(self, key: Hashable, tile: Array, dtype: DTypeLike) -> Array:
+        """A `buffer` that lies as `tile` does, since transposing takes longer than most uses."""
+        if lies_by_columns(tile):
+            return self.buffer(key, tile.shape[::-1], dtype).T
+        return self.buffer(key, tile.shape, dtype, module_of(tile))
 
 
 def _host_buffer(count: int, dtype: np.dtype) -> Array:

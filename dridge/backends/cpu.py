@@ -48,12 +48,12 @@ class CpuBackend(Backend):
             out *= roots.astype(out.dtype, copy=False)
 
     def add_gram(self, total: Array, tile: Array) -> None:
-        if tile.dtype != np.float64:
-            self.add_product(total, tile, tile)  # NumPy sees that it is symmetric
-        elif len(total) <= _NARROW:
-            total += np.dot(tile.T, tile)
-        else:
+        if len(total) > _NARROW and tile.dtype == np.float64:
             lapack.add_gram(total, tile)
+        elif len(total) > _NARROW and 0 < len(tile) <= _FLOAT32_TERMS:
+            lapack.add_float32_gram(total, tile)
+        else:
+            self.add_product(total, tile, tile)  # NumPy sees that it is symmetric
 
     def add_product(self, total: Array, left: Array, right: Array) -> None:
         if left.dtype == right.dtype == np.float64:

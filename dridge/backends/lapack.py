@@ -12,10 +12,12 @@ from typing import Any, Literal
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
 
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Array, Matrix, Vector, spans
 
 #: LAPACK applies reflectors in blocks of at most so many.
 _BLOCK = 64
+#: A lower triangle is added in bands of so many rows.
+_BAND = 128
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -67,6 +69,19 @@ def add_gram(total: Matrix, tile: Matrix) -> None:
         # Fortran sees a C-ordered matrix transposed, and so its lower triangle as the upper.
         trans, lead = (b"N", p) if by_rows else (b"T", rows)
         _call("dsyrk", b"U", trans, p, rows, 1.0, tile, lead, 1.0, total, p)
+
+
+def add_float32_gram(total: Matrix, tile: Array) -> None:
+    """The same for a float32 tile, whose products are summed in float32."""
+    rows, p = tile.shape
+    if tile.dtype != np.float32 or not tile.flags.forc:
+        raise TypeError("Expected a contiguous float32 matrix.")
+    trans, lead = (b"N", p) if tile.flags.c_contiguous else (b"T", rows)
+    one, zero = np.ones(1, np.float32), np.zeros(1, np.float32)
+    part = np.zeros((p, p), np.float32)
+    _call("ssyrk", b"U", trans, p, rows, one, tile, lead, zero, part, p)
+    for band in spans(p, _BAND):
+        total[band, : band.stop] += part[band, : band.stop]
 
 
 def add_product(total: Matrix, left: Matrix, right: Matrix) -> None:

@@ -49,6 +49,11 @@ def is_on_gpu(array: object) -> bool:
     return type(array) is not np.ndarray and is_instance(array, "cupy", "ndarray")
 
 
+def lies_by_columns(tile: Array) -> bool:
+    """Whether it is on the host with each column's values together, as tables and genotypes are."""
+    return not is_on_gpu(tile) and abs(tile.strides[0]) < abs(tile.strides[1])
+
+
 def module_of(*arrays: object) -> ModuleType:
     """CuPy if any of them is on the GPU, and else NumPy."""
     return sys.modules["cupy"] if any(map(is_on_gpu, arrays)) else np

@@ -15,7 +15,7 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Vector, module_of
 from dridge.core.memory import array_bytes
 from dridge.core.on_demand import da
-from dridge.design.means import find_means, laid_out_like
+from dridge.design.means import find_means
 from dridge.design.transformed import Transform, Transformed
 from dridge.engine import Executor
 from dridge.sources import Source
@@ -115,7 +115,7 @@ def _filled(block: Array, means: Vector, workspace: Workspace) -> Array:
         return xp.where(
             absent | xp.asarray(np.isnan(means)), xp.asarray(np.nan_to_num(means)), block
         )
-    filled = laid_out_like(block, workspace)
+    filled = workspace.buffer_like("imputed", block, np.float64)
     filled[...] = block
     np.copyto(filled, means, where=absent)
     filled[:, never] = 0

@@ -55,20 +55,13 @@ def sums_of(
     return sums
 
 
-def laid_out_like(block: Array, workspace: Workspace) -> Array:
-    """A float64 buffer in the order in which the values of `block` lie."""
-    if abs(block.strides[0]) < abs(block.strides[1]):
-        return workspace.buffer("imputed", block.shape[::-1], np.float64).T
-    return workspace.buffer("imputed", block.shape, np.float64)
-
-
 def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> PresentSums:
     if not len(block):
         return PresentSums(*np.zeros((3, block.shape[1])))
     origin = np.fmax.reduce(block, axis=0).astype(np.float64)
     origin[np.isnan(origin)] = 0
     absent = np.isnan(block)
-    shifted = laid_out_like(block, workspace)
+    shifted = workspace.buffer_like("imputed", block, np.float64)
     shifted[...] = block
     shifted -= origin
     np.copyto(shifted, 0, where=absent)

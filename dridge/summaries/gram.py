@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from dridge.backends import Backend, Workspace
-from dridge.core.arrays import Array, Matrix, Vector, is_on_gpu, to_device, to_host
+from dridge.core.arrays import Array, Matrix, Vector, is_on_gpu, lies_by_columns, to_device, to_host
 from dridge.core.by_target import axes
 from dridge.core.records import record
 from dridge.summaries.mean import Mean
@@ -121,16 +121,12 @@ class GramAccumulator:
     def _is_ready(self, tile: Array, origin: Array | None, roots: Array | None) -> bool:
         """Whether a tile can be multiplied where it lies."""
         flags = tile.flags
-        is_plain = flags.f_contiguous if self._is_by_columns(tile) else flags.c_contiguous
+        is_plain = flags.f_contiguous if lies_by_columns(tile) else flags.c_contiguous
         is_plain = is_plain and getattr(flags, "aligned", True)
         return origin is None and roots is None and tile.dtype == self.backend.dtype and is_plain
 
-    def _is_by_columns(self, tile: Array) -> bool:
-        """Whether it lies as a table does, and would take longer to transpose than to multiply."""
-        return self.backend.device == "cpu" and abs(tile.strides[0]) < abs(tile.strides[1])
-
     def buffer_like(self, key: object, tile: Array, n_rows: int) -> Array:
-        if self._is_by_columns(tile):
+        if lies_by_columns(tile):
             return self._buffer(key, (tile.shape[1], n_rows)).T
         return self._buffer(key, (n_rows, tile.shape[1]))
 

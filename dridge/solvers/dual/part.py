@@ -51,6 +51,7 @@ class DualPart(RowsPart):
 
     whole: BandProducts  #: of all its rows, once `reading` has been made
     unpenalised: Matrix  #: those columns, whole
+    precision: str  #: of the products
 
     def __init__(self, plan: "DualPlan", problem: Problem, rows: Rows, large: LargeColumns) -> None:
         super().__init__(problem, rows, plan.sweeping, TOLERANCE[plan.executor.options.precision])
@@ -60,12 +61,12 @@ class DualPart(RowsPart):
         self._work = plan.summing.work
         self._of_splits: dict[int, BandProducts] = {}  #: those that the last pass gave
 
-    def reading(self, first: int = _ALL_ROWS) -> Reading[None]:
+    def reading(self, first: int = _ALL_ROWS, *, may_round: bool = False) -> Reading[None]:
         """The pass for as many training sets as fit, from the split of this number on."""
         weightings = dict(islice(self._weightings(first), self._work.count))
 
         def finish(sums: Sums) -> None:
-            matrices, self.unpenalised = sums
+            matrices, self.unpenalised, self.precision = sums
             for number, weights in weightings.items():
                 own = [matrices.pop(0) for _ in range(self._work.n_bands)]
                 if number == _ALL_ROWS:
@@ -73,7 +74,7 @@ class DualPart(RowsPart):
                 else:
                     self._of_splits[number] = self._products(own, weights)
 
-        arguments = self.rows.kept, self.large.others, list(weightings.values())
+        arguments = self.rows.kept, self.large.others, list(weightings.values()), may_round
         return Reading(self.plan.summing, arguments, finish, self.subset)
 
     def _weightings(self, first: int) -> Iterator[tuple[int, Vector]]:
@@ -94,7 +95,7 @@ class DualPart(RowsPart):
             not is_triangle,
             covariates,
             penalty.fit_intercept,
-            self.backend.precision,
+            self.precision,
             int(np.count_nonzero(penalty.factors)),
             large.shape[1],
         )
@@ -138,10 +139,10 @@ def read_once_for_all(parts: list[DualPart]) -> None:
     kept, firsts = np.unique(np.concatenate([part.rows.kept for part in parts]), return_index=True)
     weights = np.concatenate([part.rows.weights for part in parts])[firsts]
     readings = [part.reading() for part in parts]
-    matrices, unpenalised = readings[0].step.run(kept, parts[0].large.others, [weights])
+    sums = readings[0].step.run(kept, parts[0].large.others, [weights], False)
     for part, reading in zip(parts, readings, strict=True):
         own = np.searchsorted(kept, part.rows.kept)
-        if len(own) == len(kept):
-            reading.finish((list(matrices), unpenalised))
-        else:
-            reading.finish(([each[np.ix_(own, own)] for each in matrices], unpenalised[own]))
+        matrices = list(sums.matrices)
+        if len(own) < len(kept):
+            matrices = [each[np.ix_(own, own)] for each in matrices]
+        reading.finish(Sums(matrices, sums.unpenalised[own], sums.precision))

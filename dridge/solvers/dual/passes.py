@@ -21,14 +21,24 @@ from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
 from dridge.summaries.sparse import shift_full_columns
 from dridge.summaries.statistics import ACCUMULATORS
+from dridge.summaries.whole_numbers import exactly_in_float32, look_whole, rounded_to_float32
+
+#: With fewer rows, finding out whether float32 may be used takes as long as that saves.
+_LEAST_ROWS_FOR_FLOAT32 = 256
 
 _Panel = tuple[slice, Array]
 #: A `Gram` or a `Triangle` for each of the `Sums`, and runs of the unpenalised columns.
 _PartialSums = tuple[tuple[Any, ...], tuple[Matrix, ...]]
-#: A matrix for each band under each weighting, and the unpenalised columns.
-Sums = tuple[list[Matrix], Matrix]
 #: Runs of columns, each with its products and its moments; ZZᵀA; and Σw.
 _PartialProducts = tuple[tuple[Matrix, ...], Matrix, float]
+
+
+class Sums(NamedTuple):
+    """What `SumRowProducts` gives."""
+
+    matrices: list[Matrix]  #: one for each band under each weighting
+    unpenalised: Matrix  #: those columns, whole
+    precision: str
 
 
 class Multiplied(NamedTuple):
@@ -83,11 +93,7 @@ class _OverScaledColumns(PanelPass[Partial, Final]):
             inverse = _inverse(penalty.scale(variances, columns))
             out = (shifted if penalty.fit_intercept else panel).multiply(inverse)
             return out.tocsc(), mean, variances
-        # Transposing a panel that lies by columns, as genotypes do, takes longer than centring it.
-        turns = backend.device == "cpu" and abs(panel.strides[0]) < abs(panel.strides[1])
-        shape = panel.shape[::-1] if turns else panel.shape
-        out = self.task.workspace.buffer("panel", shape, backend.dtype, backend.xp)
-        out = out.T if turns else out
+        out = self.task.workspace.buffer_like("panel", panel, backend.dtype)
         mean = centre_tile(panel, weights, out, backend)
         variances = np.ones(panel.shape[1])
         if measure or penalty.standardize:
@@ -108,7 +114,8 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
     """ZZᵀ, or its triangle if `stable`, for the means and scales of each of `count` weightings.
 
     With the `band_of` each column, each weighting has a matrix for each band. The pass also gives
-    the unpenalised columns, whole.
+    the unpenalised columns, whole. Whole numbers are multiplied in float32 where that is exact,
+    and with `may_round` also where scales or filled gaps keep it from being so.
     """
 
     def __init__(self, data: Data, count: int, band_of: Indices | None, *, stable: bool) -> None:
@@ -119,6 +126,7 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
         self.n_bands = 1 if band_of is None else int(band_of.max()) + 1
         self.stable = stable
         self.takes_sparse = not stable
+        self.tries_float32 = self.n >= _LEAST_ROWS_FOR_FLOAT32 and not stable
 
     def cost(self, backend: Backend) -> Cost:
         n = self.n
@@ -127,6 +135,9 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
         tile = max(tile_lines(backend, n), 512)
         line = column if self.band_of is None else 2 * column
         task = 0 if backend.precision == "float64" else one
+        if self.tries_float32:
+            line += array_bytes(np.float32, values=n) + array_bytes(np.int8, copies=(2, n))
+            task = max(task, array_bytes(np.float32, products=(n, n)))
         if self.sources["X"].sparse:
             task = 2 * one
         if self.stable:
@@ -135,7 +146,10 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
             task = 3 * one
         return Cost(line, tile, result=self.count * self.n_bands * one, task=task, work=column)
 
-    def start(self, task: Task, kept: Indices, penalty: Penalty, weightings: list[Vector]) -> None:
+    def start(
+        self, task: Task, kept: Indices, penalty: Penalty, weightings: list[Vector], may_round: bool
+    ) -> None:
+        self.may_round = may_round
         self.task = task
         self.kept = kept
         self.penalty = penalty
@@ -148,13 +162,33 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
     def add(self, tile: _Panel) -> None:
         columns, panel = tile
         for i, weights in enumerate(self.weights):
-            scaled = self.scaled(tile, weights, False)[0]
+            scaled = self._to_multiply(tile, weights)
             for band, own in self._by_band(scaled, columns):
                 no_targets = self.task.backend.xp.zeros((own.shape[1], 0))
                 self.sums[i * self.n_bands + band].add(own.T, no_targets)
         unpenalised = np.flatnonzero(self.penalty.factors[columns] == 0)
         if len(unpenalised):
             self.unpenalised.append(dense(panel[:, unpenalised]).astype(np.float64))
+
+    def _to_multiply(self, tile: _Panel, weights: RowWeights) -> Array:
+        """The panel of Z, in float32 if it may be. With an intercept, it need not be centred."""
+        columns, panel = tile
+        task = self.task
+        penalty = self.penalty
+        if not self.tries_float32 or issparse(panel) or not look_whole(panel):
+            return self.scaled(tile, weights, False)[0]
+        if not penalty.standardize and (penalty.factors[columns] == 1).all():
+            shares = weights.shares if penalty.fit_intercept else None
+            exact = exactly_in_float32(panel, shares, task.workspace)
+            if exact is not None:
+                task.counts["exact"] += 1
+                return exact
+        scaled = self.scaled(tile, weights, False)[0]
+        rounded = rounded_to_float32(scaled, task.workspace) if self.may_round else None
+        if rounded is None:
+            return scaled
+        task.counts["rounded"] += 1
+        return rounded
 
     def _by_band(self, scaled: Array, columns: slice) -> Iterator[tuple[int, Array]]:
         if self.band_of is None:
@@ -181,7 +215,13 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
         with np.errstate(over="ignore", invalid="ignore"):
             if not all(each.x_squares.sum() < 1e290 for each in total[0]):
                 raise ValueError("The squares of X overflow. Divide it by a large constant.")
-        return [each.r if self.stable else each.xx for each in total[0]], np.hstack(total[1])
+        precision = executor.backend.precision
+        if counts.get("rounded"):
+            precision = "float32"
+        elif counts.get("exact"):
+            executor.run_log.explain("Small whole numbers are multiplied in float32, exactly.")
+        matrices = [each.r if self.stable else each.xx for each in total[0]]
+        return Sums(matrices, np.hstack(total[1]), precision)
 
 
 class MultiplyColumns(_OverScaledColumns[_PartialProducts, Multiplied]):

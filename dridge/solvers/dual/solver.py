@@ -10,16 +10,18 @@ from dridge.engine import Executor, largest_batch
 from dridge.results.solution import Solution
 from dridge.scans.fused import Reading, read_fused
 from dridge.scans.gather import Rows
-from dridge.solvers.base import Method, Review, Solver
+from dridge.solvers.base import Method, Restart, Review, Solver
 from dridge.solvers.direct import Chosen, DirectSolver
 from dridge.solvers.dual.bands import solve_bands
 from dridge.solvers.dual.holding import held
 from dridge.solvers.dual.part import DualPart, read_once_for_all
 from dridge.solvers.dual.plan import DualPlan
+from dridge.solvers.dual.refining import refined, refining_pays
 from dridge.solvers.linear import alternative, iterating_instead
 from dridge.solvers.primal.solver import primal_by
 from dridge.solvers.problem import Problem
 from dridge.solvers.tilings import Tiling
+from dridge.spectral.accuracy import ErrorEstimate
 from dridge.spectral.dual import WeightedRows
 from dridge.spectral.one_alpha import dual_at
 
@@ -39,6 +41,8 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         self.method = method or Method(False, executor.options.precision)
         self.plan_parts(executor.with_precision(self.method.precision), problem)
         self.alternative = alternative(self)
+        #: Whether the products may be rounded to float32, since the solution is then refined.
+        self._refines = method is None and self.n_parts == 1 and refining_pays(self.plans[0][1])
 
     def plan_part(self, executor: Executor, problem: Problem) -> DualPlan:
         if not self.is_tiled(problem):
@@ -53,7 +57,7 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         if len(parts) > 1 and not (self.method.stable or self.config.standardize):
             read_once_for_all(parts)
         else:
-            read_fused([part.reading() for part in parts], self.waiting)
+            read_fused([part.reading(may_round=self._refines) for part in parts], self.waiting)
         return parts
 
     def _parts(self) -> list[DualPart]:
@@ -86,12 +90,23 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
             products = part.whole.first
             weighted = WeightedRows(products, part.rows.weights)
             y, _ = weighted.weighted(part.rows.targets)
-            dual_coef = self.accepted(dual_at(products, weighted, y, alpha, self.tolerance), review)
+            attempt = dual_at(products, weighted, y, alpha, self.tolerance)
+            if products.precision != self.method.precision:
+                attempt = refined(part, weighted, y, alpha, attempt)
+                self._review_refined(attempt[1])
+            dual_coef = self.accepted(attempt, review)
             if dual_coef is None:
                 return None
             coefficients = part.plan.coefficients(part.problem)
             readings.append(coefficients.at_one_alpha(part, weighted, dual_coef))
         return read_fused(readings, self.waiting)
+
+    def _review_refined(self, error_estimate: ErrorEstimate) -> None:
+        explain = self.executor.run_log.explain
+        if error_estimate.error > self.tolerance:
+            explain("Products in float32 could not be refined, so they are made again in float64.")
+            raise Restart(DualSolver(self.executor, self.problem, self.tiling, self.method))
+        explain("The products are made in float32, and one more pass refines the solution.")
 
     def solve(
         self, parts: Sequence[DualPart], chosen: list[Chosen], review: Review
