@@ -1,5 +1,7 @@
 """Cholesky factors and triangular solves, on the side where the matrix is."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
@@ -39,13 +41,16 @@ def solve_upper(upper: Array, right: Array, trans: str = "N") -> Array:
     return solve_triangular(upper, right, trans=trans)
 
 
-def solve_by_cholesky(matrix: Array, right: Array) -> Array | None:
-    """A⁻¹ right for the symmetric `matrix`, which may be overwritten. None if that is singular."""
+def cholesky_solver(matrix: Array) -> Callable[[Array], Array] | None:
+    """What applies the inverse of the symmetric `matrix`, which it may overwrite, if it has one."""
     if not is_on_gpu(matrix):
-        _, found, failed = lapack.dposv(_by_columns(matrix), right, lower=True, overwrite_a=True)
-        return None if failed else found
+        by_columns = _by_columns(matrix)
+        lower, failed = lapack.dpotrf(by_columns, lower=True, clean=False, overwrite_a=True)
+        return None if failed else lambda right: lapack.dpotrs(lower, right, lower=True)[0]
     upper = cholesky(matrix)
-    return None if upper is None else solve_upper(upper, solve_upper(upper, right, "T"))
+    if upper is None:
+        return None
+    return lambda right: solve_upper(upper, solve_upper(upper, right, "T"))
 
 
 def _by_columns(symmetric: Array) -> Array:

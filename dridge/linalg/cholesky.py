@@ -1,10 +1,12 @@
 """A positive definite system, solved together with an estimate of how it magnifies errors."""
 
+from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from dridge.backends.triangular import solve_by_cholesky
+from dridge.backends.triangular import cholesky_solver
 from dridge.core.arrays import Array, Matrix, Vector, to_device, to_host
 
 
@@ -14,15 +16,18 @@ def probes(length: int) -> Matrix:
     return np.random.default_rng(0).normal(scale=8**-0.5, size=(length, 8))
 
 
-def solve_positive(matrix: Array, right: Array, norms: Vector) -> tuple[Matrix, float] | None:
-    """A⁻¹ right, and about the Frobenius norm of N A⁻¹ N for N = diag(`norms`).
+class Solved(NamedTuple):
+    solution: Matrix  # A⁻¹ right
+    inverse: float  #: about the Frobenius norm of N A⁻¹ N, for N = diag(`norms`)
+    solve: Callable[[Array], Array]  #: A⁻¹ times another matrix
 
-    The symmetric `matrix` A is overwritten. None if rounding finds it singular.
-    """
+
+def solve_positive(matrix: Array, right: Array, norms: Vector) -> Solved | None:
+    """The symmetric `matrix` A is overwritten. None if rounding finds it singular."""
+    solve = cholesky_solver(matrix)
+    if solve is None:
+        return None
     t = right.shape[1]
     both = np.hstack([right, to_device(norms[:, None] * probes(len(norms)), right)])
-    found = solve_by_cholesky(matrix, both)
-    if found is None:
-        return None
-    found = to_host(found)
-    return found[:, :t], float(np.linalg.norm(norms[:, None] * found[:, t:]))
+    found = to_host(solve(both))
+    return Solved(found[:, :t], float(np.linalg.norm(norms[:, None] * found[:, t:])), solve)

@@ -89,9 +89,11 @@ class WeightedRows:
     def rotated(self, products: Matrix) -> tuple[Matrix, float]:
         """The weighted products, unpenalised directions first, and the largest row's norm."""
         rows, roots = (each[self.complement.order] for each in (self.rows, self.root_weights))
-        matrix = products[np.ix_(rows, rows)]
-        matrix *= roots
-        matrix *= roots[:, None]
+        is_in_order = np.array_equal(rows, np.arange(len(products)))
+        matrix = products.copy() if is_in_order else products[np.ix_(rows, rows)]
+        if (roots != 1).any():
+            matrix *= roots
+            matrix *= roots[:, None]
         # What is projected out was rounded too, so it counts towards the size.
         size = np.sqrt(np.diagonal(matrix).max())
         return self.complement.rotate(matrix.T), size

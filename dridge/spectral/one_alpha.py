@@ -1,5 +1,7 @@
 """The coefficients at one alpha by Cholesky, which takes a fraction of a decomposition's time."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dridge.core.arrays import Matrix, to_device, to_host
@@ -14,6 +16,8 @@ from dridge.summaries.statistics import Statistics
 
 #: The coefficients, or None where the system is singular to rounding, and their error.
 Attempt = tuple[Matrix | None, ErrorEstimate]
+#: Products whose solution needs a larger relative step are too coarse for `df_` and the report.
+_LARGEST_STEP = 1e-5
 
 
 def one_alpha_bytes(order: int, t: int) -> int:
@@ -45,7 +49,7 @@ def primal_at(statistics: Statistics, penalty: Penalty, alpha: float, tolerance:
     solved = solve_positive(matrix, cross, np.sqrt(squares))
     if solved is None:
         return None, ErrorEstimate(np.inf)
-    coef, inverse = solved
+    coef, inverse, _ = solved
     noise = ROUNDING[True, statistics.precision].noise
     norms = np.sqrt(squares @ coef**2)
     y_norms = np.sqrt(gram.yy)
@@ -59,9 +63,17 @@ def primal_at(statistics: Statistics, penalty: Penalty, alpha: float, tolerance:
 
 
 def dual_at(
-    products: RowProducts, rows: WeightedRows, y: Matrix, alpha: float, tolerance: float
+    products: RowProducts,
+    rows: WeightedRows,
+    y: Matrix,
+    alpha: float,
+    tolerance: float,
+    multiply: Callable[[Matrix], Matrix] | None = None,
 ) -> Attempt:
-    """a, shape (n, t), for the weighted targets y. The scaled coefficients are Zᵀ√w a."""
+    """a, shape (n, t), for the weighted targets y. The scaled coefficients are Zᵀ√w a.
+
+    Given a way to `multiply` by ZZᵀ that is more accurate than the products, a is refined once.
+    """
     matrix, size = rows.rotated(products.matrix)
     m = rows.unpenalised_basis.shape[1]
     right = rows.complement.restrict(y)
@@ -74,12 +86,22 @@ def dual_at(
     solved = solve_positive(matrix, np.pad(right, ((m, 0), (0, 0))), size * ~is_unpenalised)
     if solved is None:
         return None, ErrorEstimate(np.inf)
-    found = solved[0][m:]
-    inverse = solved[1]
+    found = solved.solution[m:]
+    inverse = solved.inverse
     y_norms = np.linalg.norm(y, axis=0)
     # ‖Zᵀa‖² = aᵀ(y − αa), which cancels only where it is too small to matter beside y.
     norms = size * np.sqrt(np.maximum(np.einsum("ij,ij->j", found, right - alpha * found), 0))
     noise = ROUNDING[True, products.precision].noise / 4
     error = gram_error(noise, tolerance, len(found), inverse, norms + y_norms)
-    error = ratio(error, judged_against(norms, y_norms, inverse)).max() + rows.unpenalised_error(y)
-    return rows.complement.extend(found), ErrorEstimate(error)
+    error = ratio(error, judged_against(norms, y_norms, inverse)).max()
+    if multiply is not None:
+        roots = rows.root_weights[:, None]
+        fitted = roots * multiply(roots * rows.complement.extend(found))
+        residual = right - rows.complement.restrict(fitted) - alpha * found
+        step = solved.solve(np.pad(residual, ((m, 0), (0, 0))))[m:]
+        share = ratio(np.linalg.norm(step, axis=0), np.linalg.norm(found, axis=0)).max()
+        if not share <= _LARGEST_STEP:
+            return None, ErrorEstimate(np.inf)
+        found += step
+        error *= share  # the step has the relative error that the first solution had
+    return rows.complement.extend(found), ErrorEstimate(error + rows.unpenalised_error(y))

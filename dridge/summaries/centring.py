@@ -32,6 +32,8 @@ class RowWeights:
 
     def mean_squares(self, tile: Array, backend: Backend) -> Array:
         """The weighted mean of each column's squares."""
+        if self._weights is None:  # twice as fast
+            return backend.xp.einsum("ij,ij->j", tile, tile) / self._n_rows
         return backend.xp.einsum("i,ij,ij->j", self.shares, tile, tile)
 
 

@@ -8,7 +8,7 @@ from scipy.sparse import issparse
 
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, Mask, Matrix, Vector, dense, to_host
-from dridge.core.memory import array_bytes
+from dridge.core.memory import array_bytes, count_within
 from dridge.design.data import Data
 from dridge.design.reading import PanelPass
 from dridge.design.rows import has_missing
@@ -25,6 +25,8 @@ from dridge.summaries.whole_numbers import exactly_in_float32, look_whole, round
 
 #: With fewer rows, finding out whether float32 may be used takes as long as that saves.
 _LEAST_ROWS_FOR_FLOAT32 = 256
+#: With fewer vectors, centring a panel takes longer than multiplying it, and is faster in cache.
+_FEW_VECTORS = 16
 
 _Panel = tuple[slice, Array]
 #: A `Gram` or a `Triangle` for each of the `Sums`, and runs of the unpenalised columns.
@@ -244,9 +246,12 @@ class MultiplyColumns(_OverScaledColumns[_PartialProducts, Multiplied]):
     def cost(self, backend: Backend) -> Cost:
         products = array_bytes(products=(self.p, self.count), moments=(3, self.p))
         vectors = array_bytes(vectors=(self.n, self.count))
+        tile = max(tile_lines(backend, self.n), 512)
+        if self.count < _FEW_VECTORS:
+            tile = max(count_within(backend.tile_bytes, column=self.n), 256)
         return Cost(
             array_bytes(column=self.n, products=self.count),
-            max(tile_lines(backend, self.n), 512),
+            tile,
             result=vectors,
             task=2 * vectors,
             shared=vectors + products,

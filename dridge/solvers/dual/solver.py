@@ -16,7 +16,7 @@ from dridge.solvers.dual.bands import solve_bands
 from dridge.solvers.dual.holding import held
 from dridge.solvers.dual.part import DualPart, read_once_for_all
 from dridge.solvers.dual.plan import DualPlan
-from dridge.solvers.dual.refining import refined, refining_pays
+from dridge.solvers.dual.refining import refining_pays, times_products
 from dridge.solvers.linear import alternative, iterating_instead
 from dridge.solvers.primal.solver import primal_by
 from dridge.solvers.problem import Problem
@@ -90,9 +90,10 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
             products = part.whole.first
             weighted = WeightedRows(products, part.rows.weights)
             y, _ = weighted.weighted(part.rows.targets)
-            attempt = dual_at(products, weighted, y, alpha, self.tolerance)
-            if products.precision != self.method.precision:
-                attempt = refined(part, weighted, y, alpha, attempt)
+            is_rounded = products.precision != self.method.precision
+            multiply = partial(times_products, part) if is_rounded else None
+            attempt = dual_at(products, weighted, y, alpha, self.tolerance, multiply)
+            if is_rounded:
                 self._review_refined(attempt[1])
             dual_coef = self.accepted(attempt, review)
             if dual_coef is None:

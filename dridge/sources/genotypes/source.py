@@ -1,5 +1,6 @@
 """`dridge.genotypes`: counts of alleles, from VCF Zarr or from PLINK's files."""
 
+import math
 import os
 import sys
 from array import array as packed
@@ -29,6 +30,11 @@ from dridge.sources.zarr.source import ZarrSource
 #: The names of the two dimensions, as VCF Zarr has them.
 SAMPLES = "samples"
 VARIANTS = "variants"
+#: The bytes before a .bed's calls. The last is 1 if each variant's calls lie together.
+_BED_HEADER = 3
+#: A .bed gives each call two bits, the lowest first.
+_CODES_IN_BYTE = (np.arange(256)[:, None] >> [0, 2, 4, 6]) & 3
+_COUNTS_IN_BYTE = np.array([2, np.nan, 1, 0], np.float32)[_CODES_IN_BYTE]
 #: Calls are counted about this many at a time, in cache.
 _STRIP = 2**15
 _STRIP_BYTES = 2 * MB
@@ -263,6 +269,8 @@ class _Bed(Readable):
     def __init__(self, path: Path, shape: tuple[int, int], name: str) -> None:
         super().__init__(name, shape[0], Schema(shape[1]), np.float32, (1, 1))
         self.path = path
+        with open(path, "rb") as file:
+            self.is_by_variant = file.read(_BED_HEADER)[-1] == 1
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         block = (n_rows, n_columns)
@@ -273,12 +281,25 @@ class _Bed(Readable):
         )
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
+        require_visible(self.path, self.name)
+        if self.is_by_variant and rows == slice(0, self.shape[0]):
+            return self._whole_variants(columns, workspace)
         if self.key not in workspace.notes:
-            require_visible(self.path, self.name)
             import bed_reader
 
             workspace.notes[self.key] = bed_reader.open_bed(self.path, *self.shape, num_threads=1)
         return workspace.notes[self.key].read((rows, columns), "float32", order="F")
+
+    def _whole_variants(self, columns: slice, workspace: Workspace) -> Array:
+        """A look-up of each byte's four calls is four times as fast as bed-reader."""
+        n_samples = self.shape[0]
+        n_variants = columns.stop - columns.start
+        n_bytes = math.ceil(n_samples / 4)
+        offset = _BED_HEADER + columns.start * n_bytes
+        stored = np.fromfile(self.path, np.uint8, n_variants * n_bytes, offset=offset)
+        counts = workspace.buffer(self.key, (n_variants * n_bytes, 4), np.float32)
+        _COUNTS_IN_BYTE.take(stored, axis=0, out=counts, mode="wrap")
+        return counts.reshape(n_variants, 4 * n_bytes)[:, :n_samples].T
 
     def fingerprint(self) -> str:
         return tokenize(str(self.path), stamp_of(self.path), self.shape)
