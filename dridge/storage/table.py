@@ -30,6 +30,7 @@ from dridge.spectral.spectrum import Removed, Spectrum
 from dridge.spectral.tridiagonal import TridiagonalDecomposition
 from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean
+from dridge.summaries.rounded import Rounded
 from dridge.summaries.statistics import Statistics
 from dridge.summaries.triangle import Triangle
 
@@ -54,8 +55,9 @@ TABLE: Table = {
     "Summary": _entry(
         Statistics,
         "n_samples n_dropped precision x_mean y_mean scatter features targets notes "
-        "weight_norm=known_norm",
+        "weight_norm=known_norm rounded",
     ),
+    "Rounded": _entry(Rounded, "norms exact error"),
     "Mean": _entry(Mean, "weight origin offset"),
     "Gram": _entry(Gram, "xx xy yy"),
     "Triangle": _entry(Triangle, "r qty rss"),

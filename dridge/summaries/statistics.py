@@ -17,6 +17,7 @@ from dridge.summaries.centring import RowWeights, centre_tile
 from dridge.summaries.gram import Gram, GramAccumulator, JointAccumulator
 from dridge.summaries.mean import Mean, joined
 from dridge.summaries.ranges import check_range
+from dridge.summaries.rounded import Rounded
 from dridge.summaries.shifted import ShiftedRows
 from dridge.summaries.sparse import SparseRows, shift_full_columns
 from dridge.summaries.triangle import Triangle, TriangleAccumulator
@@ -41,6 +42,7 @@ class Statistics:
     targets: Schema
     notes: tuple[str, ...] = ()  #: on the stored data, for the report
     known_norm: float | None = None  #: √Σw²; None takes the weights for equal
+    rounded: Rounded | None = None  #: of the rows that a `fit` multiplied in float32
 
     by_target = axes("y_mean", "scatter")
 
@@ -118,6 +120,7 @@ class Statistics:
             targets,
             tuple(dict.fromkeys(self.notes + other.notes)),
             math.hypot(self.weight_norm, other.weight_norm),
+            self.rounded or other.rounded,
         )
 
 

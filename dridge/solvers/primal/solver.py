@@ -21,7 +21,7 @@ from dridge.solvers.banded import (
     figures_at_optimum,
     fit_bands,
 )
-from dridge.solvers.base import Method, Review, Solver, order_limit
+from dridge.solvers.base import Method, Restart, Review, Solver, order_limit
 from dridge.solvers.direct import Chosen, DirectSolver, Part, PartPlan
 from dridge.solvers.linear import (
     alternative,
@@ -38,6 +38,7 @@ from dridge.solvers.primal.plans import (
     solving_bytes,
     tries_cholesky,
 )
+from dridge.solvers.primal.refining import RefiningPlan, refining_pays, review_rounding
 from dridge.solvers.primal.splits import SplitStatistics
 from dridge.solvers.primal.tiles import BatchesPlan, HeldPlan
 from dridge.solvers.problem import Candidate, FitConfig, Problem
@@ -71,6 +72,7 @@ class _FromStatistics(DirectSolver):
             if solved is None:
                 return None
             coef = np.ascontiguousarray(solved.T)
+            review_rounding(statistics, coef, review)
             intercept = statistics.y_mean.value - coef @ statistics.x_mean.value
             keeps_basis = config.store_basis is not False
             solution = deferred_solution(
@@ -108,6 +110,7 @@ class _FromStatistics(DirectSolver):
             if 2 * len(choice.grid) * coef.nbytes <= spare_bytes // self.n_parts:
                 path_coef = np.stack([fit.coef(alpha) for alpha in choice.grid])
         statistics = part.whole_of_all().on_host()
+        review_rounding(statistics, coef, review)
         return linear_solution(
             fit.on_host(keeps_basis=keeps_basis),
             choice,
@@ -172,6 +175,8 @@ def _band_shares(part: PrimalPart, factor: PrimalFactor, band_factors: Vector) -
 
 
 class PrimalSolver(_FromStatistics):
+    _refining: RefiningPlan | None = None  #: of products that are made in float32
+
     def __init__(
         self,
         executor: Executor,
@@ -186,6 +191,7 @@ class PrimalSolver(_FromStatistics):
             self.method = Method(False, "float64")
         self.plan_parts(executor.with_precision(self.method.precision), problem)
         self.alternative = alternative(self)
+        self._may_refine = method is None and tiling is None and self.n_parts == 1
         if config.solver == "gram":
             self.remedy = advice(
                 "{solver} would solve it again by a more stable method.", solver="auto"
@@ -202,7 +208,21 @@ class PrimalSolver(_FromStatistics):
 
     def read(self) -> Sequence[Part]:
         """XᵀX is formed by `Summarize`, or with folds by `SummarizeSegments`."""
-        return read_fused([plan.reading(problem) for problem, plan in self.plans], self.waiting)
+        readings = [plan.reading(problem) for problem, plan in self.plans]
+        if self._refining is None:
+            return read_fused(readings, self.waiting)
+        part = self._refining.refined(readings[0])
+        if part is None:
+            raise Restart(primal_by(Method(False, "float64"), self))
+        return [part]
+
+    def prepared(self) -> Solver:
+        """One that multiplies in float32 and refines, if that is faster and as accurate."""
+        if not (self._may_refine and refining_pays(self.executor, self.problem)):
+            return self
+        narrow = PrimalSolver(self.executor, self.problem, None, Method(False, "float32"))
+        narrow._refining = RefiningPlan(self.executor, self.problem)
+        return narrow if (narrow.memory & narrow._refining.memory).fits else self
 
     def leave_one_out(
         self, parts: Sequence[Any], fits: list[list[Any]], grids: list[Vector]
@@ -269,7 +289,9 @@ class SummarySolver(_FromStatistics):
         needed = solving_bytes(config, p, t, by_cholesky=by_cholesky) + config.curve_bytes(t, 0)
         self.memory = order_limit(p) & executor.estimate(f"Solving for {p:,} columns", needed)
         remedy = "Summaries made with {%s} are more accurate."
-        if statistics.precision == "float32":
+        if statistics.rounded is not None:
+            self.remedy = advice("Make the first fit with {solver}.", solver="gram")
+        elif statistics.precision == "float32":
             self.remedy = advice(remedy % "precision", precision="float64")
         elif statistics.solver == "gram":
             self.remedy = advice(remedy % "solver", solver="tsqr")

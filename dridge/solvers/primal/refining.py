@@ -1,0 +1,163 @@
+"""When the primal multiplies in float32, and the pass in float64 that then corrects its sums."""
+
+import numpy as np
+
+from dridge.backends import Backend
+from dridge.core.arrays import Matrix, Vector, to_host
+from dridge.core.memory import array_bytes, count_within
+from dridge.design.data import Data
+from dridge.design.reading import RowPass, Tile
+from dridge.engine import Cost, Executor, Task
+from dridge.scans.fused import Reading
+from dridge.solvers.base import Review
+from dridge.solvers.primal.part import PrimalPart, TargetStatistics
+from dridge.solvers.problem import Problem
+from dridge.sources.arrays.memory import ArraySource
+from dridge.spectral.accuracy import ErrorEstimate
+from dridge.spectral.primal import decomposition_bytes
+from dridge.spectral.refining import (
+    LARGEST_ERROR,
+    ExactProducts,
+    corrected,
+    expected_error,
+    path_directions,
+)
+from dridge.summaries.mean import Mean
+from dridge.summaries.statistics import Statistics, statistics_bytes
+
+#: With fewer columns for each target, the second pass takes as long as float32 saves.
+_LEAST_COLUMNS = 300
+#: With fewer rows for each column, so does the decomposition that finds the directions.
+_LEAST_HEIGHT = 300
+#: The sample that foretells the error has so many rows for each column.
+_SAMPLE_HEIGHT = 4
+#: The path of one target needs about 8 directions, or more if the columns' units differ widely.
+_MOST_DIRECTIONS = 24
+
+_Sums = tuple[Matrix, Matrix]
+
+
+def refining_pays(executor: Executor, problem: Problem) -> bool:
+    """Whether it is one alpha on narrow numbers in memory, and a sample is well conditioned."""
+    config = problem.config
+    X = problem.data.X
+    if not isinstance(X, ArraySource) or X.dtype.itemsize > 4:
+        return False
+    backend = executor.backend
+    is_at_hand = executor.resources.client is None and X.on_gpu == (backend.device == "cuda")
+    is_default = config.solver == "auto" and backend.precision == "float64"
+    is_other_model = config.labels or config.kernel or config.has_bands or config.search.positive
+    if not (is_at_hand and is_default) or is_other_model or config.has_penalty_matrix:
+        return False
+    n, p = X.shape
+    is_large = p >= _LEAST_COLUMNS * problem.data.targets.width and n >= _LEAST_HEIGHT * p
+    if config.search.one_alpha is None or not is_large:
+        return False
+    step = max(n // (_SAMPLE_HEIGHT * p), 1)
+    if array_bytes(samples=(2, n // step, p), products=(4, p, p)) > executor.spare:
+        return False
+    with np.errstate(all="ignore"):
+        sample = to_host(X.array[::step]).astype(np.float64)
+        return expected_error(sample, n) <= LARGEST_ERROR
+
+
+def review_rounding(statistics: Statistics, coef: Matrix, review: Review) -> None:
+    """Rows that are added later may move the coefficients away from what was corrected."""
+    if statistics.rounded is not None:
+        cause = "the rows of the first fit were multiplied in float32"
+        review.check(ErrorEstimate(statistics.rounded.error_of(coef), cause))
+
+
+class RefiningPlan:
+    def __init__(self, executor: Executor, problem: Problem) -> None:
+        p = problem.data.features.width
+        t = problem.data.targets.width
+        self.executor = executor
+        work = MultiplyRows(problem.data, _MOST_DIRECTIONS * t)
+        self.step = executor.holding(statistics_bytes(p, t)).plan(work, decomposition_bytes(p, t))
+        self.memory = self.step.memory
+
+    def refined(self, reading: Reading[PrimalPart]) -> PrimalPart | None:
+        """The part that a `reading` in float32 gives, corrected. None if float32 will not do."""
+        explain = self.executor.run_log.explain
+        try:
+            part = reading.alone()
+        except ValueError:  # if the cause is not float32's range, float64 will name it too
+            return None
+        statistics = self._corrected(part.held_targets.whole, part)
+        if statistics is None:
+            explain("Products in float32 could not be refined, so they are made again in float64.")
+            return None
+        explain("The products are made in float32, and one more pass refines them.")
+        part.held_targets = TargetStatistics(statistics)
+        return part
+
+    def _corrected(self, rough: Statistics, part: PrimalPart) -> Statistics | None:
+        alpha = part.config.search.one_alpha
+        assert alpha is not None
+        norms = np.sqrt(rough.scatter.x_squares)
+        if not norms.all():
+            return None
+        penalty = part.config.penalty(rough.n_features)
+        directions = path_directions(rough, penalty, alpha, self.executor.backend)
+        if directions.shape[1] > self.step.work.count:
+            return None
+        vectors = directions / norms[:, None]
+        y_origin = rough.y_mean.value
+        sums = self.step.run(vectors, np.concatenate([rough.x_mean.value @ vectors, y_origin]))
+        return corrected(rough, directions, _about_means(*sums, y_origin))
+
+
+class MultiplyRows(RowPass[_Sums, _Sums]):
+    """For the values U = [XV, Y, 1] less an origin: XᵀWU and UᵀWU. V has up to `count` columns."""
+
+    name = "refinement"
+
+    def __init__(self, data: Data, count: int) -> None:
+        super().__init__(data)
+        self.count = count
+        self.p = data.features.width
+        self.width = count + data.targets.width + 1
+
+    def cost(self, backend: Backend) -> Cost:
+        sums = array_bytes(sums=(self.p + self.width, self.width))
+        line = array_bytes(x=self.p, values=(3, self.width))
+        tile = max(count_within(backend.tile_bytes // 2, row=self.p), 64)
+        return Cost(line, tile, result=sums, task=sums, shared=sums)
+
+    def start(self, task: Task, vectors: Matrix, origin: Vector) -> None:
+        xp = task.backend.xp
+        self.task = task
+        self.vectors = xp.asarray(np.ascontiguousarray(vectors))
+        self.origin = xp.asarray(np.append(origin, 0))
+        self.cross = xp.zeros((self.p, len(self.origin)))
+        self.squares = xp.zeros((len(self.origin), len(self.origin)))
+
+    def add(self, tile: Tile) -> None:
+        backend = self.task.backend
+        xp = backend.xp
+        X = self.task.workspace.buffer_like("rows", tile.X, np.float64)
+        X[...] = tile.X
+        values = xp.hstack([X.dot(self.vectors), tile.Y, xp.ones((len(tile), 1))]) - self.origin
+        weighted = values if tile.weights is None else values * xp.asarray(tile.weights)[:, None]
+        backend.add_product(self.cross, X, weighted)
+        backend.add_product(self.squares, values, weighted)
+
+    def result(self) -> _Sums:
+        return to_host(self.cross), to_host(self.squares)
+
+    @staticmethod
+    def merge(a: _Sums, b: _Sums) -> _Sums:
+        return a[0] + b[0], a[1] + b[1]
+
+
+def _about_means(cross: Matrix, squares: Matrix, y_origin: Vector) -> ExactProducts:
+    """From the sums of `MultiplyRows`."""
+    weight = float(squares[-1, -1])
+    offsets = squares[-1] / weight
+    x_mean = Mean(weight, cross[:, -1] / weight, np.zeros(len(cross)))
+    cross = cross - np.outer(cross[:, -1], offsets)
+    y = slice(-1 - len(y_origin), -1)
+    yy = np.diagonal(squares)[y] - weight * offsets[y] ** 2
+    y_mean = Mean(weight, y_origin, offsets[y])
+    return ExactProducts(x_mean, y_mean, cross[:, : y.start], cross[:, y].copy(), yy)

@@ -1,0 +1,106 @@
+"""Makes statistics whose products were rounded to float32 as good as float64's, for every alpha.
+
+The coefficients at all alphas lie near a few directions V. Given XᵀX V in float64, the Gram matrix
+is corrected along those, which is a step of iterative refinement for the whole path at once.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dridge.backends import Backend
+from dridge.core.arrays import Matrix, Vector, to_host
+from dridge.linalg.cholesky import solve_positive
+from dridge.spectral.accuracy import TOLERANCE
+from dridge.spectral.penalty import Penalty
+from dridge.spectral.primal import decompose
+from dridge.summaries.gram import Gram
+from dridge.summaries.mean import Mean
+from dridge.summaries.rounded import Rounded
+from dridge.summaries.statistics import Statistics
+
+#: The most that rounding may move coefficients before the correction. It bounds the error of
+#: `df_` and of the uncertainty, which are not corrected.
+LARGEST_ERROR = 1e-6
+#: The path lies within this relative distance of the directions, and the fit's own alpha within
+#: its square.
+_NEAR = 1e-3
+_ALPHAS_PER_DECADE = 3
+#: The rounding error of the product of two columns of norm 1 is about this over √n, times their
+#: correlation or `_LEAST_CORRELATION`. It was measured on sums of 1,024 terms.
+_NOISE = 5e-6
+_LEAST_CORRELATION = 0.07
+#: The float64 pass does not centre X, and loses the digits of a mean of so many deviations.
+_LARGEST_MEAN = 1e3
+
+
+class ExactProducts(NamedTuple):
+    """Found in float64, about the means."""
+
+    x_mean: Mean
+    y_mean: Mean
+    along: Matrix  #: XᵀX times each direction, whose entries are first divided by the norms
+    xy: Matrix
+    yy: Vector
+
+
+def expected_error(sample: Matrix, n: int) -> float:
+    """What float32 would do to least squares on n rows, judged from a `sample` of them."""
+    means = sample.mean(axis=0)
+    centred = sample - means
+    products = centred.T @ centred
+    norms = np.sqrt(np.diagonal(products))
+    if not (abs(means) * np.sqrt(len(sample)) < _LARGEST_MEAN * norms).all():
+        return np.inf
+    correlations = products / norms / norms[:, None]
+    typical = np.sqrt(np.mean(correlations**2) + _LEAST_CORRELATION**2)
+    p = len(norms)
+    solved = solve_positive(correlations, np.zeros((p, 0)), np.ones(p))
+    return np.inf if solved is None else _NOISE / np.sqrt(n) * typical * solved.inverse
+
+
+def path_directions(rough: Statistics, penalty: Penalty, alpha: float, backend: Backend) -> Matrix:
+    """Orthonormal directions, for columns of norm 1, that the path lies near. Shape (p, k)."""
+    fit = decompose(rough.to_solve(backend), penalty, backend, TOLERANCE["float32"])
+    squares = fit.spectrum.singular_values**2
+    alphas = [alpha]
+    if len(squares):
+        decades = np.log10([squares.min() / 100, squares.max() * 100])
+        alphas.extend(10 ** np.arange(*decades, 1 / _ALPHAS_PER_DECADE))
+    path = np.vstack([to_host(fit.coef(each)) for each in alphas]) * _norms(rough)
+    sizes = np.linalg.norm(path, axis=1, keepdims=True)
+    path /= np.where(sizes > 0, sizes, 1)
+    path[: rough.n_targets] /= _NEAR
+    _, extents, directions = np.linalg.svd(path, full_matrices=False)
+    return directions[: max((extents > _NEAR).sum(), 1)].T
+
+
+def corrected(rough: Statistics, directions: Matrix, exact: ExactProducts) -> Statistics | None:
+    """None if the rounding was too large."""
+    assert isinstance(rough.scatter, Gram)
+    norms = _norms(rough)
+    correlations = to_host(rough.scatter.xx) / norms / norms[:, None]
+    residual = exact.along / norms[:, None] - correlations @ directions
+    # The least symmetric change that removes the residual.
+    half = (residual - directions @ (directions.T @ residual) / 2) @ directions.T
+    correlations += half + half.T
+    gram = Gram(correlations * np.outer(norms, norms), exact.xy, exact.yy)
+    solved = solve_positive(correlations, residual, np.ones(len(norms)))
+    if solved is None:
+        return None
+    error = float(np.linalg.norm(solved.solution, axis=0).max())
+    if not error <= LARGEST_ERROR:
+        return None
+    return replace(
+        rough,
+        precision="float64",
+        x_mean=exact.x_mean,
+        y_mean=exact.y_mean,
+        scatter=gram,
+        rounded=Rounded(norms, directions, 2 * error),
+    )
+
+
+def _norms(statistics: Statistics) -> Vector:
+    return np.sqrt(statistics.scatter.x_squares)
