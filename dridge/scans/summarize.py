@@ -72,6 +72,8 @@ class Summarizing(RowPass[Partial, Final]):
             line += batch_bytes(p, t)
         if X.on_gpu and self.solver == "gram":  # each tile costs some launches, whatever its size
             tile *= _LONGER if backend.precision == "float64" else 2 * _LONGER
+        elif backend.precision == "float32":  # as many bytes, and half as many sums in float64
+            tile *= 2
         if self.solver == "tsqr":
             # Each tile is factored under the triangle so far, which is wasted unless it is tall.
             tile = max(tile, 6 * p)

@@ -28,7 +28,7 @@ LARGEST_ERROR = 1e-6
 _NEAR = 1e-3
 _ALPHAS_PER_DECADE = 3
 #: The rounding error of the product of two columns of norm 1 is about this over √n, times their
-#: correlation or `_LEAST_CORRELATION`. It was measured on sums of 1,024 terms.
+#: correlation or `_LEAST_CORRELATION`.
 _NOISE = 5e-6
 _LEAST_CORRELATION = 0.07
 #: The float64 pass does not centre X, and loses the digits of a mean of so many deviations.

@@ -8,6 +8,7 @@ from dridge.core.memory import array_bytes, count_within
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Executor, Task
+from dridge.engine.threads import blas_limit
 from dridge.scans.fused import Reading
 from dridge.solvers.base import Review
 from dridge.solvers.primal.part import PrimalPart, TargetStatistics
@@ -27,8 +28,9 @@ from dridge.summaries.statistics import Statistics, statistics_bytes
 
 #: With fewer columns for each target, the second pass takes as long as float32 saves.
 _LEAST_COLUMNS = 300
-#: With fewer rows for each column, so does the decomposition that finds the directions.
-_LEAST_HEIGHT = 300
+#: With fewer rows for each column and thread, so does the algebra, which takes one thread: BLAS's
+#: own would go on spinning while the next pass runs.
+_LEAST_HEIGHT = 150
 #: The sample that foretells the error has so many rows for each column.
 _SAMPLE_HEIGHT = 4
 #: The path of one target needs about 8 directions, or more if the columns' units differ widely.
@@ -50,13 +52,14 @@ def refining_pays(executor: Executor, problem: Problem) -> bool:
     if not (is_at_hand and is_default) or is_other_model or config.has_penalty_matrix:
         return False
     n, p = X.shape
-    is_large = p >= _LEAST_COLUMNS * problem.data.targets.width and n >= _LEAST_HEIGHT * p
-    if config.search.one_alpha is None or not is_large:
+    if config.search.one_alpha is None or p < _LEAST_COLUMNS * problem.data.targets.width:
+        return False
+    if n < _LEAST_HEIGHT * p * executor.resources.threads:
         return False
     step = max(n // (_SAMPLE_HEIGHT * p), 1)
     if array_bytes(samples=(2, n // step, p), products=(4, p, p)) > executor.spare:
         return False
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), blas_limit(1):
         sample = to_host(X.array[::step]).astype(np.float64)
         return expected_error(sample, n) <= LARGEST_ERROR
 
@@ -84,7 +87,8 @@ class RefiningPlan:
             part = reading.alone()
         except ValueError:  # if the cause is not float32's range, float64 will name it too
             return None
-        statistics = self._corrected(part.held_targets.whole, part)
+        with blas_limit(1):
+            statistics = self._corrected(part.held_targets.whole, part)
         if statistics is None:
             explain("Products in float32 could not be refined, so they are made again in float64.")
             return None
@@ -122,7 +126,7 @@ class MultiplyRows(RowPass[_Sums, _Sums]):
     def cost(self, backend: Backend) -> Cost:
         sums = array_bytes(sums=(self.p + self.width, self.width))
         line = array_bytes(x=self.p, values=(3, self.width))
-        tile = max(count_within(backend.tile_bytes // 2, row=self.p), 64)
+        tile = max(count_within(backend.tile_bytes, row=self.p), 64)
         return Cost(line, tile, result=sums, task=sums, shared=sums)
 
     def start(self, task: Task, vectors: Matrix, origin: Vector) -> None:
@@ -130,21 +134,20 @@ class MultiplyRows(RowPass[_Sums, _Sums]):
         self.task = task
         self.vectors = xp.asarray(np.ascontiguousarray(vectors))
         self.origin = xp.asarray(np.append(origin, 0))
-        self.cross = xp.zeros((self.p, len(self.origin)))
+        self.cross = xp.zeros((len(self.origin), self.p))
         self.squares = xp.zeros((len(self.origin), len(self.origin)))
 
     def add(self, tile: Tile) -> None:
-        backend = self.task.backend
-        xp = backend.xp
+        xp = self.task.backend.xp
         X = self.task.workspace.buffer_like("rows", tile.X, np.float64)
         X[...] = tile.X
         values = xp.hstack([X.dot(self.vectors), tile.Y, xp.ones((len(tile), 1))]) - self.origin
         weighted = values if tile.weights is None else values * xp.asarray(tile.weights)[:, None]
-        backend.add_product(self.cross, X, weighted)
-        backend.add_product(self.squares, values, weighted)
+        self.cross += weighted.T.dot(X)  # BLAS takes twice as long for the transpose
+        self.squares += weighted.T.dot(values)
 
     def result(self) -> _Sums:
-        return to_host(self.cross), to_host(self.squares)
+        return to_host(self.cross).T, to_host(self.squares)
 
     @staticmethod
     def merge(a: _Sums, b: _Sums) -> _Sums:
