@@ -56,8 +56,8 @@ def to_file(X, Y, out):
     return model.plan_.memory
 
 
-def tall(scale):
-    n, p, t = (int(size * scale ** (1 / 3)) for size in (3_000, 500, 20_000))
+def tall(scale, shape):
+    n, p, t = (int(size * scale ** (1 / 3)) for size in shape)
     X, Y = voxels(n - n % 5, p, t)
     fits = {
         f"RidgeCV, {count} alphas": lambda count=count: dridge.RidgeCV(**settings(count)).fit(X, Y)
@@ -99,7 +99,8 @@ def whole_brain(scale):
 
 
 def run(scale):
-    tall(scale)
+    tall(scale, (2_500, 400, 6_000))
+    tall(scale, (3_000, 500, 20_000))
     wide(scale)
 
 

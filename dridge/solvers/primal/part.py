@@ -1,11 +1,13 @@
 """X and its targets in the primal: the statistics of the rows."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from dridge.backends import Backend
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Vector, to_host
+from dridge.engine.threads import blas_limit
 from dridge.scans.fused import TargetSubset
 from dridge.selection.choice import Curve
 from dridge.selection.search import FORMULAS
@@ -21,6 +23,14 @@ from dridge.spectral.primal import PrimalFactor
 from dridge.spectral.tridiagonal import decompose_for_path
 from dridge.summaries.gram import Gram
 from dridge.summaries.statistics import Statistics
+
+#: Fewer columns are factorized faster by one thread. NumPy and SciPy each have a BLAS, whose
+#: threads go on spinning while the other works.
+_FEW_COLUMNS = 640
+
+
+def _threads_for(statistics: Statistics) -> AbstractContextManager[None]:
+    return blas_limit(1) if statistics.n_features < _FEW_COLUMNS else nullcontext()
 
 
 @dataclass(frozen=True)
@@ -63,7 +73,9 @@ class PrimalPart(Part):
         self.backend = backend
 
     def factorize(self, candidate: Candidate) -> PrimalFactor:
-        return self.factor_of(self.whole_of_some(), candidate)
+        statistics = self.whole_of_some()
+        with _threads_for(statistics):
+            return self.factor_of(statistics, candidate)
 
     def fit(self, candidate: Candidate) -> Projected:
         config = self.config
@@ -77,9 +89,10 @@ class PrimalPart(Part):
     def factorize_split(
         self, candidate: Candidate, split: SplitStatistics, grid: Vector | None
     ) -> PrimalTraining:
-        factor = self.factor_of(split.train, candidate)
         scoring = self.config.search.scoring
-        return PrimalTraining(factor, split, scoring, self.scores, self.tolerance)
+        with _threads_for(split.train):
+            factor = self.factor_of(split.train, candidate)
+            return PrimalTraining(factor, split, scoring, self.scores, self.tolerance)
 
     def factor_of(self, statistics: Statistics, candidate: Candidate) -> PrimalFactor:
         """A GPU keeps it, unless tiles are to take it elsewhere."""
