@@ -27,12 +27,14 @@ LARGEST_ERROR = 1e-6
 #: its square.
 _NEAR = 1e-3
 _ALPHAS_PER_DECADE = 3
+#: A column that lies among the directions has its diagonal from them alone.
+_DAMPING = 1e-7
 #: The rounding error of the product of two columns of norm 1 is about this over √n, times their
 #: correlation or `_LEAST_CORRELATION`.
 _NOISE = 5e-6
 _LEAST_CORRELATION = 0.07
 #: The float64 pass does not centre X, and loses the digits of a mean of so many deviations.
-_LARGEST_MEAN = 1e3
+_LARGEST_MEAN = 100
 
 
 class ExactProducts(NamedTuple):
@@ -41,6 +43,7 @@ class ExactProducts(NamedTuple):
     x_mean: Mean
     y_mean: Mean
     along: Matrix  #: XᵀX times each direction, whose entries are first divided by the norms
+    squares: Vector  #: the diagonal of XᵀX
     xy: Matrix
     yy: Vector
 
@@ -81,10 +84,9 @@ def corrected(rough: Statistics, directions: Matrix, exact: ExactProducts) -> St
     assert isinstance(rough.scatter, Gram)
     norms = _norms(rough)
     correlations = to_host(rough.scatter.xx) / norms / norms[:, None]
+    np.fill_diagonal(correlations, exact.squares / norms**2)
     residual = exact.along / norms[:, None] - correlations @ directions
-    # The least symmetric change that removes the residual.
-    half = (residual - directions @ (directions.T @ residual) / 2) @ directions.T
-    correlations += half + half.T
+    correlations += _least_change(directions, residual)
     gram = Gram(correlations * np.outer(norms, norms), exact.xy, exact.yy)
     solved = solve_positive(correlations, residual, np.ones(len(norms)))
     if solved is None:
@@ -100,6 +102,22 @@ def corrected(rough: Statistics, directions: Matrix, exact: ExactProducts) -> St
         scatter=gram,
         rounded=Rounded(norms, directions, 2 * error),
     )
+
+
+def _least_change(directions: Matrix, products: Matrix) -> Matrix:
+    """The least symmetric matrix with these products with the directions, and a diagonal of 0.
+
+    The diagonal must stay right, since `standardize` takes its scales from there.
+    """
+    half = (products - directions @ (directions.T @ products) / 2) @ directions.T
+    change = half + half.T
+    # With P the projection off the directions, P diag(δ) P has no product with them, and has the
+    # diagonal (P ∘ P) δ.
+    identity = np.eye(len(change))
+    projection = identity - directions @ directions.T
+    delta = np.linalg.solve(projection**2 + _DAMPING * identity, -np.diagonal(change))
+    scaled = projection * delta
+    return change + scaled - (scaled @ directions) @ directions.T
 
 
 def _norms(statistics: Statistics) -> Vector:

@@ -10,7 +10,7 @@ from tests.cupy_double.array import FUNCTIONS, launch, ndarray, require_arrays, 
 UFUNCS = """
     absolute add bitwise_and bitwise_or cos divide equal exp expm1 greater greater_equal invert
     isfinite isinf isnan less less_equal log log1p logical_and logical_not logical_or maximum
-    minimum multiply negative not_equal power reciprocal sign sin sqrt square subtract tanh
+    minimum multiply negative not_equal power reciprocal rint sign sin sqrt square subtract tanh
 """.split()  # noqa: SIM905
 
 

@@ -75,6 +75,8 @@ def as_if_large(model, X, y):
             least_order_without_vectors=1,
             least_operations_to_iterate=0,
             cost_of_an_entry=0.01,
+            least_columns_to_refine=1,
+            least_height_to_refine=0,
         )
         return model.fit(X, y)
 
@@ -88,6 +90,7 @@ X, y = rows(30, 4)
 Y = np.c_[y, X[:, 0] - y]
 GAPS = np.where(np.eye(*Y.shape, dtype=bool), np.nan, Y)
 WIDE = rows(8, 12)
+TALL = rows(400, 4)
 LABELS = np.array(["low", "mid", "high"])[np.digitize(y, np.quantile(y, [0.3, 0.7]))]
 GRID = [1e-6, 1e-2, 1.0, 1e2, 1e6]
 
@@ -108,6 +111,7 @@ SAMPLES = {
         dridge.Ridge(), csr_array(WIDE[0]), WIDE[1]
     ).set_params(store_basis=True),
     "ridgecv-tridiagonal": lambda: as_if_large(dridge.RidgeCV(), X, y),
+    "ridge-refined": lambda: as_if_large(dridge.Ridge(), TALL[0].astype("f4"), TALL[1]),
     "ridge-cg": lambda: dridge.Ridge(solver="cg").fit(X, y),
     "ridgecv-gaps": lambda: dridge.RidgeCV(GRID, cv=3, missing="per_target").fit(X, GAPS),
     "ridgecv": lambda: dridge.RidgeCV().fit(frame(X), y),

@@ -44,6 +44,18 @@ def test_counts_and_labels(paths, form):
         dridge.Ridge().fit(G, y)
 
 
+@pytest.mark.parametrize("n", [20, 21, 22, 23])
+@pytest.mark.parametrize("major", ["SNP", "individual"])
+def test_a_bed_may_have_any_number_of_samples_and_either_layout(tmp_path, n, major):
+    from bed_reader import create_bed
+
+    counts = genetics.calls(n, 40)
+    with create_bed(tmp_path / "a.bed", *counts.shape, major=major) as writer:
+        for line in counts.T if major == "SNP" else counts:
+            writer.write(line)
+    np.testing.assert_array_equal(values(tmp_path / "a.bed"), counts)
+
+
 def test_a_bim_file_may_have_spaces_between_its_fields(paths, tmp_path):
     bed = genetics.write_bed(tmp_path / "spaced.bed", COUNTS)
     bim = bed.with_suffix(".bim")

@@ -34,9 +34,9 @@ _LEAST_HEIGHT = 150
 #: The sample that foretells the error has so many rows for each column.
 _SAMPLE_HEIGHT = 4
 #: The path of one target needs about 8 directions, or more if the columns' units differ widely.
-_MOST_DIRECTIONS = 24
+_MOST_DIRECTIONS = 32
 
-_Sums = tuple[Matrix, Matrix]
+_Sums = tuple[Matrix, Matrix, Vector]
 
 
 def refining_pays(executor: Executor, problem: Problem) -> bool:
@@ -109,11 +109,14 @@ class RefiningPlan:
         vectors = directions / norms[:, None]
         y_origin = rough.y_mean.value
         sums = self.step.run(vectors, np.concatenate([rough.x_mean.value @ vectors, y_origin]))
-        return corrected(rough, directions, _about_means(*sums, y_origin))
+        return corrected(rough, directions, _about_means(sums, y_origin))
 
 
 class MultiplyRows(RowPass[_Sums, _Sums]):
-    """For the values U = [XV, Y, 1] less an origin: XᵀWU and UᵀWU. V has up to `count` columns."""
+    """For the values U = [XV, Y, 1] less an origin: XᵀWU, UᵀWU and the diagonal of XᵀWX.
+
+    V has up to `count` columns.
+    """
 
     name = "refinement"
 
@@ -136,31 +139,37 @@ class MultiplyRows(RowPass[_Sums, _Sums]):
         self.origin = xp.asarray(np.append(origin, 0))
         self.cross = xp.zeros((len(self.origin), self.p))
         self.squares = xp.zeros((len(self.origin), len(self.origin)))
+        self.x_squares = xp.zeros(self.p)
 
     def add(self, tile: Tile) -> None:
         xp = self.task.backend.xp
         X = self.task.workspace.buffer_like("rows", tile.X, np.float64)
         X[...] = tile.X
         values = xp.hstack([X.dot(self.vectors), tile.Y, xp.ones((len(tile), 1))]) - self.origin
-        weighted = values if tile.weights is None else values * xp.asarray(tile.weights)[:, None]
-        self.cross += weighted.T.dot(X)  # BLAS takes twice as long for the transpose
-        self.squares += weighted.T.dot(values)
+        if tile.weights is not None:
+            roots = xp.sqrt(xp.asarray(tile.weights))[:, None]
+            X *= roots
+            values *= roots
+        self.cross += values.T.dot(X)  # BLAS takes twice as long for the transpose
+        self.squares += values.T.dot(values)
+        self.x_squares += xp.einsum("ij,ij->j", X, X)
 
     def result(self) -> _Sums:
-        return to_host(self.cross).T, to_host(self.squares)
+        return to_host(self.cross).T, to_host(self.squares), to_host(self.x_squares)
 
     @staticmethod
     def merge(a: _Sums, b: _Sums) -> _Sums:
-        return a[0] + b[0], a[1] + b[1]
+        return a[0] + b[0], a[1] + b[1], a[2] + b[2]
 
 
-def _about_means(cross: Matrix, squares: Matrix, y_origin: Vector) -> ExactProducts:
-    """From the sums of `MultiplyRows`."""
+def _about_means(sums: _Sums, y_origin: Vector) -> ExactProducts:
+    cross, squares, x_squares = sums
     weight = float(squares[-1, -1])
     offsets = squares[-1] / weight
     x_mean = Mean(weight, cross[:, -1] / weight, np.zeros(len(cross)))
+    x_squares = x_squares - weight * x_mean.value**2
     cross = cross - np.outer(cross[:, -1], offsets)
     y = slice(-1 - len(y_origin), -1)
     yy = np.diagonal(squares)[y] - weight * offsets[y] ** 2
     y_mean = Mean(weight, y_origin, offsets[y])
-    return ExactProducts(x_mean, y_mean, cross[:, : y.start], cross[:, y].copy(), yy)
+    return ExactProducts(x_mean, y_mean, cross[:, : y.start], x_squares, cross[:, y].copy(), yy)
