@@ -141,6 +141,19 @@ def test_files_of_other_types_or_columns(tmp_path):
         coef_of(tmp_path, y="rent")
 
 
+@pytest.mark.parametrize("first_type", ["float32", "int32"])
+def test_narrow_types_keep_their_digits_and_their_nulls(first_type, tmp_path):
+    X, y = truth.regression(90, 3)
+    X[:, 0] = 2**24 + np.arange(90)  # float32 cannot hold the odd ones
+    frame = pd.DataFrame(X, columns=list("abc")).astype("float32").assign(y=y)
+    frame["a"] = X[:, 0].astype(first_type)
+    frame.loc[20, "b"] = None
+    t = dridge.table(parquet(frame, tmp_path))
+    model = dridge.Ridge(missing="drop").fit(t.drop("y"), t["y"])
+    kept = frame.dropna().astype(float)
+    assert_close(model.coef_, truth.ridge(kept[list("abc")], kept.y, 1.0)[0])
+
+
 @pytest.mark.parametrize("groups", [[2, 0], [1], []])
 @pytest.mark.parametrize("is_split", [False, True])
 def test_a_dataset_of_some_row_groups_has_only_their_rows(groups, is_split, tmp_path):

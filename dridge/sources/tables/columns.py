@@ -65,9 +65,12 @@ def numbers(array: pa.Array) -> NDArray[np.number]:
 def as_matrix(batch: pa.RecordBatch) -> Matrix | None:
     """A batch as float64 by columns, if Arrow can convert it in one call, without the GIL."""
     kinds = set(batch.schema.types)
-    if pa.float64() not in kinds or not kinds <= _IN_TENSORS:
+    # Of a mixture without float64, Arrow may choose a type that rounds some of it.
+    is_exact = pa.float64() in kinds or kinds == {pa.float32()}
+    if not is_exact or not kinds <= _IN_TENSORS:
         return None
-    return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    tensor = batch.to_tensor(null_to_nan=True, row_major=False)
+    return tensor.to_numpy().astype(np.float64, copy=False)
 
 
 def list_lengths(array: pa.Array) -> pa.Array:
