@@ -1,7 +1,8 @@
 """Fits that take less than one float64 product of their data: small integers, and float32."""
 
+from importlib.util import find_spec
+
 import numpy as np
-from sklearnex import linear_model as intel
 
 import dridge
 from ci.benchmarks.harness import best_times, regression, scratch, table
@@ -45,6 +46,8 @@ def genotypes(scale):
 
 def tall(scale):
     """scikit-learn-intelex multiplies in the precision of the data."""
+    from sklearnex import linear_model as intel
+
     X, y = regression(int(400_000 * scale), 512, dtype="float32")
     X += 1
     exact = None
@@ -63,5 +66,8 @@ def tall(scale):
 def run(scale):
     header = ["", "dridge, s", "XXᵀ in float64, s", "ratio", "error"]
     table("Ridge on 2,200 × 30,000 genotypes", header, genotypes(scale))
+    if find_spec("sklearnex") is None:
+        print("\nscikit-learn-intelex is not installed: it is built for x86-64 alone.")
+        return
     header = ["", "dridge, s", "scikit-learn-intelex, s", "ratio", "error", "its error"]
     table("Ridge on 400,000 × 512, in memory", header, tall(scale))

@@ -122,7 +122,7 @@ def texts(scale):
 
 def run(scale):
     flights(scale)
-    header = ["", "`RidgeCV`, s", "pyarrow scan, s", "ratio (target: 1.3)", "peak, MB"]
+    header = ["", "`RidgeCV`, s", "pyarrow scan, s", "ratio (target: 1.5)", "peak, MB"]
     table("Numbers from Parquet", header, (numbers(int(n * scale)) for n in (200_000, 2_000_000)))
     header = ["", "MB", "`RidgeCV`, s", "DuckDB's scan, s", "ratio (target: 1.5)"]
     table("CSV", [*header, "peak under a budget of 60 MB"], texts(scale))

@@ -69,8 +69,8 @@ def path_directions(rough: Statistics, penalty: Penalty, alpha: float, backend: 
     squares = fit.spectrum.singular_values**2
     alphas = [alpha]
     if len(squares):
-        decades = np.log10([squares.min() / 100, squares.max() * 100])
-        alphas.extend(10 ** np.arange(*decades, 1 / _ALPHAS_PER_DECADE))
+        least, most = np.log10([squares.min() / 100, squares.max() * 100])
+        alphas.extend(10 ** np.arange(least, most, 1 / _ALPHAS_PER_DECADE))
     path = np.vstack([to_host(fit.coef(each)) for each in alphas]) * _norms(rough)
     sizes = np.linalg.norm(path, axis=1, keepdims=True)
     path /= np.where(sizes > 0, sizes, 1)

@@ -108,4 +108,4 @@ def test_summaries_and_checkpoints_go_up_to_be_solved(double, cupy, tmp_path):
 
 def test_a_singular_matrix_is_noticed(cupy):
     matrix = cupy.asarray(np.array([[1.0, 2], [2, 1]]))
-    assert triangular.solve_by_cholesky(matrix, cupy.ones((2, 1))) is None
+    assert triangular.cholesky_solver(matrix) is None

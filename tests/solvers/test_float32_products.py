@@ -111,7 +111,7 @@ def test_scaled_and_filled_genotypes_are_refined(
         as_if_large(patch)
         model = dridge.Ridge(alpha, missing="mean", **settings).fit(G, Y, w)
     assert REFINED in str(model.plan_) or not fit_intercept
-    assert_fits(model, filled(G, w), Y, w, **settings)
+    assert_fits(model, filled(G, w), Y, w, 1e-8, **settings)
 
 
 @pytest.mark.both_devices
