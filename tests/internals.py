@@ -23,7 +23,7 @@ THRESHOLDS = {
     "least_order_without_vectors": "spectral.tridiagonal._LEAST_ORDER",
     "least_operations_to_iterate": "spectral.sparse_rows._LEAST_OPERATIONS",
     "cost_of_an_entry": "spectral.sparse_rows._PER_ENTRY_OF_ROWS",
-    "least_rows_for_float32": "solvers.dual.passes._LEAST_ROWS_FOR_FLOAT32",
+    "least_side_for_float32": "solvers.dual.plan._LEAST_SIDE_FOR_FLOAT32",
     "least_rows_to_refine": "solvers.dual.refining._LEAST_ROWS",
     "least_columns_to_refine": "solvers.primal.refining._LEAST_COLUMNS",
     "least_height_to_refine": "solvers.primal.refining._LEAST_HEIGHT",

@@ -122,8 +122,10 @@ class Ridge(GivenAlpha, _Regression):
     solver : {"auto", "gram", "tsqr", "dual", "cg"}
         "auto" takes the fastest for the shape, checks its accuracy, and if need be solves again
         by a more stable method. It takes "cg", conjugate gradients, if neither a p × p nor an
-        n × n matrix fits in memory, or if that is faster on a sparse matrix, whose model then
-        lacks nothing. scikit-learn's names for solvers all mean "auto".
+        n × n matrix fits in memory, and what is said of "cg" below then holds. It also
+        iterates where that is faster on a sparse matrix. `solver_` is then "cg" too, but the model
+        lacks nothing, and `tol` and `max_iter` have no effect. scikit-learn's names for solvers
+        all mean "auto".
     missing : {"raise", "drop", "per_target", "mean"}
         What NaN means. "raise" makes it an error. "drop" leaves its row out, and predicts NaN.
         "per_target" does the same, but a NaN in y takes its row from that target alone. "mean"

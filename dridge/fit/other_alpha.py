@@ -41,7 +41,7 @@ def at_alpha(solution: Solution, alpha: Vector) -> Solution:
         if coef is not None:
             path = RidgePath(grid, later, ndim)
             return replace(solution, coef=coef, intercept=later.basis.intercept(coef), path=path)
-    statistics = _to_refit(solution) if changes_factors else solution.kept_statistics
+    statistics = _to_refit(solution) if changes_factors else solution.kept_statistics()
     if statistics is not None and (
         changes_factors or solution.undecomposed or not solution.keeps_basis
     ):

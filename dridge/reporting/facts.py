@@ -320,7 +320,7 @@ def _r_squared(solution: Solution, fit: Decomposition, rss: Vector) -> Vector:
     """As `score` gives it on the training rows."""
     basis = fit.basis
     total = per_target(_total_squares, fit)
-    statistics = solution.kept_statistics
+    statistics = solution.kept_statistics()
     if statistics is not None:
         total = per_target(lambda tile: tile.y_squares, statistics.scatter)
     elif not basis.fit_intercept:

@@ -158,8 +158,9 @@ class Solution:
             return self.largest_part.training_means
         if self.kernel is not None:  # a file of format 1 or 2 has only these to take them from
             return self.kernel.expansion.rows.mean(axis=0)
-        if self.kept_statistics is not None:
-            return self.kept_statistics.x_mean.value
+        statistics = self.kept_statistics()
+        if statistics is not None:
+            return statistics.x_mean.value
         source: Any = self._source
         return None if source is None else source.basis.x_mean.value
 
@@ -187,8 +188,8 @@ class Solution:
     def keeps_basis(self) -> bool:
         return self._source is not None and self._source.keeps_basis
 
-    @property
     def kept_statistics(self) -> Statistics | None:
+        """Those of tall sparse rows are summed now, which the budget may refuse."""
         source = self._source
         if isinstance(source, DeferredSparse) and not source.is_wide:
             source = source.summarized(self.features, self.targets, self.n_dropped)
@@ -331,7 +332,7 @@ class Solution:
         """Those of the rows that were fitted."""
         if self.parts:
             refuse_several_parts("partial_fit")
-        kept = self.kept_statistics
+        kept = self.kept_statistics()
         if kept is not None:
             return in_memory(kept)
         fit = None if self.ridge_path is None else self.ridge_path._fit.with_vectors

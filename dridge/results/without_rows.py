@@ -51,8 +51,9 @@ def shows_rows(solution: Solution) -> bool:
         return True
     if are_few(n_rows, solution.features.width):
         return True
-    if solution.kept_statistics is not None:
-        return statistics_show_rows(solution.kept_statistics, has_classes)
+    statistics = solution.kept_statistics()
+    if statistics is not None:
+        return statistics_show_rows(statistics, has_classes)
     if not isinstance(solution._source, Decomposition):
         return False
     basis = solution._source.basis

@@ -63,6 +63,7 @@ class SparseRowsSolver(IterativeSolver):
         X = scipy.sparse.csr_array(self._matrix, dtype=np.float64)[rows.kept]  # a copy
         X.sum_duplicates()
         if not (len(rows.kept) and np.isfinite(X.data).all()):
+            self.executor.run_log.explain("X has gaps, so it is factored after all.")
             raise Restart(self._direct)  # which drops those rows, or says what is wrong
 
         penalty = config.penalty(X.shape[1])

@@ -27,6 +27,8 @@ LARGEST_ERROR = 1e-6
 #: its square.
 _NEAR = 1e-3
 _ALPHAS_PER_DECADE = 3
+#: The error is measured along the directions, and may be larger along others.
+_MARGIN = 2
 #: A column that lies among the directions has its diagonal from them alone.
 _DAMPING = 1e-7
 #: The rounding error of the product of two columns of norm 1 is about this over √n, times their
@@ -48,13 +50,18 @@ class ExactProducts(NamedTuple):
     yy: Vector
 
 
+def has_modest_means(means: Vector, norms: Vector, weight: float) -> bool:
+    """Whether every column varies, and by enough. The `norms` are those about the means."""
+    return bool((abs(means) * np.sqrt(weight) < _LARGEST_MEAN * norms).all())
+
+
 def expected_error(sample: Matrix, n: int) -> float:
     """What float32 would do to least squares on n rows, judged from a `sample` of them."""
     means = sample.mean(axis=0)
     centred = sample - means
     products = centred.T @ centred
     norms = np.sqrt(np.diagonal(products))
-    if not (abs(means) * np.sqrt(len(sample)) < _LARGEST_MEAN * norms).all():
+    if not has_modest_means(means, norms, len(sample)):
         return np.inf
     correlations = products / norms / norms[:, None]
     typical = np.sqrt(np.mean(correlations**2) + _LEAST_CORRELATION**2)
@@ -74,7 +81,7 @@ def path_directions(rough: Statistics, penalty: Penalty, alpha: float, backend: 
     path = np.vstack([to_host(fit.coef(each)) for each in alphas]) * _norms(rough)
     sizes = np.linalg.norm(path, axis=1, keepdims=True)
     path /= np.where(sizes > 0, sizes, 1)
-    path[: rough.n_targets] /= _NEAR
+    path[: rough.n_targets] /= _NEAR  # the fit's own alpha is to lie that much nearer
     _, extents, directions = np.linalg.svd(path, full_matrices=False)
     return directions[: max((extents > _NEAR).sum(), 1)].T
 
@@ -100,7 +107,7 @@ def corrected(rough: Statistics, directions: Matrix, exact: ExactProducts) -> St
         x_mean=exact.x_mean,
         y_mean=exact.y_mean,
         scatter=gram,
-        rounded=Rounded(norms, directions, 2 * error),
+        rounded=Rounded(norms, directions, _MARGIN * error),
     )
 
 

@@ -39,6 +39,9 @@ class TridiagonalDecomposition(Decomposition):
 
     by_target = axes("spectrum", "basis", "accuracy", "cross")
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "with_vectors"}
+
     @property
     def keeps_basis(self) -> bool:
         return True
@@ -94,7 +97,7 @@ def decompose_for_path(
 def _without_vectors(
     statistics: Statistics, penalty: Penalty, tolerance: float
 ) -> TridiagonalDecomposition | None:
-    """None unless it is accurate at every alpha."""
+    """The decomposition, or None if it would not be accurate at every alpha."""
     columns = PenalisedColumns(statistics, penalty)
     scale = columns.scale[columns.penalised]
     if not 1 < len(scale) < columns.n_contrasts or not columns.are_of_like_sizes():
@@ -147,7 +150,7 @@ def _without_vectors(
 
 
 def _null_vectors(factor: Tridiagonal, largest: float) -> Matrix:
-    """Some random ones."""
+    """Random vectors of the null space, by inverse iteration."""
     vectors = probes(len(factor.diagonal))
     shifts = np.full(vectors.shape[1], _NULL_SHIFT * largest)
     for _ in range(_NULL_STEPS):

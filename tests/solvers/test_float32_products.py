@@ -1,6 +1,7 @@
 """Products that are made in float32 unasked are exact or refined, and no result is worse for it."""
 
 import pickle
+import re
 import warnings
 
 import dask
@@ -23,7 +24,7 @@ AGAIN = "made again in float64"
 def as_if_large(patch):
     internals.set_thresholds(
         patch,
-        least_rows_for_float32=1,
+        least_side_for_float32=1,
         least_rows_to_refine=1,
         basis_bytes=0,
         least_columns_to_refine=1,
@@ -138,6 +139,33 @@ def test_products_that_are_solved_from_again_are_never_rounded(large, model):
     assert "float32" not in str(model.plan_)
 
 
+def test_rows_that_are_left_out_may_make_room_for_the_basis(large, monkeypatch):
+    internals.set_thresholds(monkeypatch, basis_bytes=8 * 300 * 35)
+    G, y, w = genetics.calls(40, 300, gaps=0), traits(40), np.arange(40) >= 10
+    assert REFINED in str(dridge.Ridge(100.0, standardize=True).fit(G, y).plan_)
+    model = dridge.Ridge(100.0, standardize=True).fit(G, y, w)
+    assert_fits(model.with_alpha(10.0), G, y, w, standardize=True)
+
+
+def test_light_rows_still_count_towards_the_rank(large):
+    G, y, w = genetics.calls(40, 300, gaps=0), traits(40), np.logspace(0, -7, 40)
+    model = dridge.Ridge(1.0, standardize=True).fit(G, y, w)
+    assert REFINED in str(model.plan_)
+    assert_close(model.df_, np.trace(truth.hat_matrix(G, 1.0, w, standardize=True)) - 1, 1e-6)
+    assert "rank" not in repr(dridge.report(model)).replace("rank 39", "")
+
+
+def test_a_budget_with_no_room_for_float32_multiplies_in_float64():
+    X, y = genetics.calls(600, 2400, gaps=0), traits(600)
+    with dridge.set_options(memory_limit=1000), pytest.raises(ValueError, match="needs") as refusal:
+        dridge.Ridge(solver="dual").fit(X, y)
+    (least,) = re.findall('memory_limit="(.*?)"', str(refusal.value))
+    with dridge.set_options(memory_limit=least):
+        model = dridge.Ridge(solver="dual").fit(X, y)
+    assert EXACT not in str(model.plan_)
+    assert_close(model.coef_, dridge.Ridge().fit(X, y).coef_)
+
+
 def test_twins_at_a_small_alpha_are_multiplied_again(large):
     G, y = genetics.calls(40, 300, gaps=0), traits(40)
     G[1] = G[0]
@@ -235,6 +263,14 @@ def test_nearly_dependent_columns_are_never_multiplied_in_float32(large):
     model = dridge.Ridge().fit(X, y)
     assert "float32" not in str(model.plan_)
     assert_fits(model, X, y, None, 1e-8)
+
+
+def test_a_large_mean_that_rows_of_no_weight_hide_is_noticed(large):
+    X, y = tall(6000)
+    w = truth.weights(6000, zeros=0.2)
+    X[:, 0] = np.where(w > 0, X[:, 0] + 1e4, 0)
+    model = dridge.Ridge(1e5, standardize=True).fit(X, y, w)
+    assert_fits(model, X, y, w, standardize=True)
 
 
 def test_rows_that_the_sample_misjudges_are_multiplied_again(large):

@@ -139,7 +139,7 @@ def read_once_for_all(parts: list[DualPart]) -> None:
     kept, firsts = np.unique(np.concatenate([part.rows.kept for part in parts]), return_index=True)
     weights = np.concatenate([part.rows.weights for part in parts])[firsts]
     readings = [part.reading() for part in parts]
-    sums = readings[0].step.run(kept, parts[0].large.others, [weights], False)
+    sums = readings[0].step.run(kept, parts[0].large.others, [weights])
     for part, reading in zip(parts, readings, strict=True):
         own = np.searchsorted(kept, part.rows.kept)
         matrices = list(sums.matrices)

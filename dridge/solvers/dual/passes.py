@@ -23,8 +23,6 @@ from dridge.summaries.sparse import shift_full_columns
 from dridge.summaries.statistics import ACCUMULATORS
 from dridge.summaries.whole_numbers import exactly_in_float32, look_whole, rounded_to_float32
 
-#: With fewer rows, finding out whether float32 may be used takes as long as that saves.
-_LEAST_ROWS_FOR_FLOAT32 = 256
 #: With fewer vectors, centring a panel takes longer than multiplying it, and is faster in cache.
 _FEW_VECTORS = 16
 
@@ -120,7 +118,9 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
     and with `may_round` also where scales or filled gaps keep it from being so.
     """
 
-    def __init__(self, data: Data, count: int, band_of: Indices | None, *, stable: bool) -> None:
+    def __init__(
+        self, data: Data, count: int, band_of: Indices | None, *, stable: bool, tries_float32: bool
+    ) -> None:
         super().__init__(data)
         self.name = "dual tsqr" if stable else "dual kernel"
         self.count = count
@@ -128,7 +128,7 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
         self.n_bands = 1 if band_of is None else int(band_of.max()) + 1
         self.stable = stable
         self.takes_sparse = not stable
-        self.tries_float32 = self.n >= _LEAST_ROWS_FOR_FLOAT32 and not stable
+        self.tries_float32 = tries_float32
 
     def cost(self, backend: Backend) -> Cost:
         n = self.n
@@ -149,7 +149,12 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
         return Cost(line, tile, result=self.count * self.n_bands * one, task=task, work=column)
 
     def start(
-        self, task: Task, kept: Indices, penalty: Penalty, weightings: list[Vector], may_round: bool
+        self,
+        task: Task,
+        kept: Indices,
+        penalty: Penalty,
+        weightings: list[Vector],
+        may_round: bool = False,
     ) -> None:
         self.may_round = may_round
         self.task = task

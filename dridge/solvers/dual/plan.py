@@ -21,6 +21,9 @@ from dridge.sources import open_source
 from dridge.spectral.dual import dual_bytes
 from dridge.spectral.one_alpha import one_alpha_bytes
 
+#: For a panel with fewer rows or columns, going through float32 takes as long as it saves.
+_LEAST_SIDE_FOR_FLOAT32 = 256
+
 
 class DualPlan:
     """A `PartPlan`. With a `batch_size` of candidates, the targets follow in tiles."""
@@ -112,8 +115,18 @@ class DualPlan:
             held += array_bytes(matrices=(2 + self.n_bands, n, n), projections=(n, t))
             held += problem.curve_bytes
         band_of = None if bands is None else bands.bands.band_of
-        work = SumRowProducts(problem.data, count, band_of, stable=self.stable)
-        return self.executor.holding(held).plan(work, self._algebra_bytes(count) - held)
+
+        def planned(tries_float32: bool) -> Step[SumRowProducts]:
+            work = SumRowProducts(
+                problem.data, count, band_of, stable=self.stable, tries_float32=tries_float32
+            )
+            return self.executor.holding(held).plan(work, self._algebra_bytes(count) - held)
+
+        if not self.stable and n >= _LEAST_SIDE_FOR_FLOAT32:
+            step = planned(tries_float32=True)
+            if step.memory.fits and step.layout and step.layout.tile >= _LEAST_SIDE_FOR_FLOAT32:
+                return step
+        return planned(tries_float32=False)
 
     def coefficients(self, problem: Problem) -> CoefficientPlan:
         executor = self.executor.holding(self.results)

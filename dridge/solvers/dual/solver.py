@@ -16,7 +16,7 @@ from dridge.solvers.dual.bands import solve_bands
 from dridge.solvers.dual.holding import held
 from dridge.solvers.dual.part import DualPart, read_once_for_all
 from dridge.solvers.dual.plan import DualPlan
-from dridge.solvers.dual.refining import refining_pays, times_products
+from dridge.solvers.dual.refining import rounding_pays, times_products
 from dridge.solvers.linear import alternative, iterating_instead
 from dridge.solvers.primal.solver import primal_by
 from dridge.solvers.problem import Problem
@@ -41,8 +41,7 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         self.method = method or Method(False, executor.options.precision)
         self.plan_parts(executor.with_precision(self.method.precision), problem)
         self.alternative = alternative(self)
-        #: Whether the products may be rounded to float32, since the solution is then refined.
-        self._refines = method is None and self.n_parts == 1 and refining_pays(self.plans[0][1])
+        self._is_first_try = method is None  #: only then may the products be rounded to float32
 
     def plan_part(self, executor: Executor, problem: Problem) -> DualPlan:
         if not self.is_tiled(problem):
@@ -54,10 +53,12 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
     def read(self) -> list[DualPart]:
         """The parts are made from y alone. Then each is given its `whole` products."""
         parts = self._parts()
-        if len(parts) > 1 and not (self.method.stable or self.config.standardize):
+        if self._is_first_try and len(parts) == 1 and rounding_pays(parts[0]):
+            parts[0].reading(may_round=True).alone()
+        elif len(parts) > 1 and not (self.method.stable or self.config.standardize):
             read_once_for_all(parts)
         else:
-            read_fused([part.reading(may_round=self._refines) for part in parts], self.waiting)
+            read_fused([part.reading() for part in parts], self.waiting)
         return parts
 
     def _parts(self) -> list[DualPart]:
@@ -94,7 +95,7 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
             multiply = partial(times_products, part) if is_rounded else None
             attempt = dual_at(products, weighted, y, alpha, self.tolerance, multiply)
             if is_rounded:
-                self._review_refined(attempt[1])
+                self._accept_rounded(part, attempt[1])
             dual_coef = self.accepted(attempt, review)
             if dual_coef is None:
                 return None
@@ -102,12 +103,15 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
             readings.append(coefficients.at_one_alpha(part, weighted, dual_coef))
         return read_fused(readings, self.waiting)
 
-    def _review_refined(self, error_estimate: ErrorEstimate) -> None:
+    def _accept_rounded(self, part: DualPart, error_estimate: ErrorEstimate) -> None:
+        """Start again in float64, unless the solution from rounded products has been refined."""
         explain = self.executor.run_log.explain
         if error_estimate.error > self.tolerance:
             explain("Products in float32 could not be refined, so they are made again in float64.")
             raise Restart(DualSolver(self.executor, self.problem, self.tiling, self.method))
         explain("The products are made in float32, and one more pass refines the solution.")
+        # They have proved good at this alpha. The rank cut-off of float32 would drop light rows.
+        part.whole = replace(part.whole, first=replace(part.whole.first, precision="float64"))
 
     def solve(
         self, parts: Sequence[DualPart], chosen: list[Chosen], review: Review

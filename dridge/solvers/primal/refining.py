@@ -1,5 +1,8 @@
 """When the primal multiplies in float32, and the pass in float64 that then corrects its sums."""
 
+from contextlib import suppress
+from typing import NamedTuple
+
 import numpy as np
 
 from dridge.backends import Backend
@@ -21,6 +24,7 @@ from dridge.spectral.refining import (
     ExactProducts,
     corrected,
     expected_error,
+    has_modest_means,
     path_directions,
 )
 from dridge.summaries.mean import Mean
@@ -28,15 +32,21 @@ from dridge.summaries.statistics import Statistics, statistics_bytes
 
 #: With fewer columns for each target, the second pass takes as long as float32 saves.
 _LEAST_COLUMNS = 300
-#: With fewer rows for each column and thread, so does the algebra, which takes one thread: BLAS's
-#: own would go on spinning while the next pass runs.
+#: With fewer rows for each column and thread, the algebra takes as long as float32 saves. It runs
+#: on one thread, since BLAS's own would go on spinning while the next pass runs.
 _LEAST_HEIGHT = 150
 #: The sample that foretells the error has so many rows for each column.
 _SAMPLE_HEIGHT = 4
 #: The path of one target needs about 8 directions, or more if the columns' units differ widely.
 _MOST_DIRECTIONS = 32
 
-_Sums = tuple[Matrix, Matrix, Vector]
+
+class _Sums(NamedTuple):
+    """Weighted products of X and of the values U = [XV, Y, 1] less their origin."""
+
+    x_by_values: Matrix
+    values_by_values: Matrix
+    x_squares: Vector
 
 
 def refining_pays(executor: Executor, problem: Problem) -> bool:
@@ -83,12 +93,11 @@ class RefiningPlan:
     def refined(self, reading: Reading[PrimalPart]) -> PrimalPart | None:
         """The part that a `reading` in float32 gives, corrected. None if float32 will not do."""
         explain = self.executor.run_log.explain
-        try:
+        statistics = None
+        with suppress(ValueError):  # if the cause is not float32's range, float64 will name it too
             part = reading.alone()
-        except ValueError:  # if the cause is not float32's range, float64 will name it too
-            return None
-        with blas_limit(1):
-            statistics = self._corrected(part.held_targets.whole, part)
+            with blas_limit(1):
+                statistics = self._corrected(part.held_targets.whole, part)
         if statistics is None:
             explain("Products in float32 could not be refined, so they are made again in float64.")
             return None
@@ -100,7 +109,7 @@ class RefiningPlan:
         alpha = part.config.search.one_alpha
         assert alpha is not None
         norms = np.sqrt(rough.scatter.x_squares)
-        if not norms.all():
+        if not has_modest_means(rough.x_mean.value, norms, rough.x_mean.weight):
             return None
         penalty = part.config.penalty(rough.n_features)
         directions = path_directions(rough, penalty, alpha, self.executor.backend)
@@ -109,14 +118,11 @@ class RefiningPlan:
         vectors = directions / norms[:, None]
         y_origin = rough.y_mean.value
         sums = self.step.run(vectors, np.concatenate([rough.x_mean.value @ vectors, y_origin]))
-        return corrected(rough, directions, _about_means(sums, y_origin))
+        return corrected(rough, directions, _about_means(_Sums(*sums), vectors.shape[1], y_origin))
 
 
 class MultiplyRows(RowPass[_Sums, _Sums]):
-    """For the values U = [XV, Y, 1] less an origin: XᵀWU, UᵀWU and the diagonal of XᵀWX.
-
-    V has up to `count` columns.
-    """
+    """Finds the `_Sums` in float64, for up to `count` vectors V."""
 
     name = "refinement"
 
@@ -137,8 +143,8 @@ class MultiplyRows(RowPass[_Sums, _Sums]):
         self.task = task
         self.vectors = xp.asarray(np.ascontiguousarray(vectors))
         self.origin = xp.asarray(np.append(origin, 0))
-        self.cross = xp.zeros((len(self.origin), self.p))
-        self.squares = xp.zeros((len(self.origin), len(self.origin)))
+        self.values_by_x = xp.zeros((len(self.origin), self.p))
+        self.values_by_values = xp.zeros((len(self.origin), len(self.origin)))
         self.x_squares = xp.zeros(self.p)
 
     def add(self, tile: Tile) -> None:
@@ -150,26 +156,34 @@ class MultiplyRows(RowPass[_Sums, _Sums]):
             roots = xp.sqrt(xp.asarray(tile.weights))[:, None]
             X *= roots
             values *= roots
-        self.cross += values.T.dot(X)  # BLAS takes twice as long for the transpose
-        self.squares += values.T.dot(values)
+        self.values_by_x += values.T.dot(X)  # BLAS takes twice as long for the transpose
+        self.values_by_values += values.T.dot(values)
         self.x_squares += xp.einsum("ij,ij->j", X, X)
 
     def result(self) -> _Sums:
-        return to_host(self.cross).T, to_host(self.squares), to_host(self.x_squares)
+        x_by_values = to_host(self.values_by_x).T
+        return _Sums(x_by_values, to_host(self.values_by_values), to_host(self.x_squares))
 
     @staticmethod
     def merge(a: _Sums, b: _Sums) -> _Sums:
-        return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+        return _Sums(*map(np.add, a, b))
 
 
-def _about_means(sums: _Sums, y_origin: Vector) -> ExactProducts:
-    cross, squares, x_squares = sums
-    weight = float(squares[-1, -1])
-    offsets = squares[-1] / weight
-    x_mean = Mean(weight, cross[:, -1] / weight, np.zeros(len(cross)))
-    x_squares = x_squares - weight * x_mean.value**2
-    cross = cross - np.outer(cross[:, -1], offsets)
-    y = slice(-1 - len(y_origin), -1)
-    yy = np.diagonal(squares)[y] - weight * offsets[y] ** 2
-    y_mean = Mean(weight, y_origin, offsets[y])
-    return ExactProducts(x_mean, y_mean, cross[:, : y.start], x_squares, cross[:, y].copy(), yy)
+def _about_means(sums: _Sums, n_vectors: int, y_origin: Vector) -> ExactProducts:
+    x_by_values, values_by_values, x_squares = sums
+    vectors = slice(n_vectors)
+    targets = slice(n_vectors, -1)
+    ones = -1
+    weight = float(values_by_values[ones, ones])
+    x_mean = x_by_values[:, ones] / weight
+    offsets = values_by_values[ones] / weight
+    products = x_by_values - weight * np.outer(x_mean, offsets)
+    squares = np.diagonal(values_by_values) - weight * offsets**2
+    return ExactProducts(
+        x_mean=Mean(weight, x_mean, np.zeros(len(x_mean))),
+        y_mean=Mean(weight, y_origin, offsets[targets]),
+        along=products[:, vectors],
+        squares=x_squares - weight * x_mean**2,
+        xy=products[:, targets].copy(),
+        yy=squares[targets],
+    )

@@ -48,6 +48,7 @@ from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.fixed_effects import effects_in_summary
 from dridge.spectral.one_alpha import primal_at
 from dridge.spectral.primal import PrimalFactor, decomposition_bytes
+from dridge.spectral.tridiagonal import TridiagonalDecomposition
 from dridge.summaries.levels import as_test_rows
 from dridge.summaries.statistics import Statistics, statistics_bytes
 
@@ -102,6 +103,8 @@ class _FromStatistics(DirectSolver):
         fit: Decomposition = chosen.fit
         choice = chosen.choice
         review.check(choice.error_estimate(fit.spectrum, fit.accuracy))
+        if isinstance(fit, TridiagonalDecomposition):
+            self.executor.run_log.explain("The path is found without the basis, to save time.")
         coef, intercept = coefficients(part, fit, choice)
         keeps_basis = self.config.store_basis is not False
         path_coef = None
