@@ -14,7 +14,7 @@ from dridge.scans.gather import Rows
 from dridge.selection.fold_errors import splits_of_rows
 from dridge.selection.held_out import RowTest
 from dridge.solvers.dual.large_columns import LargeColumns
-from dridge.solvers.dual.passes import Sums
+from dridge.solvers.dual.passes import Summed
 from dridge.solvers.dual.targets import DualTraining, RowsPart, RowSplit
 from dridge.solvers.problem import Candidate, Problem
 from dridge.solvers.projections import Projections
@@ -65,7 +65,7 @@ class DualPart(RowsPart):
         """The pass for as many training sets as fit, from the split of this number on."""
         weightings = dict(islice(self._weightings(first), self._work.count))
 
-        def finish(sums: Sums) -> None:
+        def finish(sums: Summed) -> None:
             matrices, self.unpenalised, self.precision = sums
             for number, weights in weightings.items():
                 own = [matrices.pop(0) for _ in range(self._work.n_bands)]
@@ -145,4 +145,4 @@ def read_once_for_all(parts: list[DualPart]) -> None:
         matrices = list(sums.matrices)
         if len(own) < len(kept):
             matrices = [each[np.ix_(own, own)] for each in matrices]
-        reading.finish(Sums(matrices, sums.unpenalised[own], sums.precision))
+        reading.finish(Summed(matrices, sums.unpenalised[own], sums.precision))

@@ -27,13 +27,13 @@ from dridge.summaries.whole_numbers import exactly_in_float32, look_whole, round
 _FEW_VECTORS = 16
 
 _Panel = tuple[slice, Array]
-#: A `Gram` or a `Triangle` for each of the `Sums`, and runs of the unpenalised columns.
+#: A `Gram` or a `Triangle` for each of the `Summed`, and runs of the unpenalised columns.
 _PartialSums = tuple[tuple[Any, ...], tuple[Matrix, ...]]
 #: Runs of columns, each with its products and its moments; ZZᵀA; and Σw.
 _PartialProducts = tuple[tuple[Matrix, ...], Matrix, float]
 
 
-class Sums(NamedTuple):
+class Summed(NamedTuple):
     """What `SumRowProducts` gives."""
 
     matrices: list[Matrix]  #: one for each band under each weighting
@@ -110,7 +110,7 @@ def _inverse(scale: Vector) -> Vector:
     return np.divide(1, scale, out=np.zeros_like(scale), where=scale != 0)
 
 
-class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
+class SumRowProducts(_OverScaledColumns[_PartialSums, Summed]):
     """ZZᵀ, or its triangle if `stable`, for the means and scales of each of `count` weightings.
 
     With the `band_of` each column, each weighting has a matrix for each band. The pass also gives
@@ -218,7 +218,7 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
         with np.errstate(over="ignore", invalid="ignore"):
             return tuple(x.joined(y) for x, y in zip(a[0], b[0], strict=True)), a[1] + b[1]
 
-    def finish(self, total: _PartialSums, counts: dict[str, int], executor: Executor) -> Sums:
+    def finish(self, total: _PartialSums, counts: dict[str, int], executor: Executor) -> Summed:
         with np.errstate(over="ignore", invalid="ignore"):
             if not all(each.x_squares.sum() < 1e290 for each in total[0]):
                 raise ValueError("The squares of X overflow. Divide it by a large constant.")
@@ -228,7 +228,7 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Sums]):
         elif counts.get("exact"):
             executor.run_log.explain("Small whole numbers are multiplied in float32, exactly.")
         matrices = [each.r if self.stable else each.xx for each in total[0]]
-        return Sums(matrices, np.hstack(total[1]), precision)
+        return Summed(matrices, np.hstack(total[1]), precision)
 
 
 class MultiplyColumns(_OverScaledColumns[_PartialProducts, Multiplied]):
