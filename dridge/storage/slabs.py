@@ -43,7 +43,7 @@ def write_slabs(
     return {
         "shape": list(array.shape),
         "dtype": "float64",
-        "order": "F" if isinstance(array, np.ndarray) and np.isfortran(array) else "C",
+        "order": "F" if isinstance(array, np.ndarray) and array.flags.fnc else "C",
         "axis": axis,
         "width": width,
         "crc32": checksums,

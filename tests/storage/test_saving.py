@@ -88,7 +88,7 @@ def test_arrays_of_several_chunks_in_either_order(again, monkeypatch):
     model.coef_ = np.asfortranarray(samples.table(3, 50))
     loaded = again(model).coef_
     np.testing.assert_array_equal(loaded, model.coef_)
-    assert np.isfortran(loaded)
+    assert loaded.flags.fnc
 
 
 def test_loaded_summaries_merge_into_the_fit_of_all_rows(again):
