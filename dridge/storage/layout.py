@@ -90,7 +90,7 @@ def write_array(group: zarr.Group, name: str, array: Numbers) -> WholeEntry:
         "shape": list(array.shape),
         "dtype": array.dtype.name,
         # BLAS rounds by the order in memory, and a loaded model is to give the same bits.
-        "order": "F" if np.isfortran(array) else "C",
+        "order": "F" if array.flags.fnc else "C",
         "crc32": checksum,
     }
 
