@@ -43,11 +43,17 @@ class Workspace(threading.local):
             self._buffers[key] = (_host_buffer if xp is np else xp.empty)(count, np.dtype(dtype))
         return self._buffers[key][:count].reshape(shape)
 
-    def buffer_like(self, key: Hashable, tile: Array, dtype: DTypeLike) -> Array:
-        """A `buffer` that lies as `tile` does, since transposing takes longer than most uses."""
+    def buffer_like(
+        self, key: Hashable, tile: Array, dtype: DTypeLike, n_rows: int | None = None
+    ) -> Array:
+        """A `buffer` that lies as `tile` does, since transposing takes longer than most uses.
+
+        It has the tile's shape, unless it is given other `n_rows`.
+        """
+        shape = (len(tile) if n_rows is None else n_rows, tile.shape[1])
         if lies_by_columns(tile):
-            return self.buffer(key, tile.shape[::-1], dtype).T
-        return self.buffer(key, tile.shape, dtype, module_of(tile))
+            return self.buffer(key, shape[::-1], dtype).T
+        return self.buffer(key, shape, dtype, module_of(tile))
 
 
 def _host_buffer(count: int, dtype: np.dtype) -> Array:

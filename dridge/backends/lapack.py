@@ -77,7 +77,8 @@ def add_float32_gram(total: Matrix, tile: Array) -> None:
     if tile.dtype != np.float32 or not tile.flags.forc:
         raise TypeError("Expected a contiguous float32 matrix.")
     trans, lead = (b"N", p) if tile.flags.c_contiguous else (b"T", rows)
-    one, zero = np.ones(1, np.float32), np.zeros(1, np.float32)
+    one = np.ones(1, np.float32)
+    zero = np.zeros(1, np.float32)
     part = np.zeros((p, p), np.float32)
     _call("ssyrk", b"U", trans, p, rows, one, tile, lead, zero, part, p)
     for band in spans(p, _BAND):

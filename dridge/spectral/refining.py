@@ -12,6 +12,7 @@ import numpy as np
 from dridge.backends import Backend
 from dridge.core.arrays import Matrix, Vector, to_host
 from dridge.linalg.cholesky import solve_positive
+from dridge.linalg.roots import scaled
 from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.penalty import Penalty
 from dridge.spectral.primal import decompose
@@ -63,7 +64,7 @@ def expected_error(sample: Matrix, n: int) -> float:
     norms = np.sqrt(np.diagonal(products))
     if not has_modest_means(means, norms, len(sample)):
         return np.inf
-    correlations = products / norms / norms[:, None]
+    correlations = scaled(products, norms)
     typical = np.sqrt(np.mean(correlations**2) + _LEAST_CORRELATION**2)
     p = len(norms)
     solved = solve_positive(correlations, np.zeros((p, 0)), np.ones(p))
@@ -90,7 +91,7 @@ def corrected(rough: Statistics, directions: Matrix, exact: ExactProducts) -> St
     """None if the rounding was too large."""
     assert isinstance(rough.scatter, Gram)
     norms = _norms(rough)
-    correlations = to_host(rough.scatter.xx) / norms / norms[:, None]
+    correlations = scaled(to_host(rough.scatter.xx), norms)
     np.fill_diagonal(correlations, exact.squares / norms**2)
     residual = exact.along / norms[:, None] - correlations @ directions
     correlations += _least_change(directions, residual)
@@ -123,8 +124,8 @@ def _least_change(directions: Matrix, products: Matrix) -> Matrix:
     identity = np.eye(len(change))
     projection = identity - directions @ directions.T
     delta = np.linalg.solve(projection**2 + _DAMPING * identity, -np.diagonal(change))
-    scaled = projection * delta
-    return change + scaled - (scaled @ directions) @ directions.T
+    weighted = projection * delta
+    return change + weighted - (weighted @ directions) @ directions.T
 
 
 def _norms(statistics: Statistics) -> Vector:

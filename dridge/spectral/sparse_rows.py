@@ -13,7 +13,7 @@ from dridge.linalg.conjugate_gradients import conjugate_gradients
 from dridge.spectral.basis import Basis
 from dridge.spectral.penalty import Penalty
 from dridge.summaries.mean import Mean
-from dridge.summaries.sparse import Sparse, shift_full_columns
+from dridge.summaries.sparse import Sparse, shift_full_columns, sparse_variances
 
 #: The relative residual that is tried first. It tells how much further the iteration must go.
 _FIRST_RESIDUAL = 1e-9
@@ -48,8 +48,7 @@ class SparseSystem:
 
     def __init__(self, X: Sparse, weights: Vector, targets: Matrix, penalty: Penalty) -> None:
         shifted, x_mean = shift_full_columns(X, weights)
-        squares = weights @ _with_values(shifted, shifted.data**2)
-        variances = np.maximum(squares / x_mean.weight - x_mean.offset**2, 0)
+        variances = sparse_variances(shifted, x_mean, weights)
         y_mean = Mean.of_rows(targets, weights)
         scale = penalty.scale(variances)
         self.basis = Basis(
@@ -72,7 +71,8 @@ class SparseSystem:
             mean_squares = variances + x_mean.value**2
             self._offset = np.zeros(len(scale))
         #: Z, before the weights and the offset of the mean.
-        self.scaled = _with_values(shifted, shifted.data / scale[shifted.indices])
+        self.scaled = shifted.copy()
+        self.scaled.data /= scale[shifted.indices]
         self._norms = np.sqrt(mean_squares * x_mean.weight) / scale
         self._roots = np.sqrt(weights)[:, None]
         self._y = self._roots * targets
@@ -86,7 +86,7 @@ class SparseSystem:
         is_wide = p > n
         if is_wide:
             right = self._y
-            squares = _with_values(self.scaled, self.scaled.data**2) @ np.ones(p)
+            squares = self.scaled.power(2) @ np.ones(p)
             diagonal = self._roots**2 * squares[:, None] + alpha
             magnification = 1 / (2 * np.sqrt(alpha))
         else:
@@ -129,7 +129,3 @@ class SparseSystem:
     def _transposed_times(self, values: Matrix) -> Matrix:
         weighted = self._roots * values
         return self.scaled.T @ weighted - np.outer(self._offset, weighted.sum(axis=0))
-
-
-def _with_values(matrix: Sparse, values: Vector) -> Sparse:
-    return type(matrix)((values, matrix.indices, matrix.indptr), matrix.shape)

@@ -21,7 +21,7 @@ from dridge.summaries.statistics import Statistics
 
 #: Below this order `eigh` takes little time.
 _LEAST_ORDER = 1000
-#: Each target is taken through every rotation, which for more is slower than forming V.
+#: Each target is taken through every rotation, which from about 100 is slower than forming V.
 _MOST_TARGETS = 8
 #: Inverse iteration with a shift of this share of the largest eigenvalue finds the null space.
 _NULL_SHIFT = 1e-10

@@ -110,7 +110,7 @@ class GramAccumulator:
         tiles = [X, Y]
         for i, (tile, origin) in enumerate(zip(tiles, origins, strict=True)):
             if not self._is_ready(tile, origin, roots):
-                tiles[i] = self.buffer_like(("centred", i), tile, len(tile))
+                tiles[i] = self.workspace.buffer_like(("centred", i), tile, backend.dtype)
                 backend.shift(tile, origin, roots, tiles[i])
         self.add(*tiles)
         column = self._buffer("roots", (len(X), 1))
@@ -124,11 +124,6 @@ class GramAccumulator:
         is_plain = flags.f_contiguous if lies_by_columns(tile) else flags.c_contiguous
         is_plain = is_plain and getattr(flags, "aligned", True)
         return origin is None and roots is None and tile.dtype == self.backend.dtype and is_plain
-
-    def buffer_like(self, key: object, tile: Array, n_rows: int) -> Array:
-        if lies_by_columns(tile):
-            return self._buffer(key, (tile.shape[1], n_rows)).T
-        return self._buffer(key, (n_rows, tile.shape[1]))
 
     def _buffer(self, key: object, shape: tuple[int, int]) -> Array:
         return self.workspace.buffer(key, shape, self.backend.dtype, self.backend.xp)

@@ -65,6 +65,12 @@ def shift_full_columns(tile: Sparse, weights: Vector) -> tuple[Sparse, Mean]:
     )
 
 
+def sparse_variances(shifted: Sparse, mean: Mean, weights: Vector) -> Vector:
+    """Those of the columns, from what `shift_full_columns` gives."""
+    squares = weights @ shifted.power(2) / mean.weight
+    return np.maximum(squares - mean.offset**2, 0)
+
+
 def batch_bytes(p: int, t: int) -> int:
     """What `add_sparse_products` may take for each row, where it has several runs in hand."""
     n_entries = min(p * (p + t + 1), _BATCH_ENTRIES // 2)

@@ -194,7 +194,7 @@ class Summarizer:
             key = ("centred", i)
             shape = (n + 1, tile.shape[1])
             if isinstance(self.scatter, GramAccumulator):
-                out = self.scatter.buffer_like(key, tile, n + 1)
+                out = self.workspace.buffer_like(key, tile, backend.dtype, n + 1)
             else:
                 out = self.workspace.buffer(key, shape, backend.dtype, backend.xp)
             mean = centre_tile(tile, rows, out[:n], backend)

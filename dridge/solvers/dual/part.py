@@ -51,7 +51,6 @@ class DualPart(RowsPart):
 
     whole: BandProducts  #: of all its rows, once `reading` has been made
     unpenalised: Matrix  #: those columns, whole
-    precision: str  #: of the products
 
     def __init__(self, plan: "DualPlan", problem: Problem, rows: Rows, large: LargeColumns) -> None:
         super().__init__(problem, rows, plan.sweeping, TOLERANCE[plan.executor.options.precision])
@@ -66,13 +65,13 @@ class DualPart(RowsPart):
         weightings = dict(islice(self._weightings(first), self._work.count))
 
         def finish(sums: Summed) -> None:
-            matrices, self.unpenalised, self.precision = sums
+            matrices, self.unpenalised, precision = sums
             for number, weights in weightings.items():
                 own = [matrices.pop(0) for _ in range(self._work.n_bands)]
                 if number == _ALL_ROWS:
-                    self.whole = self._products(own, weights)
+                    self.whole = self._products(own, weights, precision)
                 else:
-                    self._of_splits[number] = self._products(own, weights)
+                    self._of_splits[number] = self._products(own, weights, precision)
 
         arguments = self.rows.kept, self.large.others, list(weightings.values()), may_round
         return Reading(self.plan.summing, arguments, finish, self.subset)
@@ -86,7 +85,7 @@ class DualPart(RowsPart):
                 if number >= first:
                     yield number, weights * train
 
-    def _products(self, matrices: list[Matrix], weights: Vector) -> BandProducts:
+    def _products(self, matrices: list[Matrix], weights: Vector, precision: str) -> BandProducts:
         penalty = self.large.penalty
         large, covariates = self.large.split(self.unpenalised, weights)
         is_triangle = self._work.stable
@@ -95,7 +94,7 @@ class DualPart(RowsPart):
             not is_triangle,
             covariates,
             penalty.fit_intercept,
-            self.precision,
+            precision,
             int(np.count_nonzero(penalty.factors)),
             large.shape[1],
         )

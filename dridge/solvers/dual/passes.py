@@ -19,7 +19,7 @@ from dridge.spectral.penalty import Penalty
 from dridge.summaries.centring import RowWeights, centre_tile
 from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
-from dridge.summaries.sparse import shift_full_columns
+from dridge.summaries.sparse import shift_full_columns, sparse_variances
 from dridge.summaries.statistics import ACCUMULATORS
 from dridge.summaries.whole_numbers import exactly_in_float32, look_whole, rounded_to_float32
 
@@ -88,8 +88,7 @@ class _OverScaledColumns(PanelPass[Partial, Final]):
         penalty = self.penalty
         if issparse(panel):  # not centred: the intercept's direction is projected out later
             shifted, mean = shift_full_columns(panel, weights.on_host)
-            squares = weights.on_host @ shifted.multiply(shifted) / mean.weight
-            variances = np.maximum(squares - mean.offset**2, 0)
+            variances = sparse_variances(shifted, mean, weights.on_host)
             inverse = _inverse(penalty.scale(variances, columns))
             out = (shifted if penalty.fit_intercept else panel).multiply(inverse)
             return out.tocsc(), mean, variances

@@ -118,7 +118,7 @@ class RefiningPlan:
         vectors = directions / norms[:, None]
         y_origin = rough.y_mean.value
         sums = self.step.run(vectors, np.concatenate([rough.x_mean.value @ vectors, y_origin]))
-        return corrected(rough, directions, _about_means(_Sums(*sums), vectors.shape[1], y_origin))
+        return corrected(rough, directions, _about_means(sums, vectors.shape[1], y_origin))
 
 
 class MultiplyRows(RowPass[_Sums, _Sums]):
