@@ -5,12 +5,15 @@ from .design.pending_views import select as select
 from .estimators.banded import BandedRidgeCV as BandedRidgeCV
 from .estimators.classifier import RidgeClassifier as RidgeClassifier
 from .estimators.classifier import RidgeClassifierCV as RidgeClassifierCV
+from .estimators.cross_predict import cross_predict as cross_predict
 from .estimators.function import ridge_regression as ridge_regression
+from .estimators.grouped import Grouped as Grouped
 from .estimators.kernel_ridge import KernelRidge as KernelRidge
 from .estimators.kernel_ridge import KernelRidgeCV as KernelRidgeCV
 from .estimators.pcr import PCR as PCR
 from .estimators.ridge import Ridge as Ridge
 from .estimators.ridge import RidgeCV as RidgeCV
+from .estimators.rolling import rolling as rolling
 from .estimators.saving import load as load
 from .estimators.saving import save as save
 from .fit.summarize import summarize as summarize

@@ -17,7 +17,6 @@ from dridge.core.errors import printable, quoted
 from dridge.engine.checkpoint import keeping_checkpoints
 from dridge.engine.resources import connect
 from dridge.estimators.base import Estimator
-from dridge.estimators.inspection import solution_of
 from dridge.results.summary import Summary
 from dridge.storage.places import place_of
 
@@ -36,7 +35,8 @@ def fit(given: Given) -> None:
     if given.output is not None:
         _check_saving(given, _paths(given))
     if given.y is None and not given.target and place_of(given.data).is_ours():
-        unused = _named(given, *inputs.OF_TABLES, "weights", "groups", "covariates", "sample_dim")
+        of_rows = ("weights", "groups", "by", "covariates", "sample_dim")
+        unused = _named(given, *inputs.OF_TABLES, *of_rows)
         if unused:
             raise typer.BadParameter(f"{unused} cannot apply to a summary, which keeps no rows.")
         model.fit_summary(_load(given.data, summary=True))
@@ -45,6 +45,8 @@ def fit(given: Given) -> None:
         data, unpenalised = inputs.training_data(given)
         if unpenalised:
             model.penalty_factor = _factors(model.penalty_factor, data["X"], unpenalised)
+        if given.by:
+            model = dridge.Grouped(model, inputs.by_names(given, data["X"]))
         with _cluster(given):
             model.fit(**data, out=given.output)
         printing.describe(model, given.json, output=given.output)
@@ -110,7 +112,7 @@ def predict(given: Given) -> None:
 def _column_names(kind: str, model: Estimator, ndim: int) -> list[str]:
     if ndim == 1:
         return [kind]
-    return [f"{kind}_{name}" for name in solution_of(model, "predict").targets.column_names("y")]
+    return [f"{kind}_{name}" for name in model._solution.targets.column_names("y")]
 
 
 def show(given: Given) -> None:
@@ -124,7 +126,7 @@ def show(given: Given) -> None:
     printing.describe(model, given.json, plot=given.plot)
 
 
-def _estimator(given: Given) -> Estimator:
+def _estimator(given: Given) -> Any:
     shared = {
         "fit_intercept": given.fit_intercept,
         "standardize": _standardize(given.standardize),
@@ -137,6 +139,8 @@ def _estimator(given: Given) -> Estimator:
     shared.update({name: value for name, value in limits.items() if value is not None})
     if given.candidates is not None and given.bands is None:
         raise typer.BadParameter("--candidates needs --bands.")
+    if given.by and given.bands is not None:
+        raise typer.BadParameter("--by takes no --bands. Leave out one of them.")
     alpha = _numbers(given, "alpha")
     if alpha is not None:
         unused = _named(given, "alphas", "bands", "cv", "alpha_per_target", "groups")

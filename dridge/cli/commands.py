@@ -74,6 +74,7 @@ def fit(
     reader_option: flags.ReaderOption = None,
     weights: flags.Weights = None,
     groups: flags.Groups = None,
+    by: flags.By = None,
     covariates: flags.Covariates = None,
     sample_dim: flags.SampleDim = None,
     alpha: flags.Alpha = None,
@@ -99,6 +100,7 @@ def fit(
       dridge fit data.zarr/X data.zarr/y -o model.zarr
       dridge fit sales.parquet --target price --features area,rooms -o model.zarr
       dridge fit sales.csv --target price --categorical town -o model.zarr
+      dridge fit sales.parquet --target units --by store -o stores.zarr
       dridge fit cohort.vcz traits.csv --target height --covariates age --missing mean
       dridge fit ratings.csv --target y --categorical student,teacher --bands
       dridge fit summary.zarr --alpha 10 -o model.zarr

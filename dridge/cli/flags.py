@@ -50,6 +50,10 @@ Groups = Annotated[
     str | None,
     Option(metavar="NAME", help="A zarr array, or a column, of groups that folds keep whole."),
 ]
+By = Annotated[
+    list[str] | None,
+    Option(metavar="NAMES", help="Fit a model for each value of these columns or dimensions."),
+]
 Covariates = Annotated[
     list[str] | None,
     Option(

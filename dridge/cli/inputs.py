@@ -14,7 +14,6 @@ from dridge.cli import arrays
 from dridge.cli.predictions import is_table_file
 from dridge.core.arrays import Input
 from dridge.core.errors import printable, quoted
-from dridge.estimators.inspection import solution_of
 from dridge.sources.tables.formats import is_csv, is_parquet
 from dridge.sources.tables.id_columns import ids_in
 from dridge.sources.tables.table import Table, as_typed, no_column, pickable, table
@@ -77,8 +76,15 @@ def training_data(given: Given) -> tuple[dict[str, Any], list[str]]:
     unpenalised = _columns(rows, covariates, "--covariates")
     _refuse_targets(found["y"], features, "--features")
     _refuse_targets(found["y"], unpenalised, "--covariates")
-    features += [name for name in unpenalised if name not in features]
-    return {"X": rows[features], **found}, unpenalised
+    by = _columns(rows, getattr(given, "by", None) or (), "--by")
+    _refuse_targets(found["y"], by, "--by")
+    return {"X": rows[list(dict.fromkeys(features + unpenalised + by))], **found}, unpenalised
+
+
+def by_names(given: Given, X: Input) -> list[str]:
+    if isinstance(X, Table):
+        return _columns(X, given.by, "--by")
+    return [name for each in given.by for name in each.split(",")]
 
 
 def _array_data(
@@ -166,7 +172,7 @@ def _with_categories(given: Given, rows: Table) -> Table:
 
 def _new_array(given: Given, model: "Estimator") -> Input:
     X = arrays.features(given.data, given.sample_dim)
-    blocks = solution_of(model, "predict").features.by_block
+    blocks = model._solution.features.by_block
     if (given.covariates is not None) != (COVARIATES in blocks and len(blocks) == 2):
         raise typer.BadParameter(
             "the model has covariates: give theirs for these rows with --covariates PATH."
@@ -206,6 +212,11 @@ def new_data(given: Given, model: "Estimator") -> tuple[Input, Table | None]:
         features = _columns(rows, list(model.feature_names_in_), "the model", split=False)
     else:
         features = [name for name in rows.columns if name not in keep]
+    by = getattr(model._solution, "keys", None)
+    if by is not None:
+        features = list(
+            dict.fromkeys(features + _columns(rows, by.names, "the model", split=False))
+        )
     rows = as_typed(rows, keep)
     return rows[features], rows[keep] if keep else None
 

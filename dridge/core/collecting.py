@@ -5,15 +5,15 @@ import uuid
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from dridge.core.arrays import Floats
+from dridge.core.arrays import Floats, Indices, spans
 from dridge.core.by_target import Lazy, arrays_of, in_memory, mapped, take, tiles
 from dridge.core.edges import overlaps
 from dridge.core.errors import naming_full_disk
-from dridge.core.memory import array_bytes
+from dridge.core.memory import MB, array_bytes, count_within
 
 T = TypeVar("T")
 
@@ -48,6 +48,37 @@ class Collector:
     def _whole(self, tile: Floats | Lazy, axis: int) -> Floats | Lazy:
         shape = (*tile.shape[:axis], self._t, *tile.shape[axis + 1 :])
         return _Joined(shape, axis) if isinstance(tile, Lazy) else np.empty(shape, tile.dtype)
+
+
+class Placer(Generic[T]):
+    """For results that come for any targets in any order. Their axis of targets is the first.
+
+    Targets that get no result keep those of the one target of `blank`.
+    """
+
+    def __init__(self, blank: T, count: int, scratch: str | None) -> None:
+        self._files: dict[int, str] = {}
+
+        def filled(array: Floats, axis: int) -> Floats | Lazy:
+            if scratch is None or array.ndim == 1 or array.size == 0:
+                return np.repeat(array, count, axis=0)
+            path = Path(scratch, uuid.uuid4().hex)
+            with naming_full_disk(path), path.open("wb") as file:
+                for some in spans(count, count_within(MB, one=array.shape)):
+                    file.write(np.repeat(array, some.stop - some.start, axis=0).data)
+            shape = array.shape[1:]
+            stored = Lazy((count, *shape), 0, partial(_read, str(path), shape, 0))
+            self._files[id(stored)] = str(path)
+            return stored
+
+        self.result: T = mapped(filled, blank)
+
+    def put(self, targets: Indices, value: T) -> None:
+        for (whole, _), (some, _) in zip(arrays_of(self.result), arrays_of(value), strict=True):
+            if isinstance(whole, Lazy):
+                np.memmap(self._files[id(whole)], whole.dtype, shape=whole.shape)[targets] = some
+            else:
+                whole[targets] = some
 
 
 def collected(function: Callable[..., T], *values: object, scratch: str | None) -> T:

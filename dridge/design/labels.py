@@ -36,12 +36,25 @@ def factorize(labels: Labels) -> tuple[Labels, Indices]:
         seen: dict[object, int] = {}
         codes = np.array([seen.setdefault(each, len(seen)) for each in labels.tolist()], np.intp)
         distinct = np.fromiter(seen, object, len(seen))
+    elif _are_close_integers(labels):
+        least = labels.min()
+        steps = np.subtract(labels, least, dtype=np.intp)
+        occurs = np.bincount(steps) > 0
+        distinct = (np.flatnonzero(occurs) + least).astype(labels.dtype)
+        codes = (np.cumsum(occurs) - 1)[steps]
     else:
         distinct, codes = np.unique(labels, return_inverse=True)
     present = ~is_absent(distinct)
     if present.all():
         return distinct, codes
     return distinct[present], np.where(present, np.cumsum(present) - 1, -1)[codes]
+
+
+def _are_close_integers(labels: Labels) -> bool:
+    """Whether counting each number in their range is faster than sorting them."""
+    if labels.dtype.kind != "i" or not len(labels):
+        return False
+    return int(labels.max()) - int(labels.min()) < len(labels)
 
 
 def storable(labels: Labels) -> Labels:

@@ -38,6 +38,7 @@ def open_data(
     means: Vector | None = None,
     x_mean: Vector | None = None,
     for_each_row: bool = False,
+    by: Mapping[str, Input] | None = None,
     **others: Input,
 ) -> Data:
     """Open X and the `others`, named by role. Only y may not be None.
@@ -46,6 +47,7 @@ def open_data(
     that it is `like`, and gets their levels; with `new_levels`, its own as well. Under
     `missing="mean"` it is filled in with these `means`, or else with its own. A call without y,
     or one `for_each_row`, gives a result for each row of X. `x_mean` stands for its unknown lags.
+    `by` has more inputs of labels, which say what group each row is in.
     """
     check_choice("missing", missing, MISSING)
     if "y" in others and others["y"] is None:
@@ -60,11 +62,12 @@ def open_data(
         _refuse_extra_columns(parts[name], schema, name, owner)
     parts = {name: with_categories(fitted.get(name), each) for name, each in parts.items()}
     inputs = {**parts, **{role: value for role, value in others.items() if value is not None}}
+    inputs.update(by or {})
     weight = others.get("sample_weight")
     if isinstance(weight, numbers.Real):
         del inputs["sample_weight"]
     for_each_row = for_each_row or "y" not in others
-    sources, match = open_aligned(inputs, ("groups", *labels), for_each_row)
+    sources, match = open_aligned(inputs, ("groups", *labels, *(by or ())), for_each_row)
     if isinstance(weight, numbers.Real) or keys is not None:
         sources = aligned({name: source.with_row_count() for name, source in sources.items()})
     blocks = [sources.pop(name) for name in parts]

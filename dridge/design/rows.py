@@ -76,8 +76,8 @@ class RowRule:
         """Name the first value that is bad in a row of this tile that counts, if there is one."""
         counted = self.judge(windows, offset, blocks).counted
         counted = None if counted is None else to_host(counted)
-        for role, block in blocks.items():
-            self.check(role, windows[role], block, (offset, 0), counted)
+        for role, window in windows.items():
+            self.check(role, window, blocks[role], (offset, 0), counted)
 
     def check(
         self, role: str, window: Window, block: Array, at: tuple[int, int], counted: Mask | None

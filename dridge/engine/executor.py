@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -153,6 +154,23 @@ class Step(Generic[PlannedWork]):
         """This layout for another pass that is no larger, such as a later batch of targets."""
         return Step(self.executor, work, self.layout, self.memory)
 
+    def within(self, lines: slice) -> Self:
+        """This pass over only a run of its lines, which keep their numbers."""
+        plan = self.plan
+        count = lines.stop - lines.start
+        whole = plan.shape[plan.axis]
+        if count == whole:
+            return self
+        at_once = plan.concurrency * max(self.executor.resources.workers, 1)
+        length = min(max(math.ceil(count / at_once), plan.blocks[0]), np.diff(plan.edges).max())
+        lead = next(iter(self.work.sources.values()))
+        edges = np.array(lead.cuts(plan.axis, lines.start, lines.stop, int(length)))
+        round_size = plan.round_size if plan.round_size < plan.n_tasks else len(edges) - 1
+        n_bytes = plan.n_bytes * count // whole
+        return replace(
+            self, layout=replace(plan, edges=edges, n_bytes=n_bytes, round_size=round_size)
+        )
+
     def run(self: Step[Pass[Partial, Final]], *arguments: object) -> Final:
         """Make the pass, with these arguments to its `start`."""
         return self._run(arguments, None)
@@ -186,7 +204,7 @@ class Step(Generic[PlannedWork]):
         merge = partial(merge_counted, work.merge)
         sources = work.sources.values()
         is_here = executor.resources.client is None and saved is None
-        is_small = plan.n_tasks == 1 and plan.n_bytes < _INLINE_BYTES
+        is_small = plan.n_tasks == 1 and plan.share == 1 and plan.n_bytes < _INLINE_BYTES
         if is_here and is_small and not any(each.computed for each in sources):
             found = job.run(0, *(each.whole() for each in sources))
             return work.finish(*found, executor) if deliver is None else deliver(found)

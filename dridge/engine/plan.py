@@ -33,6 +33,11 @@ class PassPlan:
     def n_tasks(self) -> int:
         return len(self.edges) - 1
 
+    @property
+    def share(self) -> float:
+        """How much of the inputs it reads."""
+        return float(self.edges[-1] - self.edges[0]) / max(self.shape[self.axis], 1)
+
     def __repr__(self) -> str:
         lines = ("rows", "columns")[self.axis]
         decoded = "once" if self.decodes == 1 else f"{self.decodes:,} times"
@@ -40,7 +45,8 @@ class PassPlan:
             [
                 f"{self.name}: {self.shape[0]:,} × {self.shape[1]:,} ({size(self.n_bytes)}) "
                 f"on {self.where}" + (f", {self.repeats:,} times" if self.repeats > 1 else ""),
-                f"  tasks:  {self.n_tasks:,}, {self.concurrency} at once in a process",
+                f"  tasks:  {self.n_tasks:,}, {self.concurrency} at once in a process"
+                + (f"; {lines} {self.edges[0]:,} to {self.edges[-1]:,}" if self.share < 1 else ""),
                 f"  blocks: {self.blocks[0]:,} {lines}, in tiles of up to {self.tile:,}; "
                 f"each chunk is decoded {decoded}",
                 f"  memory: {size(self.memory)} of a budget of {size(self.budget)}",

@@ -61,7 +61,7 @@ class Progress:
 
     def __init__(self, plan: PassPlan, setting: bool | str, done: int = 0) -> None:
         self.shown = is_shown(setting) or _screen.get() is not None
-        self._bytes_per_line = plan.n_bytes / plan.edges[-1]
+        self._bytes_per_line = plan.n_bytes / (plan.edges[-1] - plan.edges[0])
         self._lock = threading.Lock()
         self._stopped = False
         self._bar = tqdm.tqdm(

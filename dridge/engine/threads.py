@@ -1,11 +1,17 @@
 """Keeps tasks and BLAS from asking for more threads or memory than the plan gave them."""
 
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import TypeVar
 
 from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 _lock = threading.Lock()
 _limits = ExitStack()
@@ -51,6 +57,18 @@ def blas_threads(threads: int) -> Iterator[None]:
             restoring.callback(_set_threads, library, library.num_threads)
             _set_threads(library, threads)
         yield
+
+
+def on_threads(function: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
+    """`function` of each item, in order. Only one more item than there are threads is held."""
+    running: deque[Future[U]] = deque()
+    with blas_limit(1), ThreadPoolExecutor(threads, "dridge") as pool:
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 class Slots(threading.Semaphore):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -71,11 +72,18 @@ class Estimator(Pickling):
         config = self._config(data.labelled("X"), data.labelled("y"))
         if has_folds and config.search.criterion is not None:
             config = dataclasses.replace(config, splitting=Splitting(cv, X, y, groups))
-        self._adopt(fit(data, config) if out is None else self._fit_into(out, data, config))
+        return self._solve(partial(fit, data), config, out)
+
+    def _solve(
+        self, solve: Callable[[FitConfig], Any], config: FitConfig, out: Location | None
+    ) -> Self:
+        self._adopt(solve(config) if out is None else self._solve_into(out, solve, config))
         return self
 
     @redacting_errors
-    def _fit_into(self, out: Location, data: Data, config: FitConfig) -> Solution:
+    def _solve_into(
+        self, out: Location, solve: Callable[[FitConfig], Any], config: FitConfig
+    ) -> Solution:
         """The solution as a lazy load of the file gives it."""
         # Imported late, since they import zarr.
         from dridge.storage import files
@@ -90,7 +98,7 @@ class Estimator(Pickling):
         place.check_free_for_fit()
         parameters = plain_parameters(self)
         with keeping_checkpoints(), place.scratch() as scratch:
-            solution = fit(data, dataclasses.replace(config, scratch=scratch))
+            solution = solve(dataclasses.replace(config, scratch=scratch))
             solution = portable_solution(self, solution)
             files.write(place, kind, "model", SavedModel(parameters, solution, {}), scratch)
         del solution
@@ -143,7 +151,7 @@ class Estimator(Pickling):
         owner = type(self).__name__
         return open_data(X, missing=self.missing, owner=owner, labels=self._labels, **others)
 
-    def _open_like_training(self, X: Input, **others: Input) -> Data:
+    def _open_like_training(self, X: Input, **others: Any) -> Data:
         """Open new data, which must have the columns that the model was fitted to."""
         check_is_fitted(self)
         features = self._solution.features
@@ -339,12 +347,17 @@ class Regressor(RegressorMixin, Estimator):
         Returns
         -------
         ndarray of shape (n_targets,), or a float if the model was fitted to a vector
-            It is NaN for a target with too few rows, and for the correlation with a constant.
+            If y has named dimensions, it is a `DataArray` over those, with y's coordinates. It is
+            NaN for a target with too few rows, and for the correlation with a constant.
         """
         check_choice("metric", metric, METRICS)
         data = self._open_like_training(X, y=y, sample_weight=sample_weight)
         refuse_unestimated(data, self._solution, "there is no score")
         values = score_targets(data, self._predictor, metric, self._n_terms())
+        if data.targets.dims and data.sources["y"].row_labels is not None:
+            from dridge.sources.xarray.labels import over_columns
+
+            return over_columns(values, data.targets, metric)
         return like_y(values, self._solution.targets)
 
     def __sklearn_tags__(self) -> Tags:

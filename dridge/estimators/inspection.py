@@ -32,6 +32,8 @@ def solution_of(model: object, purpose: str) -> Solution:
             "Of a pipeline, pass the last step; for a saved model, call dridge.load first."
         )
     check_is_fitted(model)
+    if not isinstance(model._solution, Solution):
+        raise ValueError(f"{purpose} takes one model, and Grouped has many. Pass it model[key].")
     return model._solution
 
 

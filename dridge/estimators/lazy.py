@@ -11,7 +11,7 @@ from dridge.core.by_target import Lazy, mapped, tile_width
 from dridge.core.memory import array_bytes
 from dridge.core.on_demand import da
 from dridge.engine import Executor
-from dridge.results.solution import Solution
+from dridge.results.grouped import GroupedSolution
 
 _WITHOUT_COEF = "Predictions and scores do without it, and path_.coef gives some targets'."
 
@@ -25,7 +25,7 @@ def shown(value: object) -> Any:
     return da.from_array(value, chunks, name=value.name, asarray=False, fancy=False, meta=meta)
 
 
-def as_stored(solution: Solution) -> Solution:
+def as_stored(solution: Any) -> Any:
     """Arrays that were small enough to be read at once look like those that were not."""
 
     def stored(array: Floats | Lazy, axis: int) -> Lazy:
@@ -33,6 +33,8 @@ def as_stored(solution: Solution) -> Solution:
             return array
         return Lazy(array.shape, axis, partial(_run_of, array, axis), stored=True)
 
+    if isinstance(solution, GroupedSolution):
+        return replace(solution, fits=replace(solution.fits, coef=stored(solution.fits.coef, 0)))
     selection = mapped(stored, solution.selection)
     if solution.kernel is None:
         return replace(solution, coef=stored(solution.coef, 0), selection=selection)

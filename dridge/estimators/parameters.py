@@ -54,7 +54,9 @@ def flag(name: str, value: object) -> bool:
     return bool(value)
 
 
-def _number(name: str, value: object, least: float = -np.inf, *, positive: bool = False) -> float:
+def real_number(
+    name: str, value: object, least: float = -np.inf, *, positive: bool = False
+) -> float:
     number = np.nan
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         number = float(value)
@@ -183,7 +185,7 @@ def alpha_search(model: "Estimator", first: str = "gcv") -> Search:
 def with_iteration_limits(
     config: FitConfig, model: "Estimator", tol_below: float = np.inf
 ) -> FitConfig:
-    tol = _number("tol", model.tol, 0)
+    tol = real_number("tol", model.tol, 0)
     if tol >= tol_below:
         raise ValueError(f"tol must be below {tol_below:g}; got {model.tol!r}.")
     max_iter = MAX_ITER if model.max_iter is None else whole_number("max_iter", model.max_iter)
@@ -235,10 +237,10 @@ def _factors_by_name(given: dict[Hashable, ArrayLike], features: Schema) -> Vect
         if isinstance(each, dict) or np.ndim(each):
             factors[blocks[key]] = _penalty_factors(each, own)
         else:
-            factors[blocks[key]] = _number(f"penalty_factor[{key!r}]", each, 0)
+            factors[blocks[key]] = real_number(f"penalty_factor[{key!r}]", each, 0)
     others = [key for key in given if key not in blocks]
     for name, span in _named_columns("penalty_factor", others, features, "pass a list"):
-        factors[span] = _number(f"penalty_factor[{name!r}]", given[name], 0)
+        factors[span] = real_number(f"penalty_factor[{name!r}]", given[name], 0)
     return factors
 
 
@@ -279,10 +281,10 @@ def kernel_options(model: "Estimator", features: Schema, gammas: object = None) 
     variance = model.signal_variance
     usual = 1 / features.width if name != "chi2" else 1.0
     name = "poly" if name == "polynomial" else name
-    degree = _number("degree", model.degree, 0)
-    coef0 = _number("coef0", model.coef0)
+    degree = real_number("degree", model.degree, 0)
+    coef0 = real_number("coef0", model.coef0)
     if gammas is None:
-        values = [usual if model.gamma is None else _number("gamma", model.gamma, 0)]
+        values = [usual if model.gamma is None else real_number("gamma", model.gamma, 0)]
     elif model.gamma is None:
         values = checked_alphas(gammas, "gammas").reshape(-1).tolist()
     else:
@@ -301,7 +303,7 @@ def kernel_options(model: "Estimator", features: Schema, gammas: object = None) 
         )
     return KernelOptions(
         kernels,
-        None if variance is None else _number("signal_variance", variance, positive=True),
+        None if variance is None else real_number("signal_variance", variance, positive=True),
         whole_number("n_components", model.n_components),
         seed(model.random_state) if model.solver == "nystrom" else 0,
     )

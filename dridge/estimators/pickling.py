@@ -54,7 +54,8 @@ def refuse_withheld(model: "Estimator", name: str) -> None:
     if was_made:
         raise AttributeError(
             f"{name} has a result for each training row, so it was left out when this model was "
-            + advice("saved or pickled. Fit it with {store_basis}.", store_basis=True)
+            + advice("saved or pickled. Fit it with {store_basis}. ", store_basis=True)
+            + "Nor does Grouped keep it for a group: fit that group's rows by themselves."
         )
 
 
@@ -78,6 +79,9 @@ def _settle_batches(model: Pickling) -> None:
 def _withhold_rows(model: Pickling) -> None:
     state = model.__dict__
     solution = portable_solution(model, state["_solution"])
+    if not isinstance(solution, Solution):
+        state["_solution"] = solution
+        return
     if solution.kernel is None and shows_rows(state["_solution"]):
         solution = _with_formed_coef(solution)
         state.setdefault("coef_", solution.coef)

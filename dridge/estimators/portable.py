@@ -2,7 +2,7 @@
 
 import inspect
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,14 +13,15 @@ from dridge.core.by_target import Lazy
 from dridge.core.errors import warn
 from dridge.core.on_demand import OnDemand
 from dridge.estimators.lazy import as_stored, is_untouched
+from dridge.results.grouped import GroupedSolution
 from dridge.results.saved import (
+    SavedEstimator,
     SavedModel,
     SavedRandom,
     SavedSparse,
     SavedSplitter,
     UnsavedSplitter,
 )
-from dridge.results.solution import Solution
 from dridge.results.without_rows import without_rows
 from dridge.summaries.disclosure import recentred
 
@@ -28,7 +29,9 @@ if TYPE_CHECKING:
     from dridge.estimators.base import Estimator
 
 model_selection = OnDemand("sklearn.model_selection")
+ridge = OnDemand("dridge.estimators.ridge")
 
+_INNER_ESTIMATORS = ("Ridge", "RidgeCV")
 _SPLITTERS = (
     "GroupKFold",
     "GroupShuffleSplit",
@@ -67,11 +70,13 @@ def keeps_rows(model: object) -> bool:
     return getattr(model, "store_basis", "auto") is True
 
 
-def portable_solution(model: "Estimator", solution: Solution) -> Solution:
+def portable_solution(model: "Estimator", solution: Any) -> Any:
     """What a file or a pickle of `model` holds of its `solution`."""
-    if not keeps_rows(model):
-        solution = without_rows(solution)
-    return recentred(solution)
+    if keeps_rows(model):
+        return recentred(solution)
+    if isinstance(solution, GroupedSolution):
+        return solution.without_rows()
+    return recentred(without_rows(solution))
 
 
 def plain_parameters(model: "Estimator") -> dict[str, object]:
@@ -128,6 +133,8 @@ def _plain(value: object) -> object:
         return tuple(map(_plain, value))
     if isinstance(value, list | range):
         return list(map(_plain, value))
+    if cls.__name__ in _INNER_ESTIMATORS and cls is getattr(ridge, cls.__name__):
+        return SavedEstimator(cls.__name__, plain_parameters(value))
     if type(value) is np.random.RandomState:
         return SavedRandom(True, value.get_state(legacy=False))
     if type(value) is np.random.Generator and type(value.bit_generator).__name__ in _BIT_GENERATORS:
@@ -155,6 +162,8 @@ def _live(value: object) -> object:
         return _all_live(value)
     if isinstance(value, SavedSparse):
         return value.matrix()
+    if isinstance(value, SavedEstimator):
+        return _known(ridge, _INNER_ESTIMATORS, value.name)(**_all_live(value.parameters))
     if isinstance(value, SavedSplitter):
         return _known(model_selection, _SPLITTERS, value.name)(**_all_live(value.arguments))
     if isinstance(value, SavedRandom):

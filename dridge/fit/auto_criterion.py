@@ -6,7 +6,11 @@ and "weighted gcv" stands in for it where no row can be left out.
 """
 
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
+
+from dridge.core.arrays import Floats
 from dridge.scans.weights import WeightSums
 from dridge.selection.bands import with_candidates
 from dridge.solvers.problem import FitConfig
@@ -23,13 +27,20 @@ def depends_on_weights(config: FitConfig) -> bool:
     return config.search.is_auto and config.search.criterion != "loo"
 
 
+def evenness_of(n_samples: Any, total: Any, norm: Any, n_columns: int) -> Floats:
+    """The effective rows as a share of all, for one set of rows or many. 1 where GCV will do."""
+    effective = (total / norm) ** 2
+    evenness = effective / n_samples
+    is_uneven = (evenness < _UNEVEN) & (effective < max(_PLENTY, _PLENTY_PER_COLUMN * n_columns))
+    return np.where(is_uneven, evenness, 1.0)
+
+
 def for_weights(config: FitConfig, weights: WeightSums, n_columns: int) -> FitConfig:
     """The config with "weighted gcv" as its criterion, if the weights call for that."""
     if not depends_on_weights(config) or weights.n_samples == 0:
         return config
-    effective = (weights.total / weights.norm) ** 2
-    evenness = effective / weights.n_samples
-    if not (evenness < _UNEVEN and effective < max(_PLENTY, _PLENTY_PER_COLUMN * n_columns)):
+    evenness = float(evenness_of(*weights, n_columns))
+    if evenness == 1:
         return config
 
     search = config.search
@@ -58,7 +69,7 @@ def with_fallback(given: FitConfig, weighted: FitConfig) -> tuple[FitConfig, Fit
     `weighted` is what `for_weights` has made of the `given` config.
     """
     search = weighted.search
-    if search.criterion == "weighted gcv" and weighted.solver != "cg":
+    if search.criterion == "weighted gcv" and search.may_leave_out and weighted.solver != "cg":
         leaving_out = replace(weighted, search=replace(search, criterion="loo", is_auto=True))
         return leaving_out, weighted if given.bands is None else given
     if search.criterion == "loo" and search.is_auto:

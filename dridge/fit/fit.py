@@ -45,23 +45,34 @@ from dridge.summaries.statistics import Statistics
 def fit(data: Data, config: FitConfig) -> Solution:
     """Find what only reading can tell of the problem, then plan and solve it."""
     with Executor.start(data.sources.values(), settings=config.settings) as executor:
-        problem, classes = prepare(executor, data, config)
-        solution = solve_somewhere(executor, problem, _fit_with_fallback)
-    solution = with_account(solution, data, executor.run_log.plan)
-    return with_classes(with_remarks(solution, config), classes)
+        solution = fit_on(executor, data, config)
+    return with_remarks(solution, config)
+
+
+def fit_on(executor: Executor, data: Data, config: FitConfig) -> Solution:
+    """The same with no remarks, for a call that makes many fits."""
+    problem, classes = prepare(executor, data, config)
+    solution = solve_somewhere(executor, problem, _fit_with_fallback)
+    return with_classes(with_account(solution, data, executor.run_log.plan), classes)
 
 
 def fit_statistics(
     statistics: Statistics, config: FitConfig, validation: Statistics | None = None
 ) -> Solution:
     """The same from a summary of the rows. A `validation` summary is the one test set."""
+    return with_remarks(solve_statistics(statistics, config, validation), config)
+
+
+def solve_statistics(
+    statistics: Statistics, config: FitConfig, validation: Statistics | None = None
+) -> Solution:
     executor = Executor.start(here=True)
     config = for_summary(config, statistics, has_validation=validation is not None)
     solver = SummarySolver(executor, statistics, config, validation)
     with blaming_levels(statistics.features):
         solver.memory.require()
     require_memory_for_positive(executor, config, statistics.n_samples, statistics.n_features)
-    return with_remarks(_fit_with_constraints(solver, config, statistics.features), config)
+    return _fit_with_constraints(solver, config, statistics.features)
 
 
 def _fit_once(solver: Solver, review: Review) -> Solution:

@@ -58,18 +58,20 @@ def with_account(solution: Solution, data: Data, plan: Plan) -> Solution:
 def with_remarks(solution: Solution, config: FitConfig) -> Solution:
     """Say what the user should know of a choice that has been settled on."""
     solution = _with_gamma_note(solution, config)
-    warn_of_absorbed(solution)
+    warn_of_flaws(solution)
     selection = solution.selection
-    if selection is None:
-        return solution
-    if selection.on_edge:
+    if selection is not None and selection.on_edge:
         logger.warning(edge_note(solution.grid, solution.alpha, selection.per_target))
-    if selection.criterion == "loo":
+    return solution
+
+
+def warn_of_flaws(solution: Solution) -> None:
+    warn_of_absorbed(solution)
+    if solution.selection is not None and solution.selection.criterion == "loo":
         spectra = [part.spectrum for part in solution.each_part]
         leaking = [each for each in spectra if each is not None and each.removed]
         if leaking:
             warn_if_rows_leak(leaking[0])
-    return solution
 
 
 def _with_gamma_note(solution: Solution, config: FitConfig) -> Solution:

@@ -9,6 +9,9 @@ from dridge.core.arrays import EPS, Floats, Mask, Matrix, Vector
 from dridge.linalg.cholesky import probes
 from dridge.linalg.roots import Root
 
+#: Up to this ratio of eigenvalues, `eigh` keeps twelve digits of the least.
+_EVEN = 1e4
+
 
 def _sorted_svd(matrix: Matrix, backend: Backend) -> tuple[Matrix, Vector, Matrix]:
     """U, d and V of a matrix with at least as many rows as columns.
@@ -33,6 +36,18 @@ def graded_svd(matrix: Matrix, condition: float, backend: Backend) -> tuple[Matr
 
 def graded_svds(matrices: Floats, condition: float) -> tuple[Floats, Matrix, Floats]:
     """The same for a stack of square matrices, each with at most this `condition`."""
+    values, vectors = np.linalg.eigh(matrices.transpose(0, 2, 1) @ matrices)
+    is_graded = values[:, -1] > _EVEN * values[:, 0]
+    d = np.sqrt(np.where(is_graded[:, None], 1, values[:, ::-1]))
+    right = np.ascontiguousarray(vectors[:, :, ::-1])
+    left = matrices @ right / d[:, None, :]
+    if is_graded.any():
+        found = _sorted_svds(matrices[is_graded], condition)
+        left[is_graded], d[is_graded], right[is_graded] = found
+    return left, d, right
+
+
+def _sorted_svds(matrices: Floats, condition: float) -> tuple[Floats, Matrix, Floats]:
     order = np.argsort(-np.linalg.norm(matrices, axis=1), kind="stable")
     q, r = np.linalg.qr(np.take_along_axis(matrices, order[:, None, :], axis=2))
     left, d, right = np.linalg.svd(r)

@@ -13,9 +13,9 @@ from dridge.spectral.penalty import level_mask
 #: The targets whose coefficients are listed, and those that have a line of figures.
 MOST_TABLES = 3
 _MOST_TARGETS = 10
-#: Up to `_ALL_COLUMNS` columns are all listed, and of more only `_SOME_COLUMNS`.
+#: Up to `_ALL_COLUMNS` columns are all listed, and of more only `SOME_COLUMNS`.
 _ALL_COLUMNS = 30
-_SOME_COLUMNS = 20
+SOME_COLUMNS = 20
 _NAME_LENGTH = 28
 
 
@@ -60,7 +60,7 @@ def lay_out(facts: Facts) -> Page:
     return Page(facts["kind"], printable(", ".join(parts)), tables, facts["notes"])
 
 
-def _figure(value: object) -> str:
+def figure(value: object) -> str:
     if isinstance(value, str):
         return printable(value)
     if isinstance(value, int | np.integer):
@@ -73,7 +73,7 @@ def _figure(value: object) -> str:
     return f"{value + 0.0:.4g}".replace("inf", "∞")
 
 
-def _name(names: tuple[str, ...] | None, index: int, letter: str) -> str:
+def cell_name(names: tuple[str, ...] | None, index: int, letter: str) -> str:
     return f"{letter}{index}" if names is None else shortened(printable(names[index]), _NAME_LENGTH)
 
 
@@ -96,9 +96,9 @@ def _spread(values: Vector) -> str:
     """One figure where the targets agree, and else their range."""
     known = values[~np.isnan(values)]
     if not len(known):
-        return _figure(np.nan)
-    low = _figure(known.min())
-    high = _figure(known.max())
+        return figure(np.nan)
+    low = figure(known.min())
+    high = figure(known.max())
     return low if low == high else f"{low} to {high}"
 
 
@@ -112,7 +112,7 @@ def _overview(facts: Facts) -> ReportTable:
         "condition_before": "condition of XᵀX",
     }
     first, last = (
-        [[label, _figure(facts[name])] for name, label in labels.items() if name in facts]
+        [[label, figure(facts[name])] for name, label in labels.items() if name in facts]
         for labels in (before, after)
     )
     rows = [*first, *([label, _spread(v)] for label, v in _per_target(facts).items()), *last]
@@ -126,7 +126,7 @@ def _targets(facts: Facts) -> ReportTable:
     columns = _per_target(facts)
     t = facts["n_targets"]
     rows = [
-        [_name(facts["target_names"], j, "y"), *(_figure(each[j]) for each in columns.values())]
+        [cell_name(facts["target_names"], j, "y"), *(figure(each[j]) for each in columns.values())]
         for j in range(min(t, _MOST_TARGETS))
     ]
     footer = [_first_of(len(rows), t)] if t > len(rows) else []
@@ -142,8 +142,8 @@ def _bands(facts: Facts) -> ReportTable:
     columns = [facts[f"band_{k}"] for k in ("alpha", "df", "variance")]
     rows = [
         [
-            _name(names, g, ""),
-            _figure(facts["band_columns"][g]),
+            cell_name(names, g, ""),
+            figure(facts["band_columns"][g]),
             *(_spread(each[:, g]) for each in columns),
         ]
         for g in range(min(len(names), _ALL_COLUMNS))
@@ -159,7 +159,7 @@ def _categories(facts: Facts) -> ReportTable:
     for name, start, stop in spans[:_ALL_COLUMNS]:
         coef = facts["coef"][:, start:stop]
         figures = (stop - start, coef.min(), coef.max())
-        rows.append([_name((name,), 0, "x"), *map(_figure, figures)])
+        rows.append([cell_name((name,), 0, "x"), *map(figure, figures)])
     footer = _first_of(len(rows), len(spans))
     return ReportTable("Categorical columns", ["", "levels", "lowest", "highest"], rows, footer)
 
@@ -169,7 +169,7 @@ def _listed(facts: Facts, sizes: Vector) -> Indices:
     is_level = level_mask(tuple(span[1:] for span in facts["level_spans"]), len(sizes))
     if len(sizes) <= _ALL_COLUMNS:
         return np.argsort(is_level, kind="stable")
-    return np.lexsort((-sizes, is_level))[:_SOME_COLUMNS]
+    return np.lexsort((-sizes, is_level))[:SOME_COLUMNS]
 
 
 def _coefficients(facts: Facts, target: int) -> ReportTable:
@@ -182,19 +182,19 @@ def _coefficients(facts: Facts, target: int) -> ReportTable:
     present = [name for name in labels if name in facts]
     shown = _listed(facts, abs(facts["coef"][target]) * facts.get("column_std", 1.0))
     rows = [
-        [_name(facts["feature_names"], j, "x"), *(_figure(facts[k][target, j]) for k in present)]
+        [cell_name(facts["feature_names"], j, "x"), *(figure(facts[k][target, j]) for k in present)]
         for j in shown
     ]
     if facts["fit_intercept"]:
         names = [name.replace("coef", "intercept") for name in present if name != "vif"]
-        cells = [_figure(facts[name][target]) for name in names]
+        cells = [figure(facts[name][target]) for name in names]
         if "vif" in present:
             cells.append("")
         rows.insert(0, ["(intercept)", *cells])
     title = "Coefficients"
     footer = ""
     if facts["n_targets"] > 1 or "n_classes" in facts:
-        name = _name(facts["target_names"], target, "y")
+        name = cell_name(facts["target_names"], target, "y")
         title += f" for class {name}" if "n_classes" in facts else f" for {name}"
     p = facts["n_features"]
     if len(shown) < p:
@@ -209,8 +209,8 @@ def _summarised_columns(facts: Facts) -> ReportTable:
     p = facts["n_features"]
     rows = [
         [
-            _name(facts["feature_names"], j, "x"),
-            *(_figure(facts[k][j]) for k in ("column_mean", "column_std")),
+            cell_name(facts["feature_names"], j, "x"),
+            *(figure(facts[k][j]) for k in ("column_mean", "column_std")),
         ]
         for j in _listed(facts, np.zeros(p))
     ]

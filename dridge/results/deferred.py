@@ -60,15 +60,15 @@ class DeferredPrimal:
 
 @record
 class Withheld:
-    """In place of sums that show rows, in a model that was saved with no room to decompose them."""
+    """In place of sums that show rows and were not decomposed, or that there was no room for."""
 
     keeps_basis = False
 
     def memory(self) -> MemoryEstimate:
         return MemoryEstimate.impossible(
-            "This model was saved or pickled without its rows, and the budget had no room for the "
-            "decomposition behind df_ and the report. Save it under a larger memory_limit for "
-            + advice("those, or fit it with {store_basis} to keep everything.", store_basis=True)
+            "This model was kept without its rows, and without the decomposition behind df_ and "
+            "the report. Fit and save it under a larger memory_limit for those, or "
+            + advice("with {store_basis} to keep everything.", store_basis=True)
         )
 
     def decompose(self) -> NoReturn:

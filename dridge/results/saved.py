@@ -18,6 +18,14 @@ class SavedModel:
 
 
 @record
+class SavedEstimator:
+    """One that is a parameter of another."""
+
+    name: str
+    parameters: dict[str, Any]
+
+
+@record
 class SavedSplitter:
     name: str
     arguments: dict[str, Any]

@@ -1,5 +1,8 @@
 """The summary that users hold."""
 
+import math
+import numbers
+
 from dridge.summaries.disclosure import recentred
 from dridge.summaries.levels import merged
 from dridge.summaries.statistics import Statistics
@@ -10,6 +13,7 @@ class Summary:
 
     Made by `dridge.summarize` and used by `fit_summary`. `a + b` is the summary of the rows of
     both, so `sum(summaries)` works too. Merging a TSQR summary with a Gram one gives a Gram one.
+    `0.9 * summary` is the summary of the same rows with each weight multiplied by 0.9.
 
     Attributes
     ----------
@@ -22,6 +26,8 @@ class Summary:
     precision : {"float64", "float32"}
         The lowest precision that any part was computed in.
     """
+
+    __array_ufunc__ = None  # so that a NumPy number leaves the product to this class
 
     def __init__(self, statistics: Statistics) -> None:
         self._statistics = recentred(statistics)
@@ -48,6 +54,18 @@ class Summary:
 
     def __radd__(self, other: int) -> "Summary":
         return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __mul__(self, factor: float) -> "Summary":
+        if not isinstance(factor, numbers.Real):
+            return NotImplemented
+        if not 0 < factor < math.inf:
+            raise ValueError(
+                f"A summary can be multiplied by a finite number above 0; got {factor!r}. To "
+                "forget its rows altogether, leave it out of the sum."
+            )
+        return Summary(self._statistics.scaled(float(factor)))
+
+    __rmul__ = __mul__
 
 
 def statistics_of(summary: Summary) -> Statistics:

@@ -8,11 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from dridge.backends import Backend
-from dridge.core.arrays import Array, Indices, Matrix, dense, spans, to_host
+from dridge.core.arrays import Array, Indices, Mask, Matrix, dense, spans, to_host
 from dridge.core.memory import array_bytes, count_within
 from dridge.core.on_demand import da
 from dridge.design.data import Data
 from dridge.design.imputed import unfilled
+from dridge.design.reading import rows_of
 from dridge.design.rows import RowRule
 from dridge.design.unknown import incomplete_rows, unknown_cells
 from dridge.engine import Cost, Executor, Pass, Task
@@ -42,6 +43,14 @@ class RowFunction(ABC):
     def start(self, task: Task) -> TileFunction:
         """Get ready for the tiles of one task."""
 
+    def has_values(self, Y: Array) -> Mask | None:
+        """Which rows it has values for, if not for all. The others may hold anything."""
+        return None
+
+    def training_means(self, Y: Array) -> Matrix | None:
+        """What stands for each row's unknown lags, if that is not the same for all."""
+        return None
+
 
 class _UnknownLags:
     """Puts the training means in the cells of X whose lag is unknown."""
@@ -59,13 +68,16 @@ class _UnknownLags:
                 "if it was fitted to lags padded with zeros."
             )
 
-    def filled(self, X: Array, rows: Indices, first_column: int) -> Matrix:
+    def filled(self, X: Array, rows: Indices, first_column: int, means: Matrix | None) -> Matrix:
         """A dense copy of X, which holds these `rows` of the input from a `first_column` on."""
         assert self.means is not None
+        if means is None:
+            means = np.broadcast_to(self.means, (len(rows), len(self.means)))
         found = dense(X).astype(np.float64)
         for stretches, columns in self.cells:
             own = columns[(columns >= first_column) & (columns < first_column + X.shape[1])]
-            found[np.ix_(stretches.contains(rows), own - first_column)] = self.means[own]
+            is_unknown = stretches.contains(rows)
+            found[np.ix_(is_unknown, own - first_column)] = means[np.ix_(is_unknown, own)]
         return found
 
 
@@ -127,16 +139,18 @@ class MapRows(Pass[Array, Array]):
         X, Y = self.upload(blocks["X"], blocks.get("y"))
         values = self._values(X, Y, weights)
         if not np.isfinite(values).all():
-            self.rule.refuse_bad_value(self.windows, offset, blocks)
+            has_values = self.function.has_values(blocks.get("y"))
+            counted = {} if has_values is None else {"sample_weight": has_values[:, None]}
+            self.rule.refuse_bad_value(self.windows, offset, {**blocks, **counted})
         self.out[offset : offset + len(values)] = values
         if len(self.incomplete.edges):
-            self._redo_incomplete(offset, blocks["X"])
+            self._redo_incomplete(offset, blocks["X"], blocks.get("y"))
 
     def _values(self, X: Array, Y: Array | None, weights: Array | None) -> Array:
         values = self.apply(X, Y, weights).astype(self.out.dtype, copy=False)
         return values if self.on_gpu else to_host(values)
 
-    def _redo_incomplete(self, offset: int, X: Array) -> None:
+    def _redo_incomplete(self, offset: int, X: Array, Y: Array | None) -> None:
         """Correct the values of those rows of a tile that have unknown lags."""
         first_row, first_column = self.windows["X"].corner
         start = first_row + offset
@@ -144,8 +158,10 @@ class MapRows(Pass[Array, Array]):
         if self.unknown.cells:
             for batch in spans(len(rows), self.batch):
                 some = rows[batch]
-                filled = self.unknown.filled(X[some], start + some, first_column)
-                self.out[offset + some] = self._values(self.xp.asarray(filled), None, None)
+                own = rows_of(Y, some)
+                means = self.function.training_means(own)
+                filled = self.unknown.filled(X[some], start + some, first_column, means)
+                self.out[offset + some] = self._values(self.xp.asarray(filled), own, None)
         self.out[offset + rows, self.blank] = np.nan
 
     def result(self) -> Array:

@@ -80,7 +80,7 @@ class SummarizeStacks(RowPass[Stacks, tuple[Stacks, int]]):
         return self.stacks
 
     def is_finite(self, result: Stacks) -> bool:
-        return all(stack.is_finite for stack in result)
+        return all(stack.are_finite.all() for stack in result)
 
     def finish(
         self, total: Stacks, counts: dict[str, int], executor: Executor

@@ -8,13 +8,17 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dridge.core.arrays import Array, Indices, Labels, is_on_gpu, spans, to_device
 from dridge.design.labels import factorize, storable
+from dridge.summaries.stacked import StatisticsStack
 from dridge.summaries.statistics import Statistics
+
+S = TypeVar("S", Statistics, StatisticsStack)
 
 Uses = NDArray[np.integer]  #: how often each unit, or each segment, is used
 #: The uses of each unit in training and in testing. A unit is a row, or a fold of rows.
@@ -52,9 +56,7 @@ class SplitTable:
     def splits(self) -> Iterator[Split]:
         return zip(self.train, self.test, strict=True)
 
-    def statistics(
-        self, segments: Sequence[Statistics | None]
-    ) -> Iterator[tuple[Statistics | None, Statistics | None]]:
+    def statistics(self, segments: Sequence[S | None]) -> Iterator[tuple[S | None, S | None]]:
         """Those of each split's training and test rows; None where there are no rows."""
         trains = _unions(segments, self.train, None)
         return zip(trains, _unions(segments, self.test, None), strict=True)
@@ -175,9 +177,7 @@ def _each_left_out(count: int, has_others: bool) -> Split:
     return 1 - test, test
 
 
-def _unions(
-    segments: Sequence[Statistics | None], counts: Uses, base: Statistics | None
-) -> Iterator[Statistics | None]:
+def _unions(segments: Sequence[S | None], counts: Uses, base: S | None) -> Iterator[S | None]:
     """`base` plus the segments that each row of `counts` uses.
 
     What neighbouring rows share is merged once, so k folds take k log k merges, not k².

@@ -1,8 +1,9 @@
 """The automatic grid of alphas, and the one curve on it that targets share."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Floats, Matrix, Vector
 from dridge.core.by_target import in_tiles, per_target
 from dridge.spectral.spectrum import Spectrum
 
@@ -15,6 +16,12 @@ def automatic_grid(spectrum: Spectrum) -> Vector:
         return np.ones(1)
     if spectrum.removed is not None and spectrum.removed.targets.all():
         spectrum = spectrum.net()
+    lowest, highest = grid_ends(spectrum)
+    return even_grid(lowest.min(), highest.max())
+
+
+def grid_ends(spectrum: Spectrum) -> tuple[Vector, Vector]:
+    """The powers of 10 that each target's alphas are to cover."""
     d = spectrum.singular_values
     # With many rows or little noise the best alpha lies far below the least d². The estimate of
     # Hoerl, Kennard and Baldwin says how far.
@@ -24,9 +31,7 @@ def automatic_grid(spectrum: Spectrum) -> Vector:
         signal = per_target(_signal, spectrum)
         estimate = np.divide(noise, signal, out=np.ones_like(noise), where=signal > 0)
         depth = np.clip(estimate / 100, 1e-10, 1e-3)
-    lowest = np.min(2 * np.log10(d[..., -1]) + np.log10(depth))
-    highest = 2 * np.log10(d.max()) + 4
-    return even_grid(lowest, highest)
+    return 2 * np.log10(d[..., -1]) + np.log10(depth), 2 * np.log10(d[..., 0]) + 4
 
 
 def _signal(spectrum: Spectrum) -> Vector:
@@ -37,14 +42,24 @@ def _signal(spectrum: Spectrum) -> Vector:
 
 def even_grid(lowest: float, highest: float) -> Vector:
     """Ascending alphas, evenly spaced in their logarithms, that cover these powers of 10."""
-    steps = np.arange(np.floor(_PER_DECADE * lowest), np.ceil(_PER_DECADE * highest) + 1)
+    first, last = covering_steps(lowest, highest)
+    return alphas_at(np.arange(first, last + 1))
+
+
+def covering_steps(lowest: ArrayLike, highest: ArrayLike) -> tuple[Vector, Vector]:
+    """The first and the last step of `even_grid`. Rounding does not add a step."""
+    ends = np.round(_PER_DECADE * np.array([lowest, highest]), 6)
+    return np.floor(ends[0]), np.ceil(ends[1])
+
+
+def alphas_at(steps: Floats) -> Floats:
     return 10.0 ** (steps / _PER_DECADE)
 
 
 def common_grid(grids: list[Vector]) -> Vector:
     """The automatic grid that spans these."""
     ends = np.rint(_PER_DECADE * np.log10([grid[end] for grid in grids for end in (0, -1)]))
-    return 10.0 ** (np.arange(ends.min(), ends.max() + 1) / _PER_DECADE)
+    return alphas_at(np.arange(ends.min(), ends.max() + 1))
 
 
 def shared_curve(*errors: Matrix) -> Vector:

@@ -12,7 +12,7 @@ from numpy.polynomial import polynomial
 from dridge.core.arrays import Indices, Matrix, Vector
 
 #: On the automatic grid, a polynomial through so many points gives alpha to about five digits.
-_POINTS = 13
+POINTS = 13
 #: The search looks at so many places across two steps of the grid, and goes on by Newton's method.
 _PLACES = 17
 _NEWTON_STEPS = 4
@@ -36,7 +36,7 @@ def on_grid(grid: Vector, errors: Matrix) -> Minima:
     return Minima(grid[best], errors[best, np.arange(len(best))])
 
 
-def between_points(grid: Vector, errors: Matrix, n_points: int = _POINTS) -> Minima:
+def between_points(grid: Vector, errors: Matrix, n_points: int = POINTS) -> Minima:
     """The minimum beside each curve's best point. The grid ascends evenly in log α.
 
     A curve keeps that point if it is an end of the grid, or if a value near it is not finite.
@@ -85,7 +85,7 @@ def _lowest(coef: Matrix, centre: Vector, reach: float) -> Vector:
 
 def finer_grid(grid: Vector, best: Indices) -> Vector:
     """With half of the steps, around these `best` points. It gives alpha to about nine digits."""
-    reach = _POINTS // 4 + 1
+    reach = POINTS // 4 + 1
     start = max(int(best.min()) - reach, 0)
     stop = min(int(best.max()) + reach, len(grid) - 1)
     return np.exp(np.linspace(np.log(grid[start]), np.log(grid[stop]), 2 * (stop - start) + 1))

@@ -36,6 +36,7 @@ class Search:
     is_auto: bool = False
     #: For "weighted gcv": the effective rows, (Σw)² / Σw², as a share of all.
     evenness: float = 1.0
+    may_leave_out: bool = True  #: whether cv="auto" may turn to leave-one-out
 
     @property
     def refines(self) -> bool:

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NoReturn
@@ -18,9 +19,12 @@ from dridge.design.labels import is_absent, storable
 from dridge.engine import Executor, MemoryEstimate
 from dridge.scans.counting import count_labels
 from dridge.scans.gather import Gather, gathered_bytes, plan_gathering
-from dridge.selection.folds import Folds, Split, Uses, tabulate
+from dridge.selection.folds import MOST_SEGMENTS, Folds, Split, SplitTable, Uses, tabulate
 from dridge.selection.stratified import stratified_folds
 from dridge.sources import Source
+
+#: The splitters that ask for nothing but the number of rows, and cut them into a few segments.
+_BY_POSITION = ("KFold", "TimeSeriesSplit")
 
 
 @dataclass(frozen=True)
@@ -128,6 +132,38 @@ def find_folds(
 def contiguous_edges(n: int, k: int) -> Indices:
     """Where each fold of `KFold(k)` after the first starts."""
     return np.cumsum(n // k + (np.arange(k - 1) < n % k))
+
+
+def splits_by_size(cv: Any, sizes: Indices) -> tuple[SplitTable | None, dict[int, Indices]]:
+    """The splits that sets of rows of these sizes share, and for each size its rows' segments.
+
+    Sizes that are split otherwise are left out, and so are all if `cv` may look at the values.
+    """
+    if isinstance(cv, numbers.Integral):
+        k = int(cv)
+        if k > MOST_SEGMENTS:
+            return None, {}
+        lengths = {
+            n: np.diff(contiguous_edges(n, k), prepend=0, append=n) for n in set(sizes.tolist())
+        }
+        folds = np.arange(k).astype(np.uint8)
+        return next(Folds(k).tables()), {
+            n: folds.repeat(own) for n, own in lengths.items() if n >= k
+        }
+    if not (type(cv).__module__.startswith("sklearn.") and type(cv).__name__ in _BY_POSITION):
+        return None, {}
+    shared = None
+    segments = {}
+    for n in np.unique(sizes)[::-1].tolist():
+        with suppress(ValueError):  # too few rows, as the fit of each such set will say
+            table, *others = tabulate(_counted(cv.split(np.empty((n, 0))), n))
+            shared = shared or table
+            is_alike = all(
+                map(np.array_equal, (table.train, table.test), (shared.train, shared.test))
+            )
+            if is_alike and not others:
+                segments[n] = table.segments(slice(None))
+    return shared, segments
 
 
 def _by_group(groups: Labels, sizes: Indices, k: int) -> Folds:

@@ -88,6 +88,18 @@ def _open_array(array: Array, name: str, numeric: bool) -> Source:
     return ArraySource(array if np.ma.is_masked(array) else np.asarray(array), name, numeric)
 
 
+@redacting_errors
+def as_data_array(data: object, name: str) -> object:
+    """A zarr array as xarray opens it, and anything else as it is."""
+    if not is_zarr_like(data):
+        return data
+    from dridge.sources.stored import open_with_xarray
+    from dridge.sources.zarr.opening import open_zarr, reading_metadata
+
+    with reading_metadata(name):
+        return open_with_xarray(open_zarr(data, name), name)
+
+
 def is_zarr_like(data: object) -> bool:
     """Whether it is a path, a URL, or one of zarr's objects."""
     return (

@@ -43,3 +43,17 @@ def open_stored(array: zarr.Array, name: str, axis: int | None = None) -> Source
             else 'Install it, with "pip install xarray".'
         )
     )
+
+
+def open_with_xarray(array: zarr.Array, name: str) -> object:
+    """As a `DataArray` that has read nothing."""
+    parent = parent_group(array)
+    if parent is None or not dimension_names(array) or find_spec("xarray") is None:
+        raise ValueError(
+            f'{name}: "{printable(array.store_path)}" has no dimensions to group by. It must lie '
+            'in a store that xarray wrote, and dridge needs its extra "xarray". For the columns of '
+            "a file, pass dridge.table(path)."
+        )
+    from dridge.sources.xarray.store import data_array_in
+
+    return data_array_in(*parent)

@@ -91,16 +91,16 @@ class Spectrum:
 
     def inverses(self, alphas: Vector) -> Matrix:
         """1 / (d² + α). Shape (a, r)."""
-        return 1 / (self.singular_values[..., None, :] ** 2 + alphas[:, None])
+        return 1 / (self.singular_values[..., None, :] ** 2 + alphas[..., None])
 
     def filter_factors(self, alphas: Vector) -> Matrix:
         """Share of each direction that survives, d² / (d² + α). Shape (a, r)."""
         squares = self.singular_values[..., None, :] ** 2
-        return squares / (squares + alphas[:, None])
+        return squares / (squares + alphas[..., None])
 
     def shrinkage(self, alphas: Vector) -> Matrix:
         """Share of each direction that is lost, α / (d² + α). Shape (a, r)."""
-        return alphas[:, None] * self.inverses(alphas)
+        return alphas[..., None] * self.inverses(alphas)
 
     def canonical_coef(self, alpha: float | Vector) -> Matrix:
         """The coefficients along V at one alpha, or at one for each target. Shape (r, t)."""
@@ -142,14 +142,14 @@ class Spectrum:
 
         return self.net_of_removed(formula)
 
-    def gcv(self, alphas: Vector, evenness: float = 1.0) -> Matrix:
+    def gcv(self, alphas: Vector, evenness: float | Vector = 1.0) -> Matrix:
         """n RSS / (n − k)², times the `uneven_charge` for weights of this `evenness`."""
 
         def weighted(spectrum: Spectrum, some: Vector) -> Matrix:
             trace = spectrum.n_unpenalised + spectrum.sum_of(spectrum.filter_factors(some))
             return spectrum._gcv(some) * uneven_charge(trace, spectrum.n_samples, evenness)
 
-        return self._criterion(Spectrum._gcv if evenness == 1 else weighted, alphas)
+        return self._criterion(Spectrum._gcv if np.all(evenness == 1) else weighted, alphas)
 
     def reml(self, alphas: Vector) -> Matrix:
         """½[(n − m)(1 + log 2πφ) + Σ log(1 + d²/α)], with φ = (RSS + penalty) / (n − m)."""
@@ -184,14 +184,14 @@ class Spectrum:
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.interpolates:  # the two terms' log α cancel
                 total = self.weighted_squares(self.inverses(alphas))
-                log_determinant = self.sum_of(np.log(squares + alphas[:, None]))
+                log_determinant = self.sum_of(np.log(squares + alphas[..., None]))
             else:
                 total = self.residual + self.weighted_squares(self.shrinkage(alphas))
-                log_determinant = self.sum_of(np.log1p(squares / alphas[:, None]))
+                log_determinant = self.sum_of(np.log1p(squares / alphas[..., None]))
             return (count * (1 + np.log(2 * np.pi * total / count)) + log_determinant) / 2
 
 
-def uneven_charge(trace: Vector, n_samples: int, evenness: float) -> Vector:
+def uneven_charge(trace: Vector, n_samples: int, evenness: float | Vector) -> Vector:
     """What GCV is multiplied by to approximate leave-one-out, at each `trace` of the hat matrix.
 
     GCV gives every row the mean leverage, but heavy rows have more, and count for more. `evenness`

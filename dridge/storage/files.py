@@ -37,6 +37,7 @@ CLASSES = (
     "PCR",
     "KernelRidge",
     "KernelRidgeCV",
+    "Grouped",
 )
 
 #: What JSON, zarr and the records raise when they are given something other than was written.
@@ -59,7 +60,7 @@ def write(place: Place, kind: str, name: str, value: object, scratch: str | None
     except TypeError as error:
         raise ValueError(f"The {name} cannot be saved: {error}.") from None
     solution = getattr(value, "solution", None)
-    parts = () if solution is None else solution.parts
+    parts = getattr(solution, "parts", ())
     found = arrays_of((solution, *parts))
     of_targets = [(array, axis) for array, axis in found if array.ndim > 1 and all(array.shape)]
     width = slabs.slab_width(of_targets)

@@ -5,6 +5,7 @@ name on the left needs a new version of the format: see docs/saving.md.
 """
 
 from dridge.columns.fields import Field
+from dridge.columns.keys import Keys
 from dridge.columns.schema import Block, Coordinate, Schema
 from dridge.core.records import Entry, Table
 from dridge.engine.plan import PassPlan, Plan
@@ -12,8 +13,10 @@ from dridge.linalg.tridiagonal import Tridiagonal
 from dridge.results import saved
 from dridge.results.banded import BandFit
 from dridge.results.deferred import DeferredDual, DeferredPrimal, DeferredSparse, Withheld
+from dridge.results.grouped import GroupedSolution, Stacked
 from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums
 from dridge.results.kernel import Expansion, KernelFit, KernelPosterior, LandmarkPosterior
+from dridge.results.members import Fits
 from dridge.results.path import KernelPath, RidgePath
 from dridge.results.solution import Classes, Solution
 from dridge.selection.bands import Bands
@@ -31,6 +34,7 @@ from dridge.spectral.tridiagonal import TridiagonalDecomposition
 from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean
 from dridge.summaries.rounded import Rounded
+from dridge.summaries.stacked import StatisticsStack
 from dridge.summaries.statistics import Statistics
 from dridge.summaries.triangle import Triangle
 
@@ -48,6 +52,7 @@ _BASIS = (
 
 TABLE: Table = {
     "SavedModel": _entry(saved.SavedModel, "parameters solution assigned"),
+    "SavedEstimator": _entry(saved.SavedEstimator, "name parameters"),
     "SavedSplitter": _entry(saved.SavedSplitter, "name arguments"),
     "SavedSparse": _entry(saved.SavedSparse, "n_columns starts columns values"),
     "SavedRandom": _entry(saved.SavedRandom, "legacy state"),
@@ -70,6 +75,17 @@ TABLE: Table = {
         "alpha solver n_samples n_dropped features targets penalty coef intercept plan path "
         "iterated selection summary=statistics n_iter notes means x_mean has_lags positive "
         "fixed_effects classes components bands kernel parts part_of",
+    ),
+    "GroupedSolution": _entry(
+        GroupedSolution,
+        "keys features targets penalty alphas criterion per_target fits stacked own fills has_lags "
+        "sample_dim notes plan",
+    ),
+    "Keys": _entry(Keys, "names levels places cells group_of_cell"),
+    "Fits": _entry(Fits, "alpha coef intercept errors n_samples means unestimated"),
+    "Stacked": _entry(Stacked, "summaries=statistics steps curves"),
+    "Summaries": _entry(
+        StatisticsStack, "n_samples n_dropped weight weight_norm origin offset xx xy yy"
     ),
     "Classes": _entry(Classes, "labels multilabel"),
     "Components": _entry(Components, "number criterion"),

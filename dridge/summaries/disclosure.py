@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Vector
+from dridge.core.arrays import Floats, Indices
 from dridge.summaries.mean import Mean
 
 T = TypeVar("T")
@@ -18,30 +18,32 @@ _ONE_ROW = 1.99
 _PLAIN = frozenset({np.ndarray, Schema, type(None), bool, int, float, str})
 
 
-def are_few(n_rows: int, n_columns: int) -> bool:
+def are_few(n_rows: int | Indices, n_columns: int) -> Any:
     """Whether the cross-products of so many rows show which rows they were.
 
     Up to p centred rows span a subspace that no other row lies in, and each of p + 1 rows has a
     leverage of exactly 1.
     """
-    return 0 < n_rows <= n_columns + 1
+    return (n_rows > 0) & (n_rows <= n_columns + 1)
 
 
-def has_group_of_one(shares: Vector, n_rows: int) -> bool:
-    """Whether a group with one of these `shares` of the weight, or all the rest, is one row."""
+def has_group_of_one(shares: Floats, n_rows: int | Indices) -> Any:
+    """Whether a group with one of these `shares` of the weight, or all the rest, is one row.
+
+    It and the next answer for each member of a stack, if `n_rows` is a column of counts.
+    """
     counts = n_rows * np.minimum(shares, 1 - shares)
-    return bool(((counts > 1e-6) & (counts < _ONE_ROW)).any())
+    return ((counts > 1e-6) & (counts < _ONE_ROW)).any(axis=-1)
 
 
-def has_column_of_one_row(means: Vector, variances: Vector, n_rows: int) -> bool:
+def has_column_of_one_row(means: Floats, variances: Floats, n_rows: int | Indices) -> Any:
     """Whether a column is 0 in all rows but one. Its products with the others are then that row."""
     is_indicator = np.isclose(variances, means * (1 - means), rtol=1e-4, atol=0)
-    if has_group_of_one(means[is_indicator], n_rows):
-        return True
     # With one value and equal weights, (Σx)² = Σx². Columns of ±1 often have that by chance.
     squares = variances + means**2
     is_one_value = np.isclose(n_rows * means**2, squares, rtol=1e-8, atol=0)
-    return bool((is_one_value & (variances > 0) & ~np.isclose(squares, 1)).any())
+    has_one_value = (is_one_value & (variances > 0) & ~np.isclose(squares, 1)).any(axis=-1)
+    return has_group_of_one(np.where(is_indicator, means, 0), n_rows) | has_one_value
 
 
 def recentred(value: T) -> T:

@@ -47,6 +47,10 @@ class Gram:
         """These rows and those of `other`."""
         return Gram(self.xx + other.xx, self.xy + other.xy, self.yy + other.yy)
 
+    def scaled(self, factor: float) -> "Gram":
+        """With the weight of each row multiplied by `factor`."""
+        return Gram(factor * self.xx, factor * self.xy, factor * self.yy)
+
     def as_gram(self) -> "Gram":
         return self
 

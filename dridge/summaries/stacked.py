@@ -1,13 +1,20 @@
 """The statistics of many small sets of rows, in arrays that have a first axis for the sets."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Floats, Indices, Mask, Matrix, Vector
+from dridge.core.by_target import axes
+from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean, exact_sum
 from dridge.summaries.statistics import Statistics
+
+#: Some members of a stack.
+Members = Indices | Mask | slice
 
 
 @record
@@ -15,12 +22,24 @@ class StatisticsStack:
     """`Statistics` of g members, each with p columns and t targets. `a + b` merges each pair."""
 
     n_samples: Indices  # (g,)
+    n_dropped: Indices  # (g,)
     weight: Vector  # Σw, shape (g,)
+    weight_norm: Vector  # √Σw², shape (g,)
     origin: Matrix  # as in `Mean`, of X's columns and then y's; shape (g, p + t)
     offset: Matrix
     xx: Floats  # (g, p, p)
     xy: Floats  # (g, p, t)
     yy: Matrix  # (g, t)
+
+    by_target = axes(
+        n_samples=0, n_dropped=0, weight=0, weight_norm=0, origin=0, offset=0, xx=0, xy=0, yy=0
+    )
+
+    @classmethod
+    def of_nothing(cls, g: int, p: int, t: int) -> "StatisticsStack":
+        counts = np.zeros(g, np.intp), np.zeros(g, np.intp)
+        shapes = g, g, (g, p + t), (g, p + t), (g, p, p), (g, p, t), (g, t)
+        return cls(*counts, *map(np.zeros, shapes))
 
     @classmethod
     def of_columns(cls, columns: Floats, weights: Matrix, p: int) -> "StatisticsStack":
@@ -33,15 +52,36 @@ class StatisticsStack:
         columns -= origin[:, :, None]
         offset = columns @ _shares(weights, weight[:, None])[:, :, None]
         columns -= offset
-        columns *= np.sqrt(weights)[:, None, :]
+        if (weights != 1).any():
+            columns *= np.sqrt(weights)[:, None, :]
         x = columns[:, :p]
         y = columns[:, p:]
         cross = x @ columns.transpose(0, 2, 1)
-        squares = np.einsum("gtn,gtn->gt", y, y)
-        n_samples = np.count_nonzero(weights, axis=1)
         return cls(
-            n_samples, weight, origin, offset[:, :, 0], cross[:, :, :p], cross[:, :, p:], squares
+            n_samples=np.count_nonzero(weights, axis=1),
+            n_dropped=np.zeros(len(weight), np.intp),
+            weight=weight,
+            weight_norm=np.sqrt(np.einsum("gn,gn->g", weights, weights)),
+            origin=origin,
+            offset=offset[:, :, 0],
+            xx=cross[:, :, :p],
+            xy=cross[:, :, p:],
+            yy=np.einsum("gtn,gtn->gt", y, y),
         )
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    def __getitem__(self, members: Members) -> "StatisticsStack":
+        return StatisticsStack(*(array[members] for array in vars(self).values()))
+
+    def __setitem__(self, members: Members, other: "StatisticsStack") -> None:
+        for array, new in zip(vars(self).values(), vars(other).values(), strict=True):
+            array[members] = new
+
+    def blank(self, g: int) -> "StatisticsStack":
+        """So many members with the same columns, and no rows."""
+        return self.of_nothing(g, *self.xy.shape[1:])
 
     @property
     def n_features(self) -> int:
@@ -52,8 +92,12 @@ class StatisticsStack:
         return np.diagonal(self.xx, axis1=1, axis2=2)
 
     @property
-    def is_finite(self) -> bool:
-        return bool(np.isfinite(self.x_squares).all() and np.isfinite(self.yy).all())
+    def mean(self) -> Matrix:
+        return self.origin + self.offset
+
+    @property
+    def are_finite(self) -> Mask:
+        return np.isfinite(self.x_squares).all(axis=1) & np.isfinite(self.yy).all(axis=1)
 
     def __add__(self, other: "StatisticsStack") -> "StatisticsStack":
         """As in `Mean.merge`, the heavier of each pair keeps its origin."""
@@ -62,31 +106,56 @@ class StatisticsStack:
         other_share = _shares(other.weight, weight)[:, None]
         is_heavier = own_share >= other_share
         with np.errstate(over="ignore", invalid="ignore"):  # reported when it is solved
-            step = (other.origin - self.origin) + (other.offset - self.offset)
-            gap = step * np.sqrt(self.weight[:, None] * other_share)
-            x_gap, y_gap = np.split(gap, [self.n_features], axis=1)
-            return StatisticsStack(
-                self.n_samples + other.n_samples,
-                weight,
-                np.where(is_heavier, self.origin, other.origin),
-                np.where(
-                    is_heavier, self.offset + other_share * step, other.offset - own_share * step
-                ),
-                self.xx + other.xx + x_gap[:, :, None] * x_gap[:, None, :],
-                self.xy + other.xy + x_gap[:, :, None] * y_gap[:, None, :],
-                self.yy + other.yy + y_gap**2,
+            step = other.mean_less(self)
+            xx, xy, yy = self.with_row(step * np.sqrt(self.weight[:, None] * other_share))
+            xx += other.xx
+            xy += other.xy
+            yy += other.yy
+            offset = np.where(
+                is_heavier, self.offset + other_share * step, other.offset - own_share * step
             )
+        return StatisticsStack(
+            self.n_samples + other.n_samples,
+            self.n_dropped + other.n_dropped,
+            weight,
+            np.hypot(self.weight_norm, other.weight_norm),
+            np.where(is_heavier, self.origin, other.origin),
+            offset,
+            xx,
+            xy,
+            yy,
+        )
 
-    def take(self, members: Mask) -> "StatisticsStack":
-        return StatisticsStack(*(array[members] for array in vars(self).values()))
+    def scaled(self, factors: Vector) -> "StatisticsStack":
+        """With each member's weights multiplied by its factor."""
+        return replace(
+            self,
+            weight=factors * self.weight,
+            weight_norm=factors * self.weight_norm,
+            xx=factors[:, None, None] * self.xx,
+            xy=factors[:, None, None] * self.xy,
+            yy=factors[:, None] * self.yy,
+        )
 
-    def about_zero(self) -> tuple[Floats, Floats, Matrix]:
-        """XᵀX, XᵀY and the diagonal of YᵀY, of rows that are not centred."""
-        row = np.sqrt(self.weight)[:, None] * (self.origin + self.offset)
-        x, y = np.split(row, [self.n_features], axis=1)
-        xx = self.xx + x[:, :, None] * x[:, None, :]
-        xy = self.xy + x[:, :, None] * y[:, None, :]
-        return xx, xy, self.yy + y**2
+    def mean_less(self, other: "StatisticsStack") -> Matrix:
+        return (self.origin - other.origin) + (self.offset - other.offset)
+
+    def with_row(self, row: Matrix) -> tuple[Floats, Floats, Matrix]:
+        """XᵀX, XᵀY and the diagonal of YᵀY, with one more row for each member."""
+        x = row[:, : self.n_features]
+        y = row[:, self.n_features :]
+        xx = np.einsum("gi,gj->gij", x, x)
+        xx += self.xx
+        return xx, self.xy + x[:, :, None] * y[:, None, :], self.yy + y**2
+
+    def about(self, gap: Matrix) -> tuple[Floats, Floats, Matrix]:
+        """The same three, about a point from which the mean lies at this `gap`."""
+        return self.with_row(np.sqrt(self.weight)[:, None] * gap)
+
+    def recentred(self) -> "StatisticsStack":
+        """With no row as an origin."""
+        origin, offset = exact_sum(self.origin, self.offset)
+        return replace(self, origin=origin, offset=offset)
 
     def means(self) -> list[tuple[Mean, Mean]]:
         """Each member's of X and of y, `recentred`."""
@@ -99,13 +168,23 @@ class StatisticsStack:
 
     def members(self) -> list[Statistics]:
         features, targets = map(Schema, self.xy.shape[1:])
-        grams = map(Gram, self.xx, self.xy, self.yy)
         return [
-            Statistics(n_samples, 0, "float64", *means, gram, features, targets)
-            for n_samples, means, gram in zip(
-                self.n_samples.tolist(), self.means(), grams, strict=True
+            Statistics(
+                int(self.n_samples[i]),
+                int(self.n_dropped[i]),
+                "float64",
+                *means,
+                Gram(self.xx[i], self.xy[i], self.yy[i]),
+                features,
+                targets,
+                known_norm=float(self.weight_norm[i]),
             )
+            for i, means in enumerate(self.means())
         ]
+
+
+def member_bytes(p: int, t: int) -> int:
+    return array_bytes(products=(p, p + t), vectors=(3, p + t), numbers=5)
 
 
 def _shares(weights: Floats, totals: Floats) -> Floats:

@@ -96,6 +96,17 @@ class Statistics:
             return self.to_device(backend.xp.empty(0))
         return self
 
+    def scaled(self, factor: float) -> "Statistics":
+        """Those of the same rows, with each weight multiplied by a positive `factor`."""
+        weight = factor * self.x_mean.weight
+        return dataclasses.replace(
+            self,
+            x_mean=dataclasses.replace(self.x_mean, weight=weight),
+            y_mean=dataclasses.replace(self.y_mean, weight=weight),
+            scatter=self.scatter.scaled(factor),
+            known_norm=factor * self.weight_norm,
+        )
+
     def __add__(self, other: "Statistics") -> "Statistics":
         features = self.features.merged(other.features, "X")
         targets = self.targets.merged(other.targets, "y")

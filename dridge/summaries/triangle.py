@@ -41,6 +41,11 @@ class Triangle:
         r, qty, rss = CpuBackend().triangularize(X, Y)
         return Triangle(r, qty, rss + sum(part.rss for part in parts))
 
+    def scaled(self, factor: float) -> "Triangle":
+        """With the weight of each row multiplied by `factor`."""
+        root = np.sqrt(factor)
+        return Triangle(root * self.r, root * self.qty, factor * self.rss)
+
     def as_gram(self) -> Gram:
         return Gram(self.r.T @ self.r, self.r.T @ self.qty, self.y_squares)
 

@@ -103,10 +103,10 @@ class StackedSolver(PrimalSolver):
         for table, stack in zip(self.tables, stacks, strict=True):
             is_regular = are_regular(stack, penalty)
             if is_regular.any():
-                regular = stack.take(is_regular)
+                regular = stack[is_regular]
                 parts.append(StackedPart(self.problem, table[is_regular], regular, self.tolerance))
             is_other = ~is_regular & (stack.n_samples > 0)
-            parts += map(self._plain_part, table[is_other], stack.take(is_other).members())
+            parts += map(self._plain_part, table[is_other], stack[is_other].members())
         return parts
 
     def _plain_part(self, columns: Indices, statistics: Statistics) -> PrimalPart:

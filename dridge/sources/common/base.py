@@ -6,7 +6,7 @@ import copy
 import uuid
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
@@ -226,6 +226,8 @@ class Window:
     columns: slice
     corner: tuple[int, int]  #: where it lies in the user's input
     partition: int | None = None  #: in place of the corner's row, where lengths are unknown
+    #: Names a row by its number, where the user knows it by another.
+    row_name: Callable[[int], str] | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -237,6 +239,8 @@ class Window:
 
     def row(self, index: int) -> str:
         """One of its rows as error messages name it."""
+        if self.row_name is not None:
+            return self.row_name(self.corner[0] + index)
         if self.partition is not None:
             return f"row {index:,} of partition {self.partition:,}"
         return f"row {self.corner[0] + index:,}"

@@ -1,7 +1,7 @@
 """pandas dataframes and series."""
 
 import dataclasses
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_nu
 from dridge.backends import Workspace
 from dridge.columns.fields import NO_LEVELS, Field
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array, Labels, Matrix
+from dridge.core.arrays import Array, Floats, Labels, Matrix
 from dridge.core.errors import printable, quoted
 from dridge.sources.arrays.memory import InMemory, conversion_bytes
 from dridge.sources.common.base import Source, is_features, matrix_shape
@@ -116,12 +116,18 @@ def coded_block(
 
 
 def long_frame(
-    coef: Matrix, names: Sequence[str] | Labels, targets: Sequence[str] | Labels
+    coef: Floats,
+    names: Sequence[str] | Labels,
+    targets: Sequence[str] | Labels,
+    keys: Iterable[tuple[str, Labels]] = (),
 ) -> pd.DataFrame:
-    """A row for each coefficient of each target."""
-    frame = pd.DataFrame({"coef": coef.ravel()}, pd.Index(np.tile(names, len(coef)), name="name"))
-    if len(coef) > 1:
-        frame.insert(0, "target", np.repeat(targets, len(names)))
+    """A row for each coefficient of each target, and of each group if there are `keys`."""
+    t, p = coef.shape[-2:]
+    frame = pd.DataFrame({"coef": coef.ravel()}, pd.Index(np.resize(names, coef.size), name="name"))
+    if t > 1:
+        frame.insert(0, "target", np.resize(np.repeat(targets, p), coef.size))
+    for place, (name, values) in enumerate(keys):
+        frame.insert(place, name, np.repeat(values, t * p), allow_duplicates=True)
     return frame
 
 

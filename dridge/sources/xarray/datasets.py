@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from dridge.columns.keys import Keys
 from dridge.columns.schema import Coordinate, Schema
-from dridge.core.arrays import Labels, Matrix
+from dridge.core.arrays import Indices, Labels, Matrix
 from dridge.sources.xarray.labels import with_coordinates
 
 
@@ -41,6 +42,25 @@ def model_dataset(
             found[name] = (*dims, *more), np.array(values).reshape((*sizes, *more.values()))
     dataset = xr.Dataset(found, None if bands is None else {"band": bands.tolist()})
     return with_coordinates(dataset, X.coordinates + y.coordinates)
+
+
+def by_group(keys: Keys, targets: Schema) -> tuple[Schema, Indices]:
+    """The dimensions of each target of each group, and the groups in the order that they have."""
+    order = np.arange(len(keys)) if keys.group_of_cell is None else keys.group_of_cell
+    groups = keys.cells
+    if groups is None:
+        dims = keys.names if len(keys.names) == 1 else ("_".join(keys.names),)
+        columns = zip(keys.names, keys.columns, strict=True)
+        coordinates = [Coordinate(name, dims, own, (name,) != dims) for name, own in columns]
+        groups = Schema(len(keys), dims=dims, sizes=(len(keys),), coordinates=tuple(coordinates))
+    y = _apart(_with_dimensions(targets, "target"), _names(groups), "target_")
+    both = Schema(
+        groups.width * y.width,
+        dims=groups.dims + y.dims,
+        sizes=groups.sizes + y.sizes,
+        coordinates=groups.coordinates + y.coordinates,
+    )
+    return both, order
 
 
 def _with_dimensions(schema: Schema, default: str) -> Schema:

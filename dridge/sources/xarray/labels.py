@@ -123,6 +123,12 @@ class RowLabels:
         return with_coordinates(array, [c for c in coordinates if c.name not in self.coords])
 
 
+def over_columns(values: Array, columns: Schema, name: str) -> xr.DataArray:
+    """A value for each of the `columns`, over their dimensions."""
+    array = xr.DataArray(values.reshape(columns.sizes), dims=columns.dims, name=name)
+    return with_coordinates(array, columns.coordinates)
+
+
 def with_coordinates(
     labelled: xr.DataArray | xr.Dataset, coordinates: Sequence[Coordinate]
 ) -> xr.DataArray | xr.Dataset:

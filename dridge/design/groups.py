@@ -1,0 +1,200 @@
+"""Which group each row is in, where columns of labels say so. A number for each row is held."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from dridge.backends import Backend
+from dridge.columns.fields import Levels, as_levels
+from dridge.columns.keys import Keys
+from dridge.core.arrays import Array, Indices, Input, spans, to_host
+from dridge.core.errors import NoRowsError, advice, printable, quoted
+from dridge.core.memory import array_bytes
+from dridge.design.before_planning import executor_before_planning
+from dridge.design.labels import LABEL_BYTES, factorize
+from dridge.design.pending_views import PendingSelection, is_blocks
+from dridge.engine import Cost, Pass, Task
+from dridge.engine.plan import PassPlan
+from dridge.sources import Source, open_source
+from dridge.sources.tables.table import Table, as_table, has_columns
+
+#: So many rows are worked on at a time.
+_ROWS = 2**18
+#: The positions of about so many rows are listed at a time.
+_LISTED = 2**21
+#: What a key takes in the dictionary that numbers it.
+_KEY_BYTES = 300
+
+
+class Groups(Protocol):
+    """How the rows fall into groups, which are numbered in the order of their `keys`."""
+
+    keys: Keys
+    codes: Source  #: the group of each row; −1 if it has none
+    sizes: Indices
+    first: Indices  #: the first row of each group
+    last: Indices
+    passes: tuple[PassPlan, ...]
+    nbytes: int
+    sample_dim: str | None  #: of a grid
+
+    def positions(self, groups: Indices) -> Iterator[Indices]:
+        """The rows of each of these groups."""
+
+    def by_place(self, of_size: Callable[[int], Indices]) -> Source:
+        """A byte for each row: the one at its place in its group, of those for a group's size."""
+
+    def row_name(self, row: int) -> str: ...
+
+
+def split_off(X: Input, by: Sequence[str]) -> tuple[Input, list[Input]]:
+    """X without the columns or blocks that are named, and each of those."""
+    X = as_table(X)
+    if isinstance(X, PendingSelection) and X.columns is None:
+        rest, keys = split_off(X.data, by)
+        views = [copy.copy(X) for _ in range(len(by) + 1)]
+        for view, data in zip(views, (rest, *keys), strict=True):
+            view.data = data
+        return views[0], list(views[1:])
+    known = list(X) if is_blocks(X) else list(X.columns) if has_columns(X) else []
+    absent = [name for name in by if name not in known]
+    if absent:
+        has = f"X has {quoted(known)}." if known else "X has no names."
+        raise ValueError(
+            f"by names {quoted(absent)}, which is no column, block or dimension of X. {has} "
+            f'Labels from elsewhere can be a block: {{"{printable(absent[0])}": labels, "X": X}}.'
+        )
+    keys = [X[name] for name in by]
+    if is_blocks(X):
+        return {name: block for name, block in X.items() if name not in by}, keys
+    return X.drop(by) if isinstance(X, Table) else X.drop(columns=list(by)), keys
+
+
+#: Of one tile: its distinct keys, a column for each name, and each row's place among them or −1.
+_Found = tuple[tuple[Levels, ...], Indices]
+
+
+class _FindKeys(Pass[tuple[_Found, ...], None]):
+    name = "find groups"
+
+    def cost(self, backend: Backend) -> Cost:
+        line = LABEL_BYTES * len(self.sources)
+        return Cost(line, _ROWS, output=array_bytes(np.int32, code=1), streamed=True)
+
+    def start(self, task: Task) -> None:
+        self.found: list[_Found] = []
+
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        columns = [factorize(to_host(block)[:, 0]) for block in tile[1].values()]
+        codes = columns[0][1]
+        for distinct, own in columns[1:]:
+            pairs = np.where((codes < 0) | (own < 0), np.nan, codes * len(distinct) + own)
+            codes = factorize(pairs)[1]
+        has_key = np.flatnonzero(codes >= 0)
+        row_of_key = np.zeros(codes.max() + 1, np.intp)
+        row_of_key[codes[has_key]] = has_key
+        keys = tuple(as_levels(distinct[own[row_of_key]]) for distinct, own in columns)
+        self.found.append((keys, _narrow(codes)))
+
+    def result(self) -> tuple[_Found, ...]:
+        return tuple(self.found)
+
+
+def _narrow(codes: Indices) -> Indices:
+    return codes.astype(np.min_scalar_type(-1 - max(int(codes.max()), 0)))
+
+
+class LabelledGroups:
+    """The `Groups` of columns of labels. A row that lacks a label is refused, or is in none."""
+
+    sample_dim: str | None = None
+
+    def __init__(self, names: Sequence[str], labels: list[Source], *, drop_missing: bool) -> None:
+        for source in labels:
+            if source.shape[1] != 1:
+                raise ValueError(
+                    f"{source.name} has shape {source.shape}. It needs one label for each row of X."
+                )
+        columns, tiles, self.passes = _numbered(labels)
+        if not columns:
+            raise NoRowsError(f"No row of X has a value for {quoted(names)}. Give each row one.")
+        self.keys, group_of_number = Keys.of(names, columns)
+        group_of_number = _narrow(np.append(group_of_number, -1))
+        self._codes = np.concatenate([group_of_number[tile] for tile in tiles])
+        self.codes = open_source(self._codes, "by", numeric=False)
+        self.nbytes = self._codes.nbytes + _KEY_BYTES * len(self.keys)
+
+        # The last of each is for the rows that have no group.
+        count = len(self.keys) + 1
+        sizes = np.zeros(count, np.intp)
+        first = np.full(count, len(self._codes))
+        last = np.zeros(count, np.intp)
+        for some in spans(len(self._codes), _ROWS):
+            codes = self._codes[some].astype(np.intp)
+            rows = np.arange(some.start, some.stop)
+            np.add.at(sizes, codes, 1)
+            np.minimum.at(first, codes, rows)
+            np.maximum.at(last, codes, rows)
+        if sizes[-1] and not drop_missing:
+            raise ValueError(
+                f"X has no value for {quoted(names)} at row {first[-1]:,}, so that row is in no "
+                + advice("group. Give it one, or pass {missing}.", missing="drop")
+            )
+        self.sizes = sizes[:-1]
+        self.first = first[:-1]
+        self.last = last[:-1]
+
+    def positions(self, groups: Indices) -> Iterator[Indices]:
+        batch_of = np.cumsum(self.sizes[groups]) // _LISTED
+        for batch in np.split(groups, np.flatnonzero(np.diff(batch_of)) + 1) if len(groups) else ():
+            place = np.full(len(self.keys) + 1, -1, np.int32)
+            place[batch] = np.arange(len(batch))
+            starts = range(self.first[batch].min(), self.last[batch].max() + 1, _ROWS)
+            rows = np.concatenate(
+                [at + np.flatnonzero(place[self._codes[at : at + _ROWS]] >= 0) for at in starts]
+            )
+            rows = rows[np.argsort(place[self._codes[rows]], kind="stable")]
+            yield from np.split(rows, np.cumsum(self.sizes[batch])[:-1])
+
+    def by_place(self, of_size: Callable[[int], Indices]) -> Source:
+        sizes, size_of_group = np.unique(self.sizes, return_inverse=True)
+        table = np.concatenate([of_size(size).astype(np.uint8) for size in sizes.tolist()])
+        next_in_table = np.append((np.cumsum(sizes) - sizes)[size_of_group], 0)
+        values = np.empty(len(self._codes), np.uint8)
+        for some in spans(len(values), _ROWS):
+            order = np.argsort(self._codes[some], kind="stable")
+            codes = self._codes[some][order]
+            earlier = np.arange(len(codes)) - np.searchsorted(codes, codes)
+            values[some][order] = table.take(next_in_table[codes] + earlier, mode="clip")
+            np.add.at(next_in_table, codes, 1)
+        return open_source(values, "folds")
+
+    def row_name(self, row: int) -> str:
+        return f"row {row:,}"
+
+
+def _numbered(labels: list[Source]) -> tuple[list[Levels], list[Indices], tuple[PassPlan, ...]]:
+    """The distinct keys in the order that they come in, and the rows' numbers among them."""
+    numbers: dict[tuple[object, ...], int] = {}
+    new_keys = []
+    tiles = []
+    executor = executor_before_planning(max(labels, key=lambda source: source.lazy))
+    n_rows = labels[0].shape[0]
+
+    def take(found: _Found) -> None:
+        keys, codes = found
+        count = len(numbers)
+        listed = zip(*(column.tolist() for column in keys), strict=True)
+        own = np.array([*(numbers.setdefault(key, len(numbers)) for key in listed), -1])
+        if len(numbers) > count:
+            new_keys.append([column[own[:-1] >= count] for column in keys])
+        tiles.append(_narrow(own)[codes])
+        n_bytes = 2 * tiles[-1].itemsize * n_rows + _KEY_BYTES * len(numbers)
+        executor.estimate(f"Numbering the groups of {n_rows:,} rows", n_bytes).require()
+
+    with executor:
+        executor.plan(_FindKeys({source.name: source for source in labels})).stream(take)
+    columns = [as_levels(np.concatenate(column)) for column in zip(*new_keys, strict=True)]
+    return columns, tiles, tuple(executor.run_log.passes)

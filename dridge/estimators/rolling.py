@@ -1,0 +1,91 @@
+"""A fit to the latest rows, again and again along a series."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dridge.core.arrays import Floats, Indices, Input
+from dridge.estimators import parameters
+from dridge.estimators.base import like_y, per_row
+from dridge.estimators.members import config_of_members, predictions_of, require_ridge
+from dridge.estimators.ridge import Ridge, RidgeCV
+from dridge.fit.windows import fit_windows
+from dridge.sources import open_source
+
+
+@dataclass(frozen=True, eq=False)
+class RollingFits:
+    """The result of `dridge.rolling`."""
+
+    stops: Indices
+    coef: Floats
+    intercept: Any
+    alpha: Any
+    predictions: Any
+
+
+def rolling(
+    estimator: Ridge | RidgeCV,
+    X: Input,
+    y: Input,
+    *,
+    window: int | None = None,
+    halflife: float | None = None,
+    step: int = 1,
+    sample_weight: Input = None,
+) -> RollingFits:
+    """Fit the rows before each multiple of `step`, in a time that does not grow with the window.
+
+    Parameters
+    ----------
+    estimator : Ridge or RidgeCV
+        It is left as it is. `RidgeCV` chooses alpha anew for each window.
+    X, y, sample_weight : any input
+        Their rows are in the order of time.
+    window : int, optional
+        How many rows each fit takes. The first stop is the first that has so many before it. By
+        default each fit takes all the rows before its stop.
+    halflife : float, optional
+        In rows. A row's weight is multiplied by ½^(age / halflife), where the last has age 0.
+    step : int
+        The rows from one stop to the next.
+
+    Returns
+    -------
+    stops : ndarray of shape (n_fits,)
+        The row that each fit ends before.
+    coef, intercept, alpha : ndarray
+        As the estimator's attributes, with a first axis for the fits. NaN where there is no fit.
+    predictions
+        Each row's by the latest fit that has not seen it, and NaN before the first stop. They are
+        lazy and labelled as those of `predict` are.
+    """
+    require_ridge(estimator, "rolling")
+    step = parameters.whole_number("step", step)
+    least = step if window is None else parameters.whole_number("window", window)
+    if halflife is not None:
+        halflife = parameters.real_number("halflife", halflife, positive=True)
+    data = estimator._open(X, y=y, sample_weight=sample_weight, for_each_row=True).with_row_count()
+    config = config_of_members(estimator, data, "rolling")
+    n = data.X.shape[0]
+    stops = np.arange(math.ceil(least / step) * step, n + 1, step)
+    if not len(stops):
+        raise ValueError(
+            f"X has {n:,} rows, and the first fit would stop at row {math.ceil(least / step) * step:,}. "
+            "Give a shorter window or step."
+        )
+    fits = fit_windows(data, stops, window or n, halflife or math.inf, config)
+
+    members = np.arange(-1, len(stops), dtype=np.min_scalar_type(-len(stops) - 1))
+    codes = members.repeat(np.diff(stops, prepend=0, append=n))
+    targets = data.targets
+    has_alphas = config.search.per_target or np.size(getattr(estimator, "alpha", 0)) > 1
+    return RollingFits(
+        stops,
+        fits.coef[:, 0] if targets.width == 1 else fits.coef,
+        like_y(fits.intercept, targets),
+        like_y(fits.alpha, targets) if has_alphas else np.fmin.reduce(fits.alpha, axis=1),
+        per_row(predictions_of(fits, data, open_source(codes, "windows")), data, targets),
+    )

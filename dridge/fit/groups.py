@@ -1,0 +1,259 @@
+"""A fit for each group of rows: most in stacks, from one reading, and the others one by one."""
+
+import logging
+import sys
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from dridge.core.arrays import Array, Indices, Vector, spans
+from dridge.core.collecting import Placer
+from dridge.core.errors import NoRowsError, counted
+from dridge.core.memory import RECORD_BYTES, array_bytes
+from dridge.design.data import Data
+from dridge.design.groups import Groups
+from dridge.design.imputed import Imputed
+from dridge.design.levels import blaming_levels
+from dridge.design.rows import Blocks
+from dridge.design.unknown import leaves_out_lags
+from dridge.engine import Executor, Step, largest_batch
+from dridge.engine.threads import on_threads
+from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
+from dridge.fit.stacks import Solved, batch_of_members, fit_stack, may_stack, usable
+from dridge.results.grouped import GroupedSolution, Stacked
+from dridge.results.members import Fits, fits_bytes
+from dridge.results.solution import Solution
+from dridge.scans.keyed import SummarizeByKey, have_bad_values, of_keys, weights_in
+from dridge.scans.subsets import Subset, SubsetReader, stored_sources
+from dridge.selection.choice import count_on_edges
+from dridge.selection.folds import SplitTable
+from dridge.selection.splitting import splits_by_size
+from dridge.selection.stacked import LONGEST_GRID
+from dridge.solvers.problem import FitConfig
+from dridge.summaries.disclosure import recentred
+from dridge.summaries.stacked import StatisticsStack, member_bytes
+
+logger = logging.getLogger("dridge")
+
+#: What the Python objects of a group's own solution take.
+_SOLUTION_BYTES = 8 * RECORD_BYTES
+_OUT = "Or pass out= to fit, which keeps the groups' results on disk."
+
+
+def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution:
+    count = len(groups.keys)
+    sources = [*data.sources.values(), groups.codes]
+    with Executor.start(sources, settings=config.settings) as executor:
+        with blaming_levels(data.features):
+            fitting = _Fitting(executor.holding(groups.nbytes), data, groups, config)
+        fitting.in_stacks()
+        own = fitting.one_by_one()
+    fits: Fits = fitting.fits.result
+    notes = (*data.notes, *fitting.mishaps.tell(count), *_edge_note(config, fits))
+    weights = data.sources.get("sample_weight")
+    plan = executor.run_log.plan
+    return GroupedSolution(
+        keys=groups.keys,
+        features=data.features,
+        targets=data.targets,
+        penalty=config.penalty(data.features.width),
+        alphas=config.search.alphas,
+        criterion=config.search.criterion,
+        per_target=config.search.per_target,
+        fits=fits,
+        stacked=None if fitting.stacked is None else fitting.stacked.result,
+        own=own,
+        fills=isinstance(data.X, Imputed),
+        has_lags=weights is not None and leaves_out_lags(weights),
+        sample_dim=groups.sample_dim,
+        notes=notes,
+        plan=data.whole_plan(replace(plan, passes=groups.passes + plan.passes)),
+    )
+
+
+def _edge_note(config: FitConfig, fits: Fits) -> tuple[str, ...]:
+    given = config.search.alphas
+    if given is None or config.search.criterion is None:
+        return ()
+    alpha = np.asarray(fits.alpha)
+    low, high = count_on_edges(
+        given, alpha if config.search.per_target else np.fmin.reduce(alpha, 1)
+    )
+    if not low + high:
+        return ()
+    note = (
+        f"The best alpha is the least of those given {counted(low, 'time')}, and the largest "
+        f"{counted(high, 'time')}, so better ones may lie beyond. Widen them, or pass alphas=None."
+    )
+    logger.warning(note)
+    return (note,)
+
+
+@dataclass(frozen=True)
+class _GroupKeys:
+    """A key for each segment of each group of a batch."""
+
+    place: Indices  #: of each group in the batch, or −1. The last is for rows that have no group
+    n_segments: int
+
+    def __call__(self, first: int, blocks: Blocks) -> tuple[Indices, Array, Array, Vector | None]:
+        keys = self.place[blocks["by"][:, 0]]
+        if "folds" in blocks:
+            keys = keys * self.n_segments + np.where(keys < 0, 0, blocks["folds"][:, 0])
+        return keys, blocks["X"], blocks["y"], weights_in(blocks)
+
+
+class _Fitting:
+    """Making one plans it. Each step then marks the groups that it `is_done` with."""
+
+    def __init__(self, executor: Executor, data: Data, groups: Groups, config: FitConfig) -> None:
+        self.data = data
+        self.groups = groups
+        self.config = config
+        count = len(groups.keys)
+        p = data.features.width
+        t = data.targets.width
+        self.is_done = np.zeros(count, bool)
+        self.mishaps = Mishaps("group", groups.keys.named)
+
+        in_memory = array_bytes(vectors=(12 + 2 * t, count))
+        if config.scratch is None:
+            in_memory += fits_bytes(count, p, t)
+        executor.estimate(f"Keeping the fits of {count:,} groups", in_memory).require(_OUT)
+        self.executor = executor.holding(in_memory)
+        self.fits = Placer(Fits.of_nothing(1, t, config.penalty(p)), count, config.scratch)
+
+        self.table: SplitTable | None = None
+        self.stacked: Placer[Stacked] | None = None
+        self.candidates = self._candidates()
+        if len(self.candidates):
+            self._plan_stacks()
+        self.reader = SubsetReader(self.executor, data, groups.row_name)
+
+    def _candidates(self) -> Indices:
+        """The groups that may be fitted in stacks, in the order of their first rows."""
+        groups = self.groups
+        config = self.config
+        p = self.data.features.width
+        is_candidate = may_stack(config, p, groups.sizes) & ("groups" not in self.data.sources)
+        if config.splitting is not None and is_candidate.any():
+            self.table, self.segments = splits_by_size(config.splitting.cv, groups.sizes)
+            is_candidate &= np.isin(groups.sizes, list(self.segments))
+        candidates = np.flatnonzero(is_candidate)
+        return candidates[np.argsort(groups.first[candidates], kind="stable")]
+
+    def _plan_stacks(self) -> None:
+        config = self.config
+        groups = self.groups
+        count = len(groups.keys)
+        p = self.data.features.width
+        t = self.data.targets.width
+        sources = {**stored_sources(self.data), "by": groups.codes}
+        self.n_segments = 1
+        n_alphas = 0
+        executor = self.executor
+        if self.table is not None:
+            self.n_segments = self.table.n_segments
+            n_alphas = LONGEST_GRID if config.search.alphas is None else len(config.search.alphas)
+            sources["folds"] = groups.by_place(
+                lambda size: self.segments.get(size, np.zeros(size, np.uint8))
+            )
+            executor = executor.holding(0 if sources["folds"].lazy else sources["folds"].nbytes)
+        if config.scratch is None:
+            executor = executor.holding(
+                count * (member_bytes(p, t) + array_bytes(curves=(t, n_alphas)))
+            )
+
+        self.threads = executor.here().resources.threads
+        self.at_once, one_batch = batch_of_members(
+            config, p, t, 0 if self.table is None else len(self.table.train)
+        )
+        solving = (self.threads + 1) * one_batch * min(count, self.at_once) // self.at_once
+        spread = (groups.last - groups.first + 1).sum() / self.data.X.shape[0]
+
+        def plan(n_groups: int) -> Step[SummarizeByKey]:
+            n_keys = n_groups * self.n_segments
+            n_mixed = int(min(spread, n_groups) * self.n_segments)
+            finish = 2 * n_keys * member_bytes(p, t) + solving
+            return executor.plan(SummarizeByKey(sources, (p, t), n_keys, n_mixed), finish)
+
+        self.step = largest_batch(plan, len(self.candidates))
+        self.step.memory.require(_OUT if config.scratch is None else "")
+        self.executor = executor
+        blank = Stacked(
+            StatisticsStack.of_nothing(1, p, t), np.zeros((1, 2)), np.zeros((1, t, n_alphas))
+        )
+        self.stacked = Placer(blank, count, config.scratch)
+
+    def in_stacks(self) -> None:
+        if self.stacked is None:
+            return
+        groups = self.groups
+        k = self.n_segments
+        batches = list(spans(len(self.candidates), self.step.work.n_keys // k))
+        if len(batches) > 1:
+            self.executor.run_log.explain(
+                f"The groups are taken {batches[0].stop:,} at a time, to stay within the budget. "
+                "Each pass reads from their first row to their last."
+            )
+        for some in batches:
+            batch = self.candidates[some]
+            place = np.full(len(groups.keys) + 1, -1)
+            place[batch] = np.arange(len(batch))
+            rows = slice(int(groups.first[batch].min()), int(groups.last[batch].max()) + 1)
+            found = self.step.within(rows).run(_GroupKeys(place, k))
+            segments = of_keys(found, np.arange(len(batch) * k))
+            del found
+            pieces = list(spans(len(batch), self.at_once))
+            stacks = (segments[k * piece.start : k * piece.stop] for piece in pieces)
+            results = on_threads(self._solve, stacks, self.threads)
+            for piece, (whole, solved) in zip(pieces, results, strict=True):
+                self._keep(batch[piece], whole, solved)
+            del segments
+
+    def _solve(self, segments: StatisticsStack) -> tuple[StatisticsStack, list[Solved]]:
+        k = self.n_segments
+        each = [segments[i::k] for i in range(k)]
+        whole = reduce(add, each)
+        splits = () if self.table is None else list(self.table.statistics(each))
+        is_usable, _ = usable(whole, self.data)
+        return whole.recentred(), list(fit_stack(whole, self.config, is_usable, splits))
+
+    def _keep(self, batch: Indices, whole: StatisticsStack, solved: list[Solved]) -> None:
+        assert self.stacked is not None
+        for rows in self.groups.positions(batch[have_bad_values(whole, self.data)][:1]):
+            self.reader.check(rows)  # to refuse it before the others are fitted
+
+        _, is_empty = usable(whole, self.data)
+        if is_empty.any():
+            self.is_done[batch[is_empty]] = True
+            self.mishaps.add(NoRowsError, batch[is_empty][0], NO_USABLE_ROWS, int(is_empty.sum()))
+
+        shape = self.stacked.result.curves.shape[1:]
+        for members, fits, choice in solved:
+            steps = np.zeros((len(members), 2)) if choice is None else choice.steps
+            curves = np.zeros((len(members), *shape))
+            if choice is not None and curves.size:
+                curves[..., : choice.curves.shape[2]] = choice.curves
+            self.fits.put(batch[members], fits)
+            self.stacked.put(batch[members], Stacked(whole[members], steps, curves))
+            self.is_done[batch[members]] = True
+
+    def one_by_one(self) -> dict[int, Solution]:
+        """Gives the solutions of the groups that were left, as far as there is room for them."""
+        groups = self.groups
+        left = np.flatnonzero(~self.is_done)
+        left = left[np.argsort(groups.first[left], kind="stable")]
+        if len(left):
+            self.executor.run_log.explain(f"{len(left):,} of the groups are fitted one by one.")
+        own = {}
+        spare_bytes = self.executor.spare // 4
+        subsets = map(Subset, left.tolist(), groups.positions(left))
+        for group, solution in one_by_one(self.reader, subsets, self.config, self.mishaps):
+            self.fits.put(np.array([group]), Fits.of(solution))
+            spare_bytes -= sys.getsizeof(solution) + _SOLUTION_BYTES
+            if spare_bytes >= 0:
+                own[group] = recentred(solution)
+        return own

@@ -1,0 +1,165 @@
+"""A fit to the rows before each of many stops, from pieces that neighbouring windows share."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dridge.core.arrays import Array, Indices, Vector, spans
+from dridge.core.collecting import Placer
+from dridge.core.errors import NoRowsError
+from dridge.core.memory import MB
+from dridge.design.data import Data
+from dridge.design.levels import blaming_levels
+from dridge.design.rows import Blocks
+from dridge.engine import Executor, Step, largest_batch
+from dridge.engine.threads import on_threads
+from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
+from dridge.fit.stacks import Solved, batch_of_members, fit_stack, may_stack, usable
+from dridge.results.members import Fits, fits_bytes
+from dridge.scans.keyed import SummarizeByKey, of_keys, weights_in
+from dridge.scans.subsets import Subset, SubsetReader, stored_sources
+from dridge.solvers.problem import FitConfig
+from dridge.summaries.stacked import StatisticsStack, member_bytes
+from dridge.summaries.windows import decay, of_windows, within
+
+#: After so many halflives a weight is 0 in float64, and its row no longer counts.
+_FORGOTTEN = 1075
+#: The windows of one pass take about this much, unless they are so long that more would pay.
+_PASS_BYTES = 4 * MB
+#: Merging and solving a window take about as long as multiplying so many rows.
+_ROWS_PER_WINDOW = 256
+#: The copies of each piece that merging them into windows makes.
+_COPIES = 8
+#: No merge overflows, if the pieces' values are below this.
+_LARGEST = 1e100
+
+
+@dataclass(frozen=True)
+class _PieceKeys:
+    """A key for the rows between each two `edges`, with their weights as they are at the second."""
+
+    edges: Indices
+    halflife: float
+
+    def __call__(self, first: int, blocks: Blocks) -> tuple[Indices, Array, Array, Vector | None]:
+        rows = first + np.arange(len(blocks["X"]))
+        keys = np.searchsorted(self.edges, rows, "right") - 1
+        weights = weights_in(blocks)
+        if self.halflife < math.inf:
+            factors = decay(self.edges[keys + 1] - 1 - rows, self.halflife)
+            weights = factors if weights is None else factors * weights
+        return keys, blocks["X"], blocks["y"], weights
+
+
+def fit_windows(
+    data: Data, stops: Indices, window: int, halflife: float, config: FitConfig
+) -> Fits:
+    """A member for each stop. Its window is as many rows as there are, up to `window`."""
+    p = data.features.width
+    t = data.targets.width
+    window = math.ceil(min(window, _FORGOTTEN * halflife))
+    if halflife < math.inf:  # leave-one-out would read the whole past again at each stop
+        config = replace(config, search=replace(config.search, may_leave_out=False))
+    with Executor.start(data.sources.values(), settings=config.settings) as executor:
+        held = fits_bytes(len(stops), p + 1, t)
+        with blaming_levels(data.features):
+            work = f"Keeping the fits at {len(stops):,} stops"
+            executor.estimate(work, held).require("Or take a longer step.")
+        fitting = _Fitting(executor.holding(held), data, stops, window, halflife, config)
+        if may_stack(config, p, window) and config.splitting is None:
+            fitting.in_stacks()
+        fitting.one_by_one()
+    fitting.mishaps.tell(len(stops))
+    return fitting.fits.result
+
+
+class _Fitting:
+    def __init__(
+        self,
+        executor: Executor,
+        data: Data,
+        stops: Indices,
+        window: int,
+        halflife: float,
+        config: FitConfig,
+    ) -> None:
+        self.executor = executor
+        self.data = data
+        self.stops = stops
+        self.starts = np.maximum(stops - window, 0)
+        self.halflife = halflife
+        self.config = config
+        self.shape = p, t = data.features.width, data.targets.width
+        self.fits = Placer(Fits.of_nothing(1, t, config.penalty(p)), len(stops), None)
+        self.is_done = np.zeros(len(stops), bool)
+        self.mishaps = Mishaps("window", lambda member: f"the one before row {stops[member]:,}")
+        self.reader = SubsetReader(executor, data)
+
+    def in_stacks(self) -> None:
+        stops = self.stops
+        threads = self.executor.here().resources.threads
+        self.at_once, solving = batch_of_members(self.config, *self.shape)
+        one = member_bytes(*self.shape)
+
+        def plan(n_windows: int) -> Step[SummarizeByKey]:
+            n_pieces = 2 * n_windows
+            finish = (threads + 1) * (
+                _COPIES * n_pieces * one + solving * min(n_windows / self.at_once, 1)
+            )
+            work = SummarizeByKey(stored_sources(self.data), self.shape, n_pieces)
+            return self.executor.plan(work, int(finish))
+
+        # Each pass reads a whole window, and whole chunks, so it must serve enough windows.
+        step_rows = stops[-1] - stops[-2] if len(stops) > 1 else 1
+        reread = max((stops - self.starts).max(), self.data.X.chunk_shape[0])
+        wanted = max(_PASS_BYTES // one, 4 * reread // (step_rows + _ROWS_PER_WINDOW), 1)
+        self.step = largest_batch(plan, min(int(wanted), len(stops)))
+        if not self.step.memory.fits:
+            return
+        runs = list(spans(len(stops), self.step.work.n_keys // 2))
+        for solved, empty in on_threads(self._solve, map(self._read, runs), threads):
+            for members, fits, _ in solved:
+                self.fits.put(members, fits)
+                self.is_done[members] = True
+            self.is_done[empty] = True
+            if len(empty):
+                self.mishaps.add(NoRowsError, empty[0], NO_USABLE_ROWS, len(empty))
+
+    def _read(self, run: slice) -> tuple[slice, Indices, StatisticsStack]:
+        edges = np.union1d(self.starts[run], self.stops[run])
+        step = self.step.within(slice(int(edges[0]), int(edges[-1])))
+        found = step.run(_PieceKeys(edges, self.halflife))
+        return run, edges, of_keys(found, np.arange(len(edges) - 1))
+
+    def _solve(self, read: tuple[slice, Indices, StatisticsStack]) -> tuple[list[Solved], Indices]:
+        """The fits of a run of windows, and the windows that have no rows."""
+        run, edges, pieces = read
+        starts = self.starts[run]
+        stops = self.stops[run]
+        with np.errstate(all="ignore"):
+            sizes = np.hstack([abs(pieces.mean), np.sqrt(pieces.x_squares), np.sqrt(pieces.yy)])
+        is_wild = ~((sizes < _LARGEST).all(axis=1) & (pieces.weight < _LARGEST))
+        pieces[is_wild] = pieces.blank(1)
+        is_tame = within(is_wild, *np.searchsorted(edges, [starts, stops])) == 0
+        windows = of_windows(pieces, edges, starts, stops, self.halflife)
+        is_usable, is_empty = usable(windows, self.data)
+        solved = [
+            Solved(run.start + some.start + members, fits)
+            for some in spans(len(stops), self.at_once)
+            for members, fits, _ in fit_stack(
+                windows[some], self.config, (is_usable & is_tame)[some]
+            )
+        ]
+        return solved, run.start + np.flatnonzero(is_empty & is_tame)
+
+    def one_by_one(self) -> None:
+        subsets = map(self._subset, np.flatnonzero(~self.is_done).tolist())
+        for member, solution in one_by_one(self.reader, subsets, self.config, self.mishaps):
+            self.fits.put(np.array([member]), Fits.of(solution))
+
+    def _subset(self, member: int) -> Subset:
+        rows = np.arange(self.starts[member], self.stops[member])
+        if self.halflife == math.inf:
+            return Subset(member, rows)
+        return Subset(member, rows, decay(rows[-1] - rows, self.halflife))

@@ -1,0 +1,72 @@
+"""Scores of predictions within each group, from the statistics of each group's targets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dridge.core.arrays import Array, Indices, Vector
+from dridge.design.data import Data
+from dridge.design.groups import Groups
+from dridge.design.rows import Blocks
+from dridge.scans.keyed import SummarizeByKey, have_bad_values, of_keys, weights_in
+from dridge.scans.rowwise import executor_for
+from dridge.scans.subsets import SubsetReader
+from dridge.sources import open_source
+from dridge.summaries.agreement import correlation, r_squared
+from dridge.summaries.stacked import StatisticsStack
+from dridge.summaries.windows import running
+
+
+@dataclass(frozen=True)
+class _TargetKeys:
+    """A key for each target of each group, whose rows are a prediction or its error beside y."""
+
+    metric: str
+    keeps_gaps: bool
+
+    def __call__(self, first: int, blocks: Blocks) -> tuple[Indices, Array, Array, Vector | None]:
+        y = blocks["y"].astype(np.float64)
+        if not self.keeps_gaps:
+            y[np.isnan(y).any(axis=1)] = np.nan
+        t = y.shape[1]
+        groups = blocks["by"].astype(np.intp)
+        keys = np.where(np.isnan(blocks["X"]), -1, groups * t + np.arange(t))
+        x = blocks["X"] if self.metric == "correlation" else y - blocks["X"]
+        weights = weights_in(blocks)
+        weights = None if weights is None else np.tile(weights, t)
+        return keys.ravel("F"), x.reshape(-1, 1, order="F"), y.reshape(-1, 1, order="F"), weights
+
+
+def agreement_by_group(
+    data: Data, predictions: Array, groups: Groups, metric: str
+) -> StatisticsStack:
+    """A member for each target of each group in turn, over the rows that have a prediction."""
+    sources = {**data.sources, "X": open_source(predictions, "X"), "by": groups.codes}
+    t = data.targets.width
+    n_keys = len(groups.keys) * t
+    with executor_for(data) as executor:
+        step = executor.plan(SummarizeByKey(sources, (1, 1), n_keys))
+        stack = of_keys(step.run(_TargetKeys(metric, data.per_target)), np.arange(n_keys))
+        for rows in groups.positions(np.flatnonzero(have_bad_values(stack, data))[:1] // t):
+            SubsetReader(executor, data, groups.row_name).check(rows)
+    return stack
+
+
+def pooled(stack: StatisticsStack, t: int) -> StatisticsStack:
+    """A member for each target, with the rows of all the groups."""
+    total = stack.blank(t)
+    for target in range(t):
+        own = stack[target::t]
+        total[target : target + 1] = running(own, np.ones(len(own)))[-1:]
+    return total
+
+
+def scores(stack: StatisticsStack, metric: str) -> Vector:
+    """NaN for a member with too few rows, and for the correlation with a constant."""
+    squares = stack.x_squares[:, 0]
+    if metric == "correlation":
+        return correlation(stack.xy[:, 0, 0], squares, stack.yy[:, 0])
+    errors = squares + stack.weight * stack.mean[:, 0] ** 2
+    if metric == "r2":
+        return np.where(stack.n_samples > 1, r_squared(errors, stack.yy[:, 0]), np.nan)
+    return errors / np.where(stack.n_samples > 0, stack.weight, np.nan)
