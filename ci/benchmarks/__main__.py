@@ -24,6 +24,7 @@ NAMES = [
     "sparse",
     "tables",
     "arrays",
+    "groups",
     "bands",
     "kernel",
     "iterative",

@@ -43,7 +43,8 @@ class Keys:
         """A vector, with a field for each name if there are several."""
         if len(self.names) == 1:
             return self.columns[0]
-        return np.asarray(np.rec.fromarrays(self.columns, names=list(self.names)))
+        fields = [(name, own.dtype) for name, own in zip(self.names, self.levels, strict=True)]
+        return np.asarray(np.rec.fromarrays(self.columns, fields))
 
     @cached_property
     def _indexes(self) -> tuple[list[LevelIndex], dict[tuple[int, ...], int]]:

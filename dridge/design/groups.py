@@ -1,7 +1,8 @@
 """Which group each row is in, where columns of labels say so. A number for each row is held."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
@@ -43,8 +44,11 @@ class Groups(Protocol):
     def positions(self, groups: Indices) -> Iterator[Indices]:
         """The rows of each of these groups."""
 
-    def by_place(self, of_size: Callable[[int], Indices]) -> Source:
-        """A byte for each row: the one at its place in its group, of those for a group's size."""
+    def by_place(self, of_size: Mapping[int, Array]) -> Source:
+        """A byte for each row: the one at its place in its group, of those for a group's size.
+
+        Where that size has none, it may be any of the others.
+        """
 
     def row_name(self, row: int) -> str: ...
 
@@ -158,10 +162,10 @@ class LabelledGroups:
             rows = rows[np.argsort(place[self._codes[rows]], kind="stable")]
             yield from np.split(rows, np.cumsum(self.sizes[batch])[:-1])
 
-    def by_place(self, of_size: Callable[[int], Indices]) -> Source:
-        sizes, size_of_group = np.unique(self.sizes, return_inverse=True)
-        table = np.concatenate([of_size(size).astype(np.uint8) for size in sizes.tolist()])
-        next_in_table = np.append((np.cumsum(sizes) - sizes)[size_of_group], 0)
+    def by_place(self, of_size: Mapping[int, Array]) -> Source:
+        table = np.concatenate(list(of_size.values())).astype(np.uint8)
+        start_of = dict(zip(of_size, accumulate(of_size, initial=0), strict=False))
+        next_in_table = np.array([start_of.get(size, 0) for size in (*self.sizes.tolist(), 0)])
         values = np.empty(len(self._codes), np.uint8)
         for some in spans(len(values), _ROWS):
             order = np.argsort(self._codes[some], kind="stable")

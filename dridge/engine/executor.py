@@ -20,7 +20,7 @@ from dridge.engine.graph import Merge
 from dridge.engine.heap import release_freed_memory
 from dridge.engine.lazy import lazy_rows
 from dridge.engine.passes import Final, Partial, Pass
-from dridge.engine.placement import SentArrays
+from dridge.engine.placement import SentArrays, futures_behind
 from dridge.engine.plan import PassPlan
 from dridge.engine.planner import plan_pass
 from dridge.engine.reduction import Reduction
@@ -237,7 +237,9 @@ class Step(Generic[PlannedWork]):
         job = self.job(arguments, None)
         meta = xp.empty((0, 0), backend.dtype)
         across: list[slice | None] = [*panels] if panels else [None]
-        return lazy_rows(self.plan.name, job, self.reachable(), height, across, width, meta)
+        sources = self.reachable()
+        futures = () if self.executor.resources.client is None else futures_behind(sources.values())
+        return lazy_rows(self.plan.name, job, sources, height, across, width, meta, futures)
 
     def reachable(self) -> Mapping[str, Source]:
         return self.executor.run_log.sent_arrays.reachable(self.work.sources, self.work.axis)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -26,6 +26,7 @@ def lazy_rows(
     panels: list[slice | None],
     width: int,
     meta: Array,
+    futures: Iterable[Any],
 ) -> da.Array:
     """The job's results for each `height` rows, summed over `panels` of the columns.
 
@@ -33,6 +34,8 @@ def lazy_rows(
     """
     n_rows = next(iter(sources.values())).shape[0]
     builder = PassGraph(name, job, sources, upstream(sources))
+    # Optimising drops the futures, and a cluster forgets what no future stands for.
+    builder.graph.update({future.key: future for future in futures})
     edges = [*range(0, n_rows, height), n_rows]
     for i, (start, stop) in enumerate(pairwise(edges)):
         keys = [(builder.name("sum"), i, j) for j in range(len(panels))]

@@ -228,7 +228,7 @@ def criterion_attribute(criteria: Labels, per_target: bool, targets: Schema) -> 
     return criteria if per_target and targets.ndim == 2 else str(criteria[0])
 
 
-def like_y(values: Floats | Lazy, targets: Schema, axis: int = -1) -> object:
+def like_y(values: Floats | Indices | Lazy, targets: Schema, axis: int = -1) -> object:
     """`values` without its target `axis` if y was a vector."""
     return shown(values).squeeze(axis)[()] if targets.ndim == 1 else values
 

@@ -131,7 +131,7 @@ class Grouped(RegressorMixin, Estimator):
     def __getitem__(self, key: Any) -> Ridge | RidgeCV:
         check_is_fitted(self)
         keys = self._solution.keys
-        parts = tuple(key) if isinstance(key, tuple | np.void) else (key,)
+        parts: Any = key if isinstance(key, tuple | np.void) else (key,)
         if len(parts) != len(keys.names):
             raise KeyError(f"A key has a value for each of {quoted(keys.names)}; got {key!r}.")
         (group,) = keys.find([np.array([part]) for part in parts])

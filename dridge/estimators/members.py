@@ -1,4 +1,4 @@
-"""What `Grouped`, `cross_predict` and `rolling` share: one estimator, fitted to many sets of rows."""
+"""What `Grouped`, `cross_predict` and `rolling` share: one estimator fitted many times."""
 
 from __future__ import annotations
 

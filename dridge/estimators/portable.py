@@ -79,7 +79,7 @@ def portable_solution(model: "Estimator", solution: Any) -> Any:
     return recentred(without_rows(solution))
 
 
-def plain_parameters(model: "Estimator") -> dict[str, object]:
+def plain_parameters(model: Any) -> dict[str, object]:
     parameters = {}
     for name, value in model.get_params(deep=False).items():
         try:

@@ -70,12 +70,13 @@ def rolling(
     data = estimator._open(X, y=y, sample_weight=sample_weight, for_each_row=True).with_row_count()
     config = config_of_members(estimator, data, "rolling")
     n = data.X.shape[0]
-    stops = np.arange(math.ceil(least / step) * step, n + 1, step)
-    if not len(stops):
+    first_stop = math.ceil(least / step) * step
+    if first_stop > n:
         raise ValueError(
-            f"X has {n:,} rows, and the first fit would stop at row {math.ceil(least / step) * step:,}. "
-            "Give a shorter window or step."
+            f"X has {n:,} rows, and the first fit would stop at row {first_stop:,}. Give a shorter "
+            "window or step."
         )
+    stops = np.arange(first_stop, n + 1, step)
     fits = fit_windows(data, stops, window or n, halflife or math.inf, config)
 
     members = np.arange(-1, len(stops), dtype=np.min_scalar_type(-len(stops) - 1))

@@ -71,10 +71,10 @@ def _tested_by(folds: Folds, n: int, groups: Labels | None) -> Indices:
             n_tests = table.test.sum(axis=0)[segments] + (tested_by[some] >= 0)
             if n_tests.max() > 1:
                 raise ValueError(
-                    f"cv tests row {some.start + n_tests.argmax():,} more than once, so that row has "
-                    "no one prediction. Use splits whose test rows do not overlap, such as KFold."
+                    f"cv tests row {some.start + n_tests.argmax():,} more than once, so it has no "
+                    "one prediction. Use splits whose test rows do not overlap, such as KFold."
                 )
-            is_tested = table.test.any(axis=0)[segments]
+            is_tested = table.test.sum(axis=0)[segments] > 0
             tested_by[some][is_tested] = (
                 table.first + table.test.argmax(axis=0)[segments[is_tested]]
             )

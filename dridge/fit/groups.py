@@ -5,10 +5,12 @@ import sys
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
 from dridge.core.arrays import Array, Indices, Vector, spans
+from dridge.core.by_target import arrays_of
 from dridge.core.collecting import Placer
 from dridge.core.errors import NoRowsError, counted
 from dridge.core.memory import RECORD_BYTES, array_bytes
@@ -21,16 +23,15 @@ from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Executor, Step, largest_batch
 from dridge.engine.threads import on_threads
 from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
-from dridge.fit.stacks import Solved, batch_of_members, fit_stack, may_stack, usable
+from dridge.fit.stacks import Solved, Solving, fit_stack, may_stack, usable
 from dridge.results.grouped import GroupedSolution, Stacked
-from dridge.results.members import Fits, fits_bytes
+from dridge.results.members import Fits
 from dridge.results.solution import Solution
 from dridge.scans.keyed import SummarizeByKey, have_bad_values, of_keys, weights_in
 from dridge.scans.subsets import Subset, SubsetReader, stored_sources
 from dridge.selection.choice import count_on_edges
 from dridge.selection.folds import SplitTable
 from dridge.selection.splitting import splits_by_size
-from dridge.selection.stacked import LONGEST_GRID
 from dridge.solvers.problem import FitConfig
 from dridge.summaries.disclosure import recentred
 from dridge.summaries.stacked import StatisticsStack, member_bytes
@@ -48,7 +49,8 @@ def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution
     with Executor.start(sources, settings=config.settings) as executor:
         with blaming_levels(data.features):
             fitting = _Fitting(executor.holding(groups.nbytes), data, groups, config)
-        fitting.in_stacks()
+        if len(fitting.candidates):
+            fitting.in_stacks()
         own = fitting.one_by_one()
     fits: Fits = fitting.fits.result
     notes = (*data.notes, *fitting.mishaps.tell(count), *_edge_note(config, fits))
@@ -63,7 +65,7 @@ def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution
         criterion=config.search.criterion,
         per_target=config.search.per_target,
         fits=fits,
-        stacked=None if fitting.stacked is None else fitting.stacked.result,
+        stacked=fitting.stacked.result,
         own=own,
         fills=isinstance(data.X, Imputed),
         has_lags=weights is not None and leaves_out_lags(weights),
@@ -106,7 +108,7 @@ class _GroupKeys:
 
 
 class _Fitting:
-    """Making one plans it. Each step then marks the groups that it `is_done` with."""
+    """Making one plans it, or refuses it. Each step then marks the groups that it is done with."""
 
     def __init__(self, executor: Executor, data: Data, groups: Groups, config: FitConfig) -> None:
         self.data = data
@@ -115,81 +117,68 @@ class _Fitting:
         count = len(groups.keys)
         p = data.features.width
         t = data.targets.width
+        self.table: SplitTable | None = None
+        self.candidates = self._candidates()
+
+        fits = Fits.of_nothing(1, t, config.penalty(p))
+        stacked = None
+        if len(self.candidates):
+            n_alphas = 0 if self.table is None else config.search.longest_grid
+            stacked = Stacked.of_nothing(p, t, n_alphas)
+        held = array_bytes(vectors=(16 + 2 * t, count))
+        if config.scratch is None:
+            held += count * sum(array.nbytes for array, _ in arrays_of((fits, stacked)))
+        self.executor = executor.holding(held)
+        memory = self.executor.estimate(f"Keeping the fits of {count:,} groups", 0)
+        if stacked is not None:
+            self.step = self._plan_stacks()
+            memory &= self.step.memory
+        memory.require(_OUT if config.scratch is None else "")
+
+        self.fits = Placer(fits, count, config.scratch)
+        self.stacked: Placer[Any] = Placer(stacked, count, config.scratch)
         self.is_done = np.zeros(count, bool)
         self.mishaps = Mishaps("group", groups.keys.named)
-
-        in_memory = array_bytes(vectors=(12 + 2 * t, count))
-        if config.scratch is None:
-            in_memory += fits_bytes(count, p, t)
-        executor.estimate(f"Keeping the fits of {count:,} groups", in_memory).require(_OUT)
-        self.executor = executor.holding(in_memory)
-        self.fits = Placer(Fits.of_nothing(1, t, config.penalty(p)), count, config.scratch)
-
-        self.table: SplitTable | None = None
-        self.stacked: Placer[Stacked] | None = None
-        self.candidates = self._candidates()
-        if len(self.candidates):
-            self._plan_stacks()
-        self.reader = SubsetReader(self.executor, data, groups.row_name)
+        self.reader = SubsetReader(self.executor, data, groups.row_name, spares_empty=True)
 
     def _candidates(self) -> Indices:
         """The groups that may be fitted in stacks, in the order of their first rows."""
         groups = self.groups
         config = self.config
-        p = self.data.features.width
-        is_candidate = may_stack(config, p, groups.sizes) & ("groups" not in self.data.sources)
+        is_candidate = may_stack(config, self.data.features.width, groups.sizes)
+        is_candidate &= "groups" not in self.data.sources
         if config.splitting is not None and is_candidate.any():
             self.table, self.segments = splits_by_size(config.splitting.cv, groups.sizes)
             is_candidate &= np.isin(groups.sizes, list(self.segments))
         candidates = np.flatnonzero(is_candidate)
         return candidates[np.argsort(groups.first[candidates], kind="stable")]
 
-    def _plan_stacks(self) -> None:
-        config = self.config
-        groups = self.groups
-        count = len(groups.keys)
-        p = self.data.features.width
-        t = self.data.targets.width
-        sources = {**stored_sources(self.data), "by": groups.codes}
-        self.n_segments = 1
-        n_alphas = 0
-        executor = self.executor
-        if self.table is not None:
-            self.n_segments = self.table.n_segments
-            n_alphas = LONGEST_GRID if config.search.alphas is None else len(config.search.alphas)
-            sources["folds"] = groups.by_place(
-                lambda size: self.segments.get(size, np.zeros(size, np.uint8))
-            )
-            executor = executor.holding(0 if sources["folds"].lazy else sources["folds"].nbytes)
-        if config.scratch is None:
-            executor = executor.holding(
-                count * (member_bytes(p, t) + array_bytes(curves=(t, n_alphas)))
-            )
+    @property
+    def n_segments(self) -> int:
+        return 1 if self.table is None else self.table.n_segments
 
-        self.threads = executor.here().resources.threads
-        self.at_once, one_batch = batch_of_members(
-            config, p, t, 0 if self.table is None else len(self.table.train)
-        )
-        solving = (self.threads + 1) * one_batch * min(count, self.at_once) // self.at_once
-        spread = (groups.last - groups.first + 1).sum() / self.data.X.shape[0]
+    def _plan_stacks(self) -> Step[SummarizeByKey]:
+        groups = self.groups
+        shape = self.data.features.width, self.data.targets.width
+        sources = {**stored_sources(self.data), "by": groups.codes}
+        n_splits = 0
+        if self.table is not None:
+            n_splits = len(self.table.train)
+            sources["folds"] = folds = groups.by_place(self.segments)
+            self.executor = self.executor.holding(0 if folds.lazy else folds.nbytes)
+        self.solving = Solving.of(self.executor, self.config, *shape, n_splits)
+        # So many groups have a row on either side of an average row.
+        n_open = (groups.last - groups.first + 1).sum() // self.data.X.shape[0]
 
         def plan(n_groups: int) -> Step[SummarizeByKey]:
-            n_keys = n_groups * self.n_segments
-            n_mixed = int(min(spread, n_groups) * self.n_segments)
-            finish = 2 * n_keys * member_bytes(p, t) + solving
-            return executor.plan(SummarizeByKey(sources, (p, t), n_keys, n_mixed), finish)
+            k = self.n_segments
+            work = SummarizeByKey(sources, shape, k * n_groups, k * min(n_open, n_groups))
+            finish = 2 * work.n_keys * member_bytes(*shape) + self.solving.memory(n_groups)
+            return self.executor.plan(work, finish)
 
-        self.step = largest_batch(plan, len(self.candidates))
-        self.step.memory.require(_OUT if config.scratch is None else "")
-        self.executor = executor
-        blank = Stacked(
-            StatisticsStack.of_nothing(1, p, t), np.zeros((1, 2)), np.zeros((1, t, n_alphas))
-        )
-        self.stacked = Placer(blank, count, config.scratch)
+        return largest_batch(plan, len(self.candidates))
 
     def in_stacks(self) -> None:
-        if self.stacked is None:
-            return
         groups = self.groups
         k = self.n_segments
         batches = list(spans(len(self.candidates), self.step.work.n_keys // k))
@@ -204,25 +193,26 @@ class _Fitting:
             place[batch] = np.arange(len(batch))
             rows = slice(int(groups.first[batch].min()), int(groups.last[batch].max()) + 1)
             found = self.step.within(rows).run(_GroupKeys(place, k))
-            segments = of_keys(found, np.arange(len(batch) * k))
+            self._solve_all(batch, of_keys(found, np.arange(len(batch) * k)))
             del found
-            pieces = list(spans(len(batch), self.at_once))
-            stacks = (segments[k * piece.start : k * piece.stop] for piece in pieces)
-            results = on_threads(self._solve, stacks, self.threads)
-            for piece, (whole, solved) in zip(pieces, results, strict=True):
-                self._keep(batch[piece], whole, solved)
-            del segments
+
+    def _solve_all(self, batch: Indices, segments: StatisticsStack) -> None:
+        k = self.n_segments
+        pieces = self.solving.batches(len(batch))
+        stacks = (segments[k * piece.start : k * piece.stop] for piece in pieces)
+        results = on_threads(self._solve, stacks, self.solving.threads)
+        for piece, (whole, solved) in zip(pieces, results, strict=True):
+            self._keep(batch[piece], whole, solved)
 
     def _solve(self, segments: StatisticsStack) -> tuple[StatisticsStack, list[Solved]]:
         k = self.n_segments
         each = [segments[i::k] for i in range(k)]
         whole = reduce(add, each)
-        splits = () if self.table is None else list(self.table.statistics(each))
+        splits: Any = () if self.table is None else list(self.table.statistics(each))
         is_usable, _ = usable(whole, self.data)
         return whole.recentred(), list(fit_stack(whole, self.config, is_usable, splits))
 
     def _keep(self, batch: Indices, whole: StatisticsStack, solved: list[Solved]) -> None:
-        assert self.stacked is not None
         for rows in self.groups.positions(batch[have_bad_values(whole, self.data)][:1]):
             self.reader.check(rows)  # to refuse it before the others are fitted
 

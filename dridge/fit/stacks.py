@@ -1,19 +1,22 @@
 """Fits many members at once from their statistics. Those that it cannot serve are left out."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dridge.core.arrays import Floats, Indices, Mask
+from dridge.core.arrays import Floats, Indices, Mask, spans
 from dridge.core.by_target import take
 from dridge.core.memory import MB, array_bytes, count_within
 from dridge.design.data import Data
 from dridge.design.imputed import Imputed
+from dridge.engine import Executor
 from dridge.fit.auto_criterion import depends_on_weights, evenness_of
 from dridge.results.members import Fits
-from dridge.selection.stacked import LONGEST_GRID, StackChoice, by_formula, choose_for_each
+from dridge.selection.search import LONGEST_GRID
+from dridge.selection.stacked import StackChoice, by_formula, choose_for_each
 from dridge.solvers.problem import FitConfig
 from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.penalty import Penalty
@@ -61,12 +64,28 @@ def usable(stack: StatisticsStack, data: Data) -> tuple[Mask, Mask]:
     return is_whole | (data.drop_missing and not keeps_gaps), is_empty
 
 
-def batch_of_members(config: FitConfig, p: int, t: int, n_splits: int = 0) -> tuple[int, int]:
-    """How many members `fit_stack` is best given at a time, and its memory for so many."""
-    n_alphas = config.search.grid_length
-    one = array_bytes(factors=(12 + 8 * n_splits, p + 1, p + t), criteria=(4, t, n_alphas, p + 2))
-    count = count_within(_BATCH_BYTES, np.uint8, member=one)
-    return count, count * one
+@dataclass(frozen=True)
+class Solving:
+    """How many members `fit_stack` is given at a time, on how many threads."""
+
+    member_bytes: int
+    threads: int
+
+    @classmethod
+    def of(cls, executor: Executor, config: FitConfig, p: int, t: int, n_splits: int) -> "Solving":
+        factors = (12 + 8 * n_splits, p + 1, p + t)
+        one = array_bytes(factors=factors, criteria=(4, t, config.search.grid_length, p + 2))
+        return cls(one, executor.here("cpu").resources.threads)
+
+    def batches(self, count: int) -> list[slice]:
+        most = count_within(_BATCH_BYTES, np.uint8, member=self.member_bytes)
+        return list(spans(count, math.ceil(count / math.ceil(count / most))))
+
+    def memory(self, count: int) -> int:
+        """For so many members in all."""
+        return self.member_bytes * sum(
+            each.stop - each.start for each in self.batches(count)[: self.threads]
+        )
 
 
 def fit_stack(
@@ -111,7 +130,7 @@ def fit_stack(
         if choice is not None:
             fits = replace(fits, errors=choice.errors)
             choice = StackChoice(*(each[is_served] for each in choice))
-        yield Solved(members[is_served], take(fits, is_served), choice)
+        yield Solved(members[is_served], take(fits, np.flatnonzero(is_served)), choice)
 
 
 def _fits(stack: StatisticsStack, penalty: Penalty, alpha: Floats | float, coef: Floats) -> Fits:
@@ -130,7 +149,7 @@ class _Tests:
     """The test rows of each split, beside the decompositions of its training rows."""
 
     def __init__(self, splits: Sequence[StackSplit], penalty: Penalty) -> None:
-        self.n_tested = sum(test.n_samples for _, test in splits)
+        self.n_tested = np.sum([test.n_samples for _, test in splits], axis=0)
         self.tests = []
         n_served = np.zeros(len(self.n_tested), np.intp)
         for train, test in splits:

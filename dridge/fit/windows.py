@@ -15,7 +15,7 @@ from dridge.design.rows import Blocks
 from dridge.engine import Executor, Step, largest_batch
 from dridge.engine.threads import on_threads
 from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
-from dridge.fit.stacks import Solved, batch_of_members, fit_stack, may_stack, usable
+from dridge.fit.stacks import Solved, Solving, fit_stack, may_stack, usable
 from dridge.results.members import Fits, fits_bytes
 from dridge.scans.keyed import SummarizeByKey, of_keys, weights_in
 from dridge.scans.subsets import Subset, SubsetReader, stored_sources
@@ -98,17 +98,16 @@ class _Fitting:
 
     def in_stacks(self) -> None:
         stops = self.stops
-        threads = self.executor.here().resources.threads
-        self.at_once, solving = batch_of_members(self.config, *self.shape)
+        self.solving = Solving.of(self.executor, self.config, *self.shape, n_splits=0)
+        threads = self.solving.threads
         one = member_bytes(*self.shape)
 
         def plan(n_windows: int) -> Step[SummarizeByKey]:
-            n_pieces = 2 * n_windows
-            finish = (threads + 1) * (
-                _COPIES * n_pieces * one + solving * min(n_windows / self.at_once, 1)
-            )
-            work = SummarizeByKey(stored_sources(self.data), self.shape, n_pieces)
-            return self.executor.plan(work, int(finish))
+            work = SummarizeByKey(stored_sources(self.data), self.shape, 2 * n_windows)
+            solving = self.solving.batches(n_windows)[0].stop * self.solving.member_bytes
+            # The next pass is made while the threads are at work.
+            held = threads * (_COPIES * work.n_keys * one + solving)
+            return self.executor.holding(held).plan(work)
 
         # Each pass reads a whole window, and whole chunks, so it must serve enough windows.
         step_rows = stops[-1] - stops[-2] if len(stops) > 1 else 1
@@ -146,12 +145,12 @@ class _Fitting:
         is_usable, is_empty = usable(windows, self.data)
         solved = [
             Solved(run.start + some.start + members, fits)
-            for some in spans(len(stops), self.at_once)
+            for some in self.solving.batches(len(stops))
             for members, fits, _ in fit_stack(
                 windows[some], self.config, (is_usable & is_tame)[some]
             )
         ]
-        return solved, run.start + np.flatnonzero(is_empty & is_tame)
+        return solved, run.start + np.flatnonzero(is_empty & is_usable & is_tame)
 
     def one_by_one(self) -> None:
         subsets = map(self._subset, np.flatnonzero(~self.is_done).tolist())

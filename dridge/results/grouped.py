@@ -40,6 +40,13 @@ class Stacked:
 
     by_target = axes("statistics", steps=0, curves=0)
 
+    @classmethod
+    def of_nothing(cls, p: int, t: int, n_alphas: int) -> "Stacked":
+        """With one member."""
+        return cls(
+            StatisticsStack.of_nothing(1, p, t), np.zeros((1, 2)), np.zeros((1, t, n_alphas))
+        )
+
 
 @record
 class GroupedSolution:

@@ -53,7 +53,7 @@ class Summary:
         return Summary(merged(self._statistics, other._statistics))
 
     def __radd__(self, other: int) -> "Summary":
-        return self if isinstance(other, int) and other == 0 else NotImplemented
+        return self if isinstance(other, numbers.Real) and other == 0 else NotImplemented
 
     def __mul__(self, factor: float) -> "Summary":
         if not isinstance(factor, numbers.Real):

@@ -45,7 +45,7 @@ class MemberPrediction(RowFunction):
         self.fills = fills
         # A code of −1 takes the last of these.
         self.member_of = np.append(member_of, -1)
-        self.member_of[np.isnan(intercept).all(axis=1)[self.member_of]] = -1
+        self.member_of[np.isnan(np.fmin.reduce(intercept, axis=1))[self.member_of]] = -1
         _, t, p = coef.shape
         self.width = t
         self.line_bytes = array_bytes(x=(3, p), coef=min(t * p, _PRODUCT_VALUES), members=4)

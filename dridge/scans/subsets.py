@@ -46,9 +46,17 @@ def stored_sources(data: Data) -> dict[str, Source]:
 
 
 class SubsetReader:
+    """With `spares_empty`, NaN is no error in a subset that has one in every row."""
+
     def __init__(
-        self, executor: Executor, data: Data, row_name: Callable[[int], str] = "row {:,}".format
+        self,
+        executor: Executor,
+        data: Data,
+        row_name: Callable[[int], str] = "row {:,}".format,
+        *,
+        spares_empty: bool = False,
     ) -> None:
+        self.spares_empty = spares_empty
         self.executor = executor.with_at_least(LEAST_BUDGET)
         self.data = data
         self.row_name = row_name
@@ -78,7 +86,7 @@ class SubsetReader:
             yield from self._read_together(waiting)
 
     def check(self, rows: Indices) -> bool:
-        """Whether any of these rows has a weight and no NaN. If so, it refuses a bad value."""
+        """Refuse the first bad value. Gives whether any of these rows has a weight and no NaN."""
         dropping = RowRule(replace(self.data, drop_missing=True))
         has_rows = False
         refusal = None
@@ -94,7 +102,7 @@ class SubsetReader:
                 RowRule(self.data).refuse_bad_value(windows, 0, blocks)
             except ValueError as error:
                 refusal = refusal or error
-            if has_rows and refusal is not None:
+            if refusal is not None and (has_rows or not self.spares_empty):
                 raise refusal
         return has_rows
 

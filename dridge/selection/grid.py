@@ -1,5 +1,7 @@
 """The automatic grid of alphas, and the one curve on it that targets share."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -46,7 +48,7 @@ def even_grid(lowest: float, highest: float) -> Vector:
     return alphas_at(np.arange(first, last + 1))
 
 
-def covering_steps(lowest: ArrayLike, highest: ArrayLike) -> tuple[Vector, Vector]:
+def covering_steps(lowest: ArrayLike, highest: ArrayLike) -> tuple[Any, Any]:
     """The first and the last step of `even_grid`. Rounding does not add a step."""
     ends = np.round(_PER_DECADE * np.array([lowest, highest]), 6)
     return np.floor(ends[0]), np.ceil(ends[1])

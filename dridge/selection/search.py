@@ -15,6 +15,8 @@ from dridge.spectral.spectrum import Spectrum
 FORMULAS = ("gcv", "weighted gcv", "reml")
 #: The length that the automatic grid is planned for, before the spectrum is known.
 _USUAL_GRID = 100
+#: A member of a stack whose automatic grid is longer is left to a fit of its own.
+LONGEST_GRID = 128
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,11 @@ class Search:
         if self.criterion is None:
             return 1
         return _USUAL_GRID if self.alphas is None else len(self.alphas)
+
+    @property
+    def longest_grid(self) -> int:
+        """That of a member of a stack."""
+        return LONGEST_GRID if self.alphas is None else len(self.alphas)
 
     def curve_bytes(self, t: int, n_splits: int = 0) -> int:
         """The memory of the criterion's curves, and of making them."""

@@ -134,7 +134,7 @@ def contiguous_edges(n: int, k: int) -> Indices:
     return np.cumsum(n // k + (np.arange(k - 1) < n % k))
 
 
-def splits_by_size(cv: Any, sizes: Indices) -> tuple[SplitTable | None, dict[int, Indices]]:
+def splits_by_size(cv: Any, sizes: Indices) -> tuple[SplitTable | None, dict[int, Uses]]:
     """The splits that sets of rows of these sizes share, and for each size its rows' segments.
 
     Sizes that are split otherwise are left out, and so are all if `cv` may look at the values.

@@ -8,14 +8,12 @@ import numpy as np
 from dridge.core.arrays import Floats, Indices, Matrix, Vector
 from dridge.selection.grid import alphas_at, covering_steps, grid_ends
 from dridge.selection.refining import POINTS, between_points
-from dridge.selection.search import Search
+from dridge.selection.search import LONGEST_GRID, Search
 from dridge.spectral.stacked import SpectrumStack
 
 #: From each target's own alphas to the criterion there. Both have shape (g, t, a).
 StackCriterion = Callable[[Floats], Floats]
 
-#: A member whose automatic grid is longer is left to a fit of its own.
-LONGEST_GRID = 128
 #: The points of `finer_grid`, as steps from the best of the grid.
 _FINER = np.arange(-8, 9) / 2
 
@@ -69,7 +67,7 @@ def choose_for_each(
         if search.reads_rows:
             start = np.clip(best - POINTS // 2, 0, lengths - POINTS)[..., None]
             near = _at_points(decisive, start + np.arange(POINTS))
-            refined = _at_points(grids, start)[..., 0] * _lowest(np.arange(POINTS), near)
+            refined = _at_points(grids, start)[..., 0] * _lowest(np.arange(float(POINTS)), near)
             is_better = deciding(at(refined[..., None]))[..., 0] < decisive.min(axis=2)
             is_better |= search.per_target
         else:

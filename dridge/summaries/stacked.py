@@ -1,6 +1,7 @@
 """The statistics of many small sets of rows, in arrays that have a first axis for the sets."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class StatisticsStack:
     @classmethod
     def of_nothing(cls, g: int, p: int, t: int) -> "StatisticsStack":
         counts = np.zeros(g, np.intp), np.zeros(g, np.intp)
-        shapes = g, g, (g, p + t), (g, p + t), (g, p, p), (g, p, t), (g, t)
+        shapes: tuple[Any, ...] = g, g, (g, p + t), (g, p + t), (g, p, p), (g, p, t), (g, t)
         return cls(*counts, *map(np.zeros, shapes))
 
     @classmethod
@@ -97,7 +98,7 @@ class StatisticsStack:
 
     @property
     def are_finite(self) -> Mask:
-        return np.isfinite(self.x_squares).all(axis=1) & np.isfinite(self.yy).all(axis=1)
+        return np.isfinite(np.hstack([self.x_squares, self.yy]).max(axis=1))
 
     def __add__(self, other: "StatisticsStack") -> "StatisticsStack":
         """As in `Mean.merge`, the heavier of each pair keeps its origin."""
@@ -154,7 +155,8 @@ class StatisticsStack:
 
     def recentred(self) -> "StatisticsStack":
         """With no row as an origin."""
-        origin, offset = exact_sum(self.origin, self.offset)
+        with np.errstate(invalid="ignore"):  # reported when it is solved
+            origin, offset = exact_sum(self.origin, self.offset)
         return replace(self, origin=origin, offset=offset)
 
     def means(self) -> list[tuple[Mean, Mean]]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Vector
+from dridge.core.arrays import Indices, Mask, Vector
 from dridge.summaries.stacked import StatisticsStack
 
 
@@ -74,7 +74,7 @@ def of_windows(
     )
 
 
-def within(counts: Indices, first: Indices, last: Indices) -> Indices:
+def within(counts: Indices | Mask, first: Indices, last: Indices) -> Indices:
     """The sum of the `counts` from each of the `first` up to each of the `last`."""
     sums = np.append(0, np.cumsum(counts))
     return sums[last] - sums[first]

@@ -90,5 +90,7 @@ def assert_as_loop(model, models):
             assert not model.n_samples_[i].any()
             continue
         assert_close(model.coef_[i], own.coef_, 1e-8)
-        assert_close(model.intercept_[i], np.broadcast_to(own.intercept_, model.intercept_[i].shape), 1e-8)
+        assert_close(
+            model.intercept_[i], np.broadcast_to(own.intercept_, model.intercept_[i].shape), 1e-8
+        )
         assert np.array_equal(model.n_samples_[i], own.n_samples_)

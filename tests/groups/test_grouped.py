@@ -76,7 +76,9 @@ def test_equals_least_squares_on_augmented_rows(sizes, seed, standardize):
         assert_close(predicted[rows], X @ coef + intercept, 1e-8)
 
 
-@pytest.mark.parametrize("kind", ["alpha", "auto", "gcv", "reml", "folds", "shuffled", "time series"])
+@pytest.mark.parametrize(
+    "kind", ["alpha", "auto", "gcv", "reml", "folds", "shuffled", "time series"]
+)
 def test_constant_columns_and_levels_stay_in_the_stacks(kind):
     frame, y, _ = stores((150, 160, 170, 180))
     rng = np.random.default_rng(1)
@@ -119,7 +121,7 @@ def test_gaps(missing, kind, t):
     frame, y, weights = stores(LARGE, t)
     rng = np.random.default_rng(2)
     frame.loc[(rng.random(len(y)) < 0.1) & (frame.store < 20), "heat"] = np.nan
-    y[(rng.random(y.shape).T < 0.1 * (frame.store.to_numpy() % 20 == 10)).T] = np.nan
+    y[(0.1 * (frame.store.to_numpy() % 20 == 10) > rng.random(y.shape).T).T] = np.nan
     y[frame.store == 40] = np.nan
     estimator = ESTIMATORS[kind](missing=missing)
     with pytest.warns(UserWarning, match="1 of 5 groups could not be fitted.*store=40"):
@@ -267,7 +269,9 @@ def test_scores():
     assert_close(model.score(frame, y, weights), r2_score(y, predicted, sample_weight=weights))
     rows = frame.store == 20
     for metric, function in (("r2", r2_score), ("mse", mean_squared_error)):
-        own = function(y[rows], predicted[rows], sample_weight=weights[rows], multioutput="raw_values")
+        own = function(
+            y[rows], predicted[rows], sample_weight=weights[rows], multioutput="raw_values"
+        )
         assert_close(model.score_targets(frame, y, weights, metric=metric)[2], own)
     some = model.score_targets(frame[rows], y[rows], metric="correlation")
     assert_close(some[2, 1], np.corrcoef(y[rows, 1], predicted[rows, 1])[0, 1])

@@ -16,7 +16,7 @@ from dridge.scans.summarize import Summarizing, labelled
 from dridge.selection.folds import Folds, SplitTable
 from dridge.solvers.primal.splits import Segments, SplitStatistics, splits_of_segments, total
 from dridge.summaries.classes import ClassSummarizer
-from dridge.summaries.statistics import Statistics, Summarizer, statistics_bytes
+from dridge.summaries.statistics import Statistics, Summarizer, norm_of_weights, statistics_bytes
 
 
 class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
@@ -32,12 +32,17 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
         self.xp = task.backend.xp
         n_segments = sum(table.n_segments for table in tables)
         self.segments: list[Summarizer | ClassSummarizer | None] = [None] * n_segments
+        self.weight_norms = [0.0] * n_segments
 
     def add(self, tile: Tile) -> None:
         for segment, rows in self._rows_by_segment(tile):
             summarizer = self.segments[segment] or self.new_summarizer(self.task)
             self.segments[segment] = summarizer
-            summarizer.add(*(rows_of(each, rows) for each in (tile.X, tile.Y, tile.weights)))
+            X, Y, weights = (rows_of(each, rows) for each in (tile.X, tile.Y, tile.weights))
+            summarizer.add(X, Y, weights)
+            if weights is not None:
+                norm = math.hypot(self.weight_norms[segment], norm_of_weights(weights))
+                self.weight_norms[segment] = norm
 
     def _rows_by_segment(self, tile: Tile) -> Iterator[tuple[int, Array | slice]]:
         start = 0
@@ -76,7 +81,10 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
         return (xp.asarray(table.segments(units)) for table in self.tables)
 
     def result(self) -> Segments:
-        return tuple(None if each is None else each.result() for each in self.segments)
+        return tuple(
+            None if each is None else dataclasses.replace(each.result(), known_norm=norm or None)
+            for each, norm in zip(self.segments, self.weight_norms, strict=True)
+        )
 
     def is_finite(self, result: Segments) -> bool:
         return all(segment is None or segment.is_finite for segment in result)

@@ -7,7 +7,7 @@ a store is read once however it is chunked, and cells that share a chunk are fin
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -41,7 +41,7 @@ class CellGroups:
     Inputs other than X and y are spread over any of the dimensions that they lack.
     """
 
-    passes = ()
+    passes: tuple[Any, ...] = ()
     nbytes = 0
 
     def __init__(
@@ -82,7 +82,7 @@ class CellGroups:
         self.first = self._rows(everything, np.zeros(1, np.intp))
         self.last = self._rows(everything, self.sizes - 1)
 
-    def _aligned(self, inputs: dict[str, Input]) -> dict[str, xr.DataArray]:
+    def _aligned(self, inputs: dict[str, Any]) -> dict[str, xr.DataArray]:
         """A vector is taken to lie along the samples."""
         arrays = {}
         for role, array in inputs.items():
@@ -167,8 +167,8 @@ class CellGroups:
     def positions(self, groups: Indices) -> Iterator[Indices]:
         return (self._rows(group, np.arange(self.shape[-1])) for group in groups)
 
-    def by_place(self, of_size: Callable[[int], Indices]) -> Source:
-        values = of_size(self.shape[-1]).astype(np.uint8)
+    def by_place(self, of_size: Mapping[int, Array]) -> Source:
+        values = of_size[self.shape[-1]].astype(np.uint8)
         return self._table(xr.DataArray(values, dims=self.dims[-1:]), "folds")
 
     def row_name(self, row: int) -> str:
@@ -198,7 +198,7 @@ def _sample_dim(
             f"X has the dimensions {quoted(X.dims)}, and none of them is left for the samples. "
             f"They need one beside {quoted(by)}, with the same name in X and y."
         )
-    return known if known in dims else str(dims[0])
+    return str(known if known in dims else dims[0])
 
 
 def _keys(array: xr.DataArray, by: Sequence[str]) -> Keys:
