@@ -1,6 +1,7 @@
 """A fit for each group of rows: most in stacks, from one reading, and the others one by one."""
 
 import logging
+import math
 import sys
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -20,14 +21,15 @@ from dridge.design.imputed import Imputed
 from dridge.design.levels import blaming_levels
 from dridge.design.rows import Blocks
 from dridge.design.unknown import leaves_out_lags
-from dridge.engine import Executor, Step, largest_batch
+from dridge.engine import Executor, Step, first_that_fits
+from dridge.engine.budget import shrinking
 from dridge.engine.threads import on_threads
 from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
 from dridge.fit.stacks import Solved, Solving, fit_stack, may_stack, usable
 from dridge.results.grouped import GroupedSolution, Stacked
 from dridge.results.members import Fits
 from dridge.results.solution import Solution
-from dridge.scans.keyed import SummarizeByKey, have_bad_values, of_keys, weights_in
+from dridge.scans.keyed import SummarizeByKey, have_bad_values, weights_in
 from dridge.scans.subsets import Subset, SubsetReader, stored_sources
 from dridge.selection.choice import count_on_edges
 from dridge.selection.folds import SplitTable
@@ -38,6 +40,8 @@ from dridge.summaries.stacked import StatisticsStack, member_bytes
 
 logger = logging.getLogger("dridge")
 
+#: Merging a key's statistics takes about as long as reading and multiplying so many rows.
+_ROWS_PER_KEY = 32
 #: What the Python objects of a group's own solution take.
 _SOLUTION_BYTES = 8 * RECORD_BYTES
 _OUT = "Or pass out= to fit, which keeps the groups' results on disk."
@@ -101,7 +105,7 @@ class _GroupKeys:
     n_segments: int
 
     def __call__(self, first: int, blocks: Blocks) -> tuple[Indices, Array, Array, Vector | None]:
-        keys = self.place[blocks["by"][:, 0]]
+        keys = self.place.take(blocks["by"][:, 0])
         if "folds" in blocks:
             keys = keys * self.n_segments + np.where(keys < 0, 0, blocks["folds"][:, 0])
         return keys, blocks["X"], blocks["y"], weights_in(blocks)
@@ -161,6 +165,7 @@ class _Fitting:
         groups = self.groups
         shape = self.data.features.width, self.data.targets.width
         sources = {**stored_sources(self.data), "by": groups.codes}
+        X = sources["X"]
         n_splits = 0
         if self.table is not None:
             n_splits = len(self.table.train)
@@ -168,15 +173,30 @@ class _Fitting:
             self.executor = self.executor.holding(0 if folds.lazy else folds.nbytes)
         self.solving = Solving.of(self.executor, self.config, *shape, n_splits)
         # So many groups have a row on either side of an average row.
-        n_open = (groups.last - groups.first + 1).sum() // self.data.X.shape[0]
+        n_open = (groups.last - groups.first + 1).sum() // X.shape[0]
+        k = self.n_segments
+        tile = 1 if groups.keys.cells is not None else _ROWS_PER_KEY * k * n_open
 
         def plan(n_groups: int) -> Step[SummarizeByKey]:
-            k = self.n_segments
-            work = SummarizeByKey(sources, shape, k * n_groups, k * min(n_open, n_groups))
+            work = SummarizeByKey(sources, shape, k * n_groups, k * min(n_open, n_groups), tile)
             finish = 2 * work.n_keys * member_bytes(*shape) + self.solving.memory(n_groups)
             return self.executor.plan(work, finish)
 
-        return largest_batch(plan, len(self.candidates))
+        def slowness(step: Step[SummarizeByKey]) -> float:
+            if not step.memory.fits:
+                return math.inf
+            n_groups = step.work.n_keys / k
+            n_passes = math.ceil(len(self.candidates) / n_groups)
+            # A pass reads to the end of its last chunk, and of all the groups that are then open.
+            shared = n_open / len(self.candidates) + X.chunk_shape[0] / X.shape[0]
+            readings = min(1 + (n_passes - 1) * shared, n_passes) * step.plan.decodes
+            merging = min(tile / step.plan.tile, _ROWS_PER_KEY)
+            return (readings + merging) / step.plan.concurrency
+
+        steps = [plan(len(self.candidates))]
+        if not steps[0].memory.fits or steps[0].memory.fastest > steps[0].plan.memory:
+            steps = list(map(plan, shrinking(len(self.candidates))))
+        return first_that_fits(sorted(steps, key=slowness))
 
     def in_stacks(self) -> None:
         groups = self.groups
@@ -192,9 +212,7 @@ class _Fitting:
             place = np.full(len(groups.keys) + 1, -1)
             place[batch] = np.arange(len(batch))
             rows = slice(int(groups.first[batch].min()), int(groups.last[batch].max()) + 1)
-            found = self.step.within(rows).run(_GroupKeys(place, k))
-            self._solve_all(batch, of_keys(found, np.arange(len(batch) * k)))
-            del found
+            self._solve_all(batch, self.step.within(rows).run(_GroupKeys(place, k)))
 
     def _solve_all(self, batch: Indices, segments: StatisticsStack) -> None:
         k = self.n_segments

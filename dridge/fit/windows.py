@@ -17,7 +17,7 @@ from dridge.engine.threads import on_threads
 from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
 from dridge.fit.stacks import Solved, Solving, fit_stack, may_stack, usable
 from dridge.results.members import Fits, fits_bytes
-from dridge.scans.keyed import SummarizeByKey, of_keys, weights_in
+from dridge.scans.keyed import SummarizeByKey, weights_in
 from dridge.scans.subsets import Subset, SubsetReader, stored_sources
 from dridge.solvers.problem import FitConfig
 from dridge.summaries.stacked import StatisticsStack, member_bytes
@@ -103,7 +103,7 @@ class _Fitting:
         one = member_bytes(*self.shape)
 
         def plan(n_windows: int) -> Step[SummarizeByKey]:
-            work = SummarizeByKey(stored_sources(self.data), self.shape, 2 * n_windows)
+            work = self._pass(2 * n_windows)
             solving = self.solving.batches(n_windows)[0].stop * self.solving.member_bytes
             # The next pass is made while the threads are at work.
             held = threads * (_COPIES * work.n_keys * one + solving)
@@ -128,8 +128,11 @@ class _Fitting:
     def _read(self, run: slice) -> tuple[slice, Indices, StatisticsStack]:
         edges = np.union1d(self.starts[run], self.stops[run])
         step = self.step.within(slice(int(edges[0]), int(edges[-1])))
-        found = step.run(_PieceKeys(edges, self.halflife))
-        return run, edges, of_keys(found, np.arange(len(edges) - 1))
+        pieces = step.of(self._pass(len(edges) - 1)).run(_PieceKeys(edges, self.halflife))
+        return run, edges, pieces
+
+    def _pass(self, n_pieces: int) -> SummarizeByKey:
+        return SummarizeByKey(stored_sources(self.data), self.shape, n_pieces)
 
     def _solve(self, read: tuple[slice, Indices, StatisticsStack]) -> tuple[list[Solved], Indices]:
         """The fits of a run of windows, and the windows that have no rows."""

@@ -8,7 +8,7 @@ from dridge.core.arrays import Array, Indices, Vector
 from dridge.design.data import Data
 from dridge.design.groups import Groups
 from dridge.design.rows import Blocks
-from dridge.scans.keyed import SummarizeByKey, have_bad_values, of_keys, weights_in
+from dridge.scans.keyed import SummarizeByKey, have_bad_values, weights_in
 from dridge.scans.rowwise import executor_for
 from dridge.scans.subsets import SubsetReader
 from dridge.sources import open_source
@@ -46,7 +46,7 @@ def agreement_by_group(
     n_keys = len(groups.keys) * t
     with executor_for(data) as executor:
         step = executor.plan(SummarizeByKey(sources, (1, 1), n_keys))
-        stack = of_keys(step.run(_TargetKeys(metric, data.per_target)), np.arange(n_keys))
+        stack = step.run(_TargetKeys(metric, data.per_target))
         for rows in groups.positions(np.flatnonzero(have_bad_values(stack, data))[:1] // t):
             SubsetReader(executor, data, groups.row_name).check(rows)
     return stack

@@ -1,6 +1,6 @@
 """The statistics of the rows of each key, where one tile may have rows of thousands of keys."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +11,11 @@ from dridge.core.records import record
 from dridge.summaries.stacked import StatisticsStack
 
 #: So many bytes of rows are multiplied at a time, which stay in the cache.
-BATCH_BYTES = MB
+BATCH_BYTES = 2 * MB
 #: Runs are padded to a common length within each of so many classes for each doubling.
 _CLASSES = 4
+#: Parts are merged once they have so many members for each key.
+_MOST_SHARED = 1.25
 
 
 @record
@@ -23,30 +25,40 @@ class KeyedStack:
     keys: Indices
     stack: StatisticsStack
 
-    def __add__(self, other: "KeyedStack") -> "KeyedStack":
-        return merged([self, other])
+
+#: They may share keys.
+KeyedStacks = tuple[KeyedStack, ...]
 
 
-def merged(parts: Sequence[KeyedStack], keys: Indices | None = None) -> KeyedStack:
-    """With a member for each of the sorted `keys`, which by default are those of the parts."""
-    if keys is None:
-        keys = np.unique(np.concatenate([part.keys for part in parts]))
+def merged(parts: KeyedStacks, keys: Indices) -> KeyedStack:
+    """With a member for each of the sorted `keys`, whether or not it had rows."""
     if len(parts) == 1 and np.array_equal(keys, parts[0].keys):
         return parts[0]
     total = parts[0].stack.blank(len(keys))
+    step = count_within(BATCH_BYTES, xx=(3, *total.xx.shape[1:]), xy=(3, *total.xy.shape[1:]))
     is_filled = np.zeros(len(keys), bool)
     for part in parts:
-        places = np.searchsorted(keys, part.keys)
-        shared = np.flatnonzero(is_filled[places])
-        sums = total[places[shared]] + part.stack[shared]
-        total[places] = part.stack
-        total[places[shared]] = sums
-        is_filled[places] = True
+        for some in spans(len(part.keys), step):
+            places = np.searchsorted(keys, part.keys[some])
+            own = _as_slice(places)
+            total[own] = total[own] + part.stack[some] if is_filled[own].any() else part.stack[some]
+            is_filled[own] = True
     return KeyedStack(keys, total)
 
 
+def compacted(parts: KeyedStacks) -> KeyedStacks:
+    """Parts that share few keys are left apart, since merging them would only copy them."""
+    listed = np.concatenate([part.keys for part in parts])
+    keys = np.flatnonzero(np.bincount(listed))
+    return parts if len(listed) <= _MOST_SHARED * len(keys) else (merged(parts, keys),)
+
+
+def _as_slice(places: Indices) -> Indices | slice:
+    return slice(places[0], places[-1] + 1) if (np.diff(places) == 1).all() else places
+
+
 def of_rows(keys: Indices, X: Array, Y: Array, weights: Vector | None) -> KeyedStack:
-    """Rows with a negative key are passed over, and rows with a NaN are dropped.
+    """A row with a negative key is passed over, and a row with a NaN is dropped.
 
     Infinity or a negative weight leaves the sums of its key not finite.
     """
@@ -63,17 +75,19 @@ def of_rows(keys: Indices, X: Array, Y: Array, weights: Vector | None) -> KeyedS
     width = p + Y.shape[1]
     stack = StatisticsStack.of_nothing(len(starts), p, Y.shape[1])
     for runs in _batches(lengths, width):
+        g = len(runs)
         n = lengths[runs].max()
-        is_row = np.arange(n) < lengths[runs, None]
+        is_padded = lengths[runs].min() < n
+        is_row = np.arange(n) < (lengths[runs, None] if is_padded else [[n]])
         rows: slice | Indices = slice(starts[runs[0]], starts[runs[-1]] + n)
-        if order is not None or not is_row.all() or np.ptp(starts[runs]) + n > is_row.size:
+        if order is not None or is_padded or starts[runs[-1]] - starts[runs[0]] > (g - 1) * n:
             rows = (starts[runs, None] + is_row * np.arange(n)).ravel()
             rows = rows if order is None else order[rows]
-        columns = np.empty((len(runs), width, n))
-        columns[:, :p] = _taken(X, rows).reshape(len(runs), n, -1).transpose(0, 2, 1)
-        columns[:, p:] = _taken(Y, rows).reshape(len(runs), n, -1).transpose(0, 2, 1)
-        own = 1.0 if weights is None else weights[rows].reshape(is_row.shape)
-        stack[runs] = _of_complete_rows(columns, np.where(is_row, own, 0.0), p)
+        columns = np.empty((g, width, n))
+        columns[:, :p] = _taken(X, rows).reshape(g, n, -1).transpose(0, 2, 1)
+        columns[:, p:] = _taken(Y, rows).reshape(g, n, -1).transpose(0, 2, 1)
+        own = 1.0 if weights is None else weights[rows].reshape(g, n).astype(np.float64)
+        stack[_as_slice(runs)] = _of_complete_rows(columns, np.where(is_row, own, 0), p)
     return KeyedStack(keys[starts], stack)
 
 
@@ -105,7 +119,7 @@ def _of_complete_rows(columns: Floats, weights: Matrix, p: int) -> StatisticsSta
         if np.isfinite(columns.sum() + weights.sum()):
             return StatisticsStack.of_columns(columns, weights, p)
         is_dropped = (np.isnan(columns).any(axis=1) & (weights > 0)) | np.isnan(weights)
-        weights[is_dropped] = 0
+        weights = np.where(is_dropped, 0, weights)
         np.copyto(columns, 0, where=weights[:, None] == 0)
         stack = StatisticsStack.of_columns(columns, weights, p)
     return replace(stack, n_dropped=is_dropped.sum(axis=1))

@@ -44,12 +44,13 @@ class StatisticsStack:
 
     @classmethod
     def of_columns(cls, columns: Floats, weights: Matrix, p: int) -> "StatisticsStack":
-        """`columns`, of shape (g, p + t, n), are overwritten. `weights` have shape (g, n).
+        """`columns`, of shape (g, p + t, n), are overwritten. `weights` have shape (g or 1, n).
 
         A member lacks the rows where its weight is 0, but its values there must be finite.
         """
+        g = len(columns)
         weight = weights.sum(axis=1)
-        origin = columns[np.arange(len(columns)), :, weights.argmax(axis=1)]
+        origin = columns[np.arange(g), :, weights.argmax(axis=1)]
         columns -= origin[:, :, None]
         offset = columns @ _shares(weights, weight[:, None])[:, :, None]
         columns -= offset
@@ -59,15 +60,15 @@ class StatisticsStack:
         y = columns[:, p:]
         cross = x @ columns.transpose(0, 2, 1)
         return cls(
-            n_samples=np.count_nonzero(weights, axis=1),
-            n_dropped=np.zeros(len(weight), np.intp),
-            weight=weight,
-            weight_norm=np.sqrt(np.einsum("gn,gn->g", weights, weights)),
+            n_samples=np.full(g, np.count_nonzero(weights, axis=1)),
+            n_dropped=np.zeros(g, np.intp),
+            weight=np.full(g, weight),
+            weight_norm=np.full(g, np.sqrt(np.vecdot(weights, weights))),
             origin=origin,
             offset=offset[:, :, 0],
             xx=cross[:, :, :p],
             xy=cross[:, :, p:],
-            yy=np.einsum("gtn,gtn->gt", y, y),
+            yy=np.vecdot(y, y),
         )
 
     def __len__(self) -> int:

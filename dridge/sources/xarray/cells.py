@@ -23,6 +23,7 @@ from dridge.columns.keys import Keys
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Indices, Input
 from dridge.core.errors import printable, quoted
+from dridge.core.memory import array_bytes
 from dridge.sources.arrays.watched import watched_dask_array, watched_variable
 from dridge.sources.common.base import Graph, Source, Window
 from dridge.sources.common.sliced import SlicedSource
@@ -265,6 +266,10 @@ class _CellRows(DaskSource):
         super().__init__(table, name, schema)
         self.given = given
         self.row_name = row_name
+
+    def read_bytes(self, n_rows: int, n_columns: int) -> int:
+        """The rows, and the brick that they are turned from."""
+        return array_bytes(self.dtype, rows=(n_rows, n_columns), brick=self.chunk_shape)
 
     def fingerprint(self) -> str:
         if is_read_on_demand(self.given):
