@@ -10,6 +10,7 @@ nav:
       - guides/big-table.md
       - guides/genomics.md
       - guides/climate.md
+      - guides/forecasting.md
       - guides/encoding.md
       - guides/probe.md
   - Fitting:
@@ -20,6 +21,7 @@ nav:
       - dataframes.md
       - criteria.md
       - targets.md
+      - groups.md
       - solvers.md
       - iterating.md
       - kernels.md

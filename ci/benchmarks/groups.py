@@ -117,8 +117,17 @@ def _cells(lats):
         table(
             f"1,000 times × {lats} × 360 cells × 8 predictors, float32, zstd, within {BUDGET} "
             "(target: 2× the time to decode)",
-            ["chunks", "on", "decode, s", "xarray reads, s", "Ridge, s", "RidgeCV, s"]
-            + ["RidgeCV / decode", "RidgeCV / read", "peak MB"],
+            [
+                "chunks",
+                "on",
+                "decode, s",
+                "xarray reads, s",
+                "Ridge, s",
+                "RidgeCV, s",
+                "RidgeCV / decode",
+                "RidgeCV / read",
+                "peak MB",
+            ],
             (
                 each
                 for chunks in [(1000, 10, 36), (10, 180, 360)]

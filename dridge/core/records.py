@@ -57,9 +57,12 @@ def _size(item: Any) -> int:
 
 
 def flatten(
-    value: object, name: str = "value", table: Table = _RECORDS
+    value: object, name: str = "value", table: Table = _RECORDS, *, most_listed: int = -1
 ) -> tuple[Json, dict[str, NDArray[Any]]]:
-    """Split `value` into a tree of strict JSON and the arrays of numbers that it refers to."""
+    """Split `value` into a tree of strict JSON and the arrays of numbers that it refers to.
+
+    An array of up to `most_listed` numbers is listed in the tree itself.
+    """
     arrays: dict[str, NDArray[Any]] = {}
     names = {entry.cls: written for written, entry in table.items()}
 
@@ -95,7 +98,10 @@ def flatten(
 
     def array_node(array: Any, path: str) -> Json:
         dtype = array.dtype
-        if dtype.kind in "biuf":
+        is_listed = isinstance(array, np.ndarray) and array.size <= most_listed
+        if is_listed and array.flags.fnc:  # BLAS rounds by the order in memory
+            return {"transposed": array_node(array.T, path)}
+        if dtype.kind in "biuf" and not is_listed:
             arrays[path] = array
             return {"array": path}
         if dtype.kind in "mM":
@@ -133,6 +139,8 @@ def unflatten(tree: object, arrays: Mapping[str, object], table: Table = _RECORD
             return bytes.fromhex(text)
         case {"scalar": array}:
             return value(array)[0]
+        case {"transposed": array}:
+            return value(array).T
         case {"times": counts, "dtype": dtype}:
             return value(counts).astype(dtype)
         case {"items": items, "dtype": dtype, "shape": shape}:

@@ -16,6 +16,7 @@ from dridge.core.errors import check_choice, counted, printable, quoted, warn
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.groups import Groups, LabelledGroups, split_off
+from dridge.design.pending_views import select
 from dridge.engine import Executor
 from dridge.estimators.base import Estimator, column_attributes, like_y, per_row
 from dridge.estimators.lazy import shown
@@ -255,7 +256,8 @@ def _open(
         from dridge.sources.xarray.cells import CellGroups
 
         cells = CellGroups(inputs, by, sample_dim, most_bytes)
-        return open_data(**{**others, **cells.sources}), cells
+        X = select(cells.sources["X"], sample_dim=0)  # so that times among its columns are meant
+        return open_data(**{**others, **cells.sources, "X": X}), cells
     X, columns = split_off(X, by)
     labels = {f'by="{printable(name)}"': each for name, each in zip(by, columns, strict=True)}
     data = open_data(X, by=labels, **others).with_row_count()

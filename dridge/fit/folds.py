@@ -1,11 +1,11 @@
 """A fit to the training rows of each split: from the splits' summaries, or else one by one."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Labels, spans
+from dridge.core.arrays import Indices, Labels, Mask, spans
 from dridge.core.collecting import Placer
 from dridge.core.errors import collected_warnings
 from dridge.core.memory import array_bytes
@@ -13,12 +13,14 @@ from dridge.design.data import Data
 from dridge.design.imputed import Imputed
 from dridge.engine import Executor, MemoryEstimate
 from dridge.fit.auto_criterion import for_summary
+from dridge.fit.classes import find_classes
 from dridge.fit.fit import solve_statistics
 from dridge.fit.one_by_one import Mishaps, one_by_one
 from dridge.results.members import Fits, fits_bytes
 from dridge.results.solution import Solution
 from dridge.scans.gather import Gather, plan_gathering
-from dridge.scans.subsets import Subset, SubsetReader
+from dridge.scans.rowwise import executor_for
+from dridge.scans.subsets import LEAST_BUDGET, Subset, SubsetReader
 from dridge.selection.fold_errors import refuse_empty_training
 from dridge.selection.folds import Folds
 from dridge.selection.splitting import Splitting, find_folds
@@ -30,21 +32,49 @@ from dridge.solvers.problem import FitConfig
 _ROWS = 2**20
 
 
-def fit_folds(data: Data, splitting: Splitting, config: FitConfig) -> tuple[Fits, Indices]:
-    """A member for each split, and the split that tests each row, or −1."""
+@dataclass(frozen=True)
+class RowSplits:
+    """Splits of the rows that test none of them twice."""
+
+    folds: Folds
+    groups: Labels | None  #: of each row, if the folds go by them
+    tested_by: Indices  #: for each row the split that tests it, or −1
+
+    @classmethod
+    def find(cls, data: Data, splitting: Splitting, config: FitConfig) -> "RowSplits":
+        n = data.X.shape[0]
+        require = MemoryEstimate.require
+        with executor_for(data).with_at_least(LEAST_BUDGET) as executor:
+            classes = find_classes(executor, data, config, require)[0] if config.labels else None
+            folds = find_folds(executor, data, splitting, classes, require)
+            groups = None
+            if folds.groups is not None:
+                groups = plan_gathering(executor, Gather(data.sources["groups"])).run()[:, 0]
+            n_bytes = array_bytes(np.int16, tested_by=n)
+            executor.estimate(f"Noting the folds of {n:,} rows", n_bytes).require()
+        return cls(folds, groups, _tested_by(folds, n, groups))
+
+    def training_rows(self, is_wanted: Mask) -> Iterator[Subset]:
+        if not is_wanted.any():
+            return
+        rows = np.arange(len(self.tested_by))
+        for number, (train, _) in enumerate(self.folds.splits_of(rows, self.groups)):
+            if not train.any():
+                refuse_empty_training(number)
+            if is_wanted[number]:
+                yield Subset(number, rows.repeat(train))
+
+
+def fit_folds(data: Data, splits: RowSplits, config: FitConfig) -> Fits:
+    """A member for each split."""
     p = data.features.width
     t = data.targets.width
+    folds = splits.folds
+    k = folds.n_splits
     with Executor.start(data.sources.values(), settings=config.settings) as executor:
-        folds = find_folds(executor, data, splitting, None, MemoryEstimate.require)
-        k = folds.n_splits
-        groups = None
-        if folds.groups is not None:
-            groups = plan_gathering(executor, Gather(data.sources["groups"])).run()[:, 0]
-        held = fits_bytes(k, p, t) + array_bytes(np.int16, tested_by=data.X.shape[0])
+        held = fits_bytes(k, p, t) + getattr(splits.groups, "nbytes", 0) + splits.tested_by.nbytes
         executor.estimate(f"Keeping the fits of {k:,} splits", held).require()
-        executor = executor.holding(held + getattr(groups, "nbytes", 0))
-        tested_by = _tested_by(folds, data.X.shape[0], groups)
-
+        executor = executor.holding(held)
         fits = Placer(Fits.of_nothing(1, t, config.penalty(p)), k, None)
         is_left = np.ones(k, bool)
         for split, solution in _from_summaries(executor, data, folds, config):
@@ -53,11 +83,10 @@ def fit_folds(data: Data, splitting: Splitting, config: FitConfig) -> tuple[Fits
 
         mishaps = Mishaps("split", "split {}".format)
         reader = SubsetReader(executor, data.only("X", "y", "sample_weight"))
-        subsets = _training_rows(folds, data.X.shape[0], groups, is_left) if is_left.any() else ()
-        for split, solution in one_by_one(reader, subsets, config, mishaps):
+        for split, solution in one_by_one(reader, splits.training_rows(is_left), config, mishaps):
             fits.put(np.array([split]), Fits.of(solution))
     mishaps.tell(k)
-    return fits.result, tested_by
+    return fits.result
 
 
 def _tested_by(folds: Folds, n: int, groups: Labels | None) -> Indices:
@@ -111,14 +140,3 @@ def _from_summaries(
             continue
         if not warnings:
             yield number, solution
-
-
-def _training_rows(
-    folds: Folds, n: int, groups: Labels | None, is_left: Indices
-) -> Iterator[Subset]:
-    rows = np.arange(n)
-    for number, (train, _) in enumerate(folds.splits_of(rows, groups)):
-        if is_left[number]:
-            if not train.any():
-                refuse_empty_training(number)
-            yield Subset(number, rows.repeat(train))

@@ -32,14 +32,19 @@ class Mishaps:
         self._first.setdefault(kind, (member, message))
         self._counts[kind] = self._counts.get(kind, 0) + count
 
-    def tell(self, n_members: int) -> tuple[str, ...]:
-        """Warn of each kind, and give those notes. It is an error if no member has a fit."""
+    def tell(self, n_members: int, *, expects_refusals: bool = False) -> tuple[str, ...]:
+        """Warn of each kind, and give those notes. It is an error if no member has a fit.
+
+        Refusals go untold where they are expected, as of the first few rows of a series.
+        """
         refusals = [kind for kind in self._first if not issubclass(kind, Warning)]
         if sum(self._counts[kind] for kind in refusals) == n_members:
             member, message = self._first[ValueError if ValueError in refusals else NoRowsError]
             raise ValueError(f"No {self.noun} can be fitted. Of {self.name(member)}: " + message)
         notes = []
         for kind, (member, message) in self._first.items():
+            if expects_refusals and kind in refusals:
+                continue
             fate = "could not be fitted, and got NaN" if kind in refusals else "gave a warning"
             notes.append(
                 f"{self._counts[kind]:,} of {counted(n_members, self.noun)} {fate}. The first is "

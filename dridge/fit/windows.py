@@ -70,8 +70,10 @@ def fit_windows(
         if may_stack(config, p, window) and config.splitting is None:
             fitting.in_stacks()
         fitting.one_by_one()
-    fitting.mishaps.tell(len(stops))
-    return fitting.fits.result
+    fits = fitting.fits.result
+    has_fit = fits.n_samples.max(axis=1) > 0
+    fitting.mishaps.tell(len(stops), expects_refusals=bool(has_fit[has_fit.argmax() :].all()))
+    return fits
 
 
 class _Fitting:

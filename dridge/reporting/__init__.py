@@ -1,5 +1,7 @@
 """What a fit found and what to beware of, as text and as HTML."""
 
+import numpy as np
+
 from dridge.estimators.base import Estimator
 from dridge.estimators.grouped import Grouped
 from dridge.reporting.facts import Facts, gather, like_fitted
@@ -36,7 +38,7 @@ def _with_notes(subject: Estimator | Summary, most_targets: int | None) -> Facts
 def facts_of(subject: Estimator | Summary) -> Facts:
     """The facts behind a report, for every column and target, as plain values and arrays."""
     if isinstance(subject, Grouped):
-        return facts_of_groups(subject)
+        return {**facts_of_groups(subject), "coef": np.asarray(subject.coef_)}
     return like_fitted(_with_notes(subject, None))
 
 

@@ -40,6 +40,10 @@ CLASSES = (
     "Grouped",
 )
 
+#: Each array takes zarr milliseconds and two files. Of so many, small ones go in the manifest.
+_MANY_ARRAYS = 500
+_FEW_VALUES = 256
+
 #: What JSON, zarr and the records raise when they are given something other than was written.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError)
 
@@ -57,6 +61,8 @@ def write(place: Place, kind: str, name: str, value: object, scratch: str | None
         )
     try:
         contents, arrays = flatten(value, name, TABLE)
+        if len(arrays) > _MANY_ARRAYS:
+            contents, arrays = flatten(value, name, TABLE, most_listed=_FEW_VALUES)
     except TypeError as error:
         raise ValueError(f"The {name} cannot be saved: {error}.") from None
     solution = getattr(value, "solution", None)

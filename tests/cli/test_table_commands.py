@@ -9,10 +9,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xarray as xr
+import zarr
 
 import dridge
 from tests import truth
 from tests.cli.test_cli import refused, run  # noqa: F401
+from tests.groups.test_cells import field
 from tests.tables import arrow, by_hand, houses
 from tests.truth import assert_close
 
@@ -135,3 +138,28 @@ def test_bands(run, refused):
     assert_close(facts["band_alpha"], model.alpha_)
     assert "--bands" in refused(f"{line} --alpha 1 --bands", 2)
     assert "needs --bands" in refused(f"{line} --candidates 3", 2)
+
+
+@pytest.mark.parametrize("data", ["rows.csv", "rows.parquet"])
+def test_a_model_for_each_group(data, run, refused):
+    facts = run(f"fit {data} --target price --features area --by town --alpha 2 -o m.zarr --json")
+    run(f"predict m.zarr {data} -o p.csv")
+    for town, coef in zip(facts["groups"]["town"], facts["coef"], strict=True):
+        rows = HOUSES[HOUSES.town == town]
+        expected, intercept = truth.ridge(rows[["area"]], rows.price, 2.0)
+        assert_close(coef, expected)
+        assert_close(read("p.csv").prediction[rows.index], rows[["area"]] @ expected + intercept)
+    assert run("show m.zarr --json")["coef"] == facts["coef"]
+    assert "no column" in refused(f"fit {data} --target price --by shop")
+    assert "no --bands" in refused(f"fit {data} --target price --by town --bands", status=2)
+    assert "model[key]" in refused("show m.zarr --plot m.png")
+    assert "no standard deviations" in refused(f"predict m.zarr {data} -o q.csv --std s.csv")
+
+
+def test_a_model_for_each_cell(run):
+    X, y = (each.fillna(0) for each in field())
+    xr.Dataset({"X": X, "y": y}).to_zarr("s.zarr", zarr_format=2, consolidated=False)
+    run("fit s.zarr/X s.zarr/y --by lat,lon --alpha 2 -o m.zarr")
+    run("predict m.zarr s.zarr/X -o p.zarr")
+    coef, intercept = truth.ridge(X[:, 1, 2], y[:, 1, 2], 2.0)
+    assert_close(zarr.open_array("p.zarr")[:, 1, 2], X[:, 1, 2].values @ coef + intercept)

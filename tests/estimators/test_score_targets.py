@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
@@ -112,3 +113,15 @@ def test_on_a_cluster(tmp_path, client):
     model, stored = dridge.Ridge().fit(X, Y), stores.write(tmp_path, X, (32, 4))
     found = model.score_targets(stored, Y, w, metric="correlation")
     assert_close(found, expected(Y, model.predict(X), w, "correlation"))
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_scores_keep_the_coordinates_of_y(is_stored, tmp_path):
+    X, Y = truth.regression(40, 3, 6)
+    grid = {"time": np.arange(40), "lat": [10.0, -10.0], "lon": [0, 5, 10]}
+    y = xr.DataArray(Y.reshape(40, 2, 3), grid, name="y")
+    y.to_zarr(tmp_path, consolidated=False)
+    model = dridge.Ridge().fit(X, y)
+    skill = model.score_targets(X, tmp_path / "y" if is_stored else y)
+    expected = metrics.r2_score(Y, model.predict(X), multioutput="raw_values").reshape(2, 3)
+    xr.testing.assert_allclose(skill, y.isel(time=0, drop=True).copy(data=expected))

@@ -7,6 +7,7 @@ import xarray as xr
 from sklearn.metrics import r2_score
 
 import dridge
+from tests import internals
 from tests.groups.common import ESTIMATORS, plain_fit, quietly
 from tests.memory import peak_of
 from tests.truth import assert_close
@@ -151,6 +152,18 @@ def test_a_store_is_read_within_the_budget(chunks, tmp_path):
         assert peak_of(lambda: quietly(model.fit, *inputs)) < 45e6 < X.nbytes
     own = dridge.RidgeCV().fit(X[:, -1, 3], y[:, -1, 3])
     assert_close(model[-40, 30].coef_, own.coef_, 1e-8)
+
+
+@pytest.mark.parametrize("holder", ["memory", "zarr", "path"])
+def test_a_checkpoint_is_tied_to_the_data(holder, tmp_path, monkeypatch):
+    internals.replace(monkeypatch, "remove a checkpoint", lambda *_: None)
+    X, y = held(*field(), holder, CHUNKS["by both"], tmp_path / "s.zarr")
+    model = dridge.Grouped(dridge.Ridge(), BY)
+    with dridge.set_options(checkpoint=tmp_path / "saved"):
+        expected = quietly(model.fit, X, y).coef_
+        np.testing.assert_array_equal(quietly(model.fit, X, y).coef_, expected)
+        with pytest.raises(ValueError, match="made for other inputs"):
+            model.fit(X, field()[1] + 1)
 
 
 def test_on_workers(client, tmp_path):

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge as TheirRidge
+from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import (
     GroupKFold,
     KFold,
@@ -18,7 +20,7 @@ from sklearn.model_selection import (
 import dridge
 from tests import truth
 from tests.groups.common import ESTIMATORS, plain_fit
-from tests.stores import counted
+from tests.stores import counted, write
 from tests.truth import assert_close
 
 YEARS = np.random.default_rng(0).integers(2000, 2007, 90)
@@ -64,6 +66,27 @@ def test_each_estimator_is_fitted_without_the_fold(kind):
     assert np.isnan(found[:24]).all()
     assert_close(found, refits(estimator, X, y, cv.split(X), weights), 1e-8)
     assert not hasattr(estimator, "coef_")
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+@pytest.mark.parametrize(
+    "cv", [4, KFold(3, shuffle=True, random_state=0)], ids=["folds", "shuffled"]
+)
+@pytest.mark.parametrize("kind", ["kernel", "classes"])
+def test_kernels_and_classifiers(kind, cv, is_lazy, tmp_path):
+    X, y = truth.regression(90, 5)
+    ours, theirs = dridge.KernelRidge(kernel="rbf"), KernelRidge(kernel="rbf")
+    if kind == "classes":
+        y = np.array(["low", "mid", "high"])[np.digitize(y, np.quantile(y, [0.3, 0.7]))]
+        ours, theirs = dridge.RidgeClassifier(), RidgeClassifier()
+    given = write(tmp_path / "X", X, (25, 5)) if is_lazy else X
+    found = dridge.cross_predict(ours, given, y, cv=cv)
+    assert hasattr(found, "compute") == is_lazy
+    assert list(np.asarray(found)) == pytest.approx(list(cross_val_predict(theirs, X, y, cv=cv)))
+
+    found = np.asarray(dridge.cross_predict(ours, given, y, cv=TimeSeriesSplit(2)))
+    assert pd.isna(found[:30]).all()
+    assert list(found[60:]) == pytest.approx(list(theirs.fit(X[:60], y[:60]).predict(X[60:])))
 
 
 @pytest.mark.parametrize("missing", ["drop", "per_target", "mean"])

@@ -15,7 +15,7 @@ from sklearn.metrics import mean_squared_error, r2_score
 
 import dridge
 from dridge.plots import cv_curve
-from tests import truth
+from tests import internals, truth
 from tests.groups.common import (
     COLUMNS,
     ESTIMATORS,
@@ -358,6 +358,31 @@ def test_saving(kind, way, tmp_path):
     np.testing.assert_array_equal(loaded["shop 50"].coef_std(), model["shop 50"].coef_std())
     np.testing.assert_array_equal(loaded["shop 10"].coef_, model["shop 10"].coef_)
     assert str(dridge.report(loaded)) == str(dridge.report(model))
+
+
+def test_many_groups_with_fits_of_their_own_are_saved_in_few_files(tmp_path):
+    frame, y, _ = stores([30] * 40)
+    model = grouped(ESTIMATORS["loo"](), frame, y)
+    dridge.save(model, tmp_path / "m")
+    assert len(list(tmp_path.rglob("*"))) < 100
+    new = frame[COLUMNS]
+    loaded = dridge.load(tmp_path / "m")[70]
+    assert np.array_equal(
+        loaded.predict(new, return_std=True), model[70].predict(new, return_std=True)
+    )
+
+
+def test_a_fit_resumes_from_its_checkpoint(tmp_path):
+    X, y, store = many(300, 400, shuffled=True)
+    blocks = {"store": store, "X": counted(tmp_path / "X", X, (2000, 20))}
+    model = dridge.Grouped(dridge.RidgeCV(cv=2), "store")
+    with dridge.set_options(checkpoint=tmp_path / "saved"):
+        with pytest.MonkeyPatch.context() as patch:
+            internals.replace(patch, "remove a checkpoint", lambda *_: None)
+            expected = model.fit(blocks, y).coef_
+        blocks["X"].reads.clear()
+        assert np.array_equal(model.fit(blocks, y).coef_, expected)
+    assert sum(blocks["X"].reads.values()) <= 2  # which tell that it is the same store
 
 
 @pytest.mark.parametrize("estimator", [dridge.Ridge(), dridge.RidgeCV()], ids=repr)

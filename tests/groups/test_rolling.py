@@ -102,6 +102,12 @@ def test_gaps(missing):
     assert_close(path.predictions[50:60], own.predict(X[50:60]))
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_first_rows_may_be_too_few_without_a_warning():
+    path = dridge.rolling(dridge.RidgeCV(cv=3), *truth.regression(9, 1))
+    assert list(np.isnan(path.alpha)) == [True] * 2 + [False] * 7
+
+
 def test_lags_and_labels():
     series = xr.DataArray(truth.regression(80, 1)[1], {"time": pd.date_range("2020", periods=80)})
     path = dridge.rolling(dridge.Ridge(), dridge.lagged(series, [1, 2]), series, step=20)

@@ -48,6 +48,10 @@ def mixed(X):
     return pd.DataFrame({"area": X[:, 0], "town": town, "look": list(X[:, 1:]), "floor": floor})
 
 
+def towns(X, count=3):
+    return frame(X).assign(town=[f"town {i % count}" for i in range(len(X))])
+
+
 def field(X):
     coords = {"site": ["north", "south"], "day": np.array(["2020-01", "2020-02"], "M8[s]")}
     return xr.DataArray(X.reshape(-1, 2, 2), dims=("row", "site", "day"), coords=coords)
@@ -147,6 +151,13 @@ SAMPLES = {
     "ridgecv-own-splitter": lambda: dridge.RidgeCV(cv=OwnSplitter()).fit(X, y),
     "classifier": lambda: dridge.RidgeClassifierCV(class_weight={"low": 2.0}).fit(X, LABELS),
     "classifier-given": lambda: dridge.RidgeClassifier(2.0).partial_fit(X, LABELS),
+    "grouped": lambda: dridge.Grouped(dridge.RidgeCV(cv=3), "town").fit(towns(TALL[0]), TALL[1]),
+    "grouped-own": lambda: dridge.Grouped(dridge.RidgeCV(cv="loo"), "town").fit(
+        towns(TALL[0], 20), TALL[1]
+    ),
+    "grouped-cells": lambda: dridge.Grouped(dridge.Ridge(), "site").fit(
+        field(X), field(X).sum("day") ** 2
+    ),
     "pcr": lambda: dridge.PCR(2).fit(X, y),
     "kernel-exact": lambda: dridge.KernelRidge(0.1, kernel="rbf", fit_intercept=True).fit(X, y),
     "kernel-cg": lambda: dridge.KernelRidge(kernel="rbf", solver="cg", random_state=0).fit(X, y),
@@ -171,6 +182,8 @@ def save(value, path):
 def results(name, value):
     """What a model or a summary gives, as lists by name. It changes a model, by `partial_fit`."""
     model = dridge.Ridge().fit_summary(value + value) if name.startswith("summary") else value
+    if name.startswith("grouped"):
+        return results_of_groups(name, model)
     new, target = rows(5, model.n_features_in_, start=5000)
     if name == "ridge-labelled":
         new = field(new)
@@ -203,6 +216,18 @@ def results(name, value):
             continue
     arrays = {key: np.asarray(each) for key, each in found.items()}
     return {key: a.tolist() for key, a in arrays.items() if a.dtype != object or a.ndim}
+
+
+def results_of_groups(name, model):
+    new, _ = rows(5, 4, start=5000)
+    first = model[model.groups_[0]]
+    found = {
+        "predict": model.predict(field(new) if name == "grouped-cells" else towns(new)),
+        **{key: getattr(model, key) for key in ("groups_", "coef_", "alpha_", "n_samples_")},
+        "coef_std": first.coef_std(),
+        "cv_errors_": getattr(first, "cv_errors_", 0),
+    }
+    return {key: np.asarray(each).tolist() for key, each in found.items()}
 
 
 def unpack(version, directory, names=None):

@@ -5,6 +5,7 @@ import functools
 import json
 import tarfile
 import typing
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -126,4 +127,6 @@ def test_the_frozen_files_hold_every_class_with_all_of_its_parameters(manifests)
     for manifest in manifests:
         if manifest["class"] != "Summary":
             frozen = manifest["contents"]["fields"]["parameters"]["dict"]
-            assert set(frozen) == set(getattr(dridge, manifest["class"])().get_params()), REMEDY
+            assert set(frozen) == set(signature(getattr(dridge, manifest["class"])).parameters), (
+                REMEDY
+            )

@@ -192,13 +192,14 @@ class CellGroups:
 def _sample_dim(
     X: xr.DataArray, y: xr.DataArray | None, by: Sequence[str], known: str | None
 ) -> str:
-    """The one that is `known`, or else the first of X that y has too."""
+    """The one that is `known`, or else the first of X that y has too. Times come first."""
     dims = [dim for dim in X.dims if dim not in by and (y is None or dim in y.dims)]
     if not dims:
         raise ValueError(
             f"X has the dimensions {quoted(X.dims)}, and none of them is left for the samples. "
             f"They need one beside {quoted(by)}, with the same name in X and y."
         )
+    dims.sort(key=lambda dim: dim != "time" and X[dim].dtype.kind != "M")
     return str(known if known in dims else dims[0])
 
 
