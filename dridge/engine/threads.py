@@ -59,16 +59,18 @@ def blas_threads(threads: int) -> Iterator[None]:
         yield
 
 
-def on_threads(function: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
-    """`function` of each item, in order. Only one more item than there are threads is held."""
+def on_threads(
+    function: Callable[[T], U], items: Iterable[T], threads: int, take: Callable[[U], None]
+) -> None:
+    """Have this thread `take` the `function` of each item, in order. Few wait at any time."""
     running: deque[Future[U]] = deque()
     with blas_limit(1), ThreadPoolExecutor(threads, "dridge") as pool:
         for item in items:
             running.append(pool.submit(function, item))
             if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+                take(running.popleft().result())
+        for future in running:
+            take(future.result())
 
 
 class Slots(threading.Semaphore):

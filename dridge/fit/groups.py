@@ -25,7 +25,7 @@ from dridge.engine import Executor, Step, first_that_fits
 from dridge.engine.budget import shrinking
 from dridge.engine.threads import on_threads
 from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
-from dridge.fit.stacks import Solved, Solving, fit_stack, may_stack, usable
+from dridge.fit.stacks import Served, Solving, fit_stack, may_stack, usable
 from dridge.results.grouped import GroupedSolution, Stacked
 from dridge.results.members import Fits
 from dridge.results.solution import Solution
@@ -46,13 +46,16 @@ _ROWS_PER_KEY = 32
 _SOLUTION_BYTES = 8 * RECORD_BYTES
 _OUT = "Or pass out= to fit, which keeps the groups' results on disk."
 
+#: Some groups, their statistics, and the fits of those that a stack has served.
+_Batch = tuple[Indices, StatisticsStack, list[Served]]
+
 
 def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution:
     count = len(groups.keys)
     sources = [*data.sources.values(), groups.codes]
     with Executor.start(sources, settings=config.settings) as executor:
         with blaming_levels(data.features):
-            fitting = _Fitting(executor.holding(groups.nbytes), data, groups, config)
+            fitting = _GroupFitting(executor.holding(groups.nbytes), data, groups, config)
         if len(fitting.candidates):
             fitting.in_stacks()
         own = fitting.one_by_one()
@@ -111,7 +114,7 @@ class _GroupKeys:
         return keys, blocks["X"], blocks["y"], weights_in(blocks)
 
 
-class _Fitting:
+class _GroupFitting:
     """Making one plans it, or refuses it. Each step then marks the groups that it is done with."""
 
     def __init__(self, executor: Executor, data: Data, groups: Groups, config: FitConfig) -> None:
@@ -216,21 +219,23 @@ class _Fitting:
 
     def _solve_all(self, batch: Indices, segments: StatisticsStack) -> None:
         k = self.n_segments
-        pieces = self.solving.batches(len(batch))
-        stacks = (segments[k * piece.start : k * piece.stop] for piece in pieces)
-        results = on_threads(self._solve, stacks, self.solving.threads)
-        for piece, (whole, solved) in zip(pieces, results, strict=True):
-            self._keep(batch[piece], whole, solved)
+        pieces = (
+            (batch[piece], segments[k * piece.start : k * piece.stop])
+            for piece in self.solving.batches(len(batch))
+        )
+        on_threads(self._solve, pieces, self.solving.threads, self._keep)
 
-    def _solve(self, segments: StatisticsStack) -> tuple[StatisticsStack, list[Solved]]:
+    def _solve(self, piece: tuple[Indices, StatisticsStack]) -> _Batch:
+        batch, segments = piece
         k = self.n_segments
         each = [segments[i::k] for i in range(k)]
         whole = reduce(add, each)
         splits: Any = () if self.table is None else list(self.table.statistics(each))
         is_usable, _ = usable(whole, self.data)
-        return whole.recentred(), list(fit_stack(whole, self.config, is_usable, splits))
+        return batch, whole.recentred(), list(fit_stack(whole, self.config, is_usable, splits))
 
-    def _keep(self, batch: Indices, whole: StatisticsStack, solved: list[Solved]) -> None:
+    def _keep(self, found: _Batch) -> None:
+        batch, whole, solved = found
         for rows in self.groups.positions(batch[have_bad_values(whole, self.data)][:1]):
             self.reader.check(rows)  # to refuse it before the others are fitted
 

@@ -37,7 +37,7 @@ _FEW_COLUMNS = 64
 _BATCH_BYTES = 24 * MB
 
 
-class Solved(NamedTuple):
+class Served(NamedTuple):
     members: Indices
     fits: Fits
     choice: StackChoice | None = None
@@ -90,7 +90,7 @@ class Solving:
 
 def fit_stack(
     stack: StatisticsStack, config: FitConfig, is_wanted: Mask, splits: Sequence[StackSplit] = ()
-) -> Iterator[Solved]:
+) -> Iterator[Served]:
     """The fits of those wanted members that are sure to be as accurate as their own fits."""
     search = config.search
     p = stack.n_features
@@ -100,7 +100,7 @@ def fit_stack(
     if search.one_alpha is not None:
         is_solved, coef = solved_at(stack[left], penalty, search.one_alpha)
         members = left[is_solved]
-        yield Solved(members, _fits(stack[members], penalty, search.one_alpha, coef))
+        yield Served(members, _fits(stack[members], penalty, search.one_alpha, coef))
         left = left[~is_solved]
 
     for own, fit in decomposed(stack[left], penalty, TOLERANCE["float64"]):
@@ -130,7 +130,7 @@ def fit_stack(
         if choice is not None:
             fits = replace(fits, errors=choice.errors)
             choice = StackChoice(*(each[is_served] for each in choice))
-        yield Solved(members[is_served], take(fits, np.flatnonzero(is_served)), choice)
+        yield Served(members[is_served], take(fits, np.flatnonzero(is_served)), choice)
 
 
 def _fits(stack: StatisticsStack, penalty: Penalty, alpha: Floats | float, coef: Floats) -> Fits:

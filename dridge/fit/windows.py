@@ -15,7 +15,7 @@ from dridge.design.rows import Blocks
 from dridge.engine import Executor, Step, largest_batch
 from dridge.engine.threads import on_threads
 from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
-from dridge.fit.stacks import Solved, Solving, fit_stack, may_stack, usable
+from dridge.fit.stacks import Served, Solving, fit_stack, may_stack, usable
 from dridge.results.members import Fits, fits_bytes
 from dridge.scans.keyed import SummarizeByKey, weights_in
 from dridge.scans.subsets import Subset, SubsetReader, stored_sources
@@ -66,7 +66,7 @@ def fit_windows(
         with blaming_levels(data.features):
             work = f"Keeping the fits at {len(stops):,} stops"
             executor.estimate(work, held).require("Or take a longer step.")
-        fitting = _Fitting(executor.holding(held), data, stops, window, halflife, config)
+        fitting = _WindowFitting(executor.holding(held), data, stops, window, halflife, config)
         if may_stack(config, p, window) and config.splitting is None:
             fitting.in_stacks()
         fitting.one_by_one()
@@ -76,7 +76,7 @@ def fit_windows(
     return fits
 
 
-class _Fitting:
+class _WindowFitting:
     def __init__(
         self,
         executor: Executor,
@@ -119,13 +119,16 @@ class _Fitting:
         if not self.step.memory.fits:
             return
         runs = list(spans(len(stops), self.step.work.n_keys // 2))
-        for solved, empty in on_threads(self._solve, map(self._read, runs), threads):
-            for members, fits, _ in solved:
-                self.fits.put(members, fits)
-                self.is_done[members] = True
-            self.is_done[empty] = True
-            if len(empty):
-                self.mishaps.add(NoRowsError, empty[0], NO_USABLE_ROWS, len(empty))
+        on_threads(self._solve, map(self._read, runs), threads, self._keep)
+
+    def _keep(self, found: tuple[list[Served], Indices]) -> None:
+        solved, empty = found
+        for members, fits, _ in solved:
+            self.fits.put(members, fits)
+            self.is_done[members] = True
+        self.is_done[empty] = True
+        if len(empty):
+            self.mishaps.add(NoRowsError, empty[0], NO_USABLE_ROWS, len(empty))
 
     def _read(self, run: slice) -> tuple[slice, Indices, StatisticsStack]:
         edges = np.union1d(self.starts[run], self.stops[run])
@@ -136,7 +139,7 @@ class _Fitting:
     def _pass(self, n_pieces: int) -> SummarizeByKey:
         return SummarizeByKey(stored_sources(self.data), self.shape, n_pieces)
 
-    def _solve(self, read: tuple[slice, Indices, StatisticsStack]) -> tuple[list[Solved], Indices]:
+    def _solve(self, read: tuple[slice, Indices, StatisticsStack]) -> tuple[list[Served], Indices]:
         """The fits of a run of windows, and the windows that have no rows."""
         run, edges, pieces = read
         starts = self.starts[run]
@@ -149,7 +152,7 @@ class _Fitting:
         windows = of_windows(pieces, edges, starts, stops, self.halflife)
         is_usable, is_empty = usable(windows, self.data)
         solved = [
-            Solved(run.start + some.start + members, fits)
+            Served(run.start + some.start + members, fits)
             for some in self.solving.batches(len(stops))
             for members, fits, _ in fit_stack(
                 windows[some], self.config, (is_usable & is_tame)[some]

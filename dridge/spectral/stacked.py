@@ -27,6 +27,8 @@ _LARGEST = 1e100
 _NOISE = ROUNDING[True, "float64"].noise
 #: With a unit diagonal and no eigenvalue below this, a system is solved to about ten digits.
 _LEAST_EIGENVALUE = 1e-5
+#: With few rows, the dual keeps more digits of columns whose sizes differ by more than this.
+_WIDE_SIZES = 1e5
 #: A factor's levels sum to 1 in every row if their means do within this.
 _ROUNDED_SHARES = 1e-13
 
@@ -49,6 +51,8 @@ def solved_at(stack: StatisticsStack, penalty: Penalty, alpha: float) -> tuple[M
     unit = xx / _outer(norms)
     np.einsum("gii->gi", unit)[...] = 1
     is_solved = _exceed(unit, _LEAST_EIGENVALUE)
+    is_graded = norms.max(axis=1) > _WIDE_SIZES * norms.min(axis=1)
+    is_solved &= ~is_graded | (stack.n_samples > stack.n_features)
     norms = norms[is_solved, :, None]
     coef = np.linalg.solve(unit[is_solved], xy[is_solved] / norms) / norms
     return is_solved, coef.transpose(0, 2, 1)
