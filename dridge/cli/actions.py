@@ -17,6 +17,7 @@ from dridge.core.errors import printable, quoted
 from dridge.engine.checkpoint import keeping_checkpoints
 from dridge.engine.resources import connect
 from dridge.estimators.base import Estimator
+from dridge.estimators.inspection import any_solution_of
 from dridge.results.summary import Summary
 from dridge.storage.places import place_of
 
@@ -112,7 +113,7 @@ def predict(given: Given) -> None:
 def _column_names(kind: str, model: Estimator, ndim: int) -> list[str]:
     if ndim == 1:
         return [kind]
-    return [f"{kind}_{name}" for name in model._solution.targets.column_names("y")]
+    return [f"{kind}_{name}" for name in any_solution_of(model).targets.column_names("y")]
 
 
 def show(given: Given) -> None:

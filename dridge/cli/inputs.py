@@ -14,6 +14,7 @@ from dridge.cli import arrays
 from dridge.cli.predictions import is_table_file
 from dridge.core.arrays import Input
 from dridge.core.errors import printable, quoted
+from dridge.estimators.inspection import any_solution_of
 from dridge.sources.tables.formats import is_csv, is_parquet
 from dridge.sources.tables.id_columns import ids_in
 from dridge.sources.tables.table import Table, as_typed, no_column, pickable, table
@@ -172,7 +173,7 @@ def _with_categories(given: Given, rows: Table) -> Table:
 
 def _new_array(given: Given, model: "Estimator") -> Input:
     X = arrays.features(given.data, given.sample_dim)
-    blocks = model._solution.features.by_block
+    blocks = any_solution_of(model).features.by_block
     if (given.covariates is not None) != (COVARIATES in blocks and len(blocks) == 2):
         raise typer.BadParameter(
             "the model has covariates: give theirs for these rows with --covariates PATH."
@@ -212,7 +213,7 @@ def new_data(given: Given, model: "Estimator") -> tuple[Input, Table | None]:
         features = _columns(rows, list(model.feature_names_in_), "the model", split=False)
     else:
         features = [name for name in rows.columns if name not in keep]
-    by = getattr(model._solution, "keys", None)
+    by = getattr(any_solution_of(model), "keys", None)
     if by is not None:
         features = list(
             dict.fromkeys(features + _columns(rows, by.names, "the model", split=False))

@@ -1,5 +1,7 @@
 """What the report and the plots ask of any fitted estimator."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
@@ -31,9 +33,15 @@ def solution_of(model: object, purpose: str) -> Solution:
             f"{purpose} takes a fitted dridge model; got {type(model).__name__}. "
             "Of a pipeline, pass the last step; for a saved model, call dridge.load first."
         )
-    check_is_fitted(model)
-    if not isinstance(model._solution, Solution):
+    solution = any_solution_of(model)
+    if not isinstance(solution, Solution):
         raise ValueError(f"{purpose} takes one model, and Grouped has many. Pass it model[key].")
+    return solution
+
+
+def any_solution_of(model: Estimator) -> Any:
+    """Its `Solution`, or its `GroupedSolution`."""
+    check_is_fitted(model)
     return model._solution
 
 

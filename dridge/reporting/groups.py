@@ -5,6 +5,7 @@ import numpy as np
 from dridge.core.arrays import Vector
 from dridge.core.errors import counted, printable
 from dridge.estimators.grouped import Grouped
+from dridge.estimators.inspection import any_solution_of
 from dridge.reporting.facts import Facts
 from dridge.reporting.layout import MOST_TABLES, SOME_COLUMNS, Page, ReportTable, cell_name, figure
 
@@ -13,7 +14,7 @@ _QUANTILES = {"least": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "largest": 1}
 
 def facts_of_groups(model: Grouped) -> Facts:
     names = model.coef_names_
-    solution = model._solution
+    solution = any_solution_of(model)
     return {
         "kind": "Grouped",
         "by": solution.keys.names,

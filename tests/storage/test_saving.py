@@ -39,7 +39,7 @@ def again(tmp_path):
 def test_a_loaded_value_answers_all_that_the_original_does_with_the_same_bits(name, tmp_path):
     original = samples.SAMPLES[name]()
     if hasattr(original, "store_basis"):
-        original.set_params(store_basis=True)
+        getattr(original, "estimator", original).set_params(store_basis=True)
     samples.save(original, tmp_path / "saved.zarr")
     loaded = dridge.load(tmp_path / "saved.zarr")
     assert type(loaded) is type(original)
