@@ -31,6 +31,7 @@ THRESHOLDS = {
     "kernel_fold_rows_per_target": "solvers.kernel.folds._ROWS_PER_TARGET",
     "krylov_little_data": "solvers.krylov.path_solver._LITTLE_DATA",
     "krylov_few_steps": "solvers.krylov.search._FEW_STEPS",
+    "run_of_windows_bytes": "fit.windows._PASS_BYTES",
     "most_batches": "fit.stream._MOST_BATCHES",
     "least_order_for_worker": "fit.remote._LEAST_ORDER",
     "progress_delay": "engine.progress.DELAY",

@@ -94,6 +94,10 @@ def predict(given: Given) -> None:
     model = _load(given.model, summary=False, lazy=given.scheduler is None)
     if given.std is not None and "return_std" not in signature(model.predict).parameters:
         raise ValueError(f"A {type(model).__name__} has no standard deviations. Leave out --std.")
+    if getattr(any_solution_of(model), "sample_dim", None) and predictions.is_table_file(
+        given.output
+    ):
+        raise ValueError("The predictions for a grid need a zarr array. Name one, as in -o p.zarr.")
     if given.missing is not None:
         model.missing = given.missing
     X, kept = inputs.new_data(given, model)

@@ -213,11 +213,6 @@ def new_data(given: Given, model: "Estimator") -> tuple[Input, Table | None]:
         features = _columns(rows, list(model.feature_names_in_), "the model", split=False)
     else:
         features = [name for name in rows.columns if name not in keep]
-    by = getattr(any_solution_of(model), "keys", None)
-    if by is not None:
-        features = list(
-            dict.fromkeys(features + _columns(rows, by.names, "the model", split=False))
-        )
     rows = as_typed(rows, keep)
     return rows[features], rows[keep] if keep else None
 

@@ -65,6 +65,14 @@ def as_levels(values: Labels) -> Levels:
         return np.array(items, object)
     if kinds == {datetime.date}:
         return np.array(items, "datetime64[D]")
+    if kinds == {datetime.timedelta}:
+        return np.array(items, "timedelta64[us]")
+    if (
+        len(kinds) == 1
+        and isinstance(items[0], datetime.datetime | datetime.timedelta)
+        and hasattr(items[0], "to_numpy")
+    ):
+        return np.array([each.to_numpy() for each in items])  # pandas' own, in UTC
     if kinds and all(map(_is_plain_number, items)):
         return np.array(items)
     return np.array([_text(each) for each in items], object)

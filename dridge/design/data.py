@@ -31,6 +31,7 @@ class Data:
     match: Match | None = None  #: if rows were moved or left out to match genotypes by id
     x_mean: Vector | None = None  #: of a model's training rows, which stands for unknown lags
     levels_met: tuple[LevelsMet, ...] = ()  #: of new rows, for each categorical column
+    fills: bool = False  #: whether a NaN in X stands for its column's mean
 
     @property
     def X(self) -> Source:
@@ -47,6 +48,11 @@ class Data:
     @property
     def may_leave_out_rows(self) -> bool:
         return self.drop_missing or "sample_weight" in self.sources
+
+    @property
+    def keeps_gaps(self) -> bool:
+        """Whether a row with a NaN may count all the same, for some targets or filled in."""
+        return self.fills or (self.per_target and self.targets.width > 1)
 
     def labelled(self, role: str) -> Schema:
         """The columns of an input with all the labels that they have, to hold a parameter's to."""

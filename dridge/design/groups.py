@@ -11,7 +11,7 @@ from dridge.backends import Backend
 from dridge.columns.fields import Levels, as_levels
 from dridge.columns.keys import Keys
 from dridge.core.arrays import Array, Indices, Input, spans, to_host
-from dridge.core.errors import NoRowsError, advice, printable, quoted
+from dridge.core.errors import advice, printable, quoted
 from dridge.core.memory import array_bytes
 from dridge.design.before_planning import executor_before_planning
 from dridge.design.labels import LABEL_BYTES, factorize
@@ -19,12 +19,11 @@ from dridge.design.pending_views import PendingSelection, is_blocks
 from dridge.engine import Cost, Pass, Task
 from dridge.engine.plan import PassPlan
 from dridge.sources import Source, open_source
+from dridge.sources.common.refusals import type_name
 from dridge.sources.tables.table import Table, as_table, has_columns
 
 #: So many rows are worked on at a time.
-_ROWS = 2**18
-#: The positions of about so many rows are listed at a time.
-_LISTED = 2**21
+_ROWS = 2**17
 #: What a key takes in the dictionary that numbers it.
 _KEY_BYTES = 300
 
@@ -41,8 +40,8 @@ class Groups(Protocol):
     nbytes: int
     sample_dim: str | None  #: of a grid
 
-    def positions(self, groups: Indices) -> Iterator[Indices]:
-        """The rows of each of these groups."""
+    def positions(self, groups: Indices, at_once: int = 1) -> Iterator[Indices]:
+        """The rows of each of these groups. About so many are listed `at_once`."""
 
     def by_place(self, of_size: Mapping[int, Array]) -> Source:
         """A byte for each row: the one at its place in its group, of those for a group's size.
@@ -64,11 +63,15 @@ def split_off(X: Input, by: Sequence[str]) -> tuple[Input, list[Input]]:
         return views[0], list(views[1:])
     known = list(X) if is_blocks(X) else list(X.columns) if has_columns(X) else []
     absent = [name for name in by if name not in known]
-    if absent:
-        has = f"X has {quoted(known)}." if known else "X has no names."
+    if absent and known:
         raise ValueError(
-            f"by names {quoted(absent)}, which is no column, block or dimension of X. {has} "
-            f'Labels from elsewhere can be a block: {{"{printable(absent[0])}": labels, "X": X}}.'
+            f"by names {quoted(absent)}, which is no column or block of X. X has {quoted(known)}."
+        )
+    if absent:
+        raise ValueError(
+            "by needs an X that is a table, a dict or a DataArray, and this is of type "
+            f'{type_name(X)}. Put the labels beside it, as in {{"{printable(absent[0])}": labels, '
+            '"X": X}. Of a DataArray, take parts with isel and lags with shift.'
         )
     keys = [X[name] for name in by]
     if is_blocks(X):
@@ -122,8 +125,6 @@ class LabelledGroups:
                     f"{source.name} has shape {source.shape}. It needs one label for each row of X."
                 )
         columns, tiles, self.passes = _numbered(labels)
-        if not columns:
-            raise NoRowsError(f"No row of X has a value for {quoted(names)}. Give each row one.")
         self.keys, group_of_number = Keys.of(names, columns)
         group_of_number = _narrow(np.append(group_of_number, -1))
         self._codes = np.concatenate([group_of_number[tile] for tile in tiles])
@@ -150,8 +151,8 @@ class LabelledGroups:
         self.first = first[:-1]
         self.last = last[:-1]
 
-    def positions(self, groups: Indices) -> Iterator[Indices]:
-        batch_of = np.cumsum(self.sizes[groups]) // _LISTED
+    def positions(self, groups: Indices, at_once: int = 1) -> Iterator[Indices]:
+        batch_of = np.cumsum(self.sizes[groups]) // at_once
         for batch in np.split(groups, np.flatnonzero(np.diff(batch_of)) + 1) if len(groups) else ():
             place = np.full(len(self.keys) + 1, -1, np.int32)
             place[batch] = np.arange(len(batch))
@@ -183,7 +184,7 @@ def _numbered(labels: list[Source]) -> tuple[list[Levels], list[Indices], tuple[
     """The distinct keys in the order that they come in, and the rows' numbers among them."""
     numbers: dict[tuple[object, ...], int] = {}
     new_keys = []
-    tiles = []
+    tiles: list[Indices] = []
     executor = executor_before_planning(max(labels, key=lambda source: source.lazy))
     n_rows = labels[0].shape[0]
 
@@ -192,7 +193,7 @@ def _numbered(labels: list[Source]) -> tuple[list[Levels], list[Indices], tuple[
         count = len(numbers)
         listed = zip(*(column.tolist() for column in keys), strict=True)
         own = np.array([*(numbers.setdefault(key, len(numbers)) for key in listed), -1])
-        if len(numbers) > count:
+        if len(numbers) > count or not tiles:
             new_keys.append([column[own[:-1] >= count] for column in keys])
         tiles.append(_narrow(own)[codes])
         n_bytes = 2 * tiles[-1].itemsize * n_rows + _KEY_BYTES * len(numbers)
@@ -200,5 +201,6 @@ def _numbered(labels: list[Source]) -> tuple[list[Levels], list[Indices], tuple[
 
     with executor:
         executor.plan(_FindKeys({source.name: source for source in labels})).stream(take)
-    columns = [as_levels(np.concatenate(column)) for column in zip(*new_keys, strict=True)]
+    runs = [keys for keys in new_keys if len(keys[0])] or new_keys
+    columns = [as_levels(np.concatenate(column)) for column in zip(*runs, strict=True)]
     return columns, tiles, tuple(executor.run_log.passes)

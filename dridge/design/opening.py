@@ -110,6 +110,7 @@ def open_data(
         match=match,
         x_mean=x_mean,
         levels_met=levels_met,
+        fills=missing == "mean",
     )
 
 

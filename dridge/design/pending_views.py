@@ -136,6 +136,10 @@ class PendingSelection(PendingView):
                 self.data = narrowed
                 self.columns = None
 
+    @property
+    def only_names_rows(self) -> bool:
+        return self.rows is None and self.columns is None and self.code is None
+
     def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
         data = self.data
         is_nested = isinstance(self.data, PendingView)
@@ -150,8 +154,7 @@ class PendingSelection(PendingView):
                     f"{name} is a view already, whose rows are settled. Give sample_dim to the "
                     "innermost select."
                 )
-            is_all = self.rows is None and self.columns is None and self.code is None
-            return source if is_all else self._of(source.with_row_count())
+            return source if self.only_names_rows else self._of(source.with_row_count())
 
         return view
 

@@ -181,7 +181,7 @@ class Estimator(Pickling):
         """What each method asks for. Unless told otherwise, `fit` wants groups if `cv` does."""
         routing = super().get_metadata_routing()
         if routing.fit.requests.get("groups", False) is None:
-            wanted = get_routing_for_object(vars(self).get("cv")).split.requests.get("groups")
+            wanted = get_routing_for_object(getattr(self, "cv", None)).split.requests.get("groups")
             routing.fit.add_request(param="groups", alias=wanted or False)
         return routing
 

@@ -14,9 +14,10 @@ from dridge.core.on_demand import da
 from dridge.design.pending_views import select
 from dridge.estimators.base import Estimator, LinearRegressor, per_row
 from dridge.estimators.grouped import Grouped
-from dridge.estimators.members import config_of_members, predictions_of
+from dridge.estimators.members import config_of_members, predictor_of
 from dridge.estimators.parameters import CrossValidation
 from dridge.fit.folds import RowSplits, fit_folds
+from dridge.scans.members import predict_members
 from dridge.selection.splitting import Splitting, criterion_of
 from dridge.sources import open_source
 
@@ -42,7 +43,7 @@ def cross_predict(
     X, y, sample_weight : any input
     cv : int, splitter or list of splits
         An int is that many contiguous folds, or `GroupKFold` if there are `groups`. No row may be
-        tested twice.
+        tested twice. Training rows are taken in the order that they have in X.
     groups : any input, optional
         Labels for `cv`. The estimator's own folds do not get them.
     """
@@ -65,7 +66,9 @@ def cross_predict(
     splits = RowSplits.find(data, Splitting(cv, X, y, groups), config)
     if isinstance(estimator, LinearRegressor):
         fits = fit_folds(data, splits, config)
-        values = predictions_of(fits, data, open_source(splits.tested_by, "folds"))
+        values = predict_members(
+            data, open_source(splits.tested_by, "folds"), predictor_of(fits, data)
+        )
     elif data.match is None:
         values = _by_refits(estimator, X, y, sample_weight, splits)
     else:

@@ -5,30 +5,33 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from dridge.core.arrays import Array, Indices, Input, Location, is_instance
+from dridge.columns.schema import block_name
+from dridge.core.arrays import Indices, Input, Location, is_instance
 from dridge.core.errors import check_choice, counted, printable, quoted, warn
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.groups import Groups, LabelledGroups, split_off
-from dridge.design.pending_views import select
+from dridge.design.pending_views import PendingSelection, select
 from dridge.engine import Executor
 from dridge.estimators.base import Estimator, column_attributes, like_y, per_row
-from dridge.estimators.lazy import shown
-from dridge.estimators.members import config_of_members, predictions_of, require_ridge
-from dridge.estimators.new_levels import blank_unestimated
+from dridge.estimators.members import config_of_members, predictor_of, require_ridge, shaped
+from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated
 from dridge.estimators.ridge import Ridge, RidgeCV
 from dridge.fit.groups import fit_groups
 from dridge.results.grouped import GroupedSolution
 from dridge.results.members import Fits
+from dridge.results.solution import Solution
 from dridge.scans.group_scores import agreement_by_group, pooled, scores
+from dridge.scans.members import MemberPrediction, predict_members
 from dridge.scans.score import mean_score
 from dridge.sources.opening import as_data_array, is_zarr_like
+from dridge.sources.tables.table import has_columns
 from dridge.summaries.agreement import METRICS
 from dridge.summaries.stacked import StatisticsStack
 
@@ -38,6 +41,14 @@ if TYPE_CHECKING:
 
 #: A brick of a grid may take this share of the budget.
 _BRICK_SHARE = 1 / 12
+
+
+class _NewRows(NamedTuple):
+    data: Data
+    groups: Any
+    fitted: Indices  #: the fitted group of each of those, or −1
+    predictor: MemberPrediction
+    bare: Solution  #: with what all the groups' solutions share
 
 
 class Grouped(RegressorMixin, Estimator):
@@ -63,7 +74,7 @@ class Grouped(RegressorMixin, Estimator):
     n_samples_ : ndarray of shape (n_groups,), or (n_groups, n_targets) if targets have own gaps
     n_features_in_ : int
     feature_names_in_ : ndarray of str
-        These two do not count what `by` names.
+        The columns that `by` names come last.
     plan_
     """
 
@@ -81,6 +92,10 @@ class Grouped(RegressorMixin, Estimator):
     @missing.setter
     def missing(self, value: str) -> None:
         self.estimator.missing = value
+
+    @property
+    def cv(self) -> object:
+        return getattr(self.estimator, "cv", None)
 
     @property
     def store_basis(self) -> bool | str:
@@ -107,18 +122,22 @@ class Grouped(RegressorMixin, Estimator):
         return self._solve(partial(fit_groups, data, found), config, out)
 
     def _attributes(self, solution: Any) -> dict[str, object]:
-        fits: Fits = solution.fits
         targets = solution.targets
-        alpha = np.asarray(fits.alpha)
-        counts = np.asarray(fits.n_samples).astype(np.intp)
-        has_alphas = solution.per_target or np.size(getattr(self.estimator, "alpha", 0)) > 1
+        coef, intercept, alpha = shaped(solution.fits, targets, self.estimator)
+        counts = np.asarray(solution.fits.n_samples).astype(np.intp)
         has_own_rows = self.missing in ("per_target", "mean")
+        columns: dict[str, Any] = column_attributes(solution.features)
+        if solution.keys.cells is None:
+            columns["n_features_in_"] += len(solution.keys.names)
+            if "feature_names_in_" in columns:
+                names = [*columns["feature_names_in_"], *solution.keys.names]
+                columns["feature_names_in_"] = np.array(names, object)
         return {
-            **column_attributes(solution.features),
+            **columns,
             "groups_": solution.keys.values,
-            "coef_": shown(fits.coef)[:, 0] if targets.width == 1 else fits.coef,
-            "intercept_": like_y(np.asarray(fits.intercept), targets),
-            "alpha_": like_y(alpha, targets) if has_alphas else np.fmin.reduce(alpha, axis=1),
+            "coef_": coef,
+            "intercept_": intercept,
+            "alpha_": alpha,
             "n_samples_": like_y(counts, targets) if has_own_rows else counts[:, 0],
             "plan_": solution.plan,
         }
@@ -141,7 +160,10 @@ class Grouped(RegressorMixin, Estimator):
         if not np.any(self.n_samples_[group]):
             raise ValueError(f"The group {keys.named(group)} could not be fitted. Pick another.")
         model = clone(self.estimator)
-        model._adopt(self._solution.member(group))
+        solution = self._solution.member(group)
+        coef = np.array(self.coef_[group], np.float64).reshape(len(solution.alpha), -1)
+        intercept = np.array(self.intercept_[group], np.float64).reshape(-1)
+        model._adopt(dataclasses.replace(solution, coef=coef, intercept=intercept))
         return model
 
     def _fits(self) -> Fits:
@@ -155,8 +177,7 @@ class Grouped(RegressorMixin, Estimator):
         intercept = np.array(self.intercept_, np.float64).reshape(shape[:2])
         return dataclasses.replace(fits, coef=coef, intercept=intercept)
 
-    def _predict(self, X: Input, **others: Input) -> tuple[Data, Any, Indices, Array]:
-        """The new rows, their groups, the fitted group of each of those, and the predictions."""
+    def _open_new(self, X: Input, **others: Input) -> _NewRows:
         fits = self._fits()
         solution = self._solution
         keys = solution.keys
@@ -172,21 +193,22 @@ class Grouped(RegressorMixin, Estimator):
                 f"{groups.keys.named(unseen[0])}. Their rows are predicted as NaN.",
                 UserWarning,
             )
-        values = predictions_of(fits, data, groups.codes, fitted)
-        return data, groups, fitted, blank_unestimated(values, data, bare._solution)
+        return _NewRows(data, groups, fitted, predictor_of(fits, data, fitted), bare._solution)
 
     def predict(self, X: Input) -> Any:
         """Predict each row by its group's model. It is lazy and labelled as `Ridge.predict` is."""
-        data, groups, _, values = self._predict(X)
+        data, groups, _, predictor, bare = self._open_new(X)
+        values = blank_unestimated(predict_members(data, groups.codes, predictor), data, bare)
         if isinstance(groups, LabelledGroups):
-            return per_row(values, data, self._solution.targets)
-        return groups.on_grid(values, self._solution.targets)
+            return per_row(values, data, bare.targets)
+        return groups.on_grid(values, bare.targets)
 
     def _agreement(
         self, X: Input, y: Input, sample_weight: Input, metric: str
     ) -> tuple[StatisticsStack, Groups, Indices]:
-        data, groups, fitted, values = self._predict(X, y=y, sample_weight=sample_weight)
-        return agreement_by_group(data, values, groups, metric), groups, fitted
+        data, groups, fitted, predictor, bare = self._open_new(X, y=y, sample_weight=sample_weight)
+        refuse_unestimated(data, bare, "there is no score")
+        return agreement_by_group(data, predictor, groups, metric), groups, fitted
 
     def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
         """The weighted R² of all the rows that have a prediction, averaged over the targets."""
@@ -247,9 +269,16 @@ def _open(
     X: Any,
     others: dict[str, Input],
     by: Sequence[str],
-    sample_dim: str | None,
+    sample_dim: str | int | None,
 ) -> tuple[Data, Groups]:
     """The inputs without what `by` names, and the groups that it makes of their rows."""
+    if isinstance(X, PendingSelection) and X.only_names_rows and not has_columns(X.data):
+        sample_dim = X.sample_dim
+        X = X.data
+        others = {
+            role: each.data if isinstance(each, PendingSelection) and each.only_names_rows else each
+            for role, each in others.items()
+        }
     if is_instance(X, "xarray", "DataArray") or is_zarr_like(X):
         most_bytes = int(_BRICK_SHARE * Executor.start().resources.budget)
         inputs = {role: as_data_array(each, role) for role, each in {"X": X, **others}.items()}
@@ -259,7 +288,7 @@ def _open(
         X = select(cells.sources["X"], sample_dim=0)  # so that times among its columns are meant
         return open_data(**{**others, **cells.sources, "X": X}), cells
     X, columns = split_off(X, by)
-    labels = {f'by="{printable(name)}"': each for name, each in zip(by, columns, strict=True)}
+    labels = {block_name(name): each for name, each in zip(by, columns, strict=True)}
     data = open_data(X, by=labels, **others).with_row_count()
     found = LabelledGroups(
         by, [data.sources[role] for role in labels], drop_missing=data.drop_missing

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
+from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Array, Indices
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Indices
 from dridge.core.by_target import in_memory
 from dridge.core.errors import printable
-from dridge.core.on_demand import da
 from dridge.design.data import Data
-from dridge.design.imputed import Imputed
-from dridge.estimators.base import Estimator
+from dridge.estimators.base import Estimator, like_y
+from dridge.estimators.lazy import shown
 from dridge.estimators.ridge import Ridge, RidgeCV
 from dridge.results.members import Fits
-from dridge.scans.members import MemberPrediction, predict_members
+from dridge.scans.members import MemberPrediction
 from dridge.selection.splitting import Splitting, criterion_of
 from dridge.solvers.problem import FitConfig
-from dridge.sources import Source
 
 
 def require_ridge(estimator: object, owner: str) -> None:
@@ -45,17 +45,22 @@ def config_of_members(estimator: Estimator, data: Data, owner: str) -> FitConfig
     return dataclasses.replace(config, splitting=Splitting(cv, None, None, groups))
 
 
-def predictions_of(
-    fits: Fits, data: Data, codes: Source, member_of: Indices | None = None
-) -> Array | da.Array:
-    """Each row's by the member that its code stands for. By default a code is that member."""
+def predictor_of(fits: Fits, data: Data, member_of: Indices | None = None) -> MemberPrediction:
+    """For rows whose codes stand for these members. By default a code is its member."""
     fits = in_memory(fits)
-    function = MemberPrediction(
-        fits.coef,
-        fits.intercept,
-        fits.means,
-        fits.unestimated,
-        np.arange(len(fits.coef)) if member_of is None else member_of,
-        fills=isinstance(data.X, Imputed),
+    member_of = np.arange(len(fits.coef)) if member_of is None else member_of
+    return MemberPrediction(
+        fits.coef, fits.intercept, fits.means, fits.unestimated, member_of, fills=data.fills
     )
-    return predict_members(data, codes, function)
+
+
+def shaped(fits: Fits, targets: Schema, estimator: Estimator) -> tuple[Any, Any, Any]:
+    """`coef_`, `intercept_` and `alpha_`, with a first axis for the members."""
+    alpha = np.asarray(fits.alpha)
+    is_chosen_for_each = getattr(estimator, "alpha_per_target", False)
+    has_alphas = is_chosen_for_each or np.size(getattr(estimator, "alpha", 0)) > 1
+    return (
+        shown(fits.coef)[:, 0] if targets.width == 1 else fits.coef,
+        like_y(np.asarray(fits.intercept), targets),
+        like_y(alpha, targets) if has_alphas else np.fmin.reduce(alpha, axis=1),
+    )

@@ -8,10 +8,11 @@ import numpy as np
 
 from dridge.core.arrays import Floats, Indices, Input
 from dridge.estimators import parameters
-from dridge.estimators.base import like_y, per_row
-from dridge.estimators.members import config_of_members, predictions_of, require_ridge
+from dridge.estimators.base import per_row
+from dridge.estimators.members import config_of_members, predictor_of, require_ridge, shaped
 from dridge.estimators.ridge import Ridge, RidgeCV
 from dridge.fit.windows import fit_windows
+from dridge.scans.members import predict_members
 from dridge.sources import open_source
 
 
@@ -36,7 +37,7 @@ def rolling(
     step: int = 1,
     sample_weight: Input = None,
 ) -> RollingFits:
-    """Fit the rows before each multiple of `step`, in a time that does not grow with the window.
+    """Fit the rows before each multiple of `step`. For most fits, a long window costs no more.
 
     Parameters
     ----------
@@ -81,12 +82,6 @@ def rolling(
 
     members = np.arange(-1, len(stops), dtype=np.min_scalar_type(-len(stops) - 1))
     codes = members.repeat(np.diff(stops, prepend=0, append=n))
-    targets = data.targets
-    has_alphas = config.search.per_target or np.size(getattr(estimator, "alpha", 0)) > 1
-    return RollingFits(
-        stops,
-        fits.coef[:, 0] if targets.width == 1 else fits.coef,
-        like_y(fits.intercept, targets),
-        like_y(fits.alpha, targets) if has_alphas else np.fmin.reduce(fits.alpha, axis=1),
-        per_row(predictions_of(fits, data, open_source(codes, "windows")), data, targets),
-    )
+    values = predict_members(data, open_source(codes, "windows"), predictor_of(fits, data))
+    predictions = per_row(values, data, data.targets)
+    return RollingFits(stops, *shaped(fits, data.targets, estimator), predictions)

@@ -10,7 +10,6 @@ from dridge.core.collecting import Placer
 from dridge.core.errors import collected_warnings
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
-from dridge.design.imputed import Imputed
 from dridge.engine import Executor, MemoryEstimate
 from dridge.fit.auto_criterion import for_summary
 from dridge.fit.classes import find_classes
@@ -20,7 +19,7 @@ from dridge.results.members import Fits, fits_bytes
 from dridge.results.solution import Solution
 from dridge.scans.gather import Gather, plan_gathering
 from dridge.scans.rowwise import executor_for
-from dridge.scans.subsets import LEAST_BUDGET, Subset, SubsetReader
+from dridge.scans.subsets import BUDGET_FOR_FEW_ROWS, Subset, SubsetReader
 from dridge.selection.fold_errors import refuse_empty_training
 from dridge.selection.folds import Folds
 from dridge.selection.splitting import Splitting, find_folds
@@ -29,7 +28,7 @@ from dridge.solvers.primal.plans import solving_bytes
 from dridge.solvers.problem import FitConfig
 
 #: So many rows' folds are worked out at a time.
-_ROWS = 2**20
+_ROWS = 2**17
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class RowSplits:
     def find(cls, data: Data, splitting: Splitting, config: FitConfig) -> "RowSplits":
         n = data.X.shape[0]
         require = MemoryEstimate.require
-        with executor_for(data).with_at_least(LEAST_BUDGET) as executor:
+        with executor_for(data).with_at_least(BUDGET_FOR_FEW_ROWS) as executor:
             classes = find_classes(executor, data, config, require)[0] if config.labels else None
             folds = find_folds(executor, data, splitting, classes, require)
             groups = None
@@ -55,14 +54,19 @@ class RowSplits:
         return cls(folds, groups, _tested_by(folds, n, groups))
 
     def training_rows(self, is_wanted: Mask) -> Iterator[Subset]:
-        if not is_wanted.any():
-            return
-        rows = np.arange(len(self.tested_by))
-        for number, (train, _) in enumerate(self.folds.splits_of(rows, self.groups)):
-            if not train.any():
-                refuse_empty_training(number)
-            if is_wanted[number]:
-                yield Subset(number, rows.repeat(train))
+        n = len(self.tested_by)
+        for table in self.folds.tables():
+            for number, uses in enumerate(table.train, table.first):
+                if is_wanted[number]:
+                    rows = np.concatenate(
+                        [
+                            some.repeat(uses[table.segments(units)])
+                            for some, units in _units(self.folds, n, self.groups)
+                        ]
+                    )
+                    if not len(rows):
+                        refuse_empty_training(number)
+                    yield Subset(number, rows)
 
 
 def fit_folds(data: Data, splits: RowSplits, config: FitConfig) -> Fits:
@@ -83,30 +87,34 @@ def fit_folds(data: Data, splits: RowSplits, config: FitConfig) -> Fits:
 
         mishaps = Mishaps("split", "split {}".format)
         reader = SubsetReader(executor, data.only("X", "y", "sample_weight"))
+        reader.require_positions(data.X.shape[0] if is_left.any() else 0)
         for split, solution in one_by_one(reader, splits.training_rows(is_left), config, mishaps):
             fits.put(np.array([split]), Fits.of(solution))
     mishaps.tell(k)
     return fits.result
 
 
+def _units(folds: Folds, n: int, groups: Labels | None) -> Iterator[tuple[Indices, Indices]]:
+    """Runs of the rows, with their units."""
+    for some in spans(n, _ROWS):
+        rows = np.arange(some.start, some.stop)
+        yield rows, folds.units(rows, None if groups is None else groups[some])
+
+
 def _tested_by(folds: Folds, n: int, groups: Labels | None) -> Indices:
     tested_by = np.full(n, -1, np.min_scalar_type(-folds.n_splits))
-    for some in spans(n, _ROWS):
-        units = folds.units(
-            np.arange(some.start, some.stop), None if groups is None else groups[some]
-        )
+    for rows, units in _units(folds, n, groups):
         for table in folds.tables():
             segments = table.segments(units)
-            n_tests = table.test.sum(axis=0)[segments] + (tested_by[some] >= 0)
-            if n_tests.max() > 1:
+            n_tests = table.test.sum(axis=0)[segments]
+            is_repeated = n_tests + (tested_by[rows] >= 0) > 1
+            if is_repeated.any():
                 raise ValueError(
-                    f"cv tests row {some.start + n_tests.argmax():,} more than once, so it has no "
-                    "one prediction. Use splits whose test rows do not overlap, such as KFold."
+                    f"cv tests row {rows[is_repeated][0]:,} more than once, so it has no one "
+                    "prediction. Use splits whose test rows do not overlap, such as KFold."
                 )
-            is_tested = table.test.sum(axis=0)[segments] > 0
-            tested_by[some][is_tested] = (
-                table.first + table.test.argmax(axis=0)[segments[is_tested]]
-            )
+            split_of_segment = table.first + table.test.argmax(axis=0)
+            tested_by[rows[n_tests > 0]] = split_of_segment[segments[n_tests > 0]]
     return tested_by
 
 
@@ -116,13 +124,8 @@ def _from_summaries(
     """The splits whose summaries are sure to give what their rows would."""
     n, p = data.X.shape
     t = data.targets.width
-    has_gaps = isinstance(data.X, Imputed) or (data.per_target and t > 1)
-    if (
-        p > n
-        or has_gaps
-        or config.search.reads_rows
-        or config.solver not in ("auto", "gram", "tsqr")
-    ):
+    needs_rows = data.keeps_gaps or config.search.reads_rows
+    if p > n or needs_rows or config.solver not in ("auto", "gram", "tsqr"):
         return
     solver = "tsqr" if config.solver == "tsqr" else "gram"
     plan = FoldPlan(executor, data, folds, solver, solving_bytes(config, p, t, by_cholesky=False))

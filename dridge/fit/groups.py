@@ -13,11 +13,10 @@ import numpy as np
 from dridge.core.arrays import Array, Indices, Vector, spans
 from dridge.core.by_target import arrays_of
 from dridge.core.collecting import Placer
-from dridge.core.errors import NoRowsError, counted
+from dridge.core.errors import NoRowsError, counted, quoted
 from dridge.core.memory import RECORD_BYTES, array_bytes
 from dridge.design.data import Data
 from dridge.design.groups import Groups
-from dridge.design.imputed import Imputed
 from dridge.design.levels import blaming_levels
 from dridge.design.rows import Blocks
 from dridge.design.unknown import leaves_out_lags
@@ -52,6 +51,10 @@ _Batch = tuple[Indices, StatisticsStack, list[Served]]
 
 def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution:
     count = len(groups.keys)
+    if not count:
+        raise NoRowsError(
+            f"No row of X has a value for {quoted(groups.keys.names)}. Give each one."
+        )
     sources = [*data.sources.values(), groups.codes]
     with Executor.start(sources, settings=config.settings) as executor:
         with blaming_levels(data.features):
@@ -74,7 +77,7 @@ def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution
         fits=fits,
         stacked=fitting.stacked.result,
         own=own,
-        fills=isinstance(data.X, Imputed),
+        fills=data.fills,
         has_lags=weights is not None and leaves_out_lags(weights),
         sample_dim=groups.sample_dim,
         notes=notes,
@@ -263,7 +266,8 @@ class _GroupFitting:
             self.executor.run_log.explain(f"{len(left):,} of the groups are fitted one by one.")
         own = {}
         spare_bytes = self.executor.spare // 4
-        subsets = map(Subset, left.tolist(), groups.positions(left))
+        self.reader.require_positions(groups.sizes[left].max(initial=0))
+        subsets = map(Subset, left.tolist(), groups.positions(left, self.reader.most_rows))
         for group, solution in one_by_one(self.reader, subsets, self.config, self.mishaps):
             self.fits.put(np.array([group]), Fits.of(solution))
             spare_bytes -= sys.getsizeof(solution) + _SOLUTION_BYTES

@@ -9,7 +9,7 @@ from dridge.engine import Executor, Plan
 from dridge.fit.fit import fit_on
 from dridge.fit.remarks import warn_of_flaws
 from dridge.results.solution import Solution
-from dridge.scans.subsets import LEAST_BUDGET, Subset, SubsetReader
+from dridge.scans.subsets import BUDGET_FOR_FEW_ROWS, Subset, SubsetReader
 from dridge.solvers.problem import FitConfig
 
 NO_USABLE_ROWS = "Each of its rows has a missing value or a weight of 0."
@@ -78,7 +78,9 @@ def one_by_one(
 def _fit(reader: SubsetReader, data: Data, config: FitConfig) -> Solution:
     is_lazy = any(source.lazy for source in data.sources.values())
     executor = Executor.start(data.sources.values(), here=not is_lazy)
-    with executor.holding(reader.executor.held + reader.nbytes).with_at_least(LEAST_BUDGET) as own:
+    with executor.holding(reader.executor.held + reader.nbytes).with_at_least(
+        BUDGET_FOR_FEW_ROWS
+    ) as own:
         solution = fit_on(own, data, config)
     if is_lazy:
         reader.executor.run_log.passes += solution.plan.passes

@@ -11,7 +11,6 @@ from dridge.core.arrays import Floats, Indices, Mask, spans
 from dridge.core.by_target import take
 from dridge.core.memory import MB, array_bytes, count_within
 from dridge.design.data import Data
-from dridge.design.imputed import Imputed
 from dridge.engine import Executor
 from dridge.fit.auto_criterion import depends_on_weights, evenness_of
 from dridge.results.members import Fits
@@ -58,10 +57,9 @@ def usable(stack: StatisticsStack, data: Data) -> tuple[Mask, Mask]:
 
     Their statistics lack every row that has a NaN.
     """
-    keeps_gaps = isinstance(data.X, Imputed) or (data.per_target and data.targets.width > 1)
     is_whole = stack.n_dropped == 0
-    is_empty = (stack.n_samples == 0) & (is_whole | (not keeps_gaps))
-    return is_whole | (data.drop_missing and not keeps_gaps), is_empty
+    is_empty = (stack.n_samples == 0) & (is_whole | (not data.keeps_gaps))
+    return is_whole | (data.drop_missing and not data.keeps_gaps), is_empty
 
 
 @dataclass(frozen=True)

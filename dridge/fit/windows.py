@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from dridge.core.memory import MB
 from dridge.design.data import Data
 from dridge.design.levels import blaming_levels
 from dridge.design.rows import Blocks
-from dridge.engine import Executor, Step, largest_batch
+from dridge.engine import Executor, MemoryEstimate, Step, largest_batch
 from dridge.engine.threads import on_threads
 from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
 from dridge.fit.stacks import Served, Solving, fit_stack, may_stack, usable
@@ -25,7 +26,7 @@ from dridge.summaries.windows import decay, of_windows, within
 
 #: After so many halflives a weight is 0 in float64, and its row no longer counts.
 _FORGOTTEN = 1075
-#: The windows of one pass take about this much, unless they are so long that more would pay.
+#: A run of windows takes about this much, unless it would then read only a part of a chunk.
 _PASS_BYTES = 4 * MB
 #: Merging and solving a window take about as long as multiplying so many rows.
 _ROWS_PER_WINDOW = 256
@@ -50,6 +51,15 @@ class _PieceKeys:
             factors = decay(self.edges[keys + 1] - 1 - rows, self.halflife)
             weights = factors if weights is None else factors * weights
         return keys, blocks["X"], blocks["y"], weights
+
+
+class _RunPlan(NamedTuple):
+    n_windows: int
+    step: Step[SummarizeByKey]
+
+    @property
+    def memory(self) -> MemoryEstimate:
+        return self.step.memory
 
 
 def fit_windows(
@@ -99,27 +109,43 @@ class _WindowFitting:
         self.reader = SubsetReader(executor, data)
 
     def in_stacks(self) -> None:
+        """The windows are taken in runs, and each run reads only the rows that its windows span.
+
+        Where those overlap far, the rows that they all share are summed beforehand, for all runs.
+        """
         stops = self.stops
         self.solving = Solving.of(self.executor, self.config, *self.shape, n_splits=0)
         threads = self.solving.threads
         one = member_bytes(*self.shape)
 
-        def plan(n_windows: int) -> Step[SummarizeByKey]:
-            work = self._pass(2 * n_windows)
+        def plan(n_windows: int) -> _RunPlan:
+            n_runs = math.ceil(len(stops) / n_windows)
+            work = self._pass(2 * max(n_windows, n_runs))
             solving = self.solving.batches(n_windows)[0].stop * self.solving.member_bytes
             # The next pass is made while the threads are at work.
-            held = threads * (_COPIES * work.n_keys * one + solving)
-            return self.executor.holding(held).plan(work)
+            held = threads * (_COPIES * 2 * n_windows * one + solving) + _COPIES * 2 * n_runs * one
+            return _RunPlan(n_windows, self.executor.holding(held).plan(work))
 
-        # Each pass reads a whole window, and whole chunks, so it must serve enough windows.
         step_rows = stops[-1] - stops[-2] if len(stops) > 1 else 1
-        reread = max((stops - self.starts).max(), self.data.X.chunk_shape[0])
-        wanted = max(_PASS_BYTES // one, 4 * reread // (step_rows + _ROWS_PER_WINDOW), 1)
-        self.step = largest_batch(plan, min(int(wanted), len(stops)))
-        if not self.step.memory.fits:
-            return
-        runs = list(spans(len(stops), self.step.work.n_keys // 2))
-        on_threads(self._solve, map(self._read, runs), threads, self._keep)
+        for_chunks = 4 * self.data.X.chunk_shape[0] // (step_rows + _ROWS_PER_WINDOW)
+        wanted = max(_PASS_BYTES // one, for_chunks, math.isqrt(len(stops)))
+        n_windows, self.step = largest_batch(plan, min(int(wanted), len(stops)))
+        self.step.memory.require()
+        runs = list(spans(len(stops), n_windows))
+        on_threads(self._solve, map(self._read, runs, self._shared(runs)), threads, self._keep)
+
+    def _shared(self, runs: list[slice]) -> list[StatisticsStack | None]:
+        """For each run, the rows from its last start to its first stop, if they are many."""
+        starts = self.starts[[run.stop - 1 for run in runs]]
+        stops = self.stops[[run.start for run in runs]]
+        is_long = stops - starts > np.diff(stops).max(initial=0)
+        shared: list[StatisticsStack | None] = [None] * len(runs)
+        if len(runs) > 1 and is_long.any():
+            edges = np.union1d(starts[is_long], stops[is_long])
+            stack = self._windows(edges, self._pieces(edges), starts[is_long], stops[is_long])
+            for i, run in enumerate(np.flatnonzero(is_long)):
+                shared[run] = stack[i : i + 1]
+        return shared
 
     def _keep(self, found: tuple[list[Served], Indices]) -> None:
         solved, empty = found
@@ -130,11 +156,37 @@ class _WindowFitting:
         if len(empty):
             self.mishaps.add(NoRowsError, empty[0], NO_USABLE_ROWS, len(empty))
 
-    def _read(self, run: slice) -> tuple[slice, Indices, StatisticsStack]:
+    def _read(
+        self, run: slice, shared: StatisticsStack | None
+    ) -> tuple[slice, Indices, StatisticsStack]:
         edges = np.union1d(self.starts[run], self.stops[run])
-        step = self.step.within(slice(int(edges[0]), int(edges[-1])))
-        pieces = step.of(self._pass(len(edges) - 1)).run(_PieceKeys(edges, self.halflife))
+        if shared is None:
+            return run, edges, self._pieces(edges)
+        middle = int(np.searchsorted(edges, self.starts[run.stop - 1]))
+        pieces = shared.blank(len(edges) - 1)
+        pieces[:middle] = self._pieces(edges[: middle + 1])
+        pieces[middle : middle + 1] = shared
+        pieces[middle + 1 :] = self._pieces(edges[middle + 1 :])
         return run, edges, pieces
+
+    def _pieces(self, edges: Indices) -> StatisticsStack:
+        """The statistics of the rows between each two."""
+        if len(edges) == 1:
+            return StatisticsStack.of_nothing(0, *self.shape)
+        step = self.step.within(slice(int(edges[0]), int(edges[-1])))
+        return step.of(self._pass(len(edges) - 1)).run(_PieceKeys(edges, self.halflife))
+
+    def _windows(
+        self, edges: Indices, pieces: StatisticsStack, starts: Indices, stops: Indices
+    ) -> StatisticsStack:
+        """A window has an infinite weight if it has a value that would spoil the merging."""
+        with np.errstate(all="ignore"):
+            sizes = np.hstack([abs(pieces.mean), np.sqrt(pieces.x_squares), np.sqrt(pieces.yy)])
+        is_wild = ~((sizes < _LARGEST).all(axis=1) & (pieces.weight < _LARGEST))
+        pieces[is_wild] = pieces.blank(1)
+        windows = of_windows(pieces, edges, starts, stops, self.halflife)
+        windows.weight[within(is_wild, *np.searchsorted(edges, [starts, stops])) > 0] = np.inf
+        return windows
 
     def _pass(self, n_pieces: int) -> SummarizeByKey:
         return SummarizeByKey(stored_sources(self.data), self.shape, n_pieces)
@@ -142,25 +194,17 @@ class _WindowFitting:
     def _solve(self, read: tuple[slice, Indices, StatisticsStack]) -> tuple[list[Served], Indices]:
         """The fits of a run of windows, and the windows that have no rows."""
         run, edges, pieces = read
-        starts = self.starts[run]
-        stops = self.stops[run]
-        with np.errstate(all="ignore"):
-            sizes = np.hstack([abs(pieces.mean), np.sqrt(pieces.x_squares), np.sqrt(pieces.yy)])
-        is_wild = ~((sizes < _LARGEST).all(axis=1) & (pieces.weight < _LARGEST))
-        pieces[is_wild] = pieces.blank(1)
-        is_tame = within(is_wild, *np.searchsorted(edges, [starts, stops])) == 0
-        windows = of_windows(pieces, edges, starts, stops, self.halflife)
+        windows = self._windows(edges, pieces, self.starts[run], self.stops[run])
         is_usable, is_empty = usable(windows, self.data)
         solved = [
             Served(run.start + some.start + members, fits)
-            for some in self.solving.batches(len(stops))
-            for members, fits, _ in fit_stack(
-                windows[some], self.config, (is_usable & is_tame)[some]
-            )
+            for some in self.solving.batches(len(windows))
+            for members, fits, _ in fit_stack(windows[some], self.config, is_usable[some])
         ]
-        return solved, run.start + np.flatnonzero(is_empty & is_usable & is_tame)
+        return solved, run.start + np.flatnonzero(is_empty & is_usable & (windows.weight == 0))
 
     def one_by_one(self) -> None:
+        self.reader.require_positions((self.stops - self.starts)[~self.is_done].max(initial=0))
         subsets = map(self._subset, np.flatnonzero(~self.is_done).tolist())
         for member, solution in one_by_one(self.reader, subsets, self.config, self.mishaps):
             self.fits.put(np.array([member]), Fits.of(solution))

@@ -67,8 +67,9 @@ class Withheld:
     def memory(self) -> MemoryEstimate:
         return MemoryEstimate.impossible(
             "This model was kept without its rows, and without the decomposition behind df_ and "
-            "the report. Fit and save it under a larger memory_limit for those, or "
-            + advice("with {store_basis} to keep everything.", store_basis=True)
+            "the report. "
+            + advice("Save it with {store_basis} to keep everything. ", store_basis=True)
+            + "If the budget was too small for them, fit and save it under a larger memory_limit."
         )
 
     def decompose(self) -> NoReturn:
@@ -169,6 +170,7 @@ class DeferredSparse:
             targets=targets,
             n_dropped=n_dropped,
             known_norm=norm_of_weights(self.weights),
+            heaviest=float(self.weights.max()),
         )
         return DeferredPrimal(statistics, self.penalty, self.tolerance, self.keeps_basis)
 

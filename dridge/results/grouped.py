@@ -151,8 +151,10 @@ class GroupedSolution:
 
 def _show_rows(stack: StatisticsStack) -> Mask:
     p = stack.n_features
-    variances = stack.x_squares / np.where(stack.weight > 0, stack.weight, 1)[:, None]
-    has_one = has_column_of_one_row(stack.mean[:, :p], variances, stack.n_samples[:, None])
+    weight = np.where(stack.weight > 0, stack.weight, 1)[:, None]
+    heaviest = stack.heaviest[:, None] / weight
+    n_rows = stack.n_samples[:, None]
+    has_one = has_column_of_one_row(stack.mean[:, :p], stack.x_squares / weight, n_rows, heaviest)
     return are_few(stack.n_samples, p) | has_one
 
 

@@ -69,6 +69,7 @@ class Solution:
     #: Empty where they were withheld.
     x_mean: Vector | None = None
     has_lags: bool = False  #: whether rows with unknown lags were left out of the fit
+    heaviest: float = 0.0  #: as in `Statistics`, of a part that has given those up
     positive: bool = False  #: whether the coefficients were kept from being negative
     fixed_effects: FixedEffects | None = None  #: None if every factor is penalised
 
@@ -411,4 +412,4 @@ def _as_part(solution: Solution) -> Solution:
     """Only bands need their statistics for anything but `partial_fit`, which takes no parts."""
     if solution.bands is not None or solution.statistics is None:
         return solution
-    return replace(solution, statistics=None)
+    return replace(solution, statistics=None, heaviest=solution.statistics.heaviest)

@@ -57,7 +57,7 @@ def shows_rows(solution: Solution) -> bool:
     if not isinstance(solution._source, Decomposition):
         return False
     basis = solution._source.basis
-    return _singles_out_a_row(basis, basis.variances, n_rows, has_classes)
+    return _singles_out_a_row(basis, basis.variances, n_rows, solution.heaviest, has_classes)
 
 
 def _differ_in_few_rows(parts: tuple[Solution, ...], n_columns: int) -> bool:
@@ -83,16 +83,18 @@ def statistics_show_rows(statistics: Statistics, has_classes: bool) -> bool:
     if are_few(statistics.n_samples, statistics.n_features):
         return True
     variances = statistics.scatter.x_squares / statistics.x_mean.weight
-    return _singles_out_a_row(statistics, variances, statistics.n_samples, has_classes)
+    n_rows = statistics.n_samples
+    return _singles_out_a_row(statistics, variances, n_rows, statistics.heaviest, has_classes)
 
 
 def _singles_out_a_row(
-    sums: Statistics | Basis, variances: Vector, n_rows: int, has_classes: bool
+    sums: Statistics | Basis, variances: Vector, n_rows: int, heaviest: float, has_classes: bool
 ) -> bool:
+    share = heaviest / sums.x_mean.weight
     # Classes are coded as ±1.
-    if has_classes and has_group_of_one((sums.y_mean.value + 1) / 2, n_rows):
+    if has_classes and has_group_of_one((sums.y_mean.value + 1) / 2, n_rows, share):
         return True
-    return has_column_of_one_row(sums.x_mean.value, variances, n_rows)
+    return has_column_of_one_row(sums.x_mean.value, variances, n_rows, share)
 
 
 def _without_results_of_rows(solution: Solution) -> Solution:

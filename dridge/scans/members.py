@@ -43,9 +43,9 @@ class MemberPrediction(RowFunction):
         self.means = means
         self.unestimated = unestimated
         self.fills = fills
-        # A code of −1 takes the last of these.
-        self.member_of = np.append(member_of, -1)
-        self.member_of[np.isnan(np.fmin.reduce(intercept, axis=1))[self.member_of]] = -1
+        has_fit = np.isfinite(np.fmin.reduce(intercept, axis=1))
+        is_served = (member_of >= 0) & has_fit[member_of]
+        self.member_of = np.append(np.where(is_served, member_of, -1), -1)  # a code may be −1 too
         _, t, p = coef.shape
         self.width = t
         self.line_bytes = array_bytes(x=(3, p), coef=min(t * p, _PRODUCT_VALUES), members=4)
@@ -61,7 +61,9 @@ class MemberPrediction(RowFunction):
         return self.means[self._members(Y)]
 
     def start(self, task: Task) -> TileFunction:
-        xp = task.backend.xp
+        return self.on(task.backend.xp)
+
+    def on(self, xp: Array) -> TileFunction:
         arrays = self.coef, self.intercept, self.unestimated
         coef, intercept, unestimated = map(xp.asarray, arrays)
 

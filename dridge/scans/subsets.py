@@ -21,8 +21,10 @@ from dridge.sources.arrays.memory import ArraySource
 
 #: The rows of many subsets are read together, into this share of the memory that is to spare.
 _LOADED_SHARE = 1 / 8
+#: The most copies of a subset's positions that listing and selecting them hold.
+_POSITION_COPIES = 6
 #: Work on a few rows may take so much under any budget.
-LEAST_BUDGET = 16 * MB
+BUDGET_FOR_FEW_ROWS = 16 * MB
 
 
 class Subset(NamedTuple):
@@ -35,7 +37,7 @@ def some_rows(source: Source, rows: Indices) -> Source:
     """A view that keeps each row in its place is made anew, over these rows of its inputs."""
     if isinstance(source, Transformed | SideBySide):
         return source.over([some_rows(each, rows) for each in source.inputs])
-    is_run = (np.diff(rows) == 1).all()
+    is_run = rows[-1] - rows[0] + 1 == len(rows) and (rows[1:] > rows[:-1]).all()
     positions = range(rows[0], rows[-1] + 1) if is_run else rows
     return Selected(source, positions, range(source.shape[1]), source.schema)
 
@@ -57,7 +59,7 @@ class SubsetReader:
         spares_empty: bool = False,
     ) -> None:
         self.spares_empty = spares_empty
-        self.executor = executor.with_at_least(LEAST_BUDGET)
+        self.executor = executor.with_at_least(BUDGET_FOR_FEW_ROWS)
         self.data = data
         self.row_name = row_name
         self.sources = stored_sources(data)
@@ -65,6 +67,15 @@ class SubsetReader:
         self.nbytes = int(2 * _LOADED_SHARE * self.executor.spare)
         row_bytes = sum(map(gathered_bytes, self.sources.values())) // data.X.shape[0]
         self.most_rows = max(self.nbytes // (2 * row_bytes + array_bytes(positions=8)), 1)
+
+    def require_positions(self, n_rows: int) -> None:
+        """Refuse unless there is room to list a subset of so many rows, and to fit it."""
+        if n_rows > self.most_rows:
+            n_bytes = array_bytes(np.int64, positions=(_POSITION_COPIES, n_rows))
+            n_bytes += BUDGET_FOR_FEW_ROWS
+            work = f"Listing {n_rows:,} rows for a fit of their own"
+            # The reader's own share grows with the budget.
+            self.executor.estimate(work, int(n_bytes / (1 - 2 * _LOADED_SHARE))).require()
 
     def read(self, subsets: Iterable[Subset]) -> Iterator[tuple[Subset, Data]]:
         """Many are read at a time. One that is too large, or is at hand, stays where it is."""
@@ -140,7 +151,7 @@ class SubsetReader:
             if "sample_weight" in sources:
                 weights = weights * self._gather(sources["sample_weight"])
             sources["sample_weight"] = ArraySource(weights[:, 0], "sample_weight")
-        if isinstance(self.data.X, Imputed):
+        if self.data.fills:
             filling = Filling(self.data.features, None)
             sources["X"] = Imputed(sources["X"], sources.get("sample_weight"), filling)
         return replace(self.data, sources=sources, passes=(), match=None)

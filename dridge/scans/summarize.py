@@ -1,7 +1,6 @@
 """The pass that reduces the rows to their `Statistics`."""
 
 import dataclasses
-import math
 
 from dridge.backends import Backend
 from dridge.core.arrays import Indices, spans
@@ -20,7 +19,7 @@ from dridge.summaries.sparse import batch_bytes
 from dridge.summaries.statistics import (
     Statistics,
     Summarizer,
-    norm_of_weights,
+    WeightSizes,
     side_by_side,
     statistics_bytes,
 )
@@ -116,15 +115,14 @@ class Summarize(Summarizing[Statistics, Statistics]):
     def start(self, task: Task, skip: Indices | None = None) -> None:
         self.skip = skip
         self.summarizer = self.new_summarizer(task)
-        self.weight_norm: float | None = None
+        self.weights = WeightSizes()
 
     def add(self, tile: Tile) -> None:
         self.summarizer.add(tile.X, tile.Y, tile.weights)
-        if tile.weights is not None:
-            self.weight_norm = math.hypot(self.weight_norm or 0, norm_of_weights(tile.weights))
+        self.weights.add(tile.weights)
 
     def result(self) -> Statistics:
-        return dataclasses.replace(self.summarizer.result(), known_norm=self.weight_norm)
+        return self.weights.noted_in(self.summarizer.result())
 
     def is_finite(self, result: Statistics) -> bool:
         return result.is_finite

@@ -60,7 +60,7 @@ TABLE: Table = {
     "Summary": _entry(
         Statistics,
         "n_samples n_dropped precision x_mean y_mean scatter features targets notes "
-        "weight_norm=known_norm rounded",
+        "weight_norm=known_norm rounded heaviest",
     ),
     "Rounded": _entry(Rounded, "norms exact error"),
     "Mean": _entry(Mean, "weight origin offset"),
@@ -74,7 +74,7 @@ TABLE: Table = {
         Solution,
         "alpha solver n_samples n_dropped features targets penalty coef intercept plan path "
         "iterated selection summary=statistics n_iter notes means x_mean has_lags positive "
-        "fixed_effects classes components bands kernel parts part_of",
+        "heaviest fixed_effects classes components bands kernel parts part_of",
     ),
     "GroupedSolution": _entry(
         GroupedSolution,
@@ -85,7 +85,7 @@ TABLE: Table = {
     "Fits": _entry(Fits, "alpha coef intercept errors n_samples means unestimated"),
     "Stacked": _entry(Stacked, "summaries=statistics steps curves"),
     "Summaries": _entry(
-        StatisticsStack, "n_samples n_dropped weight weight_norm origin offset xx xy yy"
+        StatisticsStack, "n_samples n_dropped weight weight_norm heaviest origin offset xx xy yy"
     ),
     "Classes": _entry(Classes, "labels multilabel"),
     "Components": _entry(Components, "number criterion"),

@@ -27,23 +27,27 @@ def are_few(n_rows: int | Indices, n_columns: int) -> Any:
     return (n_rows > 0) & (n_rows <= n_columns + 1)
 
 
-def has_group_of_one(shares: Floats, n_rows: int | Indices) -> Any:
-    """Whether a group with one of these `shares` of the weight, or all the rest, is one row.
+def has_group_of_one(shares: Floats, n_rows: int | Indices, heaviest: float | Floats) -> Any:
+    """Whether a group with one of these `shares` of the weight, or all the rest, may be one row.
 
-    It and the next answer for each member of a stack, if `n_rows` is a column of counts.
+    `heaviest` is the largest share of any row. It and the next answer for each member of a stack,
+    if that and `n_rows` are columns.
     """
     counts = n_rows * np.minimum(shares, 1 - shares)
-    return ((counts > 1e-6) & (counts < _ONE_ROW)).any(axis=-1)
+    one_row = np.maximum(_ONE_ROW, (1 + 1e-6) * n_rows * heaviest)
+    return ((counts > 1e-6) & (counts < one_row)).any(axis=-1)
 
 
-def has_column_of_one_row(means: Floats, variances: Floats, n_rows: int | Indices) -> Any:
+def has_column_of_one_row(
+    means: Floats, variances: Floats, n_rows: int | Indices, heaviest: float | Floats
+) -> Any:
     """Whether a column is 0 in all rows but one. Its products with the others are then that row."""
     is_indicator = np.isclose(variances, means * (1 - means), rtol=1e-4, atol=0)
     # With one value and equal weights, (Σx)² = Σx². Columns of ±1 often have that by chance.
     squares = variances + means**2
     is_one_value = np.isclose(n_rows * means**2, squares, rtol=1e-8, atol=0)
     has_one_value = (is_one_value & (variances > 0) & ~np.isclose(squares, 1)).any(axis=-1)
-    return has_group_of_one(np.where(is_indicator, means, 0), n_rows) | has_one_value
+    return has_group_of_one(np.where(is_indicator, means, 0), n_rows, heaviest) | has_one_value
 
 
 def recentred(value: T) -> T:

@@ -26,6 +26,7 @@ class StatisticsStack:
     n_dropped: Indices  # (g,)
     weight: Vector  # Σw, shape (g,)
     weight_norm: Vector  # √Σw², shape (g,)
+    heaviest: Vector  # the largest weight, shape (g,)
     origin: Matrix  # as in `Mean`, of X's columns and then y's; shape (g, p + t)
     offset: Matrix
     xx: Floats  # (g, p, p)
@@ -33,13 +34,22 @@ class StatisticsStack:
     yy: Matrix  # (g, t)
 
     by_target = axes(
-        n_samples=0, n_dropped=0, weight=0, weight_norm=0, origin=0, offset=0, xx=0, xy=0, yy=0
+        n_samples=0,
+        n_dropped=0,
+        weight=0,
+        weight_norm=0,
+        heaviest=0,
+        origin=0,
+        offset=0,
+        xx=0,
+        xy=0,
+        yy=0,
     )
 
     @classmethod
     def of_nothing(cls, g: int, p: int, t: int) -> "StatisticsStack":
         counts = np.zeros(g, np.intp), np.zeros(g, np.intp)
-        shapes: tuple[Any, ...] = g, g, (g, p + t), (g, p + t), (g, p, p), (g, p, t), (g, t)
+        shapes: tuple[Any, ...] = g, g, g, (g, p + t), (g, p + t), (g, p, p), (g, p, t), (g, t)
         return cls(*counts, *map(np.zeros, shapes))
 
     @classmethod
@@ -64,6 +74,7 @@ class StatisticsStack:
             n_dropped=np.zeros(g, np.intp),
             weight=np.full(g, weight),
             weight_norm=np.full(g, np.sqrt(np.vecdot(weights, weights))),
+            heaviest=np.full(g, weights.max(axis=1)),
             origin=origin,
             offset=offset[:, :, 0],
             xx=cross[:, :, :p],
@@ -121,6 +132,7 @@ class StatisticsStack:
             self.n_dropped + other.n_dropped,
             weight,
             np.hypot(self.weight_norm, other.weight_norm),
+            np.maximum(self.heaviest, other.heaviest),
             np.where(is_heavier, self.origin, other.origin),
             offset,
             xx,
@@ -134,6 +146,7 @@ class StatisticsStack:
             self,
             weight=factors * self.weight,
             weight_norm=factors * self.weight_norm,
+            heaviest=factors * self.heaviest,
             xx=factors[:, None, None] * self.xx,
             xy=factors[:, None, None] * self.xy,
             yy=factors[:, None] * self.yy,
@@ -181,13 +194,14 @@ class StatisticsStack:
                 features,
                 targets,
                 known_norm=float(self.weight_norm[i]),
+                heaviest=float(self.heaviest[i]),
             )
             for i, means in enumerate(self.means())
         ]
 
 
 def member_bytes(p: int, t: int) -> int:
-    return array_bytes(products=(p, p + t), vectors=(3, p + t), numbers=5)
+    return array_bytes(products=(p, p + t), vectors=(3, p + t), numbers=6)
 
 
 def _shares(weights: Floats, totals: Floats) -> Floats:

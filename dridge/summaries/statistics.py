@@ -43,6 +43,7 @@ class Statistics:
     notes: tuple[str, ...] = ()  #: on the stored data, for the report
     known_norm: float | None = None  #: √Σw²; None takes the weights for equal
     rounded: Rounded | None = None  #: of the rows that a `fit` multiplied in float32
+    heaviest: float = 0.0  #: the largest weight; 0 takes the weights for equal
 
     by_target = axes("y_mean", "scatter")
 
@@ -60,6 +61,10 @@ class Statistics:
         if self.known_norm is not None:
             return self.known_norm
         return self.x_mean.weight / math.sqrt(max(self.n_samples, 1))
+
+    @property
+    def largest_weight(self) -> float:
+        return self.heaviest or self.x_mean.weight / max(self.n_samples, 1)
 
     @property
     def solver(self) -> str:
@@ -105,6 +110,7 @@ class Statistics:
             y_mean=dataclasses.replace(self.y_mean, weight=weight),
             scatter=self.scatter.scaled(factor),
             known_norm=factor * self.weight_norm,
+            heaviest=factor * self.largest_weight,
         )
 
     def __add__(self, other: "Statistics") -> "Statistics":
@@ -132,6 +138,7 @@ class Statistics:
             tuple(dict.fromkeys(self.notes + other.notes)),
             math.hypot(self.weight_norm, other.weight_norm),
             self.rounded or other.rounded,
+            max(self.largest_weight, other.largest_weight),
         )
 
 
@@ -139,6 +146,22 @@ def norm_of_weights(weights: Array) -> float:
     """√Σw² of positive weights on either side, with no overflow."""
     largest = weights.max()
     return float(largest * np.sqrt(np.square(weights / largest).sum()))
+
+
+class WeightSizes:
+    """What a `Statistics` knows of its weights beside their sum."""
+
+    def __init__(self) -> None:
+        self.norm = 0.0
+        self.heaviest = 0.0
+
+    def add(self, weights: Array | None) -> None:
+        if weights is not None:
+            self.norm = math.hypot(self.norm, norm_of_weights(weights))
+            self.heaviest = max(self.heaviest, float(weights.max()))
+
+    def noted_in(self, statistics: Statistics) -> Statistics:
+        return dataclasses.replace(statistics, known_norm=self.norm or None, heaviest=self.heaviest)
 
 
 def statistics_bytes(p: int, t: int) -> int:

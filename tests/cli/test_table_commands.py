@@ -156,10 +156,11 @@ def test_a_model_for_each_group(data, run, refused):
     assert "no standard deviations" in refused(f"predict m.zarr {data} -o q.csv --std s.csv")
 
 
-def test_a_model_for_each_cell(run):
+def test_a_model_for_each_cell(run, refused):
     X, y = (each.fillna(0) for each in field())
     xr.Dataset({"X": X, "y": y}).to_zarr("s.zarr", zarr_format=2, consolidated=False)
-    run("fit s.zarr/X s.zarr/y --by lat,lon --alpha 2 -o m.zarr")
+    run("fit s.zarr/X s.zarr/y --by lat,lon --sample-dim time --alpha 2 -o m.zarr")
+    assert "need a zarr array" in refused("predict m.zarr s.zarr/X -o p.csv")
     run("predict m.zarr s.zarr/X -o p.zarr")
     coef, intercept = truth.ridge(X[:, 1, 2], y[:, 1, 2], 2.0)
     assert_close(zarr.open_array("p.zarr")[:, 1, 2], X[:, 1, 2].values @ coef + intercept)

@@ -105,6 +105,19 @@ def test_new_cells_are_matched_by_their_labels(tmp_path):
         model.predict(X.sel(model=["b", "a", "c"]))
 
 
+def test_the_samples_are_the_times_unless_another_dimension_is_named():
+    X, y = (each.fillna(0).rename(time="start").expand_dims(lead=3) for each in field())
+    model = dridge.Grouped(dridge.Ridge(), BY)
+    assert (
+        model.fit(X.convert_calendar("noleap", "start"), y.drop_vars("start")).n_samples_[0] == 60
+    )
+    assert model.fit(dridge.select(X, sample_dim="lead"), y).n_samples_[0] == 3
+    with pytest.raises(ValueError, match='They need "lead"'):
+        model.predict(X.isel(lead=0))
+    with pytest.raises(ValueError, match='both have "lead", "start"'):
+        model.fit(X.drop_vars("start"), y)
+
+
 def test_a_bad_value_is_named_by_its_place():
     X, y = field()
     model = quietly(dridge.Grouped(dridge.Ridge(), BY).fit, X, y)

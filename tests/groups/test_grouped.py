@@ -3,15 +3,18 @@
 import copy
 import pickle
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.metrics import mean_squared_error, r2_score
+from sklearn.model_selection import GroupKFold, cross_validate
 
 import dridge
 from dridge.plots import cv_curve
@@ -173,6 +176,8 @@ KEYS = {
     "categories": lambda store: pd.Categorical(store.map({0: "a", 10: "b", 20: "c"})),
     "floats": lambda store: store / 4,
     "far apart": lambda store: (store - 10) * 10**15,
+    "durations": lambda store: pd.to_timedelta(store, "D"),
+    "zoned": lambda store: pd.Timestamp("2024-02-28", tz="CET") + pd.to_timedelta(store, "D"),
     "dates": lambda store: pd.Timestamp("2024-02-28") + pd.to_timedelta(store, "D"),
 }
 
@@ -199,6 +204,10 @@ def test_kinds_of_key_and_of_table(keys, holder, tmp_path):
     assert_close(model.coef_, expected.coef_)
     assert_close(model.predict(X), expected.predict(frame))
     assert_close(model[model.groups_[1]].coef_, expected.coef_[1])
+    if holder in ("frame", "parquet"):
+        assert_close(
+            model[pd.Series(KEYS[keys](frame.store)).iloc[0]].coef_, expected[frame.store[0]].coef_
+        )
 
 
 def test_several_names_make_a_key():
@@ -310,6 +319,54 @@ def test_groups_beyond_the_budget_take_more_passes_unless_they_are_sorted(shuffl
     assert_close(model.predict(blocks), expected.predict(blocks))
 
 
+def test_scores_hold_no_predictions():
+    rng = np.random.default_rng(0)
+    X = {"store": np.arange(60_000) % 50, "X": rng.normal(size=(60_000, 2))}
+    Y = rng.normal(size=(60_000, 100))
+    model = grouped(dridge.Ridge(), X, Y)
+    with dridge.set_options(memory_limit="40MB"):
+        assert peak_of(lambda: model.score(X, Y)) < 40e6 < Y.nbytes
+
+
+@pytest.mark.parametrize("call", ["Grouped", "cross_predict", "rolling"])
+def test_listing_the_rows_of_a_large_fit_is_within_the_limit_that_a_refusal_names(call):
+    X, y = truth.regression(1_000_000, 1)
+    X, y = da.from_array(X, (50_000, 1)), da.from_array(y, 50_000)
+    estimator = dridge.Ridge(solver="tsqr", missing="mean")
+    blocks = {"store": (np.arange(len(y)) % 2).astype("i1"), "X": X}
+    work = {
+        "Grouped": lambda: grouped(estimator, blocks, y),
+        "cross_predict": lambda: dridge.cross_predict(estimator, X, y, cv=3),
+        "rolling": lambda: dridge.rolling(estimator, X, y, step=500_000, halflife=1e5),
+    }[call]
+    with (
+        dridge.set_options(memory_limit="25MB"),
+        pytest.raises(ValueError, match="Listing") as refusal,
+    ):
+        work()
+    limit = int(str(refusal.value).split('memory_limit="')[1].split("MB")[0])
+    with dridge.set_options(memory_limit=f"{limit}MB"):
+        assert peak_of(work) < 1e6 * limit
+
+
+def test_a_group_and_its_parent_share_no_coefficients():
+    frame, y, _ = stores(LARGE)
+    model = grouped(dridge.Ridge(), frame, y)
+    expected = model.predict(frame[model.feature_names_in_])
+    model[10].coef_ *= 0
+    assert np.array_equal(model.predict(frame), expected)
+    model.coef_ = 2 * model.coef_
+    assert np.array_equal(model[10].coef_, model.coef_[1])
+
+
+def test_scikit_learn_routes_groups_to_the_folds():
+    frame, y, _ = stores(LARGE)
+    model = dridge.Grouped(dridge.RidgeCV(cv=GroupKFold(2)), "store")
+    weeks = {"groups": np.arange(len(y)) % 7}
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert cross_validate(model, frame, y, cv=2, params=weeks)["test_score"].min() > 0.5
+
+
 def test_a_refusal_names_a_limit_that_suffices():
     X, y, store = many(shuffled=True)
     blocks = {"store": store, "X": X}
@@ -385,12 +442,13 @@ def test_a_fit_resumes_from_its_checkpoint(tmp_path):
     assert sum(blocks["X"].reads.values()) <= 2  # which tell that it is the same store
 
 
+@pytest.mark.parametrize("weight", [1, 4])
 @pytest.mark.parametrize("estimator", [dridge.Ridge(), dridge.RidgeCV()], ids=repr)
-def test_a_group_whose_sums_would_show_a_row_is_saved_without_them(estimator):
+def test_a_group_whose_sums_would_show_a_row_is_saved_without_them(estimator, weight):
     frame, y, _ = stores(LARGE)
     row = np.flatnonzero(frame.store == 10)[5]
     frame["holiday"] = (np.arange(len(y)) == row).astype(float)
-    model = grouped(estimator, frame, y)
+    model = grouped(clone(estimator), frame, y, np.where(frame.holiday, weight, 1))
     loaded = pickle.loads(pickle.dumps(model))
     assert np.array_equal(loaded[10].coef_, model[10].coef_)
     assert loaded[20].df_ == model[20].df_
@@ -441,13 +499,20 @@ def test_a_row_without_a_key_can_be_dropped():
     model = grouped(estimator, frame, y)
     assert_as_loop(model, loop(estimator, frame, y))
     assert np.array_equal(np.isnan(model.predict(frame)), frame.store.isna())
+    assert np.isnan(model.predict(frame[frame.store.isna()])).all()
+    with pytest.raises(ValueError, match="No row of X has a value"):
+        model.fit(frame.assign(store=np.nan), y)
 
 
 @pytest.mark.parametrize(
     ("estimator", "by", "message"),
     [
         (dridge.PCR(), "store", "takes a dridge.Ridge or a dridge.RidgeCV"),
-        (dridge.Ridge(), "shop", 'by names "shop", which is no column.*X has "price"'),
+        (
+            dridge.Ridge(),
+            "shop",
+            'by names "shop", which is no column or block of X. X has "price"',
+        ),
         (dridge.Ridge(), ["store", "store"], "a list of distinct names"),
         (dridge.Ridge(), 4, "by must be a name"),
         (dridge.Ridge(-1), "store", "alpha must be finite"),

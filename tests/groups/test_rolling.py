@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dridge
-from tests import truth
+from tests import internals, truth
 from tests.groups.common import ESTIMATORS, plain_fit, quietly
 from tests.memory import peak_of
 from tests.stores import counted
@@ -117,7 +117,7 @@ def test_lags_and_labels():
     xr.testing.assert_allclose(path.predictions[40:60], expected[40:60])
 
 
-@pytest.mark.parametrize("window", [None, 500])
+@pytest.mark.parametrize("window", [None, 500, 9000])
 def test_many_windows_stay_within_the_budget(window, tmp_path):
     X, y = truth.regression(20_000, 20)
     stored = counted(tmp_path / "X", X, (1000, 20))
@@ -129,6 +129,22 @@ def test_many_windows_stay_within_the_budget(window, tmp_path):
     assert peak < 60e6
     coef, _ = truth.ridge(X, y, 1.0, weights_at(20_000, 20_000, window, None))
     assert_close(found[0].coef[-1], coef)
+
+
+@pytest.mark.parametrize("halflife", [None, 300])
+@pytest.mark.parametrize("window", [None, 30, 1500])
+def test_runs_of_windows_share_the_rows_between_them(window, halflife, tmp_path, monkeypatch):
+    internals.set_thresholds(monkeypatch, run_of_windows_bytes=1)
+    X, y = truth.regression(4000, 3)
+    X[2500, 0] = 1e120 if window == 1500 and not halflife else 1
+    stored = counted(tmp_path / "X", X, (20, 3))
+    path = quietly(
+        dridge.rolling, dridge.Ridge(), stored, y, window=window, halflife=halflife, step=13
+    )
+    assert X.max() > 1e100 or stored.passes <= 6  # a chunk may lie across two runs
+    for i in range(0, len(path.stops), 17):
+        w = weights_at(path.stops[i], 4000, window, halflife)
+        assert_close(path.coef[i], plain_fit(dridge.Ridge(), X, y, w).coef_, 1e-8)
 
 
 def test_on_workers(client, tmp_path):

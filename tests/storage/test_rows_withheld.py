@@ -332,3 +332,21 @@ def test_a_worker_sends_its_client_the_whole_fit_and_summaries_of_few_rows(clien
     returned = client.submit(dridge.Ridge().fit, X, y).result()
     assert returned.df_ == pytest.approx(merged.df_)
     assert_refused(returned.coef_std)
+
+
+@pytest.mark.parametrize("way", ["fit", "folds", "gaps", "batches"])
+def test_a_level_of_one_heavy_row_is_withheld(way):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(200, 2)), np.arange(200) == 7]
+    y = rng.normal(size=(200, 2))
+    weights = 1 + 4 * X[:, 2]
+    model = dridge.RidgeCV(cv=3 if way == "folds" else "gcv")
+    if way == "gaps":
+        y[100:, 0] = np.nan
+        model.set_params(missing="per_target")
+    if way == "batches":
+        model.partial_fit(X[8:], y[8:]).partial_fit(X[:8], y[:8], weights[:8])
+    else:
+        model.fit(X, y, weights)
+    with pytest.raises(ValueError, match="store_basis=True"):
+        pickle.loads(pickle.dumps(model)).coef_std()

@@ -16,7 +16,7 @@ from dridge.scans.summarize import Summarizing, labelled
 from dridge.selection.folds import Folds, SplitTable
 from dridge.solvers.primal.splits import Segments, SplitStatistics, splits_of_segments, total
 from dridge.summaries.classes import ClassSummarizer
-from dridge.summaries.statistics import Statistics, Summarizer, norm_of_weights, statistics_bytes
+from dridge.summaries.statistics import Statistics, Summarizer, WeightSizes, statistics_bytes
 
 
 class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
@@ -32,7 +32,7 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
         self.xp = task.backend.xp
         n_segments = sum(table.n_segments for table in tables)
         self.segments: list[Summarizer | ClassSummarizer | None] = [None] * n_segments
-        self.weight_norms = [0.0] * n_segments
+        self.weights = [WeightSizes() for _ in range(n_segments)]
 
     def add(self, tile: Tile) -> None:
         for segment, rows in self._rows_by_segment(tile):
@@ -40,9 +40,7 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
             self.segments[segment] = summarizer
             X, Y, weights = (rows_of(each, rows) for each in (tile.X, tile.Y, tile.weights))
             summarizer.add(X, Y, weights)
-            if weights is not None:
-                norm = math.hypot(self.weight_norms[segment], norm_of_weights(weights))
-                self.weight_norms[segment] = norm
+            self.weights[segment].add(weights)
 
     def _rows_by_segment(self, tile: Tile) -> Iterator[tuple[int, Array | slice]]:
         start = 0
@@ -82,8 +80,8 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
 
     def result(self) -> Segments:
         return tuple(
-            None if each is None else dataclasses.replace(each.result(), known_norm=norm or None)
-            for each, norm in zip(self.segments, self.weight_norms, strict=True)
+            None if each is None else weights.noted_in(each.result())
+            for each, weights in zip(self.segments, self.weights, strict=True)
         )
 
     def is_finite(self, result: Segments) -> bool:

@@ -22,7 +22,7 @@ from dridge.columns.fields import as_levels
 from dridge.columns.keys import Keys
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Indices, Input
-from dridge.core.errors import printable, quoted
+from dridge.core.errors import advice, printable, quoted
 from dridge.core.memory import array_bytes
 from dridge.sources.arrays.watched import watched_dask_array, watched_variable
 from dridge.sources.common.base import Graph, Source, Window
@@ -46,7 +46,11 @@ class CellGroups:
     nbytes = 0
 
     def __init__(
-        self, inputs: dict[str, Input], by: Sequence[str], sample_dim: str | None, most_bytes: int
+        self,
+        inputs: dict[str, Input],
+        by: Sequence[str],
+        sample_dim: str | int | None,
+        most_bytes: int,
     ) -> None:
         X: Any = inputs["X"]
         y: Any = inputs.get("y")
@@ -165,7 +169,7 @@ class CellGroups:
             brick = brick * length
         return before + inside
 
-    def positions(self, groups: Indices) -> Iterator[Indices]:
+    def positions(self, groups: Indices, at_once: int = 1) -> Iterator[Indices]:
         return (self._rows(group, np.arange(self.shape[-1])) for group in groups)
 
     def by_place(self, of_size: Mapping[int, Array]) -> Source:
@@ -190,17 +194,27 @@ class CellGroups:
 
 
 def _sample_dim(
-    X: xr.DataArray, y: xr.DataArray | None, by: Sequence[str], known: str | None
+    X: xr.DataArray, y: xr.DataArray | None, by: Sequence[str], given: str | int | None
 ) -> str:
-    """The one that is `known`, or else the first of X that y has too. Times come first."""
-    dims = [dim for dim in X.dims if dim not in by and (y is None or dim in y.dims)]
+    """The one that is `given`, or else the one that y has too. Of several, it is their time."""
+    dims = [str(dim) for dim in X.dims if dim not in by and (y is None or dim in y.dims)]
+    if given is not None:
+        given = str(X.dims[given]) if isinstance(given, int) else given
+        dims = [dim for dim in dims if dim == given]
     if not dims:
+        wanted = "one" if given is None else f'"{printable(given)}"'
         raise ValueError(
             f"X has the dimensions {quoted(X.dims)}, and none of them is left for the samples. "
-            f"They need one beside {quoted(by)}, with the same name in X and y."
+            f"They need {wanted} beside {quoted(by)}, in X and in any y. Rename one, or add it "
+            "with expand_dims."
         )
-    dims.sort(key=lambda dim: dim != "time" and X[dim].dtype.kind != "M")
-    return str(known if known in dims else dims[0])
+    times = [dim for dim in dims if dim == "time" or hasattr(X.indexes.get(dim), "strftime")]
+    if len(dims) > 1 and len(times) != 1:
+        raise ValueError(
+            f"X and y both have {quoted(dims)}. Say which gives the samples, as in "
+            + advice("{sample_dim}. In Python, give it to dridge.select(X).", sample_dim=dims[0])
+        )
+    return (times or dims)[0]
 
 
 def _keys(array: xr.DataArray, by: Sequence[str]) -> Keys:
