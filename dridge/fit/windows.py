@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from dridge.core.memory import MB
 from dridge.design.data import Data
 from dridge.design.levels import blaming_levels
 from dridge.design.rows import Blocks
-from dridge.engine import Executor, MemoryEstimate, Step, largest_batch
+from dridge.engine import Executor, Step, largest_batch
 from dridge.engine.threads import on_threads
 from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
 from dridge.fit.stacks import Served, Solving, fit_stack, may_stack, usable
@@ -31,7 +30,7 @@ _PASS_BYTES = 4 * MB
 #: Merging and solving a window take about as long as multiplying so many rows.
 _ROWS_PER_WINDOW = 256
 #: The copies of each piece that merging them into windows makes.
-_COPIES = 8
+_COPIES = 6
 #: No merge overflows, if the pieces' values are below this.
 _LARGEST = 1e100
 
@@ -51,15 +50,6 @@ class _PieceKeys:
             factors = decay(self.edges[keys + 1] - 1 - rows, self.halflife)
             weights = factors if weights is None else factors * weights
         return keys, blocks["X"], blocks["y"], weights
-
-
-class _RunPlan(NamedTuple):
-    n_windows: int
-    step: Step[SummarizeByKey]
-
-    @property
-    def memory(self) -> MemoryEstimate:
-        return self.step.memory
 
 
 def fit_windows(
@@ -109,33 +99,34 @@ class _WindowFitting:
         self.reader = SubsetReader(executor, data)
 
     def in_stacks(self) -> None:
-        """The windows are taken in runs, and each run reads only the rows that its windows span.
-
-        Where those overlap far, the rows that they all share are summed beforehand, for all runs.
-        """
+        """The windows are taken in runs, each of which reads only the rows that it spans."""
         stops = self.stops
         self.solving = Solving.of(self.executor, self.config, *self.shape, n_splits=0)
         threads = self.solving.threads
         one = member_bytes(*self.shape)
 
-        def plan(n_windows: int) -> _RunPlan:
-            n_runs = math.ceil(len(stops) / n_windows)
-            work = self._pass(2 * max(n_windows, n_runs))
+        def plan(n_windows: int) -> Step[SummarizeByKey]:
+            work = self._pass(2 * n_windows)
             solving = self.solving.batches(n_windows)[0].stop * self.solving.member_bytes
-            # The next pass is made while the threads are at work.
-            held = threads * (_COPIES * 2 * n_windows * one + solving) + _COPIES * 2 * n_runs * one
-            return _RunPlan(n_windows, self.executor.holding(held).plan(work))
+            # The next run is read, and what runs share is merged, while the threads are at work.
+            held = (threads + 1) * _COPIES * work.n_keys * one + threads * solving
+            return self.executor.holding(held).plan(work)
 
         step_rows = stops[-1] - stops[-2] if len(stops) > 1 else 1
         for_chunks = 4 * self.data.X.chunk_shape[0] // (step_rows + _ROWS_PER_WINDOW)
-        wanted = max(_PASS_BYTES // one, for_chunks, math.isqrt(len(stops)))
-        n_windows, self.step = largest_batch(plan, min(int(wanted), len(stops)))
+        wanted = max(_PASS_BYTES // one, for_chunks, math.isqrt(len(stops)) + 1)
+        self.step = largest_batch(plan, min(int(wanted), len(stops)))
         self.step.memory.require()
-        runs = list(spans(len(stops), n_windows))
-        on_threads(self._solve, map(self._read, runs, self._shared(runs)), threads, self._keep)
+        length = self.step.work.n_keys // 2
+        runs = list(spans(len(stops), length))
+        shared = (each for some in spans(len(runs), length) for each in self._shared(runs[some]))
+        on_threads(self._solve, map(self._read, runs, shared), threads, self._keep)
 
     def _shared(self, runs: list[slice]) -> list[StatisticsStack | None]:
-        """For each run, the rows from its last start to its first stop, if they are many."""
+        """For each run, the rows from its last start to its first stop, if they are many.
+
+        Those are windows too, so one reading serves all of these runs.
+        """
         starts = self.starts[[run.stop - 1 for run in runs]]
         stops = self.stops[[run.start for run in runs]]
         is_long = stops - starts > np.diff(stops).max(initial=0)

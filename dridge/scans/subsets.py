@@ -22,7 +22,7 @@ from dridge.sources.arrays.memory import ArraySource
 #: The rows of many subsets are read together, into this share of the memory that is to spare.
 _LOADED_SHARE = 1 / 8
 #: The most copies of a subset's positions that listing and selecting them hold.
-_POSITION_COPIES = 6
+_POSITION_COPIES = 5
 #: Work on a few rows may take so much under any budget.
 BUDGET_FOR_FEW_ROWS = 16 * MB
 
