@@ -27,8 +27,8 @@ _LARGEST = 1e100
 _NOISE = ROUNDING[True, "float64"].noise
 #: With a unit diagonal and no eigenvalue below this, a system is solved to about ten digits.
 _LEAST_EIGENVALUE = 1e-5
-#: With few rows, the dual keeps more digits of columns whose sizes differ by more than this.
-_WIDE_SIZES = 1e5
+#: Where alpha alone decides some directions, columns whose sizes differ by more lose digits.
+_HARMLESS_GRADING = 100
 #: A factor's levels sum to 1 in every row if their means do within this.
 _ROUNDED_SHARES = 1e-13
 
@@ -50,9 +50,9 @@ def solved_at(stack: StatisticsStack, penalty: Penalty, alpha: float) -> tuple[M
     norms = np.sqrt(np.where(diagonal > 0, diagonal, 1))  # a column of zeros gets 0
     unit = xx / _outer(norms)
     np.einsum("gii->gi", unit)[...] = 1
-    is_solved = _exceed(unit, _LEAST_EIGENVALUE)
-    is_graded = norms.max(axis=1) > _WIDE_SIZES * norms.min(axis=1)
-    is_solved &= ~is_graded | (stack.n_samples > stack.n_features)
+    has_few_rows = stack.n_samples <= stack.n_features
+    grading = np.where(has_few_rows, norms.max(axis=1) / norms.min(axis=1), 1)
+    is_solved = _exceed(unit, _LEAST_EIGENVALUE * np.maximum(grading / _HARMLESS_GRADING, 1))
     norms = norms[is_solved, :, None]
     coef = np.linalg.solve(unit[is_solved], xy[is_solved] / norms) / norms
     return is_solved, coef.transpose(0, 2, 1)
@@ -317,10 +317,10 @@ def _outer(rows: Matrix) -> Floats:
     return np.einsum("gi,gj->gij", rows, rows)
 
 
-def _exceed(matrices: Floats, least: float) -> Mask:
+def _exceed(matrices: Floats, least: float | Vector) -> Mask:
     """Whether all the eigenvalues of each are above `least`. Cholesky is faster if they are."""
     try:
-        np.linalg.cholesky(matrices - least * np.eye(matrices.shape[1]))
+        np.linalg.cholesky(matrices - np.multiply.outer(least, np.eye(matrices.shape[1])))
     except np.linalg.LinAlgError:
         return np.linalg.eigvalsh(matrices)[:, 0] > least
     return np.ones(len(matrices), bool)

@@ -153,6 +153,13 @@ def test_nearly_dependent_columns_and_large_means():
         assert_close(model.coef_[i], coef, 1e-8)
 
 
+def test_two_rows_with_columns_of_very_different_sizes():
+    X = np.array([[-1238.273495, 0.582904], [-2562.361916, 1.03242]])
+    y = np.array([0.92547, 1.03122])
+    model = grouped(dridge.Ridge(3e-6), {"store": [0, 0], "X": X}, y)
+    assert_close(model.coef_[0], truth.exact_ridge(X, y, 3e-6)[0], 1e-9)
+
+
 def test_a_grid_that_ends_on_a_round_number_is_the_plain_fits():
     """A standardised column has d² = n, and noise takes the grid's last alpha."""
     rng = np.random.default_rng(0)
