@@ -63,7 +63,7 @@ $(VENV)/.test: $(VENV)/.core
 
 # Resolved together with the rest, so that these cannot push a dependency out of its bounds.
 $(VENV)/.interop: $(VENV)/.test
-	$(RUN) pip install --quiet --editable ".[$(EXTRAS)]" --group test --group interop
+	$(RUN) pip install --quiet --editable ".[$(EXTRAS)]" --group test --group interop --group peers
 	touch $@
 
 .venv-uv/bin/uv:

@@ -26,6 +26,7 @@ NAMES = [
     "arrays",
     "groups",
     "bands",
+    "factors",
     "kernel",
     "iterative",
     "any_size",

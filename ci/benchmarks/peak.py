@@ -59,10 +59,15 @@ def _measure(work, arguments, memory_limit, is_forked):
     import_libraries()
     if is_forked:
         _touch_parents_libraries()
+    with dridge.set_options(memory_limit=memory_limit):
+        return measured_here(work, *arguments)
+
+
+def measured_here(work, *arguments):
+    """As `measured`, above what this process holds now."""
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before, start = _status("VmRSS"), time.perf_counter()
-    with dridge.set_options(memory_limit=memory_limit):
-        result = work(*arguments)
+    result = work(*arguments)
     return result, _status("VmHWM") - before, time.perf_counter() - start
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 import dridge
-from dridge.cli import inputs, pictures, predictions, printing
+from dridge.cli import inputs, predictions, printing, shown
 from dridge.cli.outputs import canonical, check_output
 from dridge.core.arrays import Input
 from dridge.core.errors import printable, quoted
@@ -22,6 +22,8 @@ from dridge.results.summary import Summary
 from dridge.storage.places import place_of
 
 _OPTIONS = ("device", "memory_limit", "precision", "progress", "checkpoint", "absent_chunks")
+#: What `show` can write, and the suffixes of each.
+_SHOWN = {"plot": (".png", ".svg", ".pdf"), "table": (".csv", ".parquet")}
 
 
 def run(command: str, parameters: dict[str, Any]) -> None:
@@ -121,14 +123,21 @@ def _column_names(kind: str, model: Estimator, ndim: int) -> list[str]:
 
 
 def show(given: Given) -> None:
-    if given.plot is None:
+    if given.levels and given.table is None:
+        raise typer.BadParameter("--levels needs --table.")
+    outputs = {name: getattr(given, name) for name in _SHOWN if getattr(given, name) is not None}
+    if not outputs:
         printing.describe(dridge.load(given.file, lazy=True), given.json)
         return
-    check_output(given.plot, [given.file])
-    pictures.check_destination(given.plot, given.overwrite)
+    for name, output in outputs.items():
+        check_output(output, [given.file])
+        shown.check_destination(output, _flag(name), _SHOWN[name], given.overwrite)
     model = _load(given.file, summary=False, lazy=True)
-    pictures.draw(model, given.plot)
-    printing.describe(model, given.json, plot=given.plot)
+    if given.table is not None:
+        shown.write_table(model, given.table, given.levels)
+    if given.plot is not None:
+        shown.draw(model, given.plot)
+    printing.describe(model, given.json, **outputs)
 
 
 def _estimator(given: Given) -> Any:

@@ -184,9 +184,20 @@ def show(
         str | None,
         typer.Option(metavar="FILE", help="Draw the model's plots to a .png, .svg or .pdf file."),
     ] = None,
+    table: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write the coefficients, with errors, tests and intervals, to a .csv or .parquet file.",
+        ),
+    ] = None,
+    levels: Annotated[
+        bool, typer.Option("--levels", help="With --table: list the eliminated levels too.")
+    ] = False,
 ) -> None:
     """Describe a saved model or summary.
 
     \b
       dridge show model.zarr --plot model.png
+      dridge show model.zarr --table coefficients.csv
     """

@@ -1,9 +1,10 @@
-"""Predictions as the rows of a Parquet or CSV file, beside columns that are kept from the input."""
+"""Parquet and CSV files: predictions beside columns that are kept from the input, or a frame."""
 
 import csv
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,6 +22,9 @@ try:
     from dridge.sources.tables.columns import holds, stored_type
 except ImportError as error:
     raise ImportError('That output needs dridge\'s extra "dataframe". Install that.') from error
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 #: The key by which `--overwrite` tells earlier predictions from someone's data.
 _MARK = b"dridge_predictions"
@@ -103,6 +107,16 @@ def prediction_file(
         schema = pa.schema(zip(header, kinds, strict=True))
     with (pyarrow.csv.CSVWriter if _is_csv(path) else pq.ParquetWriter)(path, schema) as writer:
         yield PredictionFile(writer, schema, rows)
+
+
+def write_frame(frame: "pd.DataFrame", path: Path) -> None:
+    rows = pa.Table.from_pandas(frame, preserve_index=False)
+    if _is_csv(path):
+        pyarrow.csv.write_csv(
+            pa.table(list(map(_not_formulas, rows.columns)), rows.column_names), path
+        )
+    else:
+        pq.write_table(rows, path)
 
 
 def _not_formulas(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

@@ -4,9 +4,11 @@ import datetime
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dridge.columns.spelling import date_in, in_order, look, meaning, number_in, standard
 from dridge.core.arrays import Indices, Labels, Mask
@@ -90,7 +92,7 @@ def _text(value: object) -> str:
 
 
 def spelled(levels: Levels) -> list[str]:
-    if levels.dtype.kind == "O":
+    if levels.dtype.kind in "Oiu":
         return list(map(str, levels.tolist()))
     if levels.dtype.kind == "M":
         return np.datetime_as_string(levels, unit="auto").tolist()
@@ -112,6 +114,19 @@ class LevelIndex:
     def __reduce__(self) -> tuple[type["LevelIndex"], tuple[Levels]]:
         return LevelIndex, (self.levels,)
 
+    @cached_property
+    def _place_of_number(self) -> NDArray[np.int32] | None:
+        """For whole numbers that lie close, from the one before the first to that after the last."""
+        levels = self.levels
+        if levels.dtype.kind != "i" or not -(2**40) < int(levels[0]) <= int(levels[-1]) < 2**40:
+            return None
+        levels = levels.astype(np.int64)
+        if levels[-1] - levels[0] > 4 * len(levels):
+            return None
+        places = np.full(levels[-1] - levels[0] + 3, -1, np.int32)
+        places[levels - levels[0] + 1] = np.arange(len(levels))
+        return places
+
     def places(self, values: Levels) -> Indices:
         """Where each of `values` is, or −1. Text can spell a number or a date."""
         levels = self.levels
@@ -119,6 +134,10 @@ class LevelIndex:
         if not len(levels) or not len(values):
             return at
         kinds = {kind_of(levels), kind_of(values)}
+        if values.dtype.kind == "i" and self._place_of_number is not None:
+            before = int(levels[0]) - 1
+            steps = values.astype(np.int64).clip(before, int(levels[-1]) + 1) - before
+            return self._place_of_number[steps].astype(np.intp)
         if "text" not in kinds:
             at = np.searchsorted(levels, values).clip(max=len(levels) - 1)
             return np.where(levels[at] == values, at, -1)
@@ -164,7 +183,9 @@ def union(column: str, a: Levels, b: Levels) -> Levels:
     if not len(new):
         return a
     if kind_of(a if len(a) else new) != "text":
-        return np.unique(np.concatenate([a, new]) if len(a) else new)
+        # NumPy's `unique` hashes, which takes many times as long for a million levels.
+        both = np.sort(np.concatenate([a, new]) if len(a) else new)
+        return both[np.append(True, both[1:] != both[:-1])]
     return np.array(in_order([*a, *set(map(standard, spelled(new)))]), object)
 
 

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise, product
 import numpy as np
 
 from dridge.columns.fields import Field, Levels, places, spelled, union
-from dridge.core.arrays import Indices, Labels
+from dridge.core.arrays import Indices, Labels, Spans
 from dridge.core.errors import printable, quoted
 from dridge.core.records import record
 
@@ -152,6 +152,11 @@ class Schema:
             ]
         at = self.starts
         return [(self.fields[j].name or f"x{j}", at[j], at[j + 1]) for j in self.categorical]
+
+    @property
+    def spans(self) -> Spans:
+        """The `level_spans` without their names."""
+        return tuple((start, stop) for _, start, stop in self.level_spans)
 
     def coded_columns(self) -> tuple[Indices, Indices]:
         """Of the table with codes for its categories: where each column starts in the matrix, and

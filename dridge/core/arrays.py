@@ -16,6 +16,8 @@ Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 Floats: TypeAlias = NDArray[np.float64]  #: with any number of axes
 Labels: TypeAlias = NDArray[Any]  #: of classes, groups or rows: numbers, text or dates
+#: For each of some categorical columns, where its levels start and stop in the matrix.
+Spans: TypeAlias = tuple[tuple[int, int], ...]
 
 #: An input as the user gives it: an array, a table, a path, or anything else that can be opened.
 Input: TypeAlias = object
@@ -79,3 +81,11 @@ def with_on_device(thing: T, other: object, *names: str) -> T:
 def dense(array: Array) -> NDArray[Any]:
     """`array`, which may be sparse or on the GPU, as a NumPy array."""
     return array.toarray() if hasattr(array, "toarray") else to_host(array)
+
+
+def level_mask(spans: Spans, p: int) -> Mask:
+    """Which of p columns lie in the `spans`."""
+    mask = np.zeros(p, bool)
+    for start, stop in spans:
+        mask[start:stop] = True
+    return mask

@@ -127,17 +127,17 @@ class LabelledGroups:
         columns, tiles, self.passes = _numbered(labels)
         self.keys, group_of_number = Keys.of(names, columns)
         group_of_number = _narrow(np.append(group_of_number, -1))
-        self._codes = np.concatenate([group_of_number[tile] for tile in tiles])
-        self.codes = open_source(self._codes, "by", numeric=False)
-        self.nbytes = self._codes.nbytes + _KEY_BYTES * len(self.keys)
+        self.row_codes = np.concatenate([group_of_number[tile] for tile in tiles])
+        self.codes = open_source(self.row_codes, "by", numeric=False)
+        self.nbytes = self.row_codes.nbytes + _KEY_BYTES * len(self.keys)
 
         # The last of each is for the rows that have no group.
         count = len(self.keys) + 1
         sizes = np.zeros(count, np.intp)
-        first = np.full(count, len(self._codes))
+        first = np.full(count, len(self.row_codes))
         last = np.zeros(count, np.intp)
-        for some in spans(len(self._codes), _ROWS):
-            codes = self._codes[some].astype(np.intp)
+        for some in spans(len(self.row_codes), _ROWS):
+            codes = self.row_codes[some].astype(np.intp)
             rows = np.arange(some.start, some.stop)
             np.add.at(sizes, codes, 1)
             np.minimum.at(first, codes, rows)
@@ -158,19 +158,19 @@ class LabelledGroups:
             place[batch] = np.arange(len(batch))
             starts = range(self.first[batch].min(), self.last[batch].max() + 1, _ROWS)
             rows = np.concatenate(
-                [at + np.flatnonzero(place[self._codes[at : at + _ROWS]] >= 0) for at in starts]
+                [at + np.flatnonzero(place[self.row_codes[at : at + _ROWS]] >= 0) for at in starts]
             )
-            rows = rows[np.argsort(place[self._codes[rows]], kind="stable")]
+            rows = rows[np.argsort(place[self.row_codes[rows]], kind="stable")]
             yield from np.split(rows, np.cumsum(self.sizes[batch])[:-1])
 
     def by_place(self, of_size: Mapping[int, Array]) -> Source:
         table = np.concatenate(list(of_size.values())).astype(np.uint8)
         start_of = dict(zip(of_size, accumulate(of_size, initial=0), strict=False))
         next_in_table = np.array([start_of.get(size, 0) for size in (*self.sizes.tolist(), 0)])
-        values = np.empty(len(self._codes), np.uint8)
+        values = np.empty(len(self.row_codes), np.uint8)
         for some in spans(len(values), _ROWS):
-            order = np.argsort(self._codes[some], kind="stable")
-            codes = self._codes[some][order]
+            order = np.argsort(self.row_codes[some], kind="stable")
+            codes = self.row_codes[some][order]
             earlier = np.arange(len(codes)) - np.searchsorted(codes, codes)
             values[some][order] = table.take(next_in_table[codes] + earlier, mode="clip")
             np.add.at(next_in_table, codes, 1)

@@ -61,9 +61,16 @@ class Indicators(Transform):
         return scipy.sparse.csr_array((np.full(len(columns), np.nan), columns, ends), shape)
 
 
-def with_indicators(X: Source, levels: Coding, *, spreads_nulls: bool) -> Source:
+def with_indicators(
+    X: Source, levels: Coding, *, spreads_nulls: bool, fitted: Schema | None = None
+) -> Source:
+    """A `fitted` schema has these levels. Its names are taken over, since they may be millions."""
     assert isinstance(X, Tabular)
-    transform = Indicators(X.schema.with_levels(dict(levels)), spreads_nulls, X.has_blanks)
+    if fitted is not None and fitted.input_names == X.schema.input_names:
+        schema = dataclasses.replace(fitted, ndim=X.schema.ndim, numbers=X.schema.numbers)
+    else:
+        schema = X.schema.with_levels(dict(levels))
+    transform = Indicators(schema, spreads_nulls, X.has_blanks)
     return Transformed(X.name, [X.coded(levels)], transform)
 
 

@@ -9,7 +9,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from hashlib import blake2b
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -37,14 +37,17 @@ from dridge.core.errors import BudgetError, about, quoted
 from dridge.core.hashing import SKETCH_LENGTH, distinct_count, sketch_of
 from dridge.core.memory import array_bytes
 from dridge.design.before_planning import executor_before_planning
-from dridge.engine import Cost, MemoryEstimate, Pass, Task
+from dridge.engine import Cost, MemoryEstimate, Pass, Task, first_that_fits
 from dridge.engine.plan import PassPlan
 from dridge.sources import Source
 from dridge.sources.common.tabular import Coding, Tabular
 
 #: What a level takes as a Python string, with its share of the arrays that sort it.
 _LEVEL_BYTES = 128
+_NUMBER_BYTES = 24
 _FIRST_CAPACITY = 2**13
+#: By so much a capacity grows that was too small: by the first of these that fits.
+_GROWTHS = 16, 4
 #: The capacity is this many times the levels that a sketch gives: five of its standard errors.
 _MARGIN = 1.16
 #: Fewer than this are never why a fit is refused.
@@ -63,16 +66,19 @@ class FindLevels(Pass[_Found, _Found]):
 
     name = "find levels"
 
-    def __init__(self, X: Tabular, known: Coding, capacity: int) -> None:
+    def __init__(
+        self, X: Tabular, known: Coding, capacity: int, level_bytes: int = _LEVEL_BYTES
+    ) -> None:
         super().__init__({"X": X.categories()})
         self.distinct = X.distinct
         self.capacity = capacity
+        self.level_bytes = level_bytes
         self.columns = [f"{X.name}, {X.schema.field(j)}," for j in X.schema.categorical]
         self.known = [known.get(j, NO_LEVELS) for j in X.schema.categorical]
         self.indexes = list(map(LevelIndex, self.known))
 
     def cost(self, backend: Backend) -> Cost:
-        n_bytes = _LEVEL_BYTES * self.capacity + sum(map(len, self.known))
+        n_bytes = self.level_bytes * self.capacity + sum(map(len, self.known))
         line = array_bytes(copies_of_row=(4, len(self.columns)))
         return Cost(line, 2**16, result=n_bytes, task=2 * n_bytes, finish=3 * n_bytes, work=line)
 
@@ -204,13 +210,17 @@ def find_levels(X: Source, earlier: Schema | None) -> TableLevels:
         if not work.is_full(result[0]):
             break
         count = _count(result[0])
+        has_text = any(kind_of(levels) == "text" and len(levels) for levels in result[0])
         del result
-        work = FindLevels(X, known, 4 * count)
-        step = executor.plan(work)
+        plan = partial(
+            FindLevels, X, known, level_bytes=_LEVEL_BYTES if has_text else _NUMBER_BYTES
+        )
+        step = first_that_fits(executor.plan(plan(growth * count)) for growth in _GROWTHS)
+        work = step.work
         if not step.memory.fits:  # a smaller capacity may do, which only counting can tell
             sketches = executor.plan(CountLevels(X)).run()
             counts = [math.ceil(_MARGIN * distinct_count(sketch)) for sketch in sketches]
-            work = FindLevels(X, known, max(sum(counts), count))
+            work = plan(max(sum(counts), count))
             step = executor.plan(work)
             if not step.memory.fits:
                 return _stand_ins(X.schema, work.known, counts, step.memory)

@@ -152,7 +152,11 @@ def _with_levels(
         else:
             schema = fitted[block.name]
             levels_met += match_levels(block, schema)
-            coded.append(with_indicators(block, schema.categorical, spreads_nulls=spreads_nulls))
+            coded.append(
+                with_indicators(
+                    block, schema.categorical, spreads_nulls=spreads_nulls, fitted=schema
+                )
+            )
     return coded, tuple(passes), tuple(levels_met)
 
 

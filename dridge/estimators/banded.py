@@ -74,6 +74,9 @@ class BandedRidgeCV(Posterior, Incremental):
         The optimiser gives infinity to a band that is best left out.
     variances_ : ndarray of shape (n_bands,) or (n_targets, n_bands)
         `noise_variance_` / `alpha_`: the prior variance of each band's scaled coefficients.
+    variances_std_ : ndarray, shaped like `variances_`
+        Their standard errors, from REML's average information. They are NaN unless REML was
+        optimised freely, and for a band that was left out.
     criterion_ : str, or ndarray of shape (n_targets,) with `alpha_per_target`
         As for `RidgeCV`.
     best_score_ : float, or ndarray of shape (n_targets,) with `alpha_per_target`
@@ -194,11 +197,14 @@ class BandedRidgeCV(Posterior, Incremental):
             return of_targets(values) if fit.per_target else values[first]
 
         criteria = np.full(solution.targets.width, fit.criterion)
+        variances = fit.variances(solution.alpha)
+        errors = np.nan if fit.variance_errors is None else fit.variance_errors
         return {
             **super()._attributes(solution),
             "band_names_": np.fromiter(fit.bands.names, object),
             "alpha_": of_choice(fit.alphas(solution.alpha)),
-            "variances_": of_targets(fit.variances(solution.alpha)),
+            "variances_": of_targets(variances),
+            "variances_std_": of_targets(variances * errors),
             "noise_variance_": of_targets(fit.noise_variance),
             "df_": fit.df if solution.parts else of_choice(fit.df),
             "criterion_": criterion_attribute(criteria, fit.per_target, solution.targets),

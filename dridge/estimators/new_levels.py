@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dridge.columns.fields import LevelsMet, spelled
-from dridge.core.arrays import Array, Indices, Matrix, Vector
+from dridge.core.arrays import Array, Indices, Matrix, Spans, Vector, level_mask
 from dridge.core.errors import quoted, warn
 from dridge.core.on_demand import da
 from dridge.design.data import Data
@@ -21,7 +21,6 @@ from dridge.results.solution import Solution
 from dridge.scans.estimable import count_without_estimate, lacks_estimate
 from dridge.scans.predict import Prediction, predict
 from dridge.spectral.fixed_effects import FixedEffects
-from dridge.spectral.penalty import Spans, level_mask
 
 
 def _columns(data: Data) -> Iterator[tuple[tuple[int, int], LevelsMet]]:

@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Vector
+from dridge.core.arrays import Vector, level_mask
 from dridge.core.errors import check_choice, counted, quoted, warn
 from dridge.core.limits import MOST_CHOICES, check_limit, length_of
 from dridge.estimators.labelled import check_label_order, input_columns
@@ -22,7 +22,6 @@ from dridge.selection.search import Search
 from dridge.selection.splitting import criterion_of
 from dridge.solvers.problem import MAX_ITER, FitConfig, KernelOptions
 from dridge.spectral.kernels import NAMES, Kernel
-from dridge.spectral.penalty import Spans, level_mask
 
 if TYPE_CHECKING:
     from dridge.estimators.base import Estimator
@@ -109,18 +108,14 @@ def linear_config(
     return replace(
         config,
         factors=_penalty_factors(model.penalty_factor, features),
-        level_spans=_level_spans(features),
+        level_spans=features.spans,
         store_basis=model.store_basis,
     )
 
 
-def _level_spans(features: Schema) -> Spans:
-    return tuple((start, stop) for _, start, stop in features.level_spans)
-
-
 def with_standardization(config: FitConfig, given: Standardize, features: Schema) -> FitConfig:
     """Levels are scaled only if their own column is named."""
-    spans = _level_spans(features)
+    spans = features.spans
     if isinstance(given, bool | np.bool_):
         numeric = ~level_mask(spans, features.width) if given and spans else None
         return replace(config, standardize=bool(given), standardized=numeric)

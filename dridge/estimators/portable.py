@@ -12,13 +12,13 @@ from sklearn.exceptions import NotFittedError
 from dridge.core.by_target import Lazy
 from dridge.core.errors import warn
 from dridge.core.on_demand import OnDemand
+from dridge.core.sparse import SavedSparse
 from dridge.estimators.lazy import as_stored, is_untouched
 from dridge.results.grouped import GroupedSolution
 from dridge.results.saved import (
     SavedEstimator,
     SavedModel,
     SavedRandom,
-    SavedSparse,
     SavedSplitter,
     UnsavedSplitter,
 )

@@ -1,6 +1,9 @@
 """The methods of a ridge model that follow from its decomposition."""
 
-from typing import Any
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -8,23 +11,22 @@ from sklearn.utils.validation import check_is_fitted
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Indices, Input
 from dridge.core.errors import check_choice
+from dridge.design.clusters import cluster_inputs
+from dridge.design.data import Data
 from dridge.engine import Executor
 from dridge.estimators.base import LinearRegressor, per_row
 from dridge.estimators.new_levels import blank_unestimated, blank_unseen, spans_with_unseen
 from dridge.results.solution import Solution
+from dridge.results.uncertainty import coef_errors, uncertainty_of, with_basis
 from dridge.scans.filled import means_and_stds
-from dridge.scans.influence import Leverage, LooResiduals, PredictionWithStd
+from dridge.scans.influence import Leverage, PredictionWithStd
 from dridge.scans.predict import Prediction
 from dridge.scans.rowwise import RowFunction, map_rows
-from dridge.selection.removed_rows import warn_if_rows_leak
 from dridge.spectral.covariance import KINDS, covariance_bytes, covariance_of
 from dridge.spectral.decomposition import Decomposition
 
-
-def _with_basis(solution: Solution, purpose: str) -> Decomposition:
-    fit = solution.decomposition(purpose).with_vectors
-    fit.basis.require_vectors(purpose)
-    return fit
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Posterior(LinearRegressor):
@@ -44,7 +46,9 @@ class Posterior(LinearRegressor):
 
         def function(part: Solution, own: Indices | slice) -> RowFunction:
             mean = Prediction(coef if part is solution else coef[own], intercept[own])
-            return PredictionWithStd(_with_basis(part, "return_std"), part.alpha, unseen, mean)
+            uncertainty = uncertainty_of(part, "return_std")
+            variances = uncertainty.row_variances(part.alpha, unseen, _most_rows(data))
+            return PredictionWithStd(variances, uncertainty.noise_variance(), mean)
 
         both = means_and_stds(data, self._of_plain_fits(function))
         both = blank_unestimated(both, data, solution)
@@ -77,7 +81,7 @@ class Posterior(LinearRegressor):
         work = f"The {p:,} × {p:,} covariance" + (f" of each of {t:,} targets" if t > 1 else "")
 
         def of_part(part: Solution) -> np.ndarray:
-            fit = _with_basis(part, "coef_covariance")
+            fit = with_basis(part, "coef_covariance")
             count = t if part is self._solution else 2 * t
             memory = Executor.start(here=True).estimate(
                 work, covariance_bytes(fit, count if t > 1 else 0)
@@ -99,18 +103,61 @@ class Posterior(LinearRegressor):
         """
         check_choice("kind", kind, KINDS)
         check_is_fitted(self)
+        columns = np.arange(self._solution.features.width)
+        found = coef_errors(self._solution, columns, kind, "coef_std")
+        return found[0] if len(found) == 1 else found
 
-        def of_part(part: Solution) -> np.ndarray:
-            fit = _with_basis(part, "coef_std")
-            distinct, which = np.unique(part.alpha, return_inverse=True)
-            found = covariance_of(fit).variances(distinct, kind)[which]
-            with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
-                found *= fit.spectrum.noise_variance(part.alpha)[:, None]
-            return found
+    def coef_table(
+        self,
+        X: Input = None,
+        y: Input = None,
+        sample_weight: Input = None,
+        *,
+        robust: bool = False,
+        cluster: Input = None,
+        level: float = 0.95,
+        levels: bool = False,
+    ) -> pd.DataFrame:
+        """The coefficients with their standard errors, t tests and confidence intervals.
 
-        found = self._solution.of_plain_fits(of_part)
-        found[self._solution.left_out()] = np.nan
-        return np.sqrt(found[0] if len(found) == 1 else found)
+        With neither `robust` nor `cluster` it reads no data, and `std` is `coef_std()`. Either of
+        them takes one pass over the X, y and weights that the model was fitted to. Under a penalty
+        they give the sandwich around the ridge estimate, which ignores its bias.
+
+        Parameters
+        ----------
+        robust : bool
+            Whether the errors allow for unequal noise, as HC1 does.
+        cluster : array-like of shape (n_samples,), or two of them, optional
+            A label for each row. The errors are then CR1, and allow for any correlation within a
+            cluster. An unpenalised factor that is nested in the clusters counts as no parameters.
+        level : float
+            The coverage of the intervals.
+        levels : bool
+            Whether to list the levels of the factors that were eliminated.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by the coefficients' names, with the columns `coef`, `std`, `t`, `p`, `low` and
+            `high`. With several targets, each has a run of rows, named in the column `target`.
+        """
+        from dridge.estimators import coef_table  # late, since it imports pandas
+
+        check_is_fitted(self)
+        check_choice("robust", robust, (False, True))
+        check_choice("levels", levels, (False, True))
+        coef_table.check_level(level)
+        data = None
+        by = cluster_inputs(cluster)
+        if robust or by:
+            if X is None or y is None:
+                raise ValueError(
+                    "Robust and clustered errors need the residuals. Pass the X, y and "
+                    "sample_weight that the model was fitted to, as in coef_table(X, y, robust=True)."
+                )
+            data = self._open_like_training(X, y=y, sample_weight=sample_weight, by=by)
+        return coef_table.coef_table(self._solution, data, list(by), level, levels)
 
     def leverage(self, X: Input, sample_weight: Input = None) -> Any:
         """The hat matrix's diagonal for training rows, and the same form w·xᵀA⁻¹x for others.
@@ -124,7 +171,10 @@ class Posterior(LinearRegressor):
 
         def function(part: Solution, own: Indices | slice) -> RowFunction:
             alpha = np.array(part.alpha[: None if each else 1])
-            return Leverage(_with_basis(part, "leverage"), alpha, spans_with_unseen(data))
+            uncertainty = uncertainty_of(part, "leverage")
+            return Leverage(
+                uncertainty.row_variances(alpha, spans_with_unseen(data), _most_rows(data))
+            )
 
         if each:
             return per_row(map_rows(data, self._of_plain_fits(function)), data, solution.targets)
@@ -140,12 +190,14 @@ class Posterior(LinearRegressor):
         data = self._open_like_training(X, y=y, sample_weight=sample_weight, for_each_row=True)
 
         def function(part: Solution, own: Indices | slice) -> RowFunction:
-            fit = _with_basis(part, "loo_residuals")
-            warn_if_rows_leak(fit.spectrum)
-            return LooResiduals(fit, part.alpha)
+            return uncertainty_of(part, "loo_residuals").loo_residuals(_most_rows(data))
 
         values = map_rows(data, self._of_plain_fits(function), blank=slice(None))
         return per_row(values, data, self._solution.targets)
+
+
+def _most_rows(data: Data) -> int:
+    return data.X.shape[0] if data.X.counted else sys.maxsize
 
 
 def _covariances(fit: Decomposition, alpha: np.ndarray, kind: str) -> np.ndarray:

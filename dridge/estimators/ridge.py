@@ -37,6 +37,10 @@ def spectral_attributes(solution: Solution, per_target: bool) -> dict[str, objec
         estimates = solution.iterated_at_alpha()
         df = estimates["df"]
         noise = estimates["noise_variance"]
+    elif solution.eliminated is not None:
+        figures = solution.figures()
+        df = figures.df
+        noise = figures.noise_variance
     else:
         decomposition = solution.decomposition("df_")
         df = decomposition.df(solution.alpha if per_target else solution.alpha[:1])

@@ -25,7 +25,7 @@ from dridge.fit.auto_criterion import for_summary
 from dridge.fit.best import BestCandidate, at_given_alphas, optimised_bands
 from dridge.fit.classes import with_classes
 from dridge.fit.fixed_effects import with_fixed_effects
-from dridge.fit.planning import choose_solver, least_memory
+from dridge.fit.planning import choose_solver, least_memory, summary_solver
 from dridge.fit.positive import kept_positive, require_memory_for_positive
 from dridge.fit.preparing import prepare
 from dridge.fit.remarks import report_errors, with_account, with_remarks
@@ -37,7 +37,6 @@ from dridge.selection.unestimable import naming_unestimable
 from dridge.solvers.base import IterativeSolver, Restart, Review, Solver
 from dridge.solvers.direct import Chosen, DirectSolver, Part
 from dridge.solvers.kernel.nystrom import NystromSolver
-from dridge.solvers.primal.solver import SummarySolver
 from dridge.solvers.problem import FitConfig, Problem
 from dridge.summaries.statistics import Statistics
 
@@ -68,7 +67,9 @@ def solve_statistics(
 ) -> Solution:
     executor = Executor.start(here=True)
     config = for_summary(config, statistics, has_validation=validation is not None)
-    solver = SummarySolver(executor, statistics, config, validation)
+    if validation is not None:
+        _check_validation(statistics, validation, config)
+    solver = summary_solver(executor, statistics, config, validation)
     with blaming_levels(statistics.features):
         solver.memory.require()
     require_memory_for_positive(executor, config, statistics.n_samples, statistics.n_features)
@@ -154,3 +155,15 @@ def _fit_with_restarts(solver: Solver, name: str) -> Solution:
         else:
             report_errors(solution, review, name)
             return solution
+
+
+def _check_validation(statistics: Statistics, validation: Statistics, config: FitConfig) -> None:
+    statistics.check_validation(validation)
+    scoring = config.search.scoring
+    if scoring is not None and not scoring.is_smooth:
+        raise ValueError(
+            "validation keeps no rows, which store_cv_results and this scoring need. Use "
+            'scoring="neg_mean_squared_error", "r2" or "correlation".'
+        )
+    if scoring is not None and not scoring.is_defined(validation.n_samples):
+        raise ValueError(f'scoring="{scoring.name}" needs two rows, but validation has one.')

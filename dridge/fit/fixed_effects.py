@@ -12,10 +12,10 @@ from dridge.spectral.fixed_effects import FixedEffects, effects_in_basis, effect
 
 
 def with_fixed_effects(solution: Solution) -> Solution:
-    """A solver that leaves no path has made the record itself."""
+    """A solver that eliminates, or that leaves no path, has made the record itself."""
     if solution.parts:
         return replace(solution, parts=tuple(map(with_fixed_effects, solution.parts)))
-    if solution.ridge_path and solution.penalty.fixed_effects:
+    if solution.ridge_path and solution.penalty.fixed_effects and not solution.fixed_effects:
         return replace(solution, fixed_effects=_from_path(solution))
     return solution
 

@@ -43,7 +43,7 @@ def at_alpha(solution: Solution, alpha: Vector) -> Solution:
             return replace(solution, coef=coef, intercept=later.basis.intercept(coef), path=path)
     statistics = _to_refit(solution) if changes_factors else solution.kept_statistics()
     if statistics is not None and (
-        changes_factors or solution.undecomposed or not solution.keeps_basis
+        changes_factors or solution.undecomposed or solution.eliminated or not solution.keeps_basis
     ):
         found = _refitted(in_memory(statistics), config)
         kept = {name: getattr(solution, name) for name in ("means", "has_lags", "classes")}
@@ -84,8 +84,9 @@ def _to_refit(solution: Solution) -> Statistics:
 
 def _refitted(statistics: Statistics, config: FitConfig) -> Solution:
     """It is refused, not warned of, if it has lost every digit."""
+    solver = "auto" if statistics.is_sparse else statistics.solver
     with collected_warnings() as doubts:
-        found = fit_statistics(statistics, replace(config, solver=statistics.solver))
+        found = fit_statistics(statistics, replace(config, solver=solver))
     if found.path is not None and not found.is_deferred:
         refuse_lost_digits(found.decomposition("with_alpha"), found.alpha.min())
     for message, category in doubts:

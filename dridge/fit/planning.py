@@ -1,25 +1,35 @@
 """Chooses among the solvers' plans, or refuses the fit with a limit that would do."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from dridge.core.errors import BudgetError
 from dridge.engine import Executor, MemoryEstimate, first_that_fits
+from dridge.scans.pairs import is_summarised_sparsely
 from dridge.selection.folds import Folds
 from dridge.solvers.base import IterativeSolver, Solver
 from dridge.solvers.dual.solver import DualSolver
+from dridge.solvers.eliminating import (
+    EliminatingSolver,
+    EliminatingSummarySolver,
+    can_eliminate,
+    is_faster_than_dense,
+)
 from dridge.solvers.iterative import BatchByBatch, PathByBatches, Plan, iterative_solver
 from dridge.solvers.kernel.exact import ExactKernelSolver
 from dridge.solvers.kernel.iterative import IterativeKernelSolver
 from dridge.solvers.kernel.nystrom import NystromSolver
 from dridge.solvers.krylov.path_solver import KrylovPathSolver
 from dridge.solvers.krylov.solver import KrylovSolver
-from dridge.solvers.primal.solver import PrimalSolver
+from dridge.solvers.primal.solver import PrimalSolver, SummarySolver
 from dridge.solvers.primal.stacked import StackedSolver, may_stack
-from dridge.solvers.problem import Problem
+from dridge.solvers.problem import FitConfig, Problem
 from dridge.solvers.sparse import iterating_if_faster
 from dridge.solvers.tilings import dual_tilings, may_be_tiled, primal_tilings
+from dridge.summaries.statistics import Statistics
 
 
 def _solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
@@ -30,8 +40,35 @@ def _solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
 
 
 def _linear_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
+    data = problem.data
     config = problem.config
-    search = config.search
+    dense = partial(_dense_solvers, executor, problem)
+    iterating = partial(_iterative_solvers, executor, problem)
+    if not (is_summarised_sparsely(data) and can_eliminate(config, data.features)):
+        return chain(dense(), iterating())
+    eliminating = EliminatingSolver(
+        executor, problem, lambda: first_that_fits(chain(dense(), iterating()))
+    )
+    if is_faster_than_dense(config, data.features, data.X.shape[0] if data.X.counted else math.inf):
+        return chain([eliminating], dense(), iterating())
+    return chain(dense(), [eliminating], iterating())
+
+
+def summary_solver(
+    executor: Executor, statistics: Statistics, config: FitConfig, validation: Statistics | None
+) -> Solver:
+    """The one that is fastest, or else the one that needs least."""
+    dense = SummarySolver(executor, statistics, config, validation)
+    if not (statistics.is_sparse and can_eliminate(config, statistics.features)):
+        return dense
+    eliminating = EliminatingSummarySolver(executor, statistics, config, validation, lambda: dense)
+    if is_faster_than_dense(config, statistics.features, statistics.n_samples):
+        return first_that_fits([eliminating, dense])
+    return first_that_fits([dense, eliminating])
+
+
+def _dense_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
+    config = problem.config
     name = config.solver
     X = problem.data.X
     is_wide = name == "auto" and X.counted and X.shape[1] > X.shape[0]
@@ -44,7 +81,16 @@ def _linear_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
             if tiling is None and may_stack(executor, problem):
                 yield StackedSolver(executor, problem)
             yield PrimalSolver(executor, problem, tiling)
-    if name not in ("auto", "cg") or config.bands is not None or config.rotation is not None:
+
+
+def _iterative_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
+    config = problem.config
+    search = config.search
+    if (
+        config.solver not in ("auto", "cg")
+        or config.bands is not None
+        or config.rotation is not None
+    ):
         return
     if not search.needs_spectrum:
         yield from _iterating(KrylovSolver, partial(BatchByBatch, KrylovSolver), executor, problem)

@@ -41,7 +41,7 @@ def report_errors(solution: Solution, review: Review, name: str) -> None:
 def _has_lost_digits(solution: Solution) -> bool:
     if solution.parts:
         return any(map(_has_lost_digits, solution.parts))
-    if solution.ridge_path is None or solution.positive:
+    if solution.ridge_path is None or solution.positive or solution.eliminated:
         return False
     return has_lost_digits(solution.decomposition("A fit"), solution.alpha.min())
 

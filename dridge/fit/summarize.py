@@ -9,8 +9,9 @@ from dridge.design.levels import blaming_levels
 from dridge.design.opening import open_data
 from dridge.engine import Executor, Plan
 from dridge.results.summary import Summary
+from dridge.scans.pairs import PairLimit, is_summarised_sparsely, summary_bytes, with_most_pairs
 from dridge.scans.summarize import SummaryPlan
-from dridge.summaries.statistics import Statistics, statistics_bytes
+from dridge.summaries.statistics import Statistics
 
 
 def summarize(
@@ -57,9 +58,14 @@ def summarize_data(
             "A summary has one set of rows for all of its targets, so they cannot have their own "
             + advice("gaps. Summarise each by itself, or pass {missing}.", missing="drop")
         )
-    finish = 3 * statistics_bytes(data.features.width, data.targets.width)
     with Executor.start(data.sources.values(), settings=(solver, data.drop_missing)) as executor:
-        plan = SummaryPlan(executor, data, solver, finish, allow_empty=allow_empty)
+
+        def planned(pairs: PairLimit | None) -> SummaryPlan:
+            finish = 3 * summary_bytes(data, pairs)
+            return SummaryPlan(executor, data, solver, finish, pairs, allow_empty=allow_empty)
+
+        is_sparse = solver == "gram" and is_summarised_sparsely(data)
+        plan = with_most_pairs(data, planned) if is_sparse else planned(None)
         with blaming_levels(data.features):
             plan.memory.require()
         return plan.run(), data.whole_plan(executor.run_log.plan)

@@ -13,7 +13,7 @@ from dridge.core.arrays import Vector
 from dridge.scans.fused import naming_targets
 from dridge.selection.choice import Choice, Curve, check_rows, choose
 from dridge.selection.fold_errors import SplitTest, cross_validate
-from dridge.selection.grid import automatic_grid, common_grid
+from dridge.selection.grid import common_grid
 from dridge.solvers.direct import DirectSolver, Part
 from dridge.solvers.factorization import Projected, SplitTargets, Training, held_out_sets
 from dridge.solvers.problem import Candidate
@@ -79,9 +79,9 @@ class Trials:
         given = self._solver.config.search.alphas
         if given is not None:
             return given
-        fits = self.fits(candidate)
-        grid = common_grid([automatic_grid(fit.spectrum) for fit in fits])
-        least = max(part.least_alpha(fit) for part, fit in zip(self._parts, fits, strict=True))
+        fits = list(zip(self._parts, self.fits(candidate), strict=True))
+        grid = common_grid([part.automatic_grid(fit) for part, fit in fits])
+        least = max(part.least_alpha(fit) for part, fit in fits)
         return grid[grid >= min(least, grid[-1])]
 
     def _curves(self, grids: list[Vector]) -> list[list[Curve]]:

@@ -13,10 +13,12 @@ from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import is_edited, solution_of, target_names
 from dridge.fit.fixed_effects import absorbed_note, effects_of
 from dridge.results.banded import BandFit
+from dridge.results.eliminated import Eliminated
 from dridge.results.kernel import KernelFit
 from dridge.results.scattering import scattered
 from dridge.results.solution import Solution
 from dridge.results.summary import Summary, statistics_of
+from dridge.results.uncertainty import listed_errors
 from dridge.selection.choice import edge_note
 from dridge.selection.truncation import Components
 from dridge.spectral.components import at_count, truncated_gcv, truncated_noise, truncated_rss
@@ -45,6 +47,7 @@ PER_TARGET = (
     "band_alpha",
     "band_df",
     "band_variance",
+    "band_variance_std",
     *(f"{what}_std_{kind}" for what in ("coef", "intercept") for kind in KINDS),
 )
 _ONLY_FOR_THE_PAGE = (
@@ -57,6 +60,7 @@ _ONLY_FOR_THE_PAGE = (
     "edge_note",
     "refusal",
     "estimated",
+    "unlisted",
     "level_spans",
     "references",
     "empty_levels",
@@ -191,7 +195,12 @@ def _of_linear(model: Estimator, solution: Solution, most_targets: int | None) -
     if solution.positive:
         return {**facts, "alpha": solution.alpha, "positive": True}
     if solution.bands is not None:
-        return facts | _of_bands(solution, solution.bands)
+        facts |= _of_bands(solution, solution.bands)
+    eliminated = solution.each_part[0].eliminated
+    if eliminated is not None:
+        return _of_elimination(solution, eliminated) | facts
+    if solution.bands is not None:
+        return facts
     if solution.part_of is not None:
         return facts | _of_parts(solution, solution.part_of, most_targets)
     if solution.path is None:
@@ -244,12 +253,40 @@ def _of_bands(solution: Solution, fit: BandFit) -> Facts:
         "criterion_value": fit.errors,
         "column_std": np.sqrt(fit.column_variances),
     }
+    if fit.variance_errors is not None:
+        facts["band_variance_std"] = facts["band_variance"] * fit.variance_errors
     if fit.scoring is not None:
         facts["scoring"] = fit.scoring
     if solution.n_iter > 1:
         facts["n_iter"] = solution.n_iter
     if fit.notice:
         facts["edge_note"] = fit.notice
+    return facts
+
+
+def _of_elimination(solution: Solution, eliminated: Eliminated) -> Facts:
+    """The levels that were eliminated have no standard errors here."""
+
+    def figure(name: str) -> Vector:
+        return solution.of_parts(lambda part: getattr(part.figures(), name))
+
+    facts = {
+        "unlisted": eliminated.unlisted,
+        "df": figure("df"),
+        "r2": _explained(figure("rss"), figure("y_squares")),
+        **_of_selection(solution),
+    }
+    if solution.bands is None:
+        facts["alpha"] = solution.alpha
+    if eliminated.estimated:
+        facts["estimated"] = eliminated.estimated
+    if solution.classes is None:
+        facts["noise_variance"] = figure("noise_variance")
+    if solution.classes is None and all(part.has_listed_errors for part in solution.each_part):
+        errors = solution.of_parts(listed_errors, axis=0)
+        facts["coef_std_posterior"] = np.full(solution.coef.shape, np.nan)
+        facts["coef_std_posterior"][:, eliminated.listed(solution.features.width)] = errors[:, :-1]
+        facts["intercept_std_posterior"] = errors[:, -1]
     return facts
 
 

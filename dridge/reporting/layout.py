@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Vector
+from dridge.core.arrays import Indices, Vector, level_mask
 from dridge.core.errors import counted, printable
 from dridge.estimators.inspection import criterion_label, shortened
 from dridge.reporting.facts import Facts
-from dridge.spectral.penalty import level_mask
 
 #: The targets whose coefficients are listed, and those that have a line of figures.
 MOST_TABLES = 3
@@ -139,17 +138,18 @@ def _targets(facts: Facts) -> ReportTable:
 
 def _bands(facts: Facts) -> ReportTable:
     names = facts["band_names"]
-    columns = [facts[f"band_{k}"] for k in ("alpha", "df", "variance")]
+    labels = {"alpha": "alpha", "df": "df", "variance": "variance", "variance_std": "its s.e."}
+    columns = {label: facts[f"band_{k}"] for k, label in labels.items() if f"band_{k}" in facts}
     rows = [
         [
             cell_name(names, g, ""),
             figure(facts["band_columns"][g]),
-            *(_spread(each[:, g]) for each in columns),
+            *(_spread(each[:, g]) for each in columns.values()),
         ]
         for g in range(min(len(names), _ALL_COLUMNS))
     ]
     footer = _first_of(len(rows), len(names))
-    return ReportTable("Bands", ["", "columns", "alpha", "df", "variance"], rows, footer)
+    return ReportTable("Bands", ["", "columns", *columns], rows, footer)
 
 
 def _categories(facts: Facts) -> ReportTable:
@@ -167,9 +167,10 @@ def _categories(facts: Facts) -> ReportTable:
 def _listed(facts: Facts, sizes: Vector) -> Indices:
     """Numeric columns come before levels. Of many, those with the largest `sizes` come first."""
     is_level = level_mask(tuple(span[1:] for span in facts["level_spans"]), len(sizes))
-    if len(sizes) <= _ALL_COLUMNS:
-        return np.argsort(is_level, kind="stable")
-    return np.lexsort((-sizes, is_level))[:SOME_COLUMNS]
+    listed = np.flatnonzero(~level_mask(facts.get("unlisted", ()), len(sizes)))
+    if len(listed) <= _ALL_COLUMNS:
+        return listed[np.argsort(is_level[listed], kind="stable")]
+    return listed[np.lexsort((-sizes[listed], is_level[listed]))[:SOME_COLUMNS]]
 
 
 def _coefficients(facts: Facts, target: int) -> ReportTable:
@@ -197,7 +198,10 @@ def _coefficients(facts: Facts, target: int) -> ReportTable:
         name = cell_name(facts["target_names"], target, "y")
         title += f" for class {name}" if "n_classes" in facts else f" for {name}"
     p = facts["n_features"]
-    if len(shown) < p:
+    n_unlisted = sum(stop - start for start, stop in facts.get("unlisted", ()))
+    if n_unlisted and len(shown) + n_unlisted == p:
+        footer = f"The {n_unlisted:,} levels that were eliminated are not listed."
+    elif len(shown) < p:
         size = "effect of one standard deviation" if "column_std" in facts else "coefficients"
         footer = f"The {len(shown)} of {p:,} columns with the largest {size}."
         if facts["level_spans"]:

@@ -152,6 +152,8 @@ def _on_columns(facts: Facts) -> Iterator[str]:
 
 
 def _on_absent_figures(facts: Facts) -> Iterator[str]:
+    if "estimated" in facts:
+        yield facts["estimated"]
     if "n_classes" in facts:
         has_own = "scoring" in facts or "criterion" not in facts
         what = "R² measures" if has_own else "R² and the criterion measure"
@@ -169,11 +171,12 @@ def _on_absent_figures(facts: Facts) -> Iterator[str]:
                 f"The criterion is best without {names}: an infinite alpha leaves a band out. Its "
                 "coefficients are 0, and have no standard errors."
             )
-        yield "coef_std() gives standard errors, which take the alphas as known."
+        yield "coef_table() gives standard errors and intervals, which take the alphas as known."
+    elif "unlisted" in facts:
+        yield "A large factor was eliminated, so there are no condition numbers or VIFs."
     elif "refusal" in facts:
         yield f"There are no degrees of freedom or standard errors. {facts['refusal']}"
     elif "estimated" in facts:
-        yield facts["estimated"]
         yield 'solver="cg" makes no decomposition, so coefficients have no standard errors.'
     elif "coef" in facts and "rank" not in facts:
         yield (

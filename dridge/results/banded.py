@@ -32,6 +32,8 @@ class BandFit:
     per_target: bool
     notice: str = ""  #: on a search that ended on the edge of its grid, or did not converge
     scoring: str | None = None  #: the name of the score that the errors are minus
+    #: At an optimum of REML, the standard error of each variance as a share of it. (t, bands)
+    variance_errors: Matrix | None = None
 
     def alphas(self, alpha: Vector) -> Matrix:
         """Each target's for each band, given its own `alpha`. Shape (t, bands)."""
@@ -59,8 +61,10 @@ class BandFit:
 
         factors = scattered([fit.factors[fit.candidate_of] for fit in fits], part_of, axis=0)
         n_unpenalised = [np.full(len(fit.rss), fit.n_unpenalised) for fit in fits]
+        has_errors = all(fit.variance_errors is not None for fit in fits)
         return replace(
             fits[largest],
+            variance_errors=of_parts("variance_errors") if has_errors else None,
             factors=factors,
             candidate_of=np.arange(len(part_of)),
             is_off=of_parts("is_off") == 1,

@@ -13,8 +13,8 @@ from dridge.core.by_target import axes, in_memory
 from dridge.core.errors import advice
 from dridge.core.memory import array_bytes
 from dridge.core.records import record
+from dridge.core.sparse import SavedSparse
 from dridge.engine import Executor, MemoryEstimate
-from dridge.results.saved import SavedSparse
 from dridge.spectral.basis import Basis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualFactor, RowProducts, WeightedRows, dual_bytes
@@ -53,7 +53,10 @@ class DeferredPrimal:
     def decompose(self) -> Decomposition:
         backend = _backend_for(self.memory())
         fit = decompose(
-            in_memory(self.statistics).to_solve(backend), self.penalty, backend, self.tolerance
+            in_memory(self.statistics).densified().to_solve(backend),
+            self.penalty,
+            backend,
+            self.tolerance,
         )
         return fit.on_host(keeps_basis=self.keeps_basis)
 

@@ -84,6 +84,10 @@ class Path:
     def _spectrum(self) -> Spectrum:
         raise NotImplementedError
 
+    def _largest_square(self) -> float:
+        """The largest d², or a bound on it."""
+        return float(self._spectrum().singular_values.max(initial=0)) ** 2
+
     @property
     def df(self) -> Vector:
         """Effective degrees of freedom at each alpha, not counting the intercept."""
@@ -309,9 +313,7 @@ class RidgePath(Path):
         refuse_lost_digits(self._fit, alphas.min())
         accuracy = self._fit.accuracy
         errors = accuracy.worst(self._fit.spectrum, alphas.ravel(), of_rss=False)
-        # A grid reaches far below any alpha of use, and is swept to be drawn.
-        slack = np.where(np.isin(alphas.ravel(), self.alphas), _SLACK_ON_GRID, 1)
-        doubtful = errors > np.maximum(accuracy.tolerance, slack * TOLERANCE["float64"])
+        doubtful = errors > self._tolerance_at(alphas.ravel(), accuracy.tolerance)
         if doubtful.any():
             remedy = 'Fit with that alpha among `alphas` and solver="auto".'
             warn(
@@ -320,6 +322,11 @@ class RidgePath(Path):
                 + (remedy if accuracy.squared else "Use a larger alpha.")
             )
         return alphas
+
+    def _tolerance_at(self, alphas: Vector, tolerance: float) -> Vector:
+        """A grid reaches far below any alpha of use, and is swept to be drawn."""
+        slack = np.where(np.isin(alphas, self.alphas), _SLACK_ON_GRID, 1)
+        return np.maximum(tolerance, slack * TOLERANCE["float64"])
 
     def _targets(self, targets: TargetChoice) -> Indices:
         count = len(self._fit.spectrum.residual)

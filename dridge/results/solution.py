@@ -15,6 +15,7 @@ from dridge.core.records import record
 from dridge.engine import Plan
 from dridge.results.banded import BandFit
 from dridge.results.deferred import Deferred, DeferredPrimal, DeferredSparse
+from dridge.results.eliminated import DeferredLevels, Eliminated, EliminatedPath, Figures
 from dridge.results.iterated import IteratedPath, interpolated, refuse_decomposition
 from dridge.results.kernel import KernelFit
 from dridge.results.parts import PathOfParts, refuse_several_parts
@@ -78,6 +79,7 @@ class Solution:
     components: Components | None = None
     bands: BandFit | None = None
     kernel: KernelFit | None = None  #: in place of `coef` and `intercept`
+    eliminated: Eliminated | None = None
 
     #: Where targets have their own gaps, the solution for each set of rows. This one's arrays are
     #: then theirs, put together, and what needs a factorization only they have.
@@ -85,7 +87,15 @@ class Solution:
     part_of: Indices | None = None  #: for each target; −1 if it has no rows
 
     by_target = axes(
-        "alpha", "intercept", "selection", "path", "statistics", "iterated", "kernel", coef=0
+        "alpha",
+        "intercept",
+        "selection",
+        "path",
+        "statistics",
+        "iterated",
+        "kernel",
+        "eliminated",
+        coef=0,
     )
 
     @property
@@ -240,14 +250,17 @@ class Solution:
             )
         penalty = replace(self.penalty, factors=self.penalty.factors * factors)
         tolerance = TOLERANCE[self.statistics.precision]
-        later = DeferredPrimal(take(self.statistics, targets), penalty, tolerance, True)
+        deferred, path = (
+            (DeferredLevels, EliminatedPath) if self.eliminated else (DeferredPrimal, RidgePath)
+        )
+        later = deferred(take(self.statistics, targets), penalty, tolerance, True)
         return replace(
             self,
             alpha=self.alpha[targets],
             coef=self.coef[targets],
             intercept=self.intercept[targets],
             penalty=penalty,
-            path=RidgePath(np.unique(self.alpha[targets]), later, 2),
+            path=path(np.unique(self.alpha[targets]), later, 2),
             statistics=None,
             bands=None,
         )
@@ -272,9 +285,9 @@ class Solution:
         if self.parts:
             return np.asarray(self.of_parts(Solution.left_out, axis=0)[targets] == 1)
         alpha = self.alpha[targets]
-        if self.selection is None or self.spectrum is None or len(self.grid) == 1:
+        if self.selection is None or self.path is None or len(self.grid) == 1:
             return np.zeros((len(alpha), self.features.width), bool)
-        is_gone = alpha * _NOTHING_LEFT >= self.spectrum.singular_values.max(initial=0) ** 2
+        is_gone = alpha * _NOTHING_LEFT >= self.path._largest_square()
         is_penalised = self.penalty.factors > 0
         if self.penalty.rotation is not None:  # any column may have a share in the null space
             is_penalised = np.full(len(is_penalised), is_penalised.all())
@@ -328,6 +341,22 @@ class Solution:
         )
         left = self.n_samples - self.penalty.fit_intercept - df
         return {"df": df, "r2": 1 - lost, "noise_variance": rss / np.where(left > 0, left, np.nan)}
+
+    @property
+    def has_listed_errors(self) -> bool:
+        """Whether it is `eliminated`, and has those errors or the sums that they come from."""
+        if self.eliminated is None:
+            return False
+        return self.eliminated.errors is not None or self.kept_statistics() is not None
+
+    def figures(self) -> Figures:
+        """Those of a solution that is `eliminated`."""
+        assert self.eliminated is not None
+        bands = self.bands
+        if bands is not None:
+            return Figures(bands.df, bands.rss, bands.y_squares, bands.noise_variance)
+        assert isinstance(self.path, EliminatedPath)
+        return self.eliminated.figures or self.path.figures(self.alpha)
 
     def statistics_behind(self) -> Statistics:
         """Those of the rows that were fitted."""

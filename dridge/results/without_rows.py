@@ -7,8 +7,10 @@ import numpy as np
 from dridge.core.arrays import Vector
 from dridge.core.by_target import per_target
 from dridge.results.deferred import Withheld
+from dridge.results.eliminated import Eliminated, EliminatedPath
 from dridge.results.path import RidgePath
 from dridge.results.solution import Solution
+from dridge.results.uncertainty import listed_errors
 from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.decomposition import Decomposition
 from dridge.summaries.disclosure import are_few, has_column_of_one_row, has_group_of_one
@@ -113,6 +115,8 @@ def _parts_without_factors(parts: tuple[Solution, ...]) -> tuple[Solution, ...]:
 
 
 def _without_factors(solution: Solution, *, keeps_spreads: bool = True) -> Solution:
+    if solution.eliminated is not None:
+        solution = _with_kept_figures(solution, solution.eliminated)
     path = solution.ridge_path
     iterated = solution.iterated
     later = solution.undecomposed
@@ -121,7 +125,10 @@ def _without_factors(solution: Solution, *, keeps_spreads: bool = True) -> Solut
         solution = replace(solution, bands=replace(solution.bands, column_variances=varies))
     if iterated is not None:
         iterated = replace(iterated, _coefficients=None)
-    if path is not None and later is not None and not later.memory().fits:
+    if isinstance(path, EliminatedPath):
+        sums = None if solution.selection is None else path.sums()
+        path = EliminatedPath(path.alphas, Withheld(), path._y_ndim, _sums=sums)
+    elif path is not None and later is not None and not later.memory().fits:
         path = RidgePath(path.alphas, Withheld(), path._y_ndim)
     elif path is not None:
         fit = path._fit
@@ -131,6 +138,14 @@ def _without_factors(solution: Solution, *, keeps_spreads: bool = True) -> Solut
         fit = Decomposition(spectrum, basis if keeps_spreads else _unsized(basis), fit.accuracy)
         path = RidgePath(path.alphas, fit, path._y_ndim)
     return replace(solution, path=path, iterated=iterated, statistics=None, x_mean=np.zeros(0))
+
+
+def _with_kept_figures(solution: Solution, eliminated: Eliminated) -> Solution:
+    """So that the report and the table of coefficients need no sums."""
+    errors = listed_errors(solution) if solution.has_listed_errors else None
+    return replace(
+        solution, eliminated=replace(eliminated, figures=solution.figures(), errors=errors)
+    )
 
 
 def _emptied(basis: Basis, n_rows: int) -> Basis:

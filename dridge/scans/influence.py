@@ -1,11 +1,10 @@
 """The values for each row that follow from xᵀA⁻¹x: leverages, errors, leave-one-out residuals."""
 
-from collections.abc import Callable
 from types import ModuleType
 
 import numpy as np
 
-from dridge.core.arrays import Array, Vector, to_host
+from dridge.core.arrays import Array, Spans, Vector, to_host
 from dridge.core.errors import warn
 from dridge.core.memory import array_bytes
 from dridge.engine import Task
@@ -15,39 +14,42 @@ from dridge.scans.rowwise import RowFunction, TileFunction
 from dridge.spectral.accuracy import NO_DIGITS, describe
 from dridge.spectral.covariance import new_level_variance
 from dridge.spectral.decomposition import Decomposition
-from dridge.spectral.penalty import Spans
+
+#: A leverage nearer to 1 than this leaves too few digits of a residual.
+_LEAST_GAP = 1e-7
 
 
 class _FromBasis(RowFunction):
-    """A is the penalised Gram matrix at `alpha`: each target's, or one that they share.
+    """A is the penalised Gram matrix at `alpha`: each target's, or one that they share."""
 
-    A row with no level in a span of `unseen` has a new one, which is a further column of A.
-    """
-
-    def __init__(
-        self, fit: Decomposition, alpha: Vector, unseen: Spans = (), arrays: int = 6
-    ) -> None:
+    def __init__(self, fit: Decomposition, alpha: Vector, arrays: int) -> None:
         self.fit = fit
         self.alpha = alpha
         self.width = len(alpha)
-        self.unseen = unseen
         p = len(fit.basis.scale)
         r = fit.spectrum.rank
         self.line_bytes = array_bytes(rows=(4, p), coordinates=(3, r), values=(arrays, len(alpha)))
         self.task_bytes = coordinates_bytes(fit) + array_bytes(filters=(arrays, r, len(alpha)))
 
-    def variances(self, task: Task) -> Callable[[Array], Array]:
-        """A function from a tile of X to xᵀA⁻¹x, shape (rows, alphas)."""
+
+class Variances(_FromBasis):
+    """xᵀA⁻¹x. A row with no level in a span of `unseen` has a new one: a further column of A."""
+
+    def __init__(self, fit: Decomposition, alpha: Vector, unseen: Spans = ()) -> None:
+        super().__init__(fit, alpha, arrays=6)
+        self.unseen = unseen
+
+    def start(self, task: Task) -> TileFunction:
         coordinates = Coordinates(self.fit, task.backend, task.workspace)
         distinct, which = np.unique(self.alpha, return_inverse=True)
-        factors = task.backend.xp.asarray(self.fit.spectrum.filter_factors(distinct).T)
         xp = task.backend.xp
+        factors = xp.asarray(self.fit.spectrum.filter_factors(distinct).T)
         priors = {
             span: xp.asarray(new_level_variance(self.fit.basis, span, distinct))
             for span in self.unseen
         }
 
-        def apply(X: Array) -> Array:
+        def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:
             u, unpenalised = coordinates.load(X)
             found = unpenalised[:, None] + u**2 @ factors + coordinates.outside(distinct)
             for (start, stop), prior in priors.items():
@@ -58,30 +60,65 @@ class _FromBasis(RowFunction):
         return apply
 
 
-class Leverage(_FromBasis):
+class _FromVariances(RowFunction):
+    def __init__(self, variances: RowFunction) -> None:
+        self.variances = variances
+        self.width = variances.width
+        self.takes_sparse = variances.takes_sparse
+        self.line_bytes = variances.line_bytes
+        self.task_bytes = variances.task_bytes
+
+
+class Leverage(_FromVariances):
     name = "leverage"
 
     def start(self, task: Task) -> TileFunction:
-        variances = self.variances(task)
-        return lambda X, Y, weights: _weighted(variances(X), weights, task.backend.xp)
+        variances = self.variances.start(task)
+        return lambda X, Y, weights: _weighted(variances(X, Y, weights), weights, task.backend.xp)
 
 
-class PredictionWithStd(_FromBasis):
+class PredictionWithStd(_FromVariances):
     """The predictions, and beside them their posterior standard deviations."""
 
-    def __init__(
-        self, fit: Decomposition, alpha: Vector, unseen: Spans, prediction: Prediction
-    ) -> None:
-        super().__init__(fit, alpha, unseen)
+    def __init__(self, variances: RowFunction, noise: Vector, prediction: Prediction) -> None:
+        super().__init__(variances)
+        self.noise = noise
         self.prediction = prediction
-        self.width = 2 * len(alpha)
+        self.width *= 2
 
     def start(self, task: Task) -> TileFunction:
         xp = task.backend.xp
         mean = self.prediction.start(task)
-        variances = self.variances(task)
-        noise = xp.asarray(self.fit.spectrum.noise_variance(self.alpha))
-        return lambda X, Y, w: xp.hstack([mean(X, Y, w), xp.sqrt(noise * variances(X))])
+        variances = self.variances.start(task)
+        noise = xp.asarray(self.noise)
+        return lambda X, Y, w: xp.hstack([mean(X, Y, w), xp.sqrt(noise * variances(X, Y, w))])
+
+
+class PlainLooResiduals(_FromVariances):
+    """e / (1 − h), as in `LooResiduals`, where there is no basis to judge its rounding by."""
+
+    name = "loo residuals"
+
+    def __init__(self, variances: RowFunction, prediction: Prediction) -> None:
+        super().__init__(variances)
+        self.prediction = prediction
+
+    def start(self, task: Task) -> TileFunction:
+        xp = task.backend.xp
+        mean = self.prediction.start(task)
+        leverage = Leverage(self.variances).start(task)
+
+        def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:
+            gaps = 1 - leverage(X, Y, weights)
+            is_lost = gaps < _LEAST_GAP
+            if is_lost.any():
+                warn(
+                    "Some leave-one-out residuals are NaN, because their rows have a leverage near "
+                    "1, as the only row of an unpenalised level has."
+                )
+            return (Y - mean(X, Y, weights)) / xp.where(is_lost, np.nan, gaps)
+
+        return apply
 
 
 class LooResiduals(_FromBasis):

@@ -19,6 +19,7 @@ class ByParts(RowFunction):
         self.columns = columns
         self.t = t
         self.name = functions[0].name
+        self.takes_sparse = all(each.takes_sparse for each in functions)
         self.width = t * (functions[0].width // len(columns[0]))
         self.line_bytes = max(each.line_bytes for each in functions)
         self.line_bytes += array_bytes(values=(2, self.width))

@@ -17,10 +17,14 @@ from dridge.core.on_demand import da
 from dridge.core.options import current_options
 from dridge.design.columns import column_range
 from dridge.design.data import Data
+from dridge.design.indicators import codes_behind
+from dridge.design.unknown import incomplete_rows
 from dridge.engine import Executor, Task
 from dridge.scans.rowwise import MapRows, RowFunction, TileFunction, executor_for, map_rows
 from dridge.sources import Source, open_source
 from dridge.sources.arrays.memory import ArraySource
+from dridge.summaries.counted import CodedColumns
+from dridge.summaries.sparse_gram import has_large_factor
 
 #: Where X is too wide for whole rows of chunks, it is taken in panels of about this size.
 _PANEL_BYTES = 32 * MB
@@ -73,6 +77,46 @@ class _Given(RowFunction):
         return lambda X, Y, weights: X
 
 
+class _FromCodes(RowFunction):
+    """The same from a table with codes, whose rows are narrow however many levels there are."""
+
+    def __init__(self, columns: CodedColumns, coef: Matrix, intercept: Vector) -> None:
+        self.columns = columns
+        self.width = len(coef)
+        self.intercept = intercept
+        self.of_numbers = np.ascontiguousarray(coef[:, columns.number_places].T)
+        # After the levels' come a row of zeros for an unknown level, and one of NaN for a null.
+        self.of_levels = np.vstack(
+            [coef.T[columns.level_places], np.tile([[0], [np.nan]], len(coef))]
+        )
+        self.line_bytes = array_bytes(x=len(columns.numbers), codes=3, values=self.width)
+        self.task_bytes = self.of_levels.nbytes
+
+    def start(self, task: Task) -> TileFunction:
+        xp = task.backend.xp
+        columns = self.columns
+        of_numbers, of_levels, intercept = map(
+            xp.asarray, (self.of_numbers, self.of_levels, self.intercept)
+        )
+
+        def apply(X: Array, Y: Array | None, weights: Vector | None) -> Array:
+            values = X[:, columns.numbers] @ of_numbers + intercept
+            for column, first in zip(columns.codes, columns.edges[:-1].tolist(), strict=True):
+                codes = X[:, column]
+                places = xp.where(codes >= 0, codes + first, xp.where(codes < 0, -2, -1))
+                values += of_levels.take(places.astype(np.intp), axis=0)
+            return values
+
+        return apply
+
+
+def _on_whole_rows(data: Data, coef: Matrix, intercept: Vector) -> tuple[Data, RowFunction]:
+    codes = codes_behind(data.X) if has_large_factor(data.features) else None
+    if codes is None or isinstance(coef, Lazy) or incomplete_rows([data.X]).count:
+        return data, Prediction(coef, intercept)
+    return data.with_sources(X=codes), _FromCodes(CodedColumns.of(data.features), coef, intercept)
+
+
 def predict(data: Data, coef: Matrix | Lazy, intercept: Vector) -> Array | da.Array:
     """Shape (rows, t), as `map_rows` gives it."""
     if isinstance(coef, Lazy):
@@ -82,7 +126,7 @@ def predict(data: Data, coef: Matrix | Lazy, intercept: Vector) -> Array | da.Ar
         return values
     data = data.with_row_count()
     in_panels = _in_panels(data, coef, intercept)
-    return map_rows(data, Prediction(coef, intercept)) if in_panels is None else in_panels
+    return map_rows(*_on_whole_rows(data, coef, intercept)) if in_panels is None else in_panels
 
 
 def in_batches(
@@ -131,7 +175,7 @@ def predictor(data: Data, coef: Matrix, intercept: Vector) -> tuple[Data, RowFun
     X = dataclasses.replace(data.only("X"), drop_missing=data.may_leave_out_rows)
     in_panels = _in_panels(X, coef, intercept)
     if in_panels is None:
-        return data, Prediction(coef, intercept)
+        return _on_whole_rows(data, coef, intercept)
     return data.with_sources(X=open_source(in_panels, "The prediction from X")), _Given(len(coef))
 
 

@@ -13,9 +13,16 @@ from dridge.engine import Cost, Executor, Step, Task, largest_batch
 from dridge.engine.layouts import FAN_IN, tile_lines
 from dridge.engine.passes import Final, Partial
 from dridge.scans.fused import Reading
+from dridge.scans.pairs import PairLimit, most_pairs, summary_bytes
 from dridge.summaries.classes import ClassSummarizer
-from dridge.summaries.counted import CodedColumns, CountingSummarizer
+from dridge.summaries.counted import (
+    CodedColumns,
+    CountingSummarizer,
+    SparseSummarizer,
+    rows_to_wait_for,
+)
 from dridge.summaries.sparse import batch_bytes
+from dridge.summaries.sparse_gram import pairs_bytes
 from dridge.summaries.statistics import (
     Statistics,
     Summarizer,
@@ -37,13 +44,23 @@ class Summarizing(RowPass[Partial, Final]):
     stays = False  #: whether its Gram matrices are left on the GPU
 
     def __init__(
-        self, data: Data, solver: str, *, groups: bool = False, allow_empty: bool = False
+        self,
+        data: Data,
+        solver: str,
+        pairs: PairLimit | None = None,
+        *,
+        groups: bool = False,
+        allow_empty: bool = False,
     ) -> None:
+        """With a limit of `pairs`, the statistics are sparse."""
         codes = codes_behind(data.X) if solver == "gram" else None
         numbers = numbers_behind(data.sources["y"]) if solver == "gram" and not codes else None
         stored = {role: each for role, each in (("X", codes), ("y", numbers)) if each}
         super().__init__(data.with_sources(**stored), groups=groups, allow_empty=allow_empty)
         self.coded = None if codes is None else CodedColumns.of(data.features)
+        self.pairs = pairs
+        self.one = summary_bytes(data, pairs)
+        self.pairs_in_all_tasks = most_pairs(data, in_all_tasks=True)
         self.sums_classes = numbers is not None
         self.name = self.solver = solver
         self.takes_sparse = solver == "gram"
@@ -57,7 +74,7 @@ class Summarizing(RowPass[Partial, Final]):
         p = self.p
         t = self.sources["y"].shape[1]
         segments = self.n_segments
-        one = statistics_bytes(p, self.t)
+        one = self.one
         row = array_bytes(x=p, y=t)
         tile = tile_lines(backend, p + t)
         line = row
@@ -92,18 +109,40 @@ class Summarizing(RowPass[Partial, Final]):
         segments = self.n_segments
         width = self.sources["X"].shape[1] + self.sources["y"].shape[1]
         n_levels = len(coded.level_places)
-        of_levels = array_bytes(sums=(segments + 3, self.p, width), counts=(self.p, 128))
-        return Cost(
-            array_bytes(values=(4, width), codes=(4, len(coded.codes)), others=8),
+        line = array_bytes(values=(4, width), codes=(4, len(coded.codes)), others=8)
+        cost = Cost(
+            line,
             max(2 * tile_lines(backend, width), min(n_levels, 2**21 // width)),
-            result=segments * statistics_bytes(self.p, self.t),
-            task=(segments + 2) * statistics_bytes(width, 0) + of_levels,
+            result=segments * self.one,
+            task=(segments + 2) * statistics_bytes(width, 0)
+            + array_bytes(sums=(segments + 3, self.p, width)),
             work=array_bytes(values=(3, width)),
         )
+        if self.pairs is None:
+            return dataclasses.replace(cost, task=cost.task + array_bytes(counts=(self.p, 128)))
+
+        waiting = rows_to_wait_for(coded) * (line + array_bytes(rows=(segments + 1, width)))
+        tile = 2 * tile_lines(backend, width)
+        cost = dataclasses.replace(cost, tile=tile, task=cost.task + waiting)
+        if self.pairs_in_all_tasks > 2 * self.pairs.most:
+            return dataclasses.replace(cost, task=cost.task + 2 * pairs_bytes(self.pairs.most))
+        # All the tasks together then have hardly more pairs than one could have.
+        result = cost.result - segments * pairs_bytes(self.pairs.most)
+        shared = 3 * pairs_bytes(self.pairs_in_all_tasks)
+        return dataclasses.replace(cost, result=result, shared=shared)
+
+    def added(self, a: Statistics, b: Statistics) -> Statistics:
+        total = a + b
+        if self.pairs is not None:
+            self.pairs.check(total.sparse_gram.n_pairs)
+        return total
 
     def new_summarizer(self, task: Task) -> Summarizer | ClassSummarizer:
         if self.sums_classes:
             return ClassSummarizer(self.p, self.t, task.backend, task.workspace)
+        if self.coded is not None and self.pairs is not None:
+            check = self.pairs.check
+            return SparseSummarizer(self.coded, self.t, task.backend, task.workspace, check)
         if self.coded is not None:
             return CountingSummarizer(self.coded, self.t, task.backend, task.workspace)
         summarizer = Summarizer(self.solver, self.p, self.t, task.backend, task.workspace)
@@ -126,6 +165,9 @@ class Summarize(Summarizing[Statistics, Statistics]):
 
     def is_finite(self, result: Statistics) -> bool:
         return result.is_finite
+
+    def merge(self, a: Statistics, b: Statistics) -> Statistics:  # type: ignore[override]
+        return self.added(a, b)
 
     def finish(self, total: Statistics, counts: dict[str, int], executor: Executor) -> Statistics:
         return dataclasses.replace(total, n_dropped=self.count_dropped(counts, executor))
@@ -155,6 +197,7 @@ class SummaryPlan:
         data: Data,
         solver: str,
         finish: int,
+        pairs: PairLimit | None = None,
         *,
         allow_empty: bool = False,
         in_one_pass: bool = False,
@@ -162,11 +205,11 @@ class SummaryPlan:
         self.data = data
         self.solver = solver
         self.allow_empty = allow_empty
-        p = data.features.width
+        self.pairs = pairs
         t = data.targets.width
 
         def plan(width: int) -> Step[Summarize]:
-            held = 0 if width == t else statistics_bytes(p, t)
+            held = 0 if width == t else summary_bytes(data, pairs)
             return executor.holding(held).plan(self._pass(data, slice(0, width)), finish - held)
 
         self.step = largest_batch(plan, t, t if in_one_pass else _LEAST_BATCH)
@@ -174,7 +217,8 @@ class SummaryPlan:
         self.memory = self.step.memory
 
     def _pass(self, data: Data, targets: slice) -> Summarize:
-        return Summarize(data.with_targets(targets), self.solver, allow_empty=self.allow_empty)
+        some = data.with_targets(targets)
+        return Summarize(some, self.solver, self.pairs, allow_empty=self.allow_empty)
 
     def run(self) -> Statistics:
         return self.reading(self.data).alone()

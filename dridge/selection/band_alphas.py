@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dridge.core.arrays import Mask, Vector
+from dridge.core.arrays import Mask, Matrix, Vector
+from dridge.selection.variance_errors import variance_errors
 from dridge.spectral.bands import BandSystem, Point
 
 #: In log α from a band's sum of squares: the least, and the largest, which stands for infinity.
@@ -21,6 +22,7 @@ _LONGEST_STEP = 3.0
 _FADING = 0.03
 #: With more rounding than this in the criterion, its minimum is not known to two digits.
 _BLURRED = 1e-2
+_ESTIMATE_MARGIN = 2.0
 
 
 class Optimum(NamedTuple):
@@ -32,6 +34,8 @@ class Optimum(NamedTuple):
     error: float  #: the criterion, averaged over the targets of all parts
     n_iter: int
     failure: str  #: why it has not converged, if it has not
+    #: Under REML, the standard error of each band's variance, as a share of that. (t, bands)
+    variance_errors: Matrix | None = None
 
 
 class _PartCriterion(NamedTuple):
@@ -144,6 +148,8 @@ def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: in
         df = now.df
         moves = (logs < high) & ~((logs <= low) & (gradient > 0))
         enough = np.maximum(tol * np.maximum(df, _FADING), now.rounding)
+        for point in now.points:  # an estimated criterion and its gradient agree only so far
+            enough = np.maximum(enough, _ESTIMATE_MARGIN * point.df_error)
         if (abs(gradient) <= enough)[moves].all():
             # So far out the derivative is tiny, but its ratio to df still says which way is down.
             back = may_return & (logs >= high) & (gradient > 1e-3 * df) & (df > 0)
@@ -179,7 +185,11 @@ def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: in
     alphas = np.exp(now.logs)
     is_off = now.logs >= high
     n_iter = min(count, max_iter)
-    return [Optimum(alphas, is_off, point, now.error, n_iter, failure) for point in now.points]
+    optima = [Optimum(alphas, is_off, point, now.error, n_iter, failure) for point in now.points]
+    if criterion != "reml" or failure:
+        return optima
+    errors = variance_errors(systems, now.points, alphas, ~is_off)
+    return [each._replace(variance_errors=own) for each, own in zip(optima, errors, strict=True)]
 
 
 def _downhill(

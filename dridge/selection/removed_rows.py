@@ -69,9 +69,9 @@ def without_false_perfection(spectrum: Spectrum, alphas: Vector) -> Spectrum:
     That is so where the columns are exactly as many as the rows that remain. It shows as noise
     along the columns' own directions, which a fit that is truly perfect does not have.
     """
-    residual_df = spectrum.least_squares_residual_df
     if spectrum.removed is not None or not spectrum.has_few_spare_rows:
         return spectrum
+    residual_df = spectrum.least_squares_residual_df
     squares = np.asarray(spectrum.rss(alphas.max(keepdims=True)))[0]
     is_perfect = spectrum.residual < _PERFECT * squares
     if not is_perfect.any():

@@ -184,6 +184,7 @@ def banded_solution(
         per_target=search.per_target,
         notice=_notice(search, chosen),
         scoring=None if search.scoring is None else search.scoring.name,
+        variance_errors=_variance_errors(chosen),
     )
     return Solution(
         alpha=chosen.choice.alpha,
@@ -194,6 +195,11 @@ def banded_solution(
         n_iter=max((each.n_iter for each in chosen.optima), default=1),
         **fields,
     )
+
+
+def _variance_errors(chosen: Chosen) -> Matrix | None:
+    errors = [each.variance_errors for each in chosen.optima if each.variance_errors is not None]
+    return np.vstack(errors) if errors and len(errors) == len(chosen.optima) else None
 
 
 def _notice(search: Search, chosen: Chosen) -> str:

@@ -14,6 +14,7 @@ from dridge.results.solution import Solution
 from dridge.scans.fused import TargetSubset, naming_targets
 from dridge.selection.band_alphas import Optimum
 from dridge.selection.choice import Choice, Curve
+from dridge.selection.grid import automatic_grid
 from dridge.solvers.base import Review, Solver
 from dridge.solvers.factorization import Factorization, Projected, Targets, Training
 from dridge.solvers.problem import Candidate, FitConfig, Problem
@@ -80,6 +81,9 @@ class Part(ABC):
     def check_early(self, fit: Any, review: Review) -> None:
         """Review the rounding error that is known before a criterion is spent on the fit."""
         review.check(self.config.search.early_error(fit.spectrum, fit.accuracy))
+
+    def automatic_grid(self, fit: Any) -> Vector:
+        return automatic_grid(fit.spectrum)
 
     def least_alpha(self, fit: Any) -> float:
         """Where the automatic grid must end, for the sake of rounding."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Mask, Matrix, Vector
+from dridge.core.arrays import Indices, Mask, Matrix, Spans, Vector, level_mask
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.results.scattering import columns_of
@@ -19,7 +19,7 @@ from dridge.selection.folds import Folds
 from dridge.selection.search import Search
 from dridge.selection.splitting import Splitting
 from dridge.spectral.kernels import Kernel
-from dridge.spectral.penalty import Penalty, Spans, level_mask
+from dridge.spectral.penalty import Penalty
 from dridge.spectral.tikhonov import SparsePenalty
 
 #: The defaults of conjugate gradients.
@@ -119,7 +119,7 @@ class FitConfig:
         if self.bands is not None and candidate is not None:
             factors = factors * self.bands.bands.of_columns(candidate.band_factors)
         given_factors = None
-        if self._frees_levels:
+        if self.frees_levels:
             given_factors = factors
             factors = np.where(level_mask(self.level_spans, p), 0.0, factors)
         return Penalty(
@@ -137,12 +137,18 @@ class FitConfig:
         return self.rotation is not None or self.sparse_penalty is not None
 
     @property
-    def _frees_levels(self) -> bool:
+    def frees_levels(self) -> bool:
         """Whether it is least squares, in which every factor is unpenalised."""
         alphas = self.search.alphas
         if self.search.criterion is not None or alphas is None or self.has_penalty_matrix:
             return False
         return bool(self.level_spans) and not alphas.any()
+
+    @property
+    def penalises_levels(self) -> bool:
+        if self.frees_levels or self.factors is None:
+            return not self.frees_levels
+        return any(self.factors[slice(*span)].any() for span in self.level_spans)
 
     def curve_bytes(self, t: int, n_splits: int) -> int:
         """The memory of the curves of t targets. Held-out errors are found for all candidates."""
@@ -153,7 +159,7 @@ class FitConfig:
         return self.search.curve_bytes(t) + of_candidates
 
     def count_unpenalised(self, p: int) -> int:
-        if self.factors is None and not self._frees_levels:
+        if self.factors is None and not self.frees_levels:
             return 0
         return p - int(np.count_nonzero(self.penalty(p).factors))
 

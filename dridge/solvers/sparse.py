@@ -3,8 +3,8 @@
 import numpy as np
 import scipy.sparse
 
+from dridge.core.sparse import SavedSparse
 from dridge.results.deferred import DeferredSparse
-from dridge.results.saved import SavedSparse
 from dridge.results.solution import Solution
 from dridge.scans.gather import LoadRows, plan_gathering
 from dridge.solvers.base import IterativeSolver, Restart, Solver

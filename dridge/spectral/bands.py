@@ -12,13 +12,13 @@ import numpy as np
 from scipy.linalg import lapack
 
 from dridge.core.arrays import Indices, Matrix, Vector, spans
-from dridge.core.by_target import first_rows, per_target, take
+from dridge.core.by_target import first_rows, in_tiles, per_target, take
 from dridge.core.collecting import collected
 from dridge.linalg.roots import root_of_gram, whiten
 from dridge.linalg.rounding import ROUNDING
 from dridge.spectral.dual import DualDecomposition
 from dridge.spectral.penalty import Penalty
-from dridge.summaries.gram import Gram
+from dridge.summaries.gram import Gram, mirrored
 from dridge.summaries.statistics import Statistics
 
 
@@ -33,6 +33,7 @@ class Point(NamedTuple):
     residual_df: float
     #: The derivatives of those two, shapes (g, t) and (g,), if they were asked for.
     slopes: tuple[Matrix, Vector] | None
+    df_error: Vector | float = 0.0  #: the standard error of `df`, if that is estimated
 
 
 class BandSystem(ABC):
@@ -53,6 +54,13 @@ class BandSystem(ABC):
     @abstractmethod
     def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
         """None where rounding finds the system singular."""
+
+    @abstractmethod
+    def information(self, alphas: Vector, weights: Vector) -> Matrix:
+        """yᵀQ K_g Q K_h Q y for each two bands, summed over the targets with these `weights`.
+
+        K_g is Z_g Z_gᵀ / α_g, and Q is (I + Σ K_g)⁻¹.
+        """
 
 
 class ColumnSystem(BandSystem):
@@ -107,11 +115,25 @@ class ColumnSystem(BandSystem):
     def _by_band(self, values: Matrix) -> Matrix:
         return np.add.reduceat(values, self.starts)
 
-    def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
-        d = alphas[self.band_of] ** -0.5
+    def _factor(self, d: Vector) -> Matrix | None:
         matrix = np.multiply(self.gram, d, out=self._work)
         matrix *= d[:, None]
-        lower = _factor_with_identity(matrix)
+        return _factor_with_identity(matrix)
+
+    def information(self, alphas: Vector, weights: Vector) -> Matrix:
+        d = alphas[self.band_of] ** -0.5
+        inverse = mirrored(lapack.dpotri(self._factor(d), lower=True, overwrite_c=True)[0])
+        found = np.zeros((len(alphas),) * 2)
+        for cross, own in in_tiles(self.cross, weights):
+            u = inverse @ (d[:, None] * cross) * np.sqrt(own)
+            found += np.diag(self._by_band(u * u).sum(axis=1))
+            for band, columns in enumerate(map(slice, self.starts, [*self.starts[1:], None])):
+                found[band] -= self._by_band(u * (inverse[:, columns] @ u[columns])).sum(axis=1)
+        return found
+
+    def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
+        d = alphas[self.band_of] ** -0.5
+        lower = self._factor(d)
         if lower is None:
             return None
         log_determinant = 2 * float(np.log(np.diagonal(lower)).sum())
@@ -173,12 +195,26 @@ class RowSystem(BandSystem):
         whole = np.array([factor.weights @ np.diagonal(each) for each in products])
         self.sizes = np.where(sizes > factor.rounding.cutoff**2 * whole, sizes, 0.0)
 
+    def _factor(self, alphas: Vector) -> Matrix | None:
+        matrix = np.zeros((self.n_contrasts,) * 2)
+        for kernel, alpha in zip(self.kernels, alphas, strict=True):
+            matrix += kernel / alpha
+        return _factor_with_identity(matrix)
+
+    def information(self, alphas: Vector, weights: Vector) -> Matrix:
+        lower = self._factor(alphas)
+        found = np.zeros((len(alphas),) * 2)
+        for y, own in in_tiles(self.y, weights):
+            a = lapack.dpotrs(lower, y, lower=True)[0] * np.sqrt(own)
+            halves = np.array(
+                [lapack.dtrtrs(lower, each @ a, lower=True)[0].ravel() for each in self.kernels]
+            )
+            found += halves @ halves.T
+        return found / np.outer(alphas, alphas)
+
     def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
         pairs = list(zip(self.kernels, alphas, strict=True))
-        matrix = np.zeros((self.n_contrasts,) * 2)
-        for kernel, alpha in pairs:
-            matrix += kernel / alpha
-        lower = _factor_with_identity(matrix)
+        lower = self._factor(alphas)
         if lower is None:
             return None
         log_determinant = 2 * float(np.log(np.diagonal(lower)).sum())

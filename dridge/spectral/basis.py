@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Matrix, Vector, to_device, to_host
+from dridge.core.arrays import Indices, Matrix, Spans, Vector, to_device, to_host
 from dridge.core.by_target import axes
 from dridge.core.errors import advice
 from dridge.core.records import record
-from dridge.spectral.penalty import Penalty, Spans, exhaustive, reference_levels
+from dridge.spectral.penalty import Penalty, reference_levels
 from dridge.summaries.mean import Mean
+from dridge.summaries.sparse_gram import exhaustive
 
 
 @record

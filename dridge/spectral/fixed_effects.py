@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Mask, Vector, to_host
+from dridge.core.arrays import Indices, Mask, Spans, Vector, level_mask, to_host
 from dridge.core.records import record
 from dridge.linalg.roots import root_of_gram
 from dridge.linalg.rounding import ROUNDING
 from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.basis import Basis
 from dridge.spectral.covariance import mean_squares, unidentified
-from dridge.spectral.penalty import Penalty, Spans, level_mask
+from dridge.spectral.penalty import Penalty
 from dridge.summaries.statistics import Statistics
 
 #: A column is absorbed if the share of its squares that is left is below this many tolerances.
@@ -34,12 +34,16 @@ class FixedEffects:
         return cls(spans, penalty.references(means), np.flatnonzero(is_empty), absorbed)
 
 
+def are_absorbed(left: Vector, squares: Vector, tolerance: float) -> Mask:
+    return left < _LEFT * tolerance * squares
+
+
 def effects_in_basis(basis: Basis, penalty: Penalty, tolerance: float) -> FixedEffects | None:
     if not penalty.fixed_effects:
         return None
     squares = mean_squares(basis) * basis.x_mean.weight
     explained = np.einsum("ij,ij->j", basis.coupling, basis.coupling) * basis.scale**2
-    is_absorbed = squares - explained < _LEFT * tolerance * squares
+    is_absorbed = are_absorbed(squares - explained, squares, tolerance)
     # An unpenalised column shares a null vector with the levels that absorb it.
     is_level = level_mask(penalty.fixed_effects, len(squares))[basis.unpenalised]
     is_absorbed[basis.unpenalised] = abs(unidentified(basis)[:, is_level]).max(axis=1) > tolerance
@@ -63,5 +67,5 @@ def effects_in_summary(statistics: Statistics, penalty: Penalty) -> FixedEffects
         norms = np.sqrt(squares[levels])
         root = root_of_gram(gram[np.ix_(levels, levels)], norms, rounding, len(levels))
         left = root.project(gram[np.ix_(levels, numeric)], squares[numeric]).residual
-        is_absorbed[numeric] = left < _LEFT * TOLERANCE[statistics.precision] * squares[numeric]
+        is_absorbed[numeric] = are_absorbed(left, squares[numeric], TOLERANCE[statistics.precision])
     return FixedEffects.of(penalty, mean.value, is_absorbed)

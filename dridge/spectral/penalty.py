@@ -2,17 +2,13 @@
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Mask, Matrix, Vector
+from dridge.core.arrays import Indices, Mask, Matrix, Spans, Vector
 from dridge.core.records import record
-
-#: For each of some categorical columns, where its levels start and stop in the matrix.
-Spans = tuple[tuple[int, int], ...]
+from dridge.summaries.sparse_gram import exhaustive
 
 #: Every other level is measured against the reference, which needs this share of the heaviest's
 #: weight so as not to blur them.
 _LEAST_REFERENCE = 1e-6
-#: The shares of a factor's levels sum to 1 within this, unless some rows have no level.
-_ROUNDED_SHARES = 1e-6
 
 
 @record
@@ -73,11 +69,6 @@ class Penalty:
         return np.where(np.isin(columns, self.references(means)), 0.0, unpenalised)
 
 
-def exhaustive(spans: Spans, means: Vector) -> Spans:
-    """Those whose levels sum to 1 in every row. Padded lags have rows with no level."""
-    return tuple(span for span in spans if means[slice(*span)].sum() > 1 - _ROUNDED_SHARES)
-
-
 def reference_levels(fixed_effects: Spans, means: Vector, fit_intercept: bool) -> Indices:
     """The first level that has rows, of each. Without an intercept, the first keeps all its own."""
     spans = exhaustive(fixed_effects, means)
@@ -86,11 +77,3 @@ def reference_levels(fixed_effects: Spans, means: Vector, fit_intercept: bool) -
         shares = means[start:stop]
         found.append(start + np.argmax(shares >= _LEAST_REFERENCE * shares.max()))
     return np.array(found, np.intp)
-
-
-def level_mask(spans: Spans, p: int) -> Mask:
-    """Which of p columns lie in the `spans`."""
-    mask = np.zeros(p, bool)
-    for start, stop in spans:
-        mask[start:stop] = True
-    return mask

@@ -8,11 +8,13 @@ from dridge.columns.fields import Field
 from dridge.columns.keys import Keys
 from dridge.columns.schema import Block, Coordinate, Schema
 from dridge.core.records import Entry, Table
+from dridge.core.sparse import SavedSparse
 from dridge.engine.plan import PassPlan, Plan
 from dridge.linalg.tridiagonal import Tridiagonal
 from dridge.results import saved
 from dridge.results.banded import BandFit
 from dridge.results.deferred import DeferredDual, DeferredPrimal, DeferredSparse, Withheld
+from dridge.results.eliminated import DeferredLevels, Eliminated, EliminatedPath, Figures
 from dridge.results.grouped import GroupedSolution, Stacked
 from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums
 from dridge.results.kernel import Expansion, KernelFit, KernelPosterior, LandmarkPosterior
@@ -34,6 +36,7 @@ from dridge.spectral.tridiagonal import TridiagonalDecomposition
 from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean
 from dridge.summaries.rounded import Rounded
+from dridge.summaries.sparse_gram import SparseGram
 from dridge.summaries.stacked import StatisticsStack
 from dridge.summaries.statistics import Statistics
 from dridge.summaries.triangle import Triangle
@@ -54,7 +57,7 @@ TABLE: Table = {
     "SavedModel": _entry(saved.SavedModel, "parameters solution assigned"),
     "SavedEstimator": _entry(saved.SavedEstimator, "name parameters"),
     "SavedSplitter": _entry(saved.SavedSplitter, "name arguments"),
-    "SavedSparse": _entry(saved.SavedSparse, "n_columns starts columns values"),
+    "SavedSparse": _entry(SavedSparse, "n_columns starts columns values"),
     "SavedRandom": _entry(saved.SavedRandom, "legacy state"),
     "UnsavedSplitter": _entry(saved.UnsavedSplitter, "name"),
     "Summary": _entry(
@@ -65,6 +68,7 @@ TABLE: Table = {
     "Rounded": _entry(Rounded, "norms exact error"),
     "Mean": _entry(Mean, "weight origin offset"),
     "Gram": _entry(Gram, "xx xy yy"),
+    "SparseGram": _entry(SparseGram, "spans weight counts pairs xx xy yy"),
     "Triangle": _entry(Triangle, "r qty rss"),
     "Schema": _entry(Schema, "width ndim names dims sizes coordinates title fields blocks numbers"),
     "Block": _entry(Block, "name schema"),
@@ -74,7 +78,7 @@ TABLE: Table = {
         Solution,
         "alpha solver n_samples n_dropped features targets penalty coef intercept plan path "
         "iterated selection summary=statistics n_iter notes means x_mean has_lags positive "
-        "heaviest fixed_effects classes components bands kernel parts part_of",
+        "heaviest fixed_effects classes components bands kernel eliminated parts part_of",
     ),
     "GroupedSolution": _entry(
         GroupedSolution,
@@ -92,7 +96,7 @@ TABLE: Table = {
     "BandFit": _entry(
         BandFit,
         "bands factors candidate_of is_off band_df n_free=n_unpenalised rss y_squares "
-        "noise_variance column_variances criterion errors per_target notice scoring",
+        "noise_variance column_variances criterion errors per_target notice scoring variance_errors",
     ),
     "Bands": _entry(Bands, "names band_of"),
     "Penalty": _entry(
@@ -108,6 +112,11 @@ TABLE: Table = {
         "alphas fit=_source y_ndim=_y_ndim stored_coef=_stored_coef sums=_sums "
         "coefficients=_coefficients",
     ),
+    "EliminatedPath": _entry(
+        EliminatedPath, "alphas fit=_source y_ndim=_y_ndim stored_coef=_stored_coef sums=_sums"
+    ),
+    "Eliminated": _entry(Eliminated, "unlisted estimated figures errors"),
+    "Figures": _entry(Figures, "df rss y_squares noise_variance"),
     "PathSums": _entry(PathSums, "df rss gcv y_squares estimated"),
     "PathCoefficients": _entry(PathCoefficients, "alphas coef intercept errors tolerance spread"),
     "Decomposition": _entry(Decomposition, "spectrum basis accuracy"),
@@ -116,6 +125,7 @@ TABLE: Table = {
     ),
     "Tridiagonal": _entry(Tridiagonal, "reflectors reflector_sizes diagonal below"),
     "DeferredPrimal": _entry(DeferredPrimal, "summary=statistics penalty tolerance keeps_basis"),
+    "DeferredLevels": _entry(DeferredLevels, "summary=statistics penalty tolerance keeps_basis"),
     "DeferredDual": _entry(DeferredDual, "products weights targets tolerance basis"),
     "DeferredSparse": _entry(DeferredSparse, "rows weights targets penalty tolerance keeps_basis"),
     "Withheld": _entry(Withheld, ""),

@@ -117,8 +117,9 @@ def recoded(statistics: Statistics, sources: Indices, signs: Vector) -> Statisti
     """
     scatter = statistics.scatter
     mean = statistics.y_mean
-    if isinstance(scatter, Gram):
-        scatter = Gram(scatter.xx, scatter.xy[:, sources] * signs, scatter.yy[sources] * signs**2)
+    if not isinstance(scatter, Triangle):
+        xy = scatter.xy[:, sources] * signs
+        scatter = dataclasses.replace(scatter, xy=xy, yy=scatter.yy[sources] * signs**2)
     else:
         qty = scatter.qty[:, sources] * signs
         rss = scatter.rss[sources] * signs**2

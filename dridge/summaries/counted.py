@@ -6,22 +6,28 @@ of the table, however many levels they have.
 """
 
 import dataclasses
-from itertools import combinations, pairwise
+from collections.abc import Callable
+from functools import reduce
+from itertools import combinations
+from operator import add
 
 import numpy as np
 import scipy.sparse
 
 from dridge.backends import Backend, Workspace
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array, Indices, Matrix, Vector, spans, to_host
+from dridge.core.arrays import Array, Indices, Matrix, Spans, Vector, level_mask, to_host
+from dridge.core.sparse import SavedSparse
 from dridge.summaries.gram import Gram, mirrored
 from dridge.summaries.mean import Mean
+from dridge.summaries.sparse_gram import SparseGram, dominant_levels, from_other_levels
 from dridge.summaries.statistics import Statistics, Summarizer
 
 #: Up to this many columns are summed one by one, which is faster than transposing them.
 _FEW_COLUMNS = 4
 #: Terms are added one after another, so runs of this many rows are summed apart.
 _TERMS = 128
+_LEAST_WAITING = 2**12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,24 +40,26 @@ class CodedColumns:
     number_places: Indices
     level_places: Indices  #: of the levels of all the columns, one after another
     edges: Indices  #: where each column's levels start among those, and then their count
+    spans: Spans
 
     @classmethod
     def of(cls, schema: Schema) -> "CodedColumns":
-        own = [np.arange(start, stop) for _, start, stop in schema.level_spans]
-        levels = np.concatenate(own)
-        edges = np.cumsum([0, *map(len, own)])
+        spans = schema.spans
+        is_level = level_mask(spans, schema.width)
+        edges = np.cumsum([0, *(stop - start for start, stop in spans)])
         # In the table, each categorical column has only the place of its first level.
-        places = np.setdiff1d(np.arange(schema.width), np.concatenate([each[1:] for each in own]))
-        is_code = np.isin(places, levels)
-        numbers = np.flatnonzero(~is_code)
-        codes = np.flatnonzero(is_code)
-        return cls(schema.width, numbers, codes, places[numbers], levels, edges)
+        places = np.sort(np.append(np.flatnonzero(~is_level), [start for start, _ in spans]))
+        numbers = np.flatnonzero(~is_level[places])
+        codes = np.flatnonzero(is_level[places])
+        levels = np.flatnonzero(is_level)
+        return cls(schema.width, numbers, codes, places[numbers], levels, edges, spans)
 
 
-class CountingSummarizer(Summarizer):
+class _LevelSummarizer(Summarizer):
     """Folds tiles of the table into the Gram `Statistics` of the matrix.
 
-    The columns of numbers are summarised as any are. The levels are counted on the host.
+    The columns of numbers are summarised as any are. The levels are counted on the host, and a
+    subclass keeps the counts of their pairs.
     """
 
     def __init__(self, columns: CodedColumns, t: int, backend: Backend, workspace: Workspace):
@@ -61,8 +69,6 @@ class CountingSummarizer(Summarizer):
         self.counts = np.zeros(n_levels)  #: Σ w over the rows of each level
         #: The levels' centred products with the numbers, and with y.
         self.cross = [np.zeros((n_levels, width)) for width in (len(columns.numbers), t)]
-        #: Σ w for each pair of levels, in the lower triangle of what will be XᵀX.
-        self.pairs = np.zeros((columns.width,) * 2)
 
     def add(self, X: Array, Y: Array, weights: Array | None) -> None:
         columns = self.columns
@@ -73,7 +79,7 @@ class CountingSummarizer(Summarizer):
         if not least >= 0:
             if least < 0:
                 raise ValueError("X has changed since its levels were found. Fit it again.")
-            self.pairs[0, 0] = np.nan  # the pass then looks for the null, and names it
+            self.counts[0] = np.nan  # the pass then looks for the null, and names it
             return
         centred = [to_host(each) for each in self._add_centred(X[:, columns.numbers], Y, weights)]
         levels = codes.astype(np.intp) + columns.edges[:-1, None]
@@ -94,6 +100,51 @@ class CountingSummarizer(Summarizer):
             total += part
             total += np.column_stack([gap, -counts / added]) @ np.vstack([tile[-1], left])
         self.counts += counts
+
+    def _add_pairs(self, levels: Indices, weights: Vector | None) -> None:
+        """`levels` has a row for each categorical column."""
+        raise NotImplementedError
+
+    def _statistics(self, pairs: scipy.sparse.csr_array) -> tuple[Statistics, SparseGram]:
+        """Those of the rows so far, and their scatter."""
+        of_numbers = super().result()
+        gram = of_numbers.scatter
+        assert isinstance(gram, Gram)
+        columns = self.columns
+
+        def by_column(of_numbers: Array, of_levels: Array) -> Array:
+            values = np.empty((columns.width, *of_levels.shape[1:]))
+            values[columns.number_places] = of_numbers
+            values[columns.level_places] = of_levels
+            return values
+
+        mean = of_numbers.x_mean
+        counts = by_column(0, self.counts)
+        xx = by_column(gram.xx, self.cross[0])
+        xy = by_column(gram.xy, self.cross[1])
+        origin = by_column(mean.origin, np.zeros_like(self.counts))
+        offset = by_column(mean.offset, self.counts / (mean.weight or 1))
+        for own, level in dominant_levels(columns.spans, offset):
+            origin[level] = 1
+            from_other_levels(own, level, xx, xy, offset)
+        kept = SavedSparse.of(pairs)
+        scatter = SparseGram(columns.spans, mean.weight, counts, kept, xx, xy, gram.yy)
+        statistics = dataclasses.replace(
+            of_numbers,
+            x_mean=Mean(mean.weight, origin, offset),
+            scatter=scatter,
+            features=Schema(columns.width),
+        )
+        return statistics, scatter
+
+
+class CountingSummarizer(_LevelSummarizer):
+    """It counts the pairs of levels in what will be XᵀX."""
+
+    def __init__(self, columns: CodedColumns, t: int, backend: Backend, workspace: Workspace):
+        super().__init__(columns, t, backend, workspace)
+        #: Σ w for each pair of levels, in the lower triangle.
+        self.pairs = np.zeros((columns.width,) * 2)
 
     def _add_pairs(self, levels: Indices, weights: Vector | None) -> None:
         columns = self.columns
@@ -120,45 +171,65 @@ class CountingSummarizer(Summarizer):
 
     def result(self) -> Statistics:
         """It can be asked for only once."""
-        of_numbers = super().result()
+        statistics, scatter = self._statistics(scipy.sparse.csr_array(self.pairs.shape))
+        return dataclasses.replace(statistics, scatter=scatter.with_pairs(mirrored(self.pairs)))
+
+
+class SparseSummarizer(_LevelSummarizer):
+    """It counts only the pairs of levels that occur, and has `check` see how many they are.
+
+    Adding a tile takes time for every level, so short tiles wait until they are many rows.
+    """
+
+    def __init__(
+        self,
+        columns: CodedColumns,
+        t: int,
+        backend: Backend,
+        workspace: Workspace,
+        check: Callable[[int], None],
+    ) -> None:
+        super().__init__(columns, t, backend, workspace)
+        self._check = check
+        self._waiting: list[tuple[Array, ...]] = []
+        self._n_waiting = 0
+        #: Those of successive tiles. Each is added to the one before once it is half as long.
+        self._runs = [scipy.sparse.csr_array((columns.width,) * 2)]
+
+    def add(self, X: Array, Y: Array, weights: Array | None) -> None:
+        self._waiting.append(tuple(each.copy() for each in (X, Y, weights) if each is not None))
+        self._n_waiting += len(X)
+        if self._n_waiting >= rows_to_wait_for(self.columns):
+            self._add_waiting()
+
+    def _add_waiting(self) -> None:
+        X, Y, *weights = map(np.concatenate, zip(*self._waiting, strict=True))
+        self._waiting = []
+        self._n_waiting = 0
+        super().add(X, Y, weights[0] if weights else None)
+
+    def _add_pairs(self, levels: Indices, weights: Vector | None) -> None:
         columns = self.columns
-        xx = self.pairs
-        gram = of_numbers.scatter
-        numbers = columns.number_places
-        levels = columns.level_places
-        assert isinstance(gram, Gram)
-        weight = of_numbers.x_mean.weight
-        is_spoiled = np.isnan(xx[0, 0])
-        origin, offset = np.zeros((2, columns.width))
-        offset[levels] = self.counts / (weight or 1)
-        mirrored(xx)[levels, levels] = self.counts
-        for rows in spans(len(xx), 64):
-            xx[rows] -= np.outer(offset[rows], offset) * weight
-        xx[np.ix_(numbers, numbers)] = gram.xx
-        xx[np.ix_(levels, numbers)] = self.cross[0]
-        xx[np.ix_(numbers, levels)] = self.cross[0].T
-        xy = np.empty((len(xx), len(gram.yy)))
-        xy[numbers] = gram.xy
-        xy[levels] = self.cross[1]
-        for start, stop in pairwise(columns.edges):
-            own = slice(levels[start], levels[stop - 1] + 1)
-            most = own.start + int(np.argmax(offset[own]))
-            if offset[most] > 0.5:
-                # The correction for its mean has cancelled, but it is 1 less the other levels.
-                origin[most] = 1
-                for values in (xx, xx.T, xy, offset):
-                    values[most] = 0
-                    values[most] = -values[own].sum(axis=0)
-                xx[most] = xx[:, most]
-        origin[numbers] = of_numbers.x_mean.origin
-        offset[numbers] = of_numbers.x_mean.offset
-        xx[0, 0] = np.nan if is_spoiled else xx[0, 0]
-        return dataclasses.replace(
-            of_numbers,
-            x_mean=Mean(weight, origin, offset),
-            scatter=Gram(xx, xy, gram.yy),
-            features=Schema(columns.width),
-        )
+        places = columns.level_places[levels].astype(np.int32)
+        values = np.ones(places.shape[1]) if weights is None else weights
+        runs = self._runs
+        # The factor with more levels gives the rows, which are then short and quick to sort.
+        for a, b in combinations(np.argsort(-np.diff(columns.edges), kind="stable"), 2):
+            runs.append(scipy.sparse.csr_array((values, (places[a], places[b])), runs[0].shape))
+            while len(runs) > 1 and 2 * runs[-1].nnz >= runs[-2].nnz:
+                runs[-2:] = [runs[-2] + runs[-1]]
+            self._check(runs[0].nnz)
+
+    def result(self) -> Statistics:
+        if self._waiting:
+            self._add_waiting()
+        pairs = reduce(add, reversed(self._runs))
+        self._check(pairs.nnz)
+        return self._statistics(pairs)[0]
+
+
+def rows_to_wait_for(columns: CodedColumns) -> int:
+    return max(columns.width // 4, _LEAST_WAITING)
 
 
 def _in_runs(n_rows: int, n_cells: int) -> tuple[int, Indices]:

@@ -12,6 +12,7 @@ from dridge.core.arrays import Array
 from dridge.core.errors import quoted
 from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean
+from dridge.summaries.sparse_gram import SparseGram, exhaustive, has_large_factor
 from dridge.summaries.statistics import Statistics
 
 
@@ -21,7 +22,21 @@ def merged(a: Statistics, b: Statistics) -> Statistics:
     _check_spellings(a.features, b.features)
     for column, known, levels in _levels_of_both(a.features, features):
         warn_of_lookalikes(column, levels, known)
+    if has_large_factor(features) and "gram" in (a.solver, b.solver):
+        a = _sparse(a)
+        b = _sparse(b)
     return with_levels_of(a, features) + with_levels_of(b, features)
+
+
+def _sparse(statistics: Statistics) -> Statistics:
+    """With only the pairs of levels that occur, if every row has a level of each factor."""
+    spans = statistics.features.spans
+    mean = statistics.x_mean
+    is_counted = not mean.weight or exhaustive(spans, mean.value) == spans
+    if statistics.is_sparse or not is_counted:
+        return statistics
+    scatter = SparseGram.of(statistics.scatter.as_gram(), mean, spans)
+    return dataclasses.replace(statistics, scatter=scatter)
 
 
 def as_test_rows(
@@ -42,7 +57,9 @@ def as_test_rows(
                     f"{quoted([name])} is not penalised, so that level has no prediction. Leave "
                     "its rows out of the validation summary, or penalise the column."
                 )
-    return with_levels_of(test, training.features)
+    if training.is_sparse:
+        return with_levels_of(_sparse(test), training.features)
+    return with_levels_of(test, training.features).densified()
 
 
 def _shares(statistics: Statistics, features: Schema) -> Array:
@@ -77,6 +94,8 @@ def with_levels_of(statistics: Statistics, features: Schema) -> Statistics:
     scatter = statistics.scatter
     if isinstance(scatter, Gram):
         scatter = Gram(spread @ (spread @ scatter.xx).T, spread @ scatter.xy, scatter.yy)
+    elif isinstance(scatter, SparseGram):
+        scatter = scatter.spread_by(spread, features.spans)
     else:
         scatter = dataclasses.replace(scatter, r=(spread @ scatter.r.T).T)
         if np.tril(scatter.r, -1).any():  # levels have changed places

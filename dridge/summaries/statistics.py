@@ -20,6 +20,7 @@ from dridge.summaries.ranges import check_range
 from dridge.summaries.rounded import Rounded
 from dridge.summaries.shifted import ShiftedRows
 from dridge.summaries.sparse import SparseRows, shift_full_columns
+from dridge.summaries.sparse_gram import SparseGram
 from dridge.summaries.triangle import Triangle, TriangleAccumulator
 
 ACCUMULATORS: dict[str, type[GramAccumulator] | type[TriangleAccumulator]] = {
@@ -37,7 +38,7 @@ class Statistics:
     precision: str  #: the lowest that any part was computed in
     x_mean: Mean
     y_mean: Mean
-    scatter: Gram | Triangle  # of the rows less their means, times √w
+    scatter: Gram | SparseGram | Triangle  # of the rows less their means, times √w
     features: Schema
     targets: Schema
     notes: tuple[str, ...] = ()  #: on the stored data, for the report
@@ -68,7 +69,7 @@ class Statistics:
 
     @property
     def solver(self) -> str:
-        return "gram" if isinstance(self.scatter, Gram) else "tsqr"
+        return "tsqr" if isinstance(self.scatter, Triangle) else "gram"
 
     @property
     def is_finite(self) -> bool:
@@ -84,6 +85,19 @@ class Statistics:
         """Refuse test rows that have other columns."""
         self.features.check_matches(validation.features, "X of validation", "the summary")
         self.targets.check_matches(validation.targets, "y of validation", "the summary")
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self.scatter, SparseGram)
+
+    @property
+    def sparse_gram(self) -> SparseGram:
+        assert isinstance(self.scatter, SparseGram)
+        return self.scatter
+
+    def densified(self) -> "Statistics":
+        """These, with the p × p matrix that a decomposition needs."""
+        return dataclasses.replace(self, scatter=self.scatter.as_gram()) if self.is_sparse else self
 
     def on_host(self) -> "Statistics":
         return self.to_device(None)
@@ -118,12 +132,14 @@ class Statistics:
         targets = self.targets.merged(other.targets, "y")
         a = self.scatter
         b = other.scatter
-        scatter: Gram | Triangle
+        scatter: Gram | SparseGram | Triangle
         with np.errstate(over="ignore", invalid="ignore"):  # reported when it is solved
             x_mean, x_gap = self.x_mean.merge(other.x_mean)
             y_mean, y_gap = self.y_mean.merge(other.y_mean)
             if isinstance(a, Triangle) and isinstance(b, Triangle):
                 scatter = a.with_row(x_gap, y_gap, b)
+            elif isinstance(a, SparseGram) and isinstance(b, SparseGram):
+                scatter = a.merged(b, x_gap, y_gap)
             else:
                 scatter = a.as_gram().with_row(x_gap, y_gap, b.as_gram())
         return Statistics(
@@ -175,10 +191,9 @@ def side_by_side(batches: list[Statistics]) -> Statistics:
     if len(batches) == 1:
         return first
     # A TSQR's Q is the same for every batch, since they were all reduced by one plan.
-    _, per_row, per_target = (field.name for field in dataclasses.fields(first.scatter))
     columns: dict[str, Array] = {
         name: np.concatenate([getattr(scatter, name) for scatter in scatters], axis=-1)
-        for name in (per_row, per_target)
+        for name in first.scatter.by_target
     }
     return dataclasses.replace(
         first,

@@ -16,7 +16,7 @@ from dridge.engine import Task
 from dridge.linalg.whitener import Whitener, whitener_bytes
 from dridge.results.kernel import Expansion, KernelFit, KernelPosterior, LandmarkPosterior
 from dridge.scans.coordinates import coordinates_bytes
-from dridge.scans.influence import Leverage
+from dridge.scans.influence import Leverage, Variances
 from dridge.scans.predict import in_batches
 from dridge.scans.rowwise import RowFunction, TileFunction, map_rows
 from dridge.solvers.kernel.system import pseudo_inverses
@@ -142,7 +142,7 @@ def _landmark_variance(posterior: LandmarkPosterior, alpha: Vector, task: Task) 
     xp = task.backend.xp
     whiten = Whitener(posterior.lower, task.backend, task.workspace)
     # At α = 0 this share vanishes, and any other alpha keeps it from being 0 · ∞.
-    leverage = Leverage(posterior.fit, np.where(alpha > 0, alpha, 1.0)).start(task)
+    leverage = Leverage(Variances(posterior.fit, np.where(alpha > 0, alpha, 1.0))).start(task)
     noise = xp.asarray(alpha)
 
     def variance(similar: Array, own: Array) -> Array:

@@ -6,9 +6,9 @@ span, so it is orthogonal to the residuals, and no other column is likely to be.
 
 import numpy as np
 
-from dridge.core.arrays import Mask, Vector
+from dridge.core.arrays import Mask, Vector, level_mask
 from dridge.linalg.conjugate_gradients import Operator, conjugate_gradients
-from dridge.spectral.penalty import Penalty, level_mask
+from dridge.spectral.penalty import Penalty
 
 #: Chance may leave a column nearly orthogonal to one mix, but hardly to two.
 _MIXES = 2

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Matrix, Vector, level_mask
 from dridge.core.errors import advice
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
@@ -27,7 +27,6 @@ from dridge.solvers.krylov.tied import TiedSystem, tied_bytes
 from dridge.solvers.problem import Problem
 from dridge.spectral.accuracy import describe
 from dridge.spectral.fixed_effects import FixedEffects
-from dridge.spectral.penalty import level_mask
 from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
 

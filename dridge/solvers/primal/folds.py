@@ -12,16 +12,19 @@ from dridge.design.data import Data
 from dridge.design.reading import Tile, rows_of
 from dridge.engine import Executor, Step, Task, largest_batch
 from dridge.scans.fused import Reading
+from dridge.scans.pairs import PairLimit, summary_bytes
 from dridge.scans.summarize import Summarizing, labelled
 from dridge.selection.folds import Folds, SplitTable
 from dridge.solvers.primal.splits import Segments, SplitStatistics, splits_of_segments, total
 from dridge.summaries.classes import ClassSummarizer
-from dridge.summaries.statistics import Statistics, Summarizer, WeightSizes, statistics_bytes
+from dridge.summaries.statistics import Statistics, Summarizer, WeightSizes
 
 
 class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
-    def __init__(self, data: Data, solver: str, folds: Folds, n_segments: int) -> None:
-        super().__init__(data, solver, groups=folds.groups is not None)
+    def __init__(
+        self, data: Data, solver: str, pairs: PairLimit | None, folds: Folds, n_segments: int
+    ) -> None:
+        super().__init__(data, solver, pairs, groups=folds.groups is not None)
         self.name = f"{solver} folds"
         self.n_segments = n_segments
         self.folds = dataclasses.replace(folds, listed=())
@@ -87,9 +90,8 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
     def is_finite(self, result: Segments) -> bool:
         return all(segment is None or segment.is_finite for segment in result)
 
-    @staticmethod
-    def merge(a: Segments, b: Segments) -> Segments:
-        return tuple(x + y if x and y else x or y for x, y in zip(a, b, strict=True))
+    def merge(self, a: Segments, b: Segments) -> Segments:  # type: ignore[override]
+        return tuple(self.added(x, y) if x and y else x or y for x, y in zip(a, b, strict=True))
 
     def finish(
         self, total: Segments, counts: dict[str, int], executor: Executor
@@ -104,12 +106,19 @@ class FoldPlan:
     """Gets the statistics of every split: in one pass, if all the segments fit."""
 
     def __init__(
-        self, executor: Executor, data: Data, folds: Folds, solver: str, finish: int
+        self,
+        executor: Executor,
+        data: Data,
+        folds: Folds,
+        solver: str,
+        finish: int,
+        pairs: PairLimit | None = None,
     ) -> None:
         self.data = data
         self.folds = folds
         self.solver = solver
-        one = statistics_bytes(data.features.width, data.targets.width)
+        self.pairs = pairs
+        one = summary_bytes(data, pairs)
         fewest, all_segments = folds.segment_range
 
         def solving_bytes(n_segments: int) -> int:
@@ -119,7 +128,7 @@ class FoldPlan:
 
         def plan(n_segments: int) -> Step[SummarizeSegments]:
             held = folds.nbytes if n_segments == all_segments else folds.nbytes + 3 * one
-            work = SummarizeSegments(data, solver, folds, n_segments)
+            work = SummarizeSegments(data, solver, pairs, folds, n_segments)
             return executor.holding(held).plan(work, solving_bytes(n_segments) - held)
 
         self.step = largest_batch(plan, all_segments, max(fewest, 3))
@@ -141,7 +150,8 @@ class FoldPlan:
         """The first pass, which covers all the rows. `data` is as for `SummaryPlan.reading`."""
         step = self.step
         if data is not self.data:
-            step = step.of(SummarizeSegments(data, self.solver, self.folds, self.n_segments))
+            work = SummarizeSegments(data, self.solver, self.pairs, self.folds, self.n_segments)
+            step = step.of(work)
         passes = self._passes
 
         def finish(found: tuple[Segments, int]) -> tuple[Statistics, SegmentSplits]:

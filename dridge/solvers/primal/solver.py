@@ -82,7 +82,7 @@ class _FromStatistics(DirectSolver):
                 coef,
                 intercept=intercept if penalty.fit_intercept else np.zeros(len(coef)),
                 n_samples=statistics.n_samples,
-                **_fields(part, statistics),
+                **fields_of(part, statistics),
             )
             solutions.append(solution)
         return solutions
@@ -121,7 +121,7 @@ class _FromStatistics(DirectSolver):
             coef=coef,
             intercept=intercept,
             statistics=statistics,
-            **_fields(part, statistics),
+            **fields_of(part, statistics),
         )
 
     def _with_bands(self, part: PrimalPart, chosen: Chosen, review: Review) -> Solution:
@@ -130,7 +130,7 @@ class _FromStatistics(DirectSolver):
         if figures is None:
             figures = fit_bands(part, chosen, partial(_band_shares, part), Decomposition.coef)
         review.check(figures.error_estimate)
-        fields = _fields(part, statistics)
+        fields = fields_of(part, statistics)
         one_target = part.whole_of_some().on_host()
         return banded_solution(
             part,
@@ -166,7 +166,7 @@ class _FromStatistics(DirectSolver):
         )
 
 
-def _fields(part: PrimalPart, statistics: Statistics) -> dict[str, Any]:
+def fields_of(part: Part, statistics: Statistics) -> dict[str, Any]:
     names = ("solver", "n_dropped", "features", "targets", "notes")
     penalty = part.config.penalty(statistics.n_features)
     return {"penalty": penalty, **{name: getattr(statistics, name) for name in names}}
@@ -278,7 +278,6 @@ class SummarySolver(_FromStatistics):
         p = statistics.n_features
         t = statistics.n_targets
         if validation is not None:
-            _check_validation(statistics, validation, config)
             # The test rows: as given, about the training means, and along the basis.
             executor = executor.holding(4 * statistics_bytes(p, t))
         self.executor = executor
@@ -304,29 +303,26 @@ class SummarySolver(_FromStatistics):
         return TOLERANCE[self.statistics.precision]
 
     def read(self) -> list[PrimalPart]:
-        whole = self.statistics
-        whole.check_range()
-        backend = self.executor.backend
-        if self.validation is None:
-            part = PrimalPart(self.config, whole.targets, 0, None, backend, self.tolerance)
-            part.held_targets = TargetStatistics(whole)
-            return [part]
-        self.validation.check_range()
-        fixed_effects = self.config.penalty(whole.n_features).fixed_effects
-        split = SplitStatistics(0, whole, as_test_rows(self.validation, whole, fixed_effects))
-        part = ValidatedPart(self.config, whole.targets, 1, None, backend, self.tolerance)
-        part.held_targets = TargetStatistics(whole, lambda: [split])
+        validation = self.validation
+        kind = PrimalPart if validation is None else ValidatedPart
+        n_splits = int(validation is not None)
+        whole = self.statistics.densified()
+        part = kind(
+            self.config, whole.targets, n_splits, None, self.executor.backend, self.tolerance
+        )
+        part.held_targets = targets_of_summary(whole, self.config, validation)
         part.keeps_tests = True
         return [part]
 
 
-def _check_validation(statistics: Statistics, validation: Statistics, config: FitConfig) -> None:
-    statistics.check_validation(validation)
-    scoring = config.search.scoring
-    if scoring is not None and not scoring.is_smooth:
-        raise ValueError(
-            "validation keeps no rows, which store_cv_results and this scoring need. Use "
-            'scoring="neg_mean_squared_error", "r2" or "correlation".'
-        )
-    if scoring is not None and not scoring.is_defined(validation.n_samples):
-        raise ValueError(f'scoring="{scoring.name}" needs two rows, but validation has one.')
+def targets_of_summary(
+    whole: Statistics, config: FitConfig, validation: Statistics | None
+) -> TargetStatistics:
+    """With `validation` as the one split, which trains on all the rows."""
+    whole.check_range()
+    if validation is None:
+        return TargetStatistics(whole)
+    validation.check_range()
+    fixed_effects = config.penalty(whole.n_features).fixed_effects
+    split = SplitStatistics(0, whole, as_test_rows(validation, whole, fixed_effects))
+    return TargetStatistics(whole, lambda: [split])

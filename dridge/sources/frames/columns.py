@@ -18,6 +18,8 @@ def _factorized(column: pd.Series | Labels) -> tuple[Indices, Labels]:
     """Each row's place among the values that occur, or −1, and those values."""
     codes, values = pd.factorize(column)
     plain = np.asarray(values)
+    if plain.dtype.kind == "i":
+        return codes, plain.astype(np.int64)
     if plain.dtype == np.float32:  # as a float64, 0.1 would be misspelled
         return codes, plain
     values = pd.Index(np.asarray(values, object), object, tupleize_cols=False)

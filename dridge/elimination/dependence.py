@@ -1,0 +1,189 @@
+"""Which unpenalised coefficients the rows do not settle, and how they are then chosen.
+
+For each null vector, one column is held at 0, which leaves a positive definite system.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+from scipy.sparse import csc_array
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import splu
+
+from dridge.core.arrays import Indices, Mask, Matrix, Vector
+from dridge.elimination.counts import LevelCounts
+from dridge.elimination.levels import LevelSystem
+from dridge.linalg.roots import GramRoot, root_of_gram
+from dridge.linalg.rounding import ROUNDING, Rounding
+
+#: An entry of a null vector that is this much smaller than a usual one is rounding.
+_ROUNDING = 1e-6
+#: Dependences that only iterating finds are sought so many at a time, and up to so many in all.
+_AT_ONCE = 8
+MOST_PROBED = 128
+
+
+class Dependence(NamedTuple):
+    held: Indices
+    vectors: csc_array  #: a null vector for each. Shape (p + 1, held)
+
+    @classmethod
+    def of(cls, parts: list["Dependence"]) -> "Dependence":
+        vectors = scipy.sparse.hstack([part.vectors for part in parts], "csc")
+        return cls(np.concatenate([part.held for part in parts]), vectors)
+
+
+def rounding_of(precision: str) -> Rounding:
+    """What is left of a column beside many levels is a difference of long sums."""
+    usual = ROUNDING[True, precision]
+    return Rounding(usual.noise, max(usual.cutoff, 1e-6))
+
+
+def holding(ridge: Vector, held: Indices) -> Vector:
+    ridge = ridge.copy()
+    ridge[held] = np.inf
+    return ridge
+
+
+def of_pairs(counts: LevelCounts, factors: list[slice]) -> Dependence:
+    """All that any one or two of these unpenalised `factors` have.
+
+    A level with no rows is one. Two factors have one for each connected group of their levels, so
+    each factor is taken with that earlier one with which it has the most groups.
+    """
+    size = len(counts.weights)
+    is_empty = np.zeros(size, bool)
+    for factor in factors:
+        is_empty[factor] = counts.weights[factor] == 0
+    empty = np.flatnonzero(is_empty)
+    parts = [Dependence(empty, _columns(np.ones(len(empty)), empty, np.arange(len(empty)), size))]
+    for place, factor in enumerate(factors[1:], 1):
+        options = (_of_groups(counts, earlier, factor) for earlier in factors[:place])
+        parts.append(max(options, key=lambda option: len(option.held)))
+    return Dependence.of(parts)
+
+
+def _of_groups(counts: LevelCounts, first: slice, second: slice) -> Dependence:
+    """In each connected group, the second factor's levels can rise as the first one's fall."""
+    block = counts.between(first, second)
+    height, width = block.shape
+    starts = np.pad(block.indptr, (0, width), "edge")
+    graph = scipy.sparse.csr_array(
+        (block.data, block.indices + height, starts), (height + width,) * 2
+    )
+    group_of = connected_components(graph, directed=False)[1]
+    levels = np.r_[first, second]
+    signs = np.repeat([-1.0, 1.0], block.shape)
+    has_rows = counts.weights[levels] > 0
+    levels = levels[has_rows]
+    signs = signs[has_rows]
+    group_of = np.unique(group_of[has_rows], return_inverse=True)[1]
+    # Holding the heaviest level of a group leaves the best conditioned system.
+    order = np.argsort(-signs * counts.weights[levels], kind="stable")
+    held = levels[order[np.unique(group_of[order], return_index=True)[1]]]
+    return Dependence(held, _columns(signs, levels, group_of, len(counts.weights)))
+
+
+def _columns(values: Vector, rows: Indices, columns: Indices, size: int) -> csc_array:
+    return csc_array((values, (rows, columns)), (size, columns.max(initial=-1) + 1))
+
+
+def by_probing(counts: LevelCounts, ridge: Vector, width: int) -> Dependence:
+    """Up to `width` that are left among the levels that `ridge` does not hold.
+
+    A random vector z has a part in the null space, which solving Kx = Kz does not give back.
+    """
+    system = LevelSystem(counts, ridge, iterates=True)
+    free = system.free
+    norms = np.sqrt(counts.weights[free])[:, None]
+    probes = np.zeros((len(ridge), width))
+    probes[free] = np.random.default_rng(len(free)).normal(size=(len(free), width)) / norms
+    vectors = probes - system.solve(counts.times(probes))
+    _, triangle, order = scipy.linalg.qr((vectors[free] * norms).T, mode="economic", pivoting=True)
+    held = free[order[: np.count_nonzero(abs(np.diagonal(triangle)) > 10 * _ROUNDING)]]
+    return Dependence(held, _cleaned(vectors[:, : len(held)]))
+
+
+def by_more_probing(counts: LevelCounts, ridge: Vector) -> Dependence:
+    """All that are left, unless they are `MOST_PROBED` or more."""
+    parts = []
+    for _ in range(MOST_PROBED // _AT_ONCE):
+        parts.append(by_probing(counts, ridge, _AT_ONCE))
+        if len(parts[-1].held) < _AT_ONCE:
+            break
+        ridge = holding(ridge, parts[-1].held)
+    return Dependence.of(parts)
+
+
+def by_factoring(counts: LevelCounts, ridge: Vector) -> Dependence:
+    """All that are left, from a pivoted Cholesky factor of the Schur complement."""
+    system = LevelSystem(counts, ridge, iterates=False)
+    norms = np.sqrt(counts.weights[system.free])
+    matrix = system.schur.upper_triangle().T
+    root = root_of_gram(matrix, norms, rounding_of("float64"), len(norms))
+    of_free = scipy.sparse.coo_array(_cleaned(null_vectors(root)))
+    vectors = _columns(of_free.data, system.free[of_free.row], of_free.col, len(ridge))
+    of_largest = scipy.sparse.coo_array(counts.cross @ vectors[counts.others])
+    values = -system.w[of_largest.row] * of_largest.data
+    places = counts.largest.start + of_largest.row, of_largest.col
+    return Dependence(
+        system.free[root.order[root.rank :]], vectors + csc_array((values, places), vectors.shape)
+    )
+
+
+def null_vectors(root: GramRoot) -> Matrix:
+    """One for each column that the root leaves out."""
+    vectors = np.empty((len(root.norms), root.dependence.shape[1]))
+    vectors[root.order] = np.vstack([-root.dependence, np.eye(vectors.shape[1])])
+    return vectors / root.norms[:, None]
+
+
+def _cleaned(vectors: Matrix) -> csc_array:
+    sizes = abs(vectors)
+    return csc_array(np.where(sizes > 1e-10 * sizes.max(axis=0, initial=0), vectors, 0.0))
+
+
+class Normalisation:
+    """Moves coefficients along the null vectors, to where a dense fit has them.
+
+    The `references` are then 0, and otherwise Σ sizes × b² is least.
+    """
+
+    def __init__(self, vectors: csc_array, references: Indices, sizes: Vector) -> None:
+        self._references = references
+        self._sizes = sizes[:, None]
+        lengths = np.sqrt(sizes @ vectors**2)
+        self._vectors = vectors = csc_array(vectors @ scipy.sparse.diags_array(1 / lengths))
+        products = vectors.T @ (vectors * self._sizes)
+        at_references = vectors[references] * np.sqrt(self._sizes[references])
+        self._system = scipy.sparse.block_array(
+            [[products, at_references.T], [at_references, None]], format="csc"
+        )
+        self.is_unique = vectors.shape[1] == len(references)
+
+    def apply(self, coef: Matrix) -> Matrix:
+        """`coef` has shape (p + 1, any)."""
+        count = self._vectors.shape[1]
+        if count == 0:
+            return coef
+        references = self._references
+        at_references = np.sqrt(self._sizes[references]) * coef[references]
+        right = np.vstack([self._vectors.T @ (self._sizes * coef), at_references])
+        # This order leaves for last the few null vectors that all levels share.
+        steps = splu(self._system, "COLAMD", diag_pivot_thresh=1e-3).solve(right)[:count]
+        moved = coef - self._vectors @ steps
+        moved[references] = 0
+        return moved
+
+
+def random_null_vector(vectors: csc_array, norms: Vector) -> Vector:
+    """Each of the `vectors` has a share in it that is about 1, for columns of these `norms`."""
+    largest = abs(vectors * norms[:, None]).max(axis=0).toarray()
+    return vectors @ (np.random.default_rng(0).uniform(1, 2, len(largest)) / largest)
+
+
+def are_unsettled(along: Vector, sizes: Vector) -> Mask:
+    """Whether rows of these `sizes` have a part `along` a random null vector."""
+    return abs(along) > _ROUNDING * sizes

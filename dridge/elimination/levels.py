@@ -1,0 +1,87 @@
+"""The system of the levels alone, K + diag(ridge)."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dridge.core.arrays import Indices, Matrix, Vector, spans
+from dridge.core.memory import MB, count_within
+from dridge.elimination.counts import LevelCounts
+from dridge.elimination.schur import Factored, Iterated, Schur
+
+
+class LevelSystem:
+    def __init__(self, counts: LevelCounts, ridge: Vector, *, iterates: bool) -> None:
+        self.counts = counts
+        self.ridge = ridge
+        self.w = 1 / (counts.weights + ridge)[counts.largest]
+        of_others = ridge[counts.others]
+        has_others = bool(np.isfinite(of_others).any())
+        self.is_exact = not (iterates and has_others)  #: whether its traces and variances are
+        kind = Iterated if iterates or not has_others else Factored
+        self.schur: Schur = kind(counts, self.w, of_others)
+        self.free = counts.others[self.schur.free]
+
+    def solve(self, right: Matrix) -> Matrix:
+        """Both have shape (p + 1, any). The rows of numbers, and of what is held, come out as 0."""
+        counts = self.counts
+        w = self.w[:, None]
+        found = np.zeros(right.shape)
+        if right.size:
+            left = right[counts.others] - counts.cross.T @ (w * right[counts.largest])
+            found[self.free] = self.schur.solve(left[self.schur.free])
+            found[counts.largest] = w * (
+                right[counts.largest] - counts.cross @ found[counts.others]
+            )
+        return found
+
+    def log_determinant(self) -> float:
+        """Of what is not held, less the logarithms of the positive ridges."""
+        ridge = self.ridge[self.counts.largest]
+        weights = self.counts.weights[self.counts.largest]
+        is_penalised = ridge > 0
+        of_largest = np.log1p(weights[is_penalised] / ridge[is_penalised]).sum()
+        of_largest += np.log(weights[~is_penalised]).sum()
+        of_others = (
+            self.schur.log_determinant() - np.log(self.schur.ridge[self.schur.ridge > 0]).sum()
+        )
+        return float(of_largest + of_others)
+
+    def df(self, band_of: Indices, n_bands: int) -> Matrix:
+        """Σ (1 − ridge × the inverse's diagonal) over each band's levels. Shape (bands, draws).
+
+        The largest factor is in one band or in none, and an unpenalised level is in none.
+        """
+        largest = self.counts.largest
+        is_banded = band_of[self.free] >= 0
+        terms = []
+        if is_banded.any():
+            shrunk = self.schur.ridge[:, None] * self.schur.inverse_diagonal()
+            terms.append((band_of[self.free][is_banded], 1 - shrunk[is_banded]))
+        if band_of[largest.start] >= 0:
+            own = self.counts.weights[largest] @ self.w
+            own -= self.schur.trace(self.ridge[largest] * self.w**2)
+            terms.append((band_of[[largest.start]], own[None]))
+        df = np.zeros((n_bands, terms[0][1].shape[1] if terms else 1))
+        for bands, values in terms:
+            np.add.at(df, bands, values)
+        return df
+
+    @cached_property
+    def inverse_root(self) -> Matrix:
+        return np.ascontiguousarray(self.schur.inverse_root())
+
+    def variances(self, rows: csr_array) -> Vector:
+        """xᵀ(K + ridge)⁻¹x for each row x of p + 1 columns."""
+        counts = self.counts
+        own = rows[:, counts.largest]
+        # Only the levels that occur are touched, since the rows may be far fewer than all levels.
+        weighted = csr_array((own.data * self.w[own.indices], own.indices, own.indptr), own.shape)
+        found = (own * weighted).sum(axis=1)
+        left = csr_array(rows[:, counts.others] - weighted @ counts.cross)[:, self.schur.free]
+        root = self.inverse_root
+        for some in spans(len(found), count_within(4 * MB, row=root.shape[1])):
+            along = left[some] @ root
+            found[some] += np.einsum("ij,ij->i", along, along)
+        return found

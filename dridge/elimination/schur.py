@@ -1,0 +1,177 @@
+"""The Schur complement of the largest factor, S = C + diag(ridge) − Bᵀ diag(w) B.
+
+It is factored if the other levels are few enough, and else iterated on. What needs its inverse
+comes as *draws* along a last axis, each an unbiased estimate. An exact value is a single draw.
+Both raise `LinAlgError` where rounding finds S singular.
+"""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse
+from scipy.linalg import lapack
+from scipy.sparse import csr_array
+
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.memory import array_bytes
+from dridge.elimination.counts import LevelCounts, times_rows
+from dridge.linalg.conjugate_gradients import conjugate_gradients
+from dridge.linalg.quadrature import logarithm_and_inverse_root
+
+#: Up to so many other levels are factored at once. Up to the second number they are factored for
+#: traces and variances, which iterating can only estimate.
+FEW_OTHERS = 1500
+MOST_FACTORED = 10_000
+#: The random vectors behind an estimated trace, and those behind an estimated variance.
+N_PROBES = 16
+N_SAMPLES = 128
+#: The relative residual that the iteration aims at, and the largest that is accepted.
+_AIM = 1e-12
+_ACCEPTED = 1e-9
+#: A row of B with up to so many entries is quicker multiplied out than applied twice.
+_SHORT_ROW = 4
+
+
+def factored_bytes(m: int) -> int:
+    return array_bytes(matrices=(4, m, m))
+
+
+class Schur(ABC):
+    """Of the other levels that are `free`: not held at 0."""
+
+    def __init__(self, counts: LevelCounts, w: Vector, ridge: Vector) -> None:
+        self.counts = counts
+        self.w = w
+        self.free = np.flatnonzero(np.isfinite(ridge))
+        self.ridge = ridge[self.free]
+
+    @abstractmethod
+    def solve(self, right: Matrix) -> Matrix: ...
+
+    @abstractmethod
+    def log_determinant(self) -> float: ...
+
+    @abstractmethod
+    def inverse_diagonal(self) -> Matrix:
+        """Shape (free, draws)."""
+
+    @abstractmethod
+    def trace(self, values: Vector) -> Vector:
+        """That of S⁻¹ Bᵀ diag(`values`) B. Shape (draws,)."""
+
+    @abstractmethod
+    def inverse_root(self) -> Matrix:
+        """R, such that RRᵀ is S⁻¹ or an estimate of it."""
+
+    def _of_free(self, matrix: Matrix) -> Matrix:
+        return matrix if len(self.free) == len(matrix) else matrix[np.ix_(self.free, self.free)]
+
+    def upper_triangle(self) -> Matrix:
+        """S. The lower triangle may hold anything."""
+        matrix = self.counts.products(self.w)
+        np.negative(matrix, out=matrix)
+        inner = self.counts.inner.tocoo()
+        matrix[inner.coords] += inner.data
+        matrix = self._of_free(matrix)
+        matrix[np.diag_indices_from(matrix)] += self.ridge
+        return matrix
+
+
+class Factored(Schur):
+    @cached_property
+    def _lower(self) -> Matrix:
+        lower, failed = lapack.dpotrf(self.upper_triangle().T, lower=True, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError
+        return lower
+
+    @cached_property
+    def _inverse(self) -> Matrix:
+        """Its upper triangle, with zeros below."""
+        return lapack.dpotri(self._lower, lower=True)[0].T
+
+    def solve(self, right: Matrix) -> Matrix:
+        return lapack.dpotrs(self._lower, right, lower=True)[0]
+
+    def log_determinant(self) -> float:
+        return 2 * float(np.log(np.diagonal(self._lower)).sum())
+
+    def inverse_diagonal(self) -> Matrix:
+        return np.diagonal(self._inverse)[:, None]
+
+    def trace(self, values: Vector) -> Vector:
+        products = self._of_free(self.counts.products(values))
+        # Not by NumPy's BLAS, whose threads would go on spinning while SciPy's factorize.
+        upper = np.einsum("ij,ij->", self._inverse, products)
+        return np.array([2 * upper - np.diagonal(self._inverse) @ np.diagonal(products)])
+
+    def inverse_root(self) -> Matrix:
+        return lapack.dtrtri(self._lower, lower=True)[0].T
+
+
+class Iterated(Schur):
+    """It works on H = D^−½ S D^−½, with D the diagonal of S. It may have no free level at all."""
+
+    def __init__(self, counts: LevelCounts, w: Vector, ridge: Vector) -> None:
+        super().__init__(counts, w, ridge)
+        self._cross = counts.cross[:, self.free]
+        rows = times_rows(np.sqrt(w), self._cross)
+        is_short = np.diff(rows.indptr) <= _SHORT_ROW
+        short = rows[is_short]
+        long = rows[~is_short]
+        whole = counts.inner[self.free][:, self.free] + scipy.sparse.diags_array(self.ridge)
+        explicit = csr_array(whole - short.T @ short)
+        diagonal = explicit.diagonal() - (long**2).sum(axis=0)
+        # A level that the others determine has only rounding there.
+        self._diagonal = np.maximum(diagonal, 1e-8 * whole.diagonal())
+        self._scale = self._diagonal[:, None] ** -0.5
+        scale = scipy.sparse.diags_array(self._scale[:, 0])
+        self._explicit = csr_array(scale @ explicit @ scale)
+        self._long = csr_array(long @ scale)
+        self._most_steps = 5 * len(self.free) + 1000
+
+    def _apply(self, x: Matrix) -> Matrix:
+        product = self._explicit @ x
+        if self._long.nnz:
+            product -= self._long.T @ (self._long @ x)
+        return product
+
+    def solve(self, right: Matrix) -> Matrix:
+        found, _, residuals = conjugate_gradients(
+            self._apply, self._scale * right, lambda residual: residual, _AIM, self._most_steps
+        )
+        if not (residuals <= _ACCEPTED).all():
+            raise np.linalg.LinAlgError
+        return self._scale * found
+
+    def _probed(self, count: int) -> tuple[Matrix, Vector, Matrix]:
+        """For seeded z of ±1: D^−½ z, zᵀ log(H) z, and D^−½ H^−½ z, whose covariance is S⁻¹."""
+        probes = np.random.default_rng(0).choice([-1.0, 1.0], (len(self.free), count))
+        if not len(probes):
+            return probes, np.zeros(count), probes
+        logarithms, roots = logarithm_and_inverse_root(self._apply, probes, self._most_steps)
+        return self._scale * probes, logarithms, self._scale * roots
+
+    @cached_property
+    def _probes(self) -> tuple[Matrix, Vector, Matrix]:
+        return self._probed(N_PROBES)
+
+    def log_determinant(self) -> float:
+        return float(np.log(self._diagonal).sum() + self._probes[1].mean())
+
+    def inverse_diagonal(self) -> Matrix:
+        return self._probes[2] ** 2
+
+    def trace(self, values: Vector) -> Vector:
+        # With D⁻¹ for S⁻¹ it is known exactly, so only the difference is estimated.
+        plain, _, samples = self._probes
+        cross = self._cross
+        differences = [
+            values @ ((cross @ sample) ** 2 - (cross @ probe) ** 2)
+            for sample, probe in zip(samples.T, plain.T, strict=True)
+        ]
+        return values @ (cross**2 @ (1 / self._diagonal)) + np.array(differences)
+
+    def inverse_root(self) -> Matrix:
+        return self._probed(N_SAMPLES)[2] / np.sqrt(N_SAMPLES)

@@ -1,0 +1,316 @@
+"""The whole system A = XᵀWX + diag(ridge), solved in two layers.
+
+The levels are absorbed first. That leaves a small dense matrix of the k columns of numbers. With V
+its inverse root, carried back through the levels, A⁻¹ = (K + ridge)⁻¹ + VVᵀ.
+"""
+
+import weakref
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.sparse import csc_array
+
+from dridge.core.arrays import Indices, Mask, Matrix, Vector, level_mask
+from dridge.core.memory import array_bytes
+from dridge.elimination import dependence
+from dridge.elimination.counts import LevelCounts
+from dridge.elimination.dependence import Dependence, Normalisation, holding
+from dridge.elimination.levels import LevelSystem
+from dridge.elimination.schur import FEW_OTHERS, MOST_FACTORED, N_PROBES, factored_bytes
+from dridge.linalg.roots import root_of_gram
+from dridge.spectral.accuracy import TOLERANCE, ErrorEstimate, gram_error, judged_against, ratio
+from dridge.spectral.fixed_effects import FixedEffects, are_absorbed
+from dridge.spectral.penalty import Penalty
+from dridge.summaries.sparse_gram import pairs_bytes
+from dridge.summaries.statistics import Statistics
+
+#: Where a penalty decides among least-squares fits, it outweighs the columns' sizes by this much.
+_OUTWEIGHS = 1e30
+#: y has more than rounding along a null vector from this correlation on.
+_LEFTOVER = 1e-9
+
+
+def elimination_bytes(p: int, k: int, t: int, n_pairs: float, m: int) -> int:
+    """The least memory of the algebra, beside the summary. m counts the other levels."""
+    dense = array_bytes(of_columns=(6, p, k + t), vectors=(16, p), squares=(6, k, k))
+    return dense + array_bytes(probes=(8, m, N_PROBES + k + t)) + 3 * pairs_bytes(n_pairs + p)
+
+
+class Absorbed:
+    """The columns of numbers, less what a system of levels explains of them."""
+
+    def __init__(self, levels: LevelSystem, xx: Matrix, numbers: Indices) -> None:
+        self.levels = levels
+        explained = levels.solve(xx)
+        self.matrix = xx[numbers] - xx.T @ explained
+        if not levels.is_exact:  # this leaves only the square of the iteration's error
+            ridge = np.nan_to_num(levels.ridge, posinf=0)[:, None]
+            self.matrix -= explained.T @ (xx - levels.counts.times(explained) - ridge * explained)
+        #: How all the coefficients move with each number's. Shape (p + 1, k).
+        self.directions = np.negative(explained, out=explained)
+        self.directions[numbers] = np.eye(len(numbers))
+
+
+class Elimination:
+    """What serves every ridge that leaves the same columns unpenalised as the `penalty` does.
+
+    Each factor is penalised in all of its levels or in none. It may take `spare_bytes` for speed.
+    """
+
+    def __init__(self, statistics: Statistics, penalty: Penalty, spare_bytes: int) -> None:
+        gram = statistics.sparse_gram
+        mean = statistics.x_mean
+        self.statistics = statistics
+        self.penalty = penalty
+        self.counts = counts = LevelCounts(gram)
+        self.numbers = numbers = gram.numbers
+        self.rounding = dependence.rounding_of(statistics.precision)
+        m = len(counts.others)
+        self.may_factor = m <= MOST_FACTORED and factored_bytes(m) <= max(spare_bytes, 2**20)
+        self.spare_bytes = spare_bytes - self.may_factor * factored_bytes(m)
+
+        self.squares = np.append(gram.x_squares, 0)
+        #: The ridge at an alpha of 1.
+        self.unit = np.append(penalty.scale(gram.x_squares / mean.weight) ** 2, 0)
+        self.xx, self.xy = (np.pad(each, ((0, 1), (0, 0))) for each in (gram.xx, gram.xy))
+        self.yy = gram.yy
+        if not penalty.fit_intercept:
+            sums = mean.weight * mean.value
+            y_mean = statistics.y_mean.value
+            self.xx[:-1] += np.outer(sums, mean.value[numbers])
+            self.xy[:-1] += np.outer(sums, y_mean)
+            self.yy = gram.yy + mean.weight * y_mean**2
+            self.squares[:-1] += sums * mean.value
+
+        self.is_penalised = self.unit > 0
+        self.penalises_levels = any(self.is_penalised[each.start] for each in counts.factors)
+        self.has_whole_rank = True  #: whether every dependence among the levels has been found
+        of_levels = self._dependent_levels()
+        self._fixed = Absorbed(self._levels(self._fixed_ridge(of_levels.held)), self.xx, numbers)
+        unpenalised, penalised = self._dependent_numbers()
+        self.dependence = Dependence.of([of_levels, unpenalised])
+        self.dependence_at_zero = Dependence.of([self.dependence, penalised])
+        n_unpenalised = np.count_nonzero(~self.is_penalised[:-1]) + penalty.fit_intercept
+        self.n_unpenalised = int(n_unpenalised) - len(self.dependence.held)  #: their rank
+        self._last: Factorized | None = None
+
+    def iterates(self, *, for_inverse: bool) -> bool:
+        return not self.may_factor or (len(self.counts.others) > FEW_OTHERS and not for_inverse)
+
+    def _levels(self, ridge: Vector, *, for_inverse: bool = False) -> LevelSystem:
+        return LevelSystem(self.counts, ridge, iterates=self.iterates(for_inverse=for_inverse))
+
+    def _fixed_ridge(self, held: Indices) -> Vector:
+        """That of the fit to the unpenalised columns alone."""
+        ridge = np.where(self.is_penalised, np.inf, 0.0)
+        if not self.penalty.fit_intercept:
+            ridge[-1] = np.inf
+        return holding(ridge, held)
+
+    def _dependent_levels(self) -> Dependence:
+        counts = self.counts
+        ridge = self._fixed_ridge(np.arange(0))
+        found = dependence.of_pairs(counts, [f for f in counts.factors if ridge[f.start] == 0])
+        if len(self.penalty.fixed_effects) < 3:
+            return found
+        ridge = holding(ridge, found.held)
+        if not len(dependence.by_probing(counts, ridge, 1).held):
+            return found
+        if self.may_factor:
+            return Dependence.of([found, dependence.by_factoring(counts, ridge)])
+        probed = dependence.by_more_probing(counts, ridge)
+        self.has_whole_rank = len(probed.held) < dependence.MOST_PROBED
+        return Dependence.of([found, probed])
+
+    def _dependent_numbers(self) -> list[Dependence]:
+        """Those among the unpenalised columns, and the further ones among all."""
+        numbers = self.numbers
+        is_penalised = self.is_penalised[numbers]
+        norms = np.sqrt(np.where(self.squares > 0, self.squares, 1.0))[numbers]
+        left = np.eye(len(numbers))  # each column, less what those of the earlier stage explain
+        found = []
+        for own in map(np.flatnonzero, (~is_penalised, is_penalised)):
+            products = left[:, own].T @ self._fixed.matrix @ left
+            root = root_of_gram(products[:, own], norms[own], self.rounding, len(own))
+            vectors = self._fixed.directions @ (left[:, own] @ dependence.null_vectors(root))
+            found.append(Dependence(numbers[own[root.order[root.rank :]]], csc_array(vectors)))
+            kept = root.order[: root.rank]
+            left = left - left[:, own[kept]] @ np.linalg.solve(
+                products[np.ix_(kept, own[kept])], products[kept]
+            )
+        return found
+
+    @cached_property
+    def is_explained(self) -> Mask:
+        """The numbers of which the unpenalised levels leave nothing but rounding."""
+        least = self.rounding.cutoff**2 * self.squares[self.numbers]
+        return np.diagonal(self._fixed.matrix) <= least
+
+    def fixed_effects(self) -> FixedEffects | None:
+        if not self.penalty.fixed_effects:
+            return None
+        is_absorbed = np.zeros(len(self.unit) - 1, bool)
+        left = np.diagonal(self._fixed.matrix)
+        tolerance = TOLERANCE[self.statistics.precision]
+        is_absorbed[self.numbers] = are_absorbed(left, self.squares[self.numbers], tolerance)
+        return FixedEffects.of(self.penalty, self.statistics.x_mean.value, is_absorbed)
+
+    @cached_property
+    def fixed_fit(self) -> Matrix:
+        """That of each target to the unpenalised levels alone."""
+        return self._fixed.levels.solve(self.xy)
+
+    @cached_property
+    def fixed_log_determinant(self) -> float:
+        """That of the unpenalised columns. Their levels' share is left out if it is in every fit's."""
+        ridge = self._fixed_ridge(self.dependence.held)
+        own = np.isfinite(ridge[self.numbers])
+        of_numbers = np.linalg.slogdet(self._fixed.matrix[np.ix_(own, own)])[1]
+        if not self.penalises_levels:
+            return float(of_numbers)
+        return float(of_numbers) + self._levels(ridge, for_inverse=True).log_determinant()
+
+    def at(self, ridge: Vector, *, for_inverse: bool = False) -> "Factorized":
+        """`ridge` is `unit` times each column's alpha. Only numbers may have an alpha of 0."""
+        iterates = self.iterates(for_inverse=for_inverse)
+        last = self._last
+        if last is not None and last.iterates <= iterates and np.array_equal(last.ridge, ridge):
+            return last
+        self._last = last = None
+        absorbed = self._fixed
+        if self.penalises_levels or iterates != self.iterates(for_inverse=False):
+            is_held = np.isinf(absorbed.levels.ridge) & ~self.is_penalised
+            levels = self._levels(np.where(is_held, np.inf, ridge), for_inverse=for_inverse)
+            absorbed = Absorbed(levels, self.xx, self.numbers)
+        self._last = Factorized(self, ridge, absorbed, iterates, is_fixed=absorbed is self._fixed)
+        return self._last
+
+    def forget(self) -> None:
+        """Free what served a search."""
+        self.counts.ungroup()
+        self._last = None
+
+
+class Factorized:
+    """A at one ridge. Making it, or using it, raises `LinAlgError` if rounding finds A singular."""
+
+    def __init__(
+        self,
+        elimination: Elimination,
+        ridge: Vector,
+        absorbed: Absorbed,
+        iterates: bool,
+        *,
+        is_fixed: bool,
+    ) -> None:
+        self.elimination = weakref.proxy(elimination)  # which keeps its last
+        self.ridge = ridge
+        self.levels = absorbed.levels
+        self.iterates = iterates
+        self._is_fixed = is_fixed
+        self.is_at_zero = bool((elimination.is_penalised & (ridge == 0)).any())
+        self.dependence = (
+            elimination.dependence_at_zero if self.is_at_zero else elimination.dependence
+        )
+        is_kept = ~np.isin(elimination.numbers, self.dependence.held)
+        self.kept = elimination.numbers[is_kept]
+        self._is_live = is_live = ~elimination.is_explained[is_kept]
+        matrix = absorbed.matrix[np.ix_(is_kept, is_kept)] * np.outer(is_live, is_live)
+        lower = cholesky(matrix + np.diag(ridge[self.kept]), lower=True)
+        self._pivots = np.diagonal(lower)
+        root = np.zeros((len(is_kept), len(lower)))
+        root[is_kept] = solve_triangular(lower, np.eye(len(lower)), lower=True).T
+        self.vectors = absorbed.directions @ root  #: V
+
+    def solve(self, right: Matrix) -> Matrix:
+        return self.levels.solve(right) + self.vectors @ (self.vectors.T @ right)
+
+    def fit(self, targets: Indices) -> Matrix:
+        """Their coefficients, shape (p + 1, targets), with those that are held at 0."""
+        xy = self.elimination.xy[:, targets]
+        found = self.elimination.fixed_fit[:, targets] if self._is_fixed else self.levels.solve(xy)
+        return found + self.vectors @ ((self.vectors.T @ xy) * self._is_live[:, None])
+
+    def total(self, fit: Matrix, targets: Indices) -> Vector:
+        """The RSS plus the penalty."""
+        elimination = self.elimination
+        products = np.multiply(fit.T, elimination.xy.T[targets], order="C")  # summed pairwise
+        return elimination.yy[targets] - products.sum(axis=1)
+
+    def log_determinant(self) -> float:
+        """That of I + ZᵀZ / α, for the penalised columns Z less what the others explain."""
+        if self.is_at_zero:
+            return np.inf
+        elimination = self.elimination
+        ridge = self.ridge[self.kept]
+        found = 2 * np.log(self._pivots).sum() - np.log(ridge[ridge > 0]).sum()
+        if elimination.penalises_levels:
+            found += self.levels.log_determinant()
+        return float(found - elimination.fixed_log_determinant)
+
+    def df(self, band_of: Indices, n_bands: int) -> Matrix:
+        """That of each band of penalised columns. Shape (bands, draws), as in `Schur`."""
+        terms = -self.ridge * np.einsum("ij,ij->i", self.vectors, self.vectors)
+        terms[self.kept] += 1
+        return self.levels.df(band_of, n_bands) + by_band(terms, band_of, n_bands)[:, None]
+
+    @cached_property
+    def _normalisation(self) -> Normalisation:
+        elimination = self.elimination
+        sizes = np.where(elimination.squares > 0, elimination.squares, 1.0)
+        if self.is_at_zero and elimination.is_penalised.any():
+            weight = _OUTWEIGHS * sizes.max() / elimination.unit[elimination.is_penalised].min()
+            sizes = np.where(elimination.is_penalised, weight * elimination.unit, sizes)
+        sizes[-1] = 0
+        references = elimination.penalty.references(elimination.statistics.x_mean.value)
+        return Normalisation(self.dependence.vectors, references, sizes)
+
+    def coefficients(self, fit: Matrix, targets: Indices) -> tuple[Matrix, Vector]:
+        """Those that users see, shape (targets, p), and the intercepts."""
+        elimination = self.elimination
+        statistics = elimination.statistics
+        coef = np.ascontiguousarray(self._normalisation.apply(fit)[:-1].T)
+        if not elimination.penalty.fit_intercept:
+            return coef, np.zeros(len(coef))
+        return coef, statistics.y_mean.value[targets] - coef @ statistics.x_mean.value
+
+    def error_estimate(self, fit: Matrix, targets: Indices) -> ErrorEstimate:
+        """As for any Gram matrix. Beside the intercept, a factor's mean rests on its ridge alone."""
+        elimination = self.elimination
+        squares = elimination.squares
+        noise = elimination.rounding.noise
+        live = self.kept[self._is_live]
+        along = self.vectors[live][:, self._is_live] * np.sqrt(squares[live, None])
+        inverse = max(float(np.linalg.norm(along @ along.T)), 1.0)
+        for factor in elimination.counts.factors:
+            if elimination.is_penalised[factor.start]:
+                inverse += elimination.counts.weights[-1] / self.ridge[factor].sum()
+        norms = np.sqrt(squares @ fit**2)
+        y_norms = np.sqrt(elimination.yy[targets])
+        tolerance = TOLERANCE[elimination.statistics.precision]
+        error = gram_error(noise, tolerance, len(squares), inverse, norms + y_norms)
+        rss = np.maximum(self.total(fit, targets) - self.ridge @ fit**2, 0)
+        errors = ratio(
+            np.array([error, noise * (norms + y_norms) ** 2]),
+            np.array([judged_against(norms, y_norms, inverse), rss]),
+        )
+        # A Gram matrix cannot tell a null direction from a tiny one, unless y has a part along it.
+        vectors = self.dependence.vectors[:, np.isin(self.dependence.held, elimination.numbers)]
+        least = max(_LEFTOVER, 100 * noise) * np.outer(np.sqrt(squares @ vectors**2), y_norms)
+        has_leftover = (abs(vectors.T @ elimination.xy[:, targets]) > least).any()
+        return ErrorEstimate(np.inf if has_leftover else errors.max())
+
+    @cached_property
+    def null_vector(self) -> tuple[Vector, Vector]:
+        """A random one, and the usual size of each column's values."""
+        elimination = self.elimination
+        is_level = np.append(level_mask(elimination.penalty.level_spans, len(self.ridge) - 1), True)
+        spreads = np.sqrt(elimination.squares / elimination.counts.weights[-1])
+        sizes = np.where(is_level | (spreads == 0), 1.0, spreads)
+        return dependence.random_null_vector(self.dependence.vectors, sizes), sizes
+
+
+def by_band(values: Vector, band_of: Indices, n_bands: int) -> Vector:
+    """Their sums, without those of the columns that are in no band."""
+    return np.bincount(band_of + 1, values, n_bands + 1)[1:]

@@ -1,0 +1,114 @@
+"""xᵀA⁻¹x for rows of X, and for the contrasts that are the coefficients that users see."""
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse import csr_array
+
+from dridge.core.arrays import Indices, Matrix, Vector, spans
+from dridge.elimination.criteria import STEP
+from dridge.elimination.dependence import are_unsettled
+from dridge.elimination.system import Elimination, Factorized
+
+#: Up to so many rows are each solved for, where the other levels are too many to factor at once.
+_FEW_ROWS = 128
+_SOLVED_AT_ONCE = 4
+
+
+class RowVariances:
+    """For a noise variance of 1. It is made for about `n_rows` that have any level."""
+
+    def __init__(self, elimination: Elimination, alpha: float, n_rows: float) -> None:
+        self._solves = n_rows <= _FEW_ROWS and elimination.iterates(for_inverse=False)
+        factorized = elimination.at(alpha * elimination.unit, for_inverse=not self._solves)
+        self.is_exact = self._solves or factorized.levels.is_exact
+        self._levels = factorized.levels
+        self._vectors = factorized.vectors
+        self._null_vector, self._sizes = factorized.null_vector
+        if not self._solves:
+            self._levels.inverse_root  # noqa: B018 (once, and not in each task)
+
+    def __call__(self, rows: csr_array) -> Vector:
+        """`rows` are as `of_rows` and `contrasts` give them. It is ∞ where no row settles one."""
+        along = rows @ self._vectors
+        found = np.einsum("ij,ij->i", along, along)
+        found += self._by_solving(rows) if self._solves else self._levels.variances(rows)
+        sizes = csr_array(
+            (abs(rows.data) / self._sizes[rows.indices], rows.indices, rows.indptr), rows.shape
+        )
+        return np.where(are_unsettled(rows @ self._null_vector, sizes.sum(axis=1)), np.inf, found)
+
+    def _by_solving(self, rows: csr_array) -> Vector:
+        found = np.zeros(rows.shape[0])
+        with_levels = np.flatnonzero(abs(rows) @ self._levels.counts.weights)
+        for some in spans(len(with_levels), _SOLVED_AT_ONCE):
+            right = rows[with_levels[some]].T.toarray(order="C")
+            found[with_levels[some]] = np.einsum("ij,ij->j", right, self._levels.solve(right))
+        return found
+
+
+def centring(elimination: Elimination) -> csr_array:
+    """The row that `of_rows` adds to each."""
+    row = np.zeros((1, len(elimination.unit)))
+    if elimination.penalty.fit_intercept:
+        row[0, elimination.numbers] = -elimination.statistics.x_mean.value[elimination.numbers]
+        row[0, -1] = 1
+    return csr_array(row)
+
+
+def of_rows(X: csr_array | Matrix, centring: csr_array) -> csr_array:
+    """Rows of X in the coordinates of the system: centred, and with the intercept's 1."""
+    X = csr_array(X)
+    n = X.shape[0]
+    wider = csr_array((X.data, X.indices, X.indptr), (n, centring.shape[1]))
+    return wider + centring[np.zeros(n, np.intp)]
+
+
+def contrasts(elimination: Elimination, columns: Indices) -> csr_array:
+    """A row for the coefficient of each of these columns, where p stands for the intercept.
+
+    An unpenalised level is measured against its factor's reference. The references go to the
+    intercept, or without one to the levels of the first such factor.
+    """
+    penalty = elimination.penalty
+    size = len(elimination.unit)
+    references = penalty.references(elimination.statistics.x_mean.value)
+    factors = penalty.fixed_effects
+    taker = (size - 1, size) if penalty.fit_intercept or not factors else factors[0]
+
+    def within(start: int, stop: int) -> Vector:
+        return ((start <= columns) & (columns < stop)).astype(np.float64)
+
+    def unit_rows(at: Indices) -> csr_array:
+        return csr_array((np.ones(len(at)), at, np.arange(len(at) + 1)), (len(at), size))
+
+    rows = unit_rows(columns)
+    for reference, span in zip(references, factors[len(factors) - len(references) :], strict=True):
+        shares = csr_array((within(*taker) - within(*span))[:, None])
+        rows = rows + shares @ unit_rows(np.array([reference]))
+    means = centring(elimination)[:, :-1]
+    is_intercept = csr_array(within(size - 1, size)[:, None])
+    return csr_array(rows + is_intercept @ scipy.sparse.hstack([means, csr_array((1, 1))]))
+
+
+def coef_variances(
+    elimination: Elimination, alpha: float, columns: Indices, kind: str
+) -> tuple[Vector, bool]:
+    """Those of the `contrasts` for a noise variance of 1, and whether they are exact."""
+    rows = contrasts(elimination, columns)
+    n_levels = len(columns) - np.isin(columns, elimination.numbers).sum()
+    variances = RowVariances(elimination, alpha, n_levels)
+    found = variances(rows)
+    if kind == "sampling" and alpha and elimination.is_penalised.any():
+        # A⁻¹ − A⁻¹ΛA⁻¹ is the derivative of A⁻¹ times α, by α.
+        steps = 1 + np.array([STEP, -STEP])
+        higher, lower = (s * RowVariances(elimination, s * alpha, n_levels)(rows) for s in steps)
+        is_finite = np.isfinite(found)
+        found[is_finite] = np.maximum(higher[is_finite] - lower[is_finite], 0) / (2 * STEP)
+    return found, variances.is_exact
+
+
+def influences(factorized: Factorized, columns: Indices) -> tuple[Matrix, Vector]:
+    """A⁻¹ for these coefficients, as a linear function of a row of X: (columns, p), and intercepts."""
+    elimination = factorized.elimination
+    found = factorized.solve(contrasts(elimination, columns).T.toarray(order="C"))
+    return found[:-1].T, (centring(elimination) @ found)[0]

@@ -1,0 +1,244 @@
+"""What a fit keeps that has eliminated a large factor."""
+
+from dataclasses import KW_ONLY, fields
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dridge.core.arrays import Floats, Indices, Matrix, Spans, Vector, level_mask
+from dridge.core.by_target import axes, in_memory
+from dridge.core.errors import advice, warn
+from dridge.core.records import record
+from dridge.elimination.criteria import Curves
+from dridge.elimination.dependence import MOST_PROBED
+from dridge.elimination.schur import N_PROBES, N_SAMPLES
+from dridge.elimination.system import Elimination, elimination_bytes
+from dridge.elimination.variances import coef_variances
+from dridge.engine import Executor
+from dridge.results.deferred import DeferredPrimal
+from dridge.results.iterated import PathSums
+from dridge.results.path import RidgePath, checked_alphas, checked_targets
+from dridge.spectral.accuracy import TOLERANCE, describe
+
+#: Beside the largest factor, those with more levels than this are listed only on request.
+_LISTED_LEVELS = 100
+
+_TOO_MANY = (
+    "The levels beside the largest factor are too many to factor within the budget and the limit"
+)
+
+
+def estimation_note(elimination: Elimination) -> str:
+    """Sentences on what is not exact in the degrees of freedom, or none."""
+    notes = []
+    if elimination.penalises_levels and elimination.iterates(for_inverse=True):
+        notes.append(
+            f"{_TOO_MANY}. So the degrees of freedom, and with them the noise variance, GCV and "
+            f"REML, are estimated from {N_PROBES} seeded probes."
+        )
+    if not elimination.has_whole_rank:
+        notes.append(
+            f"The unpenalised factors have over {MOST_PROBED} dependences that no two of them "
+            "explain, and only so many were counted. So the degrees of freedom are an upper bound."
+        )
+    return " ".join(notes)
+
+
+def warn_of_sampled_variances() -> None:
+    warn(
+        f"{_TOO_MANY}. So the standard errors that involve levels are estimated from {N_SAMPLES} "
+        f"seeded draws, each to within about {(2 * N_SAMPLES) ** -0.5:.0%}.",
+        UserWarning,
+    )
+
+
+def unlisted_factors(spans: Spans) -> Spans:
+    """Those that count as eliminated."""
+    return tuple(span for span in spans if span[1] - span[0] > _LISTED_LEVELS)
+
+
+@record
+class DeferredLevels(DeferredPrimal):
+    """Sparse statistics. Few questions need their decomposition, which takes a dense matrix."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def of(cls, elimination: Elimination, keeps_basis: bool) -> "DeferredLevels":
+        statistics = elimination.statistics
+        made = cls(statistics, elimination.penalty, TOLERANCE[statistics.precision], keeps_basis)
+        vars(made)["elimination"] = elimination
+        return made
+
+    @cached_property
+    def elimination(self) -> Elimination:
+        statistics = in_memory(self.statistics)
+        gram = statistics.sparse_gram
+        p, k = gram.xx.shape
+        m = p - k - max(stop - start for start, stop in gram.spans)
+        executor = Executor.start(here=True)
+        needed = elimination_bytes(p, k, statistics.n_targets, gram.n_pairs, m)
+        executor.estimate("The algebra behind df_, uncertainty and the report", needed).require()
+        return Elimination(statistics, self.penalty, executor.spare - needed)
+
+
+@record
+class Figures:
+    """What the report and the table of coefficients need of a fit, for each target."""
+
+    df: Vector
+    rss: Vector
+    y_squares: Vector  #: about the mean
+    noise_variance: Vector
+
+    by_target = axes("df", "rss", "y_squares", "noise_variance")
+
+
+@record
+class Eliminated:
+    """Its figures are worked out when they are asked for, and kept here once the sums are gone."""
+
+    unlisted: Spans
+    estimated: str  #: sentences on what is not exact
+    figures: Figures | None = None
+    #: The posterior standard errors of the `listed` columns and then of the intercept.
+    errors: Matrix | None = None
+
+    by_target = axes("figures", errors=0)
+
+    def listed(self, p: int) -> Indices:
+        return np.flatnonzero(~level_mask(self.unlisted, p))
+
+
+class Fitted(NamedTuple):
+    coef: Matrix  # (t, p)
+    intercept: Vector
+
+
+@record
+class EliminatedPath(RidgePath):
+    """Each alpha takes a factorization. The sums along it are kept if the statistics are not."""
+
+    _: KW_ONLY
+    _sums: PathSums | None = None
+
+    by_target = axes("_source", "_sums")
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def elimination(self) -> Elimination:
+        if not isinstance(self._source, DeferredLevels):
+            raise ValueError(
+                "This needs the sums of the rows, which were left out when the model was saved or "
+                "pickled, since they would show some rows, as the sums of a level with one row do. "
+                + advice("To keep them, fit it with {store_basis}.", store_basis=True)
+            )
+        return self._source.elimination
+
+    @cached_property
+    def curves(self) -> Curves:
+        return Curves.of(self.elimination, self.elimination.unit)
+
+    def _largest_square(self) -> float:
+        return self.curves.largest_square()
+
+    def sums(self) -> PathSums:
+        if self._sums is not None:
+            return self._sums
+        alphas = self.alphas
+        y_squares = self.elimination.statistics.scatter.y_squares
+        note = estimation_note(self.elimination)
+        return PathSums(
+            self._df(alphas), self.curves.rss(alphas), self.curves.gcv(alphas), y_squares, note
+        )
+
+    def _df(self, alphas: Vector) -> Vector:
+        unpenalised = self.curves.n_unpenalised - self.elimination.penalty.fit_intercept
+        return unpenalised + self.curves.df(alphas)
+
+    def figures(self, alpha: Vector) -> Figures:
+        """With each target at its own `alpha`."""
+        curves = self.curves
+        distinct, which = np.unique(alpha, return_inverse=True)
+        rss = curves.rss(distinct)[which, np.arange(len(alpha))]
+        left = curves.system.n_contrasts - curves.df(alpha)
+        noise = rss / np.where(left > 1e-6, left, np.nan)
+        y_squares = self.elimination.statistics.scatter.y_squares
+        return Figures(self._df(alpha), rss, y_squares, noise)
+
+    def variances(self, alpha: Vector, columns: Indices, kind: str) -> Matrix:
+        """Those of the coefficients of these `columns`, where p is the intercept. (t, columns)"""
+        distinct, which = np.unique(alpha, return_inverse=True)
+        found, are_exact = zip(
+            *(coef_variances(self.elimination, each, columns, kind) for each in distinct),
+            strict=True,
+        )
+        if not all(are_exact):
+            warn_of_sampled_variances()
+        with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
+            return np.array(found)[which] * self.figures(alpha).noise_variance[:, None]
+
+    @property
+    def df(self) -> Vector:
+        """Effective degrees of freedom at each alpha, not counting the intercept."""
+        return self.sums().df.copy()
+
+    @property
+    def rss(self) -> Matrix:
+        """The weighted residual sum of squares at each alpha."""
+        return self._like_y(np.array(self.sums().rss), axis=1)
+
+    @property
+    def gcv(self) -> Matrix:
+        """Generalised cross-validation, n·RSS/(n − k)², at each alpha."""
+        return self._like_y(np.array(self.sums().gcv), axis=1)
+
+    def coef(
+        self, alpha: float | None = None, *, targets: ArrayLike | slice | None = None
+    ) -> Matrix:
+        """As for any `RidgePath`."""
+        found = self._fitted(alpha, targets)
+        return super().coef(alpha, targets=targets) if found is None else found.coef
+
+    def intercept(
+        self, alpha: float | None = None, *, targets: ArrayLike | slice | None = None
+    ) -> Floats:
+        """As for any `RidgePath`."""
+        found = self._fitted(alpha, targets)
+        return super().intercept(alpha, targets=targets) if found is None else found.intercept[()]
+
+    def _fitted(self, alpha: float | None, targets: ArrayLike | slice | None) -> Fitted | None:
+        """None where only a decomposition will do."""
+        elimination = self.elimination
+        alphas = self.alphas if alpha is None else checked_alphas(alpha, "alpha")
+        if elimination.penalises_levels and not alphas.all():
+            return None
+        count = len(elimination.yy)
+        everything = self._like_y(np.arange(count), axis=0)
+        chosen = np.asarray(everything if targets is None else checked_targets(targets, count))
+        flat = chosen.ravel()
+        coef = np.empty((alphas.size, chosen.size, len(elimination.unit) - 1))
+        intercept = np.empty(coef.shape[:2])
+        for i, each in enumerate(alphas.ravel()):
+            try:
+                factorized = elimination.at(each * elimination.unit)
+                fit = factorized.fit(flat)
+            except np.linalg.LinAlgError:
+                return None
+            coef[i], intercept[i] = factorized.coefficients(fit, flat)
+            error = factorized.error_estimate(fit, flat).error
+            if error > self._tolerance_at(
+                np.array([each]), TOLERANCE[elimination.statistics.precision]
+            ):
+                if self._source.memory().fits:  # type: ignore[union-attr]
+                    return None
+                warn(
+                    f"The coefficients at alpha = {each:.3g} may be {describe(error)}. Use a larger alpha."
+                )
+        shape = (*alphas.shape, *chosen.shape)
+        return Fitted(coef.reshape(*shape, -1), intercept.reshape(shape))

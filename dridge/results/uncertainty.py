@@ -1,0 +1,145 @@
+"""What uncertainty asks of a fit to one set of rows, whether it is decomposed or eliminated."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from dridge.core.arrays import Indices, Matrix, Spans, Vector
+from dridge.elimination.rows import EliminatedVariances
+from dridge.elimination.variances import influences
+from dridge.results.eliminated import EliminatedPath, warn_of_sampled_variances
+from dridge.results.solution import Solution
+from dridge.scans.influence import LooResiduals, PlainLooResiduals, Variances
+from dridge.scans.predict import Prediction
+from dridge.scans.rowwise import RowFunction
+from dridge.selection.removed_rows import warn_if_rows_leak
+from dridge.spectral.covariance import covariance_of
+from dridge.spectral.decomposition import Decomposition
+
+
+class Uncertainty(ABC):
+    """A is the penalised Gram matrix. A vector has a value for each target."""
+
+    def __init__(self, solution: Solution) -> None:
+        self.solution = solution
+        self.alpha = solution.alpha
+
+    @abstractmethod
+    def noise_variance(self) -> Vector: ...
+
+    @abstractmethod
+    def residual_df(self) -> Vector: ...
+
+    @abstractmethod
+    def coef_variances(self, columns: Indices, kind: str) -> Matrix:
+        """Shape (t, columns)."""
+
+    @abstractmethod
+    def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:
+        """xᵀA⁻¹x at each of these alphas, as in `Variances`."""
+
+    @abstractmethod
+    def loo_residuals(self, n_rows: int) -> RowFunction: ...
+
+    @abstractmethod
+    def influences(self, alpha: float, columns: Indices) -> tuple[Matrix, Vector]:
+        """These entries of A⁻¹x, as the coefficients and intercepts of a linear function of x."""
+
+
+def uncertainty_of(solution: Solution, purpose: str) -> Uncertainty:
+    if isinstance(solution.path, EliminatedPath):
+        return _OfElimination(solution, solution.path)
+    return _OfDecomposition(solution, with_basis(solution, purpose))
+
+
+def with_basis(solution: Solution, purpose: str) -> Decomposition:
+    fit = solution.decomposition(purpose).with_vectors
+    fit.basis.require_vectors(purpose)
+    return fit
+
+
+def coef_errors(solution: Solution, columns: Indices, kind: str, purpose: str) -> Matrix:
+    """The standard errors of any fit, shape (t, columns). An eliminated one's p is the intercept."""
+    found = solution.of_plain_fits(
+        lambda plain: uncertainty_of(plain, purpose).coef_variances(columns, kind)
+    )
+    found[np.pad(solution.left_out(), ((0, 0), (0, 1)))[:, columns]] = np.nan
+    return np.sqrt(found)
+
+
+def listed_errors(solution: Solution) -> Matrix:
+    """The `errors` of a solution that is `eliminated`, whether or not they have been kept."""
+    eliminated = solution.eliminated
+    assert eliminated is not None
+    if eliminated.errors is not None:
+        return np.asarray(eliminated.errors)
+    p = solution.features.width
+    return coef_errors(solution, np.append(eliminated.listed(p), p), "posterior", "This")
+
+
+class _OfDecomposition(Uncertainty):
+    def __init__(self, solution: Solution, fit: Decomposition) -> None:
+        super().__init__(solution)
+        self.fit = fit
+
+    def noise_variance(self) -> Vector:
+        return self.fit.spectrum.noise_variance(self.alpha)
+
+    def residual_df(self) -> Vector:
+        return self.fit.spectrum.net_of_removed(lambda each: each.residual_df(self.alpha))
+
+    def coef_variances(self, columns: Indices, kind: str) -> Matrix:
+        distinct, which = np.unique(self.alpha, return_inverse=True)
+        found = covariance_of(self.fit).variances(distinct, kind)[np.ix_(which, columns)]
+        with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
+            found *= self.noise_variance()[:, None]
+        return found
+
+    def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:
+        return Variances(self.fit, alpha, unseen)
+
+    def loo_residuals(self, n_rows: int) -> RowFunction:
+        warn_if_rows_leak(self.fit.spectrum)
+        return LooResiduals(self.fit, self.alpha)
+
+    def influences(self, alpha: float, columns: Indices) -> tuple[Matrix, Vector]:
+        # No training row has a part outside V, so that part of A⁻¹ is left out.
+        basis = self.fit.basis
+        directions = basis.to_data_units(basis.require_vectors("This"))
+        whitener = np.zeros((len(directions), basis.whitener.shape[1]))
+        whitener[basis.unpenalised] = basis.whitener
+        inverses = self.fit.spectrum.inverses(np.array([alpha]))
+        coef = (directions[columns] * inverses) @ directions.T + whitener[columns] @ whitener.T
+        return coef, -basis.fit_intercept * (coef @ basis.x_mean.value)
+
+
+class _OfElimination(Uncertainty):
+    def __init__(self, solution: Solution, path: EliminatedPath) -> None:
+        super().__init__(solution)
+        self.path = path
+        self.elimination = path.elimination
+
+    def noise_variance(self) -> Vector:
+        return self.path.figures(self.alpha).noise_variance
+
+    def residual_df(self) -> Vector:
+        solution = self.solution
+        return (
+            solution.n_samples - solution.penalty.fit_intercept - self.path.figures(self.alpha).df
+        )
+
+    def coef_variances(self, columns: Indices, kind: str) -> Matrix:
+        return self.path.variances(self.alpha, columns, kind)
+
+    def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:
+        function = EliminatedVariances(self.elimination, alpha, unseen, n_rows)
+        if not function.is_exact:
+            warn_of_sampled_variances()
+        return function
+
+    def loo_residuals(self, n_rows: int) -> RowFunction:
+        prediction = Prediction(self.solution.coef, self.solution.intercept)
+        return PlainLooResiduals(self.row_variances(self.alpha, (), n_rows), prediction)
+
+    def influences(self, alpha: float, columns: Indices) -> tuple[Matrix, Vector]:
+        return influences(self.elimination.at(alpha * self.elimination.unit), columns)
