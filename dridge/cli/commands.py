@@ -188,7 +188,7 @@ def show(
         str | None,
         typer.Option(
             metavar="FILE",
-            help="Write the coefficients, with errors, tests and intervals, to a .csv or .parquet file.",
+            help="Write the table of coefficients to a .csv or .parquet file.",
         ),
     ] = None,
     levels: Annotated[

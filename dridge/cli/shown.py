@@ -14,7 +14,8 @@ def check_destination(output: str, flag: str, suffixes: tuple[str, ...], overwri
     path = local_path(output)
     if is_remote(output) or path.suffix.lower() not in suffixes:
         raise ValueError(
-            f'{flag} takes a local file that ends in {", ".join(suffixes)}; got "{printable(output)}".'
+            f"{flag} takes a local file that ends in {', '.join(suffixes)}; got "
+            f'"{printable(output)}".'
         )
     if path.is_dir():
         raise OccupiedError(f'"{printable(output)}" is a directory. Name a file.')

@@ -114,9 +114,14 @@ class LevelIndex:
     def __reduce__(self) -> tuple[type["LevelIndex"], tuple[Levels]]:
         return LevelIndex, (self.levels,)
 
+    @property
+    def has_close_numbers(self) -> bool:
+        """Whether a whole number is then found in one step."""
+        return len(self.levels) > 0 and self._place_of_number is not None
+
     @cached_property
     def _place_of_number(self) -> NDArray[np.int32] | None:
-        """For whole numbers that lie close, from the one before the first to that after the last."""
+        """For whole numbers that lie close: from one before the first to one after the last."""
         levels = self.levels
         if levels.dtype.kind != "i" or not -(2**40) < int(levels[0]) <= int(levels[-1]) < 2**40:
             return None
@@ -183,17 +188,23 @@ def union(column: str, a: Levels, b: Levels) -> Levels:
     if not len(new):
         return a
     if kind_of(a if len(a) else new) != "text":
-        # NumPy's `unique` hashes, which takes many times as long for a million levels.
-        both = np.sort(np.concatenate([a, new]) if len(a) else new)
-        return both[np.append(True, both[1:] != both[:-1])]
+        return sorted_distinct(np.concatenate([a, new]) if len(a) else new)
     return np.array(in_order([*a, *set(map(standard, spelled(new)))]), object)
 
 
 def gathered(column: str, a: Levels, b: Levels) -> Levels:
     """As `union`, but quicker: text is left as it is spelled, in the order that it came in."""
-    if len(b) and kind_of(a) == kind_of(b) == "text":
+    if not len(b) or kind_of(a) != kind_of(b):
+        return union(column, a, b)
+    if kind_of(b) == "text":
         return np.array(list(dict.fromkeys([*a.tolist(), *b.tolist()])), object)
-    return union(column, a, b)
+    return sorted_distinct(np.concatenate([a, b]) if len(a) else b)
+
+
+def sorted_distinct(values: Levels) -> Levels:
+    """NumPy's `unique` hashes, which takes many times as long for a million values."""
+    ordered = np.sort(values)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])]
 
 
 def check_alike(column: str, a: Levels, b: Levels) -> None:

@@ -20,6 +20,7 @@ NO_PLOIDY = 0
 #: The memory of a column's name, and of a level with its entry in the table that finds it.
 _NAME_BYTES = 100
 _LEVEL_BYTES = 200
+_NUMBER_BYTES = 24
 #: Labels that take more than this are not sent to a cluster's tasks.
 _MOST_SENT = 2**20
 
@@ -93,7 +94,10 @@ class Schema:
         if self.blocks:
             return sum(block.schema.label_bytes for block in self.blocks)
         names = _NAME_BYTES * len(self.names or ())
-        levels = _LEVEL_BYTES * sum(map(len, self.categorical.values()))
+        levels = sum(
+            len(each) * (_LEVEL_BYTES if each.dtype == object else _NUMBER_BYTES)
+            for each in self.categorical.values()
+        )
         return names + levels + sum(each.values.nbytes for each in self.coordinates)
 
     def for_tasks(self) -> "Schema":

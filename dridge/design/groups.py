@@ -180,9 +180,50 @@ class LabelledGroups:
         return f"row {row:,}"
 
 
+class _NumberedKeys:
+    """Gives each new key the next number."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[object, ...], int] = {}
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def numbers(self, keys: tuple[Levels, ...]) -> Indices:
+        known = self._numbers
+        listed = zip(*(column.tolist() for column in keys), strict=True)
+        return np.array([known.setdefault(key, len(known)) for key in listed], np.intp)
+
+
+class _NumberedIntegers(_NumberedKeys):
+    """The same for one column of integers, with no Python object for each."""
+
+    def __init__(self) -> None:
+        self._sorted = np.zeros(0, np.int64)
+        self._of_sorted = np.zeros(0, np.intp)
+
+    def __len__(self) -> int:
+        return len(self._sorted)
+
+    def numbers(self, keys: tuple[Levels, ...]) -> Indices:
+        values = keys[0].astype(np.int64)
+        at = np.searchsorted(self._sorted, values)
+        is_known = at < len(self)
+        is_known[is_known] = self._sorted[at[is_known]] == values[is_known]
+        new = np.flatnonzero(~is_known)
+        found = np.empty(len(values), np.intp)
+        found[is_known] = self._of_sorted[at[is_known]]
+        found[new] = len(self) + np.arange(len(new))
+        new = new[np.argsort(values[new])]
+        self._sorted = np.insert(self._sorted, at[new], values[new])
+        self._of_sorted = np.insert(self._of_sorted, at[new], found[new])
+        return found
+
+
 def _numbered(labels: list[Source]) -> tuple[list[Levels], list[Indices], tuple[PassPlan, ...]]:
     """The distinct keys in the order that they come in, and the rows' numbers among them."""
-    numbers: dict[tuple[object, ...], int] = {}
+    are_integers = len(labels) == 1 and labels[0].dtype.kind == "i" and not labels[0].may_hold_nan
+    numbers = _NumberedIntegers() if are_integers else _NumberedKeys()
     new_keys = []
     tiles: list[Indices] = []
     executor = executor_before_planning(max(labels, key=lambda source: source.lazy))
@@ -191,8 +232,7 @@ def _numbered(labels: list[Source]) -> tuple[list[Levels], list[Indices], tuple[
     def take(found: _Found) -> None:
         keys, codes = found
         count = len(numbers)
-        listed = zip(*(column.tolist() for column in keys), strict=True)
-        own = np.array([*(numbers.setdefault(key, len(numbers)) for key in listed), -1])
+        own = np.append(numbers.numbers(keys), -1)
         if len(numbers) > count or not tiles:
             new_keys.append([column[own[:-1] >= count] for column in keys])
         tiles.append(_narrow(own)[codes])

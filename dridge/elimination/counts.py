@@ -12,6 +12,7 @@ from dridge.summaries.sparse_gram import SparseGram, pairs_bytes
 #: a dense result sparse as long as so many more rows.
 _SPARSE_COST = 400
 _MORE_ROWS = 500
+_CACHED_ENTRIES = 2**18
 #: More groups of levels than this take longer to multiply one by one than they save.
 _MOST_GROUPS = 1000
 
@@ -33,8 +34,11 @@ class LevelCounts:
         def with_others(own: slice | Indices) -> csr_array:
             """The pairs of these levels with the others, and with the intercept."""
             others = self.others[:-1]
-            block = pairs[own][:, others] + pairs[others][:, own].T
-            return scipy.sparse.hstack([block, csr_array(gram.counts[own, None])], "csr")
+            block = pairs[:, others][own]
+            turned = pairs[others][:, own]
+            if turned.nnz:
+                block = block + turned.T
+            return narrowed(scipy.sparse.hstack([block, csr_array(gram.counts[own, None])], "csr"))
 
         self.cross = with_others(self.largest)  #: B
         weights = self.weights[self.others]
@@ -69,7 +73,7 @@ class LevelCounts:
         return (values[firsts] @ by_group).reshape(len(self.others), -1)
 
     def group(self, kinds: Vector, spare_bytes: int) -> None:
-        """Prepare for many `products`, in which levels of equal weight and kind have equal values."""
+        """Prepare for many `products`, whose values are equal for equal weights and `kinds`."""
         m = len(self.others)
         weights = self.weights[self.largest]
         keys = weights + 1j * kinds if np.ptp(kinds) else weights
@@ -92,6 +96,13 @@ class LevelCounts:
         self._grouped = None
 
 
+def narrowed(matrix: csr_array) -> csr_array:
+    """With 32-bit indices if they suffice. SciPy keeps 64 once any operand has had them."""
+    if max(matrix.nnz, *matrix.shape) < 2**31:
+        matrix.indices, matrix.indptr = scipy.sparse.safely_cast_index_arrays(matrix)
+    return matrix
+
+
 def times_rows(values: Vector, rows: csr_array) -> csr_array:
     """diag(`values`) times `rows`."""
     data = rows.data * np.repeat(values, np.diff(rows.indptr))
@@ -107,11 +118,17 @@ def _is_sparse(rows: csr_array) -> bool:
 
 def _products(rows: csr_array, values: Vector) -> Matrix:
     m = rows.shape[1]
-    if not values.any():
+    if not (rows.nnz and values.any()):
         return np.zeros((m, m))
-    if _is_sparse(rows):
-        return (rows.T @ times_rows(values, rows)).toarray(order="C")
     total = np.zeros((m, m))
+    if _is_sparse(rows):
+        # The rows are met in no order, so only as many are taken at a time as stay in the cache.
+        for some in spans(
+            len(values), max(_CACHED_ENTRIES, m * m // 4) * len(values) // rows.nnz + 1
+        ):
+            block = rows[some]
+            total += (times_rows(values[some], block).T @ block).toarray().T
+        return total
     for some in spans(len(values), count_within(4 * MB, row=m)):
         block = rows[some].toarray()
         block *= np.sqrt(values[some, None])

@@ -60,7 +60,9 @@ def of_pairs(counts: LevelCounts, factors: list[slice]) -> Dependence:
     empty = np.flatnonzero(is_empty)
     parts = [Dependence(empty, _columns(np.ones(len(empty)), empty, np.arange(len(empty)), size))]
     for place, factor in enumerate(factors[1:], 1):
-        options = (_of_groups(counts, earlier, factor) for earlier in factors[:place])
+        # A factor with one level, as the intercept is, has one group with any other.
+        candidates = factors[:place] if factor.stop - factor.start > 1 else [factors[place - 1]]
+        options = (_of_groups(counts, earlier, factor) for earlier in candidates)
         parts.append(max(options, key=lambda option: len(option.held)))
     return Dependence.of(parts)
 
@@ -79,15 +81,17 @@ def _of_groups(counts: LevelCounts, first: slice, second: slice) -> Dependence:
     has_rows = counts.weights[levels] > 0
     levels = levels[has_rows]
     signs = signs[has_rows]
-    group_of = np.unique(group_of[has_rows], return_inverse=True)[1]
+    group_of = (np.cumsum(np.bincount(group_of, has_rows) > 0) - 1)[group_of[has_rows]]
     # Holding the heaviest level of a group leaves the best conditioned system.
-    order = np.argsort(-signs * counts.weights[levels], kind="stable")
+    own = np.flatnonzero(signs > 0)
+    order = own[np.argsort(-counts.weights[levels[own]], kind="stable")]
     held = levels[order[np.unique(group_of[order], return_index=True)[1]]]
     return Dependence(held, _columns(signs, levels, group_of, len(counts.weights)))
 
 
 def _columns(values: Vector, rows: Indices, columns: Indices, size: int) -> csc_array:
-    return csc_array((values, (rows, columns)), (size, columns.max(initial=-1) + 1))
+    places = rows.astype(np.int32), columns.astype(np.int32)
+    return csc_array((values, places), (size, columns.max(initial=-1) + 1))
 
 
 def by_probing(counts: LevelCounts, ridge: Vector, width: int) -> Dependence:
@@ -152,35 +156,46 @@ class Normalisation:
     """
 
     def __init__(self, vectors: csc_array, references: Indices, sizes: Vector) -> None:
+        self._vectors = vectors
         self._references = references
-        self._sizes = sizes[:, None]
-        lengths = np.sqrt(sizes @ vectors**2)
-        self._vectors = vectors = csc_array(vectors @ scipy.sparse.diags_array(1 / lengths))
-        products = vectors.T @ (vectors * self._sizes)
-        at_references = vectors[references] * np.sqrt(self._sizes[references])
-        self._system = scipy.sparse.block_array(
-            [[products, at_references.T], [at_references, None]], format="csc"
-        )
-        self.is_unique = vectors.shape[1] == len(references)
+        self._sizes = sizes
 
     def apply(self, coef: Matrix) -> Matrix:
         """`coef` has shape (p + 1, any)."""
-        count = self._vectors.shape[1]
-        if count == 0:
-            return coef
+        vectors = self._vectors
         references = self._references
-        at_references = np.sqrt(self._sizes[references]) * coef[references]
-        right = np.vstack([self._vectors.T @ (self._sizes * coef), at_references])
-        # This order leaves for last the few null vectors that all levels share.
-        steps = splu(self._system, "COLAMD", diag_pivot_thresh=1e-3).solve(right)[:count]
-        moved = coef - self._vectors @ steps
+        if vectors.shape[1] == 0:
+            return coef
+        if vectors.shape[1] == len(references):
+            steps = np.linalg.solve(vectors[references].toarray(), coef[references])
+        else:
+            steps = self._least_steps(coef)
+        moved = coef - vectors @ steps
         moved[references] = 0
         return moved
 
+    def _least_steps(self, coef: Matrix) -> Matrix:
+        """By least squares under the constraint, with the null vectors scaled to a length of 1."""
+        roots = np.sqrt(self._sizes)
+        references = self._references
+        vectors = self._vectors.copy()
+        vectors.data *= roots[vectors.indices]
+        lengths = np.sqrt(np.add.reduceat(vectors.data**2, vectors.indptr[:-1]))
+        vectors.data /= np.repeat(lengths, np.diff(vectors.indptr))
+        at_references = vectors[references]
+        system = scipy.sparse.block_array(
+            [[vectors.T @ vectors, at_references.T], [at_references, None]], format="csc"
+        )
+        scaled = roots[:, None] * coef
+        right = np.vstack([vectors.T @ scaled, scaled[references]])
+        # This order leaves for last the few null vectors that all levels share.
+        steps = splu(system, "COLAMD", diag_pivot_thresh=1e-3).solve(right)
+        return steps[: len(lengths)] / lengths[:, None]
 
-def random_null_vector(vectors: csc_array, norms: Vector) -> Vector:
-    """Each of the `vectors` has a share in it that is about 1, for columns of these `norms`."""
-    largest = abs(vectors * norms[:, None]).max(axis=0).toarray()
+
+def random_null_vector(vectors: csc_array, sizes: Vector) -> Vector:
+    """Each of the `vectors` has a share in it that is about 1, for columns of these `sizes`."""
+    largest = np.maximum.reduceat(abs(vectors.data) * sizes[vectors.indices], vectors.indptr[:-1])
     return vectors @ (np.random.default_rng(0).uniform(1, 2, len(largest)) / largest)
 
 

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.memory import array_bytes
-from dridge.elimination.counts import LevelCounts, times_rows
+from dridge.elimination.counts import LevelCounts, narrowed
 from dridge.linalg.conjugate_gradients import conjugate_gradients
 from dridge.linalg.quadrature import logarithm_and_inverse_root
 
@@ -115,20 +115,22 @@ class Iterated(Schur):
 
     def __init__(self, counts: LevelCounts, w: Vector, ridge: Vector) -> None:
         super().__init__(counts, w, ridge)
-        self._cross = counts.cross[:, self.free]
-        rows = times_rows(np.sqrt(w), self._cross)
-        is_short = np.diff(rows.indptr) <= _SHORT_ROW
-        short = rows[is_short]
-        long = rows[~is_short]
+        rows = counts.cross[:, self.free]
+        lengths = np.diff(rows.indptr)
+        rows.data *= np.repeat(np.sqrt(w), lengths)
+        short = rows[lengths <= _SHORT_ROW]
+        long = rows[lengths > _SHORT_ROW]
+        del rows
         whole = counts.inner[self.free][:, self.free] + scipy.sparse.diags_array(self.ridge)
         explicit = csr_array(whole - short.T @ short)
-        diagonal = explicit.diagonal() - (long**2).sum(axis=0)
+        diagonal = explicit.diagonal() - np.bincount(long.indices, long.data**2, len(self.free))
         # A level that the others determine has only rounding there.
         self._diagonal = np.maximum(diagonal, 1e-8 * whole.diagonal())
         self._scale = self._diagonal[:, None] ** -0.5
         scale = scipy.sparse.diags_array(self._scale[:, 0])
-        self._explicit = csr_array(scale @ explicit @ scale)
-        self._long = csr_array(long @ scale)
+        self._explicit = narrowed(csr_array(scale @ explicit @ scale))
+        long.data *= self._scale[:, 0][long.indices]
+        self._long = long
         self._most_steps = 5 * len(self.free) + 1000
 
     def _apply(self, x: Matrix) -> Matrix:
@@ -166,7 +168,7 @@ class Iterated(Schur):
     def trace(self, values: Vector) -> Vector:
         # With D⁻¹ for S⁻¹ it is known exactly, so only the difference is estimated.
         plain, _, samples = self._probes
-        cross = self._cross
+        cross = self.counts.cross[:, self.free]
         differences = [
             values @ ((cross @ sample) ** 2 - (cross @ probe) ** 2)
             for sample, probe in zip(samples.T, plain.T, strict=True)

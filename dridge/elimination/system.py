@@ -163,7 +163,7 @@ class Elimination:
 
     @cached_property
     def fixed_log_determinant(self) -> float:
-        """That of the unpenalised columns. Their levels' share is left out if it is in every fit's."""
+        """That of the unpenalised columns, without their levels' if no other level is penalised."""
         ridge = self._fixed_ridge(self.dependence.held)
         own = np.isfinite(ridge[self.numbers])
         of_numbers = np.linalg.slogdet(self._fixed.matrix[np.ix_(own, own)])[1]
@@ -255,7 +255,7 @@ class Factorized:
         terms[self.kept] += 1
         return self.levels.df(band_of, n_bands) + by_band(terms, band_of, n_bands)[:, None]
 
-    @cached_property
+    @property
     def _normalisation(self) -> Normalisation:
         elimination = self.elimination
         sizes = np.where(elimination.squares > 0, elimination.squares, 1.0)
@@ -276,7 +276,7 @@ class Factorized:
         return coef, statistics.y_mean.value[targets] - coef @ statistics.x_mean.value
 
     def error_estimate(self, fit: Matrix, targets: Indices) -> ErrorEstimate:
-        """As for any Gram matrix. Beside the intercept, a factor's mean rests on its ridge alone."""
+        """As for any Gram matrix. The mean of a penalised factor rests on its ridge alone."""
         elimination = self.elimination
         squares = elimination.squares
         noise = elimination.rounding.noise

@@ -108,7 +108,7 @@ def coef_variances(
 
 
 def influences(factorized: Factorized, columns: Indices) -> tuple[Matrix, Vector]:
-    """A⁻¹ for these coefficients, as a linear function of a row of X: (columns, p), and intercepts."""
+    """These entries of A⁻¹x, as the coefficients and intercepts of a linear function of x."""
     elimination = factorized.elimination
     found = factorized.solve(contrasts(elimination, columns).T.toarray(order="C"))
     return found[:-1].T, (centring(elimination) @ found)[0]

@@ -105,6 +105,12 @@ class Executor:
         run_log.reasons = self.run_log.reasons
         return Executor(self.options, resources, backend, run_log, self.held)
 
+    def release_memory(self) -> None:
+        """Hand back to the system what a pass has freed."""
+        if self.backend.device == "cpu":
+            self.run_log.stop_threads()  # a live thread pins the heap that it has used
+        release_freed_memory()
+
     def estimate(self, work: str, n_bytes: int) -> MemoryEstimate:
         """The memory of `work` that the calling process does by itself."""
         exceeds = self.resources.local_budget if n_bytes > self.spare else None
@@ -218,16 +224,11 @@ class Step(Generic[PlannedWork]):
         else:
             tight = 2 * plan.memory > plan.budget and not is_repeat
             if tight:
-                self._release_memory()
+                executor.release_memory()
             total, counts = reduction.on_threads(job, run_log)
             if tight:
-                self._release_memory()
+                executor.release_memory()
         return work.finish(total, counts, executor)
-
-    def _release_memory(self) -> None:
-        if self.executor.backend.device == "cpu":
-            self.executor.run_log.stop_threads()  # a live thread pins the heap that it has used
-        release_freed_memory()
 
     def lazy(self, width: int, *arguments: object, panels: list[slice] | None = None) -> da.Array:
         """The tasks' results, `width` values for each row, summed over `panels` of the columns."""

@@ -153,8 +153,8 @@ class Posterior(LinearRegressor):
         if robust or by:
             if X is None or y is None:
                 raise ValueError(
-                    "Robust and clustered errors need the residuals. Pass the X, y and "
-                    "sample_weight that the model was fitted to, as in coef_table(X, y, robust=True)."
+                    "Robust and clustered errors need the residuals. Pass the X, y and any weights "
+                    "that the model was fitted to, as in coef_table(X, y, robust=True)."
                 )
             data = self._open_like_training(X, y=y, sample_weight=sample_weight, by=by)
         return coef_table.coef_table(self._solution, data, list(by), level, levels)

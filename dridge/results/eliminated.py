@@ -238,7 +238,8 @@ class EliminatedPath(RidgePath):
                 if self._source.memory().fits:  # type: ignore[union-attr]
                     return None
                 warn(
-                    f"The coefficients at alpha = {each:.3g} may be {describe(error)}. Use a larger alpha."
+                    f"The coefficients at alpha = {each:.3g} may be {describe(error)}. Use a "
+                    "larger alpha."
                 )
         shape = (*alphas.shape, *chosen.shape)
         return Fitted(coef.reshape(*shape, -1), intercept.reshape(shape))

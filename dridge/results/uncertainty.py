@@ -59,7 +59,7 @@ def with_basis(solution: Solution, purpose: str) -> Decomposition:
 
 
 def coef_errors(solution: Solution, columns: Indices, kind: str, purpose: str) -> Matrix:
-    """The standard errors of any fit, shape (t, columns). An eliminated one's p is the intercept."""
+    """Standard errors, of shape (t, columns). After elimination, column p is the intercept."""
     found = solution.of_plain_fits(
         lambda plain: uncertainty_of(plain, purpose).coef_variances(columns, kind)
     )

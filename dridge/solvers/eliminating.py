@@ -315,17 +315,19 @@ class EliminatingSolver(_Eliminating):
 
     def read(self) -> Sequence[Part]:
         try:
-            return read_fused([plan.reading(problem) for problem, plan in self.plans], self.waiting)
+            parts = read_fused([plan.reading(part) for part, plan in self.plans], self.waiting)
         except TooManyPairsError:
             other = self.dense()
             if not other.memory.fits:
                 raise
-        self.executor.run_log.explain("The pairs of levels exceed the budget after all.")
-        raise Restart(other)
+            self.executor.run_log.explain("The pairs of levels exceed the budget after all.")
+            raise Restart(other) from None
+        self.executor.release_memory()
+        return parts
 
     def reason(self, refused: list[Solver]) -> str:
         name, start, stop = max(self.problem.data.features.level_spans, key=lambda s: s[2] - s[1])
-        eliminated = f"The {stop - start:,} levels of {quoted([name])} are eliminated, from a sparse summary."
+        eliminated = f"The {stop - start:,} levels of {quoted([name])} are eliminated."
         return " ".join([eliminated, *self.layout_reasons()])
 
 

@@ -78,7 +78,8 @@ TABLE: Table = {
         Solution,
         "alpha solver n_samples n_dropped features targets penalty coef intercept plan path "
         "iterated selection summary=statistics n_iter notes means x_mean has_lags positive "
-        "heaviest fixed_effects classes components bands kernel eliminated parts part_of",
+        "heaviest fixed_effects classes components bands kernel "
+        "eliminated parts part_of",
     ),
     "GroupedSolution": _entry(
         GroupedSolution,
@@ -96,7 +97,8 @@ TABLE: Table = {
     "BandFit": _entry(
         BandFit,
         "bands factors candidate_of is_off band_df n_free=n_unpenalised rss y_squares "
-        "noise_variance column_variances criterion errors per_target notice scoring variance_errors",
+        "noise_variance column_variances criterion errors per_target notice scoring "
+        "variance_errors",
     ),
     "Bands": _entry(Bands, "names band_of"),
     "Penalty": _entry(

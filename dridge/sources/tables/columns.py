@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dridge.columns.fields import LevelIndex, Levels, as_levels
+from dridge.columns.fields import LevelIndex, Levels, as_levels, sorted_distinct
 from dridge.core.arrays import Array, Indices, Labels, Mask, Matrix, Vector
 from dridge.sources.common.refusals import other_length
 from dridge.sources.common.tabular import code_table
@@ -114,9 +114,17 @@ def _values(dictionary: pa.Array) -> tuple[Labels, Mask]:
     return values, absent
 
 
+def _is_whole_numbers(array: pa.Array) -> bool:
+    """These are sorted and looked up faster than they are hashed."""
+    return bool(_is.is_signed_integer(array.type) and not array.null_count and len(array))
+
+
 def distinct(block: pa.RecordBatch) -> list[Levels]:
     found = []
     for array in block.columns:
+        if _is_whole_numbers(array):
+            found.append(sorted_distinct(array.to_numpy()))
+            continue
         indices, dictionary = _encoded(array)
         occurs = np.zeros(len(dictionary) + 1, bool)
         occurs[indices] = True
@@ -135,6 +143,8 @@ class Coder:
         self._codes: Vector | None = None
 
     def __call__(self, array: pa.Array) -> Vector:
+        if _is_whole_numbers(array) and self._index.has_close_numbers:
+            return self._index.places(array.to_numpy()).astype(np.float64)
         indices, dictionary = _encoded(array)
         if self._dictionary is None or not dictionary.equals(self._dictionary):
             self._dictionary = dictionary
