@@ -89,7 +89,9 @@ class LevelCounts:
             product = rows.T @ rows if _is_sparse(rows) else _products(rows, np.ones(len(levels)))
             upper = scipy.sparse.triu(product)
             places = upper.row.astype(np.int32) * m + upper.col
-            products.append(csr_array((upper.data, places, np.int32([0, upper.nnz])), (1, m * m)))
+            products.append(
+                csr_array((upper.data, places, np.array([0, upper.nnz], np.int32)), (1, m * m))
+            )
         self._grouped = firsts, scipy.sparse.vstack(products, "csr")
 
     def ungroup(self) -> None:

@@ -51,7 +51,7 @@ class EliminatedBands(BandSystem):
     @cached_property
     def scaled_squares(self) -> Vector:
         """Of each penalised column, and 0 for the others."""
-        return self.elimination.squares / np.where(self.unit > 0, self.unit, np.inf)
+        return self.elimination.left_squares / np.where(self.unit > 0, self.unit, np.inf)
 
     @cached_property
     def sizes(self) -> Vector:  # type: ignore[override]

@@ -88,6 +88,8 @@ class Elimination:
         self.has_whole_rank = True  #: whether every dependence among the levels has been found
         of_levels = self._dependent_levels()
         self._fixed = Absorbed(self._levels(self._fixed_ridge(of_levels.held)), self.xx, numbers)
+        #: As `squares`, but of a penalised number only what the unpenalised columns leave.
+        self.left_squares = self.squares.copy()
         unpenalised, penalised = self._dependent_numbers()
         self.dependence = Dependence.of([of_levels, unpenalised])
         self.dependence_at_zero = Dependence.of([self.dependence, penalised])
@@ -132,6 +134,9 @@ class Elimination:
         found = []
         for own in map(np.flatnonzero, (~is_penalised, is_penalised)):
             products = left[:, own].T @ self._fixed.matrix @ left
+            squares = np.diagonal(products[:, own])
+            is_left = squares > (self.rounding.cutoff * norms[own]) ** 2
+            self.left_squares[numbers[own]] = np.where(is_left, squares, 0.0)
             root = root_of_gram(products[:, own], norms[own], self.rounding, len(own))
             vectors = self._fixed.directions @ (left[:, own] @ dependence.null_vectors(root))
             found.append(Dependence(numbers[own[root.order[root.rank :]]], csc_array(vectors)))
@@ -313,4 +318,4 @@ class Factorized:
 
 def by_band(values: Vector, band_of: Indices, n_bands: int) -> Vector:
     """Their sums, without those of the columns that are in no band."""
-    return np.bincount(band_of + 1, values, n_bands + 1)[1:]
+    return np.bincount(band_of + 1, values, n_bands + 1)[1:].astype(np.float64)

@@ -23,6 +23,8 @@ class RowVariances:
         self.is_exact = self._solves or factorized.levels.is_exact
         self._levels = factorized.levels
         self._vectors = factorized.vectors
+        self._is_level = np.ones(len(elimination.unit))
+        self._is_level[elimination.numbers] = 0
         self._null_vector, self._sizes = factorized.null_vector
         if not self._solves:
             self._levels.inverse_root  # noqa: B018 (once, and not in each task)
@@ -39,7 +41,7 @@ class RowVariances:
 
     def _by_solving(self, rows: csr_array) -> Vector:
         found = np.zeros(rows.shape[0])
-        with_levels = np.flatnonzero(abs(rows) @ self._levels.counts.weights)
+        with_levels = np.flatnonzero(abs(rows) @ self._is_level)
         for some in spans(len(with_levels), _SOLVED_AT_ONCE):
             right = rows[with_levels[some]].T.toarray(order="C")
             found[with_levels[some]] = np.einsum("ij,ij->j", right, self._levels.solve(right))

@@ -95,9 +95,7 @@ class _Sandwich:
         variances = np.empty((len(self.targets), len(columns)))
         df = self.residual_df
         for some in spans(len(columns), step.work.c):
-            scores = Scores(
-                *step.of(self._pass(*self.uncertainty.influences(alpha, columns[some]))).run()
-            )
+            scores = step.of(self._pass(*self.uncertainty.influences(alpha, columns[some]))).run()
             self._check_rows(scores)
             variances[:, some], df = self._variances(scores)
         if (variances < 0).any():
@@ -151,7 +149,7 @@ class _Sandwich:
         for start, stop in self.factors:
             own = slice(first, first + stop - start)
             first = own.stop
-            n_levels = np.count_nonzero(has_rows[own])
+            n_levels = int(has_rows[own].sum())
             counted -= stop - start
             if (least == -negated)[:, own][:, has_rows[own]].all(axis=1).any():
                 largest = max(largest, n_levels)
@@ -165,7 +163,7 @@ class _Sandwich:
 
 def _summed(by_cell: Matrix, of_cells: Indices) -> Matrix:
     """The sums of each cluster that has rows."""
-    sums = np.column_stack([np.bincount(of_cells, column) for column in by_cell.T])
+    sums: Matrix = np.column_stack([np.bincount(of_cells, column) for column in by_cell.T])
     return sums[sums[:, -1] > 0]
 
 

@@ -9,7 +9,7 @@ from dridge.backends import Backend, Workspace
 from dridge.core.arrays import Array, Vector
 from dridge.core.memory import array_bytes
 from dridge.spectral.basis import Basis, RotatedBasis
-from dridge.spectral.covariance import is_identified, unidentified, unpenalised_norms
+from dridge.spectral.covariance import is_identified, is_rounding, unidentified, unpenalised_norms
 from dridge.spectral.decomposition import Decomposition
 from dridge.summaries.mean import Mean
 from dridge.summaries.sparse import less_row
@@ -123,6 +123,9 @@ class Coordinates:
             ]
         inverse_scale, coupling, vectors = self._for_outside
         scaled = x * inverse_scale - self._x_unpenalised @ coupling
+        # Of a column that the unpenalised ones explain, the difference is rounding alone.
+        if len(coupling):
+            scaled[is_rounding(scaled, self._x_unpenalised, coupling)] = 0
         whole = (scaled**2).sum(axis=1)[:, None]
         scaled -= (scaled @ vectors) @ vectors.T
         squares = (scaled**2).sum(axis=1)[:, None]

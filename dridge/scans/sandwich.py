@@ -3,14 +3,13 @@
 A row's score is its weighted residual times A⁻¹x: by how much it moves each coefficient.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.sparse import csc_array
 
 from dridge.backends import Backend
 from dridge.core.arrays import Indices, Matrix, Spans, Vector, to_host
 from dridge.core.memory import array_bytes
+from dridge.core.records import record
 from dridge.design.clusters import Clusters
 from dridge.design.data import Data
 from dridge.design.labels import factorize
@@ -20,7 +19,8 @@ from dridge.engine.layouts import tile_lines
 from dridge.scans.rowwise import RowFunction
 
 
-class Scores(NamedTuple):
+@record
+class Scores:
     """Of t targets and c coefficients."""
 
     n_samples: int
@@ -133,5 +133,11 @@ class SumScores(RowPass[Scores, Scores]):
 
     @staticmethod
     def merge(a: Scores, b: Scores) -> Scores:
-        sums = (ours + theirs for ours, theirs in zip(a[:-1], b[:-1], strict=True))
-        return Scores(*sums, np.minimum(a[-1], b[-1]))  # type: ignore[call-arg]
+        return Scores(
+            a.n_samples + b.n_samples,
+            a.rss + b.rss,
+            a.y_squares + b.y_squares,
+            a.squares + b.squares,
+            a.by_cell + b.by_cell,
+            np.minimum(a.extremes, b.extremes),
+        )

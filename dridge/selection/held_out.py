@@ -162,7 +162,7 @@ def _about_training(train: Decomposition, test: Statistics) -> Gram | Triangle:
     else:
         gaps = test.x_mean.value, test.y_mean.value
     root_weight = np.sqrt(test.x_mean.weight)
-    return test.to_device(basis.vectors).scatter.with_row(
+    return test.to_device(basis.vectors).dense_scatter.with_row(
         root_weight * gaps[0], root_weight * gaps[1]
     )
 

@@ -161,7 +161,7 @@ class ColumnSystem(BandSystem):
 
 def _with_y(statistics: Statistics, fit_intercept: bool) -> tuple[Matrix, Vector]:
     """Xᵀy and yᵀy, about the means if there is an intercept."""
-    scatter = statistics.scatter
+    scatter = statistics.dense_scatter
     xy = scatter.xy if isinstance(scatter, Gram) else scatter.r.T @ scatter.qty
     if fit_intercept:
         return xy, scatter.y_squares

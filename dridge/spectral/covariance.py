@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Matrix, Vector, spans
+from dridge.core.arrays import Array, Indices, Matrix, Vector, spans
 from dridge.core.memory import array_bytes
 from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.decomposition import Decomposition
@@ -26,6 +26,7 @@ _BLOCK = 2**19
 _CANCELS = 1e-4
 #: A share below this is rounding, where it decides between a finite and an infinite variance.
 _ROUNDING = 1e-16
+_ROUNDED_PRODUCT = 1e-12
 
 
 def canonical_variances(spectrum: Spectrum, alphas: Vector, kind: str) -> Matrix:
@@ -116,7 +117,9 @@ class Covariance:
         rows[np.arange(len(columns)), columns] = self._inverse_scale[columns]
         is_unpenalised = self.basis.scale[columns] == 0
         whitener = self.basis.whitener[np.searchsorted(self.unpenalised, columns[is_unpenalised])]
-        rows[is_unpenalised] = -whitener @ self.basis.coupling
+        moved = -whitener @ self.basis.coupling
+        moved[is_rounding(moved, whitener, self.basis.coupling)] = 0
+        rows[is_unpenalised] = moved
         return rows
 
     def _outside(self, rows: Matrix) -> Matrix:
@@ -190,6 +193,12 @@ def covariance_of(fit: Decomposition) -> Covariance:
     if isinstance(fit.basis, RotatedBasis):
         return _RotatedCovariance(fit, fit.basis.rotation)
     return Covariance(fit)
+
+
+def is_rounding(values: Array, left: Array, right: Array) -> Array:
+    """Which entries are within the rounding of the product of `left` and `right`."""
+    sizes = np.sqrt((left**2).sum(axis=1, keepdims=True) * (right**2).sum(axis=0))
+    return abs(values) < _ROUNDED_PRODUCT * sizes
 
 
 def new_level_variance(basis: Basis, span: tuple[int, int], alphas: Vector) -> Vector:

@@ -81,7 +81,7 @@ class PenalisedColumns:
     """The scatter of the penalised columns, with the others projected out of them."""
 
     def __init__(self, statistics: Statistics, penalty: Penalty) -> None:
-        scatter = statistics.scatter
+        scatter = statistics.dense_scatter
         mean = statistics.x_mean
         p = statistics.n_features
         self.squared = isinstance(scatter, Gram)
@@ -137,7 +137,7 @@ class PenalisedColumns:
 
     def targets(self, statistics: Statistics, side: object = None) -> PenalisedTargets:
         """Those of `statistics`, which has the same X. Their products go to this `side`."""
-        scatter = statistics.scatter
+        scatter = statistics.dense_scatter
         y_mean = statistics.y_mean
         cross, squares = (
             (scatter.xy, scatter.yy) if isinstance(scatter, Gram) else (scatter.qty, scatter.rss)

@@ -95,9 +95,13 @@ class Statistics:
         assert isinstance(self.scatter, SparseGram)
         return self.scatter
 
+    @property
+    def dense_scatter(self) -> Gram | Triangle:
+        return self.scatter.as_gram() if isinstance(self.scatter, SparseGram) else self.scatter
+
     def densified(self) -> "Statistics":
         """These, with the p × p matrix that a decomposition needs."""
-        return dataclasses.replace(self, scatter=self.scatter.as_gram()) if self.is_sparse else self
+        return dataclasses.replace(self, scatter=self.dense_scatter) if self.is_sparse else self
 
     def on_host(self) -> "Statistics":
         return self.to_device(None)

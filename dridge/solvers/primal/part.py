@@ -50,7 +50,7 @@ class TargetStatistics:
         return leave_one_out_curves([self.rows], [fits], grids, self.rows.plan.executor.held)[0]
 
     def to_keep(self) -> tuple[object, ...]:
-        scatter = self.whole.scatter
+        scatter = self.whole.dense_scatter
         if isinstance(scatter, Gram):
             return self.whole.y_mean, to_host(scatter.xy), scatter.yy
         return self.whole.y_mean, scatter.qty, scatter.rss
