@@ -31,6 +31,7 @@ _AIM = 1e-12
 _ACCEPTED = 1e-9
 #: A row of B with up to so many entries is quicker multiplied out than applied twice.
 _SHORT_ROW = 4
+_SINGULAR = "The levels are too nearly dependent for this to be solved. Use a larger alpha."
 
 
 def factored_bytes(m: int) -> int:
@@ -83,7 +84,7 @@ class Factored(Schur):
     def _lower(self) -> Matrix:
         lower, failed = lapack.dpotrf(self.upper_triangle().T, lower=True, overwrite_a=True)
         if failed:
-            raise np.linalg.LinAlgError
+            raise np.linalg.LinAlgError(_SINGULAR)
         return lower
 
     @cached_property
@@ -144,7 +145,7 @@ class Iterated(Schur):
             self._apply, self._scale * right, lambda residual: residual, _AIM, self._most_steps
         )
         if not (residuals <= _ACCEPTED).all():
-            raise np.linalg.LinAlgError
+            raise np.linalg.LinAlgError(_SINGULAR)
         return self._scale * found
 
     def _probed(self, count: int) -> tuple[Matrix, Vector, Matrix]:

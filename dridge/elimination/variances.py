@@ -31,13 +31,16 @@ class RowVariances:
 
     def __call__(self, rows: csr_array) -> Vector:
         """`rows` are as `of_rows` and `contrasts` give them. It is ∞ where no row settles one."""
-        along = rows @ self._vectors
-        found = np.einsum("ij,ij->i", along, along)
-        found += self._by_solving(rows) if self._solves else self._levels.variances(rows)
         sizes = csr_array(
             (abs(rows.data) / self._sizes[rows.indices], rows.indices, rows.indptr), rows.shape
         )
-        return np.where(are_unsettled(rows @ self._null_vector, sizes.sum(axis=1)), np.inf, found)
+        is_settled = ~are_unsettled(rows @ self._null_vector, sizes.sum(axis=1))
+        rows = rows[is_settled]
+        along = rows @ self._vectors
+        of_levels = self._by_solving(rows) if self._solves else self._levels.variances(rows)
+        found = np.full(len(is_settled), np.inf)
+        found[is_settled] = of_levels + np.einsum("ij,ij->i", along, along)
+        return found
 
     def _by_solving(self, rows: csr_array) -> Vector:
         found = np.zeros(rows.shape[0])

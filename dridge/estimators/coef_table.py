@@ -1,9 +1,9 @@
 """The table of coefficients with their standard errors, tests and intervals."""
 
 import numbers
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from dridge.core.arrays import Indices
@@ -12,7 +12,9 @@ from dridge.design.data import Data
 from dridge.fit.sandwich import Errors, sandwich_errors
 from dridge.results.solution import Solution
 from dridge.results.uncertainty import coef_errors, listed_errors, uncertainty_of
-from dridge.sources.frames.pandas_frame import long_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 #: The time of robust errors grows with the rows times the coefficients that are listed.
 _MOST_ROBUST = 10_000
@@ -25,8 +27,10 @@ def check_level(level: float) -> None:
 
 def coef_table(
     solution: Solution, data: Data | None, cluster_roles: list[str], level: float, levels: bool
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     """Its errors are the sandwich's if there is `data`, and else the posterior's."""
+    from dridge.sources.frames.pandas_frame import long_frame  # late, since pandas is optional
+
     p = solution.features.width
     eliminated = solution.each_part[0].eliminated
     columns = np.arange(p) if levels or eliminated is None else eliminated.listed(p)

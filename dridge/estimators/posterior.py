@@ -15,6 +15,7 @@ from dridge.design.clusters import cluster_inputs
 from dridge.design.data import Data
 from dridge.engine import Executor
 from dridge.estimators.base import LinearRegressor, per_row
+from dridge.estimators.coef_table import check_level, coef_table
 from dridge.estimators.new_levels import blank_unestimated, blank_unseen, spans_with_unseen
 from dridge.results.solution import Solution
 from dridge.results.uncertainty import coef_errors, uncertainty_of, with_basis
@@ -142,12 +143,10 @@ class Posterior(LinearRegressor):
             Indexed by the coefficients' names, with the columns `coef`, `std`, `t`, `p`, `low` and
             `high`. With several targets, each has a run of rows, named in the column `target`.
         """
-        from dridge.estimators import coef_table  # late, since it imports pandas
-
         check_is_fitted(self)
         check_choice("robust", robust, (False, True))
         check_choice("levels", levels, (False, True))
-        coef_table.check_level(level)
+        check_level(level)
         data = None
         by = cluster_inputs(cluster)
         if robust or by:
@@ -157,7 +156,7 @@ class Posterior(LinearRegressor):
                     "that the model was fitted to, as in coef_table(X, y, robust=True)."
                 )
             data = self._open_like_training(X, y=y, sample_weight=sample_weight, by=by)
-        return coef_table.coef_table(self._solution, data, list(by), level, levels)
+        return coef_table(self._solution, data, list(by), level, levels)
 
     def leverage(self, X: Input, sample_weight: Input = None) -> Any:
         """The hat matrix's diagonal for training rows, and the same form w·xᵀA⁻¹x for others.

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Input, Location
 from dridge.core.by_target import is_lazy
+from dridge.core.errors import warn
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearModel, like_y
 from dridge.estimators.incremental import Incremental, Streamed
@@ -38,6 +39,8 @@ def spectral_attributes(solution: Solution, per_target: bool) -> dict[str, objec
         df = estimates["df"]
         noise = estimates["noise_variance"]
     elif solution.eliminated is not None:
+        if solution.eliminated.estimated and solution.selection is None:  # else the fit has said so
+            warn(solution.eliminated.estimated, UserWarning)
         figures = solution.figures()
         df = figures.df
         noise = figures.noise_variance

@@ -48,7 +48,7 @@ def logarithm_and_inverse_root(apply: Operator, probes: Matrix, most: int) -> tu
         lengths += is_active
         pivots = np.where(is_active, diagonal - fill, np.inf)  # of T = LDLᵀ
         if not (pivots > 0).all() or len(diagonals) > most:
-            raise np.linalg.LinAlgError
+            raise np.linalg.LinAlgError("The matrix is too nearly singular to iterate on.")
         fill = below**2 / pivots
         residuals *= below / pivots
         if (residuals <= _TOLERANCE).all():

@@ -104,7 +104,7 @@ class _FromCodes(RowFunction):
             for column, first in zip(columns.codes, columns.edges[:-1].tolist(), strict=True):
                 codes = X[:, column]
                 places = xp.where(codes >= 0, codes + first, xp.where(codes < 0, -2, -1))
-                values += of_levels.take(places.astype(np.intp), axis=0)
+                values += of_levels[places.astype(np.intp)]
             return values
 
         return apply

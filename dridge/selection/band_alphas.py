@@ -5,6 +5,7 @@ BFGS then learns how the bands pull on each other, and no step may raise the cri
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ _BLURRED = 1e-2
 _ESTIMATE_MARGIN = 2.0
 
 
-class Optimum(NamedTuple):
+@dataclass(frozen=True)
+class Optimum:
     """For one part."""
 
     alphas: Vector
@@ -189,7 +191,7 @@ def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: in
     if criterion != "reml" or failure:
         return optima
     errors = variance_errors(systems, now.points, alphas, ~is_off)
-    return [each._replace(variance_errors=own) for each, own in zip(optima, errors, strict=True)]
+    return [replace(each, variance_errors=own) for each, own in zip(optima, errors, strict=True)]
 
 
 def _downhill(

@@ -9,7 +9,7 @@ import numpy as np
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Matrix, Vector
-from dridge.core.errors import quoted
+from dridge.core.errors import quoted, warn
 from dridge.elimination.criteria import Curves, EliminatedBands, HeldOutCounts
 from dridge.elimination.system import Elimination, elimination_bytes
 from dridge.engine import Executor, MemoryEstimate
@@ -177,6 +177,7 @@ class _Eliminating(DirectSolver):
             part.elimination.forget()
             if note := estimation_note(part.elimination):
                 self.executor.run_log.explain(note)
+                warn(note, UserWarning)
             solutions.append(solution)
         return solutions
 

@@ -15,6 +15,7 @@ import zarr
 import dridge
 from tests import truth
 from tests.cli.test_cli import refused, run  # noqa: F401
+from tests.elimination.common import panel
 from tests.groups.test_cells import field
 from tests.tables import arrow, by_hand, houses
 from tests.truth import assert_close
@@ -164,3 +165,22 @@ def test_a_model_for_each_cell(run, refused):
     run("predict m.zarr s.zarr/X -o p.zarr")
     coef, intercept = truth.ridge(X[:, 1, 2], y[:, 1, 2], 2.0)
     assert_close(zarr.open_array("p.zarr")[:, 1, 2], X[:, 1, 2].values @ coef + intercept)
+
+
+@pytest.mark.parametrize("output", ["t.csv", "t.parquet"])
+def test_show_writes_the_table_of_coefficients(output, run, refused):
+    rows, y = panel(3000, workers=1500)
+    rows.rename(columns={"z": "=z"}).assign(y=y).to_parquet("panel.parquet")
+    run("fit panel.parquet --target y --alpha 0 -o m.zarr")
+    expected = dridge.Ridge(0).fit(rows, y).coef_table()
+    assert f"Written to {output}" in run(f"show m.zarr --table {output}")
+    written = read(output)
+    assert list(written["name"][:3]) == ["x", "'=z" if output == "t.csv" else "=z", "firm=0"]
+    assert_close(written.drop(columns="name"), expected)
+    assert "--overwrite" in refused(f"show m.zarr --table {output}")
+    run(f"show m.zarr --table {output} --levels --overwrite")
+    assert len(read(output)) == 2 + 1500 + 12
+    assert ".csv, .parquet" in refused("show m.zarr --table t.xlsx")
+    assert "needs --table" in refused("show m.zarr --levels", 2)
+    dridge.save(dridge.PCR(1).fit(DENSE, HOUSES.price), "pcr.zarr")
+    assert "no table of coefficients" in refused("show pcr.zarr --table other.csv")

@@ -48,6 +48,11 @@ def mixed(X):
     return pd.DataFrame({"area": X[:, 0], "town": town, "look": list(X[:, 1:]), "floor": floor})
 
 
+def with_hamlet(rows):
+    """With a level that has one row."""
+    return rows.assign(town=pd.Categorical(["Eridu", *rows["town"][1:]]))
+
+
 def towns(X, count=3):
     return frame(X).assign(town=[f"town {i % count}" for i in range(len(X))])
 
@@ -81,6 +86,9 @@ def as_if_large(model, X, y):
             cost_of_an_entry=0.01,
             least_columns_to_refine=1,
             least_height_to_refine=0,
+            large_factor=3,
+            listed_levels=2,
+            cost_of_a_path=0,
         )
         return model.fit(X, y)
 
@@ -108,6 +116,9 @@ SAMPLES = {
     "ridge-undecomposed": lambda: pickled_without_room(dridge.Ridge().fit(*WIDE)),
     "ridge-table": lambda: dridge.Ridge().fit(mixed(X), y),
     "ridge-effects": lambda: dridge.Ridge(penalty_factor={"town": 0}).fit(mixed(X), y),
+    "eliminated": lambda: as_if_large(dridge.Ridge(0), mixed(X), y),
+    "eliminated-bands": lambda: as_if_large(dridge.BandedRidgeCV(), mixed(X), Y),
+    "eliminated-withheld": lambda: as_if_large(dridge.RidgeCV(GRID[1:4]), with_hamlet(mixed(X)), y),
     "ridge-blocks": lambda: dridge.Ridge(missing="mean", penalty_factor={"first": 0}).fit(
         blocks(X), y
     ),
@@ -189,7 +200,7 @@ def results(name, value):
         new = field(new)
     elif name == "ridge-blocks":
         new = blocks(new)
-    elif name in ("ridge-table", "ridge-effects"):
+    elif name in ("ridge-table", "ridge-effects") or name.startswith("eliminated"):
         new = mixed(new)
     elif hasattr(model, "feature_names_in_"):
         new = frame(new)
@@ -204,6 +215,7 @@ def results(name, value):
         "decision_function": lambda: model.decision_function(new),
         "coef_covariance": lambda: model.coef_covariance(),
         "log_marginal_likelihood_": lambda: model.log_marginal_likelihood_,
+        "coef_table": lambda: model.coef_table()[["std", "low"]],
         "leverage": lambda: model.leverage(new),
         "path_.coef": lambda: model.path_.coef(),
         "path_.gcv": lambda: model.path_.gcv,

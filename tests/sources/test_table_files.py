@@ -1,6 +1,7 @@
 """Tables in files: partitioned, remote, and in huge row groups."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -120,7 +121,9 @@ def test_a_list_of_another_length_is_named(in_file, tmp_path):
         coef_of(parquet(frame, tmp_path) if in_file else frame)
 
 
-@pytest.mark.parametrize("work", [dridge.RidgeCV(cv="loo").fit, dridge.summarize])
+@pytest.mark.parametrize(
+    "work", [dridge.RidgeCV(cv="loo").fit, partial(dridge.summarize, solver="tsqr")]
+)
 @pytest.mark.parametrize(("count", "limit"), [(3_000, "9MB"), (30_000, "100MB")])
 def test_too_many_levels_are_refused_by_name(work, count, limit):
     X = pd.DataFrame({"k": np.arange(2 * count) % 2, "id": np.arange(2 * count) // 2})
