@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dridge.columns.spelling import date_in, in_order, look, meaning, number_in, standard
-from dridge.core.arrays import Indices, Labels, Mask
+from dridge.core.arrays import Indices, Labels, Mask, are_close_integers
 from dridge.core.errors import quoted, warn
 from dridge.core.records import record
 
@@ -203,6 +203,11 @@ def gathered(column: str, a: Levels, b: Levels) -> Levels:
 
 def sorted_distinct(values: Levels) -> Levels:
     """NumPy's `unique` hashes, which takes many times as long for a million values."""
+    if are_close_integers(values):
+        least = values.min()
+        occurs = np.zeros(int(values.max()) - int(least) + 1, bool)
+        occurs[np.subtract(values, least, dtype=np.intp)] = True
+        return (np.flatnonzero(occurs) + least).astype(values.dtype)
     ordered = np.sort(values)
     return ordered[np.append(True, ordered[1:] != ordered[:-1])]
 

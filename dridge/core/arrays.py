@@ -89,3 +89,10 @@ def level_mask(spans: Spans, p: int) -> Mask:
     for start, stop in spans:
         mask[start:stop] = True
     return mask
+
+
+def are_close_integers(values: Labels) -> bool:
+    """Whether marking each number in their range is faster than sorting them."""
+    if values.dtype.kind != "i" or not len(values):
+        return False
+    return int(values.max()) - int(values.min()) < 16 * len(values)

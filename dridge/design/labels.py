@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Labels, Mask
+from dridge.core.arrays import Indices, Labels, Mask, are_close_integers
 
 #: The working memory for each label of a tile, beyond a few copies of it as it is stored.
 LABEL_BYTES = 96
@@ -36,10 +36,11 @@ def factorize(labels: Labels) -> tuple[Labels, Indices]:
         seen: dict[object, int] = {}
         codes = np.array([seen.setdefault(each, len(seen)) for each in labels.tolist()], np.intp)
         distinct = np.fromiter(seen, object, len(seen))
-    elif _are_close_integers(labels):
+    elif are_close_integers(labels):
         least = labels.min()
         steps = np.subtract(labels, least, dtype=np.intp)
-        occurs = np.bincount(steps) > 0
+        occurs = np.zeros(steps.max() + 1, bool)
+        occurs[steps] = True
         distinct = (np.flatnonzero(occurs) + least).astype(labels.dtype)
         codes = (np.cumsum(occurs) - 1)[steps]
     else:
@@ -48,13 +49,6 @@ def factorize(labels: Labels) -> tuple[Labels, Indices]:
     if present.all():
         return distinct, codes
     return distinct[present], np.where(present, np.cumsum(present) - 1, -1)[codes]
-
-
-def _are_close_integers(labels: Labels) -> bool:
-    """Whether counting each number in their range is faster than sorting them."""
-    if labels.dtype.kind != "i" or not len(labels):
-        return False
-    return int(labels.max()) - int(labels.min()) < len(labels)
 
 
 def storable(labels: Labels) -> Labels:

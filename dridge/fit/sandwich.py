@@ -95,7 +95,10 @@ class _Sandwich:
         variances = np.empty((len(self.targets), len(columns)))
         df = self.residual_df
         for some in spans(len(columns), step.work.c):
-            scores = step.of(self._pass(*self.uncertainty.influences(alpha, columns[some]))).run()
+            work = self._pass(*self.uncertainty.influences(alpha, columns[some]))
+            step = step.of(work)
+            step.executor.release_memory()
+            scores = step.run()
             self._check_rows(scores)
             variances[:, some], df = self._variances(scores)
         if (variances < 0).any():

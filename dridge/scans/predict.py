@@ -85,10 +85,10 @@ class _FromCodes(RowFunction):
         self.width = len(coef)
         self.intercept = intercept
         self.of_numbers = np.ascontiguousarray(coef[:, columns.number_places].T)
-        # After the levels' come a row of zeros for an unknown level, and one of NaN for a null.
-        self.of_levels = np.vstack(
-            [coef.T[columns.level_places], np.tile([[0], [np.nan]], len(coef))]
-        )
+        # After the columns' rows come one of zeros for an unknown level, and one of NaN for a null.
+        self.of_levels = np.zeros((columns.width + 2, len(coef)))
+        self.of_levels[:-2] = coef.T
+        self.of_levels[-1] = np.nan
         self.line_bytes = array_bytes(x=len(columns.numbers), codes=3, values=self.width)
         self.task_bytes = self.of_levels.nbytes
 
@@ -101,10 +101,10 @@ class _FromCodes(RowFunction):
 
         def apply(X: Array, Y: Array | None, weights: Vector | None) -> Array:
             values = X[:, columns.numbers] @ of_numbers + intercept
-            for column, first in zip(columns.codes, columns.edges[:-1].tolist(), strict=True):
+            for column, (first, _) in zip(columns.codes, columns.spans, strict=True):
                 codes = X[:, column]
                 places = xp.where(codes >= 0, codes + first, xp.where(codes < 0, -2, -1))
-                values += of_levels[places.astype(np.intp)]
+                values += xp.take(of_levels, places.astype(np.intp), axis=0)
             return values
 
         return apply

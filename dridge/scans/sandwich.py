@@ -114,7 +114,10 @@ class SumScores(RowPass[Scores, Scores]):
         distinct, places = factorize(cells)
         n = len(cells)
         members = csc_array((np.ones(n), places, np.arange(n + 1)), (len(distinct), n))
-        self.by_cell[distinct] += members @ np.column_stack([scores, np.ones(n)])
+        sums = self.by_cell.take(distinct, axis=0)
+        sums[:, :-1] += members @ scores
+        sums[:, -1] += np.bincount(places)
+        self.by_cell[distinct] = sums
         numbers = np.rint(levels.T).astype(np.intp).clip(0, self.n_levels)
         for (least, negated), of_cells in zip(self.extremes, self.clusters.of_cells, strict=True):
             own = of_cells[cells]

@@ -92,13 +92,16 @@ class _LevelSummarizer(Summarizer):
         # As in `Mean.merge`: the last row of each centred tile is its own side of this gap.
         counts = counts[:, 0]
         added = len(X) if weights is None else weights.sum()
-        gap = counts / added - self.counts / (before or 1)
+        corrections = np.empty((2, len(counts)))
+        gap, shares = corrections
+        np.divide(counts, added, out=shares)
+        np.subtract(shares, self.counts / (before or 1), out=gap)
         gap *= np.sqrt(before * (added / (before + added)))
         for total, part, tile in zip(self.cross, sums, centred, strict=True):
             # What rounding has left of the tile's mean is shared out among the levels.
             left = part[: columns.edges[1]].sum(axis=0)
             total += part
-            total += np.column_stack([gap, -counts / added]) @ np.vstack([tile[-1], left])
+            total += np.dot(corrections.T, np.vstack([tile[-1], -left]))
         self.counts += counts
 
     def _add_pairs(self, levels: Indices, weights: Vector | None) -> None:
@@ -262,4 +265,5 @@ def _level_sums(levels: Indices, n_levels: int, roots: Vector, tiles: list[Matri
             return indicators @ x
         return np.column_stack([indicators @ column for column in x.T])
 
-    return [product(x).reshape(runs, n_levels, x.shape[1]).sum(axis=0) for x in tiles]
+    sums = [product(x).reshape(runs, n_levels, x.shape[1]) for x in tiles]
+    return [each.sum(axis=0) if runs > 1 else each[0] for each in sums]

@@ -14,9 +14,22 @@ _LISTS = (list, tuple, np.ndarray)
 NUMBERS = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
 
 
+def _of_categories(column: pd.Series | Labels) -> tuple[Indices, pd.Index] | None:
+    """As `pd.factorize`, from the codes that a categorical column has, if that is quicker."""
+    dtype = column.dtype
+    if not isinstance(dtype, pd.CategoricalDtype) or len(dtype.categories) > 16 * len(column):
+        return None
+    codes = pd.Categorical(column).codes
+    occurs = np.zeros(len(dtype.categories) + 1, bool)
+    occurs[codes] = True
+    places = np.cumsum(occurs) - 1
+    places[-1] = -1  # that of a null
+    return places[codes], dtype.categories[occurs[:-1]]
+
+
 def _factorized(column: pd.Series | Labels) -> tuple[Indices, Labels]:
     """Each row's place among the values that occur, or −1, and those values."""
-    codes, values = pd.factorize(column)
+    codes, values = _of_categories(column) or pd.factorize(column)
     plain = np.asarray(values)
     if plain.dtype.kind == "i":
         return codes, plain.astype(np.int64)
