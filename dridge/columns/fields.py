@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dridge.columns.spelling import date_in, in_order, look, meaning, number_in, standard
-from dridge.core.arrays import Indices, Labels, Mask, are_close_integers
+from dridge.core.arrays import Indices, Labels, Mask, are_close_integers, spans
 from dridge.core.errors import quoted, warn
 from dridge.core.records import record
 
@@ -53,7 +53,9 @@ class Field:
         """Those of its columns of the matrix, if it is at this `position` in the table."""
         name = f"x{position}" if self.name is None else self.name
         if self.levels is not None and len(self.levels):
-            return [f"{name}={level}" for level in spelled(self.levels)]
+            # A run at a time, so that a million spellings are not held beside their names.
+            runs = (spelled(self.levels[some]) for some in spans(len(self.levels), 2**14))
+            return [f"{name}={level}" for run in runs for level in run]
         return [name] if self.length is None else [f"{name}[{i}]" for i in range(self.length)]
 
 

@@ -65,6 +65,9 @@ class Schur(ABC):
     def inverse_root(self) -> Matrix:
         """R, such that RRᵀ is S⁻¹ or an estimate of it."""
 
+    def forget(self) -> None:  # noqa: B027
+        """Free what is quickly made again."""
+
     def _of_free(self, matrix: Matrix) -> Matrix:
         return matrix if len(self.free) == len(matrix) else matrix[np.ix_(self.free, self.free)]
 
@@ -111,57 +114,76 @@ class Factored(Schur):
         return lapack.dtrtri(self._lower, lower=True)[0].T
 
 
-class Iterated(Schur):
-    """It works on H = D^−½ S D^−½, with D the diagonal of S. It may have no free level at all."""
+class _Scaled:
+    """H = D^−½ S D^−½, with D the diagonal of S."""
 
-    def __init__(self, counts: LevelCounts, w: Vector, ridge: Vector) -> None:
-        super().__init__(counts, w, ridge)
-        rows = counts.cross[:, self.free]
+    def __init__(self, schur: Schur) -> None:
+        free = schur.free
+        rows = schur.counts.cross[:, free]
         lengths = np.diff(rows.indptr)
-        rows.data *= np.repeat(np.sqrt(w), lengths)
+        rows.data *= np.repeat(np.sqrt(schur.w), lengths)
         short = rows[lengths <= _SHORT_ROW]
         long = rows[lengths > _SHORT_ROW]
         del rows
-        whole = counts.inner[self.free][:, self.free] + scipy.sparse.diags_array(self.ridge)
+        whole = schur.counts.inner[free][:, free] + scipy.sparse.diags_array(schur.ridge)
         explicit = csr_array(whole - short.T @ short)
-        diagonal = explicit.diagonal() - np.bincount(long.indices, long.data**2, len(self.free))
+        diagonal = explicit.diagonal() - np.bincount(long.indices, long.data**2, len(free))
         # A level that the others determine has only rounding there.
-        self._diagonal = np.maximum(diagonal, 1e-8 * whole.diagonal())
-        self._scale = self._diagonal[:, None] ** -0.5
-        scale = scipy.sparse.diags_array(self._scale[:, 0])
-        self._explicit = narrowed(csr_array(scale @ explicit @ scale))
-        long.data *= self._scale[:, 0][long.indices]
+        self.diagonal = np.maximum(diagonal, 1e-8 * whole.diagonal())
+        scale = self.diagonal**-0.5
+        self.scale = scale[:, None]
+        scaling = scipy.sparse.diags_array(scale)
+        self._explicit = narrowed(csr_array(scaling @ explicit @ scaling))
+        long.data *= scale[long.indices]
         self._long = long
-        self._most_steps = 5 * len(self.free) + 1000
 
-    def _apply(self, x: Matrix) -> Matrix:
+    def times(self, x: Matrix) -> Matrix:
         product = self._explicit @ x
         if self._long.nnz:
             product -= self._long.T @ (self._long @ x)
         return product
 
+
+class Iterated(Schur):
+    """It may have no free level at all."""
+
+    @cached_property
+    def _scaled(self) -> _Scaled:
+        return _Scaled(self)
+
+    @property
+    def _most_steps(self) -> int:
+        return 5 * len(self.free) + 1000
+
+    def forget(self) -> None:
+        vars(self).pop("_scaled", None)
+
     def solve(self, right: Matrix) -> Matrix:
+        if not right.any():
+            return right
+        scaled = self._scaled
         found, _, residuals = conjugate_gradients(
-            self._apply, self._scale * right, lambda residual: residual, _AIM, self._most_steps
+            scaled.times, scaled.scale * right, lambda residual: residual, _AIM, self._most_steps
         )
         if not (residuals <= _ACCEPTED).all():
             raise np.linalg.LinAlgError(_SINGULAR)
-        return self._scale * found
+        return scaled.scale * found
 
     def _probed(self, count: int) -> tuple[Matrix, Vector, Matrix]:
         """For seeded z of ±1: D^−½ z, zᵀ log(H) z, and D^−½ H^−½ z, whose covariance is S⁻¹."""
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (len(self.free), count))
         if not len(probes):
             return probes, np.zeros(count), probes
-        logarithms, roots = logarithm_and_inverse_root(self._apply, probes, self._most_steps)
-        return self._scale * probes, logarithms, self._scale * roots
+        scaled = self._scaled
+        logarithms, roots = logarithm_and_inverse_root(scaled.times, probes, self._most_steps)
+        return scaled.scale * probes, logarithms, scaled.scale * roots
 
     @cached_property
     def _probes(self) -> tuple[Matrix, Vector, Matrix]:
         return self._probed(N_PROBES)
 
     def log_determinant(self) -> float:
-        return float(np.log(self._diagonal).sum() + self._probes[1].mean())
+        return float(np.log(self._scaled.diagonal).sum() + self._probes[1].mean())
 
     def inverse_diagonal(self) -> Matrix:
         return self._probes[2] ** 2
@@ -174,7 +196,7 @@ class Iterated(Schur):
             values @ ((cross @ sample) ** 2 - (cross @ probe) ** 2)
             for sample, probe in zip(samples.T, plain.T, strict=True)
         ]
-        return values @ (cross**2 @ (1 / self._diagonal)) + np.array(differences)
+        return values @ (cross**2 @ (1 / self._scaled.diagonal)) + np.array(differences)
 
     def inverse_root(self) -> Matrix:
         return self._probed(N_SAMPLES)[2] / np.sqrt(N_SAMPLES)

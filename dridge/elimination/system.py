@@ -40,9 +40,10 @@ def elimination_bytes(p: int, k: int, t: int, n_pairs: float, m: int) -> int:
 class Absorbed:
     """The columns of numbers, less what a system of levels explains of them."""
 
-    def __init__(self, levels: LevelSystem, xx: Matrix, numbers: Indices) -> None:
+    def __init__(self, levels: LevelSystem, xx: Matrix, xy: Matrix, numbers: Indices) -> None:
         self.levels = levels
-        explained = levels.solve(xx)
+        explained, fit = np.hsplit(levels.solve(np.hstack([xx, xy])), [len(numbers)])
+        self.fit = fit  #: of the targets in `xy` to the levels alone
         self.matrix = xx[numbers] - xx.T @ explained
         if not levels.is_exact:  # this leaves only the square of the iteration's error
             ridge = np.nan_to_num(levels.ridge, posinf=0)[:, None]
@@ -87,7 +88,9 @@ class Elimination:
         self.penalises_levels = any(self.is_penalised[each.start] for each in counts.factors)
         self.has_whole_rank = True  #: whether every dependence among the levels has been found
         of_levels = self._dependent_levels()
-        self._fixed = Absorbed(self._levels(self._fixed_ridge(of_levels.held)), self.xx, numbers)
+        self._fixed = Absorbed(
+            self._levels(self._fixed_ridge(of_levels.held)), self.xx, self.xy, numbers
+        )
         #: As `squares`, but of a penalised number only what the unpenalised columns leave.
         self.left_squares = self.squares.copy()
         unpenalised, penalised = self._dependent_numbers()
@@ -162,11 +165,6 @@ class Elimination:
         return FixedEffects.of(self.penalty, self.statistics.x_mean.value, is_absorbed)
 
     @cached_property
-    def fixed_fit(self) -> Matrix:
-        """That of each target to the unpenalised levels alone."""
-        return self._fixed.levels.solve(self.xy)
-
-    @cached_property
     def fixed_log_determinant(self) -> float:
         """That of the unpenalised columns, without their levels' if no other level is penalised."""
         ridge = self._fixed_ridge(self.dependence.held)
@@ -187,12 +185,13 @@ class Elimination:
         if self.penalises_levels or iterates != self.iterates(for_inverse=False):
             is_held = np.isinf(absorbed.levels.ridge) & ~self.is_penalised
             levels = self._levels(np.where(is_held, np.inf, ridge), for_inverse=for_inverse)
-            absorbed = Absorbed(levels, self.xx, self.numbers)
-        self._last = Factorized(self, ridge, absorbed, iterates, is_fixed=absorbed is self._fixed)
+            absorbed = Absorbed(levels, self.xx, self.xy[:, :0], self.numbers)
+        self._last = Factorized(self, ridge, absorbed, iterates)
         return self._last
 
     def forget(self) -> None:
-        """Free what served a search."""
+        """Free what served a fit, and is quickly made again."""
+        self._fixed.levels.schur.forget()
         self.counts.ungroup()
         self._last = None
 
@@ -206,14 +205,12 @@ class Factorized:
         ridge: Vector,
         absorbed: Absorbed,
         iterates: bool,
-        *,
-        is_fixed: bool,
     ) -> None:
         self.elimination = weakref.proxy(elimination)  # which keeps its last
         self.ridge = ridge
         self.levels = absorbed.levels
         self.iterates = iterates
-        self._is_fixed = is_fixed
+        self._to_levels = absorbed.fit
         self.is_at_zero = bool((elimination.is_penalised & (ridge == 0)).any())
         self.dependence = (
             elimination.dependence_at_zero if self.is_at_zero else elimination.dependence
@@ -234,7 +231,7 @@ class Factorized:
     def fit(self, targets: Indices) -> Matrix:
         """Their coefficients, shape (p + 1, targets), with those that are held at 0."""
         xy = self.elimination.xy[:, targets]
-        found = self.elimination.fixed_fit[:, targets] if self._is_fixed else self.levels.solve(xy)
+        found = self._to_levels[:, targets] if self._to_levels.size else self.levels.solve(xy)
         return found + self.vectors @ ((self.vectors.T @ xy) * self._is_live[:, None])
 
     def total(self, fit: Matrix, targets: Indices) -> Vector:

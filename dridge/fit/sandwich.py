@@ -1,6 +1,7 @@
 """Robust (HC1) and clustered (CR1) standard errors of a fit, from one more pass over its rows."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ def sandwich_errors(
     t = solution.targets.width
     found = Errors(np.full((t, len(columns)), np.nan), np.full(t, np.nan))
     data = replace(data, per_target=False)
+    executor_for(data).release_memory()
     for plain, targets in solution.plain_fits:
         uncertainty = uncertainty_of(plain, "coef_table")
         for alpha in np.unique(plain.alpha):
@@ -91,14 +93,16 @@ class _Sandwich:
     def errors(self, columns: Indices) -> Errors:
         step = largest_batch(self._plan, max(len(columns), 1))
         step.memory.require()
+        batches = spans(len(columns), step.work.c)
+        step_of = partial(Step, step.executor, layout=step.layout, memory=step.memory)
+        release_memory = step.executor.release_memory
+        del step  # its pass holds coefficients for every level
         alpha = self.solution.alpha[self.targets[0]]
         variances = np.empty((len(self.targets), len(columns)))
         df = self.residual_df
-        for some in spans(len(columns), step.work.c):
-            work = self._pass(*self.uncertainty.influences(alpha, columns[some]))
-            step = step.of(work)
-            step.executor.release_memory()
-            scores = step.run()
+        for some in batches:
+            release_memory()
+            scores = step_of(self._pass(*self.uncertainty.influences(alpha, columns[some]))).run()
             self._check_rows(scores)
             variances[:, some], df = self._variances(scores)
         if (variances < 0).any():

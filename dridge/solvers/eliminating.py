@@ -13,6 +13,7 @@ from dridge.core.errors import quoted, warn
 from dridge.elimination.criteria import Curves, EliminatedBands, HeldOutCounts
 from dridge.elimination.system import Elimination, elimination_bytes
 from dridge.engine import Executor, MemoryEstimate
+from dridge.engine.heap import release_freed_memory
 from dridge.results.eliminated import (
     DeferredLevels,
     Eliminated,
@@ -84,7 +85,9 @@ class EliminatedPart(Part):
 
     @cached_property
     def elimination(self) -> Elimination:
-        return self.eliminated(recentred(self.held_targets.whole))
+        elimination = self.eliminated(recentred(self.held_targets.whole))
+        release_freed_memory()
+        return elimination
 
     def eliminated(self, statistics: Statistics) -> Elimination:
         return Elimination(statistics, self.config.penalty(statistics.n_features), self.spare_bytes)
@@ -159,6 +162,7 @@ class _Eliminating(DirectSolver):
             assert given is not None
             alpha = np.broadcast_to(given, part.targets.width).copy()
             solutions.append(self._along_path(part, alpha, np.unique(alpha), review))
+            part.elimination.forget()
         return solutions
 
     def solve(

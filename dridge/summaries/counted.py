@@ -232,7 +232,7 @@ class SparseSummarizer(_LevelSummarizer):
 
 
 def rows_to_wait_for(columns: CodedColumns) -> int:
-    return max(columns.width // 4, _LEAST_WAITING)
+    return max(columns.width // 3, _LEAST_WAITING)
 
 
 def _in_runs(n_rows: int, n_cells: int) -> tuple[int, Indices]:
