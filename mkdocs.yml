@@ -8,6 +8,7 @@ nav:
   - index.md
   - Guides:
       - guides/big-table.md
+      - guides/panels.md
       - guides/genomics.md
       - guides/climate.md
       - guides/forecasting.md
@@ -17,6 +18,7 @@ nav:
       - inputs.md
       - arrays.md
       - tables.md
+      - factors.md
       - csv.md
       - dataframes.md
       - criteria.md
