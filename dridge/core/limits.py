@@ -12,6 +12,8 @@ MOST_IN_PENALTY = 10**7
 MOST_DIFFERENCES = 100
 #: Of a Python `range` that is given as data.
 MOST_IN_RANGE = 10**8
+#: SciPy's LAPACK has 32-bit integers, and its workspace sizes go wrong soon after this order.
+LARGEST_ORDER = 26_000
 
 
 def check_limit(name: str, count: int, what: str, limit: int = MOST_CHOICES) -> None:

@@ -13,7 +13,9 @@ from dridge.design.groups import LabelledGroups
 from dridge.design.labels import factorize
 from dridge.engine import Executor
 from dridge.sources import aligned, open_source
-from dridge.sources.tables.table import has_columns
+from dridge.sources.tables.table import Table, has_columns
+
+_ONE_OR_TWO = "cluster takes a vector with a label for each row, or two such vectors."
 
 
 class Clusters(NamedTuple):
@@ -27,29 +29,42 @@ class Clusters(NamedTuple):
         return len(self.of_cells[0])
 
 
-def cluster_inputs(cluster: Any) -> dict[str, Input]:
-    """By role: one input, or the two of a pair or of a table's columns."""
+def cluster_inputs(cluster: Any, X: Any) -> dict[str, Input]:
+    """By role: one input, or the two of a pair or of a table's columns. A name is a column of X."""
     if has_columns(cluster) and getattr(cluster, "ndim", 2) == 2 and len(cluster.columns) > 1:
         cluster = [cluster[name] for name in cluster.columns]
+    names = list(X.columns) if has_columns(X) else []
+
+    def is_name(item: object) -> bool:
+        return isinstance(item, str) and item in names
+
     if (
         isinstance(cluster, list | tuple)
         and cluster
-        and not np.isscalar(cluster[0])
-        and cluster[0] is not None
+        and (is_name(cluster[0]) or _is_vector(cluster[0]))
     ):
-        return {f"cluster[{place}]": each for place, each in enumerate(cluster)}
-    return {} if cluster is None else {"cluster": cluster}
+        inputs = {f"cluster[{place}]": each for place, each in enumerate(cluster)}
+    else:
+        inputs = {} if cluster is None else {"cluster": cluster}
+    if len(inputs) > 2:
+        raise ValueError(f"{_ONE_OR_TWO} It has {len(inputs):,}.")
+    return {role: X[each] if is_name(each) else each for role, each in inputs.items()}
+
+
+def _is_vector(item: object) -> bool:
+    """As against one label."""
+    if isinstance(item, str | bytes | np.generic):
+        return False
+    return isinstance(item, Table) or hasattr(item, "__len__") or hasattr(item, "shape")
 
 
 def with_clusters(data: Data, roles: list[str]) -> tuple[Data, Clusters]:
     """The data with each row's cell as its "groups". That is −1 if the row lacks a label."""
     data = data.with_row_count()
     sources = [data.sources[role] for role in roles]
-    if sum(source.shape[1] for source in sources) > 2:
-        raise ValueError(
-            "cluster takes a vector with a label for each row, or two such vectors. It has "
-            f"{sum(source.shape[1] for source in sources):,} columns."
-        )
+    n_columns = sum(source.shape[1] for source in sources)
+    if n_columns > 2:
+        raise ValueError(f"{_ONE_OR_TWO} It has {n_columns:,}.")
     if sources[0].shape[1] == 2:
         sources = [column_range(sources[0], slice(j, j + 1)) for j in range(2)]
     found = [LabelledGroups([each.name], [each], drop_missing=True) for each in sources]

@@ -1,5 +1,6 @@
 """GCV, REML and held-out errors by elimination, which takes a factorization for each alpha."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -117,7 +118,7 @@ class EliminatedBands(BandSystem):
 
 
 @dataclass(frozen=True)
-class Curves:
+class AlphaByAlpha:
     """It stands in for a `Spectrum` where alpha is chosen. It is NaN where A is singular."""
 
     system: EliminatedBands  #: with one band
@@ -129,7 +130,7 @@ class Curves:
     has_few_spare_rows = False
 
     @classmethod
-    def of(cls, elimination: Elimination, unit: Vector) -> "Curves":
+    def of(cls, elimination: Elimination, unit: Vector) -> "AlphaByAlpha":
         return cls(EliminatedBands.of_one_alpha(elimination, unit), np.arange(len(elimination.yy)))
 
     @property
@@ -158,11 +159,26 @@ class Curves:
     def rss(self, alphas: Vector) -> Matrix:
         return self._along(alphas, lambda point: np.maximum(point.rss, 0))
 
+    def at_own(self, alpha: Vector) -> tuple[Vector, Vector]:
+        """The `df` and the RSS of each target at its own alpha, for which it alone is solved."""
+        if not np.ptp(alpha):
+            return self.df(alpha[:1]).repeat(len(alpha)), self.rss(alpha[:1])[0]
+        df, rss = np.full((2, len(alpha)), np.nan)
+        system = copy.copy(self.system)
+        for each in np.unique(alpha):
+            is_own = alpha == each
+            system.targets = self.targets[is_own]
+            point = system.at(np.array([each]), slopes=False)
+            if point is not None:
+                df[is_own] = point.df[0]
+                rss[is_own] = np.maximum(point.rss, 0)
+        return df, rss
+
     def fits_most_rows(self, alpha: Vector) -> Mask:
         half = self.system.n_contrasts / 2
         if np.count_nonzero(self.system.unit) <= half:
             return np.zeros(len(alpha), bool)
-        return self.df(alpha) > half
+        return self.at_own(alpha)[0] > half
 
     def gcv(self, alphas: Vector, evenness: float = 1.0) -> Matrix:
         n = self.n_samples

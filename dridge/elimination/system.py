@@ -67,9 +67,7 @@ class Elimination:
         self.counts = counts = LevelCounts(gram)
         self.numbers = numbers = gram.numbers
         self.rounding = dependence.rounding_of(statistics.precision)
-        m = len(counts.others)
-        self.may_factor = m <= MOST_FACTORED and factored_bytes(m) <= max(spare_bytes, 2**20)
-        self.spare_bytes = spare_bytes - self.may_factor * factored_bytes(m)
+        self.allow(spare_bytes)
 
         self.squares = np.append(gram.x_squares, 0)
         #: The ridge at an alpha of 1.
@@ -99,6 +97,11 @@ class Elimination:
         n_unpenalised = np.count_nonzero(~self.is_penalised[:-1]) + penalty.fit_intercept
         self.n_unpenalised = int(n_unpenalised) - len(self.dependence.held)  #: their rank
         self._last: Factorized | None = None
+
+    def allow(self, spare_bytes: int) -> None:
+        m = len(self.counts.others)
+        self.may_factor = m <= MOST_FACTORED and factored_bytes(m) <= max(spare_bytes, 2**20)
+        self.spare_bytes = spare_bytes - self.may_factor * factored_bytes(m)
 
     def iterates(self, *, for_inverse: bool) -> bool:
         return not self.may_factor or (len(self.counts.others) > FEW_OTHERS and not for_inverse)
@@ -182,7 +185,7 @@ class Elimination:
             return last
         self._last = last = None
         absorbed = self._fixed
-        if self.penalises_levels or iterates != self.iterates(for_inverse=False):
+        if self.penalises_levels or not (iterates or absorbed.levels.is_exact):
             is_held = np.isinf(absorbed.levels.ridge) & ~self.is_penalised
             levels = self._levels(np.where(is_held, np.inf, ridge), for_inverse=for_inverse)
             absorbed = Absorbed(levels, self.xx, self.xy[:, :0], self.numbers)
@@ -221,18 +224,28 @@ class Factorized:
         matrix = absorbed.matrix[np.ix_(is_kept, is_kept)] * np.outer(is_live, is_live)
         lower = cholesky(matrix + np.diag(ridge[self.kept]), lower=True)
         self._pivots = np.diagonal(lower)
-        root = np.zeros((len(is_kept), len(lower)))
-        root[is_kept] = solve_triangular(lower, np.eye(len(lower)), lower=True).T
-        self.vectors = absorbed.directions @ root  #: V
+        self._directions = absorbed.directions
+        self._is_kept = is_kept
+        self._root = np.zeros((len(is_kept), len(lower)))
+        self._root[is_kept] = solve_triangular(lower, np.eye(len(lower)), lower=True).T
+
+    @cached_property
+    def vectors(self) -> Matrix:
+        """V."""
+        return self._directions @ self._root
+
+    def _of_numbers(self, right: Matrix, root: Matrix) -> Matrix:
+        """VVᵀ times `right`, without V."""
+        return self._directions @ (root @ (root.T @ (self._directions.T @ right)))
 
     def solve(self, right: Matrix) -> Matrix:
-        return self.levels.solve(right) + self.vectors @ (self.vectors.T @ right)
+        return self.levels.solve(right) + self._of_numbers(right, self._root)
 
     def fit(self, targets: Indices) -> Matrix:
         """Their coefficients, shape (p + 1, targets), with those that are held at 0."""
         xy = self.elimination.xy[:, targets]
         found = self._to_levels[:, targets] if self._to_levels.size else self.levels.solve(xy)
-        return found + self.vectors @ ((self.vectors.T @ xy) * self._is_live[:, None])
+        return found + self._of_numbers(xy, self._root[:, self._is_live])
 
     def total(self, fit: Matrix, targets: Indices) -> Vector:
         """The RSS plus the penalty."""
@@ -253,7 +266,11 @@ class Factorized:
 
     def df(self, band_of: Indices, n_bands: int) -> Matrix:
         """That of each band of penalised columns. Shape (bands, draws), as in `Schur`."""
-        terms = -self.ridge * np.einsum("ij,ij->i", self.vectors, self.vectors)
+        if self.elimination.penalises_levels:
+            terms = -self.ridge * np.einsum("ij,ij->i", self.vectors, self.vectors)
+        else:
+            terms = -self.ridge
+            terms[self.elimination.numbers] *= np.einsum("ij,ij->i", self._root, self._root)
         terms[self.kept] += 1
         return self.levels.df(band_of, n_bands) + by_band(terms, band_of, n_bands)[:, None]
 
@@ -283,7 +300,9 @@ class Factorized:
         squares = elimination.squares
         noise = elimination.rounding.noise
         live = self.kept[self._is_live]
-        along = self.vectors[live][:, self._is_live] * np.sqrt(squares[live, None])
+        along = self._root[self._is_kept][np.ix_(self._is_live, self._is_live)] * np.sqrt(
+            squares[live, None]
+        )
         inverse = max(float(np.linalg.norm(along @ along.T)), 1.0)
         for factor in elimination.counts.factors:
             if elimination.is_penalised[factor.start]:

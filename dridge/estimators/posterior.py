@@ -130,8 +130,9 @@ class Posterior(LinearRegressor):
         robust : bool
             Whether the errors allow for unequal noise, as HC1 does.
         cluster : array-like of shape (n_samples,), or two of them, optional
-            A label for each row. The errors are then CR1, and allow for any correlation within a
-            cluster. An unpenalised factor that is nested in the clusters counts as no parameters.
+            A label for each row, or the name of a column of X. The errors are then CR1, and allow
+            for any correlation within a cluster. An unpenalised factor that is nested in the
+            clusters counts as no parameters.
         level : float
             The coverage of the intervals.
         levels : bool
@@ -148,7 +149,7 @@ class Posterior(LinearRegressor):
         check_choice("levels", levels, (False, True))
         check_level(level)
         data = None
-        by = cluster_inputs(cluster)
+        by = cluster_inputs(cluster, X)
         if robust or by:
             if X is None or y is None:
                 raise ValueError(

@@ -39,9 +39,9 @@ def spectral_attributes(solution: Solution, per_target: bool) -> dict[str, objec
         df = estimates["df"]
         noise = estimates["noise_variance"]
     elif solution.eliminated is not None:
-        if solution.eliminated.estimated and solution.selection is None:  # else the fit has said so
-            warn(solution.eliminated.estimated, UserWarning)
         figures = solution.figures()
+        if figures.estimated and not solution.eliminated.estimated:  # else the fit has said so
+            warn(figures.estimated, UserWarning)
         df = figures.df
         noise = figures.noise_variance
     else:

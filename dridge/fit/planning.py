@@ -15,8 +15,8 @@ from dridge.solvers.dual.solver import DualSolver
 from dridge.solvers.eliminating import (
     EliminatingSolver,
     EliminatingSummarySolver,
-    can_eliminate,
     is_faster_than_dense,
+    obstacle,
 )
 from dridge.solvers.iterative import BatchByBatch, PathByBatches, Plan, iterative_solver
 from dridge.solvers.kernel.exact import ExactKernelSolver
@@ -29,6 +29,7 @@ from dridge.solvers.primal.stacked import StackedSolver, may_stack
 from dridge.solvers.problem import FitConfig, Problem
 from dridge.solvers.sparse import iterating_if_faster
 from dridge.solvers.tilings import dual_tilings, may_be_tiled, primal_tilings
+from dridge.summaries.sparse_gram import has_large_factor
 from dridge.summaries.statistics import Statistics
 
 
@@ -44,12 +45,13 @@ def _linear_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
     config = problem.config
     dense = partial(_dense_solvers, executor, problem)
     iterating = partial(_iterative_solvers, executor, problem)
-    if not (is_summarised_sparsely(data) and can_eliminate(config, data.features)):
+    if not is_summarised_sparsely(data) or obstacle(config, data.features):
         return chain(dense(), iterating())
     eliminating = EliminatingSolver(
         executor, problem, lambda: first_that_fits(chain(dense(), iterating()))
     )
-    if is_faster_than_dense(config, data.features, data.X.shape[0] if data.X.counted else math.inf):
+    n_rows = data.X.shape[0] if data.X.counted else math.inf
+    if is_faster_than_dense(config, data.features, data.targets.width, n_rows):
         return chain([eliminating], dense(), iterating())
     return chain(dense(), [eliminating], iterating())
 
@@ -59,10 +61,12 @@ def summary_solver(
 ) -> Solver:
     """The one that is fastest, or else the one that needs least."""
     dense = SummarySolver(executor, statistics, config, validation)
-    if not (statistics.is_sparse and can_eliminate(config, statistics.features)):
+    if not statistics.is_sparse or obstacle(config, statistics.features):
         return dense
     eliminating = EliminatingSummarySolver(executor, statistics, config, validation, lambda: dense)
-    if is_faster_than_dense(config, statistics.features, statistics.n_samples):
+    if is_faster_than_dense(
+        config, statistics.features, statistics.n_targets, statistics.n_samples
+    ):
         return first_that_fits([eliminating, dense])
     return first_that_fits([dense, eliminating])
 
@@ -149,24 +153,35 @@ def choose_solver(executor: Executor, problem: Problem) -> Solver:
         refused.append(solver)
     best = first_that_fits(refused)
     memory = replace(best.memory, cause=_cause(executor, problem, best.memory) or best.memory.cause)
-    out_offer = ""
+    offer = _not_eliminated(problem)
     if problem.config.scratch is None and any(
         4 * each.results > each.memory.least for each in refused
     ):
-        out_offer = "Or pass out= to fit, which keeps the targets' results on disk."
+        offer = "Or pass out= to fit, which keeps the targets' results on disk."
     iterating = [each for each in refused if isinstance(each, IterativeSolver)]
     others = [each for each in refused if not isinstance(each, IterativeSolver)]
     if not (iterating and others):
-        memory.require(out_offer or best.alternative)
+        memory.require(offer or best.alternative)
     iterative, direct = (
         memory if each is best else each.memory
         for each in (first_that_fits(iterating), first_that_fits(others))
     )
-    offer = out_offer or refused[-1].alternative
+    offer = offer or refused[-1].alternative
     raise BudgetError(
         "No solver fits. Iteratively: " + iterative.refusal + " Directly: " + direct.refusal
         + (" " + offer if offer else "")
     )  # fmt: skip
+
+
+def _not_eliminated(problem: Problem) -> str:
+    """A sentence on what keeps a large factor from being eliminated, if anything does."""
+    data = problem.data
+    if not has_large_factor(data.features.spans):
+        return ""
+    cause = obstacle(problem.config, data.features)
+    if not (cause or is_summarised_sparsely(data)):
+        cause = 'missing="mean"' if data.fills else "padded lags, or sparse blocks"
+    return cause and f"Without {cause}, the largest factor would be eliminated, in far less memory."
 
 
 def _cause(executor: Executor, problem: Problem, memory: MemoryEstimate) -> str:

@@ -25,6 +25,7 @@ from dridge.spectral.stacked import (
     intercepts,
     solved_at,
 )
+from dridge.summaries.sparse_gram import has_large_factor
 from dridge.summaries.stacked import StatisticsStack
 
 #: The training rows and the test rows of each member in one split.
@@ -47,6 +48,7 @@ def may_stack(config: FitConfig, p: int, n_rows: Any) -> Any:
     search = config.search
     is_direct = config.solver in ("auto", "gram") and not config.has_penalty_matrix
     needs_more = search.positive or search.criterion == "loo" or search.scoring is not None
+    needs_more = needs_more or has_large_factor(config.level_spans)
     if not is_direct or needs_more or config.penalty(p).fixed_effects:
         return np.zeros_like(n_rows, bool)
     return (n_rows > p) | (p <= _FEW_COLUMNS)

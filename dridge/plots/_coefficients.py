@@ -14,6 +14,7 @@ from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import shortened, solution_of
 from dridge.estimators.pcr import PCR
 from dridge.plots._common import axes, mark, spectrum_of, target_of, thin_ticks
+from dridge.results.eliminated import EliminatedPath
 from dridge.results.path import RidgePath
 from dridge.results.solution import Solution
 from dridge.selection.grid import automatic_grid
@@ -51,6 +52,15 @@ def trace(
         coef = coef[shown][:, drawn]
         x = (alphas if against == "alpha" else df)[shown]
         chosen = alpha if against == "alpha" else solution.iterated_at_alpha()["df"][target]
+    elif isinstance(solution.path, EliminatedPath) and (solution.grid > 0).sum() > 1:
+        statistics = solution.path.elimination.statistics
+        variances = statistics.scatter.x_squares / statistics.x_mean.weight
+        spread = np.sqrt(np.where(variances > 0, variances, statistics.x_mean.value**2))
+        drawn = _largest(solution.coef[target] * spread)
+        alphas = np.unique(solution.grid[solution.grid > 0])
+        df, coef = solution.path.trace(alphas, target, drawn)
+        x = alphas if against == "alpha" else df
+        chosen = (solution.alpha if against == "alpha" else solution.figures().df)[target]
     else:
         fit, grid, alpha = _ridge_path(model, solution, target, "trace")
         # A constant column stands for an intercept, whose effect is its value's.

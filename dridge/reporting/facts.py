@@ -278,8 +278,9 @@ def _of_elimination(solution: Solution, eliminated: Eliminated) -> Facts:
     }
     if solution.bands is None:
         facts["alpha"] = solution.alpha
-    if eliminated.estimated:
-        facts["estimated"] = eliminated.estimated
+    estimated = eliminated.estimated or solution.each_part[0].figures().estimated
+    if estimated:
+        facts["estimated"] = estimated
     if solution.classes is None:
         facts["noise_variance"] = figure("noise_variance")
     if solution.classes is None and all(part.has_listed_errors for part in solution.each_part):

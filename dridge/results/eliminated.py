@@ -1,26 +1,30 @@
 """What a fit keeps that has eliminated a large factor."""
 
-from dataclasses import KW_ONLY, fields
+import numbers
+from dataclasses import KW_ONLY, fields, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import brentq
 
 from dridge.core.arrays import Floats, Indices, Matrix, Spans, Vector, level_mask
 from dridge.core.by_target import axes, in_memory
 from dridge.core.errors import advice, warn
+from dridge.core.limits import LARGEST_ORDER
 from dridge.core.records import record
-from dridge.elimination.criteria import Curves
+from dridge.elimination.criteria import AlphaByAlpha
 from dridge.elimination.dependence import MOST_PROBED
 from dridge.elimination.schur import N_PROBES, N_SAMPLES
 from dridge.elimination.system import Elimination, elimination_bytes
 from dridge.elimination.variances import coef_variances
-from dridge.engine import Executor
+from dridge.engine import Executor, MemoryEstimate
 from dridge.results.deferred import DeferredPrimal
 from dridge.results.iterated import PathSums
 from dridge.results.path import RidgePath, checked_alphas, checked_targets
 from dridge.spectral.accuracy import TOLERANCE, describe
+from dridge.spectral.decomposition import Decomposition
 
 #: Beside the largest factor, those with more levels than this are listed only on request.
 _LISTED_LEVELS = 100
@@ -70,19 +74,35 @@ class DeferredLevels(DeferredPrimal):
     def of(cls, elimination: Elimination, keeps_basis: bool) -> "DeferredLevels":
         statistics = elimination.statistics
         made = cls(statistics, elimination.penalty, TOLERANCE[statistics.precision], keeps_basis)
-        vars(made)["elimination"] = elimination
+        vars(made)["_elimination"] = elimination
         return made
 
-    @cached_property
+    def memory(self) -> MemoryEstimate:
+        p = self.statistics.n_features
+        work = f"The {p:,} × {p:,} matrix behind coef_covariance, singular values and their plots"
+        if p > LARGEST_ORDER:
+            return MemoryEstimate.impossible(
+                f"{work} is beyond the limit of order {LARGEST_ORDER:,}."
+            )
+        return replace(super().memory(), work=work)
+
+    @property
     def elimination(self) -> Elimination:
-        statistics = in_memory(self.statistics)
-        gram = statistics.sparse_gram
+        """It keeps to the budget that is in force now."""
+        gram = self.statistics.sparse_gram
         p, k = gram.xx.shape
         m = p - k - max(stop - start for start, stop in gram.spans)
         executor = Executor.start(here=True)
-        needed = elimination_bytes(p, k, statistics.n_targets, gram.n_pairs, m)
-        executor.estimate("The algebra behind df_, uncertainty and the report", needed).require()
-        return Elimination(statistics, self.penalty, executor.spare - needed)
+        needed = elimination_bytes(p, k, self.statistics.n_targets, gram.n_pairs, m)
+        if "_elimination" not in vars(self):
+            executor.estimate(
+                "The algebra behind df_, uncertainty and the report", needed
+            ).require()
+            made = Elimination(in_memory(self.statistics), self.penalty, executor.spare - needed)
+            vars(self)["_elimination"] = made
+        elimination: Elimination = vars(self)["_elimination"]
+        elimination.allow(executor.spare - needed)
+        return elimination
 
 
 @record
@@ -93,6 +113,7 @@ class Figures:
     rss: Vector
     y_squares: Vector  #: about the mean
     noise_variance: Vector
+    estimated: str = ""  #: sentences on what is not exact
 
     by_target = axes("df", "rss", "y_squares", "noise_variance")
 
@@ -102,7 +123,7 @@ class Eliminated:
     """Its figures are worked out when they are asked for, and kept here once the sums are gone."""
 
     unlisted: Spans
-    estimated: str  #: sentences on what is not exact
+    estimated: str  #: sentences on what was not exact in the choice of alpha
     figures: Figures | None = None
     #: The posterior standard errors of the `listed` columns and then of the intercept.
     errors: Matrix | None = None
@@ -141,8 +162,13 @@ class EliminatedPath(RidgePath):
         return self._source.elimination
 
     @cached_property
-    def curves(self) -> Curves:
-        return Curves.of(self.elimination, self.elimination.unit)
+    def _fit(self) -> Decomposition:
+        self.elimination  # noqa: B018 (it says if the sums were withheld)
+        return super()._fit
+
+    @cached_property
+    def curves(self) -> AlphaByAlpha:
+        return AlphaByAlpha.of(self.elimination, self.elimination.unit)
 
     def _largest_square(self) -> float:
         return self.curves.largest_square()
@@ -163,13 +189,38 @@ class EliminatedPath(RidgePath):
 
     def figures(self, alpha: Vector) -> Figures:
         """With each target at its own `alpha`."""
-        curves = self.curves
-        distinct, which = np.unique(alpha, return_inverse=True)
-        rss = curves.rss(distinct)[which, np.arange(len(alpha))]
-        left = curves.system.n_contrasts - curves.df(alpha)
-        noise = rss / np.where(left > 1e-6, left, np.nan)
-        y_squares = self.elimination.statistics.scatter.y_squares
-        return Figures(self._df(alpha), rss, y_squares, noise)
+        elimination = self.elimination
+        known = vars(self).setdefault("_figures", {})
+        if alpha.tobytes() not in known:
+            df, rss = self.curves.at_own(alpha)
+            left = self.curves.system.n_contrasts - df
+            known[alpha.tobytes()] = Figures(
+                df + elimination.n_unpenalised - elimination.penalty.fit_intercept,
+                rss,
+                elimination.statistics.scatter.y_squares,
+                rss / np.where(left > 1e-6, left, np.nan),
+                estimation_note(elimination),
+            )
+        return known[alpha.tobytes()]
+
+    def trace(self, alphas: Vector, target: int, columns: Indices) -> tuple[Vector, Matrix]:
+        """At each alpha, the df and some of one target's coefficients, unchecked."""
+        elimination = self.elimination
+        targets = np.array([target])
+        coef = np.empty((len(alphas), len(columns)))
+        for row, alpha in zip(coef, alphas, strict=True):
+            factorized = elimination.at(alpha * elimination.unit)
+            row[:] = factorized.coefficients(factorized.fit(targets), targets)[0][0, columns]
+        return self._df(alphas), coef
+
+    def alpha_for_df(self, df: float) -> float:
+        """As for any `RidgePath`. Beyond the ends of the grid it takes a decomposition."""
+        grid = self.alphas[self.alphas > 0]
+        ends = np.log([grid.min(), grid.max()]) if len(grid) else np.zeros(2)
+        most, least = self._df(np.exp(ends))
+        if not (isinstance(df, numbers.Real) and least < float(df) < most):
+            return super().alpha_for_df(df)
+        return float(np.exp(brentq(lambda log: self._df(np.exp([log]))[0] - df, *ends)))
 
     def variances(self, alpha: Vector, columns: Indices, kind: str) -> Matrix:
         """Those of the coefficients of these `columns`, where p is the intercept. (t, columns)"""

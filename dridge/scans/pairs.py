@@ -35,7 +35,7 @@ class PairLimit:
 
 
 def is_summarised_sparsely(data: Data) -> bool:
-    return has_large_factor(data.features) and codes_behind(data.X) is not None
+    return has_large_factor(data.features.spans) and codes_behind(data.X) is not None
 
 
 def most_pairs(data: Data, *, in_all_tasks: bool = False) -> float:

@@ -111,7 +111,7 @@ class _FromCodes(RowFunction):
 
 
 def _on_whole_rows(data: Data, coef: Matrix, intercept: Vector) -> tuple[Data, RowFunction]:
-    codes = codes_behind(data.X) if has_large_factor(data.features) else None
+    codes = codes_behind(data.X) if has_large_factor(data.features.spans) else None
     if codes is None or isinstance(coef, Lazy) or incomplete_rows([data.X]).count:
         return data, Prediction(coef, intercept)
     return data.with_sources(X=codes), _FromCodes(CodedColumns.of(data.features), coef, intercept)

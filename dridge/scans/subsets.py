@@ -16,8 +16,10 @@ from dridge.design.side_by_side import SideBySide
 from dridge.design.transformed import Transformed
 from dridge.engine import Executor
 from dridge.scans.gather import Gather, gathered_bytes, plan_gathering
+from dridge.scans.pairs import is_summarised_sparsely
 from dridge.sources import Source
 from dridge.sources.arrays.memory import ArraySource
+from dridge.summaries.sparse_gram import LARGE_FACTOR
 
 #: The rows of many subsets are read together, into this share of the memory that is to spare.
 _LOADED_SHARE = 1 / 8
@@ -81,10 +83,13 @@ class SubsetReader:
         """Many are read at a time. One that is too large, or is at hand, stays where it is."""
         X = self.sources["X"]
         is_at_hand = X.on_gpu or (X.sparse and not (X.lazy or X.schema.categorical))
+        most_loaded = self.most_rows
+        if is_summarised_sparsely(self.data):  # loaded rows have no codes to be counted
+            most_loaded = min(most_loaded, LARGE_FACTOR)
         waiting: list[Subset] = []
         n_waiting = 0
         for subset in subsets:
-            if is_at_hand or len(subset.rows) > self.most_rows:
+            if is_at_hand or len(subset.rows) > most_loaded:
                 yield subset, self._data(subset, self._some(subset.rows))
                 continue
             if n_waiting + len(subset.rows) > self.most_rows:

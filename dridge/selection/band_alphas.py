@@ -23,7 +23,8 @@ _LONGEST_STEP = 3.0
 _FADING = 0.03
 #: With more rounding than this in the criterion, its minimum is not known to two digits.
 _BLURRED = 1e-2
-_ESTIMATE_MARGIN = 2.0
+#: The least `tol` where the degrees of freedom are estimated.
+_ESTIMATED_TOL = 1e-4
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,10 @@ class _Value(NamedTuple):
     error: float
     df: Vector  #: of each band, averaged over the parts
     points: list[Point]
+
+    @property
+    def df_error(self) -> Vector:
+        return np.zeros_like(self.df) + sum(np.asarray(point.df_error) for point in self.points)
 
 
 def _evaluate(systems: list[BandSystem], criterion: str, logs: Vector) -> _Value | None:
@@ -150,8 +155,8 @@ def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: in
         df = now.df
         moves = (logs < high) & ~((logs <= low) & (gradient > 0))
         enough = np.maximum(tol * np.maximum(df, _FADING), now.rounding)
-        for point in now.points:  # an estimated criterion and its gradient agree only so far
-            enough = np.maximum(enough, _ESTIMATE_MARGIN * point.df_error)
+        if now.df_error.any():
+            enough = np.maximum.reduce([enough, now.df_error / 2, _ESTIMATED_TOL * df])
         if (abs(gradient) <= enough)[moves].all():
             # So far out the derivative is tiny, but its ratio to df still says which way is down.
             back = may_return & (logs >= high) & (gradient > 1e-3 * df) & (df > 0)
@@ -204,7 +209,9 @@ def _downhill(
     slack = now.rounding + 1e-14 * abs(now.objective)
     for share in 0.3 ** np.arange(12):
         new = evaluate(np.clip(now.logs + share * step, *bounds))
-        if new is not None and new.objective <= now.objective + slack:
+        # An estimated criterion and its estimated gradient agree only to within their errors.
+        disagreement = 4 * share * now.df_error @ abs(step)
+        if new is not None and new.objective <= now.objective + slack + disagreement:
             return new
     return None
 

@@ -4,12 +4,10 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from dridge.core.errors import advice, warn
+from dridge.core.limits import LARGEST_ORDER
 from dridge.engine import Executor, MemoryEstimate
 from dridge.results.solution import Solution
 from dridge.spectral.accuracy import TOLERANCE, ErrorEstimate, describe
-
-#: SciPy's LAPACK has 32-bit integers, and its workspace sizes go wrong soon after this order.
-LARGEST_ORDER = 26_000
 
 
 class Method(NamedTuple):

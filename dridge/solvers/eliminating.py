@@ -10,7 +10,7 @@ import numpy as np
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.errors import quoted, warn
-from dridge.elimination.criteria import Curves, EliminatedBands, HeldOutCounts
+from dridge.elimination.criteria import AlphaByAlpha, EliminatedBands, HeldOutCounts
 from dridge.elimination.system import Elimination, elimination_bytes
 from dridge.engine import Executor, MemoryEstimate
 from dridge.engine.heap import release_freed_memory
@@ -40,43 +40,60 @@ from dridge.spectral.accuracy import TOLERANCE, ErrorEstimate
 from dridge.summaries.disclosure import recentred
 from dridge.summaries.statistics import Statistics
 
-#: A path takes about as long as so many factorizations, where a dense one takes as long as ten.
-_PATH_COST = 7
+#: The cost of one of elimination's operations, in those of dense algebra. Moving a value of a
+#: target costs as many as the second number, and starting a factorization as many as the third.
+_COST = 1.0
+_FOR_EACH_VALUE = 500
+_FOR_EACH_ALPHA = 5e7
+#: About how many factorizations the automatic grid takes.
+_GRID = 80
+#: Where the optimiser fails, each candidate would take a factorization for each of its alphas.
+_NO_CANDIDATES = MemoryEstimate.impossible("")
 
 
-def can_eliminate(config: FitConfig, features: Schema) -> bool:
-    """Whether a fit asks for nothing that needs a decomposition."""
+def obstacle(config: FitConfig, features: Schema) -> str:
+    """What a fit asks for that keeps its largest factor from being eliminated, if anything."""
     search = config.search
-    if config.solver not in ("auto", "gram") or config.kernel or config.has_penalty_matrix:
-        return False
-    if search.positive or search.truncation is not None or search.criterion == "loo":
-        return False
-    if search.scoring is not None and search.scoring.tallies is not None:
-        return False
     factors = np.broadcast_to(1.0, features.width) if config.factors is None else config.factors
     own = [factors[slice(*span)] for span in features.spans]
-    if any(each.any() and not each.all() for each in own):
-        return False
-    has_zero = search.alphas is not None and not search.alphas.all()
-    if has_zero and config.penalises_levels:
-        return False
     largest = slice(*max(features.spans, key=lambda span: span[1] - span[0]))
-    return config.bands is None or np.ptp(config.bands.bands.band_of[largest]) == 0
+    has_zero = search.alphas is not None and not search.alphas.all()
+    obstacles = {
+        "a kernel, PCR or a penalty_matrix": config.kernel
+        or search.truncation
+        or config.has_penalty_matrix,
+        f'solver="{config.solver}"': config.solver not in ("auto", "gram"),
+        "positive=True": search.positive,
+        "leave-one-out": search.criterion == "loo",
+        "this scoring": search.scoring is not None and search.scoring.tallies is not None,
+        "a penalty_factor of 0 for only some levels": any(f.any() and not f.all() for f in own),
+        "an alpha of 0 among others": has_zero and config.penalises_levels,
+        "bands that split it": config.bands is not None
+        and np.ptp(config.bands.bands.band_of[largest]),
+    }
+    return next((name for name, is_there in obstacles.items() if is_there), "")
 
 
-def is_faster_than_dense(config: FitConfig, features: Schema, n_rows: float) -> bool:
+def is_faster_than_dense(config: FitConfig, features: Schema, t: int, n_rows: float) -> bool:
+    """By a count of operations. A dense path is one decomposition, whatever its length."""
     p = features.width
     if config.solver != "auto" or n_rows <= p:
         return False
-    rest = p - max(stop - start for start, stop in features.spans)
-    is_path = config.search.criterion is not None and not config.optimises_bands
-    if is_path and config.penalises_levels:
-        return _PATH_COST * rest**3 <= p**3 // 2
-    return True
+    search = config.search
+    sizes = [stop - start for start, stop in features.spans]
+    k = p - sum(sizes)
+    each = k**3 + p * t * (2 * k + _FOR_EACH_VALUE) + _FOR_EACH_ALPHA
+    if config.penalises_levels:
+        each += (sum(sizes) - max(sizes)) ** 3 + 4 * p * k**2
+    if search.one_alpha is not None or config.optimises_bands:  # dense algebra is repeated too
+        return _COST * each <= p**3 + p * t * (2 * p + _FOR_EACH_VALUE)
+    count = _GRID if search.alphas is None else len(np.unique(search.alphas))
+    own_alphas = t * search.per_target * (each - p * (t - 1) * (2 * k + _FOR_EACH_VALUE))
+    return _COST * (count * each + own_alphas) <= 8 * p**3 + 4 * p**2 * t
 
 
 class _Fit(NamedTuple):
-    spectrum: Curves
+    spectrum: AlphaByAlpha
 
 
 class EliminatedPart(Part):
@@ -103,7 +120,7 @@ class EliminatedPart(Part):
         raise NotImplementedError  # each alpha has its own
 
     def fit(self, candidate: Candidate) -> Any:
-        curves = Curves.of(self.elimination, self.unit(self.elimination, candidate))
+        curves = AlphaByAlpha.of(self.elimination, self.unit(self.elimination, candidate))
         if not self.config.search.reads_rows:
             curves.system.prepare_search()
         return _Fit(curves)
@@ -115,7 +132,7 @@ class EliminatedPart(Part):
         """No error is known before an alpha is tried."""
 
     def factorize_split(self, candidate: Candidate, split: Any, grid: Vector | None) -> Any:
-        return _Training(self, candidate)
+        return _EliminatedSplit(self, candidate)
 
     def band_system(self) -> EliminatedBands:
         assert self.config.bands is not None
@@ -126,7 +143,7 @@ class EliminatedPart(Part):
         return system
 
 
-class _Training(NamedTuple):
+class _EliminatedSplit(NamedTuple):
     part: EliminatedPart
     candidate: Candidate
 
@@ -142,6 +159,7 @@ class _Eliminating(DirectSolver):
     """How the parts become solutions. `dense` plans the solver that does without elimination."""
 
     way = "by elimination"
+    decomposing = _NO_CANDIDATES
     dense: Callable[[], Solver]
     remedy = "Use a larger alpha, or leave out the columns that the factors nearly absorb."
 
@@ -252,13 +270,12 @@ class _Eliminating(DirectSolver):
 def _fields(part: EliminatedPart) -> dict[str, Any]:
     elimination = part.elimination
     statistics = elimination.statistics
+    estimated = "" if part.config.search.criterion is None else estimation_note(elimination)
     return {
         **fields_of(part, statistics),
         "n_samples": statistics.n_samples,
         "fixed_effects": elimination.fixed_effects(),
-        "eliminated": Eliminated(
-            unlisted_factors(statistics.features.spans), estimation_note(elimination)
-        ),
+        "eliminated": Eliminated(unlisted_factors(statistics.features.spans), estimated),
     }
 
 
@@ -274,7 +291,7 @@ class _EliminationPlan:
 
     results = 0
     batch_size = 1
-    decomposing = MemoryEstimate()
+    decomposing = _NO_CANDIDATES
 
     def __init__(self, executor: Executor, problem: Problem, pairs: PairLimit) -> None:
         data = problem.data
@@ -321,11 +338,13 @@ class EliminatingSolver(_Eliminating):
     def read(self) -> Sequence[Part]:
         try:
             parts = read_fused([plan.reading(part) for part, plan in self.plans], self.waiting)
-        except TooManyPairsError:
+        except TooManyPairsError as refusal:
             other = self.dense()
             if not other.memory.fits:
                 raise
             self.executor.run_log.explain("The pairs of levels exceed the budget after all.")
+            if isinstance(other, IterativeSolver):
+                warn(f"The fit iterates over the rows, which is far slower. {refusal}", UserWarning)
             raise Restart(other) from None
         self.executor.release_memory()
         return parts

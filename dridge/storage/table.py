@@ -118,7 +118,7 @@ TABLE: Table = {
         EliminatedPath, "alphas fit=_source y_ndim=_y_ndim stored_coef=_stored_coef sums=_sums"
     ),
     "Eliminated": _entry(Eliminated, "unlisted estimated figures errors"),
-    "Figures": _entry(Figures, "df rss y_squares noise_variance"),
+    "Figures": _entry(Figures, "df rss y_squares noise_variance estimated"),
     "PathSums": _entry(PathSums, "df rss gcv y_squares estimated"),
     "PathCoefficients": _entry(PathCoefficients, "alphas coef intercept errors tolerance spread"),
     "Decomposition": _entry(Decomposition, "spectrum basis accuracy"),

@@ -22,7 +22,7 @@ def merged(a: Statistics, b: Statistics) -> Statistics:
     _check_spellings(a.features, b.features)
     for column, known, levels in _levels_of_both(a.features, features):
         warn_of_lookalikes(column, levels, known)
-    if has_large_factor(features) and "gram" in (a.solver, b.solver):
+    if has_large_factor(features.spans) and "gram" in (a.solver, b.solver):
         a = _sparse(a)
         b = _sparse(b)
     return with_levels_of(a, features) + with_levels_of(b, features)

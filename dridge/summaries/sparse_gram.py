@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Indices, Matrix, Spans, Vector, level_mask, spans
 from dridge.core.by_target import axes
 from dridge.core.memory import RECORD_BYTES, array_bytes
@@ -23,8 +22,8 @@ _ROUNDED_SHARES = 1e-6
 _ROUNDED_PAIR = 1e-12
 
 
-def has_large_factor(features: Schema) -> bool:
-    return any(stop - start >= LARGE_FACTOR for start, stop in features.spans)
+def has_large_factor(factors: Spans) -> bool:
+    return any(stop - start >= LARGE_FACTOR for start, stop in factors)
 
 
 @record

@@ -13,7 +13,7 @@ ROUTES = {"factored": {}, "iterated": {"few_other_levels": 0}, "probed": {"most_
 @pytest.fixture
 def small(monkeypatch):
     """A factor of 25 levels counts as large. It gives a function that takes one of the `ROUTES`."""
-    internals.set_thresholds(monkeypatch, large_factor=25, listed_levels=20, cost_of_a_path=0)
+    internals.set_thresholds(monkeypatch, large_factor=25, listed_levels=20, cost_of_eliminating=0)
     return lambda route: internals.set_thresholds(monkeypatch, **ROUTES[route])
 
 

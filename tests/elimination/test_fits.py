@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from scipy.optimize import minimize, minimize_scalar
 from sklearn.model_selection import KFold
 
@@ -104,6 +105,11 @@ def test_the_path_and_its_minimum(name, cv):
         assert_close([path.df[i], path.rss[i]], [fit.df, fit.rss])
     assert_close(path.coef(7.0), dense(7.0).coef)
     assert_close(path.intercept(7.0), dense(7.0).intercept)
+    assert path.alpha_for_df(dense(7.0).df) == pytest.approx(7.0)
+    lines = dridge.plots.trace(model, ax=Figure().subplots()).lines[1:11]
+    spread = np.sqrt(np.cov(X["x"], aweights=W, ddof=0))
+    expected = path.coef()[:, 0] * spread
+    assert any(np.allclose(line.get_ydata(), expected) for line in lines)
 
 
 def test_what_needs_a_decomposition_still_gets_one():

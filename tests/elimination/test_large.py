@@ -45,7 +45,7 @@ def test_two_huge_factors_against_lsqr_within_the_budget():
     found = lsqr(matrix, y, atol=1e-14, btol=1e-14)[0]
     assert_close(model.predict(X), matrix @ found)
     assert_close(model.coef_table()["coef"], found[-2:] / 200)
-    with pytest.raises(ValueError, match=r"needs .* of memory|safe only"):
+    with pytest.raises(ValueError, match=r"35,002 matrix behind coef_covariance"):
         model.coef_covariance()
     with pytest.raises(ValueError, match=r"at most 10,000 coefficients.*Leave out levels=True"):
         model.coef_table(X, y, robust=True, levels=True)
@@ -112,3 +112,43 @@ def test_what_is_estimated_is_close_and_says_so(monkeypatch):
     assert_close(given.coef_, dridge.Ridge(2.0, solver="cg", tol=1e-13).fit(X, y).coef_)
     with pytest.warns(UserWarning, match="estimated from 16 seeded probes"):
         assert given.df_ < 3800
+
+
+@pytest.mark.parametrize("cv", ["reml", "gcv"])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_exact_band_converges_beside_estimated_ones(seed, cv, monkeypatch):
+    internals.set_thresholds(monkeypatch, most_factored=500)
+    X, y = panel(8000, workers=2000, firms=900, seed=seed)
+    with pytest.warns(UserWarning, match="estimated from 16 seeded probes"):
+        assert dridge.BandedRidgeCV(cv=cv).fit(X, y).n_iter_ < 25
+
+
+def test_a_limit_that_is_set_after_the_fit_holds():
+    X, y = panel(20_000, workers=5000, firms=2000)
+    model = dridge.Ridge().fit(X, y)
+    with dridge.set_options(memory_limit="40MB"), pytest.warns(UserWarning, match="estimated"):
+        assert peak_of(lambda: model.df_) < 40e6
+
+
+def test_the_dense_fit_is_taken_where_it_is_faster():
+    X, Y = panel(5000, workers=1000, t=300)
+    assert is_eliminated(dridge.RidgeCV().fit(X, Y[:, 0]))
+    assert not is_eliminated(dridge.RidgeCV(alpha_per_target=True).fit(X, Y))
+
+
+def test_what_keeps_a_factor_from_being_eliminated_is_named():
+    X, y = panel(60_000, workers=30_000)
+    with pytest.raises(ValueError, match='Without missing="mean", the largest factor would be'):
+        dridge.BandedRidgeCV(missing="mean").fit(X, y)
+    with pytest.raises(ValueError, match="Without leave-one-out"):
+        dridge.RidgeCV(cv="loo").fit(X, y)
+
+
+def test_groups_and_windows_eliminate_too():
+    X, y = panel(80_000, workers=20_000)
+    first = dridge.Ridge().fit(X, y, 1.0 * (X.index < 40_000))
+    with dridge.set_options(memory_limit="200MB"):
+        grouped = dridge.Grouped(dridge.Ridge(), "half").fit(X.assign(half=X.index // 40_000), y)
+        windows = dridge.rolling(dridge.Ridge(), X, y, window=40_000, step=40_000)
+    assert_close(grouped.coef_[0], first.coef_)
+    assert_close(windows.coef[0], first.coef_)

@@ -211,3 +211,21 @@ def test_intervals_cover_the_truth(small):
     shared = noise + rng.normal(size=(100, 1000))[firm]
     assert coverage(shared, robust=True) < 0.8
     assert coverage(shared, cluster=firm) == pytest.approx(0.95, abs=0.025)
+
+
+def test_clusters_may_be_named_or_listed():
+    model = dridge.Ridge(0).fit(X, y)
+    expected = model.coef_table(X, y, cluster=X["firm"])
+    days = list(pd.to_datetime(X["firm"].astype(int), unit="D"))
+    for cluster in ("firm", ["firm"], days, [list(X["firm"])]):
+        pd.testing.assert_frame_equal(model.coef_table(X, y, cluster=cluster), expected)
+    both = model.coef_table(X, y, cluster=("firm", DAY)).loc["x"]
+    assert_close(both, model.coef_table(X, y, cluster=(X["firm"], DAY)).loc["x"])
+
+
+@pytest.mark.filterwarnings("ignore:The unpenalised factors absorb")
+def test_an_absorbed_column_is_never_significant(either):
+    rows = X.assign(born=np.sqrt(X["worker"].astype(int)))
+    model = dridge.Ridge(penalty_factor={"worker": 0}).fit(rows, y)
+    for options in ({}, {"robust": True}, {"cluster": "worker"}):
+        assert model.coef_table(rows, y, **options).loc["born", "p"] == pytest.approx(1)

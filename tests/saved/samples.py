@@ -88,7 +88,7 @@ def as_if_large(model, X, y):
             least_height_to_refine=0,
             large_factor=3,
             listed_levels=2,
-            cost_of_a_path=0,
+            cost_of_eliminating=0,
         )
         return model.fit(X, y)
 

@@ -10,12 +10,13 @@ import numpy as np
 from dridge.backends import Workspace
 from dridge.core.arrays import Indices, Matrix, Vector, spans, to_host
 from dridge.core.errors import size
+from dridge.core.limits import LARGEST_ORDER
 from dridge.core.memory import array_bytes
 from dridge.engine import Executor
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
 from dridge.results.solution import Solution
 from dridge.scans.gather import LoadRows
-from dridge.solvers.base import LARGEST_ORDER, IterativeSolver, Solver, report_unconverged
+from dridge.solvers.base import IterativeSolver, Solver, report_unconverged
 from dridge.solvers.kernel.low_rank import (
     WoodburyPreconditioner,
     pivoted_factor,
