@@ -11,6 +11,7 @@ from dridge.core.arrays import Indices, Mask, Matrix, Vector
 from dridge.core.by_target import axes
 from dridge.elimination.dependence import are_unsettled
 from dridge.elimination.system import Elimination, Factorized, by_band
+from dridge.linalg.roots import root_of_gram, whiten
 from dridge.selection.grid import even_grid
 from dridge.selection.unestimable import UnestimableError
 from dridge.spectral.bands import BandSystem, Point
@@ -203,6 +204,25 @@ class AlphaByAlpha:
         of_factors = sum(squares[factor].max() for factor in elimination.counts.factors)
         return float(2 * of_factors + squares[elimination.numbers].sum())
 
+    def _least_square_of_numbers(self) -> float:
+        """About the least d² where numbers are nearly dependent, on each other or on a factor."""
+        elimination = self.system.elimination
+        unit = self.system.unit
+        numbers = elimination.numbers
+        norms = np.sqrt(np.where(elimination.squares > 0, elimination.squares, 1.0))[numbers]
+        largest = 0.0
+        for factor in elimination.counts.factors[:-1]:
+            weights = elimination.counts.weights[factor, None]
+            means = elimination.xx[factor] / np.where(weights > 0, weights, np.inf)
+            within = elimination.xx[numbers] - means.T @ elimination.xx[factor]
+            directions = whiten(
+                root_of_gram(within, norms, elimination.rounding, len(norms)), norms
+            )
+            # Each direction moves the fit by 1, at the cost of its own penalty and the levels'.
+            penalty = np.diag(unit[numbers]) + means.T * unit[factor] @ means
+            largest = max(largest, float(np.sum(directions * (penalty @ directions))))
+        return 1 / largest if largest else np.inf
+
     def automatic_grid(self) -> Vector:
         """As wide as a spectrum's, with bounds from the columns' squares in place of d²."""
         system = self.system
@@ -210,7 +230,7 @@ class AlphaByAlpha:
         if not squares.any():
             return np.ones(1)
         highest = 1e4 * self.largest_square()
-        lowest = 1e-3 * squares[squares > 0].min()
+        lowest = 1e-3 * min(squares[squares > 0].min(), self._least_square_of_numbers())
         # The estimate of Hoerl, Kennard and Baldwin says whether the best alpha may lie lower.
         for _ in range(3):
             point = system.at(np.array([lowest]), slopes=False)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from dridge.core.arrays import Indices, Matrix
+from dridge.core.arrays import Indices
 from dridge.design.clusters import with_clusters
 from dridge.design.data import Data
 from dridge.fit.sandwich import Errors, sandwich_errors
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 #: The time of robust errors grows with the rows times the coefficients that are listed.
 _MOST_ROBUST = 10_000
+#: As a share of the posterior error.
+_ROUNDING = 1e-8
 
 
 def check_level(level: float) -> None:
@@ -49,9 +51,8 @@ def coef_table(
         # What the fit does not settle, or holds at 0, stays so.
         is_estimated = np.isfinite(errors.std) & (errors.std > 0)
         std = np.where(is_estimated, robust.std, errors.std)
-        # The scores of an absorbed column are rounding alone, whatever its penalty.
-        is_absorbed = solution.of_parts(lambda part: _are_absorbed(part, columns), axis=0) == 1
-        errors = Errors(np.where(is_absorbed, np.inf, std), robust.df)
+        # The scores of a penalised column that the others absorb are rounding alone.
+        errors = Errors(np.where(std < _ROUNDING * errors.std, np.inf, std), robust.df)
 
     coef = np.asarray(solution.coef[:, columns])
     std = errors.std
@@ -80,9 +81,3 @@ def _plain_errors(solution: Solution, columns: Indices, *, is_listed: bool) -> E
     std = coef_errors(solution, columns, "posterior", "coef_table")
     df = solution.of_plain_fits(lambda plain: uncertainty_of(plain, "coef_table").residual_df())
     return Errors(std, df)
-
-
-def _are_absorbed(solution: Solution, columns: Indices) -> Matrix:
-    """1 or 0, of shape (t, columns)."""
-    absorbed = () if solution.fixed_effects is None else solution.fixed_effects.absorbed
-    return np.tile(np.isin(columns, absorbed), (len(solution.alpha), 1)).astype(np.float64)

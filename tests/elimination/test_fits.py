@@ -310,3 +310,13 @@ def test_a_level_with_one_row_keeps_the_sums_out_of_a_file_but_not_the_table(mak
         assert_close(loaded.path_.gcv, model.path_.gcv)
     kept = pickle.loads(pickle.dumps(model.set_params(store_basis=True)))
     assert_close(kept.coef_std(), model.coef_std())
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_the_grid_reaches_a_direction_that_the_levels_nearly_take(fit_intercept):
+    """The best alpha is far below every column's squares, behind a higher local minimum."""
+    shift = 1e4 * (X["worker"].astype(int) % 2) if fit_intercept else 1e4
+    rows = X[["worker", "x"]].assign(x=X["x"] + shift)
+    model = dridge.RidgeCV(cv="gcv", fit_intercept=fit_intercept).fit(rows, y)
+    dense = dridge.RidgeCV(cv="gcv", fit_intercept=fit_intercept, solver="tsqr").fit(rows, y)
+    assert model.best_score_ == pytest.approx(dense.best_score_)
