@@ -30,7 +30,7 @@ THRESHOLDS = {
     "large_factor": "summaries.sparse_gram.LARGE_FACTOR",
     "least_waiting_rows": "summaries.counted._LEAST_WAITING",
     "listed_levels": "results.eliminated._LISTED_LEVELS",
-    "cost_of_eliminating": "solvers.eliminating._COST",
+    "cost_of_eliminating": "solvers.eliminating.choice._COST",
     "few_other_levels": "elimination.system.FEW_OTHERS",
     "most_factored": "elimination.system.MOST_FACTORED",
     "most_probed": "elimination.dependence.MOST_PROBED",

@@ -297,30 +297,37 @@ class Factorized:
     def error_estimate(self, fit: Matrix, targets: Indices) -> ErrorEstimate:
         """As for any Gram matrix. The mean of a penalised factor rests on its ridge alone."""
         elimination = self.elimination
+        counts = elimination.counts
+        penalised = [each for each in counts.factors if elimination.is_penalised[each.start]]
+        of_levels = sum(counts.weights[-1] / self.ridge[each].sum() for each in penalised)
+        sizes = np.sqrt(elimination.squares @ fit**2) + np.sqrt(elimination.yy[targets])
+        rss = np.maximum(self.total(fit, targets) - self.ridge @ fit**2, 0)
+        of_rss = ratio(elimination.rounding.noise * sizes**2, rss).max()
+        return ErrorEstimate(max(self._error_of_coef(fit, targets, of_levels), of_rss))
+
+    def has_lost_digits(self, fit: Matrix, targets: Indices) -> bool:
+        """Whether the error of the numbers' coefficients is as large as all the coefficients."""
+        return self._error_of_coef(fit, targets, 0.0) >= 1
+
+    def _error_of_coef(self, fit: Matrix, targets: Indices, of_levels: float) -> float:
+        """`of_levels` is the levels' share of the norm of the inverse."""
+        elimination = self.elimination
         squares = elimination.squares
         noise = elimination.rounding.noise
-        live = self.kept[self._is_live]
-        along = self._root[self._is_kept][np.ix_(self._is_live, self._is_live)] * np.sqrt(
-            squares[live, None]
-        )
-        inverse = max(float(np.linalg.norm(along @ along.T)), 1.0)
-        for factor in elimination.counts.factors:
-            if elimination.is_penalised[factor.start]:
-                inverse += elimination.counts.weights[-1] / self.ridge[factor].sum()
-        norms = np.sqrt(squares @ fit**2)
         y_norms = np.sqrt(elimination.yy[targets])
-        tolerance = TOLERANCE[elimination.statistics.precision]
-        error = gram_error(noise, tolerance, len(squares), inverse, norms + y_norms)
-        rss = np.maximum(self.total(fit, targets) - self.ridge @ fit**2, 0)
-        errors = ratio(
-            np.array([error, noise * (norms + y_norms) ** 2]),
-            np.array([judged_against(norms, y_norms, inverse), rss]),
-        )
         # A Gram matrix cannot tell a null direction from a tiny one, unless y has a part along it.
         vectors = self.dependence.vectors[:, np.isin(self.dependence.held, elimination.numbers)]
         least = max(_LEFTOVER, 100 * noise) * np.outer(np.sqrt(squares @ vectors**2), y_norms)
-        has_leftover = (abs(vectors.T @ elimination.xy[:, targets]) > least).any()
-        return ErrorEstimate(np.inf if has_leftover else errors.max())
+        if (abs(vectors.T @ elimination.xy[:, targets]) > least).any():
+            return np.inf
+
+        along = self._root[self._is_kept][np.ix_(self._is_live, self._is_live)]
+        along *= np.sqrt(squares[self.kept[self._is_live], None])
+        inverse = max(float(np.linalg.norm(along @ along.T)), 1.0) + of_levels
+        norms = np.sqrt(squares @ fit**2)
+        tolerance = TOLERANCE[elimination.statistics.precision]
+        error = gram_error(noise, tolerance, len(squares), inverse, norms + y_norms)
+        return float(ratio(error, judged_against(norms, y_norms, inverse)).max())
 
     @cached_property
     def null_vector(self) -> tuple[Vector, Vector]:

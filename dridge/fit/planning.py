@@ -12,12 +12,8 @@ from dridge.scans.pairs import is_summarised_sparsely
 from dridge.selection.folds import Folds
 from dridge.solvers.base import IterativeSolver, Solver
 from dridge.solvers.dual.solver import DualSolver
-from dridge.solvers.eliminating import (
-    EliminatingSolver,
-    EliminatingSummarySolver,
-    is_faster_than_dense,
-    obstacle,
-)
+from dridge.solvers.eliminating.choice import is_faster_than_dense, obstacle
+from dridge.solvers.eliminating.solver import EliminatingSolver, EliminatingSummarySolver
 from dridge.solvers.iterative import BatchByBatch, PathByBatches, Plan, iterative_solver
 from dridge.solvers.kernel.exact import ExactKernelSolver
 from dridge.solvers.kernel.iterative import IterativeKernelSolver

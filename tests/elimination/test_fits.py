@@ -179,6 +179,12 @@ def test_a_band_that_the_fixed_effects_nearly_absorb_is_still_fitted():
     assert model.coef_[model.coef_names_ == "x"] == pytest.approx(1, abs=0.2)
 
 
+def test_a_result_with_no_right_digit_is_refused_where_no_dense_fit_could_mend_it():
+    rows = X[["worker", "x"]].assign(x=X["x"] + 1e7 * (X["worker"].astype(int) % 2))
+    with dridge.set_options(memory_limit="40MB"), pytest.raises(ValueError, match="nearly absorb"):
+        large(dridge.Ridge(0), rows, y)
+
+
 def large(model, rows, targets):
     """Fitted with so many more levels, each of two rows, that no dense solver fits the budget."""
     more = rows.iloc[np.zeros(6000, int)].assign(worker=1000 + np.arange(6000) // 2)

@@ -213,6 +213,7 @@ def test_intervals_cover_the_truth(small):
     assert coverage(shared, cluster=firm) == pytest.approx(0.95, abs=0.025)
 
 
+@pytest.mark.filterwarnings("ignore:With two clusterings")
 def test_clusters_may_be_named_or_listed():
     model = dridge.Ridge(0).fit(X, y)
     expected = model.coef_table(X, y, cluster=X["firm"])

@@ -1,19 +1,17 @@
-"""The primal solver for a table with a large factor, which it eliminates from a sparse summary."""
+"""Plans a fit that eliminates a factor, and makes its solution."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 import numpy as np
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.errors import quoted, warn
-from dridge.elimination.criteria import AlphaByAlpha, EliminatedBands, HeldOutCounts
-from dridge.elimination.system import Elimination, elimination_bytes
+from dridge.elimination.criteria import EliminatedBands
+from dridge.elimination.system import elimination_bytes
 from dridge.engine import Executor, MemoryEstimate
-from dridge.engine.heap import release_freed_memory
 from dridge.results.eliminated import (
     DeferredLevels,
     Eliminated,
@@ -26,133 +24,19 @@ from dridge.results.solution import Solution
 from dridge.scans.fused import Reading, read_fused
 from dridge.scans.pairs import PairLimit, TooManyPairsError, summary_bytes, with_most_pairs
 from dridge.scans.summarize import SummaryPlan
-from dridge.selection.fold_errors import TestSet
-from dridge.selection.scored import scored_summary
 from dridge.solvers.banded import BandFigures, banded_solution, factors_to_solve
 from dridge.solvers.base import IterativeSolver, Restart, Review, Solver
 from dridge.solvers.direct import Chosen, DirectSolver, Part
+from dridge.solvers.eliminating.part import EliminatedPart
 from dridge.solvers.primal.folds import FoldPlan
 from dridge.solvers.primal.part import TargetStatistics
 from dridge.solvers.primal.solver import fields_of, targets_of_summary
-from dridge.solvers.primal.splits import SplitStatistics
-from dridge.solvers.problem import Candidate, FitConfig, Problem
+from dridge.solvers.problem import FitConfig, Problem
 from dridge.spectral.accuracy import TOLERANCE, ErrorEstimate
-from dridge.summaries.disclosure import recentred
 from dridge.summaries.statistics import Statistics
 
-#: The cost of one of elimination's operations, in those of dense algebra. Moving a value of a
-#: target costs as many as the second number, and starting a factorization as many as the third.
-_COST = 1.0
-_FOR_EACH_VALUE = 500
-_FOR_EACH_ALPHA = 5e7
-#: About how many factorizations the automatic grid takes.
-_GRID = 80
 #: Where the optimiser fails, each candidate would take a factorization for each of its alphas.
 _NO_CANDIDATES = MemoryEstimate.impossible("")
-
-
-def obstacle(config: FitConfig, features: Schema) -> str:
-    """What a fit asks for that keeps its largest factor from being eliminated, if anything."""
-    search = config.search
-    factors = np.broadcast_to(1.0, features.width) if config.factors is None else config.factors
-    own = [factors[slice(*span)] for span in features.spans]
-    largest = slice(*max(features.spans, key=lambda span: span[1] - span[0]))
-    has_zero = search.alphas is not None and not search.alphas.all()
-    obstacles = {
-        "a kernel, PCR or a penalty_matrix": config.kernel
-        or search.truncation
-        or config.has_penalty_matrix,
-        f'solver="{config.solver}"': config.solver not in ("auto", "gram"),
-        "positive=True": search.positive,
-        "leave-one-out": search.criterion == "loo",
-        "this scoring": search.scoring is not None and search.scoring.tallies is not None,
-        "a penalty_factor of 0 for only some levels": any(f.any() and not f.all() for f in own),
-        "an alpha of 0 among others": has_zero and config.penalises_levels,
-        "bands that split it": config.bands is not None
-        and np.ptp(config.bands.bands.band_of[largest]),
-    }
-    return next((name for name, is_there in obstacles.items() if is_there), "")
-
-
-def is_faster_than_dense(config: FitConfig, features: Schema, t: int, n_rows: float) -> bool:
-    """By a count of operations. A dense path is one decomposition, whatever its length."""
-    p = features.width
-    if config.solver != "auto" or n_rows <= p:
-        return False
-    search = config.search
-    sizes = [stop - start for start, stop in features.spans]
-    k = p - sum(sizes)
-    each = k**3 + p * t * (2 * k + _FOR_EACH_VALUE) + _FOR_EACH_ALPHA
-    if config.penalises_levels:
-        each += (sum(sizes) - max(sizes)) ** 3 + 4 * p * k**2
-    if search.one_alpha is not None or config.optimises_bands:  # dense algebra is repeated too
-        return _COST * each <= p**3 + p * t * (2 * p + _FOR_EACH_VALUE)
-    count = _GRID if search.alphas is None else len(np.unique(search.alphas))
-    own_alphas = t * search.per_target * (each - p * (t - 1) * (2 * k + _FOR_EACH_VALUE))
-    return _COST * (count * each + own_alphas) <= 8 * p**3 + 4 * p**2 * t
-
-
-class _Fit(NamedTuple):
-    spectrum: AlphaByAlpha
-
-
-class EliminatedPart(Part):
-    held_targets: TargetStatistics
-    spare_bytes = 0
-
-    @cached_property
-    def elimination(self) -> Elimination:
-        elimination = self.eliminated(recentred(self.held_targets.whole))
-        release_freed_memory()
-        return elimination
-
-    def eliminated(self, statistics: Statistics) -> Elimination:
-        return Elimination(statistics, self.config.penalty(statistics.n_features), self.spare_bytes)
-
-    def unit(self, elimination: Elimination, candidate: Candidate) -> Vector:
-        """The ridge at an alpha of 1."""
-        bands = self.config.bands
-        if bands is None:
-            return elimination.unit
-        return elimination.unit * np.append(bands.bands.of_columns(candidate.band_factors), 1)
-
-    def factorize(self, candidate: Candidate) -> Any:
-        raise NotImplementedError  # each alpha has its own
-
-    def fit(self, candidate: Candidate) -> Any:
-        curves = AlphaByAlpha.of(self.elimination, self.unit(self.elimination, candidate))
-        if not self.config.search.reads_rows:
-            curves.system.prepare_search()
-        return _Fit(curves)
-
-    def automatic_grid(self, fit: _Fit) -> Vector:
-        return fit.spectrum.automatic_grid()
-
-    def check_early(self, fit: Any, review: Review) -> None:
-        """No error is known before an alpha is tried."""
-
-    def factorize_split(self, candidate: Candidate, split: Any, grid: Vector | None) -> Any:
-        return _EliminatedSplit(self, candidate)
-
-    def band_system(self) -> EliminatedBands:
-        assert self.config.bands is not None
-        system = EliminatedBands(
-            self.elimination, self.config.bands.bands.band_of, self.elimination.unit
-        )
-        system.prepare_search()
-        return system
-
-
-class _EliminatedSplit(NamedTuple):
-    part: EliminatedPart
-    candidate: Candidate
-
-    def hold_out(self, split: SplitStatistics) -> TestSet:
-        train = self.part.eliminated(split.train)
-        unit = self.part.unit(train, self.candidate)
-        EliminatedBands.of_one_alpha(train, unit).prepare_search()
-        held_out = HeldOutCounts(train, unit, split.test)
-        return scored_summary(self.part.config.search.scoring, held_out, split.test)
 
 
 class _Eliminating(DirectSolver):
@@ -210,13 +94,19 @@ class _Eliminating(DirectSolver):
             factorized = part.elimination.at(ridge)
             fit = factorized.fit(targets)
         except np.linalg.LinAlgError:
-            review.check(ErrorEstimate(np.inf))
-            raise ValueError(
-                "The columns are so nearly dependent that the fit cannot be solved with its "
-                f"largest factor eliminated, and it is too large to solve densely. {self.remedy}"
-            ) from None
+            self._give_up(review)
+        if self.config.solver == "auto" and factorized.has_lost_digits(fit, targets):
+            self._give_up(review)
         review.check(factorized.error_estimate(fit, targets))
         return factorized.coefficients(fit, targets)
+
+    def _give_up(self, review: Review) -> NoReturn:
+        """Start again densely, or else refuse."""
+        review.check(ErrorEstimate(np.inf))
+        raise ValueError(
+            "The columns are so nearly dependent that the fit cannot be solved with its largest "
+            f"factor eliminated, and it is too large to solve densely. {self.remedy}"
+        ) from None
 
     def _along_path(
         self, part: EliminatedPart, alpha: Vector, grid: Vector, review: Review
