@@ -1,5 +1,6 @@
 """Large factors: mixed models beside lme4, and a panel's clustered errors beside pyfixest."""
 
+import logging
 import shutil
 import subprocess
 
@@ -88,6 +89,7 @@ def ours(rows):
 def theirs(rows):
     import pyfixest
 
+    logging.getLogger("dridge").setLevel(logging.WARNING)  # that import has INFO logged
     rows = rows if isinstance(rows, pd.DataFrame) else pd.read_parquet(rows)
     return pyfixest.feols("y ~ x1 + x2 | worker + firm", rows, vcov={"CRV1": "firm"}).se()["x1"]
 

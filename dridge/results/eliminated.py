@@ -134,6 +134,22 @@ class Eliminated:
         return np.flatnonzero(~level_mask(self.unlisted, p))
 
 
+def path_sums(curves: AlphaByAlpha, alphas: Vector) -> PathSums:
+    elimination = curves.system.elimination
+    y_squares = elimination.statistics.scatter.y_squares
+    df = _df_of_all(curves, alphas)
+    return PathSums(
+        df, curves.rss(alphas), curves.gcv(alphas), y_squares, estimation_note(elimination)
+    )
+
+
+def _df_of_all(curves: AlphaByAlpha, alphas: Vector) -> Vector:
+    """With the unpenalised columns', but not the intercept's."""
+    return (
+        curves.n_unpenalised - curves.system.elimination.penalty.fit_intercept + curves.df(alphas)
+    )
+
+
 class Fitted(NamedTuple):
     coef: Matrix  # (t, p)
     intercept: Vector
@@ -141,7 +157,7 @@ class Fitted(NamedTuple):
 
 @record
 class EliminatedPath(RidgePath):
-    """Each alpha takes a factorization. The sums along it are kept if the statistics are not."""
+    """Each alpha takes a factorization. The sums that a search has found along it are kept."""
 
     _: KW_ONLY
     _sums: PathSums | None = None
@@ -174,18 +190,10 @@ class EliminatedPath(RidgePath):
         return self.curves.largest_square()
 
     def sums(self) -> PathSums:
-        if self._sums is not None:
-            return self._sums
-        alphas = self.alphas
-        y_squares = self.elimination.statistics.scatter.y_squares
-        note = estimation_note(self.elimination)
-        return PathSums(
-            self._df(alphas), self.curves.rss(alphas), self.curves.gcv(alphas), y_squares, note
-        )
+        return self._sums or path_sums(self.curves, self.alphas)
 
     def _df(self, alphas: Vector) -> Vector:
-        unpenalised = self.curves.n_unpenalised - self.elimination.penalty.fit_intercept
-        return unpenalised + self.curves.df(alphas)
+        return _df_of_all(self.curves, alphas)
 
     def figures(self, alpha: Vector) -> Figures:
         """With each target at its own `alpha`."""

@@ -17,8 +17,10 @@ from dridge.results.eliminated import (
     Eliminated,
     EliminatedPath,
     estimation_note,
+    path_sums,
     unlisted_factors,
 )
+from dridge.results.iterated import PathSums
 from dridge.results.scattering import columns_of
 from dridge.results.solution import Solution
 from dridge.scans.fused import Reading, read_fused
@@ -77,9 +79,10 @@ class _Eliminating(DirectSolver):
             if self.config.has_bands:
                 solution = self._with_bands(part, own, review)
             else:
-                solution = self._along_path(part, choice.alpha, choice.grid, review)
+                has_sums = not self.config.search.reads_rows
+                sums = path_sums(own.fit.spectrum, choice.grid) if has_sums else None
+                solution = self._along_path(part, choice.alpha, choice.grid, review, sums)
                 solution = replace(solution, selection=choice.selection)
-                vars(solution.path)["curves"] = own.fit.spectrum
             part.elimination.forget()
             if note := estimation_note(part.elimination):
                 self.executor.run_log.explain(note)
@@ -109,7 +112,12 @@ class _Eliminating(DirectSolver):
         ) from None
 
     def _along_path(
-        self, part: EliminatedPart, alpha: Vector, grid: Vector, review: Review
+        self,
+        part: EliminatedPart,
+        alpha: Vector,
+        grid: Vector,
+        review: Review,
+        sums: PathSums | None = None,
     ) -> Solution:
         elimination = part.elimination
         coef = np.empty((len(alpha), elimination.statistics.n_features))
@@ -120,7 +128,7 @@ class _Eliminating(DirectSolver):
                 part, each * elimination.unit, own, review
             )
         later = DeferredLevels.of(elimination, self.config.store_basis is not False)
-        path = EliminatedPath(grid, later, part.targets.ndim)
+        path = EliminatedPath(grid, later, part.targets.ndim, _sums=sums)
         return Solution(alpha=alpha, coef=coef, intercept=intercept, path=path, **_fields(part))
 
     def _with_bands(self, part: EliminatedPart, chosen: Chosen, review: Review) -> Solution:
