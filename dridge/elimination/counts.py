@@ -87,7 +87,7 @@ class LevelCounts:
         for levels in np.split(order, np.cumsum(np.bincount(group_of))[:-1]):
             rows = self.cross[levels]
             product = rows.T @ rows if _is_sparse(rows) else _products(rows, np.ones(len(levels)))
-            upper = scipy.sparse.triu(product)
+            upper = scipy.sparse.triu(scipy.sparse.coo_array(product))
             places = upper.row.astype(np.int32) * m + upper.col
             products.append(
                 csr_array((upper.data, places, np.array([0, upper.nnz], np.int32)), (1, m * m))
