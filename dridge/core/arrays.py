@@ -83,6 +83,10 @@ def dense(array: Array) -> NDArray[Any]:
     return array.toarray() if hasattr(array, "toarray") else to_host(array)
 
 
+def sizes_of(spans: Spans) -> list[int]:
+    return [stop - start for start, stop in spans]
+
+
 def level_mask(spans: Spans, p: int) -> Mask:
     """Which of p columns lie in the `spans`."""
     mask = np.zeros(p, bool)

@@ -120,9 +120,9 @@ def _is_sparse(rows: csr_array) -> bool:
 
 def _products(rows: csr_array, values: Vector) -> Matrix:
     m = rows.shape[1]
-    if not (rows.nnz and values.any()):
-        return np.zeros((m, m))
     total = np.zeros((m, m))
+    if not (rows.nnz and values.any()):
+        return total
     if _is_sparse(rows):
         # The rows are met in no order, so only as many are taken at a time as stay in the cache.
         for some in spans(

@@ -209,7 +209,7 @@ class AlphaByAlpha:
         elimination = self.system.elimination
         unit = self.system.unit
         numbers = elimination.numbers
-        norms = np.sqrt(np.where(elimination.squares > 0, elimination.squares, 1.0))[numbers]
+        norms = elimination.norms
         largest = 0.0
         for factor in elimination.counts.factors[:-1]:
             weights = elimination.counts.weights[factor, None]

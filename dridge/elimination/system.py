@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.sparse import csc_array
 
-from dridge.core.arrays import Indices, Mask, Matrix, Vector, level_mask
+from dridge.core.arrays import Indices, Mask, Matrix, Spans, Vector, level_mask, sizes_of
 from dridge.core.memory import array_bytes
 from dridge.elimination import dependence
 from dridge.elimination.counts import LevelCounts
@@ -31,8 +31,11 @@ _OUTWEIGHS = 1e30
 _LEFTOVER = 1e-9
 
 
-def elimination_bytes(p: int, k: int, t: int, n_pairs: float, m: int) -> int:
-    """The least memory of the algebra, beside the summary. m counts the other levels."""
+def elimination_bytes(p: int, factors: Spans, t: int, n_pairs: float) -> int:
+    """The least memory of the algebra, beside the summary."""
+    sizes = sizes_of(factors)
+    k = p - sum(sizes)  # the columns of numbers
+    m = sum(sizes) - max(sizes)  # the levels beside the largest factor
     dense = array_bytes(of_columns=(6, p, k + t), vectors=(16, p), squares=(6, k, k))
     return dense + array_bytes(probes=(8, m, N_PROBES + k + t)) + 3 * pairs_bytes(n_pairs + p)
 
@@ -69,9 +72,10 @@ class Elimination:
         self.rounding = dependence.rounding_of(statistics.precision)
         self.allow(spare_bytes)
 
-        self.squares = np.append(gram.x_squares, 0)
+        x_squares = gram.x_squares
+        self.squares = np.append(x_squares, 0)
         #: The ridge at an alpha of 1.
-        self.unit = np.append(penalty.scale(gram.x_squares / mean.weight) ** 2, 0)
+        self.unit = np.append(penalty.scale(x_squares / mean.weight) ** 2, 0)
         self.xx, self.xy = (np.pad(each, ((0, 1), (0, 0))) for each in (gram.xx, gram.xy))
         self.yy = gram.yy
         if not penalty.fit_intercept:
@@ -82,6 +86,8 @@ class Elimination:
             self.yy = gram.yy + mean.weight * y_mean**2
             self.squares[:-1] += sums * mean.value
 
+        #: Those of the numbers, with 1 for a column of zeros.
+        self.norms = np.sqrt(np.where(self.squares[numbers] > 0, self.squares[numbers], 1.0))
         self.is_penalised = self.unit > 0
         self.penalises_levels = any(self.is_penalised[each.start] for each in counts.factors)
         self.has_whole_rank = True  #: whether every dependence among the levels has been found
@@ -135,7 +141,7 @@ class Elimination:
         """Those among the unpenalised columns, and the further ones among all."""
         numbers = self.numbers
         is_penalised = self.is_penalised[numbers]
-        norms = np.sqrt(np.where(self.squares > 0, self.squares, 1.0))[numbers]
+        norms = self.norms
         left = np.eye(len(numbers))  # each column, less what those of the earlier stage explain
         found = []
         for own in map(np.flatnonzero, (~is_penalised, is_penalised)):
@@ -183,7 +189,8 @@ class Elimination:
         last = self._last
         if last is not None and last.iterates <= iterates and np.array_equal(last.ridge, ridge):
             return last
-        self._last = last = None
+        del last  # it is freed before the next is made
+        self._last = None
         absorbed = self._fixed
         if self.penalises_levels or not (iterates or absorbed.levels.is_exact):
             is_held = np.isinf(absorbed.levels.ridge) & ~self.is_penalised
@@ -278,7 +285,7 @@ class Factorized:
     def _normalisation(self) -> Normalisation:
         elimination = self.elimination
         sizes = np.where(elimination.squares > 0, elimination.squares, 1.0)
-        if self.is_at_zero and elimination.is_penalised.any():
+        if self.is_at_zero:
             weight = _OUTWEIGHS * sizes.max() / elimination.unit[elimination.is_penalised].min()
             sizes = np.where(elimination.is_penalised, weight * elimination.unit, sizes)
         sizes[-1] = 0

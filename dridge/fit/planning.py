@@ -59,7 +59,7 @@ def summary_solver(
     dense = SummarySolver(executor, statistics, config, validation)
     if not statistics.is_sparse or obstacle(config, statistics.features):
         return dense
-    eliminating = EliminatingSummarySolver(executor, statistics, config, validation, lambda: dense)
+    eliminating = EliminatingSummarySolver(executor, dense)
     if is_faster_than_dense(
         config, statistics.features, statistics.n_targets, statistics.n_samples
     ):
@@ -177,7 +177,9 @@ def _not_eliminated(problem: Problem) -> str:
     cause = obstacle(problem.config, data.features)
     if not (cause or is_summarised_sparsely(data)):
         cause = 'missing="mean"' if data.fills else "padded lags, or sparse blocks"
-    return cause and f"Without {cause}, the largest factor would be eliminated, in far less memory."
+    if not cause:
+        return ""
+    return f"Without {cause}, the largest factor would be eliminated, in far less memory."
 
 
 def _cause(executor: Executor, problem: Problem, memory: MemoryEstimate) -> str:

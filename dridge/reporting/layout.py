@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Vector, level_mask
+from dridge.core.arrays import Indices, Vector, level_mask, sizes_of
 from dridge.core.errors import counted, printable
 from dridge.estimators.inspection import criterion_label, shortened
 from dridge.reporting.facts import Facts
@@ -198,7 +198,7 @@ def _coefficients(facts: Facts, target: int) -> ReportTable:
         name = cell_name(facts["target_names"], target, "y")
         title += f" for class {name}" if "n_classes" in facts else f" for {name}"
     p = facts["n_features"]
-    n_unlisted = sum(stop - start for start, stop in facts.get("unlisted", ()))
+    n_unlisted = sum(sizes_of(facts.get("unlisted", ())))
     if n_unlisted and len(shown) + n_unlisted == p:
         footer = f"The {n_unlisted:,} levels that were eliminated are not listed."
     elif len(shown) < p:

@@ -90,10 +90,9 @@ class DeferredLevels(DeferredPrimal):
     def elimination(self) -> Elimination:
         """It keeps to the budget that is in force now."""
         gram = self.statistics.sparse_gram
-        p, k = gram.xx.shape
-        m = p - k - max(stop - start for start, stop in gram.spans)
+        p = self.statistics.n_features
         executor = Executor.start(here=True)
-        needed = elimination_bytes(p, k, self.statistics.n_targets, gram.n_pairs, m)
+        needed = elimination_bytes(p, gram.spans, self.statistics.n_targets, gram.n_pairs)
         if "_elimination" not in vars(self):
             executor.estimate(
                 "The algebra behind df_, uncertainty and the report", needed

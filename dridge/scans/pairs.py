@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import combinations
 from typing import TypeVar
 
+from dridge.core.arrays import sizes_of
 from dridge.core.errors import BudgetError
 from dridge.design.data import Data
 from dridge.design.indicators import codes_behind
@@ -41,7 +42,7 @@ def is_summarised_sparsely(data: Data) -> bool:
 def most_pairs(data: Data, *, in_all_tasks: bool = False) -> float:
     """A row has one pair for each two factors. Different tasks may find the same pair."""
     n_rows = data.X.shape[0] if data.X.counted else float("inf")
-    sizes = [stop - start for start, stop in data.features.spans]
+    sizes = sizes_of(data.features.spans)
     return sum(n_rows if in_all_tasks else min(a * b, n_rows) for a, b in combinations(sizes, 2))
 
 
@@ -51,7 +52,7 @@ def summary_bytes(data: Data, pairs: PairLimit | None) -> int:
     t = data.targets.width
     if pairs is None:
         return statistics_bytes(p, t)
-    n_levels = sum(stop - start for start, stop in data.features.spans)
+    n_levels = sum(sizes_of(data.features.spans))
     return sparse_statistics_bytes(p, p - n_levels, t, pairs.most)
 
 

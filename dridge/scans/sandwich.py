@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from dridge.backends import Backend
-from dridge.core.arrays import Indices, Matrix, Spans, Vector, to_host
+from dridge.core.arrays import Indices, Matrix, Spans, Vector, sizes_of, to_host
 from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.design.clusters import Clusters
@@ -62,7 +62,7 @@ class SumScores(RowPass[Scores, Scores]):
         self.t = len(picked)
         self.c = function.width - self.t - len(factors)
         self.n_cells = 0 if clusters is None else clusters.n_cells
-        self.n_levels = sum(stop - start for start, stop in factors)
+        self.n_levels = sum(sizes_of(factors))
         self.takes_sparse = function.takes_sparse
         self.long_tiles = self.t * function.width <= 64
 

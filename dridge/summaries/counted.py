@@ -16,7 +16,7 @@ import scipy.sparse
 
 from dridge.backends import Backend, Workspace
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array, Indices, Matrix, Spans, Vector, level_mask, to_host
+from dridge.core.arrays import Array, Indices, Matrix, Spans, Vector, level_mask, sizes_of, to_host
 from dridge.core.sparse import SavedSparse
 from dridge.summaries.gram import Gram, mirrored
 from dridge.summaries.mean import Mean
@@ -46,7 +46,7 @@ class CodedColumns:
     def of(cls, schema: Schema) -> "CodedColumns":
         spans = schema.spans
         is_level = level_mask(spans, schema.width)
-        edges = np.cumsum([0, *(stop - start for start, stop in spans)])
+        edges = np.cumsum([0, *sizes_of(spans)])
         # In the table, each categorical column has only the place of its first level.
         places = np.sort(np.append(np.flatnonzero(~is_level), [start for start, _ in spans]))
         numbers = np.flatnonzero(~is_level[places])

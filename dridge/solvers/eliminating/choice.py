@@ -3,6 +3,7 @@
 import numpy as np
 
 from dridge.columns.schema import Schema
+from dridge.core.arrays import sizes_of
 from dridge.solvers.problem import FitConfig
 
 #: The cost of one of elimination's operations, in those of dense algebra. Moving a value of a
@@ -45,7 +46,7 @@ def is_faster_than_dense(config: FitConfig, features: Schema, t: int, n_rows: fl
     if config.solver != "auto" or n_rows <= p:
         return False
     search = config.search
-    sizes = [stop - start for start, stop in features.spans]
+    sizes = sizes_of(features.spans)
     k = p - sum(sizes)
     each = k**3 + p * t * (2 * k + _FOR_EACH_VALUE) + _FOR_EACH_ALPHA
     if config.penalises_levels:

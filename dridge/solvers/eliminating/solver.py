@@ -32,10 +32,9 @@ from dridge.solvers.direct import Chosen, DirectSolver, Part
 from dridge.solvers.eliminating.part import EliminatedPart
 from dridge.solvers.primal.folds import FoldPlan
 from dridge.solvers.primal.part import TargetStatistics
-from dridge.solvers.primal.solver import fields_of, targets_of_summary
+from dridge.solvers.primal.solver import SummarySolver, fields_of, targets_of_summary
 from dridge.solvers.problem import FitConfig, Problem
 from dridge.spectral.accuracy import TOLERANCE, ErrorEstimate
-from dridge.summaries.statistics import Statistics
 
 #: Where the optimiser fails, each candidate would take a factorization for each of its alphas.
 _NO_CANDIDATES = MemoryEstimate.impossible("")
@@ -178,9 +177,8 @@ def _fields(part: EliminatedPart) -> dict[str, Any]:
 
 
 def _solving_bytes(config: FitConfig, features: Schema, t: int, n_pairs: int) -> int:
-    sizes = [stop - start for start, stop in features.spans]
     p = features.width
-    n_bytes = elimination_bytes(p, p - sum(sizes), t, n_pairs, sum(sizes) - max(sizes))
+    n_bytes = elimination_bytes(p, features.spans, t, n_pairs)
     return n_bytes if config.bands is None else n_bytes + config.bands.result_bytes(p, t)
 
 
@@ -254,36 +252,30 @@ class EliminatingSolver(_Eliminating):
 
 
 class EliminatingSummarySolver(_Eliminating):
-    """As `SummarySolver`, for sparse statistics."""
+    """Does the work of a `SummarySolver` whose statistics are sparse."""
 
-    def __init__(
-        self,
-        executor: Executor,
-        statistics: Statistics,
-        config: FitConfig,
-        validation: Statistics | None,
-        dense: Callable[[], Solver],
-    ) -> None:
+    def __init__(self, executor: Executor, given: SummarySolver) -> None:
         self.executor = executor
-        self.statistics = statistics
-        self.config = config
-        self.validation = validation
-        self.dense = dense
+        self.given = given
+        self.config = config = given.config
+        self.dense = lambda: given
+        statistics = given.statistics
         t = statistics.n_targets
         needed = _solving_bytes(config, statistics.features, t, statistics.sparse_gram.n_pairs)
-        self._needed = (1 if validation is None else 3) * needed + config.curve_bytes(t, 0)
+        self._needed = (1 if given.validation is None else 3) * needed + config.curve_bytes(t, 0)
         self.memory = executor.estimate(
             f"Solving for {statistics.n_features:,} columns", self._needed
         )
 
     @property
     def tolerance(self) -> float:
-        return TOLERANCE[self.statistics.precision]
+        return self.given.tolerance
 
     def read(self) -> list[EliminatedPart]:
-        targets = targets_of_summary(self.statistics, self.config, self.validation)
-        n_splits = int(self.validation is not None)
-        part = EliminatedPart(self.config, self.statistics.targets, n_splits, None, self.tolerance)
-        part.held_targets = targets
+        statistics = self.given.statistics
+        validation = self.given.validation
+        n_splits = int(validation is not None)
+        part = EliminatedPart(self.config, statistics.targets, n_splits, None, self.tolerance)
+        part.held_targets = targets_of_summary(statistics, self.config, validation)
         part.spare_bytes = self.executor.spare - self._needed
         return [part]
