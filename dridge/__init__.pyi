@@ -7,9 +7,13 @@ from .estimators.classifier import RidgeClassifier as RidgeClassifier
 from .estimators.classifier import RidgeClassifierCV as RidgeClassifierCV
 from .estimators.cross_predict import cross_predict as cross_predict
 from .estimators.function import ridge_regression as ridge_regression
+from .estimators.glm import GLMRidge as GLMRidge
+from .estimators.glm import GLMRidgeCV as GLMRidgeCV
 from .estimators.grouped import Grouped as Grouped
 from .estimators.kernel_ridge import KernelRidge as KernelRidge
 from .estimators.kernel_ridge import KernelRidgeCV as KernelRidgeCV
+from .estimators.logistic import LogisticRidge as LogisticRidge
+from .estimators.logistic import LogisticRidgeCV as LogisticRidgeCV
 from .estimators.pcr import PCR as PCR
 from .estimators.ridge import Ridge as Ridge
 from .estimators.ridge import RidgeCV as RidgeCV

@@ -18,6 +18,7 @@ NAMES = [
     "accuracy",
     "criteria",
     "classes",
+    "glm",
     "targets",
     "cluster",
     "scaling",

@@ -1,5 +1,7 @@
 """A linear probe with many classes, beside the bare arithmetic that it needs."""
 
+from functools import partial
+
 import numpy as np
 import scipy.sparse
 from sklearn import linear_model
@@ -69,8 +71,17 @@ def rows(X, y, classes):
     yield from compared(best_times(timed(peer), 1))
 
 
+def calibration(X, y):
+    models = {given: dridge.RidgeClassifierCV(calibrate=given) for given in (False, True)}
+    times = best_times({given: partial(model.fit, X, y) for given, model in models.items()}, 2)
+    return *times.values(), times[True] / times[False]
+
+
 def run(scale):
     n, p, classes = (int(size * scale**0.5) for size in (100_000, 1_024, 1_000))
     title = f"{n:,} × {p:,} float32 in memory, {classes:,} classes"
     header = ["", "seconds", "ratio", "difference of coefficients"]
-    table(title, header, rows(*embeddings(n, p, classes), classes))
+    X, y = embeddings(n, p, classes)
+    table(title, header, rows(X, y, classes))
+    header = ["`RidgeClassifierCV`, s", "with `calibrate=True`, s", "ratio (target: 2)"]
+    table("The same, with probabilities", header, [calibration(X, y)])

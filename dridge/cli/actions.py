@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from inspect import signature
 from types import SimpleNamespace as Given
 from typing import Any
@@ -38,7 +39,7 @@ def fit(given: Given) -> None:
     if given.output is not None:
         _check_saving(given, _paths(given))
     if given.y is None and not given.target and place_of(given.data).is_ours():
-        of_rows = ("weights", "groups", "by", "covariates", "sample_dim")
+        of_rows = ("family", "weights", "groups", "by", "covariates", "sample_dim")
         unused = _named(given, *inputs.OF_TABLES, *of_rows)
         if unused:
             raise typer.BadParameter(f"{unused} cannot apply to a summary, which keeps no rows.")
@@ -87,8 +88,9 @@ def merge(given: Given) -> None:
 
 def predict(given: Given) -> None:
     outputs = [given.output] if given.std is None else [given.output, given.std]
+    sources = [given.model, given.data, given.covariates, given.offset]
     for i, output in enumerate(outputs):
-        check_output(output, [given.model, given.data, given.covariates, *outputs[:i]])
+        check_output(output, [*sources, *outputs[:i]])
         predictions.check_destination(output, given.overwrite)
     if given.keep and not predictions.is_table_file(given.output):
         raise typer.BadParameter("--keep needs an output whose name ends in .parquet or .csv.")
@@ -96,6 +98,8 @@ def predict(given: Given) -> None:
     model = _load(given.model, summary=False, lazy=given.scheduler is None)
     if given.std is not None and "return_std" not in signature(model.predict).parameters:
         raise ValueError(f"A {type(model).__name__} has no standard deviations. Leave out --std.")
+    if given.offset is not None and "offset" not in signature(model.predict).parameters:
+        raise ValueError(f"A {type(model).__name__} has no offset. Leave out --offset.")
     if getattr(any_solution_of(model), "sample_dim", None) and predictions.is_table_file(
         given.output
     ):
@@ -104,7 +108,11 @@ def predict(given: Given) -> None:
         model.missing = given.missing
     X, kept = inputs.new_data(given, model)
     with _cluster(given):
-        values = [model.predict(X)] if given.std is None else model.predict(X, return_std=True)
+        offset = {} if given.offset is None else {"offset": inputs.new_offset(given)}
+        if given.std is None:
+            values = [model.predict(X, **offset)]
+        else:
+            values = model.predict(X, **offset, return_std=True)
         columns = [_column_names(kind, model, values[0].ndim) for kind in ("prediction", "std")]
         predictions.write_predictions(
             dict(zip(outputs, values, strict=True)),
@@ -155,19 +163,39 @@ def _estimator(given: Given) -> Any:
         raise typer.BadParameter("--candidates needs --bands.")
     if given.by and given.bands is not None:
         raise typer.BadParameter("--by takes no --bands. Leave out one of them.")
+    if given.offset is not None and given.family in (None, "logistic"):
+        raise typer.BadParameter("--offset needs --family poisson, gamma or binomial.")
+    at_alpha, choosing = _classes(given)
     alpha = _numbers(given, "alpha")
     if alpha is not None:
         unused = _named(given, "alphas", "bands", "cv", "alpha_per_target", "groups")
         if unused:
             raise typer.BadParameter(f"{unused} is for choosing alpha, and --alpha gives it.")
-        return dridge.Ridge(alpha[0] if len(alpha) == 1 else alpha, **shared)
+        return at_alpha(alpha[0] if len(alpha) == 1 else alpha, **shared)
     if given.cv is not None:
         shared["cv"] = _criterion(given.cv)
-    shared.update(alphas=_numbers(given, "alphas"), alpha_per_target=given.alpha_per_target)
-    if given.bands is None:
-        return dridge.RidgeCV(**shared)
+    shared["alphas"] = _numbers(given, "alphas")
     labels = given.bands.split(",") if given.bands else None
-    return dridge.BandedRidgeCV(labels, candidates=given.candidates, **shared)
+    if given.family is not None:
+        return choosing(bands=None if given.bands is None else labels or True, **shared)
+    if given.bands is None:
+        return choosing(alpha_per_target=given.alpha_per_target, **shared)
+    return dridge.BandedRidgeCV(
+        labels, candidates=given.candidates, alpha_per_target=given.alpha_per_target, **shared
+    )
+
+
+def _classes(given: Given) -> tuple[Any, Any]:
+    """The estimator that is given its alpha, and the one that chooses it."""
+    if given.family is None:
+        return dridge.Ridge, dridge.RidgeCV
+    unused = _named(given, "by", "candidates", "alpha_per_target")
+    if unused:
+        raise typer.BadParameter(f"--family takes no {unused}. Leave out one of them.")
+    if given.family == "logistic":
+        return dridge.LogisticRidge, dridge.LogisticRidgeCV
+    family = given.family
+    return partial(dridge.GLMRidge, family=family), partial(dridge.GLMRidgeCV, family=family)
 
 
 def _criterion(text: str) -> str | int:
@@ -211,7 +239,7 @@ def _paths(given: Given) -> list[str | None]:
     """The other paths of a command. With a table, weights and groups are columns, not paths."""
     arrays = [] if given.y is None else [given.y, *(getattr(given, "covariates", None) or ())]
     if given.y is not None and not given.target:
-        arrays += [given.weights, getattr(given, "groups", None)]
+        arrays += [given.weights, getattr(given, "groups", None), getattr(given, "offset", None)]
     return [given.data, given.checkpoint, *arrays]
 
 

@@ -73,10 +73,12 @@ def fit(
     categorical: flags.Categorical = None,
     reader_option: flags.ReaderOption = None,
     weights: flags.Weights = None,
+    offset: flags.Offset = None,
     groups: flags.Groups = None,
     by: flags.By = None,
     covariates: flags.Covariates = None,
     sample_dim: flags.SampleDim = None,
+    family: flags.Family = None,
     alpha: flags.Alpha = None,
     alphas: flags.Alphas = None,
     cv: flags.Cv = None,
@@ -103,6 +105,7 @@ def fit(
       dridge fit sales.parquet --target units --by store -o stores.zarr
       dridge fit cohort.vcz traits.csv --target height --covariates age --missing mean
       dridge fit ratings.csv --target y --categorical student,teacher --bands
+      dridge fit claims.parquet --target claims --family poisson --offset log_years
       dridge fit summary.zarr --alpha 10 -o model.zarr
     """
 
@@ -156,6 +159,7 @@ def predict(
         typer.Option(metavar="PATH", help="Beside an array: the array or table of its covariates."),
     ] = None,
     sample_dim: flags.SampleDim = None,
+    offset: flags.Offset = None,
     keep: flags.Keep = None,
     reader_option: flags.ReaderOption = None,
     std: Annotated[

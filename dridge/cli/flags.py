@@ -46,6 +46,17 @@ Weights = Annotated[
     str | None,
     Option("--weights", "--sample-weight", metavar="NAME", help="A zarr array, or a column."),
 ]
+Offset = Annotated[
+    str | None,
+    Option(metavar="NAME", help="With a family: a zarr array, or a column, added to the link."),
+]
+Family = Annotated[
+    Literal["poisson", "gamma", "binomial", "logistic"] | None,
+    Option(
+        help="Fit a generalised linear model. binomial takes 0 and 1 or shares, and predicts "
+        "probabilities; logistic takes two labels of any kind, and predicts labels."
+    ),
+]
 Groups = Annotated[
     str | None,
     Option(metavar="NAME", help="A zarr array, or a column, of groups that folds keep whole."),
@@ -140,7 +151,7 @@ StoreBasis = Annotated[
     ),
 ]
 Tol = Annotated[float | None, Option(help="Where the cg solver stops.")]
-MaxIter = Annotated[int | None, Option(help="The most iterations of the cg solver.")]
+MaxIter = Annotated[int | None, Option(help="The most iterations of cg, or steps of a --family.")]
 
 Device = Annotated[Literal["cpu", "cuda"] | None, Option(help="Where the arithmetic is done.")]
 MemoryLimit = Annotated[

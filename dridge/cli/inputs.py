@@ -55,8 +55,9 @@ def _is_table(location: str) -> bool:
 def training_data(given: Given) -> tuple[dict[str, Any], list[str]]:
     """X, y and the optional inputs, by the names that `fit` gives them; and the names of the
     blocks or columns of X that are not penalised."""
-    others = {"sample_weight": given.weights, "groups": getattr(given, "groups", None)}
-    others = {role: name for role, name in others.items() if name is not None}
+    named = {role: getattr(given, role, None) for role in ("groups", "offset")}
+    named["sample_weight"] = given.weights
+    others = {role: name for role, name in named.items() if name is not None}
     covariates = getattr(given, "covariates", None) or ()
     if given.y is not None:
         return _array_data(given, others, covariates), [COVARIATES] if covariates else []
@@ -212,9 +213,16 @@ def new_data(given: Given, model: "Estimator") -> tuple[Input, Table | None]:
     elif hasattr(model, "feature_names_in_"):
         features = _columns(rows, list(model.feature_names_in_), "the model", split=False)
     else:
-        features = [name for name in rows.columns if name not in keep]
+        features = [name for name in rows.columns if name not in (*keep, given.offset)]
     rows = as_typed(rows, keep)
     return rows[features], rows[keep] if keep else None
+
+
+def new_offset(given: Given) -> Input:
+    if not _is_table(given.data):
+        return arrays.other_array(given.offset, "offset", given.sample_dim)
+    rows = _open(given, given.data)
+    return rows[_columns(rows, [given.offset], "--offset", split=False)[0]]
 
 
 def _exists(location: str) -> bool:

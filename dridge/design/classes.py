@@ -26,6 +26,7 @@ class ClassTargets(Transform):
 
     classes: Labels  #: sorted
     multilabel: bool  #: whether y has a column of 0 and 1 for each class already
+    weights: Vector | None = None  #: of each class, which multiplies those of its rows
 
     def __post_init__(self) -> None:
         count = len(self.classes)
@@ -100,12 +101,25 @@ class ClassWeights(Transform):
         return weights * given[0] if given else weights
 
 
-def coded(data: Data, targets: ClassTargets, class_weights: Vector | None = None) -> Data:
+@dataclasses.dataclass
+class _Shares(Transform):
+    schema: Schema
+
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+        return (blocks[0][:, columns] + 1) / 2
+
+
+def as_shares(targets: Source) -> Source:
+    """Targets of −1 and +1 as 0 and 1."""
+    return Transformed("y", [targets], _Shares(targets.schema))
+
+
+def coded(data: Data, targets: ClassTargets) -> Data:
     """`data` with its labels as targets, and its weights multiplied by those of the classes."""
     labels = data.sources["y"]
     data = data.with_sources(y=Transformed("y", [labels], targets))
-    if class_weights is None:
+    if targets.weights is None:
         return data
     inputs = [labels, *data.only("sample_weight").sources.values()]
-    weigh = ClassWeights(targets.classes, class_weights)
+    weigh = ClassWeights(targets.classes, targets.weights)
     return data.with_sources(sample_weight=Transformed("sample_weight", inputs, weigh))

@@ -1,4 +1,4 @@
-"""The view of some adjacent columns."""
+"""Views of some columns."""
 
 import dataclasses
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array
+from dridge.core.arrays import Array, Indices
 from dridge.core.memory import array_bytes
 from dridge.design.transformed import Transform, Transformed
 from dridge.sources import Source
@@ -33,6 +33,28 @@ class ColumnRange(Transform):
         kept = block[:, first + columns.start : first + columns.stop].astype(np.float64)
         kept[np.isnan(block).any(axis=1)] = np.nan
         return kept
+
+
+@dataclasses.dataclass
+class PickedColumns(Transform):
+    """Any columns, from whole rows."""
+
+    schema: Schema
+    columns: Indices
+    dtype: np.dtype
+
+    def __post_init__(self) -> None:
+        self.line_bytes = array_bytes(self.dtype, picked=len(self.columns))
+
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+        return blocks[0][:, self.columns[columns]]
+
+
+def with_shared_gaps(source: Source) -> Source:
+    """A row that has a NaN in any column is NaN in all."""
+    if source.shape[1] == 1 or not source.may_hold_nan:
+        return source
+    return Transformed(source.name, [source], ColumnRange(source.schema, np.dtype("f8"), 0, True))
 
 
 def column_range(source: Source, columns: slice, *, spread_nan: bool = False) -> Source:

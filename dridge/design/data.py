@@ -1,7 +1,9 @@
 """The inputs of one call, opened and aligned."""
 
 import dataclasses
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,12 +15,31 @@ from dridge.design.matching import Match
 from dridge.engine.plan import PassPlan, Plan
 from dridge.sources import Source, aligned
 
+if TYPE_CHECKING:
+    from dridge.design.reading import Tile
+    from dridge.engine import Task
+    from dridge.summaries.counted import CodedColumns
+
 NO_ROWS = "X has no rows. At least one is needed."
+
+
+class Reweighting(ABC):
+    """Gives each tile of rows other targets and weights, which may depend on its X.
+
+    Views would do that too, but each would read X again.
+    """
+
+    line_bytes: int  #: its working memory for each row
+
+    @abstractmethod
+    def start(self, task: "Task", coded: "CodedColumns | None") -> Callable[["Tile"], "Tile"]:
+        """For the tiles of one task, whose X may have `coded` columns. Rows may be left out."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Data:
-    #: By role: "X", then any of "y", "sample_weight" and "groups".
+    #: By role: "X", then any of "y", "sample_weight", "groups" and "offset". A `reweighting`
+    #: may have its predictions from X as "linear".
     sources: dict[str, Source]
     drop_missing: bool
     notes: tuple[str, ...] = ()  #: on what in the inputs may mislead
@@ -32,6 +53,7 @@ class Data:
     x_mean: Vector | None = None  #: of a model's training rows, which stands for unknown lags
     levels_met: tuple[LevelsMet, ...] = ()  #: of new rows, for each categorical column
     fills: bool = False  #: whether a NaN in X stands for its column's mean
+    reweighting: Reweighting | None = None  #: which every pass over the rows applies
 
     @property
     def X(self) -> Source:
@@ -47,7 +69,7 @@ class Data:
 
     @property
     def may_leave_out_rows(self) -> bool:
-        return self.drop_missing or "sample_weight" in self.sources
+        return self.drop_missing or "sample_weight" in self.sources or self.reweighting is not None
 
     @property
     def keeps_gaps(self) -> bool:
@@ -75,6 +97,9 @@ class Data:
         return dataclasses.replace(plan, passes=self.passes + plan.passes)
 
     def only(self, *roles: str) -> "Data":
+        """A `reweighting` keeps what it needs beside X."""
+        if self.reweighting is not None:
+            roles += tuple(self.sources.keys() - {"X"})
         kept = {role: source for role, source in self.sources.items() if role in roles}
         return dataclasses.replace(self, sources=kept)
 

@@ -219,7 +219,7 @@ def _check_shapes(blocks: list[Source], others: dict[str, Source]) -> None:
             )
     if "y" in others and others["y"].shape[1] == 0:
         raise ValueError("y has no columns. At least one is needed.")
-    for role in ("sample_weight", "groups"):
+    for role in ("sample_weight", "groups", "offset"):
         if role in others and others[role].shape[1] != 1:
             raise ValueError(
                 f"{role} has shape {others[role].shape}. It needs one value for each row of X."

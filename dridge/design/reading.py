@@ -4,14 +4,23 @@ Bad values are not looked for. A pass whose result is not finite has its task's 
 to name the place.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
 
 from dridge.backends import Backend
-from dridge.core.arrays import Array, Indices, Mask, Vector, is_on_gpu, to_host
+from dridge.core.arrays import (
+    Array,
+    Indices,
+    Mask,
+    Vector,
+    is_on_gpu,
+    module_of,
+    to_device,
+    to_host,
+)
 from dridge.core.errors import NoRowsError, advice
 from dridge.core.memory import array_bytes
 from dridge.design.data import NO_ROWS, Data
@@ -20,6 +29,7 @@ from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Cost, Executor, Pass, Task
 from dridge.engine.layouts import tile_lines
 from dridge.engine.passes import Final, Partial
+from dridge.summaries.counted import CodedColumns
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,8 @@ class Tile:
     Y: Array
     weights: Array | None
     groups: Array | None
+    others: dict[str, Array]  #: any further inputs by role, where they were
+    _corner: int  #: the number of the task's first row
     _first: int
     _kept: Array | None
     _count: int
@@ -55,16 +67,26 @@ class Tile:
         """Those for the tile's rows, of `values` on the device for each row of its `span`."""
         return values if self._kept is None else values[self._kept - self._kept[0]]
 
-    def narrowed(self, rows: Indices, targets: Indices) -> "Tile":
-        """Some of its rows, with some columns of Y."""
-        Y = rows_of(self.Y.T, targets).T
+    def narrowed(self, rows: Indices, targets: Indices | None = None) -> "Tile":
+        """Some of its rows, with some columns of Y or with all."""
+        Y = self.Y if targets is None else rows_of(self.Y.T, targets).T
         if len(rows) == self._count:
             return replace(self, Y=Y)
         X, Y, weights, groups = (
             rows_of(each, rows) for each in (self.X, Y, self.weights, self.groups)
         )
         kept = rows if self._kept is None else rows_of(self._kept, rows)
-        return Tile(X, Y, weights, groups, self._first, kept, len(rows))
+        others = {role: rows_of(each, rows) for role, each in self.others.items()}
+        return Tile(X, Y, weights, groups, others, self._corner, self._first, kept, len(rows))
+
+    def place_in_task(self, row: int) -> int:
+        return int(self.rows[row]) - self._corner
+
+    def offset_beside(self, other: Array) -> Array:
+        """Each row's offset, or else 0, on the side where `other` is."""
+        if "offset" not in self.others:
+            return module_of(other).zeros(self._count)
+        return to_device(self.others["offset"][:, 0], other).astype(np.float64)
 
     @property
     def weights_or_ones(self) -> Vector:
@@ -83,12 +105,14 @@ class RowPass(Pass[Partial, Final]):
 
     uploads = True  #: whether X and Y go to the device
     skip: Indices | None = None  #: the numbers of rows to pass over
+    coded: CodedColumns | None = None  #: if its X has codes in place of indicators
 
     def __init__(self, data: Data, *, groups: bool = False, allow_empty: bool = False) -> None:
-        data = data if groups else data.only("X", "y", "sample_weight")
+        data = data if groups else data.only("X", "y", "sample_weight", "offset")
         super().__init__(data.sources)
         self.rule = RowRule(data)
-        self.reading_bytes = 64
+        self.reweighting = data.reweighting
+        self.reading_bytes = 64 if data.reweighting is None else 64 + data.reweighting.line_bytes
         self.allow_empty = allow_empty
         if data.may_leave_out_rows:  # a copy of the rows that are kept
             for source in data.sources.values():
@@ -98,7 +122,16 @@ class RowPass(Pass[Partial, Final]):
     def is_finite(self, result: Partial) -> bool:
         return True
 
+    def reweighter(self, task: Task) -> Callable[[Tile], Tile]:
+        """What each tile goes through on its way to `add`. It may be left with no rows."""
+        if self.reweighting is None:
+            return lambda tile: tile
+        return self.reweighting.start(task, self.coded)
+
     def tiles(self, task: Task) -> Iterator[Tile]:
+        return filter(len, map(self.reweighter(task), self._stored_tiles(task)))
+
+    def _stored_tiles(self, task: Task) -> Iterator[Tile]:
         upload = task.backend.uploader(task.workspace) if self.uploads else lambda *both: both
         window = next(iter(task.windows.values()))
         first = window.corner[0] if window.partition is None else window.partition << 40
@@ -111,17 +144,19 @@ class RowPass(Pass[Partial, Final]):
             X = blocks.get("X")
             Y = blocks.get("y")
             groups = blocks.get("groups")
+            others = {role: blocks[role] for role in blocks.keys() & {"offset", "linear"}}
             kept = None
             if counted is not None:
                 kept = np.flatnonzero(counted)
                 count = len(kept)
                 X, Y, weights, groups = (rows_of(each, kept) for each in (X, Y, weights, groups))
+                others = {role: rows_of(each, kept) for role, each in others.items()}
             task.counts["kept"] += count
             task.counts["dropped"] += n_dropped
             if count:
                 groups = None if groups is None else groups[:, 0]
                 X, Y = upload(X, Y)
-                yield Tile(X, Y, weights, groups, first + offset, kept, count)
+                yield Tile(X, Y, weights, groups, others, first, first + offset, kept, count)
 
     def check(self, task: Task, result: Partial) -> None:
         if not self.is_finite(result):

@@ -15,7 +15,7 @@ from dridge.linalg.roots import root_of_gram, whiten
 from dridge.selection.grid import even_grid
 from dridge.selection.unestimable import UnestimableError
 from dridge.spectral.bands import BandSystem, Point
-from dridge.spectral.spectrum import uneven_charge
+from dridge.spectral.spectrum import reml_of, uneven_charge
 from dridge.summaries.statistics import Statistics
 
 #: The step in log α of a central difference.
@@ -187,13 +187,12 @@ class AlphaByAlpha:
         residual_df = np.where(trace < n, n - trace, np.nan)
         return n * self.rss(alphas) / residual_df**2 * uneven_charge(trace, n, evenness)
 
-    def reml(self, alphas: Vector) -> Matrix:
+    def reml(self, alphas: Vector, dispersion: float | None = None) -> Matrix:
         count = self.system.n_contrasts
 
         def of_point(point: Point) -> Vector:
             with np.errstate(divide="ignore", invalid="ignore"):
-                spread = np.log(2 * np.pi * np.maximum(point.total, 0) / count)
-                return (count * (1 + spread) + point.log_determinant) / 2
+                return reml_of(np.maximum(point.total, 0), point.log_determinant, count, dispersion)
 
         return self._along(alphas, of_point)
 

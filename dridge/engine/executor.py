@@ -103,6 +103,7 @@ class Executor:
         backend = find_backend(device or self.backend.device, self.backend.precision, None)
         run_log = RunLog((), None, self.options, SentArrays(None))
         run_log.reasons = self.run_log.reasons
+        run_log.counts = self.run_log.counts
         return Executor(self.options, resources, backend, run_log, self.held)
 
     def release_memory(self) -> None:
@@ -213,6 +214,7 @@ class Step(Generic[PlannedWork]):
         is_small = plan.n_tasks == 1 and plan.share == 1 and plan.n_bytes < _INLINE_BYTES
         if is_here and is_small and not any(each.computed for each in sources):
             found = job.run(0, *(each.whole() for each in sources))
+            run_log.counts.update(found[1])
             return work.finish(*found, executor) if deliver is None else deliver(found)
         if executor.resources.client is None and executor.backend.device == "cuda":
             merge = partial(_on_device, executor.backend, merge)
@@ -228,6 +230,7 @@ class Step(Generic[PlannedWork]):
             total, counts = reduction.on_threads(job, run_log)
             if tight:
                 executor.release_memory()
+        run_log.counts.update(counts)
         return work.finish(total, counts, executor)
 
     def lazy(self, width: int, *arguments: object, panels: list[slice] | None = None) -> da.Array:

@@ -27,11 +27,14 @@ class RunLog:
         self.sent_arrays = sent_arrays
         self.passes: list[PassPlan] = []
         self.reasons: list[str] = []
+        #: Each of the tasks' `counts`, from the last pass that had it.
+        self.counts: dict[str, float] = {}
         path = None if settings is None else options.checkpoint
         self.checkpoint = None if path is None else Checkpoint(path)
         self._settings = settings
         self._options = options
         self._identity: Identity = {}
+        self._draws: object = None
         self._is_lent = False
         self._pools: dict[int, ThreadPoolExecutor] = {}
 
@@ -43,6 +46,10 @@ class RunLog:
         logger.info(reason)
         if str(reason) not in self.reasons:  # as from each batch of targets
             self.reasons.append(str(reason))
+
+    def tie_to(self, draws: object) -> None:
+        """Have the checkpoints of all later passes depend on these splits or random draws."""
+        self._draws = draws
 
     def pool(self, threads: int) -> ThreadPoolExecutor:
         """Threads that last from pass to pass, and with them what each has set up on a GPU."""
@@ -67,6 +74,7 @@ class RunLog:
         other = RunLog(sources, None, self._options, SentArrays(None))
         other.passes = list(self.passes)
         other.checkpoint = self.checkpoint
+        other._draws = self._draws
         other._is_lent = True
         other._identity = {} if self.checkpoint is None else self._identified()
         return other
@@ -82,7 +90,7 @@ class RunLog:
         layout = (plan.name, shapes, plan.edges, plan.blocks, plan.tile, plan.round_size)
         own = {
             "other resources, which gave another plan": tokenize(layout),
-            "other splits or random draws": tokenize(detail),
+            "other splits or random draws": tokenize(detail, self._draws),
         }
         return self.checkpoint.of_pass(len(self.passes), self._identified(), own)
 

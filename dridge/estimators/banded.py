@@ -163,7 +163,7 @@ class BandedRidgeCV(Posterior, Incremental):
         search = parameters.alpha_search(self, first="reml")
         alphas = search.alphas
         config = parameters.linear_config(self, search, features, _SOLVERS)
-        bands = _bands(self.bands, features, config.factors)
+        bands = bands_of(self.bands, features, config.factors)
         given = self.candidates
         optimises = given is None and search.criterion in ("gcv", "reml") and not validates
         if search.per_target and (alphas is not None or targets.width > _MOST_OPTIMISED):
@@ -213,7 +213,7 @@ class BandedRidgeCV(Posterior, Incremental):
         }
 
 
-def _bands(given: Collection[Hashable] | None, features: Schema, factors: Vector | None) -> Bands:
+def bands_of(given: Collection[Hashable] | None, features: Schema, factors: Vector | None) -> Bands:
     # This comes before the plan, so a small limit is left for the plan to refuse with all its need.
     executor = Executor.start(here=True).with_at_least(10**9)
     p = features.width

@@ -64,15 +64,19 @@ class Estimator(Pickling):
         sample_weight: Input,
         groups: Input = None,
         out: Location | None = None,
+        offset: Input = None,
     ) -> Self:
-        """What every estimator's `fit` does. They differ only in their `_config`."""
+        """What every estimator's `fit` does. Most differ only in their `_config`."""
         cv = getattr(self, "cv", "gcv")
         has_folds = criterion_of(cv, has_groups=groups is not None) == "folds"
-        data = self._open(X, y=y, sample_weight=sample_weight, groups=groups)
+        data = self._open(X, y=y, sample_weight=sample_weight, groups=groups, offset=offset)
         config = self._config(data.labelled("X"), data.labelled("y"))
         if has_folds and config.search.criterion is not None:
             config = dataclasses.replace(config, splitting=Splitting(cv, X, y, groups))
-        return self._solve(partial(fit, data), config, out)
+        return self._solve(partial(self._fit_rows, data), config, out)
+
+    def _fit_rows(self, data: Data, config: FitConfig) -> Solution:
+        return fit(data, config)
 
     def _solve(
         self, solve: Callable[[FitConfig], Any], config: FitConfig, out: Location | None
@@ -176,6 +180,17 @@ class Estimator(Pickling):
         if "y" in others and not self._labels:
             self._solution.targets.check_matches(data.targets, "y", owner)
         return data
+
+    def _of_plain_fits(
+        self, make: Callable[[Solution, Indices | slice], RowFunction]
+    ) -> RowFunction:
+        """`make` is given a solution that has one decomposition, and which targets it has."""
+        solution = self._solution
+        if not solution.parts and solution.bands is None:
+            return make(solution, slice(None))
+        functions = [make(plain, targets) for plain, targets in solution.plain_fits]
+        columns = [targets for _, targets in solution.plain_fits]
+        return ByParts(functions, columns, len(solution.alpha))
 
     def get_metadata_routing(self) -> MetadataRequest:
         """What each method asks for. Unless told otherwise, `fit` wants groups if `cv` does."""
@@ -314,17 +329,6 @@ class Regressor(RegressorMixin, Estimator):
     def _predictor(self, data: Data, targets: slice) -> tuple[Data, RowFunction]:
         """Inputs, and the function of their rows that predicts these targets."""
         raise NotImplementedError
-
-    def _of_plain_fits(
-        self, make: Callable[[Solution, Indices | slice], RowFunction]
-    ) -> RowFunction:
-        """`make` is given a solution that has one decomposition, and which targets it has."""
-        solution = self._solution
-        if not solution.parts and solution.bands is None:
-            return make(solution, slice(None))
-        functions = [make(plain, targets) for plain, targets in solution.plain_fits]
-        columns = [targets for _, targets in solution.plain_fits]
-        return ByParts(functions, columns, len(solution.alpha))
 
     def _n_terms(self) -> int:
         """The coefficients of each target."""

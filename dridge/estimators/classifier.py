@@ -6,48 +6,33 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Input, Location
-from dridge.core.errors import warn
+from dridge.design.data import Data
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearModel, per_row
 from dridge.estimators.incremental import Streamed
-from dridge.estimators.new_levels import refuse_unestimated
+from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated
 from dridge.estimators.parameters import CrossValidation, PenaltyFactor, Scorer, Seed, Standardize
 from dridge.estimators.ridge import GivenAlpha, Spectral, with_alpha
+from dridge.fit.calibration import fit_calibrated
 from dridge.fit.classes import ClassWeight
 from dridge.results.path import checked_alphas
 from dridge.results.solution import Classes, Solution
-from dridge.scans.classify import accuracy, classify
+from dridge.scans.classify import accuracy, classify, probabilities
 from dridge.selection.search import Search
 from dridge.solvers.problem import MAX_ITER, TOL, FitConfig
 
 
-class _Classifier(ClassifierMixin, LinearModel, Streamed):
+class Classifier(ClassifierMixin, LinearModel):
+    """A linear model with a score for each class, or one score for two classes."""
+
     _labels = ("y",)
     class_weight: ClassWeight | str | None
-
-    def partial_fit(
-        self, X: Input, y: Input, classes: object = None, sample_weight: Input = None
-    ) -> Self:
-        """Add rows to those of the last `fit` or `partial_fit`, with the result of one fit to all.
-
-        A new label makes a new class. `classes` lists them all, if some are to be there before
-        any row has them. Small batches are copied to a buffer, and take no longer than large ones.
-        """
-        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
-            raise ValueError(
-                'partial_fit cannot use class_weight="balanced", since the sizes of the classes '
-                "are not known yet. Give a dict, as from sklearn.utils.compute_class_weight."
-            )
-        return self._add_rows(X, y, sample_weight, classes)
-
-    def with_alpha(self, alpha: ArrayLike) -> "RidgeClassifier":
-        """The fitted `RidgeClassifier` at another alpha, or one for each class. No data is read."""
-        return with_alpha(self, RidgeClassifier, alpha)
 
     def _with_classes(self, config: FitConfig, targets: Schema) -> FitConfig:
         weighting = self.class_weight
@@ -56,9 +41,7 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
             raise ValueError(f'class_weight must be None, "balanced" or a dict; got {weighting!r}.')
         if weighting is not None and targets.width > 1:
             raise ValueError("class_weight needs one label for each row. Use sample_weight.")
-        if targets.ndim == 2 and targets.width == 1:
-            message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
-            warn(message, DataConversionWarning)
+        parameters.warn_of_column_vector(targets)
         return replace(config, labels=True, class_weight=weighting)
 
     @property
@@ -76,10 +59,24 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         With two classes there is one score, which is positive for `classes_[1]`.
         """
         data = self._open_like_training(X)
+        return per_row(self._linear_predictions(data), data, self._scores)
+
+    @property
+    def _of_each_class(self) -> Schema:
         names = tuple(str(label) for label in self._classes.labels)
-        width = self._solution.targets.width
-        schema = Schema(1, 1) if width == 1 else Schema(width, 2, names)
-        return per_row(self._linear_predictions(data), data, schema)
+        return Schema(len(names), 2, names)
+
+    @property
+    def _scores(self) -> Schema:
+        return Schema(1, 1) if self._solution.targets.width == 1 else self._of_each_class
+
+    def _probabilities(self, X: Input, temperature: float) -> Any:
+        """The scores over the `temperature` are logits."""
+        data = self._open_like_training(X)
+        coef, intercept = (each / temperature for each in self._copied_coefficients())
+        found = probabilities(data, coef, intercept, self._classes.multilabel)
+        found = blank_unestimated(found, data, self._solution)
+        return per_row(found, data, self._of_each_class)
 
     def predict(self, X: Input) -> Any:
         """The label of each row, lazily for zarr, paths and Dask input.
@@ -112,7 +109,28 @@ class _Classifier(ClassifierMixin, LinearModel, Streamed):
         return tags
 
 
-class RidgeClassifier(GivenAlpha, _Classifier):
+class _RidgeClassifier(Classifier, Streamed):
+    def partial_fit(
+        self, X: Input, y: Input, classes: object = None, sample_weight: Input = None
+    ) -> Self:
+        """Add rows to those of the last `fit` or `partial_fit`, with the result of one fit to all.
+
+        A new label makes a new class. `classes` lists them all, if some are to be there before
+        any row has them. Small batches are copied to a buffer, and take no longer than large ones.
+        """
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            raise ValueError(
+                'partial_fit cannot use class_weight="balanced", since the sizes of the classes '
+                "are not known yet. Give a dict, as from sklearn.utils.compute_class_weight."
+            )
+        return self._add_rows(X, y, sample_weight, classes)
+
+    def with_alpha(self, alpha: ArrayLike) -> "RidgeClassifier":
+        """The fitted `RidgeClassifier` at another alpha, or one for each class. No data is read."""
+        return with_alpha(self, RidgeClassifier, alpha)
+
+
+class RidgeClassifier(GivenAlpha, _RidgeClassifier):
     """A linear classifier: `Ridge` on a target for each class, +1 in its rows and −1 elsewhere.
 
     Two classes need only one target. The labels may be as lazy as X: they are read once to find
@@ -178,12 +196,18 @@ class RidgeClassifier(GivenAlpha, _Classifier):
         return self._with_classes(parameters.given_alpha_config(self, search, features), targets)
 
 
-class RidgeClassifierCV(Spectral, _Classifier):
+class RidgeClassifierCV(Spectral, _RidgeClassifier):
     """`RidgeClassifier` with alpha chosen from the data, by default for the least squared error.
 
     It takes the parameters of `RidgeCV`, and has its attributes too, with classes as targets.
     `class_weight` and `classes_` are those of `RidgeClassifier`. An int as `cv` is
     `StratifiedKFold`, unless there are groups or several columns of labels.
+
+    Parameters
+    ----------
+    calibrate : bool
+        Whether to give the model `predict_proba`: a softmax of its scores, whose one temperature
+        is fitted to those of held-out rows. With folds, that refits some of them.
     """
 
     def __init__(
@@ -192,6 +216,7 @@ class RidgeClassifierCV(Spectral, _Classifier):
         *,
         cv: CrossValidation = "auto",
         class_weight: ClassWeight | str | None = None,
+        calibrate: bool = False,
         scoring: Scorer = None,
         gcv_mode: str | None = None,
         store_cv_results: bool = False,
@@ -212,6 +237,7 @@ class RidgeClassifierCV(Spectral, _Classifier):
         self.store_cv_results = store_cv_results
         self.alphas = alphas
         self.cv = cv
+        self.calibrate = calibrate
         self.alpha_per_target = alpha_per_target
         self.class_weight = class_weight
         self.fit_intercept = fit_intercept
@@ -239,3 +265,29 @@ class RidgeClassifierCV(Spectral, _Classifier):
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = parameters.alpha_search(self)
         return self._with_classes(parameters.linear_config(self, search, features), targets)
+
+    def _fit_rows(self, data: Data, config: FitConfig) -> Solution:
+        if parameters.flag("calibrate", self.calibrate):
+            return fit_calibrated(data, config)
+        return super()._fit_rows(data, config)
+
+    def _may_stream(self) -> bool:
+        if self.calibrate:
+            raise AttributeError(
+                "partial_fit keeps no rows to hold out, which calibrate=True needs. Leave it out, "
+                "or call fit on all of the data."
+            )
+        return True
+
+    partial_fit = available_if(_may_stream)(_RidgeClassifier.partial_fit)
+
+    @available_if(lambda model: model.calibrate)
+    def predict_proba(self, X: Input) -> Any:
+        """The probability of each of `classes_` for each row. It is lazy as `predict` is.
+
+        Where y had a column for each label, it is the probability that the row has that label.
+        """
+        check_is_fitted(self)
+        if self._classes.temperature is None:
+            raise ValueError("This model was fitted without calibrate=True. Fit it again.")
+        return self._probabilities(X, self._classes.temperature)

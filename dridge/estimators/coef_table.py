@@ -57,6 +57,8 @@ def coef_table(
     coef = np.asarray(solution.coef[:, columns])
     std = errors.std
     df = errors.df[:, None]
+    if solution.dispersion is not None and not cluster_roles:
+        df = np.full_like(df, np.inf)
     with np.errstate(divide="ignore", invalid="ignore"):
         t = coef / std
         reach = stdtrit(df, (1 + level) / 2) * std

@@ -23,6 +23,8 @@ CRITERIA = {
 def criterion_label(criterion: str, scoring: str | None) -> str:
     """`criterion` is a name, or those of different targets joined by " or "."""
     label = " or ".join(CRITERIA.get(name, "") for name in criterion.split(" or "))
+    if scoring == "neg_deviance":
+        return label.replace("error", "deviance")
     return label if scoring is None else label.replace("error", f"−{printable(scoring)}")
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
+from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_random_state
 
 from dridge.columns.schema import Schema
@@ -73,6 +74,13 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
     return int(value)
+
+
+def warn_of_column_vector(targets: Schema) -> None:
+    """As scikit-learn's estimators of the same kind do."""
+    if targets.ndim == 2 and targets.width == 1:
+        message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
+        warn(message, DataConversionWarning)
 
 
 def base_config(model: "Estimator", search: Search, solvers: tuple[str, ...]) -> FitConfig:

@@ -9,12 +9,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Indices, Input
+from dridge.core.arrays import Array, Indices, Input, Vector
 from dridge.core.errors import check_choice
+from dridge.core.on_demand import da
 from dridge.design.clusters import cluster_inputs
 from dridge.design.data import Data
 from dridge.engine import Executor
-from dridge.estimators.base import LinearRegressor, per_row
+from dridge.estimators.base import LinearModel, LinearRegressor, per_row
 from dridge.estimators.coef_table import check_level, coef_table
 from dridge.estimators.new_levels import blank_unestimated, blank_unseen, spans_with_unseen
 from dridge.results.solution import Solution
@@ -30,17 +31,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Posterior(LinearRegressor):
-    def predict(self, X: Input, *, return_std: bool = False) -> Any:
-        """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once.
+class Uncertain(LinearModel):
+    """A model whose coefficients have a posterior that is normal, or is taken to be."""
 
-        With `return_std`, also returns the posterior standard deviation of each fitted mean. It
-        includes the intercept's share and an unseen level's variance, leaves out the noise, and
-        takes alpha as known. It is NaN for a row whose missing values were filled in.
-        """
-        if not return_std:
-            return super().predict(X)
-        data = self._open_like_training(X)
+    def _linear_with_stds(self, data: Data) -> tuple[Array | da.Array, Array | da.Array]:
         solution = self._solution
         coef, intercept = self._coefficients()
         unseen = spans_with_unseen(data)
@@ -49,7 +43,7 @@ class Posterior(LinearRegressor):
             mean = Prediction(coef if part is solution else coef[own], intercept[own])
             uncertainty = uncertainty_of(part, "return_std")
             variances = uncertainty.row_variances(part.alpha, unseen, _most_rows(data))
-            return PredictionWithStd(variances, uncertainty.noise_variance(), mean)
+            return PredictionWithStd(variances, uncertainty.dispersion(), mean)
 
         both = means_and_stds(data, self._of_plain_fits(function))
         both = blank_unestimated(both, data, solution)
@@ -59,7 +53,7 @@ class Posterior(LinearRegressor):
             left_out = solution.left_out()
             without_prior = tuple(span for span in unseen if left_out[:, slice(*span)].any())
             stds = blank_unseen(stds, data, without_prior)
-        return per_row(means, data, solution.targets), per_row(stds, data, solution.targets)
+        return means, stds
 
     def coef_covariance(self, kind: str = "posterior") -> np.ndarray:
         """The covariance of the coefficients, in the data's units. It takes alpha as known.
@@ -88,7 +82,9 @@ class Posterior(LinearRegressor):
                 work, covariance_bytes(fit, count if t > 1 else 0)
             )
             memory.require("coef_std gives standard errors without it.")
-            return _covariances(fit, part.alpha, kind)
+            return _covariances(
+                fit, part.alpha, kind, uncertainty_of(part, "coef_covariance").dispersion()
+            )
 
         found = self._solution.of_plain_fits(of_part)
         for covariance, left_out in zip(found, self._solution.left_out(), strict=True):
@@ -107,6 +103,51 @@ class Posterior(LinearRegressor):
         columns = np.arange(self._solution.features.width)
         found = coef_errors(self._solution, columns, kind, "coef_std")
         return found[0] if len(found) == 1 else found
+
+    def _coef_table(
+        self,
+        X: Input,
+        rows: dict[str, Input],
+        robust: bool,
+        cluster: Input,
+        level: float,
+        levels: bool,
+    ) -> pd.DataFrame:
+        """`rows` has the inputs beside X, by role."""
+        check_is_fitted(self)
+        check_choice("robust", robust, (False, True))
+        check_choice("levels", levels, (False, True))
+        check_level(level)
+        data = None
+        by = cluster_inputs(cluster, X)
+        if robust or by:
+            if X is None or rows["y"] is None:
+                raise ValueError(
+                    "Robust and clustered errors need the residuals. Pass the X, y and any weights "
+                    "that the model was fitted to, as in coef_table(X, y, robust=True)."
+                )
+            data = self._as_fitted(self._open_like_training(X, **rows, by=by))
+        return coef_table(self._solution, data, list(by), level, levels)
+
+    def _as_fitted(self, data: Data) -> Data:
+        """With y and the weights as the fit saw them."""
+        return data
+
+
+class Posterior(Uncertain, LinearRegressor):
+    def predict(self, X: Input, *, return_std: bool = False) -> Any:
+        """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once.
+
+        With `return_std`, also returns the posterior standard deviation of each fitted mean. It
+        includes the intercept's share and an unseen level's variance, leaves out the noise, and
+        takes alpha as known. It is NaN for a row whose missing values were filled in.
+        """
+        if not return_std:
+            return super().predict(X)
+        data = self._open_like_training(X)
+        return tuple(
+            per_row(each, data, self._solution.targets) for each in self._linear_with_stds(data)
+        )
 
     def coef_table(
         self,
@@ -144,20 +185,8 @@ class Posterior(LinearRegressor):
             Indexed by the coefficients' names, with the columns `coef`, `std`, `t`, `p`, `low` and
             `high`. With several targets, each has a run of rows, named in the column `target`.
         """
-        check_is_fitted(self)
-        check_choice("robust", robust, (False, True))
-        check_choice("levels", levels, (False, True))
-        check_level(level)
-        data = None
-        by = cluster_inputs(cluster, X)
-        if robust or by:
-            if X is None or y is None:
-                raise ValueError(
-                    "Robust and clustered errors need the residuals. Pass the X, y and any weights "
-                    "that the model was fitted to, as in coef_table(X, y, robust=True)."
-                )
-            data = self._open_like_training(X, y=y, sample_weight=sample_weight, by=by)
-        return coef_table(self._solution, data, list(by), level, levels)
+        rows = {"y": y, "sample_weight": sample_weight}
+        return self._coef_table(X, rows, robust, cluster, level, levels)
 
     def leverage(self, X: Input, sample_weight: Input = None) -> Any:
         """The hat matrix's diagonal for training rows, and the same form w·xᵀA⁻¹x for others.
@@ -200,7 +229,7 @@ def _most_rows(data: Data) -> int:
     return data.X.shape[0] if data.X.counted else sys.maxsize
 
 
-def _covariances(fit: Decomposition, alpha: np.ndarray, kind: str) -> np.ndarray:
+def _covariances(fit: Decomposition, alpha: Vector, kind: str, dispersion: Vector) -> np.ndarray:
     """Shape (t, p, p)."""
     covariance = covariance_of(fit)
     p = len(fit.basis.scale)
@@ -211,5 +240,5 @@ def _covariances(fit: Decomposition, alpha: np.ndarray, kind: str) -> np.ndarray
         for each in np.unique(alpha):
             found[alpha == each] = covariance.matrix(each, kind)
     with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
-        found *= fit.spectrum.noise_variance(alpha)[:, None, None]
+        found *= dispersion[:, None, None]
     return found

@@ -85,7 +85,7 @@ def optimised_bands(solver: DirectSolver, parts: Sequence[Part]) -> list[Chosen]
         systems.append(system)
 
     def optimum(some: list[BandSystem]) -> list[Optimum]:
-        return optimise(some, str(config.search.criterion), config.tol, config.max_iter)
+        return optimise(some, config.search, config.tol, config.max_iter)
 
     by_part = []
     if config.search.per_target:

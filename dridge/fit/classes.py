@@ -28,7 +28,7 @@ ClassWeight: TypeAlias = Mapping[Any, float]  #: by label
 
 def find_classes(
     executor: Executor, data: Data, config: FitConfig, require: Callable[[MemoryEstimate], None]
-) -> tuple[ClassTargets, Vector | None]:
+) -> ClassTargets:
     """From one pass over the labels. `require` refuses work that does not fit."""
     width = data.targets.width
     splitting = config.splitting
@@ -39,15 +39,15 @@ def find_classes(
     coding = extended(None, found.values, width)
     check_count(coding, config.search)
     if coding.multilabel:
-        return coding, None
+        return coding
     _warn_if_sorted(coding.classes, found.counts)
     if isinstance(config.class_weight, str):
         sizes = found.counts.sum(axis=1)
-        return coding, sizes.sum() / (len(sizes) * sizes)
+        return replace(coding, weights=sizes.sum() / (len(sizes) * sizes))
     spare = _spare_weights(config.class_weight, coding.classes)
     if spare:
         raise ValueError(spare)
-    return coding, given_weights(config.class_weight, coding.classes)
+    return replace(coding, weights=given_weights(config.class_weight, coding.classes))
 
 
 def count_classes(

@@ -51,7 +51,7 @@ def fit(data: Data, config: FitConfig) -> Solution:
 def fit_on(executor: Executor, data: Data, config: FitConfig) -> Solution:
     """The same with no remarks, for a call that makes many fits."""
     problem, classes = prepare(executor, data, config)
-    solution = solve_somewhere(executor, problem, _fit_with_fallback)
+    solution = solve_somewhere(executor, problem, fit_with_fallback)
     return with_classes(with_account(solution, data, executor.run_log.plan), classes)
 
 
@@ -112,23 +112,23 @@ def _choose(solver: DirectSolver, parts: Sequence[Part], review: Review) -> list
     return best.chosen()
 
 
-def _fit_with_fallback(executor: Executor, problem: Problem) -> Solution:
+def fit_with_fallback(executor: Executor, problem: Problem) -> Solution:
     """Under cv="auto", another criterion takes over if leave-one-out cannot be had."""
     if problem.fallback is None:
-        return _plan_and_fit(executor, problem)
+        return plan_and_fit(executor, problem)
     memory = least_memory(executor, problem)
     if not memory.fits:
         reason = memory.refusal
     else:
         try:
-            return _plan_and_fit(executor, problem)
+            return plan_and_fit(executor, problem)
         except LeaveOneOutError as error:
             reason = str(error)
     executor.run_log.explain(f'cv="auto" does without leave-one-out. {reason}')
-    return _plan_and_fit(executor, replace(problem, config=problem.fallback))
+    return plan_and_fit(executor, replace(problem, config=problem.fallback))
 
 
-def _plan_and_fit(executor: Executor, problem: Problem) -> Solution:
+def plan_and_fit(executor: Executor, problem: Problem) -> Solution:
     data = problem.data
     with blaming_levels(data.features):
         require_memory_for_positive(executor, problem.config, *data.X.shape)

@@ -44,7 +44,7 @@ class RowSplits:
         n = data.X.shape[0]
         require = MemoryEstimate.require
         with executor_for(data).with_at_least(BUDGET_FOR_FEW_ROWS) as executor:
-            classes = find_classes(executor, data, config, require)[0] if config.labels else None
+            classes = find_classes(executor, data, config, require) if config.labels else None
             folds = find_folds(executor, data, splitting, classes, require)
             groups = None
             if folds.groups is not None:

@@ -46,8 +46,8 @@ def prepare(
     patterns = None
     classes = None
     if config.labels:
-        classes, weights = find_classes(counter, data, config, require)
-        numeric = coded(data, classes, weights)
+        classes = find_classes(counter, data, config, require)
+        numeric = coded(data, classes)
     else:
         if data.per_target:
             data, patterns = _with_patterns(counter, data, config, require)

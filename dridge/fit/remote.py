@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from dridge.core.errors import printable
 from dridge.core.memory import array_bytes
@@ -9,7 +10,6 @@ from dridge.engine import Executor
 from dridge.engine.delegation import as_on_worker, delegate
 from dridge.engine.shared_paths import workers_can_write
 from dridge.fit.planning import first_solver
-from dridge.results.solution import Solution
 from dridge.solvers.base import IterativeSolver
 from dridge.solvers.problem import Problem
 from dridge.solvers.tilings import MANY_TARGETS
@@ -17,10 +17,12 @@ from dridge.solvers.tilings import MANY_TARGETS
 #: A smaller matrix takes the client under 30 MB to decompose.
 _LEAST_ORDER = 512
 
+T = TypeVar("T")
+
 
 def solve_somewhere(
-    executor: Executor, problem: Problem, solve: Callable[[Executor, Problem], Solution]
-) -> Solution:
+    executor: Executor, problem: Problem, solve: Callable[[Executor, Problem], T]
+) -> T:
     """`solve` on a worker if that spares the client a large decomposition or many targets."""
     n, p = problem.data.X.shape
     t = problem.data.targets.width

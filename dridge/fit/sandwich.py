@@ -78,7 +78,8 @@ class _Sandwich:
             [solution.intercept[self.targets], intercepts, np.zeros(len(numbers))]
         )
         data, function = predictor(self.data, coef, intercept)
-        return SumScores(data, self.picked, function, self.clusters, self.factors)
+        family = None if solution.glm is None else solution.family
+        return SumScores(data, self.picked, function, self.clusters, self.factors, family)
 
     def _plan(self, count: int) -> Step[SumScores]:
         """For so many coefficients at a time."""

@@ -165,7 +165,8 @@ def with_rows(
             )
         known = None if stream is None else stream.coding
         coding = classes.extended(known, found.values, data.targets.width, declared)
-        data = coded(data, coding, classes.given_weights(config.class_weight, coding.classes))
+        weights = classes.given_weights(config.class_weight, coding.classes)
+        data = coded(data, replace(coding, weights=weights))
     earlier = None if stream is None else stream._recoded(coding)
     stable = config.solver == "tsqr" or (earlier is not None and earlier.solver == "tsqr")
     summary, plan = summarize_data(data, "tsqr" if stable else "gram", allow_empty=not is_first)

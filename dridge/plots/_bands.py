@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 
 from dridge.core.errors import check_choice, printable
 from dridge.estimators.base import Estimator
-from dridge.estimators.inspection import shortened, solution_of
-from dridge.plots._common import axes, checked_target, thin_ticks
+from dridge.estimators.inspection import shortened
+from dridge.plots._common import axes, checked_target, solution_of, thin_ticks
 
 _MOST_BANDS = 40
 LABELS = {"variance": "prior variance", "df": "degrees of freedom", "alpha": "alpha"}

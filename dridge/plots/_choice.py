@@ -8,9 +8,17 @@ from matplotlib.ticker import MaxNLocator
 from dridge.core.arrays import Floats, Matrix, Vector
 from dridge.core.by_target import in_tiles
 from dridge.estimators.base import Estimator
-from dridge.estimators.inspection import criterion_label, solution_of
+from dridge.estimators.inspection import criterion_label
 from dridge.estimators.pcr import PCR
-from dridge.plots._common import axes, checked_target, mark, spectrum_of, target_of, thin_ticks
+from dridge.plots._common import (
+    axes,
+    checked_target,
+    mark,
+    solution_of,
+    spectrum_of,
+    target_of,
+    thin_ticks,
+)
 from dridge.results.solution import Solution
 from dridge.selection.choice import Selection
 from dridge.selection.grid import shared_curve

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.core.errors import check_choice, printable
 from dridge.estimators.base import Estimator
-from dridge.estimators.inspection import shortened, solution_of
+from dridge.estimators.inspection import shortened
 from dridge.estimators.pcr import PCR
-from dridge.plots._common import axes, mark, spectrum_of, target_of, thin_ticks
+from dridge.plots._common import axes, mark, solution_of, spectrum_of, target_of, thin_ticks
 from dridge.results.eliminated import EliminatedPath
 from dridge.results.path import RidgePath
 from dridge.results.solution import Solution

@@ -6,10 +6,20 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator, ScalarFormatter
 
+from dridge.estimators import inspection
 from dridge.estimators.base import Estimator
-from dridge.estimators.inspection import solution_of
 from dridge.results.solution import Solution
 from dridge.spectral.spectrum import Spectrum
+
+
+def solution_of(model: Estimator, purpose: str) -> Solution:
+    solution = inspection.solution_of(model, purpose)
+    if solution.glm is not None:
+        raise ValueError(
+            f"{purpose} follows a path of alphas, and a {type(model).__name__} is solved at only "
+            "one. dridge.report and coef_table describe it."
+        )
+    return solution
 
 
 def axes(ax: Axes | None) -> Axes:

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dridge.estimators.base import Estimator
-from dridge.estimators.inspection import solution_of
 from dridge.plots import bands, cv_curve, filter_factors, lcurve, trace
+from dridge.plots._common import solution_of
 
 
 def overview(model: Estimator) -> Figure:

@@ -12,13 +12,16 @@ from dridge.core.by_target import in_memory, per_target
 from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import is_edited, solution_of, target_names
 from dridge.fit.fixed_effects import absorbed_note, effects_of
+from dridge.glm.deviance import explained
 from dridge.results.banded import BandFit
 from dridge.results.eliminated import Eliminated
+from dridge.results.glm import GLMFit
 from dridge.results.kernel import KernelFit
 from dridge.results.scattering import scattered
 from dridge.results.solution import Solution
 from dridge.results.summary import Summary, statistics_of
 from dridge.results.uncertainty import listed_errors
+from dridge.selection.bands import Bands
 from dridge.selection.choice import edge_note
 from dridge.selection.truncation import Components
 from dridge.spectral.components import at_count, truncated_gcv, truncated_noise, truncated_rss
@@ -34,6 +37,9 @@ PER_TARGET = (
     "alpha",
     "df",
     "r2",
+    "deviance",
+    "d2",
+    "dispersion",
     "noise_variance",
     "signal_variance",
     "criterion_value",
@@ -78,6 +84,8 @@ def gather(subject: Estimator | Summary, most_targets: int | None) -> Facts:
             facts = _of_linear(subject, solution, most_targets)
         else:
             facts = _of_kernel(subject, solution, solution.kernel)
+        if solution.glm is not None:
+            facts = _as_generalised(facts, solution, solution.glm)
         if solution.parts:
             facts["target_samples"] = solution.sample_counts
     return {"kind": type(subject).__name__, **facts}
@@ -214,6 +222,30 @@ def _of_linear(model: Estimator, solution: Solution, most_targets: int | None) -
     return facts | _of_decomposed(solution, most_targets)
 
 
+def _as_generalised(facts: Facts, solution: Solution, fit: GLMFit) -> Facts:
+    """The `facts` are those of its last weighted fit, and only some of them hold for the model."""
+    noise = facts.pop("noise_variance", None)
+    facts.pop("r2", None)
+    facts["family"] = fit.family
+    facts["deviance"] = fit.deviance
+    facts["d2"] = explained(fit.deviance, fit.null_deviance)
+    facts["n_iter"] = solution.n_iter
+    if noise is not None and solution.dispersion is None:
+        facts["dispersion"] = noise
+    tuning = fit.tuning
+    if tuning is None:
+        return facts
+    t = solution.targets.width
+    facts["criterion"] = tuning.criterion
+    if tuning.error is not None:
+        facts["criterion_value"] = np.full(t, tuning.error)
+        facts["scoring"] = "neg_deviance"
+    if tuning.bands is not None:
+        del facts["alpha"]
+        facts |= _of_band_alphas(tuning.bands, np.tile(tuning.alpha, (t, 1)))
+    return facts
+
+
 def _of_decomposed(solution: Solution, most_targets: int | None) -> Facts:
     fit = solution.decomposition("report").with_vectors
     if solution.components is not None:
@@ -237,13 +269,18 @@ def _of_fixed_effects(solution: Solution) -> Facts:
     }
 
 
-def _of_bands(solution: Solution, fit: BandFit) -> Facts:
-    """Nothing is decomposed for it, so it has no standard errors."""
-    bands = fit.bands
-    facts: Facts = {
+def _of_band_alphas(bands: Bands, alphas: Matrix) -> Facts:
+    return {
         "band_names": tuple(map(str, bands.names)),
         "band_columns": bands.sums(np.ones(len(bands.band_of), np.intp)),
-        "band_alpha": fit.alphas(solution.alpha),
+        "band_alpha": alphas,
+    }
+
+
+def _of_bands(solution: Solution, fit: BandFit) -> Facts:
+    """Nothing is decomposed for it, so it has no standard errors."""
+    facts: Facts = {
+        **_of_band_alphas(fit.bands, fit.alphas(solution.alpha)),
         "band_df": fit.band_df,
         "band_variance": fit.variances(solution.alpha),
         "df": fit.df,
@@ -281,9 +318,9 @@ def _of_elimination(solution: Solution, eliminated: Eliminated) -> Facts:
     estimated = eliminated.estimated or solution.each_part[0].figures().estimated
     if estimated:
         facts["estimated"] = estimated
-    if solution.classes is None:
+    if solution.has_noise:
         facts["noise_variance"] = figure("noise_variance")
-    if solution.classes is None and all(part.has_listed_errors for part in solution.each_part):
+    if solution.has_noise and all(part.has_listed_errors for part in solution.each_part):
         errors = solution.of_parts(listed_errors, axis=0)
         facts["coef_std_posterior"] = np.full(solution.coef.shape, np.nan)
         facts["coef_std_posterior"][:, eliminated.listed(solution.features.width)] = errors[:, :-1]
@@ -296,7 +333,7 @@ def _of_iteration(solution: Solution) -> Facts:
     if solution.iterated is None:
         return facts
     found = solution.iterated_at_alpha()
-    if solution.classes is not None:  # the misfit of ±1 is no noise
+    if not solution.has_noise:
         del found["noise_variance"]
     return facts | found | _of_selection(solution) | {"estimated": solution.estimated}
 
@@ -388,8 +425,9 @@ def _of_ridge(solution: Solution, fit: Decomposition, most_targets: int | None) 
         "condition_after": _condition(fit, alpha),
     }
     noise = spectrum.noise_variance(alpha)
-    has_noise = solution.classes is None
-    if has_noise:
+    if solution.dispersion is not None:
+        noise = np.full(len(alpha), solution.dispersion)
+    if solution.has_noise:
         facts["noise_variance"] = noise
     if fit.basis.vectors is None:
         return facts
@@ -399,7 +437,7 @@ def _of_ridge(solution: Solution, fit: Decomposition, most_targets: int | None) 
     sampling = covariance.variances(distinct, "sampling")[which]
     facts["vif"] = _inflation(fit, sampling)
     left_out = solution.left_out(slice(most_targets))
-    for kind in KINDS if has_noise else ():
+    for kind in KINDS if solution.has_noise else ():
         unit = sampling if kind == "sampling" else covariance.variances(distinct, kind)[which]
         unit = np.where(left_out, np.nan, unit)
         of_intercept = [

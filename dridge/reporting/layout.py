@@ -82,6 +82,9 @@ def _per_target(facts: Facts) -> dict[str, Vector]:
         "alpha": "alpha",
         "df": "df",
         "r2": "R²",
+        "deviance": "deviance",
+        "d2": "D²",
+        "dispersion": "dispersion",
         "criterion_value": criterion_label(facts.get("criterion", ""), facts.get("scoring")),
         "signal_variance": "signal variance",
         "noise_variance": "noise variance",
@@ -102,7 +105,12 @@ def _spread(values: Vector) -> str:
 
 
 def _overview(facts: Facts) -> ReportTable:
-    before = {"kernel": "kernel", "gamma": "gamma", "n_components": "components"}
+    before = {
+        "family": "family",
+        "kernel": "kernel",
+        "gamma": "gamma",
+        "n_components": "components",
+    }
     after = {
         "variance_kept": "share of the variance of X",
         "log_marginal_likelihood": "log marginal likelihood",

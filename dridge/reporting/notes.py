@@ -129,7 +129,7 @@ def _on_columns(facts: Facts) -> Iterator[str]:
     live = np.flatnonzero(is_live)
     is_all_standardized = np.broadcast_to(facts["is_standardized"], len(scale))[live].all()
     sizes = spread[live] / scale[live]
-    matters = "n_components" in facts or facts["alpha"].any()
+    matters = "n_components" in facts or np.any(facts.get("alpha", 1))
     if matters and not is_all_standardized and sizes.max() > _FAR_APART * sizes.min():
         small = live[[sizes.argmin()]]
         large = live[[sizes.argmax()]]
@@ -154,7 +154,13 @@ def _on_columns(facts: Facts) -> Iterator[str]:
 def _on_absent_figures(facts: Facts) -> Iterator[str]:
     if "estimated" in facts:
         yield facts["estimated"]
-    if "n_classes" in facts:
+    if "family" in facts:
+        link = "logit" if facts["family"] == "binomial" else "logarithm"
+        yield (
+            f"Coefficients are on the scale of the mean's {link}. The figures on X weigh each row "
+            "by its variance under the fit."
+        )
+    elif "n_classes" in facts:
         has_own = "scoring" in facts or "criterion" not in facts
         what = "R² measures" if has_own else "R² and the criterion measure"
         yield f"{what} squared error on classes coded as ±1, not accuracy."
@@ -191,16 +197,18 @@ def _on_absent_figures(facts: Facts) -> Iterator[str]:
 def _on_standard_errors(facts: Facts) -> Iterator[str]:
     if "coef_std_sampling" not in facts:
         return
-    if np.isnan(facts["coef_std_sampling"]).any() and np.isfinite(facts["noise_variance"]).all():
+    noise = facts.get("noise_variance", facts.get("dispersion"))  # None if a family fixes it
+    if np.isnan(facts["coef_std_sampling"]).any() and (noise is None or np.isfinite(noise).all()):
         yield (
             "The criterion is best with the penalised coefficients at 0. It does not show that "
             "they are 0, so they have no standard errors."
         )
     n_rows = facts.get("target_samples", facts["n_samples"])
     n_removed = facts["removed"][0] if "removed" in facts else 0
-    if (np.isnan(facts["noise_variance"]) & ~np.isnan(facts["df"])).any():
+    n_left = np.nanmin(n_rows - facts["df"]) - facts["fit_intercept"]
+    if noise is not None and (np.isnan(noise) & ~np.isnan(facts["df"])).any():
         yield "The fit passes through every row, which leaves nothing to estimate the noise from."
-    elif np.nanmin(n_rows - facts["df"]) - facts["fit_intercept"] < 1 + n_removed:
+    elif noise is not None and n_left < 1 + n_removed:
         yield (
             "The fit leaves less than one degree of freedom for the noise, so its variance and the "
             "standard errors may be far too small."
@@ -210,7 +218,7 @@ def _on_standard_errors(facts: Facts) -> Iterator[str]:
         yield f"Standard errors take {tuned} as known: intervals from them ignore the tuning."
     if "n_components" in facts:
         yield "Sampling errors ignore the bias that comes of leaving components out."
-    elif facts["alpha"].any():
+    elif np.any(facts.get("alpha", 1)):
         yield (
             "Sampling errors ignore the bias that the penalty causes. Posterior errors allow for "
             "it, if the penalty is a fair prior."

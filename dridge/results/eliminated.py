@@ -18,7 +18,6 @@ from dridge.elimination.criteria import AlphaByAlpha
 from dridge.elimination.dependence import MOST_PROBED
 from dridge.elimination.schur import N_PROBES, N_SAMPLES
 from dridge.elimination.system import Elimination, elimination_bytes
-from dridge.elimination.variances import coef_variances
 from dridge.engine import Executor, MemoryEstimate
 from dridge.results.deferred import DeferredPrimal
 from dridge.results.iterated import PathSums
@@ -228,18 +227,6 @@ class EliminatedPath(RidgePath):
         if not (isinstance(df, numbers.Real) and least < float(df) < most):
             return super().alpha_for_df(df)
         return float(np.exp(brentq(lambda log: self._df(np.exp([log]))[0] - df, *ends)))
-
-    def variances(self, alpha: Vector, columns: Indices, kind: str) -> Matrix:
-        """Those of the coefficients of these `columns`, where p is the intercept. (t, columns)"""
-        distinct, which = np.unique(alpha, return_inverse=True)
-        found, are_exact = zip(
-            *(coef_variances(self.elimination, each, columns, kind) for each in distinct),
-            strict=True,
-        )
-        if not all(are_exact):
-            warn_of_sampled_variances()
-        with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
-            return np.array(found)[which] * self.figures(alpha).noise_variance[:, None]
 
     @property
     def df(self) -> Vector:

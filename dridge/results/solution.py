@@ -11,11 +11,13 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Indices, Labels, Mask, Matrix, Vector
 from dridge.core.by_target import axes, in_memory, take
 from dridge.core.errors import advice
+from dridge.core.families import FAMILIES, Family
 from dridge.core.records import record
 from dridge.engine import Plan
 from dridge.results.banded import BandFit
 from dridge.results.deferred import Deferred, DeferredPrimal, DeferredSparse
 from dridge.results.eliminated import DeferredLevels, Eliminated, EliminatedPath, Figures
+from dridge.results.glm import GLMFit
 from dridge.results.iterated import IteratedPath, interpolated, refuse_decomposition
 from dridge.results.kernel import KernelFit
 from dridge.results.parts import PathOfParts, refuse_several_parts
@@ -41,6 +43,8 @@ class Classes:
 
     labels: Labels
     multilabel: bool
+    #: The scores over this are the logits of the classes, if the model is calibrated.
+    temperature: float | None = None
 
 
 @record
@@ -80,6 +84,7 @@ class Solution:
     bands: BandFit | None = None
     kernel: KernelFit | None = None  #: in place of `coef` and `intercept`
     eliminated: Eliminated | None = None
+    glm: GLMFit | None = None  #: all else is then of the last of its weighted fits
 
     #: Where targets have their own gaps, the solution for each set of rows. This one's arrays are
     #: then theirs, put together, and what needs a factorization only they have.
@@ -118,6 +123,21 @@ class Solution:
         if number < 0:
             raise ValueError(f"Target {target:,} has no rows, so it has no fit. Pick another.")
         return self.parts[number], int((self.part_of[:target] == number).sum())
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether it has standard errors. The misfit of classes coded as ±1 is no noise."""
+        return self.classes is None or self.glm is not None
+
+    @property
+    def family(self) -> Family:
+        assert self.glm is not None
+        return FAMILIES[self.glm.family]
+
+    @property
+    def dispersion(self) -> float | None:
+        """The noise variance of a row of weight 1, if a family fixes that."""
+        return None if self.glm is None else self.family.dispersion
 
     @property
     def ridge_path(self) -> RidgePath | None:
@@ -280,6 +300,8 @@ class Solution:
         The data bounds their prior variance but does not make it 0, so a posterior that takes that
         alpha as known says nothing of these coefficients.
         """
+        if self.glm is not None and self.glm.tuning is not None:
+            return np.tile(self.glm.tuning.left_out, (len(self.alpha[targets]), 1))
         if self.bands is not None:
             return self.bands.columns_off(targets)
         if self.parts:

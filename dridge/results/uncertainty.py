@@ -6,7 +6,7 @@ import numpy as np
 
 from dridge.core.arrays import Indices, Matrix, Spans, Vector
 from dridge.elimination.rows import EliminatedVariances
-from dridge.elimination.variances import influences
+from dridge.elimination.variances import coef_variances, influences
 from dridge.results.eliminated import EliminatedPath, warn_of_sampled_variances
 from dridge.results.solution import Solution
 from dridge.scans.influence import LooResiduals, PlainLooResiduals, Variances
@@ -25,14 +25,26 @@ class Uncertainty(ABC):
         self.alpha = solution.alpha
 
     @abstractmethod
-    def noise_variance(self) -> Vector: ...
+    def noise_variance(self) -> Vector:
+        """RSS / (n − k)."""
+
+    def dispersion(self) -> Vector:
+        """What A⁻¹ is multiplied by: the noise variance, unless a family fixes that."""
+        known = self.solution.dispersion
+        return self.noise_variance() if known is None else np.full(len(self.alpha), known)
 
     @abstractmethod
     def residual_df(self) -> Vector: ...
 
-    @abstractmethod
     def coef_variances(self, columns: Indices, kind: str) -> Matrix:
         """Shape (t, columns)."""
+        distinct, which = np.unique(self.alpha, return_inverse=True)
+        with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
+            return self._unit_variances(distinct, columns, kind)[which] * self.dispersion()[:, None]
+
+    @abstractmethod
+    def _unit_variances(self, alphas: Vector, columns: Indices, kind: str) -> Matrix:
+        """For a dispersion of 1. Shape (alphas, columns)."""
 
     @abstractmethod
     def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:
@@ -88,12 +100,8 @@ class _OfDecomposition(Uncertainty):
     def residual_df(self) -> Vector:
         return self.fit.spectrum.net_of_removed(lambda each: each.residual_df(self.alpha))
 
-    def coef_variances(self, columns: Indices, kind: str) -> Matrix:
-        distinct, which = np.unique(self.alpha, return_inverse=True)
-        found = covariance_of(self.fit).variances(distinct, kind)[np.ix_(which, columns)]
-        with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
-            found *= self.noise_variance()[:, None]
-        return found
+    def _unit_variances(self, alphas: Vector, columns: Indices, kind: str) -> Matrix:
+        return covariance_of(self.fit).variances(alphas, kind)[:, columns]
 
     def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:
         return Variances(self.fit, alpha, unseen)
@@ -128,8 +136,11 @@ class _OfElimination(Uncertainty):
             solution.n_samples - solution.penalty.fit_intercept - self.path.figures(self.alpha).df
         )
 
-    def coef_variances(self, columns: Indices, kind: str) -> Matrix:
-        return self.path.variances(self.alpha, columns, kind)
+    def _unit_variances(self, alphas: Vector, columns: Indices, kind: str) -> Matrix:
+        found = [coef_variances(self.elimination, alpha, columns, kind) for alpha in alphas]
+        if not all(is_exact for _, is_exact in found):
+            warn_of_sampled_variances()
+        return np.array([variances for variances, _ in found])
 
     def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:
         function = EliminatedVariances(self.elimination, alpha, unseen, n_rows)

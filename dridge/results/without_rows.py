@@ -46,9 +46,12 @@ def shows_rows(solution: Solution) -> bool:
     """Whether its basis, its statistics or its coefficients along the path would give rows away."""
     if solution.parts:
         differ_little = _differ_in_few_rows(solution.parts, solution.features.width)
-        return differ_little or any(map(shows_rows, solution.parts))
+        # The parts of a GLM have their own weights, so their sums differ in every row.
+        return (differ_little and solution.glm is None) or any(map(shows_rows, solution.parts))
     n_rows = solution.n_samples
-    has_classes = solution.classes is not None
+    has_classes = solution.classes is not None and solution.glm is None
+    if solution.glm is not None and solution.glm.has_lone_row:
+        return True
     if solution.solver == "dual" or solution.sparse_rows is not None:
         return True
     if are_few(n_rows, solution.features.width):

@@ -1,4 +1,4 @@
-"""From a linear model's scores to the class of each row, and to the share that it gets right."""
+"""From a linear model's scores to each row's class and probabilities, and to its accuracy."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from dridge.core.arrays import Array, Labels, Matrix, Vector, is_on_gpu, to_host
+from dridge.core.families import Binomial
 from dridge.core.memory import array_bytes
 from dridge.core.on_demand import da
 from dridge.design.classes import ClassTargets, coded, numbered
@@ -41,6 +42,46 @@ class _BestClass(RowFunction):
             return xp.where(xp.isfinite(scores).all(axis=1)[:, None], chosen * 1.0, np.nan)
 
         return apply
+
+
+def log_probabilities(logits: Array) -> Array:
+    """The logarithm of the softmax along the last axis."""
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+class _Probabilities(RowFunction):
+    """That of each class, or that of each label being present, from their logits."""
+
+    def __init__(self, logits: RowFunction, multilabel: bool) -> None:
+        self.logits = logits
+        self.multilabel = multilabel
+        self.width = max(logits.width, 2)
+        self.takes_sparse = logits.takes_sparse
+        self.line_bytes = array_bytes(logits=(5, self.width)) + logits.line_bytes
+        self.task_bytes = logits.task_bytes
+
+    def start(self, task: Task) -> TileFunction:
+        predict = self.logits.start(task)
+
+        def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:
+            logits = predict(X, None, None)
+            logits = np.where(np.isinf(logits), np.nan, logits)
+            if self.multilabel:
+                return Binomial().mean(logits)
+            if logits.shape[1] == 1:
+                return Binomial().mean(np.hstack([-logits, logits]))
+            return np.exp(log_probabilities(logits))
+
+        return apply
+
+
+def probabilities(
+    data: Data, coef: Matrix, intercept: Vector, multilabel: bool
+) -> Array | da.Array:
+    """Shape (rows, classes), lazily if X is lazy."""
+    inputs, logits = predictor(data.with_row_count(), coef, intercept)
+    return map_rows(inputs, _Probabilities(logits, multilabel))
 
 
 def classify(

@@ -13,9 +13,11 @@ import numpy as np
 from dridge.backends import Backend
 from dridge.core.arrays import Array, Indices, to_host
 from dridge.core.errors import NoRowsError
+from dridge.design.columns import PickedColumns
 from dridge.design.data import Data
 from dridge.design.reading import PanelPass, RowPass, Tile, rows_of
 from dridge.design.selected import Selected, selected_columns
+from dridge.design.transformed import Transformed
 from dridge.engine import Cost, Executor, Pass, Step, Task
 from dridge.engine.budget import shrinking
 from dridge.engine.task import Counted, merge_counted
@@ -57,7 +59,11 @@ class Reading(Generic[T]):
 
 
 def only_columns(y: Source, columns: Indices) -> Source:
-    return Selected(y, range(y.shape[0]), columns, selected_columns(y.schema, columns))
+    schema = selected_columns(y.schema, columns)
+    # A selection reads by position, which neither of these can be read by.
+    if isinstance(y, Transformed) or not y.counted:
+        return Transformed(y.name, [y], PickedColumns(schema, columns, y.dtype))
+    return Selected(y, range(y.shape[0]), columns, schema)
 
 
 @contextmanager
@@ -207,10 +213,16 @@ class _OnOwnRows(_Fused, RowPass):
         if 2 * len(columns) < y.shape[1]:
             y = only_columns(y, columns)
             wanted = [np.searchsorted(columns, own) for own in wanted]
-        RowPass.__init__(self, Data({**passes[0].sources, "y": y}, True), groups=True)
+        data = Data({**passes[0].sources, "y": y}, passes[0].rule.drop_missing)
+        RowPass.__init__(self, data, groups=True)
         self.rule.keeps_gaps = True
         self.columns = wanted
         self._fuse(passes)
+        self.reading_bytes = max(self.reading_bytes, 2 * passes[0].reading_bytes)
+
+    def start(self, task: Task, *arguments: tuple[object, ...]) -> None:
+        super().start(task, *arguments)
+        self.reweighters = [each.reweighter(task) for each in self.passes]
 
     def add(self, tile: Tile) -> None:
         first_of_each = np.array([own[0] for own in self.columns])
@@ -218,8 +230,11 @@ class _OnOwnRows(_Fused, RowPass):
         for place, each in enumerate(self.passes):
             rows = np.flatnonzero(~is_absent[place])
             self.counts[place].update(kept=len(rows), dropped=len(tile) - len(rows))
-            if len(rows):
-                each.add(tile.narrowed(rows, self.columns[place]))
+            if not len(rows):
+                continue
+            own = self.reweighters[place](tile.narrowed(rows, self.columns[place]))
+            if len(own):
+                each.add(own)
 
 
 class _OnOwnPanels(_Fused, PanelPass):

@@ -77,7 +77,7 @@ class _Given(RowFunction):
         return lambda X, Y, weights: X
 
 
-class _FromCodes(RowFunction):
+class FromCodes(RowFunction):
     """The same from a table with codes, whose rows are narrow however many levels there are."""
 
     def __init__(self, columns: CodedColumns, coef: Matrix, intercept: Vector) -> None:
@@ -114,7 +114,7 @@ def _on_whole_rows(data: Data, coef: Matrix, intercept: Vector) -> tuple[Data, R
     codes = codes_behind(data.X) if has_large_factor(data.features.spans) else None
     if codes is None or isinstance(coef, Lazy) or incomplete_rows([data.X]).count:
         return data, Prediction(coef, intercept)
-    return data.with_sources(X=codes), _FromCodes(CodedColumns.of(data.features), coef, intercept)
+    return data.with_sources(X=codes), FromCodes(CodedColumns.of(data.features), coef, intercept)
 
 
 def predict(data: Data, coef: Matrix | Lazy, intercept: Vector) -> Array | da.Array:

@@ -8,6 +8,7 @@ from scipy.sparse import csc_array
 
 from dridge.backends import Backend
 from dridge.core.arrays import Indices, Matrix, Spans, Vector, sizes_of, to_host
+from dridge.core.families import Family
 from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.design.clusters import Clusters
@@ -54,8 +55,10 @@ class SumScores(RowPass[Scores, Scores]):
         function: RowFunction,
         clusters: Clusters | None,
         factors: Spans,
+        family: Family | None,
     ) -> None:
         super().__init__(data, groups=True)
+        self.family = family
         self.function = function
         self.clusters = clusters
         self.picked = picked
@@ -94,6 +97,11 @@ class SumScores(RowPass[Scores, Scores]):
         y = to_host(tile.Y)[:, self.picked].astype(np.float64)
         weights = tile.weights_or_ones
         residuals = y - values[:, :t]
+        if self.family is not None:  # whose targets each have a pass
+            eta = values[:, :1] + tile.offset_beside(y)[:, None]
+            curvatures, residuals = self.family.working(y, eta, expected=True)
+            weights = weights * curvatures[:, 0]
+            y = eta
         self.n_samples += len(tile)
         self.rss += weights @ residuals**2
         self.y_squares += weights @ y**2

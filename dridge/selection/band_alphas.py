@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dridge.core.arrays import Mask, Matrix, Vector
+from dridge.selection.search import Search
 from dridge.selection.variance_errors import variance_errors
 from dridge.spectral.bands import BandSystem, Point
+from dridge.spectral.spectrum import reml_of
 
 #: In log α from a band's sum of squares: the least, and the largest, which stands for infinity.
 _LOWEST = -37.0
@@ -64,8 +66,9 @@ class _Value(NamedTuple):
         return np.zeros_like(self.df) + sum(np.asarray(point.df_error) for point in self.points)
 
 
-def _evaluate(systems: list[BandSystem], criterion: str, logs: Vector) -> _Value | None:
+def _evaluate(systems: list[BandSystem], search: Search, logs: Vector) -> _Value | None:
     """None where rounding leaves no value."""
+    criterion = search.criterion
     points = []
     terms = []
     for system in systems:
@@ -74,7 +77,7 @@ def _evaluate(systems: list[BandSystem], criterion: str, logs: Vector) -> _Value
             return None
         points.append(point)
         if (system.y_squares > 0).any():
-            own = _gcv(system, point) if criterion == "gcv" else _reml(system, point)
+            own = _gcv(system, point) if criterion == "gcv" else _reml(system, point, search)
             if own is None:
                 return None
             terms.append(own)
@@ -102,16 +105,15 @@ def _blur(system: BandSystem, point: Point) -> Vector:
     return system.noise * sizes[system.y_squares > 0]
 
 
-def _reml(system: BandSystem, point: Point) -> _PartCriterion:
+def _reml(system: BandSystem, point: Point, search: Search) -> _PartCriterion:
     varies = system.y_squares > 0
     blur = _blur(system, point)
     total = np.maximum(point.total[varies], blur)
-    spread = np.log(2 * np.pi * total / system.n_contrasts).mean()
-    error = (system.n_contrasts * (1 + spread) + point.log_determinant) / 2
-    gradient = (
-        system.n_contrasts * (point.penalties[:, varies] / total).mean(axis=1) - point.df
-    ) / 2
-    return _PartCriterion(error, gradient, system.n_samples * (blur / total).mean(), len(total))
+    error = reml_of(total, point.log_determinant, system.n_contrasts, search.dispersion).mean()
+    noise = total / system.n_contrasts if search.dispersion is None else search.dispersion
+    gradient = ((point.penalties[:, varies] / noise).mean(axis=1) - point.df) / 2
+    rounding = system.n_samples / system.n_contrasts * (blur / noise).mean()
+    return _PartCriterion(error, gradient, rounding, len(total))
 
 
 def _gcv(system: BandSystem, point: Point) -> _PartCriterion | None:
@@ -129,12 +131,12 @@ def _gcv(system: BandSystem, point: Point) -> _PartCriterion | None:
     return _PartCriterion(n * rss / t / point.residual_df**2, gradient, rounding, t)
 
 
-def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: int) -> list[Optimum]:
+def optimise(systems: list[BandSystem], search: Search, tol: float, max_iter: int) -> list[Optimum]:
     """The alphas that all these parts share, as the optimum of each.
 
     It has converged when no band's derivative exceeds `tol` times its degrees of freedom.
     """
-    evaluate = partial(_evaluate, systems, criterion)
+    evaluate = partial(_evaluate, systems, search)
     sizes = np.max([system.sizes for system in systems], axis=0)
     n_contrasts = max(system.n_contrasts for system in systems)
     is_live = sizes > 0
@@ -193,7 +195,7 @@ def optimise(systems: list[BandSystem], criterion: str, tol: float, max_iter: in
     is_off = now.logs >= high
     n_iter = min(count, max_iter)
     optima = [Optimum(alphas, is_off, point, now.error, n_iter, failure) for point in now.points]
-    if criterion != "reml" or failure:
+    if search.criterion != "reml" or search.dispersion is not None or failure:
         return optima
     errors = variance_errors(systems, now.points, alphas, ~is_off)
     return [replace(each, variance_errors=own) for each, own in zip(optima, errors, strict=True)]

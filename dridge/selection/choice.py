@@ -180,7 +180,7 @@ def _by_criterion(
 
 def _formula(search: Search, spectrum: Spectrum, alphas: Vector) -> Matrix:
     if search.criterion == "reml":
-        return spectrum.reml(alphas)
+        return spectrum.reml(alphas, search.dispersion)
     return spectrum.gcv(alphas, search.evenness)
 
 

@@ -39,6 +39,7 @@ class Search:
     #: For "weighted gcv": the effective rows, (Σw)² / Σw², as a share of all.
     evenness: float = 1.0
     may_leave_out: bool = True  #: whether cv="auto" may turn to leave-one-out
+    dispersion: float | None = None  #: for REML: the noise variance, if that is known
 
     @property
     def refines(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dridge.core.arrays import Indices, Mask, Matrix, Spans, Vector, level_mask
 from dridge.core.memory import array_bytes
-from dridge.design.data import Data
+from dridge.design.data import Data, Reweighting
 from dridge.results.scattering import columns_of
 from dridge.results.solution import Solution, joined
 from dridge.scans.fused import TargetSubset, only_columns
@@ -67,6 +67,7 @@ class FitConfig:
     scratch: str | None = None
     standardized: Mask | None = None  #: as in `Penalty`
     level_spans: Spans = ()
+    variances: Vector | None = None  #: as in `Penalty`
 
     @classmethod
     def of_penalty(cls, search: Search, penalty: Penalty, store_basis: bool) -> "FitConfig":
@@ -130,7 +131,19 @@ class FitConfig:
             self.standardized,
             self.level_spans,
             given_factors,
+            self.variances,
         )
+
+    def penalty_of(self, coef: Matrix) -> Vector:
+        """The penalty of each row of `coef` at an alpha of 1. Any `variances` must be fixed."""
+        penalty = self.penalty(coef.shape[1])
+        unused = np.ones(coef.shape[1])
+        to_columns = penalty.to_columns(unused)
+        if to_columns is not None:
+            coef = coef @ np.linalg.inv(to_columns).T
+        scaled = coef * penalty.scale(unused)
+        tied = scaled if self.sparse_penalty is None else scaled @ self.sparse_penalty.unit.matrix
+        return np.einsum("ij,ij->i", scaled, tied)
 
     @property
     def has_penalty_matrix(self) -> bool:
@@ -178,6 +191,8 @@ class Problem:
     fallback: FitConfig | None = None
     #: In the problem of one part, which of all the targets it has.
     subset: TargetSubset | None = None
+    #: If the parts differ in their weights, the `reweighting` of each one's data.
+    reweightings: Sequence[Reweighting] = ()
 
     def parts(self) -> list["Problem"]:
         """The problem of each pattern of gaps."""
@@ -189,6 +204,9 @@ class Problem:
         """The problem of these targets."""
         y = self.data.sources["y"]
         data = self.data.with_sources(y=only_columns(y, columns))
+        if self.reweightings and self.patterns is not None:
+            own = self.reweightings[self.patterns[columns[0]]]
+            data = dataclasses.replace(data, reweighting=own)
         return Problem(data, self._config_for(columns), self.folds, subset=TargetSubset(columns, y))
 
     def joined(self, columns: Sequence[Indices], solutions: Sequence[Solution]) -> Solution:

@@ -23,6 +23,8 @@ class Penalty:
     level_spans: Spans = ()
     #: At α = 0 no level is penalised, so `factors` is 0 for them. Other alphas have these.
     given_factors: Vector | None = None
+    #: What `standardize` takes for the columns' variances, whatever the weights of the fit.
+    variances: Vector | None = None
 
     @property
     def fixed_effects(self) -> Spans:
@@ -50,6 +52,8 @@ class Penalty:
     def _spreads(self, variances: Vector, columns: slice | Indices) -> Vector | float:
         if not self.standardize:
             return 1.0
+        if self.variances is not None:
+            variances = self.variances[columns]
         is_scaled = variances > 0
         if self.standardized is not None:
             is_scaled &= self.standardized[columns]

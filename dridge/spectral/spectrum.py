@@ -151,9 +151,9 @@ class Spectrum:
 
         return self._criterion(Spectrum._gcv if np.all(evenness == 1) else weighted, alphas)
 
-    def reml(self, alphas: Vector) -> Matrix:
-        """½[(n − m)(1 + log 2πφ) + Σ log(1 + d²/α)], with φ = (RSS + penalty) / (n − m)."""
-        return self._criterion(Spectrum._reml, alphas)
+    def reml(self, alphas: Vector, dispersion: float | None = None) -> Matrix:
+        """See `reml_of`."""
+        return self._criterion(partial(Spectrum._reml, dispersion=dispersion), alphas)
 
     def _criterion(self, formula: Callable[["Spectrum", Vector], Matrix], alphas: Vector) -> Matrix:
         def at_each_alpha(spectrum: Spectrum) -> Matrix:
@@ -178,17 +178,29 @@ class Spectrum:
         shares = inverses / inverses.sum(axis=1, keepdims=True)
         return self.n_samples * shares**2 @ self.projections**2
 
-    def _reml(self, alphas: Vector) -> Matrix:
+    def _reml(self, alphas: Vector, dispersion: float | None) -> Matrix:
         count = self.n_samples - self.n_unpenalised
         squares = self.singular_values[..., None, :] ** 2
         with np.errstate(divide="ignore", invalid="ignore"):
-            if self.interpolates:  # the two terms' log α cancel
+            if self.interpolates and dispersion is None:  # the two terms' log α cancel
                 total = self.weighted_squares(self.inverses(alphas))
                 log_determinant = self.sum_of(np.log(squares + alphas[..., None]))
             else:
                 total = self.residual + self.weighted_squares(self.shrinkage(alphas))
                 log_determinant = self.sum_of(np.log1p(squares / alphas[..., None]))
-            return (count * (1 + np.log(2 * np.pi * total / count)) + log_determinant) / 2
+            return reml_of(total, log_determinant, count, dispersion)
+
+
+def reml_of(
+    total: Floats, log_determinant: Floats | float, n_contrasts: int, dispersion: float | None
+) -> Floats:
+    """½[total / φ + (n − m) log 2πφ + Σ log(1 + d²/α)], where `total` is the RSS plus the penalty.
+
+    φ is the `dispersion`, or else total / (n − m), which is its likeliest value.
+    """
+    if dispersion is None:
+        return (n_contrasts * (1 + np.log(2 * np.pi * total / n_contrasts)) + log_determinant) / 2
+    return (total / dispersion + n_contrasts * np.log(2 * np.pi * dispersion) + log_determinant) / 2
 
 
 def uneven_charge(trace: Vector, n_samples: int, evenness: float | Vector) -> Vector:

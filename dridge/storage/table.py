@@ -15,6 +15,7 @@ from dridge.results import saved
 from dridge.results.banded import BandFit
 from dridge.results.deferred import DeferredDual, DeferredPrimal, DeferredSparse, Withheld
 from dridge.results.eliminated import DeferredLevels, Eliminated, EliminatedPath, Figures
+from dridge.results.glm import GLMFit, Tuning
 from dridge.results.grouped import GroupedSolution, Stacked
 from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums
 from dridge.results.kernel import Expansion, KernelFit, KernelPosterior, LandmarkPosterior
@@ -79,7 +80,7 @@ TABLE: Table = {
         "alpha solver n_samples n_dropped features targets penalty coef intercept plan path "
         "iterated selection summary=statistics n_iter notes means x_mean has_lags positive "
         "heaviest fixed_effects classes components bands kernel "
-        "eliminated parts part_of",
+        "eliminated glm parts part_of",
     ),
     "GroupedSolution": _entry(
         GroupedSolution,
@@ -92,7 +93,9 @@ TABLE: Table = {
     "Summaries": _entry(
         StatisticsStack, "n_samples n_dropped weight weight_norm heaviest origin offset xx xy yy"
     ),
-    "Classes": _entry(Classes, "labels multilabel"),
+    "Classes": _entry(Classes, "labels multilabel temperature"),
+    "GLMFit": _entry(GLMFit, "family deviance null_deviance has_lone_row tuning class_weights"),
+    "Tuning": _entry(Tuning, "criterion alpha bands left_out error"),
     "Components": _entry(Components, "number criterion"),
     "BandFit": _entry(
         BandFit,
@@ -102,7 +105,9 @@ TABLE: Table = {
     ),
     "Bands": _entry(Bands, "names band_of"),
     "Penalty": _entry(
-        Penalty, "fit_intercept standardize factors rotation standardized level_spans given_factors"
+        Penalty,
+        "fit_intercept standardize factors rotation standardized level_spans given_factors "
+        "variances",
     ),
     "FixedEffects": _entry(FixedEffects, "spans references empty absorbed"),
     "Selection": _entry(

@@ -22,7 +22,7 @@ from dridge.solvers.krylov.uneven import (
     within_reach,
 )
 from dridge.solvers.problem import FitConfig
-from dridge.spectral.spectrum import uneven_charge
+from dridge.spectral.spectrum import reml_of, uneven_charge
 
 _MOST_PROBES = 1024
 #: The standard error that a criterion may have at any alpha, on the scale of `stopping`.
@@ -191,8 +191,9 @@ class PathSearch:
                 hints = self._log_determinants(np.isfinite(samples[:, 0]))
                 converged = converged & np.isfinite(exact[:, 0])
                 noise = np.where(np.isfinite(exact), exact, hints) / n_contrasts
-                errors = 1 + np.log(2 * np.pi * self.residuals.total / n_contrasts)
-                errors = n_contrasts / 2 * (errors + noise.mean(axis=1)[:, None])
+                log_determinant = n_contrasts * noise.mean(axis=1)[:, None]
+                dispersion = self.config.search.dispersion
+                errors = reml_of(self.residuals.total, log_determinant, n_contrasts, dispersion)
             relative = self._relative(errors, criterion)
             scoring = self.tests.scoring
             if scoring is not None:

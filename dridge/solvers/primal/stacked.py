@@ -44,7 +44,7 @@ def may_stack(executor: Executor, problem: Problem) -> bool:
     config = problem.config
     n, p = problem.data.X.shape
     backend = executor.backend
-    if problem.patterns is None or problem.patterns.max() < _FEW_PARTS:
+    if problem.patterns is None or problem.patterns.max() < _FEW_PARTS or problem.reweightings:
         return False
     if p > _MOST_COLUMNS or n * p > _MOST_VALUES:
         return False

@@ -1,0 +1,131 @@
+"""A whole fit of a generalised linear model, from the data to its solution."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from dridge.core.arrays import Matrix
+from dridge.core.errors import advice, quoted, warn
+from dridge.core.families import Family
+from dridge.design.classes import ClassTargets, as_shares
+from dridge.design.columns import with_shared_gaps
+from dridge.design.data import Data
+from dridge.engine import Executor
+from dridge.fit.classes import with_classes
+from dridge.fit.preparing import LEAST_BUDGET, prepare
+from dridge.fit.remarks import warn_of_flaws, with_account
+from dridge.glm.deviance import Deviances, SumDeviances
+from dridge.glm.newton import Newton
+from dridge.glm.tuning import by_folds, by_reml
+from dridge.results.glm import GLMFit, Tuning
+from dridge.results.solution import Solution
+from dridge.scans.gather import plan_gathering
+from dridge.selection.choice import edge_note, is_on_edge
+from dridge.solvers.krylov.moments import MeasureColumns
+from dridge.solvers.problem import MAX_ITER, FitConfig
+from dridge.sources import open_source
+
+logger = logging.getLogger("dridge")
+
+
+def fit_glm(family: Family, data: Data, config: FitConfig) -> Solution:
+    """Minimise the deviance plus the penalty. `max_iter` of the config bounds Newton's steps."""
+    with Executor.start(data.sources.values(), settings=(config.settings, family.name)) as executor:
+        problem, classes = prepare(executor, data, config)
+        executor.run_log.tie_to(problem.folds)
+        has_own_gaps = problem.patterns is not None
+        rows = _rows_to_fit(problem.data, classes, has_own_gaps=has_own_gaps)
+        null = _null_model(executor, rows, family)
+        rows = replace(rows, per_target=False)
+        config_of_steps = _with_fixed_scales(executor, rows, config, has_own_gaps=has_own_gaps)
+        start = _start(rows, config, family, null)
+        newton = Newton(executor, rows, config_of_steps, family, start)
+
+        steps = replace(config_of_steps, splitting=None, max_iter=max(config.max_iter, MAX_ITER))
+        tuning = None
+        if config.search.criterion is not None:
+            steps, tuning = by_reml(newton, steps, roughly=problem.folds is not None)
+        if tuning is not None and problem.folds is not None:
+            steps, tuning = by_folds(newton, steps, tuning, problem.folds, config.search.alphas)
+        newton.converge(steps)
+        if not family.is_canonical or newton.solution.bands is not None:
+            newton.step(steps, expected=True)  # the uncertainty is that of this last fit
+
+    for warning in newton.warnings:
+        warn(*warning)
+    deviance = np.array([each.deviance for each in newton.judgements])
+    weights = None if classes is None else classes.weights
+    glm = GLMFit(family.name, deviance, null.of_mean, null.has_lone_row, tuning, weights)
+    parts = tuple(replace(part, glm=glm, selection=None) for part in newton.solution.parts)
+    solution = replace(newton.solution, glm=glm, selection=None, parts=parts, n_iter=newton.n_steps)
+    solution = with_classes(with_account(solution, data, executor.run_log.plan), classes)
+    warn_of_flaws(solution)
+    return _with_edge_note(solution, config, tuning)
+
+
+def _rows_to_fit(data: Data, classes: ClassTargets | None, *, has_own_gaps: bool) -> Data:
+    """Classes become 0 and 1. Each target is a part, so one's gap must be marked in the others."""
+    y = data.sources["y"]
+    if classes is not None:
+        if len(classes.classes) > 2 and not classes.multilabel:
+            raise ValueError(
+                f"Only binary classification is supported. y has {len(classes.classes):,} classes: "
+                f"{quoted(classes.classes.tolist(), 5)}. For the probabilities of more, use "
+                "RidgeClassifierCV(calibrate=True)."
+            )
+        y = as_shares(y)
+    if data.drop_missing and not has_own_gaps:
+        y = with_shared_gaps(y)
+    return replace(data.with_sources(y=y), per_target=has_own_gaps, same_gaps=True)
+
+
+def _null_model(executor: Executor, data: Data, family: Family) -> Deviances:
+    """The sums that need no X, which is read only for the rows that it drops."""
+    if not (data.drop_missing and data.X.may_hold_nan):
+        data = data.only("y", "sample_weight", "offset")
+    null = plan_gathering(executor.with_at_least(LEAST_BUDGET), SumDeviances(data, family)).run()
+    if not null.weight.all():
+        empty = data.targets.column(int(null.weight.argmin()))
+        raise ValueError(f"y {empty} has no rows. Leave it out.")
+    return null
+
+
+def _start(data: Data, config: FitConfig, family: Family, null: Deviances) -> Matrix:
+    """For each target, coefficients of 0 and the intercept that gives about its mean."""
+    points = np.zeros((data.targets.width, data.features.width + 1))
+    if not config.fit_intercept:
+        return points
+    is_constant = abs(family.link(null.mean)) > 700
+    if is_constant.any():
+        j = int(is_constant.argmax())
+        whose = "y" if data.targets.width == 1 else f"y {data.targets.column(j)}"
+        raise ValueError(
+            f"{whose} is {null.mean[j]:g} in every row that counts, so there is no finite "
+            "intercept. Add rows with other values, "
+            + advice("or pass {fit_intercept}.", fit_intercept=False)
+        )
+    points[:, -1] = family.link(null.mean) - null.linear / null.weight
+    return points
+
+
+def _with_fixed_scales(
+    executor: Executor, data: Data, config: FitConfig, *, has_own_gaps: bool
+) -> FitConfig:
+    """Columns are standardised by the rows' own weights, not by those of each step."""
+    if not config.standardize:
+        return config
+    if has_own_gaps:  # the targets share their penalty, so the scales are those of all the rows
+        data = data.with_sources(y=open_source(np.broadcast_to(0.0, data.X.shape[0]), "y"))
+    measuring = executor.with_precision("float64").plan(MeasureColumns(data))
+    moments = measuring.run()[0].sets[0].x
+    return replace(config, variances=moments.squares / moments.mean.weight)
+
+
+def _with_edge_note(solution: Solution, config: FitConfig, tuning: Tuning | None) -> Solution:
+    search = config.search
+    if tuning is None or search.alphas is None or not is_on_edge(search, solution.alpha):
+        return solution
+    note = edge_note(search.alphas, solution.alpha, per_target=False)
+    logger.warning(note)
+    return replace(solution, notes=(*solution.notes, note))

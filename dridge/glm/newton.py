@@ -1,0 +1,272 @@
+"""Newton's method for several generalised linear models that share their passes.
+
+Each step is a weighted ridge fit to the `Working` rows, with a part for each model. The pass of
+that fit also tells whether the step before it lowered the objective. If not, that one is halved.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dridge.core.arrays import Mask, Matrix, Vector, to_host
+from dridge.core.errors import BudgetError, advice, collected_warnings, counted, quoted
+from dridge.core.families import Family
+from dridge.core.memory import array_bytes
+from dridge.design.data import Data
+from dridge.engine import Executor
+from dridge.fit.fit import plan_and_fit
+from dridge.fit.remote import solve_somewhere
+from dridge.glm.working import Judgement, Working
+from dridge.results.solution import Solution
+from dridge.scans.fused import only_columns
+from dridge.scans.predict import predict
+from dridge.selection.search import Search
+from dridge.selection.training_set import TrainingSet
+from dridge.solvers.problem import FitConfig, Problem
+from dridge.sources import open_source
+
+#: Penalties that differ by less than this share are the same, for the purpose of converging.
+_SAME_PENALTY = 1e-4
+#: A step has stalled if it lowers the deviance by less than this share of the first deviance.
+_STALLED = 1e-10
+#: So many steps in a row that stall, but still move rows far, show that there is no minimum.
+_MOST_STALLS = 3
+
+
+class Newton:
+    """A model is a target on a training set. A point is its coefficients and then its intercept."""
+
+    solution: Solution  #: of the last step that was taken
+    warnings: list[tuple[str, type[Warning]]]  #: those of that step
+    judgements: list[Judgement]  #: for each model, of the point that the step started from
+
+    def __init__(
+        self, executor: Executor, data: Data, config: FitConfig, family: Family, start: Matrix
+    ) -> None:
+        self.executor = executor
+        self.data = data
+        self.family = family
+        self.max_iter = config.max_iter
+        self.n_steps = 0
+        self.sets: Sequence[TrainingSet | None] = [None]  #: None is all the rows
+        self.is_near = False  #: whether the step before the last was short
+        self.is_still = False  #: whether that step was negligible
+        self.has_converged = False
+
+        #: The last step: where it started, and where it led at each of its alphas.
+        self._origins = start
+        self._origin_deviances = np.full(len(start), np.inf)
+        self._paths = start[:, None]  # (models, alphas, p + 1)
+        self._alphas = np.zeros((len(start), 1))
+        self._place = 0  #: of the alpha that the next step starts from
+        self._config = config  #: which has its penalty
+        self._is_newtons = False  #: whether it was a whole step, by the true curvature
+
+        self._steps_left = config.max_iter  #: for the alpha at hand
+        self._first_deviance = 0.0
+        self._n_stalls = 0
+
+    def converge(self, config: FitConfig) -> None:
+        """To the minimum under given alphas."""
+        while not self.has_converged:
+            self.step(config)
+
+    def spread_over(self, sets: Sequence[TrainingSet | None]) -> None:
+        """Go on with these training sets, each from the fit to all the rows."""
+        models = np.tile(np.arange(self.data.targets.width), len(sets))
+        self._origins = self._origins[models]
+        self._origin_deviances = np.full(len(models), np.inf)
+        self._paths = self._paths[models, self._place][:, None]
+        self._alphas = self._alphas[models, self._place][:, None]
+        self._is_newtons &= len(sets) == 1
+        self.sets = sets
+        self.turn_to(0)
+
+    def turn_to(self, place: int) -> None:
+        """Go on from another of the last step's alphas."""
+        self._place = place
+        self._steps_left = self.max_iter
+        self.has_converged = False
+
+    def step(self, config: FitConfig, *, expected: bool = False) -> bool:
+        """Take a step, or else halve the last one and return False.
+
+        With several sets, each model is solved at all the config's alphas, and goes on from the
+        middle one.
+        """
+        if self._steps_left == 0:
+            raise ValueError(
+                f"The fit has not converged in {counted(self.max_iter, 'step')}. Raise max_iter, "
+                "or use a larger alpha."
+            )
+        models = self._models(expected)
+        problem = self._problem(config, models)
+        n_points = problem.data.targets.width
+        executor = self.executor.holding(array_bytes(points=(6, n_points, self._paths.shape[2])))
+        with collected_warnings() as warnings:
+            outcome, counts = solve_somewhere(executor, problem, _solved_and_counted)
+        self.n_steps += 1
+        self._steps_left -= 1
+
+        judgements = [model.judgement(counts) for model in models]
+        if self._halve_overshoots(judgements):
+            return False
+        if isinstance(outcome, ValueError):
+            raise outcome
+        self._refuse_separation(judgements)
+        self.solution = outcome
+        self.warnings = warnings
+        self.judgements = judgements
+        is_newtons = self.n_steps > 1 and (self.family.is_canonical or not expected)
+        self._advance(given_config(problem.config, outcome), is_newtons)
+        return True
+
+    @property
+    def _points(self) -> Matrix:
+        return self._paths[:, self._place]
+
+    def _models(self, expected: bool) -> list[Working]:
+        t = self.data.targets.width
+        is_first = self.n_steps == 0
+        models = []
+        for number, (path, origin) in enumerate(zip(self._paths, self._origins, strict=True)):
+            points = np.vstack([path, origin])
+            rows = self.sets[number // t]
+            models.append(
+                Working(number, self.family, points, self._place, rows, is_first, expected)
+            )
+        return models
+
+    def _problem(self, config: FitConfig, models: list[Working]) -> Problem:
+        data = self._with_linear(config, models)
+        if len(models) == 1:
+            return Problem(replace(data, reweighting=models[0]), config)
+        model_of = np.arange(len(models))
+        if len(self.sets) > 1:  # each model's target is repeated for each alpha
+            alphas = config.search.alphas
+            assert alphas is not None
+            model_of = model_of.repeat(len(alphas))
+            y = only_columns(data.sources["y"], model_of % data.targets.width)
+            data = data.with_sources(y=y)
+            config = replace(config, search=Search(np.tile(alphas, len(models))))
+        return Problem(data, config, patterns=model_of, reweightings=models)
+
+    def _with_linear(self, config: FitConfig, models: list[Working]) -> Data:
+        """η is found beforehand wherever a solver may read y apart from the rows of X."""
+        data = self.data
+        n, p = data.X.shape
+        is_wide = config.solver == "dual" or (data.X.counted and p > n)
+        if not (is_wide or (data.X.sparse and not data.X.lazy and not data.features.spans)):
+            return data
+        points = np.vstack([model.points for model in models])
+        if self.n_steps == 0:  # which leaves it to the fit to name a bad value of X
+            linear = np.broadcast_to(points[:, -1], (n, len(points)))
+        else:
+            X = replace(data.only("X"), drop_missing=True, x_mean=np.zeros(p))
+            linear = to_host(predict(X, points[:, :-1], points[:, -1]))
+        return data.with_sources(linear=open_source(linear, "The prediction from X"))
+
+    def _halve_overshoots(self, judgements: list[Judgement]) -> bool:
+        """Whether the last step raised the objective of any model."""
+        is_far = np.array([each.n_far > 0 for each in judgements])
+        if not is_far.any():
+            return False
+        now = np.array([each.deviance for each in judgements]) + self._penalty(self._points)
+        before = self._origin_deviances + self._penalty(self._origins)
+        has_risen = is_far & (now > before * (1 + 1e-12))
+        if not has_risen.any():
+            return False
+        self._paths[has_risen] = (self._paths[has_risen] + self._origins[has_risen, None]) / 2
+        self._is_newtons = False
+        self.is_near = False
+        self.is_still = False
+        return True
+
+    def _advance(self, config: FitConfig, is_newtons: bool) -> None:
+        """Make the step that `solution` holds the last one."""
+        earlier = self._strengths()
+        self._origins = self._points.copy()
+        self._origin_deviances = np.array([each.deviance for each in self.judgements])
+        self._first_deviance = self._first_deviance or self._origin_deviances.max()
+        assert config.search.alphas is not None
+        solved = np.column_stack([self.solution.coef, self.solution.intercept])
+        self._alphas = np.resize(config.search.alphas, len(solved)).reshape(len(self._paths), -1)
+        self._paths = solved.reshape(*self._alphas.shape, -1)
+        self._place = self._alphas.shape[1] // 2
+        self._config = config
+
+        self.is_near = self.n_steps > 1 and not any(each.n_far for each in self.judgements)
+        self.is_still = self.n_steps > 1 and not any(each.n_moved for each in self.judgements)
+        has_same_aim = np.allclose(earlier, self._strengths(), rtol=_SAME_PENALTY, atol=0)
+        self.has_converged = self.is_still and has_same_aim and self._is_newtons and is_newtons
+        self._is_newtons = is_newtons
+
+    def _strengths(self) -> Matrix:
+        """Each model's alpha times each column's factor, in the last step."""
+        factors = self._config.factors
+        return self._alphas[:, [self._place]] * (1.0 if factors is None else factors)
+
+    def _penalty(self, points: Matrix) -> Vector:
+        """That of a point for each model, as the last step had it."""
+        return self._alphas[:, self._place] * self._config.penalty_of(points[:, :-1])
+
+    def _refuse_separation(self, judgements: list[Judgement]) -> None:
+        """Unpenalised coefficients then run on for ever, while all else has settled."""
+        moves = self._points - self._origins
+        gains = self._origin_deviances - [each.deviance for each in judgements]
+        is_stalled = np.array([each.n_far > 0 for each in judgements])
+        is_stalled &= gains < _STALLED * self._first_deviance
+        if is_stalled.any():
+            is_stalled &= self._penalty(moves) <= 1e-8 * self._penalty(self._points)
+        self._n_stalls = self._n_stalls + 1 if is_stalled.any() else 0
+        if self._n_stalls < _MOST_STALLS:
+            return
+        model = int(is_stalled.argmax())
+        is_running = abs(moves[model, :-1]) > 1e-3 * abs(self._points[model, :-1])
+        raise ValueError(self._separation(model, is_running))
+
+    def _separation(self, model: int, is_running: Mask) -> str:
+        targets = self.data.targets
+        whose = "y" if targets.width == 1 else f"y {targets.column(model % targets.width)}"
+        rows = "" if model < targets.width else " in the training rows of a fold"
+        if not is_running.any():
+            return (
+                f"{whose} has the same value throughout{rows}, so there is no finite intercept. "
+                "Use fewer folds or shuffled ones, " + advice("or {cv}.", cv="reml")
+            )
+        names = np.array(self.data.features.column_names())[is_running]
+        return (
+            f"There is no finite fit: unpenalised columns separate the values of {whose}{rows}, so "
+            f"the coefficients of {quoted(names, 5)} grow "
+            "without end. Penalise those columns, with an alpha and a penalty_factor above 0, or "
+            "leave out the rows that they predict perfectly."
+        )
+
+
+def given_config(config: FitConfig, solution: Solution) -> FitConfig:
+    """The config that gives the same `solution` with no choice. Bands become penalty factors."""
+    if config.search.criterion is None:
+        return config
+    if solution.bands is None:
+        return replace(config, search=Search(solution.alpha[:1]))
+    fit = solution.bands
+    of_bands = fit.factors[fit.candidate_of[0]] * solution.alpha[0]
+    factors = solution.penalty.factors * fit.bands.of_columns(of_bands)
+    return replace(config, search=Search(np.ones(1)), factors=factors, bands=None)
+
+
+def _solved_and_counted(
+    executor: Executor, problem: Problem
+) -> tuple[Solution | ValueError, dict[str, float]]:
+    """A step that overshot may leave weights that cannot be solved with, and is then halved."""
+    counts = executor.run_log.counts
+    counts.clear()
+    try:
+        return plan_and_fit(executor, problem), dict(counts)
+    except BudgetError:
+        raise
+    except ValueError as error:
+        if not counts:
+            raise
+        return error, dict(counts)

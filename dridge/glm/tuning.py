@@ -1,0 +1,115 @@
+"""Chooses the alpha of a generalised linear model while Newton's method converges."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dridge.core.arrays import Indices, Vector
+from dridge.core.errors import warn
+from dridge.glm.newton import Newton, given_config
+from dridge.results.glm import Tuning
+from dridge.selection.folds import Folds
+from dridge.selection.search import Search
+from dridge.selection.training_set import training_sets
+from dridge.solvers.problem import FitConfig
+
+#: Alpha and the weights may chase each other for long. After so many steps, alpha is held.
+_MOST_CHOICES = 40
+#: The automatic grid of folds has so many alphas for each factor of 10, and spans so many of those
+#: on each side of REML's choice.
+_DENSITY = 8
+_DECADES = 6
+#: The places on the grid that each step looks at, from that of the best alpha so far.
+_AROUND = np.array([-8, -4, -2, -1, 0, 1, 2, 4, 8])
+
+
+def by_reml(newton: Newton, config: FitConfig, *, roughly: bool) -> tuple[FitConfig, Tuning]:
+    """Each step takes REML's alpha for its own weighted fit, until the steps are short.
+
+    The config that it returns has that alpha as given.
+    """
+    search = Search(config.search.alphas, "reml", dispersion=newton.family.dispersion)
+    config = replace(config, search=search)
+    while not (newton.is_near if roughly else newton.is_still):
+        if newton.step(config, expected=True) and newton.n_steps >= _MOST_CHOICES:
+            break
+
+    solution = newton.solution
+    left_out = np.logical_and.reduce(solution.left_out())
+    if solution.bands is None:
+        tuning = Tuning("reml", solution.alpha[:1], None, left_out)
+    else:
+        alphas = solution.bands.alphas(solution.alpha)[0]
+        tuning = Tuning("reml", alphas, solution.bands.bands, left_out)
+    if not roughly:
+        for warning in newton.warnings:
+            warn(*warning)
+        newton.warnings = []
+    return given_config(config, solution), tuning
+
+
+def by_folds(
+    newton: Newton, config: FitConfig, tuning: Tuning, folds: Folds, alphas: Vector | None
+) -> tuple[FitConfig, Tuning]:
+    """Go downhill on the held-out deviance, from REML's choice. With bands it scales them all.
+
+    Every training set has its own weights, so the deviance is exact at the alpha where the sets
+    have converged. One step from there foretells it at the alphas around.
+    """
+    start = float(config.search.alphas[0])  # type: ignore[index]
+    grid = _ladder(start) if alphas is None else np.unique(alphas)
+    best = int(np.argmin(abs(grid - start)))
+    newton.spread_over([None, *training_sets(folds)])
+
+    exact: dict[int, float] = {}
+    visited = set()
+    judged = None  # the places on the grid that the next pass will judge
+    while True:
+        visited.add(best)
+        places = _around(grid, best)
+        if not newton.step(replace(config, search=Search(grid[places]))):
+            continue
+        errors: dict[int, float] = {} if judged is None else _held_out(newton, judged)
+        judged = places
+        if not (errors and newton.is_near):
+            continue
+        if newton.has_converged:
+            exact[best] = errors[best]
+        errors |= exact
+        chosen = min(errors, key=lambda place: (errors[place], abs(place - best)))
+        if chosen in exact and alphas is not None:  # given alphas may be too far apart to foretell
+            neighbours = {max(chosen - 1, 0), min(chosen + 1, len(grid) - 1)}
+            chosen = min(neighbours - exact.keys(), default=chosen)
+        if chosen == best and newton.has_converged:
+            break
+        if chosen != best and (newton.has_converged or chosen not in visited):
+            nearest = int(np.argmin(abs(places - chosen)))
+            newton.turn_to(nearest)
+            best = int(places[nearest])
+
+    newton.spread_over([None])
+    alpha = grid[[best]] if tuning.bands is None else grid[best] * tuning.alpha
+    left_out = tuning.left_out & (grid[best] >= start or tuning.bands is not None)
+    tuning = Tuning("folds", alpha, tuning.bands, left_out, exact[best])
+    return replace(config, search=Search(grid[[best]])), tuning
+
+
+def _ladder(middle: float) -> Vector:
+    steps = np.arange(-_DENSITY * _DECADES, _DENSITY * _DECADES + 1)
+    return 10 ** ((np.round(_DENSITY * np.log10(middle)) + steps) / _DENSITY)
+
+
+def _around(grid: Vector, middle: int) -> Indices:
+    """Its neighbours, and others within a factor of 10, which is as far as one step foretells."""
+    lowest = min(np.searchsorted(grid, grid[middle] / 10.01), max(middle - 1, 0))
+    highest = max(np.searchsorted(grid, grid[middle] * 10.01) - 1, min(middle + 1, len(grid) - 1))
+    return np.clip(middle + _AROUND, lowest, highest)
+
+
+def _held_out(newton: Newton, places: Indices) -> dict[int, float]:
+    """The mean deviance of all the test rows, for each of these places on the grid."""
+    weight = sum(each.test_weight for each in newton.judgements)
+    if not weight:
+        raise ValueError("No split of cv tests a row that counts. Give splits that test some.")
+    deviances = np.sum([each.test_deviances for each in newton.judgements], axis=0)
+    return dict(zip(places.tolist(), (deviances / weight).tolist(), strict=True))
