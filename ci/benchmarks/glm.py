@@ -74,15 +74,15 @@ def by_dridge(X, y):
     return passes(model), model.coef_
 
 
-def by_dask_ml(X, y, alpha, solver):
-    """Its penalty covers the intercept, and is on the scale of half the deviance."""
+def by_dask_ml(X, y, alpha, solver, max_iter):
+    """Its `lbfgs` penalises the intercept too, and its `newton` penalises nothing."""
     from dask_ml.linear_model import LogisticRegression
 
     X = da.from_zarr(X)
     y = da.from_zarr(y).rechunk(X.chunks[0])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = LogisticRegression(C=1 / alpha, solver=solver, tol=1e-8, max_iter=100)
+        model = LogisticRegression(C=1 / alpha, solver=solver, tol=1e-8, max_iter=max_iter)
         return np.asarray(model.fit(X, y).coef_)
 
 
@@ -94,7 +94,7 @@ def from_zarr(X, y, alpha, exact):
         yield f"dridge, {len(X):,} rows", count, ours, used // 10**6, error(coef, exact)
         for solver in ("newton", "lbfgs"):
             start = time.perf_counter()
-            coef = by_dask_ml(*stored, alpha, solver)
+            coef = by_dask_ml(*stored, alpha, solver, 100 if len(X) > CHUNK else 2)
             seconds = time.perf_counter() - start
             yield f"dask-ml `{solver}`, one alpha", "", seconds, "", error(coef, exact)
 

@@ -75,8 +75,10 @@ class Binomial(Family):
         return np.where(eta > 0, 1.0, odds) / (1 + odds)
 
     def deviance(self, y: Array, eta: Array) -> Array:
-        loss = np.log1p(np.exp(-abs(eta))) + np.where(eta > 0, 1 - y, -y) * eta
-        return 2 * (loss + y * _log(y) + (1 - y) * _log(1 - y))
+        loss = np.log1p(np.exp(-abs(eta))) + ((eta > 0) - y) * eta
+        if ((y > 0) & (y < 1)).any():  # even a perfect fit loses something on a share
+            loss += y * _log(y) + (1 - y) * _log(1 - y)
+        return 2 * loss
 
     def slopes(self, y: Array, eta: Array) -> tuple[Array, Array]:
         odds = np.exp(_within_reach(eta))

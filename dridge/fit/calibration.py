@@ -6,6 +6,7 @@ so a sample of the rows settles it.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,6 @@ from dridge.fit.remarks import with_account, with_remarks
 from dridge.fit.remote import solve_somewhere
 from dridge.results.solution import Solution
 from dridge.results.uncertainty import uncertainty_of
-from dridge.scans.classify import log_probabilities
 from dridge.scans.predict import Prediction
 from dridge.scans.rowwise import RowFunction
 from dridge.selection.folds import Folds
@@ -37,7 +37,7 @@ from dridge.selection.training_set import TrainingSet, training_sets
 from dridge.solvers.problem import FitConfig, Problem
 
 #: The sample has about so many scores, within these bounds on its rows.
-_SCORES = 4_000_000
+_SCORES = 3_000_000
 _LEAST_ROWS = 1000
 _MOST_ROWS = 50_000
 #: The arrays of the sample's size that finding the temperature holds.
@@ -166,14 +166,17 @@ def _temperature(scores: Matrix, targets: Matrix, weights: Vector, *, multilabel
         targets = np.column_stack([-targets.ravel(), targets.ravel()])
     is_known = np.isfinite(scores).all(axis=1)
     scores = scores[is_known]
+    scores -= scores.max(axis=1, keepdims=True)
     weights = weights[is_known]
     doubt = 2 / (max(len(weights), weights.sum()) + 2)
     observed = (1 - doubt) * scores[targets[is_known] > 0] + doubt * scores.mean(axis=1)
 
+    @cache
     def slope(log_temperature: float) -> float:
         """That of the log-likelihood by 1 / temperature, which rises with the temperature."""
-        probabilities = np.exp(log_probabilities(scores / np.exp(log_temperature)))
-        return float(weights @ (observed - np.einsum("ij,ij->i", probabilities, scores)))
+        odds = np.exp(scores * np.exp(-log_temperature))
+        expected = np.einsum("ij,ij->i", odds, scores) / odds.sum(axis=1)
+        return float(weights @ (observed - expected))
 
     # From 1, towards the side that the root is on.
     step = -1.0 if slope(0.0) > 0 else 1.0

@@ -44,12 +44,6 @@ class _BestClass(RowFunction):
         return apply
 
 
-def log_probabilities(logits: Array) -> Array:
-    """The logarithm of the softmax along the last axis."""
-    shifted = logits - logits.max(axis=-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-
-
 class _Probabilities(RowFunction):
     """That of each class, or that of each label being present, from their logits."""
 
@@ -71,7 +65,8 @@ class _Probabilities(RowFunction):
                 return Binomial().mean(logits)
             if logits.shape[1] == 1:
                 return Binomial().mean(np.hstack([-logits, logits]))
-            return np.exp(log_probabilities(logits))
+            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+            return odds / odds.sum(axis=1, keepdims=True)
 
         return apply
 

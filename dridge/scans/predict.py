@@ -103,7 +103,9 @@ class FromCodes(RowFunction):
             values = X[:, columns.numbers] @ of_numbers + intercept
             for column, (first, _) in zip(columns.codes, columns.spans, strict=True):
                 codes = X[:, column]
-                places = xp.where(codes >= 0, codes + first, xp.where(codes < 0, -2, -1))
+                places = codes + first
+                if not codes.min() >= 0:
+                    places = xp.where(codes >= 0, places, xp.where(codes < 0, -2, -1))
                 values += xp.take(of_levels, places.astype(np.intp), axis=0)
             return values
 

@@ -84,7 +84,8 @@ class PrimalPart(Part):
             return super().fit(candidate)
         statistics = self.whole_of_some()
         penalty = config.penalty(statistics.n_features)
-        return decompose_for_path(statistics, penalty, self.backend, self.tolerance)
+        with _threads_for(statistics):
+            return decompose_for_path(statistics, penalty, self.backend, self.tolerance)
 
     def factorize_split(
         self, candidate: Candidate, split: SplitStatistics, grid: Vector | None
