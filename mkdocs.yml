@@ -28,6 +28,7 @@ nav:
       - iterating.md
       - kernels.md
       - penalties.md
+      - glm.md
       - estimators.md
       - scikit-learn.md
   - Running:

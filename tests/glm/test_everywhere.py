@@ -225,6 +225,13 @@ def test_the_sums_of_a_lone_event_are_not_saved():
         pickle.loads(pickle.dumps(model)).coef_std()
 
 
+def test_cross_predict():
+    X, y = problem("poisson")
+    found = dridge.cross_predict(dridge.GLMRidge(), X, y, cv=3)
+    coef, intercept = truth.fit("poisson", X[100:], y[100:], 1.0)
+    assert_close(found[:100], np.exp(X[:100] @ coef + intercept), 1e-8)
+
+
 def test_the_command(run, refused, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X, y = problem("poisson", p=2)

@@ -40,7 +40,7 @@ def test_reml_against_mgcv(family, solver):
 def test_bands_against_mgcv(family, solver):
     X, y = problem(family, 400, 12)
     model = dridge.GLMRidgeCV(family=family, bands=BANDS, solver=solver).fit(X, y)
-    assert_close(model.alpha_, BAM[family][1], 1e-3)
+    assert_close(model.alpha_, BAM[family][1], 1e-3 if family == "gamma" else 1e-5)
     assert list(model.band_names_) == ["a", "b"]
     factors = np.repeat(model.alpha_, [4, 8])
     assert_is_minimum(model, family, X, y, alpha=1.0, penalty_factor=factors)

@@ -162,6 +162,11 @@ SAMPLES = {
     "ridgecv-own-splitter": lambda: dridge.RidgeCV(cv=OwnSplitter()).fit(X, y),
     "classifier": lambda: dridge.RidgeClassifierCV(class_weight={"low": 2.0}).fit(X, LABELS),
     "classifier-given": lambda: dridge.RidgeClassifier(2.0).partial_fit(X, LABELS),
+    "classifier-calibrated": lambda: dridge.RidgeClassifierCV(calibrate=True).fit(X, LABELS),
+    "glm": lambda: dridge.GLMRidge(family="gamma", standardize=True).fit(X, np.exp(Y / 4)),
+    "glmcv-bands": lambda: dridge.GLMRidgeCV(bands=list("aabb")).fit(X, 9 * np.exp(y / 2)),
+    "logistic": lambda: dridge.LogisticRidge(class_weight="balanced").fit(X, LABELS == "low"),
+    "logisticcv-folds": lambda: dridge.LogisticRidgeCV(GRID[1:4], cv=3).fit(X, LABELS == "low"),
     "grouped": lambda: dridge.Grouped(dridge.RidgeCV(cv=3), "town").fit(towns(TALL[0]), TALL[1]),
     "grouped-own": lambda: dridge.Grouped(dridge.RidgeCV(cv="loo"), "town").fit(
         towns(TALL[0], 20), TALL[1]
@@ -213,6 +218,7 @@ def results(name, value):
         "noise_variance_": lambda: model.noise_variance_,
         "return_std": lambda: model.predict(new, return_std=True)[1],
         "decision_function": lambda: model.decision_function(new),
+        "predict_proba": lambda: model.predict_proba(new),
         "coef_covariance": lambda: model.coef_covariance(),
         "log_marginal_likelihood_": lambda: model.log_marginal_likelihood_,
         "coef_table": lambda: model.coef_table()[["std", "low"]],
