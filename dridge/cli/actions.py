@@ -98,8 +98,7 @@ def predict(given: Given) -> None:
     model = _load(given.model, summary=False, lazy=given.scheduler is None)
     if given.std is not None and "return_std" not in signature(model.predict).parameters:
         raise ValueError(f"A {type(model).__name__} has no standard deviations. Leave out --std.")
-    if given.offset is not None and "offset" not in signature(model.predict).parameters:
-        raise ValueError(f"A {type(model).__name__} has no offset. Leave out --offset.")
+    _check_offset(given, model)
     if getattr(any_solution_of(model), "sample_dim", None) and predictions.is_table_file(
         given.output
     ):
@@ -108,7 +107,7 @@ def predict(given: Given) -> None:
         model.missing = given.missing
     X, kept = inputs.new_data(given, model)
     with _cluster(given):
-        offset = {} if given.offset is None else {"offset": inputs.new_offset(given)}
+        offset = {} if given.offset in (None, "0") else {"offset": inputs.new_offset(given)}
         if given.std is None:
             values = [model.predict(X, **offset)]
         else:
@@ -122,6 +121,17 @@ def predict(given: Given) -> None:
         )
     facts = {"shape": values[0].shape, "dtype": str(values[0].dtype), "output": given.output}
     printing.print_facts(facts if given.std is None else {**facts, "std": given.std}, given.json)
+
+
+def _check_offset(given: Given, model: Estimator) -> None:
+    glm = getattr(any_solution_of(model), "glm", None)
+    if given.offset is not None and "offset" not in signature(model.predict).parameters:
+        raise ValueError(f"A {type(model).__name__} has no offset. Leave out --offset.")
+    if given.offset is None and glm is not None and glm.has_offset:
+        raise ValueError(
+            "The model was fitted with an offset. Name that of these rows with --offset, or give "
+            "--offset 0 to predict without one."
+        )
 
 
 def _column_names(kind: str, model: Estimator, ndim: int) -> list[str]:

@@ -40,6 +40,10 @@ class Family(ABC):
     def start(self, y: Array, eta: Array) -> Array:
         """Where each row is first linearised, given its η under the intercept alone."""
 
+    def gains_for_ever(self, y: Array, moves: Array) -> Array:
+        """Which rows' deviance goes on falling, however far their η goes in these directions."""
+        return (y == 0) & (moves < 0)
+
     def link(self, mean: Array) -> Array:
         return _log(mean)
 
@@ -66,6 +70,9 @@ class Binomial(Family):
 
     def is_outside(self, y: Array) -> Array:
         return (y < 0) | (y > 1)
+
+    def gains_for_ever(self, y: Array, moves: Array) -> Array:
+        return y == (moves > 0)
 
     def link(self, mean: Array) -> Array:
         return _log(mean) - _log(1 - mean)

@@ -129,7 +129,10 @@ class RowPass(Pass[Partial, Final]):
         return self.reweighting.start(task, self.coded)
 
     def tiles(self, task: Task) -> Iterator[Tile]:
-        return filter(len, map(self.reweighter(task), self._stored_tiles(task)))
+        for tile in map(self.reweighter(task), self._stored_tiles(task)):
+            task.counts["kept"] += len(tile)
+            if len(tile):
+                yield tile
 
     def _stored_tiles(self, task: Task) -> Iterator[Tile]:
         upload = task.backend.uploader(task.workspace) if self.uploads else lambda *both: both
@@ -151,7 +154,6 @@ class RowPass(Pass[Partial, Final]):
                 count = len(kept)
                 X, Y, weights, groups = (rows_of(each, kept) for each in (X, Y, weights, groups))
                 others = {role: rows_of(each, kept) for role, each in others.items()}
-            task.counts["kept"] += count
             task.counts["dropped"] += n_dropped
             if count:
                 groups = None if groups is None else groups[:, 0]

@@ -222,7 +222,7 @@ class AlphaByAlpha:
             largest = max(largest, float(np.sum(directions * (penalty @ directions))))
         return 1 / largest if largest else np.inf
 
-    def automatic_grid(self) -> Vector:
+    def automatic_grid(self, dispersion: float | None = None) -> Vector:
         """As wide as a spectrum's, with bounds from the columns' squares in place of d²."""
         system = self.system
         squares = system.scaled_squares
@@ -236,7 +236,12 @@ class AlphaByAlpha:
             if point is None:
                 break
             signal = point.penalties[0] * point.residual_df
-            wanted = lowest * point.df[0] * point.rss[signal > 0] / signal[signal > 0] / 100
+            rss = (
+                point.rss
+                if dispersion is None
+                else np.full_like(signal, dispersion * point.residual_df)
+            )
+            wanted = lowest * point.df[0] * rss[signal > 0] / signal[signal > 0] / 100
             if wanted.min(initial=lowest) >= lowest:
                 break
             lowest = max(wanted.min(), lowest / 1000)

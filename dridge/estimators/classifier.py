@@ -109,7 +109,7 @@ class Classifier(ClassifierMixin, LinearModel):
         return tags
 
 
-class _RidgeClassifier(Classifier, Streamed):
+class _BySquaredError(Classifier, Streamed):
     def partial_fit(
         self, X: Input, y: Input, classes: object = None, sample_weight: Input = None
     ) -> Self:
@@ -130,7 +130,7 @@ class _RidgeClassifier(Classifier, Streamed):
         return with_alpha(self, RidgeClassifier, alpha)
 
 
-class RidgeClassifier(GivenAlpha, _RidgeClassifier):
+class RidgeClassifier(GivenAlpha, _BySquaredError):
     """A linear classifier: `Ridge` on a target for each class, +1 in its rows and −1 elsewhere.
 
     Two classes need only one target. The labels may be as lazy as X: they are read once to find
@@ -196,7 +196,7 @@ class RidgeClassifier(GivenAlpha, _RidgeClassifier):
         return self._with_classes(parameters.given_alpha_config(self, search, features), targets)
 
 
-class RidgeClassifierCV(Spectral, _RidgeClassifier):
+class RidgeClassifierCV(Spectral, _BySquaredError):
     """`RidgeClassifier` with alpha chosen from the data, by default for the least squared error.
 
     It takes the parameters of `RidgeCV`, and has its attributes too, with classes as targets.
@@ -279,7 +279,7 @@ class RidgeClassifierCV(Spectral, _RidgeClassifier):
             )
         return True
 
-    partial_fit = available_if(_may_stream)(_RidgeClassifier.partial_fit)
+    partial_fit = available_if(_may_stream)(_BySquaredError.partial_fit)
 
     @available_if(lambda model: model.calibrate)
     def predict_proba(self, X: Input) -> Any:

@@ -24,7 +24,7 @@ from dridge.engine import Cost, Executor, Task
 from dridge.engine.layouts import tile_lines
 from dridge.fit.classes import with_classes
 from dridge.fit.fit import fit_with_fallback
-from dridge.fit.preparing import prepare
+from dridge.fit.preparing import prepare, require_beside_fit
 from dridge.fit.remarks import with_account, with_remarks
 from dridge.fit.remote import solve_somewhere
 from dridge.results.solution import Solution
@@ -33,13 +33,15 @@ from dridge.scans.predict import Prediction
 from dridge.scans.rowwise import RowFunction
 from dridge.selection.folds import Folds
 from dridge.selection.search import Search
-from dridge.selection.training_set import TrainingSet, training_sets
+from dridge.selection.split_rows import SplitRows, rows_of_splits
 from dridge.solvers.problem import FitConfig, Problem
 
 #: The sample has about so many scores, within these bounds on its rows.
 _SCORES = 3_000_000
-_LEAST_ROWS = 1000
+_USUAL_ROWS = 1000
 _MOST_ROWS = 50_000
+#: A small budget may take it down to so many.
+_LEAST_ROWS = 200
 #: The arrays of the sample's size that finding the temperature holds.
 _COPIES = 8
 #: Where neither `cv` nor the fit gives held-out scores, so many folds do.
@@ -54,6 +56,8 @@ def fit_calibrated(data: Data, config: FitConfig) -> Solution:
     with Executor.start(data.sources.values(), settings=(config.settings, "calibrate")) as executor:
         problem, coding = prepare(executor, data, config)
         assert coding is not None
+        least = array_bytes(scores=(2 * _COPIES, _LEAST_ROWS, coding.schema.width))
+        require_beside_fit(executor, problem.data, config, executor.estimate("Calibrating", least))
         solution = solve_somewhere(executor, problem, fit_with_fallback)
         executor.run_log.tie_to(problem.folds)
         scores, targets, weights = map(
@@ -66,18 +70,18 @@ def fit_calibrated(data: Data, config: FitConfig) -> Solution:
     return with_remarks(replace(solution, classes=classes), config)
 
 
-class _Scored(NamedTuple):
+class _Sample(NamedTuple):
     scores: Matrix
     targets: Matrix  #: ±1
     weights: Vector
 
 
-def _sample(executor: Executor, problem: Problem, solution: Solution) -> Iterator[_Scored]:
+def _sample(executor: Executor, problem: Problem, solution: Solution) -> Iterator[_Sample]:
     """Folds are refitted until they have given enough rows. Without them, each row is left out."""
     data = problem.data
     t = data.targets.width
     affordable = count_within(executor.spare // 2, scores=(_COPIES, t))
-    wanted = max(min(_SCORES // t, _MOST_ROWS, affordable), _LEAST_ROWS)
+    wanted = max(min(max(_SCORES // t, _USUAL_ROWS), _MOST_ROWS, affordable), _LEAST_ROWS)
     folds = problem.folds
     if folds is None and solution.keeps_basis:
         residuals = uncertainty_of(solution, "calibrate").loo_residuals(wanted)
@@ -90,7 +94,7 @@ def _sample(executor: Executor, problem: Problem, solution: Solution) -> Iterato
         folds = Folds.of_rows(hashed(np.arange(data.X.shape[0]), seed=1) % _FOLDS, _FOLDS)
     config = replace(problem.config, search=Search(solution.alpha), splitting=None, scratch=None)
     share = folds.n_splits * wanted / solution.n_samples
-    for rows in training_sets(folds):
+    for rows in rows_of_splits(folds):
         with collected_warnings():  # the fit to all the rows has given them
             refit = Problem(replace(data, reweighting=rows), config)
             own = solve_somewhere(executor, refit, fit_with_fallback)
@@ -102,7 +106,7 @@ def _sample(executor: Executor, problem: Problem, solution: Solution) -> Iterato
             return
 
 
-class _ScoreSample(RowPass[tuple[tuple[Matrix, ...], ...], list[_Scored]]):
+class _ScoreSample(RowPass[tuple[tuple[Matrix, ...], ...], list[_Sample]]):
     """Scores a `share` of the rows that a split tests, or else of all the rows.
 
     With a split its `function` gives the scores, and without one the residuals.
@@ -111,7 +115,7 @@ class _ScoreSample(RowPass[tuple[tuple[Matrix, ...], ...], list[_Scored]]):
     name = "calibration"
 
     def __init__(
-        self, data: Data, function: RowFunction, split: TrainingSet | None, share: float
+        self, data: Data, function: RowFunction, split: SplitRows | None, share: float
     ) -> None:
         numbers = numbers_behind(data.sources["y"])  # only the sample's targets are spelled out
         super().__init__(data if numbers is None else data.with_sources(y=numbers), groups=True)
@@ -154,8 +158,8 @@ class _ScoreSample(RowPass[tuple[tuple[Matrix, ...], ...], list[_Scored]]):
 
     def finish(
         self, total: tuple[tuple[Matrix, ...], ...], counts: dict[str, int], executor: Executor
-    ) -> list[_Scored]:
-        return [_Scored(*each) for each in total]
+    ) -> list[_Sample]:
+        return [_Sample(*each) for each in total]
 
 
 def _temperature(scores: Matrix, targets: Matrix, weights: Vector, *, multilabel: bool) -> float:

@@ -38,11 +38,13 @@ def prepare(
     counter = executor.with_at_least(LEAST_BUDGET)
     if not data.X.counted and _needs_row_count(data, config):
         # Counting computes every chunk, so one that is sure to be too large is refused first.
-        _require(executor, data, config, _counting_memory(counter, data.X))
+        require_beside_fit(executor, data, config, _counting_memory(counter, data.X))
         data = data.with_row_count()
-    config = with_factored_penalty(counter, config, partial(_require, executor, data, config))
+    config = with_factored_penalty(
+        counter, config, partial(require_beside_fit, executor, data, config)
+    )
 
-    require = partial(_require, executor, data, config)
+    require = partial(require_beside_fit, executor, data, config)
     patterns = None
     classes = None
     if config.labels:
@@ -53,7 +55,7 @@ def prepare(
             data, patterns = _with_patterns(counter, data, config, require)
         numeric = data
 
-    require = partial(_require, executor, numeric, config)
+    require = partial(require_beside_fit, executor, numeric, config)
     folds = None
     if config.splitting is not None:
         folds = find_folds(counter, data, config.splitting, classes, require)
@@ -63,7 +65,9 @@ def prepare(
     return _with_kernel_rows(executor, problem), classes
 
 
-def _require(executor: Executor, data: Data, config: FitConfig, memory: MemoryEstimate) -> None:
+def require_beside_fit(
+    executor: Executor, data: Data, config: FitConfig, memory: MemoryEstimate
+) -> None:
     """Refuse with a limit that leaves room for the fit, as far as its size is known."""
     if memory.fits:
         return

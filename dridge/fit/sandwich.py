@@ -123,8 +123,8 @@ class _Sandwich:
                 return
             difference = "leaves other residuals than the fit's"
         raise ValueError(
-            f"The data given to coef_table {difference}. Pass the X, y and sample_weight that the "
-            "model was fitted to."
+            f"The data given to coef_table {difference}. Pass the X and y that the model was "
+            "fitted to, with the same sample_weight and offset if it had any."
         )
 
     def _variances(self, scores: Scores) -> tuple[Matrix, Vector]:

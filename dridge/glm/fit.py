@@ -56,7 +56,15 @@ def fit_glm(family: Family, data: Data, config: FitConfig) -> Solution:
         warn(*warning)
     deviance = np.array([each.deviance for each in newton.judgements])
     weights = None if classes is None else classes.weights
-    glm = GLMFit(family.name, deviance, null.of_mean, null.has_lone_row, tuning, weights)
+    glm = GLMFit(
+        family.name,
+        deviance,
+        null.of_mean,
+        null.has_lone_row,
+        "offset" in data.sources,
+        tuning,
+        weights,
+    )
     parts = tuple(replace(part, glm=glm, selection=None) for part in newton.solution.parts)
     solution = replace(newton.solution, glm=glm, selection=None, parts=parts, n_iter=newton.n_steps)
     solution = with_classes(with_account(solution, data, executor.run_log.plan), classes)

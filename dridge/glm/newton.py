@@ -6,10 +6,11 @@ that fit also tells whether the step before it lowered the objective. If not, th
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
-from dridge.core.arrays import Mask, Matrix, Vector, to_host
+from dridge.core.arrays import Matrix, Vector, to_host
 from dridge.core.errors import BudgetError, advice, collected_warnings, counted, quoted
 from dridge.core.families import Family
 from dridge.core.memory import array_bytes
@@ -21,17 +22,18 @@ from dridge.glm.working import Judgement, Working
 from dridge.results.solution import Solution
 from dridge.scans.fused import only_columns
 from dridge.scans.predict import predict
+from dridge.selection.fold_errors import refuse_empty_training
 from dridge.selection.search import Search
-from dridge.selection.training_set import TrainingSet
+from dridge.selection.split_rows import SplitRows
 from dridge.solvers.problem import FitConfig, Problem
 from dridge.sources import open_source
 
 #: Penalties that differ by less than this share are the same, for the purpose of converging.
 _SAME_PENALTY = 1e-4
-#: A step has stalled if it lowers the deviance by less than this share of the first deviance.
-_STALLED = 1e-10
-#: So many steps in a row that stall, but still move rows far, show that there is no minimum.
-_MOST_STALLS = 3
+#: Separation is certain where a step moves all other rows by less than this, on average.
+_ROUNDING = 1e-13
+#: Where a fit fails anyway, it is blamed on separation if they move by less than this.
+_NEXT_TO_NOTHING = 1e-6
 
 
 class Newton:
@@ -49,7 +51,7 @@ class Newton:
         self.family = family
         self.max_iter = config.max_iter
         self.n_steps = 0
-        self.sets: Sequence[TrainingSet | None] = [None]  #: None is all the rows
+        self.sets: Sequence[SplitRows | None] = [None]  #: None is all the rows
         self.is_near = False  #: whether the step before the last was short
         self.is_still = False  #: whether that step was negligible
         self.has_converged = False
@@ -64,15 +66,14 @@ class Newton:
         self._is_newtons = False  #: whether it was a whole step, by the true curvature
 
         self._steps_left = config.max_iter  #: for the alpha at hand
-        self._first_deviance = 0.0
-        self._n_stalls = 0
+        self._suspicion = ""  #: on the last step that looked like separation
 
     def converge(self, config: FitConfig) -> None:
         """To the minimum under given alphas."""
         while not self.has_converged:
             self.step(config)
 
-    def spread_over(self, sets: Sequence[TrainingSet | None]) -> None:
+    def spread_over(self, sets: Sequence[SplitRows | None]) -> None:
         """Go on with these training sets, each from the fit to all the rows."""
         models = np.tile(np.arange(self.data.targets.width), len(sets))
         self._origins = self._origins[models]
@@ -96,9 +97,11 @@ class Newton:
         middle one.
         """
         if self._steps_left == 0:
-            raise ValueError(
-                f"The fit has not converged in {counted(self.max_iter, 'step')}. Raise max_iter, "
-                "or use a larger alpha."
+            self._refuse(
+                ValueError(
+                    f"The fit has not converged in {counted(self.max_iter, 'step')}. Raise "
+                    "max_iter, or use a larger alpha."
+                )
             )
         models = self._models(expected)
         problem = self._problem(config, models)
@@ -110,11 +113,11 @@ class Newton:
         self._steps_left -= 1
 
         judgements = [model.judgement(counts) for model in models]
+        self._examine(judgements)
         if self._halve_overshoots(judgements):
             return False
         if isinstance(outcome, ValueError):
-            raise outcome
-        self._refuse_separation(judgements)
+            self._refuse(outcome)
         self.solution = outcome
         self.warnings = warnings
         self.judgements = judgements
@@ -128,15 +131,22 @@ class Newton:
 
     def _models(self, expected: bool) -> list[Working]:
         t = self.data.targets.width
-        is_first = self.n_steps == 0
         models = []
-        for number, (path, origin) in enumerate(zip(self._paths, self._origins, strict=True)):
-            points = np.vstack([path, origin])
+        for number, own in enumerate(
+            zip(self._paths, self._origins, self._unpenalised_moves(), strict=True)
+        ):
+            points = np.vstack(own)
             rows = self.sets[number // t]
             models.append(
-                Working(number, self.family, points, self._place, rows, is_first, expected)
+                Working(number, self.family, points, self._place, rows, self.n_steps, expected)
             )
         return models
+
+    def _unpenalised_moves(self) -> Matrix:
+        moves = self._points - self._origins
+        is_penalised = self._alphas[:, self._place] > 0
+        moves[is_penalised, :-1] = self._config.unpenalised_part(moves[is_penalised, :-1])
+        return moves
 
     def _problem(self, config: FitConfig, models: list[Working]) -> Problem:
         data = self._with_linear(config, models)
@@ -163,7 +173,7 @@ class Newton:
         if self.n_steps == 0:  # which leaves it to the fit to name a bad value of X
             linear = np.broadcast_to(points[:, -1], (n, len(points)))
         else:
-            X = replace(data.only("X"), drop_missing=True, x_mean=np.zeros(p))
+            X = replace(data.only("X", "sample_weight"), drop_missing=True, x_mean=np.zeros(p))
             linear = to_host(predict(X, points[:, :-1], points[:, -1]))
         return data.with_sources(linear=open_source(linear, "The prediction from X"))
 
@@ -188,7 +198,6 @@ class Newton:
         earlier = self._strengths()
         self._origins = self._points.copy()
         self._origin_deviances = np.array([each.deviance for each in self.judgements])
-        self._first_deviance = self._first_deviance or self._origin_deviances.max()
         assert config.search.alphas is not None
         solved = np.column_stack([self.solution.coef, self.solution.intercept])
         self._alphas = np.resize(config.search.alphas, len(solved)).reshape(len(self._paths), -1)
@@ -211,26 +220,27 @@ class Newton:
         """That of a point for each model, as the last step had it."""
         return self._alphas[:, self._place] * self._config.penalty_of(points[:, :-1])
 
-    def _refuse_separation(self, judgements: list[Judgement]) -> None:
-        """Unpenalised coefficients then run on for ever, while all else has settled."""
-        moves = self._points - self._origins
-        gains = self._origin_deviances - [each.deviance for each in judgements]
-        is_stalled = np.array([each.n_far > 0 for each in judgements])
-        is_stalled &= gains < _STALLED * self._first_deviance
-        if is_stalled.any():
-            is_stalled &= self._penalty(moves) <= 1e-8 * self._penalty(self._points)
-        self._n_stalls = self._n_stalls + 1 if is_stalled.any() else 0
-        if self._n_stalls < _MOST_STALLS:
-            return
-        model = int(is_stalled.argmax())
-        is_running = abs(moves[model, :-1]) > 1e-3 * abs(self._points[model, :-1])
-        raise ValueError(self._separation(model, is_running))
+    def _examine(self, judgements: list[Judgement]) -> None:
+        """Refuse a model that has no minimum to converge to."""
+        for model, judgement in enumerate(judgements):
+            if judgement.n_rows == 0 and len(self.sets) > 1:
+                refuse_empty_training(model // self.data.targets.width - 1)
+            if judgement.shows_separation(_NEXT_TO_NOTHING):
+                self._suspicion = self._separation(model)
+            if judgement.shows_separation(_ROUNDING):
+                raise ValueError(self._suspicion)
 
-    def _separation(self, model: int, is_running: Mask) -> str:
+    def _refuse(self, error: ValueError) -> NoReturn:
+        """Under separation the weights drift apart until no solver can go on."""
+        raise ValueError(self._suspicion) if self._suspicion else error
+
+    def _separation(self, model: int) -> str:
+        moves = self._unpenalised_moves()[model, :-1]
+        is_running = abs(moves) > 1e-3 * abs(self._points[model, :-1])
         targets = self.data.targets
         whose = "y" if targets.width == 1 else f"y {targets.column(model % targets.width)}"
         rows = "" if model < targets.width else " in the training rows of a fold"
-        if not is_running.any():
+        if rows and not is_running.any():
             return (
                 f"{whose} has the same value throughout{rows}, so there is no finite intercept. "
                 "Use fewer folds or shuffled ones, " + advice("or {cv}.", cv="reml")

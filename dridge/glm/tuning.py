@@ -10,11 +10,11 @@ from dridge.glm.newton import Newton, given_config
 from dridge.results.glm import Tuning
 from dridge.selection.folds import Folds
 from dridge.selection.search import Search
-from dridge.selection.training_set import training_sets
+from dridge.selection.split_rows import rows_of_splits
 from dridge.solvers.problem import FitConfig
 
 #: Alpha and the weights may chase each other for long. After so many steps, alpha is held.
-_MOST_CHOICES = 40
+_MOST_CHOICES = 25
 #: The automatic grid of folds has so many alphas for each factor of 10, and spans so many of those
 #: on each side of REML's choice.
 _DENSITY = 8
@@ -59,7 +59,7 @@ def by_folds(
     start = float(config.search.alphas[0])  # type: ignore[index]
     grid = _ladder(start) if alphas is None else np.unique(alphas)
     best = int(np.argmin(abs(grid - start)))
-    newton.spread_over([None, *training_sets(folds)])
+    newton.spread_over([None, *rows_of_splits(folds)])
 
     exact: dict[int, float] = {}
     visited = set()

@@ -16,23 +16,33 @@ from dridge.design.data import Reweighting
 from dridge.design.reading import Tile
 from dridge.engine import Task
 from dridge.scans.predict import FromCodes, Prediction
-from dridge.selection.training_set import TrainingSet
+from dridge.selection.split_rows import SplitRows
 from dridge.summaries.counted import CodedColumns
 
 #: A Newton step that moves no η further than this is sure to lower the objective.
 _SHORT = 0.3
 #: After a step that moves no η further than this, the next leaves an error of its fourth power.
 _NEGLIGIBLE = 3e-3
+#: Only a fit that takes more steps is examined for separation.
+_USUAL_STEPS = 8
 
 
 class Judgement(NamedTuple):
     """What a pass finds of one model's last step."""
 
-    deviance: float  #: of the training rows
+    n_rows: float  #: of the training set
+    deviance: float
     n_far: float  #: the rows that the step has moved by more than `_SHORT`
     n_moved: float  #: and by more than `_NEGLIGIBLE`
+    #: The rows that its unpenalised part has moved far, the way in which they gain for ever.
+    n_escaping: float
+    other_moves: float  #: the sum of how far that part has moved the rows that do not gain so
     test_weight: float
     test_deviances: Vector  #: at each alpha
+
+    def shows_separation(self, tolerance: float) -> bool:
+        """Whether the objective falls without end along the step's unpenalised part."""
+        return self.n_escaping > 0 and self.other_moves <= tolerance * self.n_rows
 
 
 @dataclass(frozen=True)
@@ -41,22 +51,30 @@ class Working(Reweighting):
 
     number: int  #: among the models that share the pass
     family: Family
-    #: Coefficients, each followed by its intercept: at each alpha, and last before the last step.
+    #: Rows of coefficients, each with its intercept: where the last step led at each alpha, where
+    #: it started, and its unpenalised part.
     points: Matrix
     place: int  #: of the alpha at which the rows are linearised
-    training_set: TrainingSet | None  #: None is all the rows
-    is_first: bool  #: whether no step has been taken
+    training_set: SplitRows | None  #: None is all the rows
+    n_steps: int  #: those so far
     expected: bool  #: as in `Family.working`
 
     @property
     def line_bytes(self) -> int:  # type: ignore[override]
         return array_bytes(at_each_point=(8, len(self.points)), vectors=8)
 
+    @property
+    def _n_alphas(self) -> int:
+        return len(self.points) - 2
+
     def start(self, task: Task, coded: CodedColumns | None) -> Callable[[Tile], Tile]:
-        at_ends = self._predictor(task, coded, np.array([self.place, len(self.points) - 1]))
+        wanted = [self.place, self._n_alphas]
+        if self.n_steps > _USUAL_STEPS:
+            wanted.append(self._n_alphas + 1)
+        at_ends = self._predictor(task, coded, np.array(wanted))
         if self.training_set is None:
             return lambda tile: self._reweighted(task, tile, at_ends(tile))
-        along_path = self._predictor(task, coded, np.arange(len(self.points) - 1))
+        along_path = self._predictor(task, coded, np.arange(self._n_alphas))
         split = self.training_set
 
         def reweighted(tile: Tile) -> Tile:
@@ -82,17 +100,23 @@ class Working(Reweighting):
         return lambda tile: predict(tile.X, None, None)
 
     def _reweighted(self, task: Task, tile: Tile, linear: Array) -> Tile:
-        """`linear` has each row's η after the last step, and before it."""
+        """`linear` has each row's η after the last step and before it, and any unpenalised move."""
         y = tile.Y[:, 0].astype(np.float64)
         offset = tile.offset_beside(y)
         weights = 1.0 if tile.weights is None else to_device(tile.weights, y)
         eta = linear[:, 0] + offset
         moves = abs(linear[:, 0] - linear[:, 1])
         self._count(task, "deviance", (weights * self.family.deviance(y, eta)).sum())
-        self._count(task, "far", (moves > _SHORT).sum())
-        self._count(task, "moved", (moves > _NEGLIGIBLE).sum())
+        self._count(task, "n_rows", len(y))
+        self._count(task, "n_far", (moves > _SHORT).sum())
+        self._count(task, "n_moved", (moves > _NEGLIGIBLE).sum())
+        if self.n_steps > _USUAL_STEPS:
+            gains = self.family.gains_for_ever(y, linear[:, 2])
+            moves = abs(linear[:, 2])
+            self._count(task, "n_escaping", (gains & (moves > _SHORT)).sum())
+            self._count(task, "other_moves", moves[~gains].sum())
 
-        if self.is_first:
+        if self.n_steps == 0:
             eta = self.family.start(y, eta)
         curvatures, residuals = self.family.working(y, eta, expected=self.expected)
         response = module_of(y).empty(tile.Y.shape)
@@ -103,7 +127,7 @@ class Working(Reweighting):
         y = tile.Y[:, :1].astype(np.float64)
         deviances = self.family.deviance(y, linear + tile.offset_beside(y)[:, None])
         weights = tile.weights_or_ones
-        self._count(task, "test weight", weights.sum())
+        self._count(task, "test_weight", weights.sum())
         for place, deviance in enumerate(to_host(to_device(weights, y) @ deviances)):
             self._count(task, f"test {place}", deviance)
 
@@ -115,7 +139,6 @@ class Working(Reweighting):
 
     def judgement(self, counts: Mapping[str, float]) -> Judgement:
         """From the `counts` of a pass, which leave out what is 0."""
-        names = ["deviance", "far", "moved", "test weight"]
-        names += [f"test {place}" for place in range(len(self.points) - 1)]
-        deviance, far, moved, weight, *tests = (counts.get(self._key(name), 0.0) for name in names)
-        return Judgement(deviance, far, moved, weight, np.array(tests))
+        sums = (counts.get(self._key(name), 0.0) for name in Judgement._fields[:-1])
+        tests = [counts.get(self._key(f"test {place}"), 0.0) for place in range(self._n_alphas)]
+        return Judgement._make([*sums, np.array(tests)])

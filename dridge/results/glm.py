@@ -25,5 +25,6 @@ class GLMFit:
     null_deviance: Vector  #: that of y's mean
     #: Whether a target is 0 in all rows but one, or 1. Its sums then show that row.
     has_lone_row: bool
+    has_offset: bool
     tuning: Tuning | None
     class_weights: Vector | None

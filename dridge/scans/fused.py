@@ -229,10 +229,11 @@ class _OnOwnRows(_Fused, RowPass):
         is_absent = to_host(np.isnan(rows_of(tile.Y.T, first_of_each)))
         for place, each in enumerate(self.passes):
             rows = np.flatnonzero(~is_absent[place])
-            self.counts[place].update(kept=len(rows), dropped=len(tile) - len(rows))
+            self.counts[place].update(dropped=len(tile) - len(rows))
             if not len(rows):
                 continue
             own = self.reweighters[place](tile.narrowed(rows, self.columns[place]))
+            self.counts[place].update(kept=len(own))
             if len(own):
                 each.add(own)
 

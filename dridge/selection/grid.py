@@ -12,23 +12,25 @@ from dridge.spectral.spectrum import Spectrum
 _PER_DECADE = 5
 
 
-def automatic_grid(spectrum: Spectrum) -> Vector:
+def automatic_grid(spectrum: Spectrum, dispersion: float | None = None) -> Vector:
     """Ascending alphas, from where the fit is least squares to where nothing of it is left."""
     if spectrum.rank == 0:
         return np.ones(1)
     if spectrum.removed is not None and spectrum.removed.targets.all():
         spectrum = spectrum.net()
-    lowest, highest = grid_ends(spectrum)
+    lowest, highest = grid_ends(spectrum, dispersion)
     return even_grid(lowest.min(), highest.max())
 
 
-def grid_ends(spectrum: Spectrum) -> tuple[Vector, Vector]:
+def grid_ends(spectrum: Spectrum, dispersion: float | None = None) -> tuple[Vector, Vector]:
     """The powers of 10 that each target's alphas are to cover."""
     d = spectrum.singular_values
     # With many rows or little noise the best alpha lies far below the least d². The estimate of
     # Hoerl, Kennard and Baldwin says how far.
     depth: float | Vector = 1e-4
-    if not spectrum.interpolates:
+    if dispersion is not None:
+        depth = 1 / np.maximum(100 * per_target(_signal, spectrum) / dispersion, 1e4)
+    elif not spectrum.interpolates:
         noise = spectrum.residual / spectrum.least_squares_residual_df
         signal = per_target(_signal, spectrum)
         estimate = np.divide(noise, signal, out=np.ones_like(noise), where=signal > 0)

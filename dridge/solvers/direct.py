@@ -83,7 +83,7 @@ class Part(ABC):
         review.check(self.config.search.early_error(fit.spectrum, fit.accuracy))
 
     def automatic_grid(self, fit: Any) -> Vector:
-        return automatic_grid(fit.spectrum)
+        return automatic_grid(fit.spectrum, self.config.search.dispersion)
 
     def least_alpha(self, fit: Any) -> float:
         """Where the automatic grid must end, for the sake of rounding."""

@@ -94,7 +94,9 @@ TABLE: Table = {
         StatisticsStack, "n_samples n_dropped weight weight_norm heaviest origin offset xx xy yy"
     ),
     "Classes": _entry(Classes, "labels multilabel temperature"),
-    "GLMFit": _entry(GLMFit, "family deviance null_deviance has_lone_row tuning class_weights"),
+    "GLMFit": _entry(
+        GLMFit, "family deviance null_deviance has_lone_row has_offset tuning class_weights"
+    ),
     "Tuning": _entry(Tuning, "criterion alpha bands left_out error"),
     "Components": _entry(Components, "number criterion"),
     "BandFit": _entry(

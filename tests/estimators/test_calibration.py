@@ -1,5 +1,7 @@
 """`calibrate=True` gives the softmax whose temperature is the likeliest for held-out scores."""
 
+import re
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -106,6 +108,18 @@ def test_a_large_factor(small):
     plain = dridge.RidgeClassifierCV([2.0], calibrate=True, solver="tsqr").fit(X, y)
     assert is_eliminated(model)
     assert_close(model.predict_proba(X), plain.predict_proba(X), 1e-6)
+
+
+def test_a_refusal_comes_first_and_names_a_limit_that_will_do():
+    X, y = blobs(4000, 16, 400)
+    model = dridge.RidgeClassifierCV(calibrate=True)
+    with (
+        dridge.set_options(memory_limit="9MB"),
+        pytest.raises(ValueError, match="Calib") as refusal,
+    ):
+        model.fit(X, y)
+    with dridge.set_options(memory_limit=re.search(r'limit="(.*?)"', str(refusal.value))[1]):
+        assert_close(model.fit(X, y).predict_proba(X[:9]).sum(axis=1), np.ones(9))
 
 
 def test_it_is_saved(tmp_path):

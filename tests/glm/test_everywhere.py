@@ -103,6 +103,14 @@ def test_a_large_factor(family, route, options, small):
         assert_is_minimum(model, family, dummies(X)[0], y)
 
 
+def test_an_eliminated_factor_under_vast_counts(small):
+    X, latent = panel()
+    y = np.round(2e3 * np.exp(latent / 3 - 2))
+    model = dridge.GLMRidgeCV().fit(X, y)
+    assert is_eliminated(model)
+    assert model.alpha_ == pytest.approx(model.df_ / (model.coef_ @ model.coef_), rel=0.01)
+
+
 def test_an_eliminated_level_with_no_event(small):
     X, _ = panel()
     y = 1.0 * (np.arange(len(X)) // 60 % 2) * (X["worker"] != 7)
@@ -248,6 +256,9 @@ def test_the_command(run, refused, tmp_path, monkeypatch):
     run("predict m claims.parquet --offset log_years -o p.parquet --std s.parquet")
     expected = np.exp(X @ coef + intercept + offset)
     assert_close(pd.read_parquet("p.parquet")["prediction"], expected, 1e-8)
+    assert "--offset 0" in refused("predict m claims.parquet -o rates.csv")
+    run("predict m claims.parquet --offset 0 -o rates.csv")
+    assert_close(pd.read_csv("rates.csv")["prediction"], expected / np.exp(offset), 1e-8)
     assert "deviance" in run("show m --table coefficients.csv")
 
     line = "fit all.parquet --target any --features a,b --family logistic"

@@ -1,8 +1,10 @@
 """At a given alpha a GLM is the true minimum, whatever the data, or else a clear error."""
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import linear_model
@@ -195,9 +197,48 @@ def test_several_labels(absent):
 
 
 @pytest.mark.parametrize("shape", [(200, 3), (30, 80)])
-def test_separation_without_a_penalty(shape):
+@pytest.mark.parametrize("solver", ["auto", "gram", "dual", "cg"])
+def test_separation_without_a_penalty(shape, solver):
     with pytest.raises(ValueError, match=r'no finite fit.*"x0".*Penalise those columns'):
-        dridge.LogisticRidge(0).fit(*separable(*shape))
+        dridge.LogisticRidge(0, solver=solver).fit(*separable(*shape))
+
+
+def test_separation_within_the_null_space_of_a_penalty_matrix():
+    X, _ = separable()
+    model = dridge.LogisticRidge(penalty_matrix=dridge.difference_penalty(3, order=1))
+    with pytest.raises(ValueError, match="no finite fit"):
+        model.fit(X, X.sum(axis=1) > 0)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+@pytest.mark.parametrize("sentinel", [999_999_999, -9_999_999_999])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_vast_value_is_no_separation(family, alpha, sentinel, seed):
+    X, y = problem(family, 500, 4, seed=seed)
+    X[0, 0] = sentinel
+    y[0] = 0
+    model = dridge.GLMRidge(alpha, family=family).fit(X, y)
+    slopes = truth.derivatives(family, y, X @ model.coef_ + model.intercept_)[0]
+    gradient = slopes @ X + alpha * model.coef_
+    assert (abs(gradient) < 1e-6 * abs(slopes) @ abs(X)).all()
+
+
+def test_one_event_beside_vast_counts_is_no_separation():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=400), np.arange(400) >= 200])
+    y = rng.poisson(1e8 * np.exp(0.3 * X[:, 0])) * (1 - X[:, 1])
+    y[-1] = 1
+    assert_is_minimum(dridge.GLMRidge(0).fit(X, y), "poisson", X, y)
+
+
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array, lambda X: da.from_array(X, 8)])
+@pytest.mark.parametrize("shape", [(60, 5), (20, 30)])
+def test_a_row_of_weight_0_may_hold_anything(form, shape):
+    X, y = problem("poisson", *shape)
+    X[0, :2] = np.inf, np.nan
+    model = dridge.GLMRidge().fit(form(X), y, np.arange(len(X)) > 0)
+    assert_is_minimum(model, "poisson", X[1:], y[1:])
 
 
 @pytest.mark.parametrize("family", ["binomial", "poisson"])
@@ -260,6 +301,7 @@ X, Y = problem("binomial")
         (dridge.GLMRidge(family="normal"), Y, "family must be one of 'poisson'"),
         (dridge.GLMRidgeCV(cv="gcv"), Y, 'cv must be "reml", a number of folds'),
         (dridge.GLMRidgeCV(cv=3), 1.0 * (np.arange(300) < 9), "training rows of a fold"),
+        (dridge.GLMRidgeCV(cv=[([], range(9))]), Y, "Split 0 of cv has no training row"),
         (dridge.GLMRidgeCV([1.0], bands=True), Y, "no use for alphas"),
         (dridge.GLMRidgeCV(bands=True, solver="cg"), Y, 'For bands.*solver="auto"'),
     ],

@@ -46,6 +46,15 @@ def test_bands_against_mgcv(family, solver):
     assert_is_minimum(model, family, X, y, alpha=1.0, penalty_factor=factors)
 
 
+@pytest.mark.parametrize("solver", ["auto", "dual", "cg"])
+@pytest.mark.parametrize("scale", [1e3, 1e6])
+def test_reml_where_counts_vary_far_more_than_poissons(solver, scale):
+    """With so much information, alpha is the number of coefficients over their squares."""
+    X, y = problem("gamma", 300, 5)
+    model = dridge.GLMRidgeCV(solver=solver).fit(X, np.round(scale * y))
+    assert model.alpha_ == pytest.approx(5 / (model.coef_ @ model.coef_), rel=0.01)
+
+
 def test_reml_adds_no_pass():
     X, y = problem("binomial", 20_000, 12)
     tuned = dridge.LogisticRidgeCV().fit(X, y)

@@ -54,7 +54,7 @@ class EliminatedPart(Part):
         return _Fit(curves)
 
     def automatic_grid(self, fit: _Fit) -> Vector:
-        return fit.spectrum.automatic_grid()
+        return fit.spectrum.automatic_grid(self.config.search.dispersion)
 
     def check_early(self, fit: Any, review: Review) -> None:
         """No error is known before an alpha is tried."""

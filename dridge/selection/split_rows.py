@@ -15,7 +15,7 @@ from dridge.summaries.counted import CodedColumns
 
 
 @dataclass(frozen=True)
-class TrainingSet(Reweighting):
+class SplitRows(Reweighting):
     """A split of the `folds`, by its place in a `table` of theirs."""
 
     folds: Folds
@@ -38,10 +38,10 @@ class TrainingSet(Reweighting):
         return self.table.segments(self.folds.units(tile.rows, groups))
 
 
-def training_sets(folds: Folds) -> Iterator[TrainingSet]:
+def rows_of_splits(folds: Folds) -> Iterator[SplitRows]:
     for table in folds.tables():
         for place in range(len(table.train)):
-            yield TrainingSet(folds, table, place)
+            yield SplitRows(folds, table, place)
 
 
 def _used(tile: Tile, uses: Indices) -> Tile:
