@@ -11,19 +11,20 @@ from dridge.core.families import Family
 from dridge.design.classes import ClassTargets, as_shares
 from dridge.design.columns import with_shared_gaps
 from dridge.design.data import Data
-from dridge.engine import Executor
+from dridge.design.levels import blaming_levels
+from dridge.engine import Executor, Step
 from dridge.fit.classes import with_classes
 from dridge.fit.preparing import LEAST_BUDGET, prepare
 from dridge.fit.remarks import warn_of_flaws, with_account
 from dridge.glm.deviance import Deviances, SumDeviances
 from dridge.glm.newton import Newton
-from dridge.glm.tuning import by_folds, by_reml
+from dridge.glm.tuning import by_folds, by_reml, memory_of_steps
 from dridge.results.glm import GLMFit, Tuning
 from dridge.results.solution import Solution
 from dridge.scans.gather import plan_gathering
 from dridge.selection.choice import edge_note, is_on_edge
 from dridge.solvers.krylov.moments import MeasureColumns
-from dridge.solvers.problem import MAX_ITER, FitConfig
+from dridge.solvers.problem import MAX_ITER, FitConfig, Problem
 from dridge.sources import open_source
 
 logger = logging.getLogger("dridge")
@@ -34,46 +35,54 @@ def fit_glm(family: Family, data: Data, config: FitConfig) -> Solution:
     with Executor.start(data.sources.values(), settings=(config.settings, family.name)) as executor:
         problem, classes = prepare(executor, data, config)
         executor.run_log.tie_to(problem.folds)
-        has_own_gaps = problem.patterns is not None
-        rows = _rows_to_fit(problem.data, classes, has_own_gaps=has_own_gaps)
-        null = _null_model(executor, rows, family)
-        rows = replace(rows, per_target=False)
-        config_of_steps = _with_fixed_scales(executor, rows, config, has_own_gaps=has_own_gaps)
-        start = _start(rows, config, family, null)
-        newton = Newton(executor, rows, config_of_steps, family, start)
+        rows = _rows_to_fit(problem, classes)
+        solution, glm = _fit_rows(executor, family, replace(problem, data=rows))
+    if classes is not None:
+        glm = replace(glm, class_weights=classes.weights)
+    parts = tuple(replace(part, glm=glm, selection=None) for part in solution.parts)
+    solution = replace(solution, glm=glm, selection=None, parts=parts)
+    solution = with_classes(with_account(solution, data, executor.run_log.plan), classes)
+    warn_of_flaws(solution)
+    return _with_edge_note(solution, config, glm.tuning)
 
-        steps = replace(config_of_steps, splitting=None, max_iter=max(config.max_iter, MAX_ITER))
-        tuning = None
-        if config.search.criterion is not None:
-            steps, tuning = by_reml(newton, steps, roughly=problem.folds is not None)
-        if tuning is not None and problem.folds is not None:
-            steps, tuning = by_folds(newton, steps, tuning, problem.folds, config.search.alphas)
-        newton.converge(steps)
-        if not family.is_canonical or newton.solution.bands is not None:
-            newton.step(steps, expected=True)  # the uncertainty is that of this last fit
+
+def _fit_rows(executor: Executor, family: Family, problem: Problem) -> tuple[Solution, GLMFit]:
+    """The last weighted fit, and what else is known of the model."""
+    data = problem.data
+    config = replace(problem.config, splitting=None)
+    folds = problem.folds
+    measuring = _plan_scales(executor, problem) if config.standardize else None
+    memory = memory_of_steps(executor, data, config, family, folds)
+    with blaming_levels(data.features):
+        (memory if measuring is None else memory & measuring.memory).require()
+
+    null = _null_model(executor, replace(data, per_target=problem.patterns is not None), family)
+    if measuring is not None:
+        moments = measuring.run()[0].sets[0].x
+        config = replace(config, variances=moments.squares / moments.mean.weight)
+    newton = Newton(executor, data, config, family, _start(data, config, family, null))
+
+    config = replace(config, max_iter=max(config.max_iter, MAX_ITER))  # which is now that of cg
+    tuning = None
+    if config.search.criterion is not None:
+        config, tuning = by_reml(newton, config, roughly=folds is not None)
+        if folds is not None:
+            config, tuning = by_folds(newton, config, tuning, folds, problem.config.search.alphas)
+    newton.converge(config)
+    if not family.is_canonical or newton.solution.bands is not None:
+        newton.step(config, expected=True)  # the uncertainty is that of this last fit
 
     for warning in newton.warnings:
         warn(*warning)
     deviance = np.array([each.deviance for each in newton.judgements])
-    weights = None if classes is None else classes.weights
-    glm = GLMFit(
-        family.name,
-        deviance,
-        null.of_mean,
-        null.has_lone_row,
-        "offset" in data.sources,
-        tuning,
-        weights,
-    )
-    parts = tuple(replace(part, glm=glm, selection=None) for part in newton.solution.parts)
-    solution = replace(newton.solution, glm=glm, selection=None, parts=parts, n_iter=newton.n_steps)
-    solution = with_classes(with_account(solution, data, executor.run_log.plan), classes)
-    warn_of_flaws(solution)
-    return _with_edge_note(solution, config, tuning)
+    has_offset = "offset" in data.sources
+    glm = GLMFit(family.name, deviance, null.of_mean, null.has_lone_row, has_offset, tuning)
+    return replace(newton.solution, n_iter=newton.n_steps), glm
 
 
-def _rows_to_fit(data: Data, classes: ClassTargets | None, *, has_own_gaps: bool) -> Data:
+def _rows_to_fit(problem: Problem, classes: ClassTargets | None) -> Data:
     """Classes become 0 and 1. Each target is a part, so one's gap must be marked in the others."""
+    data = problem.data
     y = data.sources["y"]
     if classes is not None:
         if len(classes.classes) > 2 and not classes.multilabel:
@@ -83,9 +92,9 @@ def _rows_to_fit(data: Data, classes: ClassTargets | None, *, has_own_gaps: bool
                 "RidgeClassifierCV(calibrate=True)."
             )
         y = as_shares(y)
-    if data.drop_missing and not has_own_gaps:
+    if data.drop_missing and problem.patterns is None:
         y = with_shared_gaps(y)
-    return replace(data.with_sources(y=y), per_target=has_own_gaps, same_gaps=True)
+    return replace(data.with_sources(y=y), per_target=False, same_gaps=True)
 
 
 def _null_model(executor: Executor, data: Data, family: Family) -> Deviances:
@@ -117,17 +126,12 @@ def _start(data: Data, config: FitConfig, family: Family, null: Deviances) -> Ma
     return points
 
 
-def _with_fixed_scales(
-    executor: Executor, data: Data, config: FitConfig, *, has_own_gaps: bool
-) -> FitConfig:
+def _plan_scales(executor: Executor, problem: Problem) -> Step[MeasureColumns]:
     """Columns are standardised by the rows' own weights, not by those of each step."""
-    if not config.standardize:
-        return config
-    if has_own_gaps:  # the targets share their penalty, so the scales are those of all the rows
+    data = problem.data
+    if problem.patterns is not None:  # the targets share the scales of all the rows
         data = data.with_sources(y=open_source(np.broadcast_to(0.0, data.X.shape[0]), "y"))
-    measuring = executor.with_precision("float64").plan(MeasureColumns(data))
-    moments = measuring.run()[0].sets[0].x
-    return replace(config, variances=moments.squares / moments.mean.weight)
+    return executor.with_precision("float64").plan(MeasureColumns(data))
 
 
 def _with_edge_note(solution: Solution, config: FitConfig, tuning: Tuning | None) -> Solution:

@@ -6,34 +6,25 @@ that fit also tells whether the step before it lowered the objective. If not, th
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn
 
 import numpy as np
 
-from dridge.core.arrays import Matrix, Vector, to_host
-from dridge.core.errors import BudgetError, advice, collected_warnings, counted, quoted
+from dridge.core.arrays import Matrix, Vector
+from dridge.core.errors import counted
 from dridge.core.families import Family
-from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.engine import Executor
-from dridge.fit.fit import plan_and_fit
-from dridge.fit.remote import solve_somewhere
+from dridge.glm.separation import suspected_separation
+from dridge.glm.weighted_fit import weighted_fit
 from dridge.glm.working import Judgement, Working
 from dridge.results.solution import Solution
-from dridge.scans.fused import only_columns
-from dridge.scans.predict import predict
 from dridge.selection.fold_errors import refuse_empty_training
 from dridge.selection.search import Search
 from dridge.selection.split_rows import SplitRows
-from dridge.solvers.problem import FitConfig, Problem
-from dridge.sources import open_source
+from dridge.solvers.problem import FitConfig
 
 #: Penalties that differ by less than this share are the same, for the purpose of converging.
 _SAME_PENALTY = 1e-4
-#: Separation is certain where a step moves all other rows by less than this, on average.
-_ROUNDING = 1e-13
-#: Where a fit fails anyway, it is blamed on separation if they move by less than this.
-_NEXT_TO_NOTHING = 1e-6
 
 
 class Newton:
@@ -96,33 +87,31 @@ class Newton:
         With several sets, each model is solved at all the config's alphas, and goes on from the
         middle one.
         """
+        # Under separation the weights drift apart until no solver can go on.
         if self._steps_left == 0:
-            self._refuse(
-                ValueError(
-                    f"The fit has not converged in {counted(self.max_iter, 'step')}. Raise "
-                    "max_iter, or use a larger alpha."
-                )
+            raise ValueError(
+                self._suspicion
+                or f"The fit has not converged in {counted(self.max_iter, 'step')}. Raise "
+                "max_iter, or use a larger alpha."
             )
         models = self._models(expected)
-        problem = self._problem(config, models)
-        n_points = problem.data.targets.width
-        executor = self.executor.holding(array_bytes(points=(6, n_points, self._paths.shape[2])))
-        with collected_warnings() as warnings:
-            outcome, counts = solve_somewhere(executor, problem, _solved_and_counted)
+        solution, judgements, warnings = weighted_fit(self.executor, self.data, config, models)
         self.n_steps += 1
         self._steps_left -= 1
 
-        judgements = [model.judgement(counts) for model in models]
-        self._examine(judgements)
+        for model, judgement in zip(models, judgements, strict=True):
+            if model.training_set is not None and judgement.n_rows == 0:
+                refuse_empty_training(model.number // self.data.targets.width - 1)
+            self._suspicion = suspected_separation(self.data, model, judgement) or self._suspicion
         if self._halve_overshoots(judgements):
             return False
-        if isinstance(outcome, ValueError):
-            self._refuse(outcome)
-        self.solution = outcome
+        if isinstance(solution, ValueError):
+            raise ValueError(self._suspicion) if self._suspicion else solution
+        self.solution = solution
         self.warnings = warnings
         self.judgements = judgements
         is_newtons = self.n_steps > 1 and (self.family.is_canonical or not expected)
-        self._advance(given_config(problem.config, outcome), is_newtons)
+        self._advance(given_config(config, solution), is_newtons)
         return True
 
     @property
@@ -130,52 +119,17 @@ class Newton:
         return self._paths[:, self._place]
 
     def _models(self, expected: bool) -> list[Working]:
-        t = self.data.targets.width
+        moves = self._points - self._origins
+        is_penalised = self._alphas[:, self._place] > 0
+        moves[is_penalised, :-1] = self._config.unpenalised_part(moves[is_penalised, :-1])
         models = []
-        for number, own in enumerate(
-            zip(self._paths, self._origins, self._unpenalised_moves(), strict=True)
-        ):
-            points = np.vstack(own)
-            rows = self.sets[number // t]
+        for number, path in enumerate(self._paths):
+            points = np.vstack([path, self._origins[number], moves[number]])
+            rows = self.sets[number // self.data.targets.width]
             models.append(
                 Working(number, self.family, points, self._place, rows, self.n_steps, expected)
             )
         return models
-
-    def _unpenalised_moves(self) -> Matrix:
-        moves = self._points - self._origins
-        is_penalised = self._alphas[:, self._place] > 0
-        moves[is_penalised, :-1] = self._config.unpenalised_part(moves[is_penalised, :-1])
-        return moves
-
-    def _problem(self, config: FitConfig, models: list[Working]) -> Problem:
-        data = self._with_linear(config, models)
-        if len(models) == 1:
-            return Problem(replace(data, reweighting=models[0]), config)
-        model_of = np.arange(len(models))
-        if len(self.sets) > 1:  # each model's target is repeated for each alpha
-            alphas = config.search.alphas
-            assert alphas is not None
-            model_of = model_of.repeat(len(alphas))
-            y = only_columns(data.sources["y"], model_of % data.targets.width)
-            data = data.with_sources(y=y)
-            config = replace(config, search=Search(np.tile(alphas, len(models))))
-        return Problem(data, config, patterns=model_of, reweightings=models)
-
-    def _with_linear(self, config: FitConfig, models: list[Working]) -> Data:
-        """η is found beforehand wherever a solver may read y apart from the rows of X."""
-        data = self.data
-        n, p = data.X.shape
-        is_wide = config.solver == "dual" or (data.X.counted and p > n)
-        if not (is_wide or (data.X.sparse and not data.X.lazy and not data.features.spans)):
-            return data
-        points = np.vstack([model.points for model in models])
-        if self.n_steps == 0:  # which leaves it to the fit to name a bad value of X
-            linear = np.broadcast_to(points[:, -1], (n, len(points)))
-        else:
-            X = replace(data.only("X", "sample_weight"), drop_missing=True, x_mean=np.zeros(p))
-            linear = to_host(predict(X, points[:, :-1], points[:, -1]))
-        return data.with_sources(linear=open_source(linear, "The prediction from X"))
 
     def _halve_overshoots(self, judgements: list[Judgement]) -> bool:
         """Whether the last step raised the objective of any model."""
@@ -220,39 +174,6 @@ class Newton:
         """That of a point for each model, as the last step had it."""
         return self._alphas[:, self._place] * self._config.penalty_of(points[:, :-1])
 
-    def _examine(self, judgements: list[Judgement]) -> None:
-        """Refuse a model that has no minimum to converge to."""
-        for model, judgement in enumerate(judgements):
-            if judgement.n_rows == 0 and len(self.sets) > 1:
-                refuse_empty_training(model // self.data.targets.width - 1)
-            if judgement.shows_separation(_NEXT_TO_NOTHING):
-                self._suspicion = self._separation(model)
-            if judgement.shows_separation(_ROUNDING):
-                raise ValueError(self._suspicion)
-
-    def _refuse(self, error: ValueError) -> NoReturn:
-        """Under separation the weights drift apart until no solver can go on."""
-        raise ValueError(self._suspicion) if self._suspicion else error
-
-    def _separation(self, model: int) -> str:
-        moves = self._unpenalised_moves()[model, :-1]
-        is_running = abs(moves) > 1e-3 * abs(self._points[model, :-1])
-        targets = self.data.targets
-        whose = "y" if targets.width == 1 else f"y {targets.column(model % targets.width)}"
-        rows = "" if model < targets.width else " in the training rows of a fold"
-        if rows and not is_running.any():
-            return (
-                f"{whose} has the same value throughout{rows}, so there is no finite intercept. "
-                "Use fewer folds or shuffled ones, " + advice("or {cv}.", cv="reml")
-            )
-        names = np.array(self.data.features.column_names())[is_running]
-        return (
-            f"There is no finite fit: unpenalised columns separate the values of {whose}{rows}, so "
-            f"the coefficients of {quoted(names, 5)} grow "
-            "without end. Penalise those columns, with an alpha and a penalty_factor above 0, or "
-            "leave out the rows that they predict perfectly."
-        )
-
 
 def given_config(config: FitConfig, solution: Solution) -> FitConfig:
     """The config that gives the same `solution` with no choice. Bands become penalty factors."""
@@ -264,19 +185,3 @@ def given_config(config: FitConfig, solution: Solution) -> FitConfig:
     of_bands = fit.factors[fit.candidate_of[0]] * solution.alpha[0]
     factors = solution.penalty.factors * fit.bands.of_columns(of_bands)
     return replace(config, search=Search(np.ones(1)), factors=factors, bands=None)
-
-
-def _solved_and_counted(
-    executor: Executor, problem: Problem
-) -> tuple[Solution | ValueError, dict[str, float]]:
-    """A step that overshot may leave weights that cannot be solved with, and is then halved."""
-    counts = executor.run_log.counts
-    counts.clear()
-    try:
-        return plan_and_fit(executor, problem), dict(counts)
-    except BudgetError:
-        raise
-    except ValueError as error:
-        if not counts:
-            raise
-        return error, dict(counts)

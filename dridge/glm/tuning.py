@@ -1,16 +1,22 @@
 """Chooses the alpha of a generalised linear model while Newton's method converges."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from dridge.core.arrays import Indices, Vector
 from dridge.core.errors import warn
+from dridge.core.families import Family
+from dridge.design.data import Data
+from dridge.engine import Executor, MemoryEstimate
 from dridge.glm.newton import Newton, given_config
+from dridge.glm.weighted_fit import memory_of_fit
+from dridge.glm.working import Working
 from dridge.results.glm import Tuning
 from dridge.selection.folds import Folds
 from dridge.selection.search import Search
-from dridge.selection.split_rows import rows_of_splits
+from dridge.selection.split_rows import SplitRows, rows_of_splits
 from dridge.solvers.problem import FitConfig
 
 #: Alpha and the weights may chase each other for long. After so many steps, alpha is held.
@@ -23,13 +29,37 @@ _DECADES = 6
 _AROUND = np.array([-8, -4, -2, -1, 0, 1, 2, 4, 8])
 
 
+def memory_of_steps(
+    executor: Executor, data: Data, config: FitConfig, family: Family, folds: Folds | None
+) -> MemoryEstimate:
+    """The most that any step takes, so that one refusal covers them all."""
+
+    def of_step(config: FitConfig, sets: list[SplitRows | None], n_alphas: int) -> MemoryEstimate:
+        points = np.broadcast_to(0.0, (n_alphas + 2, data.features.width + 1))
+        pairs = enumerate(product(sets, range(data.targets.width)))
+        models = [Working(number, family, points, 0, rows, 0, False) for number, (rows, _) in pairs]
+        return memory_of_fit(executor, data, config, models)
+
+    if config.search.criterion is None:
+        return of_step(config, [None], 1)
+    memory = of_step(_under_reml(config, family), [None], 1)
+    if folds is None:
+        return memory
+    around = replace(config, search=Search(2.0**_AROUND), bands=None)
+    return memory & of_step(around, [None, *rows_of_splits(folds)], len(_AROUND))
+
+
+def _under_reml(config: FitConfig, family: Family) -> FitConfig:
+    search = Search(config.search.alphas, "reml", dispersion=family.dispersion)
+    return replace(config, search=search)
+
+
 def by_reml(newton: Newton, config: FitConfig, *, roughly: bool) -> tuple[FitConfig, Tuning]:
     """Each step takes REML's alpha for its own weighted fit, until the steps are short.
 
     The config that it returns has that alpha as given.
     """
-    search = Search(config.search.alphas, "reml", dispersion=newton.family.dispersion)
-    config = replace(config, search=search)
+    config = _under_reml(config, newton.family)
     while not (newton.is_near if roughly else newton.is_still):
         if newton.step(config, expected=True) and newton.n_steps >= _MOST_CHOICES:
             break

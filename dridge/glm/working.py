@@ -40,10 +40,6 @@ class Judgement(NamedTuple):
     test_weight: float
     test_deviances: Vector  #: at each alpha
 
-    def shows_separation(self, tolerance: float) -> bool:
-        """Whether the objective falls without end along the step's unpenalised part."""
-        return self.n_escaping > 0 and self.other_moves <= tolerance * self.n_rows
-
 
 @dataclass(frozen=True)
 class Working(Reweighting):

@@ -27,4 +27,4 @@ class GLMFit:
     has_lone_row: bool
     has_offset: bool
     tuning: Tuning | None
-    class_weights: Vector | None
+    class_weights: Vector | None = None

@@ -1,6 +1,7 @@
 """A GLM on every kind of input, on workers, under a budget, from a checkpoint and from a file."""
 
 import pickle
+import re
 
 import dask.array as da
 import dask.dataframe as dd
@@ -162,6 +163,21 @@ def test_memory_stays_within_the_budget(cv, tmp_path):
     with dridge.set_options(memory_limit="14MB"):
         assert memory.peak_of(lambda: model.fit(*stored)) < 14e6 < X.nbytes
     assert_is_minimum(model, "binomial", X, y)
+
+
+@pytest.mark.parametrize("shape", [(400, 60), (50, 400)])
+def test_a_refusal_comes_before_reading_and_names_a_limit_that_will_do(shape, tmp_path):
+    X, y = problem("poisson", *shape)
+    array = stores.counted(tmp_path / "X", X, (50, 60))
+    model = dridge.GLMRidgeCV(cv=4, standardize=True)
+    with (
+        dridge.set_options(memory_limit="100kB"),
+        pytest.raises(ValueError, match="limit=") as refusal,
+    ):
+        model.fit(array, y)
+    assert array.passes == 0
+    with dridge.set_options(memory_limit=re.search(r'limit="(.*?)"', str(refusal.value))[1]):
+        assert_is_minimum(model.fit(array, y), "poisson", X, y, tolerance=1e-6, standardize=True)
 
 
 def test_a_checkpoint_resumes(tmp_path, monkeypatch):

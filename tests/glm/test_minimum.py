@@ -112,6 +112,14 @@ def test_a_penalty_matrix(solver, standardize):
     )
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("cv", ["reml", 3])
+def test_a_constant_target(family, cv):
+    X, _ = problem(family, 50)
+    model = dridge.GLMRidgeCV(family=family, cv=cv).fit(X, np.full(50, 0.25))
+    assert_close(model.predict(X), np.full(50, 0.25))
+
+
 def test_positive_coefficients():
     X, y = problem("binomial", signal=2)
     model = dridge.LogisticRidge(positive=True).fit(X, y)
