@@ -11,7 +11,7 @@ import numpy as np
 
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.errors import counted
-from dridge.core.families import Family
+from dridge.core.families import Binomial, Family
 from dridge.design.data import Data
 from dridge.engine import Executor
 from dridge.glm.separation import suspected_separation
@@ -22,9 +22,12 @@ from dridge.selection.fold_errors import refuse_empty_training
 from dridge.selection.search import Search
 from dridge.selection.split_rows import SplitRows
 from dridge.solvers.problem import FitConfig
+from dridge.summaries.triangle import Triangle
 
 #: Penalties that differ by less than this share are the same, for the purpose of converging.
 _SAME_PENALTY = 1e-4
+#: The first step is made at most so many times as long.
+_MOST_STRETCH = 2
 
 
 class Newton:
@@ -112,6 +115,9 @@ class Newton:
         self.judgements = judgements
         is_newtons = self.n_steps > 1 and (self.family.is_canonical or not expected)
         self._advance(given_config(config, solution), is_newtons)
+        if self.n_steps == 1 and isinstance(self.family, Binomial):
+            origins = self._origins[:, None]
+            self._paths = origins + _stretch(solution) * (self._paths - origins)
         return True
 
     @property
@@ -173,6 +179,20 @@ class Newton:
     def _penalty(self, points: Matrix) -> Vector:
         """That of a point for each model, as the last step had it."""
         return self._alphas[:, self._place] * self._config.penalty_of(points[:, :-1])
+
+
+def _stretch(solution: Solution) -> float:
+    """About how many times too short the first step of a logistic fit is, if its sums tell.
+
+    That step is least squares on the classes. Over 1 − R², it is Fisher's linear discriminant,
+    which is the logistic fit itself where each class is normal.
+    """
+    statistics = solution.statistics or getattr(solution.undecomposed, "statistics", None)
+    if statistics is None or isinstance(statistics.scatter, Triangle):
+        return 1.0
+    explained = float(solution.coef[0] @ statistics.scatter.xy[:, 0])
+    total = float(statistics.scatter.y_squares[0])
+    return total / max(total - explained, total / _MOST_STRETCH) if 0 < explained < total else 1.0
 
 
 def given_config(config: FitConfig, solution: Solution) -> FitConfig:
