@@ -60,9 +60,8 @@ def fit_calibrated(data: Data, config: FitConfig) -> Solution:
         require_beside_fit(executor, problem.data, config, executor.estimate("Calibrating", least))
         solution = solve_somewhere(executor, problem, fit_with_fallback)
         executor.run_log.tie_to(problem.folds)
-        scores, targets, weights = map(
-            np.concatenate, zip(*_sample(executor, problem, solution), strict=True)
-        )
+        pieces = list(_sample(executor, problem, solution))
+    scores, targets, weights = map(np.concatenate, zip(*pieces, strict=True))
     solution = with_classes(with_account(solution, data, executor.run_log.plan), coding)
     assert solution.classes is not None
     temperature = _temperature(scores, targets, weights, multilabel=coding.multilabel)
@@ -76,12 +75,16 @@ class _Sample(NamedTuple):
     weights: Vector
 
 
+def _sample_size(executor: Executor, t: int) -> int:
+    usual = int(np.clip(_SCORES // t, _USUAL_ROWS, _MOST_ROWS))
+    affordable = count_within(executor.spare // 2, scores=(_COPIES, t))
+    return max(min(usual, affordable), _LEAST_ROWS)
+
+
 def _sample(executor: Executor, problem: Problem, solution: Solution) -> Iterator[_Sample]:
     """Folds are refitted until they have given enough rows. Without them, each row is left out."""
     data = problem.data
-    t = data.targets.width
-    affordable = count_within(executor.spare // 2, scores=(_COPIES, t))
-    wanted = max(min(max(_SCORES // t, _USUAL_ROWS), _MOST_ROWS, affordable), _LEAST_ROWS)
+    wanted = _sample_size(executor, data.targets.width)
     folds = problem.folds
     if folds is None and solution.keeps_basis:
         residuals = uncertainty_of(solution, "calibrate").loo_residuals(wanted)
@@ -94,15 +97,16 @@ def _sample(executor: Executor, problem: Problem, solution: Solution) -> Iterato
         folds = Folds.of_rows(hashed(np.arange(data.X.shape[0]), seed=1) % _FOLDS, _FOLDS)
     config = replace(problem.config, search=Search(solution.alpha), splitting=None, scratch=None)
     share = folds.n_splits * wanted / solution.n_samples
+    n_scored = 0
     for rows in rows_of_splits(folds):
         with collected_warnings():  # the fit to all the rows has given them
             refit = Problem(replace(data, reweighting=rows), config)
             own = solve_somewhere(executor, refit, fit_with_fallback)
         prediction = Prediction(np.asarray(own.coef), own.intercept)
         for scored in executor.plan(_ScoreSample(data, prediction, rows, share)).run():
-            wanted -= len(scored.weights)
+            n_scored += len(scored.weights)
             yield scored
-        if wanted <= 0.1 * share * solution.n_samples / folds.n_splits:
+        if n_scored >= 0.9 * wanted:  # a sample may fall a little short by chance
             return
 
 

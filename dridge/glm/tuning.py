@@ -86,42 +86,58 @@ def by_folds(
     Every training set has its own weights, so the deviance is exact at the alpha where the sets
     have converged. One step from there foretells it at the alphas around.
     """
-    start = float(config.search.alphas[0])  # type: ignore[index]
+    start = float(newton.solution.alpha[0]) if tuning.bands is None else 1.0
     grid = _ladder(start) if alphas is None else np.unique(alphas)
-    best = int(np.argmin(abs(grid - start)))
+    descent = _Descent(grid, int(np.argmin(abs(grid - start))), is_coarse=alphas is not None)
     newton.spread_over([None, *rows_of_splits(folds)])
-
-    exact: dict[int, float] = {}
-    visited = set()
-    judged = None  # the places on the grid that the next pass will judge
-    while True:
-        visited.add(best)
-        places = _around(grid, best)
+    judged = None  # the places on the grid that the next pass will test
+    while not descent.is_done:
+        places = _around(grid, descent.place)
         if not newton.step(replace(config, search=Search(grid[places]))):
             continue
-        errors: dict[int, float] = {} if judged is None else _held_out(newton, judged)
+        if judged is not None and newton.is_near:
+            turn = descent.turn(_held_out(newton, judged), places, is_exact=newton.has_converged)
+            if turn is not None:
+                newton.turn_to(turn)
         judged = places
-        if not (errors and newton.is_near):
-            continue
-        if newton.has_converged:
-            exact[best] = errors[best]
-        errors |= exact
-        chosen = min(errors, key=lambda place: (errors[place], abs(place - best)))
-        if chosen in exact and alphas is not None:  # given alphas may be too far apart to foretell
-            neighbours = {max(chosen - 1, 0), min(chosen + 1, len(grid) - 1)}
-            chosen = min(neighbours - exact.keys(), default=chosen)
-        if chosen == best and newton.has_converged:
-            break
-        if chosen != best and (newton.has_converged or chosen not in visited):
-            nearest = int(np.argmin(abs(places - chosen)))
-            newton.turn_to(nearest)
-            best = int(places[nearest])
 
     newton.spread_over([None])
-    alpha = grid[[best]] if tuning.bands is None else grid[best] * tuning.alpha
-    left_out = tuning.left_out & (grid[best] >= start or tuning.bands is not None)
-    tuning = Tuning("folds", alpha, tuning.bands, left_out, exact[best])
-    return replace(config, search=Search(grid[[best]])), tuning
+    best = grid[[descent.place]]
+    alpha = best if tuning.bands is None else best * tuning.alpha
+    left_out = tuning.left_out & (best[0] >= start or tuning.bands is not None)
+    tuning = Tuning("folds", alpha, tuning.bands, left_out, descent.exact[descent.place])
+    return replace(config, search=Search(best)), tuning
+
+
+class _Descent:
+    """A walk over the places on a grid. It returns to one only from where it has converged."""
+
+    def __init__(self, grid: Vector, place: int, *, is_coarse: bool) -> None:
+        self.place = place
+        self.is_done = False
+        self.exact: dict[int, float] = {}  #: the errors at the places where it has converged
+        self._last = len(grid) - 1
+        self._is_coarse = is_coarse  #: whether even neighbours may be too far apart to foretell
+        self._visited = {place}
+
+    def turn(self, errors: dict[int, float], places: Indices, *, is_exact: bool) -> int | None:
+        """Given the `errors` around its place, which of the `places` it moves to, if any."""
+        if is_exact:
+            self.exact[self.place] = errors[self.place]
+        errors = errors | self.exact
+        aim = min(errors, key=lambda place: (errors[place], abs(place - self.place)))
+        if self._is_coarse and aim in self.exact:
+            neighbours = {max(aim - 1, 0), min(aim + 1, self._last)}
+            aim = min(neighbours - self.exact.keys(), default=aim)
+        if aim == self.place:
+            self.is_done = is_exact
+            return None
+        if aim in self._visited and not is_exact:
+            return None
+        nearest = int(np.argmin(abs(places - aim)))
+        self.place = int(places[nearest])
+        self._visited.add(self.place)
+        return nearest
 
 
 def _ladder(middle: float) -> Vector:
