@@ -4,8 +4,8 @@ The pass that reads them for the next step also judges the last one, in its task
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,8 @@ _NEGLIGIBLE = 3e-3
 _USUAL_STEPS = 8
 
 
-class Judgement(NamedTuple):
+@dataclass(frozen=True)
+class Judgement:
     """What a pass finds of one model's last step."""
 
     n_rows: float  #: of the training set
@@ -135,6 +136,9 @@ class Working(Reweighting):
 
     def judgement(self, counts: Mapping[str, float]) -> Judgement:
         """From the `counts` of a pass, which leave out what is 0."""
-        sums = (counts.get(self._key(name), 0.0) for name in Judgement._fields[:-1])
+        found: dict[str, Any] = {
+            field.name: counts.get(self._key(field.name), 0.0) for field in fields(Judgement)
+        }
         tests = [counts.get(self._key(f"test {place}"), 0.0) for place in range(self._n_alphas)]
-        return Judgement._make([*sums, np.array(tests)])
+        found["test_deviances"] = np.array(tests)
+        return Judgement(**found)
