@@ -105,13 +105,12 @@ def predict(given: Given) -> None:
         raise ValueError("The predictions for a grid need a zarr array. Name one, as in -o p.zarr.")
     if given.missing is not None:
         model.missing = given.missing
-    X, kept = inputs.new_data(given, model)
+    data, kept = inputs.new_data(given, model)
     with _cluster(given):
-        offset = {} if given.offset in (None, "0") else {"offset": inputs.new_offset(given)}
         if given.std is None:
-            values = [model.predict(X, **offset)]
+            values = [model.predict(**data)]
         else:
-            values = model.predict(X, **offset, return_std=True)
+            values = model.predict(**data, return_std=True)
         columns = [_column_names(kind, model, values[0].ndim) for kind in ("prediction", "std")]
         predictions.write_predictions(
             dict(zip(outputs, values, strict=True)),

@@ -193,14 +193,22 @@ def _new_array(given: Given, model: "Estimator") -> Input:
     return {name: own if name == COVARIATES else X for name in blocks}
 
 
-def new_data(given: Given, model: "Estimator") -> tuple[Input, Table | None]:
-    """The X to predict for, by default the columns that the model names, and those to keep."""
+def new_data(given: Given, model: "Estimator") -> tuple[dict[str, Input], Table | None]:
+    """X and any offset, by the names that `predict` gives them; and the columns to keep.
+
+    By default X has the columns that the model names.
+    """
+    has_offset = given.offset not in (None, "0")
+    found: dict[str, Input] = {}
     if not _is_table(given.data):
         if given.features or given.keep or (given.reader_option and not given.covariates):
             raise typer.BadParameter(
                 "--features, --keep and --reader-option need Parquet or CSV, and DATA is neither."
             )
-        return _new_array(given, model), _ids_to_keep(given)
+        found["X"] = _new_array(given, model)
+        if has_offset:
+            found["offset"] = arrays.other_array(given.offset, "offset", given.sample_dim)
+        return found, _ids_to_keep(given)
     _refuse_sample_dim(given)
     if given.covariates is not None:
         raise typer.BadParameter(
@@ -215,14 +223,10 @@ def new_data(given: Given, model: "Estimator") -> tuple[Input, Table | None]:
     else:
         features = [name for name in rows.columns if name not in (*keep, given.offset)]
     rows = as_typed(rows, keep)
-    return rows[features], rows[keep] if keep else None
-
-
-def new_offset(given: Given) -> Input:
-    if not _is_table(given.data):
-        return arrays.other_array(given.offset, "offset", given.sample_dim)
-    rows = _open(given, given.data)
-    return rows[_columns(rows, [given.offset], "--offset", split=False)[0]]
+    found["X"] = rows[features]
+    if has_offset:
+        found["offset"] = rows[_columns(rows, [given.offset], "--offset", split=False)[0]]
+    return found, rows[keep] if keep else None
 
 
 def _exists(location: str) -> bool:

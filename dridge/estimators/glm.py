@@ -27,7 +27,6 @@ from dridge.estimators.posterior import Uncertain
 from dridge.estimators.ridge import spectral_attributes
 from dridge.glm.deviance import Means, SumDeviances
 from dridge.glm.fit import fit_glm
-from dridge.results.path import checked_alphas
 from dridge.results.solution import Solution
 from dridge.scans.predict import predictor
 from dridge.scans.rowwise import executor_for, map_rows
@@ -62,9 +61,7 @@ class Generalised(Uncertain):
         return with_penalty_matrix(config, self.penalty_matrix, features)
 
     def _choosing_config(self, features: Schema, targets: Schema) -> FitConfig:
-        alphas = self.alphas
-        if alphas is not None:
-            alphas = checked_alphas(alphas, "alphas").reshape(-1)
+        alphas = parameters.given_alphas(self)
         criterion = criterion_of(self.cv)
         if criterion not in ("reml", "folds"):
             raise ValueError(

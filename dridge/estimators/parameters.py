@@ -156,9 +156,16 @@ def given_alpha(model: "Estimator", targets: Schema, chooser: str) -> Search:
     return Search(alpha)
 
 
+def given_alphas(model: "Estimator") -> Vector | None:
+    """Those to choose among."""
+    if model.alphas is None:
+        return None
+    return checked_alphas(model.alphas, "alphas").reshape(-1)
+
+
 def alpha_search(model: "Estimator", first: str = "gcv") -> Search:
     """`first` is the criterion that cv="auto" starts from."""
-    alphas = None if model.alphas is None else checked_alphas(model.alphas, "alphas").reshape(-1)
+    alphas = given_alphas(model)
     criterion = criterion_of(model.cv)
     per_target = flag("alpha_per_target", model.alpha_per_target)
     check_choice("gcv_mode", getattr(model, "gcv_mode", None), (None, "auto", "svd", "eigen"))

@@ -152,7 +152,7 @@ class _ScoreSample(RowPass[tuple[tuple[Matrix, ...], ...], list[_Sample]]):
             return
         targets = tile.Y
         if self.has_numbers:
-            targets = 2.0 * (targets == self.xp.arange(self.function.width)) - 1
+            targets = self.xp.where(targets == self.xp.arange(self.function.width), 1.0, -1.0)
         values = self.apply(tile.X, targets, tile.weights)
         scores = targets - values if self.split is None else values
         self.found.append((to_host(scores), to_host(targets).copy(), tile.weights_or_ones))

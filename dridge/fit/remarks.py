@@ -65,6 +65,12 @@ def with_remarks(solution: Solution, config: FitConfig) -> Solution:
     return solution
 
 
+def with_note(solution: Solution, note: str) -> Solution:
+    """The note is logged now, and kept for the report."""
+    logger.warning(note)
+    return replace(solution, notes=(*solution.notes, note))
+
+
 def warn_of_flaws(solution: Solution) -> None:
     warn_of_absorbed(solution)
     if solution.selection is not None and solution.selection.criterion == "loo":
@@ -84,5 +90,4 @@ def _with_gamma_note(solution: Solution, config: FitConfig) -> Solution:
         f"The best gamma is on the edge of the given gammas ({gammas.min():.3g} to "
         f"{gammas.max():.3g}), so a better one may lie beyond. Widen them."
     )
-    logger.warning(note)
-    return replace(solution, notes=(*solution.notes, note))
+    return with_note(solution, note)

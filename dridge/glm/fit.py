@@ -1,6 +1,5 @@
 """A whole fit of a generalised linear model, from the data to its solution."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from dridge.design.levels import blaming_levels
 from dridge.engine import Executor, Step
 from dridge.fit.classes import with_classes
 from dridge.fit.preparing import LEAST_BUDGET, prepare
-from dridge.fit.remarks import warn_of_flaws, with_account
+from dridge.fit.remarks import warn_of_flaws, with_account, with_note
 from dridge.glm.deviance import Deviances, SumDeviances
 from dridge.glm.newton import Newton
 from dridge.glm.tuning import by_folds, by_reml, memory_of_steps
@@ -26,8 +25,6 @@ from dridge.selection.choice import edge_note, is_on_edge
 from dridge.solvers.krylov.moments import MeasureColumns
 from dridge.solvers.problem import MAX_ITER, FitConfig, Problem
 from dridge.sources import open_source
-
-logger = logging.getLogger("dridge")
 
 
 def fit_glm(family: Family, data: Data, config: FitConfig) -> Solution:
@@ -138,6 +135,4 @@ def _with_edge_note(solution: Solution, config: FitConfig, tuning: Tuning | None
     search = config.search
     if tuning is None or search.alphas is None or not is_on_edge(search, solution.alpha):
         return solution
-    note = edge_note(search.alphas, solution.alpha, per_target=False)
-    logger.warning(note)
-    return replace(solution, notes=(*solution.notes, note))
+    return with_note(solution, edge_note(search.alphas, solution.alpha, per_target=False))

@@ -127,7 +127,8 @@ class Newton:
     def _models(self, expected: bool) -> list[Working]:
         moves = self._points - self._origins
         is_penalised = self._alphas[:, self._place] > 0
-        moves[is_penalised, :-1] = self._config.unpenalised_part(moves[is_penalised, :-1])
+        penalty = self._config.penalty(self.data.features.width)
+        moves[is_penalised, :-1] = penalty.unpenalised_part(moves[is_penalised, :-1])
         models = []
         for number, path in enumerate(self._paths):
             points = np.vstack([path, self._origins[number], moves[number]])

@@ -137,21 +137,9 @@ class FitConfig:
     def penalty_of(self, coef: Matrix) -> Vector:
         """The penalty of each row of `coef` at an alpha of 1. Any `variances` must be fixed."""
         penalty = self.penalty(coef.shape[1])
-        unused = np.ones(coef.shape[1])
-        to_columns = penalty.to_columns(unused)
-        if to_columns is not None:
-            coef = coef @ np.linalg.inv(to_columns).T
-        scaled = coef * penalty.scale(unused)
+        scaled = penalty.rotated(coef) * penalty.scale(np.ones(coef.shape[1]))
         tied = scaled if self.sparse_penalty is None else scaled @ self.sparse_penalty.unit.matrix
         return np.einsum("ij,ij->i", scaled, tied)
-
-    def unpenalised_part(self, coef: Matrix) -> Matrix:
-        """That of each row of `coef`. Any `variances` must be fixed."""
-        penalty = self.penalty(coef.shape[1])
-        to_columns = penalty.to_columns(np.ones(coef.shape[1]))
-        if to_columns is None:
-            return coef * (penalty.factors == 0)
-        return (coef @ np.linalg.inv(to_columns).T * (penalty.factors == 0)) @ to_columns.T
 
     @property
     def has_penalty_matrix(self) -> bool:

@@ -49,6 +49,19 @@ class Penalty:
         spreads = np.reshape(self._spreads(variances, slice(None)), (-1, 1))
         return None if self.rotation is None else self.rotation / spreads
 
+    def rotated(self, coef: Matrix) -> Matrix:
+        """θ for each row b of `coef`. Under `standardize`, the `variances` must be fixed."""
+        to_columns = self.to_columns(np.ones(len(self.factors)))
+        if to_columns is None:
+            return coef
+        return np.asarray(np.linalg.solve(to_columns, coef.T), np.float64).T
+
+    def unpenalised_part(self, coef: Matrix) -> Matrix:
+        """That of each row of `coef`, on the same terms."""
+        free = np.where(self.factors == 0, self.rotated(coef), 0.0)
+        to_columns = self.to_columns(np.ones(len(self.factors)))
+        return free if to_columns is None else free @ to_columns.T
+
     def _spreads(self, variances: Vector, columns: slice | Indices) -> Vector | float:
         if not self.standardize:
             return 1.0

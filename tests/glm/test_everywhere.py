@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import zarr
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -272,6 +273,13 @@ def test_the_command(run, refused, tmp_path, monkeypatch):
     run("predict m claims.parquet --offset log_years -o p.parquet --std s.parquet")
     expected = np.exp(X @ coef + intercept + offset)
     assert_close(pd.read_parquet("p.parquet")["prediction"], expected, 1e-8)
+    rows.to_csv("all.csv", index=False)
+    run("predict m all.csv --offset log_years --keep log_years -o kept.csv")
+    assert_close(pd.read_csv("kept.csv")["prediction"], expected, 1e-8)
+    zarr.save_array("X.zarr", X)
+    zarr.save_array("offset.zarr", offset)
+    run("predict m X.zarr --offset offset.zarr -o p.zarr")
+    assert_close(zarr.load("p.zarr"), expected, 1e-8)
     assert "--offset 0" in refused("predict m claims.parquet -o rates.csv")
     run("predict m claims.parquet --offset 0 -o rates.csv")
     assert_close(pd.read_csv("rates.csv")["prediction"], expected / np.exp(offset), 1e-8)
