@@ -28,6 +28,7 @@ NAMES = [
     "groups",
     "bands",
     "factors",
+    "formulas",
     "kernel",
     "iterative",
     "any_size",

@@ -38,22 +38,37 @@ def fit(given: Given) -> None:
     model = _estimator(given)
     if given.output is not None:
         _check_saving(given, _paths(given))
-    if given.y is None and not given.target and place_of(given.data).is_ours():
-        of_rows = ("family", "weights", "groups", "by", "covariates", "sample_dim")
-        unused = _named(given, *inputs.OF_TABLES, *of_rows)
+    if given.formula is not None:
+        unused = _named(given, "target", "features", "covariates")
         if unused:
-            raise typer.BadParameter(f"{unused} cannot apply to a summary, which keeps no rows.")
-        model.fit_summary(_load(given.data, summary=True))
-        _finish(model, given)
+            raise typer.BadParameter(f"--formula names the columns itself. Leave out {unused}.")
+        data, has_bands = inputs.formula_data(given)
+        if has_bands:
+            unused = _named(given, "alpha", "by")
+            if unused:
+                raise typer.BadParameter(f"a formula with s or re takes no {unused}.")
+            model = _estimator(Given(**{**vars(given), "bands": given.bands or ""}))
+    elif given.y is None and not given.target and place_of(given.data).is_ours():
+        _fit_summary(model, given)
+        return
     else:
         data, unpenalised = inputs.training_data(given)
         if unpenalised:
             model.penalty_factor = _factors(model.penalty_factor, data["X"], unpenalised)
-        if given.by:
-            model = dridge.Grouped(model, inputs.by_names(given, data["X"]))
-        with _cluster(given):
-            model.fit(**data, out=given.output)
-        printing.describe(model, given.json, output=given.output)
+    if given.by:
+        model = dridge.Grouped(model, inputs.by_names(given, data["X"]))
+    with _cluster(given):
+        model.fit(**data, out=given.output)
+    printing.describe(model, given.json, output=given.output)
+
+
+def _fit_summary(model: Any, given: Given) -> None:
+    of_rows = ("family", "weights", "groups", "by", "covariates", "sample_dim")
+    unused = _named(given, *inputs.OF_TABLES, *of_rows)
+    if unused:
+        raise typer.BadParameter(f"{unused} cannot apply to a summary, which keeps no rows.")
+    model.fit_summary(_load(given.data, summary=True))
+    _finish(model, given)
 
 
 def _factors(listed: list[float] | None, X: Input, unpenalised: list[str]) -> dict[str, object]:
@@ -126,7 +141,9 @@ def _check_offset(given: Given, model: Estimator) -> None:
     glm = getattr(any_solution_of(model), "glm", None)
     if given.offset is not None and "offset" not in signature(model.predict).parameters:
         raise ValueError(f"A {type(model).__name__} has no offset. Leave out --offset.")
-    if given.offset is None and glm is not None and glm.has_offset:
+    formula = any_solution_of(model).features.formula
+    is_given = given.offset is not None or (formula is not None and formula.offset is not None)
+    if glm is not None and glm.has_offset and not is_given:
         raise ValueError(
             "The model was fitted with an offset. Name that of these rows with --offset, or give "
             "--offset 0 to predict without one."
@@ -164,6 +181,7 @@ def _estimator(given: Given) -> Any:
         "penalty_factor": _numbers(given, "penalty_factor"),
         "solver": given.solver,
         "missing": given.missing,
+        "formula": given.formula,
         "store_basis": "auto" if given.store_basis is None else given.store_basis,
     }
     limits = {"tol": given.tol, "max_iter": given.max_iter}

@@ -68,6 +68,7 @@ def fit(
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="PATH", help="Save the model here.")
     ] = None,
+    formula: flags.Formula = None,
     target: flags.Target = None,
     features: flags.Features = None,
     categorical: flags.Categorical = None,
@@ -102,6 +103,7 @@ def fit(
       dridge fit data.zarr/X data.zarr/y -o model.zarr
       dridge fit sales.parquet --target price --features area,rooms -o model.zarr
       dridge fit sales.csv --target price --categorical town -o model.zarr
+      dridge fit sales.csv --formula "log(price) ~ s(area) + re(town)" -o model.zarr
       dridge fit sales.parquet --target units --by store -o stores.zarr
       dridge fit cohort.vcz traits.csv --target height --covariates age --missing mean
       dridge fit ratings.csv --target y --categorical student,teacher --bands

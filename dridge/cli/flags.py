@@ -23,6 +23,10 @@ Target = Annotated[
     list[str] | None,
     Option(metavar="NAMES", help="Of a table: the columns of y, repeated or with commas."),
 ]
+Formula = Annotated[
+    str | None,
+    Option(metavar="TEXT", help='Of a table: y and the terms, as in "y ~ log(x) + a:b + s(z)".'),
+]
 Features = Annotated[
     list[str] | None,
     Option(

@@ -15,6 +15,8 @@ from dridge.cli.predictions import is_table_file
 from dridge.core.arrays import Input
 from dridge.core.errors import printable, quoted
 from dridge.estimators.inspection import any_solution_of
+from dridge.formulas.parsing import expanded
+from dridge.formulas.terms import columns_of
 from dridge.sources.tables.formats import is_csv, is_parquet
 from dridge.sources.tables.id_columns import ids_in
 from dridge.sources.tables.table import Table, as_typed, no_column, pickable, table
@@ -55,9 +57,7 @@ def _is_table(location: str) -> bool:
 def training_data(given: Given) -> tuple[dict[str, Any], list[str]]:
     """X, y and the optional inputs, by the names that `fit` gives them; and the names of the
     blocks or columns of X that are not penalised."""
-    named = {role: getattr(given, role, None) for role in ("groups", "offset")}
-    named["sample_weight"] = given.weights
-    others = {role: name for role, name in named.items() if name is not None}
+    others = _other_roles(given)
     covariates = getattr(given, "covariates", None) or ()
     if given.y is not None:
         return _array_data(given, others, covariates), [COVARIATES] if covariates else []
@@ -65,7 +65,7 @@ def training_data(given: Given) -> tuple[dict[str, Any], list[str]]:
         _require(given.data)
         raise typer.BadParameter(
             "nothing says what y is. Give two zarr arrays, as in data.zarr/X data.zarr/y, or "
-            "Parquet or CSV with --target."
+            "Parquet or CSV with --target or --formula."
         )
     _refuse_sample_dim(given)
     rows = _with_categories(given, _open(given, given.data))
@@ -81,6 +81,30 @@ def training_data(given: Given) -> tuple[dict[str, Any], list[str]]:
     by = _columns(rows, getattr(given, "by", None) or (), "--by")
     _refuse_targets(found["y"], by, "--by")
     return {"X": rows[list(dict.fromkeys(features + unpenalised + by))], **found}, unpenalised
+
+
+def formula_data(given: Given) -> tuple[dict[str, Any], bool]:
+    """As `training_data`, and whether the formula has smooths or random effects."""
+    _require(given.data)
+    if given.y is not None or not _is_table(given.data):
+        raise typer.BadParameter("--formula needs one table, as Parquet or CSV.")
+    _refuse_sample_dim(given)
+    rows = _with_categories(given, _open(given, given.data))
+    sides = expanded(given.formula, rows)
+    if not sides.left:
+        raise typer.BadParameter('--formula needs y before a ~, as in "y ~ x".')
+    found = _named_roles(rows, _other_roles(given))
+    # A dot does not stand for a column that has another role.
+    written = {name for term in sides.written for name in columns_of(term.variables)}
+    taken = {name for each in found.values() for name in each.columns} - written
+    X = rows[[name for name in rows.columns if name not in taken]]
+    return {"X": X, **found}, any(term.is_band for term in sides.written)
+
+
+def _other_roles(given: Given) -> dict[str, str]:
+    named = {role: getattr(given, role, None) for role in ("groups", "offset")}
+    named["sample_weight"] = given.weights
+    return {role: name for role, name in named.items() if name is not None}
 
 
 def by_names(given: Given, X: Input) -> list[str]:
@@ -153,8 +177,11 @@ def _ids_to_keep(given: Given) -> Table | None:
 
 def _roles(rows: Table, target: Sequence[str], others: dict[str, str]) -> dict[str, Table]:
     targets = _columns(rows, target, "--target")
-    found = {role: rows[_columns(rows, [n], role, split=False)[0]] for role, n in others.items()}
-    return {"y": rows[targets[0] if len(targets) == 1 else targets], **found}
+    return {"y": rows[targets[0] if len(targets) == 1 else targets], **_named_roles(rows, others)}
+
+
+def _named_roles(rows: Table, others: dict[str, str]) -> dict[str, Table]:
+    return {role: rows[_columns(rows, [n], role, split=False)[0]] for role, n in others.items()}
 
 
 def _refuse_targets(y: Table, names: list[str], flag: str) -> None:

@@ -38,6 +38,8 @@ class Field:
     length: int | None = None
     #: Sorted. While there are none, the column is one of codes: each row's place among them.
     levels: Levels | None = None
+    #: Whether a row has some number, and not always 1, in the column of its level.
+    is_slope: bool = False
 
     @property
     def width(self) -> int:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise, product
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from dridge.columns.fields import Field, Levels, places, spelled, union
 from dridge.core.arrays import Indices, Labels, Spans
 from dridge.core.errors import printable, quoted
 from dridge.core.records import record
+
+if TYPE_CHECKING:
+    from dridge.formulas.terms import Formula
 
 #: The coordinate of genotypes that has, for each variant, the fewest alleles that a call counts.
 LEAST_PLOIDY = "least_ploidy"
@@ -61,6 +65,8 @@ class Schema:
     blocks: tuple[Block, ...] = ()
     #: Of a frame whose columns are labelled by numbers or dates, which are no names: those.
     numbers: Labels | None = None
+    #: What makes them of a table's columns. The `fields` are then named for its terms.
+    formula: "Formula | None" = None
 
     @classmethod
     def of_blocks(cls, schemas: Mapping[str, "Schema"]) -> "Schema":
@@ -162,9 +168,24 @@ class Schema:
         """The `level_spans` without their names."""
         return tuple((start, stop) for _, start, stop in self.level_spans)
 
+    @property
+    def slope_spans(self) -> Spans:
+        """Those of the `spans` that hold a slope for each level."""
+        at = self.starts
+        return tuple((at[j], at[j + 1]) for j, field in enumerate(self.fields) if field.is_slope)
+
+    @property
+    def term_columns(self) -> dict[str, slice]:
+        """Where each term of the `formula` lies in the matrix."""
+        found: dict[str, slice] = {}
+        for field, (start, stop) in zip(self.fields, pairwise(self.starts), strict=True):
+            name = str(field.name)
+            found[name] = slice(found[name].start if name in found else start, stop)
+        return found
+
     def coded_columns(self) -> tuple[Indices, Indices]:
         """Of the table with codes for its categories: where each column starts in the matrix, and
-        which columns are the codes."""
+        which columns are the codes. After all of those it has the number of each slope."""
         starts = self.starts
         counts = [1 if field.levels is not None else field.width for field in self.fields]
         places = np.concatenate([a + np.arange(n) for a, n in zip(starts, counts, strict=False)])
@@ -195,7 +216,8 @@ class Schema:
 
     def field(self, position: int) -> str:
         """One of the `fields` as error messages name it."""
-        return named_column(position, self.fields[position].name)
+        name = self.fields[position].name
+        return named_column(position, name) if self.formula is None else f"term {quoted([name])}"
 
     def column(self, index: int) -> str:
         """One column as error messages name it."""
@@ -207,7 +229,7 @@ class Schema:
                 return f'block "{printable(name)}"{own}'
         if self.fields:
             j = int(np.searchsorted(self.starts, index, "right")) - 1
-            if j in self.categorical or self.names is None:
+            if j in self.categorical or self.names is None or self.formula is not None:
                 return self.field(j)
             return named_column(j, self.names[index])
         if self.names is not None:
@@ -314,7 +336,7 @@ class Schema:
 
     def merged(self, other: "Schema", name: str) -> "Schema":
         """The columns of two summaries that are being merged."""
-        if self is other:
+        if self is other or self.formula is not None:  # whose summaries are all of one fit
             return self
         refusal = f"Summaries with different columns of {name} cannot be merged."
         if self.blocks and other.blocks:

@@ -83,6 +83,10 @@ def dense(array: Array) -> NDArray[Any]:
     return array.toarray() if hasattr(array, "toarray") else to_host(array)
 
 
+def without(spans: Spans, others: Spans) -> Spans:
+    return tuple(span for span in spans if span not in others)
+
+
 def sizes_of(spans: Spans) -> list[int]:
     return [stop - start for start, stop in spans]
 

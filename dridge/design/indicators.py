@@ -27,6 +27,7 @@ class Indicators(Transform):
     def __post_init__(self) -> None:
         schema = self.schema
         self.places, self.codes = schema.coded_columns()
+        self.slopes = np.searchsorted(self.places, [start for start, _ in schema.slope_spans])
         self.makes_sparse = schema.width > 4 * len(self.places)
         self.line_bytes = array_bytes(sparse_row_and_copies=(6, len(self.places)))
         if not self.makes_sparse:
@@ -37,11 +38,13 @@ class Indicators(Transform):
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
         (block,) = blocks
         width = self.schema.width
-        values = np.array(block, order="C")
+        values = np.array(block[:, : len(self.places)], order="C")
         codes = block[:, self.codes]
         indices = np.tile(self.places.astype(np.int32), (len(block), 1))
         indices[:, self.codes] += np.fmax(codes, 0).astype(np.int32)
         values[:, self.codes] = np.where(np.isnan(codes), np.nan, codes >= 0)
+        with np.errstate(invalid="ignore"):
+            values[:, self.slopes] *= block[:, len(self.places) :]
         starts = np.arange(0, values.size + 1, values.shape[1], dtype=np.int32)
         tile = scipy.sparse.csr_array(
             (values.ravel(), indices.ravel(), starts), (len(block), width)

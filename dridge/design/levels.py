@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import partial, reduce
 from hashlib import blake2b
 from itertools import repeat
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,8 +54,8 @@ _MARGIN = 1.16
 #: Fewer than this are never why a fit is refused.
 _MANY_LEVELS = 200
 
-#: For each column, its new levels and which of the known ones occur.
-_Found = tuple[tuple[Levels, ...], tuple[Mask, ...]]
+#: For each column, its new levels and which of the known ones occur; and what was measured.
+_Found = tuple[tuple[Levels, ...], tuple[Mask, ...], tuple[Any, ...]]
 _Sketches = tuple[NDArray[np.uint64], ...]
 
 
@@ -71,6 +72,8 @@ class FindLevels(Pass[_Found, _Found]):
     ) -> None:
         super().__init__({"X": X.categories()})
         self.distinct = X.distinct
+        self.measure = X.measure
+        self.measure_bytes = X.measure_bytes
         self.capacity = capacity
         self.level_bytes = level_bytes
         self.columns = [f"{X.name}, {X.schema.field(j)}," for j in X.schema.categorical]
@@ -78,14 +81,15 @@ class FindLevels(Pass[_Found, _Found]):
         self.indexes = list(map(LevelIndex, self.known))
 
     def cost(self, backend: Backend) -> Cost:
-        n_bytes = self.level_bytes * self.capacity + sum(map(len, self.known))
-        line = array_bytes(copies_of_row=(4, len(self.columns)))
+        n_bytes = self.level_bytes * self.capacity + sum(map(len, self.known)) + self.measure_bytes
+        line = array_bytes(copies_of_row=(4, max(len(self.columns), 1)))
         return Cost(line, 2**16, result=n_bytes, task=2 * n_bytes, finish=3 * n_bytes, work=line)
 
     def start(self, task: Task) -> None:
         #: Those of successive tiles. Each is joined to the one before once it is half as long.
         self.runs = [(NO_LEVELS,) * len(self.columns)]
         self.occurs = tuple(np.zeros(len(known), bool) for known in self.known)
+        self.measured: tuple[Any, ...] = ()
 
     def tiles(self, task: Task) -> Iterator[tuple[int, dict[str, Array]]]:
         for tile in super().tiles(task):
@@ -102,15 +106,16 @@ class FindLevels(Pass[_Found, _Found]):
             at = index.places(values)
             occurs[at[at >= 0]] = True
             new.append(values if self._respells(index.levels, values) else values[at < 0])
+        self.measured = _summed(self.measured, self.measure(tile[1]["X"]))
         self.runs.append(tuple(new))
         while len(self.runs) > 1 and 2 * _count(self.runs[-1]) >= _count(self.runs[-2]):
             self.runs[-2:] = [self._joined(*self.runs[-2:])]
 
     def result(self) -> _Found:
-        return reduce(self._joined, self.runs), self.occurs
+        return reduce(self._joined, self.runs), self.occurs, self.measured
 
     def merge(self, a: Any, b: Any) -> Any:  # type: ignore[override]
-        return self._joined(a[0], b[0]), tuple(map(np.logical_or, a[1], b[1]))
+        return self._joined(a[0], b[0]), tuple(map(np.logical_or, a[1], b[1])), _summed(a[2], b[2])
 
     def _joined(self, a: tuple[Levels, ...], b: tuple[Levels, ...]) -> tuple[Levels, ...]:
         return a if self.is_full(a) else tuple(map(gathered, self.columns, a, b))
@@ -122,8 +127,9 @@ class FindLevels(Pass[_Found, _Found]):
     def is_full(self, found: tuple[Levels, ...]) -> bool:
         return _count(found) > self.capacity
 
-    def met(self, values: tuple[Levels, ...], occurs: tuple[Mask, ...]) -> list[LevelsMet]:
+    def met(self, result: _Found) -> list[LevelsMet]:
         """It refuses a column whose levels all differ from the known ones by their spelling."""
+        values, occurs, _ = result
         unseen = map(union, self.columns, repeat(NO_LEVELS), values)
         found = list(map(LevelsMet, self.columns, self.known, occurs, unseen))
         for each in found:
@@ -148,6 +154,10 @@ class MatchLevels(FindLevels):
 
 def _count(found: Iterable[Levels]) -> int:
     return sum(map(len, found))
+
+
+def _summed(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(add, a, b)) if a and b else a or b
 
 
 class CountLevels(Pass[_Sketches, _Sketches]):
@@ -192,6 +202,7 @@ class TableLevels(NamedTuple):
     levels: Coding
     passes: tuple[PassPlan, ...]
     memory: MemoryEstimate
+    measured: tuple[Any, ...] = ()  #: as `Tabular.measure` gives it
 
 
 def find_levels(X: Source, earlier: Schema | None) -> TableLevels:
@@ -225,10 +236,10 @@ def find_levels(X: Source, earlier: Schema | None) -> TableLevels:
             if not step.memory.fits:
                 return _stand_ins(X.schema, work.known, counts, step.memory)
     levels = {}
-    for j, met in zip(X.schema.categorical, work.met(*result), strict=True):
+    for j, met in zip(X.schema.categorical, work.met(result), strict=True):
         levels[j] = union(met.column, met.known, met.unseen) if len(met.known) else met.unseen
         warn_of_lookalikes(met.column, levels[j], met.known)
-    return TableLevels(levels, tuple(executor.run_log.passes), step.memory)
+    return TableLevels(levels, tuple(executor.run_log.passes), step.memory, result[2])
 
 
 def _stand_ins(
@@ -253,7 +264,7 @@ def match_levels(X: Source, fitted: Schema) -> list[LevelsMet]:
     """How the levels of each categorical column of X compare with the `fitted` ones."""
     assert isinstance(X, Tabular)
     work = MatchLevels(X, fitted.categorical, _FIRST_CAPACITY)
-    return work.met(*executor_before_planning(X).plan(work).run())
+    return work.met(executor_before_planning(X).plan(work).run())
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """From what the user passed to `Data`. Only categorical columns are read."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from dridge.design.unknown import check_rows_left, incomplete_rows, weights_with
 from dridge.engine.plan import PassPlan
 from dridge.sources import Source, aligned, open_source
 from dridge.sources.alignment import checked_and_aligned, open_together
+from dridge.sources.common.base import is_features
 from dridge.sources.tables.table import has_columns
 
 MISSING = ("raise", "drop", "per_target", "mean")
@@ -50,8 +52,6 @@ def open_data(
     `by` has more inputs of labels, which say what group each row is in.
     """
     check_choice("missing", missing, MISSING)
-    if "y" in others and others["y"] is None:
-        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
     keys = None
     parts = {"X": X}
     if is_blocks(X):
@@ -61,21 +61,13 @@ def open_data(
     for name, schema in fitted.items():
         _refuse_extra_columns(parts[name], schema, name, owner)
     parts = {name: with_categories(fitted.get(name), each) for name, each in parts.items()}
-    inputs = {**parts, **{role: value for role, value in others.items() if value is not None}}
-    inputs.update(by or {})
-    weight = others.get("sample_weight")
-    if isinstance(weight, numbers.Real):
-        del inputs["sample_weight"]
+    inputs = {**parts, **others, **(by or {})}
     for_each_row = for_each_row or "y" not in others
-    sources, match = open_aligned(inputs, ("groups", *labels, *(by or ())), for_each_row)
-    if isinstance(weight, numbers.Real) or keys is not None:
-        sources = aligned({name: source.with_row_count() for name, source in sources.items()})
+    as_labels = (*labels, *(by or ()))
+    sources, match = open_inputs(inputs, owner, as_labels, for_each_row, counts=keys is not None)
     blocks = [sources.pop(name) for name in parts]
-    if isinstance(weight, numbers.Real):
-        weights = np.broadcast_to(float(weight), blocks[0].shape[0])
-        sources["sample_weight"] = open_source(weights, "sample_weight")
 
-    _check_shapes(blocks, sources)
+    check_shapes(blocks, sources)
     if like is not None:
         given = [block.schema for block in blocks]
         features = Schema.of_blocks(dict(zip(keys, given, strict=True))) if keys else given[0]
@@ -89,27 +81,59 @@ def open_data(
         blocks, fitted, finds_levels=like is None or new_levels, spreads_nulls=missing == "mean"
     )
     whole = blocks[0] if keys is None else SideBySide("X", dict(zip(keys, blocks, strict=True)))
+    data = as_data(whole, sources, missing, others, means, match)
+    return replace(data, numbered=numbered, passes=passes, x_mean=x_mean, levels_met=levels_met)
+
+
+def open_inputs(
+    inputs: Mapping[str, Input],
+    owner: str,
+    labels: tuple[str, ...],
+    for_each_row: bool,
+    *,
+    counts: bool = False,
+) -> tuple[dict[str, Source], Match | None]:
+    """As `open_aligned`, without those that are None. If it `counts`, their lengths are known."""
+    if "y" in inputs and inputs["y"] is None:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
+    weight = inputs.get("sample_weight")
+    given = {role: each for role, each in inputs.items() if each is not None or is_features(role)}
+    if isinstance(weight, numbers.Real):
+        del given["sample_weight"]
+    sources, match = open_aligned(given, ("groups", *labels), for_each_row)
+    if isinstance(weight, numbers.Real) or counts:
+        sources = aligned({name: source.with_row_count() for name, source in sources.items()})
+    if isinstance(weight, numbers.Real):
+        weights = np.broadcast_to(float(weight), next(iter(sources.values())).shape[0])
+        sources["sample_weight"] = open_source(weights, "sample_weight")
+    return sources, match
+
+
+def as_data(
+    X: Source,
+    sources: dict[str, Source],
+    missing: str,
+    roles: Container[str],
+    means: Vector | None,
+    match: Match | None,
+) -> Data:
+    """The matrix X beside the other `sources`, for a call that takes these `roles`."""
     notes = () if match is None else match.notes
-    n_rows = whole.shape[0]
-    incomplete = incomplete_rows([whole, *sources.values()])
-    if incomplete.count and "sample_weight" in others:  # a prediction takes no weights
-        if "y" in others:
+    n_rows = X.shape[0]
+    incomplete = incomplete_rows([X, *sources.values()])
+    if incomplete.count and "sample_weight" in roles:  # a prediction takes no weights
+        if "y" in roles:
             check_rows_left(incomplete, n_rows)
         sources["sample_weight"] = weights_without(incomplete, sources.get("sample_weight"), n_rows)
         notes += ("Rows with unknown lags were left out.",)
     if missing == "mean":
-        whole = Imputed(whole, sources.get("sample_weight"), Filling(whole.schema, means))
-    per_target = missing in ("per_target", "mean")
+        X = Imputed(X, sources.get("sample_weight"), Filling(X.schema, means))
     return Data(
-        {"X": whole, **sources},
+        {"X": X, **sources},
         missing != "raise",
         notes,
-        numbered,
-        passes,
-        per_target,
+        per_target=missing in ("per_target", "mean"),
         match=match,
-        x_mean=x_mean,
-        levels_met=levels_met,
         fills=missing == "mean",
     )
 
@@ -143,7 +167,7 @@ def _with_levels(
         if not block.schema.categorical:
             coded.append(block)
         elif finds_levels:
-            levels, own_passes, memory = find_levels(block, fitted.get(block.name))
+            levels, own_passes, memory, _ = find_levels(block, fitted.get(block.name))
             passes += own_passes
             if memory.fits:
                 coded.append(with_indicators(block, levels, spreads_nulls=spreads_nulls))
@@ -201,7 +225,7 @@ def _refuse_extra_columns(data: Any, fitted: Schema, name: str, owner: str) -> N
         fitted.check_names(Schema(len(columns), names=tuple(columns)), name, owner)
 
 
-def _check_shapes(blocks: list[Source], others: dict[str, Source]) -> None:
+def check_shapes(blocks: list[Source], others: dict[str, Source]) -> None:
     for block in blocks:
         rows, width = block.shape
         name = block.name

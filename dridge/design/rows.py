@@ -105,8 +105,14 @@ class RowRule:
         schema, first = self._columns[role]
         if role == "groups":
             raise ValueError(f"{name} is missing at {place}. Give every row a value.")
-        if schema.ndim == 2:
+        if schema.ndim == 2 or schema.formula is not None:
             place += f", {schema.column(first + window.corner[1] + at[1] + j)}"
+        if is_real and np.isinf(values[i, j]) and schema.formula is not None:
+            raise ValueError(
+                f"{name} has no finite value at {place}. There the term meets infinity, divides "
+                "by 0, takes the root of a negative number, or takes the logarithm of one or of "
+                "0. Change the term or the data, or give that row a weight of 0."
+            )
         if is_real and np.isinf(values[i, j]):
             raise ValueError(
                 f"{name} has infinity at {place}. Clean the data, or give that row a weight of 0."

@@ -14,7 +14,7 @@ from dridge.design.levels import TableLevels, find_levels
 from dridge.design.selected import Selected, with_labels_of
 from dridge.design.transformed import Transform, Transformed
 from dridge.sources import Source
-from dridge.sources.common.tabular import Coding, Tabular
+from dridge.sources.common.tabular import Coding, Factorized, Tabular
 
 
 class SelectedTable(Selected, Tabular):
@@ -36,14 +36,18 @@ class SelectedTable(Selected, Tabular):
 
     def categories(self) -> Source:
         # Rows can be picked only from numbers, so the whole table's levels code them first.
-        levels, _, memory = self.whole_levels
+        levels, _, memory, _ = self.whole_levels
         memory.require()
         codes = self.schema.coded_columns()[1]
-        occurring = _Occurring(Schema(len(codes)), codes, list(levels.values()))
-        return Transformed(self.name, [self.coded(levels)], occurring)
+        factorizing = _Factorizing(Schema(len(codes)), codes, list(levels.values()))
+        return Transformed(self.name, [self.coded(levels)], factorizing)
 
     @staticmethod
-    def distinct(block: list[Levels]) -> list[Levels]:
+    def distinct(block: list[Factorized]) -> list[Levels]:
+        return [levels[np.unique(codes[codes >= 0])] for codes, levels in block]
+
+    @staticmethod
+    def factorized(block: list[Factorized]) -> list[Factorized]:
         return block
 
 
@@ -56,13 +60,13 @@ def selected_rows(source: Source, rows: Positions) -> Source:
 
 
 @dataclasses.dataclass
-class _Occurring(Transform):
-    """From a tile of codes to the levels that occur in each column."""
+class _Factorizing(Transform):
+    """From a tile of codes to each categorical column, factorized."""
 
     schema: Schema
     codes: Indices  #: the columns that hold them
     levels: list[Levels]
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
-        pairs = zip(self.levels, blocks[0][:, self.codes].T, strict=True)
-        return [levels[np.unique(codes[codes >= 0]).astype(np.intp)] for levels, codes in pairs]
+        codes = np.fmax(blocks[0][:, self.codes], -1).astype(np.intp)
+        return list(zip(codes.T, self.levels, strict=True))

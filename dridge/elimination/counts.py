@@ -1,8 +1,16 @@
-"""The Gram matrix of all the levels, K = [[diag(d), B], [Bᵀ, C]], split at the largest factor."""
+"""The Gram matrix of all the levels, K = [[D, B], [Bᵀ, C]], split after the largest factor.
+
+D is diagonal. Slopes for the same levels are eliminated with that factor, and D then has a small
+block for each level.
+"""
+
+import copy
+from itertools import accumulate, pairwise
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from dridge.core.arrays import Indices, Matrix, Vector, level_mask, spans
 from dridge.core.memory import MB, count_within
@@ -15,21 +23,34 @@ _MORE_ROWS = 500
 _CACHED_ENTRIES = 2**18
 #: More groups of levels than this take longer to multiply one by one than they save.
 _MOST_GROUPS = 1000
+#: A slope depends on the other columns of its level if they leave less than this share of it.
+DEPENDENT = 1e-12
 
 
 class LevelCounts:
     def __init__(self, gram: SparseGram) -> None:
         p = len(gram.counts)
+        by_size = sorted(gram.spans, key=lambda span: (span[0] - span[1], span in gram.slopes))
         #: The largest comes first, and the intercept last.
-        self.factors = [slice(*span) for span in sorted(gram.spans, key=lambda s: s[0] - s[1])]
-        self.factors.append(slice(p, p + 1))
-        self.weights = np.append(gram.counts, gram.weight)  #: K's diagonal
+        self.factors = [slice(*span) for span in (*by_size, (p, p + 1))]
+        self.slopes = [slice(*span) for span in by_size if span in gram.slopes]
+        self.weights = np.append(gram.diagonal, gram.weight)  #: K's diagonal
         self.largest = self.factors[0]
-        is_other = np.append(level_mask(gram.spans, p), True)
-        is_other[self.largest] = False
-        self.others = np.flatnonzero(is_other)
-
         pairs = gram.pairs.matrix()
+
+        self.members = [self.largest]  #: the factors of D
+        for slope in self.slopes:
+            if slope != self.largest and _has_small_blocks(pairs, [*self.members, slope]):
+                self.members.append(slope)
+        self.eliminated: slice | Indices = self.largest  #: their columns
+        self.within: csr_array | None = None  #: D without its diagonal, if that leaves anything
+        if len(self.members) > 1:
+            self.eliminated = np.r_[*self.members]
+            half = pairs[self.eliminated][:, self.eliminated]
+            self.within = csr_array(half + half.T)
+        is_other = np.append(level_mask(gram.spans, p), True)
+        is_other[self.eliminated] = False
+        self.others = np.flatnonzero(is_other)
 
         def with_others(own: slice | Indices) -> csr_array:
             """The pairs of these levels with the others, and with the intercept."""
@@ -40,30 +61,69 @@ class LevelCounts:
                 block = block + turned.T
             return narrowed(scipy.sparse.hstack([block, csr_array(gram.counts[own, None])], "csr"))
 
-        self.cross = with_others(self.largest)  #: B
+        self.cross = with_others(self.eliminated)  #: B
         weights = self.weights[self.others]
-        last = csr_array(np.append(weights[:-1], 0)[None])
+        last = csr_array(np.append(gram.counts[self.others[:-1]], 0)[None])
         off_diagonal = scipy.sparse.vstack([with_others(self.others[:-1]), last], "csr")
         self.inner = csr_array(off_diagonal + scipy.sparse.diags_array(weights))  #: C
         self._grouped: tuple[Indices, csr_array] | None = None
 
     def times(self, coef: Matrix) -> Matrix:
         """K times coefficients of shape (p + 1, any)."""
-        largest = self.largest
+        own = self.eliminated
         others = self.others
         product = np.zeros_like(coef)
-        product[largest] = self.weights[largest, None] * coef[largest] + self.cross @ coef[others]
-        product[others] = self.cross.T @ coef[largest] + self.inner @ coef[others]
+        product[own] = self.weights[own, None] * coef[own] + self.cross @ coef[others]
+        product[others] = self.cross.T @ coef[own] + self.inner @ coef[others]
+        if self.within is not None:
+            product[own] += self.within @ coef[own]
         return product
 
+    @property
+    def places(self) -> list[slice]:
+        """Where each of the `members` lies in D."""
+        sizes = (member.stop - member.start for member in self.members)
+        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+    def decoupled(self, ridge: Vector) -> tuple["LevelCounts", csr_array | None]:
+        """These counts for the columns of M, with which Mᵀ(D + ridge)M is diagonal; and that M.
+
+        Each slope loses what the earlier members explain of it. Without slopes, M is None.
+        """
+        if self.within is None:
+            return self, None
+        ridge = ridge[self.eliminated]
+        whole = self.weights[self.eliminated]
+        left = whole.copy()
+        mix = scipy.sparse.eye_array(len(left), format="csc")
+        for own in self.places[1:]:
+            earlier = mix[:, : own.start]
+            along = csr_array(earlier.T @ self.within[:, own])
+            pivots = np.where((ridge > 0) | (left > DEPENDENT * whole), left + ridge, np.inf)
+            shares = times_rows(1 / pivots[: own.start], along)
+            left[own] = np.maximum(whole[own] - (along * shares).sum(axis=0), 0)
+            mix = scipy.sparse.hstack(
+                [earlier, mix[:, own] - earlier @ shares, mix[:, own.stop :]], "csc"
+            )
+        other = self.with_cross(mix.T @ self.cross)
+        other.weights = self.weights.copy()
+        other.weights[self.eliminated] = left
+        return other, csr_array(mix)
+
+    def with_cross(self, cross: csr_array) -> "LevelCounts":
+        other = copy.copy(self)
+        other.cross = narrowed(csr_array(cross))
+        return other
+
     def between(self, first: slice, second: slice) -> csr_array:
-        """The block of two factors. The `second` is not the largest."""
+        """The block of two factors. Neither is a slope, and the `second` is not the largest."""
 
         def among_others(factor: slice) -> slice:
             return slice(*np.searchsorted(self.others, [factor.start, factor.stop]))
 
-        rows = self.cross if first == self.largest else self.inner[among_others(first)]
-        return rows[:, among_others(second)]
+        if first == self.largest:
+            return self.cross[self.places[0], among_others(second)]
+        return self.inner[among_others(first), among_others(second)]
 
     def products(self, values: Vector) -> Matrix:
         """The upper triangle of Bᵀ diag(`values`) B. The lower may hold anything."""
@@ -74,6 +134,8 @@ class LevelCounts:
 
     def group(self, kinds: Vector, spare_bytes: int) -> None:
         """Prepare for many `products`, whose values are equal for equal weights and `kinds`."""
+        if self.within is not None:  # B then changes with the ridge
+            return
         m = len(self.others)
         weights = self.weights[self.largest]
         keys = weights + 1j * kinds if np.ptp(kinds) else weights
@@ -96,6 +158,14 @@ class LevelCounts:
 
     def ungroup(self) -> None:
         self._grouped = None
+
+
+def _has_small_blocks(pairs: csr_array, factors: list[slice]) -> bool:
+    """Whether no two levels of any of these factors are linked, even by way of the others."""
+    columns = np.r_[*factors]
+    count, block_of = connected_components(pairs[columns][:, columns], directed=False)
+    factor_of = np.repeat(np.arange(len(factors)), [each.stop - each.start for each in factors])
+    return bool(np.bincount(factor_of * count + block_of).max() == 1)
 
 
 def narrowed(matrix: csr_array) -> csr_array:

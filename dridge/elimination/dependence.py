@@ -3,7 +3,7 @@
 For each null vector, one column is held at 0, which leaves a positive definite system.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from dridge.core.arrays import Indices, Mask, Matrix, Vector
-from dridge.elimination.counts import LevelCounts
+from dridge.elimination.counts import DEPENDENT, LevelCounts, times_rows
 from dridge.elimination.levels import LevelSystem
 from dridge.linalg.roots import GramRoot, root_of_gram
 from dridge.linalg.rounding import ROUNDING, Rounding
@@ -59,12 +59,31 @@ def of_pairs(counts: LevelCounts, factors: list[slice]) -> Dependence:
         is_empty[factor] = counts.weights[factor] == 0
     empty = np.flatnonzero(is_empty)
     parts = [Dependence(empty, _columns(np.ones(len(empty)), empty, np.arange(len(empty)), size))]
+    factors = [factor for factor in factors if factor not in counts.slopes]
     for place, factor in enumerate(factors[1:], 1):
         # A factor with one level, as the intercept is, has one group with any other.
         candidates = factors[:place] if factor.stop - factor.start > 1 else [factors[place - 1]]
         options = (_of_groups(counts, earlier, factor) for earlier in candidates)
         parts.append(max(options, key=lambda option: len(option.held)))
     return Dependence.of(parts)
+
+
+def of_slopes(counts: LevelCounts, ridge: Vector) -> Dependence:
+    """Those within the eliminated levels, as where a level's rows all have the same x."""
+    decoupled, mix = counts.decoupled(ridge)
+    size = len(ridge)
+    if mix is None:
+        return Dependence(np.arange(0), csc_array((size, 0)))
+    columns = np.arange(size)[counts.eliminated]
+    is_dependent = ((ridge == 0) & (decoupled.weights <= DEPENDENT * counts.weights))[columns]
+    return Dependence(columns[is_dependent], _placed(mix[:, is_dependent], columns, size))
+
+
+def _placed(vectors: Any, rows: Indices, size: int) -> csc_array:
+    """Sparse `vectors`, as these `rows` of longer ones."""
+    entries = scipy.sparse.coo_array(vectors)
+    places = rows[entries.row].astype(np.int32), entries.col
+    return csc_array((entries.data, places), (size, vectors.shape[1]))
 
 
 def _of_groups(counts: LevelCounts, first: slice, second: slice) -> Dependence:
@@ -127,14 +146,12 @@ def by_factoring(counts: LevelCounts, ridge: Vector) -> Dependence:
     norms = np.sqrt(counts.weights[system.free])
     matrix = system.schur.upper_triangle().T
     root = root_of_gram(matrix, norms, rounding_of("float64"), len(norms))
-    of_free = scipy.sparse.coo_array(_cleaned(null_vectors(root)))
-    vectors = _columns(of_free.data, system.free[of_free.row], of_free.col, len(ridge))
-    of_largest = scipy.sparse.coo_array(counts.cross @ vectors[counts.others])
-    values = -system.w[of_largest.row] * of_largest.data
-    places = counts.largest.start + of_largest.row, of_largest.col
-    return Dependence(
-        system.free[root.order[root.rank :]], vectors + csc_array((values, places), vectors.shape)
-    )
+    size = len(ridge)
+    vectors = _placed(_cleaned(null_vectors(root)), system.free, size)
+    products = scipy.sparse.csr_array(system.decoupled.cross @ vectors[counts.others])
+    of_eliminated = system.unmixed(times_rows(-system.w, products))
+    vectors = vectors + _placed(of_eliminated, np.arange(size)[counts.eliminated], size)
+    return Dependence(system.free[root.order[root.rank :]], vectors)
 
 
 def null_vectors(root: GramRoot) -> Matrix:

@@ -1,13 +1,15 @@
 """The system of the levels alone, K + diag(ridge)."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 from scipy.sparse import csr_array
 
 from dridge.core.arrays import Indices, Matrix, Vector, spans
 from dridge.core.memory import MB, count_within
-from dridge.elimination.counts import LevelCounts
+from dridge.elimination.counts import LevelCounts, times_rows
 from dridge.elimination.schur import Factored, Iterated, Schur
 
 
@@ -15,31 +17,44 @@ class LevelSystem:
     def __init__(self, counts: LevelCounts, ridge: Vector, *, iterates: bool) -> None:
         self.counts = counts
         self.ridge = ridge
-        self.w = 1 / (counts.weights + ridge)[counts.largest]
+        #: All but `solve`, `df` and `variances` is in terms of the columns of `mix`.
+        self.decoupled, self.mix = counts.decoupled(ridge)
+        self.w = 1 / (self.decoupled.weights + ridge)[counts.eliminated]
         of_others = ridge[counts.others]
         has_others = bool(np.isfinite(of_others).any())
         self.is_exact = not (iterates and has_others)  #: whether its traces and variances are
         kind = Iterated if iterates or not has_others else Factored
-        self.schur: Schur = kind(counts, self.w, of_others)
+        self.schur: Schur = kind(self.decoupled, self.w, of_others)
         self.free = counts.others[self.schur.free]
 
     def solve(self, right: Matrix) -> Matrix:
         """Both have shape (p + 1, any). The rows of numbers, and of what is held, come out as 0."""
-        counts = self.counts
+        counts = self.decoupled
         w = self.w[:, None]
         found = np.zeros(right.shape)
         if right.size:
-            left = right[counts.others] - counts.cross.T @ (w * right[counts.largest])
+            own = right[counts.eliminated]
+            own = own if self.mix is None else self.mix.T @ own
+            left = right[counts.others] - counts.cross.T @ (w * own)
             found[self.free] = self.schur.solve(left[self.schur.free])
-            found[counts.largest] = w * (
-                right[counts.largest] - counts.cross @ found[counts.others]
-            )
+            found[counts.eliminated] = self.unmixed(w * (own - counts.cross @ found[counts.others]))
         return found
+
+    def unmixed(self, coef: Any) -> Any:
+        """Coefficients of the columns of `mix`, as those of the eliminated levels."""
+        return coef if self.mix is None else self.mix @ coef
+
+    @property
+    def inflation(self) -> float:
+        """The most by which the variance of a slope grows for its likeness to its own level."""
+        if self.mix is None:
+            return 0.0
+        return float((self.counts.weights[self.counts.eliminated] * self.w).max())
 
     def log_determinant(self) -> float:
         """Of what is not held, less the logarithms of the positive ridges."""
-        ridge = self.ridge[self.counts.largest]
-        weights = self.counts.weights[self.counts.largest]
+        ridge = self.ridge[self.counts.eliminated]
+        weights = self.decoupled.weights[self.counts.eliminated]
         is_penalised = ridge > 0
         of_largest = np.log1p(weights[is_penalised] / ridge[is_penalised]).sum()
         of_largest += np.log(weights[~is_penalised]).sum()
@@ -51,22 +66,31 @@ class LevelSystem:
     def df(self, band_of: Indices, n_bands: int) -> Matrix:
         """Σ (1 − ridge × the inverse's diagonal) over each band's levels. Shape (bands, draws).
 
-        The largest factor is in one band or in none, and an unpenalised level is in none.
+        An eliminated factor is in one band or in none, and an unpenalised level is in none.
         """
-        largest = self.counts.largest
         is_banded = band_of[self.free] >= 0
         terms = []
         if is_banded.any():
             shrunk = self.schur.ridge[:, None] * self.schur.inverse_diagonal()
             terms.append((band_of[self.free][is_banded], 1 - shrunk[is_banded]))
-        if band_of[largest.start] >= 0:
-            own = self.counts.weights[largest] @ self.w
-            own -= self.schur.trace(self.ridge[largest] * self.w**2)
-            terms.append((band_of[[largest.start]], own[None]))
+        for member, place in zip(self.counts.members, self.counts.places, strict=True):
+            if band_of[member.start] >= 0:
+                terms.append((band_of[[member.start]], self._df_of(member, place)[None]))
         df = np.zeros((n_bands, terms[0][1].shape[1] if terms else 1))
         for bands, values in terms:
             np.add.at(df, bands, values)
         return df
+
+    def _df_of(self, member: slice, place: slice) -> Vector:
+        counts = self.decoupled
+        ridge = np.zeros(len(self.w))
+        ridge[place] = self.ridge[member]
+        alone = counts.weights[member] @ self.w[place]
+        if self.mix is None:
+            return alone - self.schur.trace(counts, ridge * self.w**2)
+        through_slopes = ridge @ (scipy.sparse.triu(self.mix, 1) ** 2 @ self.w)
+        solved = counts.with_cross(self.mix @ times_rows(self.w, counts.cross))
+        return alone - through_slopes - self.schur.trace(solved, ridge)
 
     @cached_property
     def inverse_root(self) -> Matrix:
@@ -74,8 +98,9 @@ class LevelSystem:
 
     def variances(self, rows: csr_array) -> Vector:
         """xᵀ(K + ridge)⁻¹x for each row x of p + 1 columns."""
-        counts = self.counts
-        own = rows[:, counts.largest]
+        counts = self.decoupled
+        own = rows[:, counts.eliminated]
+        own = own if self.mix is None else own @ self.mix
         # Only the levels that occur are touched, since the rows may be far fewer than all levels.
         weighted = csr_array((own.data * self.w[own.indices], own.indices, own.indptr), own.shape)
         found = (own * weighted).sum(axis=1)

@@ -58,8 +58,8 @@ class Schur(ABC):
         """Shape (free, draws)."""
 
     @abstractmethod
-    def trace(self, values: Vector) -> Vector:
-        """That of S⁻¹ Bᵀ diag(`values`) B. Shape (draws,)."""
+    def trace(self, counts: LevelCounts, values: Vector) -> Vector:
+        """That of S⁻¹ Bᵀ diag(`values`) B, for the B of these `counts`. Shape (draws,)."""
 
     @abstractmethod
     def inverse_root(self) -> Matrix:
@@ -104,8 +104,8 @@ class Factored(Schur):
     def inverse_diagonal(self) -> Matrix:
         return np.diagonal(self._inverse)[:, None]
 
-    def trace(self, values: Vector) -> Vector:
-        products = self._of_free(self.counts.products(values))
+    def trace(self, counts: LevelCounts, values: Vector) -> Vector:
+        products = self._of_free(counts.products(values))
         # Not by NumPy's BLAS, whose threads would go on spinning while SciPy's factorize.
         upper = np.einsum("ij,ij->", self._inverse, products)
         return np.array([2 * upper - np.diagonal(self._inverse) @ np.diagonal(products)])
@@ -188,10 +188,10 @@ class Iterated(Schur):
     def inverse_diagonal(self) -> Matrix:
         return self._probes[2] ** 2
 
-    def trace(self, values: Vector) -> Vector:
+    def trace(self, counts: LevelCounts, values: Vector) -> Vector:
         # With D⁻¹ for S⁻¹ it is known exactly, so only the difference is estimated.
         plain, _, samples = self._probes
-        cross = self.counts.cross[:, self.free]
+        cross = counts.cross[:, self.free]
         differences = [
             values @ ((cross @ sample) ** 2 - (cross @ probe) ** 2)
             for sample, probe in zip(samples.T, plain.T, strict=True)

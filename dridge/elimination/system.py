@@ -126,8 +126,10 @@ class Elimination:
         counts = self.counts
         ridge = self._fixed_ridge(np.arange(0))
         found = dependence.of_pairs(counts, [f for f in counts.factors if ridge[f.start] == 0])
-        if len(self.penalty.fixed_effects) < 3:
+        has_slopes = any(not self.is_penalised[slope.start] for slope in counts.slopes)
+        if len(self.penalty.fixed_effects) < 3 and not has_slopes:
             return found
+        found = Dependence.of([found, dependence.of_slopes(counts, holding(ridge, found.held))])
         ridge = holding(ridge, found.held)
         if not len(dependence.by_probing(counts, ridge, 1).held):
             return found
@@ -306,7 +308,8 @@ class Factorized:
         elimination = self.elimination
         counts = elimination.counts
         penalised = [each for each in counts.factors if elimination.is_penalised[each.start]]
-        of_levels = sum(counts.weights[-1] / self.ridge[each].sum() for each in penalised)
+        of_levels = sum(counts.weights[each].sum() / self.ridge[each].sum() for each in penalised)
+        of_levels += self.levels.inflation
         sizes = np.sqrt(elimination.squares @ fit**2) + np.sqrt(elimination.yy[targets])
         rss = np.maximum(self.total(fit, targets) - self.ridge @ fit**2, 0)
         of_rss = ratio(elimination.rounding.noise * sizes**2, rss).max()
@@ -340,7 +343,9 @@ class Factorized:
     def null_vector(self) -> tuple[Vector, Vector]:
         """A random one, and the usual size of each column's values."""
         elimination = self.elimination
-        is_level = np.append(level_mask(elimination.penalty.level_spans, len(self.ridge) - 1), True)
+        is_level = np.append(
+            level_mask(elimination.penalty.indicator_spans, len(self.ridge) - 1), True
+        )
         spreads = np.sqrt(elimination.squares / elimination.counts.weights[-1])
         sizes = np.where(is_level | (spreads == 0), 1.0, spreads)
         return dependence.random_null_vector(self.dependence.vectors, sizes), sizes

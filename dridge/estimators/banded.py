@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Collection, Hashable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,15 +15,13 @@ from dridge.core.limits import MOST_CHOICES, check_limit, length_of
 from dridge.core.memory import array_bytes
 from dridge.engine import Executor
 from dridge.estimators import parameters
-from dridge.estimators.base import criterion_attribute, like_y, per_row
+from dridge.estimators.base import criterion_attribute, like_y
 from dridge.estimators.incremental import Incremental
 from dridge.estimators.labelled import check_label_order
-from dridge.estimators.new_levels import blank_unestimated
 from dridge.estimators.parameters import CrossValidation, PenaltyFactor, Scorer, Seed, Standardize
 from dridge.estimators.posterior import Posterior
-from dridge.fit.fixed_effects import effects_of
+from dridge.estimators.shares import UNPENALISED
 from dridge.results.solution import Solution
-from dridge.scans.predict import predict
 from dridge.selection.bands import N_CANDIDATES, Bands, BandSearch, random_candidates
 from dridge.solvers.problem import FitConfig
 
@@ -31,7 +29,6 @@ _SOLVERS = ("auto", "gram", "tsqr", "dual")
 #: Optimising so many targets one by one takes about as long as trying the usual candidates.
 _MOST_OPTIMISED = 32
 _OTHER = "other"
-_UNPENALISED = "unpenalised"
 
 
 class BandedRidgeCV(Posterior, Incremental):
@@ -102,6 +99,7 @@ class BandedRidgeCV(Posterior, Incremental):
         penalty_factor: PenaltyFactor = None,
         solver: str = "auto",
         missing: str = "raise",
+        formula: str | None = None,
         store_basis: bool | str = "auto",
         tol: float = 1e-7,
         max_iter: int | None = 200,
@@ -118,6 +116,7 @@ class BandedRidgeCV(Posterior, Incremental):
         self.penalty_factor = penalty_factor
         self.solver = solver
         self.missing = missing
+        self.formula = formula
         self.store_basis = store_basis
         self.tol = tol
         self.max_iter = max_iter
@@ -125,7 +124,7 @@ class BandedRidgeCV(Posterior, Incremental):
     def fit(
         self,
         X: Input,
-        y: Input,
+        y: Input = None,
         sample_weight: Input = None,
         *,
         groups: Input = None,
@@ -136,28 +135,6 @@ class BandedRidgeCV(Posterior, Incremental):
         `out` is as for `Ridge.fit`.
         """
         return self._fit(X, y, sample_weight, groups, out)
-
-    def predict_bands(self, X: Input) -> dict[Hashable, Any]:
-        """Each band's share of the predictions, by its name. They are lazy where `predict`'s are.
-
-        With `intercept_` they sum to `predict(X)`. Any unpenalised columns have the key
-        "unpenalised".
-        """
-        data = self._open_like_training(X)
-        solution = self._solution
-        coef = self._copied_coefficients()[0]
-        assert solution.bands is not None
-        bands = solution.bands.bands
-        zeros = np.zeros(len(coef))
-        keys = list(enumerate(bands.names))
-        if bands.band_of.min() < 0:
-            keys.append((-1, _UNPENALISED))
-        shares = {
-            name: predict(data, np.where(bands.band_of == g, coef, 0.0), zeros) for g, name in keys
-        }
-        if any(effects_of(solution)):
-            shares[_UNPENALISED] = blank_unestimated(shares[_UNPENALISED], data, solution)
-        return {name: per_row(each, data, solution.targets) for name, each in shares.items()}
 
     def _config(self, features: Schema, targets: Schema, validates: bool = False) -> FitConfig:
         search = parameters.alpha_search(self, first="reml")
@@ -233,9 +210,9 @@ def bands_of(given: Collection[Hashable] | None, features: Schema, factors: Vect
     places[used] = np.arange(len(used))
     names = list(numbers)
     found = tuple(names[number] for number in used)
-    if _UNPENALISED in found and not is_penalised.all():
+    if UNPENALISED in found and not is_penalised.all():
         raise ValueError(
-            f'A band is called "{_UNPENALISED}", as the columns in none are. Rename it.'
+            f'A band is called "{UNPENALISED}", as the columns in none are. Rename it.'
         )
     return Bands(found, np.where(is_penalised, places[band_of], -1))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import UNUSED, MetadataRequest, get_routing_for_object
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
@@ -23,10 +24,12 @@ from dridge.design.data import Data
 from dridge.design.opening import open_data
 from dridge.engine.checkpoint import keeping_checkpoints
 from dridge.engine.lazy import with_safe_writing
+from dridge.estimators.formulas import open_with_formula
 from dridge.estimators.lazy import as_stored, formed, is_untouched, shown
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated, warn_of_penalised
 from dridge.estimators.pickling import Pickling, refuse_withheld
 from dridge.estimators.portable import plain_parameters, portable_solution
+from dridge.estimators.shares import plus_offset, shares
 from dridge.fit.fit import fit
 from dridge.results.saved import SavedModel
 from dridge.results.solution import Solution
@@ -51,7 +54,9 @@ class Estimator(Pickling):
 
     missing: str = "raise"
     _solution: Solution
+    formula: str | None = None
     _labels: tuple[str, ...] = ()  #: the roles that hold labels, not numbers
+    _has_link = False  #: whether an offset is added to η, and cannot be taken from y
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         """The parameters, checked, for data with these columns."""
@@ -150,10 +155,12 @@ class Estimator(Pickling):
         for name in [n for n in vars(self) if n.endswith("_") or n in ("_solution", "_pending")]:
             delattr(self, name)
 
-    def _open(self, X: Input, **others: Any) -> Data:
+    def _open(self, X: Input, like: Schema | None = None, **others: Any) -> Data:
         """The `others` are the inputs beside X, and the options of `open_data`."""
-        owner = type(self).__name__
-        return open_data(X, missing=self.missing, owner=owner, labels=self._labels, **others)
+        others.update(missing=self.missing, owner=type(self).__name__, labels=self._labels)
+        if (self.formula if like is None else like.formula) is not None:
+            return open_with_formula(self, X, like, **others)
+        return open_data(X, like=like, **others)
 
     def _open_like_training(self, X: Input, **others: Any) -> Data:
         """Open new data, which must have the columns that the model was fitted to."""
@@ -208,6 +215,9 @@ class Estimator(Pickling):
 
 
 def column_attributes(features: Schema) -> dict[str, object]:
+    if features.formula is not None:
+        names = tuple(features.formula.columns)
+        features = Schema(len(names), names=names)
     attributes: dict[str, object] = {"n_features_in_": features.n_inputs}
     if features.input_names is not None:
         attributes["feature_names_in_"] = np.array(features.input_names, object)
@@ -305,6 +315,17 @@ class LinearModel(Estimator):
         bands = getattr(self, "band_names_", None)
         return model_dataset(coef, values, solution.features, solution.targets, classes, bands)
 
+    @available_if(lambda model: model.formula is not None or hasattr(model, "bands"))
+    def predict_bands(self, X: Input) -> dict[Hashable, Any]:
+        """Each term's share of the predictions by its name, or without a formula each band's.
+
+        With `intercept_` they sum to `predict(X)`, or for a GLM to its link. Columns that are in no
+        band have the key "unpenalised". They are lazy where predictions are.
+        """
+        data = self._open_like_training(X)
+        found = shares(data, self._solution, self._copied_coefficients()[0])
+        return {name: per_row(each, data, self._solution.targets) for name, each in found.items()}
+
     def _coefficients(self) -> tuple[Matrix | Lazy, Vector]:
         """`coef_` and `intercept_` with a target axis, as they stand now. The first may be lazy."""
         coef = self._solution.coef
@@ -334,12 +355,12 @@ class Regressor(RegressorMixin, Estimator):
         """The coefficients of each target."""
         return self._solution.features.width
 
-    def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
+    def score(self, X: Input, y: Input = None, sample_weight: Input = None) -> float:
         """The weighted R², averaged over the targets, from one pass over the data."""
         return mean_score(np.atleast_1d(self.score_targets(X, y, sample_weight)))
 
     def score_targets(
-        self, X: Input, y: Input, sample_weight: Input = None, *, metric: str = "r2"
+        self, X: Input, y: Input = None, sample_weight: Input = None, *, metric: str = "r2"
     ) -> Any:
         """A weighted score for each target, from one pass over the data.
 
@@ -374,7 +395,8 @@ class LinearRegressor(Regressor, LinearModel):
     def predict(self, X: Input) -> Any:
         """Predict for each row of X: lazily for zarr, paths and Dask input, and else at once."""
         data = self._open_like_training(X)
-        return per_row(self._linear_predictions(data), data, self._solution.targets)
+        values = plus_offset(self._linear_predictions(data), data)
+        return per_row(values, data, self._solution.targets)
 
     def _predictor(self, data: Data, targets: slice) -> tuple[Data, RowFunction]:
         return predictor(data, *self._copied_coefficients(targets))

@@ -92,7 +92,7 @@ class Classifier(ClassifierMixin, LinearModel):
         )
         return per_row(labels, data, solution.targets if self._classes.multilabel else Schema(1, 1))
 
-    def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
+    def score(self, X: Input, y: Input = None, sample_weight: Input = None) -> float:
         """The weighted share of rows that are classified rightly, from one pass over the data."""
         data = self._open_like_training(X, y=y, sample_weight=sample_weight)
         solution = self._solution
@@ -161,6 +161,7 @@ class RidgeClassifier(GivenAlpha, _BySquaredError):
         penalty_factor: PenaltyFactor = None,
         solver: str = "auto",
         missing: str = "raise",
+        formula: str | None = None,
         store_basis: bool | str = "auto",
         tol: float = TOL,
         max_iter: int | None = MAX_ITER,
@@ -178,12 +179,13 @@ class RidgeClassifier(GivenAlpha, _BySquaredError):
         self.penalty_factor = penalty_factor
         self.solver = solver
         self.missing = missing
+        self.formula = formula
         self.store_basis = store_basis
         self.tol = tol
         self.max_iter = max_iter
 
     def fit(
-        self, X: Input, y: Input, sample_weight: Input = None, *, out: Location | None = None
+        self, X: Input, y: Input = None, sample_weight: Input = None, *, out: Location | None = None
     ) -> Self:
         """Fit to X and the labels y, or to a column of 0 and 1 for each of several labels.
 
@@ -226,6 +228,7 @@ class RidgeClassifierCV(Spectral, _BySquaredError):
         penalty_factor: PenaltyFactor = None,
         solver: str = "auto",
         missing: str = "raise",
+        formula: str | None = None,
         store_basis: bool | str = "auto",
         tol: float = TOL,
         max_iter: int | None = MAX_ITER,
@@ -245,12 +248,13 @@ class RidgeClassifierCV(Spectral, _BySquaredError):
         self.penalty_factor = penalty_factor
         self.solver = solver
         self.missing = missing
+        self.formula = formula
         self.store_basis = store_basis
 
     def fit(
         self,
         X: Input,
-        y: Input,
+        y: Input = None,
         sample_weight: Input = None,
         *,
         groups: Input = None,

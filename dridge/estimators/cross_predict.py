@@ -25,7 +25,7 @@ from dridge.sources import open_source
 def cross_predict(
     estimator: Estimator,
     X: Input,
-    y: Input,
+    y: Input = None,
     *,
     cv: CrossValidation = 5,
     groups: Input = None,
@@ -64,7 +64,8 @@ def cross_predict(
     data = data.with_row_count()
     config = config_of_members(estimator, data.only("X", "y"), "cross_predict")
     splits = RowSplits.find(data, Splitting(cv, X, y, groups), config)
-    if isinstance(estimator, LinearRegressor):
+    # The terms of a formula must learn nothing from the rows that they are tested on.
+    if isinstance(estimator, LinearRegressor) and estimator.formula is None:
         fits = fit_folds(data, splits, config)
         values = predict_members(
             data, open_source(splits.tested_by, "folds"), predictor_of(fits, data)
@@ -89,7 +90,8 @@ def _by_refits(
     pieces = []
     for split, rows, _ in splits.training_rows(np.isin(range(splits.folds.n_splits), tested_by)):
         own = select(weights, rows=rows) if has_own_weights else weights
-        model = clone(estimator).fit(select(X, rows=rows), select(y, rows=rows), own)
+        targets = None if y is None else select(y, rows=rows)
+        model = clone(estimator).fit(select(X, rows=rows), targets, own)
         values = model.predict(select(X, rows=np.flatnonzero(tested_by == split)))
         values = values.data if hasattr(values, "dims") else values
         pieces.append(values.reshape(len(values), -1))

@@ -48,6 +48,7 @@ _LEAST_BAND_TOL = 1e-7
 class Generalised(Uncertain):
     """What the regressors and the classifiers of this kind share."""
 
+    _has_link = True
     penalty_matrix: ArrayLike | sparray | spmatrix | None
 
     def _family(self) -> Family:
@@ -69,19 +70,22 @@ class Generalised(Uncertain):
                 f"{self.cv!r}. The other criteria are for squared errors."
             )
         config = parameters.linear_config(self, Search(alphas, criterion), features)
-        if config.solver == "cg" and (self.bands is not None or targets.width > 1):
+        labels = self.bands
+        if features.formula is not None and features.formula.has_bands:
+            labels = True
+        if config.solver == "cg" and (labels is not None or targets.width > 1):
             raise ValueError(
                 'solver="cg" chooses one alpha for one column of y. For bands or several columns, '
                 'use solver="auto".'
             )
-        if self.bands is None:
+        if labels is None:
             return with_penalty_matrix(config, self.penalty_matrix, features)
         if alphas is not None or self.penalty_matrix is not None:
             raise ValueError(
                 "With bands, each band's alpha is optimised freely, so there is no use for alphas "
                 "or a penalty_matrix. Leave out those, or bands."
             )
-        bands = bands_of(None if self.bands is True else self.bands, features, config.factors)
+        bands = bands_of(None if labels is True else labels, features, config.factors)
         return replace(config, bands=BandSearch(bands, None), tol=max(config.tol, _LEAST_BAND_TOL))
 
     def _attributes(self, solution: Solution) -> dict[str, object]:
@@ -144,7 +148,7 @@ class _GLMRegressor(RegressorMixin, Generalised):
         data = self._open_like_training(X, offset=offset).with_row_count()
         solution = self._solution
         inputs, linear = predictor(data.only("X"), *self._copied_coefficients())
-        if offset is not None:  # a function of the rows is given it in y's place
+        if "offset" in data.sources:  # a function of the rows is given it in y's place
             inputs = inputs.with_sources(y=data.sources["offset"])
         means = map_rows(inputs, Means(linear, self._solution.family))
         means = per_row(blank_unestimated(means, data, solution), data, solution.targets)
@@ -153,7 +157,7 @@ class _GLMRegressor(RegressorMixin, Generalised):
         return means, per_row(self._linear_with_stds(data.only("X"))[1], data, solution.targets)
 
     def score(
-        self, X: Input, y: Input, sample_weight: Input = None, *, offset: Input = None
+        self, X: Input, y: Input = None, sample_weight: Input = None, *, offset: Input = None
     ) -> float:
         """D²: the share of the deviance about y's mean that the model explains, from one pass."""
         data = self._open_like_training(X, y=y, sample_weight=sample_weight, offset=offset)
@@ -206,6 +210,7 @@ class GLMRidge(_GLMRegressor):
         penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
         solver: str = "auto",
         missing: str = "raise",
+        formula: str | None = None,
         store_basis: bool | str = "auto",
         tol: float = TOL,
         max_iter: int | None = MAX_STEPS,
@@ -221,6 +226,7 @@ class GLMRidge(_GLMRegressor):
         self.penalty_matrix = penalty_matrix
         self.solver = solver
         self.missing = missing
+        self.formula = formula
         self.store_basis = store_basis
         self.tol = tol
         self.max_iter = max_iter
@@ -231,7 +237,7 @@ class GLMRidge(_GLMRegressor):
     def fit(
         self,
         X: Input,
-        y: Input,
+        y: Input = None,
         sample_weight: Input = None,
         *,
         offset: Input = None,
@@ -288,6 +294,7 @@ class GLMRidgeCV(_GLMRegressor):
         penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
         solver: str = "auto",
         missing: str = "raise",
+        formula: str | None = None,
         store_basis: bool | str = "auto",
         tol: float = TOL,
         max_iter: int | None = MAX_STEPS,
@@ -302,6 +309,7 @@ class GLMRidgeCV(_GLMRegressor):
         self.penalty_matrix = penalty_matrix
         self.solver = solver
         self.missing = missing
+        self.formula = formula
         self.store_basis = store_basis
         self.tol = tol
         self.max_iter = max_iter
@@ -309,7 +317,7 @@ class GLMRidgeCV(_GLMRegressor):
     def fit(
         self,
         X: Input,
-        y: Input,
+        y: Input = None,
         sample_weight: Input = None,
         *,
         offset: Input = None,

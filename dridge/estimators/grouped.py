@@ -23,6 +23,7 @@ from dridge.estimators.base import Estimator, column_attributes, like_y, per_row
 from dridge.estimators.members import config_of_members, predictor_of, require_ridge, shaped
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated
 from dridge.estimators.ridge import Ridge, RidgeCV
+from dridge.estimators.shares import plus_offset
 from dridge.fit.groups import fit_groups
 from dridge.results.grouped import GroupedSolution
 from dridge.results.members import Fits
@@ -94,6 +95,10 @@ class Grouped(RegressorMixin, Estimator):
         self.estimator.missing = value
 
     @property
+    def formula(self) -> str | None:  # type: ignore[override]
+        return self.estimator.formula
+
+    @property
     def cv(self) -> object:
         return getattr(self.estimator, "cv", None)
 
@@ -104,7 +109,7 @@ class Grouped(RegressorMixin, Estimator):
     def fit(
         self,
         X: Input,
-        y: Input,
+        y: Input = None,
         sample_weight: Input = None,
         *,
         groups: Input = None,
@@ -117,7 +122,7 @@ class Grouped(RegressorMixin, Estimator):
         if not (is_list and by and len(set(by)) == len(by)):
             raise ValueError(f"by must be a name, or a list of distinct names; got {self.by!r}.")
         others = {"y": y, "sample_weight": sample_weight, "groups": groups}
-        data, found = _open(self._open, X, others, by, None)
+        data, found = _open(self.estimator._open, X, others, by, None)
         config = config_of_members(self.estimator, data, "Grouped")
         return self._solve(partial(fit_groups, data, found), config, out)
 
@@ -200,7 +205,7 @@ class Grouped(RegressorMixin, Estimator):
         data, groups, _, predictor, bare = self._open_new(X)
         values = blank_unestimated(predict_members(data, groups.codes, predictor), data, bare)
         if isinstance(groups, LabelledGroups):
-            return per_row(values, data, bare.targets)
+            return per_row(plus_offset(values, data), data, bare.targets)
         return groups.on_grid(values, bare.targets)
 
     def _agreement(
@@ -210,13 +215,13 @@ class Grouped(RegressorMixin, Estimator):
         refuse_unestimated(data, bare, "there is no score")
         return agreement_by_group(data, predictor, groups, metric), groups, fitted
 
-    def score(self, X: Input, y: Input, sample_weight: Input = None) -> float:
+    def score(self, X: Input, y: Input = None, sample_weight: Input = None) -> float:
         """The weighted R² of all the rows that have a prediction, averaged over the targets."""
         stack, _, _ = self._agreement(X, y, sample_weight, "r2")
         return mean_score(scores(pooled(stack, self._solution.targets.width), "r2"))
 
     def score_targets(
-        self, X: Input, y: Input, sample_weight: Input = None, *, metric: str = "r2"
+        self, X: Input, y: Input = None, sample_weight: Input = None, *, metric: str = "r2"
     ) -> Any:
         """The score of each group on its own rows: "r2", "correlation" or "mse".
 
@@ -293,4 +298,4 @@ def _open(
     found = LabelledGroups(
         by, [data.sources[role] for role in labels], drop_missing=data.drop_missing
     )
-    return data.only("X", *others), found
+    return data.only("X", "y", "offset", *others), found

@@ -21,6 +21,7 @@ class Streamed(Estimator):
     _pending: tuple[Stream, FitConfig]
 
     def _add_rows(self, X: Input, y: Input, sample_weight: Input, classes: object = None) -> Self:
+        self._refuse_formula("partial_fit")
         earlier = None
         if "_pending" in vars(self):
             earlier = self._pending[0]
@@ -44,6 +45,13 @@ class Streamed(Estimator):
         columns = column_attributes(stream.statistics.features)
         self.__dict__.update(columns, **known, _pending=(stream, config))
         return self
+
+    def _refuse_formula(self, method: str) -> None:
+        if self.formula is not None:
+            raise ValueError(
+                f"{method} takes no formula, whose terms learn from all of the rows at once. Call "
+                "fit on a table, which need not fit in memory."
+            )
 
     def _summary_config(self, method: str, features: Schema, targets: Schema) -> FitConfig:
         refuse_means(self.missing, method)
@@ -85,6 +93,7 @@ class Incremental(Streamed):
         Given another as `validation`, `RidgeCV` takes the alpha with the least squared error on
         its rows, whatever `cv` is. Those rows are not fitted to.
         """
+        self._refuse_formula("fit_summary")
         statistics = self._statistics_of("fit_summary", summary)
         if validation is None:
             config = self._summary_config("fit_summary", statistics.features, statistics.targets)

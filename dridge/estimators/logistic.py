@@ -74,6 +74,7 @@ class LogisticRidge(_Logistic):
         penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
         solver: str = "auto",
         missing: str = "raise",
+        formula: str | None = None,
         store_basis: bool | str = "auto",
         tol: float = TOL,
         max_iter: int | None = MAX_STEPS,
@@ -89,6 +90,7 @@ class LogisticRidge(_Logistic):
         self.penalty_matrix = penalty_matrix
         self.solver = solver
         self.missing = missing
+        self.formula = formula
         self.store_basis = store_basis
         self.tol = tol
         self.max_iter = max_iter
@@ -97,7 +99,7 @@ class LogisticRidge(_Logistic):
         self.random_state = random_state
 
     def fit(
-        self, X: Input, y: Input, sample_weight: Input = None, *, out: Location | None = None
+        self, X: Input, y: Input = None, sample_weight: Input = None, *, out: Location | None = None
     ) -> Self:
         """Fit to X and the labels y. `out` is as for `Ridge.fit`."""
         return self._fit(X, y, sample_weight, out=out)
@@ -127,6 +129,7 @@ class LogisticRidgeCV(_Logistic):
         penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
         solver: str = "auto",
         missing: str = "raise",
+        formula: str | None = None,
         store_basis: bool | str = "auto",
         tol: float = TOL,
         max_iter: int | None = MAX_STEPS,
@@ -141,6 +144,7 @@ class LogisticRidgeCV(_Logistic):
         self.penalty_matrix = penalty_matrix
         self.solver = solver
         self.missing = missing
+        self.formula = formula
         self.store_basis = store_basis
         self.tol = tol
         self.max_iter = max_iter
@@ -148,7 +152,7 @@ class LogisticRidgeCV(_Logistic):
     def fit(
         self,
         X: Input,
-        y: Input,
+        y: Input = None,
         sample_weight: Input = None,
         *,
         groups: Input = None,

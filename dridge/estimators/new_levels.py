@@ -12,15 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dridge.columns.fields import LevelsMet, spelled
-from dridge.core.arrays import Array, Indices, Matrix, Spans, Vector, level_mask
+from dridge.core.arrays import Array, Indices, Matrix, Spans, Vector, level_mask, without
 from dridge.core.errors import quoted, warn
 from dridge.core.on_demand import da
 from dridge.design.data import Data
+from dridge.design.slopes import with_slopes
 from dridge.fit.fixed_effects import effects_of
 from dridge.results.solution import Solution
+from dridge.results.uncertainty import uncertainty_of
 from dridge.scans.estimable import count_without_estimate, lacks_estimate
 from dridge.scans.predict import Prediction, predict
-from dridge.spectral.fixed_effects import FixedEffects
 
 
 def _columns(data: Data) -> Iterator[tuple[tuple[int, int], LevelsMet]]:
@@ -31,13 +32,25 @@ def _columns(data: Data) -> Iterator[tuple[tuple[int, int], LevelsMet]]:
 
 
 def spans_with_unseen(data: Data) -> Spans:
+    """Those of the slopes are left out."""
+    return without(_with_unseen(data), data.features.slope_spans)
+
+
+def _with_unseen(data: Data) -> Spans:
     return tuple(span for span, met in _columns(data) if len(met.unseen))
 
 
-def warn_of_penalised(data: Data, solution: Solution, owner: str) -> None:
+def _unpenalised(solution: Solution) -> Spans:
+    """The fixed effects, and the slopes that are not penalised."""
     effects = effects_of(solution)[0]
+    penalty = solution.penalty
+    slopes = tuple(span for span in penalty.slope_spans if not penalty.factors[slice(*span)].any())
+    return slopes if effects is None else effects.spans + slopes
+
+
+def warn_of_penalised(data: Data, solution: Solution, owner: str) -> None:
     for span, met in _columns(data):
-        if len(met.unseen) and not (effects and span in effects.spans):
+        if len(met.unseen) and span not in _unpenalised(solution):
             warn(
                 f"{met.column} has levels that {owner} was not fitted with: "
                 f"{_listed(spelled(met.unseen))}. They add 0 to the prediction.",
@@ -48,6 +61,7 @@ def warn_of_penalised(data: Data, solution: Solution, owner: str) -> None:
 class _Unestimated(NamedTuple):
     """For each set of rows that was fitted, a linear function of X that is −1 or less at them."""
 
+    data: Data  #: with a 1 in place of the number of each slope
     coef: Matrix
     intercept: Vector
     part_of: Indices  #: for each target
@@ -58,22 +72,23 @@ def _find(data: Data, solution: Solution) -> _Unestimated | None:
     """None if every unpenalised level in `data` has an estimate for every target."""
     if not data.levels_met:
         return None
-    parts: list[FixedEffects] = [each for each in effects_of(solution) if each]
+    empties = [each.empty if each else np.arange(0) for each in effects_of(solution)]
+    unpenalised = _unpenalised(solution)
     lacking: dict[tuple[int, int], tuple[str, list[str]]] = {}
     for (start, stop), met in _columns(data):
-        if parts and (start, stop) in parts[0].spans:
-            empty = np.concatenate([each.empty for each in parts])
-            is_empty = np.isin(start + np.arange(len(met.known)), empty)
+        if (start, stop) in unpenalised:
+            empty = np.concatenate(empties) - start
+            is_empty = np.isin(np.arange(len(met.known)), empty[empty < stop - start])
             levels = spelled(met.unseen) + spelled(met.known[met.occurs & is_empty])
             if levels:
                 lacking[start, stop] = met.column, levels
     if not lacking:
         return None
-    coef = np.zeros((len(parts), data.features.width))
+    coef = np.zeros((len(empties), data.features.width))
     for start, stop in lacking:
         coef[:, start:stop] = 1
-    for row, each in zip(coef, parts, strict=True):
-        row[each.empty] = 0
+    for row, empty in zip(coef, empties, strict=True):
+        row[empty] = 0
     part_of = np.zeros(solution.targets.width, np.intp)
     whose = "the fit"
     if solution.part_of is not None:
@@ -83,7 +98,8 @@ def _find(data: Data, solution: Solution) -> _Unestimated | None:
         f"{column} is not penalised, and {whose} had no rows of its levels {_listed(levels)}."
         for column, levels in lacking.values()
     )
-    return _Unestimated(coef, np.full(len(parts), -float(len(lacking))), part_of, cause)
+    intercept = np.full(len(empties), -float(len(lacking)))
+    return _Unestimated(with_slopes(data, "ones"), coef, intercept, part_of, cause)
 
 
 def blank_unestimated(values: Array | da.Array, data: Data, solution: Solution) -> Array | da.Array:
@@ -95,7 +111,7 @@ def blank_unestimated(values: Array | da.Array, data: Data, solution: Solution) 
         f"{found.cause} Their rows are predicted as NaN. Penalise the column to predict them.",
         UserWarning,
     )
-    lacks = lacks_estimate(predict(data, found.coef, found.intercept))
+    lacks = lacks_estimate(predict(found.data, found.coef, found.intercept))
     return np.where(lacks[:, np.resize(found.part_of, values.shape[1])], np.nan, values)
 
 
@@ -108,13 +124,28 @@ def blank_unseen(values: Array | da.Array, data: Data, spans: Spans) -> Array | 
     return np.where(lacks, np.nan, values)
 
 
+def with_unseen_slopes(stds: Array | da.Array, data: Data, solution: Solution) -> Array | da.Array:
+    """`stds`, with the prior variance of the slopes of the levels that the fit had no rows of."""
+    spans = without(_with_unseen(data), spans_with_unseen(data) + _unpenalised(solution))
+    if not spans:
+        return stds
+
+    def priors(plain: Solution) -> Matrix:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            unit = uncertainty_of(plain, "return_std").dispersion() / plain.alpha
+            return np.outer(unit, 1 / plain.penalty.factors)
+
+    coef = np.where(level_mask(spans, data.features.width), solution.of_plain_fits(priors), 0.0)
+    return np.sqrt(stds**2 + predict(with_slopes(data, "unseen"), coef, np.zeros(len(coef))))
+
+
 def refuse_unestimated(data: Data, solution: Solution, result: str) -> None:
     """For a `result` that cannot be NaN. Only the rows that count towards it matter."""
     found = _find(data, solution)
     if found is None:
         return
     marks = Prediction(found.coef, found.intercept)
-    count = count_without_estimate(data, marks, found.part_of)
+    count = count_without_estimate(found.data, marks, found.part_of)
     if count:
         raise ValueError(
             f"{found.cause} So {count:,} of the rows have no prediction, and {result}. Leave those "

@@ -16,6 +16,7 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Vector, level_mask
 from dridge.core.errors import check_choice, counted, quoted, warn
 from dridge.core.limits import MOST_CHOICES, check_limit, length_of
+from dridge.estimators.formulas import with_formula
 from dridge.estimators.labelled import check_label_order, input_columns
 from dridge.estimators.scorers import scoring_of
 from dridge.results.path import checked_alphas
@@ -113,12 +114,14 @@ def linear_config(
     config = base_config(model, search, solvers)
     config = with_iteration_limits(config, model, tol_below=1)
     config = with_standardization(config, model.standardize, features)
-    return replace(
+    config = replace(
         config,
         factors=_penalty_factors(model.penalty_factor, features),
         level_spans=features.spans,
+        slope_spans=features.slope_spans,
         store_basis=model.store_basis,
     )
+    return with_formula(config, features)
 
 
 def with_standardization(config: FitConfig, given: Standardize, features: Schema) -> FitConfig:

@@ -11,6 +11,7 @@ from dridge.core.arrays import Input, Location, Matrix, Vector
 from dridge.core.by_target import per_target
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearRegressor, like_y
+from dridge.estimators.formulas import with_formula
 from dridge.estimators.parameters import Standardize
 from dridge.results.solution import Solution
 from dridge.selection.search import Search
@@ -39,6 +40,7 @@ class PCR(LinearRegressor):
         Coefficients are in the data's units either way.
     solver : {"auto", "gram", "tsqr", "dual"}
     missing : {"raise", "drop", "per_target", "mean"}
+    formula : str, optional
         As for `Ridge`.
 
     Attributes
@@ -64,15 +66,17 @@ class PCR(LinearRegressor):
         standardize: Standardize = False,
         solver: str = "auto",
         missing: str = "raise",
+        formula: str | None = None,
     ) -> None:
         self.n_components = n_components
         self.fit_intercept = fit_intercept
         self.standardize = standardize
         self.solver = solver
         self.missing = missing
+        self.formula = formula
 
     def fit(
-        self, X: Input, y: Input, sample_weight: Input = None, *, out: Location | None = None
+        self, X: Input, y: Input = None, sample_weight: Input = None, *, out: Location | None = None
     ) -> Self:
         """Fit to X and y. The components are those of the weighted rows.
 
@@ -91,7 +95,13 @@ class PCR(LinearRegressor):
             )
         search = Search(None, truncation=Truncation(count), is_auto=count is None)
         config = parameters.base_config(self, search, ("auto", "gram", "tsqr", "dual"))
-        return parameters.with_standardization(config, self.standardize, features)
+        config = parameters.with_standardization(config, self.standardize, features)
+        config = with_formula(config, features)
+        if config.factors is not None:
+            raise ValueError(
+                "PCR has no penalty to spare terms from. Take the | out of the formula."
+            )
+        return config
 
     def _attributes(self, solution: Solution) -> dict[str, object]:
         components = solution.components

@@ -17,7 +17,13 @@ from dridge.design.data import Data
 from dridge.engine import Executor
 from dridge.estimators.base import LinearModel, LinearRegressor, per_row
 from dridge.estimators.coef_table import check_level, coef_table
-from dridge.estimators.new_levels import blank_unestimated, blank_unseen, spans_with_unseen
+from dridge.estimators.new_levels import (
+    blank_unestimated,
+    blank_unseen,
+    spans_with_unseen,
+    with_unseen_slopes,
+)
+from dridge.estimators.shares import plus_offset
 from dridge.results.solution import Solution
 from dridge.results.uncertainty import coef_errors, uncertainty_of, with_basis
 from dridge.scans.filled import means_and_stds
@@ -53,7 +59,7 @@ class Uncertain(LinearModel):
             left_out = solution.left_out()
             without_prior = tuple(span for span in unseen if left_out[:, slice(*span)].any())
             stds = blank_unseen(stds, data, without_prior)
-        return means, stds
+        return means, with_unseen_slopes(stds, data, solution)
 
     def coef_covariance(self, kind: str = "posterior") -> np.ndarray:
         """The covariance of the coefficients, in the data's units. It takes alpha as known.
@@ -121,7 +127,7 @@ class Uncertain(LinearModel):
         data = None
         by = cluster_inputs(cluster, X)
         if robust or by:
-            if X is None or rows["y"] is None:
+            if X is None or (rows["y"] is None and self.formula is None):
                 raise ValueError(
                     "Robust and clustered errors need the residuals. Pass the X, y and any weights "
                     "that the model was fitted to, as in coef_table(X, y, robust=True)."
@@ -145,9 +151,9 @@ class Posterior(Uncertain, LinearRegressor):
         if not return_std:
             return super().predict(X)
         data = self._open_like_training(X)
-        return tuple(
-            per_row(each, data, self._solution.targets) for each in self._linear_with_stds(data)
-        )
+        means, stds = self._linear_with_stds(data)
+        both = plus_offset(means, data), stds
+        return tuple(per_row(each, data, self._solution.targets) for each in both)
 
     def coef_table(
         self,
@@ -211,7 +217,7 @@ class Posterior(Uncertain, LinearRegressor):
         whole = solution if solution.bands is None else solution.plain_fits[0][0]
         return per_row(map_rows(data, function(whole, slice(None))), data, Schema(1, 1))
 
-    def loo_residuals(self, X: Input, y: Input, sample_weight: Input = None) -> Any:
+    def loo_residuals(self, X: Input, y: Input = None, sample_weight: Input = None) -> Any:
         """For each training row, y less its prediction by the fit to all the other rows.
 
         Pass the data and weights that the model was fitted to. It is lazy like `predict`.

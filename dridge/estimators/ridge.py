@@ -91,6 +91,13 @@ def with_alpha(model: LinearModel, cls: type[Given], alpha: ArrayLike) -> Given:
     other = cls(**{name: known[name] for name in cls().get_params() if name in known})
     alphas = parameters.given_alpha(other, solution.targets, f"{cls.__name__}CV").alphas
     assert alphas is not None
+    formula = solution.features.formula
+    has_references = formula and any(term.places is not None for term in formula.terms)
+    if formula and has_references and formula.is_least_squares and alphas.any():
+        raise ValueError(
+            "At an alpha of 0 the formula's interactions have reference cells, which a penalised "
+            "fit keeps. Fit again at the other alpha."
+        )
     other._adopt(at_alpha(solution, np.broadcast_to(alphas, solution.targets.width).copy()))
     return other
 
@@ -137,6 +144,9 @@ class Ridge(GivenAlpha, _Regression):
         What NaN means. "raise" makes it an error. "drop" leaves its row out, and predicts NaN.
         "per_target" does the same, but a NaN in y takes its row from that target alone. "mean"
         treats y like that too, and replaces a NaN in X by its column's mean in training.
+    formula : str, optional
+        Such as "y ~ log(x) + a:b". X is then a table or a frame, of which only the named columns
+        are read, and y comes from the left side. See "Formulas" in the manual.
     store_basis : "auto" or bool
         Whether to keep the singular vectors, which uncertainty and leverage need. "auto" keeps
         them except in a dual fit where they are over 64 MB. "cg" finds none. Only with True does a
@@ -185,6 +195,7 @@ class Ridge(GivenAlpha, _Regression):
         penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
         solver: str = "auto",
         missing: str = "raise",
+        formula: str | None = None,
         store_basis: bool | str = "auto",
         tol: float = TOL,
         max_iter: int | None = MAX_ITER,
@@ -202,12 +213,13 @@ class Ridge(GivenAlpha, _Regression):
         self.penalty_matrix = penalty_matrix
         self.solver = solver
         self.missing = missing
+        self.formula = formula
         self.store_basis = store_basis
         self.tol = tol
         self.max_iter = max_iter
 
     def fit(
-        self, X: Input, y: Input, sample_weight: Input = None, *, out: Location | None = None
+        self, X: Input, y: Input = None, sample_weight: Input = None, *, out: Location | None = None
     ) -> Self:
         """Fit to X and y. Rows of weight 0 are ignored, whatever they hold.
 
@@ -281,6 +293,7 @@ class RidgeCV(Spectral, _Regression):
         penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
         solver: str = "auto",
         missing: str = "raise",
+        formula: str | None = None,
         store_basis: bool | str = "auto",
         tol: float = TOL,
         max_iter: int | None = MAX_ITER,
@@ -299,12 +312,13 @@ class RidgeCV(Spectral, _Regression):
         self.penalty_matrix = penalty_matrix
         self.solver = solver
         self.missing = missing
+        self.formula = formula
         self.store_basis = store_basis
 
     def fit(
         self,
         X: Input,
-        y: Input,
+        y: Input = None,
         sample_weight: Input = None,
         *,
         groups: Input = None,

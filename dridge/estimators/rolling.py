@@ -11,6 +11,7 @@ from dridge.estimators import parameters
 from dridge.estimators.base import per_row
 from dridge.estimators.members import config_of_members, predictor_of, require_ridge, shaped
 from dridge.estimators.ridge import Ridge, RidgeCV
+from dridge.estimators.shares import plus_offset
 from dridge.fit.windows import fit_windows
 from dridge.scans.members import predict_members
 from dridge.sources import open_source
@@ -30,7 +31,7 @@ class RollingFits:
 def rolling(
     estimator: Ridge | RidgeCV,
     X: Input,
-    y: Input,
+    y: Input = None,
     *,
     window: int | None = None,
     halflife: float | None = None,
@@ -83,5 +84,5 @@ def rolling(
     members = np.arange(-1, len(stops), dtype=np.min_scalar_type(-len(stops) - 1))
     codes = members.repeat(np.diff(stops, prepend=0, append=n))
     values = predict_members(data, open_source(codes, "windows"), predictor_of(fits, data))
-    predictions = per_row(values, data, data.targets)
+    predictions = per_row(plus_offset(values, data), data, data.targets)
     return RollingFits(stops, *shaped(fits, data.targets, estimator), predictions)

@@ -10,5 +10,6 @@ except ImportError as error:
 from dridge.plots._bands import bands
 from dridge.plots._choice import cv_curve, filter_factors
 from dridge.plots._coefficients import lcurve, risk, trace
+from dridge.plots._terms import terms
 
-__all__ = ["bands", "cv_curve", "filter_factors", "lcurve", "risk", "trace"]
+__all__ = ["bands", "cv_curve", "filter_factors", "lcurve", "risk", "terms", "trace"]

@@ -7,13 +7,21 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from dridge.estimators import inspection
 from dridge.estimators.base import Estimator
 from dridge.plots import bands, cv_curve, filter_factors, lcurve, trace
 from dridge.plots._common import solution_of
+from dridge.plots._terms import new_axes, terms
+from dridge.results.smooths import smooth_columns
 
 
 def overview(model: Estimator) -> Figure:
     """One figure of the plots that need nothing but this model."""
+    n_smooths = len(smooth_columns(inspection.solution_of(model, "A plot")))
+    if n_smooths:
+        figure = Figure()
+        terms(model, ax=new_axes(figure, n_smooths))
+        return figure
     solution = solution_of(model, "A plot")
     drawings = []
     refusals = []

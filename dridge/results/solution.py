@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Indices, Labels, Mask, Matrix, Vector
+from dridge.core.arrays import Floats, Indices, Labels, Mask, Matrix, Vector
 from dridge.core.by_target import axes, in_memory, take
 from dridge.core.errors import advice
 from dridge.core.families import FAMILIES, Family
@@ -85,6 +85,8 @@ class Solution:
     kernel: KernelFit | None = None  #: in place of `coef` and `intercept`
     eliminated: Eliminated | None = None
     glm: GLMFit | None = None  #: all else is then of the last of its weighted fits
+    #: The `smooth_covariances`, if the sums that they follow from have been left out.
+    smooths: tuple[Floats, ...] = ()
 
     #: Where targets have their own gaps, the solution for each set of rows. This one's arrays are
     #: then theirs, put together, and what needs a factorization only they have.

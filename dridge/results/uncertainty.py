@@ -7,13 +7,14 @@ import numpy as np
 from dridge.core.arrays import Indices, Matrix, Spans, Vector
 from dridge.elimination.rows import EliminatedVariances
 from dridge.elimination.variances import coef_variances, influences
+from dridge.engine import Executor
 from dridge.results.eliminated import EliminatedPath, warn_of_sampled_variances
 from dridge.results.solution import Solution
 from dridge.scans.influence import LooResiduals, PlainLooResiduals, Variances
 from dridge.scans.predict import Prediction
 from dridge.scans.rowwise import RowFunction
 from dridge.selection.removed_rows import warn_if_rows_leak
-from dridge.spectral.covariance import covariance_of
+from dridge.spectral.covariance import covariance_bytes, covariance_of
 from dridge.spectral.decomposition import Decomposition
 
 
@@ -49,6 +50,10 @@ class Uncertainty(ABC):
     @abstractmethod
     def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:
         """xᵀA⁻¹x at each of these alphas, as in `Variances`."""
+
+    @abstractmethod
+    def covariance(self, alpha: float, columns: Indices) -> Matrix:
+        """The block of A⁻¹ for these columns of numbers."""
 
     @abstractmethod
     def loo_residuals(self, n_rows: int) -> RowFunction: ...
@@ -106,6 +111,11 @@ class _OfDecomposition(Uncertainty):
     def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:
         return Variances(self.fit, alpha, unseen)
 
+    def covariance(self, alpha: float, columns: Indices) -> Matrix:
+        memory = Executor.start(here=True).estimate("A covariance", covariance_bytes(self.fit, 0))
+        memory.require()
+        return covariance_of(self.fit).matrix(alpha, "posterior")[np.ix_(columns, columns)]
+
     def loo_residuals(self, n_rows: int) -> RowFunction:
         warn_if_rows_leak(self.fit.spectrum)
         return LooResiduals(self.fit, self.alpha)
@@ -147,6 +157,10 @@ class _OfElimination(Uncertainty):
         if not function.is_exact:
             warn_of_sampled_variances()
         return function
+
+    def covariance(self, alpha: float, columns: Indices) -> Matrix:
+        vectors = self.elimination.at(alpha * self.elimination.unit).vectors[columns]
+        return vectors @ vectors.T
 
     def loo_residuals(self, n_rows: int) -> RowFunction:
         prediction = Prediction(self.solution.coef, self.solution.intercept)

@@ -1,5 +1,6 @@
 """A solution as it may leave the process: it gives away no training row but a kernel's own."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from dridge.core.by_target import per_target
 from dridge.results.deferred import Withheld
 from dridge.results.eliminated import Eliminated, EliminatedPath
 from dridge.results.path import RidgePath
+from dridge.results.smooths import smooth_covariances
 from dridge.results.solution import Solution
 from dridge.results.uncertainty import listed_errors
 from dridge.spectral.basis import Basis, RotatedBasis
@@ -26,6 +28,8 @@ def without_rows(solution: Solution) -> Solution:
     solution = replace(solution, parts=tuple(map(_without_results_of_rows, solution.parts)))
     if not shows_rows(solution):
         return solution
+    with suppress(ValueError):  # it has no sums, or no room for them, and so never had intervals
+        solution = replace(solution, smooths=smooth_covariances(solution))
     # The means of wide data can show whether a row was in it, so they stay only to fill lags.
     means = solution.training_means if solution.has_lags else np.zeros(0)
     if solution.parts:

@@ -101,12 +101,14 @@ class FromCodes(RowFunction):
 
         def apply(X: Array, Y: Array | None, weights: Vector | None) -> Array:
             values = X[:, columns.numbers] @ of_numbers + intercept
-            for column, (first, _) in zip(columns.codes, columns.spans, strict=True):
+            slopes = columns.slope_values(X)
+            for column, (first, _), x in zip(columns.codes, columns.spans, slopes, strict=True):
                 codes = X[:, column]
                 places = codes + first
                 if not codes.min() >= 0:
                     places = xp.where(codes >= 0, places, xp.where(codes < 0, -2, -1))
-                values += xp.take(of_levels, places.astype(np.intp), axis=0)
+                own = xp.take(of_levels, places.astype(np.intp), axis=0)
+                values += own if x is None else own * x[:, None]
             return values
 
         return apply

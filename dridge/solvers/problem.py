@@ -67,6 +67,7 @@ class FitConfig:
     scratch: str | None = None
     standardized: Mask | None = None  #: as in `Penalty`
     level_spans: Spans = ()
+    slope_spans: Spans = ()
     variances: Vector | None = None  #: as in `Penalty`
 
     @classmethod
@@ -81,6 +82,7 @@ class FitConfig:
             rotation=penalty.rotation,
             standardized=penalty.standardized,
             level_spans=penalty.level_spans,
+            slope_spans=penalty.slope_spans,
         )
 
     @property
@@ -132,6 +134,7 @@ class FitConfig:
             self.level_spans,
             given_factors,
             self.variances,
+            self.slope_spans,
         )
 
     def penalty_of(self, coef: Matrix) -> Vector:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Mask, Matrix, Spans, Vector
+from dridge.core.arrays import Indices, Mask, Matrix, Spans, Vector, without
 from dridge.core.records import record
 from dridge.summaries.sparse_gram import exhaustive
 
@@ -25,11 +25,16 @@ class Penalty:
     given_factors: Vector | None = None
     #: What `standardize` takes for the columns' variances, whatever the weights of the fit.
     variances: Vector | None = None
+    slope_spans: Spans = ()  #: those of the `level_spans` that hold a slope for each level
+
+    @property
+    def indicator_spans(self) -> Spans:
+        return without(self.level_spans, self.slope_spans)
 
     @property
     def fixed_effects(self) -> Spans:
         """The categorical columns none of whose levels is penalised."""
-        return tuple(span for span in self.level_spans if self._spares(slice(*span)))
+        return tuple(span for span in self.indicator_spans if self._spares(slice(*span)))
 
     def _spares(self, columns: slice) -> bool:
         if self.factors[columns].any():

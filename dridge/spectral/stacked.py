@@ -113,7 +113,7 @@ def _known_null_directions(stack: StatisticsStack, penalty: Penalty) -> tuple[Fl
     reflections = np.broadcast_to(np.eye(p), (g, p, p))
     if not penalty.fit_intercept:
         return reflections, is_null & (means == 0)
-    for start, stop in penalty.level_spans:
+    for start, stop in penalty.indicator_spans:
         levels = slice(start, stop)
         null = np.zeros((g, p))
         null[:, levels] = np.where(is_null, 0, _scales(stack, penalty))[:, levels]

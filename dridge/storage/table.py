@@ -10,6 +10,8 @@ from dridge.columns.schema import Block, Coordinate, Schema
 from dridge.core.records import Entry, Table
 from dridge.core.sparse import SavedSparse
 from dridge.engine.plan import PassPlan, Plan
+from dridge.formulas.bases import Polynomial, Spline
+from dridge.formulas.terms import Formula, Term, Variable
 from dridge.linalg.tridiagonal import Tridiagonal
 from dridge.results import saved
 from dridge.results.banded import BandFit
@@ -69,18 +71,27 @@ TABLE: Table = {
     "Rounded": _entry(Rounded, "norms exact error"),
     "Mean": _entry(Mean, "weight origin offset"),
     "Gram": _entry(Gram, "xx xy yy"),
-    "SparseGram": _entry(SparseGram, "spans weight counts pairs xx xy yy"),
+    "SparseGram": _entry(SparseGram, "spans weight counts pairs xx xy yy slopes squares"),
     "Triangle": _entry(Triangle, "r qty rss"),
-    "Schema": _entry(Schema, "width ndim names dims sizes coordinates title fields blocks numbers"),
+    "Schema": _entry(
+        Schema, "width ndim names dims sizes coordinates title fields blocks numbers formula"
+    ),
+    "Formula": _entry(
+        Formula, "terms left offset has_intercept is_least_squares text_columns numbers levels"
+    ),
+    "Term": _entry(Term, "name variables is_penalised is_band cells places"),
+    "Variable": _entry(Variable, "name kind expression size basis"),
+    "Polynomial": _entry(Polynomial, "centres norms"),
+    "Spline": _entry(Spline, "low high coef"),
     "Block": _entry(Block, "name schema"),
-    "Field": _entry(Field, "name length levels"),
+    "Field": _entry(Field, "name length levels is_slope"),
     "Coordinate": _entry(Coordinate, "name dims values is_level"),
     "Solution": _entry(
         Solution,
         "alpha solver n_samples n_dropped features targets penalty coef intercept plan path "
         "iterated selection summary=statistics n_iter notes means x_mean has_lags positive "
         "heaviest fixed_effects classes components bands kernel "
-        "eliminated glm parts part_of",
+        "eliminated glm smooths parts part_of",
     ),
     "GroupedSolution": _entry(
         GroupedSolution,
@@ -109,7 +120,7 @@ TABLE: Table = {
     "Penalty": _entry(
         Penalty,
         "fit_intercept standardize factors rotation standardized level_spans given_factors "
-        "variances",
+        "variances slope_spans",
     ),
     "FixedEffects": _entry(FixedEffects, "spans references empty absorbed"),
     "Selection": _entry(

@@ -9,14 +9,24 @@ import dataclasses
 from collections.abc import Callable
 from functools import reduce
 from itertools import combinations
-from operator import add
+from operator import add, mul
 
 import numpy as np
 import scipy.sparse
 
 from dridge.backends import Backend, Workspace
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array, Indices, Matrix, Spans, Vector, level_mask, sizes_of, to_host
+from dridge.core.arrays import (
+    Array,
+    Indices,
+    Matrix,
+    Spans,
+    Vector,
+    level_mask,
+    sizes_of,
+    to_host,
+    without,
+)
 from dridge.core.sparse import SavedSparse
 from dridge.summaries.gram import Gram, mirrored
 from dridge.summaries.mean import Mean
@@ -28,6 +38,8 @@ _FEW_COLUMNS = 4
 #: Terms are added one after another, so runs of this many rows are summed apart.
 _TERMS = 128
 _LEAST_WAITING = 2**12
+
+_Values = list[Vector | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +53,7 @@ class CodedColumns:
     level_places: Indices  #: of the levels of all the columns, one after another
     edges: Indices  #: where each column's levels start among those, and then their count
     spans: Spans
+    slopes: dict[tuple[int, int], int]  #: for the span of each slope, the column of its numbers
 
     @classmethod
     def of(cls, schema: Schema) -> "CodedColumns":
@@ -52,7 +65,12 @@ class CodedColumns:
         numbers = np.flatnonzero(~is_level[places])
         codes = np.flatnonzero(is_level[places])
         levels = np.flatnonzero(is_level)
-        return cls(schema.width, numbers, codes, places[numbers], levels, edges, spans)
+        slopes = {span: len(places) + j for j, span in enumerate(schema.slope_spans)}
+        return cls(schema.width, numbers, codes, places[numbers], levels, edges, spans, slopes)
+
+    def slope_values(self, X: Array) -> list[Array | None]:
+        """For each column of codes, the number that each row has in place of a 1, if any."""
+        return [X[:, self.slopes[span]] if span in self.slopes else None for span in self.spans]
 
 
 class _LevelSummarizer(Summarizer):
@@ -66,7 +84,8 @@ class _LevelSummarizer(Summarizer):
         super().__init__("gram", len(columns.numbers), t, backend, workspace)
         self.columns = columns
         n_levels = len(columns.level_places)
-        self.counts = np.zeros(n_levels)  #: Σ w over the rows of each level
+        self.counts = np.zeros(n_levels)  #: Σ w over the rows of each level; of a slope, Σ w x
+        self.squares = np.zeros(n_levels if columns.slopes else 0)  #: of a slope, Σ w x²
         #: The levels' centred products with the numbers, and with y.
         self.cross = [np.zeros((n_levels, width)) for width in (len(columns.numbers), t)]
 
@@ -84,10 +103,15 @@ class _LevelSummarizer(Summarizer):
         centred = [to_host(each) for each in self._add_centred(X[:, columns.numbers], Y, weights)]
         levels = codes.astype(np.intp) + columns.edges[:-1, None]
         weights = None if weights is None else to_host(weights)
-        self._add_pairs(levels, weights)
+        values = columns.slope_values(to_host(X))
+        self._add_pairs(levels, values, weights)
+        for own, x in zip(levels, values, strict=True):
+            if x is not None:
+                self.squares += _cell_sums(own, len(self.squares), _product(weights, x, x))
         roots = np.ones(len(X)) if weights is None else np.sqrt(weights)
+        entries = np.column_stack([roots if x is None else roots * x for x in values])
         counts, *sums = _level_sums(
-            levels, len(self.counts), roots, [roots[:, None], *(each[:-1] for each in centred)]
+            levels, len(self.counts), entries, [roots[:, None], *(each[:-1] for each in centred)]
         )
         # As in `Mean.merge`: the last row of each centred tile is its own side of this gap.
         counts = counts[:, 0]
@@ -99,13 +123,13 @@ class _LevelSummarizer(Summarizer):
         gap *= np.sqrt(before * (added / (before + added)))
         for total, part, tile in zip(self.cross, sums, centred, strict=True):
             # What rounding has left of the tile's mean is shared out among the levels.
-            left = part[: columns.edges[1]].sum(axis=0)
+            left = part[: columns.edges[1]].sum(axis=0) if values[0] is None else roots @ tile[:-1]
             total += part
             total += np.dot(corrections.T, np.vstack([tile[-1], -left]))
         self.counts += counts
 
-    def _add_pairs(self, levels: Indices, weights: Vector | None) -> None:
-        """`levels` has a row for each categorical column."""
+    def _add_pairs(self, levels: Indices, values: _Values, weights: Vector | None) -> None:
+        """`levels` has a row for each categorical column, and `values` an item."""
         raise NotImplementedError
 
     def _statistics(self, pairs: scipy.sparse.csr_array) -> tuple[Statistics, SparseGram]:
@@ -122,16 +146,21 @@ class _LevelSummarizer(Summarizer):
             return values
 
         mean = of_numbers.x_mean
+        slopes = tuple(columns.slopes)
         counts = by_column(0, self.counts)
         xx = by_column(gram.xx, self.cross[0])
         xy = by_column(gram.xy, self.cross[1])
         origin = by_column(mean.origin, np.zeros_like(self.counts))
         offset = by_column(mean.offset, self.counts / (mean.weight or 1))
-        for own, level in dominant_levels(columns.spans, offset):
+        for own, level in dominant_levels(without(columns.spans, slopes), offset):
             origin[level] = 1
             from_other_levels(own, level, xx, xy, offset)
         kept = SavedSparse.of(pairs)
         scatter = SparseGram(columns.spans, mean.weight, counts, kept, xx, xy, gram.yy)
+        if slopes:
+            is_slope = level_mask(slopes, columns.width)
+            squares: Vector = np.where(is_slope, by_column(0, self.squares), counts)
+            scatter = dataclasses.replace(scatter, slopes=slopes, squares=squares)
         statistics = dataclasses.replace(
             of_numbers,
             x_mean=Mean(mean.weight, origin, offset),
@@ -149,7 +178,7 @@ class CountingSummarizer(_LevelSummarizer):
         #: Σ w for each pair of levels, in the lower triangle.
         self.pairs = np.zeros((columns.width,) * 2)
 
-    def _add_pairs(self, levels: Indices, weights: Vector | None) -> None:
+    def _add_pairs(self, levels: Indices, values: _Values, weights: Vector | None) -> None:
         columns = self.columns
         flat = self.pairs.reshape(-1)
         for a, b in combinations(range(len(levels)), 2):
@@ -158,18 +187,19 @@ class CountingSummarizer(_LevelSummarizer):
             top, left = columns.level_places[[b0, a0]]
             height = b1 - b0
             width = a1 - a0
+            products = _product(weights, values[a], values[b])
             if height * width <= levels.shape[1]:
                 cells = levels[b] * width + (levels[a] - (b0 * width + a0))
                 block = self.pairs[top : top + height, left : left + width]
-                block += _cell_sums(cells, block.size, weights).reshape(block.shape)
+                block += _cell_sums(cells, block.size, products).reshape(block.shape)
                 continue
             cells = (levels[b] + (top - b0)) * columns.width + (levels[a] + (left - a0))
-            if weights is None:
+            if products is None:
                 np.add.at(flat, cells, 1.0)
             else:  # each tile's are summed apart, so that no sum is as long as the data
                 earlier = flat[cells]
                 flat[cells] = 0
-                np.add.at(flat, cells, weights)
+                np.add.at(flat, cells, products)
                 flat[cells] += earlier
 
     def result(self) -> Statistics:
@@ -211,14 +241,15 @@ class SparseSummarizer(_LevelSummarizer):
         self._n_waiting = 0
         super().add(X, Y, weights[0] if weights else None)
 
-    def _add_pairs(self, levels: Indices, weights: Vector | None) -> None:
+    def _add_pairs(self, levels: Indices, values: _Values, weights: Vector | None) -> None:
         columns = self.columns
         places = columns.level_places[levels].astype(np.int32)
-        values = np.ones(places.shape[1]) if weights is None else weights
+        weights = np.ones(places.shape[1]) if weights is None else weights
         runs = self._runs
         # The factor with more levels gives the rows, which are then short and quick to sort.
         for a, b in combinations(np.argsort(-np.diff(columns.edges), kind="stable"), 2):
-            runs.append(scipy.sparse.csr_array((values, (places[a], places[b])), runs[0].shape))
+            products = _product(weights, values[a], values[b])
+            runs.append(scipy.sparse.csr_array((products, (places[a], places[b])), runs[0].shape))
             while len(runs) > 1 and 2 * runs[-1].nnz >= runs[-2].nnz:
                 runs[-2:] = [runs[-2] + runs[-1]]
             self._check(runs[0].nnz)
@@ -235,6 +266,12 @@ def rows_to_wait_for(columns: CodedColumns) -> int:
     return max(columns.width // 3, _LEAST_WAITING)
 
 
+def _product(*vectors: Vector | None) -> Vector | None:
+    """None stands for ones."""
+    given = [each for each in vectors if each is not None]
+    return reduce(mul, given) if given else None
+
+
 def _in_runs(n_rows: int, n_cells: int) -> tuple[int, Indices]:
     """How many runs of rows to sum apart, and each row's first cell."""
     runs = max(n_rows // max(_TERMS, n_cells), 1)
@@ -248,8 +285,10 @@ def _cell_sums(cells: Indices, n_cells: int, weights: Vector | None) -> Array:
     return np.bincount(cells + firsts, weights, runs * n_cells).reshape(runs, -1).sum(axis=0)
 
 
-def _level_sums(levels: Indices, n_levels: int, roots: Vector, tiles: list[Matrix]) -> list[Matrix]:
-    """Σ √w x over the rows of each level, for every column x of each of the `tiles`."""
+def _level_sums(
+    levels: Indices, n_levels: int, entries: Matrix, tiles: list[Matrix]
+) -> list[Matrix]:
+    """The product of each of the `tiles` with the levels, whose columns hold these `entries`."""
     count, n = levels.shape
     runs, firsts = _in_runs(n, n_levels)
     places = np.empty((n, count), np.int32)
@@ -257,7 +296,7 @@ def _level_sums(levels: Indices, n_levels: int, roots: Vector, tiles: list[Matri
         np.add(each, firsts, out=places[:, j], casting="unsafe")
     starts = np.arange(0, places.size + 1, count, dtype=np.int32)
     indicators = scipy.sparse.csc_array(
-        (roots.repeat(count), places.ravel(), starts), (runs * n_levels, n)
+        (entries.ravel(), places.ravel(), starts), (runs * n_levels, n)
     )
 
     def product(x: Matrix) -> Matrix:

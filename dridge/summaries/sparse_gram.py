@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from dridge.core.arrays import Array, Indices, Matrix, Spans, Vector, level_mask, spans
+from dridge.core.arrays import Array, Indices, Matrix, Spans, Vector, level_mask, spans, without
 from dridge.core.by_target import axes
 from dridge.core.memory import RECORD_BYTES, array_bytes
 from dridge.core.records import record
@@ -37,6 +37,9 @@ class SparseGram:
     xx: Matrix  #: the columns of XᵀX that belong to the k columns of numbers. (p, k)
     xy: Matrix  # (p, t)
     yy: Vector  # (t,)
+    #: The spans whose columns hold a number x in place of a 1. Their sums above are of w x.
+    slopes: Spans = ()
+    squares: Vector | None = None  #: if there are any: as `counts`, but with Σ w x² for them
 
     by_target = axes("xy", "yy")
 
@@ -57,6 +60,11 @@ class SparseGram:
         return np.flatnonzero(~level_mask(self.spans, len(self.counts)))
 
     @property
+    def diagonal(self) -> Vector:
+        """Each level's product with itself, uncentred."""
+        return self.counts if self.squares is None else self.squares
+
+    @property
     def n_pairs(self) -> int:
         return len(self.pairs.values)
 
@@ -64,9 +72,9 @@ class SparseGram:
     def x_squares(self) -> Vector:
         shares = self.counts / (self.weight or 1)
         others = 1 - shares
-        for own, level in dominant_levels(self.spans, shares):
+        for own, level in dominant_levels(without(self.spans, self.slopes), shares):
             others[level] = np.delete(shares[own], level - own.start).sum()
-        squares = self.counts * others
+        squares = np.maximum(self.counts * others + (self.diagonal - self.counts), 0)
         squares[self.numbers] = np.diagonal(self.xx[self.numbers])
         return squares
 
@@ -84,6 +92,8 @@ class SparseGram:
             self.xx + other.xx + np.outer(x_gap, x_gap[self.numbers]),
             self.xy + other.xy + np.outer(x_gap, y_gap),
             self.yy + other.yy + y_gap**2,
+            self.slopes,
+            self.diagonal + other.diagonal if self.slopes else None,
         )
 
     def scaled(self, factor: float) -> "SparseGram":
@@ -92,7 +102,8 @@ class SparseGram:
         sums = {
             name: factor * getattr(self, name) for name in ("weight", "counts", "xx", "xy", "yy")
         }
-        return replace(self, pairs=pairs, **sums)
+        squares = factor * self.diagonal if self.slopes else None
+        return replace(self, pairs=pairs, squares=squares, **sums)
 
     def spread_by(self, spread: csr_array, factors: Spans) -> "SparseGram":
         """With other levels. `spread` takes each column to its place among those."""
@@ -104,7 +115,7 @@ class SparseGram:
         """bᵀXᵀXb for each column b of `coef`, which has shape (p, any)."""
         numbers = self.numbers
         of_numbers = self.xx @ coef[numbers]
-        products = 2 * (self.pairs.matrix() @ coef + of_numbers) + self.counts[:, None] * coef
+        products = 2 * (self.pairs.matrix() @ coef + of_numbers) + self.diagonal[:, None] * coef
         products[numbers] = of_numbers[numbers]
         return np.einsum("ij,ij->j", coef, products) - (self.counts @ coef) ** 2 / self.weight
 
@@ -115,12 +126,12 @@ class SparseGram:
     def with_pairs(self, xx: Matrix) -> Gram:
         """The `Gram` whose levels have the pairs in `xx`, which is overwritten."""
         shares = self.counts / (self.weight or 1)
-        np.fill_diagonal(xx, self.counts)
+        np.fill_diagonal(xx, self.diagonal)
         for rows in spans(len(xx), 64):
             xx[rows] -= np.outer(shares[rows], shares) * self.weight
         xx[:, self.numbers] = self.xx
         xx[self.numbers] = self.xx.T
-        for own, level in dominant_levels(self.spans, shares):
+        for own, level in dominant_levels(without(self.spans, self.slopes), shares):
             from_other_levels(own, level, xx, xx.T)
             xx[level] = xx[:, level]
         return Gram(xx, self.xy, self.yy)

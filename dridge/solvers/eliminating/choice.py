@@ -34,9 +34,10 @@ def obstacle(config: FitConfig, features: Schema) -> str:
         own = [config.factors[slice(*span)] for span in features.spans]
         if any(factors.any() and not factors.all() for factors in own):
             return "a penalty_factor of 0 for only some levels"
-    largest = slice(*max(features.spans, key=lambda span: span[1] - span[0]))
-    if config.bands is not None and np.ptp(config.bands.bands.band_of[largest]):
-        return "bands that split it"
+    largest = max(features.spans, key=lambda span: span[1] - span[0])
+    for span in (largest, *features.slope_spans):
+        if config.bands is not None and np.ptp(config.bands.bands.band_of[slice(*span)]):
+            return "bands that split it"
     return ""
 
 

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from dridge.columns.fields import LevelIndex, Levels, as_levels
-from dridge.core.arrays import Labels, Mask, Vector
+from dridge.core.arrays import Indices, Labels, Mask, Vector
 from dridge.core.edges import overlaps
 from dridge.sources.common.base import Source
 
 #: The sorted levels of each categorical column, by its position in the table.
 Coding = Mapping[int, Levels]
 Indexes = Mapping[int, LevelIndex]
+#: Each row's place among some levels, which is −1 for a null, and those levels.
+Factorized = tuple[Indices, Levels]
 
 
 def indexes_of(coding: Coding) -> Indexes:
@@ -31,6 +33,7 @@ class Tabular(Source):
     coding: Coding = {}  # noqa: RUF012 (it is replaced, and never changed)
     indexes: Indexes = {}  # noqa: RUF012
     has_blanks = False  #: whether a row may have no level at all, as where a lag reaches outside
+    measure_bytes = 0  #: the memory of what `measure` gives
 
     @property
     def whole_levels(self) -> Any:
@@ -52,6 +55,16 @@ class Tabular(Source):
     @abstractmethod
     def distinct(block: Any) -> list[Levels]:
         """The values that occur in each column of a block of `categories`, in any order."""
+
+    @staticmethod
+    def factorized(block: Any) -> list[Factorized]:
+        """Each column of a block of `categories`. Only what a formula can read has it."""
+        raise NotImplementedError
+
+    @staticmethod
+    def measure(block: Any) -> tuple[Any, ...]:
+        """What else is learned from a block of `categories`, as items that can be added up."""
+        return ()
 
 
 def code_table(index: LevelIndex, values: Labels, absent: Mask) -> Vector:

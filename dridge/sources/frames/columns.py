@@ -7,7 +7,7 @@ from dridge.columns.fields import LevelIndex, Levels, as_levels
 from dridge.core.arrays import Indices, Labels, Matrix, Vector
 from dridge.core.errors import printable
 from dridge.sources.common.refusals import other_length
-from dridge.sources.common.tabular import code_table
+from dridge.sources.common.tabular import Factorized, code_table
 
 _LISTS = (list, tuple, np.ndarray)
 #: What pandas calls Python objects that are all numbers or missing.
@@ -43,9 +43,13 @@ def _factorized(column: pd.Series | Labels) -> tuple[Indices, Labels]:
     return codes, values.to_numpy()
 
 
-def distinct(block: pd.DataFrame | Labels) -> list[Levels]:
+def factorized(block: pd.DataFrame | Labels) -> list[Factorized]:
     columns = block.T if isinstance(block, np.ndarray) else (each for _, each in block.items())
-    return [as_levels(_factorized(column)[1]) for column in columns]
+    return [(codes, as_levels(values)) for codes, values in map(_factorized, columns)]
+
+
+def distinct(block: pd.DataFrame | Labels) -> list[Levels]:
+    return [levels for _, levels in factorized(block)]
 
 
 def category_codes(column: pd.Series, index: LevelIndex) -> Vector:

@@ -25,7 +25,7 @@ from dridge.sources.dask.graph_internals import (
     meta_of,
     share_partitions,
 )
-from dridge.sources.frames.columns import distinct, may_be_lists
+from dridge.sources.frames.columns import distinct, factorized, may_be_lists
 from dridge.sources.frames.pandas_frame import (
     as_frame,
     block_dtype,
@@ -170,6 +170,7 @@ class DaskFrameSource(DaskSource, Tabular):
         return source
 
     distinct = staticmethod(distinct)
+    factorized = staticmethod(factorized)
 
 
 def _columns(meta: pd.DataFrame | pd.Series) -> list[Hashable] | None:

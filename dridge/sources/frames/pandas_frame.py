@@ -21,6 +21,7 @@ from dridge.sources.frames.columns import (
     NUMBERS,
     category_codes,
     distinct,
+    factorized,
     list_length,
     list_values,
 )
@@ -51,6 +52,7 @@ class FrameSource(InMemory, Tabular):
         return _FrameCategories(self.frame.iloc[:, positions], self.name, numeric=False)
 
     distinct = staticmethod(distinct)
+    factorized = staticmethod(factorized)
 
 
 class _FrameCategories(FrameSource):
@@ -183,6 +185,13 @@ def _is_real(dtype: object) -> bool:
     if isinstance(dtype, pd.CategoricalDtype) or is_complex_dtype(dtype):
         return False
     return is_numeric_dtype(dtype) or is_bool_dtype(dtype)
+
+
+def held_in(column: pd.Series) -> str:
+    """In the words of a message."""
+    if _is_real(column.dtype):
+        return "numbers"
+    return _held(column) or "numbers"
 
 
 def _held(column: pd.Series) -> str | None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dridge.columns.fields import LevelIndex, Levels, as_levels, sorted_distinct
 from dridge.core.arrays import Array, Indices, Labels, Mask, Matrix, Vector
 from dridge.sources.common.refusals import other_length
-from dridge.sources.common.tabular import code_table
+from dridge.sources.common.tabular import Factorized, code_table
 
 _is = pa.types
 _LISTS = [_is.is_list, _is.is_large_list, _is.is_fixed_size_list]
@@ -119,18 +119,32 @@ def _is_whole_numbers(array: pa.Array) -> bool:
     return bool(_is.is_signed_integer(array.type) and not array.null_count and len(array))
 
 
+def _occurring(indices: Indices, dictionary: pa.Array) -> tuple[Indices, Levels]:
+    """The places in a dictionary of the values that occur and are not missing, and those."""
+    occurs = np.zeros(len(dictionary) + 1, bool)
+    occurs[indices] = True
+    occurs = occurs[:-1]
+    values, absent = _values(dictionary if occurs.all() else dictionary.filter(occurs))
+    return np.flatnonzero(occurs)[~absent], as_levels(values[~absent])
+
+
 def distinct(block: pa.RecordBatch) -> list[Levels]:
     found = []
     for array in block.columns:
         if _is_whole_numbers(array):
             found.append(sorted_distinct(array.to_numpy()))
-            continue
-        indices, dictionary = _encoded(array)
-        occurs = np.zeros(len(dictionary) + 1, bool)
-        occurs[indices] = True
-        occurs = occurs[:-1]
-        values, absent = _values(dictionary if occurs.all() else dictionary.filter(occurs))
-        found.append(as_levels(values[~absent]))
+        else:
+            found.append(_occurring(*_encoded(array))[1])
+    return found
+
+
+def factorized(block: pa.RecordBatch) -> list[Factorized]:
+    found = []
+    for indices, dictionary in map(_encoded, block.columns):
+        used, levels = _occurring(indices, dictionary)
+        places = np.full(len(dictionary) + 1, -1)
+        places[used] = np.arange(len(used))
+        found.append((places.take(indices), levels))
     return found
 
 

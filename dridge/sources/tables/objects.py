@@ -13,7 +13,7 @@ from dridge.core.arrays import is_instance
 from dridge.core.errors import quoted
 from dridge.sources.common.base import is_features
 from dridge.sources.common.row_ids import UnreadIndex
-from dridge.sources.tables.columns import type_without_views, without_views
+from dridge.sources.tables.columns import holds, type_without_views, without_views
 from dridge.sources.tables.origin import ColumnChoice, Form, FrameOrigin, Origin
 from dridge.sources.tables.parquet import ParquetStore
 from dridge.sources.tables.partitions import PartitionColumns
@@ -44,6 +44,10 @@ class ArrowOrigin(Origin):
         if store.index_names:
             source.row_ids = UnreadIndex(self, cache(partial(_index_in, store)))
         return source
+
+    def holds(self, pick: ColumnChoice) -> list[str]:
+        store = self.store(pick, dict.fromkeys(pick.names, "numbers"))
+        return [holds(store.type_of(name)) for name in pick.names]
 
     def load(self, pick: ColumnChoice) -> "pd.DataFrame":
         return self.reader(pick).read_all().to_pandas()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from dridge.core.arrays import Input, is_instance
 from dridge.sources.common.refusals import cannot_be_levels
-from dridge.sources.dask.graph_internals import computed
+from dridge.sources.dask.graph_internals import computed, meta_of
 
 if TYPE_CHECKING:
     import dask.dataframe as dd
@@ -46,6 +46,10 @@ class Origin(ABC):
         """A source, or else a frame, for the argument `name`."""
 
     @abstractmethod
+    def holds(self, pick: ColumnChoice) -> list[str]:
+        """For each column a word such as "numbers", "text" or "categories"."""
+
+    @abstractmethod
     def load(self, pick: ColumnChoice) -> "pd.DataFrame":
         """The columns as a pandas frame, with the rows in the order that a source has them."""
 
@@ -79,6 +83,16 @@ class FrameOrigin(Origin):
             frame = frame[list(pick.names)]
             frame = frame.astype(dict.fromkeys(converted, "category")) if converted else frame
         return frame[pick.names[0]] if pick.ndim == 1 else frame
+
+    def holds(self, pick: ColumnChoice) -> list[str]:
+        from dridge.sources.frames.pandas_frame import held_in
+
+        frame = self.frame
+        if not is_instance(frame, "pandas", "DataFrame"):
+            frame = frame[list(pick.names)]
+            has_objects = any(dtype == "object" for dtype in frame.dtypes)
+            frame = frame.partitions[0].compute() if has_objects else meta_of(frame)
+        return [held_in(frame[name]) for name in pick.names]
 
     def load(self, pick: ColumnChoice) -> "pd.DataFrame":
         frame = self.frame[list(pick.names)]

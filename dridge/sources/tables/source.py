@@ -147,6 +147,7 @@ class ArrowSource(Readable, Tabular):
         return source
 
     distinct = staticmethod(arrow.distinct)
+    factorized = staticmethod(arrow.factorized)
 
     def fingerprint(self) -> str:
         stamp = self.store.stamp()

@@ -100,6 +100,23 @@ def as_typed(table: Table, names: Sequence[Hashable]) -> Table:
     return table._with(text=table._pick.text.union(names))
 
 
+def with_categorical(table: Table, names: Iterable[Hashable]) -> Table:
+    """A table in which these columns are named as categorical, and no others."""
+    return table._with(categorical=frozenset(names))
+
+
+def contents(table: Table, as_text: Iterable[Hashable]) -> dict[Hashable, str]:
+    """What each column holds, such as "numbers", "text" or "categories".
+
+    A CSV file is parsed for that, and keeps the spelling of the columns to be wanted `as_text`.
+    """
+    pick = table._pick
+    names = tuple(name for name in pick.names if name not in pick.categorical)
+    asked = dataclasses.replace(pick, names=names, text=pick.text.union(as_text))
+    found = table._origin.holds(asked) if names else []
+    return dict.fromkeys(pick.names, "categories") | dict(zip(names, found, strict=True))
+
+
 def as_pandas(table: Table, names: Sequence[Hashable]) -> "pd.DataFrame":
     """These columns of the rows of a table, whichever it has picked."""
     return table._origin.load(dataclasses.replace(table._pick, names=tuple(names)))

@@ -1,0 +1,1 @@
+"""Formulas: their text as terms, what the terms learn of a table, and the view that they make."""

@@ -1,0 +1,146 @@
+"""What the terms of a formula learn from the training rows: levels, cells and bases."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from dridge.columns.fields import Field, Levels, kind_of, places
+from dridge.core.arrays import Indices
+from dridge.core.errors import NoRowsError, quoted
+from dridge.core.limits import check_limit
+from dridge.design.levels import find_levels
+from dridge.engine.plan import PassPlan
+from dridge.formulas.bases import Histogram, Polynomial, Spline
+from dridge.formulas.survey import Survey, levels_in, measured_by
+from dridge.formulas.terms import Expression, Formula, Term, Variable
+from dridge.sources import Source
+from dridge.summaries.sparse_gram import LARGE_FACTOR
+
+_LOOKS_NUMERIC = re.compile(r"[-+−]?[$€£]? ?[\d.,' ]*\d[.,]?([eE][-+]?\d+)? ?[%€]?")
+#: So many levels tell whether most of a column's are numbers.
+_SAMPLE = 1000
+
+_Crossing = tuple[str, ...]
+
+
+def learn(
+    formula: Formula, inputs: Mapping[str, Source], missing: str
+) -> tuple[Formula, tuple[PassPlan, ...]]:
+    """The formula as a model keeps it, and the passes that it took. `inputs` are a `Survey`'s."""
+    crossings = formula.crossings
+    if not (crossings or measured_by(formula)):
+        return formula, ()
+    found = find_levels(Survey(formula, inputs, missing, measures=True), None)
+    found.memory.require("Or leave that term out.")
+    levels = dict(zip(crossings, found.levels.values(), strict=True))
+    histograms = dict(zip(measured_by(formula), found.measured, strict=True))
+
+    cells = {}
+    for crossing in crossings:
+        if not len(levels[crossing]):
+            raise _no_values(":".join(crossing))
+        if len(crossing) == 1 and crossing[0] in formula.text_columns:
+            _refuse_numbers_as_text(crossing[0], levels[crossing])
+        if len(crossing) > 1:
+            cells[crossing], levels[crossing] = _in_grid(crossing, levels)
+    spared = _spared(formula)
+    # A smooth has the straight line of its variable already.
+    lines = {_line(term) for term in formula.terms if term.is_smooth}
+    terms = []
+    for term in formula.terms:
+        variables = tuple(_with_basis(each, histograms) for each in term.variables)
+        term = replace(term, variables=variables, cells=cells.get(term.factors))
+        if term.key in spared and not term.is_band:
+            term = _with_references(term, spared | lines, levels)
+        if term.key not in lines:
+            terms.append(term)
+    fields = tuple(Field(":".join(each), levels=levels[each]) for each in crossings)
+    return replace(formula, terms=tuple(terms), levels=fields), found.passes
+
+
+def _no_values(name: str) -> NoRowsError:
+    return NoRowsError(
+        f"The formula's term {quoted([name])} has no finite value in any row that counts. A row "
+        "does not count if its weight is 0, or if it is dropped for a missing value."
+    )
+
+
+def _in_grid(crossing: _Crossing, levels: dict[_Crossing, Levels]) -> tuple[Indices, Levels]:
+    """The sorted positions of the cells in the grid of all levels, and the cells in that order."""
+    factors = [levels[name,] for name in crossing]
+    shape = list(map(len, factors))
+    check_limit(quoted([":".join(crossing)]), math.prod(shape), "possible cells", 2**62)
+    codes = tuple(map(places, factors, levels_in(levels[crossing])))
+    positions, firsts = np.unique(np.ravel_multi_index(codes, shape), return_index=True)
+    return positions, levels[crossing][firsts]
+
+
+def _with_basis(variable: Variable, histograms: dict[Expression, Histogram]) -> Variable:
+    if not variable.size:
+        return variable
+    histogram = histograms[variable.expression]
+    if not len(histogram.values):
+        raise _no_values(variable.name)
+    least = variable.size + 1 if variable.kind == "poly" else 3
+    if len(histogram.values) < least:
+        raise ValueError(
+            f"The formula's term {quoted([variable.name])} needs {least} values that lie well "
+            f"apart, and has {len(histogram.values)}, from {histogram.low:g} to "
+            f"{histogram.high:g}. Use a simpler term, or leave out any outliers."
+        )
+    kind = Polynomial if variable.kind == "poly" else Spline
+    return replace(variable, basis=kind.of(histogram, variable.size))
+
+
+def _spared(formula: Formula) -> set[frozenset[object]]:
+    """The keys of the terms that are not penalised."""
+    return {t.key for t in formula.terms if formula.is_least_squares or not t.is_penalised}
+
+
+def _line(smooth: Term) -> frozenset[object]:
+    return frozenset([replace(smooth.variables[0], kind="numbers", size=0).key])
+
+
+def _with_references(
+    term: Term, spared: set[frozenset[object]], levels: dict[_Crossing, Levels]
+) -> Term:
+    """An unpenalised interaction without the cells that its unpenalised margins stand for.
+
+    As in R, those have the first level of a factor if the term without that factor is fitted.
+    """
+    factors = [each for each in term.variables if each.kind == "levels"]
+    has_margin = [term.key - {each.key} in spared for each in factors]
+    if not any(has_margin):
+        return term
+    shape = [len(levels[name,]) for name in term.factors]
+    cells = np.arange(shape[0]) if term.cells is None else term.cells
+    # Elimination finds every dependence among whole factors, however their cells are nested.
+    if len(cells) >= LARGE_FACTOR and not term.numbers:
+        return term
+    is_kept = np.array(np.unravel_index(cells, shape))[has_margin].all(axis=0)
+    if not is_kept.any():
+        raise ValueError(
+            f"The formula's term {quoted([term.name])} adds nothing to its margins, since every "
+            "row has the first level of one of its factors. Leave it out."
+        )
+    return replace(term, places=np.where(is_kept, np.cumsum(is_kept) - 1, -1))
+
+
+def _refuse_numbers_as_text(name: str, levels: Levels) -> None:
+    """One mistyped cell turns a column of numbers into text, which must not make it a factor."""
+    if kind_of(levels) != "text":
+        return
+    sample = levels[:: len(levels) // _SAMPLE + 1]
+    if 2 * sum(bool(_LOOKS_NUMERIC.fullmatch(text)) for text in sample) <= len(sample):
+        return
+    words = (text for text in levels if not _LOOKS_NUMERIC.fullmatch(text))
+    odd = next(words, None) or next((text for text in levels if not text.isdecimal()), None)
+    if odd is not None:
+        raise ValueError(
+            f"The column {quoted([name])} is text, but most of its values look like numbers. One "
+            f"is {quoted([odd[:40]])}. If they are numbers, mend or convert the column, or give a "
+            f"file's reader its na_values. If they are levels, write C({quoted([name])[1:-1]})."
+        )

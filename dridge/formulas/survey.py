@@ -1,0 +1,153 @@
+"""The rows that count, as the pass that finds levels sees them for a formula.
+
+To that pass the cells of crossed factors are the levels of one more column. It also adds up a
+histogram of each variable that has a basis.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import numpy as np
+
+from dridge.backends import Workspace
+from dridge.columns.fields import NO_LEVELS, Field, Levels, sorted_distinct, spelled
+from dridge.columns.schema import Schema
+from dridge.columns.spelling import standard
+from dridge.core.arrays import Array, Mask, dense
+from dridge.core.memory import array_bytes
+from dridge.design.labels import factorize, is_absent
+from dridge.design.rows import has_missing
+from dridge.design.transformed import Transform, Transformed
+from dridge.formulas.bases import N_BINS, Histogram
+from dridge.formulas.terms import Expression, Formula, evaluate
+from dridge.formulas.view import number_columns
+from dridge.sources import Source
+from dridge.sources.common.tabular import Factorized, Tabular
+
+
+class _Findings(NamedTuple):
+    """Of one tile."""
+
+    levels: list[Levels]
+    histograms: tuple[Histogram, ...]
+
+
+def measured_by(formula: Formula) -> list[Expression]:
+    """Those of which a survey has a histogram."""
+    variables = (each for term in formula.terms for each in term.numbers)
+    return list(dict.fromkeys(each.expression for each in variables if each.size))
+
+
+class Survey(Transformed, Tabular):
+    def __init__(
+        self, formula: Formula, inputs: Mapping[str, Source], missing: str, measures: bool
+    ) -> None:
+        """The `inputs` are "levels", "numbers" and the other roles, as far as there are any."""
+        measured = measured_by(formula) if measures else []
+        may_drop = [role for role in inputs if missing != "raise" and role != "groups"]
+        wanted = {"levels", "sample_weight", *may_drop, *(["numbers"] if measured else [])}
+        sources = {role: each for role, each in inputs.items() if role in wanted}
+        factorized = None
+        if isinstance(table := sources.get("levels"), Tabular):
+            sources["levels"] = table.categories()
+            factorized = table.factorized
+        surveying = _Surveying(formula, list(sources), factorized, measured, missing)
+        super().__init__("X", list(sources.values()), surveying)
+        self.measure_bytes = array_bytes(bins=(4, N_BINS, len(measured)))
+
+    def categories(self) -> Source:
+        return self
+
+    @staticmethod
+    def distinct(block: _Findings) -> list[Levels]:
+        return block.levels
+
+    @staticmethod
+    def measure(block: _Findings) -> tuple[Histogram, ...]:
+        return block.histograms
+
+
+class _Surveying(Transform):
+    keeps_sparse = True  # since a block of categories is no matrix
+
+    def __init__(
+        self,
+        formula: Formula,
+        roles: list[str],
+        factorized: Callable[[Array], list[Factorized]] | None,
+        measured: list[Expression],
+        missing: str,
+    ) -> None:
+        self.crossings = formula.crossings
+        self.names = formula.factor_columns
+        self.numbers = formula.numbers
+        self.roles = roles
+        self.factorized = factorized
+        self.measured = measured
+        self.missing = missing
+        fields = tuple(Field(":".join(each), levels=NO_LEVELS) for each in self.crossings)
+        self.schema = Schema(max(len(fields), 1), fields=fields, formula=Formula(()))
+        self.line_bytes = array_bytes(codes=(4, len(fields)), vectors=8)
+
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+        by_role = dict(zip(self.roles, blocks, strict=True))
+        categories = by_role.pop("levels", None)
+        factors = [] if self.factorized is None else self.factorized(categories)
+        weights = np.ones(len(factors[0][0]) if factors else blocks[0].shape[0])
+        if "sample_weight" in by_role:
+            weights = dense(by_role["sample_weight"])[:, 0].astype(np.float64)
+        counts = np.isfinite(weights) & (weights > 0)
+        for is_dropped in self._dropped(by_role, factors):
+            counts &= ~is_dropped
+        by_name = dict(zip(self.names, factors, strict=True))
+        levels = [_cells([by_name[name] for name in each], counts) for each in self.crossings]
+
+        histograms = []
+        for expression in self.measured:
+            with np.errstate(all="ignore"):
+                x = evaluate(expression, number_columns(self.numbers, by_role["numbers"]))[:, 0]
+            is_used = counts & np.isfinite(x)  # the fit itself names a bad value
+            histograms.append(Histogram.of(x[is_used], weights[is_used]))
+        return _Findings(levels, tuple(histograms))
+
+    def _dropped(self, blocks: dict[str, Array], factors: list[Factorized]) -> Iterator[Mask]:
+        if self.missing == "raise":
+            return
+        if self.missing != "mean":
+            yield from (codes < 0 for codes, _ in factors)
+        for role, block in blocks.items():
+            if role == "y" and self.missing != "drop":
+                yield np.asarray(is_absent(dense(block)).all(axis=1))
+            elif role != "numbers" or self.missing != "mean":
+                yield has_missing(block)
+
+
+def _cells(factors: list[Factorized], counts: Mask) -> Levels:
+    """The levels of one factor in the rows that count, or the cells of several as text."""
+    counts = reduce(np.logical_and, (codes >= 0 for codes, _ in factors), counts)
+    if not counts.any():
+        return NO_LEVELS
+    if len(factors) == 1:
+        codes, levels = factors[0]
+        return levels[sorted_distinct(codes[counts])]
+    cell_of = np.zeros(np.count_nonzero(counts), np.intp)
+    texts = np.array(["("], object)
+    for codes, levels in factors:
+        used, own = factorize(codes[counts])
+        cells, cell_of = factorize(cell_of * len(used) + own)
+        earlier, level = np.divmod(cells, len(used))
+        texts = texts[earlier] + _escaped(levels[used])[level] + ", "
+    return np.array([text.removesuffix(", ") + ")" for text in texts], object)
+
+
+def _escaped(levels: Levels) -> Levels:
+    texts = map(standard, spelled(levels))
+    return np.array([text.replace("%", "%25").replace(",", "%2C") for text in texts], object)
+
+
+def levels_in(cells: Levels) -> list[Levels]:
+    """For each factor, its level in each of these cells, as text."""
+    parts = zip(*(cell[1:-1].split(", ") for cell in cells), strict=True)
+    return [np.array(list(map(unquote, texts)), object) for texts in parts]
