@@ -10,6 +10,7 @@ from dridge.columns.fields import Levels
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Indices
 from dridge.design.indexer import Positions
+from dridge.design.labels import factorize
 from dridge.design.levels import TableLevels, find_levels
 from dridge.design.selected import Selected, with_labels_of
 from dridge.design.transformed import Transform, Transformed
@@ -44,7 +45,7 @@ class SelectedTable(Selected, Tabular):
 
     @staticmethod
     def distinct(block: list[Factorized]) -> list[Levels]:
-        return [levels[np.unique(codes[codes >= 0])] for codes, levels in block]
+        return [levels for _, levels in block]
 
     @staticmethod
     def factorized(block: list[Factorized]) -> list[Factorized]:
@@ -68,5 +69,8 @@ class _Factorizing(Transform):
     levels: list[Levels]
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
-        codes = np.fmax(blocks[0][:, self.codes], -1).astype(np.intp)
-        return list(zip(codes.T, self.levels, strict=True))
+        found = []
+        for levels, codes in zip(self.levels, blocks[0][:, self.codes].T, strict=True):
+            used, places = factorize(np.where(codes >= 0, codes, np.nan))
+            found.append((places, levels[used.astype(np.intp)]))
+        return found

@@ -1,6 +1,5 @@
 """What the terms of a formula learn from the training rows: levels, cells and bases."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,12 +9,12 @@ import numpy as np
 from dridge.columns.fields import Field, Levels, kind_of, places
 from dridge.core.arrays import Indices
 from dridge.core.errors import NoRowsError, quoted
-from dridge.core.limits import check_limit
 from dridge.design.levels import find_levels
 from dridge.engine.plan import PassPlan
 from dridge.formulas.bases import Histogram, Polynomial, Spline
 from dridge.formulas.survey import Survey, levels_in, measured_by
 from dridge.formulas.terms import Expression, Formula, Term, Variable
+from dridge.formulas.view import grid_positions
 from dridge.sources import Source
 from dridge.summaries.sparse_gram import LARGE_FACTOR
 
@@ -71,10 +70,8 @@ def _no_values(name: str) -> NoRowsError:
 def _in_grid(crossing: _Crossing, levels: dict[_Crossing, Levels]) -> tuple[Indices, Levels]:
     """The sorted positions of the cells in the grid of all levels, and the cells in that order."""
     factors = [levels[name,] for name in crossing]
-    shape = list(map(len, factors))
-    check_limit(quoted([":".join(crossing)]), math.prod(shape), "possible cells", 2**62)
-    codes = tuple(map(places, factors, levels_in(levels[crossing])))
-    positions, firsts = np.unique(np.ravel_multi_index(codes, shape), return_index=True)
+    codes = list(map(places, factors, levels_in(levels[crossing])))
+    positions, firsts = np.unique(grid_positions(codes, list(map(len, factors))), return_index=True)
     return positions, levels[crossing][firsts]
 
 

@@ -17,12 +17,12 @@ from dridge.columns.schema import Schema
 from dridge.columns.spelling import standard
 from dridge.core.arrays import Array, Mask, dense
 from dridge.core.memory import array_bytes
-from dridge.design.labels import factorize, is_absent
+from dridge.design.labels import is_absent
 from dridge.design.rows import has_missing
 from dridge.design.transformed import Transform, Transformed
 from dridge.formulas.bases import N_BINS, Histogram
 from dridge.formulas.terms import Expression, Formula, evaluate
-from dridge.formulas.view import number_columns
+from dridge.formulas.view import grid_positions, number_columns
 from dridge.sources import Source
 from dridge.sources.common.tabular import Factorized, Tabular
 
@@ -95,10 +95,12 @@ class _Surveying(Transform):
         by_role = dict(zip(self.roles, blocks, strict=True))
         categories = by_role.pop("levels", None)
         factors = [] if self.factorized is None else self.factorized(categories)
-        weights = np.ones(len(factors[0][0]) if factors else blocks[0].shape[0])
+        n_rows = len(factors[0][0]) if factors else blocks[0].shape[0]
+        weights = np.broadcast_to(1.0, n_rows)
+        counts = np.ones(n_rows, bool)
         if "sample_weight" in by_role:
             weights = dense(by_role["sample_weight"])[:, 0].astype(np.float64)
-        counts = np.isfinite(weights) & (weights > 0)
+            counts = np.isfinite(weights) & (weights > 0)
         for is_dropped in self._dropped(by_role, factors):
             counts &= ~is_dropped
         by_name = dict(zip(self.names, factors, strict=True))
@@ -126,20 +128,20 @@ class _Surveying(Transform):
 
 def _cells(factors: list[Factorized], counts: Mask) -> Levels:
     """The levels of one factor in the rows that count, or the cells of several as text."""
+    if len(factors) == 1 and counts.all():
+        return factors[0][1]
     counts = reduce(np.logical_and, (codes >= 0 for codes, _ in factors), counts)
     if not counts.any():
         return NO_LEVELS
+    shape = [len(levels) for _, levels in factors]
+    positions = grid_positions([codes for codes, _ in factors], shape)
+    cells = np.unravel_index(
+        sorted_distinct(positions if counts.all() else positions[counts]), shape
+    )
     if len(factors) == 1:
-        codes, levels = factors[0]
-        return levels[sorted_distinct(codes[counts])]
-    cell_of = np.zeros(np.count_nonzero(counts), np.intp)
-    texts = np.array(["("], object)
-    for codes, levels in factors:
-        used, own = factorize(codes[counts])
-        cells, cell_of = factorize(cell_of * len(used) + own)
-        earlier, level = np.divmod(cells, len(used))
-        texts = texts[earlier] + _escaped(levels[used])[level] + ", "
-    return np.array([text.removesuffix(", ") + ")" for text in texts], object)
+        return factors[0][1][cells]
+    parts = (_escaped(levels)[own] for (_, levels), own in zip(factors, cells, strict=True))
+    return np.array([f"({', '.join(cell)})" for cell in zip(*parts, strict=True)], object)
 
 
 def _escaped(levels: Levels) -> Levels:

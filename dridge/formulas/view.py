@@ -5,7 +5,7 @@ has cells. That is what a Gram pass counts. Indicators turn it into the matrix.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, product
 
@@ -26,6 +26,8 @@ from dridge.sources.common.tabular import Tabular
 
 #: Of one term that multiplies lists or polynomials.
 _MOST_COLUMNS = 10**7
+#: Codes are floats, which count exactly up to this.
+_MOST_CELLS = 2**53
 
 
 def number_columns(fields: tuple[Field, ...], block: Array) -> dict[str, Matrix]:
@@ -33,6 +35,16 @@ def number_columns(fields: tuple[Field, ...], block: Array) -> dict[str, Matrix]
     block = block.astype(np.float64, copy=False)
     starts = accumulate((field.width for field in fields), initial=0)
     return {str(f.name): block[:, at : at + f.width] for f, at in zip(fields, starts, strict=False)}
+
+
+def grid_positions(codes: Sequence[Array], shape: Sequence[int]) -> Array:
+    """As `numpy.ravel_multi_index`, which checks every code and takes several times as long."""
+    check_limit("An interaction", math.prod(shape), "possible cells", _MOST_CELLS)
+    positions = codes[0]
+    for own, size in zip(codes[1:], shape[1:], strict=True):
+        positions = positions * size
+        positions += own
+    return positions
 
 
 def formula_view(
@@ -170,14 +182,15 @@ class _TermValues(Transform):
         tile = workspace.buffer("terms", (self.schema.width, len(blocks[0])), np.float64).T
         return np.concatenate(pieces + slopes, axis=1, out=tile)[:, columns]
 
-    def _codes(self, term: Term, codes: list[Vector]) -> Vector:
+    def _codes(self, term: Term, codes: list[Vector]) -> Array:
         """Each row's cell: −1 if training did not have it, and NaN for a null."""
         if len(codes) == 1:
             return codes[0]
+        positions = grid_positions(codes, [self.sizes[name] for name in term.factors])
+        if all(each.min() >= 0 for each in codes):
+            return self.cells[term.name].places(positions.astype(np.int64))
         least = np.minimum.reduce(codes)
-        shape = [self.sizes[name] for name in term.factors]
-        known = tuple(np.fmax(each, 0).astype(np.intp) for each in codes)
-        found = self.cells[term.name].places(np.ravel_multi_index(known, shape))
+        found = self.cells[term.name].places(np.fmax(positions, 0).astype(np.int64))
         return np.where(least >= 0, found, least)
 
 

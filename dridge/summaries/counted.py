@@ -93,23 +93,28 @@ class _LevelSummarizer(Summarizer):
         columns = self.columns
         before = self.means[0].weight
         self.n_samples += len(X)
-        codes = to_host(X[:, columns.codes]).T
-        least = codes.min()
+        table = to_host(X)
+        codes = [table[:, j] for j in columns.codes]
+        least = np.min([each.min() for each in codes])
         if not least >= 0:
             if least < 0:
                 raise ValueError("X has changed since its levels were found. Fit it again.")
             self.counts[0] = np.nan  # the pass then looks for the null, and names it
             return
         centred = [to_host(each) for each in self._add_centred(X[:, columns.numbers], Y, weights)]
-        levels = codes.astype(np.intp) + columns.edges[:-1, None]
+        # Fresh arrays of this size would take longer to map than to fill.
+        levels = self.workspace.buffer("levels", (len(codes), len(X)), np.intp)
+        entries = self.workspace.buffer("entries", (len(X), len(codes)), np.float64)
+        for own, each, first in zip(levels, codes, columns.edges, strict=False):
+            np.add(each, first, out=own, casting="unsafe")
         weights = None if weights is None else to_host(weights)
-        values = columns.slope_values(to_host(X))
+        values = columns.slope_values(table)
         self._add_pairs(levels, values, weights)
-        for own, x in zip(levels, values, strict=True):
-            if x is not None:
-                self.squares += _cell_sums(own, len(self.squares), _product(weights, x, x))
         roots = np.ones(len(X)) if weights is None else np.sqrt(weights)
-        entries = np.column_stack([roots if x is None else roots * x for x in values])
+        for own, entry, x in zip(levels, entries.T, values, strict=True):
+            entry[...] = _product(roots, x)
+            if x is not None:
+                self.squares += _cell_sums(own, len(self.squares), entry**2)
         counts, *sums = _level_sums(
             levels, len(self.counts), entries, [roots[:, None], *(each[:-1] for each in centred)]
         )

@@ -16,7 +16,7 @@ from dridge.sources.common.base import Source
 #: The sorted levels of each categorical column, by its position in the table.
 Coding = Mapping[int, Levels]
 Indexes = Mapping[int, LevelIndex]
-#: Each row's place among some levels, which is −1 for a null, and those levels.
+#: Each row's place among the levels that occur, which is −1 for a null, and those levels.
 Factorized = tuple[Indices, Levels]
 
 

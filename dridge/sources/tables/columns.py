@@ -141,10 +141,13 @@ def distinct(block: pa.RecordBatch) -> list[Levels]:
 def factorized(block: pa.RecordBatch) -> list[Factorized]:
     found = []
     for indices, dictionary in map(_encoded, block.columns):
-        used, levels = _occurring(indices, dictionary)
-        places = np.full(len(dictionary) + 1, -1)
-        places[used] = np.arange(len(used))
-        found.append((places.take(indices), levels))
+        codes = indices.astype(np.intp)
+        used, levels = _occurring(codes, dictionary)
+        if len(used) < len(dictionary) or codes.max(initial=0) == len(dictionary):
+            places = np.full(len(dictionary) + 1, -1)
+            places[used] = np.arange(len(used))
+            codes = places.take(codes)
+        found.append((codes, levels))
     return found
 
 
