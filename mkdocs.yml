@@ -18,6 +18,7 @@ nav:
       - inputs.md
       - arrays.md
       - tables.md
+      - formulas.md
       - factors.md
       - csv.md
       - dataframes.md

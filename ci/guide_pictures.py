@@ -10,8 +10,16 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+import dridge
+
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 SAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def big_table(guide: SimpleNamespace) -> Figure:
+    figure = Figure((9, 3), layout="constrained")
+    dridge.plots.terms(guide.model, ax=figure.subplots(1, 2))
+    return figure
 
 
 def climate(guide: SimpleNamespace) -> Figure:
@@ -41,8 +49,8 @@ def encoding(guide: SimpleNamespace) -> Figure:
 
 def main() -> None:
     matplotlib.rcParams.update({"axes.spines.top": False, "axes.spines.right": False})
-    for draw in (climate, encoding):
-        name, variables = draw.__name__, {}
+    for draw in (big_table, climate, encoding):
+        name, variables = draw.__name__.replace("_", "-"), {}
         samples = SAMPLE.findall((DOCS / "guides" / f"{name}.md").read_text())
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             exec("\n".join(samples), variables)

@@ -83,15 +83,8 @@ class WithoutLevels(Transformed):
     Every plan counts the `memory` of finding them, so its refusal advises enough for all the call.
     """
 
-    def __init__(
-        self, X: Source, stand_ins: Coding, memory: MemoryEstimate, *, spreads_nulls: bool
-    ) -> None:
-        assert isinstance(X, Tabular)
-        fields = list(X.schema.fields)
-        for j, levels in stand_ins.items():
-            fields[j] = dataclasses.replace(fields[j], levels=levels)
-        schema = Schema(sum(field.width for field in fields), fields=tuple(fields))
-        super().__init__(X.name, [X], Indicators(schema, spreads_nulls, X.has_blanks))
+    def __init__(self, codes: Source, indicators: Transform, memory: MemoryEstimate) -> None:
+        super().__init__(codes.name, [codes], indicators)
         self.memory = memory
 
     @property
@@ -100,6 +93,17 @@ class WithoutLevels(Transformed):
 
     def prepare(self, executor: Executor, axis: int) -> None:
         self.memory.require("Or leave that column out.")
+
+
+def without_levels(
+    X: Source, stand_ins: Coding, memory: MemoryEstimate, *, spreads_nulls: bool
+) -> WithoutLevels:
+    assert isinstance(X, Tabular)
+    fields = list(X.schema.fields)
+    for j, levels in stand_ins.items():
+        fields[j] = dataclasses.replace(fields[j], levels=levels)
+    schema = Schema(sum(field.width for field in fields), fields=tuple(fields))
+    return WithoutLevels(X, Indicators(schema, spreads_nulls, X.has_blanks), memory)
 
 
 def codes_behind(X: Source) -> Source | None:

@@ -13,7 +13,7 @@ from dridge.core.arrays import Input, Vector
 from dridge.core.errors import check_choice, printable
 from dridge.design.data import Data
 from dridge.design.imputed import Filling, Imputed
-from dridge.design.indicators import WithoutLevels, with_indicators
+from dridge.design.indicators import with_indicators, without_levels
 from dridge.design.levels import find_levels, match_levels
 from dridge.design.matching import Match, matched_by_id
 from dridge.design.pending_views import Leaves, is_blocks, names_its_rows, unfold, with_categories
@@ -172,7 +172,7 @@ def _with_levels(
             if memory.fits:
                 coded.append(with_indicators(block, levels, spreads_nulls=spreads_nulls))
             else:
-                coded.append(WithoutLevels(block, levels, memory, spreads_nulls=spreads_nulls))
+                coded.append(without_levels(block, levels, memory, spreads_nulls=spreads_nulls))
         else:
             schema = fitted[block.name]
             levels_met += match_levels(block, schema)

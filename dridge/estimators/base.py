@@ -31,6 +31,7 @@ from dridge.estimators.pickling import Pickling, refuse_withheld
 from dridge.estimators.portable import plain_parameters, portable_solution
 from dridge.estimators.shares import plus_offset, shares
 from dridge.fit.fit import fit
+from dridge.formulas.opening import with_whole_y
 from dridge.results.saved import SavedModel
 from dridge.results.solution import Solution
 from dridge.scans.parts import ByParts
@@ -378,7 +379,7 @@ class Regressor(RegressorMixin, Estimator):
         check_choice("metric", metric, METRICS)
         data = self._open_like_training(X, y=y, sample_weight=sample_weight)
         refuse_unestimated(data, self._solution, "there is no score")
-        values = score_targets(data, self._predictor, metric, self._n_terms())
+        values = score_targets(with_whole_y(data), self._predictor, metric, self._n_terms())
         if data.targets.dims and data.sources["y"].row_labels is not None:
             from dridge.sources.xarray.labels import over_columns
 

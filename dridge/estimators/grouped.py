@@ -25,6 +25,7 @@ from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated
 from dridge.estimators.ridge import Ridge, RidgeCV
 from dridge.estimators.shares import plus_offset
 from dridge.fit.groups import fit_groups
+from dridge.formulas.opening import with_whole_y
 from dridge.results.grouped import GroupedSolution
 from dridge.results.members import Fits
 from dridge.results.solution import Solution
@@ -213,7 +214,7 @@ class Grouped(RegressorMixin, Estimator):
     ) -> tuple[StatisticsStack, Groups, Indices]:
         data, groups, fitted, predictor, bare = self._open_new(X, y=y, sample_weight=sample_weight)
         refuse_unestimated(data, bare, "there is no score")
-        return agreement_by_group(data, predictor, groups, metric), groups, fitted
+        return agreement_by_group(with_whole_y(data), predictor, groups, metric), groups, fitted
 
     def score(self, X: Input, y: Input = None, sample_weight: Input = None) -> float:
         """The weighted R² of all the rows that have a prediction, averaged over the targets."""

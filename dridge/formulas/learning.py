@@ -9,14 +9,13 @@ import numpy as np
 from dridge.columns.fields import Field, Levels, kind_of, places
 from dridge.core.arrays import Indices
 from dridge.core.errors import NoRowsError, quoted
-from dridge.design.levels import find_levels
-from dridge.engine.plan import PassPlan
+from dridge.design.levels import TableLevels, find_levels
 from dridge.formulas.bases import Histogram, Polynomial, Spline
 from dridge.formulas.survey import Survey, levels_in, measured_by
 from dridge.formulas.terms import Expression, Formula, Term, Variable
 from dridge.formulas.view import grid_positions
 from dridge.sources import Source
-from dridge.summaries.sparse_gram import LARGE_FACTOR
+from dridge.summaries.sparse_gram import has_large_factor
 
 _LOOKS_NUMERIC = re.compile(r"[-+−]?[$€£]? ?[\d.,' ]*\d[.,]?([eE][-+]?\d+)? ?[%€]?")
 #: So many levels tell whether most of a column's are numbers.
@@ -27,14 +26,21 @@ _Crossing = tuple[str, ...]
 
 def learn(
     formula: Formula, inputs: Mapping[str, Source], missing: str
-) -> tuple[Formula, tuple[PassPlan, ...]]:
-    """The formula as a model keeps it, and the passes that it took. `inputs` are a `Survey`'s."""
+) -> tuple[Formula, TableLevels | None]:
+    """The formula as a model keeps it, and what any pass found. `inputs` are a `Survey`'s.
+
+    If the levels do not fit the budget, the formula has only as many columns as it would have.
+    """
     crossings = formula.crossings
     if not (crossings or measured_by(formula)):
-        return formula, ()
+        return formula, None
     found = find_levels(Survey(formula, inputs, missing, measures=True), None)
-    found.memory.require("Or leave that term out.")
     levels = dict(zip(crossings, found.levels.values(), strict=True))
+    if not found.memory.fits:
+        any_values = Histogram.of(np.arange(100.0), np.ones(100))
+        histograms = dict.fromkeys(measured_by(formula), any_values)
+        terms = [_with_bases(term, histograms) for term in formula.terms]
+        return _learned(formula, terms, levels), found
     histograms = dict(zip(measured_by(formula), found.measured, strict=True))
 
     cells = {}
@@ -50,14 +56,17 @@ def learn(
     lines = {_line(term) for term in formula.terms if term.is_smooth}
     terms = []
     for term in formula.terms:
-        variables = tuple(_with_basis(each, histograms) for each in term.variables)
-        term = replace(term, variables=variables, cells=cells.get(term.factors))
+        term = replace(_with_bases(term, histograms), cells=cells.get(term.factors))
         if term.key in spared and not term.is_band:
             term = _with_references(term, spared | lines, levels)
         if term.key not in lines:
             terms.append(term)
-    fields = tuple(Field(":".join(each), levels=levels[each]) for each in crossings)
-    return replace(formula, terms=tuple(terms), levels=fields), found.passes
+    return _learned(formula, terms, levels), found
+
+
+def _learned(formula: Formula, terms: list[Term], levels: dict[_Crossing, Levels]) -> Formula:
+    fields = tuple(Field(":".join(crossing), levels=own) for crossing, own in levels.items())
+    return replace(formula, terms=tuple(terms), levels=fields)
 
 
 def _no_values(name: str) -> NoRowsError:
@@ -73,6 +82,10 @@ def _in_grid(crossing: _Crossing, levels: dict[_Crossing, Levels]) -> tuple[Indi
     codes = list(map(places, factors, levels_in(levels[crossing])))
     positions, firsts = np.unique(grid_positions(codes, list(map(len, factors))), return_index=True)
     return positions, levels[crossing][firsts]
+
+
+def _with_bases(term: Term, histograms: dict[Expression, Histogram]) -> Term:
+    return replace(term, variables=tuple(_with_basis(each, histograms) for each in term.variables))
 
 
 def _with_basis(variable: Variable, histograms: dict[Expression, Histogram]) -> Variable:
@@ -115,7 +128,7 @@ def _with_references(
     shape = [len(levels[name,]) for name in term.factors]
     cells = np.arange(shape[0]) if term.cells is None else term.cells
     # Elimination finds every dependence among whole factors, however their cells are nested.
-    if len(cells) >= LARGE_FACTOR and not term.numbers:
+    if has_large_factor(((0, len(cells)),)) and not term.numbers:
         return term
     is_kept = np.array(np.unravel_index(cells, shape))[has_margin].all(axis=0)
     if not is_kept.any():

@@ -14,16 +14,16 @@ from dridge.core.arrays import Array, Input, Vector, to_host
 from dridge.core.errors import check_choice, quoted
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
+from dridge.design.indicators import WithoutLevels
 from dridge.design.levels import match_levels
 from dridge.design.opening import MISSING, as_data, check_shapes, open_inputs
 from dridge.design.pending_views import PendingSelection
 from dridge.design.transformed import Transform, Transformed
-from dridge.engine.plan import PassPlan
 from dridge.formulas.learning import learn
 from dridge.formulas.parsing import check_columns, picked
 from dridge.formulas.survey import Survey
 from dridge.formulas.terms import Formula
-from dridge.formulas.view import as_targets, formula_view
+from dridge.formulas.view import Layout, as_targets, formula_view
 from dridge.sources import Source
 from dridge.sources.common.refusals import type_name
 from dridge.sources.tables.table import (
@@ -102,16 +102,21 @@ def open_formula(
     read.update(
         {role: sources[role] for role in ("y", "offset", "sample_weight") if role in sources}
     )
-    passes: tuple[PassPlan, ...] = ()
+    found = None
     levels_met: tuple[LevelsMet, ...] = ()
     if like is None:
-        formula, passes = learn(_with_numbers(formula, numbers), read, missing)
+        formula, found = learn(_with_numbers(formula, numbers), read, missing)
+        layout = Layout(formula)
+        like = layout.schema() if found is None or found.memory.fits else layout.unnamed_schema()
     else:
         given = Schema.of_table(_with_numbers(formula, numbers).numbers)
         Schema.of_table(formula.numbers).check_matches(given, "X", owner)
         levels_met = _levels_met(formula, like, read, missing if "y" in read else "raise")
-    view = formula_view("X", formula, numbers, levels, fitted=like, spreads_nulls=missing == "mean")
+    view = formula_view("X", formula, like, numbers, levels, spreads_nulls=missing == "mean")
+    if found is not None and not found.memory.fits:
+        view = WithoutLevels(view.inputs[0], view.transform, found.memory)
     data = as_data(view, sources, missing, others, means, match)
+    passes = () if found is None else found.passes
     return replace(data, passes=passes, x_mean=x_mean, levels_met=levels_met)
 
 
@@ -180,6 +185,11 @@ def less_offset(data: Data) -> Data:
         return data
     y = data.sources["y"]
     return data.with_sources(y=Transformed(y.name, [y, data.sources["offset"]], _Less(y.schema)))
+
+
+def with_whole_y(data: Data) -> Data:
+    """The inverse of `less_offset`, for a score."""
+    return data.with_sources(y=data.sources["y"].inputs[0]) if "offset" in data.sources else data
 
 
 class _Less(Transform):

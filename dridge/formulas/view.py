@@ -50,14 +50,13 @@ def grid_positions(codes: Sequence[Array], shape: Sequence[int]) -> Array:
 def formula_view(
     name: str,
     formula: Formula,
+    schema: Schema,
     numbers: Source | None,
     levels: Source | None = None,
     *,
-    fitted: Schema | None = None,
     spreads_nulls: bool = False,
-) -> Source:
-    """Of the columns that a learned formula reads. A `fitted` schema is that of an earlier view."""
-    schema = fitted or _Layout(formula).schema()
+) -> Transformed:
+    """The matrix of this `schema`, from the columns that a learned formula reads."""
     inputs = [] if numbers is None else [numbers]
     if levels is None:
         return Transformed(name, inputs, _TermValues(formula, schema))
@@ -71,7 +70,7 @@ def formula_view(
     return Transformed(name, [codes], Indicators(schema, spreads_nulls))
 
 
-class _Layout:
+class Layout:
     """The columns of the matrix, and their names."""
 
     def __init__(self, formula: Formula) -> None:
@@ -83,26 +82,28 @@ class _Layout:
             if field.levels is not None
         }
 
-    def schema(self) -> Schema:
+    def unnamed_schema(self) -> Schema:
         fields: list[Field] = []
-        names: list[str] = []
         for term in self.formula.terms:
-            labels = [self._labels(each) for each in term.numbers]
-            width = math.prod(map(len, labels))
+            width = math.prod(len(self._labels(each)) for each in term.numbers)
             levels = self.levels.get(term.factors)
             if width > 1:
                 n_columns = width * (1 if levels is None else len(levels))
                 check_limit(f"The term {quoted([term.name])}", n_columns, "columns", _MOST_COLUMNS)
             if levels is None:
                 fields.append(Field(term.name, width if width > 1 else None))
-                names += map(":".join, product(*labels))
-                continue
-            if term.places is not None:
-                levels = levels[term.places >= 0]
-            fields += [Field(term.name, levels=levels, is_slope=term.is_slope)] * width
-            for numbers in product(*labels):
-                names += self._cell_names(term, numbers)
-        return Schema(len(names), names=tuple(names), fields=tuple(fields), formula=self.formula)
+            else:
+                levels = levels if term.places is None else levels[term.places >= 0]
+                fields += [Field(term.name, levels=levels, is_slope=term.is_slope)] * width
+        return Schema(sum(f.width for f in fields), fields=tuple(fields), formula=self.formula)
+
+    def schema(self) -> Schema:
+        schema = self.unnamed_schema()
+        names: list[str] = []
+        for term in self.formula.terms:
+            for numbers in product(*map(self._labels, term.numbers)):
+                names += self._cell_names(term, numbers) if term.factors else [":".join(numbers)]
+        return replace(schema, names=tuple(names))
 
     def _labels(self, variable: Variable) -> list[str]:
         """A name for each of its columns."""
@@ -216,6 +217,6 @@ def _variable_values(variable: Variable, numbers: Mapping[str, Matrix]) -> Matri
 
 def as_targets(formula: Formula, columns: Source) -> Source:
     """The view of a formula's left side, or of its offset."""
-    schema = _Layout(formula).schema()
+    schema = Layout(formula).schema()
     vector = replace(schema, ndim=1 if schema.width == 1 else 2)
-    return formula_view(columns.name, formula, columns, fitted=vector)
+    return formula_view(columns.name, formula, vector, columns)

@@ -18,6 +18,7 @@ from dridge.results.eliminated import Eliminated
 from dridge.results.glm import GLMFit
 from dridge.results.kernel import KernelFit
 from dridge.results.scattering import scattered
+from dridge.results.smooths import smooth_columns
 from dridge.results.solution import Solution
 from dridge.results.summary import Summary, statistics_of
 from dridge.results.uncertainty import listed_errors
@@ -68,6 +69,7 @@ _ONLY_FOR_THE_PAGE = (
     "estimated",
     "unlisted",
     "level_spans",
+    "curves",
     "references",
     "empty_levels",
     "is_standardized",
@@ -86,6 +88,7 @@ def gather(subject: Estimator | Summary, most_targets: int | None) -> Facts:
             facts = _of_kernel(subject, solution, solution.kernel)
         if solution.glm is not None:
             facts = _as_generalised(facts, solution, solution.glm)
+        facts["curves"] = tuple((s.start + 1, s.stop) for s in smooth_columns(solution).values())
         if solution.parts:
             facts["target_samples"] = solution.sample_counts
     return {"kind": type(subject).__name__, **facts}

@@ -175,7 +175,9 @@ def _categories(facts: Facts) -> ReportTable:
 def _listed(facts: Facts, sizes: Vector) -> Indices:
     """Numeric columns come before levels. Of many, those with the largest `sizes` come first."""
     is_level = level_mask(tuple(span[1:] for span in facts["level_spans"]), len(sizes))
-    listed = np.flatnonzero(~level_mask(facts.get("unlisted", ()), len(sizes)))
+    # The columns that bend a smooth mean nothing one by one.
+    hidden = (*facts.get("unlisted", ()), *facts.get("curves", ()))
+    listed = np.flatnonzero(~level_mask(hidden, len(sizes)))
     if len(listed) <= _ALL_COLUMNS:
         return listed[np.argsort(is_level[listed], kind="stable")]
     return listed[np.lexsort((-sizes[listed], is_level[listed]))[:SOME_COLUMNS]]
@@ -207,13 +209,16 @@ def _coefficients(facts: Facts, target: int) -> ReportTable:
         title += f" for class {name}" if "n_classes" in facts else f" for {name}"
     p = facts["n_features"]
     n_unlisted = sum(sizes_of(facts.get("unlisted", ())))
-    if n_unlisted and len(shown) + n_unlisted == p:
+    n_curves = sum(sizes_of(facts.get("curves", ())))
+    if n_unlisted and len(shown) + n_unlisted + n_curves == p:
         footer = f"The {n_unlisted:,} levels that were eliminated are not listed."
-    elif len(shown) < p:
+    elif len(shown) + n_curves < p:
         size = "effect of one standard deviation" if "column_std" in facts else "coefficients"
         footer = f"The {len(shown)} of {p:,} columns with the largest {size}."
         if facts["level_spans"]:
             footer += " Numeric columns come before levels."
+    if n_curves:
+        footer = f"{footer} Of each smooth only the straight line is listed.".strip()
     return ReportTable(title, ["", *(labels[name] for name in present)], rows, footer)
 
 

@@ -34,9 +34,7 @@ class _TargetKeys:
         t = y.shape[1]
         with np.errstate(all="ignore"):
             predicted = self.function.on(np)(X, blocks["by"], None)
-            if "offset" in blocks:  # which has been taken from y
-                y += blocks["offset"]
-                predicted += blocks["offset"]
+            predicted += blocks.get("offset", 0)
             x = predicted if self.metric == "correlation" else y - predicted
         keys = blocks["by"].astype(np.intp) * t + np.arange(t)
         # A bad value in X spoils its key, and is then named. Other rows may lack a prediction.

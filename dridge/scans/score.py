@@ -70,10 +70,8 @@ class Score(Predicting[Agreement, Agreement]):
         xp = self.xp
         y = tile.Y.astype(np.float64, copy=False)
         predicted = self.apply(tile.X, None, None).astype(np.float64, copy=False)
-        if "offset" in tile.others:  # which has been taken from y
-            offset = tile.offset_beside(y)[:, None]
-            y = y + offset
-            predicted = predicted + offset
+        if "offset" in tile.others:
+            predicted = predicted + tile.offset_beside(predicted)[:, None]
         weights = xp.ones(len(tile)) if tile.weights is None else xp.asarray(tile.weights)
         self.total += Agreement.of_rows(
             y, predicted, weights, self.metric, xp, self.rule.keeps_gaps

@@ -57,6 +57,16 @@ def towns(X, count=3):
     return frame(X).assign(town=[f"town {i % count}" for i in range(len(X))])
 
 
+INTERACTIONS = "poly(a, 2) + log(abs(b) + 1) * town + town * C(side)"
+MIXED = "y ~ s(a, k=5) + re(town) + re(town, b) + offset(b / 2)"
+
+
+def with_terms(X, y=0.0):
+    """The columns that the formulas name."""
+    rows = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, "side": np.arange(len(X)) % 2})
+    return rows.assign(town=np.resize(["Bern", "Chur", "Sion"], len(X)))
+
+
 def field(X):
     coords = {"site": ["north", "south"], "day": np.array(["2020-01", "2020-02"], "M8[s]")}
     return xr.DataArray(X.reshape(-1, 2, 2), dims=("row", "site", "day"), coords=coords)
@@ -174,6 +184,10 @@ SAMPLES = {
     "grouped-cells": lambda: dridge.Grouped(dridge.Ridge(), "site").fit(
         field(X), field(X).sum("day") ** 2
     ),
+    "formula": lambda: dridge.Ridge(0, formula=INTERACTIONS).fit(with_terms(TALL[0]), TALL[1]),
+    "formula-mixed": lambda: as_if_large(
+        dridge.BandedRidgeCV(formula=MIXED, store_basis=True), with_terms(TALL[0], TALL[1]), None
+    ),
     "pcr": lambda: dridge.PCR(2).fit(X, y),
     "kernel-exact": lambda: dridge.KernelRidge(0.1, kernel="rbf", fit_intercept=True).fit(X, y),
     "kernel-cg": lambda: dridge.KernelRidge(kernel="rbf", solver="cg", random_state=0).fit(X, y),
@@ -201,7 +215,9 @@ def results(name, value):
     if name.startswith("grouped"):
         return results_of_groups(name, model)
     new, target = rows(5, model.n_features_in_, start=5000)
-    if name == "ridge-labelled":
+    if name.startswith("formula"):
+        new = with_terms(new)
+    elif name == "ridge-labelled":
         new = field(new)
     elif name == "ridge-blocks":
         new = blocks(new)
