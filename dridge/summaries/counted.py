@@ -164,7 +164,8 @@ class _LevelSummarizer(Summarizer):
         scatter = SparseGram(columns.spans, mean.weight, counts, kept, xx, xy, gram.yy)
         if slopes:
             is_slope = level_mask(slopes, columns.width)
-            squares: Vector = np.where(is_slope, by_column(0, self.squares), counts)
+            squares = by_column(0, self.squares)
+            squares[~is_slope] = counts[~is_slope]
             scatter = dataclasses.replace(scatter, slopes=slopes, squares=squares)
         statistics = dataclasses.replace(
             of_numbers,
