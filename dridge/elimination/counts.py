@@ -85,6 +85,11 @@ class LevelCounts:
         sizes = (member.stop - member.start for member in self.members)
         return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
+    @property
+    def own_slopes(self) -> Indices:
+        """The columns that are eliminated with the largest factor."""
+        return np.arange(0) if self.within is None else np.r_[*self.members[1:]]
+
     def decoupled(self, ridge: Vector) -> tuple["LevelCounts", csr_array | None]:
         """These counts for the columns of M, with which Mᵀ(D + ridge)M is diagonal; and that M.
 

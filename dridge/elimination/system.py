@@ -167,13 +167,15 @@ class Elimination:
         return np.diagonal(self._fixed.matrix) <= least
 
     def fixed_effects(self) -> FixedEffects | None:
-        if not self.penalty.fixed_effects:
+        if not self.penalty.unpenalised_spans:
             return None
         is_absorbed = np.zeros(len(self.unit) - 1, bool)
         left = np.diagonal(self._fixed.matrix)
         tolerance = TOLERANCE[self.statistics.precision]
         is_absorbed[self.numbers] = are_absorbed(left, self.squares[self.numbers], tolerance)
-        return FixedEffects.of(self.penalty, self.statistics.x_mean.value, is_absorbed)
+        return FixedEffects.of(
+            self.penalty, self.statistics.x_mean.value, self.squares[:-1], is_absorbed
+        )
 
     @cached_property
     def fixed_log_determinant(self) -> float:
@@ -326,8 +328,13 @@ class Factorized:
         noise = elimination.rounding.noise
         y_norms = np.sqrt(elimination.yy[targets])
         # A Gram matrix cannot tell a null direction from a tiny one, unless y has a part along it.
-        vectors = self.dependence.vectors[:, np.isin(self.dependence.held, elimination.numbers)]
-        least = max(_LEFTOVER, 100 * noise) * np.outer(np.sqrt(squares @ vectors**2), y_norms)
+        held = self.dependence.held
+        is_number = np.isin(held, elimination.numbers)
+        is_judged = is_number | np.isin(held, elimination.counts.own_slopes)
+        vectors = self.dependence.vectors[:, is_judged]
+        # A slope has only its own level's share of y.
+        shares = np.maximum(np.where(is_number[is_judged], _LEFTOVER, 0), 100 * noise)
+        least = np.outer(shares * np.sqrt(squares @ vectors**2), y_norms)
         if (abs(vectors.T @ elimination.xy[:, targets]) > least).any():
             return np.inf
 

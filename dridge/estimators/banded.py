@@ -238,8 +238,8 @@ def _labels(
     if len(labels) not in (features.n_inputs, features.width):
         got = f"it has {len(labels):,}" if is_list else f"got {given!r}"
         raise ValueError(
-            f"bands needs a list of a label for each of the {features.n_inputs:,} columns of X; "
-            f"{got}."
+            f"bands needs a list of a label for each of the {features.n_inputs:,} "
+            f"{'terms' if features.formula else 'columns of X'}; {got}."
         )
     for j, label in enumerate(labels):
         if not isinstance(label, Hashable) or label != label:

@@ -57,7 +57,7 @@ class Estimator(Pickling):
     _solution: Solution
     formula: str | None = None
     _labels: tuple[str, ...] = ()  #: the roles that hold labels, not numbers
-    _has_link = False  #: whether an offset is added to η, and cannot be taken from y
+    _has_link: bool = False  #: whether an offset is added to η, and cannot be taken from y
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         """The parameters, checked, for data with these columns."""

@@ -7,21 +7,22 @@ its rows have no prediction.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dridge.columns.fields import LevelsMet, spelled
-from dridge.core.arrays import Array, Indices, Matrix, Spans, Vector, level_mask, without
+from dridge.core.arrays import Array, Indices, Matrix, Spans, level_mask, without
 from dridge.core.errors import quoted, warn
 from dridge.core.on_demand import da
 from dridge.design.data import Data
-from dridge.design.slopes import with_slopes
 from dridge.fit.fixed_effects import effects_of
 from dridge.results.solution import Solution
 from dridge.results.uncertainty import uncertainty_of
-from dridge.scans.estimable import count_without_estimate, lacks_estimate
-from dridge.scans.predict import Prediction, predict
+from dridge.scans.estimable import by_level, count_without_estimate, lacks_estimate
+from dridge.scans.predict import predict, predictor
+from dridge.scans.rowwise import RowFunction, map_rows
 
 
 def _columns(data: Data) -> Iterator[tuple[tuple[int, int], LevelsMet]]:
@@ -41,11 +42,8 @@ def _with_unseen(data: Data) -> Spans:
 
 
 def _unpenalised(solution: Solution) -> Spans:
-    """The fixed effects, and the slopes that are not penalised."""
     effects = effects_of(solution)[0]
-    penalty = solution.penalty
-    slopes = tuple(span for span in penalty.slope_spans if not penalty.factors[slice(*span)].any())
-    return slopes if effects is None else effects.spans + slopes
+    return () if effects is None else effects.spans
 
 
 def warn_of_penalised(data: Data, solution: Solution, owner: str) -> None:
@@ -59,11 +57,9 @@ def warn_of_penalised(data: Data, solution: Solution, owner: str) -> None:
 
 
 class _Unestimated(NamedTuple):
-    """For each set of rows that was fitted, a linear function of X that is −1 or less at them."""
-
-    data: Data  #: with a 1 in place of the number of each slope
-    coef: Matrix
-    intercept: Vector
+    data: Data
+    #: A function of its rows that is −1 or less at them, for each set of rows that was fitted.
+    marks: RowFunction
     part_of: Indices  #: for each target
     cause: str
 
@@ -72,34 +68,38 @@ def _find(data: Data, solution: Solution) -> _Unestimated | None:
     """None if every unpenalised level in `data` has an estimate for every target."""
     if not data.levels_met:
         return None
-    empties = [each.empty if each else np.arange(0) for each in effects_of(solution)]
+    empties = [each.empty for each in effects_of(solution) if each]
     unpenalised = _unpenalised(solution)
     lacking: dict[tuple[int, int], tuple[str, list[str]]] = {}
     for (start, stop), met in _columns(data):
         if (start, stop) in unpenalised:
-            empty = np.concatenate(empties) - start
-            is_empty = np.isin(np.arange(len(met.known)), empty[empty < stop - start])
+            is_empty = np.isin(np.arange(start, stop), np.concatenate(empties))
             levels = spelled(met.unseen) + spelled(met.known[met.occurs & is_empty])
             if levels:
                 lacking[start, stop] = met.column, levels
     if not lacking:
         return None
-    coef = np.zeros((len(empties), data.features.width))
-    for start, stop in lacking:
-        coef[:, start:stop] = 1
-    for row, empty in zip(coef, empties, strict=True):
-        row[empty] = 0
     part_of = np.zeros(solution.targets.width, np.intp)
     whose = "the fit"
     if solution.part_of is not None:
         part_of = solution.part_of
         whose = "the fit of some targets"
-    cause = " ".join(
+    causes = (
         f"{column} is not penalised, and {whose} had no rows of its levels {_listed(levels)}."
         for column, levels in lacking.values()
     )
-    intercept = np.full(len(empties), -float(len(lacking)))
-    return _Unestimated(with_slopes(data, "ones"), coef, intercept, part_of, cause)
+    cause = " ".join(dict.fromkeys(causes))
+    return _Unestimated(*_marks(data, tuple(lacking), empties), part_of, cause)
+
+
+def _marks(data: Data, spans: Spans, empties: list[Indices]) -> tuple[Data, RowFunction]:
+    coef = np.tile(level_mask(spans, data.features.width).astype(np.float64), (len(empties), 1))
+    for row, empty in zip(coef, empties, strict=True):
+        row[empty] = 0
+    if not data.features.slope_spans:
+        return predictor(data, coef, np.full(len(empties), -float(len(spans))))
+    values = {span: np.pad(coef.T[slice(*span)], ((0, 1), (0, 0))) - 1 for span in spans}
+    return by_level(data, values, partial(np.not_equal, 0))
 
 
 def blank_unestimated(values: Array | da.Array, data: Data, solution: Solution) -> Array | da.Array:
@@ -111,7 +111,7 @@ def blank_unestimated(values: Array | da.Array, data: Data, solution: Solution) 
         f"{found.cause} Their rows are predicted as NaN. Penalise the column to predict them.",
         UserWarning,
     )
-    lacks = lacks_estimate(predict(found.data, found.coef, found.intercept))
+    lacks = lacks_estimate(map_rows(found.data, found.marks))
     return np.where(lacks[:, np.resize(found.part_of, values.shape[1])], np.nan, values)
 
 
@@ -135,8 +135,9 @@ def with_unseen_slopes(stds: Array | da.Array, data: Data, solution: Solution) -
             unit = uncertainty_of(plain, "return_std").dispersion() / plain.alpha
             return np.outer(unit, 1 / plain.penalty.factors)
 
-    coef = np.where(level_mask(spans, data.features.width), solution.of_plain_fits(priors), 0.0)
-    return np.sqrt(stds**2 + predict(with_slopes(data, "unseen"), coef, np.zeros(len(coef))))
+    variances = solution.of_plain_fits(priors)
+    values = {(a, b): np.pad(variances.T[[a]], ((b - a, 0), (0, 0))) for a, b in spans}
+    return np.sqrt(stds**2 + map_rows(*by_level(data, values, np.square)))
 
 
 def refuse_unestimated(data: Data, solution: Solution, result: str) -> None:
@@ -144,8 +145,7 @@ def refuse_unestimated(data: Data, solution: Solution, result: str) -> None:
     found = _find(data, solution)
     if found is None:
         return
-    marks = Prediction(found.coef, found.intercept)
-    count = count_without_estimate(found.data, marks, found.part_of)
+    count = count_without_estimate(found.data, found.marks, found.part_of)
     if count:
         raise ValueError(
             f"{found.cause} So {count:,} of the rows have no prediction, and {result}. Leave those "

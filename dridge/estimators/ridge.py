@@ -92,11 +92,10 @@ def with_alpha(model: LinearModel, cls: type[Given], alpha: ArrayLike) -> Given:
     alphas = parameters.given_alpha(other, solution.targets, f"{cls.__name__}CV").alphas
     assert alphas is not None
     formula = solution.features.formula
-    has_references = formula and any(term.places is not None for term in formula.terms)
-    if formula and has_references and formula.is_least_squares and alphas.any():
+    if formula is not None and formula.suits_only_least_squares and alphas.any():
         raise ValueError(
-            "At an alpha of 0 the formula's interactions have reference cells, which a penalised "
-            "fit keeps. Fit again at the other alpha."
+            "At an alpha of 0 the formula's interactions have other columns than under a penalty. "
+            "Fit again at the other alpha."
         )
     other._adopt(at_alpha(solution, np.broadcast_to(alphas, solution.targets.width).copy()))
     return other

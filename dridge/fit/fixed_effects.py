@@ -15,7 +15,7 @@ def with_fixed_effects(solution: Solution) -> Solution:
     """A solver that eliminates, or that leaves no path, has made the record itself."""
     if solution.parts:
         return replace(solution, parts=tuple(map(with_fixed_effects, solution.parts)))
-    if solution.ridge_path and solution.penalty.fixed_effects and not solution.fixed_effects:
+    if solution.ridge_path and solution.penalty.unpenalised_spans and not solution.fixed_effects:
         return replace(solution, fixed_effects=_from_path(solution))
     return solution
 
@@ -29,7 +29,8 @@ def _from_path(solution: Solution) -> FixedEffects | None:
             return effects_in_summary(source.statistics, penalty)
         # Without a penalty, Cholesky would have failed at a column that is absorbed.
         means = source.statistics.x_mean.value
-        return FixedEffects.of(penalty, means, np.zeros(len(means), bool))
+        squares = source.statistics.scatter.x_squares
+        return FixedEffects.of(penalty, means, squares, np.zeros(len(means), bool))
     if isinstance(source, Decomposition) and penalty.rotation is not None:
         assert solution.statistics is not None
         return effects_in_summary(solution.statistics, penalty)

@@ -31,7 +31,8 @@ def at_alpha(solution: Solution, alpha: Vector) -> Solution:
     later = solution.sparse_rows or solution.undecomposed
     search = Search(alpha, positive=solution.positive)
     config = FitConfig.of_penalty(search, penalty, solution.keeps_basis or solution.positive)
-    changes_factors = config.penalty(len(penalty.factors)).fixed_effects != penalty.fixed_effects
+    spared = config.penalty(len(penalty.factors)).unpenalised_spans
+    changes_factors = spared != penalty.unpenalised_spans
     solution = replace(solution, alpha=alpha, selection=None, plan=Plan())
     grid = np.unique(alpha)
     ndim = solution.targets.ndim

@@ -49,7 +49,7 @@ def may_stack(config: FitConfig, p: int, n_rows: Any) -> Any:
     is_direct = config.solver in ("auto", "gram") and not config.has_penalty_matrix
     needs_more = search.positive or search.criterion == "loo" or search.scoring is not None
     needs_more = needs_more or has_large_factor(config.level_spans)
-    if not is_direct or needs_more or config.penalty(p).fixed_effects:
+    if not is_direct or needs_more or config.penalty(p).unpenalised_spans:
         return np.zeros_like(n_rows, bool)
     return (n_rows > p) | (p <= _FEW_COLUMNS)
 

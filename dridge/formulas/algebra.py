@@ -14,7 +14,7 @@ from formulaic.parser.algos import tokenize
 
 from dridge.core.errors import printable, quoted
 from dridge.core.limits import check_limit
-from dridge.formulas.calls import MOST_NESTED, Call, CallError
+from dridge.formulas.calls import MOST_NESTED, CallError, WrittenCall
 from dridge.formulas.terms import FUNCTIONS, Term, Variable, columns_of
 
 _MOST_CHARACTERS = 10_000
@@ -45,16 +45,16 @@ class _Word(NamedTuple):
 
 
 def expand(text: str, columns: Sequence[str]) -> Sides:
-    """A dot stands for those of the `columns` that are not on the left."""
+    """A dot stands for those of the `columns` that are no target, group of `re` or offset."""
     check_limit("The formula", len(text), "characters", _MOST_CHARACTERS)
-    return _Expansion(text).sides(columns)
+    return _Words(text).sides(columns)
 
 
 def _column(name: str) -> Term:
     return Term(name, (Variable(name, "column", name),))
 
 
-class _Expansion:
+class _Words:
     def __init__(self, text: str) -> None:
         self.text = text
         self._aliases: dict[object, str] = {}
@@ -92,7 +92,7 @@ class _Expansion:
 
     def _call(self, text: str, start: int) -> Term:
         try:
-            return Call(text).term()
+            return WrittenCall(text).term()
         except CallError as error:
             problem = str(error) or "is not allowed."
         raise ValueError(
@@ -109,8 +109,9 @@ class _Expansion:
     def _refuse(self, start: int, problem: str = "has a syntax error") -> NoReturn:
         rest = self.text[start:].lstrip()
         place = f'character {len(self.text) - len(rest) + 1:,}, "{printable(rest[:30])}"'
+        hint = " For lme4's (1 | g), write re(g)." if rest.startswith("|") else ""
         raise ValueError(
-            f"The formula {problem} at {place if rest else 'its end'}. {ALLOWED}"
+            f"The formula {problem} at {place if rest else 'its end'}.{hint} {ALLOWED}"
         ) from None
 
     def sides(self, columns: Sequence[str]) -> Sides:
@@ -118,8 +119,11 @@ class _Expansion:
         depths = accumulate((text == "(") - (text == ")") for text in texts)
         check_limit("The formula", max(depths, default=0), "nested parentheses", MOST_NESTED)
         tilde = next((i for i, text in enumerate(texts) if "~" in text), 0)
-        targets = [name for term in self._in(texts[:tilde]) for name in columns_of(term.variables)]
-        others = [name for name in columns if name not in targets] if "." in texts else []
+        taken = [name for term in self._in(texts[:tilde]) for name in columns_of(term.variables)]
+        for term in self._in(texts):
+            taken_kinds = ("levels", "offset") if term.is_band else ("offset",)
+            taken += columns_of(each for each in term.variables if each.kind in taken_kinds)
+        others = [name for name in columns if name not in taken] if "." in texts else []
         context = {"__formulaic_variables_available__": [self._alias(_column(n)) for n in others]}
         parser = DefaultFormulaParser()
         try:

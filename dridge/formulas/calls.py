@@ -5,6 +5,7 @@ Python's parser gives its syntax tree, which is only looked at. It is never comp
 
 import ast
 import re
+from dataclasses import replace
 
 from dridge.formulas.terms import FUNCTIONS, Expression, Term, Variable, columns_in
 
@@ -20,7 +21,7 @@ class CallError(ValueError):
     """Its text ends a sentence about the call. With none, the call is not one that is allowed."""
 
 
-class Call:
+class WrittenCall:
     def __init__(self, text: str) -> None:
         self.text = text
         self._columns: dict[str, str] = {}
@@ -56,22 +57,30 @@ class Call:
         if keywords:
             raise CallError
         match function, arguments:
-            case "C" | "re", [ast.Name() as name]:
-                return (self._column(name, "levels"),)
-            case "re", [ast.Name() as name, ast.Name() as slope]:
-                return self._column(name, "levels"), self._column(slope, "column")
-            case "re", [ast.Name() as name, slope]:
-                numbers = Variable(self.text, "numbers", self._expression(slope))
-                return self._column(name, "levels"), numbers
+            case "C", [name]:
+                return (self._factor(name),)
+            case "re", [group]:
+                return (self._factor(group),)
+            case "re", [group, ast.Name() as name]:
+                return self._factor(group), replace(self._factor(name), kind="column")
+            case "re", [group, ast.Call(func=ast.Name(id="C")) as inner]:
+                return self._factor(group), self._factor(inner)
+            case "re", [group, slope]:
+                return self._factor(group), Variable(self.text, "numbers", self._expression(slope))
             case "I", [inner] if any(isinstance(each, ast.Call) for each in ast.walk(inner)):
                 raise CallError("calls a function, and I takes only arithmetic.")
             case "offset", [inner]:
                 return (Variable(self.text, "offset", self._expression(inner)),)
         return (Variable(self.text, "numbers", self._expression(self._node)),)
 
-    def _column(self, node: ast.Name, kind: str) -> Variable:
-        name = str(self._expression(node))
-        return Variable(name, kind, name)
+    def _factor(self, node: ast.expr) -> Variable:
+        match node:
+            case (ast.Name() as name) | ast.Call(
+                func=ast.Name(id="C"), args=[ast.Name() as name], keywords=[]
+            ):
+                column = str(self._expression(name))
+                return Variable(column, "levels", column)
+        raise CallError
 
     def _size(self, given: list[ast.expr]) -> int:
         least, most, default = _SIZES[self.function]

@@ -51,12 +51,16 @@ def learn(
             _refuse_numbers_as_text(crossing[0], levels[crossing])
         if len(crossing) > 1:
             cells[crossing], levels[crossing] = _in_grid(crossing, levels)
-    spared = _spared(formula)
+    spared = formula.spared
+    movable = {term.name for term in formula.slopes_beside_effects}
     # A smooth has the straight line of its variable already.
     lines = {_line(term) for term in formula.terms if term.is_smooth}
     terms = []
     for term in formula.terms:
         term = replace(_with_bases(term, histograms), cells=cells.get(term.factors))
+        if term.name in movable:
+            histogram = histograms[term.numbers[0].expression]
+            term = _with_origin(term, histogram, len(levels[term.factors]))
         if term.key in spared and not term.is_band:
             term = _with_references(term, spared | lines, levels)
         if term.key not in lines:
@@ -105,9 +109,15 @@ def _with_basis(variable: Variable, histograms: dict[Expression, Histogram]) -> 
     return replace(variable, basis=kind.of(histogram, variable.size))
 
 
-def _spared(formula: Formula) -> set[frozenset[object]]:
-    """The keys of the terms that are not penalised."""
-    return {t.key for t in formula.terms if formula.is_least_squares or not t.is_penalised}
+def _with_origin(term: Term, histogram: Histogram, n_cells: int) -> Term:
+    """Beside a level's own effect, its slope in a far variable such as a date would lose digits.
+
+    Few levels can be solved by QR instead, which leaves their effects as R has them.
+    """
+    is_far = min(abs(histogram.low), abs(histogram.high)) > histogram.high - histogram.low
+    if is_far and not term.numbers[0].size and has_large_factor(((0, n_cells),)):
+        return replace(term, origin=float(histogram.low))
+    return term
 
 
 def _line(smooth: Term) -> frozenset[object]:

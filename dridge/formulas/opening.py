@@ -23,7 +23,7 @@ from dridge.formulas.learning import learn
 from dridge.formulas.parsing import check_columns, picked
 from dridge.formulas.survey import Survey
 from dridge.formulas.terms import Formula
-from dridge.formulas.view import Layout, as_targets, formula_view
+from dridge.formulas.view import TermColumns, as_targets, formula_view
 from dridge.sources import Source
 from dridge.sources.common.refusals import type_name
 from dridge.sources.tables.table import (
@@ -106,7 +106,7 @@ def open_formula(
     levels_met: tuple[LevelsMet, ...] = ()
     if like is None:
         formula, found = learn(_with_numbers(formula, numbers), read, missing)
-        layout = Layout(formula)
+        layout = TermColumns(formula)
         like = layout.schema() if found is None or found.memory.fits else layout.unnamed_schema()
     else:
         given = Schema.of_table(_with_numbers(formula, numbers).numbers)
@@ -175,7 +175,13 @@ def _levels_met(
     survey = Survey(formula, inputs, missing, measures=False)
     found = match_levels(survey, Schema(0, fields=formula.levels))
     by_crossing = dict(zip(formula.crossings, found, strict=True))
-    by_term = {term.name: by_crossing[term.factors] for term in formula.terms if term.factors}
+    by_term = {}
+    for term in formula.terms:
+        if term.factors:
+            met = by_crossing[term.factors]
+            has_column = slice(None) if term.places is None else term.places >= 0
+            known = met.known[has_column]
+            by_term[term.name] = LevelsMet(met.column, known, met.occurs[has_column], met.unseen)
     return tuple(by_term[name] for name, _, _ in fitted.level_spans)
 
 

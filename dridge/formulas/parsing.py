@@ -84,6 +84,11 @@ def _term(product: "Product", held: Mapping[str, str]) -> Term:
     variables = {}
     for variable in (each for term in product for each in term.variables):
         if variable.kind == "column":
+            if held.get(variable.name) in ("dates", "durations"):
+                raise ValueError(
+                    f"The formula's term {quoted([name])} has a column of {held[variable.name]}. "
+                    f"Convert it to numbers, or write C({printable(variable.name)}) for a factor."
+                )
             is_factor = held.get(variable.name) in ("text", "categories")
             variable = replace(variable, kind="levels" if is_factor else "numbers")
         variables[variable.key] = variable
@@ -93,6 +98,11 @@ def _term(product: "Product", held: Mapping[str, str]) -> Term:
 def _check_sides(targets: list[Term], terms: list[Term]) -> None:
     if not terms:
         raise ValueError("The formula has no term to fit. Name at least one column after the ~.")
+    repeated = [name for name, count in Counter(term.name for term in terms).items() if count > 1]
+    if repeated:
+        raise ValueError(
+            f"A column and a term are both called {quoted(repeated)}. Rename the column."
+        )
     for target in targets:
         name = quoted([target.name])
         if any(each.kind != "numbers" for each in target.variables):

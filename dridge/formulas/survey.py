@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from dridge.backends import Workspace
-from dridge.columns.fields import NO_LEVELS, Field, Levels, sorted_distinct, spelled
+from dridge.columns.fields import NO_LEVELS, Field, LevelIndex, Levels, sorted_distinct, spelled
 from dridge.columns.schema import Schema
 from dridge.columns.spelling import standard
 from dridge.core.arrays import Array, Mask, dense
@@ -27,7 +27,7 @@ from dridge.sources import Source
 from dridge.sources.common.tabular import Factorized, Tabular
 
 
-class _Findings(NamedTuple):
+class _Surveyed(NamedTuple):
     """Of one tile."""
 
     levels: list[Levels]
@@ -36,8 +36,9 @@ class _Findings(NamedTuple):
 
 def measured_by(formula: Formula) -> list[Expression]:
     """Those of which a survey has a histogram."""
-    variables = (each for term in formula.terms for each in term.numbers)
-    return list(dict.fromkeys(each.expression for each in variables if each.size))
+    variables = [each for term in formula.terms for each in term.numbers if each.size]
+    variables += [term.numbers[0] for term in formula.slopes_beside_effects]
+    return list(dict.fromkeys(each.expression for each in variables))
 
 
 class Survey(Transformed, Tabular):
@@ -61,11 +62,11 @@ class Survey(Transformed, Tabular):
         return self
 
     @staticmethod
-    def distinct(block: _Findings) -> list[Levels]:
+    def distinct(block: _Surveyed) -> list[Levels]:
         return block.levels
 
     @staticmethod
-    def measure(block: _Findings) -> tuple[Histogram, ...]:
+    def measure(block: _Surveyed) -> tuple[Histogram, ...]:
         return block.histograms
 
 
@@ -83,6 +84,12 @@ class _Surveying(Transform):
         self.crossings = formula.crossings
         self.names = formula.factor_columns
         self.numbers = formula.numbers
+        crossed = {name for crossing in self.crossings if len(crossing) > 1 for name in crossing}
+        self.fitted = {
+            field.name: LevelIndex(field.levels)
+            for field in formula.levels
+            if field.name in crossed and field.levels is not None
+        }
         self.roles = roles
         self.factorized = factorized
         self.measured = measured
@@ -104,7 +111,7 @@ class _Surveying(Transform):
         for is_dropped in self._dropped(by_role, factors):
             counts &= ~is_dropped
         by_name = dict(zip(self.names, factors, strict=True))
-        levels = [_cells([by_name[name] for name in each], counts) for each in self.crossings]
+        levels = [self._cells(each, by_name, counts) for each in self.crossings]
 
         histograms = []
         for expression in self.measured:
@@ -112,7 +119,7 @@ class _Surveying(Transform):
                 x = evaluate(expression, number_columns(self.numbers, by_role["numbers"]))[:, 0]
             is_used = counts & np.isfinite(x)  # the fit itself names a bad value
             histograms.append(Histogram.of(x[is_used], weights[is_used]))
-        return _Findings(levels, tuple(histograms))
+        return _Surveyed(levels, tuple(histograms))
 
     def _dropped(self, blocks: dict[str, Array], factors: list[Factorized]) -> Iterator[Mask]:
         if self.missing == "raise":
@@ -125,28 +132,34 @@ class _Surveying(Transform):
             elif role != "numbers" or self.missing != "mean":
                 yield has_missing(block)
 
+    def _cells(
+        self, crossing: tuple[str, ...], by_name: dict[str, Factorized], counts: Mask
+    ) -> Levels:
+        """The levels of one factor in the rows that count, or the cells of several as text."""
+        codes, levels = zip(*(by_name[name] for name in crossing), strict=True)
+        if len(crossing) == 1 and counts.all():
+            return levels[0]
+        counts = reduce(np.logical_and, (each >= 0 for each in codes), counts)
+        if not counts.any():
+            return NO_LEVELS
+        shape = list(map(len, levels))
+        positions = grid_positions(codes, shape)
+        occurring = sorted_distinct(positions if counts.all() else positions[counts])
+        if len(crossing) == 1:
+            return levels[0][occurring]
+        texts = map(self._texts, crossing, levels)
+        parts = map(np.take, texts, np.unravel_index(occurring, shape))
+        return np.array([f"({', '.join(cell)})" for cell in zip(*parts, strict=True)], object)
 
-def _cells(factors: list[Factorized], counts: Mask) -> Levels:
-    """The levels of one factor in the rows that count, or the cells of several as text."""
-    if len(factors) == 1 and counts.all():
-        return factors[0][1]
-    counts = reduce(np.logical_and, (codes >= 0 for codes, _ in factors), counts)
-    if not counts.any():
-        return NO_LEVELS
-    shape = [len(levels) for _, levels in factors]
-    positions = grid_positions([codes for codes, _ in factors], shape)
-    cells = np.unravel_index(
-        sorted_distinct(positions if counts.all() else positions[counts]), shape
-    )
-    if len(factors) == 1:
-        return factors[0][1][cells]
-    parts = (_escaped(levels)[own] for (_, levels), own in zip(factors, cells, strict=True))
-    return np.array([f"({', '.join(cell)})" for cell in zip(*parts, strict=True)], object)
-
-
-def _escaped(levels: Levels) -> Levels:
-    texts = map(standard, spelled(levels))
-    return np.array([text.replace("%", "%25").replace(",", "%2C") for text in texts], object)
+    def _texts(self, name: str, levels: Levels) -> Levels:
+        """As a cell holds them. A fitted level keeps its spelling, so that 7 may be 007."""
+        texts = np.array(spelled(levels), object)
+        if name in self.fitted:
+            index = self.fitted[name]
+            places = index.places(levels)
+            texts[places >= 0] = spelled(index.levels[places[places >= 0]])
+        escaped = (standard(text).replace("%", "%25").replace(",", "%2C") for text in texts)
+        return np.fromiter(escaped, object)
 
 
 def levels_in(cells: Levels) -> list[Levels]:

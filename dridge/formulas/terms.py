@@ -74,6 +74,7 @@ class Term:
     cells: Indices | None = None
     #: If some cells are references, which have no column: each cell's column, or −1.
     places: Indices | None = None
+    origin: float = 0.0  #: what a slope's variable is measured from
 
     @property
     def factors(self) -> tuple[str, ...]:
@@ -132,6 +133,23 @@ class Formula:
         """Each factor by itself, and then those that any term crosses."""
         alone = [(name,) for name in self.factor_columns]
         return _distinct(alone + [term.factors for term in self.terms if term.factors])
+
+    @property
+    def spared(self) -> set[frozenset[object]]:
+        """The keys of the terms that are not penalised."""
+        return {term.key for term in self.terms if self.is_least_squares or not term.is_penalised}
+
+    @property
+    def slopes_beside_effects(self) -> list[Term]:
+        """Those in one variable whose cells are unpenalised, and so make up for any origin."""
+        spared = self.spared
+        slopes = (term for term in self.terms if term.factors and len(term.numbers) == 1)
+        return [term for term in slopes if term.key - {term.numbers[0].key} in spared]
+
+    @property
+    def suits_only_least_squares(self) -> bool:
+        is_recoded = any(term.places is not None or term.origin for term in self.terms)
+        return self.is_least_squares and is_recoded
 
     @property
     def has_bands(self) -> bool:

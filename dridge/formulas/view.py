@@ -70,7 +70,7 @@ def formula_view(
     return Transformed(name, [codes], Indicators(schema, spreads_nulls))
 
 
-class Layout:
+class TermColumns:
     """The columns of the matrix, and their names."""
 
     def __init__(self, formula: Formula) -> None:
@@ -129,7 +129,7 @@ class Layout:
         spellings = (spelled(levels[own]) for levels, own in zip(factors, codes, strict=True))
         if term.is_band:
             return (f"{term.name}[{', '.join(cell)}]" for cell in zip(*spellings, strict=True))
-        labels = iter(numbers)
+        labels = iter([f"({numbers[0]} - {term.origin:.15g})"] if term.origin else numbers)
         parts = [
             [f"{each.name}={level}" for level in next(spellings)]
             if each.kind == "levels"
@@ -171,6 +171,8 @@ class _TermValues(Transform):
                     pieces.append(values)
                     continue
                 own = self._codes(term, [codes[name] for name in term.factors])[:, None]
+                if term.origin:
+                    values = values - term.origin
                 if term.places is not None:  # a reference is any cell, with a slope of 0
                     places = term.places[np.fmax(own, 0).astype(np.intp)]
                     is_seen = own >= 0
@@ -217,6 +219,6 @@ def _variable_values(variable: Variable, numbers: Mapping[str, Matrix]) -> Matri
 
 def as_targets(formula: Formula, columns: Source) -> Source:
     """The view of a formula's left side, or of its offset."""
-    schema = Layout(formula).schema()
+    schema = TermColumns(formula).schema()
     vector = replace(schema, ndim=1 if schema.width == 1 else 2)
     return formula_view(columns.name, formula, vector, columns)

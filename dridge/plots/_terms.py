@@ -56,7 +56,7 @@ def terms(
     axes = np.ravel(np.array(ax, object))
     if len(axes) != len(columns):
         raise ValueError(f"The model has {counted(len(columns), 'smooth')}. Give ax one for each.")
-    coef = model._copied_coefficients()[0][target]
+    coef = np.asarray(solution.coef[target])
     smooths = [term for term in formula.terms if term.is_smooth]
     for term, covariance, own in zip(smooths, covariances, axes, strict=True):
         (variable,) = term.variables

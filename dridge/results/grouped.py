@@ -84,7 +84,7 @@ class GroupedSolution:
             source = DeferredPrimal(statistics, self.penalty, TOLERANCE["float64"], True)
         grid, selection = self._choice(fit, stacked, source)
         no_levels = np.zeros(0, np.intp)
-        spans = self.penalty.fixed_effects
+        spans = self.penalty.unpenalised_spans
         empty = np.flatnonzero(fit.unestimated[0].any(axis=0)) if not is_bare else no_levels
         return Solution(
             alpha=alpha,

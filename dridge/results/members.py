@@ -37,7 +37,7 @@ class Fits:
             errors=np.full((g, t), np.nan),
             n_samples=np.zeros((g, t)),
             means=np.zeros((g, p)),
-            unestimated=np.zeros((g, t, p if penalty.fixed_effects else 0)),
+            unestimated=np.zeros((g, t, p if penalty.unpenalised_spans else 0)),
         )
 
     @classmethod

@@ -18,7 +18,7 @@ _LEFT = 0.01
 
 @record
 class FixedEffects:
-    """The unpenalised factors of a fit. All but the `spans` are columns of the matrix."""
+    """The unpenalised factors and slopes of a fit. All but `spans` are columns of the matrix."""
 
     spans: Spans
     references: Indices  #: the levels whose coefficients are held at 0
@@ -26,9 +26,13 @@ class FixedEffects:
     absorbed: Indices  #: the numeric columns that have no variation of their own
 
     @classmethod
-    def of(cls, penalty: Penalty, means: Vector, is_absorbed: Mask) -> "FixedEffects":
-        spans = penalty.fixed_effects
+    def of(
+        cls, penalty: Penalty, means: Vector, squares: Vector, is_absorbed: Mask
+    ) -> "FixedEffects":
+        """Of the `squares` of the columns, it matters only which are 0."""
+        spans = penalty.unpenalised_spans
         is_empty = level_mask(spans, len(means)) & (means == 0)
+        is_empty &= (squares == 0) | ~level_mask(penalty.slope_spans, len(means))
         is_numeric = ~level_mask(penalty.level_spans, len(means))
         absorbed = np.flatnonzero(is_absorbed & is_numeric)
         return cls(spans, penalty.references(means), np.flatnonzero(is_empty), absorbed)
@@ -39,25 +43,26 @@ def are_absorbed(left: Vector, squares: Vector, tolerance: float) -> Mask:
 
 
 def effects_in_basis(basis: Basis, penalty: Penalty, tolerance: float) -> FixedEffects | None:
-    if not penalty.fixed_effects:
+    if not penalty.unpenalised_spans:
         return None
     squares = mean_squares(basis) * basis.x_mean.weight
     explained = np.einsum("ij,ij->j", basis.coupling, basis.coupling) * basis.scale**2
     is_absorbed = are_absorbed(squares - explained, squares, tolerance)
     # An unpenalised column shares a null vector with the levels that absorb it.
     is_level = level_mask(penalty.fixed_effects, len(squares))[basis.unpenalised]
-    is_absorbed[basis.unpenalised] = abs(unidentified(basis)[:, is_level]).max(axis=1) > tolerance
-    return FixedEffects.of(penalty, basis.x_mean.value, is_absorbed)
+    shared = abs(unidentified(basis)[:, is_level]).max(axis=1, initial=0)
+    is_absorbed[basis.unpenalised] = shared > tolerance
+    return FixedEffects.of(penalty, basis.x_mean.value, squares, is_absorbed)
 
 
 def effects_in_summary(statistics: Statistics, penalty: Penalty) -> FixedEffects | None:
     """Without a basis, it takes a Cholesky factor of the unpenalised levels."""
-    if not penalty.fixed_effects:
+    if not penalty.unpenalised_spans:
         return None
     mean = statistics.x_mean
     is_absorbed = np.zeros(statistics.n_features, bool)
     numeric = np.flatnonzero(~level_mask(penalty.level_spans, len(is_absorbed)))
-    if len(numeric):
+    if len(numeric) and penalty.fixed_effects:
         gram = to_host(statistics.scatter.as_gram().xx)
         if not penalty.fit_intercept:
             gram = gram + mean.weight * np.outer(mean.value, mean.value)
@@ -68,4 +73,4 @@ def effects_in_summary(statistics: Statistics, penalty: Penalty) -> FixedEffects
         root = root_of_gram(gram[np.ix_(levels, levels)], norms, rounding, len(levels))
         left = root.project(gram[np.ix_(levels, numeric)], squares[numeric]).residual
         is_absorbed[numeric] = are_absorbed(left, squares[numeric], TOLERANCE[statistics.precision])
-    return FixedEffects.of(penalty, mean.value, is_absorbed)
+    return FixedEffects.of(penalty, mean.value, statistics.scatter.x_squares, is_absorbed)

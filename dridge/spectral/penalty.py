@@ -36,6 +36,11 @@ class Penalty:
         """The categorical columns none of whose levels is penalised."""
         return tuple(span for span in self.indicator_spans if self._spares(slice(*span)))
 
+    @property
+    def unpenalised_spans(self) -> Spans:
+        """The `fixed_effects`, and the slopes that are not penalised."""
+        return tuple(span for span in self.level_spans if self._spares(slice(*span)))
+
     def _spares(self, columns: slice) -> bool:
         if self.factors[columns].any():
             return False

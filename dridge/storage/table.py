@@ -79,7 +79,7 @@ TABLE: Table = {
     "Formula": _entry(
         Formula, "terms left offset has_intercept is_least_squares text_columns numbers levels"
     ),
-    "Term": _entry(Term, "name variables is_penalised is_band cells places"),
+    "Term": _entry(Term, "name variables is_penalised is_band cells places origin"),
     "Variable": _entry(Variable, "name kind expression size basis"),
     "Polynomial": _entry(Polynomial, "centres norms"),
     "Spline": _entry(Spline, "low high coef"),

@@ -122,6 +122,28 @@ def test_the_counted_slopes_are_the_matrix(small):
     assert_close(model.with_alpha(0).predict(ROWS), X @ np.linalg.lstsq(X, ROWS["y"])[0], 1e-7)
 
 
+@pytest.mark.parametrize("first", [2010, 20240101])
+@pytest.mark.parametrize("right", ["x | subject * day", "x + subject:day | subject"])
+def test_trends_in_dates(right, first, small):
+    rows = ROWS[~ROWS["subject"].isin([0, 1])]
+    model = dridge.Ridge(2.0, formula=f"y ~ {right}")
+    near = clone(model).set_params(solver="tsqr").fit(rows.assign(day=rows["t"]))
+    rows = rows.assign(day=rows["t"] + first)
+    assert is_eliminated(model.fit(rows))
+    assert_close(model.coef_, near.coef_, 1e-8)
+    assert_close(model.predict(rows), near.predict(rows.assign(day=rows["t"])), 1e-8)
+    assert f"subject=39:(day - {first})" in model.coef_names_
+
+
+@pytest.mark.filterwarnings("ignore::dridge.AccuracyWarning")
+def test_a_slope_that_the_sums_cannot_tell_from_its_level_is_not_dropped(small):
+    rows = ROWS[~ROWS["subject"].isin([0, 1])]
+    rows = rows.assign(day=rows["t"] + 1e7 * rows["subject"].cat.codes)
+    model = dridge.Ridge(0, formula="y ~ x + subject + subject:day")
+    near = clone(model).fit(rows.assign(day=rows["t"]))
+    assert_close(model.fit(rows).predict(rows), near.predict(rows.assign(day=rows["t"])), 1e-5)
+
+
 @pytest.mark.filterwarnings("error")
 def test_intercepts_and_slopes_for_very_many_subjects_are_exact_and_small():
     rows = growth(120_000, 20_000)

@@ -285,6 +285,34 @@ def test_an_unseen_cell_of_an_unpenalised_term_has_no_prediction(right):
         model.score(ROWS)
 
 
+@pytest.mark.parametrize("solver", ["auto", "dual", "cg"])
+@pytest.mark.parametrize("right", ["a * C(b)", "x:a:C(b)", "x + z:a:C(b)"])
+@pytest.mark.parametrize(("a", "b"), [("south", 9), ("west", 10)])
+def test_a_cell_that_only_some_fits_lack_has_no_prediction_in_those(right, solver, a, b):
+    is_new = ((ROWS["a"] == a) & (ROWS["b"] == b)).to_numpy()
+    model = dridge.Ridge(0, formula=f"y + v ~ {right}", missing="per_target", solver=solver)
+    with pytest.warns(UserWarning, match="some targets"):
+        found = model.fit(ROWS.assign(v=ROWS["y"].mask(is_new))).predict(ROWS)
+    assert np.isnan(found).tolist() == np.c_[np.zeros_like(is_new), is_new].tolist()
+
+    rows = pd.concat([ROWS.assign(half=0), ROWS[~is_new].assign(half=1)])
+    grouped = dridge.Grouped(model.set_params(formula=f"y ~ {right}"), "half").fit(rows)
+    assert list(np.isnan(grouped.predict(ROWS.assign(half=1)))) == list(is_new)
+
+
+@pytest.mark.filterwarnings("error")
+def test_codes_that_come_back_as_numbers_are_the_same_cells():
+    rows = ROWS.assign(code=np.resize(["01234", "02139", "00501"], len(ROWS)))
+    model = dridge.Ridge(0, formula="y ~ code * a").fit(rows)
+    assert_close(model.predict(rows.astype({"code": int})), model.predict(rows))
+
+
+def test_a_dot_leaves_out_groups_and_offsets():
+    model = mixed("y ~ . - count + re(shop, C(b)) + offset(w)").fit(ROWS)
+    assert list(model.predict_bands(ROWS)) == ["x", "z", "a", "re(shop, C(b))", "offset(w)"]
+    assert "re(shop, C(b))[s00, 10]" in model.coef_names_
+
+
 def test_a_new_level_has_the_variance_of_its_intercept_and_its_slope():
     model = mixed("y ~ z + re(shop) + re(a, z)").fit(ROWS)
     assert (model.variances_ > 0).all()

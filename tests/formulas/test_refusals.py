@@ -176,6 +176,7 @@ def test_a_mistyped_number_makes_no_factor(typo, tmp_path):
         (lambda: dridge.Ridge(formula="log(w) ~ x").fit(ROWS).score(ROWS, ROWS["w"]), "another y"),
         (lambda: dridge.Ridge(formula="y ~ x").fit(np.ones((5, 2))), "named columns"),
         (lambda: dridge.Ridge(formula="y ~ x").fit(ROWS[["y", "x", "x"]]), "Several columns"),
+        (lambda: mixed("y ~ x:z + `x:z`").fit(ROWS.assign(**{"x:z": 1})), "both called"),
         (lambda: dridge.Ridge(formula="y ~ a").fit(ROWS[:0]), "no rows"),
         (lambda: dridge.Ridge(formula="y ~ a").fit(ROWS, sample_weight=0), "weight is 0"),
         (lambda: dridge.Ridge(formula="y ~ x").partial_fit(ROWS, None), "Call fit"),
@@ -188,7 +189,7 @@ def test_a_mistyped_number_makes_no_factor(typo, tmp_path):
         ),
         (
             lambda: dridge.Ridge(formula="y ~ day").fit(ROWS.assign(day=pd.Timestamp(0))),
-            "holds dates",
+            r"dates.*C\(day\)",
         ),
     ],
 )

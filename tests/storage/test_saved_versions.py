@@ -99,9 +99,14 @@ def test_the_table_has_every_attribute_and_every_record_that_one_can_hold():
             yield from within(each)
 
     classes = {entry.cls for entry in TABLE.values()}
+    by_name = {cls.__name__: cls for cls in classes}  # some are imported only for their types
     for cls, attributes in TABLE.values():
         assert set(attributes.values()) == {field.name for field in dataclasses.fields(cls)}, REMEDY
-        held = {inner for hint in typing.get_type_hints(cls).values() for inner in within(hint)}
+        held = {
+            inner
+            for hint in typing.get_type_hints(cls, None, by_name).values()
+            for inner in within(hint)
+        }
         assert held <= classes, REMEDY
 
 

@@ -141,13 +141,13 @@ class KrylovSolver(IterativeSolver):
 
     def _hold_fixed_effects(self) -> FixedEffects | None:
         """Reference levels and absorbed columns become columns of zeros, which stay at 0."""
-        if not self.penalty.fixed_effects:
+        if not self.penalty.unpenalised_spans:
             return None
         multiply = partial(self._multiply, self.products.iterating)
         is_absorbed = absorbed_columns(
             multiply, self.penalty, self.squares, self.about_zero, self.config.max_iter
         )
-        found = FixedEffects.of(self.penalty, self.x_mean, is_absorbed)
+        found = FixedEffects.of(self.penalty, self.x_mean, self.squares, is_absorbed)
         self.squares = np.where(is_absorbed, 0.0, self.squares)
         self.squares[found.references] = 0
         return found

@@ -68,7 +68,7 @@ def converting(data: object, name: str) -> Iterator[None]:
 
 def remedy_for(held: str, name: str, column: str | None, numbers: str = CONVERT) -> str:
     """What to do about a `column` of the input `name` that holds something other than numbers."""
-    if held == "categories":
+    if held == "categories" and not name.startswith("X"):
         return "Only X may have them. Convert the column, or leave it out."
     if held != "text":
         return "Convert the column, or leave it out."

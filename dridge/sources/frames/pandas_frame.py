@@ -187,13 +187,6 @@ def _is_real(dtype: object) -> bool:
     return is_numeric_dtype(dtype) or is_bool_dtype(dtype)
 
 
-def held_in(column: pd.Series) -> str:
-    """In the words of a message."""
-    if _is_real(column.dtype):
-        return "numbers"
-    return _held(column) or "numbers"
-
-
 def _held(column: pd.Series) -> str | None:
     """What a column of no real dtype holds, or None if it is numbers all the same."""
     if isinstance(column.dtype, pd.CategoricalDtype):

@@ -85,14 +85,15 @@ class FrameOrigin(Origin):
         return frame[pick.names[0]] if pick.ndim == 1 else frame
 
     def holds(self, pick: ColumnChoice) -> list[str]:
-        from dridge.sources.frames.pandas_frame import held_in
+        from pandas.api.types import infer_dtype
 
         frame = self.frame
         if not is_instance(frame, "pandas", "DataFrame"):
             frame = frame[list(pick.names)]
             has_objects = any(dtype == "object" for dtype in frame.dtypes)
             frame = frame.partitions[0].compute() if has_objects else meta_of(frame)
-        return [held_in(frame[name]) for name in pick.names]
+        words = {"string": "text", "categorical": "categories", "datetime64": "dates"}
+        return [words.get(infer_dtype(frame[name]), "numbers") for name in pick.names]
 
     def load(self, pick: ColumnChoice) -> "pd.DataFrame":
         frame = self.frame[list(pick.names)]
