@@ -6,8 +6,8 @@ EXTRAS = csv,dataframe,genetics,plot,s3,xarray
 # Test files by name, in whichever folder they are. The oldest dependencies get all that lean on one.
 COMMON_TESTS = blas_threads chunking cli cluster labelled_arrays lapack object_storage options \
 	saved_versions scikit_learn solvers start streamed_inputs
-LOWEST_TESTS = $(COMMON_TESTS) csv csv_reading frames level_spellings plots progress queries \
-	table_commands table_files table_parts tables
+LOWEST_TESTS = $(COMMON_TESTS) bad_formulas csv csv_reading frames level_spellings matrices plots \
+	progress queries table_commands table_files table_parts tables
 # The newer Python brings zarr's newer line, and the same libraries for tables as `make test` has.
 NEWEST_TESTS = $(COMMON_TESTS) absent_data array_commands checkpoint genotypes on_workers saving \
 	saving_safety

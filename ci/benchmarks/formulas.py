@@ -38,11 +38,12 @@ def by_dridge(path):
     return dridge.Ridge(ALPHA, formula=TERMS).fit(dridge.table(path)).coef_[0]
 
 
-def by_glum(path):
+def by_glum(path, categories=FACTORS):
+    """It is fastest if Arrow reads the text as `categories`, which pandas does not by itself."""
     import glum
 
     columns = ["arr_delay", "distance", *FACTORS]
-    frame = pq.read_table(path, columns=columns, read_dictionary=FACTORS).to_pandas()
+    frame = pq.read_table(path, columns=columns, read_dictionary=categories).to_pandas()
     model = glum.GeneralizedLinearRegressor(
         formula=TERMS.replace("log", "np.log"), alpha=ALPHA / len(frame), l1_ratio=0
     )
@@ -50,16 +51,19 @@ def by_glum(path):
 
 
 def beside_glum(path, n_rows):
-    ours, our_peak, _ = peak.measured(by_dridge, path)
-    theirs, their_peak, _ = peak.measured(by_glum, path)
-    times = best_times({"ours": partial(by_dridge, path), "theirs": partial(by_glum, path)})
-    rows = [
-        ("dridge `Ridge`", times["ours"], our_peak // 10**6),
-        ("glum", times["theirs"], their_peak // 10**6),
-    ]
+    fits = {
+        "dridge `Ridge`": partial(by_dridge, path),
+        "glum, from text": partial(by_glum, path, None),
+        "glum, from categories": partial(by_glum, path),
+    }
+    found = {name: peak.measured(fit) for name, fit in fits.items()}
+    times = best_times(fits, 5)
+    rows = [(name, times[name], found[name][1] // 10**6) for name in fits]
     table(f"`{TERMS}` on {n_rows:,} rows", ["", "seconds", "peak, MB"], rows)
+    (ours, our_peak, _), _, (theirs, their_peak, _) = found.values()
+    our_time, _, their_time = times.values()
     print(
-        f"\ndridge is {times['theirs'] / times['ours']:.1f} times as fast (target: 2), in "
+        f"\ndridge is {their_time / our_time:.1f} times as fast as glum at best (target: 2), in "
         f"{our_peak / their_peak:.2f} of the memory (target: 0.25). The slopes differ by "
         f"{abs(ours / theirs - 1):.0e}."
     )

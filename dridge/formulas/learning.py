@@ -17,7 +17,7 @@ from dridge.formulas.view import grid_positions
 from dridge.sources import Source
 from dridge.summaries.sparse_gram import has_large_factor
 
-_LOOKS_NUMERIC = re.compile(r"[-+−]?[$€£]? ?[\d.,' ]*\d[.,]?([eE][-+]?\d+)? ?[%€]?")
+_LOOKS_NUMERIC = re.compile(r"[-+−($€£ ]*+[\d.,' ]*\d[.,]?([eE][-+]?\d+)?[-)%€ ]*")
 #: So many levels tell whether most of a column's are numbers.
 _SAMPLE = 1000
 

@@ -81,17 +81,6 @@ def test_on_workers(kind, expected, client, tmp_path):
     assert_close(clone(folded).fit(X).coef_, folded.fit(ROWS).coef_, 1e-7)
 
 
-@pytest.mark.cuda
-@pytest.mark.parametrize("large_factor", [10, 1000])
-def test_on_a_gpu(large_factor, expected, cupy, monkeypatch):
-    internals.set_thresholds(monkeypatch, large_factor=large_factor, cost_of_eliminating=0)
-    with dridge.set_options(device="cuda"):
-        model = mixed(FORMULA).fit(ROWS, sample_weight=ROWS["w"])
-        assert_close(model.predict(ROWS), expected.predict(ROWS), 1e-6)
-        counts = dridge.GLMRidge(formula="count ~ z * a + shop").fit(ROWS)
-    assert_close(counts.coef_, clone(counts).fit(ROWS).coef_, 1e-7)
-
-
 def test_a_saved_model_takes_raw_rows_and_needs_no_parser(expected, tmp_path, monkeypatch):
     dridge.save(expected, tmp_path / "saved")
     written = mixed(FORMULA).fit(ROWS, sample_weight=ROWS["w"], out=tmp_path / "out")

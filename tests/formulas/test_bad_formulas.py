@@ -152,7 +152,7 @@ def test_a_missing_value_is_named_by_its_term():
         dridge.Ridge(formula="y ~ x + a:shop").fit(rows)
 
 
-@pytest.mark.parametrize("typo", ["?", "1,5,", "2.O"])
+@pytest.mark.parametrize("typo", ["?", "1,5,", "2.O", "(0.5)"])
 def test_a_mistyped_number_makes_no_factor(typo, tmp_path):
     rows = ROWS.astype({"x": str})
     rows.loc[9, "x"] = typo
