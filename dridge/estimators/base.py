@@ -27,11 +27,11 @@ from dridge.engine.lazy import with_safe_writing
 from dridge.estimators.formulas import open_with_formula
 from dridge.estimators.lazy import as_stored, formed, is_untouched, shown
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated, warn_of_penalised
+from dridge.estimators.offsets import plus_offset, with_whole_y
 from dridge.estimators.pickling import Pickling, refuse_withheld
 from dridge.estimators.portable import plain_parameters, portable_solution
-from dridge.estimators.shares import plus_offset, shares
+from dridge.estimators.shares import shares
 from dridge.fit.fit import fit
-from dridge.formulas.opening import with_whole_y
 from dridge.results.saved import SavedModel
 from dridge.results.solution import Solution
 from dridge.scans.parts import ByParts

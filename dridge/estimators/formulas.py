@@ -9,7 +9,8 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Input
 from dridge.core.errors import quoted
 from dridge.design.data import Data
-from dridge.formulas.opening import less_offset, open_formula, table_in
+from dridge.estimators.offsets import less_offset
+from dridge.formulas.opening import open_formula, table_in
 from dridge.formulas.parsing import parse
 from dridge.formulas.terms import Formula
 from dridge.solvers.problem import FitConfig

@@ -22,10 +22,9 @@ from dridge.engine import Executor
 from dridge.estimators.base import Estimator, column_attributes, like_y, per_row
 from dridge.estimators.members import config_of_members, predictor_of, require_ridge, shaped
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated
+from dridge.estimators.offsets import plus_offset, with_whole_y
 from dridge.estimators.ridge import Ridge, RidgeCV
-from dridge.estimators.shares import plus_offset
 from dridge.fit.groups import fit_groups
-from dridge.formulas.opening import with_whole_y
 from dridge.results.grouped import GroupedSolution
 from dridge.results.members import Fits
 from dridge.results.solution import Solution
@@ -94,10 +93,6 @@ class Grouped(RegressorMixin, Estimator):
     @missing.setter
     def missing(self, value: str) -> None:
         self.estimator.missing = value
-
-    @property
-    def formula(self) -> str | None:  # type: ignore[override]
-        return self.estimator.formula
 
     @property
     def cv(self) -> object:

@@ -21,7 +21,7 @@ from dridge.fit.fixed_effects import effects_of
 from dridge.results.solution import Solution
 from dridge.results.uncertainty import uncertainty_of
 from dridge.scans.estimable import by_level, count_without_estimate, lacks_estimate
-from dridge.scans.predict import predict, predictor
+from dridge.scans.predict import predictor
 from dridge.scans.rowwise import RowFunction, map_rows
 
 
@@ -119,8 +119,7 @@ def blank_unseen(values: Array | da.Array, data: Data, spans: Spans) -> Array | 
     """`values`, with NaN in the rows that have an unseen level in any of the `spans`."""
     if not spans:
         return values
-    coef = level_mask(spans, data.features.width)[None].astype(np.float64)
-    lacks = lacks_estimate(predict(data, coef, np.array([-float(len(spans))])))
+    lacks = lacks_estimate(map_rows(*_marks(data, spans, [np.arange(0)])))
     return np.where(lacks, np.nan, values)
 
 

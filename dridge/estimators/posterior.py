@@ -23,7 +23,7 @@ from dridge.estimators.new_levels import (
     spans_with_unseen,
     with_unseen_slopes,
 )
-from dridge.estimators.shares import plus_offset
+from dridge.estimators.offsets import plus_offset
 from dridge.results.solution import Solution
 from dridge.results.uncertainty import coef_errors, uncertainty_of, with_basis
 from dridge.scans.filled import means_and_stds

@@ -10,8 +10,8 @@ from dridge.core.arrays import Floats, Indices, Input
 from dridge.estimators import parameters
 from dridge.estimators.base import per_row
 from dridge.estimators.members import config_of_members, predictor_of, require_ridge, shaped
+from dridge.estimators.offsets import plus_offset
 from dridge.estimators.ridge import Ridge, RidgeCV
-from dridge.estimators.shares import plus_offset
 from dridge.fit.windows import fit_windows
 from dridge.scans.members import predict_members
 from dridge.sources import open_source

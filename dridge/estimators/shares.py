@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from dridge.core.arrays import Array, Mask, Matrix, level_mask
 from dridge.core.on_demand import da
 from dridge.design.data import Data
 from dridge.estimators.new_levels import blank_unestimated
+from dridge.estimators.offsets import offsets
 from dridge.results.solution import Solution
 from dridge.scans.predict import predict
 
@@ -30,7 +30,7 @@ def shares(data: Data, solution: Solution, coef: Matrix) -> dict[Hashable, Array
             found[name] = blank_unestimated(found[name], data, solution)
     formula = solution.features.formula
     if formula is not None and formula.offset is not None:
-        found[formula.offset.terms[0].name] = _offsets(data, len(coef))
+        found[formula.offset.terms[0].name] = offsets(data, len(coef))
     return found
 
 
@@ -47,13 +47,3 @@ def _columns(solution: Solution) -> Iterator[tuple[Hashable, Mask]]:
     yield from ((name, band_of == band) for band, name in enumerate(choice.bands.names))
     if band_of.min() < 0:
         yield UNPENALISED, band_of < 0
-
-
-def _offsets(data: Data, t: int) -> Array | da.Array:
-    rows = replace(data, sources={"X": data.sources["offset"]})
-    return predict(rows, np.ones((t, 1)), np.zeros(t))
-
-
-def plus_offset(values: Array | da.Array, data: Data) -> Array | da.Array:
-    """The predictions of y, from those of y less any offset of its formula."""
-    return values + _offsets(data, 1) if "offset" in data.sources else values

@@ -11,7 +11,7 @@ from dridge.core.arrays import Indices
 from dridge.core.errors import NoRowsError, quoted
 from dridge.design.levels import TableLevels, find_levels
 from dridge.formulas.bases import Histogram, Polynomial, Spline
-from dridge.formulas.survey import Survey, levels_in, measured_by
+from dridge.formulas.survey import Survey, levels_in
 from dridge.formulas.terms import Expression, Formula, Term, Variable
 from dridge.formulas.view import grid_positions
 from dridge.sources import Source
@@ -32,16 +32,17 @@ def learn(
     If the levels do not fit the budget, the formula has only as many columns as it would have.
     """
     crossings = formula.crossings
-    if not (crossings or measured_by(formula)):
+    measured = _to_measure(formula)
+    if not (crossings or measured):
         return formula, None
-    found = find_levels(Survey(formula, inputs, missing, measures=True), None)
+    found = find_levels(Survey(formula, inputs, missing, measured), None)
     levels = dict(zip(crossings, found.levels.values(), strict=True))
     if not found.memory.fits:
         any_values = Histogram.of(np.arange(100.0), np.ones(100))
-        histograms = dict.fromkeys(measured_by(formula), any_values)
+        histograms = dict.fromkeys(measured, any_values)
         terms = [_with_bases(term, histograms) for term in formula.terms]
         return _learned(formula, terms, levels), found
-    histograms = dict(zip(measured_by(formula), found.measured, strict=True))
+    histograms = dict(zip(measured, found.measured, strict=True))
 
     cells = {}
     for crossing in crossings:
@@ -66,6 +67,13 @@ def learn(
         if term.key not in lines:
             terms.append(term)
     return _learned(formula, terms, levels), found
+
+
+def _to_measure(formula: Formula) -> list[Expression]:
+    """The variables of which a basis or an origin needs a histogram."""
+    variables = [each for term in formula.terms for each in term.numbers if each.size]
+    variables += [term.numbers[0] for term in formula.slopes_beside_effects]
+    return list(dict.fromkeys(each.expression for each in variables))
 
 
 def _learned(formula: Formula, terms: list[Term], levels: dict[_Crossing, Levels]) -> Formula:

@@ -5,20 +5,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from dridge.backends import Workspace
 from dridge.columns.fields import Field, LevelsMet
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array, Input, Vector, to_host
+from dridge.core.arrays import Input, Vector
 from dridge.core.errors import check_choice, quoted
-from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.indicators import WithoutLevels
 from dridge.design.levels import match_levels
 from dridge.design.opening import MISSING, as_data, check_shapes, open_inputs
 from dridge.design.pending_views import PendingSelection
-from dridge.design.transformed import Transform, Transformed
 from dridge.formulas.learning import learn
 from dridge.formulas.parsing import check_columns, picked
 from dridge.formulas.survey import Survey
@@ -172,7 +167,7 @@ def _levels_met(
     """For each of the `fitted` fields that has levels."""
     if not formula.levels:
         return ()
-    survey = Survey(formula, inputs, missing, measures=False)
+    survey = Survey(formula, inputs, missing)
     found = match_levels(survey, Schema(0, fields=formula.levels))
     by_crossing = dict(zip(formula.crossings, found, strict=True))
     by_term = {}
@@ -183,26 +178,3 @@ def _levels_met(
             known = met.known[has_column]
             by_term[term.name] = LevelsMet(met.column, known, met.occurs[has_column], met.unseen)
     return tuple(by_term[name] for name, _, _ in fitted.level_spans)
-
-
-def less_offset(data: Data) -> Data:
-    """For a model with no link, which fits y less its offset."""
-    if not {"y", "offset"} <= data.sources.keys():
-        return data
-    y = data.sources["y"]
-    return data.with_sources(y=Transformed(y.name, [y, data.sources["offset"]], _Less(y.schema)))
-
-
-def with_whole_y(data: Data) -> Data:
-    """The inverse of `less_offset`, for a score."""
-    return data.with_sources(y=data.sources["y"].inputs[0]) if "offset" in data.sources else data
-
-
-class _Less(Transform):
-    def __init__(self, schema: Schema) -> None:
-        self.schema = schema
-        self.line_bytes = array_bytes(differences=schema.width)
-
-    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
-        with np.errstate(invalid="ignore"):
-            return to_host(blocks[0][:, columns]).astype(np.float64) - blocks[1]

@@ -1,4 +1,4 @@
-"""From the text of a formula and the columns of a table to its terms. No row is read."""
+"""From the text of a formula and the columns of a table to its terms."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping

@@ -1,10 +1,10 @@
 """The rows that count, as the pass that finds levels sees them for a formula.
 
 To that pass the cells of crossed factors are the levels of one more column. It also adds up a
-histogram of each variable that has a basis.
+histogram of each variable that is to be measured.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -34,21 +34,18 @@ class _Surveyed(NamedTuple):
     histograms: tuple[Histogram, ...]
 
 
-def measured_by(formula: Formula) -> list[Expression]:
-    """Those of which a survey has a histogram."""
-    variables = [each for term in formula.terms for each in term.numbers if each.size]
-    variables += [term.numbers[0] for term in formula.slopes_beside_effects]
-    return list(dict.fromkeys(each.expression for each in variables))
-
-
 class Survey(Transformed, Tabular):
     def __init__(
-        self, formula: Formula, inputs: Mapping[str, Source], missing: str, measures: bool
+        self,
+        formula: Formula,
+        inputs: Mapping[str, Source],
+        missing: str,
+        measured: Sequence[Expression] = (),
     ) -> None:
         """The `inputs` are "levels", "numbers" and the other roles, as far as there are any."""
-        measured = measured_by(formula) if measures else []
-        may_drop = [role for role in inputs if missing != "raise" and role != "groups"]
-        wanted = {"levels", "sample_weight", *may_drop, *(["numbers"] if measured else [])}
+        wanted = {"levels", "sample_weight"} if missing == "raise" else set(inputs)
+        if measured:
+            wanted.add("numbers")
         sources = {role: each for role, each in inputs.items() if role in wanted}
         factorized = None
         if isinstance(table := sources.get("levels"), Tabular):
@@ -78,7 +75,7 @@ class _Surveying(Transform):
         formula: Formula,
         roles: list[str],
         factorized: Callable[[Array], list[Factorized]] | None,
-        measured: list[Expression],
+        measured: Sequence[Expression],
         missing: str,
     ) -> None:
         self.crossings = formula.crossings

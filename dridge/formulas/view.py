@@ -171,15 +171,8 @@ class _TermValues(Transform):
                     pieces.append(values)
                     continue
                 own = self._codes(term, [codes[name] for name in term.factors])[:, None]
-                if term.origin:
-                    values = values - term.origin
-                if term.places is not None:  # a reference is any cell, with a slope of 0
-                    places = term.places[np.fmax(own, 0).astype(np.intp)]
-                    is_seen = own >= 0
-                    values = np.where(is_seen & (places < 0) & np.isfinite(values), 0.0, values)
-                    own = np.where(is_seen, places.clip(0), own)
                 if term.is_slope:
-                    own = np.where(np.isnan(values), np.nan, own)
+                    own, values = _as_slope(term, own, values)
                     slopes.append(values)
                 pieces.append(own)
         tile = workspace.buffer("terms", (self.schema.width, len(blocks[0])), np.float64).T
@@ -195,6 +188,19 @@ class _TermValues(Transform):
         least = np.minimum.reduce(codes)
         found = self.cells[term.name].places(np.fmax(positions, 0).astype(np.int64))
         return np.where(least >= 0, found, least)
+
+
+def _as_slope(term: Term, cells: Matrix, values: Matrix) -> tuple[Matrix, Matrix]:
+    """Each row's codes and numbers. A reference cell is given any column, with a number of 0."""
+    codes = cells
+    if term.origin:
+        values = values - term.origin
+    if term.places is not None:
+        places = term.places[np.fmax(cells, 0).astype(np.intp)]
+        is_seen = cells >= 0
+        values = np.where(is_seen & (places < 0) & np.isfinite(values), 0.0, values)
+        codes = np.where(is_seen, places.clip(0), cells)
+    return np.where(np.isnan(values), np.nan, codes), values
 
 
 def _values(term: Term, numbers: Mapping[str, Matrix], n_rows: int) -> Matrix:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from dridge.core.arrays import Floats
+from dridge.core.arrays import Floats, Indices
 from dridge.results.solution import Solution
 from dridge.results.uncertainty import uncertainty_of
 
@@ -18,15 +18,17 @@ def smooth_columns(solution: Solution) -> dict[str, slice]:
 
 def smooth_covariances(solution: Solution) -> tuple[Floats, ...]:
     """The posterior covariance of each smooth's coefficients. Shape (t, columns, columns)."""
-    if solution.smooths:
-        return solution.smooths
     spans = smooth_columns(solution).values()
-    return tuple(solution.of_plain_fits(partial(_covariances, own)) for own in spans)
+    if solution.smooths or not spans:
+        return solution.smooths
+    columns = np.r_[*spans]
+    whole = solution.of_plain_fits(partial(_covariances, columns))
+    places = (np.searchsorted(columns, [own.start, own.stop]) for own in spans)
+    return tuple(whole[:, start:stop, start:stop].copy() for start, stop in places)
 
 
-def _covariances(own: slice, plain: Solution) -> Floats:
+def _covariances(columns: Indices, plain: Solution) -> Floats:
     uncertainty = uncertainty_of(plain, "The interval of a smooth")
-    columns = np.arange(own.start, own.stop)
     by_alpha = {alpha: uncertainty.covariance(alpha, columns) for alpha in set(plain.alpha)}
     unit = np.array([by_alpha[alpha] for alpha in plain.alpha])
     return unit * uncertainty.dispersion()[:, None, None]

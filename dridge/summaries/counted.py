@@ -93,8 +93,7 @@ class _LevelSummarizer(Summarizer):
         columns = self.columns
         before = self.means[0].weight
         self.n_samples += len(X)
-        table = to_host(X)
-        codes = [table[:, j] for j in columns.codes]
+        codes = [to_host(X[:, j]) for j in columns.codes]
         least = np.min([each.min() for each in codes])
         if not least >= 0:
             if least < 0:
@@ -108,7 +107,7 @@ class _LevelSummarizer(Summarizer):
         for own, each, first in zip(levels, codes, columns.edges, strict=False):
             np.add(each, first, out=own, casting="unsafe")
         weights = None if weights is None else to_host(weights)
-        values = columns.slope_values(table)
+        values = [x if x is None else to_host(x) for x in columns.slope_values(X)]
         self._add_pairs(levels, values, weights)
         roots = np.ones(len(X)) if weights is None else np.sqrt(weights)
         for own, entry, x in zip(levels, entries.T, values, strict=True):
