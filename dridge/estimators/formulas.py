@@ -38,7 +38,8 @@ def _checked(model: "Estimator", rows: Table) -> Formula:
             f"The formula has {quoted(bands)}. Each smooth and random effect needs an alpha of its "
             f"own, which {owner} does not choose. Use BandedRidgeCV, GLMRidgeCV or LogisticRidgeCV."
         )
-    if bands and getattr(model, "bands", None) not in (None, True):
+    given = getattr(model, "bands", None)
+    if bands and given is not None and given is not True:
         raise ValueError(f"The formula makes bands of {quoted(bands)}. Leave out bands.")
     if formula.offset is not None and model._labels:
         raise ValueError(
@@ -46,10 +47,15 @@ def _checked(model: "Estimator", rows: Table) -> Formula:
             'GLMRidge(family="binomial").'
         )
     factors = getattr(model, "penalty_factor", None)
-    spared = [k for k, v in factors.items() if not np.any(v)] if isinstance(factors, dict) else []
+    spared = [k for k, v in factors.items() if _is_zero(v)] if isinstance(factors, dict) else []
     terms = (replace(t, is_penalised=False) if t.name in spared else t for t in formula.terms)
-    is_least_squares = not np.any(getattr(model, "alpha", True))
+    is_least_squares = _is_zero(getattr(model, "alpha", None))
     return replace(formula, terms=tuple(terms), is_least_squares=is_least_squares)
+
+
+def _is_zero(parameter: object) -> bool:
+    """The parameter may be anything, since its own check needs the columns and so comes later."""
+    return bool(np.all(np.array(parameter, dtype=object) == 0))
 
 
 def with_formula(config: FitConfig, features: Schema) -> FitConfig:
