@@ -1,12 +1,12 @@
 """A fit to the training rows of each split: from the splits' summaries, or else one by one."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dridge.core.arrays import Indices, Labels, Mask, spans
-from dridge.core.collecting import Placer
 from dridge.core.errors import collected_warnings
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
@@ -14,9 +14,8 @@ from dridge.engine import Executor, MemoryEstimate
 from dridge.fit.auto_criterion import for_summary
 from dridge.fit.classes import find_classes
 from dridge.fit.fit import solve_statistics
-from dridge.fit.one_by_one import Mishaps, one_by_one
+from dridge.fit.members import Members
 from dridge.results.members import Fits, fits_bytes
-from dridge.results.solution import Solution
 from dridge.scans.gather import Gather, plan_gathering
 from dridge.scans.rowwise import executor_for
 from dridge.scans.subsets import BUDGET_FOR_FEW_ROWS, Subset, SubsetReader
@@ -71,27 +70,19 @@ class RowSplits:
 
 def fit_folds(data: Data, splits: RowSplits, config: FitConfig) -> Fits:
     """A member for each split."""
-    p = data.features.width
-    t = data.targets.width
-    folds = splits.folds
-    k = folds.n_splits
+    n, p = data.X.shape
+    k = splits.folds.n_splits
     with Executor.start(data.sources.values(), settings=config.settings) as executor:
-        held = fits_bytes(k, p, t) + getattr(splits.groups, "nbytes", 0) + splits.tested_by.nbytes
+        held = fits_bytes(k, p, data.targets.width)
+        held += getattr(splits.groups, "nbytes", 0) + splits.tested_by.nbytes
         executor.estimate(f"Keeping the fits of {k:,} splits", held).require()
         executor = executor.holding(held)
-        fits = Placer(Fits.of_nothing(1, t, config.penalty(p)), k, None)
-        is_left = np.ones(k, bool)
-        for split, solution in _from_summaries(executor, data, folds, config):
-            fits.put(np.array([split]), Fits.of(solution))
-            is_left[split] = False
-
-        mishaps = Mishaps("split", "split {}".format)
         reader = SubsetReader(executor, data.only("X", "y", "sample_weight"))
-        reader.require_positions(data.X.shape[0] if is_left.any() else 0)
-        for split, solution in one_by_one(reader, splits.training_rows(is_left), config, mishaps):
-            fits.put(np.array([split]), Fits.of(solution))
-    mishaps.tell(k)
-    return fits.result
+        members = Members(reader, config, k, "split", "split {}".format)
+        _fit_summaries(executor, data, splits.folds, members)
+        members.one_by_one(splits.training_rows(members.is_left), np.full(k, n))
+    members.report()
+    return members.fits.result
 
 
 def _units(folds: Folds, n: int, groups: Labels | None) -> Iterator[tuple[Indices, Indices]]:
@@ -118,10 +109,9 @@ def _tested_by(folds: Folds, n: int, groups: Labels | None) -> Indices:
     return tested_by
 
 
-def _from_summaries(
-    executor: Executor, data: Data, folds: Folds, config: FitConfig
-) -> Iterator[tuple[int, Solution]]:
-    """The splits whose summaries are sure to give what their rows would."""
+def _fit_summaries(executor: Executor, data: Data, folds: Folds, members: Members) -> None:
+    """Fit the splits whose summaries are sure to give what their rows would."""
+    config = members.config
     n, p = data.X.shape
     t = data.targets.width
     needs_rows = data.keeps_gaps or config.search.reads_rows
@@ -136,10 +126,7 @@ def _from_summaries(
         train = replace(train, features=data.features, targets=data.targets)
         if for_summary(config, train, has_validation=False) is not config:
             continue  # its weights are uneven, and call for leave-one-out
-        try:
-            with collected_warnings() as warnings:
-                solution = solve_statistics(train, config)
-        except ValueError:
-            continue
-        if not warnings:
-            yield number, solution
+        with suppress(ValueError), collected_warnings() as warnings:
+            solution = solve_statistics(train, config)
+            if not warnings:
+                members.put([number], Fits.of(solution))

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import sys
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -10,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Array, Indices, Vector, spans
+from dridge.core.arrays import Array, Indices, Mask, Vector, spans
 from dridge.core.by_target import arrays_of
 from dridge.core.collecting import Placer
 from dridge.core.errors import NoRowsError, counted, quoted
-from dridge.core.memory import RECORD_BYTES, array_bytes
+from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.groups import Groups
 from dridge.design.levels import blaming_levels
@@ -23,30 +22,24 @@ from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Executor, Step, first_that_fits
 from dridge.engine.budget import shrinking
 from dridge.engine.threads import on_threads
-from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
-from dridge.fit.stacks import Served, Solving, fit_stack, may_stack, usable
+from dridge.fit.members import Members, blank_fits
+from dridge.fit.stacks import Batching, fit_stack, may_stack, usable
 from dridge.results.grouped import GroupedSolution, Stacked
 from dridge.results.members import Fits
-from dridge.results.solution import Solution
 from dridge.scans.keyed import SummarizeByKey, have_bad_values, weights_in
 from dridge.scans.subsets import Subset, SubsetReader, stored_sources
 from dridge.selection.choice import count_on_edges
 from dridge.selection.folds import SplitTable
+from dridge.selection.search import Search
 from dridge.selection.splitting import splits_by_size
+from dridge.selection.stacked import StackChoice
 from dridge.solvers.problem import FitConfig
-from dridge.summaries.disclosure import recentred
 from dridge.summaries.stacked import StatisticsStack, member_bytes
 
 logger = logging.getLogger("dridge")
 
 #: Merging a key's statistics takes about as long as reading and multiplying so many rows.
 _ROWS_PER_KEY = 32
-#: What the Python objects of a group's own solution take.
-_SOLUTION_BYTES = 8 * RECORD_BYTES
-_OUT = "Or pass out= to fit, which keeps the groups' results on disk."
-
-#: Some groups, their statistics, and the fits of those that a stack has served.
-_Batch = tuple[Indices, StatisticsStack, list[Served]]
 
 
 def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution:
@@ -58,12 +51,17 @@ def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution
     sources = [*data.sources.values(), groups.codes]
     with Executor.start(sources, settings=config.settings) as executor:
         with blaming_levels(data.features):
-            fitting = _GroupFitting(executor.holding(groups.nbytes), data, groups, config)
-        if len(fitting.candidates):
-            fitting.in_stacks()
-        own = fitting.one_by_one()
-    fits: Fits = fitting.fits.result
-    notes = (*data.notes, *fitting.mishaps.tell(count), *_edge_note(config, fits))
+            stacks = _GroupStacks(executor.holding(groups.nbytes), data, groups, config)
+        members = stacks.members
+        if len(stacks.candidates):
+            stacks.fit()
+        left = _in_order_of_rows(groups, members.is_left)
+        if len(left):
+            executor.run_log.explain(f"{len(left):,} of the groups are fitted one by one.")
+        subsets = map(Subset, left.tolist(), groups.positions(left, members.reader.most_rows))
+        own = members.one_by_one(subsets, groups.sizes, stacks.executor.spare // 4)
+    fits = members.fits.result
+    notes = (*data.notes, *members.report(), *_edge_note(config.search, fits))
     weights = data.sources.get("sample_weight")
     plan = executor.run_log.plan
     return GroupedSolution(
@@ -75,7 +73,7 @@ def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution
         criterion=config.search.criterion,
         per_target=config.search.per_target,
         fits=fits,
-        stacked=fitting.stacked.result,
+        stacked=stacks.stacked.result,
         own=own,
         fills=data.fills,
         has_lags=weights is not None and leaves_out_lags(weights),
@@ -85,13 +83,17 @@ def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution
     )
 
 
-def _edge_note(config: FitConfig, fits: Fits) -> tuple[str, ...]:
-    given = config.search.alphas
-    if given is None or config.search.criterion is None:
+def _in_order_of_rows(groups: Groups, is_wanted: Mask) -> Indices:
+    wanted = np.flatnonzero(is_wanted)
+    return wanted[np.argsort(groups.first[wanted], kind="stable")]
+
+
+def _edge_note(search: Search, fits: Fits) -> tuple[str, ...]:
+    if search.alphas is None or search.criterion is None:
         return ()
     alpha = np.asarray(fits.alpha)
     low, high = count_on_edges(
-        given, alpha if config.search.per_target else np.fmin.reduce(alpha, 1)
+        search.alphas, alpha if search.per_target else np.fmin.reduce(alpha, 1)
     )
     if not low + high:
         return ()
@@ -117,160 +119,127 @@ class _GroupKeys:
         return keys, blocks["X"], blocks["y"], weights_in(blocks)
 
 
-class _GroupFitting:
-    """Making one plans it, or refuses it. Each step then marks the groups that it is done with."""
+class _GroupStacks:
+    """The groups that may be fitted in stacks. Making it plans the whole call, or refuses that."""
 
     def __init__(self, executor: Executor, data: Data, groups: Groups, config: FitConfig) -> None:
         self.data = data
         self.groups = groups
         self.config = config
         count = len(groups.keys)
-        p = data.features.width
-        t = data.targets.width
+        self.shape = p, t = data.features.width, data.targets.width
         self.table: SplitTable | None = None
-        self.candidates = self._candidates()
-
-        fits = Fits.of_nothing(1, t, config.penalty(p))
-        stacked = None
-        if len(self.candidates):
-            n_alphas = 0 if self.table is None else config.search.longest_grid
-            stacked = Stacked.of_nothing(p, t, n_alphas)
-        held = array_bytes(vectors=(16 + 2 * t, count))
-        if config.scratch is None:
-            held += count * sum(array.nbytes for array, _ in arrays_of((fits, stacked)))
-        self.executor = executor.holding(held)
-        memory = self.executor.estimate(f"Keeping the fits of {count:,} groups", 0)
-        if stacked is not None:
-            self.step = self._plan_stacks()
-            memory &= self.step.memory
-        memory.require(_OUT if config.scratch is None else "")
-
-        self.fits = Placer(fits, count, config.scratch)
-        self.stacked: Placer[Any] = Placer(stacked, count, config.scratch)
-        self.is_done = np.zeros(count, bool)
-        self.mishaps = Mishaps("group", groups.keys.named)
-        self.reader = SubsetReader(self.executor, data, groups.row_name, spares_empty=True)
-
-    def _candidates(self) -> Indices:
-        """The groups that may be fitted in stacks, in the order of their first rows."""
-        groups = self.groups
-        config = self.config
-        is_candidate = may_stack(config, self.data.features.width, groups.sizes)
-        is_candidate &= "groups" not in self.data.sources
+        self.n_segments = 1
+        is_candidate = may_stack(config, p, groups.sizes) & ("groups" not in data.sources)
         if config.splitting is not None and is_candidate.any():
             self.table, self.segments = splits_by_size(config.splitting.cv, groups.sizes)
             is_candidate &= np.isin(groups.sizes, list(self.segments))
-        candidates = np.flatnonzero(is_candidate)
-        return candidates[np.argsort(groups.first[candidates], kind="stable")]
+        self.candidates = _in_order_of_rows(groups, is_candidate)
 
-    @property
-    def n_segments(self) -> int:
-        return 1 if self.table is None else self.table.n_segments
+        stacked = None
+        if is_candidate.any():
+            n_alphas = 0 if self.table is None else config.search.longest_grid
+            stacked = Stacked.of_nothing(p, t, n_alphas)
+        held = array_bytes(vectors=(16 + 2 * t, count))
+        offer = ""
+        if config.scratch is None:
+            results = arrays_of((blank_fits(data, config), stacked))
+            held += count * sum(array.nbytes for array, _ in results)
+            offer = "Or pass out= to fit, which keeps the groups' results on disk."
+        self.executor = executor.holding(held)
+        memory = self.executor.estimate(f"Keeping the fits of {count:,} groups", 0)
+        if stacked is not None:
+            self.step = self._plan()
+            memory &= self.step.memory
+        memory.require(offer)
 
-    def _plan_stacks(self) -> Step[SummarizeByKey]:
+        self.stacked: Placer[Any] = Placer(stacked, count, config.scratch)
+        reader = SubsetReader(self.executor, data, groups.row_name, spares_empty=True)
+        self.members = Members(reader, config, count, "group", groups.keys.named)
+
+    def _plan(self) -> Step[SummarizeByKey]:
+        """The pass for as many groups at a time as is fastest within the budget."""
         groups = self.groups
-        shape = self.data.features.width, self.data.targets.width
+        count = len(self.candidates)
         sources = {**stored_sources(self.data), "by": groups.codes}
         X = sources["X"]
         n_splits = 0
         if self.table is not None:
-            n_splits = len(self.table.train)
+            n_splits, self.n_segments = self.table.train.shape
             sources["folds"] = folds = groups.by_place(self.segments)
             self.executor = self.executor.holding(0 if folds.lazy else folds.nbytes)
-        self.solving = Solving.of(self.executor, self.config, *shape, n_splits)
+        self.batching = batching = Batching(self.executor, self.config, *self.shape, n_splits)
         # So many groups have a row on either side of an average row.
         n_open = (groups.last - groups.first + 1).sum() // X.shape[0]
         k = self.n_segments
         tile = 1 if groups.keys.cells is not None else _ROWS_PER_KEY * k * n_open
 
         def plan(n_groups: int) -> Step[SummarizeByKey]:
-            work = SummarizeByKey(sources, shape, k * n_groups, k * min(n_open, n_groups), tile)
-            finish = 2 * work.n_keys * member_bytes(*shape) + self.solving.memory(n_groups)
+            work = SummarizeByKey(
+                sources, self.shape, k * n_groups, k * min(n_open, n_groups), tile
+            )
+            at_once = min(batching.threads * batching.size(n_groups), n_groups)
+            finish = 2 * work.n_keys * member_bytes(*self.shape) + at_once * batching.member_bytes
             return self.executor.plan(work, finish)
 
         def slowness(step: Step[SummarizeByKey]) -> float:
             if not step.memory.fits:
                 return math.inf
-            n_groups = step.work.n_keys / k
-            n_passes = math.ceil(len(self.candidates) / n_groups)
+            n_passes = math.ceil(count * k / step.work.n_keys)
             # A pass reads to the end of its last chunk, and of all the groups that are then open.
-            shared = n_open / len(self.candidates) + X.chunk_shape[0] / X.shape[0]
+            shared = n_open / count + X.chunk_shape[0] / X.shape[0]
             readings = min(1 + (n_passes - 1) * shared, n_passes) * step.plan.decodes
             merging = min(tile / step.plan.tile, _ROWS_PER_KEY)
             return (readings + merging) / step.plan.concurrency
 
-        steps = [plan(len(self.candidates))]
-        if not steps[0].memory.fits or steps[0].memory.fastest > steps[0].plan.memory:
-            steps = list(map(plan, shrinking(len(self.candidates))))
-        return first_that_fits(sorted(steps, key=slowness))
+        step = plan(count)
+        if step.memory.fits and step.memory.fastest <= step.plan.memory:
+            return step
+        return first_that_fits(sorted(map(plan, shrinking(count)), key=slowness))
 
-    def in_stacks(self) -> None:
-        groups = self.groups
-        k = self.n_segments
-        batches = list(spans(len(self.candidates), self.step.work.n_keys // k))
-        if len(batches) > 1:
+    def fit(self) -> None:
+        size = self.step.work.n_keys // self.n_segments
+        if size < len(self.candidates):
             self.executor.run_log.explain(
-                f"The groups are taken {batches[0].stop:,} at a time, to stay within the budget. "
+                f"The groups are taken {size:,} at a time, to stay within the budget. "
                 "Each pass reads from their first row to their last."
             )
-        for some in batches:
-            batch = self.candidates[some]
-            place = np.full(len(groups.keys) + 1, -1)
-            place[batch] = np.arange(len(batch))
-            rows = slice(int(groups.first[batch].min()), int(groups.last[batch].max()) + 1)
-            self._solve_all(batch, self.step.within(rows).run(_GroupKeys(place, k)))
+        for some in spans(len(self.candidates), size):
+            self._fit_batch(self.candidates[some])
 
-    def _solve_all(self, batch: Indices, segments: StatisticsStack) -> None:
-        k = self.n_segments
-        pieces = (
-            (batch[piece], segments[k * piece.start : k * piece.stop])
-            for piece in self.solving.batches(len(batch))
-        )
-        on_threads(self._solve, pieces, self.solving.threads, self._keep)
-
-    def _solve(self, piece: tuple[Indices, StatisticsStack]) -> _Batch:
-        batch, segments = piece
-        k = self.n_segments
-        each = [segments[i::k] for i in range(k)]
-        whole = reduce(add, each)
-        splits: Any = () if self.table is None else list(self.table.statistics(each))
-        is_usable, _ = usable(whole, self.data)
-        return batch, whole.recentred(), list(fit_stack(whole, self.config, is_usable, splits))
-
-    def _keep(self, found: _Batch) -> None:
-        batch, whole, solved = found
-        for rows in self.groups.positions(batch[have_bad_values(whole, self.data)][:1]):
-            self.reader.check(rows)  # to refuse it before the others are fitted
-
-        _, is_empty = usable(whole, self.data)
-        if is_empty.any():
-            self.is_done[batch[is_empty]] = True
-            self.mishaps.add(NoRowsError, batch[is_empty][0], NO_USABLE_ROWS, int(is_empty.sum()))
-
-        shape = self.stacked.result.curves.shape[1:]
-        for members, fits, choice in solved:
-            steps = np.zeros((len(members), 2)) if choice is None else choice.steps
-            curves = np.zeros((len(members), *shape))
-            if choice is not None and curves.size:
-                curves[..., : choice.curves.shape[2]] = choice.curves
-            self.fits.put(batch[members], fits)
-            self.stacked.put(batch[members], Stacked(whole[members], steps, curves))
-            self.is_done[batch[members]] = True
-
-    def one_by_one(self) -> dict[int, Solution]:
-        """Gives the solutions of the groups that were left, as far as there is room for them."""
+    def _fit_batch(self, batch: Indices) -> None:
         groups = self.groups
-        left = np.flatnonzero(~self.is_done)
-        left = left[np.argsort(groups.first[left], kind="stable")]
-        if len(left):
-            self.executor.run_log.explain(f"{len(left):,} of the groups are fitted one by one.")
-        own = {}
-        spare_bytes = self.executor.spare // 4
-        self.reader.require_positions(groups.sizes[left].max(initial=0))
-        subsets = map(Subset, left.tolist(), groups.positions(left, self.reader.most_rows))
-        for group, solution in one_by_one(self.reader, subsets, self.config, self.mishaps):
-            self.fits.put(np.array([group]), Fits.of(solution))
-            spare_bytes -= sys.getsizeof(solution) + _SOLUTION_BYTES
-            if spare_bytes >= 0:
-                own[group] = recentred(solution)
-        return own
+        k = self.n_segments
+        place = np.full(len(groups.keys) + 1, -1)
+        place[batch] = np.arange(len(batch))
+        rows = slice(int(groups.first[batch].min()), int(groups.last[batch].max()) + 1)
+        segments = self.step.within(rows).run(_GroupKeys(place, k))
+
+        def solve(some: slice) -> tuple[Indices, Indices]:
+            """Gives the groups that have a bad value, and those that have no rows."""
+            own = batch[some]
+            each = [segments[k * some.start + i : k * some.stop : k] for i in range(k)]
+            whole = reduce(add, each)
+            splits: Any = () if self.table is None else list(self.table.statistics(each))
+            is_usable, is_empty = usable(whole, self.data)
+            for served, fits, choice in fit_stack(whole, self.config, is_usable, splits):
+                self.members.put(own[served], fits)
+                self.stacked.put(own[served], self._kept(whole[served], choice))
+            return own[have_bad_values(whole, self.data)], own[is_empty]
+
+        def check(found: tuple[Indices, Indices]) -> None:
+            bad, empty = found
+            for rows in groups.positions(bad[:1]):
+                self.members.reader.check(rows)  # to refuse it before the others are fitted
+            self.members.put_empty(empty)
+
+        pieces = spans(len(batch), self.batching.size(len(batch)))
+        on_threads(solve, pieces, self.batching.threads, check)
+
+    def _kept(self, statistics: StatisticsStack, choice: StackChoice | None) -> Stacked:
+        count = len(statistics)
+        steps = np.zeros((count, 2)) if choice is None else choice.steps
+        curves = np.zeros((count, *self.stacked.result.curves.shape[1:]))
+        if choice is not None and curves.size:
+            curves[..., : choice.curves.shape[2]] = choice.curves
+        return Stacked(statistics.recentred(), steps, curves)

@@ -1,13 +1,13 @@
 """Fits many members at once from their statistics. Those that it cannot serve are left out."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Floats, Indices, Mask, spans
+from dridge.core.arrays import Floats, Indices, Mask
 from dridge.core.by_target import take
 from dridge.core.memory import MB, array_bytes, count_within
 from dridge.design.data import Data
@@ -37,19 +37,18 @@ _FEW_COLUMNS = 64
 _BATCH_BYTES = 24 * MB
 
 
-class Served(NamedTuple):
-    members: Indices
-    fits: Fits
-    choice: StackChoice | None = None
-
-
 def may_stack(config: FitConfig, p: int, n_rows: Any) -> Any:
     """Whether cross-products serve a fit to so many rows, or to each of an array of counts."""
     search = config.search
-    is_direct = config.solver in ("auto", "gram") and not config.has_penalty_matrix
-    needs_more = search.positive or search.criterion == "loo" or search.scoring is not None
-    needs_more = needs_more or has_large_factor(config.level_spans)
-    if not is_direct or needs_more or config.penalty(p).unpenalised_spans:
+    if (
+        config.solver not in ("auto", "gram")
+        or config.has_penalty_matrix
+        or search.positive
+        or search.criterion == "loo"
+        or search.scoring is not None
+        or has_large_factor(config.level_spans)
+        or config.penalty(p).unpenalised_spans
+    ):
         return np.zeros_like(n_rows, bool)
     return (n_rows > p) | (p <= _FEW_COLUMNS)
 
@@ -64,43 +63,39 @@ def usable(stack: StatisticsStack, data: Data) -> tuple[Mask, Mask]:
     return is_whole | (data.drop_missing and not data.keeps_gaps), is_empty
 
 
-@dataclass(frozen=True)
-class Solving:
+class Batching:
     """How many members `fit_stack` is given at a time, on how many threads."""
 
-    member_bytes: int
-    threads: int
-
-    @classmethod
-    def of(cls, executor: Executor, config: FitConfig, p: int, t: int, n_splits: int) -> "Solving":
-        factors = (12 + 8 * n_splits, p + 1, p + t)
-        one = array_bytes(factors=factors, criteria=(4, t, config.search.grid_length, p + 2))
-        return cls(one, executor.here("cpu").resources.threads)
-
-    def batches(self, count: int) -> list[slice]:
-        most = count_within(_BATCH_BYTES, np.uint8, member=self.member_bytes)
-        return list(spans(count, math.ceil(count / math.ceil(count / most))))
-
-    def memory(self, count: int) -> int:
-        """For so many members in all."""
-        return self.member_bytes * sum(
-            each.stop - each.start for each in self.batches(count)[: self.threads]
+    def __init__(
+        self, executor: Executor, config: FitConfig, p: int, t: int, n_splits: int
+    ) -> None:
+        self.member_bytes = array_bytes(
+            factors=(12 + 8 * n_splits, p + 1, p + t),
+            criteria=(4, t, config.search.grid_length, p + 2),
         )
+        self.threads = executor.here("cpu").resources.threads
+
+    def size(self, count: int) -> int:
+        """That of even batches of so many members in all."""
+        most = count_within(_BATCH_BYTES, np.uint8, member=self.member_bytes)
+        return math.ceil(count / math.ceil(count / most))
 
 
 def fit_stack(
     stack: StatisticsStack, config: FitConfig, is_wanted: Mask, splits: Sequence[StackSplit] = ()
-) -> Iterator[Served]:
-    """The fits of those wanted members that are sure to be as accurate as their own fits."""
+) -> Iterator[tuple[Indices, Fits, StackChoice | None]]:
+    """Some of the wanted members at a time, with their fits and how their alphas were chosen.
+
+    A member is served only if it is sure to be as accurate as its own fit would be.
+    """
     search = config.search
     p = stack.n_features
-    t = stack.yy.shape[1]
     penalty = config.penalty(p)
     left = np.flatnonzero(is_wanted & are_in_range(stack))
     if search.one_alpha is not None:
         is_solved, coef = solved_at(stack[left], penalty, search.one_alpha)
         members = left[is_solved]
-        yield Served(members, _fits(stack[members], penalty, search.one_alpha, coef))
+        yield members, _fits(stack[members], penalty, search.one_alpha, coef), None
         left = left[~is_solved]
 
     for own, fit in decomposed(stack[left], penalty, TOLERANCE["float64"]):
@@ -108,8 +103,7 @@ def fit_stack(
         regular = fit.statistics
         is_served = fit.are_accurate()
         if search.criterion is None:
-            assert search.alphas is not None
-            alpha = np.broadcast_to(search.alphas, (len(members), t))
+            alpha = np.broadcast_to(np.asarray(search.alphas), regular.yy.shape)
             choice = None
         else:
             evenness = np.ones(len(members))
@@ -118,50 +112,47 @@ def fit_stack(
                 is_served &= (evenness == 1) | (not search.may_leave_out)
             criterion = by_formula(fit.spectrum, search, evenness)
             if splits:
-                tests = _Tests([(train[members], test[members]) for train, test in splits], penalty)
-                criterion = tests.mean_squared_errors
-                is_served &= tests.is_served
+                criterion = _held_out_error(splits, members, penalty)
             with np.errstate(all="ignore"):  # a member that is not served may give anything
-                choice = choose_for_each(search, fit.spectrum, t, criterion)
+                choice = choose_for_each(search, fit.spectrum, stack.yy.shape[1], criterion)
             alpha = choice.alpha
             is_served &= np.isfinite(choice.curves).all(axis=(1, 2))
             is_served &= np.ptp(choice.steps, axis=1) < LONGEST_GRID
         fits = _fits(regular, penalty, alpha, fit.coef(alpha.ravel())[0])
         if choice is not None:
-            fits = replace(fits, errors=choice.errors)
+            fits.errors[:] = choice.errors
             choice = StackChoice(*(each[is_served] for each in choice))
-        yield Served(members[is_served], take(fits, np.flatnonzero(is_served)), choice)
+        yield members[is_served], take(fits, np.flatnonzero(is_served)), choice
 
 
 def _fits(stack: StatisticsStack, penalty: Penalty, alpha: Floats | float, coef: Floats) -> Fits:
     g, t, p = coef.shape
-    return replace(
-        Fits.of_nothing(g, t, penalty),
-        alpha=np.broadcast_to(alpha, (g, t)),
-        coef=coef,
-        intercept=intercepts(stack, penalty, coef),
-        n_samples=np.broadcast_to(stack.n_samples[:, None], (g, t)),
-        means=stack.mean[:, :p],
-    )
+    fits = Fits.of_nothing(g, t, penalty)
+    fits.alpha[:] = alpha
+    fits.n_samples[:] = stack.n_samples[:, None]
+    intercept = intercepts(stack, penalty, coef)
+    return replace(fits, coef=coef, intercept=intercept, means=stack.mean[:, :p])
 
 
-class _Tests:
-    """The test rows of each split, beside the decompositions of its training rows."""
+def _held_out_error(
+    splits: Sequence[StackSplit], members: Indices, penalty: Penalty
+) -> Callable[[Floats], Floats]:
+    """The mean squared error at any alphas. It is NaN for a member that any split fails."""
+    tests = []
+    n_accurate = np.zeros(len(members), np.intp)
+    for train, test in splits:
+        in_range = np.flatnonzero(are_in_range(train)[members])
+        for own, fit in decomposed(train[members[in_range]], penalty, TOLERANCE["float64"]):
+            places = in_range[own]
+            n_accurate[places] += fit.are_accurate()
+            tests.append((places, fit.squared_errors_of(test[members[places]])))
+    n_tested = sum(test.n_samples[members] for _, test in splits)
+    n_tested = np.where(n_accurate == len(splits), n_tested, np.nan)
 
-    def __init__(self, splits: Sequence[StackSplit], penalty: Penalty) -> None:
-        self.n_tested = np.sum([test.n_samples for _, test in splits], axis=0)
-        self.tests = []
-        n_served = np.zeros(len(self.n_tested), np.intp)
-        for train, test in splits:
-            usable = np.flatnonzero(are_in_range(train))
-            for own, fit in decomposed(train[usable], penalty, TOLERANCE["float64"]):
-                members = usable[own]
-                n_served[members] += fit.are_accurate()
-                self.tests.append((members, fit.squared_errors_of(test[members])))
-        self.is_served = n_served == len(splits)
-
-    def mean_squared_errors(self, alphas: Floats) -> Floats:
+    def mean_squared_errors(alphas: Floats) -> Floats:
         errors = np.zeros(alphas.shape)
-        for members, squared_errors in self.tests:
-            errors[members] += squared_errors(alphas[members])
-        return errors / self.n_tested[:, None, None]
+        for places, squared_errors in tests:
+            errors[places] += squared_errors(alphas[places])
+        return errors / n_tested[:, None, None]
+
+    return mean_squared_errors

@@ -1,21 +1,20 @@
 """A fit to the rows before each of many stops, from pieces that neighbouring windows share."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dridge.core.arrays import Array, Indices, Vector, spans
-from dridge.core.collecting import Placer
-from dridge.core.errors import NoRowsError
 from dridge.core.memory import MB
 from dridge.design.data import Data
 from dridge.design.levels import blaming_levels
 from dridge.design.rows import Blocks
 from dridge.engine import Executor, Step, largest_batch
 from dridge.engine.threads import on_threads
-from dridge.fit.one_by_one import NO_USABLE_ROWS, Mishaps, one_by_one
-from dridge.fit.stacks import Served, Solving, fit_stack, may_stack, usable
+from dridge.fit.members import Members
+from dridge.fit.stacks import Batching, fit_stack, may_stack, usable
 from dridge.results.members import Fits, fits_bytes
 from dridge.scans.keyed import SummarizeByKey, weights_in
 from dridge.scans.subsets import Subset, SubsetReader, stored_sources
@@ -57,108 +56,94 @@ def fit_windows(
 ) -> Fits:
     """A member for each stop. Its window is as many rows as there are, up to `window`."""
     p = data.features.width
-    t = data.targets.width
     window = math.ceil(min(window, _FORGOTTEN * halflife))
+    starts = np.maximum(stops - window, 0)
     if halflife < math.inf:  # leave-one-out would read the whole past again at each stop
         config = replace(config, search=replace(config.search, may_leave_out=False))
+
+    def subset(member: int) -> Subset:
+        rows = np.arange(starts[member], stops[member])
+        factors = decay(rows[-1] - rows, halflife) if halflife < math.inf else None
+        return Subset(member, rows, factors)
+
+    def name(member: int) -> str:
+        return f"the one before row {stops[member]:,}"
+
     with Executor.start(data.sources.values(), settings=config.settings) as executor:
-        held = fits_bytes(len(stops), p + 1, t)
+        held = fits_bytes(len(stops), p + 1, data.targets.width)
         with blaming_levels(data.features):
             work = f"Keeping the fits at {len(stops):,} stops"
             executor.estimate(work, held).require("Or take a longer step.")
-        fitting = _WindowFitting(executor.holding(held), data, stops, window, halflife, config)
+        executor = executor.holding(held)
+        members = Members(SubsetReader(executor, data), config, len(stops), "window", name)
         if may_stack(config, p, window) and config.splitting is None:
-            fitting.in_stacks()
-        fitting.one_by_one()
-    fits = fitting.fits.result
-    has_fit = fits.n_samples.max(axis=1) > 0
-    fitting.mishaps.tell(len(stops), expects_refusals=bool(has_fit[has_fit.argmax() :].all()))
+            _WindowStacks(data, members, starts, stops, halflife).fit(executor)
+        members.one_by_one(map(subset, np.flatnonzero(members.is_left)), stops - starts)
+    fits = members.fits.result
+    has_fit = fits.n_samples.any(axis=1)
+    members.report(expects_refusals=has_fit[has_fit.argmax() :].all())
     return fits
 
 
-class _WindowFitting:
-    def __init__(
-        self,
-        executor: Executor,
-        data: Data,
-        stops: Indices,
-        window: int,
-        halflife: float,
-        config: FitConfig,
-    ) -> None:
-        self.executor = executor
-        self.data = data
-        self.stops = stops
-        self.starts = np.maximum(stops - window, 0)
-        self.halflife = halflife
-        self.config = config
-        self.shape = p, t = data.features.width, data.targets.width
-        self.fits = Placer(Fits.of_nothing(1, t, config.penalty(p)), len(stops), None)
-        self.is_done = np.zeros(len(stops), bool)
-        self.mishaps = Mishaps("window", lambda member: f"the one before row {stops[member]:,}")
-        self.reader = SubsetReader(executor, data)
+@dataclass
+class _WindowStacks:
+    """The windows are taken in runs, each of which reads only the rows that it spans."""
 
-    def in_stacks(self) -> None:
-        """The windows are taken in runs, each of which reads only the rows that it spans."""
+    data: Data
+    members: Members
+    starts: Indices
+    stops: Indices
+    halflife: float
+
+    def fit(self, executor: Executor) -> None:
         stops = self.stops
-        self.solving = Solving.of(self.executor, self.config, *self.shape, n_splits=0)
-        threads = self.solving.threads
+        self.shape = self.data.features.width, self.data.targets.width
+        self.batching = batching = Batching(executor, self.members.config, *self.shape, n_splits=0)
+        threads = batching.threads
         one = member_bytes(*self.shape)
 
         def plan(n_windows: int) -> Step[SummarizeByKey]:
             work = self._pass(2 * n_windows)
-            solving = self.solving.batches(n_windows)[0].stop * self.solving.member_bytes
+            solving = batching.size(n_windows) * batching.member_bytes
             # The next run is read, and what runs share is merged, while the threads are at work.
             held = (threads + 1) * _COPIES * work.n_keys * one + threads * solving
-            return self.executor.holding(held).plan(work)
+            return executor.holding(held).plan(work)
 
         step_rows = stops[-1] - stops[-2] if len(stops) > 1 else 1
         for_chunks = 4 * self.data.X.chunk_shape[0] // (step_rows + _ROWS_PER_WINDOW)
         wanted = max(_PASS_BYTES // one, for_chunks, math.isqrt(len(stops)) + 1)
         self.step = largest_batch(plan, min(int(wanted), len(stops)))
-        self.step.memory.require()
         length = self.step.work.n_keys // 2
         runs = list(spans(len(stops), length))
-        shared = (each for some in spans(len(runs), length) for each in self._shared(runs[some]))
-        on_threads(self._solve, map(self._read, runs, shared), threads, self._keep)
+        read = (each for some in spans(len(runs), length) for each in self._read(runs[some]))
+        on_threads(self._solve, read, threads, self.members.put_empty)
 
-    def _shared(self, runs: list[slice]) -> list[StatisticsStack | None]:
-        """For each run, the rows from its last start to its first stop, if they are many.
+    def _read(self, runs: list[slice]) -> Iterator[tuple[slice, Indices, StatisticsStack]]:
+        """Each run, with the edges of its pieces and their statistics.
 
-        Those are windows too, so one reading serves all of these runs.
+        The middle of a run, from its last start to its first stop, is a window too. So where those
+        are long, one reading serves the middles of all these runs.
         """
         starts = self.starts[[run.stop - 1 for run in runs]]
         stops = self.stops[[run.start for run in runs]]
-        is_long = stops - starts > np.diff(stops).max(initial=0)
-        shared: list[StatisticsStack | None] = [None] * len(runs)
-        if len(runs) > 1 and is_long.any():
+        is_long = (stops - starts > np.diff(stops).max(initial=0)) & (len(runs) > 1)
+        if is_long.any():
             edges = np.union1d(starts[is_long], stops[is_long])
-            stack = self._windows(edges, self._pieces(edges), starts[is_long], stops[is_long])
-            for i, run in enumerate(np.flatnonzero(is_long)):
-                shared[run] = stack[i : i + 1]
-        return shared
+            middles = self._windows(edges, self._pieces(edges), starts[is_long], stops[is_long])
+        for i, run in enumerate(runs):
+            edges = np.union1d(self.starts[run], self.stops[run])
+            if is_long[i]:
+                at = np.searchsorted(edges, starts[i])
+                pieces = middles.blank(len(edges) - 1)
+                pieces[:at] = self._pieces(edges[: at + 1])
+                pieces[[at]] = middles[[is_long[:i].sum()]]
+                pieces[at + 1 :] = self._pieces(edges[at + 1 :])
+            else:
+                pieces = self._pieces(edges)
+            yield run, edges, pieces
 
-    def _keep(self, found: tuple[list[Served], Indices]) -> None:
-        solved, empty = found
-        for members, fits, _ in solved:
-            self.fits.put(members, fits)
-            self.is_done[members] = True
-        self.is_done[empty] = True
-        if len(empty):
-            self.mishaps.add(NoRowsError, empty[0], NO_USABLE_ROWS, len(empty))
-
-    def _read(
-        self, run: slice, shared: StatisticsStack | None
-    ) -> tuple[slice, Indices, StatisticsStack]:
-        edges = np.union1d(self.starts[run], self.stops[run])
-        if shared is None:
-            return run, edges, self._pieces(edges)
-        middle = int(np.searchsorted(edges, self.starts[run.stop - 1]))
-        pieces = shared.blank(len(edges) - 1)
-        pieces[:middle] = self._pieces(edges[: middle + 1])
-        pieces[middle : middle + 1] = shared
-        pieces[middle + 1 :] = self._pieces(edges[middle + 1 :])
-        return run, edges, pieces
+    def _pass(self, n_pieces: int) -> SummarizeByKey:
+        return SummarizeByKey(stored_sources(self.data), self.shape, n_pieces)
 
     def _pieces(self, edges: Indices) -> StatisticsStack:
         """The statistics of the rows between each two."""
@@ -179,29 +164,12 @@ class _WindowFitting:
         windows.weight[within(is_wild, *np.searchsorted(edges, [starts, stops])) > 0] = np.inf
         return windows
 
-    def _pass(self, n_pieces: int) -> SummarizeByKey:
-        return SummarizeByKey(stored_sources(self.data), self.shape, n_pieces)
-
-    def _solve(self, read: tuple[slice, Indices, StatisticsStack]) -> tuple[list[Served], Indices]:
-        """The fits of a run of windows, and the windows that have no rows."""
+    def _solve(self, read: tuple[slice, Indices, StatisticsStack]) -> Indices:
+        """Fit a run of windows. It gives those that have no rows."""
         run, edges, pieces = read
         windows = self._windows(edges, pieces, self.starts[run], self.stops[run])
         is_usable, is_empty = usable(windows, self.data)
-        solved = [
-            Served(run.start + some.start + members, fits)
-            for some in self.solving.batches(len(windows))
-            for members, fits, _ in fit_stack(windows[some], self.config, is_usable[some])
-        ]
-        return solved, run.start + np.flatnonzero(is_empty & is_usable & (windows.weight == 0))
-
-    def one_by_one(self) -> None:
-        self.reader.require_positions((self.stops - self.starts)[~self.is_done].max(initial=0))
-        subsets = map(self._subset, np.flatnonzero(~self.is_done).tolist())
-        for member, solution in one_by_one(self.reader, subsets, self.config, self.mishaps):
-            self.fits.put(np.array([member]), Fits.of(solution))
-
-    def _subset(self, member: int) -> Subset:
-        rows = np.arange(self.starts[member], self.stops[member])
-        if self.halflife == math.inf:
-            return Subset(member, rows)
-        return Subset(member, rows, decay(rows[-1] - rows, self.halflife))
+        for some in spans(len(windows), self.batching.size(len(windows))):
+            for served, fits, _ in fit_stack(windows[some], self.members.config, is_usable[some]):
+                self.members.put(run.start + some.start + served, fits)
+        return run.start + np.flatnonzero(is_empty & is_usable & (windows.weight == 0))
