@@ -15,6 +15,7 @@ from dridge.engine import progress
 from dridge.engine.cluster import distributed
 from dridge.engine.executor import Executor
 from dridge.engine.placement import SentArrays, futures_behind, large_graphs
+from dridge.engine.run_log import RunLog
 from dridge.engine.schedulers import is_cancelled
 from dridge.engine.threads import blas_threads
 from dridge.sources import Source
@@ -34,12 +35,16 @@ def delegate(executor: Executor, sources: Iterable[Source], function: Callable[[
     Its passes, reasons, warnings and progress bars appear here, as if it had run here.
     """
     client = executor.resources.client
-    there = as_on_worker(executor).resources
     assert client is not None
+    run_log = executor.run_log
     name = f"dridge-solve-{uuid.uuid4().hex}"
-    run_log = executor.run_log.lent(sources)
+    there = replace(
+        executor,
+        resources=replace(as_on_worker(executor).resources, client=None),
+        run_log=RunLog(SentArrays(), run_log.checkpoint, run_log.passes, draws=run_log.draws),
+    )
     # As bytes, so that the scheduler does not take persisted chunks for this task's own inputs.
-    given = (function, replace(executor, resources=replace(there, client=None), run_log=run_log))
+    given = (function, there, list(sources))
     with large_graphs():
         future = client.submit(_solve, cloudpickle.dumps(given), name, key=name)
     if progress.is_shown(executor.options.progress):
@@ -48,12 +53,12 @@ def delegate(executor: Executor, sources: Iterable[Source], function: Callable[[
         result, plan, warnings = future.result()
     finally:
         future.cancel()
-        executor.run_log.sent_arrays.let_go(executor.run_log.sources)
+        run_log.sent_arrays.let_go()
         with suppress(ValueError):  # there was no subscription
             client.unsubscribe_topic(name)
-    executor.run_log.passes = list(plan.passes)
+    run_log.passes = list(plan.passes)
     for reason in plan.reasons:
-        executor.run_log.explain(reason)
+        run_log.explain(reason)
     for message, category in warnings:
         warn(message, category)
     return result
@@ -76,16 +81,16 @@ class _Screen:
 
 
 def _solve(given: bytes, topic: str) -> Any:
-    function, executor = loads(given)
+    function, executor, sources = loads(given)
     run_log = executor.run_log
     # This gives up the task's place among the worker's threads, which the passes need.
     with distributed.worker_client() as client, client.as_current():
         # Futures arrive as bare keys. Asking for those makes this client follow them.
-        futures = futures_behind(run_log.sources)
+        futures = futures_behind(sources)
         followed = client.get({}, [future.key for future in futures], sync=False) if futures else []
         for future in futures:
             future.bind_client(client)
-        run_log.sent_arrays = SentArrays(client)
+        run_log.sent_arrays = SentArrays(client, sources)
         executor = replace(executor, resources=replace(executor.resources, client=client))
         threads = blas_threads(distributed.get_worker().state.nthreads)
         screen = progress.shown_on(_Screen(topic))

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -15,18 +14,18 @@ from dridge.core.on_demand import da
 from dridge.core.options import Options, current_options
 from dridge.core.redaction import redacting_errors
 from dridge.engine.budget import MemoryEstimate
+from dridge.engine.checkpoint import Checkpoint
 from dridge.engine.devices import find_backend
-from dridge.engine.graph import Merge
+from dridge.engine.graph import PassGraph
 from dridge.engine.heap import release_freed_memory
-from dridge.engine.lazy import lazy_rows
 from dridge.engine.passes import Final, Partial, Pass
 from dridge.engine.placement import SentArrays, futures_behind
 from dridge.engine.plan import PassPlan
 from dridge.engine.planner import plan_pass
-from dridge.engine.reduction import Reduction
+from dridge.engine.reduction import Deliver, Reduction
 from dridge.engine.resources import Resources, find_resources
 from dridge.engine.run_log import RunLog
-from dridge.engine.task import Counted, Job, merge_counted
+from dridge.engine.task import Counted, Job
 from dridge.engine.threads import Slots
 from dridge.sources import Source
 
@@ -62,7 +61,9 @@ class Executor:
         resources = find_resources(options, here=here, wait=settings is not None)
         device = "cuda" if any(source.on_gpu for source in sources) else options.device
         backend = find_backend(device, options.precision, resources.client)
-        run_log = RunLog(sources, settings, options, SentArrays(resources.client))
+        run_log = RunLog(SentArrays(resources.client, sources))
+        if settings is not None and options.checkpoint is not None:
+            run_log.checkpoint = Checkpoint(options.checkpoint, sources, settings, options)
         labels = sum(source.label_bytes for source in sources)
         return cls(options, resources, backend, run_log, held=labels)
 
@@ -101,9 +102,7 @@ class Executor:
                 local_budget=resources.local_budget,
             )
         backend = find_backend(device or self.backend.device, self.backend.precision, None)
-        run_log = RunLog((), None, self.options, SentArrays(None))
-        run_log.reasons = self.run_log.reasons
-        run_log.counts = self.run_log.counts
+        run_log = RunLog(SentArrays(), reasons=self.run_log.reasons, counts=self.run_log.counts)
         return Executor(self.options, resources, backend, run_log, self.held)
 
     def release_memory(self) -> None:
@@ -157,6 +156,11 @@ class Step(Generic[PlannedWork]):
         assert self.layout is not None
         return self.layout
 
+    @property
+    def lead(self) -> Source:
+        """The first input, whose chunks the tasks follow."""
+        return next(iter(self.work.sources.values()))
+
     def of(self, work: Work) -> Step[Work]:
         """This layout for another pass that is no larger, such as a later batch of targets."""
         return Step(self.executor, work, self.layout, self.memory)
@@ -169,9 +173,8 @@ class Step(Generic[PlannedWork]):
         if count == whole:
             return self
         at_once = plan.concurrency * max(self.executor.resources.workers, 1)
-        length = min(max(math.ceil(count / at_once), plan.blocks[0]), np.diff(plan.edges).max())
-        lead = next(iter(self.work.sources.values()))
-        edges = np.array(lead.cuts(plan.axis, lines.start, lines.stop, int(length)))
+        length = min(max(math.ceil(count / at_once), plan.blocks[0]), plan.longest_task)
+        edges = np.array(self.lead.cuts(plan.axis, lines.start, lines.stop, length))
         round_size = plan.round_size if plan.round_size < plan.n_tasks else len(edges) - 1
         n_bytes = plan.n_bytes * count // whole
         return replace(
@@ -196,69 +199,63 @@ class Step(Generic[PlannedWork]):
         self._run(arguments, deliver)
 
     @redacting_errors
-    def _run(self, arguments: tuple[object, ...], deliver: Callable[[Counted], None] | None) -> Any:
+    def _run(self, arguments: tuple[object, ...], deliver: Deliver | None) -> Any:
         executor = self.executor
+        run_log = executor.run_log
         work = self.work
         plan = self.plan
-        run_log = self.executor.run_log
-        for source in work.sources.values():
+        sources = work.sources.values()
+        for source in sources:
             source.prepare(executor, work.axis)
-        saved = run_log.saved(plan, work.sources, work.identity(*arguments))
+        saved = None
+        if run_log.checkpoint is not None:
+            detail = (work.identity(*arguments), run_log.draws)
+            saved = run_log.checkpoint.of_pass(len(run_log.passes), plan, sources, detail)
         # An iteration reuses what its last pass freed, which would be slow to get back.
-        is_repeat = bool(run_log.passes) and run_log.passes[-1] is plan
+        is_repeat = plan in run_log.passes[-1:]
         run_log.passes.append(plan)
         job = self.job(arguments, Workspace())
-        merge = partial(merge_counted, work.merge)
-        sources = work.sources.values()
-        is_here = executor.resources.client is None and saved is None
+        is_here = executor.resources.client is None
         is_small = plan.n_tasks == 1 and plan.share == 1 and plan.n_bytes < _INLINE_BYTES
-        if is_here and is_small and not any(each.computed for each in sources):
-            found = job.run(0, *(each.whole() for each in sources))
-            run_log.counts.update(found[1])
-            return work.finish(*found, executor) if deliver is None else deliver(found)
-        if executor.resources.client is None and executor.backend.device == "cuda":
-            merge = partial(_on_device, executor.backend, merge)
-        reduction = Reduction(
-            plan, self.reachable(), merge, saved, executor.options.progress, deliver
-        )
-        if executor.resources.client is not None:
-            total, counts = reduction.on_cluster(job, executor.resources.client)
+        if is_here and is_small and saved is None and not any(each.computed for each in sources):
+            total, counts = job.run(0, *(each.whole() for each in sources))
+            if deliver is not None:
+                deliver((total, counts))
         else:
-            tight = 2 * plan.memory > plan.budget and not is_repeat
-            if tight:
+            is_tight = is_here and 2 * plan.memory > plan.budget and not is_repeat
+            if is_tight:
                 executor.release_memory()
-            total, counts = reduction.on_threads(job, run_log)
-            if tight:
+            total, counts = Reduction(self, job, saved).run(deliver)
+            if is_tight:
                 executor.release_memory()
         run_log.counts.update(counts)
         return work.finish(total, counts, executor)
 
-    def lazy(self, width: int, *arguments: object, panels: list[slice] | None = None) -> da.Array:
-        """The tasks' results, `width` values for each row, summed over `panels` of the columns."""
+    def lazy(self, width: int, panels: Sequence[slice | None] = (None,)) -> da.Array:
+        """The tasks' results, `width` values for each row, summed over `panels` of the columns.
+
+        Its chunks are all as high but the last, which is what zarr can be written in.
+        """
         backend = self.executor.backend
-        height = int(np.diff(self.plan.edges).max())
-        xp = backend.xp if next(iter(self.work.sources.values())).on_gpu else np
-        job = self.job(arguments, None)
-        meta = xp.empty((0, 0), backend.dtype)
-        across: list[slice | None] = [*panels] if panels else [None]
-        sources = self.reachable()
-        futures = () if self.executor.resources.client is None else futures_behind(sources.values())
-        return lazy_rows(self.plan.name, job, sources, height, across, width, meta, futures)
+        builder = PassGraph(self.job((), None), self.reachable())
+        if self.executor.resources.client is not None:
+            # Optimising drops the futures, and a cluster forgets what no future stands for.
+            builder.graph.update({each.key: each for each in futures_behind(builder.sources)})
+        n_rows = self.lead.shape[0]
+        edges = [*range(0, n_rows, self.plan.longest_task), n_rows]
+        chunks = (tuple(np.diff(edges).tolist()), (width,))
+        xp = backend.xp if self.lead.on_gpu else np
+        return builder.array(edges, chunks, xp.empty((0, 0), backend.dtype), panels)
 
     def reachable(self) -> Mapping[str, Source]:
         return self.executor.run_log.sent_arrays.reachable(self.work.sources, self.work.axis)
 
     def job(self, arguments: tuple[object, ...], workspace: Workspace | None) -> Job:
         resources = self.executor.resources
+        backend = self.executor.backend
         plan = self.plan
         names = tuple(self.work.sources)
         # Threads that have no task go to BLAS. A worker's are not ours to give.
         threads = max(resources.threads // plan.concurrency, 1) if resources.client is None else 1
-        layout = (plan.blocks, plan.tile, self.executor.backend, threads, Slots(plan.slots))
-        return Job(self.work, arguments, names, *layout, workspace)
-
-
-def _on_device(backend: Backend, merge: Merge, a: Counted, b: Counted) -> Counted:
-    """A result may have been left on a GPU, which need not be the thread's current one."""
-    with backend.running():
-        return merge(a, b)
+        slots = Slots(plan.slots)
+        return Job(self.work, arguments, names, plan, backend, threads, slots, workspace)

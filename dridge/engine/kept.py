@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import pairwise
-from operator import getitem
 from typing import Any
 
 import numpy as np
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import TaskRef
 
 from dridge.core.on_demand import da
 from dridge.engine.executor import Step
-from dridge.engine.graph import PassGraph, upstream
+from dridge.engine.graph import PassGraph
 from dridge.engine.placement import beside_their_data, find_holders, large_graphs
 from dridge.sources import Source
 from dridge.sources.common.base import Graph
@@ -40,11 +38,12 @@ class Kept(Source):
     counted = False
 
     def __init__(self, step: Step, n_bytes: int) -> None:
-        lead = next(iter(step.work.sources.values()))
+        lead = step.lead
         self._edges = step.plan.edges.tolist()
-        chunk_shape = (int(np.diff(self._edges).max()), lead.shape[1])
+        chunk_shape = (step.plan.longest_task, lead.shape[1])
         super().__init__(lead.name, lead.shape[0], lead.schema, lead.dtype, chunk_shape)
         self._step = step
+        self._pieces: list[da.Array] = []  #: once it is filled, the one array that holds them
         self._n_bytes = n_bytes
         resources = step.executor.resources
         if resources.client is not None:
@@ -55,23 +54,19 @@ class Kept(Source):
     def fill(self, *arguments: object) -> None:
         """Make the pass. A piece that is lost with its worker is made again."""
         step = self._step
-        client = self._step.executor.resources.client
-        sources = step.reachable()
-        builder = PassGraph(step.plan.name, step.job(arguments, None), sources, upstream(sources))
-        for i, lines in enumerate(pairwise(self._edges)):
-            leaf = builder.leaf((builder.name("read"), i), slice(*lines))
-            key = (builder.name(), i)
-            builder.graph[key] = Task(key, getitem, leaf, 0)
-        pieces = da.Array(builder.graph, builder.name(), ((1,) * step.plan.n_tasks,), dtype=object)
-        step.executor.run_log.passes.append(step.plan)
+        client = step.executor.resources.client
+        run_log = step.executor.run_log
+        builder = PassGraph(step.job(arguments, None), step.reachable())
+        pieces = builder.array(self._edges, ((1,) * step.plan.n_tasks, (1,)), np.empty(0, object))
+        run_log.passes.append(step.plan)
         if client is None:
-            pool = step.executor.run_log.pool(step.plan.concurrency)
-            self._pieces = pieces.persist(scheduler="threads", pool=pool, optimize_graph=False)
+            pool = run_log.pool(step.plan.concurrency)
+            self._pieces = [pieces.persist(scheduler="threads", pool=pool, optimize_graph=False)]
             return
-        holders = find_holders(next(iter(sources.values())), client)
+        holders = find_holders(builder.sources[0], client)
         with large_graphs(), beside_their_data(builder.graph, holders):
-            self._pieces = client.persist(pieces, optimize_graph=False)
-        step.executor.run_log.sent_arrays.add(self)
+            self._pieces = [client.persist(pieces, optimize_graph=False)]
+        run_log.sent_arrays.add(self)
 
     @property
     def nbytes(self) -> int:
@@ -84,10 +79,10 @@ class Kept(Source):
         return 0
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> TaskRef:
-        return TaskRef((self._pieces.name, self._edges.index(rows.start)))
+        return TaskRef((self._pieces[0].name, self._edges.index(rows.start), 0))
 
     def fingerprint(self) -> str:
         raise NotImplementedError("A call is known by the inputs that it was given.")
 
     def collections(self) -> list[da.Array]:
-        return [self._pieces] if hasattr(self, "_pieces") else []
+        return self._pieces

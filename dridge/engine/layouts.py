@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dridge.backends import Backend
 from dridge.backends.transfer import pinned_bytes
 from dridge.core.memory import MB, array_bytes, count_within
+from dridge.engine.budget import shrinking
 from dridge.engine.resources import Resources
 from dridge.sources import Source
 
@@ -92,42 +93,35 @@ class LayoutSearch:
         lead = self.sources[0]
         cost = self.cost
         line = max(cost.line, self.dense_line_bytes(lead), 1)
-        fastest_tile = min(cost.tile, self.length)
+        tile_bytes = min(cost.tile, self.length) * line
         chunk = math.prod(lead.chunk_shape) * lead.nbytes // math.prod(lead.shape)
         if lead.remote:  # where a block that is shorter than a chunk means fetching that again
             chunk = max(chunk, lead.chunk_shape[self.axis] * self.line_bytes(lead))
-        cap = max(64 * MB, lead.nbytes // 2, chunk, fastest_tile * line)
-        smallest = max(min(16 * line, 16 * MB, fastest_tile * line), line)
-        shapes: dict[tuple[int, tuple[int, ...], int], None] = {}  # an ordered set
-        while True:
-            tile = max(min(fastest_tile, cap // line), 1)
-            blocks, task = self.blocks_and_task(tile, cap)
-            if (
-                not shapes
-                and task >= self.length
-                and blocks[0] >= min(lead.chunk_shape[self.axis], self.length)
-            ):
-                whole = self.layout(tile, blocks, task, 1, False)
-                if whole.memory < spare_bytes and self.backend.device == "cpu":
-                    return [whole]
-            shapes[tile, blocks, task] = None
-            if cap <= smallest:
-                break
-            cap = max(cap * 2 // 3, smallest)
+        largest = max(64 * MB, lead.nbytes // 2, chunk, tile_bytes)
+        smallest = max(min(16 * line, 16 * MB, tile_bytes), line)
+        cuts = (
+            self.cut(max(min(tile_bytes, cap) // line, 1), cap)
+            for cap in shrinking(largest, smallest)
+        )
+        fastest = next(cuts)
+        whole = self.layout(*fastest, 1, False)
+        is_one_task = whole.task_length >= self.length and whole.decodes == 1
+        if is_one_task and whole.memory < spare_bytes and self.backend.device == "cpu":
+            return [whole]
         threads = self.resources.threads
         counts = sorted({max(threads * k // 8, 1) for k in range(9)}, reverse=True)
         return [
-            self.layout(*shape, count, in_rounds)
-            for shape in shapes
+            self.layout(*cut, count, in_rounds)
+            for cut in dict.fromkeys([fastest, *cuts])
             for count in counts
             for in_rounds in (False, True)
         ]
 
-    def blocks_and_task(self, tile: int, cap: int) -> tuple[tuple[int, ...], int]:
-        """The lines that each input reads at a time, with blocks of at most `cap` bytes."""
+    def cut(self, tile: int, cap: int) -> tuple[int, tuple[int, ...], int]:
+        """The lines in a tile, in each input's blocks of at most `cap` bytes, and in a task."""
         lead = self.sources[0]
         if not lead.counted:
-            return (tile,) * len(self.sources), lead.chunk_shape[0]
+            return tile, (tile,) * len(self.sources), lead.chunk_shape[0]
         if not lead.computed:
             wanted = max(tile, LONG_TILE) if lead.sparse else tile
         elif self.resources.client is None or lead.chunk_shape[self.axis] == 1:
@@ -141,7 +135,8 @@ class LayoutSearch:
         for line in filter(None, [*whole, self.cost.output]):
             most = min(cap, (4 if self.cost.streamed else 64) * MB)
             task = min(task, max(most // line // first, 1) * first)
-        return (first, *(self.block(other, first, cap) for other in self.sources[1:])), task
+        others = [self.block(other, first, cap) for other in self.sources[1:]]
+        return tile, (first, *others), task
 
     def block(self, source: Source, wanted: int, cap: int) -> int:
         """Whole chunks if `cap` allows one, and else an equal share of one."""
@@ -156,22 +151,25 @@ class LayoutSearch:
         return self.length * max(sum(map(self.line_bytes, self.sources)), self.cost.work)
 
     def blocks_in_task(self, block: int) -> int:
-        n_blocks = -(-self.length // block)
-        most = self.n_tasks()
-        threads = self.resources.threads
+        n_blocks = math.ceil(self.length / block)
+        shortest = math.ceil(n_blocks / self.n_tasks())
         if self.resources.client is not None or self.repeatable or self.cost.output:
-            return -(-n_blocks // most)
-        # A task takes some milliseconds to start and to merge, and no other process waits for
-        # work. So there are two waves or more, and no more than it takes to end together.
-        waves = max(self.work_bytes // (128 * MB * threads), 2)
-        counts = {min(each * threads, most) for each in range(waves, waves + 4)} | {most}
-        lengths = sorted({-(-n_blocks // count) for count in counts}, reverse=True)
+            return shortest
+        threads = self.resources.threads
 
         def busiest(length: int) -> int:
+            """The most blocks that one thread gets."""
             whole, rest = divmod(n_blocks, length * threads)
             return whole * length + min(rest, length)
 
-        return next(each for each in lengths if busiest(each) <= 1.03 * busiest(lengths[-1]))
+        # A task takes some milliseconds to start and to merge, and no other process waits for
+        # work. So there are two waves or more, and no more than it takes to end together.
+        fewest = max(self.work_bytes // (128 * MB * threads), 2)
+        for waves in range(fewest, fewest + 4):
+            length = math.ceil(n_blocks / (waves * threads))
+            if length > shortest and busiest(length) <= 1.03 * busiest(shortest):
+                return length
+        return shortest
 
     def n_tasks(self) -> int:
         """Enough to keep every thread busy to the end, and few enough that merging is cheap."""

@@ -1,9 +1,10 @@
 """How a pass is declared. The engine plans it and runs it from this alone."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from operator import add
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from dridge.backends import Backend
 from dridge.engine.layouts import Cost
@@ -32,6 +33,9 @@ class Pass(ABC, Generic[Partial, Final]):
     long_tiles = False  #: whether such tiles need next to no memory for each line
     reading_bytes = 0  #: what `tiles` needs for each line
 
+    task: "Task"  #: the one that this copy works on
+    total: Any  #: of the task's tiles so far, unless the pass has a `result` of its own
+
     def __init__(self, sources: dict[str, Source]) -> None:
         self.sources = sources
 
@@ -42,7 +46,13 @@ class Pass(ABC, Generic[Partial, Final]):
     @abstractmethod
     def cost(self, backend: Backend) -> Cost: ...
 
-    @abstractmethod
+    def started(self, task: "Task", *arguments: object) -> Self:
+        """The copy that works on a task."""
+        work = copy.copy(self)
+        work.task = task
+        work.start(task, *arguments)
+        return work
+
     def start(self, *arguments: Any, **unused: Any) -> None:
         """Get ready for the tiles of a `Task`, which is the first argument."""
 
@@ -53,12 +63,12 @@ class Pass(ABC, Generic[Partial, Final]):
     @abstractmethod
     def add(self, tile: Any) -> None: ...
 
-    @abstractmethod
     def result(self) -> Partial:
         """The task's result: records, arrays, numbers, or tuples of those.
 
         It is on the host, unless the pass knows that it has no cluster and no checkpoint.
         """
+        return self.total
 
     def check(self, task: "Task", result: Partial) -> None:
         """Refuse a task's result, while its inputs can still be read to find the cause."""

@@ -27,8 +27,11 @@ def large_graphs() -> dask.config.set:
 class SentArrays:
     """The inputs of one call as workers can read them. It keeps what was sent on the cluster."""
 
-    def __init__(self, client: distributed.Client | None) -> None:
+    def __init__(
+        self, client: distributed.Client | None = None, inputs: Iterable[Source] = ()
+    ) -> None:
         self._client = client
+        self._inputs = inputs
         self._sent: dict[str, Source] = {}
 
     def reachable(self, sources: Mapping[str, Source], axis: int) -> Mapping[str, Source]:
@@ -43,21 +46,22 @@ class SentArrays:
         """Free this too, when the call is over."""
         self._sent[source.key] = source
 
-    def release(self, inputs: Iterable[Source], *, failed: bool) -> None:
-        """Free what was sent, and leave alone whatever the user's `inputs` had there already."""
+    def release(self, *, failed: bool) -> None:
+        """Free what was sent."""
         if failed and self._client is not None:
             # The traceback refers to it, and an interpreter keeps its last traceback.
-            self._client.cancel(self._own(inputs))
+            self._client.cancel(self._own())
         self._sent.clear()
 
-    def let_go(self, inputs: Iterable[Source]) -> None:
+    def let_go(self) -> None:
         """Give up what was sent without cancelling it, since another client may still use it."""
-        for future in self._own(inputs):
+        for future in self._own():
             future.release()
         self._sent.clear()
 
-    def _own(self, inputs: Iterable[Source]) -> list[distributed.Future]:
-        theirs = {future.key for future in futures_behind(inputs)}
+    def _own(self) -> list[distributed.Future]:
+        """Not those that the user's inputs had on the cluster already."""
+        theirs = {future.key for future in futures_behind(self._inputs)}
         return [each for each in futures_behind(self._sent.values()) if each.key not in theirs]
 
 

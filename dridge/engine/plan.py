@@ -3,6 +3,8 @@
 import dataclasses
 from collections import Counter
 
+import numpy as np
+
 from dridge.core.arrays import Indices
 from dridge.core.errors import size
 from dridge.core.records import record
@@ -32,6 +34,10 @@ class PassPlan:
     @property
     def n_tasks(self) -> int:
         return len(self.edges) - 1
+
+    @property
+    def longest_task(self) -> int:
+        return int(np.diff(self.edges).max())
 
     @property
     def share(self) -> float:

@@ -65,9 +65,8 @@ def plan_pass(
     if not memory.fits:
         return None, memory
     # Speed is not bought with the last of the budget, which the allocator and libraries may take.
-    tightest = frugal.memory
     spare_bytes = resources.budget - beside
-    comfortable = max(spare_bytes - resources.budget // 5, (3 * tightest + spare_bytes) // 4)
+    comfortable = max(spare_bytes - resources.budget // 5, (3 * frugal.memory + spare_bytes) // 4)
     comfortable = max(comfortable, min(each.memory for each in fitting))
     roomy = [each for each in fitting if each.memory <= comfortable]
     best = min(roomy, key=lambda layout: layout.slowness)
@@ -76,12 +75,8 @@ def plan_pass(
     if cost.streamed and not local:  # a round's results meet on one worker, and then come here
         most = min(resources.local_budget - held, resources.budget - best.memory)
         everywhere = max(min(everywhere, most // (2 * best.task_length * cost.output)), 1)
-    spare = min(
-        (comfortable - best.memory) // best.per_task,
-        free // max(best.device_memory // best.concurrency, 1) - best.concurrency
-        if free < math.inf
-        else math.inf,
-    )
+    slots = best.concurrency + (comfortable - best.memory) // best.per_task
+    slots_on_device = free * best.concurrency / max(best.device_memory, 1)
     plan = PassPlan(
         name=name,
         axis=axis,
@@ -91,7 +86,7 @@ def plan_pass(
         blocks=best.blocks,
         tile=best.tile,
         concurrency=best.concurrency,
-        slots=best.concurrency + int(spare),
+        slots=int(min(slots, slots_on_device)),
         round_size=everywhere if best.in_rounds or cost.streamed else len(edges) - 1,
         memory=max(best.memory + beside, finish),
         budget=resources.budget,

@@ -1,134 +1,135 @@
-"""Carries out one planned pass whose tasks' results merge into one."""
+"""Carries out one planned pass: in rounds of tasks, each of which is merged in a tree."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from contextlib import closing
-from functools import partial
+from dataclasses import replace
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
+import dask.threaded
 from dask.optimization import cull
+from dask.task_spec import DataNode, TaskRef
 
+from dridge.core.arrays import spans
 from dridge.engine.checkpoint import SavedPass
-from dridge.engine.cluster import distributed
-from dridge.engine.graph import Merge, PassGraph, Span, upstream
+from dridge.engine.graph import PassGraph
+from dridge.engine.layouts import FAN_IN
 from dridge.engine.placement import beside_their_data, find_holders, large_graphs
-from dridge.engine.plan import PassPlan
 from dridge.engine.progress import Progress
-from dridge.engine.run_log import RunLog
-from dridge.engine.schedulers import Listener, run_on_cluster, run_on_threads, stop_if_cancelled
-from dridge.engine.task import Counted, Job
+from dridge.engine.schedulers import run_on_cluster, stop_if_cancelled
+from dridge.engine.task import Counted, Job, Span
 from dridge.engine.threads import blas_limit
-from dridge.sources import Source
-from dridge.sources.common.base import Graph
 
-#: Runs a graph for its root. It is told the span of each node that is to be computed.
-_Scheduler = Callable[[Graph, Hashable, Mapping[Hashable, Span]], Counted]
-_NOTHING: Counted = ((), {})
+if TYPE_CHECKING:
+    from dridge.engine.executor import Step
+
+#: Is given each round's result, which is then not merged with the next.
+Deliver = Callable[[Counted], None]
 
 
-class Reduction:
-    def __init__(
-        self,
-        plan: PassPlan,
-        sources: Mapping[str, Source],
-        merge: Merge,
-        saved: SavedPass | None,
-        progress: bool | str,
-        deliver: Callable[[Counted], None] | None = None,
-    ) -> None:
-        """With `deliver`, each round's result goes there, and is not merged with the next."""
-        self._deliver = deliver
-        self._plan = plan
-        self._sources = sources
-        self._merge = merge
-        self._saved = saved
-        done = sum(map(self._lines, _outermost(list(saved or ()))))
-        self._progress = Progress(plan, progress, done)
+class Reduction(PassGraph):
+    """What a checkpoint has `saved` of the pass is not computed again, and the rest is added."""
 
-    def on_threads(self, job: Job, run_log: RunLog) -> Counted:
-        def run(graph: Graph, root: Hashable, spans: Mapping[Hashable, Span]) -> Counted:
-            return run_on_threads(graph, root, pool, partial(self._save, spans))
+    def __init__(self, step: Step, job: Job, saved: SavedPass | None) -> None:
+        self.plan = job.plan
+        self.client = step.executor.resources.client
+        self.run_log = step.executor.run_log
+        self.saved = saved
+        self.done: set[Span] = set() if saved is None else saved.spans
+        self.edges = self.plan.edges.tolist()
+        n_done = sum(map(self._n_lines, self.done))
+        self.progress = Progress(self.plan, step.executor.options.progress, n_done)
+        advance = self.progress.advance if self.client is None else stop_if_cancelled
+        super().__init__(replace(job, advance=advance), step.reachable())
+        self.holders = {} if self.client is None else find_holders(self.sources[0], self.client)
 
-        pool = run_log.pool(self._plan.concurrency)
-        with blas_limit(job.blas_threads):
-            try:
-                with closing(self._progress):
-                    return self._rounds(
-                        dataclasses.replace(job, advance=self._progress.advance), run
-                    )
-            except BaseException:
-                run_log.stop_threads()  # closing the bar has told the tasks to stop
-                raise
-
-    def on_cluster(self, job: Job, client: distributed.Client) -> Counted:
-        fetch = self._saved is not None
-
-        def run(graph: Graph, root: Hashable, spans: Mapping[Hashable, Span]) -> Counted:
-            leaves = [key for key, (start, stop) in spans.items() if stop - start == 1]
-            watched = list(spans) if fetch else leaves if self._progress.shown else []
-            listener: Listener = partial(self._count_and_save, spans)
-            with beside_their_data(graph, holders):
-                return run_on_cluster(graph, root, client, listener, watched, fetch=fetch)
-
-        with closing(self._progress):
-            holders = find_holders(next(iter(self._sources.values())), client)
-            return self._rounds(dataclasses.replace(job, advance=stop_if_cancelled), run, client)
-
-    def _rounds(
-        self, job: Job, run: _Scheduler, client: distributed.Client | None = None
-    ) -> Counted:
-        plan = self._plan
-        edges = self._plan.edges.tolist()
-        done: Mapping[Span, Counted] = {} if self._saved is None else self._saved
-        builder = PassGraph(plan.name, job, self._sources, upstream(self._sources))
-        stops = [*range(plan.round_size, plan.n_tasks, plan.round_size), plan.n_tasks]
-        if self._deliver is not None and client is not None:  # or each round would send it anew
-            with large_graphs():
-                builder.graph[builder.job_key] = client.submit(_same, job, key=builder.job_key)
-        merged = () if self._deliver else stops
-        start = max((stop for stop in merged if (0, stop) in done), default=0)
-        total = done[0, start] if start else _NOTHING
-        for stop in [stop for stop in stops if stop > start]:
-            builder.spans.clear()
-            root = builder.tree((start, stop), edges, self._merge, done).key
-            result = run(cull(builder.graph, [root])[0], root, builder.spans)
-            if self._deliver is not None:
-                self._deliver(result)
-                del builder.graph[root]  # which may hold a saved result
-            else:
-                total = self._merge(total, result) if start else result
-            del result
-            if start and self._saved is not None and self._deliver is None:
-                self._saved.save((0, stop), total)
-            start = stop
-        self._progress.finish()
+    def run(self, deliver: Deliver | None) -> Counted:
+        stops = [each.stop for each in spans(self.plan.n_tasks, self.plan.round_size)]
+        try:
+            with closing(self.progress):
+                total = self._total(stops) if deliver is None else self._stream(stops, deliver)
+                self.progress.finish()
+        except BaseException:
+            self.run_log.stop_threads()  # closing the bar has told the tasks to stop
+            raise
         return total
 
-    def _save(
-        self, spans: Mapping[Hashable, Span], key: Hashable, get: Callable[[], Counted]
-    ) -> None:
-        if self._saved is not None and key in spans and not self._saved.covers(spans[key]):
-            self._saved.save(spans[key], get())
+    def _total(self, stops: list[int]) -> Counted:
+        """Merge the rounds that end at these `stops`."""
+        merge = self.job.fold if self.client is None else self.job.merge
+        first = max((stop for stop in stops if (0, stop) in self.done), default=stops[0])
+        total = self._round((0, first))
+        for start, stop in pairwise(stops[stops.index(first) :]):
+            total = merge(total, self._round((start, stop)))
+            if self.saved is not None:
+                self.saved.save((0, stop), total)
+        return total
 
-    def _count_and_save(
-        self, spans: Mapping[Hashable, Span], key: Hashable, get: Callable[[], Counted]
-    ) -> None:
-        self._save(spans, key, get)
-        if key in spans and spans[key][1] - spans[key][0] == 1:
-            self._progress.advance(self._lines(spans[key]))
+    def _stream(self, stops: list[int], deliver: Deliver) -> Counted:
+        if self.client is not None:  # or each round would send the job anew
+            with large_graphs():
+                self.graph[self.job_key] = self.client.submit(_same, self.job, key=self.job_key)
+        for span in pairwise([0, *stops]):
+            deliver(self._round(span))
+        return (), {}
 
-    def _lines(self, span: Span) -> int:
-        return int(self._plan.edges[span[1]] - self._plan.edges[span[0]])
+    def _round(self, span: Span) -> Counted:
+        if self.saved is not None and span in self.done:
+            return self.saved.load(span)
+        #: The nodes of this round that are to be computed.
+        self.spans: dict[Hashable, Span] = {}
+        root = self._tree(span).key
+        graph = cull(self.graph, [root])[0]
+        if self.client is None:
+            pool = self.run_log.pool(self.plan.concurrency)
+            callbacks = [(None, None, None, self._after_task, None)]
+            with blas_limit(self.job.blas_threads):
+                return dask.threaded.get(graph, root, pool=pool, callbacks=callbacks)
+        fetch = self.saved is not None
+        watched = [
+            key
+            for key, (start, stop) in self.spans.items()
+            if fetch or (self.progress.shown and stop - start == 1)
+        ]
+        with beside_their_data(graph, self.holders):
+            return run_on_cluster(graph, root, self.client, self._after_node, watched, fetch=fetch)
+
+    def _tree(self, span: Span) -> TaskRef:
+        """Add the tasks of `span` and their merges, in an order that only the plan decides."""
+        start, stop = span
+        key = (self.name() if stop - start == 1 else self.name("merge"), start, stop)
+        if self.saved is not None and span in self.done:
+            self.graph[key] = DataNode(key, self.saved.load(span))
+            return TaskRef(key)
+        self.spans[key] = span
+        if stop - start == 1:
+            return self.leaf(key, slice(self.edges[start], self.edges[stop]))
+        step = 1
+        while step * FAN_IN < stop - start:
+            step *= FAN_IN
+        children = pairwise([*range(start, stop, step), stop])
+        return self.merged(key, *map(self._tree, children))
+
+    def _after_task(self, key: Hashable, result: Counted, *_: object) -> None:
+        """On threads, where the tasks move the bar themselves."""
+        self._save(key, lambda: result)
+
+    def _after_node(self, key: Hashable, get: Callable[[], Counted]) -> None:
+        """On a cluster, where a result is fetched only if it is wanted."""
+        self._save(key, get)
+        start, stop = self.spans[key]
+        if stop - start == 1:
+            self.progress.advance(self._n_lines((start, stop)))
+
+    def _save(self, key: Hashable, get: Callable[[], Counted]) -> None:
+        if self.saved is not None and key in self.spans and not self.saved.covers(self.spans[key]):
+            self.saved.save(self.spans[key], get())
+
+    def _n_lines(self, span: Span) -> int:
+        return self.edges[span[1]] - self.edges[span[0]]
 
 
 def _same(job: Job) -> Job:
     return job
-
-
-def _outermost(spans: list[Span]) -> list[Span]:
-    kept: list[Span] = []
-    for span in sorted(spans, key=lambda span: (span[0], -span[1])):
-        if not kept or span[0] >= kept[-1][1]:
-            kept.append(span)
-    return kept

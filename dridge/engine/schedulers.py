@@ -1,11 +1,10 @@
-"""Runs a graph on this process's threads or on a cluster, and reports the nodes that finish."""
+"""Runs a graph on a cluster, and reports the nodes that finish."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-import dask.threaded
 from dask.task_spec import Task, TaskRef
 
 from dridge.engine.cluster import distributed
@@ -15,16 +14,6 @@ from dridge.sources.common.base import Graph
 
 #: Given the key of a node that has finished, and a function that gets its result.
 Listener = Callable[[Hashable, Callable[[], Counted]], None]
-
-
-def run_on_threads(
-    graph: Graph, root: Hashable, pool: ThreadPoolExecutor, listener: Listener
-) -> Counted:
-    def after_task(key: Hashable, result: Counted, *_: object) -> None:
-        listener(key, lambda: result)
-
-    callbacks = [(None, None, None, after_task, None)]
-    return dask.threaded.get(graph, root, pool=pool, callbacks=callbacks)
 
 
 def run_on_cluster(
@@ -37,18 +26,16 @@ def run_on_cluster(
     fetch: bool,
 ) -> Counted:
     """Run `graph`. The listener hears of the `watched` nodes, and gets their results if `fetch`."""
-    stands_for: dict[Hashable, Hashable] = {}
+    stands_for = {root: root}
     for key in watched:
-        if fetch or key == root:
-            stands_for[key] = key
-        else:
+        tick: Any = key
+        if not fetch and key != root:
             # Watching the node itself would keep its result on the worker until we had heard.
-            tick = (f"dridge-progress-{str(root[0])[-32:]}", *key[1:])  # type: ignore[index]
+            tick = (f"dridge-progress-{tick[0][-32:]}", *tick[1:])
             graph[tick] = Task(tick, _nothing, TaskRef(key))
-            stands_for[tick] = key
-    keys = list({root: None, **stands_for})
+        stands_for[tick] = key
     with large_graphs():
-        pending = {future.key: future for future in client.get(graph, keys, sync=False)}
+        pending = {future.key: future for future in client.get(graph, list(stands_for), sync=False)}
     try:
         for batch in distributed.as_completed(pending.values(), loop=client.loop).batches():
             # Latest first: a listener that has fallen behind need not fetch what has been merged.
@@ -81,4 +68,4 @@ def stop_if_cancelled(_: float) -> None:
 
 
 def _nothing(_: object) -> None:
-    return None
+    """A task that only tells that another has finished."""

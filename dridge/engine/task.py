@@ -1,26 +1,29 @@
 """What one task does: walk its part of the inputs, a tile at a time."""
 
-import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+from scipy.sparse import csc_array, csr_array, issparse
 
 from dridge.backends import Backend, Workspace
 from dridge.core.arrays import Array
 from dridge.core.redaction import redacting_errors
 from dridge.engine.layouts import LONG_TILE
 from dridge.engine.passes import Pass
+from dridge.engine.plan import PassPlan
 from dridge.engine.threads import Slots, blas_limit
 from dridge.sources import Window
 from dridge.sources.common.cursor import same_length
 
 #: A result, and what its tasks counted on the way.
 Counted = tuple[Any, dict[str, int]]
+#: The tasks from the first up to the second, whose results have been merged into one.
+Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,7 @@ class Job:
     work: Pass
     arguments: tuple[object, ...]
     names: tuple[str, ...]
-    blocks: tuple[int, ...]
-    tile: int
+    plan: PassPlan
     backend: Backend
     blas_threads: int
     slots: Slots
@@ -45,17 +47,24 @@ class Job:
         named = dict(zip(self.names, windows, strict=True))
         task = Task(named, self.backend, self.workspace or Workspace(), self, planned_lines)
         with self.slots, blas_limit(self.blas_threads), self.backend.running():
-            work = copy.copy(self.work)
-            work.start(task, *self.arguments)
+            work = self.work.started(task, *self.arguments)
             for tile in work.tiles(task):
                 work.add(tile)
             result = work.result()
             work.check(task, result)
         return result, dict(task.counts)
 
+    def merge(self, a: Counted, b: Counted) -> Counted:
+        return merge_counted(self.work, a, b)
 
-def merge_counted(merge: Callable[[Any, Any], Any], a: Counted, b: Counted) -> Counted:
-    return merge(a[0], b[0]), dict(Counter(a[1]) + Counter(b[1]))
+    def fold(self, *parts: Counted) -> Counted:
+        """Merge where the tasks run. Their results may have been left on the GPU."""
+        with blas_limit(self.blas_threads), self.backend.running():
+            return reduce(self.merge, parts)
+
+
+def merge_counted(work: Pass, a: Counted, b: Counted) -> Counted:
+    return work.merge(a[0], b[0]), dict(Counter(a[1]) + Counter(b[1]))
 
 
 @dataclass(frozen=True)
@@ -84,41 +93,40 @@ class Task:
         have up to `LONG_TILE` lines, however few the plan allows a dense one.
         """
         job = self._job
-        axis = self._job.work.axis
+        plan = job.plan
         length = self.length
-        lead = self._job.names[0]
+        lead = job.names[0]
         cursors = {
-            name: window.cursor(axis, block, self.workspace)
-            for (name, window), block in zip(self.windows.items(), job.blocks, strict=True)
+            name: self.windows[name].cursor(plan.axis, block, self.workspace)
+            for name, block in zip(job.names, plan.blocks, strict=True)
         }
         offset = 0
         while offset < length:
             available = min(cursor.ready(offset) for cursor in cursors.values())
-            n_tiles = math.ceil(available / job.tile)
+            n_tiles = math.ceil(available / plan.tile)
             count = math.ceil(available / n_tiles)  # equal tiles, no sliver at the end
-            tile = {lead: cursors[lead].lines(offset, offset + count)}
-            stays = sparse and self.backend.device == "cpu" and scipy.sparse.issparse(tile[lead])
-            if stays:
+            tile = {}
+            if sparse and self.backend.device == "cpu":
                 lines = max(count, min(available, LONG_TILE)) if long else count
-                block = (
-                    tile[lead] if lines == count else cursors[lead].lines(offset, offset + lines)
-                )
-                kept = _sparse_if_faster(block, axis)
-                stays = kept is not None
-                if stays:
-                    tile[lead] = kept
+                block = _sparse_if_faster(cursors[lead].lines(offset, offset + lines), plan.axis)
+                if block is not None:
+                    tile[lead] = block
                     count = lines
-            for name in job.names[1:] if stays else job.names:
-                block = tile[name] if name in tile else cursors[name].lines(offset, offset + count)
-                tile[name] = block.toarray() if scipy.sparse.issparse(block) else block
+            for name, cursor in cursors.items():
+                if name not in tile:
+                    block = cursor.lines(offset, offset + count)
+                    tile[name] = block.toarray() if issparse(block) else block
             yield offset, tile
             offset += count
             if job.advance is not None:
                 job.advance(self._planned_lines * count / length)
 
 
-def _sparse_if_faster(tile: Array, axis: int) -> Array:
-    tile = (scipy.sparse.csr_array, scipy.sparse.csc_array)[axis](tile, copy=True)
+def _sparse_if_faster(tile: Array, axis: int) -> Array | None:
+    """A sparse copy of a tile that has few enough non-zeros, and else None."""
+    if not issparse(tile):
+        return None
+    tile = (csr_array, csc_array)[axis](tile, copy=True)
     tile.sum_duplicates()
     # A sparse product takes some 400 times as long for each pair of values as a dense one.
     pairs = np.mean(np.diff(tile.indptr).astype(np.float64) ** 2)

@@ -1,6 +1,5 @@
 """Makes several passes in one reading of X, as far as the budget holds them together."""
 
-import copy
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -160,10 +159,9 @@ class _Fused(Pass[_Results, list[Counted]]):
 
     def start(self, task: Task, *arguments: tuple[object, ...]) -> None:
         self.task = task
-        self.passes = [copy.copy(each) for each in self.passes]
+        given = zip(self.passes, arguments, strict=True)
+        self.passes = [each.started(task, *own) for each, own in given]
         self.counts: list[Counter[str]] = [Counter() for _ in self.passes]
-        for each, own in zip(self.passes, arguments, strict=True):
-            each.start(task, *own)
 
     def result(self) -> _Results:
         for counts in self.counts:
@@ -176,7 +174,7 @@ class _Fused(Pass[_Results, list[Counted]]):
 
     def merge(self, a: _Results, b: _Results) -> _Results:  # type: ignore[override]
         return tuple(
-            merge_counted(each.merge, first, second)
+            merge_counted(each, first, second)
             for each, first, second in zip(self.passes, a, b, strict=True)
         )
 
