@@ -1,10 +1,12 @@
 """Preconditioned conjugate gradients, for a matrix that is known only by its products."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from dridge.core.arrays import Matrix, Vector
+from dridge.linalg.columnwise import dots, quotient
 
 Operator = Callable[[Matrix], Matrix]
 
@@ -14,10 +16,21 @@ _SETTLED = 1e-12
 _DIVERGED = 1e30
 
 
+class Iterated(NamedTuple):
+    solution: Matrix
+    n_iter: int  #: the products with A
+    residuals: Vector  #: each column's ‖rhs − A x‖ / ‖rhs‖
+
+
 def conjugate_gradients(
-    apply: Operator, rhs: Matrix, precondition: Operator, tol: float | Vector, max_iter: int
-) -> tuple[Matrix, int, Vector]:
-    """Solve A x = rhs: x, how often `apply` was called, and each column's ‖rhs − A x‖ / ‖rhs‖.
+    apply: Operator,
+    rhs: Matrix,
+    precondition: Operator,
+    tol: float | Vector,
+    max_iter: int,
+    weights: Matrix | None = None,
+) -> Iterated:
+    """Solve A x = rhs. Given `weights`, the squared norm of a residual r is Σ weights · r².
 
     `apply` multiplies by A and `precondition` by an estimate of its inverse, both symmetric and
     positive. They always get all t columns, in order, so each column may have its own A.
@@ -26,69 +39,63 @@ def conjugate_gradients(
     one. So the last call of `apply` measures the true one, and the iteration starts again from
     it for as long as that helps.
     """
-    sizes = _norms(rhs)
+
+    def norms_of(matrix: Matrix) -> Vector:
+        return np.sqrt(dots(matrix, matrix if weights is None else weights * matrix))
+
+    def descend(x: Matrix, residual: Matrix, most: int) -> int:
+        """Improve `x` and update `residual`, in place. Returns how many steps that took."""
+        direction = np.zeros_like(x)
+        previous = np.zeros_like(sizes)
+        active = np.ones_like(sizes, bool)
+        least = np.ones_like(sizes)
+        best = x.copy()
+        for steps in range(most):
+            norms = norms_of(residual)
+            np.copyto(best, x, where=norms <= least)
+            least = np.minimum(least, norms)
+            # Once only rounding is left, further steps diverge if the matrix is singular.
+            active &= (norms > tol) & ((least > _SETTLED) | (norms < 1e3 * least))
+            active &= norms < _DIVERGED
+            if not active.any():
+                np.copyto(x, best, where=least < _SETTLED)
+                return steps
+            preconditioned = precondition(residual)
+            current = dots(residual, preconditioned)
+            direction *= quotient(current, previous)
+            direction += preconditioned
+            direction[:, ~active] = 0
+            product = apply(direction)
+            curvature = dots(direction, product)
+            # No step can follow a direction along which rounding has made the matrix singular.
+            active &= (curvature > 0) & (current > 0)
+            length = quotient(current, curvature, active)
+            x += length * direction
+            residual -= length * product
+            previous = current
+        return most
+
+    sizes = norms_of(rhs)
     sizes[sizes == 0] = 1
     solution = np.zeros(rhs.shape)
     residual = rhs / sizes
     n_iter = 0
-    relative = _norms(residual)
+    relative = norms_of(residual)
     while (relative > tol).any() and n_iter < max_iter:
-        n_iter += _descend(apply, precondition, solution, residual, tol, max_iter - n_iter)
-        if n_iter == max_iter:
-            relative = _norms(residual)
-            break
-        residual = rhs / sizes - apply(solution)
-        n_iter = n_iter + 1
+        n_iter += descend(solution, residual, max_iter - n_iter)
+        if n_iter < max_iter:
+            residual = rhs / sizes - apply(solution)
+            n_iter += 1
         before = relative
-        relative = _norms(residual)
+        relative = norms_of(residual)
         if not (relative < before / 2)[relative > tol].any():
             break
-    return solution * sizes, n_iter, relative
-
-
-def _descend(
-    apply: Operator,
-    precondition: Operator,
-    x: Matrix,
-    residual: Matrix,
-    tol: float | Vector,
-    most: int,
-) -> int:
-    """Improve `x` and update `residual`, in place. Returns how many steps that took."""
-    direction = np.zeros_like(x)
-    previous = np.zeros(x.shape[1])
-    active = np.ones(x.shape[1], dtype=bool)
-    least = np.ones(x.shape[1])
-    best = x.copy()
-    for steps in range(most):
-        norms = _norms(residual)
-        np.copyto(best, x, where=norms <= least)
-        least = np.minimum(least, norms)
-        # Once only rounding is left, further steps diverge if the matrix is singular.
-        active &= (norms > tol) & ((least > _SETTLED) | (norms < 1e3 * least))
-        active &= norms < _DIVERGED
-        if not active.any():
-            np.copyto(x, best, where=least < _SETTLED)
-            return steps
-        preconditioned = precondition(residual)
-        current = _dots(residual, preconditioned)
-        direction *= _quotient(current, previous, previous > 0)
-        direction += preconditioned
-        direction[:, ~active] = 0
-        product = apply(direction)
-        curvature = _dots(direction, product)
-        # No step can follow a direction along which rounding has made the matrix singular.
-        active &= (curvature > 0) & (current > 0)
-        length = _quotient(current, curvature, active)
-        x += length * direction
-        residual -= length * product
-        previous = current
-    return most
+    return Iterated(solution * sizes, n_iter, relative)
 
 
 def shortfall(relative_residuals: Vector, n_iter: int, tol: float, max_iter: int) -> str:
     """Sentences on how far the iteration is from `tol`, or none if every column met it."""
-    worst = float(np.max(relative_residuals, initial=0))
+    worst = relative_residuals.max()
     if worst <= tol:
         return ""
     advice = (
@@ -100,15 +107,3 @@ def shortfall(relative_residuals: Vector, n_iter: int, tol: float, max_iter: int
         f"Conjugate gradients did not converge: after {n_iter:,} iterations the relative "
         f"residual is {worst:.1e}, and tol is {tol:g}. {advice}"
     )
-
-
-def _dots(a: Matrix, b: Matrix) -> Vector:
-    return np.einsum("ij,ij->j", a, b)
-
-
-def _norms(matrix: Matrix) -> Vector:
-    return np.sqrt(_dots(matrix, matrix))
-
-
-def _quotient(top: Vector, bottom: Vector, where: np.ndarray) -> Vector:
-    return np.divide(top, bottom, out=np.zeros_like(top), where=where)

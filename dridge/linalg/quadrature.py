@@ -3,13 +3,12 @@
 With the recurrence's vectors Q and its tridiagonal T, f(A) z is about ‖z‖ Q f(T) e₁.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy.linalg.lapack import dptsv
 
 from dridge.core.arrays import Matrix, Vector
 from dridge.linalg.conjugate_gradients import Operator
+from dridge.linalg.lanczos import Recurrence
 
 #: It stops where conjugate gradients would have this relative residual.
 _TOLERANCE = 1e-7
@@ -18,56 +17,36 @@ _STEP = 0.7
 _SINGULAR = "The matrix is too nearly singular to iterate on."
 
 
-def _recurrence(apply: Operator, start: Matrix) -> Iterator[tuple[Matrix, Vector, Vector]]:
-    """For each column of `start`: its next vector, T's diagonal entry, and the entry below that."""
-    vectors = start / np.linalg.norm(start, axis=0)
-    earlier = np.zeros_like(vectors)
-    below = np.zeros(start.shape[1])
-    while True:
-        product = apply(vectors) - below * earlier
-        diagonal = np.einsum("ij,ij->j", vectors, product)
-        product -= diagonal * vectors
-        below = np.linalg.norm(product, axis=0)
-        yield vectors, diagonal, below
-        earlier = vectors
-        vectors = product / np.where(below > 0, below, 1.0)
-
-
 def logarithm_and_inverse_root(apply: Operator, probes: Matrix, most: int) -> tuple[Vector, Matrix]:
     """zᵀ log(A) z and A^−½ z for each column z of `probes`, in at `most` so many steps.
 
     The recurrence is run twice, so that its vectors need not be kept.
     """
-    count = probes.shape[1]
-    diagonals = []
+    run = Recurrence(probes)
+    diagonals: list[Vector] = []
     belows = []
-    lengths = np.zeros(count, np.intp)
-    residuals = np.ones(count)
-    fill = np.zeros(count)
-    for _, diagonal, below in _recurrence(apply, probes):
-        diagonals.append(diagonal)
-        belows.append(below)
-        is_active = residuals > _TOLERANCE
-        lengths += is_active
+    is_active = run.sizes > 0
+    residuals = np.ones_like(run.sizes)
+    fill = np.zeros_like(run.sizes)
+    while is_active.any():
+        diagonal = run.step(apply(run.vectors))
         pivots = np.where(is_active, diagonal - fill, np.inf)  # of T = LDLᵀ
-        if not (pivots > 0).all() or len(diagonals) > most:
+        if not (pivots > 0).all() or len(diagonals) == most:
             raise np.linalg.LinAlgError(_SINGULAR)
-        fill = below**2 / pivots
-        residuals *= below / pivots
-        if (residuals <= _TOLERANCE).all():
-            break
+        fill = run.below**2 / pivots
+        residuals *= run.below / pivots
+        # Once a column has converged, its T goes on as the identity.
+        diagonals.append(np.where(is_active, diagonal, 1.0))
+        is_active = residuals > _TOLERANCE
+        belows.append(np.where(is_active, run.below, 0.0))
 
-    # Beyond its own length, each T goes on as the identity.
-    steps = np.arange(len(diagonals))
-    diagonal = np.where(steps < lengths[:, None], np.transpose(diagonals), 1.0)
-    below = np.where(steps < lengths[:, None] - 1, np.transpose(belows), 0.0)
-    logarithms, inverse_roots = _of_tridiagonals(diagonal, below)
-    squares = np.einsum("ij,ij->j", probes, probes)
-    weights = inverse_roots.T * np.sqrt(squares)
+    logarithms, inverse_roots = _of_tridiagonals(np.transpose(diagonals), np.transpose(belows))
+    run = Recurrence(probes)
     roots = np.zeros_like(probes)
-    for own, (vectors, _, _) in zip(weights, _recurrence(apply, probes), strict=False):
-        roots += own * vectors
-    return squares * logarithms, roots
+    for weights in inverse_roots.T * run.sizes:
+        roots += weights * run.vectors
+        run.step(apply(run.vectors))
+    return run.sizes**2 * logarithms, roots
 
 
 def _of_tridiagonals(diagonal: Matrix, below: Matrix) -> tuple[Vector, Matrix]:

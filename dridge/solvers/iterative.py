@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from operator import and_
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,21 +12,15 @@ from dridge.core.arrays import Vector, spans
 from dridge.core.collecting import Collector
 from dridge.core.errors import NoRowsError
 from dridge.core.memory import array_bytes
-from dridge.engine import Executor, MemoryEstimate, largest_batch
+from dridge.engine import Executor
+from dridge.engine.budget import shrinking
 from dridge.results.solution import Solution
 from dridge.scans.fused import naming_targets
-from dridge.selection.refining import Minima
 from dridge.selection.search import Search
 from dridge.solvers.base import IterativeSolver, Solver
-from dridge.solvers.krylov.path_solver import (
-    FoundPath,
-    KrylovPathSolver,
-    explanations,
-    path_bytes,
-    with_path,
-)
+from dridge.solvers.krylov.path_solver import KrylovPathSolver, planned_alphas
 from dridge.solvers.krylov.solver import KrylovSolver
-from dridge.solvers.krylov.table import PathTable
+from dridge.solvers.krylov.table import FoundPath
 from dridge.solvers.problem import Problem
 from dridge.solvers.tiles import result_bytes
 
@@ -46,34 +40,44 @@ def iterative_solver(plan: Plan, executor: Executor, problem: Problem) -> Iterat
 
 
 class _InBatches(IterativeSolver):
+    """As many targets at a time as fit."""
+
     takes_tiles = True
-    width: int  #: the targets in a batch
+
+    def __init__(self, plan: Plan, executor: Executor, problem: Problem, held: int) -> None:
+        self.executor = executor
+        self.problem = problem
+        self._plan = plan
+        self._holding = executor.holding(held)
+        t = problem.data.targets.width
+        for width in shrinking(t, _LEAST_BATCH):
+            self.memory = self._solver(slice(0, width)).memory
+            if self.memory.fits:
+                break
+        self.batches = list(spans(t, width))
+
+    def _solver(self, targets: slice) -> Any:
+        return self._plan(self._holding, self.problem.with_targets(targets))
 
     def reason(self, refused: list[Solver]) -> str:
-        return f"The targets follow in tiles of {self.width:,}, each by conjugate gradients."
+        width = self.batches[0].stop
+        return f"The targets follow in tiles of {width:,}, each by conjugate gradients."
 
 
 class BatchByBatch(_InBatches):
-    """Conjugate gradients at given alphas, for as many targets at a time as fit."""
+    """Conjugate gradients at given alphas."""
 
     def __init__(self, plan: Plan, executor: Executor, problem: Problem) -> None:
-        self.executor = executor
-        self.problem = problem
-        self.results = result_bytes(problem, _coef_bytes(problem), 1)
-        self._plan = plan
-        self._holding = executor.holding(self.results)
+        self.results = held = result_bytes(problem, _coef_bytes(problem), 1)
         if problem.config.kernel is not None:  # the first batch's are kept for the model
-            self._holding = self._holding.holding(array_bytes(rows=problem.data.X.shape))
-        self.width, self.memory = _widest(self._solver, problem)
-
-    def _solver(self, targets: slice) -> IterativeSolver:
-        return self._plan(self._holding, self.problem.with_targets(targets))
+            held += array_bytes(rows=problem.data.X.shape)
+        super().__init__(plan, executor, problem, held)
 
     def run(self) -> Solution:
         targets = self.problem.data.targets
         collector = Collector(targets.width, self.problem.config.scratch)
         n_iter = 1
-        for batch in spans(targets.width, self.width):
+        for batch in self.batches:
             solution = self._solver(batch).run()
             collector.add(solution)
             n_iter = max(n_iter, solution.n_iter)
@@ -84,76 +88,44 @@ class PathByBatches(_InBatches):
     """Chooses alpha from the curves of one batch of targets after another, and then solves."""
 
     def __init__(self, executor: Executor, problem: Problem) -> None:
-        self.executor = executor
-        self.problem = problem
-        self._holding = executor.holding(3 * path_bytes(problem))
-        self.width, searching = _widest(partial(self._solver, problem.config.search), problem)
-        n_alphas = problem.data.targets.width if problem.config.search.per_target else 1
-        solving = self._solving(np.arange(n_alphas, dtype=np.float64))
-        self.memory = searching & solving.memory
+        search = problem.config.search
+        t = problem.data.targets.width
+        held = array_bytes(tables=(3, 3 + problem.n_splits, planned_alphas(search), t))
+        super().__init__(KrylovPathSolver, executor, problem, held)
+        solving = self._solving(np.arange(t if search.per_target else 1.0))
+        self.memory &= solving.memory
         self.results = solving.results
-
-    def _solver(self, search: Search, targets: slice) -> KrylovPathSolver:
-        config = replace(self.problem.config, search=search)
-        problem = replace(self.problem, config=config).with_targets(targets)
-        return KrylovPathSolver(self._holding, problem)
 
     def _solving(self, alpha: Vector) -> BatchByBatch:
         config = replace(self.problem.config, search=Search(alpha))
         return BatchByBatch(KrylovSolver, self._holding, Problem(self.problem.data, config))
 
     def run(self) -> Solution:
-        search = self.problem.config.search
-        paths = self._curves(search)
-        by_reml = np.concatenate([path.by_reml for path in paths])
-        if not search.per_target and by_reml.any() and not by_reml.all():
-            paths = self._curves(replace(search, criterion="reml", is_auto=False))
-        path = _side_by_side(paths, search)
-        for sentence in explanations(path):
-            self.executor.run_log.explain(sentence)
-        return with_path(self._solving(path.minima.alpha).run(), path, search, None)
+        config = self.problem.config
+        path = self._curves()
+        if not config.search.per_target and path.by_reml.any() and not path.by_reml.all():
+            by_reml = replace(config.search, criterion="reml", is_auto=False)
+            self.problem = replace(self.problem, config=replace(config, search=by_reml))
+            path = self._curves()
+        path = path.refined()
+        path.explain(self.executor.run_log)
+        return path.added_to(self._solving(path.minima.alpha).run(), None)
 
-    def _curves(self, search: Search) -> list[FoundPath]:
+    def _curves(self) -> FoundPath:
         """For an alpha that they share, each batch must go as far down as any other needs."""
-        batches = list(spans(self.problem.data.targets.width, self.width))
-        paths: list[FoundPath] = []
+        paths = []
+        grid = None
         down_to = np.inf
-        for batch in batches:
-            grid = paths[0].grid if paths else None
-            paths.append(self._solver(search, batch).curves(grid, down_to))
-            if not search.per_target:
-                down_to = min(down_to, paths[-1].minima.alpha[0] / _MARGIN)
-        for place, (batch, path) in enumerate(zip(batches[:-1], paths, strict=False)):
+        for batch in self.batches:
+            path = self._solver(batch).curves(grid, down_to)
+            paths.append(path)
+            grid = path.grid
+            if not path.search.per_target:
+                down_to = min(down_to, path.minima.alpha[0] / _MARGIN)
+        for place, path in enumerate(paths[:-1]):
             if not path.table.converged[path.table.alphas >= down_to].all():
-                paths[place] = self._solver(search, batch).curves(path.grid, down_to)
-        return paths
-
-
-def _side_by_side(paths: list[FoundPath], search: Search) -> FoundPath:
-    table = PathTable.side_by_side([path.table for path in paths])
-    if search.per_target:
-        minima = Minima(*np.hstack([path.minima for path in paths]))
-    else:
-        row = table.row_at_minimum() if search.refines else None
-        table = table if row is None else table.with_row(row)
-        minima = table.minima(search)
-    by_reml = np.concatenate([path.by_reml for path in paths])
-    y_squares = np.concatenate([path.y_squares for path in paths])
-    return FoundPath(paths[0].grid, table, minima, by_reml, y_squares, paths[0].estimated)
-
-
-def _widest(solver: Callable[[slice], Solver], problem: Problem) -> tuple[int, MemoryEstimate]:
-    """The most targets whose `solver` fits, and its memory."""
-
-    def first_batch(width: int) -> _BatchPlan:
-        return _BatchPlan(width, solver(slice(0, width)).memory)
-
-    return largest_batch(first_batch, problem.data.targets.width, _LEAST_BATCH)
-
-
-class _BatchPlan(NamedTuple):
-    width: int
-    memory: MemoryEstimate
+                paths[place] = self._solver(self.batches[place]).curves(grid, down_to)
+        return FoundPath.side_by_side(paths)
 
 
 def _coef_bytes(problem: Problem) -> int:

@@ -9,7 +9,9 @@ from scipy.interpolate import make_interp_spline
 
 from dridge.core.arrays import EPS, Indices, Mask, Matrix, Vector
 from dridge.linalg.lanczos import SolutionSums
-from dridge.selection.scoring import ScoreTotals, Scoring
+from dridge.selection.fold_errors import refuse_no_tests
+from dridge.selection.scoring import ScoreTotals
+from dridge.solvers.problem import FitConfig
 
 #: The bound on the relative error at which RSS and the traces have converged. The errors
 #: themselves are far smaller, and so below what the probes leave.
@@ -47,89 +49,97 @@ class Residuals:
 class Traces:
     """Each probe's estimate of Σ d²/(d² + α), the hat matrix's trace on `n_contrasts` directions.
 
-    A probe v of the columns gives vᵀA(A + αI)⁻¹v. One of the rows is fitted as a target is.
+    A probe v of so many columns gives vᵀA(A + αI)⁻¹v. With `n_columns` of None the probes are of
+    the rows, and are fitted as targets are.
     """
 
-    def __init__(self, alphas: Vector, n_contrasts: int, floor: float, *, of_rows: bool) -> None:
+    def __init__(self, alphas: Vector, n_contrasts: int, n_columns: int | None) -> None:
         self.alphas = alphas
         self.n_contrasts = n_contrasts
-        self.floor = floor
-        self.of_rows = of_rows
-        self.squares = np.zeros(0)
+        self.n_columns = n_columns
+        self.ceilings = np.zeros(0)  #: the most that each probe could give
         self._values = np.zeros((len(alphas), 0))
         self.done: Mask = np.zeros((len(alphas), 0), bool)
 
-    def add(self, squares: Vector) -> slice:
-        """Make room for probes of these squared norms."""
-        count = len(self.squares)
-        shape = (len(self.alphas), len(squares))
-        self.squares = np.append(self.squares, squares)
-        self._values = np.hstack([self._values, np.full(shape, np.nan)])
-        self.done = np.hstack([self.done, np.zeros(shape, bool)])
-        return slice(count, len(self.squares))
+    def add(self, ceilings: Vector) -> None:
+        """Make room for further probes."""
+        further = ((0, 0), (0, len(ceilings)))
+        self.ceilings = np.append(self.ceilings, ceilings)
+        self._values = np.pad(self._values, further, constant_values=np.nan)
+        self.done = np.pad(self.done, further)
 
-    def record(self, which: Indices, probes: slice, sums: SolutionSums) -> None:
-        alphas = self.alphas[which, None]
-        squares = self.squares[probes]
-        values = sums.fit
-        errors = sums.error + sums.rounding + 8 * EPS * squares * self.of_rows
-        if not self.of_rows:
-            values = squares - alphas * values
-            errors = np.maximum(alphas, self.floor) * errors
-        left = (squares.mean() if self.of_rows else self.n_contrasts) - values.mean(axis=1)
-        allowed = _TRACE_ERROR * np.minimum(values.mean(axis=1), left)
+    def record(self, which: Indices, probes: slice, sums: SolutionSums, floor: float) -> None:
+        """The `floor` is that of `ShiftedLanczos`."""
+        ceilings = self.ceilings[probes]
+        errors = sums.error + sums.rounding
+        if self.n_columns is None:
+            values = sums.fit
+            errors += 8 * EPS * ceilings
+        else:
+            values = self.n_columns - self.alphas[which, None] * sums.fit
+            errors *= np.maximum(self.alphas[which, None], floor)
+        trace = values.mean(axis=1)
+        allowed = _TRACE_ERROR * np.minimum(trace, ceilings.mean() - trace)
         self._values[which, probes] = values
         self.done[which, probes] = (errors.mean(axis=1) <= allowed)[:, None]
 
     @property
+    def has_begun(self) -> Mask:
+        """Where the first probes have converged."""
+        return self.done[:, 0]
+
+    @property
     def converged(self) -> Mask:
         """Where all the probes that were tried have."""
-        return self.done[:, 0] & (self.done | np.isnan(self._values)).all(axis=1)
+        return self.has_begun & (self.done | np.isnan(self._values)).all(axis=1)
 
     @property
     def samples(self) -> Matrix:
         """Shape (alphas, probes). A probe that was not tried at an alpha has the others' mean."""
-        tried = ~np.isnan(self._values)
         values = np.nan_to_num(self._values)
-        squares = self.squares * tried if self.of_rows else self.n_contrasts * tried
+        ceilings = np.where(np.isnan(self._values), 0, self.ceilings)
         with np.errstate(invalid="ignore"):
-            share = (values.sum(axis=1) / squares.sum(axis=1))[:, None]
-        # Dividing by the probes' own norms keeps the estimate between 0 and `n_contrasts`.
-        return self.n_contrasts * share + (values - share * squares)
+            share = (values.sum(axis=1) / ceilings.sum(axis=1))[:, None]
+        # Dividing by the probes' own ceilings keeps the estimate between 0 and `n_contrasts`.
+        return self.n_contrasts * share + (values - share * ceilings)
 
-    def log_determinants(self, nodes: Indices) -> Matrix:
+    @property
+    def mean(self) -> Vector:
+        return self.samples.mean(axis=1)
+
+    def log_determinants(self, nodes: Indices, is_known: Mask) -> Matrix:
         """Σ log(1 + d²/α), which is the trace's integral over log α from infinity down.
 
-        It is NaN below the `nodes`, which are evenly spaced, from far above the largest d².
+        The `nodes` are evenly spaced, from far above the largest d². It is NaN beyond those down
+        to which the trace `is_known`.
         """
-        samples = self.samples
-        found = np.full(self._values.shape, np.nan)
+        nodes = nodes[np.logical_and.accumulate(is_known[nodes])]
+        found = np.full_like(self._values, np.nan)
         if len(nodes) > 1:
-            depths = -np.log(self.alphas[nodes])
             within = self.alphas >= self.alphas[nodes[-1]]
-            spline = make_interp_spline(depths, samples[nodes], k=min(len(nodes) - 1, 5))
-            found[within] = samples[nodes[0]] + spline.antiderivative()(
-                -np.log(self.alphas[within])
-            )
+            depths = -np.log(self.alphas[within])
+            samples = self.samples[nodes]
+            spline = make_interp_spline(depths[nodes], samples, k=min(len(nodes) - 1, 5))
+            found[within] = samples[0] + spline.antiderivative()(depths)
         return found
 
 
 class TestErrors:
     """Σ w e² over each split's test rows, and minus any score. Shapes (splits, alphas, t)."""
 
-    def __init__(
-        self, n_alphas: int, squares: Matrix, n_tested: Vector, tol: float, scoring: Scoring | None
-    ) -> None:
+    def __init__(self, n_alphas: int, squares: Matrix, n_tested: Vector, config: FitConfig) -> None:
         self.n_tested = n_tested
         self._squares = squares
-        self.scoring = scoring
+        self.scoring = scoring = config.search.scoring
         self.sums, self._losses = np.full((2, len(n_tested), n_alphas, squares.shape[1]), np.nan)
         #: Of the tallies that it takes. Those for a correlation have what R² needs too.
         self.kind = None if scoring is None else scoring.tallies or "correlation"
         self._scored = [i for i, n in enumerate(n_tested) if scoring and scoring.is_defined(n)]
+        if len(n_tested) and not (self._scored if scoring else n_tested.any()):
+            refuse_no_tests()
         self.converged: Mask = np.zeros(n_alphas, bool)
         # The aim is errors within 10⁴ tol, as for coefficients.
-        self._allowed = (1e3 * max(tol, 1e-12)) ** 2
+        self._allowed = (1e3 * max(config.tol, 1e-12)) ** 2
 
     def record(self, which: Indices, sums: Matrix, tallies: tuple[ScoreTotals, ...]) -> None:
         self.sums[:, which] = sums
@@ -137,7 +147,8 @@ class TestErrors:
         t = sums.shape[2]
         for i in self._scored:
             assert scoring is not None
-            if scoring.tallies is None and (found := tallies[i].agreement) is not None:
+            found = tallies[i].agreement
+            if scoring.tallies is None and found is not None:
                 losses = scoring.of_sums(sums[i], found.weights[0], found.squares[0, :t])
             else:
                 losses = scoring.of_tally(tallies[i], t)
@@ -154,8 +165,8 @@ class TestErrors:
         return self.sums.sum(axis=0) / self.n_tested.sum()
 
     @property
-    def criterion(self) -> Matrix:
-        return self.pooled if self.scoring is None else self._losses[self._scored].mean(axis=0)
+    def mean_loss(self) -> Matrix:
+        return self._losses[self._scored].mean(axis=0)
 
     @property
     def of_each(self) -> Matrix:

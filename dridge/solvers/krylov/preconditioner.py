@@ -1,78 +1,143 @@
-"""An estimate of (G + αD)⁻¹ for conjugate gradients, with G = XᵀWX and D the penalty's diagonal.
+"""Preconditioners for (G + αS) b = g, with G = XᵀWX and S the penalty.
 
-G is replaced by F Fᵀ plus a diagonal. F holds G's dominant directions, which a Nyström sketch
-finds, and the diagonal makes up the rest of G's own. So neither strongly correlated columns nor
-mixed units slow the iteration down.
+G is replaced by F Fᵀ plus a diagonal R. F holds G's dominant directions, which a Nyström sketch
+finds, and R makes up the rest of G's own diagonal. So neither strongly correlated columns nor
+mixed units slow the iteration down. Each right-hand side has its own alpha.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
 
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.memory import array_bytes
+from dridge.linalg.columnwise import quotient
+from dridge.linalg.conjugate_gradients import Iterated, Operator, conjugate_gradients
+from dridge.spectral.tikhonov import SparsePenalty
 
-#: The least share of G's diagonal that is left outside F, so that Woodbury's formula is stable.
-_LEAST_SHARE = 1e-6
+
+def sketching_vectors(diagonal: Vector, rank: int) -> Matrix:
+    """Random vectors that are orthonormal once G is scaled by about its `diagonal`."""
+    random = np.random.default_rng(0).standard_normal((len(diagonal), rank))
+    return quotient(np.linalg.qr(random)[0], np.sqrt(diagonal)[:, None])
 
 
-def dominant_directions(probes: Matrix, products: Matrix) -> tuple[Matrix, float]:
-    """F, and about the largest eigenvalue, of a G that takes orthonormal `probes` to `products`."""
-    values, vectors = np.linalg.eigh(probes.T @ products)
+def dominant_directions(
+    vectors: Matrix, products: Matrix, diagonal: Vector
+) -> tuple[Matrix, float]:
+    """F, and about the scaled G's largest eigenvalue, from G times the `sketching_vectors`."""
+    values, rotation = np.linalg.eigh(vectors.T @ products)
     kept = values > 1e-12 * values.max(initial=0)
-    factor = products @ (vectors[:, kept] / np.sqrt(values[kept]))
-    values, vectors = np.linalg.eigh(factor.T @ factor)
-    # Unless the sketch spans G, its least eigenvalue is that of the bulk, which is the diagonal's.
-    spans = not kept.all() or len(kept) == len(probes)
+    factor = products @ (rotation[:, kept] / np.sqrt(values[kept]))
+    factor[diagonal == 0] = 0
+    values, rotation = np.linalg.eigh(factor.T @ quotient(factor, diagonal[:, None]))
+    # Unless the sketch spans G, its least eigenvalue is that of the bulk, which is R's.
+    spans = not kept.all() or len(kept) == len(vectors)
     bulk = 0.0 if spans else max(values.min(initial=np.inf), 0)
     above = values > bulk
     shares = np.sqrt(1 - bulk / values[above])
-    return factor @ (vectors[:, above] * shares), float(values.max(initial=0))
+    return factor @ (rotation[:, above] * shares), values.max(initial=0)
 
 
-def diagonal_beside(
-    factor: Matrix, squares: Vector, penalties: Vector, n: int, *, unpenalised: bool
-) -> tuple[Vector, bool]:
-    """The diagonal to go with F, and whether it is a multiple of D.
+def rest_of_diagonal(factor: Matrix, squares: Vector, least_share: float) -> Vector:
+    """R, which keeps at least this share of the `squares`, G's diagonal."""
+    return np.maximum(squares - np.vecdot(factor, factor), least_share * squares)
 
-    A multiple of D keeps the iteration within the span of the rows, where the solution lies.
+
+def levelled(rest: Vector, penalties: Vector, n: int, least_alpha: float) -> tuple[Vector, bool]:
+    """R raised towards a multiple of a diagonal S, and whether it has become one.
+
+    A multiple of S keeps the iteration within the span of the rows, where the solution lies.
     That is faster when columns outnumber the `n` rows. It is also the only way to the solution
-    with the smallest penalty when the problem is `unpenalised`, at α = 0.
+    with the smallest penalty at α = 0. The `penalties` are 0 for columns of zeros.
     """
-    rest = np.maximum(squares - np.einsum("ij,ij->i", factor, factor), _LEAST_SHARE * squares)
-    live = squares > 0
-    penalised = penalties > 0
-    ratios = np.sort(rest[live & penalised] / penalties[live & penalised])
-    if len(ratios) == 0 or not (unpenalised or len(ratios) >= n):
+    is_penalised = penalties > 0
+    ratios = np.sort(rest[is_penalised] / penalties[is_penalised])
+    if len(ratios) < (1 if least_alpha == 0 else n):
         return rest, False
-    level = ratios[-1] if unpenalised else min(ratios[-1], 30 * ratios[-n])
-    return np.maximum(rest, level * penalties), bool(level == ratios[-1] and penalised[live].all())
+    level = ratios[-1] if least_alpha == 0 else min(ratios[-1], 30 * ratios[-n])
+    is_multiple = level == ratios[-1] and not rest[~is_penalised].any()
+    return np.maximum(rest, level * penalties), is_multiple
 
 
-class Preconditioner:
-    """Applies (F Fᵀ + diag(rest + α·penalties))⁻¹ to each column, at that column's alpha."""
+def woodbury(factor: Matrix, diagonal: Vector) -> Operator:
+    """Applies (F Fᵀ + a `diagonal`)⁻¹. It gives 0 where that diagonal is 0."""
+    inverse = quotient(1, diagonal)[:, None]
+    core = scipy.linalg.cho_factor(np.eye(factor.shape[1]) + factor.T @ (factor * inverse))
 
-    def __init__(self, factor: Matrix, rest: Vector, penalties: Vector, alphas: Vector) -> None:
-        self._factor = factor
-        self._rest = rest
-        self._penalties = penalties
-        # Alphas of one decade are near enough to share their factorisation.
-        with np.errstate(divide="ignore"):
-            decades = np.floor(np.log10(alphas))
-        self._groups = []
-        for decade in np.unique(decades):
-            columns = np.flatnonzero(decades == decade)
-            alpha = float(np.median(alphas[columns]))
-            core = np.eye(factor.shape[1]) + factor.T @ (factor * self._inverse(alpha))
-            self._groups.append((columns, alpha, scipy.linalg.cho_factor(core)))
+    def solve(residuals: Matrix) -> Matrix:
+        along = scipy.linalg.cho_solve(core, factor.T @ (inverse * residuals))
+        return inverse * (residuals - factor @ along)
 
-    def _inverse(self, alpha: float) -> Matrix:
-        diagonal = self._rest + alpha * self._penalties
-        return np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)[:, None]
+    return solve
 
-    def __call__(self, residuals: Matrix) -> Matrix:
-        result = np.empty_like(residuals)
-        for columns, alpha, core in self._groups:
-            inverse = self._inverse(alpha)
-            first = inverse * residuals[:, columns]
-            along = scipy.linalg.cho_solve(core, self._factor.T @ first)
-            result[:, columns] = first - inverse * (self._factor @ along)
+
+def _by_group(groups: Indices, operators: list[Operator]) -> Operator:
+    """Applies to each column the operator of its group."""
+
+    def apply(matrix: Matrix) -> Matrix:
+        result = np.empty_like(matrix)
+        for number, operator in enumerate(operators):
+            result[:, groups == number] = operator(matrix[:, groups == number])
         return result
+
+    return apply
+
+
+def under_diagonal_penalty(
+    factor: Matrix, rest: Vector, penalties: Vector, alphas: Vector
+) -> Operator:
+    """Applies (F Fᵀ + R + αS)⁻¹. Alphas of one decade are near enough to share that."""
+    with np.errstate(divide="ignore"):
+        decades, groups = np.unique(np.floor(np.log10(alphas)), return_inverse=True)
+    medians = (np.median(alphas[groups == number]) for number in range(len(decades)))
+    return _by_group(groups, [woodbury(factor, rest + alpha * penalties) for alpha in medians])
+
+
+def tied_bytes(penalty: SparsePenalty | None, rank: int, n_alphas: int) -> int:
+    """What a `TiedSystem` holds at so many distinct alphas, with an F of this rank."""
+    if penalty is None:
+        return 0
+    p = len(penalty.unit.order)
+    each = penalty.unit.factor_bytes + array_bytes(factor=(p, rank), diagonals=(4, p))
+    return n_alphas * each + penalty.unit.working_bytes
+
+
+@dataclass(frozen=True)
+class TiedSystem:
+    """The system under a penalty matrix S, which ties coefficients together.
+
+    With R + αS = LLᵀ and b = L⁻ᵀu, it is u + L⁻¹(G − R) L⁻ᵀu = L⁻¹g. The iteration then never
+    multiplies by S. That product cancels for smooth coefficients, and its rounding would keep the
+    residual far above the tolerance.
+    """
+
+    penalty: SparsePenalty
+    sizes: Vector  #: S is the penalty's matrix, times these on both sides
+    factor: Matrix  # F
+    rest: Vector  # R
+
+    def solve(
+        self, multiply: Operator, rhs: Matrix, alphas: Vector, tol: float | Vector, max_iter: int
+    ) -> Iterated:
+        """As `conjugate_gradients`, where `multiply` applies G."""
+        distinct, groups = np.unique(alphas, return_inverse=True)
+        sizes = np.outer(np.sqrt(distinct), self.sizes)
+        diagonals = np.maximum(self.rest, self.penalty.shift * sizes**2)
+        is_dead = (diagonals == 0).T[:, groups]  # a column of zeros that nothing ties stays at 0
+        diagonals[diagonals == 0] = 1
+        lowers = list(map(self.penalty.unit.cholesky, sizes, diagonals))
+        forward = _by_group(groups, [lower.forward for lower in lowers])
+        backward = _by_group(groups, [lower.backward for lower in lowers])
+        inverses = [woodbury(lower.forward(self.factor), np.ones(1)) for lower in lowers]
+
+        def apply(values: Matrix) -> Matrix:
+            coef = backward(values)
+            products = multiply(coef) - diagonals.T[:, groups] * coef
+            products[is_dead] = 0
+            return values + forward(products)
+
+        rhs = forward(np.where(is_dead, 0, rhs))
+        found = conjugate_gradients(apply, rhs, _by_group(groups, inverses), tol, max_iter)
+        return found._replace(solution=backward(found.solution))

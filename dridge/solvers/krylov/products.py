@@ -1,120 +1,77 @@
-"""The passes that an iteration repeats: products with XᵀWX and XᵀW, and test errors."""
+"""The passes that an iteration repeats: products with XᵀW, and test errors."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import reduce
-from operator import iadd
+from operator import add, iadd
 
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.backends import Backend
 from dridge.core.arrays import Array, Floats, Indices, Matrix, Vector, spans, to_host
 from dridge.core.memory import array_bytes
-from dridge.engine import Cost, Task
+from dridge.engine import Task
 from dridge.engine.passes import Final, Partial
 from dridge.selection.scoring import ScoreAccumulator, ScoreTotals
-from dridge.solvers.krylov.passes import ShiftedTile, VectorPass
+from dridge.solvers.krylov.passes import SplitTile, VectorPass
 from dridge.summaries.mean import Mean
-from dridge.summaries.sparse import less_row
 
-NO_SPLITS = np.zeros(0, np.intp)
 #: The values of a dense tile that are converted and multiplied at a time.
 _PANEL = 80_000
 
-#: XᵀWR, and the sums of the columns of WR.
-Products = tuple[Matrix, Vector]
 #: The squared errors of each split, and its totals for a score.
 Tested = tuple[Floats, tuple[ScoreTotals, ...]]
+#: Runs of a tile's columns, and their values in float64 less the origin.
+_Panels = Iterable[tuple[slice, Array]]
 
 
-class _Shifted(VectorPass[Partial, Final]):
-    """Works on X less an origin."""
+@dataclass
+class _Converted:
+    """The `_Panels` of a dense tile. They share one buffer, and are made anew for each walk."""
 
-    def _begin(self, task: Task, origin: Vector) -> None:
-        self.task = task
-        self.xp = task.backend.xp
-        self.shifts = origin.any()
-        self.origin = self.xp.asarray(origin)
-
-    def _panels(self, X: Array) -> Iterable[tuple[slice, Array]]:
-        """Its columns in float64, less the origin. It can be walked more than once."""
-        if issparse(X):
-            # One that was kept has been shifted already.
-            shifts = self.shifts and not self._kept_lines
-            return [(slice(None), less_row(X, self.origin) if shifts else X)]
-        if not self.shifts and X.dtype == np.float64 and X.flags.c_contiguous:
-            return [(slice(None), X)]
-        panels = _Panels(X, self.origin if self.shifts else None, self.task)
-        return panels if panels.width < self.p else list(panels)
-
-    @staticmethod
-    def _product(panels: Iterable[tuple[slice, Array]], vectors: Array) -> Array:
-        return reduce(iadd, (panel.dot(vectors[columns]) for columns, panel in panels))
-
-
-class _Panels:
-    """Converting a large tile twice, in cache, is faster than converting it once in memory."""
-
-    def __init__(self, X: Array, origin: Array | None, task: Task) -> None:
-        self._X = X
-        self._origin = origin
-        self._task = task
-        self.width = X.shape[1]
-        if task.backend.device == "cpu" and array_bytes(tile=X.shape) > 2 * task.backend.tile_bytes:
-            self.width = max(_PANEL // len(X), 256)
+    X: Array
+    origin: Array | None
+    task: Task
+    width: int
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
-        backend = self._task.backend
-        origin = self._origin
-        for columns in spans(self._X.shape[1], self.width):
-            panel = self._X[:, columns]
-            out = self._task.workspace.buffer("centred", panel.shape, np.float64, backend.xp)
-            backend.shift(panel, None if origin is None else origin[columns], None, out)
+        backend = self.task.backend
+        for columns in spans(self.X.shape[1], self.width):
+            panel = self.X[:, columns]
+            out = self.task.workspace.buffer("centred", panel.shape, np.float64, backend.xp)
+            backend.shift(panel, None if self.origin is None else self.origin[columns], None, out)
             yield columns, out
 
 
-class _TransposedProduct(_Shifted[Products, Products]):
-    """Sums XᵀWR and the columns of WR, for some `values` R of each row.
+def _times(panels: _Panels, vectors: Array) -> Array:
+    return reduce(iadd, (panel.dot(vectors[columns]) for columns, panel in panels))
 
-    The first columns of R count only the training rows of their `splits`.
+
+class _ByPanels(VectorPass[Partial, Final]):
+    def _begin(self, task: Task, origin: Vector) -> None:
+        self.task = task
+        self.xp = task.backend.xp
+        self.origin = origin
+        self.shift = self.xp.asarray(origin) if origin.any() else None
+
+    def _panels(self, X: Array) -> _Panels:
+        if issparse(X) or (self.shift is None and X.dtype == np.float64 and X.flags.c_contiguous):
+            return [(slice(None), X)]
+        backend = self.task.backend
+        width = self.p
+        # Converting a large tile twice, in cache, is faster than converting it once in memory.
+        if backend.device == "cpu" and array_bytes(tile=X.shape) > 2 * backend.tile_bytes:
+            width = max(_PANEL // len(X), 256)
+        panels = _Converted(X, self.shift, self.task, width)
+        return panels if width < self.p else list(panels)
+
+
+class Multiply(_ByPanels[Matrix, Matrix]):
+    """XᵀWR, with the sums of the columns of WR in a last row.
+
+    The columns of R are X · `vectors` less their `means`, then y less each of `y_means` in turn,
+    and then the rows of `probes` over √w. The first count only the training rows of their `splits`.
     """
-
-    def _begin_sums(self, task: Task, origin: Vector, count: int, splits: Indices) -> None:
-        self._begin(task, origin)
-        self.splits = splits
-        self.sums = self.xp.zeros(count)
-        self.total = self.xp.zeros((self.p, count))
-
-    def values(self, panels: Iterable[tuple[slice, Array]], tile: ShiftedTile) -> Array:
-        raise NotImplementedError
-
-    def add(self, tile: ShiftedTile) -> None:
-        xp = self.xp
-        panels = self._panels(tile.X)
-        values = self.values(panels, tile)
-        if tile.weights is not None:
-            values *= xp.asarray(tile.weights)[:, None]
-        if len(self.splits):
-            values[:, : len(self.splits)] *= xp.asarray(tile.train[:, self.splits])
-        for columns, panel in panels:
-            # Adding in place is slow for one vector, and saves nothing on a panel that is in cache.
-            if issparse(panel) or values.shape[1] == 1 or isinstance(panels, _Panels):
-                self.total[columns] += panel.T.dot(values)
-            else:
-                self.task.backend.add_product(self.total, panel, xp.ascontiguousarray(values))
-        self.sums += xp.ones(len(values)).dot(values)
-
-    def result(self) -> Products:
-        return to_host(self.total), to_host(self.sums)
-
-    @staticmethod
-    def merge(a: Products, b: Products) -> Products:
-        return a[0] + b[0], a[1] + b[1]
-
-
-class MultiplyGram(_TransposedProduct):
-    """R is X · vectors less their `means`. Given y's mean, y follows in further columns."""
 
     def start(
         self,
@@ -122,98 +79,95 @@ class MultiplyGram(_TransposedProduct):
         origin: Vector,
         vectors: Matrix,
         means: Vector,
-        splits: Indices = NO_SPLITS,
-        y_mean: Mean | None = None,
+        y_means: list[Mean],
+        probes: Matrix,
+        splits: Indices,
     ) -> None:
-        self._begin_sums(task, origin, len(means) + (0 if y_mean is None else self.t), splits)
-        self.vectors = self.xp.asarray(vectors)
-        self.means = self.xp.asarray(means)
-        self.y_mean = y_mean and y_mean.on(self.xp)
-
-    def values(self, panels: Iterable[tuple[slice, Array]], tile: ShiftedTile) -> Array:
-        values = self._product(panels, self.vectors)
-        values -= self.means
-        if self.y_mean is None:
-            return values
-        return self.xp.hstack([values, self.y_mean.centre(tile.Y)])
-
-
-class MultiplyTargets(_TransposedProduct):
-    """R is y less each of its `means` in turn, and then the rows of `probes` over √w."""
-
-    def start(
-        self, task: Task, origin: Vector, means: list[Mean], splits: Indices, probes: Matrix
-    ) -> None:
-        self._begin_sums(task, origin, len(means) * self.t + probes.shape[1], splits)
-        self.means = [mean.on(self.xp) for mean in means]
-        self.probes = probes
-
-    def values(self, panels: Iterable[tuple[slice, Array]], tile: ShiftedTile) -> Array:
+        self._begin(task, origin)
         xp = self.xp
-        values = [mean.centre(tile.Y) for mean in self.means]
+        self.vectors = xp.asarray(vectors)
+        self.means = xp.asarray(means)
+        self.y_means = [mean.on(xp) for mean in y_means]
+        self.probes = probes
+        self.splits = splits
+        self.total = xp.zeros((self.p + 1, len(means) + len(y_means) * self.t + probes.shape[1]))
+
+    def add(self, tile: SplitTile) -> None:
+        xp = self.xp
+        weights = None if tile.weights is None else xp.asarray(tile.weights)[:, None]
+        panels = self._panels(tile.X)
+        values = _times(panels, self.vectors)
+        values -= self.means
+        further = [mean.centre(tile.Y) for mean in self.y_means]
         if self.probes.size:
             probes = xp.asarray(self.probes[tile.numbers])
-            roots = 1.0 if tile.weights is None else xp.sqrt(xp.asarray(tile.weights))[:, None]
-            values.append(probes / roots)
-        return xp.hstack(values)
+            further.append(probes if weights is None else probes / xp.sqrt(weights))
+        if further:
+            values = xp.hstack([values, *further])
+        if weights is not None:
+            values *= weights
+        if len(self.splits):
+            values[:, : len(self.splits)] *= xp.asarray(tile.train[:, self.splits])
+
+        products = self.total[:-1]
+        for columns, panel in panels:
+            # Adding in place is slow for one vector, and saves nothing on a panel that is in cache.
+            if issparse(panel) or values.shape[1] == 1 or panel.shape[1] < self.p:
+                products[columns] += panel.T.dot(values)
+            else:
+                self.task.backend.add_product(products, panel, xp.ascontiguousarray(values))
+        self.total[-1] += xp.ones(len(values)).dot(values)
+
+    def result(self) -> Matrix:
+        return to_host(self.total)
 
 
-class ScoreSplits(_Shifted[Tested, Tested]):
+class ScoreSplits(_ByPanels[Tested, Tested]):
     """Σ w e² over each split's test rows, of shape (splits, alphas, t), and its `ScoreTotals`.
 
     Each split has coefficients of shape (p, alphas · t), the mean of their predictions in its
     training rows, and the mean of y there.
     """
 
+    copies = 2  # it takes out the rows that a split tests
+
+    @property
+    def result_bytes(self) -> int:
+        return array_bytes(sums=(12.5, self.count))
+
     def start(
         self, task: Task, origin: Vector, fits: list[tuple[Matrix, Vector, Mean]], kind: str | None
     ) -> None:
         self._begin(task, origin)
+        xp = self.xp
         self.kind = kind
         self.tallies = [ScoreTotals()] * len(fits)
-        xp = self.xp
         self.fits = [(xp.asarray(coef), xp.asarray(means), y.on(xp)) for coef, means, y in fits]
-        self.errors = xp.zeros((len(fits), len(fits[0][1]) // self.t, self.t))
+        self.errors = xp.zeros((len(fits), len(fits[0][1])))
 
-    def cost(self, backend: Backend) -> Cost:
-        cost = super().cost(backend)
-        vectors = array_bytes(vectors=(self.p, self.count))
-        row = array_bytes(values=self.p)
-        dense, _ = self._kept_lines or (0, 0)
-        # It returns no vectors, but it copies the rows that a split tests.
-        return dataclasses.replace(
-            cost,
-            line=cost.line + row if cost.line else 0,
-            result=array_bytes(sums=(12.5, self.count)),
-            task=cost.task - vectors + dense * row,
-        )
-
-    def add(self, tile: ShiftedTile) -> None:
+    def add(self, tile: SplitTile) -> None:
         xp = self.xp
-        X = tile.X
-        weights = np.ones(len(tile.test)) if tile.weights is None else to_host(tile.weights)
-        for number in np.flatnonzero(tile.test.any(axis=0)).tolist():
+        for number, uses in enumerate(tile.test.T):
+            if not uses.any():
+                continue
             coef, means, y_mean = self.fits[number]
-            uses = tile.test[:, number]
             used = slice(None) if uses.all() else np.flatnonzero(uses)
-            errors = self._product(self._panels(X if uses.all() else X[used]), coef)
+            Y = tile.Y[used]
+            weights = (tile.weights_or_ones * uses)[used]
+            errors = _times(self._panels(tile.X[used]), coef)
             errors -= means
-            errors = errors.reshape(len(errors), -1, self.t)
-            errors -= y_mean.centre(tile.Y[used])[:, None]
-            shares = (weights * uses)[used]
+            by_alpha = errors.reshape(len(Y), -1, self.t)
+            by_alpha -= y_mean.centre(Y)[:, None]
             if self.kind is not None:
-                accumulator = ScoreAccumulator(
-                    self.kind, tile.numbers[used], tile.Y[used], shares, xp
-                )
-                accumulator.add(-errors)
+                accumulator = ScoreAccumulator(self.kind, tile.numbers[used], Y, weights, xp)
+                accumulator.add(-by_alpha)
                 self.tallies[number] += accumulator.result()
-            errors *= errors
-            shares = xp.asarray(shares)
-            self.errors[number] += shares.dot(errors.reshape(len(errors), -1)).reshape(-1, self.t)
+            by_alpha *= by_alpha
+            self.errors[number] += xp.asarray(weights).dot(by_alpha.reshape(errors.shape))
 
     def result(self) -> Tested:
-        return to_host(self.errors), tuple(self.tallies)
+        return to_host(self.errors).reshape(self.n_splits, -1, self.t), tuple(self.tallies)
 
     @staticmethod
     def merge(a: Tested, b: Tested) -> Tested:
-        return a[0] + b[0], tuple(x + y for x, y in zip(a[1], b[1], strict=True))
+        return a[0] + b[0], tuple(map(add, a[1], b[1]))

@@ -1,7 +1,7 @@
-"""The plan and the course of a fit by conjugate gradients."""
+"""The plan and the course of a fit by conjugate gradients at given alphas."""
 
 from collections.abc import Iterator
-from functools import partial
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -11,27 +11,35 @@ from dridge.core.errors import advice
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits
+from dridge.engine.progress import pass_counter
+from dridge.linalg.columnwise import quotient
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
 from dridge.results.solution import Solution
+from dridge.selection.fold_errors import refuse_empty_training
 from dridge.solvers.base import IterativeSolver, Solver, report_unconverged
 from dridge.solvers.krylov.absorbed import absorbed_columns
-from dridge.solvers.krylov.moments import Centre, ColumnMoments, MeasureColumns
+from dridge.solvers.krylov.grams import Grams
+from dridge.solvers.krylov.moments import MeasureColumns
 from dridge.solvers.krylov.preconditioner import (
-    Preconditioner,
-    diagonal_beside,
+    TiedSystem,
     dominant_directions,
+    levelled,
+    rest_of_diagonal,
+    sketching_vectors,
+    tied_bytes,
+    under_diagonal_penalty,
 )
-from dridge.solvers.krylov.products import NO_SPLITS, MultiplyGram
-from dridge.solvers.krylov.reading import reader
-from dridge.solvers.krylov.tied import TiedSystem, tied_bytes
+from dridge.solvers.krylov.products import Multiply
+from dridge.solvers.krylov.reading import without_bars
 from dridge.solvers.problem import Problem
 from dridge.spectral.accuracy import describe
 from dridge.spectral.fixed_effects import FixedEffects
-from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
 
 #: The most directions that the preconditioner gets. Finding them costs a few iterations' time.
 _MOST_RANK = 64
+#: The least share of the diagonal that is left beside them, so that Woodbury's formula is stable.
+_LEAST_REST = 1e-6
 #: The error of the coefficients is meant to stay within this many times `tol`.
 _MAGNIFICATION = 1e4
 _LEAST_RESIDUAL = 1e-14
@@ -40,12 +48,12 @@ _IN_MIXED_UNITS = advice(
 )
 
 
-class _Products(NamedTuple):
+class _Plan(NamedTuple):
     """The passes that go with a preconditioner of this rank."""
 
     rank: int
-    sketching: Step
     iterating: Step
+    sketching: Step
 
     @property
     def memory(self) -> MemoryEstimate:
@@ -58,33 +66,38 @@ def without_y(data: Data) -> Data:
 
 
 class KrylovSolver(IterativeSolver):
+    grams: Grams  #: once it is `_reading`
+
     def __init__(self, executor: Executor, problem: Problem) -> None:
         # The passes wait for memory, not arithmetic, and float32 products would stall them.
         self.executor = executor.with_precision("float64")
-        self.data = problem.data
+        self.problem = problem
         self.config = problem.config
-        self.measuring = self.executor.plan(MeasureColumns(self.data, problem.folds))
-        self.products = first_that_fits(self._products())
-        self.memory = self.measuring.memory & self.products.memory
+        self.measuring = self.executor.plan(MeasureColumns(problem.data, problem.folds))
+        self.plan = first_that_fits(self._plans())
+        self.memory = self.measuring.memory & self.plan.memory
 
-    def _products(self) -> Iterator[_Products]:
-        data = self.data
+    def _plans(self) -> Iterator[_Plan]:
+        data = self.problem.data
         p = data.features.width
-        count = self.data.targets.width + 1
-        most = min(_MOST_RANK, data.features.width)
+        t = data.targets.width
+        count = t + 1
         search = self.config.search
-        n_alphas = count - 1 if search.per_target else 1
+        n_alphas = t if search.per_target else 1
         if search.criterion is None and search.alphas is not None:
             n_alphas = len(np.unique(search.alphas))
+        executor = without_bars(self.executor).holding(array_bytes(moments=(12, p)))
+        most = min(_MOST_RANK, p)
         for rank in (most >> halvings for halvings in range(most.bit_length() + 1)):
-            sketch = self.executor.holding(array_bytes(moments=(12, p), sketch=(3, p, rank)))
-            tied = tied_bytes(self.config.sparse_penalty, rank, n_alphas)
-            vectors = array_bytes(moments=(12, p), factor=(2, p, rank), iterates=(12, p, count))
-            step = self.executor.holding(vectors + tied)
-            yield _Products(
+            sketching = executor.holding(array_bytes(sketch=(3, p, rank)))
+            iterating = executor.holding(
+                array_bytes(factor=(2, p, rank), iterates=(12, p, count))
+                + tied_bytes(self.config.sparse_penalty, rank, n_alphas)
+            )
+            yield _Plan(
                 rank,
-                sketch.plan(MultiplyGram(data, "cg sketch", rank + count)),
-                step.plan(MultiplyGram(without_y(data), "cg iteration", count)),
+                iterating.plan(Multiply(without_y(data), "cg iteration", count)),
+                sketching.plan(Multiply(data, "cg sketch", rank + count)),
             )
 
     def reason(self, refused: list[Solver]) -> str:
@@ -94,177 +107,132 @@ class KrylovSolver(IterativeSolver):
         return f"Conjugate gradients are used, since no direct solver fits. {direct}"
 
     def run(self) -> Solution:
-        column_moments = self._measure()
         alphas = self.config.search.alphas
-        t = self.data.targets.width
         assert alphas is not None
-        with reader(self.executor) as self.reader:
-            steps = [self.products.iterating, self.products.sketching]
-            self.reader.keep(self.data, None, column_moments, self.centre.origin, steps)
-            return self._solution(np.broadcast_to(alphas, t).copy())
+        with self._reading():
+            self.grams.reader.keep(self.plan[1:])
+            return self._solution(np.resize(alphas, self.problem.data.targets.width))
 
-    def _measure(self) -> ColumnMoments:
-        column_moments, self.n_dropped = self.measuring.run()
-        data = self.data
-        whole = column_moments.sets[0]
-        x = whole.x
-        y = whole.y
-        self.n_samples = whole.n_samples
-        check_range("X", data.features, x.squares, x.mean)
-        check_range("y", data.targets, y.squares, y.mean)
-        self.penalty = penalty = self.config.penalty(data.features.width)
-        self.centre = Centre.of(x, penalty.fit_intercept)
-        self.x_mean = x.mean.value
-        self.y_mean = y.mean if penalty.fit_intercept else Mean.of_nothing(data.targets.width)
-        self.penalties = penalty.scale(x.squares / x.mean.weight) ** 2
-        self.squares = x.squares if penalty.fit_intercept else x.about_zero
-        self.about_zero = x.about_zero
-        return column_moments
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Measure the columns, and count the later passes on one progress bar."""
+        moments, self.n_dropped = self.measuring.run()
+        data = self.problem.data
+        whole, *training_sets = moments.sets
+        check_range("X", data.features, whole.x.squares, whole.x.mean)
+        check_range("y", data.targets, whole.y.squares, whole.y.mean)
+        for number, training in enumerate(training_sets):
+            if training.n_samples == 0:
+                refuse_empty_training(number)
+        with pass_counter("cg", self.executor.options.progress) as bar:
+            self.grams = Grams(self.executor, self.problem, moments, bar)
+            yield
+
+    def _multiply(self, vectors: Matrix) -> Matrix:
+        return self.grams.multiply(self.plan.iterating, vectors)[0]
 
     def _solution(self, alpha: Vector) -> Solution:
-        fixed_effects = self._hold_fixed_effects()
-        coef, n_iter = self._solve(alpha)
+        grams = self.grams
+        x_mean = grams.whole.x.mean.value
+        squares = grams.squares[:, 0]
+        fixed_effects = None
+        if grams.penalty.unpenalised_spans:
+            is_absorbed = absorbed_columns(self._multiply, grams, self.config.max_iter)
+            fixed_effects = FixedEffects.of(grams.penalty, x_mean, squares, is_absorbed)
+            squares = np.where(is_absorbed, 0.0, squares)
+        coef, n_iter = self._solve(alpha, squares)
         return Solution(
             alpha=alpha,
             coef=coef,
-            intercept=self._intercept(coef),
+            intercept=grams.intercept(coef),
             solver="cg",
-            n_samples=self.n_samples,
+            n_samples=grams.whole.n_samples,
             n_dropped=self.n_dropped,
-            features=self.data.features,
-            targets=self.data.targets,
-            penalty=self.penalty,
+            features=self.problem.data.features,
+            targets=self.problem.data.targets,
+            penalty=grams.penalty,
             n_iter=max(n_iter, 1),
-            x_mean=self.x_mean,
+            x_mean=x_mean,
             fixed_effects=fixed_effects,
         )
 
-    def _hold_fixed_effects(self) -> FixedEffects | None:
-        """Reference levels and absorbed columns become columns of zeros, which stay at 0."""
-        if not self.penalty.unpenalised_spans:
-            return None
-        multiply = partial(self._multiply, self.products.iterating)
-        is_absorbed = absorbed_columns(
-            multiply, self.penalty, self.squares, self.about_zero, self.config.max_iter
-        )
-        found = FixedEffects.of(self.penalty, self.x_mean, self.squares, is_absorbed)
-        self.squares = np.where(is_absorbed, 0.0, self.squares)
-        self.squares[found.references] = 0
-        return found
+    def _sketch(self, diagonal: Vector, made_up: Vector) -> tuple[Matrix, float, Matrix]:
+        """The `dominant_directions`, and XᵀW times X · `made_up` and y, all from one pass."""
+        rank = min(self.plan.rank, self.grams.whole.n_samples)
+        vectors = np.column_stack([sketching_vectors(diagonal, rank), made_up])
+        products, _ = self.grams.multiply(self.plan.sketching, vectors, y_sets=[0])
+        factor, largest = dominant_directions(vectors[:, :rank], products[:, :rank], diagonal)
+        return factor, largest, products[:, rank:].copy()
 
-    def _intercept(self, coef: Matrix) -> Vector:
-        if not self.penalty.fit_intercept:
-            return np.zeros(coef.shape[:-1])
-        return self.y_mean.value - coef @ self.x_mean
+    def _solve(self, alphas: Vector, squares: Vector) -> tuple[Matrix, int]:
+        """The coefficients, shape (t, p), and the iterations. A column of no `squares` gets 0."""
+        config = self.config
+        tol = config.tol
+        tied = config.sparse_penalty
+        least = alphas.min()
+        is_live = squares > 0
+        sizes = self.grams.scales[:, 0]
+        penalties = np.where(is_live, sizes**2, 0)
+        diagonal = squares + least * penalties
 
-    def _multiply(self, step: Step, vectors: Matrix, y_mean: Mean | None = None) -> Matrix:
-        """XᵀWX · vectors, with X centred. Given y's mean, XᵀWy follows in further columns."""
-        origin = self.centre.origin
-        offset = self.centre.offset
-        total, sums = self.reader.run(step, origin, vectors, offset @ vectors, NO_SPLITS, y_mean)
-        total -= np.outer(offset, sums)
-        return total
-
-    def _norms(self, alphas: Vector) -> Matrix:
-        """The root of the system's diagonal at each alpha; 0 for a column that says nothing."""
-        diagonal = self.squares[:, None] + self.penalties[:, None] * alphas
-        return np.sqrt(diagonal) * (self.squares > 0)[:, None]
-
-    def _sketch(self, least: float) -> tuple[Matrix, float, Matrix, Matrix]:
-        """F and the largest scaled eigenvalue; made-up coefficients; and the right-hand sides.
-
-        The first of those is the one that the made-up coefficients solve at the `least` alpha.
-        """
-        norms = self._norms(np.array([least]))
-        rank = min(self.products.rank, self.n_samples)
-        random = np.random.default_rng(0)
-        inverse = _reciprocal(norms)
-        made_up = inverse * random.standard_normal(norms.shape)
-        probes = np.linalg.qr(random.standard_normal((len(norms), rank)))[0]
-        vectors = np.hstack([inverse * probes, made_up])
-        products = self._multiply(self.products.sketching, vectors, self.y_mean)
-        del vectors
-        products[:, :rank] *= inverse
-        factor, largest = dominant_directions(probes, products[:, :rank])
-        factor *= norms
-        rhs = products[:, rank:].copy()
-        sizes = np.sqrt(self.penalties)[:, None]
-        tied = sizes * made_up
-        if self.config.sparse_penalty is not None:
-            tied = self.config.sparse_penalty.unit.matrix @ tied
-        rhs[:, :1] += least * sizes * tied
-        return factor, largest, made_up, rhs
-
-    def _solve(self, alphas: Vector) -> tuple[Matrix, int]:
-        """The coefficients, shape (t, p), and the number of iterations."""
-        least = float(alphas.min())
-        tol = self.config.tol
-        max_iter = self.config.max_iter
-        factor, largest, made_up, rhs = self._sketch(least)
-        # Under a penalty matrix, no diagonal keeps the iteration within the span of the rows.
-        levelled = self.penalties if self.config.sparse_penalty is None else 0 * self.penalties
-        rest, in_row_space = diagonal_beside(
-            factor, self.squares, levelled, self.n_samples, unpenalised=least == 0
-        )
+        # The first right-hand side is the one that made-up coefficients solve at the least alpha.
+        known = np.random.default_rng(1).standard_normal(len(squares))
+        made_up = quotient(known, np.sqrt(diagonal))
+        factor, largest, rhs = self._sketch(diagonal, made_up)
+        pull = sizes * made_up if tied is None else tied.unit.matrix @ (sizes * made_up)
+        rhs[:, 0] += least * sizes * pull
         self.executor.run_log.explain(
             f"The preconditioner holds {factor.shape[1]} dominant directions."
         )
+        rest = rest_of_diagonal(factor, squares, _LEAST_REST)
+        if tied is not None:  # it may have a null space, and no diagonal is a multiple of it
+            penalties[:] = 0
+        rest, in_row_space = levelled(rest, penalties, self.grams.whole.n_samples, least)
 
         # A residual can hide an error that is larger by the condition number, which alpha bounds.
-        # Where that bound is weak, the residual is pushed further, and made-up coefficients are
-        # solved for alongside, to see how well known ones come back.
-        ridge = least * self.penalties
-        live = self.squares > 0
-        smallest = (ridge[live] / (self.squares + ridge)[live]).min(initial=1)
-        if self.config.sparse_penalty is not None:  # which may have a null space
-            smallest = 0.0
+        # Where that bound is weak, the residual is pushed further, and the made-up coefficients
+        # are solved for alongside, to see how well known ones come back.
+        smallest = (least * penalties[is_live] / diagonal[is_live]).min(initial=1)
         margin = _MAGNIFICATION * smallest / max(largest, 1)
-        target = tol * float(np.clip(margin, 1e-2 if in_row_space else 1e-4, 1))
-        target = min(tol, max(target, _LEAST_RESIDUAL))
+        aim = tol * np.clip(margin, 1e-2 if in_row_space else 1e-4, 1)
+        aim = min(tol, max(aim, _LEAST_RESIDUAL))
         if in_row_space and margin < 1e-4:
             # Below this the residual is rounding outside that span, which alpha would magnify.
-            target = max(target, 100 * _LEAST_RESIDUAL)
-        checks = int(margin < 1 and not in_row_space)
-        alphas = np.append([least] * checks, alphas)
-        coef, n_iter, residuals = self._iterate(factor, rest, rhs[:, 1 - checks :], alphas, target)
+            aim = max(aim, 100 * _LEAST_RESIDUAL)
+        is_checked = margin < 1 and not in_row_space
+        real = slice(-len(alphas), None)
+        if is_checked:
+            alphas = np.append(least, alphas)
+        else:
+            rhs = rhs[:, real]
 
-        problem = shortfall(residuals[checks:], n_iter, tol, max_iter)
-        if problem and not self.config.standardize:
+        if tied is None:
+            ridge = np.outer(penalties, alphas)
+            coef, n_iter, residuals = conjugate_gradients(
+                lambda vectors: self._multiply(vectors) + ridge * vectors,
+                rhs,
+                under_diagonal_penalty(factor, rest, penalties, alphas),
+                aim,
+                config.max_iter,
+                weights=quotient(1, squares[:, None] + ridge),  # so that units do not matter
+            )
+        else:
+            system = TiedSystem(tied, sizes, factor, rest)
+            coef, n_iter, residuals = system.solve(
+                self._multiply, rhs, alphas, aim, config.max_iter
+            )
+
+        problem = shortfall(residuals[real], n_iter, tol, config.max_iter)
+        if problem and not config.standardize:
             problem += _IN_MIXED_UNITS
         # The levels of nested factors are dependent exactly, which harms no other coefficient.
-        judged = live & ~level_mask(self.penalty.fixed_effects, len(live))
-        if checks and judged.any() and not problem:
-            norms = self._norms(alphas[:1])[judged, 0]
-            found = norms * coef[judged, 0]
-            problem = _poor_recovery(found, norms * made_up[judged, 0], tol, n_iter == max_iter)
+        judged = is_live & ~level_mask(self.grams.penalty.fixed_effects, len(squares))
+        if is_checked and judged.any() and not problem:
+            found = np.sqrt(diagonal) * coef[:, 0]
+            problem = _poor_recovery(found[judged], known[judged], tol, n_iter == config.max_iter)
         if problem:
-            report_unconverged(problem, self.config.solver)
-        return np.ascontiguousarray(coef[:, checks:].T), n_iter
-
-    def _iterate(
-        self, factor: Matrix, rest: Vector, rhs: Matrix, alphas: Vector, target: float
-    ) -> tuple[Matrix, int, Vector]:
-        """As `conjugate_gradients`. XᵀWX is about F Fᵀ + diag(`rest`), for this `factor` F."""
-        multiply = partial(self._multiply, self.products.iterating)
-        max_iter = self.config.max_iter
-        if self.config.sparse_penalty is not None:
-            sizes = np.sqrt(self.penalties)
-            system = TiedSystem(self.config.sparse_penalty, sizes, factor, rest)
-            return system.solve(multiply, rhs, alphas, target, max_iter)
-
-        # The system is scaled to a unit diagonal, so that residuals do not depend on units.
-        norms = self._norms(alphas)
-        inverse = _reciprocal(norms)
-        precondition = Preconditioner(factor, rest, self.penalties, alphas)
-
-        def apply(scaled: Matrix) -> Matrix:
-            vectors = inverse * scaled
-            return inverse * (multiply(vectors) + self.penalties[:, None] * alphas * vectors)
-
-        scaled, n_iter, residuals = conjugate_gradients(
-            apply, inverse * rhs, lambda r: norms * precondition(norms * r), target, max_iter
-        )
-        return inverse * scaled, n_iter, residuals
+            report_unconverged(problem, config.solver)
+        return np.ascontiguousarray(coef[:, real].T), n_iter
 
 
 def _poor_recovery(found: Vector, known: Vector, tol: float, cut_short: bool) -> str:
@@ -279,7 +247,3 @@ def _poor_recovery(found: Vector, known: Vector, tol: float, cut_short: bool) ->
         "columns are nearly dependent, and alpha is too small to decide among them. Raise "
         f"{what}, or use a direct solver. Of unpenalised columns that are dependent, leave one out."
     )
-
-
-def _reciprocal(norms: Matrix) -> Matrix:
-    return np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
