@@ -1,21 +1,22 @@
 """Ridge regression with an alpha for each band of columns."""
 
 import numbers
-from collections.abc import Collection, Hashable
-from dataclasses import replace
-from typing import Self
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Floats, Indices, Input, Location, Matrix, Vector
+from dridge.core.arrays import Floats, Input, Location, Matrix, Vector
 from dridge.core.errors import quoted, warn
 from dridge.core.limits import MOST_CHOICES, check_limit, length_of
 from dridge.core.memory import array_bytes
 from dridge.engine import Executor
 from dridge.estimators import parameters
-from dridge.estimators.base import criterion_attribute, like_y
+from dridge.estimators.base import each_or_shared, like_y, only_init
 from dridge.estimators.incremental import Incremental
 from dridge.estimators.labelled import check_label_order
 from dridge.estimators.parameters import CrossValidation, PenaltyFactor, Scorer, Seed, Standardize
@@ -28,9 +29,10 @@ from dridge.solvers.problem import FitConfig
 _SOLVERS = ("auto", "gram", "tsqr", "dual")
 #: Optimising so many targets one by one takes about as long as trying the usual candidates.
 _MOST_OPTIMISED = 32
-_OTHER = "other"
 
 
+@only_init
+@dataclass(eq=False, repr=False)
 class BandedRidgeCV(Posterior, Incremental):
     """Ridge regression with an alpha for each band of columns, all chosen from the data.
 
@@ -84,42 +86,23 @@ class BandedRidgeCV(Posterior, Incremental):
         As for `Ridge`.
     """
 
-    def __init__(
-        self,
-        bands: Collection[Hashable] | None = None,
-        *,
-        alphas: ArrayLike | None = None,
-        candidates: ArrayLike | None = None,
-        cv: CrossValidation = "auto",
-        scoring: Scorer = None,
-        alpha_per_target: bool = False,
-        random_state: Seed = 0,
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        penalty_factor: PenaltyFactor = None,
-        solver: str = "auto",
-        missing: str = "raise",
-        formula: str | None = None,
-        store_basis: bool | str = "auto",
-        tol: float = 1e-7,
-        max_iter: int | None = 200,
-    ) -> None:
-        self.bands = bands
-        self.alphas = alphas
-        self.candidates = candidates
-        self.cv = cv
-        self.alpha_per_target = alpha_per_target
-        self.random_state = random_state
-        self.scoring = scoring
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.solver = solver
-        self.missing = missing
-        self.formula = formula
-        self.store_basis = store_basis
-        self.tol = tol
-        self.max_iter = max_iter
+    bands: Collection[Hashable] | None = None
+    _: KW_ONLY
+    alphas: ArrayLike | None = None
+    candidates: ArrayLike | None = None
+    cv: CrossValidation = "auto"
+    scoring: Scorer = None
+    alpha_per_target: bool = False
+    random_state: Seed = 0
+    fit_intercept: bool = True
+    standardize: Standardize = False
+    penalty_factor: PenaltyFactor = None
+    solver: str = "auto"
+    missing: str = "raise"
+    formula: str | None = None
+    store_basis: bool | str = "auto"
+    tol: float = 1e-7
+    max_iter: int | None = 200
 
     def fit(
         self,
@@ -138,23 +121,23 @@ class BandedRidgeCV(Posterior, Incremental):
 
     def _config(self, features: Schema, targets: Schema, validates: bool = False) -> FitConfig:
         search = parameters.alpha_search(self, first="reml")
-        alphas = search.alphas
         config = parameters.linear_config(self, search, features, _SOLVERS)
         bands = bands_of(self.bands, features, config.factors)
+        has_grid = search.alphas is not None
         given = self.candidates
-        optimises = given is None and search.criterion in ("gcv", "reml") and not validates
-        if search.per_target and (alphas is not None or targets.width > _MOST_OPTIMISED):
-            optimises = False
-        if optimises:
-            if alphas is not None:
-                warn(
-                    "alphas is not used, since the bands' alphas are optimised freely. Leave it "
-                    "out, or give candidates to try it with.",
-                    UserWarning,
-                )
-            return replace(config, bands=BandSearch(bands, None))
-        if given is None or isinstance(given, numbers.Number):
-            count = parameters.whole_number("candidates", N_CANDIDATES if given is None else given)
+        if given is None:
+            is_slow = search.per_target and (has_grid or targets.width > _MOST_OPTIMISED)
+            if search.criterion in ("gcv", "reml") and not (validates or is_slow):
+                if has_grid:
+                    warn(
+                        "alphas is not used, since the bands' alphas are optimised freely. Leave "
+                        "it out, or give candidates to try it with.",
+                        UserWarning,
+                    )
+                return replace(config, bands=BandSearch(bands, None))
+            given = N_CANDIDATES
+        if isinstance(given, numbers.Number):
+            count = parameters.whole_number("candidates", given)
             check_limit("The search", count, "candidates")
             given = random_candidates(count, len(bands.names), parameters.seed(self.random_state))
         return replace(config, bands=BandSearch(bands, _checked_candidates(given, bands)))
@@ -165,10 +148,8 @@ class BandedRidgeCV(Posterior, Incremental):
     def _attributes(self, solution: Solution) -> dict[str, object]:
         fit = solution.bands
         assert fit is not None
-        first = int(np.argmax(solution.sample_counts > 0))
-
-        def of_targets(values: Floats) -> object:
-            return like_y(values, solution.targets, 0)
+        first = np.argmax(solution.sample_counts > 0)
+        of_targets = partial(like_y, targets=solution.targets, axis=0)
 
         def of_choice(values: Floats) -> object:
             return of_targets(values) if fit.per_target else values[first]
@@ -184,63 +165,54 @@ class BandedRidgeCV(Posterior, Incremental):
             "variances_std_": of_targets(variances * errors),
             "noise_variance_": of_targets(fit.noise_variance),
             "df_": fit.df if solution.parts else of_choice(fit.df),
-            "criterion_": criterion_attribute(criteria, fit.per_target, solution.targets),
+            "criterion_": each_or_shared(solution.targets, fit.per_target, criteria),
             "best_score_": of_choice(-fit.errors),
-            "n_iter_": solution.n_iter,
         }
 
 
 def bands_of(given: Collection[Hashable] | None, features: Schema, factors: Vector | None) -> Bands:
+    """The parameter `bands`, checked. Columns whose penalty factor is 0 are in no band."""
     # This comes before the plan, so a small limit is left for the plan to refuse with all its need.
     executor = Executor.start(here=True).with_at_least(10**9)
     p = features.width
-    executor.estimate(
-        f"Sorting {p:,} columns into bands", array_bytes(np.int64, labels_and_sorting=(5, p))
-    ).require()
+    work = f"Sorting {p:,} columns into bands"
+    executor.estimate(work, array_bytes(labels_and_numbers=(5, p))).require()
     check_limit("bands", length_of(given), "labels", max(MOST_CHOICES, p))
-    labels, widths = _default_labels(features) if given is None else _labels(given, features)
-    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
-    band_of = np.repeat([numbers[label] for label in labels], widths)
-    is_penalised = np.ones(len(band_of), bool) if factors is None else factors > 0
+    is_penalised = np.ones(p, bool) if factors is None else factors > 0
     if not is_penalised.any():
         raise ValueError("penalty_factor is 0 for every column, so there is no band. Use Ridge.")
-    used, firsts = np.unique(band_of[is_penalised], return_index=True)
-    used = used[np.argsort(firsts)]
-    places = np.zeros(len(numbers), np.intp)
-    places[used] = np.arange(len(used))
-    names = list(numbers)
-    found = tuple(names[number] for number in used)
-    if UNPENALISED in found and not is_penalised.all():
+    labels, widths = _default_labels(features) if given is None else _given_labels(given, features)
+    penalised = np.fromiter(labels, object).repeat(widths)[is_penalised]
+    places = {label: place for place, label in enumerate(dict.fromkeys(penalised))}
+    if UNPENALISED in places and not is_penalised.all():
         raise ValueError(
             f'A band is called "{UNPENALISED}", as the columns in none are. Rename it.'
         )
-    return Bands(found, np.where(is_penalised, places[band_of], -1))
+    band_of = np.full(p, -1)
+    band_of[is_penalised] = list(map(places.get, penalised))
+    return Bands(tuple(places), band_of)
 
 
-def _default_labels(features: Schema) -> tuple[list[Hashable], Indices | list[int] | int]:
+def _default_labels(features: Schema) -> tuple[Iterable[Hashable], ArrayLike]:
     """Labels, and how many columns of the matrix each is for."""
     if features.blocks:
-        return list(features.by_block), [each.width for each in features.by_block.values()]
+        return features.by_block, [each.width for each in features.by_block.values()]
     own = {j: f.name or f"x{j}" for j, f in enumerate(features.fields) if f.holds != "numbers"}
-    other = _OTHER
+    other = "other"
     while other in own.values():
         other += "_"
     return [own.get(j, other) for j in range(features.n_inputs)], features.input_widths
 
 
-def _labels(
-    given: Collection[Hashable], features: Schema
-) -> tuple[list[Hashable], Indices | list[int] | int]:
+def _given_labels(given: Any, features: Schema) -> tuple[Iterable[Hashable], ArrayLike]:
     is_list = hasattr(given, "__len__") and not isinstance(given, str | dict | set)
-    labels: list[Hashable] = []
-    if is_list:
-        labels = [each.item() if isinstance(each, np.generic) else each for each in given]
-    if len(labels) not in (features.n_inputs, features.width):
-        got = f"it has {len(labels):,}" if is_list else f"got {given!r}"
+    if not is_list or len(given) not in (features.n_inputs, features.width):
+        got = f"it has {len(given):,}" if is_list else f"got {given!r}"
         raise ValueError(
             f"bands needs a list of a label for each of the {features.n_inputs:,} "
             f"{'terms' if features.formula else 'columns of X'}; {got}."
         )
+    labels = [each.item() if isinstance(each, np.generic) else each for each in given]
     for j, label in enumerate(labels):
         if not isinstance(label, Hashable) or label != label:
             raise ValueError(f"bands has {label!r} at position {j:,}. Give text or a number.")
@@ -252,13 +224,8 @@ def _labels(
 
 def _checked_candidates(given: object, bands: Bands) -> Matrix:
     check_limit("The search", length_of(given), "candidates")
-    try:
-        found = np.ma.array(given, dtype=np.float64, copy=True).filled(np.nan)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"candidates must be a count or an array of numbers; got {given!r}."
-        ) from None
-    if found.ndim != 2 or found.shape[1] != len(bands.names) or not len(found):
+    found = parameters.floats(given, "candidates must be a count or an array of numbers")
+    if found.shape[1:] != (len(bands.names),) or not len(found):
         raise ValueError(
             f"candidates has shape {found.shape}. Give a row for each candidate, with a factor for "
             f"each of the {len(bands.names):,} bands: {quoted(bands.names)}."

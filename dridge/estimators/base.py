@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -25,7 +25,7 @@ from dridge.design.opening import open_data
 from dridge.engine.checkpoint import keeping_checkpoints
 from dridge.engine.lazy import with_safe_writing
 from dridge.estimators.formulas import open_with_formula
-from dridge.estimators.lazy import as_stored, formed, is_untouched, shown
+from dridge.estimators.lazy import formed, is_untouched, shown
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated, warn_of_penalised
 from dridge.estimators.offsets import plus_offset, with_whole_y
 from dridge.estimators.pickling import Pickling, refuse_withheld
@@ -48,13 +48,29 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+T = TypeVar("T")
+
+#: The attributes that are Dask arrays in a lazy model, even if they were small enough to be read.
+_STORED = ("coef_", "dual_coef_", "cv_errors_", "cv_results_", "fold_errors_")
+
+
+def only_init(cls: type[T]) -> type[T]:
+    """Keep the `__init__` that `dataclass` has written, and make the class an ordinary one again.
+
+    Dask takes a dataclass to be nothing but its fields. It would give two fits with the same
+    parameters one token, and rebuild a model without its fit.
+    """
+    delattr(cls, "__dataclass_fields__")
+    return cls
+
+
 class Estimator(Pickling):
     """An estimator whose fitted attributes all follow from one record, its `_solution`."""
 
     __metadata_request__fit: ClassVar = {"out": UNUSED}
 
     missing: str = "raise"
-    _solution: Solution
+    _solution: Solution  #: asking for it before a fit raises `NotFittedError`
     formula: str | None = None
     _labels: tuple[str, ...] = ()  #: the roles that hold labels, not numbers
     _has_link: bool = False  #: whether an offset is added to η, and cannot be taken from y
@@ -62,6 +78,13 @@ class Estimator(Pickling):
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         """The parameters, checked, for data with these columns."""
         raise NotImplementedError
+
+    def _config_with_folds(self, data: Data, X: Input, y: Input, groups: Input) -> FitConfig:
+        """A splitter is given X, y and the groups as they are here."""
+        cv = getattr(self, "cv", "gcv")
+        has_folds = criterion_of(cv, has_groups=groups is not None) == "folds"
+        config = self._config(data.labelled("X"), data.labelled("y"))
+        return replace(config, splitting=Splitting(cv, X, y, groups)) if has_folds else config
 
     def _fit(
         self,
@@ -73,12 +96,8 @@ class Estimator(Pickling):
         offset: Input = None,
     ) -> Self:
         """What every estimator's `fit` does. Most differ only in their `_config`."""
-        cv = getattr(self, "cv", "gcv")
-        has_folds = criterion_of(cv, has_groups=groups is not None) == "folds"
         data = self._open(X, y=y, sample_weight=sample_weight, groups=groups, offset=offset)
-        config = self._config(data.labelled("X"), data.labelled("y"))
-        if has_folds and config.search.criterion is not None:
-            config = dataclasses.replace(config, splitting=Splitting(cv, X, y, groups))
+        config = self._config_with_folds(data, X, y, groups)
         return self._solve(partial(self._fit_rows, data), config, out)
 
     def _fit_rows(self, data: Data, config: FitConfig) -> Solution:
@@ -87,8 +106,9 @@ class Estimator(Pickling):
     def _solve(
         self, solve: Callable[[FitConfig], Any], config: FitConfig, out: Location | None
     ) -> Self:
-        self._adopt(solve(config) if out is None else self._solve_into(out, solve, config))
-        return self
+        if out is None:
+            return self._adopt(solve(config))
+        return self._adopt(self._solve_into(out, solve, config), lazy=True)
 
     @redacting_errors
     def _solve_into(
@@ -108,18 +128,18 @@ class Estimator(Pickling):
         place.check_free_for_fit()
         parameters = plain_parameters(self)
         with keeping_checkpoints(), place.scratch() as scratch:
-            solution = solve(dataclasses.replace(config, scratch=scratch))
+            solution = solve(replace(config, scratch=scratch))
             solution = portable_solution(self, solution)
             files.write(place, kind, "model", SavedModel(parameters, solution, {}), scratch)
         del solution
-        return files.read(place, lambda _, saved: as_stored(saved.solution), lazy=True)
+        return files.read(place, lambda _, saved: saved.solution, lazy=True)
 
     def _attributes(self, solution: Solution) -> dict[str, object]:
         """The fitted attributes, by name."""
         has_own_rows = self.missing in ("per_target", "mean") and not self._labels
         counts = solution.sample_counts
         is_even = solution.targets.ndim == 1 or (not has_own_rows and np.ptp(counts) == 0)
-        return {
+        attributes = {
             **column_attributes(solution.features),
             **_search_attributes(solution),
             "n_samples_": solution.n_samples if is_even else counts,
@@ -127,28 +147,40 @@ class Estimator(Pickling):
             "solver_": solution.solver,
             "plan_": solution.plan,
         }
+        if hasattr(self, "max_iter"):
+            attributes["n_iter_"] = solution.n_iter
+        return attributes
 
     def _has_alpha_per_target(self, solution: Solution) -> bool:
+        """Whether each target has its own alpha, or its own rows."""
+        if solution.parts:
+            return True
         choice = solution.bands or solution.selection
-        return choice is not None and choice.per_target
+        if choice is not None:
+            return choice.per_target
+        # The parameter may have been set to something else since the fit.
+        return bool(np.size(getattr(self, "alpha", 0)) > 1 or np.ptp(solution.alpha) > 0)
 
-    def _adopt(self, solution: Solution) -> None:
+    def _adopt(self, solution: Solution, *, lazy: bool = False) -> Self:
         """Become the model of `solution`, whatever was fitted before."""
         solution = recentred(solution)  # as in a file, whose model is to give the same bits
-        attributes = {
-            name: shown(value)
-            for name, value in self._attributes(solution).items()
-            if name != "coef_" or getattr(value, "stored", True)  # factored, until it is asked for
-        }
+        attributes = self._attributes(solution)
         self._forget()
-        self.__dict__.update(attributes, _solution=solution)
+        self._solution = solution
+        for name, value in attributes.items():
+            if lazy and name in _STORED:
+                setattr(self, name, da.asarray(shown(value)))
+            elif name != "coef_" or getattr(value, "stored", True):  # else factored until asked for
+                setattr(self, name, shown(value))
+        return self
 
     def __getattr__(self, name: str) -> Any:
+        if name == "_solution":
+            check_is_fitted(self)
         # Not a property, or a notebook would form it to list it.
-        coef = getattr(vars(self).get("_solution"), "coef", None)
-        if name == "coef_" and isinstance(coef, Lazy):
-            self.coef_ = formed(coef)
-            self._solution = dataclasses.replace(self._solution, coef=self.coef_)
+        if name == "coef_" and isinstance(self._solution.coef, Lazy):
+            self.coef_ = formed(self._solution.coef)
+            self._solution = replace(self._solution, coef=self.coef_)
         refuse_withheld(self, name)
         return object.__getattribute__(self, name)
 
@@ -165,28 +197,27 @@ class Estimator(Pickling):
 
     def _open_like_training(self, X: Input, **others: Any) -> Data:
         """Open new data, which must have the columns that the model was fitted to."""
-        check_is_fitted(self)
-        features = self._solution.features
+        solution = self._solution
         owner = type(self).__name__
-        if self.missing == "mean" and self._solution.means is None:
+        if self.missing == "mean" and solution.means is None:
             raise ValueError(
                 f"This {owner} has no means to fill in, since it was not fitted with "
                 + advice("{missing}. Fit it again, or use ", missing="mean")
                 + advice("{missing}.", missing="drop")
             )
-        x_mean = self._solution.training_means
-        data = self._open(X, like=features, means=self._solution.means, x_mean=x_mean, **others)
-        warn_of_penalised(data, self._solution, owner)
-        name = features.lost_names(data.features)
+        data = self._open(
+            X, solution.features, means=solution.means, x_mean=solution.training_means, **others
+        )
+        warn_of_penalised(data, solution, owner)
+        name = solution.features.lost_names(data.features)
         if name:
-            order = "of feature_names_in_" if name == "X" else "that they had then"
             warn(
                 f"{name} has no column names, but {owner} was fitted with them. Its columns are "
-                f"taken to be in the order {order}.",
+                "taken to be in the order that they had then.",
                 UserWarning,
             )
         if "y" in others and not self._labels:
-            self._solution.targets.check_matches(data.targets, "y", owner)
+            solution.targets.check_matches(data.targets, "y", owner)
         return data
 
     def _of_plain_fits(
@@ -215,13 +246,14 @@ class Estimator(Pickling):
         return tags
 
 
-def column_attributes(features: Schema) -> dict[str, object]:
+def column_attributes(features: Schema, keys: tuple[str, ...] = ()) -> dict[str, object]:
+    """Those of the columns of X. The `keys` are further columns, by which rows are grouped."""
     if features.formula is not None:
         names = tuple(features.formula.columns)
         features = Schema(len(names), names=names)
-    attributes: dict[str, object] = {"n_features_in_": features.n_inputs}
+    attributes: dict[str, object] = {"n_features_in_": features.n_inputs + len(keys)}
     if features.input_names is not None:
-        attributes["feature_names_in_"] = np.array(features.input_names, object)
+        attributes["feature_names_in_"] = np.array([*features.input_names, *keys], object)
     return attributes
 
 
@@ -231,32 +263,34 @@ def _search_attributes(solution: Solution) -> dict[str, object]:
     if selection is None:
         return {}
     targets = solution.targets
-    folds = selection.fold_errors
-    alpha = solution.alpha
-    error = selection.least_errors
-    own = {}
-    if folds is not None and selection.criterion == "loo":
-        own["cv_results_"] = like_y(np.swapaxes(shown(folds), 1, 2), targets, axis=1)
-    elif folds is not None:
-        own["fold_errors_"] = like_y(folds, targets)
-    return {
-        **own,
-        "alpha_": like_y(alpha, targets) if selection.per_target else float(alpha[0]),
-        "criterion_": criterion_attribute(selection.criteria, selection.per_target, targets),
-        "best_score_": like_y(-error, targets) if selection.per_target else -float(error[0]),
+    like_alpha = partial(each_or_shared, targets, selection.per_target)
+    attributes = {
+        "alpha_": like_alpha(solution.alpha),
+        "criterion_": like_alpha(selection.criteria),
+        "best_score_": like_alpha(-selection.least_errors),
         "cv_errors_": like_y(selection.errors, targets),
         "path_": solution.whole_path,
     }
+    folds = selection.fold_errors
+    if folds is not None and selection.criterion == "loo":
+        attributes["cv_results_"] = like_y(np.swapaxes(shown(folds), 1, 2), targets, axis=1)
+    elif folds is not None:
+        attributes["fold_errors_"] = like_y(folds, targets)
+    return attributes
 
 
-def criterion_attribute(criteria: Labels, per_target: bool, targets: Schema) -> Labels | str:
-    """`criterion_`: one name, or one for each target if `alpha_` has one for each."""
-    return criteria if per_target and targets.ndim == 2 else str(criteria[0])
+def each_or_shared(targets: Schema, per_target: bool, values: Vector | Labels) -> object:
+    """A value for each target if each has its own alpha, and else the one that they share."""
+    return values if per_target and targets.ndim == 2 else values[0].item()
 
 
 def like_y(values: Floats | Indices | Lazy, targets: Schema, axis: int = -1) -> object:
     """`values` without its target `axis` if y was a vector."""
     return shown(values).squeeze(axis)[()] if targets.ndim == 1 else values
+
+
+def intercept_attribute(intercept: Vector, solution: Solution) -> object:
+    return like_y(intercept, solution.targets) if solution.penalty.fit_intercept else 0.0
 
 
 def per_row(values: Array | da.Array, data: Data, targets: Schema) -> object:
@@ -269,18 +303,16 @@ class LinearModel(Estimator):
     intercept_: Any
 
     def _attributes(self, solution: Solution) -> dict[str, object]:
-        has_intercept = solution.penalty.fit_intercept
         coef = solution.coef
         return {
             **super()._attributes(solution),
             "coef_": shown(coef)[0] if len(coef) == 1 else coef,
-            "intercept_": like_y(solution.intercept, solution.targets) if has_intercept else 0.0,
+            "intercept_": intercept_attribute(solution.intercept, solution),
         }
 
     @property
     def coef_names_(self) -> np.ndarray:
         """The name of each coefficient, such as `distance`, `carrier=AA` or `embedding[3]`."""
-        check_is_fitted(self)
         return np.array(self._solution.features.column_names(), object)
 
     def to_frame(self) -> pd.DataFrame:
@@ -290,11 +322,11 @@ class LinearModel(Estimator):
         """
         from dridge.sources.frames.pandas_frame import long_frame
 
-        names = self.coef_names_
         coef = self._copied_coefficients()[0]
         targets = self._solution.targets
         labels = getattr(self, "classes_", None) if targets.names is None else None
-        return long_frame(coef, names, targets.column_names("y") if labels is None else labels)
+        names = targets.column_names("y") if labels is None else labels
+        return long_frame(coef, self.coef_names_, names)
 
     def to_xarray(self) -> xr.Dataset:
         """An xarray `Dataset` of `coef`, `intercept`, and `alpha` and `df` if the model has them.
@@ -305,7 +337,6 @@ class LinearModel(Estimator):
         """
         from dridge.sources.xarray.datasets import model_dataset
 
-        check_is_fitted(self)
         coef, intercept = self._copied_coefficients()
         solution = self._solution
         values = {"intercept": intercept.copy(), "df": getattr(self, "df_", None)}
@@ -335,7 +366,7 @@ class LinearModel(Estimator):
         return coef, np.broadcast_to(np.array(self.intercept_, np.float64), len(coef))
 
     def _copied_coefficients(self, targets: slice = slice(None)) -> tuple[Matrix, Vector]:
-        """`_coefficients` for some targets, in memory."""
+        """`_coefficients` for some targets, in memory. No later edit of `coef_` changes them."""
         coef, intercept = self._coefficients()
         return np.array(coef[targets], np.float64), intercept[targets]
 

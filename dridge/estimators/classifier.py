@@ -1,24 +1,23 @@
 """Classification by ridge regression on classes coded as ±1."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Input, Location
 from dridge.design.data import Data
 from dridge.estimators import parameters
-from dridge.estimators.base import LinearModel, per_row
+from dridge.estimators.base import LinearModel, only_init, per_row
 from dridge.estimators.incremental import Streamed
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated
 from dridge.estimators.parameters import CrossValidation, PenaltyFactor, Scorer, Seed, Standardize
-from dridge.estimators.ridge import GivenAlpha, Spectral, with_alpha
+from dridge.estimators.ridge import Spectral, with_alpha
 from dridge.fit.calibration import fit_calibrated
 from dridge.fit.classes import ClassWeight
 from dridge.results.path import checked_alphas
@@ -70,6 +69,10 @@ class Classifier(ClassifierMixin, LinearModel):
     def _scores(self) -> Schema:
         return Schema(1, 1) if self._solution.targets.width == 1 else self._of_each_class
 
+    @property
+    def _of_y(self) -> Schema:
+        return self._solution.targets if self._classes.multilabel else Schema(1, 1)
+
     def _probabilities(self, X: Input, temperature: float) -> Any:
         """The scores over the `temperature` are logits."""
         data = self._open_like_training(X)
@@ -85,23 +88,18 @@ class Classifier(ClassifierMixin, LinearModel):
         labels come as objects, and it gets None.
         """
         data = self._open_like_training(X)
-        solution = self._solution
-        refuse_unestimated(data, solution, "no class")
-        labels = classify(
-            data, *self._copied_coefficients(), self._classes.labels, self._classes.multilabel
-        )
-        return per_row(labels, data, solution.targets if self._classes.multilabel else Schema(1, 1))
+        classes = self._classes
+        refuse_unestimated(data, self._solution, "no class")
+        labels = classify(data, *self._copied_coefficients(), classes.labels, classes.multilabel)
+        return per_row(labels, data, self._of_y)
 
     def score(self, X: Input, y: Input = None, sample_weight: Input = None) -> float:
         """The weighted share of rows that are classified rightly, from one pass over the data."""
         data = self._open_like_training(X, y=y, sample_weight=sample_weight)
-        solution = self._solution
-        expected = solution.targets if self._classes.multilabel else Schema(1)
-        expected.check_matches(data.targets, "y", type(self).__name__)
-        refuse_unestimated(data.only("X", "sample_weight"), solution, "there is no score")
-        return accuracy(
-            data, *self._copied_coefficients(), self._classes.labels, self._classes.multilabel
-        )
+        classes = self._classes
+        self._of_y.check_matches(data.targets, "y", type(self).__name__)
+        refuse_unestimated(data.only("X", "sample_weight"), self._solution, "there is no score")
+        return accuracy(data, *self._copied_coefficients(), classes.labels, classes.multilabel)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -109,7 +107,7 @@ class Classifier(ClassifierMixin, LinearModel):
         return tags
 
 
-class _BySquaredError(Classifier, Streamed):
+class _BySquaredError(Spectral, Classifier, Streamed):
     def partial_fit(
         self, X: Input, y: Input, classes: object = None, sample_weight: Input = None
     ) -> Self:
@@ -130,7 +128,9 @@ class _BySquaredError(Classifier, Streamed):
         return with_alpha(self, RidgeClassifier, alpha)
 
 
-class RidgeClassifier(GivenAlpha, _BySquaredError):
+@only_init
+@dataclass(eq=False, repr=False)
+class RidgeClassifier(_BySquaredError):
     """A linear classifier: `Ridge` on a target for each class, +1 in its rows and −1 elsewhere.
 
     Two classes need only one target. The labels may be as lazy as X: they are read once to find
@@ -151,38 +151,21 @@ class RidgeClassifier(GivenAlpha, _BySquaredError):
     coef_ : ndarray of shape (n_classes, n_features), or (n_features,) for two classes
     """
 
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        class_weight: ClassWeight | str | None = None,
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        penalty_factor: PenaltyFactor = None,
-        solver: str = "auto",
-        missing: str = "raise",
-        formula: str | None = None,
-        store_basis: bool | str = "auto",
-        tol: float = TOL,
-        max_iter: int | None = MAX_ITER,
-        positive: bool = False,
-        copy_X: bool = True,
-        random_state: Seed = None,
-    ) -> None:
-        self.positive = positive
-        self.copy_X = copy_X
-        self.random_state = random_state
-        self.alpha = alpha
-        self.class_weight = class_weight
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.solver = solver
-        self.missing = missing
-        self.formula = formula
-        self.store_basis = store_basis
-        self.tol = tol
-        self.max_iter = max_iter
+    alpha: ArrayLike = 1.0
+    _: KW_ONLY
+    class_weight: ClassWeight | str | None = None
+    fit_intercept: bool = True
+    standardize: Standardize = False
+    penalty_factor: PenaltyFactor = None
+    solver: str = "auto"
+    missing: str = "raise"
+    formula: str | None = None
+    store_basis: bool | str = "auto"
+    tol: float = TOL
+    max_iter: int | None = MAX_ITER
+    positive: bool = False
+    copy_X: bool = True
+    random_state: Seed = None
 
     def fit(
         self, X: Input, y: Input = None, sample_weight: Input = None, *, out: Location | None = None
@@ -198,7 +181,9 @@ class RidgeClassifier(GivenAlpha, _BySquaredError):
         return self._with_classes(parameters.given_alpha_config(self, search, features), targets)
 
 
-class RidgeClassifierCV(Spectral, _BySquaredError):
+@only_init
+@dataclass(eq=False, repr=False)
+class RidgeClassifierCV(_BySquaredError):
     """`RidgeClassifier` with alpha chosen from the data, by default for the least squared error.
 
     It takes the parameters of `RidgeCV`, and has its attributes too, with classes as targets.
@@ -212,44 +197,24 @@ class RidgeClassifierCV(Spectral, _BySquaredError):
         is fitted to those of held-out rows. With folds, that refits some of them.
     """
 
-    def __init__(
-        self,
-        alphas: ArrayLike | None = None,
-        *,
-        cv: CrossValidation = "auto",
-        class_weight: ClassWeight | str | None = None,
-        calibrate: bool = False,
-        scoring: Scorer = None,
-        gcv_mode: str | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        penalty_factor: PenaltyFactor = None,
-        solver: str = "auto",
-        missing: str = "raise",
-        formula: str | None = None,
-        store_basis: bool | str = "auto",
-        tol: float = TOL,
-        max_iter: int | None = MAX_ITER,
-    ) -> None:
-        self.tol = tol
-        self.max_iter = max_iter
-        self.scoring = scoring
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alphas = alphas
-        self.cv = cv
-        self.calibrate = calibrate
-        self.alpha_per_target = alpha_per_target
-        self.class_weight = class_weight
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.solver = solver
-        self.missing = missing
-        self.formula = formula
-        self.store_basis = store_basis
+    alphas: ArrayLike | None = None
+    _: KW_ONLY
+    cv: CrossValidation = "auto"
+    class_weight: ClassWeight | str | None = None
+    calibrate: bool = False
+    scoring: Scorer = None
+    gcv_mode: str | None = None
+    store_cv_results: bool = False
+    alpha_per_target: bool = False
+    fit_intercept: bool = True
+    standardize: Standardize = False
+    penalty_factor: PenaltyFactor = None
+    solver: str = "auto"
+    missing: str = "raise"
+    formula: str | None = None
+    store_basis: bool | str = "auto"
+    tol: float = TOL
+    max_iter: int | None = MAX_ITER
 
     def fit(
         self,
@@ -291,7 +256,6 @@ class RidgeClassifierCV(Spectral, _BySquaredError):
 
         Where y had a column for each label, it is the probability that the row has that label.
         """
-        check_is_fitted(self)
         if self._classes.temperature is None:
             raise ValueError("This model was fitted without calibrate=True. Fit it again.")
         return self._probabilities(X, self._classes.temperature)

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from dridge.core.arrays import Indices
 from dridge.design.clusters import with_clusters
 from dridge.design.data import Data
-from dridge.fit.sandwich import Errors, sandwich_errors
+from dridge.fit.sandwich import sandwich_errors
 from dridge.results.solution import Solution
 from dridge.results.uncertainty import coef_errors, listed_errors, uncertainty_of
 
@@ -42,44 +41,35 @@ def coef_table(
             f"the table has {len(columns):,}. "
             + ("Leave out levels=True." if levels else "Leave out robust and cluster.")
         )
-    errors = _plain_errors(solution, columns, is_listed=not levels)
+    if eliminated is not None and eliminated.errors is not None and not levels:  # its sums are gone
+        std = solution.of_parts(listed_errors, axis=0)[:, :-1]
+        df = solution.of_parts(lambda part: part.figures().df)
+        df = solution.sample_counts - solution.penalty.fit_intercept - df
+    else:
+        std = coef_errors(solution, columns, "posterior", "coef_table")
+        df = solution.of_plain_fits(lambda plain: uncertainty_of(plain, "coef_table").residual_df())
     if data is not None:
         clusters = None
         if cluster_roles:
             data, clusters = with_clusters(data, cluster_roles)
-        robust = sandwich_errors(data, solution, columns, clusters)
+        robust, df = sandwich_errors(data, solution, columns, clusters)
         # What the fit does not settle, or holds at 0, stays so.
-        is_estimated = np.isfinite(errors.std) & (errors.std > 0)
-        std = np.where(is_estimated, robust.std, errors.std)
+        robust = np.where(np.isfinite(std) & (std > 0), robust, std)
         # The scores of a penalised column that the others absorb are rounding alone.
-        errors = Errors(np.where(std < _ROUNDING * errors.std, np.inf, std), robust.df)
+        std = np.where(robust < _ROUNDING * std, np.inf, robust)
+    is_normal = solution.dispersion is not None and not cluster_roles
+    t_df = np.inf if is_normal else df[:, None]
 
     coef = np.asarray(solution.coef[:, columns])
-    std = errors.std
-    df = errors.df[:, None]
-    if solution.dispersion is not None and not cluster_roles:
-        df = np.full_like(df, np.inf)
     with np.errstate(divide="ignore", invalid="ignore"):
         t = coef / std
-        reach = stdtrit(df, (1 + level) / 2) * std
+        reach = stdtrit(t_df, (1 + level) / 2) * std
     names = solution.features.column_names()
     frame = long_frame(coef, [names[j] for j in columns], solution.targets.column_names("y"))
-    others = {
-        "std": std,
-        "t": t,
-        "p": 2 * stdtr(df, -abs(t)),
-        "low": coef - reach,
-        "high": coef + reach,
-    }
-    return frame.assign(**{name: values.ravel() for name, values in others.items()})
-
-
-def _plain_errors(solution: Solution, columns: Indices, *, is_listed: bool) -> Errors:
-    eliminated = solution.each_part[0].eliminated
-    if is_listed and eliminated is not None and eliminated.errors is not None:  # its sums are gone
-        std = solution.of_parts(listed_errors, axis=0)[:, :-1]
-        df = solution.of_parts(lambda part: part.figures().df)
-        return Errors(std, solution.sample_counts - solution.penalty.fit_intercept - df)
-    std = coef_errors(solution, columns, "posterior", "coef_table")
-    df = solution.of_plain_fits(lambda plain: uncertainty_of(plain, "coef_table").residual_df())
-    return Errors(std, df)
+    return frame.assign(
+        std=std.ravel(),
+        t=t.ravel(),
+        p=2 * stdtr(t_df, -abs(t)).ravel(),
+        low=(coef - reach).ravel(),
+        high=(coef + reach).ravel(),
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -19,12 +19,11 @@ from dridge.core.families import FAMILIES, Family
 from dridge.design.data import Data
 from dridge.estimators import parameters
 from dridge.estimators.banded import bands_of
-from dridge.estimators.base import per_row
+from dridge.estimators.base import only_init, per_row
 from dridge.estimators.new_levels import blank_unestimated, refuse_unestimated
 from dridge.estimators.parameters import CrossValidation, PenaltyFactor, Seed, Standardize
-from dridge.estimators.penalty_matrix import with_penalty_matrix
 from dridge.estimators.posterior import Uncertain
-from dridge.estimators.ridge import spectral_attributes
+from dridge.estimators.ridge import Spectral
 from dridge.glm.deviance import Means, SumDeviances
 from dridge.glm.fit import fit_glm
 from dridge.results.solution import Solution
@@ -45,7 +44,7 @@ MAX_STEPS = 100
 _LEAST_BAND_TOL = 1e-7
 
 
-class Generalised(Uncertain):
+class Generalised(Spectral, Uncertain):
     """What the regressors and the classifiers of this kind share."""
 
     _has_link = True
@@ -57,10 +56,6 @@ class Generalised(Uncertain):
     def _fit_rows(self, data: Data, config: FitConfig) -> Solution:
         return fit_glm(self._family(), data, config)
 
-    def _given_config(self, search: Search, features: Schema) -> FitConfig:
-        config = parameters.given_alpha_config(self, search, features)
-        return with_penalty_matrix(config, self.penalty_matrix, features)
-
     def _choosing_config(self, features: Schema, targets: Schema) -> FitConfig:
         alphas = parameters.given_alphas(self)
         criterion = criterion_of(self.cv)
@@ -69,28 +64,26 @@ class Generalised(Uncertain):
                 f'cv must be "reml", a number of folds, a splitter or a list of splits; got '
                 f"{self.cv!r}. The other criteria are for squared errors."
             )
+        labels = True if features.formula and features.formula.has_bands else self.bands
+        if labels is not None and (alphas is not None or self.penalty_matrix is not None):
+            raise ValueError(
+                "With bands, each band's alpha is optimised freely, so there is no use for alphas "
+                "or a penalty_matrix. Leave out those, or bands."
+            )
         config = parameters.linear_config(self, Search(alphas, criterion), features)
-        labels = self.bands
-        if features.formula is not None and features.formula.has_bands:
-            labels = True
         if config.solver == "cg" and (labels is not None or targets.width > 1):
             raise ValueError(
                 'solver="cg" chooses one alpha for one column of y. For bands or several columns, '
                 'use solver="auto".'
             )
         if labels is None:
-            return with_penalty_matrix(config, self.penalty_matrix, features)
-        if alphas is not None or self.penalty_matrix is not None:
-            raise ValueError(
-                "With bands, each band's alpha is optimised freely, so there is no use for alphas "
-                "or a penalty_matrix. Leave out those, or bands."
-            )
+            return config
         bands = bands_of(None if labels is True else labels, features, config.factors)
         return replace(config, bands=BandSearch(bands, None), tol=max(config.tol, _LEAST_BAND_TOL))
 
     def _attributes(self, solution: Solution) -> dict[str, object]:
         assert solution.glm is not None
-        attributes = {**super()._attributes(solution), "n_iter_": solution.n_iter}
+        attributes = super()._attributes(solution)
         tuning = solution.glm.tuning
         if tuning is None:
             return attributes
@@ -101,15 +94,6 @@ class Generalised(Uncertain):
         if tuning.error is not None:
             attributes["best_score_"] = -tuning.error
         return attributes
-
-    def __getattr__(self, name: str) -> Any:
-        # Not a property, or a notebook would make the decomposition to list it.
-        solution = vars(self).get("_solution")
-        if name == "df_" and solution is not None and not solution.positive:
-            found = spectral_attributes(solution, per_target=True)
-            if name in found:
-                self.df_ = np.asarray(found[name]).squeeze()[()]
-        return super().__getattr__(name)
 
     def coef_table(
         self,
@@ -175,6 +159,8 @@ class _GLMRegressor(RegressorMixin, Generalised):
         return tags
 
 
+@only_init
+@dataclass(eq=False, repr=False)
 class GLMRidge(_GLMRegressor):
     """A generalised linear model: minimises the weighted deviance + α Σ fⱼ (sⱼ bⱼ)².
 
@@ -199,40 +185,22 @@ class GLMRidge(_GLMRegressor):
         As for `Ridge`.
     """
 
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        family: str = "poisson",
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        penalty_factor: PenaltyFactor = None,
-        penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
-        solver: str = "auto",
-        missing: str = "raise",
-        formula: str | None = None,
-        store_basis: bool | str = "auto",
-        tol: float = TOL,
-        max_iter: int | None = MAX_STEPS,
-        positive: bool = False,
-        copy_X: bool = True,
-        random_state: Seed = None,
-    ) -> None:
-        self.alpha = alpha
-        self.family = family
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.penalty_matrix = penalty_matrix
-        self.solver = solver
-        self.missing = missing
-        self.formula = formula
-        self.store_basis = store_basis
-        self.tol = tol
-        self.max_iter = max_iter
-        self.positive = positive
-        self.copy_X = copy_X
-        self.random_state = random_state
+    alpha: ArrayLike = 1.0
+    _: KW_ONLY
+    family: str = "poisson"
+    fit_intercept: bool = True
+    standardize: Standardize = False
+    penalty_factor: PenaltyFactor = None
+    penalty_matrix: ArrayLike | sparray | spmatrix | None = None
+    solver: str = "auto"
+    missing: str = "raise"
+    formula: str | None = None
+    store_basis: bool | str = "auto"
+    tol: float = TOL
+    max_iter: int | None = MAX_STEPS
+    positive: bool = False
+    copy_X: bool = True
+    random_state: Seed = None
 
     def fit(
         self,
@@ -251,9 +219,12 @@ class GLMRidge(_GLMRegressor):
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         parameters.warn_of_column_vector(targets)
-        return self._given_config(parameters.given_alpha(self, targets, "GLMRidgeCV"), features)
+        search = parameters.given_alpha(self, targets, "GLMRidgeCV")
+        return parameters.given_alpha_config(self, search, features)
 
 
+@only_init
+@dataclass(eq=False, repr=False)
 class GLMRidgeCV(_GLMRegressor):
     """`GLMRidge` with alpha chosen from the data. Several targets share their alpha.
 
@@ -281,38 +252,21 @@ class GLMRidgeCV(_GLMRegressor):
         Only with folds: minus the mean deviance of the held-out rows.
     """
 
-    def __init__(
-        self,
-        alphas: ArrayLike | None = None,
-        *,
-        family: str = "poisson",
-        cv: CrossValidation = "reml",
-        bands: bool | Collection[Hashable] | None = None,
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        penalty_factor: PenaltyFactor = None,
-        penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
-        solver: str = "auto",
-        missing: str = "raise",
-        formula: str | None = None,
-        store_basis: bool | str = "auto",
-        tol: float = TOL,
-        max_iter: int | None = MAX_STEPS,
-    ) -> None:
-        self.alphas = alphas
-        self.family = family
-        self.cv = cv
-        self.bands = bands
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.penalty_matrix = penalty_matrix
-        self.solver = solver
-        self.missing = missing
-        self.formula = formula
-        self.store_basis = store_basis
-        self.tol = tol
-        self.max_iter = max_iter
+    alphas: ArrayLike | None = None
+    _: KW_ONLY
+    family: str = "poisson"
+    cv: CrossValidation = "reml"
+    bands: bool | Collection[Hashable] | None = None
+    fit_intercept: bool = True
+    standardize: Standardize = False
+    penalty_factor: PenaltyFactor = None
+    penalty_matrix: ArrayLike | sparray | spmatrix | None = None
+    solver: str = "auto"
+    missing: str = "raise"
+    formula: str | None = None
+    store_basis: bool | str = "auto"
+    tol: float = TOL
+    max_iter: int | None = MAX_STEPS
 
     def fit(
         self,

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin, clone
-from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import block_name
 from dridge.core.arrays import Indices, Input, Location, is_instance
@@ -127,15 +126,10 @@ class Grouped(RegressorMixin, Estimator):
         coef, intercept, alpha = shaped(solution.fits, targets, self.estimator)
         counts = np.asarray(solution.fits.n_samples).astype(np.intp)
         has_own_rows = self.missing in ("per_target", "mean")
-        columns: dict[str, Any] = column_attributes(solution.features)
-        if solution.keys.cells is None:
-            columns["n_features_in_"] += len(solution.keys.names)
-            if "feature_names_in_" in columns:
-                names = [*columns["feature_names_in_"], *solution.keys.names]
-                columns["feature_names_in_"] = np.array(names, object)
+        keys = solution.keys
         return {
-            **columns,
-            "groups_": solution.keys.values,
+            **column_attributes(solution.features, keys.names if keys.cells is None else ()),
+            "groups_": keys.values,
             "coef_": coef,
             "intercept_": intercept,
             "alpha_": alpha,
@@ -146,11 +140,9 @@ class Grouped(RegressorMixin, Estimator):
     @property
     def coef_names_(self) -> np.ndarray:
         """The name of each coefficient of a group."""
-        check_is_fitted(self)
         return np.array(self._solution.features.column_names(), object)
 
     def __getitem__(self, key: Any) -> Ridge | RidgeCV:
-        check_is_fitted(self)
         keys = self._solution.keys
         parts: Any = key if isinstance(key, tuple | np.void) else (key,)
         if len(parts) != len(keys.names):
@@ -160,30 +152,26 @@ class Grouped(RegressorMixin, Estimator):
             raise KeyError(f"There is no group {printable(repr(key))}. groups_ lists the keys.")
         if not np.any(self.n_samples_[group]):
             raise ValueError(f"The group {keys.named(group)} could not be fitted. Pick another.")
-        model = clone(self.estimator)
         solution = self._solution.member(group)
         coef = np.array(self.coef_[group], np.float64).reshape(len(solution.alpha), -1)
         intercept = np.array(self.intercept_[group], np.float64).reshape(-1)
-        model._adopt(dataclasses.replace(solution, coef=coef, intercept=intercept))
-        return model
+        return clone(self.estimator)._adopt(replace(solution, coef=coef, intercept=intercept))
 
     def _fits(self) -> Fits:
         """With `coef_` and `intercept_` as they stand now, in memory."""
-        check_is_fitted(self)
         fits = self._solution.fits
         shape = fits.coef.shape
         work = f"Reading the coefficients of {shape[0]:,} groups"
         Executor.start(here=True).estimate(work, array_bytes(coef=shape)).require()
         coef = np.array(self.coef_, np.float64).reshape(shape)
         intercept = np.array(self.intercept_, np.float64).reshape(shape[:2])
-        return dataclasses.replace(fits, coef=coef, intercept=intercept)
+        return replace(fits, coef=coef, intercept=intercept)
 
     def _open_new(self, X: Input, **others: Input) -> _NewRows:
         fits = self._fits()
         solution = self._solution
         keys = solution.keys
-        bare = clone(self.estimator)
-        bare._adopt(solution.member(0, is_bare=True))
+        bare = clone(self.estimator)._adopt(solution.member(0, is_bare=True))
         data, groups = _open(bare._open_like_training, X, others, keys.names, solution.sample_dim)
         keys.check_cells(groups.keys)
         fitted = keys.find(groups.keys.columns)

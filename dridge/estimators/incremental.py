@@ -41,9 +41,10 @@ class Streamed(Estimator):
             )
         stream = with_rows(earlier, data, config, classes)
         self._forget()
-        known = {} if stream.coding is None else {"classes_": stream.coding.classes}
-        columns = column_attributes(stream.statistics.features)
-        self.__dict__.update(columns, **known, _pending=(stream, config))
+        self._pending = stream, config
+        self.__dict__.update(column_attributes(stream.statistics.features))
+        if stream.coding is not None:
+            self.classes_ = stream.coding.classes
         return self
 
     def _refuse_formula(self, method: str) -> None:
@@ -69,9 +70,6 @@ class Streamed(Estimator):
         _check_solver(method, config)
         return config
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_solution" in vars(self) or "_pending" in vars(self)
-
     def __getattr__(self, name: str) -> Any:
         pending = vars(self).get("_pending")
         is_result = name == "_solution" or (name.endswith("_") and not name.startswith("_"))
@@ -79,10 +77,8 @@ class Streamed(Estimator):
             stream, config = pending
             stream = stream.flushed()
             self._pending = (stream, config)  # so that a solve which fails does not sum them again
-            solution = stream.solve(config)
             assigned = {key: value for key, value in vars(self).items() if key.endswith("_")}
-            self._adopt(solution)
-            self.__dict__.update(assigned)
+            self._adopt(stream.solve(config)).__dict__.update(assigned)
         return super().__getattr__(name)
 
 
@@ -97,18 +93,15 @@ class Incremental(Streamed):
         statistics = self._statistics_of("fit_summary", summary)
         if validation is None:
             config = self._summary_config("fit_summary", statistics.features, statistics.targets)
-            self._adopt(fit_statistics(statistics, config))
-            return self
+            return self._adopt(fit_statistics(statistics, config))
         config = self._validating_config(statistics.features, statistics.targets)
         if config.search.criterion is None:
             raise ValueError(
                 f"validation chooses alpha, which {type(self).__name__} is given. Use RidgeCV."
             )
         _check_solver("fit_summary", config)
-        self._adopt(
-            fit_statistics(statistics, config, self._statistics_of("validation", validation))
-        )
-        return self
+        held_out = self._statistics_of("validation", validation)
+        return self._adopt(fit_statistics(statistics, config, held_out))
 
     def _validating_config(self, features: Schema, targets: Schema) -> FitConfig:
         return self._config(features, targets)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
 from dridge.core.errors import printable
@@ -43,7 +42,6 @@ def solution_of(model: object, purpose: str) -> Solution:
 
 def any_solution_of(model: Estimator) -> Any:
     """Its `Solution`, or its `GroupedSolution`."""
-    check_is_fitted(model)
     return model._solution
 
 

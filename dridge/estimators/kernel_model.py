@@ -1,20 +1,24 @@
-"""What every fitted kernel model has: its attributes, its predictions and its score."""
+"""What both kernel models have: the parameters of the kernel, attributes and predictions."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
+from dridge.columns.schema import Schema
 from dridge.core.arrays import Indices, Input, Matrix
 from dridge.core.by_target import in_memory, per_target, take
+from dridge.core.errors import warn
 from dridge.design.data import Data
-from dridge.estimators.base import Regressor, like_y, per_row
+from dridge.estimators.base import Regressor, intercept_attribute, like_y, per_row
 from dridge.estimators.new_levels import blank_unseen, spans_with_unseen
+from dridge.estimators.parameters import real_number, seed, whole_number
 from dridge.results.kernel import Expansion, KernelFit
+from dridge.results.path import checked_alphas
 from dridge.results.solution import Solution
 from dridge.scans.filled import means_and_stds
 from dridge.scans.rowwise import RowFunction
@@ -23,6 +27,8 @@ from dridge.solvers.kernel.predict import (
     KernelPredictionWithStd,
     predict_by_kernel,
 )
+from dridge.solvers.problem import KernelOptions
+from dridge.spectral.kernels import NAMES, Kernel
 
 
 class NotFactoredError(ValueError, AttributeError):
@@ -72,6 +78,59 @@ class KernelRegressor(Regressor):
         tags.input_tags.pairwise = self.kernel == "precomputed"
         return tags
 
+    def _kernel_options(self, features: Schema, gammas: object = None) -> KernelOptions:
+        """The parameters of the kernel, checked. There is a candidate for each of the `gammas`."""
+        name, function = self._kernel_function()
+        if gammas is None:
+            usual = 1.0 if name == "chi2" else 1 / features.width
+            values = [usual if self.gamma is None else real_number("gamma", self.gamma, 0)]
+        elif self.gamma is None:
+            values = checked_alphas(gammas, "gammas").ravel().tolist()
+        else:
+            raise ValueError("gamma and gammas are both given. Give one value, or the candidates.")
+        degree = real_number("degree", self.degree, 0)
+        coef0 = real_number("coef0", self.coef0)
+        kernels = tuple(Kernel(name, gamma, degree, coef0, None, function) for gamma in values)
+        if gammas is not None and not kernels[0].has_gamma:
+            raise ValueError(
+                f"gammas has no meaning beside a {name} kernel. Leave it out, or use a kernel that "
+                'has a gamma, such as kernel="rbf".'
+            )
+        if kernels[0].may_be_indefinite and self.solver in ("cg", "nystrom"):
+            why = "is made already" if name == "precomputed" else "has negative eigenvalues"
+            raise ValueError(
+                f'solver="{self.solver}" is not for kernel="{name}", whose matrix {why}. '
+                'Use solver="auto".'
+            )
+        variance = self.signal_variance
+        return KernelOptions(
+            kernels,
+            None if variance is None else real_number("signal_variance", variance, positive=True),
+            whole_number("n_components", self.n_components),
+            seed(self.random_state) if self.solver == "nystrom" else 0,
+        )
+
+    def _kernel_function(self) -> tuple[str, Callable[..., ArrayLike] | None]:
+        """The kernel's name, and the user's function if it is one."""
+        kernel = self.kernel
+        keywords = self.kernel_params
+        if not isinstance(keywords, Mapping | None):
+            raise ValueError(f"kernel_params must be a dict or None; got {keywords!r}.")
+        if callable(kernel):
+            return "callable", partial(kernel, **keywords) if keywords else kernel
+        if not (isinstance(kernel, str) and kernel in NAMES):
+            raise ValueError(
+                f"kernel must be one of {', '.join(map(repr, NAMES))}, or a function of two rows "
+                f"or of two blocks of rows; got {kernel!r}."
+            )
+        if keywords:
+            warn(
+                f'kernel_params is for a callable kernel, and "{kernel}" ignores it. Set gamma, '
+                "degree and coef0 themselves.",
+                UserWarning,
+            )
+        return "poly" if kernel == "polynomial" else kernel, None
+
     @property
     def _kernel_fit(self) -> KernelFit:
         assert self._solution.kernel is not None
@@ -82,12 +141,11 @@ class KernelRegressor(Regressor):
         assert fit is not None
         expansion = _without_origin(fit.expansion, solution.solver)
         targets = solution.targets
-        has_intercept = solution.penalty.fit_intercept
         return {
             **super()._attributes(solution),
             "X_fit_": expansion.rows,
             "dual_coef_": like_y(expansion.coef, targets),
-            "intercept_": like_y(expansion.intercept, targets) if has_intercept else 0.0,
+            "intercept_": intercept_attribute(expansion.intercept, solution),
             "signal_variance_": like_y(fit.signal_variance, targets),
             "noise_variance_": like_y(fit.signal_variance * solution.alpha, targets),
         }
@@ -95,7 +153,6 @@ class KernelRegressor(Regressor):
     @property
     def log_marginal_likelihood_(self) -> float:
         """The log density of y under the Gaussian process, summed over the targets."""
-        check_is_fitted(self)
         fit = self._kernel_fit
         if fit.log_likelihood is None:
             why = _why_not_given(fit, self._solution.solver)

@@ -1,7 +1,7 @@
 """Kernel ridge regression at a given alpha, and at one that is chosen from the data."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
 from numpy.typing import ArrayLike
@@ -9,12 +9,15 @@ from numpy.typing import ArrayLike
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Input, Location
 from dridge.estimators import parameters
+from dridge.estimators.base import only_init
 from dridge.estimators.kernel_model import KernelRegressor
 from dridge.estimators.parameters import CrossValidation, Scorer, Seed
 from dridge.results.solution import Solution
 from dridge.solvers.problem import FitConfig
 
 
+@only_init
+@dataclass(eq=False, repr=False)
 class KernelRidge(KernelRegressor):
     """Kernel ridge regression: minimises Σ wᵢ (yᵢ − b₀ − f(xᵢ))² + α ‖f‖².
 
@@ -71,38 +74,21 @@ class KernelRidge(KernelRegressor):
         As in `Ridge`.
     """
 
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        kernel: str | Callable[..., ArrayLike] = "linear",
-        gamma: float | None = None,
-        degree: float = 3,
-        coef0: float = 1,
-        kernel_params: Mapping[str, object] | None = None,
-        fit_intercept: bool = False,
-        signal_variance: float | None = None,
-        solver: str = "auto",
-        n_components: int = 2000,
-        random_state: Seed = None,
-        tol: float = 1e-8,
-        max_iter: int | None = 1000,
-        missing: str = "raise",
-    ) -> None:
-        self.alpha = alpha
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
-        self.fit_intercept = fit_intercept
-        self.signal_variance = signal_variance
-        self.solver = solver
-        self.n_components = n_components
-        self.random_state = random_state
-        self.tol = tol
-        self.max_iter = max_iter
-        self.missing = missing
+    alpha: ArrayLike = 1.0
+    _: KW_ONLY
+    kernel: str | Callable[..., ArrayLike] = "linear"
+    gamma: float | None = None
+    degree: float = 3
+    coef0: float = 1
+    kernel_params: Mapping[str, object] | None = None
+    fit_intercept: bool = False
+    signal_variance: float | None = None
+    solver: str = "auto"
+    n_components: int = 2000
+    random_state: Seed = None
+    tol: float = 1e-8
+    max_iter: int | None = 1000
+    missing: str = "raise"
 
     def fit(
         self, X: Input, y: Input, sample_weight: Input = None, *, out: Location | None = None
@@ -116,13 +102,11 @@ class KernelRidge(KernelRegressor):
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = parameters.given_alpha(self, targets, "KernelRidgeCV")
         config = parameters.base_config(self, search, ("auto", "exact", "cg", "nystrom"))
-        config = parameters.with_iteration_limits(config, self)
-        return replace(config, kernel=parameters.kernel_options(self, features))
-
-    def _attributes(self, solution: Solution) -> dict[str, object]:
-        return {**super()._attributes(solution), "n_iter_": solution.n_iter}
+        return replace(config, kernel=self._kernel_options(features))
 
 
+@only_init
+@dataclass(eq=False, repr=False)
 class KernelRidgeCV(KernelRegressor):
     """Kernel ridge regression with alpha and gamma chosen from the data.
 
@@ -157,42 +141,23 @@ class KernelRidgeCV(KernelRegressor):
         `alphas`, `df`, `rss`, `gcv`, `singular_values` and `filter_factors`, at the chosen gamma.
     """
 
-    def __init__(
-        self,
-        alphas: ArrayLike | None = None,
-        *,
-        gammas: ArrayLike | None = None,
-        cv: CrossValidation = "auto",
-        scoring: Scorer = None,
-        alpha_per_target: bool = False,
-        kernel: str | Callable[..., ArrayLike] = "linear",
-        gamma: float | None = None,
-        degree: float = 3,
-        coef0: float = 1,
-        kernel_params: Mapping[str, object] | None = None,
-        fit_intercept: bool = False,
-        signal_variance: float | None = None,
-        solver: str = "auto",
-        n_components: int = 2000,
-        random_state: Seed = None,
-        missing: str = "raise",
-    ) -> None:
-        self.scoring = scoring
-        self.alphas = alphas
-        self.gammas = gammas
-        self.cv = cv
-        self.alpha_per_target = alpha_per_target
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
-        self.fit_intercept = fit_intercept
-        self.signal_variance = signal_variance
-        self.solver = solver
-        self.n_components = n_components
-        self.random_state = random_state
-        self.missing = missing
+    alphas: ArrayLike | None = None
+    _: KW_ONLY
+    gammas: ArrayLike | None = None
+    cv: CrossValidation = "auto"
+    scoring: Scorer = None
+    alpha_per_target: bool = False
+    kernel: str | Callable[..., ArrayLike] = "linear"
+    gamma: float | None = None
+    degree: float = 3
+    coef0: float = 1
+    kernel_params: Mapping[str, object] | None = None
+    fit_intercept: bool = False
+    signal_variance: float | None = None
+    solver: str = "auto"
+    n_components: int = 2000
+    random_state: Seed = None
+    missing: str = "raise"
 
     def fit(
         self,
@@ -212,7 +177,7 @@ class KernelRidgeCV(KernelRegressor):
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = parameters.alpha_search(self, first="loo")
         config = parameters.base_config(self, search, ("auto", "exact", "nystrom"))
-        return replace(config, kernel=parameters.kernel_options(self, features, self.gammas))
+        return replace(config, kernel=self._kernel_options(features, self.gammas))
 
     def _attributes(self, solution: Solution) -> dict[str, object]:
         assert solution.kernel is not None

@@ -1,17 +1,14 @@
 """The attributes of a model whose arrays stay in a file, or stay factored."""
 
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Floats, is_instance
-from dridge.core.by_target import Lazy, mapped, tile_width
+from dridge.core.arrays import is_instance
+from dridge.core.by_target import Lazy, tile_width
 from dridge.core.memory import array_bytes
 from dridge.core.on_demand import da
 from dridge.engine import Executor
-from dridge.results.grouped import GroupedSolution
 
 _WITHOUT_COEF = "Predictions and scores do without it, and path_.coef gives some targets'."
 
@@ -23,28 +20,6 @@ def shown(value: object) -> Any:
     chunks = [tile_width(value) if axis == value.axis else -1 for axis in range(value.ndim)]
     meta = np.empty((0,) * value.ndim)
     return da.from_array(value, chunks, name=value.name, asarray=False, fancy=False, meta=meta)
-
-
-def as_stored(solution: Any) -> Any:
-    """Arrays that were small enough to be read at once look like those that were not."""
-
-    def stored(array: Floats | Lazy, axis: int) -> Lazy:
-        if isinstance(array, Lazy):
-            return array
-        return Lazy(array.shape, axis, partial(_run_of, array, axis), stored=True)
-
-    if isinstance(solution, GroupedSolution):
-        return replace(solution, fits=replace(solution.fits, coef=stored(solution.fits.coef, 0)))
-    selection = mapped(stored, solution.selection)
-    if solution.kernel is None:
-        return replace(solution, coef=stored(solution.coef, 0), selection=selection)
-    expansion = solution.kernel.expansion
-    kernel = replace(solution.kernel, expansion=replace(expansion, coef=stored(expansion.coef, 1)))
-    return replace(solution, kernel=kernel, selection=selection)
-
-
-def _run_of(array: np.ndarray, axis: int, targets: slice) -> np.ndarray:
-    return array[*[slice(None)] * axis, targets].copy()
 
 
 def is_untouched(attribute: Any, value: object) -> bool:

@@ -1,6 +1,7 @@
 """Logistic regression with a ridge penalty."""
 
 from collections.abc import Collection, Hashable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -13,7 +14,7 @@ from dridge.core.families import FAMILIES, Family
 from dridge.design.classes import ClassTargets, as_shares, coded
 from dridge.design.data import Data
 from dridge.estimators import parameters
-from dridge.estimators.base import per_row
+from dridge.estimators.base import only_init, per_row
 from dridge.estimators.classifier import Classifier
 from dridge.estimators.glm import MAX_STEPS, Generalised
 from dridge.estimators.parameters import CrossValidation, PenaltyFactor, Seed, Standardize
@@ -55,6 +56,8 @@ class _Logistic(Classifier, Generalised):
         return tags
 
 
+@only_init
+@dataclass(eq=False, repr=False)
 class LogisticRidge(_Logistic):
     """Logistic regression for two classes, or for a column of 0 and 1 for each of several labels.
 
@@ -63,40 +66,22 @@ class LogisticRidge(_Logistic):
     `classes_` are those of `RidgeClassifier`.
     """
 
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        class_weight: ClassWeight | str | None = None,
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        penalty_factor: PenaltyFactor = None,
-        penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
-        solver: str = "auto",
-        missing: str = "raise",
-        formula: str | None = None,
-        store_basis: bool | str = "auto",
-        tol: float = TOL,
-        max_iter: int | None = MAX_STEPS,
-        positive: bool = False,
-        copy_X: bool = True,
-        random_state: Seed = None,
-    ) -> None:
-        self.alpha = alpha
-        self.class_weight = class_weight
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.penalty_matrix = penalty_matrix
-        self.solver = solver
-        self.missing = missing
-        self.formula = formula
-        self.store_basis = store_basis
-        self.tol = tol
-        self.max_iter = max_iter
-        self.positive = positive
-        self.copy_X = copy_X
-        self.random_state = random_state
+    alpha: ArrayLike = 1.0
+    _: KW_ONLY
+    class_weight: ClassWeight | str | None = None
+    fit_intercept: bool = True
+    standardize: Standardize = False
+    penalty_factor: PenaltyFactor = None
+    penalty_matrix: ArrayLike | sparray | spmatrix | None = None
+    solver: str = "auto"
+    missing: str = "raise"
+    formula: str | None = None
+    store_basis: bool | str = "auto"
+    tol: float = TOL
+    max_iter: int | None = MAX_STEPS
+    positive: bool = False
+    copy_X: bool = True
+    random_state: Seed = None
 
     def fit(
         self, X: Input, y: Input = None, sample_weight: Input = None, *, out: Location | None = None
@@ -106,9 +91,11 @@ class LogisticRidge(_Logistic):
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = parameters.given_alpha(self, targets, "LogisticRidgeCV")
-        return self._with_classes(self._given_config(search, features), targets)
+        return self._with_classes(parameters.given_alpha_config(self, search, features), targets)
 
 
+@only_init
+@dataclass(eq=False, repr=False)
 class LogisticRidgeCV(_Logistic):
     """`LogisticRidge` with alpha chosen from the data.
 
@@ -116,38 +103,21 @@ class LogisticRidgeCV(_Logistic):
     `cv` is `StratifiedKFold`, unless there are groups or several columns of labels.
     """
 
-    def __init__(
-        self,
-        alphas: ArrayLike | None = None,
-        *,
-        cv: CrossValidation = "reml",
-        bands: bool | Collection[Hashable] | None = None,
-        class_weight: ClassWeight | str | None = None,
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        penalty_factor: PenaltyFactor = None,
-        penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
-        solver: str = "auto",
-        missing: str = "raise",
-        formula: str | None = None,
-        store_basis: bool | str = "auto",
-        tol: float = TOL,
-        max_iter: int | None = MAX_STEPS,
-    ) -> None:
-        self.alphas = alphas
-        self.cv = cv
-        self.bands = bands
-        self.class_weight = class_weight
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.penalty_matrix = penalty_matrix
-        self.solver = solver
-        self.missing = missing
-        self.formula = formula
-        self.store_basis = store_basis
-        self.tol = tol
-        self.max_iter = max_iter
+    alphas: ArrayLike | None = None
+    _: KW_ONLY
+    cv: CrossValidation = "reml"
+    bands: bool | Collection[Hashable] | None = None
+    class_weight: ClassWeight | str | None = None
+    fit_intercept: bool = True
+    standardize: Standardize = False
+    penalty_factor: PenaltyFactor = None
+    penalty_matrix: ArrayLike | sparray | spmatrix | None = None
+    solver: str = "auto"
+    missing: str = "raise"
+    formula: str | None = None
+    store_basis: bool | str = "auto"
+    tol: float = TOL
+    max_iter: int | None = MAX_STEPS
 
     def fit(
         self,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import numbers
 from typing import Any
 
@@ -18,7 +17,6 @@ from dridge.estimators.lazy import shown
 from dridge.estimators.ridge import Ridge, RidgeCV
 from dridge.results.members import Fits
 from dridge.scans.members import MemberPrediction
-from dridge.selection.splitting import Splitting, criterion_of
 from dridge.solvers.problem import FitConfig
 
 
@@ -31,18 +29,15 @@ def require_ridge(estimator: object, owner: str) -> None:
 
 def config_of_members(estimator: Estimator, data: Data, owner: str) -> FitConfig:
     """That of each fit. Its folds are made within that fit's own rows."""
-    cv = getattr(estimator, "cv", "gcv")
-    groups = data.sources.get("groups")
-    has_folds = criterion_of(cv, has_groups=groups is not None) == "folds"
-    config = estimator._config(data.labelled("X"), data.labelled("y"))
-    if not has_folds or config.search.criterion is None:
+    config = estimator._config_with_folds(data, None, None, data.sources.get("groups"))
+    if config.splitting is None or isinstance(estimator.cv, numbers.Integral):
         return config
-    if not (isinstance(cv, numbers.Integral) or hasattr(cv, "split")):
+    if not hasattr(estimator.cv, "split"):
         raise ValueError(
             f"The estimator's cv lists rows, and each fit of {owner} has other rows. Give it a "
             "number of folds or a splitter."
         )
-    return dataclasses.replace(config, splitting=Splitting(cv, None, None, groups))
+    return config
 
 
 def predictor_of(fits: Fits, data: Data, member_of: Indices | None = None) -> MemberPrediction:

@@ -3,7 +3,6 @@
 import numbers
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -13,17 +12,17 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_random_state
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Vector, level_mask
+from dridge.core.arrays import Floats, Vector, level_mask
 from dridge.core.errors import check_choice, counted, quoted, warn
 from dridge.core.limits import MOST_CHOICES, check_limit, length_of
 from dridge.estimators.formulas import with_formula
 from dridge.estimators.labelled import check_label_order, input_columns
+from dridge.estimators.penalty_matrix import with_penalty_matrix
 from dridge.estimators.scorers import scoring_of
 from dridge.results.path import checked_alphas
 from dridge.selection.search import Search
 from dridge.selection.splitting import criterion_of
-from dridge.solvers.problem import MAX_ITER, FitConfig, KernelOptions
-from dridge.spectral.kernels import NAMES, Kernel
+from dridge.solvers.problem import MAX_ITER, FitConfig
 
 if TYPE_CHECKING:
     from dridge.estimators.base import Estimator
@@ -77,6 +76,14 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
+def floats(given: object, requirement: str) -> Floats:
+    """A copy of `given`, with NaN for what is masked."""
+    try:
+        return np.ma.array(given, dtype=np.float64, copy=True).filled(np.nan)
+    except (TypeError, ValueError):
+        raise ValueError(f"{requirement}; got {given!r}.") from None
+
+
 def warn_of_column_vector(targets: Schema) -> None:
     """As scikit-learn's estimators of the same kind do."""
     if targets.ndim == 2 and targets.width == 1:
@@ -88,40 +95,43 @@ def base_config(model: "Estimator", search: Search, solvers: tuple[str, ...]) ->
     """What every estimator has. The functions named `with_…` add to it."""
     check_choice("solver", model.solver, solvers)
     solver = "auto" if model.solver in _THEIR_SOLVERS else model.solver
-    return FitConfig(search, flag("fit_intercept", model.fit_intercept), solver)
+    config = FitConfig(search, flag("fit_intercept", model.fit_intercept), solver)
+    if not hasattr(model, "tol"):
+        return config
+    tol = real_number("tol", model.tol, 0)
+    if tol >= 1:
+        raise ValueError(f"tol must be below 1; got {model.tol!r}.")
+    max_iter = MAX_ITER if model.max_iter is None else whole_number("max_iter", model.max_iter)
+    return replace(config, tol=tol or _LEAST_TOL, max_iter=max_iter)
 
 
 def given_alpha_config(model: "Estimator", search: Search, features: Schema) -> FitConfig:
-    """That of `Ridge` or `RidgeClassifier`, which have scikit-learn's parameters too."""
+    """That of a linear model at a given alpha, which has scikit-learn's parameters too."""
     flag("copy_X", model.copy_X)
     if not isinstance(model.random_state, np.random.Generator):
         check_random_state(model.random_state)
-    config = linear_config(model, search, features, (*_LINEAR_SOLVERS, *_THEIR_SOLVERS))
-    if not flag("positive", model.positive):
-        return config
-    if config.solver == "cg":
+    search = replace(search, positive=flag("positive", model.positive))
+    if search.positive and model.solver == "cg":
         raise ValueError(
             'solver="cg" does not support positive=True, which needs a factor of X. '
             'Use solver="auto".'
         )
-    return replace(config, search=replace(search, positive=True), store_basis=True)
+    return linear_config(model, search, features, _LINEAR_SOLVERS + _THEIR_SOLVERS)
 
 
 def linear_config(
     model: "Estimator", search: Search, features: Schema, solvers: tuple[str, ...] = _LINEAR_SOLVERS
 ) -> FitConfig:
     check_choice("store_basis", model.store_basis, ("auto", True, False))
-    config = base_config(model, search, solvers)
-    config = with_iteration_limits(config, model, tol_below=1)
-    config = with_standardization(config, model.standardize, features)
     config = replace(
-        config,
+        with_standardization(base_config(model, search, solvers), model.standardize, features),
         factors=_penalty_factors(model.penalty_factor, features),
         level_spans=features.spans,
         slope_spans=features.slope_spans,
-        store_basis=model.store_basis,
+        store_basis=search.positive or model.store_basis,
     )
-    return with_formula(config, features)
+    config = with_formula(config, features)
+    return with_penalty_matrix(config, getattr(model, "penalty_matrix", None), features)
 
 
 def with_standardization(config: FitConfig, given: Standardize, features: Schema) -> FitConfig:
@@ -195,49 +205,34 @@ def alpha_search(model: "Estimator", first: str = "gcv") -> Search:
     return Search(alphas, criterion, per_target, scoring=scoring)
 
 
-def with_iteration_limits(
-    config: FitConfig, model: "Estimator", tol_below: float = np.inf
-) -> FitConfig:
-    tol = real_number("tol", model.tol, 0)
-    if tol >= tol_below:
-        raise ValueError(f"tol must be below {tol_below:g}; got {model.tol!r}.")
-    max_iter = MAX_ITER if model.max_iter is None else whole_number("max_iter", model.max_iter)
-    return replace(config, tol=tol or _LEAST_TOL, max_iter=max_iter)
-
-
-def _penalty_factors(values: object, features: Schema) -> Vector | None:
-    if values is None:
+def _penalty_factors(given: object, features: Schema) -> Vector | None:
+    if given is None:
         return None
-    if isinstance(values, dict):
-        return _factors_by_name(values, features)
-    check_limit("penalty_factor", length_of(values), "values", max(MOST_CHOICES, features.width))
-    try:
-        factors = np.ma.array(values, dtype=np.float64, copy=True).filled(np.nan)
-    except (TypeError, ValueError):
-        raise ValueError(f"penalty_factor must be a list of numbers; got {values!r}.") from None
-    is_expanded = bool(features.fields) or features.n_inputs != features.width
+    if isinstance(given, dict):
+        return _factors_by_name(given, features)
+    check_limit("penalty_factor", length_of(given), "values", max(MOST_CHOICES, features.width))
+    factors = floats(given, "penalty_factor must be a list of numbers")
+    columns = features
+    widths: ArrayLike = 1
+    is_expanded = features.fields or features.n_inputs != features.width
     if is_expanded and factors.shape == (features.n_inputs,):
-        _check_factors(factors, values, Schema(len(factors), 2, features.input_names))
-        return np.repeat(factors, features.input_widths)
-    if factors.shape != (features.width,):
+        columns = Schema(len(factors), 2, features.input_names)
+        widths = features.input_widths
+    if factors.shape != (columns.width,):
         raise ValueError(
             f"penalty_factor has shape {factors.shape}, but X has {features.n_inputs:,} columns. "
             "Give one factor for each"
             + (f", or for each of the {features.width:,} coefficients." if is_expanded else ".")
         )
-    _check_factors(factors, values, features)
-    return factors
-
-
-def _check_factors(factors: Vector, given: object, features: Schema) -> None:
-    check_label_order("penalty_factor", given, features)
-    bad = ~(np.isfinite(factors) & (factors >= 0))
-    if bad.any():
-        at = int(np.argmax(bad))
+    check_label_order("penalty_factor", given, columns)
+    is_valid = np.isfinite(factors) & (factors >= 0)
+    if not is_valid.all():
+        at = int(is_valid.argmin())
         raise ValueError(
             f"penalty_factor must be finite and not negative; got {factors[at]} for "
-            f"{features.column(at)}."
+            f"{columns.column(at)}."
         )
+    return factors.repeat(widths)
 
 
 def _factors_by_name(given: dict[Hashable, ArrayLike], features: Schema) -> Vector:
@@ -245,10 +240,9 @@ def _factors_by_name(given: dict[Hashable, ArrayLike], features: Schema) -> Vect
     factors = np.ones(features.width)
     blocks = features.block_columns
     for key in blocks.keys() & given.keys():
-        own = features.by_block[key]
         each = given[key]
         if isinstance(each, dict) or np.ndim(each):
-            factors[blocks[key]] = _penalty_factors(each, own)
+            factors[blocks[key]] = _penalty_factors(each, features.by_block[key])
         else:
             factors[blocks[key]] = real_number(f"penalty_factor[{key!r}]", each, 0)
     others = [key for key in given if key not in blocks]
@@ -271,55 +265,6 @@ def _named_columns(
             )
         for span in columns[name]:
             yield name, span
-
-
-def kernel_options(model: "Estimator", features: Schema, gammas: object = None) -> KernelOptions:
-    function = model.kernel if callable(model.kernel) else None
-    if function is None and not (isinstance(model.kernel, str) and model.kernel in NAMES):
-        raise ValueError(
-            f"kernel must be one of {', '.join(map(repr, NAMES))}, or a function of two rows or "
-            f"of two blocks of rows; got {model.kernel!r}."
-        )
-    if not isinstance(model.kernel_params, Mapping | None):
-        raise ValueError(f"kernel_params must be a dict or None; got {model.kernel_params!r}.")
-    if model.kernel_params and function is not None:
-        function = partial(function, **model.kernel_params)
-    elif model.kernel_params:
-        warn(
-            f'kernel_params is for a callable kernel, and "{model.kernel}" ignores it. Set gamma, '
-            "degree and coef0 themselves.",
-            UserWarning,
-        )
-    name = model.kernel if function is None else "callable"
-    variance = model.signal_variance
-    usual = 1 / features.width if name != "chi2" else 1.0
-    name = "poly" if name == "polynomial" else name
-    degree = real_number("degree", model.degree, 0)
-    coef0 = real_number("coef0", model.coef0)
-    if gammas is None:
-        values = [usual if model.gamma is None else real_number("gamma", model.gamma, 0)]
-    elif model.gamma is None:
-        values = checked_alphas(gammas, "gammas").reshape(-1).tolist()
-    else:
-        raise ValueError("gamma and gammas are both given. Give one value, or the candidates.")
-    kernels = tuple(Kernel(name, gamma, degree, coef0, None, function) for gamma in values)
-    if gammas is not None and not kernels[0].has_gamma:
-        raise ValueError(
-            f"gammas has no meaning beside a {name} kernel. Leave it out, or use a kernel that "
-            'has a gamma, such as kernel="rbf".'
-        )
-    if kernels[0].may_be_indefinite and model.solver in ("cg", "nystrom"):
-        why = "is made already" if name == "precomputed" else "has negative eigenvalues"
-        raise ValueError(
-            f'solver="{model.solver}" is not for kernel="{name}", whose matrix {why}. '
-            'Use solver="auto".'
-        )
-    return KernelOptions(
-        kernels,
-        None if variance is None else real_number("signal_variance", variance, positive=True),
-        whole_number("n_components", model.n_components),
-        seed(model.random_state) if model.solver == "nystrom" else 0,
-    )
 
 
 def seed(random_state: object) -> int:

@@ -1,5 +1,7 @@
 """Principal component regression, from the decomposition that ridge regression uses."""
 
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Self
 
@@ -7,10 +9,10 @@ import numpy as np
 from sklearn.utils import Tags
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Input, Location, Matrix, Vector
+from dridge.core.arrays import Floats, Input, Location, Matrix
 from dridge.core.by_target import per_target
 from dridge.estimators import parameters
-from dridge.estimators.base import LinearRegressor, like_y
+from dridge.estimators.base import LinearRegressor, like_y, only_init
 from dridge.estimators.formulas import with_formula
 from dridge.estimators.parameters import Standardize
 from dridge.results.solution import Solution
@@ -21,6 +23,8 @@ from dridge.spectral.components import at_count, truncated_gcv, truncated_noise
 from dridge.spectral.spectrum import Spectrum
 
 
+@only_init
+@dataclass(eq=False, repr=False)
 class PCR(LinearRegressor):
     """Principal component regression: least squares on the leading principal components of X.
 
@@ -58,22 +62,13 @@ class PCR(LinearRegressor):
         GCV with 0, 1, … components. It is NaN where the fit passes through every row.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        solver: str = "auto",
-        missing: str = "raise",
-        formula: str | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.solver = solver
-        self.missing = missing
-        self.formula = formula
+    n_components: int | None = None
+    _: KW_ONLY
+    fit_intercept: bool = True
+    standardize: Standardize = False
+    solver: str = "auto"
+    missing: str = "raise"
+    formula: str | None = None
 
     def fit(
         self, X: Input, y: Input = None, sample_weight: Input = None, *, out: Location | None = None
@@ -88,11 +83,11 @@ class PCR(LinearRegressor):
         count = self.n_components
         if count is not None:
             count = parameters.whole_number("n_components", count, 0)
-        if count is not None and count > features.width:
-            raise ValueError(
-                f"n_components is {count:,}, but X has only {features.width:,} feature(s). "
-                "Ask for no more."
-            )
+            if count > features.width:
+                raise ValueError(
+                    f"n_components is {count:,}, but X has only {features.width:,} feature(s). "
+                    "Ask for no more."
+                )
         search = Search(None, truncation=Truncation(count), is_auto=count is None)
         config = parameters.base_config(self, search, ("auto", "gram", "tsqr", "dual"))
         config = parameters.with_standardization(config, self.standardize, features)
@@ -108,22 +103,18 @@ class PCR(LinearRegressor):
         assert components is not None
         most = max(part.decomposition("PCR").spectrum.rank for part in solution.each_part)
 
-        def count(part: Solution) -> int:
-            return components.of(part.decomposition("PCR").spectrum)
+        def of_spectra(function: Callable[[Spectrum], Floats]) -> Floats:
+            return solution.of_parts(lambda part: function(part.decomposition("PCR").spectrum))
 
-        def noise(part: Solution) -> Vector:
-            return at_count(truncated_noise, part.decomposition("PCR").spectrum, count(part))
-
-        def errors(part: Solution) -> Matrix:
-            return per_target(partial(_gcv_up_to, most), part.decomposition("PCR").spectrum)
-
-        df = solution.of_parts(lambda part: np.full(len(part.alpha), float(count(part))))
+        df = of_spectra(lambda each: np.full(len(each.residual), float(components.of(each))))
+        noise = of_spectra(lambda each: at_count(truncated_noise, each, components.of(each)))
+        errors = of_spectra(partial(per_target, partial(_gcv_up_to, most)))
         attributes = {
             **super()._attributes(solution),
             "n_components_": components.number,
             "df_": df if solution.parts else float(components.number),
-            "noise_variance_": like_y(solution.of_parts(noise), solution.targets),
-            "cv_errors_": like_y(solution.of_parts(errors), solution.targets),
+            "noise_variance_": like_y(noise, solution.targets),
+            "cv_errors_": like_y(errors, solution.targets),
         }
         if self.n_components is None:
             attributes["criterion_"] = components.criterion

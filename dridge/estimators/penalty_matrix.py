@@ -29,14 +29,10 @@ _MOST_IN_BAND = 2**31 - 1
 def with_penalty_matrix(config: FitConfig, given: Any, features: Schema) -> FitConfig:
     if given is None:
         return config
-    if config.factors is not None and features.formula is not None:
-        raise ValueError(
-            "Beside a penalty_matrix, neither penalty_factor nor the formula may leave a term "
-            "unpenalised or scale its penalty. Put that into the matrix."
-        )
     if config.factors is not None:
         raise ValueError(
-            "penalty_matrix and penalty_factor are both given. Put the factors into the matrix."
+            "penalty_matrix and penalty_factor are both given, or a formula leaves a term "
+            "unpenalised or scales its penalty. Put that into the matrix."
         )
     if config.search.positive:
         raise ValueError("penalty_matrix cannot be used with positive=True. Leave one of them out.")

@@ -1,7 +1,7 @@
 """A pickle may leave the process, so it holds what a saved file does. A copy holds everything."""
 
 import copy
-import dataclasses
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self, SupportsIndex
 
 from sklearn.base import BaseEstimator
@@ -17,9 +17,6 @@ from dridge.summaries.disclosure import recentred
 if TYPE_CHECKING:
     from dridge.estimators.base import Estimator
 
-#: The attributes that show a selection's `fold_errors`.
-_OF_FOLDS = ("cv_results_", "fold_errors_")
-
 
 class Pickling(BaseEstimator):
     def __copy__(self) -> Self:
@@ -34,8 +31,7 @@ class Pickling(BaseEstimator):
         return twin
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
+        twin = self.__copy__()
         if "_pending" in vars(twin):
             _settle_batches(twin)
         if "_solution" in vars(twin) and not keeps_rows(twin):
@@ -46,12 +42,10 @@ class Pickling(BaseEstimator):
 def refuse_withheld(model: "Estimator", name: str) -> None:
     """Say why an attribute that the fit made is absent."""
     selection = getattr(vars(model).get("_solution"), "selection", None)
-    if name not in _OF_FOLDS or selection is None or selection.fold_errors is not None:
+    if selection is None or selection.fold_errors is not None:
         return
-    was_made = selection.criterion == "folds"
-    if name == "cv_results_":
-        was_made = selection.criterion == "loo" and getattr(model, "store_cv_results", False)
-    if was_made:
+    had_folds = name == "fold_errors_" and selection.criterion == "folds"
+    if had_folds or (name == "cv_results_" and getattr(model, "store_cv_results", False)):
         raise AttributeError(
             f"{name} has a result for each training row, so it was left out when this model was "
             + advice("saved or pickled. Fit it with {store_basis}. ", store_basis=True)
@@ -63,7 +57,7 @@ def _settle_batches(model: Pickling) -> None:
     """Sum the rows that `partial_fit` holds, and solve if even their sums would show them."""
     stream, config = model._pending
     stream = stream.flushed()
-    model._pending = dataclasses.replace(stream, statistics=recentred(stream.statistics)), config
+    model._pending = replace(stream, statistics=recentred(stream.statistics)), config
     if keeps_rows(model) or not statistics_show_rows(stream.statistics, stream.coding is not None):
         return
     try:
@@ -77,31 +71,27 @@ def _settle_batches(model: Pickling) -> None:
 
 
 def _withhold_rows(model: Pickling) -> None:
+    whole = model._solution
+    solution = portable_solution(model, whole)
     state = model.__dict__
-    solution = portable_solution(model, state["_solution"])
-    if not isinstance(solution, Solution):
-        state["_solution"] = solution
-        return
-    if solution.kernel is None and shows_rows(state["_solution"]):
-        solution = _with_formed_coef(solution)
-        state.setdefault("coef_", solution.coef)
-    state["_solution"] = solution
-    if "path_" in state:
-        state["path_"] = solution.whole_path
-    if solution.selection is not None and solution.selection.fold_errors is None:
-        for name in _OF_FOLDS:
-            state.pop(name, None)
+    if isinstance(solution, Solution):
+        if solution.kernel is None and shows_rows(whole):
+            solution = _with_formed_coef(solution)
+            state.setdefault("coef_", solution.coef)
+        if solution.selection is not None:
+            model.path_ = solution.whole_path
+            if solution.selection.fold_errors is None:
+                state.pop("cv_results_", None)
+                state.pop("fold_errors_", None)
+    model._solution = solution
 
 
 def _with_formed_coef(solution: Solution) -> Solution:
     """Coefficients that are worked out as they are read hold the basis that they come from."""
-    if solution.parts:
-        solution = dataclasses.replace(
-            solution, parts=tuple(map(_with_formed_coef, solution.parts))
-        )
+    solution = replace(solution, parts=tuple(map(_with_formed_coef, solution.parts)))
     if not isinstance(solution.coef, Lazy) or solution.coef.stored:
         return solution
     remedy = advice(
         "dridge.save needs no such memory, nor does a pickle with {store_basis}.", store_basis=True
     )
-    return dataclasses.replace(solution, coef=formed(solution.coef, remedy))
+    return replace(solution, coef=formed(solution.coef, remedy))

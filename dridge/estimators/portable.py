@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array, sparray, spmatrix
-from sklearn.exceptions import NotFittedError
 
 from dridge.core.by_target import Lazy
 from dridge.core.errors import warn
 from dridge.core.on_demand import OnDemand
 from dridge.core.sparse import SavedSparse
-from dridge.estimators.lazy import as_stored, is_untouched
+from dridge.estimators.lazy import is_untouched
 from dridge.results.grouped import GroupedSolution
 from dridge.results.saved import (
     SavedEstimator,
@@ -54,9 +53,7 @@ _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 def as_saved(model: "Estimator") -> SavedModel:
     """All that a fitted model is made from. Rows that `partial_fit` left pending are solved for."""
-    solution = getattr(model, "_solution", None)
-    if solution is None:
-        raise NotFittedError(f"This {type(model).__name__} is not fitted. Fit it before saving it.")
+    solution = model._solution
     assigned = {}
     for name, fitted in model._attributes(solution).items():
         now = vars(model).get(name, fitted)
@@ -90,11 +87,9 @@ def plain_parameters(model: Any) -> dict[str, object]:
 
 
 def from_saved(cls: type["Estimator"], saved: SavedModel, *, lazy: bool) -> "Estimator":
-    model = cls(**_all_live(saved.parameters))
-    model._adopt(as_stored(saved.solution) if lazy else saved.solution)
-    model.__dict__.update(
-        {name: each for name, each in saved.assigned.items() if name in vars(model)}
-    )
+    model = cls(**_all_live(saved.parameters))._adopt(saved.solution, lazy=lazy)
+    for name in saved.assigned.keys() & vars(model):
+        setattr(model, name, saved.assigned[name])
     return model
 
 
@@ -135,9 +130,9 @@ def _plain(value: object) -> object:
         return list(map(_plain, value))
     if cls.__name__ in _INNER_ESTIMATORS and cls is getattr(ridge, cls.__name__):
         return SavedEstimator(cls.__name__, plain_parameters(value))
-    if type(value) is np.random.RandomState:
+    if cls is np.random.RandomState:
         return SavedRandom(True, value.get_state(legacy=False))
-    if type(value) is np.random.Generator and type(value.bit_generator).__name__ in _BIT_GENERATORS:
+    if cls is np.random.Generator and type(value.bit_generator).__name__ in _BIT_GENERATORS:
         return SavedRandom(False, dict(value.bit_generator.state))
     if cls.__name__ in _SPLITTERS and cls is getattr(model_selection, cls.__name__):
         # The repeated splitters keep the arguments of the one they repeat in `cvargs`.
@@ -145,8 +140,7 @@ def _plain(value: object) -> object:
         names = inspect.signature(cls).parameters
         return SavedSplitter(cls.__name__, {name: _plain(held[name]) for name in names})
     if isinstance(value, sparray | spmatrix):
-        rows = csr_array(value)
-        return SavedSparse.of(rows)
+        return SavedSparse.of(csr_array(value))
     if hasattr(value, "__array__"):
         return np.asarray(value)
     raise TypeError(f"a {cls.__name__}")

@@ -6,10 +6,9 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array, Indices, Input, Vector
+from dridge.core.arrays import Array, Indices, Input
 from dridge.core.errors import check_choice
 from dridge.core.on_demand import da
 from dridge.design.clusters import cluster_inputs
@@ -31,7 +30,6 @@ from dridge.scans.influence import Leverage, PredictionWithStd
 from dridge.scans.predict import Prediction
 from dridge.scans.rowwise import RowFunction, map_rows
 from dridge.spectral.covariance import KINDS, covariance_bytes, covariance_of
-from dridge.spectral.decomposition import Decomposition
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,13 +51,12 @@ class Uncertain(LinearModel):
 
         both = means_and_stds(data, self._of_plain_fits(function))
         both = blank_unestimated(both, data, solution)
-        means = both[:, : len(coef)]
         stds = both[:, len(coef) :]
         if unseen:
             left_out = solution.left_out()
             without_prior = tuple(span for span in unseen if left_out[:, slice(*span)].any())
             stds = blank_unseen(stds, data, without_prior)
-        return means, with_unseen_slopes(stds, data, solution)
+        return both[:, : len(coef)], with_unseen_slopes(stds, data, solution)
 
     def coef_covariance(self, kind: str = "posterior") -> np.ndarray:
         """The covariance of the coefficients, in the data's units. It takes alpha as known.
@@ -77,20 +74,25 @@ class Uncertain(LinearModel):
             One that exceeds the memory budget is refused. `coef_std` needs no such matrix.
         """
         check_choice("kind", kind, KINDS)
-        check_is_fitted(self)
         t, p = self._solution.coef.shape
         work = f"The {p:,} × {p:,} covariance" + (f" of each of {t:,} targets" if t > 1 else "")
 
         def of_part(part: Solution) -> np.ndarray:
             fit = with_basis(part, "coef_covariance")
             count = t if part is self._solution else 2 * t
-            memory = Executor.start(here=True).estimate(
-                work, covariance_bytes(fit, count if t > 1 else 0)
-            )
+            n_bytes = covariance_bytes(fit, count if t > 1 else 0)
+            memory = Executor.start(here=True).estimate(work, n_bytes)
             memory.require("coef_std gives standard errors without it.")
-            return _covariances(
-                fit, part.alpha, kind, uncertainty_of(part, "coef_covariance").dispersion()
-            )
+            covariance = covariance_of(fit)
+            if len(part.alpha) == 1:
+                found = covariance.matrix(part.alpha[0], kind)[None]
+            else:
+                found = np.empty((len(part.alpha), p, p))
+                for alpha in np.unique(part.alpha):
+                    found[part.alpha == alpha] = covariance.matrix(alpha, kind)
+            with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
+                found *= uncertainty_of(part, "coef_covariance").dispersion()[:, None, None]
+            return found
 
         found = self._solution.of_plain_fits(of_part)
         for covariance, left_out in zip(found, self._solution.left_out(), strict=True):
@@ -105,7 +107,6 @@ class Uncertain(LinearModel):
         It is 0 for a reference level, and NaN where the chosen alpha leaves a column out.
         """
         check_choice("kind", kind, KINDS)
-        check_is_fitted(self)
         columns = np.arange(self._solution.features.width)
         found = coef_errors(self._solution, columns, kind, "coef_std")
         return found[0] if len(found) == 1 else found
@@ -120,7 +121,7 @@ class Uncertain(LinearModel):
         levels: bool,
     ) -> pd.DataFrame:
         """`rows` has the inputs beside X, by role."""
-        check_is_fitted(self)
+        solution = self._solution
         check_choice("robust", robust, (False, True))
         check_choice("levels", levels, (False, True))
         check_level(level)
@@ -133,7 +134,7 @@ class Uncertain(LinearModel):
                     "that the model was fitted to, as in coef_table(X, y, robust=True)."
                 )
             data = self._as_fitted(self._open_like_training(X, **rows, by=by))
-        return coef_table(self._solution, data, list(by), level, levels)
+        return coef_table(solution, data, list(by), level, levels)
 
     def _as_fitted(self, data: Data) -> Data:
         """With y and the weights as the fit saw them."""
@@ -202,7 +203,7 @@ class Posterior(Uncertain, LinearRegressor):
         """
         data = self._open_like_training(X, sample_weight=sample_weight)
         solution = self._solution
-        each = self._has_alpha_per_target(solution) or bool(solution.parts)
+        each = self._has_alpha_per_target(solution)
 
         def function(part: Solution, own: Indices | slice) -> RowFunction:
             alpha = np.array(part.alpha[: None if each else 1])
@@ -233,18 +234,3 @@ class Posterior(Uncertain, LinearRegressor):
 
 def _most_rows(data: Data) -> int:
     return data.X.shape[0] if data.X.counted else sys.maxsize
-
-
-def _covariances(fit: Decomposition, alpha: Vector, kind: str, dispersion: Vector) -> np.ndarray:
-    """Shape (t, p, p)."""
-    covariance = covariance_of(fit)
-    p = len(fit.basis.scale)
-    if len(alpha) == 1:
-        found = covariance.matrix(alpha[0], kind)[None]
-    else:
-        found = np.empty((len(alpha), p, p))
-        for each in np.unique(alpha):
-            found[alpha == each] = covariance.matrix(each, kind)
-    with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
-        found *= dispersion[:, None, None]
-    return found

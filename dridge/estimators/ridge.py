@@ -1,93 +1,63 @@
 """Ridge regression at a given alpha, and at one that is chosen from the data."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import sparray, spmatrix
-from sklearn.utils.validation import check_is_fitted
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Input, Location
-from dridge.core.by_target import is_lazy
+from dridge.core.arrays import Input, Location, Matrix
 from dridge.core.errors import warn
 from dridge.estimators import parameters
-from dridge.estimators.base import LinearModel, like_y
-from dridge.estimators.incremental import Incremental, Streamed
+from dridge.estimators.base import Estimator, LinearModel, each_or_shared, like_y, only_init
+from dridge.estimators.incremental import Incremental
 from dridge.estimators.parameters import CrossValidation, PenaltyFactor, Scorer, Seed, Standardize
-from dridge.estimators.penalty_matrix import with_penalty_matrix
 from dridge.estimators.posterior import Posterior
 from dridge.fit.other_alpha import at_alpha
-from dridge.results.scattering import scattered
 from dridge.results.solution import Solution
 from dridge.solvers.problem import MAX_ITER, TOL, FitConfig
 
-Given = TypeVar("Given", bound="GivenAlpha")
+Given = TypeVar("Given", bound=LinearModel)
 
 
-def spectral_attributes(solution: Solution, per_target: bool) -> dict[str, object]:
-    """The fitted attributes that need the decomposition."""
-    if solution.whole_path is None:
-        return {}
-    if solution.part_of is not None:
-        found = [spectral_attributes(part, per_target=True) for part in solution.parts]
-        return {
-            name: scattered([each[name] for each in found], solution.part_of) for name in found[0]
-        }
+def _df_and_noise(solution: Solution) -> Matrix:
+    """The degrees of freedom and the noise variance of a fit to one set of rows. Shape (2, t)."""
     if solution.iterated is not None:
         estimates = solution.iterated_at_alpha()
-        df = estimates["df"]
-        noise = estimates["noise_variance"]
-    elif solution.eliminated is not None:
+        return np.array([estimates["df"], estimates["noise_variance"]])
+    if solution.eliminated is not None:
         figures = solution.figures()
         if figures.estimated and not solution.eliminated.estimated:  # else the fit has said so
             warn(figures.estimated, UserWarning)
-        df = figures.df
-        noise = figures.noise_variance
-    else:
-        decomposition = solution.decomposition("df_")
-        df = decomposition.df(solution.alpha if per_target else solution.alpha[:1])
-        noise = decomposition.spectrum.noise_variance(solution.alpha)
-    return {
-        "df_": like_y(df, solution.targets) if per_target else float(df[0]),
-        "noise_variance_": like_y(noise, solution.targets),
-    }
+        return np.array([figures.df, figures.noise_variance])
+    fit = solution.decomposition("df_")
+    return np.array([fit.df(solution.alpha), fit.spectrum.noise_variance(solution.alpha)])
 
 
-class Spectral(Streamed):
-    """`df_` and `noise_variance_`, which wait for their first use where they take time to find."""
-
-    def _attributes(self, solution: Solution) -> dict[str, object]:
-        attributes = {**super()._attributes(solution), "n_iter_": solution.n_iter}
-        if not (solution.parts or solution.is_deferred or is_lazy(solution.path)):
-            attributes.update(spectral_attributes(solution, self._has_alpha_per_target(solution)))
-        return attributes
+class Spectral(Estimator):
+    """It has `df_` and `noise_variance_`, which are worked out at their first use."""
 
     def __getattr__(self, name: str) -> Any:
         # Not properties, or a notebook would make the decomposition to list them.
-        if name in ("df_", "noise_variance_") and self.__sklearn_is_fitted__():
-            if self._solution.positive:
+        if name in ("df_", "noise_variance_"):
+            solution = self._solution
+            if solution.positive:
                 raise AttributeError(f"{name} has no meaning under positive=True.")
-            found = spectral_attributes(self._solution, self._has_alpha_per_target(self._solution))
-            self.__dict__.update({**found, **vars(self)})
+            if solution.whole_path is not None:
+                df, noise = solution.of_parts(_df_and_noise)
+                per_target = self._has_alpha_per_target(solution)
+                self.df_ = each_or_shared(solution.targets, per_target, df)
+                if solution.glm is None:
+                    self.noise_variance_ = like_y(noise, solution.targets)
         return super().__getattr__(name)
-
-
-class GivenAlpha(Spectral):
-    alpha: ArrayLike
-
-    def _has_alpha_per_target(self, solution: Solution) -> bool:
-        # The parameter may have been set to something else since the fit.
-        return bool(np.size(self.alpha) > 1 or np.ptp(solution.alpha) > 0)
 
 
 def with_alpha(model: LinearModel, cls: type[Given], alpha: ArrayLike) -> Given:
     """`model` as a fitted `cls`, with the parameters that the two share."""
-    check_is_fitted(model)
     solution = model._solution
-    known = model.get_params(deep=False)
-    known["positive"] = solution.positive
-    known["alpha"] = alpha
+    known = {**model.get_params(deep=False), "positive": solution.positive, "alpha": alpha}
     other = cls(**{name: known[name] for name in cls().get_params() if name in known})
     alphas = parameters.given_alpha(other, solution.targets, f"{cls.__name__}CV").alphas
     assert alphas is not None
@@ -97,11 +67,10 @@ def with_alpha(model: LinearModel, cls: type[Given], alpha: ArrayLike) -> Given:
             "At an alpha of 0 the formula's interactions have other columns than under a penalty. "
             "Fit again at the other alpha."
         )
-    other._adopt(at_alpha(solution, np.broadcast_to(alphas, solution.targets.width).copy()))
-    return other
+    return other._adopt(at_alpha(solution, np.resize(alphas, solution.targets.width)))
 
 
-class _Regression(Posterior, Incremental):
+class _Regression(Spectral, Posterior, Incremental):
     def with_alpha(self, alpha: ArrayLike) -> "Ridge":
         """The fitted `Ridge` at another alpha, or at one for each target. No data is read.
 
@@ -110,7 +79,9 @@ class _Regression(Posterior, Incremental):
         return with_alpha(self, Ridge, alpha)
 
 
-class Ridge(GivenAlpha, _Regression):
+@only_init
+@dataclass(eq=False, repr=False)
+class Ridge(_Regression):
     """Ridge regression: minimises Σ wᵢ (yᵢ − b₀ − xᵢ·b)² + α Σ fⱼ (sⱼ bⱼ)².
 
     X, y and the weights may be in memory or not: see "Inputs" in the manual.
@@ -184,38 +155,21 @@ class Ridge(GivenAlpha, _Regression):
         Print it to see the passes, their blocks and memory, and the reason for each choice.
     """
 
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        penalty_factor: PenaltyFactor = None,
-        penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
-        solver: str = "auto",
-        missing: str = "raise",
-        formula: str | None = None,
-        store_basis: bool | str = "auto",
-        tol: float = TOL,
-        max_iter: int | None = MAX_ITER,
-        positive: bool = False,
-        copy_X: bool = True,
-        random_state: Seed = None,
-    ) -> None:
-        self.positive = positive
-        self.copy_X = copy_X
-        self.random_state = random_state
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.penalty_matrix = penalty_matrix
-        self.solver = solver
-        self.missing = missing
-        self.formula = formula
-        self.store_basis = store_basis
-        self.tol = tol
-        self.max_iter = max_iter
+    alpha: ArrayLike = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    standardize: Standardize = False
+    penalty_factor: PenaltyFactor = None
+    penalty_matrix: ArrayLike | sparray | spmatrix | None = None
+    solver: str = "auto"
+    missing: str = "raise"
+    formula: str | None = None
+    store_basis: bool | str = "auto"
+    tol: float = TOL
+    max_iter: int | None = MAX_ITER
+    positive: bool = False
+    copy_X: bool = True
+    random_state: Seed = None
 
     def fit(
         self, X: Input, y: Input = None, sample_weight: Input = None, *, out: Location | None = None
@@ -229,11 +183,12 @@ class Ridge(GivenAlpha, _Regression):
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = parameters.given_alpha(self, targets, "RidgeCV")
-        config = parameters.given_alpha_config(self, search, features)
-        return with_penalty_matrix(config, self.penalty_matrix, features)
+        return parameters.given_alpha_config(self, search, features)
 
 
-class RidgeCV(Spectral, _Regression):
+@only_init
+@dataclass(eq=False, repr=False)
+class RidgeCV(_Regression):
     """Ridge regression with alpha chosen from the data, and the fit along the whole path.
 
     It takes the parameters of `Ridge` from `fit_intercept` to `max_iter`, and has its attributes
@@ -277,42 +232,23 @@ class RidgeCV(Spectral, _Regression):
     path_ : RidgePath
     """
 
-    def __init__(
-        self,
-        alphas: ArrayLike | None = None,
-        *,
-        cv: CrossValidation = "auto",
-        scoring: Scorer = None,
-        gcv_mode: str | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        penalty_factor: PenaltyFactor = None,
-        penalty_matrix: ArrayLike | sparray | spmatrix | None = None,
-        solver: str = "auto",
-        missing: str = "raise",
-        formula: str | None = None,
-        store_basis: bool | str = "auto",
-        tol: float = TOL,
-        max_iter: int | None = MAX_ITER,
-    ) -> None:
-        self.tol = tol
-        self.max_iter = max_iter
-        self.scoring = scoring
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alphas = alphas
-        self.cv = cv
-        self.alpha_per_target = alpha_per_target
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.penalty_matrix = penalty_matrix
-        self.solver = solver
-        self.missing = missing
-        self.formula = formula
-        self.store_basis = store_basis
+    alphas: ArrayLike | None = None
+    _: KW_ONLY
+    cv: CrossValidation = "auto"
+    scoring: Scorer = None
+    gcv_mode: str | None = None
+    store_cv_results: bool = False
+    alpha_per_target: bool = False
+    fit_intercept: bool = True
+    standardize: Standardize = False
+    penalty_factor: PenaltyFactor = None
+    penalty_matrix: ArrayLike | sparray | spmatrix | None = None
+    solver: str = "auto"
+    missing: str = "raise"
+    formula: str | None = None
+    store_basis: bool | str = "auto"
+    tol: float = TOL
+    max_iter: int | None = MAX_ITER
 
     def fit(
         self,
@@ -330,5 +266,4 @@ class RidgeCV(Spectral, _Regression):
         return self._fit(X, y, sample_weight, groups, out)
 
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
-        config = parameters.linear_config(self, parameters.alpha_search(self), features)
-        return with_penalty_matrix(config, self.penalty_matrix, features)
+        return parameters.linear_config(self, parameters.alpha_search(self), features)
