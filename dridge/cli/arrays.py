@@ -3,6 +3,7 @@
 import re
 
 import dridge
+from dridge.cli.given import Given
 from dridge.core.arrays import Input
 from dridge.sources.along import along
 from dridge.sources.arrays.npy_files import find_npy_files
@@ -19,28 +20,29 @@ def is_named_as_array(location: str) -> bool:
     return _is_genotypes(location) or bool(find_npy_files(location, "DATA"))
 
 
-def features(location: str, sample_dim: str | None) -> Input:
-    X = dridge.genotypes(location) if _is_genotypes(location) else location
-    return X if sample_dim is None else dridge.select(X, sample_dim=_dimension(sample_dim))
+def features(given: Given) -> Input:
+    X = dridge.genotypes(given.data) if _is_genotypes(given.data) else given.data
+    return X if given.sample_dim is None else dridge.select(X, sample_dim=_dimension(given))
 
 
-def samples_of(location: str, sample_dim: str | None) -> SampleIds | None:
-    """The ids of the rows, if they are genotyped samples."""
-    if not _is_genotypes(location):
+def sample_ids(given: Given) -> SampleIds | None:
+    """The ids of the rows of X, if they are genotyped samples."""
+    if not _is_genotypes(given.data):
         return None
-    ids = along(dridge.genotypes(location), "X", True, _dimension(sample_dim)).row_ids
+    ids = along(dridge.genotypes(given.data), "X", True, _dimension(given)).row_ids
     return ids if isinstance(ids, SampleIds) else None
 
 
-def _dimension(text: str | None) -> str | int | None:
-    """A name, or the number of an axis."""
-    return int(text) if text is not None and re.fullmatch("-?[0-9]+", text) else text
+def _dimension(given: Given) -> str | int | None:
+    """--sample-dim as a name, or as the number of an axis."""
+    text = given.sample_dim
+    return int(text) if text and re.fullmatch("-?[0-9]+", text) else text
 
 
-def other_array(location: str, name: str, sample_dim: str | None) -> Input:
-    """One that is not X. Its rows are along `sample_dim` if it has a dimension of that name."""
-    if sample_dim is None or is_named_as_array(location):
+def other_array(given: Given, location: str, name: str) -> Input:
+    """One that is not X. Its rows are along --sample-dim if it has a dimension of that name."""
+    if given.sample_dim is None or is_named_as_array(location):
         return location
     with reading_metadata(name):
-        has_it = sample_dim in dimension_names(open_zarr(location, name))
-    return dridge.select(location, sample_dim=sample_dim) if has_it else location
+        has_it = given.sample_dim in dimension_names(open_zarr(location, name))
+    return dridge.select(location, sample_dim=given.sample_dim) if has_it else location

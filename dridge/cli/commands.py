@@ -1,11 +1,9 @@
 """The commands as users see them. What each one does is the function of its name in `actions`."""
 
-import importlib
-from collections.abc import Callable
-from inspect import Parameter, Signature, signature
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
+from typer import Argument, Option
 
 from dridge.cli import flags
 from dridge.core.version import VERSION
@@ -17,41 +15,37 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-_RUNNING = {
-    "device": flags.Device,
-    "memory_limit": flags.MemoryLimit,
-    "precision": flags.Precision,
-    "progress": flags.Progress,
-    "absent_chunks": flags.AbsentChunks,
-    "scheduler": flags.Scheduler,
-    "workers": flags.Workers,
-}
-_SWITCHES = {"overwrite": flags.Overwrite, "json": flags.Json}
+
+def _run(context: typer.Context) -> None:
+    from dridge.cli import actions  # only now, since it imports NumPy and all the rest
+
+    actions.run(context.command.name, context.params)
 
 
-def _command(**shared: object) -> Callable[[Callable[..., None]], None]:
-    """Make a command of a function's name, help and parameters, and the `shared` flags."""
+def _numbers(text: str) -> list[float]:
+    try:
+        return list(map(float, text.split(",")))
+    except ValueError:
+        raise typer.BadParameter(f"it takes numbers with commas between; got {text!r}.") from None
 
-    def register(declared: Callable[..., None]) -> None:
-        def run(**parameters: object) -> None:
-            importlib.import_module("dridge.cli.actions").run(declared.__name__, parameters)
 
-        added = [
-            Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-            for group, default in ((shared, None), (_SWITCHES, False))
-            for name, annotation in group.items()
-        ]
-        parameters = [*signature(declared).parameters.values(), *added]
-        vars(run)["__signature__"] = Signature(parameters)
-        app.command(declared.__name__, help=declared.__doc__)(run)
+def _criterion(text: str) -> str | int:
+    if text in ("auto", "gcv", "loo", "reml"):
+        return text
+    if text.isdecimal() and int(text) >= 2:
+        return int(text)
+    raise typer.BadParameter(f"--cv takes auto, gcv, loo, reml or at least 2 folds; got {text!r}.")
 
-    return register
+
+def _names_or_all(text: str) -> list[str] | bool:
+    """The text is empty if the flag stands alone."""
+    return text.split(",") if text else True
 
 
 @app.callback(invoke_without_command=True)
 def _top(
     context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    version: Annotated[bool, Option("--version", help="Print the version.")] = False,
 ) -> None:
     if version:
         print("dridge", VERSION)
@@ -61,39 +55,142 @@ def _top(
         raise typer.Exit(2)
 
 
-@_command(**_RUNNING, checkpoint=flags.Checkpoint)
+@app.command()
 def fit(
+    context: typer.Context,
     data: flags.Data,
     y: flags.Y = None,
     output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="PATH", help="Save the model here.")
+        str | None, Option("--output", "-o", metavar="PATH", help="Save the model here.")
     ] = None,
-    formula: flags.Formula = None,
+    formula: Annotated[
+        str | None,
+        Option(
+            metavar="TEXT", help='Of a table: y and the terms, as in "y ~ log(x) + a:b + s(z)".'
+        ),
+    ] = None,
     target: flags.Target = None,
     features: flags.Features = None,
     categorical: flags.Categorical = None,
     reader_option: flags.ReaderOption = None,
     weights: flags.Weights = None,
     offset: flags.Offset = None,
-    groups: flags.Groups = None,
-    by: flags.By = None,
-    covariates: flags.Covariates = None,
+    groups: Annotated[
+        str | None,
+        Option(metavar="NAME", help="A zarr array, or a column, of groups that folds keep whole."),
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="NAMES", help="Fit a model for each value of these columns or dimensions."),
+    ] = None,
+    covariates: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAMES|PATH",
+            help="Unpenalised columns: of the table by name, or an array or a table by path.",
+        ),
+    ] = None,
     sample_dim: flags.SampleDim = None,
-    family: flags.Family = None,
-    alpha: flags.Alpha = None,
-    alphas: flags.Alphas = None,
-    cv: flags.Cv = None,
-    bands: flags.Bands = None,
-    candidates: flags.Candidates = None,
-    alpha_per_target: flags.AlphaPerTarget = False,
-    fit_intercept: flags.FitIntercept = True,
-    standardize: flags.Standardize = None,
-    penalty_factor: flags.PenaltyFactor = None,
-    solver: flags.Solver = "auto",
-    missing: flags.Missing = "raise",
-    store_basis: flags.StoreBasis = None,
-    tol: flags.Tol = None,
-    max_iter: flags.MaxIter = None,
+    family: Annotated[
+        Literal["poisson", "gamma", "binomial", "logistic"] | None,
+        Option(
+            help="Fit a generalised linear model. binomial takes 0 and 1 or shares, and predicts "
+            "probabilities; logistic takes two labels of any kind, and predicts labels."
+        ),
+    ] = None,
+    alpha: Annotated[
+        Any,
+        Option(
+            parser=_numbers,
+            metavar="NUMBERS",
+            help="The penalty, or one for each target. Default: it is chosen.",
+        ),
+    ] = None,
+    alphas: Annotated[
+        Any,
+        Option(
+            parser=_numbers,
+            metavar="NUMBERS",
+            help="Candidates, as in 0.1,1,10. Default: they span the spectrum.",
+        ),
+    ] = None,
+    cv: Annotated[
+        Any,
+        Option(
+            parser=_criterion,
+            metavar="auto|gcv|loo|reml|K",
+            help="How alpha is chosen; K is a number of folds.",
+        ),
+    ] = None,
+    bands: Annotated[
+        Any,
+        Option(
+            parser=_names_or_all,
+            metavar="[LABELS]",
+            help="Give each band of columns its own alpha: a label for each column, as in a,a,b. "
+            "Alone, it makes a band of each categorical or list column, and one of the others.",
+        ),
+    ] = None,
+    candidates: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="With --bands: try N random ratios of the bands' alphas."),
+    ] = None,
+    alpha_per_target: Annotated[
+        bool, Option("--alpha-per-target", help="Choose an alpha for each target.")
+    ] = False,
+    fit_intercept: Annotated[
+        bool, Option(help="Whether to fit an intercept, which is not penalised.")
+    ] = True,
+    standardize: Annotated[
+        Any,
+        Option(
+            parser=_names_or_all,
+            metavar="[NAMES]",
+            help="Penalise the numeric columns as if they had unit variance: all, or the blocks or "
+            "columns that are named.",
+        ),
+    ] = None,
+    penalty_factor: Annotated[
+        Any,
+        Option(
+            parser=_numbers,
+            metavar="NUMBERS",
+            help="One factor for each column; 0 leaves it unpenalised.",
+        ),
+    ] = None,
+    solver: Annotated[
+        Literal["auto", "gram", "tsqr", "dual", "cg"],
+        Option(help="auto takes the fastest for the shape, and checks its accuracy."),
+    ] = "auto",
+    missing: Annotated[
+        flags.MissingChoice,
+        Option(
+            help="NaN is an error; or drops its row; or in y, drops it for that target alone; or "
+            "as that, and in X becomes its column's mean."
+        ),
+    ] = "raise",
+    store_basis: Annotated[
+        bool | None,
+        Option(
+            "--store-basis/--no-store-basis",
+            help="Keep the singular vectors, which uncertainty needs, even if they show training "
+            "rows.",
+        ),
+    ] = None,
+    tol: Annotated[float | None, Option(help="Where the cg solver stops.")] = None,
+    max_iter: Annotated[
+        int | None, Option(help="The most iterations of cg, or steps of a --family.")
+    ] = None,
+    device: flags.Device = None,
+    memory_limit: flags.MemoryLimit = None,
+    precision: flags.Precision = None,
+    progress: flags.Progress = None,
+    absent_chunks: flags.AbsentChunks = None,
+    scheduler: flags.Scheduler = None,
+    workers: flags.Workers = None,
+    checkpoint: flags.Checkpoint = None,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Fit a ridge model to arrays, genotypes, a table or a saved summary.
 
@@ -110,10 +207,12 @@ def fit(
       dridge fit claims.parquet --target claims --family poisson --offset log_years
       dridge fit summary.zarr --alpha 10 -o model.zarr
     """
+    _run(context)
 
 
-@_command(**_RUNNING, checkpoint=flags.Checkpoint)
+@app.command()
 def summarize(
+    context: typer.Context,
     data: flags.Data,
     output: flags.Output,
     y: flags.Y = None,
@@ -123,57 +222,89 @@ def summarize(
     reader_option: flags.ReaderOption = None,
     weights: flags.Weights = None,
     sample_dim: flags.SampleDim = None,
-    solver: flags.SummarySolver = "gram",
-    missing: flags.SummaryMissing = "raise",
+    solver: Annotated[
+        Literal["gram", "tsqr"], Option(help="tsqr is slower, and keeps twice as many digits.")
+    ] = "gram",
+    missing: Annotated[
+        Literal["raise", "drop"], Option(help="Whether a row with NaN is an error or is left out.")
+    ] = "raise",
+    device: flags.Device = None,
+    memory_limit: flags.MemoryLimit = None,
+    precision: flags.Precision = None,
+    progress: flags.Progress = None,
+    absent_chunks: flags.AbsentChunks = None,
+    scheduler: flags.Scheduler = None,
+    workers: flags.Workers = None,
+    checkpoint: flags.Checkpoint = None,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Reduce data to a summary, which can be merged and fitted from.
 
     \b
       dridge summarize monday.zarr/X monday.zarr/y -o monday-summary.zarr
     """
+    _run(context)
 
 
-@_command()
+@app.command()
 def merge(
+    context: typer.Context,
     summaries: Annotated[
-        list[str], typer.Argument(metavar="SUMMARY", help="Summaries with the same columns.")
+        list[str], Argument(metavar="SUMMARY", help="Summaries with the same columns.")
     ],
     output: flags.Output,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Merge summaries into the summary of all their rows.
 
     \b
       dridge merge summaries/*.zarr -o week.zarr
     """
+    _run(context)
 
 
-@_command(**_RUNNING)
+@app.command()
 def predict(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model.")],
+    context: typer.Context,
+    model: Annotated[str, Argument(metavar="MODEL", help="A saved model.")],
     data: flags.Data,
     output: flags.Output,
     features: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAMES", help="Of a table: the columns. Default: the model's."),
+        Option(metavar="NAMES", help="Of a table: the columns. Default: the model's."),
     ] = None,
     covariates: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="Beside an array: the array or table of its covariates."),
+        Option(metavar="PATH", help="Beside an array: the array or table of its covariates."),
     ] = None,
     sample_dim: flags.SampleDim = None,
     offset: flags.Offset = None,
-    keep: flags.Keep = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAMES", help="Of a table: the columns to copy into a Parquet or CSV output."
+        ),
+    ] = None,
     reader_option: flags.ReaderOption = None,
     std: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="Write each prediction's standard deviation here."),
+        Option(metavar="PATH", help="Write each prediction's standard deviation here."),
     ] = None,
     missing: Annotated[
         flags.MissingChoice | None,
-        typer.Option(
-            help="Whether NaN is an error, predicts NaN, or is the mean. Default: as fitted."
-        ),
+        Option(help="Whether NaN is an error, predicts NaN, or is the mean. Default: as fitted."),
     ] = None,
+    device: flags.Device = None,
+    memory_limit: flags.MemoryLimit = None,
+    precision: flags.Precision = None,
+    progress: flags.Progress = None,
+    absent_chunks: flags.AbsentChunks = None,
+    scheduler: flags.Scheduler = None,
+    workers: flags.Workers = None,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Write a model's prediction for each row to a zarr array, a .parquet file or a .csv file.
 
@@ -181,25 +312,29 @@ def predict(
       dridge predict model.zarr new.zarr/X -o predictions.zarr
       dridge predict model.zarr new.parquet --keep id -o predictions.csv
     """
+    _run(context)
 
 
-@_command()
+@app.command()
 def show(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A saved model or summary.")],
+    context: typer.Context,
+    file: Annotated[str, Argument(metavar="FILE", help="A saved model or summary.")],
     plot: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Draw the model's plots to a .png, .svg or .pdf file."),
+        Option(metavar="FILE", help="Draw the model's plots to a .png, .svg or .pdf file."),
     ] = None,
     table: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="FILE",
             help="Write the table of coefficients to a .csv or .parquet file.",
         ),
     ] = None,
     levels: Annotated[
-        bool, typer.Option("--levels", help="With --table: list the eliminated levels too.")
+        bool, Option("--levels", help="With --table: list the eliminated levels too.")
     ] = False,
+    overwrite: flags.Overwrite = False,
+    json: flags.Json = False,
 ) -> None:
     """Describe a saved model or summary.
 
@@ -207,3 +342,4 @@ def show(
       dridge show model.zarr --plot model.png
       dridge show model.zarr --table coefficients.csv
     """
+    _run(context)

@@ -2,15 +2,13 @@
 
 import glob
 import json
-from collections import Counter
-from collections.abc import Sequence
-from types import SimpleNamespace as Given
 from typing import TYPE_CHECKING, Any
 
 import fsspec
 import typer
 
 from dridge.cli import arrays
+from dridge.cli.given import Given, flag
 from dridge.cli.predictions import is_table_file
 from dridge.core.arrays import Input
 from dridge.core.errors import printable, quoted
@@ -24,22 +22,169 @@ from dridge.sources.tables.table import Table, as_typed, no_column, pickable, ta
 if TYPE_CHECKING:
     from dridge.estimators.base import Estimator
 
-#: The flags that mean something only beside a table.
-OF_TABLES = ("target", "features", "categorical", "keep", "reader_option")
-
 #: The block of X that --covariates gives beside an array, and the block of that array.
-COVARIATES = "covariates"
-PENALISED = "X"
+_COVARIATES = "covariates"
+_PENALISED = "X"
 
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
 
+def training_data(given: Given) -> dict[str, Any]:
+    """X, y and the optional inputs, by the names that `fit` gives them.
+
+    Covariates set `given.penalty_factor`, and a formula's smooths and random effects `given.bands`.
+    """
+    if given.y:
+        return _from_arrays(given)
+    if not ((given.target or given.formula) and _is_table(given.data)):
+        if not _exists(given.data):
+            raise FileNotFoundError(
+                f'There is nothing at "{printable(given.data)}". Check the path.'
+            )
+        raise typer.BadParameter(
+            "nothing says what y is. Give two zarr arrays, as in data.zarr/X data.zarr/y, or "
+            "Parquet or CSV with --target or --formula."
+        )
+    given.refuse("{} is for arrays, and DATA is a table.", "sample_dim")
+    rows = _with_categories(given, _open(given, given.data))
+    found = _roles(given, rows)
+    taken = {name for each in found.values() for name in each.columns}
+    if given.formula:
+        taken -= _read_formula(given, rows)  # a dot does not stand for a column with another role
+    features = _beside_y(given, rows, "features") or [n for n in rows.columns if n not in taken]
+    covariates = _beside_y(given, rows, "covariates")
+    if covariates:
+        given.refuse("give --covariates, or 0 for them in {}; not both.", "penalty_factor")
+        given.penalty_factor = dict.fromkeys(covariates, 0)
+    names = dict.fromkeys(features + covariates + _beside_y(given, rows, "by"))
+    return {"X": rows[list(names)], **found}
+
+
+def _read_formula(given: Given, rows: Table) -> set[str]:
+    """The columns that it names."""
+    sides = expanded(given.formula, rows)
+    if not sides.left:
+        raise typer.BadParameter('--formula needs y before a ~, as in "y ~ x".')
+    if any(term.is_band for term in sides.written):
+        given.refuse("a formula with s or re takes no {}.", "alpha", "by")
+        given.bands = given.bands or True
+    return {name for term in sides.written for name in columns_of(term.variables)}
+
+
+def _other_roles(given: Given) -> dict[str, str]:
+    named = {"sample_weight": given.weights, "groups": given.groups, "offset": given.offset}
+    return {role: name for role, name in named.items() if name is not None}
+
+
+def _roles(given: Given, rows: Table) -> dict[str, Table]:
+    """The inputs beside X, as columns of a table."""
+    found = {role: _picked(rows, name, role) for role, name in _other_roles(given).items()}
+    if given.target:
+        targets = _columns(given, rows, "target")
+        found["y"] = rows[targets[0] if len(targets) == 1 else targets]
+    return found
+
+
+def by_names(given: Given, X: Input) -> list[str]:
+    return _columns(given, X, "by") if isinstance(X, Table) else ",".join(given.by).split(",")
+
+
+def _from_arrays(given: Given) -> dict[str, Any]:
+    """X is an array. The other inputs are arrays too, or columns of the table Y."""
+    given.refuse("{} needs one table, as Parquet or CSV, and no Y.", "formula", "features")
+    if _is_named_as_table(given.data) or (given.target and not _is_table(given.y)):
+        raise typer.BadParameter("give either two zarr arrays, or a table with --target.")
+    found: dict[str, Any]
+    rows = None
+    if given.target:
+        rows = _open(given, given.y)
+        found = _roles(given, rows)
+    elif _is_named_as_table(given.y):
+        raise typer.BadParameter("give --target with a table Y.")
+    else:
+        paths = {"y": given.y, **_other_roles(given)}
+        found = {role: arrays.other_array(given, path, role) for role, path in paths.items()}
+    X = arrays.features(given)
+    if given.covariates:
+        X = {_COVARIATES: _covariates(given, rows), _PENALISED: X}
+        given.penalty_factor = {_COVARIATES: 0, _PENALISED: given.penalty_factor or 1}
+    elif rows is None:
+        given.refuse("{} is for a table, and none is given.", "categorical", "reader_option")
+    else:
+        given.refuse("beside an array X, {} is for --covariates.", "categorical")
+    return {"X": X, **found}
+
+
+def _covariates(given: Given, rows: Table | None) -> Input:
+    """Those beside an array X: columns of the table Y, or a file of their own."""
+    path, *others = given.covariates
+    if rows is not None and (others or path in rows.columns or not _exists(path)):
+        return _with_categories(given, rows)[_beside_y(given, rows, "covariates")]
+    if others:
+        raise typer.BadParameter("--covariates takes one path, or with a table, names of columns.")
+    if not _is_table(path):
+        return arrays.other_array(given, path, "--covariates")
+    own = _with_categories(given, _open(given, path))
+    # Beside genotypes, the columns of ids say whose covariates the others are.
+    samples = arrays.sample_ids(given)
+    ids = None if samples is None else ids_in(own, samples, "--covariates")
+    return own if ids is None else own.drop(list(ids.names))
+
+
+def new_data(given: Given, model: "Estimator") -> tuple[dict[str, Input], Table | None]:
+    """X and any offset, by the names that `predict` gives them; and the columns to keep."""
+    has_offset = given.offset not in (None, "0")
+    if not _is_table(given.data):
+        found = {"X": _new_array(given, model)}
+        if has_offset:
+            found["offset"] = arrays.other_array(given, given.offset, "offset")
+        # Genotypes have no columns to keep, so a file of predictions gets the ids of the samples.
+        samples = arrays.sample_ids(given)
+        if samples is None or not is_table_file(given.output):
+            return found, None
+        from dridge.cli.table_files import id_table
+
+        return found, id_table(samples)
+    given.refuse("{} is for arrays, and DATA is a table.", "sample_dim", "covariates")
+    rows = _open(given, given.data)
+    keep = _columns(given, rows, "keep")
+    rows = as_typed(rows, keep)
+    if given.features:
+        features = _columns(given, rows, "features")
+    elif hasattr(model, "feature_names_in_"):
+        features = list(model.feature_names_in_)
+    else:
+        features = [name for name in rows.columns if name not in (*keep, given.offset)]
+    found = {"X": _picked(rows, features, "the model")}
+    if has_offset:
+        found["offset"] = _picked(rows, given.offset, "--offset")
+    return found, rows[keep] if keep else None
+
+
+def _new_array(given: Given, model: "Estimator") -> Input:
+    complaint = "{} needs Parquet or CSV, and DATA is neither."
+    given.refuse(complaint, "features", "keep")
+    X = arrays.features(given)
+    blocks = any_solution_of(model).features.by_block
+    if _COVARIATES not in blocks or len(blocks) != 2:
+        given.refuse("the model has no block of covariates. Leave out {}.", "covariates")
+        given.refuse(complaint, "reader_option")
+        return X
+    if given.covariates is None:
+        raise typer.BadParameter(
+            "the model has covariates: give theirs for these rows with --covariates PATH."
+        )
+    own: Input
+    if _is_table(given.covariates):
+        rows = _open(given, given.covariates)
+        own = _picked(rows, list(blocks[_COVARIATES].input_names or rows.columns), "the model")
+    else:
+        own = arrays.other_array(given, given.covariates, "--covariates")
+    return {name: own if name == _COVARIATES else X for name in blocks}
+
+
 def _is_named_as_table(location: str) -> bool:
     return is_parquet(location) or is_csv(location)
-
-
-def _has_table_flags(given: Given) -> bool:
-    return any(getattr(given, name, None) for name in OF_TABLES)
 
 
 def _is_table(location: str) -> bool:
@@ -54,216 +199,9 @@ def _is_table(location: str) -> bool:
     return glob.has_magic(path) or files.exists(path)
 
 
-def training_data(given: Given) -> tuple[dict[str, Any], list[str]]:
-    """X, y and the optional inputs, by the names that `fit` gives them; and the names of the
-    blocks or columns of X that are not penalised."""
-    others = _other_roles(given)
-    covariates = getattr(given, "covariates", None) or ()
-    if given.y is not None:
-        return _array_data(given, others, covariates), [COVARIATES] if covariates else []
-    if not given.target or not _is_table(given.data):
-        _require(given.data)
-        raise typer.BadParameter(
-            "nothing says what y is. Give two zarr arrays, as in data.zarr/X data.zarr/y, or "
-            "Parquet or CSV with --target or --formula."
-        )
-    _refuse_sample_dim(given)
-    rows = _with_categories(given, _open(given, given.data))
-    found = _roles(rows, given.target, others)
-    taken = [name for each in found.values() for name in each.columns]
-    if given.features:
-        features = _columns(rows, given.features, "--features")
-    else:
-        features = [name for name in rows.columns if name not in taken]
-    unpenalised = _columns(rows, covariates, "--covariates")
-    _refuse_targets(found["y"], features, "--features")
-    _refuse_targets(found["y"], unpenalised, "--covariates")
-    by = _columns(rows, getattr(given, "by", None) or (), "--by")
-    _refuse_targets(found["y"], by, "--by")
-    return {"X": rows[list(dict.fromkeys(features + unpenalised + by))], **found}, unpenalised
-
-
-def formula_data(given: Given) -> tuple[dict[str, Any], bool]:
-    """As `training_data`, and whether the formula has smooths or random effects."""
-    _require(given.data)
-    if given.y is not None or not _is_table(given.data):
-        raise typer.BadParameter("--formula needs one table, as Parquet or CSV.")
-    _refuse_sample_dim(given)
-    rows = _with_categories(given, _open(given, given.data))
-    sides = expanded(given.formula, rows)
-    if not sides.left:
-        raise typer.BadParameter('--formula needs y before a ~, as in "y ~ x".')
-    found = _named_roles(rows, _other_roles(given))
-    # A dot does not stand for a column that has another role.
-    written = {name for term in sides.written for name in columns_of(term.variables)}
-    taken = {name for each in found.values() for name in each.columns} - written
-    X = rows[[name for name in rows.columns if name not in taken]]
-    return {"X": X, **found}, any(term.is_band for term in sides.written)
-
-
-def _other_roles(given: Given) -> dict[str, str]:
-    named = {role: getattr(given, role, None) for role in ("groups", "offset")}
-    named["sample_weight"] = given.weights
-    return {role: name for role, name in named.items() if name is not None}
-
-
-def by_names(given: Given, X: Input) -> list[str]:
-    if isinstance(X, Table):
-        return _columns(X, given.by, "--by")
-    return [name for each in given.by for name in each.split(",")]
-
-
-def _array_data(
-    given: Given, others: dict[str, str], covariates: Sequence[str]
-) -> dict[str, Input]:
-    """X is an array. The other inputs are arrays too, or columns of the table Y."""
-    has_table = bool(given.target) and _is_table(given.y)
-    if given.features or _is_named_as_table(given.data) or (given.target and not has_table):
-        raise typer.BadParameter(
-            "give either two zarr arrays, or a table with --target and --features."
-        )
-    if not has_table and (
-        _is_named_as_table(given.y) or (_has_table_flags(given) and not covariates)
-    ):
-        raise typer.BadParameter(
-            "give --target with a table Y, and no flag of a table without one."
-        )
-    X = arrays.features(given.data, given.sample_dim)
-    if not has_table:
-        paths = {"y": given.y, **others}
-        found = {role: arrays.other_array(p, role, given.sample_dim) for role, p in paths.items()}
-        if covariates:
-            X = {COVARIATES: _covariates_at(given, covariates), PENALISED: X}
-        return {"X": X, **found}
-    rows = _open(given, given.y)
-    if not covariates:
-        return {"X": X, **_roles(_with_categories(given, rows), given.target, others)}
-    # The categorical columns are the covariates', which may be in a file of their own.
-    columns = _roles(rows, given.target, others)
-    own: Input
-    if len(covariates) > 1 or covariates[0] in rows.columns or not _exists(covariates[0]):
-        names = _columns(rows, covariates, "--covariates")
-        _refuse_targets(columns["y"], names, "--covariates")
-        own = _with_categories(given, rows)[names]
-    else:
-        own = _covariates_at(given, covariates)
-    return {"X": {COVARIATES: own, PENALISED: X}, **columns}
-
-
-def _covariates_at(given: Given, paths: Sequence[str]) -> Input:
-    if len(paths) > 1:
-        raise typer.BadParameter("--covariates takes one path, or with a table, names of columns.")
-    if _is_table(paths[0]):
-        return _without_ids(given, _with_categories(given, _open(given, paths[0])))
-    return arrays.other_array(paths[0], "--covariates", given.sample_dim)
-
-
-def _without_ids(given: Given, covariates: Table) -> Table:
-    """Beside genotypes, the columns of ids say whose covariates the others are."""
-    samples = arrays.samples_of(given.data, given.sample_dim)
-    ids = None if samples is None else ids_in(covariates, samples, "--covariates")
-    return covariates if ids is None else covariates.drop(list(ids.names))
-
-
-def _ids_to_keep(given: Given) -> Table | None:
-    """Genotypes have no columns to keep, so a file of predictions gets the ids of its samples."""
-    samples = arrays.samples_of(given.data, given.sample_dim)
-    if samples is None or not is_table_file(given.output):
-        return None
-    from dridge.cli.prediction_files import id_table
-
-    return id_table(samples)
-
-
-def _roles(rows: Table, target: Sequence[str], others: dict[str, str]) -> dict[str, Table]:
-    targets = _columns(rows, target, "--target")
-    return {"y": rows[targets[0] if len(targets) == 1 else targets], **_named_roles(rows, others)}
-
-
-def _named_roles(rows: Table, others: dict[str, str]) -> dict[str, Table]:
-    return {role: rows[_columns(rows, [n], role, split=False)[0]] for role, n in others.items()}
-
-
-def _refuse_targets(y: Table, names: list[str], flag: str) -> None:
-    both = [name for name in y.columns if name in names]
-    if both:
-        raise ValueError(f"{quoted(both)} is in both --target and {flag}. Take it out of one.")
-
-
-def _refuse_sample_dim(given: Given) -> None:
-    if given.sample_dim is not None:
-        raise typer.BadParameter("--sample-dim is for arrays, and DATA is a table.")
-
-
-def _with_categories(given: Given, rows: Table) -> Table:
-    return table(rows, categorical=_columns(rows, given.categorical or (), "--categorical"))
-
-
-def _new_array(given: Given, model: "Estimator") -> Input:
-    X = arrays.features(given.data, given.sample_dim)
-    blocks = any_solution_of(model).features.by_block
-    if (given.covariates is not None) != (COVARIATES in blocks and len(blocks) == 2):
-        raise typer.BadParameter(
-            "the model has covariates: give theirs for these rows with --covariates PATH."
-            if given.covariates is None
-            else "the model has no block of covariates. Leave out --covariates."
-        )
-    if given.covariates is None:
-        return X
-    own: Input
-    if _is_table(given.covariates):
-        rows = _open(given, given.covariates)
-        names = blocks[COVARIATES].input_names or rows.columns
-        own = rows[_columns(rows, names, "the model", split=False)]
-    else:
-        own = arrays.other_array(given.covariates, "--covariates", given.sample_dim)
-    return {name: own if name == COVARIATES else X for name in blocks}
-
-
-def new_data(given: Given, model: "Estimator") -> tuple[dict[str, Input], Table | None]:
-    """X and any offset, by the names that `predict` gives them; and the columns to keep.
-
-    By default X has the columns that the model names.
-    """
-    has_offset = given.offset not in (None, "0")
-    found: dict[str, Input] = {}
-    if not _is_table(given.data):
-        if given.features or given.keep or (given.reader_option and not given.covariates):
-            raise typer.BadParameter(
-                "--features, --keep and --reader-option need Parquet or CSV, and DATA is neither."
-            )
-        found["X"] = _new_array(given, model)
-        if has_offset:
-            found["offset"] = arrays.other_array(given.offset, "offset", given.sample_dim)
-        return found, _ids_to_keep(given)
-    _refuse_sample_dim(given)
-    if given.covariates is not None:
-        raise typer.BadParameter(
-            "--covariates is for an array. A table has them among its columns."
-        )
-    rows = _open(given, given.data)
-    keep = _columns(rows, given.keep or (), "--keep")
-    if given.features:
-        features = _columns(rows, given.features, "--features")
-    elif hasattr(model, "feature_names_in_"):
-        features = _columns(rows, list(model.feature_names_in_), "the model", split=False)
-    else:
-        features = [name for name in rows.columns if name not in (*keep, given.offset)]
-    rows = as_typed(rows, keep)
-    found["X"] = rows[features]
-    if has_offset:
-        found["offset"] = rows[_columns(rows, [given.offset], "--offset", split=False)[0]]
-    return found, rows[keep] if keep else None
-
-
 def _exists(location: str) -> bool:
     files, path = fsspec.url_to_fs(location)
     return bool(files.exists(path) or files.glob(path))
-
-
-def _require(location: str) -> None:
-    if not _exists(location):
-        raise FileNotFoundError(f'There is nothing at "{printable(location)}". Check the path.')
 
 
 def _open(given: Given, location: str) -> Table:
@@ -283,16 +221,35 @@ def _reader_option(text: str) -> tuple[str, object]:
     return name, value if name == "na_values" and not isinstance(parsed, list | str) else parsed
 
 
-def _columns(rows: Table, given: Sequence[str], asker: str, *, split: bool = True) -> list[str]:
-    """The names in `given`, which are split at commas unless a column has the whole as its name."""
+def _with_categories(given: Given, rows: Table) -> Table:
+    return table(rows, categorical=_columns(given, rows, "categorical"))
+
+
+def _columns(given: Given, rows: Table, option: str) -> list[str]:
+    """The names that an `option` gives. They are split at commas, unless a column has the whole."""
     known = pickable(rows)
-    names = [
-        n for each in given for n in (each.split(",") if split and each not in known else [each])
-    ]
-    absent = [name for name in names if name not in known]
+    names: list[str] = []
+    for each in getattr(given, option) or ():
+        names += [each] if each in known else each.split(",")
+    _picked(rows, names, flag(option))
+    return names
+
+
+def _beside_y(given: Given, rows: Table, option: str) -> list[str]:
+    """The `_columns` of an option that may not name a target."""
+    names = _columns(given, rows, option)
+    both = [name for name in _columns(given, rows, "target") if name in names]
+    if both:
+        raise ValueError(
+            f"{quoted(both)} is in both --target and {flag(option)}. Take it out of one."
+        )
+    return names
+
+
+def _picked(rows: Table, names: str | list[str], asker: str) -> Table:
+    """`rows[names]`, with an error that says who asked for a column that is not there."""
+    known = pickable(rows)
+    absent = [name for name in ([names] if isinstance(names, str) else names) if name not in known]
     if absent:
         raise ValueError(no_column(rows, absent, asker))
-    repeated = [name for name, count in Counter(names).items() if count > 1]
-    if repeated:
-        raise ValueError(f"{asker} names {quoted(repeated)} more than once.")
-    return names
+    return rows[names]

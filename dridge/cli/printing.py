@@ -6,40 +6,41 @@ import sys
 
 import numpy as np
 
+from dridge.cli.given import Given
+from dridge.core.arrays import Array
 from dridge.core.errors import printable
 from dridge.core.records import Json
 from dridge.core.redaction import redacted
 from dridge.estimators.base import Estimator
 from dridge.reporting import facts_of, report
+from dridge.reporting.facts import Facts
 from dridge.results.summary import Summary
 
 
 def describe(result: Estimator | Summary, as_json: bool, **written: str | None) -> None:
     """Report on a model or a summary, and say which files were `written`."""
-    if as_json:
+    _print(facts_of(result) if as_json else str(report(result)), written)
+
+
+def describe_predictions(values: Array, given: Given) -> None:
+    written = {"output": given.output}
+    if given.std:
+        written["std"] = given.std
+    facts = {"shape": values.shape, "dtype": values.dtype}
+    _print(facts if given.json else f"Predictions of shape {values.shape}", written)
+
+
+def _print(result: Facts | str, written: dict[str, str | None]) -> None:
+    if isinstance(result, dict):
         paths = {name: path and redacted(path) for name, path in written.items()}
-        print_facts({**facts_of(result), **paths}, as_json)
-        return
-    _print(str(report(result)))
-    for path in filter(None, written.values()):
-        _print(f"\nWritten to {printable(path)}")
-
-
-def print_facts(facts: dict[str, object], as_json: bool) -> None:
-    if as_json:
         # Only ASCII is written, so no control character in a name reaches a terminal.
-        print(json.dumps(_strict(facts), allow_nan=False))
+        print(json.dumps(_strict(result | paths), allow_nan=False))
         return
-    width = max(map(len, facts))
-    for name, value in facts.items():
-        shown = " × ".join(f"{n:,}" for n in value) if isinstance(value, tuple) else value
-        _print(f"{name:<{width}}  {printable(shown)}")
-
-
-def _print(text: str) -> None:
-    """A job's log may not be in UTF-8, which is no reason to fail once the work is done."""
+    for path in filter(None, written.values()):
+        result += f"\n\nWritten to {printable(path)}"
+    # A job's log may not be in UTF-8, which is no reason to fail once the work is done.
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(result.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _strict(value: object) -> Json:

@@ -14,6 +14,7 @@ from itertools import pairwise
 import typer
 
 from dridge.cli.commands import app
+from dridge.cli.given import flag
 from dridge.core.errors import Message, Setting, printable
 
 
@@ -49,17 +50,12 @@ def _in_flags(problem: Exception) -> str:
 def _with_values(arguments: Sequence[str] | None) -> list[str]:
     """Two flags may stand alone, but the parser knows no option whose value is optional."""
     words = list(sys.argv[1:] if arguments is None else arguments)
-    return [
-        f"{word}=" if _stands_alone(word, following) else word
-        for word, following in pairwise([*words, "-"])
-    ]
-
-
-def _stands_alone(word: str, following: str) -> bool:
-    if word not in ("--bands", "--standardize"):
-        return False
-    is_path = os.path.exists(following) or any(mark in following for mark in "/*")
-    return following.startswith("-") or (word == "--standardize" and is_path)
+    for place, (word, following) in enumerate(pairwise([*words, "-"])):
+        is_path = os.path.exists(following) or "/" in following or "*" in following
+        has_value = not (following.startswith("-") or (word == "--standardize" and is_path))
+        if word in ("--bands", "--standardize") and not has_value:
+            words[place] += "="
+    return words
 
 
 def _as_flag(setting: Setting) -> str:
@@ -68,8 +64,8 @@ def _as_flag(setting: Setting) -> str:
     if setting.name in options.NAMES:
         value = setting.value if isinstance(setting.value, str) else json.dumps(setting.value)
         return f"--reader-option {shlex.quote(f'{setting.name}={value}')}"
-    flag = "--" + setting.name.replace("_", "-")
-    return flag if setting.value is True else f"{flag} {shlex.quote(str(setting.value))}"
+    name = flag(setting.name)
+    return name if setting.value is True else f"{name} {shlex.quote(str(setting.value))}"
 
 
 def _say(level: str, message: object) -> None:

@@ -19,7 +19,14 @@ from dridge.estimators import parameters
 from dridge.estimators.base import each_or_shared, like_y, only_init
 from dridge.estimators.incremental import Incremental
 from dridge.estimators.labelled import check_label_order
-from dridge.estimators.parameters import CrossValidation, PenaltyFactor, Scorer, Seed, Standardize
+from dridge.estimators.parameters import (
+    CrossValidation,
+    PenaltyFactor,
+    Scorer,
+    Seed,
+    Standardize,
+    Widths,
+)
 from dridge.estimators.posterior import Posterior
 from dridge.estimators.shares import UNPENALISED
 from dridge.results.solution import Solution
@@ -170,7 +177,7 @@ class BandedRidgeCV(Posterior, Incremental):
         }
 
 
-def bands_of(given: Collection[Hashable] | None, features: Schema, factors: Vector | None) -> Bands:
+def bands_of(given: object, features: Schema, factors: Vector | None) -> Bands:
     """The parameter `bands`, checked. Columns whose penalty factor is 0 are in no band."""
     # This comes before the plan, so a small limit is left for the plan to refuse with all its need.
     executor = Executor.start(here=True).with_at_least(10**9)
@@ -181,7 +188,10 @@ def bands_of(given: Collection[Hashable] | None, features: Schema, factors: Vect
     is_penalised = np.ones(p, bool) if factors is None else factors > 0
     if not is_penalised.any():
         raise ValueError("penalty_factor is 0 for every column, so there is no band. Use Ridge.")
-    labels, widths = _default_labels(features) if given is None else _given_labels(given, features)
+    if given is None or given is True:
+        labels, widths = _default_labels(features)
+    else:
+        labels, widths = _given_labels(given, features)
     penalised = np.fromiter(labels, object).repeat(widths)[is_penalised]
     places = {label: place for place, label in enumerate(dict.fromkeys(penalised))}
     if UNPENALISED in places and not is_penalised.all():
@@ -193,7 +203,7 @@ def bands_of(given: Collection[Hashable] | None, features: Schema, factors: Vect
     return Bands(tuple(places), band_of)
 
 
-def _default_labels(features: Schema) -> tuple[Iterable[Hashable], ArrayLike]:
+def _default_labels(features: Schema) -> tuple[Iterable[Hashable], Widths]:
     """Labels, and how many columns of the matrix each is for."""
     if features.blocks:
         return features.by_block, [each.width for each in features.by_block.values()]
@@ -204,7 +214,7 @@ def _default_labels(features: Schema) -> tuple[Iterable[Hashable], ArrayLike]:
     return [own.get(j, other) for j in range(features.n_inputs)], features.input_widths
 
 
-def _given_labels(given: Any, features: Schema) -> tuple[Iterable[Hashable], ArrayLike]:
+def _given_labels(given: Any, features: Schema) -> tuple[Iterable[Hashable], Widths]:
     is_list = hasattr(given, "__len__") and not isinstance(given, str | dict | set)
     if not is_list or len(given) not in (features.n_inputs, features.width):
         got = f"it has {len(given):,}" if is_list else f"got {given!r}"

@@ -78,7 +78,7 @@ class Generalised(Spectral, Uncertain):
             )
         if labels is None:
             return config
-        bands = bands_of(None if labels is True else labels, features, config.factors)
+        bands = bands_of(labels, features, config.factors)
         return replace(config, bands=BandSearch(bands, None), tol=max(config.tol, _LEAST_BAND_TOL))
 
     def _attributes(self, solution: Solution) -> dict[str, object]:

@@ -12,7 +12,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_random_state
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Floats, Vector, level_mask
+from dridge.core.arrays import Floats, Indices, Vector, level_mask
 from dridge.core.errors import check_choice, counted, quoted, warn
 from dridge.core.limits import MOST_CHOICES, check_limit, length_of
 from dridge.estimators.formulas import with_formula
@@ -45,6 +45,8 @@ CrossValidation: TypeAlias = str | int | Splitter | Splits | None
 Scorer: TypeAlias = str | Callable[..., float] | None
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 Standardize: TypeAlias = bool | Sequence[str]
+#: How many columns of the matrix each of some values is for.
+Widths: TypeAlias = Indices | list[int] | int
 PenaltyFactor: TypeAlias = ArrayLike | Mapping[Any, object] | None
 
 
@@ -213,7 +215,7 @@ def _penalty_factors(given: object, features: Schema) -> Vector | None:
     check_limit("penalty_factor", length_of(given), "values", max(MOST_CHOICES, features.width))
     factors = floats(given, "penalty_factor must be a list of numbers")
     columns = features
-    widths: ArrayLike = 1
+    widths: Widths = 1
     is_expanded = features.fields or features.n_inputs != features.width
     if is_expanded and factors.shape == (features.n_inputs,):
         columns = Schema(len(factors), 2, features.input_names)

@@ -117,7 +117,7 @@ def _stand_in(name: str, value: object, error: TypeError) -> UnsavedSplitter:
     return UnsavedSplitter(type(value).__name__)
 
 
-def _plain(value: object) -> object:
+def _plain(value: Any) -> object:
     """`value` in terms that `flatten` accepts, or a TypeError that names what is in the way."""
     cls = type(value)
     if value is None or isinstance(value, int | float | str | bytes | np.generic | UnsavedSplitter):

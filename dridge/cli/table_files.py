@@ -1,7 +1,7 @@
 """Parquet and CSV files: predictions beside columns that are kept from the input, or a frame."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -54,69 +54,54 @@ def id_table(samples: SampleIds) -> Table:
     return table(pa.table({**families, "IID": samples.iid}))
 
 
-class PredictionFile:
-    """Is given the predictions in order."""
-
-    def __init__(
-        self,
-        writer: pyarrow.csv.CSVWriter | pq.ParquetWriter,
-        schema: pa.Schema,
-        kept: pa.RecordBatchReader | None,
-    ) -> None:
-        self._writer = writer
-        self._schema = schema
-        self._kept = kept
-        self._waiting = None if kept is None else kept.schema.empty_table()
-
-    def write(self, values: Floats | Labels) -> None:
-        columns = values.reshape(len(values), -1).T
-        arrays = [*self._next_kept(len(values)), *(pa.array(c, from_pandas=True) for c in columns)]
-        if isinstance(self._writer, pyarrow.csv.CSVWriter):
-            arrays = list(map(_not_formulas, arrays))
-        self._writer.write_table(pa.table(arrays, self._schema.names).cast(self._schema))
-
-    def _next_kept(self, count: int) -> list[pa.ChunkedArray]:
-        rows = self._waiting
-        if rows is None or self._kept is None:
-            return []
-        while len(rows) < count:
-            rows = pa.concat_tables([rows, pa.table(self._kept.read_next_batch())])
-        self._waiting = rows[count:]
-        return list(rows[:count].columns)
-
-
 @contextmanager
 def prediction_file(
     path: Path, names: Sequence[str], dtype: np.dtype, kept: Table | None
-) -> Iterator[PredictionFile]:
-    rows = None if kept is None else pa.RecordBatchReader.from_stream(kept)
-    fields = [] if rows is None else list(rows.schema)
-    taken = [field.name for field in fields if field.name in names]
+) -> Iterator[Callable[[Floats | Labels], None]]:
+    """A function that writes the next predictions, each after its row of the `kept` columns."""
+    reader = pa.RecordBatchReader.from_stream(pa.table({}) if kept is None else kept)
+    waiting = reader.schema.empty_table()
+    taken = [name for name in waiting.column_names if name in names]
     if taken:
         raise ValueError(f"--keep names {quoted(taken)}, as the output calls its own. Rename it.")
     kind = pa.string() if dtype.kind in "OTU" else pa.from_numpy_dtype(dtype)
-    schema = pa.schema([*fields, *((name, kind) for name in names)], {_MARK: b"true"})
-    if _is_csv(path):
-        nested = [field.name for field in fields if pa.types.is_nested(stored_type(field.type))]
-        if nested:
-            raise ValueError(
-                f"CSV cannot hold the lists or records of {quoted(nested)}. Write Parquet."
-            )
-        header = _not_formulas(pa.array(schema.names)).to_pylist()
-        kinds = [pa.large_string() if holds(kind) == "text" else kind for kind in schema.types]
-        schema = pa.schema(zip(header, kinds, strict=True))
-    with (pyarrow.csv.CSVWriter if _is_csv(path) else pq.ParquetWriter)(path, schema) as writer:
-        yield PredictionFile(writer, schema, rows)
+    schema = pa.schema([*reader.schema, *((name, kind) for name in names)], {_MARK: b"true"})
+
+    def write(values: Floats | Labels) -> None:
+        nonlocal waiting
+        count = len(values)
+        while kept is not None and len(waiting) < count:
+            waiting = pa.concat_tables([waiting, pa.table(reader.read_next_batch())])
+        own = [pa.array(column, from_pandas=True) for column in values.reshape(count, -1).T]
+        rows = pa.table(waiting[:count].columns + own, schema.names).cast(schema)
+        writer.write_table(_as_written(rows, path))
+        waiting = waiting[count:]
+
+    with _writer(schema.empty_table(), path) as writer:
+        yield write
 
 
 def write_frame(frame: "pd.DataFrame", path: Path) -> None:
     rows = pa.Table.from_pandas(frame, preserve_index=False)
-    if _is_csv(path):
-        pyarrow.csv.write_csv(
-            pa.table(list(map(_not_formulas, rows.columns)), rows.column_names), path
+    with _writer(rows, path) as writer:
+        writer.write_table(_as_written(rows, path))
+
+
+def _writer(like: pa.Table, path: Path) -> pyarrow.csv.CSVWriter | pq.ParquetWriter:
+    cls = pyarrow.csv.CSVWriter if _is_csv(path) else pq.ParquetWriter
+    return cls(path, _as_written(like[:0], path).schema)
+
+
+def _as_written(rows: pa.Table, path: Path) -> pa.Table:
+    if not _is_csv(path):
+        return rows
+    nested = [field.name for field in rows.schema if pa.types.is_nested(stored_type(field.type))]
+    if nested:
+        raise ValueError(
+            f"CSV cannot hold the lists or records of {quoted(nested)}. Write Parquet."
         )
-    else:
-        pq.write_table(rows, path)
+    header = _not_formulas(pa.array(rows.column_names)).to_pylist()
+    return pa.table(list(map(_not_formulas, rows.columns)), header)
 
 
 def _not_formulas(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
