@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dridge.columns.spelling import date_in, in_order, look, meaning, number_in, standard
-from dridge.core.arrays import Indices, Labels, Mask, are_close_integers, spans
+from dridge.core.arrays import Indices, Labels, Mask, Vector, are_close_integers, spans
 from dridge.core.errors import quoted, warn
 from dridge.core.records import record
 
@@ -162,6 +162,23 @@ class LevelIndex:
                 by_key = self._by_key[key]
                 at[missed] = [by_key.get(each, -1) for each in map(key, texts[missed])]
         return at
+
+    def codes(self, indices: Indices, values: Labels) -> Vector:
+        """The place of each of `values[indices]`, with NaN for the index −1 of a missing one."""
+        return np.append(self.places(as_levels(values)), np.nan).take(indices)
+
+
+def renumbered(indices: Indices, is_missing: Mask) -> tuple[Indices, Indices]:
+    """Indices into a dictionary, as indices into its entries that occur and are not missing.
+
+    Also gives those entries. A missing value is −1, both before and after.
+    """
+    occurs = np.zeros(len(is_missing) + 1, bool)
+    occurs[indices] = True
+    used = np.flatnonzero(occurs[:-1] & ~is_missing)
+    places = np.full(len(occurs), -1)
+    places[used] = np.arange(len(used))
+    return places.take(indices), used
 
 
 def places(levels: Levels, values: Levels) -> Indices:

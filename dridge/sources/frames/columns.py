@@ -2,50 +2,41 @@
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
-from dridge.columns.fields import LevelIndex, Levels, as_levels
+from dridge.columns.fields import LevelIndex, Levels, as_levels, renumbered
 from dridge.core.arrays import Indices, Labels, Matrix, Vector
 from dridge.core.errors import printable
 from dridge.sources.common.refusals import other_length
-from dridge.sources.common.tabular import Factorized, code_table
+from dridge.sources.common.tabular import Factorized
 
 _LISTS = (list, tuple, np.ndarray)
 #: What pandas calls Python objects that are all numbers or missing.
 NUMBERS = ("boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float")
 
 
-def _of_categories(column: pd.Series | Labels) -> tuple[Indices, pd.Index] | None:
-    """As `pd.factorize`, from the codes that a categorical column has, if that is quicker."""
-    dtype = column.dtype
-    if not isinstance(dtype, pd.CategoricalDtype) or len(dtype.categories) > 16 * len(column):
-        return None
-    codes = pd.Categorical(column).codes
-    occurs = np.zeros(len(dtype.categories) + 1, bool)
-    occurs[codes] = True
-    places = np.cumsum(occurs) - 1
-    places[-1] = -1  # that of a null
-    return places[codes], dtype.categories[occurs[:-1]]
-
-
-def _factorized(column: pd.Series | Labels) -> tuple[Indices, Labels]:
-    """Each row's place among the values that occur, or −1, and those values."""
-    codes, values = _of_categories(column) or pd.factorize(column)
+def _factorize(column: pd.Series | Labels) -> tuple[Indices, Labels]:
+    """Each row's place among the values that occur, or −1 if it is missing, and those values."""
+    categories = getattr(column.dtype, "categories", None)
+    if categories is not None and len(categories) <= 16 * len(column):  # quicker than hashing
+        codes, used = renumbered(pd.Categorical(column).codes, categories.isna())
+        values = categories[used]
+    else:
+        codes, values = pd.factorize(column)
     plain = np.asarray(values)
     if plain.dtype.kind == "i":
         return codes, plain.astype(np.int64)
     if plain.dtype == np.float32:  # as a float64, 0.1 would be misspelled
         return codes, plain
-    values = pd.Index(np.asarray(values, object), object, tupleize_cols=False)
-    if values.inferred_type in ("datetime", "datetime64"):
-        return codes, pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()
-    if values.inferred_type in ("timedelta", "timedelta64"):
-        return codes, pd.to_timedelta(values).to_numpy()
-    return codes, values.to_numpy()
+    objects = np.asarray(values, object)
+    if infer_dtype(objects) in ("datetime", "datetime64"):
+        return codes, pd.to_datetime(objects, utc=True).tz_localize(None).to_numpy()
+    return codes, objects
 
 
 def factorized(block: pd.DataFrame | Labels) -> list[Factorized]:
     columns = block.T if isinstance(block, np.ndarray) else (each for _, each in block.items())
-    return [(codes, as_levels(values)) for codes, values in map(_factorized, columns)]
+    return [(codes, as_levels(values)) for codes, values in map(_factorize, columns)]
 
 
 def distinct(block: pd.DataFrame | Labels) -> list[Levels]:
@@ -53,8 +44,7 @@ def distinct(block: pd.DataFrame | Labels) -> list[Levels]:
 
 
 def category_codes(column: pd.Series, index: LevelIndex) -> Vector:
-    codes, values = _factorized(column)
-    return code_table(index, values, np.zeros(len(values), bool))[codes]
+    return index.codes(*_factorize(column))
 
 
 def _is_arrow_list(dtype: object) -> bool:
@@ -72,7 +62,7 @@ def list_length(column: pd.Series) -> int | None:
     first = next((each for each in column if not _is_null(each)), None)
     if not isinstance(first, _LISTS):
         return None
-    kind = pd.api.types.infer_dtype(first, skipna=True) if np.ndim(first[:1]) == 1 else "nested"
+    kind = infer_dtype(first) if np.ndim(first[:1]) == 1 else "nested"
     return len(first) if kind in NUMBERS else 0
 
 

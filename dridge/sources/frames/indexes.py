@@ -75,8 +75,7 @@ def _row_index(source: Source, other: Source) -> pd.Index:
     """Of xarray's coordinates along the rows, one that is named like the `other` index is meant."""
     wanted = getattr(other.row_ids, "name", None)
     if source.row_labels is not None and wanted in source.row_labels.coords:
-        coordinate = source.row_labels.coords[wanted]
-        return coordinate.to_index()
+        return source.row_labels.coords[wanted].to_index()
     return None if source.row_ids is None else as_pandas_index(source.row_ids)
 
 
@@ -92,14 +91,14 @@ def first_moved(ours: pd.Index, theirs: pd.Index) -> int | None:
         if counts_from_zero(count) and not _reorders_a_count(other):
             return None
     try:
-        codes, distinct = ours.append(theirs).factorize()
+        codes, _ = ours.append(theirs).factorize()
     except TypeError:  # what cannot be hashed, such as a list, is no label
         return None
     our_codes, their_codes = np.split(codes, 2)
-    is_shared = np.isin(np.arange(len(distinct)), our_codes)
-    is_shared &= np.isin(np.arange(len(distinct)), their_codes)
-    is_shared = np.append(is_shared, False)  # for the code −1, of a missing label
-    moved = (our_codes != their_codes) & (is_shared[our_codes] | is_shared[their_codes])
+    # A missing label has the code −1.
+    is_shared = np.isin(our_codes, their_codes[their_codes >= 0])
+    is_shared |= np.isin(their_codes, our_codes[our_codes >= 0])
+    moved = is_shared & (our_codes != their_codes)
     return int(moved.argmax()) if moved.any() else None
 
 

@@ -2,21 +2,24 @@
 
 import dataclasses
 from collections.abc import Container, Iterable, Sequence
+from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.types import infer_dtype, is_bool_dtype, is_complex_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from dridge.backends import Workspace
 from dridge.columns.fields import NO_LEVELS, Field
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Floats, Labels, Matrix
+from dridge.core.edges import overlaps
 from dridge.core.errors import printable, quoted
 from dridge.sources.arrays.memory import InMemory, conversion_bytes
 from dridge.sources.common.base import Source, is_features, matrix_shape
 from dridge.sources.common.refusals import remedy_for
-from dridge.sources.common.tabular import Indexes, Tabular, field_spans
+from dridge.sources.common.tabular import Indexes, Tabular
 from dridge.sources.frames.columns import (
     NUMBERS,
     category_codes,
@@ -26,12 +29,22 @@ from dridge.sources.frames.columns import (
     list_values,
 )
 
+Pandas: TypeAlias = pd.DataFrame | pd.Series
+
+#: What pandas infers of a column, and what messages call that.
+_HELD = {
+    **dict.fromkeys(("date", "datetime", "datetime64", "period", "time"), "dates"),
+    **dict.fromkeys(("timedelta", "timedelta64"), "durations"),
+    "categorical": "categories",
+    "complex": "complex numbers",
+}
+
 
 class FrameSource(InMemory, Tabular):
     """Converted a block at a time, since columns of several dtypes are no one array."""
 
-    def __init__(self, data: pd.DataFrame | pd.Series, name: str, numeric: bool) -> None:
-        data = data if isinstance(data, pd.DataFrame | pd.Series) else pd.Series(data, copy=False)
+    def __init__(self, data: Pandas, name: str, numeric: bool) -> None:
+        data = data if isinstance(data, Pandas) else pd.Series(data, copy=False)
         self.frame = as_frame(data)
         schema = numeric_schema(data, name) if numeric else frame_schema(data, name)
         super().__init__(name, len(data), schema, block_dtype(self.frame, numeric), (1, 1))
@@ -60,23 +73,22 @@ class _FrameCategories(FrameSource):
         return self.frame.iloc[rows].reset_index(drop=True)
 
 
-def as_frame(data: pd.DataFrame | pd.Series) -> pd.DataFrame:
+def as_frame(data: Pandas) -> pd.DataFrame:
     return data.to_frame() if data.ndim == 1 else data
 
 
-def frame_schema(data: pd.DataFrame | pd.Series, name: str) -> Schema:
+def frame_schema(data: Pandas, name: str) -> Schema:
     """Columns that are only numbered have no names, as in scikit-learn."""
     labels = [data.name] if data.ndim == 1 else list(data.columns)
     schema = matrix_shape(data.shape, name)
     if any(isinstance(label, str | tuple) for label in labels):
         return dataclasses.replace(schema, names=tuple(map(str, labels)))
-    if data.ndim == 1:
-        return schema
-    numbers = np.array(data.columns)
-    return dataclasses.replace(schema, numbers=numbers) if numbers.dtype.kind in "iufM" else schema
+    if data.ndim == 2 and np.asarray(data.columns).dtype.kind in "iufM":
+        return dataclasses.replace(schema, numbers=np.array(data.columns))
+    return schema
 
 
-def numeric_schema(data: pd.DataFrame | pd.Series, name: str) -> Schema:
+def numeric_schema(data: Pandas, name: str) -> Schema:
     """The columns of the matrix that a frame stands for. Only X may have categories."""
     schema = frame_schema(data, name)
     frame = as_frame(data)
@@ -101,7 +113,7 @@ def coded_block(
 ) -> Matrix:
     """These `columns` of a frame that has categories or lists, with the categories as codes."""
     block = np.empty((len(frame), columns.stop - columns.start), order="F")
-    for j, wanted, place in field_spans(schema.starts, columns):
+    for j, wanted, place in overlaps(schema.starts, columns):
         field = schema.fields[j]
         column = frame.iloc[:, j]
         if field.levels is not None and j not in indexes:
@@ -155,60 +167,48 @@ def to_block(frame: pd.DataFrame, dtype: np.dtype[np.generic]) -> NDArray[np.gen
     return block
 
 
-def refuse_other_than_numbers(
-    data: pd.DataFrame | pd.Series, name: str, but: Container[int] = ()
-) -> None:
+def refuse_other_than_numbers(data: Pandas, name: str, but: Container[int] = ()) -> None:
     """Name the columns that are not numbers, and show a value to blame if there is one."""
     frame = as_frame(data)
-    doubtful = (j for j, dtype in enumerate(frame.dtypes) if j not in but and not _is_real(dtype))
-    contents = ((j, _held(frame.iloc[:, j])) for j in doubtful)
-    bad = [(j, held) for j, held in contents if held]
+    others = (j for j, dtype in enumerate(frame.dtypes) if j not in but and not _is_real(dtype))
+    bad = [j for j in others if not _is_of_python_numbers(frame.iloc[:, j])]
     if not bad:
         return
-    j, held = bad[0]
-    schema = frame_schema(data, name)
-    place = name if schema.names is None and data.ndim == 1 else f"{name}, {schema.column(j)},"
+    j = bad[0]
     column = frame.iloc[:, j]
+    held = _held(column)
+    schema = frame_schema(data, name)
+    label = schema.names[j] if schema.names else None
+    place = name if label is None and data.ndim == 1 else f"{name}, {schema.column(j)},"
     message = f"{place} holds {held} (dtype {printable(column.dtype)}), not numbers"
     if held == "complex numbers":
         message = f"Complex data not supported: {place} has dtype {column.dtype}"
     elif held == "text":
         message += _first_word(column)
-    others = [frame.columns[j] for j, _ in bad[1:]]
-    if others:
-        message += f". Also not real numbers: {quoted(others)}"
-    label = None if schema.names is None else schema.names[j]
+    if bad[1:]:
+        message += f". Also not real numbers: {quoted(frame.columns[bad[1:]])}"
     raise ValueError(f"{message}. " + remedy_for(held, name, label))
 
 
-def _is_real(dtype: object) -> bool:
-    if isinstance(dtype, pd.CategoricalDtype) or is_complex_dtype(dtype):
+def _is_real(dtype: Any) -> bool:
+    return dtype.kind in "biuf" or (is_numeric_dtype(dtype) and dtype.kind != "c")
+
+
+def _is_of_python_numbers(column: pd.Series) -> bool:
+    """Whether its objects are all real numbers, even of mixed types such as bool and float."""
+    if column.dtype != object:
         return False
-    return is_numeric_dtype(dtype) or is_bool_dtype(dtype)
+    if infer_dtype(column) in NUMBERS:
+        return True
+    kinds = set(map(type, column.dropna()))
+    return all(issubclass(kind, Real | np.bool_) for kind in kinds)
 
 
-def _held(column: pd.Series) -> str | None:
-    """What a column of no real dtype holds, or None if it is numbers all the same."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return "categories"
+def _held(column: pd.Series) -> str:
+    """What a column that is not of real numbers holds, in the words of a message."""
     if list_length(column) is not None:
         return "lists"
-    found = infer_dtype(column, skipna=True)
-    if column.dtype == object and (found in NUMBERS or _all_convert(column)):
-        return None
-    if column.dtype.kind == "M" or found in ("date", "datetime", "period", "time"):
-        return "dates"
-    if column.dtype.kind == "m" or found == "timedelta":
-        return "durations"
-    return "complex numbers" if found == "complex" else "text"
-
-
-def _all_convert(column: pd.Series) -> bool:
-    """Whether a mixture, such as of booleans and floats, is of real numbers only."""
-    kinds = set(map(type, column.dropna()))
-    return all(
-        issubclass(kind, int | float | np.integer | np.floating | np.bool_) for kind in kinds
-    )
+    return _HELD.get(infer_dtype(column), "text")
 
 
 def _first_word(column: pd.Series) -> str:

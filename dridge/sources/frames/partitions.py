@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import dask
@@ -12,6 +12,7 @@ import dask.system
 import numpy as np
 import pandas as pd
 from dask.task_spec import Task, TaskRef
+from numpy.typing import DTypeLike
 
 from dridge.core.arrays import Array
 from dridge.core.memory import count_within
@@ -81,14 +82,23 @@ class Partitions:
             if len(narrow.keys) == len(self.keys):
                 return narrow.lengths
         name = f"dridge-count-{uuid.uuid4().hex}"
-        graph = {
-            (name, i, 0): Task((name, i, 0), _lengths, TaskRef(key))
-            for i, key in enumerate(self.keys)
-        }
-        chunks = ((1,) * len(graph), (len(self.frames),))
-        array = RowOrder(da.Array({**self.graph, **graph}, name, chunks, dtype=np.int64)).array
-        counts = array.compute(num_workers=self._threads())
+        array = self.mapped(name, _lengths, (1,) * len(self.keys), len(self.frames), np.int64)
+        counts = RowOrder(array).array.compute(num_workers=self._threads())
         return dict(zip(self.frames, map(tuple, counts.T.tolist()), strict=True))
+
+    def mapped(
+        self,
+        name: str,
+        function: Callable[[pd.Series, int], Array],
+        heights: Sequence[float],
+        width: int,
+        dtype: DTypeLike,
+    ) -> da.Array:
+        """The array whose chunks are `function` of each partition's parts, and of its number."""
+        graph = dict(self.graph)
+        for i, key in enumerate(self.keys):
+            graph[name, i, 0] = Task((name, i, 0), function, TaskRef(key), i)
+        return da.Array(graph, name, (heights, (width,)), meta=np.empty((0, 0), dtype))
 
     def _threads(self) -> int:
         """How many partitions this process may hold at once."""
@@ -141,11 +151,8 @@ def _width(*frames: Frame) -> int:
 
 def _side_by_side(*parts: pd.DataFrame | pd.Series) -> pd.Series:
     # Dask expects a partition to be a pandas object.
-    held = np.empty(len(parts), object)
-    for i, part in enumerate(parts):
-        held[i] = part
-    return pd.Series(held, dtype=object, copy=False)
+    return pd.Series(np.fromiter(parts, object), dtype=object, copy=False)
 
 
-def _lengths(parts: pd.Series) -> Array:
+def _lengths(parts: pd.Series, _number: int) -> Array:
     return np.array([[len(part) for part in parts]])

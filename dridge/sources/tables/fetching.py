@@ -1,14 +1,14 @@
 """A remote Parquet file whose wanted columns are fetched once, ahead of their reader."""
 
 import io
-import math
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TYPE_CHECKING
+
+from dridge.core.arrays import spans
 
 if TYPE_CHECKING:
     import pyarrow.parquet as pq
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 _SLICE = 2**21
 #: So much of a file is asked for ahead of its use, besides two slices of each column.
 _AHEAD = 2**24
-#: A request may take in this share of bytes that are not wanted, if that spares another.
-_WASTE = 0.1
+#: A request may be this many times as long as what is wanted of it, if that spares another.
+_SLACK = 1.1
 
 
 @dataclass
@@ -37,35 +37,33 @@ def most_held(n_columns: int, group_bytes: int) -> int:
 
 
 def requests_for(
-    footer: "pq.FileMetaData", groups: Iterable[int], columns: Sequence[int]
+    groups: Iterable["pq.RowGroupMetaData"], columns: Sequence[int]
 ) -> list[ByteRange]:
     """In the order in which a reader that takes a few rows of every column needs them."""
     requests: list[ByteRange] = []
     for group in groups:
-        for start, stop in _slices(footer.row_group(group), columns):
-            if requests and _can_join(requests[-1], start, stop):
-                requests[-1].stop = stop
-                requests[-1].unread += stop - start
-            else:
-                requests.append(ByteRange(start, stop, stop - start))
+        for _, start, stop in _slices(group, columns):
+            if not requests or not _can_join(requests[-1], start, stop):
+                requests.append(ByteRange(start, stop, unread=0))
+            requests[-1].stop = stop
+            requests[-1].unread += stop - start
     return requests
 
 
-def _slices(group: "pq.RowGroupMetaData", columns: Sequence[int]) -> list[tuple[int, int]]:
+def _slices(group: "pq.RowGroupMetaData", columns: Sequence[int]) -> list[tuple[float, int, int]]:
+    """For each slice: the share of the group's rows that come before it, its start and its stop."""
     found = []
     for chunk in map(group.column, columns):
         first = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)))
         length = chunk.total_compressed_size
-        count = max(math.ceil(length / _SLICE), 1)
-        edges = [first + length * i // count for i in range(count + 1)]
-        found += [(i / count, *span) for i, span in enumerate(pairwise(edges))]
-    return [(start, stop) for _, start, stop in sorted(found)]
+        for span in spans(length, _SLICE):
+            found.append((span.start / length, first + span.start, first + span.stop))
+    return sorted(found)
 
 
 def _can_join(request: ByteRange, start: int, stop: int) -> bool:
-    length = stop - request.start
     wanted = request.unread + stop - start
-    return request.stop <= start and length <= min(2 * _SLICE, (1 + _WASTE) * wanted)
+    return request.stop <= start and stop - request.start <= min(2 * _SLICE, _SLACK * wanted)
 
 
 class FetchedFile(io.RawIOBase):

@@ -1,7 +1,7 @@
 """From a path, a pattern or a URL to a table of Parquet or CSV files."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import fsspec
@@ -11,18 +11,19 @@ from fsspec import AbstractFileSystem
 
 from dridge.core.errors import naming_denial, printable, quoted, warn
 from dridge.sources.common.object_storage import storage_options
+from dridge.sources.tables.arrow_origin import ArrowOrigin
 from dridge.sources.tables.formats import PARQUET_START, is_csv, is_parquet, suffix_of
 from dridge.sources.tables.listing import is_local, listed, location_of, opened
-from dridge.sources.tables.objects import ParquetOrigin
-from dridge.sources.tables.origin import Origin
-from dridge.sources.tables.parquet import ParquetStore
-from dridge.sources.tables.partitions import PartitionColumns
+from dridge.sources.tables.origin import ColumnChoice, Form, Origin
+from dridge.sources.tables.parquet import ParquetStore, store_of_dataset
+from dridge.sources.tables.partitions import Partitions, find_partitions, typed_keys
+from dridge.sources.tables.store import Store
 
 _NOTES = re.compile(r"/(readme|licen[cs]e)(\.txt|\.md)?$", re.IGNORECASE)
 
 
 def open_files(location: str, options: dict[str, Any]) -> Origin:
-    options = dict(options)
+    """It takes its own `options` out of the dict, and gives the rest to the format's reader."""
     given = options.pop("storage_options", None)
     filesystem, path = fsspec.url_to_fs(location, **storage_options(location, given))
     filesystem.invalidate_cache()
@@ -36,10 +37,29 @@ def open_files(location: str, options: dict[str, Any]) -> Origin:
     if not parquet:
         from dridge.sources.tables.csv.origin import CsvOrigin
 
-        return CsvOrigin(filesystem, parts, PartitionColumns(base, parts), options)
-    return _open_parquet(
-        location, filesystem, options.pop("partition_base_dir", base), parts, options
-    )
+        return CsvOrigin(filesystem, parts, find_partitions(base, parts), options)
+
+    base = options.pop("partition_base_dir", base)
+    if "partitioning" in options or "schema" in options:
+        options = {"partitioning": "hive", "partition_base_dir": base, **options}
+        return ArrowOrigin(store_of_dataset(_dataset(location, filesystem, parts, options)))
+    if options:
+        parts = _dataset(location, filesystem, parts, options).files
+    return _PartitionedParquet(ParquetStore(filesystem, parts), find_partitions(base, parts))
+
+
+class _PartitionedParquet(ArrowOrigin):
+    """It has the columns of all its files, and those that their directories name."""
+
+    _store: ParquetStore
+
+    def __init__(self, store: ParquetStore, partitions: Partitions) -> None:
+        super().__init__(store)
+        self._partitions = partitions
+        self.names = tuple(dict.fromkeys([*store.names, *partitions]))
+
+    def store(self, pick: ColumnChoice, forms: Mapping[str, Form]) -> Store:
+        return self._store.with_keys(typed_keys(self._partitions, forms))
 
 
 def _holds_parquet(filesystem: AbstractFileSystem, path: str) -> bool:
@@ -74,26 +94,14 @@ def _mention_left_out(parts: list[str], paths: list[str], parquet: list[str]) ->
         )
 
 
-def _open_parquet(
-    location: str,
-    filesystem: AbstractFileSystem,
-    base: str,
-    paths: list[str],
-    options: dict[str, Any],
-) -> Origin:
-    if not options:
-        return ParquetOrigin(ParquetStore(filesystem, paths), PartitionColumns(base, paths))
-    partitions = None
-    if "partitioning" in options or "schema" in options:
-        options = {"partitioning": "hive", "partition_base_dir": base, **options}
-    else:
-        partitions = PartitionColumns(base, paths)
+def _dataset(
+    location: str, filesystem: AbstractFileSystem, paths: list[str], options: dict[str, Any]
+) -> ds.FileSystemDataset:
     remote = None if is_local(filesystem) else filesystem
     try:
         with naming_denial(location):
-            dataset = ds.dataset(paths, format="parquet", filesystem=remote, **options)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, TypeError) as error:
+            return ds.dataset(paths, format="parquet", filesystem=remote, **options)
+    except (pa.ArrowInvalid, TypeError) as error:
         raise ValueError(
             f'"{printable(location)}" cannot be read as Parquet: {printable(error).rstrip(".")}.'
         ) from None
-    return ParquetOrigin(ParquetStore.of_dataset(dataset, whole_files=True), partitions)

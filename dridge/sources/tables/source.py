@@ -10,14 +10,14 @@ from dridge.backends import Workspace
 from dridge.columns.fields import NO_LEVELS, Field
 from dridge.columns.schema import Schema, named_column
 from dridge.core.arrays import Array, shifted
-from dridge.core.edges import edges_of
+from dridge.core.edges import edges_of, overlaps
 from dridge.core.errors import printable, quoted
 from dridge.core.memory import array_bytes
 from dridge.sources.arrays.memory import InMemory, hash_of_values
 from dridge.sources.common.base import Readable, Region, Source, is_features
 from dridge.sources.common.cursor import Cursor
 from dridge.sources.common.refusals import cannot_be_levels, remedy_for
-from dridge.sources.common.tabular import Tabular, field_spans
+from dridge.sources.common.tabular import Tabular
 from dridge.sources.tables import columns as arrow
 from dridge.sources.tables.origin import ColumnChoice
 from dridge.sources.tables.store import Store
@@ -109,7 +109,7 @@ class ArrowSource(Readable, Tabular):
 
     def stream(self, rows: slice, columns: slice, workspace: Workspace) -> Iterator[Array]:
         """These rows in blocks, each of which is valid until the next is asked for."""
-        spans = list(field_spans(self.starts, columns))
+        spans = list(overlaps(self.starts, columns))
         names = [self.columns[j] for j, _, _ in spans]
         row = rows.start
         coders = {j: arrow.Coder(self.indexes[j]) for j in self.schema.categorical}

@@ -11,10 +11,12 @@ from fsspec.implementations.local import LocalFileSystem
 from dridge.backends import Workspace
 from dridge.core.errors import printable
 from dridge.sources.common.temporary import temporary_file
-from dridge.sources.tables.columns import type_without_views, without_views
+from dridge.sources.tables.columns import holds, type_without_views
 from dridge.sources.tables.parquet import ParquetStore
 
 _GROUP_BYTES = 2**23
+#: Stands for a type that neither Parquet nor a matrix has. Its column is refused if it is picked.
+_LOST = pa.struct({"lost": pa.null()})
 
 
 def check_visible(path: str) -> None:
@@ -33,7 +35,7 @@ class Spool(ParquetStore):
         with temporary_file(self, "rows.parquet") as path:
             write(path)
         self.path = path
-        super().__init__(LocalFileSystem(), [self.path])
+        super().__init__(LocalFileSystem(), [path])
 
     def stamp(self) -> object:
         with open(self.path, "rb") as file:
@@ -53,35 +55,26 @@ class Spool(ParquetStore):
 
 def write_stream(reader: pa.RecordBatchReader, path: str) -> None:
     """Write an Arrow stream in row groups of a moderate size, however long its batches are."""
-    # Parquet has no such types, and nor has a matrix: they are refused if they are picked.
-    lost = [
-        f.name for f in reader.schema if pa.types.is_interval(f.type) or pa.types.is_union(f.type)
-    ]
-    schema = pa.schema(
-        [
-            pa.field(f.name, pa.struct({"lost": pa.null()}))
-            if f.name in lost
-            else f.with_type(type_without_views(f.type))
-            for f in reader.schema
-        ],
-        reader.schema.metadata,
-    )
-    numbers = (pa.types.is_floating, pa.types.is_integer, pa.types.is_nested)
-    repetitive = [f.name for f in schema if not any(is_a(f.type) for is_a in numbers)]
-
-    def storable(batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = [
-            pa.nulls(len(batch), f.type) if f.name in lost else without_views(batch[f.name])
-            for f in schema
-        ]
-        return pa.record_batch(columns, schema=schema)
-
+    fields = [field.with_type(_storable(field.type)) for field in reader.schema]
+    schema = pa.schema(fields, reader.schema.metadata)
+    repetitive = [field.name for field in fields if holds(field.type) not in ("numbers", "lists")]
     with pq.ParquetWriter(
         path, schema, use_dictionary=repetitive, compression="none", write_statistics=False
     ) as writer:
-        for rows in _gathered(map(storable, reader)):
+        for rows in _gathered(_converted(batch, schema) for batch in reader):
             height = max(len(rows) * 2 * _GROUP_BYTES // max(rows.nbytes, 1), 1)
             writer.write_table(rows, height)
+
+
+def _storable(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_interval(kind) or pa.types.is_union(kind):
+        return _LOST
+    return type_without_views(kind)
+
+
+def _converted(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    columns = [pa.nulls(len(batch), _LOST) if f.type == _LOST else batch[f.name] for f in schema]
+    return pa.record_batch(columns, schema=schema)
 
 
 def _gathered(reader: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -17,7 +17,8 @@ class Store(ABC):
     names: tuple[str, ...]
     #: Where the runs of rows start that are best read whole, and then the number of rows.
     edges: list[int]
-    index_names: tuple[str, ...]  #: the columns in which pandas has stored an index
+    index_names: tuple[str, ...] = ()  #: the columns in which pandas has stored an index
+    categorical: frozenset[str] = frozenset()  #: those that are so although their type is not
     remote = False
     shared_bytes = 0  #: the memory that reading takes once in a process, however many threads read
 
@@ -49,7 +50,7 @@ class Store(ABC):
         """Where a column of text first has no number, if anywhere, and what to do about it."""
         for row, array in self.scanned(name, 2**14):
             at = first_word(array)
-            if at is not None:
+            if at >= 0:
                 return f"row {row + at:,} has {quoted([str(array[at].as_py())[:40]])}", CONVERT
         return "", CONVERT
 
@@ -67,7 +68,7 @@ class MemoryStore(Store):
         self.table = table
         self.names = data_columns(table.schema)
         self.edges = [0, len(table)]
-        self.index_names = index_columns(table.schema, [table.schema])
+        self.index_names = index_columns(table.schema)
 
     def type_of(self, name: str) -> pa.DataType:
         return self.table.schema.field(name).type
@@ -92,15 +93,22 @@ def lacks_column(file: str, name: str) -> ValueError:
     )
 
 
-def index_columns(declared: pa.Schema, parts: Sequence[pa.Schema]) -> tuple[str, ...]:
-    """Those in which pandas has stored an index, if all the `parts` of a table have them."""
-    listed = (declared.pandas_metadata or {}).get("index_columns", [])
+def _pandas_index(schema: pa.Schema) -> list[object]:
+    return (schema.pandas_metadata or {}).get("index_columns", [])
+
+
+def index_columns(*schemas: pa.Schema) -> tuple[str, ...]:
+    """Those in which pandas has stored an index, if all the parts of a table have them."""
     # Dask gives this name to an index that may start again in each partition.
+    listed = _pandas_index(schemas[0])
     names = tuple(n for n in listed if isinstance(n, str) and n != "__null_dask_index__")
-    return names if all(name in part.names for part in parts for name in names) else ()
+    return names if all(set(names) <= set(schema.names) for schema in schemas) else ()
 
 
-def data_columns(schema: pa.Schema) -> tuple[str, ...]:
-    """All but those in which pandas has stored an index."""
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    return tuple(name for name in schema.names if name not in index)
+def data_columns(*schemas: pa.Schema) -> tuple[str, ...]:
+    """Those of all the parts of a table, but for the ones in which pandas has stored an index."""
+    names = []
+    for schema in schemas:
+        index = _pandas_index(schema)
+        names += [name for name in schema.names if name not in index]
+    return tuple(names)

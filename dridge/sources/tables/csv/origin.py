@@ -7,15 +7,15 @@ import pyarrow as pa
 from fsspec import AbstractFileSystem
 
 from dridge.core.errors import Message, advice, quoted, warn
+from dridge.sources.tables.arrow_origin import ArrowOrigin
 from dridge.sources.tables.csv.layout import find_layout
 from dridge.sources.tables.csv.options import checked
 from dridge.sources.tables.csv.reading import FileBatches
 from dridge.sources.tables.csv.store import CsvStore, type_in
 from dridge.sources.tables.csv.text import TextFile
 from dridge.sources.tables.csv.totals import refuse_totals
-from dridge.sources.tables.objects import ArrowOrigin
 from dridge.sources.tables.origin import ColumnChoice, Form
-from dridge.sources.tables.partitions import PartitionColumns
+from dridge.sources.tables.partitions import Partitions, typed_keys
 from dridge.sources.tables.store import Store
 
 
@@ -26,7 +26,7 @@ class CsvOrigin(ArrowOrigin):
         self,
         filesystem: AbstractFileSystem,
         paths: Sequence[str],
-        partitions: PartitionColumns,
+        partitions: Partitions,
         options: dict[str, Any],
     ) -> None:
         self.options = checked(options)
@@ -40,7 +40,7 @@ class CsvOrigin(ArrowOrigin):
         if empty:
             warn(f"The table leaves out {quoted(empty, 3)}, which is empty.", UserWarning)
         names = [name for layout in self.layouts for name in layout.names]
-        self.names = tuple(dict.fromkeys([*names, *partitions.names]))
+        self.names = tuple(dict.fromkeys([*names, *partitions]))
         self.unlisted = frozenset(name for layout in self.layouts for name in layout.unnamed)
         self._batches: FileBatches | None = None
         self._as_text: set[Hashable] = set()
@@ -73,7 +73,7 @@ class CsvOrigin(ArrowOrigin):
             if again.edges[-1] != earlier.edges[-1]:
                 raise self.layouts[0].file.unreadable("The table has changed. Make it again.")
             self._batches = again
-        return CsvStore(self._batches, forms, self.partitions.keys(forms))
+        return CsvStore(self._batches, forms, typed_keys(self.partitions, forms))
 
     def _read(self, as_text: Collection[Hashable]) -> FileBatches:
         batches = FileBatches(self.layouts, self.options, as_text)

@@ -55,9 +55,9 @@ class CsvStore(Store):
                     f'Several columns of "{part.name}" are called {quoted([name])}. Rename them '
                     + advice("there, or name every column, as in {names}", names=["a", "b"])
                 )
-            if name not in part.names and name not in self.keys.get(part.path, ()):
+            if name not in part.names and part.path not in self.keys.get(name, ()):
                 raise lacks_column(part.name, name)
-        keys = [self.keys[part.path][name] for part in self.rows.parts if name not in part.names]
+        keys = [self.keys[name][part.path] for part in self.rows.parts if name not in part.names]
         if keys and len(keys) == len(self.rows.parts):
             return keys[0].type
         for each in findings:
@@ -110,7 +110,7 @@ class CsvStore(Store):
     ) -> pa.Array:
         kind = self._types[name]
         if name not in part.names:
-            return pa.repeat(self.keys[part.path][name].cast(kind), len(batch))
+            return pa.repeat(self.keys[name][part.path].cast(kind), len(batch))
         cells = batch[name]
         if not pa.types.is_dictionary(cells.type):
             return self._without_codes(cells.cast(kind, safe=False))
