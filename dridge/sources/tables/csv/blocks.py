@@ -1,12 +1,12 @@
 """The text of a file in blocks of whole rows."""
 
-from collections.abc import Generator
+from collections.abc import Iterator
 from contextlib import closing
-from itertools import chain
 from typing import Any
 
 from dridge.core.errors import advice, size
 from dridge.sources.tables.csv.layout import LONGEST_ROW, FileLayout
+from dridge.sources.tables.csv.text import fill
 
 #: A file's first block is short, since its cells may all have to be looked at as text.
 _FIRST_BLOCK = 2**15
@@ -14,59 +14,43 @@ _FIRST_BLOCK = 2**15
 _TAIL = 2**16
 
 
-def blocks(layout: FileLayout, length: int, skipfooter: int) -> Generator[bytes, None, None]:
+def blocks(layout: FileLayout, length: int, skipfooter: int) -> Iterator[bytes]:
     """Each has up to `length` bytes, unless one row is longer.
 
-    A row that does not end starts the last block, which `is_whole` tells from the others.
+    A row that does not end starts the last block, which then has no line end.
     """
-    dialect = layout.dialect
     with closing(layout.file.chunks(length)) as chunks:
         text: Any = bytearray()
-        for chunk in chunks:
-            text += chunk
-            if len(text) >= len(layout.preamble):
-                break
+        fill(text, chunks, len(layout.preamble))
         if not text.startswith(layout.preamble):
             raise layout.file.unreadable("It has changed since the table was made. Make it again.")
         del text[: len(layout.preamble)]
-        wanted = min(_FIRST_BLOCK, length)
-        for chunk in chain([b""], chunks):
-            text += chunk
-            while len(text) > wanted + _TAIL:
-                end = dialect.end_of_rows(text, wanted)
-                if end:
-                    block = text
-                    text = text[end:]
-                    del block[end:]
-                    yield block
-                    wanted = length
-                elif wanted < LONGEST_ROW:
-                    wanted = min(2 * wanted, LONGEST_ROW)
-                else:
-                    yield text.rstrip(b"\r\n")
-                    return
-    yield from _last_blocks(_without_footer(text, layout, skipfooter), layout)
+        wanted = _FIRST_BLOCK
+        while fill(text, chunks, wanted + _TAIL):
+            end = layout.dialect.end_of_rows(text, wanted)
+            if end:
+                block = text
+                text = text[end:]
+                del block[end:]  # which copies less than a slice would
+                yield block
+                wanted = length
+            elif wanted < LONGEST_ROW:
+                wanted = min(2 * wanted, LONGEST_ROW)
+            else:
+                yield text.rstrip(b"\r\n")
+                return
 
-
-def is_whole(block: bytes) -> bool:
-    return block.endswith((b"\n", b"\r"))
-
-
-def _last_blocks(text: bytes, layout: FileLayout) -> Generator[bytes, None, None]:
+    if skipfooter:
+        text = _without_footer(text, layout, skipfooter)
     if len(layout.names) > 1:  # in a single column, a blank line is a missing value
         text = text.rstrip(b"\r\n")
     if text and not text.endswith(b"\n"):
         text += b"\n"
     end = layout.dialect.end_of_rows(text, len(text))
-    if end:
-        yield text[:end]
-    if end < len(text):
-        yield text[end:].rstrip(b"\r\n")
+    yield from filter(None, [text[:end], text[end:].rstrip(b"\r\n")])
 
 
 def _without_footer(text: bytes, layout: FileLayout, count: int) -> bytes:
-    if not count:
-        return text
     lines = text.splitlines(keepends=True)
     blank = f"{layout.dialect.delimiter} \t\r\n".encode()
     filled = [i for i, line in enumerate(lines) if line.strip(blank)]

@@ -34,6 +34,9 @@ class Dialect:
         """The one character between the cells of `plain` text."""
         return " " if self.sep == SPACES else self.sep
 
+    def has_quotes(self, text: bytes) -> bool:
+        return bool(self.quote) and self.quote.encode() in text
+
     def plain(self, text: bytes) -> bytes:
         """The same cells in a form that Arrow's reader takes rightly, and so without padding."""
         if self.escape == "\\":  # MySQL's \N is no escaped letter
@@ -72,7 +75,7 @@ class Dialect:
 
     def open_quote(self, text: bytes, end: int) -> int:
         """Where the quoted cell starts that is still open at `end`, or else `end`."""
-        if not self.quote or text.find(self.quote.encode(), 0, end) < 0:
+        if not self.has_quotes(text):
             return end
         outside = self._outside.search(text, max(end - _NEAR, 0), end)
         closed = self._closed.match(text, outside.end() if outside else 0, end)

@@ -6,8 +6,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from dridge.sources.tables.csv.missing import AMONG_NUMBERS
-from dridge.sources.tables.csv.spellings import FALSE, INTEGER, TRUE, is_number, is_plain_number
+from dridge.sources.tables.csv.spellings import (
+    BOOLEAN,
+    INTEGER,
+    MISSING_NUMBER,
+    is_number,
+    is_plain_number,
+    plain_numbers,
+)
 
 #: So many rows show what a column is like.
 FEW_ROWS = 8
@@ -90,7 +96,7 @@ def is_header(cells: list[str], below: list[Row], names: Sequence[str] | None) -
 
 
 def _is_word(cell: str) -> bool:
-    return cell not in AMONG_NUMBERS and not is_number(cell)
+    return cell not in MISSING_NUMBER and not is_number(cell)
 
 
 def _is_fraction(cell: str) -> bool:
@@ -98,35 +104,30 @@ def _is_fraction(cell: str) -> bool:
 
 
 def _is_of_numbers(column: Sequence[str]) -> bool:
-    present = [cell for cell in column if cell not in AMONG_NUMBERS][:FEW_ROWS]
+    present = [cell for cell in column if cell not in MISSING_NUMBER][:FEW_ROWS]
     return 2 * sum(map(is_number, present)) > len(present)
 
 
 def _is_like_its_column(cell: str, column: Sequence[str]) -> bool:
-    truth = TRUE + FALSE
-    return cell in column or (cell.lower() in truth and column[0].lower() in truth)
-
-
-def _value(cell: str) -> float:
-    return float(cell.replace(",", "."))
+    return cell in column or all(re.fullmatch(BOOLEAN, each) for each in (cell, column[0]))
 
 
 def _is_unlike(cell: str, column: Sequence[str]) -> bool:
     """Whether a number is whole above fractions, or lies far from those below it."""
-    values = [_value(each) for each in column if is_plain_number(each)]
     if not _is_fraction(cell) and all(map(_is_fraction, column)):
         return True
+    value, *values = plain_numbers([cell, *column])
     if len(values) < FEW_ROWS:
         return False
     span = max(values) - min(values)
-    return not min(values) - span <= _value(cell) <= max(values) + span
+    return not min(values) - span <= value <= max(values) + span
 
 
 def _are_in_steps(numbers: list[str]) -> bool:
     """As years, lags and wavelengths are."""
-    if len(numbers) < 2 or not all(map(is_plain_number, numbers)):
+    if not all(map(is_plain_number, numbers)):
         return False
-    steps = [b - a for a, b in pairwise(map(_value, numbers))]
+    steps = [b - a for a, b in pairwise(plain_numbers(numbers))]
     if len(set(steps)) == 1 and steps[0]:
         return len(steps) > 1 or abs(steps[0]) == 1
     return len(steps) >= 5 and min(steps) > 0

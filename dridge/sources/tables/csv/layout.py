@@ -2,8 +2,8 @@
 
 import dataclasses
 import re
-from collections import Counter
 from contextlib import closing
+from statistics import mode
 from typing import Literal
 
 from dridge.core.errors import advice, counted, quoted, size, warn
@@ -11,7 +11,7 @@ from dridge.sources.tables.csv import header
 from dridge.sources.tables.csv.dialect import NO_QUOTES, Dialect
 from dridge.sources.tables.csv.header import FEW_ROWS, Row
 from dridge.sources.tables.csv.options import SPACES, CsvOptions
-from dridge.sources.tables.csv.text import TextFile
+from dridge.sources.tables.csv.text import TextFile, fill
 
 LONGEST_ROW = 2**24
 _COMMON_IN_TEXT = ("|", SPACES, " ")
@@ -35,6 +35,11 @@ class FileLayout:
     quoting: Quoting
     left_out: tuple[str, ...]  #: in the words of a warning
 
+    @property
+    def n_lines_above(self) -> int:
+        """The lines before the first row."""
+        return len(self.preamble.splitlines())
+
 
 def find_layout(file: TextFile, options: CsvOptions) -> FileLayout | None:
     """None for a file that is empty."""
@@ -43,7 +48,7 @@ def find_layout(file: TextFile, options: CsvOptions) -> FileLayout | None:
     lines = _head(file, first + FEW_ROWS)[: first + _MOST_LINES]
     declared = re.fullmatch(rb'"?sep=([ -~\t])"?\s*', b"".join(lines[first : first + 1]))
     if declared:
-        first = first + 1
+        first += 1
         sep = sep or declared[1].decode()
     dialect, rows = _split(lines, first, sep, options)
     if not rows and max(map(len, lines[first:]), default=0) > _HEAD_BYTES:
@@ -84,20 +89,18 @@ def find_layout(file: TextFile, options: CsvOptions) -> FileLayout | None:
 
 def _head(file: TextFile, n_lines: int) -> list[bytes]:
     """Whole lines: at least that many, unless the file is shorter."""
-    lines = []
-    rest = b""
+    text = bytearray()
     with closing(file.chunks(_HEAD_BYTES)) as chunks:
-        for chunk in chunks:
-            new = rest[-1:] + chunk
-            rest += chunk
-            if b"\n" in new or b"\r" in new:  # or a long line would be searched again and again
-                *whole, rest = rest.splitlines(keepends=True)
-                lines += whole
-            if len(lines) > n_lines and sum(map(len, lines)) > _HEAD_BYTES // 2:
+        while True:
+            has_more = fill(text, chunks, len(text) * 5 // 4)
+            lines = bytes(text).splitlines(keepends=True)
+            for number, line in enumerate(lines, 1):
+                if len(line) > LONGEST_ROW:
+                    raise file.unreadable(f"Line {number:,} is over {size(LONGEST_ROW)} long.")
+            if not has_more:
                 return lines
-            if len(rest) > LONGEST_ROW:
-                raise file.unreadable(f"Line {len(lines) + 1:,} is over {size(LONGEST_ROW)} long.")
-    return [*lines, rest]
+            if len(lines) > n_lines + 1 and len(text) - len(lines[-1]) > _HEAD_BYTES // 2:
+                return lines[:-1]
 
 
 def _split(
@@ -140,8 +143,7 @@ def _rows(dialect: Dialect, lines: list[bytes], first: int) -> list[Row]:
 def _usual_width(rows: list[Row]) -> int:
     """That of the rows with numbers. They are counted from the end, so that titles lose a tie."""
     data = [row for row in rows if row.has_numbers]
-    widths = Counter(len(row.cells) for row in reversed(data or rows))
-    return max(widths, key=widths.__getitem__, default=0)
+    return mode([len(row.cells) for row in reversed(data or rows)] or [0])
 
 
 def _n_odd(rows: list[Row]) -> int:

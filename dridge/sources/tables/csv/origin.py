@@ -1,12 +1,13 @@
 """CSV files as the origin of a table."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 from fsspec import AbstractFileSystem
 
 from dridge.core.errors import Message, advice, quoted, warn
+from dridge.core.redaction import redacting_errors
 from dridge.sources.tables.arrow_origin import ArrowOrigin
 from dridge.sources.tables.csv.layout import find_layout
 from dridge.sources.tables.csv.options import checked
@@ -33,7 +34,7 @@ class CsvOrigin(ArrowOrigin):
         self.partitions = partitions
         files = [TextFile(filesystem, path, self.options.encoding) for path in paths]
         layouts = {file.name: find_layout(file, self.options) for file in files}
-        self.layouts = [layout for layout in layouts.values() if layout]
+        self.layouts = list(filter(None, layouts.values()))
         if not self.layouts:
             raise files[0].unreadable("It is empty.")
         empty = [name for name, layout in layouts.items() if layout is None]
@@ -42,41 +43,38 @@ class CsvOrigin(ArrowOrigin):
         names = [name for layout in self.layouts for name in layout.names]
         self.names = tuple(dict.fromkeys([*names, *partitions]))
         self.unlisted = frozenset(name for layout in self.layouts for name in layout.unnamed)
-        self._batches: FileBatches | None = None
-        self._as_text: set[Hashable] = set()
+        self._rows: FileBatches | None = None
+        self._as_text: frozenset[Hashable] = frozenset()
 
     @property
     def hint(self) -> Message:
         layout = self.layouts[0]
-        line = len(layout.preamble.splitlines())
+        line = layout.n_lines_above
         if not line:
             return advice(" Pass {header} if the first line is its header.", header=True)
-        other = ";" if layout.dialect.sep == "," else ","
-        return (
-            f' Those are from line {line:,} of "{layout.file.name}". '
-            + advice("Pass {skiprows} if that is a title, ", skiprows=line)
-            + advice("or the right separator, as in {sep}", sep=other)
+        return f' Those are from line {line:,} of "{layout.file.name}". ' + advice(
+            "Pass {skiprows} if that is a title, or the right separator, as in {sep}",
+            skiprows=line,
+            sep=";" if layout.dialect.sep == "," else ",",
         )
 
     def store(self, pick: ColumnChoice, forms: Mapping[str, Form]) -> Store:
         self._as_text |= pick.categorical | pick.text
-        if self._batches is None:
-            self._batches = self._read(self._as_text)
-        findings = list(self._batches.findings.values())
+        rows = self._rows = self._rows or self._read()
+        # A column may be wanted as text after it was read as numbers, so that 007 is now 7.
         wanted = [name for name, form in forms.items() if form != "numbers"]
-        texts = {name for name in wanted if type_in(findings, name, forms[name]) == pa.string()}
-        if texts & self._batches.converted:
-            # A column is wanted as text after it was read as numbers, so that 007 is now 7.
+        texts = {name for name in wanted if type_in(rows, name, forms[name]) == pa.string()}
+        if texts & rows.converted:
             self._as_text |= texts
-            earlier = self._batches
-            again = self._read(self._as_text)
-            if again.edges[-1] != earlier.edges[-1]:
+            again = self._read()
+            if again.edges[-1] != rows.edges[-1]:
                 raise self.layouts[0].file.unreadable("The table has changed. Make it again.")
-            self._batches = again
-        return CsvStore(self._batches, forms, typed_keys(self.partitions, forms))
+            self._rows = again
+        return CsvStore(self._rows, forms, typed_keys(self.partitions, forms))
 
-    def _read(self, as_text: Collection[Hashable]) -> FileBatches:
-        batches = FileBatches(self.layouts, self.options, as_text)
-        if self.options.check_totals and batches.parts:
-            refuse_totals(batches)
-        return batches
+    @redacting_errors
+    def _read(self) -> FileBatches:
+        rows = FileBatches(self.layouts, self.options, self._as_text)
+        if self.options.check_totals and rows.parts:
+            refuse_totals(rows)
+        return rows

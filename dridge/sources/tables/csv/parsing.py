@@ -5,6 +5,7 @@ traits are noted, since only the whole column can tell how they are to be read.
 """
 
 from collections.abc import Container, Hashable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,118 +15,111 @@ import pyarrow.csv
 
 from dridge.core.arrays import Indices, Mask
 from dridge.core.errors import Message, advice, counted, printable, quoted, size
-from dridge.sources.tables.csv.blocks import is_whole
 from dridge.sources.tables.csv.dialect import NO_QUOTES, LineError
 from dridge.sources.tables.csv.layout import LONGEST_ROW, FileLayout
-from dridge.sources.tables.csv.missing import DOUBTFUL
 from dridge.sources.tables.csv.quotes import refuse_backslashes, refuse_swallowed_rows
-from dridge.sources.tables.csv.spellings import CODE
+from dridge.sources.tables.csv.spellings import CODE, MISSING_OR_TEXT
 from dridge.sources.tables.csv.traits import Findings, Trait, among, first_rows
 
 
 class Parsed(NamedTuple):
-    rows: pa.RecordBatch | None  #: None if no line has a value
+    rows: pa.RecordBatch
     lines: Indices  #: that of each row, counted from 0 in the block
     n_lines: int
-    texts: list[str]  #: the columns that are still text
+    converted: set[str]  #: the columns that are no longer text
     traits: list[tuple[str, Trait, int]]  #: a column, a new trait of it, and its first such row
 
 
 def parse(text: bytes, layout: FileLayout, known: Findings, as_text: Container[Hashable]) -> Parsed:
-    if not is_whole(text):
+    if not text.endswith((b"\n", b"\r")):
         cause = f"has a quote that is not closed, or a row of over {size(LONGEST_ROW)}. "
         raise LineError(0, cause + NO_QUOTES)
-    block = _BlockReader(text, layout, known)
     options = known.options
+    block = _Block(text, layout, known)
     if block.has_quotes and options.escapechar is None:
         refuse_backslashes(text, layout.dialect)
-    columns, texts = block.columns(as_text)
-    if not len(block.lines):
-        return Parsed(None, block.lines, block.n_lines, [], [])
+    table = block.read_typed(as_text)
+    n_lines = len(table) + len(block.skipped)
+    lines = np.delete(np.arange(n_lines), block.skipped)
+    if len(layout.names) > 1 and _is_blank(table).any():
+        block.filled = ~_is_blank(block.read(layout.names, ()))  # in which NA is no blank
+        table = table.filter(block.filled)
+        lines = lines[block.filled]
+
+    columns = dict(zip(layout.names, map(_in_one_piece, table.columns), strict=True))
     # As dictionaries, each distinct text is looked at and converted once.
-    encoded = {name: columns[name].dictionary_encode() for name in texts}
+    texts = {name: columns[name].dictionary_encode() for name in block.texts}
     if block.has_quotes and options.quotechar is None:
-        refuse_swallowed_rows([*encoded.values()], block.lines, layout.dialect, len(columns))
-    traits = list(first_rows(encoded, known))
-    for name, is_bare in block.bare_words(encoded).items():
-        words = options.missing.if_bare(layout.quoting == "text")
-        is_missing = is_bare & _has_word(encoded[name], words)
+        for cells in texts.values():
+            refuse_swallowed_rows(cells, lines, layout)
+    traits = list(first_rows(texts, known))
+    is_like_r = layout.quoting == "text" and options.keep_default_na
+    for name, cells in texts.items():
+        is_bare = _has_word(cells, MISSING_OR_TEXT)
+        if not is_bare.any():
+            continue
+        if block.has_quotes and layout.quoting != "all":
+            is_bare &= ~among(block.without_bare_words[name], MISSING_OR_TEXT)[block.filled]
+        is_missing = is_bare if is_like_r else is_bare & _has_word(cells, options.na_values)
         is_open = is_bare & ~is_missing
         if options.keep_default_na and is_open.any():
-            traits.append((name, Trait.MISSING_OR_TEXT, int(np.argmax(is_open))))
-        encoded[name] = encoded[name].take(pa.array(np.arange(len(is_bare)), mask=is_missing))
-    return Parsed(pa.record_batch(columns | encoded), block.lines, block.n_lines, texts, traits)
+            traits.append((name, Trait.MISSING_OR_TEXT, is_open.argmax()))
+        texts[name] = cells.take(pa.array(np.arange(len(cells)), mask=is_missing))
+    return Parsed(pa.record_batch(columns | texts), lines, n_lines, columns.keys() - texts, traits)
 
 
-class _BlockReader:
-    lines: Indices  #: those that have a value
-    n_lines: int
+class _Block:
+    """Text that Arrow may have to read in more than one way."""
+
+    texts: list[str]  #: the columns that `read_typed` has left as text
+    filled: Mask | slice = slice(None)  #: which of the rows that Arrow gives have a value
+    _uneven: pa.csv.InvalidRow | None = None
 
     def __init__(self, text: bytes, layout: FileLayout, known: Findings) -> None:
-        self.text = layout.dialect.plain(text)
-        self.layout = layout
+        self.dialect = layout.dialect
+        self.names = layout.names
         self.known = known
-        self.has_quotes = bool(layout.dialect.quote) and layout.dialect.quote.encode() in text
-        self._skipped: list[int] = []  #: lines of spaces, or of too few or too many separators
-        self._uneven: pa.csv.InvalidRow | None = None
-        self._is_filled: Mask | None = None  #: of the other lines, if any of them is blank
+        self.text = self.dialect.plain(text)
+        self.has_quotes = self.dialect.has_quotes(text)
 
-    def columns(self, as_text: Container[Hashable]) -> tuple[dict[str, pa.Array], list[str]]:
-        """Its arrays by name, and which of them are text."""
-        names = self.layout.names
-        nulls = self.known.options.missing.among_numbers
+    def read_typed(self, as_text: Container[Hashable]) -> pa.Table:
+        """With numbers in the columns where Arrow cannot be wrong about them."""
+        nulls = self.known.options.missing_numbers
         settled = {name: kinds for name, kinds in self.known.settled.items() if name not in as_text}
-        integers = [name for name, kinds in settled.items() if pa.float64() not in kinds]
-        if integers and self._may_have_codes():  # Arrow would give 1 for 01
-            for name in integers:
-                del settled[name]
-        table = self._read([name for name in names if name not in settled], nulls)
-        kinds = dict(zip(names, table.schema.types, strict=True))
-        texts = [name for name, kind in kinds.items() if kind not in settled.get(name, ())]
-        if any(kinds[name] != pa.string() for name in texts):
+        fractions = {name: kinds for name, kinds in settled.items() if pa.float64() in kinds}
+        if len(fractions) < len(settled) and self._may_have_codes():  # Arrow would give 1 for 01
+            settled = fractions
+        table = self.read([name for name in self.names if name not in settled], nulls)
+        others = [field for field in table.schema if field.type not in settled.get(field.name, ())]
+        self.texts = [field.name for field in others]
+        if any(field.type != pa.string() for field in others):
             # A fraction among integers may have been 1.200, which only its text can tell.
-            table = self._read(texts, nulls)
-        self.n_lines = len(table) + len(self._skipped)
-        self.lines = np.delete(np.arange(self.n_lines), self._skipped)
-        if len(names) > 1 and _is_blank(table).any():
-            self._is_filled = ~_is_blank(self._read(names, ()))  # in which NA is no blank
-            table = table.filter(self._is_filled)
-            self.lines = self.lines[self._is_filled]
-        return dict(zip(names, map(_in_one_piece, table.columns), strict=True)), texts
+            return self.read(self.texts, nulls)
+        return table
 
     def _may_have_codes(self) -> bool:
         """Whether any cell may be a code such as 007."""
-        dialect = self.layout.dialect
-        marks = f"{dialect.delimiter}{dialect.quote} \t\r\n"
+        marks = f"{self.dialect.delimiter}{self.dialect.quote} \t\r\n"
         edge = "[" + "".join(f"\\x{ord(mark):02x}" for mark in marks) + "]"
-        text = pa.scalar(bytes(self.text), pa.binary())
-        return pc.match_substring_regex(text, f"(^|{edge})({CODE}){edge}").as_py()
+        return pc.match_substring_regex(bytes(self.text), f"(^|{edge})({CODE}){edge}").as_py()
 
-    def bare_words(self, encoded: dict[str, pa.Array]) -> dict[str, Mask]:
-        """For each of these columns that has doubtful words, which of them are not in quotes."""
-        names = [name for name in encoded if _among_texts(encoded[name], DOUBTFUL).any()]
-        found = {name: _has_word(encoded[name], DOUBTFUL) for name in names}
-        if names and self.has_quotes and self.layout.quoting != "all":
-            table = self._read(names, DOUBTFUL, only_bare_text=True)
-            if self._is_filled is not None:
-                table = table.filter(self._is_filled)
-            for name in names:
-                found[name] &= ~among(table[name], DOUBTFUL)
-        return found
+    @cached_property
+    def without_bare_words(self) -> pa.Table:
+        """The columns of text, with a null for each word such as NA that is not in quotes."""
+        return self.read(self.texts, MISSING_OR_TEXT, only_bare_text=True)
 
-    def _read(
+    def read(
         self, as_text: Sequence[str], nulls: Sequence[str], only_bare_text: bool = False
     ) -> pa.Table:
         """The `nulls` are those of the numbers, or else those of the text that has no quotes."""
-        dialect = self.layout.dialect
-        self._skipped = []
+        self.skipped: list[int] = []  #: lines of spaces, or of too few or too many separators
         read = pa.csv.ReadOptions(
-            use_threads=False, block_size=len(self.text) + 1, column_names=self.layout.names
+            use_threads=False, block_size=len(self.text) + 1, column_names=self.names
         )
         parse = pa.csv.ParseOptions(
-            delimiter=dialect.delimiter,
-            quote_char=dialect.quote or False,
-            escape_char=dialect.escape or False,
+            delimiter=self.dialect.delimiter,
+            quote_char=self.dialect.quote or False,
+            escape_char=self.dialect.escape or False,
             ignore_empty_lines=False,
             invalid_row_handler=self._on_uneven_row,
         )
@@ -133,7 +127,7 @@ class _BlockReader:
             check_utf8=False,
             column_types=dict.fromkeys(as_text, pa.string()),
             decimal_point=self.known.decimal or ".",
-            null_values=list(nulls),
+            null_values=nulls,
             include_columns=as_text if only_bare_text else [],
             strings_can_be_null=only_bare_text,
             quoted_strings_can_be_null=not only_bare_text,
@@ -148,40 +142,37 @@ class _BlockReader:
             raise LineError(self._uneven.number - 1, _uneven(self._uneven)) from None
 
     def _on_uneven_row(self, row: pa.csv.InvalidRow) -> str:
-        if row.text.replace(self.layout.dialect.delimiter, "").strip():
+        if row.text.replace(self.dialect.delimiter, "").strip():
             self._uneven = row
             return "error"
-        self._skipped.append(row.number - 1)
+        self.skipped.append(row.number - 1)
         return "skip"
 
 
 def _uneven(row: pa.csv.InvalidRow) -> Message:
-    cause = f"has {counted(row.actual_columns, 'cell')}, not {row.expected_columns:,}: "
-    cause += f"{quoted([row.text[:60]])}. Mend it, or "
-    if row.actual_columns > row.expected_columns and '\\"' in row.text:
-        return cause + advice("pass {escapechar} if that makes a quote text.", escapechar="\\")
-    if row.actual_columns > row.expected_columns and row.text.count("'") > 1:
-        return cause + advice("pass {quotechar} if apostrophes quote its cells.", quotechar="'")
-    return cause + advice("pass {skipfooter} if each file ends in such a line.", skipfooter=1)
+    remedy = advice("pass {skipfooter} if each file ends in such a line.", skipfooter=1)
+    if row.actual_columns > row.expected_columns:
+        if '\\"' in row.text:
+            remedy = advice("pass {escapechar} if that makes a quote text.", escapechar="\\")
+        elif row.text.count("'") > 1:
+            remedy = advice("pass {quotechar} if apostrophes quote its cells.", quotechar="'")
+    return (
+        f"has {counted(row.actual_columns, 'cell')}, not {row.expected_columns:,}: "
+        f"{quoted([row.text[:60]])}. Mend it, or " + remedy
+    )
 
 
 def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _among_texts(encoded: pa.Array, words: Sequence[str]) -> Mask:
-    return among(pc.utf8_trim_whitespace(encoded.dictionary), words)
-
-
-def _has_word(encoded: pa.Array, words: Sequence[str]) -> Mask:
-    """For each row."""
-    return _among_texts(encoded, words)[encoded.indices.to_numpy()]
+def _has_word(cells: pa.DictionaryArray, words: Sequence[str]) -> Mask:
+    return among(pc.utf8_trim_whitespace(cells.dictionary), words)[cells.indices.to_numpy()]
 
 
 def _is_blank(table: pa.Table) -> Mask:
     is_blank = np.ones(len(table), bool)
-    for j in range(table.num_columns):
-        column = table.column(j)
+    for column in table.itercolumns():
         if column.type == pa.string():
             is_blank &= among(pc.utf8_trim_whitespace(column), [""])
         else:

@@ -1,15 +1,14 @@
 """Refuses quotes that Arrow's reader would take in silence, and wrongly."""
 
 import re
-from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dridge.core.arrays import Indices
 from dridge.core.errors import advice, counted
 from dridge.sources.tables.csv.dialect import NO_QUOTES, Dialect, LineError
+from dridge.sources.tables.csv.layout import FileLayout
 from dridge.sources.tables.csv.spellings import is_number
 
 
@@ -28,22 +27,19 @@ def refuse_backslashes(text: bytes, dialect: Dialect) -> None:
         )
 
 
-def refuse_swallowed_rows(
-    columns: Sequence[pa.DictionaryArray], lines: Indices, dialect: Dialect, width: int
-) -> None:
+def refuse_swallowed_rows(cells: pa.DictionaryArray, lines: Indices, layout: FileLayout) -> None:
     """Two stray quotes make one cell of the rows between them, with all of their separators."""
-    for column in columns:
-        texts = column.dictionary
-        has_break = pc.match_substring_regex(texts, r"[\r\n]").to_numpy(zero_copy_only=False)
-        for at in np.flatnonzero(has_break):
-            count = _rows_within(texts[at].as_py(), dialect.delimiter, width)
-            if count:
-                raise LineError(
-                    lines[pc.index(column.indices, at).as_py()],
-                    f"has a quote that takes in the next {counted(count, 'row')}. "
-                    + NO_QUOTES
-                    + advice(" With {quotechar} they are one cell.", quotechar=dialect.quote),
-                )
+    dialect = layout.dialect
+    texts = cells.dictionary
+    for text in texts.filter(pc.match_substring_regex(texts, r"[\r\n]")).to_pylist():
+        count = _rows_within(text, dialect.delimiter, len(layout.names))
+        if count:
+            raise LineError(
+                lines[cells.to_pylist().index(text)],
+                f"has a quote that takes in the next {counted(count, 'row')}. "
+                + NO_QUOTES
+                + advice(" With {quotechar} they are one cell.", quotechar=dialect.quote),
+            )
 
 
 def _rows_within(cell: str, delimiter: str, width: int) -> int:

@@ -1,6 +1,5 @@
 """The columns of CSV files in the forms that are asked for."""
 
-from bisect import bisect_right
 from collections.abc import Container, Iterator, Mapping, Sequence
 
 import pyarrow as pa
@@ -18,54 +17,54 @@ from dridge.sources.tables.origin import Form
 from dridge.sources.tables.partitions import Keys
 from dridge.sources.tables.store import Store, lacks_column
 
+NUMBERS = {pa.int64(), pa.float64()}
 _BATCH_BYTES = 2**23
 
 
-def type_in(findings: Sequence[Findings], name: str, form: Form) -> pa.DataType:
+def type_in(rows: FileBatches, name: str, form: Form) -> pa.DataType:
     """That of a column in all of the files."""
-    kinds = {each.type_of(name) for each in findings} - {pa.null()}
+    findings = rows.findings.values()
     has_codes = any(Trait.CODE in each.of(name) for each in findings)
     if form in ("levels", "typed") or (form == "values" and has_codes):
         return pa.string()
+    kinds = {each.type_of(name) for each in findings} - {pa.null()}
     if len(kinds) == 1:
         return kinds.pop()
-    return pa.float64() if kinds <= {pa.int64(), pa.float64()} else pa.string()
+    return pa.float64() if kinds <= NUMBERS else pa.string()
+
+
+def checked_type(rows: FileBatches, name: str, form: Form, keys: Keys) -> pa.DataType:
+    """The same, but it refuses a column that some file lacks, or that can be read in two ways."""
+    own_keys = keys.get(name, {})
+    for part in rows.parts:
+        if name in part.repeated:
+            raise ValueError(
+                f'Several columns of "{part.name}" are called {quoted([name])}. Rename them '
+                + advice("there, or name every column, as in {names}", names=["a", "b"])
+            )
+        if name not in part.names and part.path not in own_keys:
+            raise lacks_column(part.name, name)
+    if own_keys and not any(name in part.names for part in rows.parts):
+        return next(iter(own_keys.values())).type
+    kind = type_in(rows, name, form)
+    for findings in rows.findings.values():
+        if kind == pa.float64():
+            findings.decimal_of(name)
+        elif kind == pa.string() and form in ("levels", "values") and not findings.marks(name):
+            findings.refuse_missing_or_text(name)
+    return kind
 
 
 class CsvStore(Store):
-    index_names = ()
-
     def __init__(self, rows: FileBatches, forms: Mapping[str, Form], keys: Keys) -> None:
         self.rows = rows
         self.forms = forms
         self.keys = keys
         self.names = tuple(forms)
         self.edges = rows.edges
-        self._types = {name: self._checked_type(name) for name in forms}
-        self._starts = [part.batches.start for part in rows.parts]
-        self._codes = rows.options.missing.codes
-
-    def _checked_type(self, name: str) -> pa.DataType:
-        findings = list(self.rows.findings.values())
-        form = self.forms[name]
-        kind = type_in(findings, name, form)
-        for part in self.rows.parts:
-            if name in part.repeated:
-                raise ValueError(
-                    f'Several columns of "{part.name}" are called {quoted([name])}. Rename them '
-                    + advice("there, or name every column, as in {names}", names=["a", "b"])
-                )
-            if name not in part.names and part.path not in self.keys.get(name, ()):
-                raise lacks_column(part.name, name)
-        keys = [self.keys[name][part.path] for part in self.rows.parts if name not in part.names]
-        if keys and len(keys) == len(self.rows.parts):
-            return keys[0].type
-        for each in findings:
-            if kind == pa.float64():
-                each.decimal_of(name)
-            elif kind == pa.string() and form in ("levels", "values") and not each.marks(name):
-                each.refuse_missing_or_text(name)
-        return kind
+        self._types = {name: checked_type(rows, name, form, keys) for name, form in forms.items()}
+        self._part_of_batch = [part for part in rows.parts for _ in part.batches]
+        self._codes = rows.options.missing_codes
 
     def type_of(self, name: str) -> pa.DataType:
         return self._types[name]
@@ -75,13 +74,15 @@ class CsvStore(Store):
         if not cells:
             return super().first_word(name)
         cell = min(cells)
-        remedy = "If it is of numbers, mend that cell, or pass {na_values} if it is a missing one."
-        advised = advice(remedy, na_values=self.rows.options.na_values_with(cell.text))
+        remedy = advice(
+            "If it is of numbers, mend that cell, or pass {na_values} if it is a missing one.",
+            na_values=self.rows.options.na_values_with(cell.text),
+        )
         if cell.row == 0:
-            advised += advice(
-                " If that line is the header, pass {skiprows}.", skiprows=cell.line - 1
+            remedy += advice(
+                " If that line is the header, pass {skiprows}.", skiprows=int(cell.line) - 1
             )
-        return str(cell), advised
+        return str(cell), remedy
 
     def buffer_bytes(self, names: Sequence[str]) -> int:
         """A batch. Its true size follows the budget, so a refusal's advice cannot go by that."""
@@ -95,11 +96,10 @@ class CsvStore(Store):
         workspace: Workspace,
         repetitive: Container[str] = (),
     ) -> Iterator[pa.RecordBatch]:
-        schema = pa.schema([(name, self._types[name]) for name in names])
+        schema = pa.schema((name, self._types[name]) for name in names)
         for index, own, _ in overlaps(self.edges, rows):
-            part = self.rows.parts[bisect_right(self._starts, index) - 1]
-            stored = self.rows.read(index).select([name for name in names if name in part.names])
-            batch = stored[own]
+            part = self._part_of_batch[index]
+            batch = self.rows.read(index).select([n for n in names if n in part.names])[own]
             if self._codes or batch.schema != schema:
                 columns = [self._column(batch, part, name, name in repetitive) for name in names]
                 batch = pa.record_batch(columns, names)
@@ -123,32 +123,25 @@ class CsvStore(Store):
 
     def _without_codes(self, cells: pa.Array) -> pa.Array:
         """A number among the `na_values` is missing however it is spelled."""
-        if self._codes and cells.type in (pa.float64(), pa.int64()):
+        if self._codes and cells.type in NUMBERS:
             is_code = pc.is_in(cells.cast(pa.float64(), safe=False), pa.array(self._codes))
             return pc.if_else(is_code, None, cells)
         return cells
 
 
 def _from_text(cells: pa.Array, kind: pa.DataType, findings: Findings, name: str) -> pa.Array:
+    options = findings.options
     cells = pc.utf8_trim_whitespace(cells)
-    missing = findings.options.missing
-    is_of_numbers = findings.type_of(name) in (pa.int64(), pa.float64())
-    words = missing.among_text
-    if is_of_numbers or kind != pa.string():
-        words += missing.among_numbers
-    cells = pc.if_else(among(cells, words), None, cells)
+    missing = options.missing_texts
+    if kind != pa.string() or findings.type_of(name) in NUMBERS:
+        missing += options.missing_numbers
+    cells = pc.if_else(among(cells, missing), None, cells)
     if kind == pa.bool_():
-        return pc.if_else(cells.is_valid(), among(pc.utf8_lower(cells), spellings.TRUE), None)
-    if kind != pa.string():
-        plain = _with_plain_marks(cells, findings.decimal_of(name), findings)
-        return pc.utf8_ltrim(plain, "+").cast(kind)
-    marks = findings.marks(name)
-    if len(marks) == 1:  # the level 2,5 is the level 2.5
-        return _with_plain_marks(cells, marks[0], findings)
-    return cells
-
-
-def _with_plain_marks(cells: pa.Array, decimal: str, findings: Findings) -> pa.Array:
-    thousands = spellings.thousands_marks(decimal, findings.options.thousands)
-    digits = pc.replace_substring_regex(cells, thousands, "")
-    return pc.replace_substring(pc.replace_substring(digits, "−", "-"), decimal, ".")
+        return pc.match_substring_regex(cells, f"^{spellings.TRUE}$")
+    # As text, the level 2,5 is the level 2.5.
+    if kind in NUMBERS or len(findings.marks(name)) == 1:
+        decimal = findings.decimal_of(name)
+        thousands = spellings.thousands_marks(decimal, options.thousands)
+        digits = pc.replace_substring_regex(cells, thousands, "")
+        cells = pc.replace_substring(pc.replace_substring(digits, "−", "-"), decimal, ".")
+    return pc.utf8_ltrim(cells, "+").cast(kind) if kind in NUMBERS else cells

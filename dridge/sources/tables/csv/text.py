@@ -3,9 +3,10 @@
 import codecs
 import dataclasses
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from importlib.util import find_spec
+from itertools import chain
 
 import pyarrow as pa
 from fsspec import AbstractFileSystem
@@ -41,30 +42,28 @@ class TextFile:
 
     def chunks(self, size: int) -> Generator[bytes, None, None]:
         """The text, in short pieces. A remote file is fetched `size` bytes at a time."""
-        decoder = self.encoding and codecs.getincrementaldecoder(self.encoding)()
         encoding = self.encoding
+        decoder = encoding and codecs.getincrementaldecoder(encoding)()
         position = 0
         with closing(self._bytes(size)) as stored:
-            for chunk in stored:
+            for chunk in chain(stored, [b""]):
                 if not position:
                     refuse_other_format(self.name, chunk)
-                if not decoder and not _is_plain(chunk):
+                if not encoding and not _is_ascii(chunk):
                     chunk += next(stored, b"")  # so that its first letter is whole
                     encoding = _encoding_of(chunk)
                     decoder = codecs.getincrementaldecoder(encoding)()
-                is_doubtful = encoding == "cp1252" and self.encoding is None
-                odd = _NOT_CP1252.search(chunk) if is_doubtful else None
+                odd = encoding == "cp1252" and not self.encoding and _NOT_CP1252.search(chunk)
                 if odd:
                     raise self._undecodable(position + odd.start(), "UTF-8 or cp1252")
                 try:
-                    text = decoder.decode(chunk).encode() if decoder else chunk
+                    text = decoder.decode(chunk, final=not chunk).encode() if decoder else chunk
                 except UnicodeError as error:
-                    at = position + getattr(error, "start", 0)
-                    raise self._undecodable(at, str(encoding)) from None
+                    raise self._undecodable(
+                        position + getattr(error, "start", 0), encoding
+                    ) from None
                 yield text if position else text.removeprefix(codecs.BOM_UTF8)
                 position += len(chunk)
-        if decoder and decoder.getstate()[0]:
-            raise self._undecodable(position, str(encoding))
 
     def _bytes(self, size: int) -> Generator[bytes, None, None]:
         with naming_denial(self.name), opened(self.filesystem, self.path, size) as file:
@@ -77,15 +76,27 @@ class TextFile:
             except OSError as error:
                 raise OSError(f'"{self.name}" cannot be read to its end: {error}') from None
 
-    def _undecodable(self, position: int, encoding: str) -> ValueError:
+    def _undecodable(self, position: int, encoding: str | None) -> ValueError:
         return self.unreadable(
             f"Its text is not all {encoding}: see byte {position:,}. "
-            + advice("Name its encoding, as {encoding} does for Cyrillic, ", encoding="cp1251")
-            + "or save it as UTF-8."
+            + advice(
+                "Name its encoding, as {encoding} does for Cyrillic, or save it as UTF-8.",
+                encoding="cp1251",
+            )
         )
 
 
-def _is_plain(chunk: bytes) -> bool:
+def fill(text: bytearray, chunks: Iterator[bytes], length: int) -> bool:
+    """Add chunks to `text` until it is longer than `length`. False if they end first."""
+    while len(text) <= length:
+        chunk = next(chunks, None)
+        if chunk is None:
+            return False
+        text += chunk
+    return True
+
+
+def _is_ascii(chunk: bytes) -> bool:
     """In UTF-16, every other byte of such text is 0."""
     return chunk.isascii() and b"\0" not in chunk[:2]
 

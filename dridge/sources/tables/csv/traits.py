@@ -32,7 +32,6 @@ class Trait(Enum):
 
 _NO_NUMBER = {".": Trait.NO_NUMBER_WITH_POINT, ",": Trait.NO_NUMBER_WITH_COMMA}
 _TWO_READINGS = {".": Trait.TWO_READINGS_OF_POINT, ",": Trait.TWO_READINGS_OF_COMMA}
-_OTHER_MARK = {".": ",", ",": "."}
 
 
 class FirstCell(NamedTuple):
@@ -61,14 +60,12 @@ def first_rows(
     # The columns are dictionaries. Their texts are joined, so a wide table takes few calls.
     dictionaries = [columns[name].dictionary for name in names]
     texts = pc.utf8_trim_whitespace(pa.concat_arrays(dictionaries))
-    starts = np.cumsum([0, *map(len, dictionaries)])
+    column_of = np.repeat(np.arange(len(names)), list(map(len, dictionaries)))
     for trait, has in _number_traits(texts, known.options).items():
-        places = np.append(np.flatnonzero(has), len(texts))
-        firsts = places[np.searchsorted(places, starts[:-1])]
-        for j in np.flatnonzero(firsts < starts[1:]):
+        for j in np.flatnonzero(np.bincount(column_of[has])):
             if trait not in known.of(names[j]):
-                indices = columns[names[j]].indices.to_numpy()
-                yield names[j], trait, int(np.argmax(indices == firsts[j] - starts[j]))
+                own = has[np.searchsorted(column_of, j) :]
+                yield names[j], trait, own[columns[names[j]].indices.to_numpy()].argmax()
 
 
 def _number_traits(texts: pa.Array, options: CsvOptions) -> dict[Trait, Mask]:
@@ -77,15 +74,15 @@ def _number_traits(texts: pa.Array, options: CsvOptions) -> dict[Trait, Mask]:
 
     is_integer = matches(spellings.INTEGER)
     found = {
-        Trait.NO_BOOLEAN: ~matches(f"(?i:{'|'.join(spellings.TRUE + spellings.FALSE)})"),
+        Trait.NO_BOOLEAN: ~matches(spellings.BOOLEAN),
         Trait.INTEGER: is_integer,
         Trait.NO_INTEGER: ~is_integer,
         Trait.CODE: matches(spellings.CODE),
     }
     for mark in ".,":
         found[_NO_NUMBER[mark]] = ~matches(spellings.number(mark, options.thousands))
-        found[_TWO_READINGS[mark]] = matches(spellings.TWO_READINGS[mark])
-    is_present = ~among(texts, options.missing.among_numbers)
+        found[_TWO_READINGS[mark]] = matches(spellings.two_readings(mark))
+    is_present = ~among(texts, options.missing_numbers)
     return {trait: has & is_present for trait, has in found.items()}
 
 
@@ -100,11 +97,12 @@ class Findings:
     options: CsvOptions
     cells: dict[str, dict[Trait, FirstCell]]
 
-    def with_cells(self, new: dict[str, dict[Trait, FirstCell]]) -> "Findings":
-        if not new:
-            return self
-        grown = {name: cells | self.of(name) for name, cells in new.items()}
-        return dataclasses.replace(self, cells=self.cells | grown)
+    def with_cells(self, new: list[tuple[str, Trait, FirstCell]]) -> "Findings":
+        """With these later cells, each of some column."""
+        cells = dict(self.cells)
+        for name, trait, cell in new:
+            cells[name] = {trait: cell, **cells.get(name, {})}
+        return Findings(self.sep, self.options, cells) if new else self
 
     def of(self, name: str) -> dict[Trait, FirstCell]:
         return self.cells.get(name, {})
@@ -164,7 +162,7 @@ class Findings:
         # Between semicolons a point is no likelier than a comma.
         decimal = self.decimal or (None if self.sep == ";" else ".")
         for mark, trait in _TWO_READINGS.items():
-            if trait not in traits or self.decimal == _OTHER_MARK[mark]:
+            if trait not in traits or self.decimal == spellings.OTHER_MARK[mark]:
                 continue
             if decimal != mark or Trait.INTEGER in traits:
                 raise ValueError(
