@@ -6,69 +6,53 @@ from functools import partial
 
 import numpy as np
 
-from dridge.core.arrays import Array, Labels, Matrix, Vector, is_on_gpu, to_host
+from dridge.core.arrays import Array, Labels, Matrix, Vector, is_on_gpu, to_device, to_host
 from dridge.core.families import Binomial
 from dridge.core.memory import array_bytes
 from dridge.core.on_demand import da
 from dridge.design.classes import ClassTargets, coded, numbered
 from dridge.design.data import Data
 from dridge.design.reading import Tile
-from dridge.engine import Task
 from dridge.scans.predict import predictor
-from dridge.scans.rowwise import RowFunction, TileFunction, executor_for, map_rows
+from dridge.scans.rowwise import Derived, RowFunction, executor_for, map_rows
 from dridge.scans.score import Predicting
 from dridge.sources.dask.graph_internals import meta_of
 
 
-class _BestClass(RowFunction):
+class _BestClass(Derived):
     """The position of each row's class, or 0 or 1 for each label where a row may have several."""
 
+    n_arrays = 3
+
     def __init__(self, scores: RowFunction, multilabel: bool) -> None:
-        self.scores = scores
+        super().__init__(scores)
         self.multilabel = multilabel
         self.width = scores.width if multilabel else 1
-        self.takes_sparse = scores.takes_sparse
-        self.line_bytes = array_bytes(scores=(3, scores.width)) + scores.line_bytes
-        self.task_bytes = scores.task_bytes
 
-    def start(self, task: Task) -> TileFunction:
-        xp = task.backend.xp
-        score = self.scores.start(task)
-
-        def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:
-            scores = score(X, None, None)
-            by_sign = self.width == self.scores.width
-            chosen = scores > 0 if by_sign else scores.argmax(axis=1)[:, None]
-            return xp.where(xp.isfinite(scores).all(axis=1)[:, None], chosen * 1.0, np.nan)
-
-        return apply
+    def derive(self, Y: None, weights: None, scores: Array) -> Array:
+        chosen = scores > 0 if scores.shape[1] == self.width else scores.argmax(axis=1)[:, None]
+        return np.where(np.isfinite(scores).all(axis=1)[:, None], chosen * 1.0, np.nan)
 
 
-class _Probabilities(RowFunction):
+class _Probabilities(Derived):
     """That of each class, or that of each label being present, from their logits."""
 
+    n_arrays = 5
+
     def __init__(self, logits: RowFunction, multilabel: bool) -> None:
-        self.logits = logits
+        super().__init__(logits)
         self.multilabel = multilabel
         self.width = max(logits.width, 2)
-        self.takes_sparse = logits.takes_sparse
-        self.line_bytes = array_bytes(logits=(5, self.width)) + logits.line_bytes
-        self.task_bytes = logits.task_bytes
+        self.line_bytes += array_bytes(of_first_class=5)
 
-    def start(self, task: Task) -> TileFunction:
-        predict = self.logits.start(task)
-
-        def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:
-            logits = predict(X, None, None)
-            logits = np.where(np.isinf(logits), np.nan, logits)
-            if self.multilabel:
-                return Binomial().mean(logits)
-            if logits.shape[1] == 1:
-                return Binomial().mean(np.hstack([-logits, logits]))
-            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-            return odds / odds.sum(axis=1, keepdims=True)
-
-        return apply
+    def derive(self, Y: None, weights: None, logits: Array) -> Array:
+        logits = np.where(np.isinf(logits), np.nan, logits)
+        if self.multilabel:
+            return Binomial().mean(logits)
+        if logits.shape[1] == 1:
+            return Binomial().mean(np.hstack([-logits, logits]))
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
 
 
 def probabilities(
@@ -97,7 +81,7 @@ def classify(
 
 def _look_up(table: Labels, positions: Array) -> Array:
     if is_on_gpu(positions) and table.dtype.kind in "biuf":
-        table = np.asarray(table, like=positions)
+        table = to_device(table, positions)
     else:
         positions = to_host(positions)
     return table[np.where(np.isnan(positions), len(table) - 1, positions).astype(np.intp)]
@@ -107,29 +91,24 @@ class _ShareRight(Predicting[Vector, Vector]):
     """Sums the weight of the rows that are right, and that of all."""
 
     function: _BestClass
-
-    def start(self, task: Task) -> None:
-        self.xp = task.backend.xp
-        self.apply = self.function.start(task)
-        self.sums = np.zeros(2)
+    total = np.zeros(2)
 
     def add(self, tile: Tile) -> None:
-        xp = self.xp
         chosen = self.apply(tile.X, None, None)
-        if not (xp.isfinite(chosen).all() and xp.isfinite(tile.Y).all()):
-            self.sums += np.nan
+        if not (np.isfinite(chosen).all() and np.isfinite(tile.Y).all()):
+            self.total = self.total + np.nan
             return
-        if self.function.multilabel and not (abs(tile.Y) == 1).all():
-            raise ValueError("y has several columns, so each must hold only 0 and 1.")
-        hits = ((2 * chosen - 1 if self.function.multilabel else chosen) == tile.Y).all(axis=1)
-        if tile.weights is None:
-            self.sums += int(hits.sum()), len(tile)
-        else:
-            weights = xp.asarray(tile.weights)
-            self.sums += float((weights * hits).sum()), float(weights.sum())
-
-    def result(self) -> Vector:
-        return self.sums
+        if self.function.multilabel:
+            if not (abs(tile.Y) == 1).all():
+                raise ValueError("y has several columns, so each must hold only 0 and 1.")
+            chosen = 2 * chosen - 1
+        hits = (chosen == tile.Y).all(axis=1)
+        weights = (
+            self.task.backend.xp.ones(len(hits))
+            if tile.weights is None
+            else to_device(tile.weights, hits)
+        )
+        self.total = self.total + np.array([float((weights * hits).sum()), float(weights.sum())])
 
     def is_finite(self, result: Vector) -> bool:
         return bool(np.isfinite(result).all())

@@ -8,10 +8,10 @@ from scipy.sparse import issparse
 from dridge.backends import Backend, Workspace
 from dridge.core.arrays import Array, Vector
 from dridge.core.memory import array_bytes
-from dridge.spectral.basis import Basis, RotatedBasis
+from dridge.spectral.basis import RotatedBasis
 from dridge.spectral.covariance import is_identified, is_rounding, unidentified, unpenalised_norms
 from dridge.spectral.decomposition import Decomposition
-from dridge.summaries.mean import Mean
+from dridge.summaries.mean import Mean, shares_of
 from dridge.summaries.sparse import less_row
 
 
@@ -30,60 +30,52 @@ class Coordinates:
     """
 
     def __init__(self, fit: Decomposition, backend: Backend, workspace: Workspace) -> None:
-        self.basis: Basis = fit.basis
+        basis = self.basis = fit.basis
+        xp = self.xp = backend.xp
         self.backend = backend
         self.workspace = workspace
-        self.xp = backend.xp
-        vectors = self.basis.require_vectors("This")
-        d = fit.spectrum.singular_values
-        directions = self.basis.to_data_units(vectors)
-        directions /= d
-        self._directions = self.xp.asarray(directions)
-        self._whitener = self.xp.asarray(self.basis.whitener)
-        self._unpenalised_projections = self.xp.asarray(self.basis.unpenalised_projections)
-        self._unpenalised = self.basis.unpenalised
-        self._means = [self._uploaded(mean) for mean in (self.basis.x_mean, self.basis.y_mean)]
-        self._complete = len(d) == len(vectors) - len(self.basis.inner.unpenalised)
-        self._for_outside: list[Array] = []
+        vectors = basis.require_vectors("This")
+        directions = basis.to_data_units(vectors)
+        directions /= fit.spectrum.singular_values
+        self._directions = xp.asarray(directions)
+        self._whitener = xp.asarray(basis.whitener)
+        self._unpenalised_projections = xp.asarray(basis.unpenalised_projections)
+        self._means = [
+            (mean if basis.fit_intercept else Mean.of_nothing(len(mean.origin))).on(xp)
+            for mean in (basis.x_mean, basis.y_mean)
+        ]
+        self._is_complete = vectors.shape[1] == len(vectors) - len(basis.inner.unpenalised)
 
-    def _uploaded(self, mean: Mean) -> tuple[Array, Array]:
-        if not self.basis.fit_intercept:
-            mean = Mean.of_nothing(len(mean.origin))
-        return self.xp.asarray(mean.origin), self.xp.asarray(mean.offset)
-
-    def _centred(self, tile: Array, which: int) -> Array:
-        out = self.workspace.buffer(("centred", which), tile.shape, np.float64, self.xp)
-        origin, offset = self._means[which]
-        self.backend.shift(tile, origin, None, out)
-        out -= offset
+    def _centred(self, tile: Array, side: int) -> Array:
+        out = self.workspace.buffer(("centred", side), tile.shape, np.float64, self.xp)
+        self.backend.shift(tile, self._means[side].origin, None, out)
+        out -= self._means[side].offset
         return out
 
     def load(self, X: Array) -> tuple[Array, Array]:
         """Take in a tile. Returns u, shape (rows, r), and the unpenalised part, shape (rows,)."""
-        xp = self.xp
-        shape = (X.shape[0], self._directions.shape[1])
+        basis = self.basis
         if issparse(X):
-            origin, offset = self._means[0]
-            shift = np.where((origin + offset) ** 2 > self.basis.variances, origin, 0.0)
+            mean = self._means[0]
+            shift = np.where(mean.value**2 > basis.variances, mean.origin, 0.0)
             X = less_row(X, shift)
-            rest = (origin - shift) + offset
-            self._x_unpenalised = (
-                X[:, self._unpenalised].toarray() - rest[self._unpenalised]
-            ) @ self._whitener
+            rest = (mean.origin - shift) + mean.offset
+            unpenalised = X[:, basis.unpenalised].toarray() - rest[basis.unpenalised]
             u = X @ self._directions
             u -= rest @ self._directions
         else:
             self._x = self._centred(X, 0)
-            self._x_unpenalised = self._x[:, self._unpenalised] @ self._whitener
-            out = self.workspace.buffer("u", shape, np.float64, xp)
-            u = xp.dot(self._x, self._directions, out=out)
-        constant = self.basis.fit_intercept / self.basis.x_mean.weight
-        return u, constant + (self._x_unpenalised**2).sum(axis=1)
+            unpenalised = self._x[:, basis.unpenalised]
+            u = self.workspace.buffer("u", (len(X), self._directions.shape[1]), np.float64, self.xp)
+            self.xp.dot(self._x, self._directions, out=u)
+        self._x_unpenalised = unpenalised @ self._whitener
+        of_intercept = 1 / basis.x_mean.weight if basis.fit_intercept else 0
+        return u, of_intercept + (self._x_unpenalised**2).sum(axis=1)
 
     def unexplained(self, Y: Array) -> Array:
         """The tile's targets less their fit by the intercept and the unpenalised columns."""
         y = self._centred(Y, 1)
-        if len(self._unpenalised):
+        if len(self.basis.unpenalised):
             y -= self._x_unpenalised @ self._unpenalised_projections
         return y
 
@@ -112,15 +104,15 @@ class Coordinates:
         least = 1e-16 if basis is self.basis else 1e-8  # a null space is itself rounded
         return xp.where(squares > least * (1 + (scaled**2).sum(axis=1)), np.inf, 0.0)[:, None]
 
+    @cached_property
+    def _for_outside(self) -> list[Array]:
+        basis = self.basis
+        return list(map(self.xp.asarray, (basis.inverse_scale, basis.coupling, basis.vectors)))
+
     def _outside_of_penalised(self, x: Array, alphas: Vector) -> Array:
         xp = self.xp
-        basis = self.basis
-        if self._complete:
-            return xp.zeros((len(self._x), len(alphas)))
-        if not self._for_outside:
-            self._for_outside = [
-                xp.asarray(each) for each in (basis.inverse_scale, basis.coupling, basis.vectors)
-            ]
+        if self._is_complete:
+            return xp.zeros((len(x), len(alphas)))
         inverse_scale, coupling, vectors = self._for_outside
         scaled = x * inverse_scale - self._x_unpenalised @ coupling
         # Of a column that the unpenalised ones explain, the difference is rounding alone.
@@ -133,5 +125,5 @@ class Coordinates:
         squares = xp.where(squares <= 1e-28 * whole, 0.0, squares)
         # Without a penalty nothing bounds such a direction, unless it is only rounding.
         unbounded = xp.where(squares > 1e-16 * whole, np.inf, 0.0)
-        divisors = xp.asarray(np.where(alphas > 0, alphas, 1.0))
-        return xp.where(xp.asarray(alphas > 0), squares / divisors, unbounded)
+        alphas = xp.asarray(alphas)
+        return xp.where(alphas > 0, shares_of(squares, alphas), unbounded)

@@ -81,6 +81,7 @@ class CountLabels(RowPass[Counts | LabelSketch, Counts | LabelSketch]):
     """Counts the groups if they are all that `data` has, and else the labels in y."""
 
     uploads = False
+    all_present = True
 
     def __init__(self, data: Data, edges: Indices, most_bytes: int) -> None:
         super().__init__(data, groups=True, allow_empty=True)
@@ -104,8 +105,6 @@ class CountLabels(RowPass[Counts | LabelSketch, Counts | LabelSketch]):
     def start(self, task: Task) -> None:
         no_counts = np.zeros((0, len(self.edges) + 1), np.int64)
         self.total: Counts | LabelSketch = Counts(np.zeros(0), no_counts, self.most_bytes)
-        self.all_present = True
-        self.xp = task.backend.xp
 
     def add(self, tile: Tile) -> None:
         labels: Array = tile.Y if self.role == "y" else tile.groups
@@ -125,7 +124,7 @@ class CountLabels(RowPass[Counts | LabelSketch, Counts | LabelSketch]):
 
     def _add_on_device(self, labels: Array, tile: Tile) -> bool:
         """Count whole numbers where they are, unless there would be more counts than labels."""
-        xp = self.xp
+        xp = self.task.backend.xp
         least = int(labels.min())
         runs = len(self.edges) + 1
         span = int(labels.max()) - least + 1
@@ -140,9 +139,6 @@ class CountLabels(RowPass[Counts | LabelSketch, Counts | LabelSketch]):
         values = storable((present + least).astype(labels.dtype))
         self.total += Counts(values, counts[present], self.most_bytes)
         return True
-
-    def result(self) -> Counts | LabelSketch:
-        return self.total
 
     def is_finite(self, result: Counts | LabelSketch) -> bool:
         return self.all_present

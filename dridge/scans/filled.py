@@ -8,7 +8,7 @@ from dridge.core.arrays import Array, Vector
 from dridge.core.memory import array_bytes
 from dridge.core.on_demand import da
 from dridge.design.data import Data
-from dridge.design.imputed import Imputed, means_of
+from dridge.design.imputed import means_of, unfilled
 from dridge.engine import Task
 from dridge.scans.rowwise import RowFunction, TileFunction, map_rows
 
@@ -20,9 +20,10 @@ def means_and_stds(data: Data, function: RowFunction) -> Array | da.Array:
     far its true values may lie from their means.
     """
     stds = slice(function.width // 2, None)
-    if not isinstance(data.X, Imputed) or (means := means_of(data.X)) is None:
+    means = means_of(data.X)
+    if means is None:
         return map_rows(data, function, blank=stds)
-    return map_rows(data.with_sources(X=data.X.X), _FillingIn(function, means), blank=stds)
+    return map_rows(data.with_sources(X=unfilled(data.X)), _FillingIn(function, means), blank=stds)
 
 
 class _FillingIn(RowFunction):

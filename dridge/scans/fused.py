@@ -105,35 +105,27 @@ def _results(readings: list[Reading[T]], held: int) -> Iterator[Callable[[], obj
     """For each reading in turn, a function that gives the result of its pass."""
     while readings:
         count, fused = fuse(readings, held)
-        some = readings[:count]
-        readings = readings[count:]
         if fused is None:
-            yield partial(some[0].step.run, *some[0].arguments)
-            continue
-        totals = fused.run(*(each.arguments for each in some))
-        for each in some:
-            total, counts = totals.pop(0)
-            yield partial(each.step.work.finish, total, counts, each.step.executor)
-            del total
+            yield partial(readings[0].step.run, *readings[0].arguments)
+        else:
+            totals = fused.run(*(each.arguments for each in readings[:count]))
+            for each in readings[:count]:  # each total is dropped as soon as it has been used
+                yield partial(each.step.work.finish, *totals.pop(0), each.step.executor)
+        readings = readings[count:]
 
 
 def fuse(readings: list[Reading[T]], held: int) -> tuple[int, Step | None]:
     """How many of the first readings one pass can make, and that pass unless it is just one."""
+    first = readings[0]
+    kind: Callable[[list[Reading[T]]], Pass] = _OnOwnRows if first.subset else _OnSameRows
+    if isinstance(first.step.work, PanelPass):
+        kind = _OnOwnPanels
     for count in shrinking(len(readings)):
         if count > 1:
-            executor = replace(readings[0].step.executor, held=held)
-            step = executor.plan(_fused_pass(readings[:count]))
+            step = replace(first.step.executor, held=held).plan(kind(readings[:count]))
             if step.memory.fits:
                 return count, step
     return 1, None
-
-
-def _fused_pass(readings: list[Reading[T]]) -> Pass:
-    passes: list[Any] = [each.step.work for each in readings]
-    subsets = [each.subset for each in readings if each.subset is not None]
-    if isinstance(passes[0], PanelPass):
-        return _OnOwnPanels(passes)
-    return _OnOwnRows(passes, subsets) if subsets else _OnSameRows(passes)
 
 
 _Results = tuple[Counted, ...]
@@ -142,13 +134,12 @@ _Results = tuple[Counted, ...]
 class _Fused(Pass[_Results, list[Counted]]):
     """Running it gives each pass's merged result and counts, which that pass has yet to finish."""
 
-    passes: list[Any]
-
-    def _fuse(self, passes: list[Any]) -> None:
-        self.passes = passes
-        self.name = passes[0].name
-        self.takes_sparse = passes[0].takes_sparse
-        self.uploads = passes[0].uploads
+    def _fuse(self, readings: list[Reading]) -> None:
+        self.passes: list[Any] = [each.step.work for each in readings]
+        first = self.passes[0]
+        self.name = first.name
+        self.takes_sparse = first.takes_sparse
+        self.uploads = first.uploads
         self.reading_bytes *= 2  # a pass's own rows are copied out of the tile
 
     def cost(self, backend: Backend) -> Cost:
@@ -158,25 +149,20 @@ class _Fused(Pass[_Results, list[Counted]]):
         return replace(costs[0], line=max(cost.line for cost in costs), **sums)
 
     def start(self, task: Task, *arguments: tuple[object, ...]) -> None:
-        self.task = task
         given = zip(self.passes, arguments, strict=True)
         self.passes = [each.started(task, *own) for each, own in given]
+        #: By how much each pass's counts differ from the task's.
         self.counts: list[Counter[str]] = [Counter() for _ in self.passes]
 
     def result(self) -> _Results:
-        for counts in self.counts:
-            counts["dropped"] += self.task.counts["dropped"]
-        results = (each.result() for each in self.passes)
-        return tuple(zip(results, map(dict, self.counts), strict=True))
+        given = zip(self.passes, self.counts, strict=True)
+        return tuple((each.result(), dict(self.task.counts + own)) for each, own in given)
 
     def is_finite(self, result: _Results) -> bool:
         return all(each.is_finite(own) for each, (own, _) in zip(self.passes, result, strict=True))
 
     def merge(self, a: _Results, b: _Results) -> _Results:  # type: ignore[override]
-        return tuple(
-            merge_counted(each, first, second)
-            for each, first, second in zip(self.passes, a, b, strict=True)
-        )
+        return tuple(map(merge_counted, self.passes, a, b))
 
     def finish(self, total: _Results, counts: dict[str, int], executor: Executor) -> list[Counted]:
         return list(total)
@@ -188,35 +174,34 @@ class _Fused(Pass[_Results, list[Counted]]):
 class _OnSameRows(_Fused, RowPass):
     """Every pass is given every tile."""
 
-    def __init__(self, passes: list[RowPass]) -> None:
-        RowPass.__init__(self, Data(passes[0].sources, passes[0].rule.drop_missing), groups=True)
-        self._fuse(passes)
+    def __init__(self, readings: list[Reading]) -> None:
+        first = readings[0].step.work
+        RowPass.__init__(self, Data(first.sources, first.rule.drop_missing), groups=True)
+        self._fuse(readings)
 
     def add(self, tile: Tile) -> None:
-        for each, counts in zip(self.passes, self.counts, strict=True):
-            counts["kept"] += len(tile)
+        for each in self.passes:
             each.add(tile)
 
 
 class _OnOwnRows(_Fused, RowPass):
     """Each pass is given its own targets, in the rows that have them."""
 
-    def __init__(self, passes: list[RowPass], subsets: list[TargetSubset]) -> None:
-        wanted = [
-            subset.columns[: each.sources["y"].shape[1]]
-            for each, subset in zip(passes, subsets, strict=True)
+    def __init__(self, readings: list[Any]) -> None:
+        first = readings[0].step.work
+        y = readings[0].subset.y
+        self.columns = [
+            each.subset.columns[: each.step.work.sources["y"].shape[1]] for each in readings
         ]
-        columns = np.unique(np.concatenate(wanted))
-        y = subsets[0].y
-        if 2 * len(columns) < y.shape[1]:
-            y = only_columns(y, columns)
-            wanted = [np.searchsorted(columns, own) for own in wanted]
-        data = Data({**passes[0].sources, "y": y}, passes[0].rule.drop_missing)
+        wanted = np.unique(np.concatenate(self.columns))
+        if 2 * len(wanted) < y.shape[1]:
+            y = only_columns(y, wanted)
+            self.columns = [np.searchsorted(wanted, own) for own in self.columns]
+        data = Data({**first.sources, "y": y}, first.rule.drop_missing)
         RowPass.__init__(self, data, groups=True)
         self.rule.keeps_gaps = True
-        self.columns = wanted
-        self._fuse(passes)
-        self.reading_bytes = max(self.reading_bytes, 2 * passes[0].reading_bytes)
+        self._fuse(readings)
+        self.reading_bytes = max(self.reading_bytes, 2 * first.reading_bytes)
 
     def start(self, task: Task, *arguments: tuple[object, ...]) -> None:
         super().start(task, *arguments)
@@ -227,21 +212,21 @@ class _OnOwnRows(_Fused, RowPass):
         is_absent = to_host(np.isnan(rows_of(tile.Y.T, first_of_each)))
         for place, each in enumerate(self.passes):
             rows = np.flatnonzero(~is_absent[place])
-            self.counts[place].update(dropped=len(tile) - len(rows))
-            if not len(rows):
-                continue
-            own = self.reweighters[place](tile.narrowed(rows, self.columns[place]))
-            self.counts[place].update(kept=len(own))
-            if len(own):
-                each.add(own)
+            counts = self.counts[place]
+            counts.update(dropped=len(tile) - len(rows), kept=-len(tile))
+            if len(rows):
+                own = self.reweighters[place](tile.narrowed(rows, self.columns[place]))
+                counts.update(kept=len(own))
+                if len(own):
+                    each.add(own)
 
 
 class _OnOwnPanels(_Fused, PanelPass):
     """Each pass is given the rows that it keeps of every panel."""
 
-    def __init__(self, passes: list[PanelPass]) -> None:
-        PanelPass.__init__(self, Data(passes[0].sources, True))
-        self._fuse(passes)
+    def __init__(self, readings: list[Reading]) -> None:
+        PanelPass.__init__(self, Data(readings[0].step.work.sources, True))
+        self._fuse(readings)
 
     def start(self, task: Task, *arguments: tuple[object, ...]) -> None:
         super().start(task, *arguments)
@@ -250,7 +235,5 @@ class _OnOwnPanels(_Fused, PanelPass):
     def add(self, tile: tuple[slice, Array]) -> None:
         columns, panel = tile
         for each in self.passes:
-            if len(each.kept) == len(self.kept):
-                each.add(tile)
-            else:
-                each.add((columns, panel[np.searchsorted(self.kept, each.kept)]))
+            keeps_all = len(each.kept) == len(self.kept)
+            each.add(tile if keeps_all else (columns, panel[np.searchsorted(self.kept, each.kept)]))

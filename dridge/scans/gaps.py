@@ -37,17 +37,14 @@ class FindPatterns(RowPass[NDArray[np.uint64], Indices]):
         )
 
     def start(self, task: Task) -> None:
-        self.sums = np.zeros(self.t, np.uint64)
+        self.total = np.zeros(self.t, np.uint64)
 
     def add(self, tile: Tile) -> None:
         present = ~to_host(np.isnan(tile.Y))
         hashes = hashed(tile.rows)
         is_whole = present.all(axis=0)
-        self.sums[is_whole] += hashes.sum()
-        self.sums[~is_whole] += (hashes[:, None] * present[:, ~is_whole]).sum(axis=0)
-
-    def result(self) -> NDArray[np.uint64]:
-        return self.sums
+        self.total[is_whole] += hashes.sum()
+        self.total[~is_whole] += (hashes[:, None] * present[:, ~is_whole]).sum(axis=0)
 
     def finish(
         self, total: NDArray[np.uint64], counts: dict[str, int], executor: Executor

@@ -31,15 +31,17 @@ class Gather(Pass[tuple[Labels, ...], Labels]):
         self.name = f"read {source.name}"
 
     def cost(self, backend: Backend) -> Cost:
-        ((n, width),) = (source.shape for source in self.sources.values())
-        line = gathered_bytes(*self.sources.values()) // max(n, 1)
+        (source,) = self.sources.values()
+        n, width = source.shape
+        line = gathered_bytes(source) // max(n, 1)
         return Cost(0, tile_lines(backend, width), output=line, finish=2 * n * line)
 
     def start(self, task: Task) -> None:
         self.blocks: list[Labels] = []
 
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:
-        self.blocks += [storable(to_host(block)) for block in tile[1].values()]
+        (block,) = tile[1].values()
+        self.blocks.append(storable(to_host(block)))
 
     def result(self) -> tuple[Labels, ...]:
         return tuple(self.blocks)
@@ -76,6 +78,7 @@ class LoadRows(RowPass[tuple[_Run, ...], Rows]):
 
     name = "read rows"
     uploads = False
+    total: tuple[_Run, ...] = ()
 
     def cost(self, backend: Backend) -> Cost:
         n = self.sources["y"].shape[0]
@@ -84,17 +87,11 @@ class LoadRows(RowPass[tuple[_Run, ...], Rows]):
         line = row + array_bytes(bool, is_finite=width)
         return Cost(line, tile_lines(backend, width), output=row, finish=2 * n * row)
 
-    def start(self, task: Task) -> None:
-        self.parts: list[_Run] = []
-
     def add(self, tile: Tile) -> None:
         X = np.zeros((len(tile), 0)) if tile.X is None else tile.X
         X, Y = (np.array(to_host(each), np.float64, order="C") for each in (X, tile.Y))
         groups = () if tile.groups is None else (storable(to_host(tile.groups)),)
-        self.parts.append((tile.rows, X, Y, tile.weights_or_ones, *groups))
-
-    def result(self) -> tuple[_Run, ...]:
-        return tuple(self.parts)
+        self.total += ((tile.rows, X, Y, tile.weights_or_ones, *groups),)
 
     def is_finite(self, result: tuple[_Run, ...]) -> bool:
         return all(np.isfinite(X).all() and np.isfinite(Y).all() for _, X, Y, *_ in result)
@@ -102,9 +99,8 @@ class LoadRows(RowPass[tuple[_Run, ...], Rows]):
     def finish(self, total: tuple[_Run, ...], counts: dict[str, int], executor: Executor) -> Rows:
         n_dropped = self.count_dropped(counts, executor)
         if not total:
-            return Rows(
-                np.arange(0), np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0), None, n_dropped
-            )
+            nothing = np.zeros((0, 0))
+            return Rows(np.arange(0), nothing, nothing, np.zeros(0), None, n_dropped)
         kept, X, Y, weights, *groups = map(np.concatenate, zip(*total, strict=True))
         with np.errstate(all="ignore"):
             mean = Mean.of_rows(Y, weights)

@@ -1,16 +1,14 @@
 """The values for each row that follow from xᵀA⁻¹x: leverages, errors, leave-one-out residuals."""
 
-from types import ModuleType
-
 import numpy as np
 
-from dridge.core.arrays import Array, Spans, Vector, to_host
+from dridge.core.arrays import Array, Spans, Vector, to_device, to_host
 from dridge.core.errors import warn
 from dridge.core.memory import array_bytes
 from dridge.engine import Task
 from dridge.scans.coordinates import Coordinates, coordinates_bytes
 from dridge.scans.predict import Prediction
-from dridge.scans.rowwise import RowFunction, TileFunction
+from dridge.scans.rowwise import Derived, RowFunction, TileFunction
 from dridge.spectral.accuracy import NO_DIGITS, describe
 from dridge.spectral.covariance import new_level_variance
 from dridge.spectral.decomposition import Decomposition
@@ -22,22 +20,24 @@ _LEAST_GAP = 1e-7
 class _FromBasis(RowFunction):
     """A is the penalised Gram matrix at `alpha`: each target's, or one that they share."""
 
-    def __init__(self, fit: Decomposition, alpha: Vector, arrays: int) -> None:
+    n_arrays: int  #: with a value for each alpha, that it works with
+
+    def __init__(self, fit: Decomposition, alpha: Vector, unseen: Spans = ()) -> None:
         self.fit = fit
         self.alpha = alpha
+        self.unseen = unseen
         self.width = len(alpha)
         p = len(fit.basis.scale)
         r = fit.spectrum.rank
-        self.line_bytes = array_bytes(rows=(4, p), coordinates=(3, r), values=(arrays, len(alpha)))
-        self.task_bytes = coordinates_bytes(fit) + array_bytes(filters=(arrays, r, len(alpha)))
+        n_values = self.n_arrays * self.width
+        self.line_bytes = array_bytes(rows=(4, p), coordinates=(3, r), values=n_values)
+        self.task_bytes = coordinates_bytes(fit) + array_bytes(filters=(r, n_values))
 
 
 class Variances(_FromBasis):
     """xᵀA⁻¹x. A row with no level in a span of `unseen` has a new one: a further column of A."""
 
-    def __init__(self, fit: Decomposition, alpha: Vector, unseen: Spans = ()) -> None:
-        super().__init__(fit, alpha, arrays=6)
-        self.unseen = unseen
+    n_arrays = 6
 
     def start(self, task: Task) -> TileFunction:
         coordinates = Coordinates(self.fit, task.backend, task.workspace)
@@ -60,65 +60,46 @@ class Variances(_FromBasis):
         return apply
 
 
-class _FromVariances(RowFunction):
-    def __init__(self, variances: RowFunction) -> None:
-        self.variances = variances
-        self.width = variances.width
-        self.takes_sparse = variances.takes_sparse
-        self.line_bytes = variances.line_bytes
-        self.task_bytes = variances.task_bytes
+class Leverage(Derived):
+    """From the `Variances`."""
 
-
-class Leverage(_FromVariances):
     name = "leverage"
 
-    def start(self, task: Task) -> TileFunction:
-        variances = self.variances.start(task)
-        return lambda X, Y, weights: _weighted(variances(X, Y, weights), weights, task.backend.xp)
+    def derive(self, Y: Array | None, weights: Array | None, variances: Array) -> Array:
+        return _weighted(variances, weights)
 
 
-class PredictionWithStd(_FromVariances):
+class PredictionWithStd(Derived):
     """The predictions, and beside them their posterior standard deviations."""
 
     def __init__(self, variances: RowFunction, noise: Vector, prediction: Prediction) -> None:
-        super().__init__(variances)
+        super().__init__(variances, prediction)
         self.noise = noise
-        self.prediction = prediction
         self.width *= 2
 
-    def start(self, task: Task) -> TileFunction:
-        xp = task.backend.xp
-        mean = self.prediction.start(task)
-        variances = self.variances.start(task)
-        noise = xp.asarray(self.noise)
-        return lambda X, Y, w: xp.hstack([mean(X, Y, w), xp.sqrt(noise * variances(X, Y, w))])
+    def derive(
+        self, Y: Array | None, weights: Array | None, variances: Array, means: Array
+    ) -> Array:
+        return np.hstack([means, np.sqrt(to_device(self.noise, means) * variances)])
 
 
-class PlainLooResiduals(_FromVariances):
-    """e / (1 − h), as in `LooResiduals`, where there is no basis to judge its rounding by."""
+class PlainLooResiduals(Derived):
+    """e / (1 − h), from the `Variances` and the `Prediction`.
+
+    It stands for `LooResiduals` where there is no basis to judge its rounding by.
+    """
 
     name = "loo residuals"
 
-    def __init__(self, variances: RowFunction, prediction: Prediction) -> None:
-        super().__init__(variances)
-        self.prediction = prediction
-
-    def start(self, task: Task) -> TileFunction:
-        xp = task.backend.xp
-        mean = self.prediction.start(task)
-        leverage = Leverage(self.variances).start(task)
-
-        def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:
-            gaps = 1 - leverage(X, Y, weights)
-            is_lost = gaps < _LEAST_GAP
-            if is_lost.any():
-                warn(
-                    "Some leave-one-out residuals are NaN, because their rows have a leverage near "
-                    "1, as the only row of an unpenalised level has."
-                )
-            return (Y - mean(X, Y, weights)) / xp.where(is_lost, np.nan, gaps)
-
-        return apply
+    def derive(self, Y: Array, weights: Array | None, variances: Array, means: Array) -> Array:
+        gaps = 1 - _weighted(variances, weights)
+        is_lost = gaps < _LEAST_GAP
+        if is_lost.any():
+            warn(
+                "Some leave-one-out residuals are NaN, because their rows have a leverage near "
+                "1, as the only row of an unpenalised level has."
+            )
+        return (Y - means) / np.where(is_lost, np.nan, gaps)
 
 
 class LooResiduals(_FromBasis):
@@ -130,9 +111,7 @@ class LooResiduals(_FromBasis):
     """
 
     name = "loo residuals"
-
-    def __init__(self, fit: Decomposition, alpha: Vector) -> None:
-        super().__init__(fit, alpha, arrays=16)
+    n_arrays = 16
 
     def start(self, task: Task) -> TileFunction:
         xp = task.backend.xp
@@ -154,17 +133,18 @@ class LooResiduals(_FromBasis):
             (d * canonical, inverses * z, inverses, d**2 * inverses, blur, size, typical),
         )
 
-        def spread(squares: Array, plain: Array, blurred: Array) -> Array:
-            """The error of Σ uv for each row, from Σ v² and Σ v² · blur."""
+        def spread(squares: Array, v: Array, weighting: Array) -> Array:
+            """The error of Σ uv for each row, whose v² is summed with this `weighting`."""
             own = squares @ blur
-            return xp.sqrt(own * blurred if squared else own * plain + blurred)
+            blurred = weighting @ (blur * v**2)
+            return xp.sqrt(own * blurred if squared else own * (weighting @ v**2) + blurred)
 
         def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:
             # A training row has no part outside V, whatever rounding would find there.
             u, unpenalised = coordinates.load(X)
             roots = 1.0 if weights is None else xp.sqrt(xp.asarray(weights))[:, None]
-            squares = _weighted(u**2, weights, xp)
-            own_leverage = _weighted(unpenalised[:, None], weights, xp)
+            squares = _weighted(u**2, weights)
+            own_leverage = _weighted(unpenalised[:, None], weights)
             leverage = own_leverage + squares @ factors
             gaps = 1 - leverage
             residuals = coordinates.unexplained(Y) - u @ fitted
@@ -176,16 +156,13 @@ class LooResiduals(_FromBasis):
             if spectrum.interpolates:
                 below = squares @ inverses
                 other = u @ lost / xp.where(below == 0, np.nan, below)
-                sums = [(lost**2).sum(axis=0), (blur * lost**2).sum(axis=0)]
-                error_estimate = spread(
-                    squares, squares @ inverses**2, squares @ (blur * inverses**2)
-                )
-                error_estimate = (
-                    spread(squares, *sums) + 2 * abs(roots * other) * error_estimate
-                ) / below
+                of_above = spread(squares, lost, xp.ones(len(lost)))
+                of_below = spread(squares, inverses, squares)
+                scaled = abs(roots * other)
+                error_estimate = (of_above + 2 * scaled * of_below) / below
                 # What the unpenalised columns leave of a row is as rounded as their own share.
                 length = squares.sum(axis=1, keepdims=True)
-                error_estimate += abs(roots * other) * xp.sqrt(own_leverage / length)
+                error_estimate += scaled * xp.sqrt(own_leverage / length)
                 # A row of U is no longer than 1, unless it is mostly rounding.
                 better = (abs(gaps) < 1e-3) & ~(error < error_estimate) & (length < 1.001)
                 found = xp.where(better, other, found)
@@ -206,8 +183,8 @@ class LooResiduals(_FromBasis):
         return np.errstate(divide="ignore", invalid="ignore")(apply)
 
 
-def _weighted(values: Array, weights: Array | None, xp: ModuleType) -> Array:
+def _weighted(values: Array, weights: Array | None) -> Array:
     if weights is None:
         return values
-    column = xp.asarray(weights)[:, None]
-    return xp.where(column == 0, 0.0, values * column)
+    column = to_device(weights, values)[:, None]
+    return np.where(column == 0, 0.0, values * column)

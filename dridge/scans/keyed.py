@@ -28,6 +28,7 @@ class SummarizeByKey(Pass[KeyedStacks, StatisticsStack]):
     """
 
     name = "gram by key"
+    total: KeyedStacks = ()
 
     def __init__(
         self,
@@ -60,17 +61,12 @@ class SummarizeByKey(Pass[KeyedStacks, StatisticsStack]):
 
     def start(self, task: Task, keying: Keying) -> None:
         self.keying = keying
-        self.first = task.windows["X"].corner[0]
-        self.parts: KeyedStacks = ()
 
     def add(self, tile: tuple[int, Blocks]) -> None:
         offset, blocks = tile
         on_host = {role: to_host(block) for role, block in blocks.items()}
-        part = of_rows(*self.keying(self.first + offset, on_host))
-        self.parts = self.merge(self.parts, (part,))
-
-    def result(self) -> KeyedStacks:
-        return self.parts
+        part = of_rows(*self.keying(self.task.windows["X"].corner[0] + offset, on_host))
+        self.total = self.merge(self.total, (part,))
 
     @staticmethod
     def merge(a: KeyedStacks, b: KeyedStacks) -> KeyedStacks:

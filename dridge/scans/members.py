@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import issparse
@@ -20,36 +20,31 @@ from dridge.sources import Source
 _PRODUCT_VALUES = 2**12
 
 
+@dataclass(eq=False)
 class MemberPrediction(RowFunction):
     """In place of y it is given each row's code, which `member_of` turns into a member or −1.
 
     The arrays are those of `Fits`. With `fills`, a NaN in X stands for its member's mean.
     """
 
+    coef: Floats
+    intercept: Matrix
+    means: Matrix
+    unestimated: Floats
+    member_of: Indices
+    fills: bool
+
     takes_sparse = True
 
-    def __init__(
-        self,
-        coef: Floats,
-        intercept: Matrix,
-        means: Matrix,
-        unestimated: Floats,
-        member_of: Indices,
-        *,
-        fills: bool,
-    ) -> None:
-        self.coef = coef
-        self.intercept = intercept
-        self.means = means
-        self.unestimated = unestimated
-        self.fills = fills
-        has_fit = np.isfinite(np.fmin.reduce(intercept, axis=1))
-        is_served = (member_of >= 0) & has_fit[member_of]
-        self.member_of = np.append(np.where(is_served, member_of, -1), -1)  # a code may be −1 too
-        _, t, p = coef.shape
+    def __post_init__(self) -> None:
+        has_fit = np.isfinite(np.fmin.reduce(self.intercept, axis=1))
+        is_served = (self.member_of >= 0) & has_fit[self.member_of]
+        # A code may be −1 too.
+        self.member_of = np.append(np.where(is_served, self.member_of, -1), -1)
+        _, t, p = self.coef.shape
         self.width = t
         self.line_bytes = array_bytes(x=(3, p), coef=min(t * p, _PRODUCT_VALUES), members=4)
-        self.task_bytes = coef.nbytes + intercept.nbytes + means.nbytes
+        self.task_bytes = self.coef.nbytes + self.intercept.nbytes + self.means.nbytes
 
     def _members(self, Y: Array) -> Indices:
         return self.member_of[to_host(Y)[:, 0]]

@@ -199,4 +199,4 @@ def _in_panels(data: Data, coef: Matrix, intercept: Vector) -> da.Array | None:
     function = Prediction(coef, intercept, columns)
     step = executor.plan(MapRows(data.with_sources(X=column_range(X, slice(0, columns))), function))
     panels = [slice(a, b) for a, b in pairwise(X.cuts(1, 0, p, columns))]
-    return step.of(MapRows(data, function)).lazy(len(coef), panels=panels)
+    return step.of(MapRows(data, function)).lazy(len(coef), panels)

@@ -64,6 +64,7 @@ class SumScores(RowPass[Scores, Scores]):
         self.picked = picked
         self.t = len(picked)
         self.c = function.width - self.t - len(factors)
+        self.n_scores = self.t * self.c
         self.n_cells = 0 if clusters is None else clusters.n_cells
         self.n_levels = sum(sizes_of(factors))
         self.takes_sparse = function.takes_sparse
@@ -72,22 +73,21 @@ class SumScores(RowPass[Scores, Scores]):
     def cost(self, backend: Backend) -> Cost:
         function = self.function
         line = function.line_bytes + array_bytes(values=(2, function.width), others=12)
-        line += array_bytes(scores=(4, self.t * self.c + 1))
+        line += array_bytes(scores=(4, self.n_scores + 1))
         result = array_bytes(
-            sums=(self.n_cells + 1, self.t * self.c + 1), extremes=(4, self.n_levels)
+            sums=(self.n_cells + 1, self.n_scores + 1), extremes=(4, self.n_levels)
         )
-        width = max(function.tile_width(self.sources["X"].shape[1]), self.t * self.c)
+        width = max(function.tile_width(self.sources["X"].shape[1]), self.n_scores)
         shared = 0 if self.clusters is None else self.clusters.nbytes
         tile = tile_lines(backend, width)
         return Cost(line, tile, result, function.task_bytes, shared, finish=3 * result + shared)
 
     def start(self, task: Task) -> None:
         self.apply = self.function.start(task)
-        self.n_samples = 0
         self.rss = np.zeros(self.t)
         self.y_squares = np.zeros(self.t)
-        self.squares = np.zeros(self.t * self.c)
-        self.by_cell = np.zeros((self.n_cells, self.t * self.c + 1))
+        self.squares = np.zeros(self.n_scores)
+        self.by_cell = np.zeros((self.n_cells, self.n_scores + 1))
         n_clusterings = 0 if self.clusters is None else len(self.clusters.of_cells)
         self.extremes = np.full((n_clusterings, 2, self.n_levels + 1), self.n_cells + 1)
 
@@ -102,7 +102,6 @@ class SumScores(RowPass[Scores, Scores]):
             curvatures, residuals = self.family.working(y, eta, expected=True)
             weights = weights * curvatures[:, 0]
             y = eta
-        self.n_samples += len(tile)
         self.rss += weights @ residuals**2
         self.y_squares += weights @ y**2
         residuals *= weights[:, None]
@@ -134,10 +133,9 @@ class SumScores(RowPass[Scores, Scores]):
                 np.minimum.at(negated, each, -own)
 
     def result(self) -> Scores:
+        n_samples = self.task.counts["kept"]
         extremes = self.extremes[:, :, 1:]
-        return Scores(
-            self.n_samples, self.rss, self.y_squares, self.squares, self.by_cell, extremes
-        )
+        return Scores(n_samples, self.rss, self.y_squares, self.squares, self.by_cell, extremes)
 
     def is_finite(self, result: Scores) -> bool:
         return bool(np.isfinite(result.rss).all())

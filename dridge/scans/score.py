@@ -55,30 +55,25 @@ class Predicting(RowPass[Partial, Final]):
             work=function.line_bytes + array_bytes(values=(2, t)),
         )
 
+    def start(self, task: Task) -> None:
+        self.apply = self.function.start(task)
+
 
 class Score(Predicting[Agreement, Agreement]):
     def __init__(self, data: Data, function: RowFunction, metric: str) -> None:
         super().__init__(data, function)
         self.metric = metric
-
-    def start(self, task: Task) -> None:
-        self.xp = task.backend.xp
-        self.apply = self.function.start(task)
-        self.total = Agreement.of_nothing(self.t, self.metric)
+        self.total = Agreement.of_nothing(self.t, metric)
 
     def add(self, tile: Tile) -> None:
-        xp = self.xp
+        xp = self.task.backend.xp
         y = tile.Y.astype(np.float64, copy=False)
         predicted = self.apply(tile.X, None, None).astype(np.float64, copy=False)
         if "offset" in tile.others:
             predicted = predicted + tile.offset_beside(predicted)[:, None]
         weights = xp.ones(len(tile)) if tile.weights is None else xp.asarray(tile.weights)
-        self.total += Agreement.of_rows(
-            y, predicted, weights, self.metric, xp, self.rule.keeps_gaps
-        )
-
-    def result(self) -> Agreement:
-        return self.total
+        gaps = self.rule.keeps_gaps
+        self.total += Agreement.of_rows(y, predicted, weights, self.metric, xp, gaps)
 
     def is_finite(self, result: Agreement) -> bool:
         return result.is_finite
@@ -99,12 +94,11 @@ def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> 
 
     holding = executor.holding(array_bytes(scores=(2, t)))
     step = first_that_fits(_steps(holding, data, work, array_bytes(coef=terms)))
-    step.memory.require()
     values = np.empty(t)
-    width = step.work.sources["y"].shape[1]
-    for targets in spans(t, width):
-        found = (step.of(work(targets)) if targets.start else step).run()
-        schema = column_range(data.sources["y"], targets).schema
+    for targets in spans(t, step.work.t):
+        own = step.of(work(targets)) if targets.start else step
+        found = own.run()
+        schema = own.work.sources["y"].schema
         check_range("y", schema, found.squares[0], found.y_mean)
         if not found.is_finite:
             raise ValueError("The squares of the predictions overflow. Scale X down, and refit.")

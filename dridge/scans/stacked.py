@@ -5,7 +5,7 @@ from operator import add
 import numpy as np
 
 from dridge.backends import Backend
-from dridge.core.arrays import Indices
+from dridge.core.arrays import Floats, Indices
 from dridge.core.memory import MB, array_bytes, count_within
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
@@ -46,38 +46,30 @@ class SummarizeStacks(RowPass[Stacks, tuple[Stacks, int]]):
         return Cost(line, tile, result=result, task=3 * result)
 
     def start(self, task: Task) -> None:
-        self.task = task
-        self.stacks = tuple(
-            self._summary(np.zeros((1, self.p)), np.full((self.t, 1), np.nan), np.ones(1), table)
-            for table in self.columns
+        self.total = tuple(
+            StatisticsStack.of_nothing(len(table), self.p, table.shape[1]) for table in self.columns
         )
 
     def add(self, tile: Tile) -> None:
-        has_any = ~np.isnan(tile.Y).all(axis=1)
-        n_lacking = len(tile) - int(has_any.sum())
+        rows = np.flatnonzero(~np.isnan(tile.Y).all(axis=1))
+        n_lacking = len(tile) - len(rows)
         self.task.counts.update(kept=-n_lacking, dropped=n_lacking)
-        if has_any.any():
-            X = tile.X[has_any]
-            by_target = np.ascontiguousarray(tile.Y[has_any].T)
-            weights = tile.weights_or_ones[has_any]
-            new = tuple(self._summary(X, by_target, weights, table) for table in self.columns)
-            self.stacks = self.merge(self.stacks, new)
+        if len(rows):
+            tile = tile.narrowed(rows)
+            by_target = np.ascontiguousarray(tile.Y.T)
+            new = tuple(self._summary(tile, by_target[table]) for table in self.columns)
+            self.total = self.merge(self.total, new)
 
-    def _summary(
-        self, X: np.ndarray, by_target: np.ndarray, weights: np.ndarray, table: Indices
-    ) -> StatisticsStack:
-        n_members, t = table.shape
-        targets = by_target[table]
+    def _summary(self, tile: Tile, targets: Floats) -> StatisticsStack:
+        """`targets` have shape (members, t, rows)."""
+        n_members, t, n = targets.shape
+        p = self.p
         is_present = ~np.isnan(targets[:, :1])
-        columns = self.task.workspace.buffer(
-            "centred", (n_members, self.p + t, len(X)), np.float64, np
-        )
-        columns[:, : self.p] = X.T
-        columns[:, self.p :] = np.where(is_present, targets, 0)
-        return StatisticsStack.of_columns(columns, np.where(is_present[:, 0], weights, 0), self.p)
-
-    def result(self) -> Stacks:
-        return self.stacks
+        columns = self.task.workspace.buffer("centred", (n_members, p + t, n), np.float64)
+        columns[:, :p] = tile.X.T
+        columns[:, p:] = np.where(is_present, targets, 0)
+        weights = np.where(is_present[:, 0], tile.weights_or_ones, 0)
+        return StatisticsStack.of_columns(columns, weights, p)
 
     def is_finite(self, result: Stacks) -> bool:
         return all(stack.are_finite.all() for stack in result)

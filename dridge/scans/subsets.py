@@ -1,7 +1,7 @@
 """Reads many subsets of the rows of a call's inputs, each as inputs of its own."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -49,25 +49,21 @@ def stored_sources(data: Data) -> dict[str, Source]:
     return {**data.sources, "X": unfilled(data.X)}
 
 
+@dataclass
 class SubsetReader:
     """With `spares_empty`, NaN is no error in a subset that has one in every row."""
 
-    def __init__(
-        self,
-        executor: Executor,
-        data: Data,
-        row_name: Callable[[int], str] = "row {:,}".format,
-        *,
-        spares_empty: bool = False,
-    ) -> None:
-        self.spares_empty = spares_empty
-        self.executor = executor.with_at_least(BUDGET_FOR_FEW_ROWS)
-        self.data = data
-        self.row_name = row_name
-        self.sources = stored_sources(data)
+    executor: Executor
+    data: Data
+    row_name: Callable[[int], str] = "row {:,}".format
+    spares_empty: bool = False
+
+    def __post_init__(self) -> None:
+        self.executor = self.executor.with_at_least(BUDGET_FOR_FEW_ROWS)
+        self.sources = stored_sources(self.data)
         #: The most that it holds: the rows that it has read, and a copy of one subset's.
         self.nbytes = int(2 * _LOADED_SHARE * self.executor.spare)
-        row_bytes = sum(map(gathered_bytes, self.sources.values())) // data.X.shape[0]
+        row_bytes = sum(map(gathered_bytes, self.sources.values())) // self.data.X.shape[0]
         self.most_rows = max(self.nbytes // (2 * row_bytes + array_bytes(positions=8)), 1)
 
     def require_positions(self, n_rows: int) -> None:

@@ -26,7 +26,6 @@ from dridge.summaries.sparse_gram import pairs_bytes
 from dridge.summaries.statistics import (
     Statistics,
     Summarizer,
-    WeightSizes,
     side_by_side,
     statistics_bytes,
 )
@@ -154,14 +153,12 @@ class Summarize(Summarizing[Statistics, Statistics]):
     def start(self, task: Task, skip: Indices | None = None) -> None:
         self.skip = skip
         self.summarizer = self.new_summarizer(task)
-        self.weights = WeightSizes()
 
     def add(self, tile: Tile) -> None:
         self.summarizer.add(tile.X, tile.Y, tile.weights)
-        self.weights.add(tile.weights)
 
     def result(self) -> Statistics:
-        return self.weights.noted_in(self.summarizer.result())
+        return self.summarizer.result()
 
     def is_finite(self, result: Statistics) -> bool:
         return result.is_finite
@@ -181,7 +178,8 @@ def leave_on_gpu(step: Step[Summarizing], copies: int = 0) -> None:
     work = step.work
     executor = step.executor
     is_here = executor.resources.client is None and executor.run_log.checkpoint is None
-    if is_here and work.solver == "gram" and (plan := step.layout) is not None:
+    plan = step.layout
+    if is_here and work.solver == "gram" and plan is not None:
         waiting = min(plan.n_tasks, plan.concurrency + FAN_IN * plan.n_tasks.bit_length() // 2)
         merging = 2 if plan.n_tasks > 1 else 0
         copies = work.n_segments * max(copies, waiting + merging)

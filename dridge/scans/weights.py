@@ -7,7 +7,7 @@ from dridge.backends import Backend
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
-from dridge.engine import Cost, Executor, Step, Task
+from dridge.engine import Cost, Executor, Step
 from dridge.engine.layouts import tile_lines
 from dridge.summaries.statistics import norm_of_weights
 
@@ -23,24 +23,19 @@ class WeightSums(NamedTuple):
 class SumWeights(RowPass[WeightSums, WeightSums]):
     name = "sum weights"
     uploads = False
+    total = WeightSums(0, 0.0, 0.0)
 
     def cost(self, backend: Backend) -> Cost:
         return Cost(array_bytes(weights=2), tile_lines(backend, 4))
 
-    def start(self, task: Task) -> None:
-        self.sums = WeightSums(0, 0.0, 0.0)
-
     def add(self, tile: Tile) -> None:
         weights = tile.weights_or_ones
         own = WeightSums(len(tile), float(weights.sum()), norm_of_weights(weights))
-        self.sums = self.merge(self.sums, own)
-
-    def result(self) -> WeightSums:
-        return self.sums
+        self.total = self.merge(self.total, own)
 
     @staticmethod
     def merge(a: WeightSums, b: WeightSums) -> WeightSums:
-        return WeightSums(a[0] + b[0], a[1] + b[1], math.hypot(a[2], b[2]))
+        return WeightSums(a.n_samples + b.n_samples, a.total + b.total, math.hypot(a.norm, b.norm))
 
 
 def plan_weight_sums(executor: Executor, data: Data) -> Step[SumWeights]:

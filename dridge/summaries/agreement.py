@@ -6,7 +6,7 @@ import numpy as np
 
 from dridge.core.arrays import Array, Matrix, Vector, to_host
 from dridge.core.records import record
-from dridge.summaries.mean import Mean
+from dridge.summaries.mean import Mean, shares_of
 
 METRICS = ("r2", "correlation", "mse")
 
@@ -29,7 +29,7 @@ class Agreement:
     @classmethod
     def of_nothing(cls, t: int, metric: str) -> "Agreement":
         vector = np.zeros(t)
-        matrix = np.zeros((1 + (metric == "correlation"), t))
+        matrix = np.zeros((2 if metric == "correlation" else 1, t))
         return cls(vector, vector, matrix, matrix, matrix, vector, vector)
 
     @classmethod
@@ -62,11 +62,14 @@ class Agreement:
         origins = []
         offsets = []
         centred = []
-        for values in (y, predicted)[: 1 + (metric == "correlation")]:
-            origins.append(xp.where(total > 0, values[heaviest], 0.0))
-            centred.append(values - origins[-1])
-            offsets.append(summed(centred[-1]) / xp.where(total > 0, total, 1.0))
-            centred[-1] -= offsets[-1]
+        for values in (y, predicted) if metric == "correlation" else (y,):
+            origin = xp.where(total > 0, values[heaviest], 0.0)
+            moved = values - origin
+            offset = shares_of(summed(moved), total)
+            moved -= offset
+            origins.append(origin)
+            offsets.append(offset)
+            centred.append(moved)
         squares = [summed(each * each) for each in centred]
         products = summed(centred[0] * centred[1]) if len(centred) > 1 else squares[0]
         parts = (total, *map(xp.vstack, (origins, offsets, squares)), products, errors)
@@ -75,11 +78,11 @@ class Agreement:
     def __add__(self, other: "Agreement") -> "Agreement":
         weights = self.weights + other.weights
         is_heavier = self.weights >= other.weights
-        share = np.divide(other.weights, weights, out=np.zeros_like(weights), where=weights > 0)
+        share = shares_of(other.weights, weights)
+        back = shares_of(self.weights, weights)
         with np.errstate(over="ignore", invalid="ignore"):  # reported once all are merged
             step = (other.origins - self.origins) + (other.offsets - self.offsets)
             gaps = step * np.sqrt(self.weights * share)
-            back = np.divide(self.weights, weights, out=np.zeros_like(weights), where=weights > 0)
             return Agreement(
                 self.counts + other.counts,
                 weights,

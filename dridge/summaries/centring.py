@@ -1,10 +1,12 @@
-"""Centring one tile, in cache and without touching the user's data."""
+"""Centring tiles, in cache and without touching the user's data."""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 
-from dridge.backends import Backend
+from dridge.backends import Backend, Workspace
 from dridge.core.arrays import Array, Vector, to_host
-from dridge.summaries.mean import Mean
+from dridge.summaries.mean import Mean, joined
 
 
 class RowWeights:
@@ -45,3 +47,47 @@ def centre_tile(tile: Array, weights: RowWeights, out: Array, backend: Backend) 
     offset = backend.xp.dot(weights.shares, out)
     backend.shift(out, offset, None, out)
     return Mean(weights.total, origin, offset.astype(np.float64, copy=False))
+
+
+class Accumulator(ABC):
+    """Folds rows into their scatter about their `mean`, on the backend's device."""
+
+    def __init__(self, p: int, t: int, backend: Backend, workspace: Workspace) -> None:
+        self.p = p
+        self.t = t
+        self.backend = backend
+        self.workspace = workspace
+        self.sides = (slice(p), slice(p, p + t))  #: where X and Y lie among the columns of both
+        self.mean = Mean.of_nothing(p + t)
+        self.clear()
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Set the scatter to that of no rows."""
+
+    @abstractmethod
+    def add(self, X: Array, Y: Array) -> None:
+        """Add these rows to the scatter as they are."""
+
+    @abstractmethod
+    def buffer(self, side: int, tile: Array, n_rows: int) -> Array:
+        """Room for so many rows of a tile of X, which is side 0, or of Y."""
+
+    def add_centred(self, X: Array, Y: Array, weights: Array | None) -> list[Array]:
+        """Returns what was added: X and Y less their means, times √w, and one more row."""
+        n = len(X)
+        backend = self.backend
+        rows = RowWeights(weights, n, backend)
+        centred = []
+        means = []
+        for side, tile in enumerate((X, Y)):
+            out = self.buffer(side, tile, n + 1)
+            means.append(centre_tile(tile, rows, out[:n], backend))
+            if rows.roots is not None:
+                out[:n] *= rows.roots
+            centred.append(out)
+        self.mean, gap = self.mean.on(backend.xp).merge(joined(means))
+        for out, columns in zip(centred, self.sides, strict=True):
+            out[n] = gap[columns]  # the correction for the two means rides along as one more row
+        self.add(*centred)
+        return centred

@@ -8,17 +8,18 @@ additions, however many classes there are.
 import dataclasses
 
 import numpy as np
-import scipy.sparse
+from scipy.sparse import csr_array, issparse
 
 from dridge.backends import Backend, Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Indices, Vector, to_host
+from dridge.core.by_target import mapped, take
 from dridge.summaries.centring import RowWeights, centre_tile
-from dridge.summaries.gram import Gram
+from dridge.summaries.gram import Gram, outer
 from dridge.summaries.mean import Mean
 from dridge.summaries.sparse import shift_full_columns
+from dridge.summaries.sparse_gram import from_other_levels
 from dridge.summaries.statistics import Statistics, Summarizer
-from dridge.summaries.triangle import Triangle
 
 
 class ClassSummarizer:
@@ -34,8 +35,7 @@ class ClassSummarizer:
         self._workspace = workspace
         self._sums = backend.xp.zeros((t + 1, p))
         self._weights = np.zeros(t + 1)
-        self._origin = np.zeros(p)
-        self._sent = backend.xp.zeros(p)
+        self._origin = backend.xp.zeros(p)
         self._allowed = 0.0  #: the weight up to which the origin serves
 
     def add(self, X: Array, Y: Array, weights: Array | None) -> None:
@@ -47,62 +47,51 @@ class ClassSummarizer:
             return
         codes = numbers.astype(np.intp)
         weights = np.ones(len(codes)) if weights is None else to_host(weights)
-        added = np.asarray(np.bincount(codes, weights, len(self._weights)), np.float64)
-        if scipy.sparse.issparse(X):
-            self._add_sparse(X, codes, weights, added)
+        added = np.bincount(codes, weights, len(self._weights))
+        is_outgrown = self._weights.sum() + added.sum() > self._allowed
+        if issparse(X):
+            X, mean = shift_full_columns(X, weights)
+            if is_outgrown:
+                self._move(mean)
+            present, at = np.unique(codes, return_inverse=True)
+            sums = (csr_array((weights, (at, np.arange(len(at))))) @ X).toarray()
+            self._sums[present] += sums + np.outer(added[present], mean.origin - self._origin)
         else:
             out = self._workspace.buffer("class rows", X.shape, np.float64, backend.xp)
-            if self._is_outgrown(added):
-                rows = RowWeights(weights, len(codes), backend)
-                self._move(centre_tile(X, rows, out, backend).on_host())
-            backend.shift(X, self._sent, None, out)
+            if is_outgrown:
+                self._move(centre_tile(X, RowWeights(weights, len(X), backend), out, backend))
+            backend.shift(X, self._origin, None, out)
             backend.add_by_class(self._sums, out, codes, weights)
         self._weights += added
 
-    def _add_sparse(self, X: Array, codes: Indices, weights: Vector, added: Vector) -> None:
-        X, mean = shift_full_columns(X, weights)
-        if self._is_outgrown(added):
-            self._move(mean)
-        present, at = np.unique(codes, return_inverse=True)
-        sums = (scipy.sparse.csr_array((weights, (at, np.arange(len(at))))) @ X).toarray()
-        self._sums[present] += sums + np.outer(added[present], mean.origin - self._origin)
-
-    def _is_outgrown(self, added: Vector) -> bool:
-        return bool(self._weights.sum() + added.sum() > self._allowed)
-
     def _move(self, of_tile: Mean) -> None:
         """Move the origin to the mean of the rows so far and of a tile that is about to come."""
-        xp = self._backend.xp
         weight = float(self._weights.sum())
-        offset = to_host(self._sums.sum(axis=0)) / (weight or 1)
-        mean, _ = Mean(weight, self._origin, offset).merge(of_tile)
+        mean = of_tile
         if weight:
-            self._sums -= xp.asarray(self._weights)[:, None] * xp.asarray(mean.value - self._origin)
+            mean, _ = Mean(weight, self._origin, self._sums.sum(axis=0) / weight).merge(of_tile)
+            self._sums -= outer(self._weights, mean.value - self._origin, self._sums)
         self._origin = mean.value
-        self._sent = xp.asarray(mean.value)
         self._allowed = 2 * mean.weight
 
     def result(self) -> Statistics:
         of_x = self._x.result()
         own = self._weights
-        sums = to_host(self._sums)
-        assert isinstance(of_x.scatter, Gram)
         total = own.sum() or 1.0
-        heaviest = int(np.argmax(own))
         t = len(own) - 1
+        sums = to_host(self._sums)
         sums -= np.outer(own / total, sums.sum(axis=0))
         # A class with nearly all of the weight is known more precisely by the others.
-        others = total - own
+        heaviest = int(np.argmax(own))
         is_heaviest = np.arange(t + 1) == heaviest
-        others[heaviest] = own[~is_heaviest].sum()
-        sums[heaviest] = 0
-        sums[heaviest] = -sums.sum(axis=0)
+        others = np.where(is_heaviest, own[~is_heaviest].sum(), total - own)
+        from_other_levels(slice(None), heaviest, sums)
         offset = 2 * np.where(is_heaviest, -others, own) / total
         return dataclasses.replace(
             of_x,
-            y_mean=Mean(of_x.x_mean.weight, 2.0 * is_heaviest[:t] - 1, offset[:t]),
+            y_mean=Mean(of_x.x_mean.weight, np.where(is_heaviest, 1.0, -1.0)[:t], offset[:t]),
             scatter=Gram(
-                of_x.scatter.xx,
+                of_x.scatter.as_gram().xx,
                 np.multiply(sums[:t].T, 2, order="C"),
                 (4 * own * (others / total))[:t],
             ),
@@ -115,15 +104,9 @@ def recoded(statistics: Statistics, sources: Indices, signs: Vector) -> Statisti
 
     A sign of 0 stands for a class that none of the rows has, whose target is always −1.
     """
-    scatter = statistics.scatter
-    mean = statistics.y_mean
-    if not isinstance(scatter, Triangle):
-        xy = scatter.xy[:, sources] * signs
-        scatter = dataclasses.replace(scatter, xy=xy, yy=scatter.yy[sources] * signs**2)
-    else:
-        qty = scatter.qty[:, sources] * signs
-        rss = scatter.rss[sources] * signs**2
-        scatter = Triangle(scatter.r, qty, rss)
-    origin = np.where(signs == 0, -1.0, mean.origin[sources] * signs)
-    mean = Mean(mean.weight, origin, mean.offset[sources] * signs)
-    return dataclasses.replace(statistics, scatter=scatter, y_mean=mean, targets=Schema(len(signs)))
+    chosen = take(statistics, sources)
+    # The squares of each target have one axis, and its products with X have two.
+    scatter = mapped(lambda sums, _: sums * (signs if sums.ndim > 1 else signs**2), chosen.scatter)
+    mean = chosen.y_mean
+    mean = Mean(mean.weight, np.where(signs == 0, -1.0, mean.origin * signs), mean.offset * signs)
+    return dataclasses.replace(chosen, scatter=scatter, y_mean=mean, targets=Schema(len(signs)))

@@ -7,12 +7,12 @@ of the table, however many levels they have.
 
 import dataclasses
 from collections.abc import Callable
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import combinations
 from operator import add, mul
 
 import numpy as np
-import scipy.sparse
+from scipy.sparse import csc_array, csr_array
 
 from dridge.backends import Backend, Workspace
 from dridge.columns.schema import Schema
@@ -28,7 +28,7 @@ from dridge.core.arrays import (
     without,
 )
 from dridge.core.sparse import SavedSparse
-from dridge.summaries.gram import Gram, mirrored
+from dridge.summaries.gram import mirrored
 from dridge.summaries.mean import Mean
 from dridge.summaries.sparse_gram import SparseGram, dominant_levels, from_other_levels
 from dridge.summaries.statistics import Statistics, Summarizer
@@ -85,62 +85,60 @@ class _LevelSummarizer(Summarizer):
         self.columns = columns
         n_levels = len(columns.level_places)
         self.counts = np.zeros(n_levels)  #: Σ w over the rows of each level; of a slope, Σ w x
-        self.squares = np.zeros(n_levels if columns.slopes else 0)  #: of a slope, Σ w x²
+        self.squares = np.zeros(columns.width)  #: in the matrix's columns of a slope, Σ w x²
         #: The levels' centred products with the numbers, and with y.
         self.cross = [np.zeros((n_levels, width)) for width in (len(columns.numbers), t)]
 
-    def add(self, X: Array, Y: Array, weights: Array | None) -> None:
+    def _add(self, X: Array, Y: Array, weights: Array | None) -> None:
         columns = self.columns
-        before = self.means[0].weight
-        self.n_samples += len(X)
-        codes = [to_host(X[:, j]) for j in columns.codes]
-        least = np.min([each.min() for each in codes])
-        if not least >= 0:
+        workspace = self.scatter.workspace
+        # Fresh arrays of this size would take longer to map than to fill.
+        codes = workspace.buffer("codes", (len(columns.codes), len(X)), np.intp)
+        entries = workspace.buffer("entries", codes.shape[::-1], np.float64)
+        for own, column in zip(codes, columns.codes, strict=True):
+            stored = to_host(X[:, column])
+            least = stored.min()
             if least < 0:
                 raise ValueError("X has changed since its levels were found. Fit it again.")
-            self.counts[0] = np.nan  # the pass then looks for the null, and names it
-            return
-        centred = [to_host(each) for each in self._add_centred(X[:, columns.numbers], Y, weights)]
-        # Fresh arrays of this size would take longer to map than to fill.
-        levels = self.workspace.buffer("levels", (len(codes), len(X)), np.intp)
-        entries = self.workspace.buffer("entries", (len(X), len(codes)), np.float64)
-        for own, each, first in zip(levels, codes, columns.edges, strict=False):
-            np.add(each, first, out=own, casting="unsafe")
+            if np.isnan(least):
+                self.counts[0] = np.nan  # the pass then looks for the null, and names it
+                return
+            own[...] = stored
+        before = self.scatter.mean.weight
+        centred = list(map(to_host, self.scatter.add_centred(X[:, columns.numbers], Y, weights)))
         weights = None if weights is None else to_host(weights)
         values = [x if x is None else to_host(x) for x in columns.slope_values(X)]
-        self._add_pairs(levels, values, weights)
+        self._add_pairs(codes, values, weights)
         roots = np.ones(len(X)) if weights is None else np.sqrt(weights)
-        for own, entry, x in zip(levels, entries.T, values, strict=True):
-            entry[...] = _product(roots, x)
-            if x is not None:
-                self.squares += _cell_sums(own, len(self.squares), entry**2)
-        counts, *sums = _level_sums(
-            levels, len(self.counts), entries, [roots[:, None], *(each[:-1] for each in centred)]
-        )
+        for j, (start, stop) in enumerate(columns.spans):
+            entries[:, j] = _product(roots, values[j])
+            if values[j] is not None:
+                self.squares[start:stop] += _cell_sums(codes[j], stop - start, entries[:, j] ** 2)
+        sum_by_level = _level_sums(codes, columns.edges, entries)
+        counts = sum_by_level(roots[:, None])[:, 0]
         # As in `Mean.merge`: the last row of each centred tile is its own side of this gap.
-        counts = counts[:, 0]
         added = len(X) if weights is None else weights.sum()
         corrections = np.empty((2, len(counts)))
         gap, shares = corrections
         np.divide(counts, added, out=shares)
         np.subtract(shares, self.counts / (before or 1), out=gap)
         gap *= np.sqrt(before * (added / (before + added)))
-        for total, part, tile in zip(self.cross, sums, centred, strict=True):
+        for total, tile in zip(self.cross, centred, strict=True):
+            part = sum_by_level(tile[:-1])
             # What rounding has left of the tile's mean is shared out among the levels.
             left = part[: columns.edges[1]].sum(axis=0) if values[0] is None else roots @ tile[:-1]
             total += part
             total += np.dot(corrections.T, np.vstack([tile[-1], -left]))
         self.counts += counts
 
-    def _add_pairs(self, levels: Indices, values: _Values, weights: Vector | None) -> None:
-        """`levels` has a row for each categorical column, and `values` an item."""
+    def _add_pairs(self, codes: Indices, values: _Values, weights: Vector | None) -> None:
+        """`codes` has a row for each categorical column, and `values` an item."""
         raise NotImplementedError
 
-    def _statistics(self, pairs: scipy.sparse.csr_array) -> tuple[Statistics, SparseGram]:
-        """Those of the rows so far, and their scatter."""
-        of_numbers = super().result()
-        gram = of_numbers.scatter
-        assert isinstance(gram, Gram)
+    def _with_levels(self, of_numbers: Statistics, pairs: csr_array) -> Statistics:
+        """The statistics of all the columns, from those of the numbers."""
+        gram = of_numbers.scatter.as_gram()
+        mean = of_numbers.x_mean
         columns = self.columns
 
         def by_column(of_numbers: Array, of_levels: Array) -> Array:
@@ -149,56 +147,48 @@ class _LevelSummarizer(Summarizer):
             values[columns.level_places] = of_levels
             return values
 
-        mean = of_numbers.x_mean
         slopes = tuple(columns.slopes)
         counts = by_column(0, self.counts)
         xx = by_column(gram.xx, self.cross[0])
         xy = by_column(gram.xy, self.cross[1])
-        origin = by_column(mean.origin, np.zeros_like(self.counts))
+        origin = by_column(mean.origin, np.zeros(1))
         offset = by_column(mean.offset, self.counts / (mean.weight or 1))
         for own, level in dominant_levels(without(columns.spans, slopes), offset):
             origin[level] = 1
             from_other_levels(own, level, xx, xy, offset)
+        is_slope = level_mask(slopes, columns.width)
+        squares = np.where(is_slope, self.squares, counts) if slopes else None
         kept = SavedSparse.of(pairs)
-        scatter = SparseGram(columns.spans, mean.weight, counts, kept, xx, xy, gram.yy)
-        if slopes:
-            is_slope = level_mask(slopes, columns.width)
-            squares = by_column(0, self.squares)
-            squares[~is_slope] = counts[~is_slope]
-            scatter = dataclasses.replace(scatter, slopes=slopes, squares=squares)
-        statistics = dataclasses.replace(
+        return dataclasses.replace(
             of_numbers,
             x_mean=Mean(mean.weight, origin, offset),
-            scatter=scatter,
+            scatter=SparseGram(
+                columns.spans, mean.weight, counts, kept, xx, xy, gram.yy, slopes, squares
+            ),
             features=Schema(columns.width),
         )
-        return statistics, scatter
 
 
 class CountingSummarizer(_LevelSummarizer):
     """It counts the pairs of levels in what will be XᵀX."""
 
-    def __init__(self, columns: CodedColumns, t: int, backend: Backend, workspace: Workspace):
-        super().__init__(columns, t, backend, workspace)
-        #: Σ w for each pair of levels, in the lower triangle.
-        self.pairs = np.zeros((columns.width,) * 2)
+    @cached_property
+    def pairs(self) -> Matrix:
+        """Σ w for each pair of levels, in the lower triangle."""
+        return np.zeros((self.columns.width,) * 2)
 
-    def _add_pairs(self, levels: Indices, values: _Values, weights: Vector | None) -> None:
-        columns = self.columns
-        flat = self.pairs.reshape(-1)
-        for a, b in combinations(range(len(levels)), 2):
-            a0, a1 = columns.edges[a : a + 2]
-            b0, b1 = columns.edges[b : b + 2]
-            top, left = columns.level_places[[b0, a0]]
-            height = b1 - b0
-            width = a1 - a0
+    def _add_pairs(self, codes: Indices, values: _Values, weights: Vector | None) -> None:
+        spans = self.columns.spans
+        width = self.columns.width
+        for a, b in combinations(range(len(codes)), 2):
             products = _product(weights, values[a], values[b])
-            if height * width <= levels.shape[1]:
-                cells = levels[b] * width + (levels[a] - (b0 * width + a0))
-                block = self.pairs[top : top + height, left : left + width]
+            block = self.pairs[slice(*spans[b]), slice(*spans[a])]
+            if block.size <= codes.shape[1]:
+                cells = codes[b] * block.shape[1] + codes[a]
                 block += _cell_sums(cells, block.size, products).reshape(block.shape)
                 continue
-            cells = (levels[b] + (top - b0)) * columns.width + (levels[a] + (left - a0))
+            flat = self.pairs.reshape(-1)[spans[b][0] * width + spans[a][0] :]
+            cells = codes[b] * width + codes[a]
             if products is None:
                 np.add.at(flat, cells, 1.0)
             else:  # each tile's are summed apart, so that no sum is as long as the data
@@ -209,8 +199,9 @@ class CountingSummarizer(_LevelSummarizer):
 
     def result(self) -> Statistics:
         """It can be asked for only once."""
-        statistics, scatter = self._statistics(scipy.sparse.csr_array(self.pairs.shape))
-        return dataclasses.replace(statistics, scatter=scatter.with_pairs(mirrored(self.pairs)))
+        statistics = self._with_levels(super().result(), csr_array(self.pairs.shape))
+        gram = statistics.sparse_gram.with_pairs(mirrored(self.pairs))
+        return dataclasses.replace(statistics, scatter=gram)
 
 
 class SparseSummarizer(_LevelSummarizer):
@@ -229,42 +220,37 @@ class SparseSummarizer(_LevelSummarizer):
     ) -> None:
         super().__init__(columns, t, backend, workspace)
         self._check = check
-        self._waiting: list[tuple[Array, ...]] = []
-        self._n_waiting = 0
         #: Those of successive tiles. Each is added to the one before once it is half as long.
-        self._runs = [scipy.sparse.csr_array((columns.width,) * 2)]
+        self._runs = [csr_array((columns.width,) * 2)]
 
-    def add(self, X: Array, Y: Array, weights: Array | None) -> None:
+    def _add(self, X: Array, Y: Array, weights: Array | None) -> None:
         self._waiting.append(tuple(each.copy() for each in (X, Y, weights) if each is not None))
-        self._n_waiting += len(X)
-        if self._n_waiting >= rows_to_wait_for(self.columns):
+        self._waiting_size += len(X)
+        if self._waiting_size >= rows_to_wait_for(self.columns):
             self._add_waiting()
 
     def _add_waiting(self) -> None:
-        X, Y, *weights = map(np.concatenate, zip(*self._waiting, strict=True))
-        self._waiting = []
-        self._n_waiting = 0
-        super().add(X, Y, weights[0] if weights else None)
+        X, Y, *weights = self._take_waiting()
+        super()._add(X, Y, weights[0] if weights else None)
 
-    def _add_pairs(self, levels: Indices, values: _Values, weights: Vector | None) -> None:
+    def _add_pairs(self, codes: Indices, values: _Values, weights: Vector | None) -> None:
         columns = self.columns
-        places = columns.level_places[levels].astype(np.int32)
+        places = (codes + np.array(columns.spans)[:, :1]).astype(np.int32)
         weights = np.ones(places.shape[1]) if weights is None else weights
         runs = self._runs
         # The factor with more levels gives the rows, which are then short and quick to sort.
         for a, b in combinations(np.argsort(-np.diff(columns.edges), kind="stable"), 2):
             products = _product(weights, values[a], values[b])
-            runs.append(scipy.sparse.csr_array((products, (places[a], places[b])), runs[0].shape))
+            runs.append(csr_array((products, (places[a], places[b])), runs[0].shape))
             while len(runs) > 1 and 2 * runs[-1].nnz >= runs[-2].nnz:
-                runs[-2:] = [runs[-2] + runs[-1]]
+                runs.append(runs.pop() + runs.pop())
             self._check(runs[0].nnz)
 
     def result(self) -> Statistics:
-        if self._waiting:
-            self._add_waiting()
+        of_numbers = super().result()
         pairs = reduce(add, reversed(self._runs))
         self._check(pairs.nnz)
-        return self._statistics(pairs)[0]
+        return self._with_levels(of_numbers, pairs)
 
 
 def rows_to_wait_for(columns: CodedColumns) -> int:
@@ -290,24 +276,22 @@ def _cell_sums(cells: Indices, n_cells: int, weights: Vector | None) -> Array:
     return np.bincount(cells + firsts, weights, runs * n_cells).reshape(runs, -1).sum(axis=0)
 
 
-def _level_sums(
-    levels: Indices, n_levels: int, entries: Matrix, tiles: list[Matrix]
-) -> list[Matrix]:
-    """The product of each of the `tiles` with the levels, whose columns hold these `entries`."""
-    count, n = levels.shape
+def _level_sums(codes: Indices, edges: Indices, entries: Matrix) -> Callable[[Matrix], Matrix]:
+    """What multiplies a tile by the levels, whose columns hold these `entries`."""
+    n, count = entries.shape
+    n_levels = edges[-1]
     runs, firsts = _in_runs(n, n_levels)
     places = np.empty((n, count), np.int32)
-    for j, each in enumerate(levels):
-        np.add(each, firsts, out=places[:, j], casting="unsafe")
+    for j, each in enumerate(codes):
+        np.add(each, firsts + edges[j], out=places[:, j], casting="unsafe")
     starts = np.arange(0, places.size + 1, count, dtype=np.int32)
-    indicators = scipy.sparse.csc_array(
-        (entries.ravel(), places.ravel(), starts), (runs * n_levels, n)
-    )
+    indicators = csc_array((entries.ravel(), places.ravel(), starts), (runs * n_levels, n))
 
     def product(x: Matrix) -> Matrix:
         if x.flags.c_contiguous or x.shape[1] > _FEW_COLUMNS:
-            return indicators @ x
-        return np.column_stack([indicators @ column for column in x.T])
+            sums = indicators @ x
+        else:
+            sums = np.column_stack([indicators @ column for column in x.T])
+        return sums.reshape(runs, n_levels, x.shape[1]).sum(axis=0) if runs > 1 else sums
 
-    sums = [product(x).reshape(runs, n_levels, x.shape[1]) for x in tiles]
-    return [each.sum(axis=0) if runs > 1 else each[0] for each in sums]
+    return product

@@ -3,20 +3,23 @@
 import numpy as np
 from scipy.sparse import issparse
 
-from dridge.backends import Backend, Workspace
 from dridge.core.arrays import Array, Matrix, Vector, is_on_gpu, lies_by_columns, to_device, to_host
 from dridge.core.by_target import axes
 from dridge.core.records import record
+from dridge.summaries.centring import Accumulator
 from dridge.summaries.mean import Mean
 from dridge.summaries.sparse import add_sparse_products
 
 #: What is subtracted from the rows of X and from those of Y, on the device. None stands for 0.
-Origins = tuple[Array | None, ...]
+Origins = list[Array | None]
 
 
 @record
 class Gram:
-    """XᵀX, XᵀY and the diagonal of YᵀY. While a GPU solves, the two matrices are there."""
+    """XᵀX, XᵀY and the diagonal of YᵀY. While a GPU solves, the two matrices are there.
+
+    `xx` is empty for further targets of rows whose X has been factored already.
+    """
 
     xx: Matrix  # (p, p)
     xy: Matrix  # (p, t)
@@ -34,8 +37,9 @@ class Gram:
 
     def with_row(self, x: Vector, y: Vector, other: "Gram | None" = None) -> "Gram":
         """These rows, the row (x, y), and those of `other`."""
-        xx = outer(x, x, self.xx)
-        xy = outer(x, y, self.xx)
+        own = x[: len(self.xx)]
+        xx = outer(own, own, self.xx)
+        xy = outer(x, y, self.xy)
         yy = y * y
         for part in (self,) if other is None else (self, other):
             xx += part.xx
@@ -63,40 +67,20 @@ def outer(column: Vector, row: Vector, other: object) -> Array:
     return to_device(column, other)[:, None] * to_device(row, other)
 
 
-class Cross(Gram):
-    """Without XᵀX, for further targets of rows whose X has been factored. `xx` is empty."""
-
-    def with_row(self, x: Vector, y: Vector, other: Gram | None = None) -> "Cross":
-        xy = outer(x, y, self.xy)
-        yy = y * y
-        for part in (self,) if other is None else (self, other):
-            xy += part.xy
-            yy += part.yy
-        return Cross(self.xx, xy, yy)
-
-    def to_device(self, other: object) -> "Cross":
-        return Cross(self.xx, to_device(self.xy, other), self.yy)
+Cross = Gram
 
 
-class GramAccumulator:
-    """Folds tiles into a `Gram` on the backend's device."""
-
-    def __init__(self, p: int, t: int, backend: Backend, workspace: Workspace) -> None:
-        self.p = p
-        self.t = t
-        self.backend = backend
-        self.workspace = workspace
-        self.clear()
-
+class GramAccumulator(Accumulator):
     def clear(self) -> None:
-        p = self.p
-        t = self.t
         zeros = self.backend.xp.zeros
         self.xx: Array = None  # or it would be held beside the next
-        self.xx = zeros((p, p))
-        self.xy = zeros((p, t))
-        self.yy = zeros(t)
-        self.sums = zeros(p + t)  #: Σ w [x, y] of the rows given to `add_shifted`
+        self.xx = zeros((self.p, self.p))
+        self.xy = zeros((self.p, self.t))
+        self.yy = zeros(self.t)
+        self.sums = zeros(self.p + self.t)  #: Σ w [x, y] of the rows given to `add_shifted`
+
+    def buffer(self, side: int, tile: Array, n_rows: int) -> Array:
+        return self.workspace.buffer_like(("centred", side), tile, self.backend.dtype, n_rows)
 
     def add(self, X: Array, Y: Array) -> None:
         if issparse(X):
@@ -112,15 +96,14 @@ class GramAccumulator:
         """Add rows less their `origins`, times the column `roots`."""
         backend = self.backend
         tiles = [X, Y]
-        for i, (tile, origin) in enumerate(zip(tiles, origins, strict=True)):
-            if not self._is_ready(tile, origin, roots):
-                tiles[i] = self.workspace.buffer_like(("centred", i), tile, backend.dtype)
-                backend.shift(tile, origin, roots, tiles[i])
-        self.add(*tiles)
-        column = self._buffer("roots", (len(X), 1))
+        column = self.workspace.buffer("roots", (len(X), 1), backend.dtype, backend.xp)
         column[...] = 1 if roots is None else roots
-        for sums, tile in zip((self.sums[: self.p], self.sums[self.p :]), tiles, strict=True):
-            backend.add_product(sums[:, None], tile, column)
+        for side, tile in enumerate((X, Y)):
+            if not self._is_ready(tile, origins[side], roots):
+                tiles[side] = self.buffer(side, tile, len(X))
+                backend.shift(tile, origins[side], roots, tiles[side])
+            backend.add_product(self.sums[self.sides[side], None], tiles[side], column)
+        self.add(*tiles)
 
     def _is_ready(self, tile: Array, origin: Array | None, roots: Array | None) -> bool:
         """Whether a tile can be multiplied where it lies."""
@@ -129,40 +112,27 @@ class GramAccumulator:
         is_plain = is_plain and getattr(flags, "aligned", True)
         return origin is None and roots is None and tile.dtype == self.backend.dtype and is_plain
 
-    def _buffer(self, key: object, shape: tuple[int, int]) -> Array:
-        return self.workspace.buffer(key, shape, self.backend.dtype, self.backend.xp)
-
-    def recentre(self, means: list[Mean], added: list[Mean], y_is_centred: bool = False) -> None:
-        """Merge into `means` those of rows that were `added` less only their means' origins."""
-        gaps = []
-        for i, mean in enumerate(added):
-            means[i], gap = means[i].on_host().merge(mean)
-            gaps.append(gap)
-        excess = np.sqrt(added[0].weight) * np.concatenate([mean.offset for mean in added])
-        if y_is_centred:
-            excess[self.p :] = 0
-        rows = np.vstack([np.concatenate(gaps), excess])
+    def recentre(self, added: Mean) -> None:
+        """Merge the mean of some rows that were `added` less only its origin."""
+        self.mean, gap = self.mean.on_host().merge(added)
+        rows = np.vstack([gap, np.sqrt(added.weight) * added.offset])
         self._add_signed(*map(self.backend.xp.asarray, (rows, rows * [[1], [-1]])))
 
     def _add_signed(self, rows: Array, signed: Array) -> None:
-        p = self.p
-        backend = self.backend
-        x = rows[:, :p].copy()
-        signed_x = signed[:, :p].copy()
-        signed_y = signed[:, p:].copy()
-        backend.add_product(self.xx, x, signed_x)
-        backend.add_product(self.xy, x, signed_y)
-        self.yy += (rows[:, p:] * signed_y).sum(axis=0)
+        x, y = self.sides
+        left = rows[:, x].copy()
+        self.backend.add_product(self.xx, left, signed[:, x].copy())
+        self.backend.add_product(self.xy, left, signed[:, y].copy())
+        self.yy += (rows * signed)[:, y].sum(axis=0)
 
-    def squares(self) -> list[Vector]:
-        """The diagonals of XᵀX and of YᵀY so far."""
-        return [to_host(self.xx.diagonal()), to_host(self.yy)]
+    def squares(self) -> Vector:
+        """The diagonal of XᵀX and then that of YᵀY, so far."""
+        return np.append(to_host(self.xx.diagonal()), to_host(self.yy))
 
-    def result(self) -> Gram:
-        return self.result_on_device().to_device(None)
-
-    def result_on_device(self) -> Gram:
-        return Gram(mirrored(self.xx), self.xy, to_host(self.yy))
+    def result(self, *, stays: bool = False) -> Gram:
+        """It is on the host, unless it `stays` on the device."""
+        gram = Gram(mirrored(self.xx), self.xy, to_host(self.yy))
+        return gram if stays else gram.to_device(None)
 
 
 class JointAccumulator(GramAccumulator):
@@ -184,7 +154,8 @@ class JointAccumulator(GramAccumulator):
         backend = self.backend
         is_apart = self._is_ready(X, origins[0], roots)
         start = 0 if is_apart else self.p
-        joint = self._buffer(("centred", 0), (len(X), start + self.t + 1))
+        shape = (len(X), start + self.t + 1)
+        joint = self.workspace.buffer(("centred", 0), shape, backend.dtype, backend.xp)
         backend.shift(Y, origins[1], roots, joint[:, start:-1])
         joint[:, -1:] = 1 if roots is None else roots
         if is_apart:
@@ -196,21 +167,13 @@ class JointAccumulator(GramAccumulator):
     def _add_signed(self, rows: Array, signed: Array) -> None:
         self.backend.add_product(self.total[:-1, :-1], rows, signed)
 
-    def squares(self) -> list[Vector]:
-        return np.split(to_host(self.total.diagonal())[:-1], [self.p])
+    def squares(self) -> Vector:
+        return to_host(self.total.diagonal())[:-1]
 
-    def result(self) -> Gram:
-        return self._parts(to_host(self.total))
-
-    def result_on_device(self) -> Gram:
-        return self._parts(self.total)
-
-    def _parts(self, lower: Array) -> Gram:
-        total = mirrored(lower)[:-1, :-1]
-        p = self.p
-        return Gram(
-            total[:p, :p].copy(), total[:p, p:].copy(), to_host(total.diagonal()[p:].copy())
-        )
+    def result(self, *, stays: bool = False) -> Gram:
+        total = mirrored(self.total if stays else to_host(self.total))
+        x, y = self.sides
+        return Gram(total[x, x].copy(), total[x, y].copy(), to_host(total.diagonal()[y].copy()))
 
 
 def mirrored(lower: Matrix, step: int = 128) -> Matrix:

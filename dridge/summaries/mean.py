@@ -71,6 +71,9 @@ class Mean:
         sign = 1.0 if heavy is self else -1.0
         return merged, step * (sign * math.sqrt(heavy.weight * share))
 
+    def of_columns(self, columns: slice) -> "Mean":
+        return Mean(self.weight, self.origin[columns], self.offset[columns])
+
     def on_host(self) -> "Mean":
         return Mean(self.weight, to_host(self.origin), to_host(self.offset))
 
@@ -83,6 +86,11 @@ def exact_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     total = a + b
     of_b = total - a
     return total, (a - (total - of_b)) + (b - of_b)
+
+
+def shares_of(weights: Array, totals: Array) -> Array:
+    """Their ratios, without dividing by a total of 0."""
+    return weights / np.where(totals > 0, totals, 1)
 
 
 def joined(means: list[Mean]) -> Mean:

@@ -22,28 +22,28 @@ _LONG = 16 * _SAMPLE
 
 
 class ShiftedRows:
-    """Adds rows to `scatter`. Until `settle`, their mean is not yet among the `means` of X, Y."""
+    """Adds rows to `scatter`, whose mean does not count them until `settle`."""
 
-    def __init__(self, scatter: GramAccumulator, means: list[Mean]) -> None:
+    def __init__(self, scatter: GramAccumulator) -> None:
         self._scatter = scatter
-        self._means = means
-        self._origins: list[Vector] = []
-        self._sent: Origins = ()
-        self._weight = self._allowed = 0.0
+        self._origin = scatter.mean.origin + np.nan  #: of X and Y side by side; none serves yet
+        self._sent: Origins = []
+        self._weight = 0.0  #: of the rows that are not settled
+        self._allowed = 0.0  #: the whole weight up to which the origin serves
 
     def add(self, X: Array, Y: Array, weights: Array | None) -> bool:
         """Take in a tile, unless no origin is known that would serve it."""
         weight = float(len(X) if weights is None else weights.sum())
-        before = self._means[0].weight + self._weight
+        before = self._scatter.mean.weight + self._weight
         if before == 0:
             return len(X) >= _LONG and self._add_first(X, Y, weights, weight)
         if before + weight > _GROWTH * before:
             return False
         if before + weight > self._allowed:
-            means, spreads = self._moments()
-            if not self._serves(means, spreads):
+            mean, spread = self._moments()
+            if not self._serves(mean, spread):
                 self.settle()
-                self._choose(means, spreads, X, Y)
+                self._choose(mean, spread, X, Y)
             self._allowed = _GROWTH * before
         self._add(X, Y, weights, weight)
         return True
@@ -51,11 +51,9 @@ class ShiftedRows:
     def settle(self) -> None:
         """Correct the scatter for the mean of the rows taken in, and merge that mean."""
         if self._weight:
-            self._scatter.recentre(self._means, self._own_means())
+            self._scatter.recentre(self._own_mean())
             self._scatter.sums.fill(0)
-        self._origins = []
-        self._weight = 0.0
-        self._allowed = 0.0
+            self._weight = 0.0
 
     def _add(self, X: Array, Y: Array, weights: Array | None, weight: float) -> None:
         xp = self._scatter.backend.xp
@@ -67,51 +65,46 @@ class ShiftedRows:
         """A sample promises nothing, but a poor guess is easily undone while the scatter is 0."""
         backend = self._scatter.backend
         some = slice(None, None, len(X) // _SAMPLE)
-        rows = RowWeights(None if weights is None else weights[some], len(X[some]), backend)
-        means = []
-        spreads = []
-        for tile in (X[some], Y[some]):
-            out = self._scatter.workspace.buffer("sample", tile.shape, backend.dtype, backend.xp)
-            means.append(centre_tile(tile, rows, out, backend).on_host())
-            spreads.append(np.sqrt(to_host(rows.mean_squares(out, backend))))
-        self._choose(means, spreads, X, Y)
+        sample = backend.xp.hstack([X[some], Y[some]])
+        rows = RowWeights(None if weights is None else weights[some], len(sample), backend)
+        out = backend.xp.empty(sample.shape, backend.dtype)
+        mean = centre_tile(sample, rows, out, backend).on_host()
+        self._choose(mean, np.sqrt(to_host(rows.mean_squares(out, backend))), X, Y)
         self._add(X, Y, weights, weight)
         if self._serves(*self._moments()):
             self._allowed = _GROWTH * weight
             return True
         self._scatter.clear()
-        self._origins = []
         self._weight = 0.0
         return False
 
-    def _choose(self, means: list[Mean], spreads: list[Vector], *tiles: Array) -> None:
+    def _choose(self, mean: Mean, spread: Vector, *tiles: Array) -> None:
         backend = self._scatter.backend
-        self._origins = []
-        sent = []
-        for mean, spread, tile in zip(means, spreads, tiles, strict=True):
-            # No value is nearer to the mean than the nearest number of the values' own type is.
-            dtype = backend.dtype if tile.dtype == backend.dtype else np.float64
-            is_small = (abs(mean.value) <= spread / 6).all()
-            origin = np.zeros(len(spread), dtype) if is_small else mean.value.astype(dtype)
-            self._origins.append(origin.astype(np.float64))
-            sent.append(None if is_small else backend.xp.asarray(origin))
-        self._sent = tuple(sent)
+        self._origin = mean.value
+        self._sent = []
+        for columns, tile in zip(self._scatter.sides, tiles, strict=True):
+            origin = self._origin[columns]
+            if (abs(origin) <= spread[columns] / 6).all():
+                origin[...] = 0
+                self._sent.append(None)
+            else:
+                # No value is nearer to the mean than the nearest number of the values' own type is.
+                rounded = origin.astype(tile.dtype if tile.dtype == backend.dtype else np.float64)
+                origin[...] = rounded
+                self._sent.append(backend.xp.asarray(rounded))
 
-    def _serves(self, means: list[Mean], spreads: list[Vector]) -> bool:
-        return bool(self._origins) and all(
-            (abs((mean.origin - origin) + mean.offset) <= spread / 4).all()
-            for mean, spread, origin in zip(means, spreads, self._origins, strict=True)
-        )
+    def _serves(self, mean: Mean, spread: Vector) -> bool:
+        return bool((abs((mean.origin - self._origin) + mean.offset) <= spread / 4).all())
 
-    def _own_means(self) -> list[Mean]:
-        offsets = np.split(to_host(self._scatter.sums) / self._weight, [len(self._origins[0])])
-        return [Mean(self._weight, *pair) for pair in zip(self._origins, offsets, strict=True)]
+    def _own_mean(self) -> Mean:
+        return Mean(self._weight, self._origin, to_host(self._scatter.sums) / self._weight)
 
-    def _moments(self) -> tuple[list[Mean], list[Vector]]:
-        """The means and standard deviations of all the rows so far."""
-        means = [mean.on_host() for mean in self._means]
+    def _moments(self) -> tuple[Mean, Vector]:
+        """The mean and the standard deviations of all the rows so far."""
+        mean = self._scatter.mean.on_host()
         squares = self._scatter.squares()
-        for i, own in enumerate(self._own_means() if self._weight else ()):
-            means[i], gap = means[i].merge(own)
-            squares[i] = squares[i] - own.weight * own.offset**2 + gap**2
-        return means, [np.sqrt(np.maximum(each, 0) / means[0].weight) for each in squares]
+        if self._weight:
+            own = self._own_mean()
+            mean, gap = mean.merge(own)
+            squares = squares - own.weight * own.offset**2 + gap**2
+        return mean, np.sqrt(np.maximum(squares, 0) / mean.weight)

@@ -23,12 +23,12 @@ SPARSE_TERMS = 512
 _BATCH_ENTRIES = 2**17
 
 
-def weighted_sums(tile: Sparse, weights: Vector) -> Vector:
+def _weighted_sums(tile: Sparse, weights: Vector) -> Vector:
     """Σ w x for each column, by NumPy's pairwise summation."""
     tile = tile.tocsc()
     sums = np.zeros(tile.shape[1])
     filled = np.diff(tile.indptr) > 0
-    is_even = weights.min() == weights.max() == 1
+    is_even = (weights == 1).all()
     terms = tile.data if is_even else tile.data * weights.take(tile.indices)
     sums[filled] = np.add.reduceat(terms, tile.indptr[:-1][filled])
     return sums
@@ -47,22 +47,21 @@ def less_row(tile: Sparse, row: Vector) -> Sparse:
 
 def shift_full_columns(tile: Sparse, weights: Vector) -> tuple[Sparse, Mean]:
     """`tile` less the origin of its weighted mean, which is 0 for sparse columns, and that mean."""
-    shares = weights / weights.sum()
+    total = float(weights.sum())
+    shares = weights / total
     filled = type(tile)(
         ((tile.data != 0).astype(np.float64), tile.indices, tile.indptr), tile.shape
     )
     origin = np.zeros(tile.shape[1])
     is_full = filled.T @ shares > 0.5
     if is_full.any():
-        origin = np.where(is_full, tile.T @ shares, 0.0)
+        means = tile.T @ shares
         # A constant column must come out as exactly 0.
         heaviest = int(np.argmax(weights))
         row = tile[heaviest : heaviest + 1].toarray()[0]
-        origin = np.where(is_full & (np.abs(origin - row) <= 1e-10 * np.abs(row)), row, origin)
+        origin[is_full] = np.where(abs(means - row) <= 1e-10 * abs(row), row, means)[is_full]
     shifted = less_row(tile, origin)
-    return shifted, Mean(
-        float(weights.sum()), origin, weighted_sums(shifted, weights) / weights.sum()
-    )
+    return shifted, Mean(total, origin, _weighted_sums(shifted, weights) / total)
 
 
 def sparse_variances(shifted: Sparse, mean: Mean, weights: Vector) -> Vector:
@@ -99,27 +98,3 @@ def add_sparse_products(xx: Matrix, xy: Matrix, X: Sparse, Y: Matrix) -> None:
         starts = np.repeat(np.arange(height) % p * p, np.diff(product.indptr))
         np.add.at(xx.reshape(-1), starts + product.indices, product.data)
         xy += (apart @ Y[rows]).reshape(height // p, p, t).sum(axis=0)
-
-
-class SparseRows:
-    """Gathers sparse tiles until they outweigh the p × p correction for their mean."""
-
-    def __init__(self) -> None:
-        self._tiles: list[tuple[Sparse, Matrix, Vector]] = []
-        self._size = 0
-
-    def __bool__(self) -> bool:
-        return bool(self._tiles)
-
-    def add(self, X: Sparse, Y: Matrix, weights: Vector | None) -> bool:
-        """Keep a tile. Returns whether there are enough to `take`."""
-        weights = np.ones(len(Y)) if weights is None else weights
-        self._tiles.append((X, Y.astype(np.float64), weights))
-        self._size += int((np.diff(X.indptr).astype(np.int64) ** 2).sum()) + Y.size + len(Y)
-        return self._size >= X.shape[1] ** 2 // 4
-
-    def take(self) -> tuple[Sparse, Matrix, Vector]:
-        X, Y, weights = zip(*self._tiles, strict=True)
-        self._tiles = []
-        self._size = 0
-        return scipy.sparse.vstack(X, format="csr"), np.vstack(Y), np.concatenate(weights)

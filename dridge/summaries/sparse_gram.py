@@ -82,8 +82,8 @@ class SparseGram:
     def y_squares(self) -> Vector:
         return self.yy
 
-    def merged(self, other: "SparseGram", x_gap: Vector, y_gap: Vector) -> "SparseGram":
-        """The rows of both. The gaps between their means are as `Mean.merge` gives them."""
+    def with_row(self, x_gap: Vector, y_gap: Vector, other: "SparseGram") -> "SparseGram":
+        """The rows of both. The row must be the gap of their means, as `Mean.merge` gives it."""
         return SparseGram(
             self.spans,
             self.weight + other.weight,
@@ -98,18 +98,24 @@ class SparseGram:
 
     def scaled(self, factor: float) -> "SparseGram":
         """With the weight of each row multiplied by `factor`."""
-        pairs = replace(self.pairs, values=factor * self.pairs.values)
-        sums = {
-            name: factor * getattr(self, name) for name in ("weight", "counts", "xx", "xy", "yy")
-        }
-        squares = factor * self.diagonal if self.slopes else None
-        return replace(self, pairs=pairs, squares=squares, **sums)
+        return SparseGram(
+            self.spans,
+            factor * self.weight,
+            factor * self.counts,
+            replace(self.pairs, values=factor * self.pairs.values),
+            factor * self.xx,
+            factor * self.xy,
+            factor * self.yy,
+            self.slopes,
+            factor * self.diagonal if self.slopes else None,
+        )
 
     def spread_by(self, spread: csr_array, factors: Spans) -> "SparseGram":
         """With other levels. `spread` takes each column to its place among those."""
         pairs = SavedSparse.of(csr_array(spread @ self.pairs.matrix() @ spread.T))
-        sums = {name: spread @ getattr(self, name) for name in ("counts", "xx", "xy")}
-        return replace(self, spans=factors, pairs=pairs, **sums)
+        counts = spread @ self.counts
+        xx = spread @ self.xx
+        return replace(self, spans=factors, counts=counts, pairs=pairs, xx=xx, xy=spread @ self.xy)
 
     def squares_of(self, coef: Matrix) -> Vector:
         """bᵀXᵀXb for each column b of `coef`, which has shape (p, any)."""

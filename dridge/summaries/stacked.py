@@ -11,7 +11,7 @@ from dridge.core.by_target import axes
 from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.summaries.gram import Gram
-from dridge.summaries.mean import Mean, exact_sum
+from dridge.summaries.mean import Mean, exact_sum, shares_of
 from dridge.summaries.statistics import Statistics
 
 #: Some members of a stack.
@@ -62,7 +62,7 @@ class StatisticsStack:
         weight = weights.sum(axis=1)
         origin = columns[np.arange(g), :, weights.argmax(axis=1)]
         columns -= origin[:, :, None]
-        offset = columns @ _shares(weights, weight[:, None])[:, :, None]
+        offset = columns @ shares_of(weights, weight[:, None])[:, :, None]
         columns -= offset
         if (weights != 1).any():
             columns *= np.sqrt(weights)[:, None, :]
@@ -115,8 +115,8 @@ class StatisticsStack:
     def __add__(self, other: "StatisticsStack") -> "StatisticsStack":
         """As in `Mean.merge`, the heavier of each pair keeps its origin."""
         weight = self.weight + other.weight
-        own_share = _shares(self.weight, weight)[:, None]
-        other_share = _shares(other.weight, weight)[:, None]
+        own_share = shares_of(self.weight, weight)[:, None]
+        other_share = shares_of(other.weight, weight)[:, None]
         is_heavier = own_share >= other_share
         with np.errstate(over="ignore", invalid="ignore"):  # reported when it is solved
             step = other.mean_less(self)
@@ -176,11 +176,8 @@ class StatisticsStack:
     def means(self) -> list[tuple[Mean, Mean]]:
         """Each member's of X and of y, `recentred`."""
         p = self.n_features
-        origins, offsets = exact_sum(self.origin, self.offset)
-        return [
-            (Mean(weight, origin[:p], offset[:p]), Mean(weight, origin[p:], offset[p:]))
-            for weight, origin, offset in zip(self.weight.tolist(), origins, offsets, strict=True)
-        ]
+        whole = map(Mean, self.weight.tolist(), *exact_sum(self.origin, self.offset))
+        return [(mean.of_columns(slice(p)), mean.of_columns(slice(p, None))) for mean in whole]
 
     def members(self) -> list[Statistics]:
         features, targets = map(Schema, self.xy.shape[1:])
@@ -202,7 +199,3 @@ class StatisticsStack:
 
 def member_bytes(p: int, t: int) -> int:
     return array_bytes(products=(p, p + t), vectors=(3, p + t), numbers=6)
-
-
-def _shares(weights: Floats, totals: Floats) -> Floats:
-    return weights / np.where(totals > 0, totals, 1)

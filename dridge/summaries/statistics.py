@@ -5,21 +5,20 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import issparse, vstack
 
-from dridge.backends import Backend, CpuBackend, Workspace
+from dridge.backends import Backend, Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, is_on_gpu
 from dridge.core.by_target import axes
 from dridge.core.memory import RECORD_BYTES, array_bytes
 from dridge.core.records import record
-from dridge.summaries.centring import RowWeights, centre_tile
 from dridge.summaries.gram import Gram, GramAccumulator, JointAccumulator
 from dridge.summaries.mean import Mean, joined
 from dridge.summaries.ranges import check_range
 from dridge.summaries.rounded import Rounded
 from dridge.summaries.shifted import ShiftedRows
-from dridge.summaries.sparse import SparseRows, shift_full_columns
+from dridge.summaries.sparse import shift_full_columns
 from dridge.summaries.sparse_gram import SparseGram
 from dridge.summaries.triangle import Triangle, TriangleAccumulator
 
@@ -134,18 +133,15 @@ class Statistics:
     def __add__(self, other: "Statistics") -> "Statistics":
         features = self.features.merged(other.features, "X")
         targets = self.targets.merged(other.targets, "y")
-        a = self.scatter
+        a: Any = self.scatter
         b = other.scatter
-        scatter: Gram | SparseGram | Triangle
         with np.errstate(over="ignore", invalid="ignore"):  # reported when it is solved
             x_mean, x_gap = self.x_mean.merge(other.x_mean)
             y_mean, y_gap = self.y_mean.merge(other.y_mean)
-            if isinstance(a, Triangle) and isinstance(b, Triangle):
-                scatter = a.with_row(x_gap, y_gap, b)
-            elif isinstance(a, SparseGram) and isinstance(b, SparseGram):
-                scatter = a.merged(b, x_gap, y_gap)
-            else:
-                scatter = a.as_gram().with_row(x_gap, y_gap, b.as_gram())
+            if type(a) is not type(b):
+                a = a.as_gram()
+                b = b.as_gram()
+            scatter = a.with_row(x_gap, y_gap, b)
         return Statistics(
             self.n_samples + other.n_samples,
             self.n_dropped + other.n_dropped,
@@ -192,8 +188,6 @@ def side_by_side(batches: list[Statistics]) -> Statistics:
     """One summary from those of the same rows of X with different columns of y."""
     first = batches[0]
     scatters = [batch.scatter for batch in batches]
-    if len(batches) == 1:
-        return first
     # A TSQR's Q is the same for every batch, since they were all reduced by one plan.
     columns: dict[str, Array] = {
         name: np.concatenate([getattr(scatter, name) for scatter in scatters], axis=-1)
@@ -213,79 +207,77 @@ class Summarizer:
     stays = False  #: whether a Gram matrix is left there
 
     def __init__(self, solver: str, p: int, t: int, backend: Backend, workspace: Workspace) -> None:
-        self.backend = backend
-        self.workspace = workspace
         is_joint = solver == "gram" and p + t < backend.joint_width
-        accumulator = JointAccumulator if is_joint else ACCUMULATORS[solver]
-        self.scatter = scatter = accumulator(p, t, backend, workspace)
-        self.means = [Mean.of_nothing(p), Mean.of_nothing(t)]
-        self.n_samples = 0
-        self._sparse = SparseRows()
+        accumulator: Any = JointAccumulator if is_joint else ACCUMULATORS[solver]
+        self.scatter = accumulator(p, t, backend, workspace)
         # No row can be taken out of a triangle, so each of its tiles is centred.
-        is_gram = isinstance(scatter, GramAccumulator)
-        self._shifted = ShiftedRows(scatter, self.means) if is_gram else None  # type: ignore[arg-type]
+        self._shifted = ShiftedRows(self.scatter) if solver == "gram" else None
+        self._n_samples = 0
+        self._norm = 0.0
+        self._heaviest = 0.0
+        #: Tiles that are too short to be worth adding yet, and how much work they hold.
+        self._waiting: list[tuple[Array, ...]] = []
+        self._waiting_size = 0
 
     def add(self, X: Array, Y: Array, weights: Array | None) -> None:
         """Take in at least one row. The weights are positive, on the host or on the device.
 
         X may be sparse for a Gram summary on the CPU.
         """
-        self.n_samples += X.shape[0]
-        if issparse(X):
-            if self._sparse.add(X, Y, weights):
-                self._add_sparse()
+        self._n_samples += len(Y)
+        if weights is not None:
+            self._norm = math.hypot(self._norm, norm_of_weights(weights))
+            self._heaviest = max(self._heaviest, float(weights.max()))
+        self._add(X, Y, weights)
+
+    def _add(self, X: Array, Y: Array, weights: Array | None) -> None:
+        if issparse(X):  # they wait until they outweigh the p × p correction for their mean
+            weights = np.ones(len(Y)) if weights is None else weights
+            self._waiting.append((X, Y.astype(np.float64), weights))
+            self._waiting_size += (np.diff(X.indptr).astype(np.int64) ** 2).sum() + Y.size + len(Y)
+            if self._waiting_size >= X.shape[1] ** 2 // 4:
+                self._add_waiting()
         elif self._shifted is None or not self._shifted.add(X, Y, weights):
-            self._add_centred(X, Y, weights)
+            self.scatter.add_centred(X, Y, weights)
 
-    def _add_centred(self, X: Array, Y: Array, weights: Array | None) -> list[Array]:
-        """Returns what was multiplied: X and Y less their means, times √w, and one more row."""
-        n = X.shape[0]
-        backend = self.backend
-        rows = RowWeights(weights, n, backend)
-        centred = []
-        for i, tile in enumerate((X, Y)):
-            key = ("centred", i)
-            shape = (n + 1, tile.shape[1])
-            if isinstance(self.scatter, GramAccumulator):
-                out = self.workspace.buffer_like(key, tile, backend.dtype, n + 1)
-            else:
-                out = self.workspace.buffer(key, shape, backend.dtype, backend.xp)
-            mean = centre_tile(tile, rows, out[:n], backend)
-            if rows.roots is not None:
-                out[:n] *= rows.roots
-            # The correction for the two means rides along as one more row.
-            self.means[i], out[n] = self.means[i].on(backend.xp).merge(mean)
-            centred.append(out)
-        self.scatter.add(*centred)
-        return centred
+    def _take_waiting(self) -> list[Array]:
+        """Each of the arrays that wait, joined over the tiles."""
+        by_array = zip(*self._waiting, strict=True)
+        self._waiting = []
+        self._waiting_size = 0
+        return [
+            vstack(parts, format="csr") if issparse(parts[0]) else np.concatenate(parts)
+            for parts in by_array
+        ]
 
-    def _add_sparse(self) -> None:
-        assert isinstance(self.scatter, GramAccumulator)
-        X, Y, weights = self._sparse.take()
-        exact = CpuBackend()
+    def _add_waiting(self) -> None:
+        X, Y, weights = self._take_waiting()
         X, x_mean = shift_full_columns(X, weights)
-        y_mean = centre_tile(Y.copy(), RowWeights(weights, len(Y), exact), Y, exact)
+        y_mean = Mean.of_rows(Y, weights).recentred()
+        Y -= y_mean.origin
         if (weights != 1).any():
             roots = np.sqrt(weights)
             X.data *= np.repeat(roots, np.diff(X.indptr))
             Y *= roots[:, None]
         self.scatter.add(X, Y)
-        self.scatter.recentre(self.means, [x_mean, y_mean], y_is_centred=True)
+        self.scatter.recentre(joined([x_mean, y_mean]))
 
     def result(self) -> Statistics:
-        if self._sparse:
-            self._add_sparse()
+        if self._waiting:
+            self._add_waiting()
         if self._shifted is not None:
             self._shifted.settle()
-        x_mean, y_mean = (mean.on_host() for mean in self.means)
-        scatter: Any = self.scatter
+        scatter = self.scatter
+        x_mean, y_mean = map(scatter.mean.on_host().of_columns, scatter.sides)
         return Statistics(
-            self.n_samples,
+            self._n_samples,
             0,
-            self.backend.precision,
+            scatter.backend.precision,
             x_mean,
             y_mean,
-            scatter.result_on_device() if self.stays else scatter.result(),
-            Schema(len(x_mean.origin)),
-            Schema(len(y_mean.origin)),
+            scatter.result(stays=self.stays),
+            Schema(scatter.p),
+            Schema(scatter.t),
+            known_norm=self._norm or None,
+            heaviest=self._heaviest,
         )

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from dridge.backends import Backend, CpuBackend, Workspace
+from dridge.backends import CpuBackend
 from dridge.core.arrays import Array, Matrix, Vector, to_host
 from dridge.core.by_target import axes
 from dridge.core.records import record
+from dridge.summaries.centring import Accumulator
 from dridge.summaries.gram import Gram
 
 
@@ -55,13 +56,18 @@ def _stacked(blocks: list[Matrix]) -> Matrix:
     return np.concatenate(blocks, out=out)
 
 
-class TriangleAccumulator:
-    """Folds tiles into a `Triangle` on the backend's device, always in float64."""
+class TriangleAccumulator(Accumulator):
+    """It factors in float64, whatever the precision of the tiles."""
 
-    def __init__(self, p: int, t: int, backend: Backend, workspace: Workspace) -> None:
-        self.backend = backend
-        self.workspace = workspace
-        self.r, self.qty, self.rss = (backend.xp.zeros(shape) for shape in ((0, p), (0, t), t))
+    def clear(self) -> None:
+        zeros = self.backend.xp.zeros
+        self.r = zeros((0, self.p))
+        self.qty = zeros((0, self.t))
+        self.rss = zeros(self.t)
+
+    def buffer(self, side: int, tile: Array, n_rows: int) -> Array:
+        shape = (n_rows, tile.shape[1])
+        return self.workspace.buffer(("centred", side), shape, self.backend.dtype, self.backend.xp)
 
     def add(self, X: Array, Y: Array) -> None:
         stacks = self._under("r", self.r, X), self._under("qty", self.qty, Y)
@@ -81,5 +87,6 @@ class TriangleAccumulator:
             stack[k + start : k + start + step] = bottom[start : start + step]
         return stack
 
-    def result(self) -> Triangle:
+    def result(self, *, stays: bool = False) -> Triangle:
+        """It is solved on the host, and so never stays on the device."""
         return Triangle(to_host(self.r), to_host(self.qty), to_host(self.rss))

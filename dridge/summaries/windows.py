@@ -50,15 +50,13 @@ def of_windows(
 
     Piece i has the rows from edges[i] to edges[i + 1], with weights as they are at its end.
     """
-    anchors = [stops[0]]
-    while (beyond := np.searchsorted(starts, anchors[-1], "right")) < len(stops):
-        anchors.append(stops[beyond])
-    anchor = np.array(anchors)[np.searchsorted(anchors, starts)]
+    anchors = _anchors(starts, stops)
+    anchor = anchors[np.searchsorted(anchors, starts)]
     first, last = np.searchsorted(edges, [starts, stops])
 
     # Only the pieces that a window starts with, or that lead to an anchor, go backwards.
     ends = edges[1 : np.searchsorted(edges, anchors[-1]) + 1]
-    ages = np.array(anchors)[np.searchsorted(anchors, ends)] - ends
+    ages = anchors[np.searchsorted(anchors, ends)] - ends
     aged = pieces[: len(ends)].scaled(decay(ages, halflife))
     backwards = running(aged[::-1], (ages > 0)[::-1].astype(np.float64))[::-1]
     before = backwards[first.clip(max=len(ends) - 1)]
@@ -72,6 +70,16 @@ def of_windows(
         n_samples=within(pieces.n_samples, first, last),
         n_dropped=within(pieces.n_dropped, first, last),
     )
+
+
+def _anchors(starts: Indices, stops: Indices) -> Indices:
+    """Each is the stop of the first window that starts after the anchor before."""
+    anchors = []
+    window = 0
+    while window < len(stops):
+        anchors.append(stops[window])
+        window = int(np.searchsorted(starts, stops[window], "right"))
+    return np.array(anchors)
 
 
 def within(counts: Indices | Mask, first: Indices, last: Indices) -> Indices:
