@@ -10,7 +10,7 @@ from dridge.core.arrays import Array, Indices, Labels, Vector, to_host
 from dridge.core.memory import array_bytes
 from dridge.design.columns import ColumnRange
 from dridge.design.data import Data
-from dridge.design.labels import ABSENT, LABEL_BYTES, UNKNOWN, positions
+from dridge.design.labels import ABSENT, LABEL_BYTES, positions
 from dridge.design.transformed import Transform, Transformed
 from dridge.sources import Source
 
@@ -55,22 +55,26 @@ class ClassTargets(Transform):
 
 
 @dataclasses.dataclass
-class ClassNumbers(Transform):
-    """The place of each row's label among the `classes`, their number for another, NaN for none."""
+class _ByClass(Transform):
+    """A value for each row's class, times the row's own if there is a second input."""
 
     classes: Labels
+    values: Vector  #: for each class, and then for a missing label and for an unknown one
     schema = Schema(1, 1)
 
     def __post_init__(self) -> None:
         self.line_bytes = _lookup_bytes(self.classes)
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
-        at = positions(self.classes, to_host(blocks[0])[:, 0])[:, None]
-        return np.where(at == ABSENT, np.nan, np.where(at == UNKNOWN, len(self.classes), at))
+        labels, *given = map(to_host, blocks)
+        values = self.values[positions(self.classes, labels[:, 0]), None]
+        return values * given[0] if given else values
 
 
 def numbered(labels: Source, classes: Labels) -> Source:
-    return Transformed("y", [labels], ClassNumbers(classes))
+    """The place of each row's label among the `classes`, their number for another, NaN for none."""
+    count = len(classes)
+    return Transformed("y", [labels], _ByClass(classes, np.r_[:count, np.nan, count]))
 
 
 def numbers_behind(y: Source) -> Source | None:
@@ -84,21 +88,6 @@ def numbers_behind(y: Source) -> Source | None:
     if not isinstance(coding, ClassTargets) or coding.multilabel or len(coding.classes) < 3:
         return None
     return numbered(y.inputs[0], coding.classes[columns])
-
-
-@dataclasses.dataclass
-class ClassWeights(Transform):
-    """The weight of each row's class, times the row's own if there is a second input."""
-
-    classes: Labels
-    weights: Vector
-    schema = Schema(1, 1)
-    line_bytes = LABEL_BYTES
-
-    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
-        labels, *given = map(to_host, blocks)
-        weights = np.append(self.weights, [1.0, 1.0])[positions(self.classes, labels[:, 0]), None]
-        return weights * given[0] if given else weights
 
 
 @dataclasses.dataclass
@@ -121,5 +110,5 @@ def coded(data: Data, targets: ClassTargets) -> Data:
     if targets.weights is None:
         return data
     inputs = [labels, *data.only("sample_weight").sources.values()]
-    weigh = ClassWeights(targets.classes, targets.weights)
+    weigh = _ByClass(targets.classes, np.append(targets.weights, [1.0, 1.0]))
     return data.with_sources(sample_weight=Transformed("sample_weight", inputs, weigh))

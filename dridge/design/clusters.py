@@ -10,10 +10,11 @@ from dridge.core.memory import array_bytes
 from dridge.design.columns import column_range
 from dridge.design.data import Data
 from dridge.design.groups import LabelledGroups
-from dridge.design.labels import factorize
+from dridge.design.labels import factorize_pairs
+from dridge.design.pending_views import column_names
 from dridge.engine import Executor
 from dridge.sources import aligned, open_source
-from dridge.sources.tables.table import Table, has_columns
+from dridge.sources.tables.table import Table
 
 _ONE_OR_TWO = "cluster takes a vector with a label for each row, or two such vectors."
 
@@ -31,24 +32,18 @@ class Clusters(NamedTuple):
 
 def cluster_inputs(cluster: Any, X: Any) -> dict[str, Input]:
     """By role: one input, or the two of a pair or of a table's columns. A name is a column of X."""
-    if has_columns(cluster) and getattr(cluster, "ndim", 2) == 2 and len(cluster.columns) > 1:
+    names = column_names(X)
+
+    def column_or_itself(item: object) -> Input:
+        return X[item] if isinstance(item, str) and item in names else item
+
+    if len(column_names(cluster)) > 1:
         cluster = [cluster[name] for name in cluster.columns]
-    names = list(X.columns) if has_columns(X) else []
-
-    def is_name(item: object) -> bool:
-        return isinstance(item, str) and item in names
-
-    if (
-        isinstance(cluster, list | tuple)
-        and cluster
-        and (is_name(cluster[0]) or _is_vector(cluster[0]))
-    ):
-        inputs = {f"cluster[{place}]": each for place, each in enumerate(cluster)}
-    else:
-        inputs = {} if cluster is None else {"cluster": cluster}
-    if len(inputs) > 2:
-        raise ValueError(f"{_ONE_OR_TWO} It has {len(inputs):,}.")
-    return {role: X[each] if is_name(each) else each for role, each in inputs.items()}
+    if isinstance(cluster, list | tuple) and cluster and _is_vector(column_or_itself(cluster[0])):
+        if len(cluster) > 2:
+            raise ValueError(f"{_ONE_OR_TWO} It has {len(cluster):,}.")
+        return {f"cluster[{place}]": column_or_itself(each) for place, each in enumerate(cluster)}
+    return {} if cluster is None else {"cluster": column_or_itself(cluster)}
 
 
 def _is_vector(item: object) -> bool:
@@ -75,11 +70,8 @@ def with_clusters(data: Data, roles: list[str]) -> tuple[Data, Clusters]:
         Executor.start(here=True).estimate(
             f"Pairing the clusters of {len(cells):,} rows", n_bytes
         ).require()
-        first, second = (each.row_codes for each in found)
         width = max(len(found[1].keys), 1)
-        pairs, cells = factorize(
-            np.where((first < 0) | (second < 0), np.nan, first * float(width) + second)
-        )
+        pairs, cells = factorize_pairs(cells, found[1].row_codes, width)
         of_cells = list(np.divmod(pairs.astype(np.intp), width))
     groups = open_source(cells, "cluster", numeric=False)
     rest = {role: source for role, source in data.sources.items() if role not in roles}

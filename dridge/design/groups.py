@@ -1,8 +1,8 @@
 """Which group each row is in, where columns of labels say so. A number for each row is held."""
 
-import copy
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Protocol
 
 import numpy as np
@@ -14,13 +14,14 @@ from dridge.core.arrays import Array, Indices, Input, spans, to_host
 from dridge.core.errors import advice, printable, quoted
 from dridge.core.memory import array_bytes
 from dridge.design.before_planning import executor_before_planning
-from dridge.design.labels import LABEL_BYTES, factorize
-from dridge.design.pending_views import PendingSelection, is_blocks
-from dridge.engine import Cost, Pass, Task
+from dridge.design.labels import LABEL_BYTES, factorize, factorize_pairs
+from dridge.design.pending_views import PendingSelection, column_names, is_blocks
+from dridge.design.tile_by_tile import TileByTile
+from dridge.engine import Cost
 from dridge.engine.plan import PassPlan
 from dridge.sources import Source, open_source
 from dridge.sources.common.refusals import type_name
-from dridge.sources.tables.table import Table, as_table, has_columns
+from dridge.sources.tables.table import Table, as_table
 
 #: So many rows are worked on at a time.
 _ROWS = 2**17
@@ -57,11 +58,8 @@ def split_off(X: Input, by: Sequence[str]) -> tuple[Input, list[Input]]:
     X = as_table(X)
     if isinstance(X, PendingSelection) and X.columns is None:
         rest, keys = split_off(X.data, by)
-        views = [copy.copy(X) for _ in range(len(by) + 1)]
-        for view, data in zip(views, (rest, *keys), strict=True):
-            view.data = data
-        return views[0], list(views[1:])
-    known = list(X) if is_blocks(X) else list(X.columns) if has_columns(X) else []
+        return X.of(rest), list(map(X.of, keys))
+    known = list(X) if is_blocks(X) else column_names(X)
     absent = [name for name in by if name not in known]
     if absent and known:
         raise ValueError(
@@ -83,34 +81,27 @@ def split_off(X: Input, by: Sequence[str]) -> tuple[Input, list[Input]]:
 _Found = tuple[tuple[Levels, ...], Indices]
 
 
-class _FindKeys(Pass[tuple[_Found, ...], None]):
+class _FindKeys(TileByTile[tuple[_Found, ...]]):
     name = "find groups"
 
     def cost(self, backend: Backend) -> Cost:
         line = LABEL_BYTES * len(self.sources)
         return Cost(line, _ROWS, output=array_bytes(np.int32, code=1), streamed=True)
 
-    def start(self, task: Task) -> None:
-        self.found: list[_Found] = []
-
-    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
-        columns = [factorize(to_host(block)[:, 0]) for block in tile[1].values()]
+    def of_tile(self, offset: int, blocks: dict[str, Array]) -> tuple[_Found]:
+        columns = [factorize(to_host(block)[:, 0]) for block in blocks.values()]
         codes = columns[0][1]
         for distinct, own in columns[1:]:
-            pairs = np.where((codes < 0) | (own < 0), np.nan, codes * len(distinct) + own)
-            codes = factorize(pairs)[1]
+            codes = factorize_pairs(codes, own, len(distinct))[1]
         has_key = np.flatnonzero(codes >= 0)
         row_of_key = np.zeros(codes.max() + 1, np.intp)
         row_of_key[codes[has_key]] = has_key
         keys = tuple(as_levels(distinct[own[row_of_key]]) for distinct, own in columns)
-        self.found.append((keys, _narrow(codes)))
-
-    def result(self) -> tuple[_Found, ...]:
-        return tuple(self.found)
+        return ((keys, _narrow(codes)),)
 
 
 def _narrow(codes: Indices) -> Indices:
-    return codes.astype(np.min_scalar_type(-1 - max(int(codes.max()), 0)))
+    return codes.astype(np.min_scalar_type(-1 - int(codes.max(initial=0))))
 
 
 class LabelledGroups:
@@ -132,10 +123,9 @@ class LabelledGroups:
         self.nbytes = self.row_codes.nbytes + _KEY_BYTES * len(self.keys)
 
         # The last of each is for the rows that have no group.
-        count = len(self.keys) + 1
-        sizes = np.zeros(count, np.intp)
-        first = np.full(count, len(self.row_codes))
-        last = np.zeros(count, np.intp)
+        sizes = np.zeros(len(self.keys) + 1, np.intp)
+        first = np.full_like(sizes, len(self.row_codes))
+        last = np.zeros_like(sizes)
         for some in spans(len(self.row_codes), _ROWS):
             codes = self.row_codes[some].astype(np.intp)
             rows = np.arange(some.start, some.stop)
@@ -153,7 +143,7 @@ class LabelledGroups:
 
     def positions(self, groups: Indices, at_once: int = 1) -> Iterator[Indices]:
         batch_of = np.cumsum(self.sizes[groups]) // at_once
-        for batch in np.split(groups, np.flatnonzero(np.diff(batch_of)) + 1) if len(groups) else ():
+        for batch in np.split(groups, np.unique(batch_of, return_index=True)[1])[1:]:
             place = np.full(len(self.keys) + 1, -1, np.int32)
             place[batch] = np.arange(len(batch))
             starts = range(self.first[batch].min(), self.last[batch].max() + 1, _ROWS)
@@ -180,62 +170,22 @@ class LabelledGroups:
         return f"row {row:,}"
 
 
-class _NumberedKeys:
-    """Gives each new key the next number."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[tuple[object, ...], int] = {}
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def numbers(self, keys: tuple[Levels, ...]) -> Indices:
-        known = self._numbers
-        listed = zip(*(column.tolist() for column in keys), strict=True)
-        return np.array([known.setdefault(key, len(known)) for key in listed], np.intp)
-
-
-class _NumberedIntegers(_NumberedKeys):
-    """The same for one column of integers, with no Python object for each."""
-
-    def __init__(self) -> None:
-        self._sorted = np.zeros(0, np.int64)
-        self._of_sorted = np.zeros(0, np.intp)
-
-    def __len__(self) -> int:
-        return len(self._sorted)
-
-    def numbers(self, keys: tuple[Levels, ...]) -> Indices:
-        values = keys[0].astype(np.int64)
-        at = np.searchsorted(self._sorted, values)
-        is_known = at < len(self)
-        is_known[is_known] = self._sorted[at[is_known]] == values[is_known]
-        new = np.flatnonzero(~is_known)
-        found = np.empty(len(values), np.intp)
-        found[is_known] = self._of_sorted[at[is_known]]
-        found[new] = len(self) + np.arange(len(new))
-        new = new[np.argsort(values[new])]
-        self._sorted = np.insert(self._sorted, at[new], values[new])
-        self._of_sorted = np.insert(self._of_sorted, at[new], found[new])
-        return found
-
-
 def _numbered(labels: list[Source]) -> tuple[list[Levels], list[Indices], tuple[PassPlan, ...]]:
     """The distinct keys in the order that they come in, and the rows' numbers among them."""
-    are_integers = len(labels) == 1 and labels[0].dtype.kind == "i" and not labels[0].may_hold_nan
-    numbers = _NumberedIntegers() if are_integers else _NumberedKeys()
-    new_keys = []
+    numbers: dict[object, int] = defaultdict(count().__next__)  # a new key gets the next number
+    new_keys: list[list[Levels]] = []
     tiles: list[Indices] = []
     executor = executor_before_planning(max(labels, key=lambda source: source.lazy))
     n_rows = labels[0].shape[0]
 
     def take(found: _Found) -> None:
         keys, codes = found
-        count = len(numbers)
-        own = np.append(numbers.numbers(keys), -1)
-        if len(numbers) > count or not tiles:
-            new_keys.append([column[own[:-1] >= count] for column in keys])
-        tiles.append(_narrow(own)[codes])
+        n_known = len(numbers)
+        listed = [column.tolist() for column in keys]
+        each_key = listed[0] if len(keys) == 1 else zip(*listed, strict=True)
+        own = np.fromiter(map(numbers.__getitem__, each_key), np.intp)
+        new_keys.append([column[own >= n_known] for column in keys])
+        tiles.append(_narrow(np.append(own, -1))[codes])
         n_bytes = 2 * tiles[-1].itemsize * n_rows + _KEY_BYTES * len(numbers)
         executor.estimate(f"Numbering the groups of {n_rows:,} rows", n_bytes).require()
 

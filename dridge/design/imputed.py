@@ -8,13 +8,12 @@ from __future__ import annotations
 from typing import Self
 
 import numpy as np
-from scipy.sparse import issparse, sparray
+from scipy.sparse import issparse
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array, Vector, module_of
+from dridge.core.arrays import Array, Vector, is_on_gpu, to_device
 from dridge.core.memory import array_bytes
-from dridge.core.on_demand import da
 from dridge.design.means import find_means
 from dridge.design.transformed import Transform, Transformed
 from dridge.engine import Executor
@@ -36,9 +35,25 @@ class Filling(Transform):
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
         assert self.means is not None
         (block,) = blocks
+        means = self.means[columns]
+        is_unused = np.isnan(means)
+        absent = np.isnan(block.data if issparse(block) else block)
+        if not is_unused.any() and not absent.any():
+            return block
         if issparse(block):
-            return _filled_sparse(block, self.means[columns])
-        return _filled(block, self.means[columns], workspace)
+            entries = block.tocoo().astype(np.float64)
+            entries.sum_duplicates()
+            entries.data = np.where(np.isnan(entries.data), means[entries.col], entries.data)
+            entries.data[is_unused[entries.col]] = 0
+            return entries.asformat(block.format)
+        if is_on_gpu(block):
+            fills = to_device(np.nan_to_num(means), block)
+            return np.where(absent | to_device(is_unused, block), fills, block)
+        filled = workspace.buffer_like("imputed", block, np.float64)
+        filled[...] = block
+        np.copyto(filled, means, where=absent)
+        filled[:, is_unused] = 0
+        return filled
 
 
 class Imputed(Transformed):
@@ -71,12 +86,6 @@ class Imputed(Transformed):
         filling = array_bytes(filled=width) + array_bytes(bool, masks=(2, width))
         return self.X.working_bytes(axis) + filling
 
-    def edge_before(self, axis: int, position: int) -> int:
-        return self.X.edge_before(axis, position)
-
-    def edge_after(self, axis: int, position: int) -> int:
-        return self.X.edge_after(axis, position)
-
     def prepare(self, executor: Executor, axis: int) -> None:
         if self.transform.means is None:
             self.transform.means = find_means(executor, self.X, self.weights, axis)
@@ -89,37 +98,6 @@ class Imputed(Transformed):
         if self.weights is not None and self.transform.means is None:
             other.weights = self.weights.for_cluster(0)  # a worker may have to find the means
         return other
-
-    def wrap(self, result: Array | da.Array, columns: Schema) -> object:
-        return self.X.wrap(result, columns)
-
-
-def _filled_sparse(block: sparray, means: Vector) -> sparray:
-    if not np.isnan(means).any() and not np.isnan(block.data).any():
-        return block
-    entries = block.tocoo().astype(np.float64)
-    entries.sum_duplicates()
-    fills = means[entries.col]
-    entries.data = np.where(np.isnan(entries.data), fills, entries.data)
-    entries.data[np.isnan(fills)] = 0
-    return entries.asformat(block.format)
-
-
-def _filled(block: Array, means: Vector, workspace: Workspace) -> Array:
-    never = np.flatnonzero(np.isnan(means))
-    absent = np.isnan(block)
-    xp = module_of(block)
-    if not len(never) and not absent.any():
-        return block
-    if xp is not np:
-        return xp.where(
-            absent | xp.asarray(np.isnan(means)), xp.asarray(np.nan_to_num(means)), block
-        )
-    filled = workspace.buffer_like("imputed", block, np.float64)
-    filled[...] = block
-    np.copyto(filled, means, where=absent)
-    filled[:, never] = 0
-    return filled
 
 
 def unfilled(X: Source) -> Source:

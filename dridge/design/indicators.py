@@ -7,13 +7,14 @@ import scipy.sparse
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array
+from dridge.core.arrays import Array, Indices
 from dridge.core.memory import array_bytes
+from dridge.design.levels import TableLevels
 from dridge.design.side_by_side import SideBySide
 from dridge.design.transformed import Transform, Transformed
 from dridge.engine import Executor, MemoryEstimate
 from dridge.sources import Source
-from dridge.sources.common.tabular import Coding, Tabular
+from dridge.sources.common.tabular import Tabular
 
 
 @dataclasses.dataclass
@@ -21,7 +22,7 @@ class Indicators(Transform):
     """A null gives NaN in its column's first level, and an unknown level gives only zeros."""
 
     schema: Schema
-    spreads_nulls: bool = False  #: whether a null gives NaN in all of its column's levels
+    spreads_nulls: bool  #: whether a null gives NaN in all of its column's levels
     has_blanks: bool = False  #: whether even a row that is fitted may have no level
 
     def __post_init__(self) -> None:
@@ -50,31 +51,35 @@ class Indicators(Transform):
             (values.ravel(), indices.ravel(), starts), (len(block), width)
         )
         if self.spreads_nulls and np.isnan(codes).any():
-            tile = tile + scipy.sparse.csr_array(np.isnan(codes)) @ self._nan_in_each_level()
+            nulls = np.where(np.isnan(block), np.nan, 0)
+            tile = tile + scipy.sparse.csr_array(nulls)[:, self.input_columns()]
         tile = tile if columns == slice(0, width) else tile[:, columns]
         return tile if self.makes_sparse else tile.toarray()
 
-    def _nan_in_each_level(self) -> Array:
-        """A row for each categorical column."""
-        starts = self.schema.starts
-        own = [np.arange(starts[j], starts[j + 1]) for j in self.schema.categorical]
-        columns = np.concatenate(own)
-        ends = np.cumsum([0, *map(len, own)])
-        shape = (len(own), self.schema.width)
-        return scipy.sparse.csr_array((np.full(len(columns), np.nan), columns, ends), shape)
+    def input_columns(self) -> Indices:
+        """For each column of the matrix, the column of numbers or of codes that it comes from."""
+        return np.searchsorted(self.places, np.arange(self.schema.width), "right") - 1
 
 
-def with_indicators(
-    X: Source, levels: Coding, *, spreads_nulls: bool, fitted: Schema | None = None
-) -> Source:
-    """A `fitted` schema has these levels. Its names are taken over, since they may be millions."""
-    assert isinstance(X, Tabular)
-    if fitted is not None and fitted.input_names == X.schema.input_names:
+def with_fitted_levels(X: Tabular, fitted: Schema, spreads_nulls: bool) -> Source:
+    """X with an indicator for each level. The `fitted` names are shared: they may be millions."""
+    if fitted.input_names == X.schema.input_names:
         schema = dataclasses.replace(fitted, ndim=X.schema.ndim, numbers=X.schema.numbers)
     else:
-        schema = X.schema.with_levels(dict(levels))
-    transform = Indicators(schema, spreads_nulls, X.has_blanks)
-    return Transformed(X.name, [X.coded(levels)], transform)
+        schema = X.schema.with_levels(fitted.categorical)
+    codes = X.coded(fitted.categorical)
+    return Transformed(X.name, [codes], Indicators(schema, spreads_nulls, X.has_blanks))
+
+
+def with_found_levels(X: Tabular, found: TableLevels, spreads_nulls: bool) -> Source:
+    """X with an indicator for each level, or what stands for that if they do not fit."""
+    if found.memory.fits:
+        return with_fitted_levels(X, X.schema.with_levels(found.levels), spreads_nulls)
+    fields = list(X.schema.fields)
+    for j, stand_ins in found.levels.items():
+        fields[j] = dataclasses.replace(fields[j], levels=stand_ins)
+    schema = Schema(sum(field.width for field in fields), fields=tuple(fields))
+    return WithoutLevels(X, Indicators(schema, spreads_nulls, X.has_blanks), found.memory)
 
 
 class WithoutLevels(Transformed):
@@ -93,17 +98,6 @@ class WithoutLevels(Transformed):
 
     def prepare(self, executor: Executor, axis: int) -> None:
         self.memory.require("Or leave that column out.")
-
-
-def without_levels(
-    X: Source, stand_ins: Coding, memory: MemoryEstimate, *, spreads_nulls: bool
-) -> WithoutLevels:
-    assert isinstance(X, Tabular)
-    fields = list(X.schema.fields)
-    for j, levels in stand_ins.items():
-        fields[j] = dataclasses.replace(fields[j], levels=levels)
-    schema = Schema(sum(field.width for field in fields), fields=tuple(fields))
-    return WithoutLevels(X, Indicators(schema, spreads_nulls, X.has_blanks), memory)
 
 
 def codes_behind(X: Source) -> Source | None:

@@ -51,6 +51,11 @@ def factorize(labels: Labels) -> tuple[Labels, Indices]:
     return distinct[present], np.where(present, np.cumsum(present) - 1, -1)[codes]
 
 
+def factorize_pairs(first: Indices, second: Indices, n_second: int) -> tuple[Labels, Indices]:
+    """As `factorize`, for two vectors of its places. A pair is first × n_second + second."""
+    return factorize(np.where((first < 0) | (second < 0), np.nan, first * float(n_second) + second))
+
+
 def storable(labels: Labels) -> Labels:
     """A copy with Python objects as numbers or text, so that it sorts and can be written down."""
     return np.array(labels.tolist()) if labels.dtype.kind in "OT" else labels.copy()

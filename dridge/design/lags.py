@@ -14,35 +14,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 from dridge.backends import Workspace
 from dridge.columns.fields import Levels
 from dridge.columns.schema import Coordinate, Schema
-from dridge.core.arrays import Array, Indices, Mask, shifted
-from dridge.core.errors import warn
+from dridge.core.arrays import Array, Indices, shifted, to_device
+from dridge.core.edges import overlaps
 from dridge.core.memory import array_bytes
-from dridge.design.moved import Moved
-from dridge.design.runs import find_runs, interleaving
-from dridge.design.stretches import Stretches
-from dridge.design.view import Handed
+from dridge.design.moved import Moved, MovedTable
 from dridge.engine.layouts import round_up
 from dridge.sources import Source
 from dridge.sources.common.base import Region
-from dridge.sources.common.tabular import Coding, Tabular
 from dridge.sources.dask.chunk_grid import joined
 
 #: Rows of the input's chunks up to this size are held, while tiles are made from them.
 _HELD_BYTES = 2**25
-
-
-def lagged_view(source: Source, lags: Indices, groups: Source | None, fill: float | None) -> Source:
-    """The view of an input whose rows are counted. It reads the `groups`, and nothing else."""
-    runs = np.array([0, source.shape[0]])
-    if groups is not None:
-        runs, labels = find_runs(groups, source.name)
-        problem = interleaving(runs, labels, lags, source.name)
-        if problem:
-            if fill is None:
-                raise ValueError(problem)
-            warn(problem, UserWarning)
-    kind = LaggedTable if source.schema.categorical else Lagged
-    return kind(source, lags, runs, fill)
 
 
 class Lagged(Moved):
@@ -57,8 +39,6 @@ class Lagged(Moved):
         self.lags = lags
         self.runs = runs
         self.fill = fill
-        #: The columns that hold the codes of categories, where no level is −1 and not 0.
-        self.codes = source.schema.coded_columns()[1] if source.schema.categorical else None
         within = lags[np.abs(lags) < n]
         #: How many rows before a tile, and after it, are needed for it.
         self.before = int(within.max(initial=0))
@@ -75,17 +55,11 @@ class Lagged(Moved):
         dtype = np.float64 if fill else source.dtype  # any dtype holds a 0
         super().__init__(source.name, [source], n, schema, dtype, (height, width))
         self.shared_bytes += runs.nbytes
+        #: The columns that hold the codes of categories, where no level is −1 and not 0.
+        self.codes = source.schema.coded_columns()[1] if source.schema.categorical else None
 
     def over(self, inputs: list[Source]) -> "Lagged":
         return Lagged(inputs[0], self.lags, self.runs, self.fill)
-
-    def outside(self, lag: int) -> Stretches:
-        """The rows from which this `lag` reaches outside the run."""
-        starts = self.runs[:-1]
-        stops = self.runs[1:]
-        if lag >= 0:
-            return Stretches.between(starts, np.minimum(starts + lag, stops))
-        return Stretches.between(np.maximum(stops + lag, starts), stops)
 
     @property
     def nbytes(self) -> int:
@@ -93,191 +67,124 @@ class Lagged(Moved):
         return source.nbytes * len(self.lags) * self.dtype.itemsize // source.dtype.itemsize
 
     def edge_before(self, axis: int, position: int) -> int:
-        if not axis:
-            return super().edge_before(0, position)
-        return position - position % self.p % self.chunk_shape[1]
-
-    def edge_after(self, axis: int, position: int) -> int:
-        if not axis:
-            return super().edge_after(0, position)
-        next_lag = position - position % self.p + self.p
-        return min(self.edge_before(1, position) + self.chunk_shape[1], next_lag)
+        within = position % self.p if axis else position
+        return position - within % self.chunk_shape[axis]
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         n, p = self.shape
-        source = self.inputs[0]
         reach = min(n_rows + self.before + self.after + 2 * self.held_rows, n)
         width = min(n_columns, self.p)
-        cell = self.nbytes / (n * p)
-        reading = source.read_bytes(reach, width)
         copies = 3 if self.sparse or n_columns < p else 1
-        cells = 0 if self.on_gpu else copies * n_rows * n_columns + 2 * reach * width
+        cells = 0 if self.on_gpu else copies * n_rows * n_columns + (2 * reach + n_rows) * width
         n_lags = math.ceil(n_columns / self.p)
-        indices = array_bytes(np.int64, source_rows=(3, n_rows, n_lags), run_numbers=(4, reach))
-        return reading + int(cells * cell) + indices
+        indices = array_bytes(np.int64, source_rows=(2, n_rows, n_lags), runs=(4, n_rows))
+        return self.inputs[0].read_bytes(reach, width) + cells * self.nbytes // (n * p) + indices
 
     def _reach(self, rows: slice) -> slice:
         return slice(max(rows.start - self.before, 0), min(rows.stop + self.after, self.shape[0]))
 
-    def _spans(self, columns: slice) -> list[tuple[slice, slice, slice]]:
+    def _spans(self, columns: slice) -> list[tuple[slice, Indices, slice]]:
         """Columns of the input, the lags to take them at, and which of the result are wanted."""
+        if columns.stop - columns.start < self.p:
+            starts = range(0, self.shape[1] + 1, self.p)
+            return [(own, self.lags[[k]], slice(None)) for k, own, _ in overlaps(starts, columns)]
         first = columns.start // self.p
-        last = (columns.stop - 1) // self.p
-        if columns.stop - columns.start >= self.p:
-            return [(slice(0, self.p), slice(first, last + 1), shifted(columns, -first * self.p))]
-        ends = [shifted(columns, -k * self.p) for k in range(first, last + 1)]
-        return [
-            (slice(max(own.start, 0), min(own.stop, self.p)), slice(k, k + 1), slice(None))
-            for k, own in enumerate(ends, first)
-        ]
+        lags = self.lags[first : math.ceil(columns.stop / self.p)]
+        return [(slice(0, self.p), lags, shifted(columns, -first * self.p))]
 
-    def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
-        reach = self._reach(rows)
-        return [[(reach, own) for own, _, _ in self._spans(columns)]]
+    def needs(self, rows: slice, columns: slice) -> list[Region]:
+        return [(self._reach(rows), own) for own, _, _ in self._spans(columns)]
 
     def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
-        wanted = [
-            (self._reach(rows), span[0]) for rows, each in regions for span in self._spans(each)
-        ]
-        values = _overlapping(self.handed, wanted, self.held_rows, workspace)
+        wanted = [each for region in regions for each in self.needs(*region)]
+        values = self._overlapping(wanted, workspace)
         for rows, columns in regions:
-            reach = self._reach(rows)
-            spans = self._spans(columns)
-            runs = self._run_numbers(reach)
-            space = workspace if len(spans) == 1 else None
-            own = np.arange(rows.start, rows.stop) - reach.start
-            pieces = [
-                self._at_lags(next(values), own, self.lags[lags], runs, space)[:, kept]
-                for _, lags, kept in spans
-            ]
+            pieces: list[Array] = []
+            for _, lags, kept in self._spans(columns):
+                buffer = partial(workspace.buffer, (self.key, len(pieces)))
+                pieces.append(self._at_lags(next(values), rows, lags, buffer)[:, kept])
             yield joined(pieces, axis=1)
 
-    def _run_numbers(self, rows: slice) -> Indices | None:
-        """The number of each row's run, or None if they are all in one."""
-        first, last = np.searchsorted(self.runs, [rows.start, rows.stop - 1], "right")
-        if first == last:
-            return None
-        lengths = np.diff(self.runs[first:last], prepend=rows.start, append=rows.stop)
-        return np.repeat(np.arange(len(lengths)), lengths)
+    def _overlapping(self, wanted: list[Region], workspace: Workspace) -> Iterator[Array]:
+        """These regions of the input. Where one goes on from the last, no row is read again."""
+        end = max(rows.stop for rows, _ in wanted)
+        reads = []  # for each region, what it needs beyond the rows that are held
+        held_rows = held_columns = slice(0, 0)
+        for rows, columns in wanted:
+            goes_on = columns == held_columns and held_rows.start <= rows.start <= held_rows.stop
+            start = held_rows.stop if goes_on else rows.start
+            stop = max(start, min(round_up(rows.stop, self.held_rows), end))
+            reads.append((slice(start, stop), columns))
+            held_rows = slice(rows.start, stop)
+            held_columns = columns
+        stored = self.input_blocks(
+            [each for each in reads if each[0].stop > each[0].start], workspace
+        )
+        held: Array = None
+        for (rows, _), (read, _) in zip(wanted, reads, strict=True):
+            if read.stop > read.start:
+                n_kept = read.start - rows.start
+                kept = [held[-n_kept:].copy()] if n_kept else []
+                held = joined([*kept, next(stored)], axis=0)
+            yield held[shifted(rows, held.shape[0] - read.stop)]
 
     def _at_lags(
-        self,
-        block: Array,
-        own: Indices,
-        lags: Indices,
-        runs: Indices | None,
-        workspace: Workspace | None,
+        self, block: Array, rows: slice, lags: Indices, buffer: Callable[..., Array]
     ) -> Array:
-        """The rows at `own` of a block, at each lag."""
+        """These `rows` at each lag, from a `block` of their reach."""
         if self.fill:
             block = block.astype(self.dtype, copy=False)
-        is_inside = runs is None and own[0] >= lags.max() and own[-1] - lags.min() < block.shape[0]
-        if is_inside and workspace and type(block) is np.ndarray and (np.diff(lags) == 1).all():
+        first = self._reach(rows).start
+        width = block.shape[1]
+        ends = [rows.start - lags.max(initial=0), rows.stop - 1 - lags.min(initial=0)]
+        is_in_one_run = np.ptp(np.searchsorted(self.runs, ends, "right")) == 0
+        if is_in_one_run and type(block) is np.ndarray and (np.diff(lags) == 1).all():
             # Each row is then one stretch of the reversed block, and is copied as a whole.
-            reverse = block[own[0] - lags[-1] : own[-1] - lags[0] + 1][::-1].ravel()
-            stretches = sliding_window_view(reverse, len(lags) * block.shape[1])
-            tile = workspace.buffer(self.key, (len(own), stretches.shape[1]), block.dtype)
-            tile[::-1] = stretches[:: block.shape[1]]
+            reverse = block[rows.start - lags[-1] - first : rows.stop - lags[0] - first][::-1]
+            stretches = sliding_window_view(reverse.ravel(), len(lags) * width)[::-width]
+            tile = buffer(stretches.shape, block.dtype)
+            tile[...] = stretches
             return tile
-        wanted = own[:, None] - lags
-        sources = wanted.clip(0, block.shape[0] - 1)
-        outside: Mask = sources != wanted
-        if runs is not None:
-            outside |= runs[sources] != runs[own, None]
-        if scipy.sparse.issparse(block):
-            padding = np.full((1, block.shape[1]), self.fill or 0, block.dtype)
-            padded = joined([block, padding], axis=0)
-            sources = np.where(outside, -1, sources)
-            return joined([padded[each] for each in sources.T], axis=1)
-        if workspace is None or self.on_gpu:
-            tile = block[sources]
-        else:
-            tile = workspace.buffer(self.key, (*sources.shape, block.shape[1]), block.dtype)
-            np.take(block, sources, axis=0, out=tile, mode="clip")  # any other mode copies `out`
-        if outside.any():
-            tile[np.nonzero(outside)] = self.fill or 0
+        own = np.arange(rows.start, rows.stop)[:, None]
+        sources = own - (lags + first)
+        if not is_in_one_run:
+            run = np.searchsorted(self.runs, own, "right")
+            sources[(lags > own - self.runs[run - 1]) | (lags <= own - self.runs[run])] = -1
+            outside = np.full((1, width), self.fill or 0, block.dtype)
             if self.codes is not None:  # whose rows are always read whole
-                tile[..., self.codes] = np.where(outside[..., None], -1, tile[..., self.codes])
-        return tile.reshape(len(own), -1)
+                outside[:, self.codes] = -1
+            block = joined([block, to_device(outside, block)], axis=0)
+        if scipy.sparse.issparse(block):
+            return joined([block[each] for each in sources.T], axis=1)
+        if self.on_gpu:
+            return block[sources].reshape(len(own), -1)
+        tile = buffer((*sources.shape, width), block.dtype)
+        # The default mode would copy `out`.
+        return block.take(sources, axis=0, out=tile, mode="wrap").reshape(len(own), -1)
 
     def fingerprint(self) -> str:
         return str(tokenize(self.inputs[0].fingerprint(), self.lags, self.runs, self.fill))
 
 
-class LaggedTable(Lagged, Tabular):
+class LaggedTable(Lagged, MovedTable):
     """Of a table with categorical columns. Each has the same levels at every lag."""
 
-    def __init__(self, source: Source, lags: Indices, runs: Indices, fill: float | None) -> None:
-        super().__init__(source, lags, runs, fill)
-        assert isinstance(source, Tabular)
-        self.table = source
-        self.has_blanks = fill is not None or source.has_blanks
-
-    def coded(self, coding: Coding) -> Source:
-        view = self.over([self.table.coded(_first_lag(coding, self.table))])
-        view.row_labels = self.row_labels
-        return view
+    @property
+    def has_blanks(self) -> bool:  # type: ignore[override]
+        return self.fill is not None or super().has_blanks
 
     def categories(self) -> Source:
-        return self.table.categories()
+        return self.inputs[0].categories()
 
     @property
     def distinct(self) -> Callable[[object], list[Levels]]:  # type: ignore[override]
-        return partial(_repeated, self.table.distinct, len(self.lags))
-
-
-def _first_lag(coding: Coding, table: Source) -> Coding:
-    return {j: coding[j] for j in table.schema.categorical}
+        return partial(_repeated, self.inputs[0].distinct, len(self.lags))
 
 
 def _repeated(
     distinct: Callable[[object], list[Levels]], count: int, block: object
 ) -> list[Levels]:
     return list(distinct(block)) * count
-
-
-def _overlapping(
-    parts: Handed, wanted: list[Region], step: int, workspace: Workspace
-) -> Iterator[Array]:
-    """The `wanted` regions. Where one takes up from the last, what they share is read once.
-
-    Reads end at multiples of `step`, as far as later regions want those rows.
-    """
-    runs: list[list[Region]] = []
-    for rows, columns in wanted:
-        if not (runs and _continues(runs[-1][-1], (rows, columns), step)):
-            runs.append([])
-        runs[-1].append((rows, columns))
-    reads: list[Region | None] = []  # for each region, what more it needs
-    for run in runs:
-        reached = 0
-        end = run[-1][0].stop
-        for rows, columns in run:
-            stop = min(round_up(rows.stop, step), end)
-            reads.append(
-                (slice(max(reached, rows.start), stop), columns) if stop > reached else None
-            )
-            reached = stop
-    stored = parts.blocks([each for each in reads if each], workspace)
-    held: Array = None
-    first = 0
-    for (rows, _), read in zip(wanted, reads, strict=True):
-        if read is not None:
-            is_fresh = read[0].start == rows.start
-            kept = [] if is_fresh else [held[rows.start - first :].copy()]
-            held = joined([*kept, next(stored)], axis=0)
-            first = rows.start
-            if type(held) is np.ndarray:
-                held = np.ascontiguousarray(held)
-        yield held[shifted(rows, -first)]
-
-
-def _continues(earlier: Region, later: Region, step: int) -> bool:
-    """Whether `later` has the same columns, and rows that go on within `step` of the earlier."""
-    before, earlier_columns = earlier
-    rows, columns = later
-    is_next = before.start <= rows.start <= before.stop + step and rows.stop >= before.stop
-    return is_next and columns == earlier_columns
 
 
 def _lagged_columns(schema: Schema, lags: Indices) -> Schema:

@@ -38,9 +38,9 @@ from dridge.core.errors import BudgetError, about, quoted
 from dridge.core.hashing import SKETCH_LENGTH, distinct_count, sketch_of
 from dridge.core.memory import array_bytes
 from dridge.design.before_planning import executor_before_planning
+from dridge.design.tile_by_tile import TileByTile
 from dridge.engine import Cost, MemoryEstimate, Pass, Task, first_that_fits
 from dridge.engine.plan import PassPlan
-from dridge.sources import Source
 from dridge.sources.common.tabular import Coding, Tabular
 
 #: What a level takes as a Python string, with its share of the arrays that sort it.
@@ -127,11 +127,11 @@ class FindLevels(Pass[_Found, _Found]):
     def is_full(self, found: tuple[Levels, ...]) -> bool:
         return _count(found) > self.capacity
 
-    def met(self, result: _Found) -> list[LevelsMet]:
+    def met(self, result: _Found) -> tuple[LevelsMet, ...]:
         """It refuses a column whose levels all differ from the known ones by their spelling."""
         values, occurs, _ = result
         unseen = map(union, self.columns, repeat(NO_LEVELS), values)
-        found = list(map(LevelsMet, self.columns, self.known, occurs, unseen))
+        found = tuple(map(LevelsMet, self.columns, self.known, occurs, unseen))
         for each in found:
             if not each.occurs.any():
                 check_spelling(each.column, each.known, each.unseen)
@@ -160,7 +160,7 @@ def _summed(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(add, a, b)) if a and b else a or b
 
 
-class CountLevels(Pass[_Sketches, _Sketches]):
+class CountLevels(TileByTile[_Sketches]):
     """Gives a sketch of each column's levels, however many they are."""
 
     name = "count levels"
@@ -169,21 +169,15 @@ class CountLevels(Pass[_Sketches, _Sketches]):
         super().__init__({"X": X.categories()})
         self.distinct = X.distinct
         self.width = len(X.schema.categorical)
+        self.total = (np.zeros(0, np.uint64),) * self.width
 
     def cost(self, backend: Backend) -> Cost:
         line = array_bytes(copies_of_row=(4, self.width)) + _LEVEL_BYTES
         sketches = array_bytes(np.uint64, sketches=(2, self.width, SKETCH_LENGTH))
         return Cost(line, 2**16, result=sketches)
 
-    def start(self, task: Task) -> None:
-        self.sketches = (np.zeros(0, np.uint64),) * self.width
-
-    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
-        hashes = tuple(map(_hashes, self.distinct(tile[1]["X"])))
-        self.sketches = self.merge(self.sketches, hashes)
-
-    def result(self) -> _Sketches:
-        return self.sketches
+    def of_tile(self, offset: int, blocks: dict[str, Array]) -> _Sketches:
+        return tuple(map(_hashes, self.distinct(blocks["X"])))
 
     @staticmethod
     def merge(a: _Sketches, b: _Sketches) -> _Sketches:
@@ -199,44 +193,39 @@ def _hashes(levels: Levels) -> NDArray[np.uint64]:
 class TableLevels(NamedTuple):
     """Unless the `memory` to find them fits, a few too many NaNs stand in for each column's."""
 
-    levels: Coding
+    levels: dict[int, Levels]
     passes: tuple[PassPlan, ...]
     memory: MemoryEstimate
     measured: tuple[Any, ...] = ()  #: as `Tabular.measure` gives it
 
 
-def find_levels(X: Source, earlier: Schema | None) -> TableLevels:
+def find_levels(X: Tabular, earlier: Schema | None) -> TableLevels:
     """Those of X together with those of the `earlier` rows."""
-    assert isinstance(X, Tabular)
     whole = X.whole_levels
     if whole is not None and not whole.memory.fits:
         fewer = {j: stand_ins[: X.shape[0]] for j, stand_ins in whole.levels.items()}
         return TableLevels(fewer, (), whole.memory)
     executor = executor_before_planning(X)
     known = {} if earlier is None else earlier.categorical
-    work = FindLevels(X, known, _FIRST_CAPACITY)
-    step = executor.plan(work)
-    while True:
-        result = step.run()
-        if not work.is_full(result[0]):
-            break
+    step = executor.plan(FindLevels(X, known, _FIRST_CAPACITY))
+    result = step.run()
+    while step.work.is_full(result[0]):
         count = _count(result[0])
         has_text = any(kind_of(levels) == "text" and len(levels) for levels in result[0])
         del result
-        plan = partial(
+        finder = partial(
             FindLevels, X, known, level_bytes=_LEVEL_BYTES if has_text else _NUMBER_BYTES
         )
-        step = first_that_fits(executor.plan(plan(growth * count)) for growth in _GROWTHS)
-        work = step.work
+        step = first_that_fits(executor.plan(finder(growth * count)) for growth in _GROWTHS)
         if not step.memory.fits:  # a smaller capacity may do, which only counting can tell
             sketches = executor.plan(CountLevels(X)).run()
             counts = [math.ceil(_MARGIN * distinct_count(sketch)) for sketch in sketches]
-            work = plan(max(sum(counts), count))
-            step = executor.plan(work)
+            step = executor.plan(finder(max(sum(counts), count)))
             if not step.memory.fits:
-                return _stand_ins(X.schema, work.known, counts, step.memory)
+                return _stand_ins(X.schema, step.work.known, counts, step.memory)
+        result = step.run()
     levels = {}
-    for j, met in zip(X.schema.categorical, work.met(result), strict=True):
+    for j, met in zip(X.schema.categorical, step.work.met(result), strict=True):
         levels[j] = union(met.column, met.known, met.unseen) if len(met.known) else met.unseen
         warn_of_lookalikes(met.column, levels[j], met.known)
     return TableLevels(levels, tuple(executor.run_log.passes), step.memory, result[2])
@@ -260,9 +249,8 @@ def _count_as_text(levels: Levels) -> str:
     return about(len(levels) / _MARGIN)
 
 
-def match_levels(X: Source, fitted: Schema) -> list[LevelsMet]:
+def match_levels(X: Tabular, fitted: Schema) -> tuple[LevelsMet, ...]:
     """How the levels of each categorical column of X compare with the `fitted` ones."""
-    assert isinstance(X, Tabular)
     work = MatchLevels(X, fitted.categorical, _FIRST_CAPACITY)
     return work.met(executor_before_planning(X).plan(work).run())
 

@@ -1,22 +1,23 @@
 """The mean of each column over the rows where it is present, and the pass that finds them."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse, sparray
 
 from dridge.backends import Backend, Workspace
-from dridge.core.arrays import Array, Mask, Vector, to_host
+from dridge.core.arrays import Array, Vector, to_host
 from dridge.core.memory import array_bytes
+from dridge.core.records import record
 from dridge.design.data import Data
-from dridge.design.rows import RowRule
-from dridge.engine import Cost, Executor, Pass, Task
+from dridge.design.rows import Blocks, RowRule
+from dridge.design.tile_by_tile import TileByTile
+from dridge.engine import Cost, Executor, Task
 from dridge.sources import Source, aligned
 
 
-class PresentSums(NamedTuple):
+@record
+class PresentSums:
     """Sums from one of each column's own values, so that a constant's mean is that constant."""
 
     origin: Vector
@@ -29,37 +30,15 @@ class PresentSums(NamedTuple):
         with np.errstate(invalid="ignore"):
             return self.origin + self.total / self.weight
 
-    def merged(self, other: "PresentSums") -> "PresentSums":
+    def __add__(self, other: "PresentSums") -> "PresentSums":
         origin = np.where(self.weight > 0, self.origin, other.origin)
         total = self.total + other.total + other.weight * (other.origin - origin)
         return PresentSums(origin, total, self.weight + other.weight)
 
 
-def sums_of(
-    block: Array,
-    weights: Vector | None,
-    workspace: Workspace,
-    refuse: Callable[[Mask | None], None],
-) -> PresentSums:
-    """Over the rows whose weight is positive. `refuse` names an infinity among those."""
-    counted = None if weights is None or (weights > 0).all() else weights > 0
-    kept = block if issparse(block) else to_host(block)
-    if weights is not None and counted is not None:
-        kept = kept[counted]
-        weights = weights[counted]
-    with np.errstate(invalid="ignore", over="ignore"):
-        sums = _sparse_sums(kept, weights) if issparse(kept) else _sums(kept, weights, workspace)
-    if not np.isfinite(sums.total).all():
-        refuse(counted)
-        raise ValueError("The sums of X overflow. Divide it by a large constant.")
-    return sums
-
-
 def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> PresentSums:
-    if not len(block):
-        return PresentSums(*np.zeros((3, block.shape[1])))
-    origin = np.fmax.reduce(block, axis=0).astype(np.float64)
-    origin[np.isnan(origin)] = 0
+    origin = np.fmax.reduce(block, axis=0) if len(block) else np.zeros(block.shape[1])
+    origin = np.where(np.isnan(origin), 0, origin).astype(np.float64)
     absent = np.isnan(block)
     shifted = workspace.buffer_like("imputed", block, np.float64)
     shifted[...] = block
@@ -74,84 +53,100 @@ def _sums(block: Array, weights: Vector | None, workspace: Workspace) -> Present
 
 
 def _sparse_sums(block: sparray, weights: Vector | None) -> PresentSums:
+    """Of a tile, which is float64 and has no entry twice."""
     n, p = block.shape
-    entries = block.tocoo(copy=True)
-    entries.sum_duplicates()
+    entries = block.tocoo()
     weights = np.ones(n) if weights is None else weights
-    values = entries.data.astype(np.float64)
-    columns = entries.col
-    own = weights[entries.row]
-    present = ~np.isnan(values)
-    is_full = np.bincount(columns, minlength=p) == n
+    present = ~np.isnan(entries.data)
+    values = entries.data[present]
+    columns = entries.col[present]
+    own = weights[entries.row[present]]
+    is_full = np.bincount(entries.col, minlength=p) == n
     origin = np.zeros(p)  # which any column that is not full holds
-    origin[columns[present]] = values[present]
-    origin[~is_full] = 0
-    terms = np.where(present, own * (values - origin[columns]), 0)
-    total = np.bincount(columns, terms, p).astype(np.float64, copy=False)
-    stored = np.bincount(columns, np.where(present, own, 0), p)
-    absent = np.bincount(columns, np.where(present, 0, own), p)
+    origin[columns] = np.where(is_full[columns], values, 0)
+    total = np.bincount(columns, own * (values - origin[columns]), p)
+    stored = np.bincount(columns, own, p)
+    absent = np.bincount(entries.col[~present], weights[entries.row[~present]], p)
     weight = np.where(is_full, stored, np.maximum(weights.sum() - absent, stored))
-    return PresentSums(origin, total, weight)
+    return PresentSums(origin, total.astype(np.float64), weight)
 
 
 def find_means(executor: Executor, X: Source, weights: Source | None, axis: int) -> Vector:
     """By a pass along this `axis`. A row counts by its weight alone, whatever y lacks."""
     sources = aligned({"X": X} if weights is None else {"X": X, "sample_weight": weights})
-    rule = RowRule(Data(sources, drop_missing=True))
+    data = Data(sources, drop_missing=True)
     if not axis:
-        return PresentSums(*executor.plan(_SumRows(sources, rule)).run()).means
+        return executor.plan(_SumRows(data)).run().means
     values = None
     if weights is not None:
         reader = executor if weights.lazy else executor.here("cpu")
-        values = np.concatenate(reader.plan(_Weights(sources["sample_weight"], rule)).run())
-    return np.concatenate(executor.plan(_AveragePanels(X, rule)).run(values))
+        values = np.concatenate(reader.plan(_Weights(data.only("sample_weight"))).run())
+    return np.concatenate(executor.plan(_AveragePanels(data.only("X"))).run(values))
 
 
-_Vectors = tuple[Vector, ...]
+class _Checked(TileByTile[Any]):
+    """A pass that names a bad value."""
+
+    def __init__(self, data: Data) -> None:
+        super().__init__(data.sources)
+        self.rule = RowRule(data)
 
 
-class _OverPresent(Pass[_Vectors, _Vectors]):
-    name = "column means"
-    takes_sparse = True
-    task: Task
+class _Weights(_Checked):
+    """Gives all the weights, in pieces."""
 
-    def __init__(self, sources: dict[str, Source], rule: RowRule) -> None:
-        super().__init__(sources)
-        self.rule = rule
-        self.across = sources["X"].shape[1 - self.axis]
+    name = "read sample_weight"
 
     def cost(self, backend: Backend) -> Cost:
-        tile = max(2**19 // self.across, 16)
-        p = self.sources["X"].shape[1]
-        line = array_bytes(copies=(3, self.across)) + array_bytes(bool, masks=(2, self.across))
+        return Cost(array_bytes(copies_of_weight=2), 2**16, output=array_bytes(weight=1))
+
+    def of_tile(self, offset: int, blocks: Blocks) -> tuple[Vector]:
+        return (to_host(self.rule.weights(self.task.windows, offset, blocks)),)
+
+
+class _OverPresent(_Checked):
+    name = "column means"
+    takes_sparse = True
+
+    def cost(self, backend: Backend) -> Cost:
+        n, p = self.sources["X"].shape
+        across = n if self.axis else p
+        tile = max(2**19 // across, 16)
+        line = array_bytes(copies=(3, across)) + array_bytes(bool, masks=(2, across))
         if self.axis:
-            weights = array_bytes(weights=self.across)
-            return Cost(line, tile, shared=weights, finish=array_bytes(pieces=p, means=p))
+            return Cost(
+                line, tile, shared=array_bytes(weights=n), finish=array_bytes(pieces=p, means=p)
+            )
         sums = array_bytes(origin=p, total=p, weight=p)
         return Cost(line, tile, result=sums, task=3 * sums)
 
-    def sums_in(self, block: Array, weights: Vector | None, at: tuple[int, int]) -> PresentSums:
-        refuse = partial(self.rule.check, "X", self.task.windows["X"], block, at)
-        return sums_of(block, weights, self.task.workspace, refuse)
+    def sums(self, block: Array, weights: Vector | None, at: tuple[int, int]) -> PresentSums:
+        """Over the rows whose weight is positive, of a block `at` a row and a column."""
+        counted = None
+        kept = block if issparse(block) else to_host(block)
+        if weights is not None and not (weights > 0).all():
+            counted = weights > 0
+            kept = kept[counted]
+            weights = weights[counted]
+        with np.errstate(invalid="ignore", over="ignore"):
+            if issparse(kept):
+                sums = _sparse_sums(kept, weights)
+            else:
+                sums = _sums(kept, weights, self.task.workspace)
+        if not np.isfinite(sums.total).all():
+            self.rule.check("X", self.task.windows["X"], block, at, counted)
+            raise ValueError("The sums of X overflow. Divide it by a large constant.")
+        return sums
 
 
 class _SumRows(_OverPresent):
     def start(self, task: Task) -> None:
         self.task = task
-        self.sums = PresentSums(*np.zeros((3, self.across)))
+        self.total = PresentSums(*np.zeros((3, task.windows["X"].shape[1])))
 
-    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
-        offset, blocks = tile
+    def of_tile(self, offset: int, blocks: Blocks) -> PresentSums:
         weights = self.rule.weights(self.task.windows, offset, blocks)
-        weights = None if weights is None else to_host(weights)
-        self.sums = self.sums.merged(self.sums_in(blocks["X"], weights, (offset, 0)))
-
-    def result(self) -> _Vectors:
-        return tuple(self.sums)
-
-    @staticmethod
-    def merge(a: _Vectors, b: _Vectors) -> _Vectors:
-        return tuple(PresentSums(*a).merged(PresentSums(*b)))
+        return self.sums(blocks["X"], None if weights is None else to_host(weights), (offset, 0))
 
 
 class _AveragePanels(_OverPresent):
@@ -159,39 +154,9 @@ class _AveragePanels(_OverPresent):
 
     axis = 1
 
-    def __init__(self, X: Source, rule: RowRule) -> None:
-        super().__init__({"X": X}, rule)
-
-    def start(self, task: Task, weights: Vector | None) -> None:
+    def start(self, task: Task, weights: Vector | None = None) -> None:
         self.task = task
         self.weights = weights
-        self.pieces: list[Vector] = []
 
-    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
-        self.pieces.append(self.sums_in(tile[1]["X"], self.weights, (0, tile[0])).means)
-
-    def result(self) -> _Vectors:
-        return (np.concatenate(self.pieces),)
-
-
-class _Weights(Pass[_Vectors, _Vectors]):
-    """Gives all the weights, checked, in pieces."""
-
-    name = "read sample_weight"
-
-    def __init__(self, weights: Source, rule: RowRule) -> None:
-        super().__init__({"sample_weight": weights})
-        self.rule = rule
-
-    def cost(self, backend: Backend) -> Cost:
-        return Cost(array_bytes(copies_of_weight=2), 2**16, output=array_bytes(weight=1))
-
-    def start(self, task: Task) -> None:
-        self.windows = task.windows
-        self.pieces: list[Vector] = []
-
-    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
-        self.pieces.append(to_host(self.rule.weights(self.windows, *tile)))
-
-    def result(self) -> _Vectors:
-        return tuple(self.pieces)
+    def of_tile(self, offset: int, blocks: Blocks) -> tuple[Vector]:
+        return (self.sums(blocks["X"], self.weights, (0, offset)).means,)

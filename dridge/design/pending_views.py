@@ -5,7 +5,7 @@ import dataclasses
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, TypeGuard
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +13,11 @@ from scipy.sparse import issparse
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Indices, Input, Labels, is_instance
+from dridge.core.errors import warn
 from dridge.core.limits import check_limit, length_of
-from dridge.design.indexer import as_indices, check_mask, positions_of
-from dridge.design.lags import lagged_view
+from dridge.design.lags import Lagged, LaggedTable
+from dridge.design.positions import as_indices, check_mask, positions_of
+from dridge.design.runs import find_runs, interleaving
 from dridge.design.selected import Selected, selected_columns, with_labels_of
 from dridge.design.selected_table import selected_rows
 from dridge.sources import Source
@@ -36,6 +38,11 @@ def is_blocks(X: Input) -> TypeGuard[dict[str, Input]]:
     return isinstance(X, dict) and not issparse(X)
 
 
+def column_names(data: Any) -> list[Any]:
+    """Those of a table or a frame. Anything else has none."""
+    return list(data.columns) if has_columns(data) else []
+
+
 class PendingView(ABC):
     """An input that stands for a view of another."""
 
@@ -45,6 +52,12 @@ class PendingView(ABC):
     @abstractmethod
     def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
         """Add to `leaves` what it is made from, so that all of a call's data is opened together."""
+
+    def of(self, data: Input) -> Self:
+        """The same view of other data."""
+        other = copy.copy(self)
+        other.data = data
+        return other
 
     def __repr__(self) -> str:
         inner = repr(self.data) if isinstance(self.data, PendingView) else type_name(self.data)
@@ -65,18 +78,16 @@ def names_its_rows(data: object) -> bool:
     return getattr(data, "sample_dim", None) is not None or names_its_rows(data.data)
 
 
-def with_categories(fitted: Schema | None, data: Input) -> Input:
+def with_categories(fitted: Schema, data: Input) -> Input:
     """`data` with the columns that are categorical in `fitted` marked so, whatever their dtypes."""
-    if fitted is None or not fitted.categorical:
+    if not fitted.categorical:
         return data
     if not isinstance(data, PendingView):
         return with_categories_of(fitted, data)
     if isinstance(data, PendingLags):  # whose columns were named after their lags
         first = fitted.fields[: len(fitted.fields) // len(data.lags)]
         fitted = Schema.of_table([dataclasses.replace(field, name=None) for field in first])
-    data = copy.copy(data)
-    data.data = with_categories(fitted, data.data)
-    return data
+    return data.of(with_categories(fitted, data.data))
 
 
 def select(
@@ -86,7 +97,7 @@ def select(
     columns: object = None,
     sample_dim: str | int | None = None,
     missing_value: ArrayLike | None = None,
-) -> PendingView | dict[str, PendingView]:
+) -> PendingView | dict[str, Any]:
     """A lazy view of some rows and columns of an input, to pass as X, y, weights or groups.
 
     Chunks that hold none of them are not read.
@@ -109,42 +120,36 @@ def select(
         raise ValueError(
             f"missing_value must be one value; got {missing_value!r}. For several, select again."
         )
-    if not is_blocks(X):
-        return PendingSelection(X, rows, columns, sample_dim, missing_value)
-    if columns is not None:
-        raise ValueError("X is a dict of blocks. Select the columns of each block by itself.")
-    return {
-        key: PendingSelection(each, rows, None, sample_dim, missing_value)
-        for key, each in X.items()
-    }
+    if is_blocks(X):
+        if columns is not None:
+            raise ValueError("X is a dict of blocks. Select the columns of each block by itself.")
+        return {
+            key: select(each, rows=rows, sample_dim=sample_dim, missing_value=missing_value)
+            for key, each in X.items()
+        }
+    X = as_table(X)
+    if columns is not None and sample_dim in (None, 0) and has_columns(X):
+        X, columns = _narrowed(X, columns)
+    is_nan = missing_value != missing_value
+    return PendingSelection(X, rows, columns, sample_dim, None if is_nan else missing_value)
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class PendingSelection(PendingView):
+    data: Input
+    rows: object
+    columns: object
+    sample_dim: str | int | None
+    code: object  #: the value that means NaN, if any does
     kind = "selection"
-
-    def __init__(
-        self, data: Input, rows: object, columns: object, sample_dim: str | int | None, code: object
-    ) -> None:
-        self.data = as_table(data)
-        self.rows = rows
-        self.columns = columns
-        self.sample_dim = sample_dim
-        self.code = None if code is None or code != code else code
-        if columns is not None and sample_dim in (None, 0) and has_columns(self.data):
-            narrowed = _with_columns(self.data, columns)
-            if narrowed is not None:
-                self.data = narrowed
-                self.columns = None
 
     @property
     def only_names_rows(self) -> bool:
         return self.rows is None and self.columns is None and self.code is None
 
     def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
-        data = self.data
         is_nested = isinstance(self.data, PendingView)
-        if not is_nested:
-            data = along(data, name, numeric, self.sample_dim)
+        data = self.data if is_nested else along(self.data, name, numeric, self.sample_dim)
         build = unfold(data, name, numeric, leaves)
 
         def view(opened: Mapping[str, Source]) -> Source:
@@ -162,11 +167,8 @@ class PendingSelection(PendingView):
         n, p = source.shape
         name = source.name
         schema = source.schema
-        if (
-            self.code is not None
-            and isinstance(self.code, numbers.Number) == (source.dtype.kind not in "biuf")
-            and source.dtype.kind != "O"
-        ):
+        kinds = "biufO" if isinstance(self.code, numbers.Number) else "MmSTUO"
+        if self.code is not None and source.dtype.kind not in kinds:
             raise ValueError(
                 f"missing_value is {self.code!r}, which {name}, of dtype {source.dtype}, cannot "
                 "hold. Give a value of the same kind."
@@ -186,19 +188,19 @@ class PendingSelection(PendingView):
         return with_labels_of(source, rows, view)
 
 
-def _with_columns(data: Any, columns: object) -> Input | None:
-    """A table or a frame of those columns alone, so that the others need not be numbers.
+def _narrowed(data: Any, columns: object) -> tuple[Input, object]:
+    """A table or a frame of those columns alone, so that the others need not be numbers; and None.
 
-    It is None unless they are distinct, and at least one.
+    Unless they are distinct, and at least one, both are given back as they are.
     """
     names = list(data.columns)
     labels = np.array(list(map(str, names))) if isinstance(data, Table) else data.columns
     at = as_indices(positions_of(columns, len(names), labels, "columns", "X"))
     if not len(at) or len(set(at)) < len(at):
-        return None
+        return data, columns
     if isinstance(data, Table) or is_dask_frame(data):
-        return data[[names[j] for j in at]]
-    return data.iloc[:, at]
+        return data[[names[j] for j in at]], None
+    return data.iloc[:, at], None
 
 
 def _flat(columns: Any, schema: Schema, name: str) -> object:
@@ -268,17 +270,17 @@ def lagged(
             f"fill must be a finite number, or None to leave out rows with unknown lags; got "
             f"{fill!r}."
         )
-    return PendingLags(X, values.astype(np.intp), groups, None if fill is None else float(fill))
+    fill = None if fill is None else float(fill)
+    return PendingLags(as_table(X), values.astype(np.intp), groups, fill)
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class PendingLags(PendingView):
+    data: Input
+    lags: Indices
+    groups: Input
+    fill: float | None
     kind = "lags"
-
-    def __init__(self, data: Input, lags: Indices, groups: Input, fill: float | None) -> None:
-        self.data = as_table(data)
-        self.lags = lags
-        self.groups = groups
-        self.fill = fill
 
     def unfold(self, name: str, numeric: bool, leaves: Leaves) -> Build:
         builds = [unfold(self.data, name, True, leaves)]
@@ -287,21 +289,31 @@ class PendingLags(PendingView):
             while own in leaves:
                 own = f"the outer {own.removeprefix('the ')}"
             builds.append(unfold(self.groups, own, False, leaves))
+        return lambda opened: self._of(*(build(opened).with_row_count() for build in builds))
 
-        def view(opened: Mapping[str, Source]) -> Source:
-            counted = (build(opened).with_row_count() for build in builds)
-            source, *groups = checked_and_aligned({s.name: s for s in counted}).values()
-            if groups and groups[0].shape[1] != 1:
-                raise ValueError(
-                    f"The groups of lagged have shape {groups[0].shape}. They need one value for "
-                    f"each row of {name}."
-                )
-            if 0 in source.shape:
-                return source  # which is refused as any empty input is
-            lagged = lagged_view(source, self.lags, groups[0] if groups else None, self.fill)
-            view = with_labels_of(source, range(source.shape[0]), lagged)
-            if groups and view.row_ids is None:  # so that they are held against the other inputs
-                view.row_ids = groups[0].row_ids
-            return view
-
+    def _of(self, source: Source, groups: Source | None = None) -> Source:
+        """It reads the `groups`, and nothing else."""
+        if 0 in source.shape:
+            return source  # which is refused as any empty input is
+        n = source.shape[0]
+        runs = np.array([0, n]) if groups is None else self._runs(source, groups)
+        kind = LaggedTable if source.schema.categorical else Lagged
+        view = with_labels_of(source, range(n), kind(source, self.lags, runs, self.fill))
+        if groups and view.row_ids is None:  # so that they are held against the other inputs
+            view.row_ids = groups.row_ids
         return view
+
+    def _runs(self, source: Source, groups: Source) -> Indices:
+        checked_and_aligned({source.name: source, groups.name: groups})
+        if groups.shape[1] != 1:
+            raise ValueError(
+                f"The groups of lagged have shape {groups.shape}. They need one value for each "
+                f"row of {source.name}."
+            )
+        runs, labels = find_runs(groups)
+        problem = interleaving(runs, labels, self.lags, source.name)
+        if problem and self.fill is None:
+            raise ValueError(problem)
+        if problem:
+            warn(problem, UserWarning)
+        return runs

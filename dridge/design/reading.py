@@ -24,7 +24,9 @@ from dridge.core.arrays import (
 from dridge.core.errors import NoRowsError, advice
 from dridge.core.memory import array_bytes
 from dridge.design.data import NO_ROWS, Data
+from dridge.design.positions import Positions, as_indices
 from dridge.design.rows import RowRule
+from dridge.design.tile_by_tile import TileByTile
 from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Cost, Executor, Pass, Task
 from dridge.engine.layouts import tile_lines
@@ -45,52 +47,48 @@ class Tile:
     groups: Array | None
     others: dict[str, Array]  #: any further inputs by role, where they were
     _corner: int  #: the number of the task's first row
-    _first: int
-    _kept: Array | None
-    _count: int
+    _numbers: Positions  #: of its rows, which rise
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._numbers)
 
     @property
     def rows(self) -> Indices:
         """A number for each row: its position in the input, where lengths are known."""
-        return self._first + (np.arange(self._count) if self._kept is None else to_host(self._kept))
+        return as_indices(self._numbers)
 
     @property
     def span(self) -> slice:
         """From the number of the first row to that of the last, with any left out between them."""
-        ends = (0, self._count - 1) if self._kept is None else (self._kept[0], self._kept[-1])
-        return slice(self._first + int(ends[0]), self._first + int(ends[1]) + 1)
+        return slice(int(self._numbers[0]), int(self._numbers[-1]) + 1)
 
     def within_span(self, values: Array) -> Array:
         """Those for the tile's rows, of `values` on the device for each row of its `span`."""
-        return values if self._kept is None else values[self._kept - self._kept[0]]
+        return values if len(values) == len(self) else values[self.rows - self._numbers[0]]
 
     def narrowed(self, rows: Indices, targets: Indices | None = None) -> "Tile":
         """Some of its rows, with some columns of Y or with all."""
         Y = self.Y if targets is None else rows_of(self.Y.T, targets).T
-        if len(rows) == self._count:
+        if len(rows) == len(self):
             return replace(self, Y=Y)
-        X, Y, weights, groups = (
-            rows_of(each, rows) for each in (self.X, Y, self.weights, self.groups)
+        X, Y, weights, groups, numbers = (
+            rows_of(each, rows) for each in (self.X, Y, self.weights, self.groups, self.rows)
         )
-        kept = rows if self._kept is None else rows_of(self._kept, rows)
         others = {role: rows_of(each, rows) for role, each in self.others.items()}
-        return Tile(X, Y, weights, groups, others, self._corner, self._first, kept, len(rows))
+        return Tile(X, Y, weights, groups, others, self._corner, numbers)
 
     def place_in_task(self, row: int) -> int:
-        return int(self.rows[row]) - self._corner
+        return int(self._numbers[row]) - self._corner
 
     def offset_beside(self, other: Array) -> Array:
         """Each row's offset, or else 0, on the side where `other` is."""
         if "offset" not in self.others:
-            return module_of(other).zeros(self._count)
+            return module_of(other).zeros(len(self))
         return to_device(self.others["offset"][:, 0], other).astype(np.float64)
 
     @property
     def weights_or_ones(self) -> Vector:
-        return np.ones(self._count) if self.weights is None else to_host(self.weights)
+        return np.ones(len(self)) if self.weights is None else to_host(self.weights)
 
 
 def rows_of(array: Array | None, rows: Array | slice) -> Array:
@@ -112,7 +110,7 @@ class RowPass(Pass[Partial, Final]):
         super().__init__(data.sources)
         self.rule = RowRule(data)
         self.reweighting = data.reweighting
-        self.reading_bytes = 64 if data.reweighting is None else 64 + data.reweighting.line_bytes
+        self.reading_bytes = 64 + (data.reweighting.line_bytes if data.reweighting else 0)
         self.allow_empty = allow_empty
         if data.may_leave_out_rows:  # a copy of the rows that are kept
             for source in data.sources.values():
@@ -137,28 +135,25 @@ class RowPass(Pass[Partial, Final]):
     def _stored_tiles(self, task: Task) -> Iterator[Tile]:
         upload = task.backend.uploader(task.workspace) if self.uploads else lambda *both: both
         window = next(iter(task.windows.values()))
-        first = window.corner[0] if window.partition is None else window.partition << 40
+        corner = window.corner[0] if window.partition is None else window.partition << 40
         for offset, blocks in super().tiles(task):
-            count = next(iter(blocks.values())).shape[0]
+            first = corner + offset
+            numbers = range(first, first + next(iter(blocks.values())).shape[0])
             weights, counted, n_dropped = self.rule.judge(task.windows, offset, blocks)
-            if self.skip is not None:
-                wanted = ~np.isin(first + offset + np.arange(count), self.skip)
-                counted = wanted if counted is None else to_host(counted) & wanted
+            task.counts["dropped"] += n_dropped
             X = blocks.get("X")
             Y = blocks.get("y")
-            groups = blocks.get("groups")
+            groups = blocks["groups"][:, 0] if "groups" in blocks else None
             others = {role: blocks[role] for role in blocks.keys() & {"offset", "linear"}}
-            kept = None
+            tile = Tile(X, Y, weights, groups, others, corner, numbers)
+            if self.skip is not None:
+                wanted = ~np.isin(tile.rows, self.skip)
+                counted = wanted if counted is None else to_host(counted) & wanted
             if counted is not None:
-                kept = np.flatnonzero(counted)
-                count = len(kept)
-                X, Y, weights, groups = (rows_of(each, kept) for each in (X, Y, weights, groups))
-                others = {role: rows_of(each, kept) for role, each in others.items()}
-            task.counts["dropped"] += n_dropped
-            if count:
-                groups = None if groups is None else groups[:, 0]
-                X, Y = upload(X, Y)
-                yield Tile(X, Y, weights, groups, others, first, first + offset, kept, count)
+                tile = tile.narrowed(np.flatnonzero(counted))
+            if len(tile):
+                X, Y = upload(tile.X, tile.Y)
+                yield replace(tile, X=X, Y=Y)
 
     def check(self, task: Task, result: Partial) -> None:
         if not self.is_finite(result):
@@ -220,7 +215,7 @@ def refuse_no_rows(executor: Executor, data: Data, n_dropped: int) -> NoReturn:
                 "weight to a row that has all of its lags."
             )
         raise NoRowsError("Every sample weight is zero. At least one must be positive.")
-    sources = {role: s for role, s in data.sources.items() if s.may_hold_nan}
+    sources = {role: each for role, each in data.sources.items() if each.may_hold_nan}
     places = []
     found = executor.plan(_AlwaysMissing(sources)).run() if sources else ()
     for source, always in zip(sources.values(), found, strict=True):
@@ -244,23 +239,16 @@ def refuse_no_rows(executor: Executor, data: Data, n_dropped: int) -> NoReturn:
 _Masks = tuple[Mask, ...]
 
 
-class _AlwaysMissing(Pass[_Masks, _Masks]):
+class _AlwaysMissing(TileByTile[_Masks]):
     name = "missing columns"
 
     def cost(self, backend: Backend) -> Cost:
         width = sum(source.shape[1] for source in self.sources.values())
         return Cost(width, tile_lines(backend, width), result=width)
 
-    def start(self, task: Task) -> None:
-        self.always = [np.ones(window.shape[1], bool) for window in task.windows.values()]
-
-    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
-        for always, block in zip(self.always, tile[1].values(), strict=True):
-            always &= to_host(np.isnan(block).all(axis=0))
-
-    def result(self) -> _Masks:
-        return tuple(self.always)
+    def of_tile(self, offset: int, blocks: dict[str, Array]) -> _Masks:
+        return tuple(to_host(np.isnan(block).all(axis=0)) for block in blocks.values())
 
     @staticmethod
     def merge(a: _Masks, b: _Masks) -> _Masks:
-        return tuple(map(np.logical_and, a, b))
+        return tuple(map(np.logical_and, a, b)) if a and b else a or b

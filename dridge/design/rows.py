@@ -56,19 +56,19 @@ class RowRule:
 
     def judge(self, windows: Windows, offset: int, blocks: Blocks) -> RowDecision:
         """Which rows count of a tile that starts at this `offset` in its windows."""
-        weights, has_zeros = self._weights(windows, offset, blocks)
-        counted = weights != 0 if has_zeros else None
+        weights = self.weights(windows, offset, blocks)
+        counted = None if weights is None or weights.min() > 0 else weights != 0
         n_dropped = 0
         if weights is not None and blocks["sample_weight"].dtype == bool:
             weights = None  # the rows that count all weigh 1, and need no multiplying
         if self.drop_missing:
-            counted = None if counted is None else to_host(counted)
-            absent = np.zeros(next(iter(blocks.values())).shape[0], bool)
-            may_be_missing = {"groups", "y"} if self.keeps_gaps else {"groups"}
-            for role in blocks.keys() - may_be_missing:
-                absent |= has_missing(blocks[role])
-            n_dropped = int((absent if counted is None else absent & counted).sum())
-            counted = ~absent if counted is None else counted & ~absent
+            n_rows = next(iter(blocks.values())).shape[0]
+            counted = np.ones(n_rows, bool) if counted is None else to_host(counted)
+            n_weighted = np.count_nonzero(counted)
+            for role, block in blocks.items():
+                if role != "groups" and not (role == "y" and self.keeps_gaps):
+                    counted &= ~has_missing(block)
+            n_dropped = int(n_weighted - np.count_nonzero(counted))
             counted = None if counted.all() else counted
         return RowDecision(weights, counted, n_dropped)
 
@@ -99,7 +99,7 @@ class RowRule:
             bad &= counted[:, None]
         if not bad.any():
             return
-        i, j = (int(each) for each in np.unravel_index(np.argmax(bad), bad.shape))
+        i, j = divmod(int(np.argmax(bad)), bad.shape[1])
         name = self._names[role]
         place = window.row(at[0] + i)
         schema, first = self._columns[role]
@@ -107,13 +107,13 @@ class RowRule:
             raise ValueError(f"{name} is missing at {place}. Give every row a value.")
         if schema.ndim == 2 or schema.formula is not None:
             place += f", {schema.column(first + window.corner[1] + at[1] + j)}"
-        if is_real and np.isinf(values[i, j]) and schema.formula is not None:
-            raise ValueError(
-                f"{name} has no finite value at {place}. There the term meets infinity, divides "
-                "by 0, takes the root of a negative number, or takes the logarithm of one or of "
-                "0. Change the term or the data, or give that row a weight of 0."
-            )
         if is_real and np.isinf(values[i, j]):
+            if schema.formula is not None:
+                raise ValueError(
+                    f"{name} has no finite value at {place}. There the term meets infinity, "
+                    "divides by 0, takes the root of a negative number, or takes the logarithm of "
+                    "one or of 0. Change the term or the data, or give that row a weight of 0."
+                )
             raise ValueError(
                 f"{name} has infinity at {place}. Clean the data, or give that row a weight of 0."
             )
@@ -123,26 +123,20 @@ class RowRule:
 
     def weights(self, windows: Windows, offset: int, blocks: Blocks) -> Array | None:
         """The tile's weights, checked. Those that are on the device stay there."""
-        return self._weights(windows, offset, blocks)[0]
-
-    def _weights(self, windows: Windows, offset: int, blocks: Blocks) -> tuple[Array, bool]:
-        """The weights or None, and whether any may be 0."""
         if "sample_weight" not in blocks:
-            return None, False
+            return None
         weights = blocks["sample_weight"][:, 0].astype(np.float64)
-        least = float(weights.min())
-        if not 0 <= least <= float(weights.max()) < np.inf:
+        if not 0 <= float(weights.min()) <= float(weights.max()) < np.inf:
             weights = to_host(weights)
             window = windows["sample_weight"]
             self.check("sample_weight", window, weights[:, None], (offset, 0), None)
-            negative = weights < 0
-            if negative.any():
-                at = int(np.argmax(negative))
+            at = int(np.argmax(weights < 0))
+            if weights[at] < 0:
                 raise ValueError(
                     f"sample_weight is negative at {window.row(offset + at)}: {weights[at]:g}. "
                     "Weights must be 0 or more; 0 leaves a row out."
                 )
-        return weights, not least > 0
+        return weights
 
 
 def has_missing(block: Array) -> Mask:

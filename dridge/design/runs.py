@@ -7,16 +7,14 @@ from dridge.core.arrays import Array, Indices, Labels, to_host
 from dridge.core.errors import quoted
 from dridge.design.before_planning import executor_before_planning
 from dridge.design.labels import LABEL_BYTES, factorize, is_absent
-from dridge.engine import Cost, Pass, Task
+from dridge.design.tile_by_tile import TileByTile
+from dridge.engine import Cost
 from dridge.sources import Source
 
 
-def find_runs(groups: Source, name: str) -> tuple[Indices, Labels]:
-    """Where each run starts, followed by the number of rows; and each run's label.
-
-    It reads the groups alone. `name` is that of the input that is lagged.
-    """
-    pieces = executor_before_planning(groups).plan(_FindRuns(groups, name)).run()
+def find_runs(groups: Source) -> tuple[Indices, Labels]:
+    """Where each run starts, followed by the number of rows; and each run's label."""
+    pieces = executor_before_planning(groups).plan(_FindRuns({"groups": groups})).run()
     starts, labels = map(np.concatenate, zip(*pieces, strict=True))
     heads = _heads(labels)  # a run that crosses tiles was found in each
     return np.append(starts[heads], groups.shape[0]), labels[heads]
@@ -52,34 +50,23 @@ def interleaving(edges: Indices, labels: Labels, lags: Indices, name: str) -> st
 _Runs = tuple[tuple[Indices, Labels], ...]
 
 
-class _FindRuns(Pass[_Runs, _Runs]):
+class _FindRuns(TileByTile[_Runs]):
     """Gives, for each tile, the first row and the label of each of its runs."""
 
     name = "find runs"
 
-    def __init__(self, groups: Source, lagged_name: str) -> None:
-        super().__init__({"groups": groups})
-        self.lagged_name = lagged_name
-
     def cost(self, backend: Backend) -> Cost:
         return Cost(LABEL_BYTES, 2**16)
 
-    def start(self, task: Task) -> None:
-        self.window = task.windows["groups"]
-        self.pieces: list[tuple[Indices, Labels]] = []
-
-    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
-        offset, blocks = tile
+    def of_tile(self, offset: int, blocks: dict[str, Array]) -> _Runs:
+        window = self.task.windows["groups"]
         labels = to_host(blocks["groups"])[:, 0]
         absent = is_absent(labels)
         if absent.any():
-            place = self.window.row(offset + int(absent.argmax()))
+            place = window.row(offset + int(absent.argmax()))
             raise ValueError(
-                f"The groups of lagged are missing at {place} of {self.lagged_name}. Give every "
+                f"A label is missing at {place} of {window.source.name}, in lagged. Give every "
                 "row a value."
             )
         heads = _heads(labels)
-        self.pieces.append((self.window.corner[0] + offset + heads, labels[heads]))
-
-    def result(self) -> _Runs:
-        return tuple(self.pieces)
+        return ((window.corner[0] + offset + heads, labels[heads]),)

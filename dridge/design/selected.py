@@ -1,8 +1,10 @@
 """The view of some rows and columns. Chunks that hold none of them are not read."""
 
 import dataclasses
+import math
+from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import islice, product
+from itertools import product
 
 import numpy as np
 from dask.base import tokenize
@@ -12,8 +14,9 @@ from dridge.backends import Workspace
 from dridge.columns.schema import Coordinate, Schema
 from dridge.core.arrays import Array, Indices
 from dridge.core.memory import array_bytes
-from dridge.design.indexer import Indexer, Piece, Positions, as_index, as_indices, is_at_hand
+from dridge.design.indexer import Indexer, Piece, is_at_hand
 from dridge.design.moved import Moved
+from dridge.design.positions import Positions, as_index, as_indices
 from dridge.sources import Source
 from dridge.sources.common.base import Region
 from dridge.sources.common.plain import filled_dtype
@@ -33,93 +36,83 @@ class Selected(Moved):
         code: object = None,
     ) -> None:
         """Values equal to `code` are missing."""
-        self.row_indexer = Indexer(rows, source, 0)
-        self.column_indexer = Indexer(columns, source, 1)
-        self.indexers = (self.row_indexer, self.column_indexer)  #: by axis
+        self.down = Indexer(rows, source, 0)
+        self.across = Indexer(columns, source, 1)
         self.code = code
         dtype = source.dtype if code is None else _dtype_with_nan(source.dtype)
-        chunk_shape = (self.row_indexer.chunk, self.column_indexer.chunk)
+        chunk_shape = (self.down.chunk, self.across.chunk)
         super().__init__(source.name, [source], len(rows), schema, dtype, chunk_shape)
         self.at_hand = is_at_hand(source)
         self.shared_bytes += sum(getattr(each, "nbytes", 0) for each in (rows, columns))
-        self._density = source.nbytes / max(np.prod(source.shape, dtype=float), 1)
+        #: For each value of the input, the zeros of a sparse one included.
+        self._stored_bytes = source.nbytes / max(math.prod(source.shape), 1)
 
     def over(self, inputs: list[Source]) -> "Selected":
-        rows, columns = (indexer.positions for indexer in self.indexers)
-        return Selected(inputs[0], rows, columns, self.schema, self.code)
+        return Selected(
+            inputs[0], self.down.positions, self.across.positions, self.schema, self.code
+        )
 
     @property
     def nbytes(self) -> int:
-        cells = self.shape[0] * self.shape[1]
-        return max(int(cells * self._density), 1) if self.sparse else super().nbytes
+        if self.sparse:
+            return max(int(math.prod(self.shape) * self._stored_bytes), 1)
+        return super().nbytes
 
     def edge_before(self, axis: int, position: int) -> int:
-        edges = self.indexers[axis].edges
-        if edges is None:
-            return position
-        return int(edges[np.searchsorted(edges, position, "right") - 1])
-
-    def edge_after(self, axis: int, position: int) -> int:
-        edges = self.indexers[axis].edges
-        if edges is None:
-            return position + 1
-        return int(edges[np.searchsorted(edges, position, "right")])
+        edges = (self.across if axis else self.down).edges
+        return position if edges is None else int(edges[bisect_right(edges, position) - 1])
 
     def _piece_shape(self, n_rows: int, n_columns: int) -> tuple[int, int]:
         """The most of the input that is read at a time, for a block of this shape."""
-        down, across = self.indexers
         if self.at_hand:
-            return down.full, across.full
-        least = []
-        shape = []
-        for indexer, count in ((down, n_rows), (across, n_columns)):
-            least.append(count if indexer.is_run else min(2 * count, indexer.full))
-            shape.append(
-                count if indexer.is_run else min(max(2 * count, indexer.stored_chunk), indexer.full)
-            )
-        most_values = max(
-            least[0] * least[1], down.stored_chunk * across.stored_chunk, _LEAST_PIECE
-        )
-        height = min(shape[0], max(least[0], most_values // shape[1]))
-        return height, min(shape[1], max(least[1], most_values // height))
+            return self.down.full, self.across.full
+        least_height, height = self.down.piece_lengths(n_rows)
+        least_width, width = self.across.piece_lengths(n_columns)
+        chunk = self.down.stored_chunk * self.across.stored_chunk
+        most_values = max(least_height * least_width, chunk, _LEAST_PIECE)
+        height = min(height, max(least_height, most_values // width))
+        return height, min(width, most_values // height)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         (source,) = self.inputs
-        down, across = self.indexers
-        height, width = self._piece_shape(n_rows, n_columns)
         if source.computed:  # a task holds all the chunks that it takes anything from
-            reading = source.read_bytes(down.reach(n_rows), across.reach(n_columns))
+            reading = source.read_bytes(self.down.reach(n_rows), self.across.reach(n_columns))
+        elif self.at_hand:
+            reading = 0
         else:
             # A table counts on being read in short batches, and is here asked for a whole piece.
-            whole = 0 if self.at_hand else int(height * width * self._density)
-            reading = max(source.read_bytes(height, width), whole)
+            height, width = self._piece_shape(n_rows, n_columns)
+            reading = max(
+                source.read_bytes(height, width), int(height * width * self._stored_bytes)
+            )
         # The last block; and the next in pieces, joined, and put in order or given its NaNs.
-        copies = 0 if down.is_run and across.is_run else 4
+        copies = 0 if self.down.is_run and self.across.is_run else 4
         if self.code is not None:
             copies += 2
-        block = n_rows * n_columns * self.nbytes // max(self.shape[0] * self.shape[1], 1)
+        block = n_rows * n_columns * self.nbytes // max(math.prod(self.shape), 1)
         working = 0 if self.on_gpu else copies * block
-        positions = 0 if down.is_run else array_bytes(np.int64, positions=(4, n_rows))
+        positions = 0 if self.down.is_run else array_bytes(np.int64, positions=(4, n_rows))
         return reading + working + positions
 
-    def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
-        down = self.row_indexer.runs(rows)
-        across = self.column_indexer.runs(columns)
+    def needs(self, rows: slice, columns: slice) -> list[Region]:
         if not self.computed:  # a window costs nothing until it is read
-            down, across = ([slice(runs[0].start, runs[-1].stop)] for runs in (down, across))
-        return [list(product(down, across))]
+            return [(slice(0, self.down.full), slice(0, self.across.full))]
+        down = self.down.pieces(rows, self.down.full)
+        across = self.across.pieces(columns, self.across.full)
+        return [(a.span, b.span) for a, b in product(down, across)]
+
+    def _pieces(self, rows: slice, columns: slice) -> tuple[list[Piece], list[Piece]]:
+        height, width = self._piece_shape(rows.stop - rows.start, columns.stop - columns.start)
+        return list(self.down.pieces(rows, height)), list(self.across.pieces(columns, width))
 
     def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
-        def pieces(region: Region) -> list[list[Piece]]:
-            longest = self._piece_shape(*(span.stop - span.start for span in region))
-            return list(map(Indexer.pieces, self.indexers, region, longest))
-
-        # Worked out twice, so that a task does not hold an index for all of its rows.
-        wanted = [
-            (down.span, across.span) for each in regions for down, across in product(*pieces(each))
-        ]
-        stored = self.handed.blocks(wanted, workspace)
-        return (self._with_gaps(_gathered(stored, *pieces(region))) for region in regions)
+        # The pieces are worked out twice, so that a task does not hold an index for all its rows.
+        wanted = [(a.span, b.span) for each in regions for a, b in product(*self._pieces(*each))]
+        stored = self.input_blocks(wanted, workspace)
+        for rows, columns in regions:
+            block = _gathered(stored, *self._pieces(rows, columns))
+            block = _taken(block, self.down.order(rows), self.across.order(columns))
+            yield self._with_gaps(block)
 
     def _with_gaps(self, block: Array) -> Array:
         if self.code is None:
@@ -134,7 +127,7 @@ class Selected(Moved):
         return block
 
     def fingerprint(self) -> str:
-        positions = [as_index(indexer.positions) for indexer in self.indexers]
+        positions = [as_index(each.positions) for each in (self.down, self.across)]
         return str(tokenize(self.inputs[0].fingerprint(), positions, self.code))
 
 
@@ -144,24 +137,15 @@ def _dtype_with_nan(dtype: np.dtype) -> np.dtype:
 
 
 def _gathered(stored: Iterator[Array], down: list[Piece], across: list[Piece]) -> Array:
-    """One block, from the next of the `stored` pieces."""
+    """One block, from the next of the `stored` pieces. Each is valid until another is read."""
     several = len(down) * len(across) > 1
-    bands = []
-    for _, rows, _ in down:
-        band = []
-        for (_, columns, _), piece in zip(across, islice(stored, len(across)), strict=True):
-            is_whole = rows is None and columns is None
-            band.append(piece.copy() if is_whole and several else _taken(piece, rows, columns))
-        bands.append(joined(band, axis=1))
-    block = joined(bands, axis=0)
-    del bands, band
-    return _taken(block, _order(down), _order(across))
 
+    def part(rows: Indices | None, columns: Indices | None) -> Array:
+        if several and rows is None and columns is None:
+            return next(stored).copy()
+        return _taken(next(stored), rows, columns)
 
-def _order(pieces: list[Piece]) -> Indices | None:
-    """What puts the lines of the `pieces` in the order asked for, unless they are in it."""
-    places = [piece.places for piece in pieces if piece.places is not None]
-    return np.argsort(np.concatenate(places)) if places else None
+    return joined([joined([part(a.taken, b.taken) for b in across], axis=1) for a in down], axis=0)
 
 
 def _taken(block: Array, rows: Indices | None, columns: Indices | None) -> Array:
@@ -183,25 +167,24 @@ def selected_columns(schema: Schema, positions: Positions) -> Schema:
     """Cells picked from several dimensions lie along one, which has those as its levels."""
     if isinstance(positions, range) and positions == range(schema.width):
         return schema
-    if schema.names is None and not schema.dims:
-        return Schema(len(positions), schema.ndim, title=schema.title)
-    at = as_indices(positions)
-    names = schema.names and tuple(schema.names[j] for j in at.tolist())
+    names = schema.names and tuple(schema.names[j] for j in positions)
     if not schema.dims:
-        return Schema(len(at), schema.ndim, names, title=schema.title)
-    cells = dict(zip(schema.dims, np.unravel_index(at, schema.sizes), strict=True))
-    is_stacked = len(schema.dims) > 1
-    dims = ("_".join(schema.dims),)
+        return Schema(len(positions), schema.ndim, names, title=schema.title)
+    cells = dict(
+        zip(schema.dims, np.unravel_index(as_indices(positions), schema.sizes), strict=True)
+    )
     values = {c.name: c.values[tuple(cells[dim] for dim in c.dims)] for c in schema.coordinates}
-    levels = {c.name for c in schema.coordinates if c.is_level}
-    if is_stacked:
-        nested = {c.dims[0] for c in schema.coordinates if c.is_level}
-        plain = {dim: values.get(dim, cells[dim]) for dim in schema.dims if dim not in nested}
-        values = {**plain, **values}
-        levels = levels | plain.keys()
+    # The dimension that each level of an index belongs to.
+    levels = {c.name: c.dims[0] for c in schema.coordinates if c.is_level}
+    if len(schema.dims) > 1:
+        plain = {dim: at for dim, at in cells.items() if dim not in levels.values()}
+        values = plain | values
+        levels |= {dim: dim for dim in plain}
+    dims = ("_".join(schema.dims),)
     coordinates = tuple(Coordinate(key, dims, each, key in levels) for key, each in values.items())
+    width = len(positions)
     return dataclasses.replace(
-        schema, width=len(at), names=names, dims=dims, sizes=(len(at),), coordinates=coordinates
+        schema, width=width, names=names, dims=dims, sizes=(width,), coordinates=coordinates
     )
 
 

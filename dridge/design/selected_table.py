@@ -9,28 +9,17 @@ from dridge.backends import Workspace
 from dridge.columns.fields import Levels
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Indices
-from dridge.design.indexer import Positions
 from dridge.design.labels import factorize
 from dridge.design.levels import TableLevels, find_levels
+from dridge.design.moved import MovedTable
+from dridge.design.positions import Positions
 from dridge.design.selected import Selected, with_labels_of
 from dridge.design.transformed import Transform, Transformed
 from dridge.sources import Source
-from dridge.sources.common.tabular import Coding, Factorized, Tabular
+from dridge.sources.common.tabular import Factorized
 
 
-class SelectedTable(Selected, Tabular):
-    def __init__(self, table: Source, rows: Positions) -> None:
-        super().__init__(table, rows, range(table.shape[1]), table.schema)
-        self.has_blanks = isinstance(table, Tabular) and table.has_blanks
-
-    def coded(self, coding: Coding) -> Source:
-        (table,) = self.inputs
-        rows = self.row_indexer.positions
-        assert isinstance(table, Tabular)
-        view = Selected(table.coded(coding), rows, range(self.shape[1]), self.schema)
-        view.row_labels = self.row_labels
-        return view
-
+class SelectedTable(Selected, MovedTable):
     @cached_property
     def whole_levels(self) -> TableLevels:
         return find_levels(self.inputs[0], None)
@@ -54,10 +43,8 @@ class SelectedTable(Selected, Tabular):
 
 def selected_rows(source: Source, rows: Positions) -> Source:
     """Some rows of any source, with their labels."""
-    if source.schema.categorical:
-        return with_labels_of(source, rows, SelectedTable(source, rows))
-    view = Selected(source, rows, range(source.shape[1]), source.schema)
-    return with_labels_of(source, rows, view)
+    kind = SelectedTable if source.schema.categorical else Selected
+    return with_labels_of(source, rows, kind(source, rows, range(source.shape[1]), source.schema))
 
 
 @dataclasses.dataclass

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dridge.core.arrays import Indices, Mask
-from dridge.design.indexer import Positions
+from dridge.design.positions import Positions, places_in_range
 
 
 @dataclass(frozen=True)
@@ -13,18 +13,10 @@ class Stretches:
     #: The start and the stop of each stretch in turn. They never fall, and a stretch may be empty.
     edges: Indices
 
-    @classmethod
-    def none(cls) -> "Stretches":
-        return cls(np.zeros(0, np.intp))
-
-    @classmethod
-    def between(cls, starts: Indices, stops: Indices) -> "Stretches":
-        return cls(np.column_stack([starts, stops]).ravel())
-
     @property
     def count(self) -> int:
         """The number of rows."""
-        return int((self.edges[1::2] - self.edges[::2]).sum())
+        return int(np.diff(self.edges)[::2].sum())
 
     def contains(self, rows: Indices) -> Mask:
         return np.searchsorted(self.edges, rows, "right") % 2 == 1
@@ -38,20 +30,14 @@ class Stretches:
     def among(self, positions: Positions) -> "Stretches":
         """The places in `positions` that hold one of these rows."""
         if isinstance(positions, range):
-            places = -((positions.start - self.edges) // positions.step)
-            return Stretches(places.clip(0, len(positions)))
+            return Stretches(places_in_range(positions, self.edges))
         if (positions[1:] >= positions[:-1]).all():
             return Stretches(np.searchsorted(positions, self.edges))
         changes = np.diff(self.contains(positions), prepend=False, append=False)
         return Stretches(np.flatnonzero(changes))
 
-    def __or__(self, other: "Stretches") -> "Stretches":
-        return self._joined(other, np.logical_or)
-
-    def __sub__(self, other: "Stretches") -> "Stretches":
-        return self._joined(other, np.greater)
-
-    def _joined(self, other: "Stretches", keeps: np.ufunc) -> "Stretches":
-        edges = np.sort(np.concatenate([self.edges, other.edges]), kind="stable")
+    def combined(self, other: "Stretches", keeps: np.ufunc) -> "Stretches":
+        """The rows for which `keeps` is true of being in this set and of being in the other."""
+        edges = np.sort(np.append(self.edges, other.edges), kind="stable")
         is_inside = keeps(self.contains(edges), other.contains(edges))
         return Stretches(edges[np.diff(is_inside, prepend=False)])

@@ -7,14 +7,15 @@ from typing import Self
 
 import numpy as np
 from dask.base import tokenize
+from dask.task_spec import Task
 from numpy.typing import DTypeLike
 
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, dense, is_on_gpu, shifted
-from dridge.design.view import Handed, View
+from dridge.design.view import View
 from dridge.sources import Source, Window
-from dridge.sources.common.base import Region
+from dridge.sources.common.base import Graph
 from dridge.sources.common.cursor import Cursor, same_length
 
 
@@ -35,11 +36,6 @@ class Transform(ABC):
     @abstractmethod
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
         """These `columns` of the rows in `blocks`, valid until this thread asks for the next."""
-
-    def reads(self, columns: slice, width: int) -> slice:
-        """The columns of an input of this `width` that these of the view depend on."""
-        shift = self.first_column or 0
-        return slice(0, width) if self.reads_rows else shifted(columns, shift)
 
 
 class Transformed(View):
@@ -78,70 +74,96 @@ class Transformed(View):
         return schema, first + self.transform.first_column
 
     def _width(self, source: Source, n_columns: int) -> int:
+        """How many columns of an input are read for so many of the view."""
         return source.shape[1] if self.transform.reads_rows else n_columns
 
     def working_bytes(self, axis: int) -> int:
         return self.transform.line_bytes + sum(each.working_bytes(axis) for each in self.inputs)
 
     def edge_before(self, axis: int, position: int) -> int:
-        return super().edge_before(1, position) if axis else self.inputs[0].edge_before(0, position)
+        if axis and (self.transform.reads_rows or self.transform.first_column):
+            return super().edge_before(axis, position)
+        return self.inputs[0].edge_before(axis, position)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         return sum(each.read_bytes(n_rows, self._width(each, n_columns)) for each in self.inputs)
 
-    def needs(self, rows: slice, columns: slice) -> list[list[Region]]:
-        return [[(rows, self.transform.reads(columns, each.shape[1]))] for each in self.inputs]
+    def needs(self, columns: slice) -> list[tuple[Source, slice]]:
+        """The inputs that these columns are made from, with the columns of each."""
+        if self.transform.reads_rows:
+            return [(each, slice(0, each.shape[1])) for each in self.inputs]
+        return [(self.inputs[0], shifted(columns, self.transform.first_column or 0))]
 
-    def window(self, rows: slice, columns: slice, handed: list[Handed]) -> Window:
-        inputs = tuple(each.windows[0] for each in handed)
+    def part(self, rows: slice, columns: slice, graph: Graph) -> Task:
+        parts = (source.part(rows, own, graph) for source, own in self.needs(columns))
+        return Task(None, Transformed._window, self.node_in(graph), columns, *parts)
+
+    def _window(self, columns: slice, *inputs: Window) -> Window:
         same_length({each.source.name: each for each in inputs}, 0)
         first = inputs[0]
         corner = (first.corner[0], columns.start)
-        return _TransformedWindow(
+        return TransformedWindow(
             first.source, first.rows, columns, corner, first.partition, view=self, inputs=inputs
         )
+
+    def cursor(
+        self, window: "TransformedWindow", axis: int, length: int, workspace: Workspace
+    ) -> Cursor:
+        if axis and self.transform.reads_rows:
+            return _FromWholeRows(window, 1, [each.shape[1] for each in window.inputs], workspace)
+        return TransformedCursor(window, axis, [length] * len(window.inputs), workspace)
 
     def fingerprint(self) -> str:
         return str(tokenize(self.transform, [each.fingerprint() for each in self.inputs]))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _TransformedWindow(Window):
+class TransformedWindow(Window):
     view: Transformed
     inputs: tuple[Window, ...]
 
     def cursor(self, axis: int, length: int, workspace: Workspace) -> Cursor:
-        return _TransformedCursor(self, axis, length, workspace)
-
-
-class _TransformedCursor(Cursor):
-    def __init__(
-        self, window: _TransformedWindow, axis: int, length: int, workspace: Workspace
-    ) -> None:
-        self._window = window
-        self._axis = axis
-        self._transform = window.view.transform
         # Buffers of its own, since the same input may be behind another source of this task.
-        self._workspace = workspace.notes.setdefault(window.view.key, Workspace())
-        #: Whether it walks along columns that are all made from the same whole rows.
-        self._stays = bool(axis) and self._transform.reads_rows
-        self._cursors = [
-            each.cursor(axis, each.shape[1] if self._stays else length, self._workspace)
-            for each in window.inputs
+        own = workspace.notes.setdefault(self.view.key, Workspace())
+        return self.view.cursor(self, axis, length, own)
+
+
+class TransformedCursor(Cursor):
+    """Reads each input in blocks of its length, and transforms only the lines that are wanted."""
+
+    def __init__(
+        self, window: TransformedWindow, axis: int, lengths: list[int], workspace: Workspace
+    ) -> None:
+        self.window = window
+        self.axis = axis
+        self.workspace = workspace
+        self.cursors = [
+            each.cursor(axis, length, workspace)
+            for each, length in zip(window.inputs, lengths, strict=True)
         ]
 
     def ready(self, position: int) -> int:
-        found = min(each.ready(0 if self._stays else position) for each in self._cursors)
-        return self._window.shape[1] - position if self._stays else found
+        return min(each.ready(position) for each in self.cursors)
+
+    def inputs(self, start: int, stop: int) -> list[Array]:
+        return [each.lines(start, stop) for each in self.cursors]
 
     def lines(self, start: int, stop: int) -> Array:
-        columns = self._window.columns
-        if self._axis:
+        transform = self.window.view.transform
+        columns = self.window.columns
+        if self.axis:
             columns = shifted(slice(start, stop), columns.start)
-        if self._stays:
-            blocks = [each.lines(0, each.ready(0)) for each in self._cursors]
-        else:
-            blocks = [each.lines(start, stop) for each in self._cursors]
-        if not self._transform.keeps_sparse:
+        blocks = self.inputs(start, stop)
+        if not transform.keeps_sparse:
             blocks = [block if is_on_gpu(block) else dense(block) for block in blocks]
-        return self._transform.apply(blocks, columns, self._workspace)
+        return transform.apply(blocks, columns, self.workspace)
+
+
+class _FromWholeRows(TransformedCursor):
+    """Along columns that are all made from the same blocks."""
+
+    def ready(self, position: int) -> int:
+        return self.window.shape[1] - position
+
+    def inputs(self, start: int, stop: int) -> list[Array]:
+        return [each.lines(0, each.ready(0)) for each in self.cursors]

@@ -5,7 +5,6 @@ from the lags, the runs and the selections alone, so no values are read to find 
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 from dask.base import tokenize
@@ -15,9 +14,9 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Indices, to_host
 from dridge.core.errors import NoRowsError, warn
 from dridge.core.memory import array_bytes
-from dridge.design.indexer import as_indices
 from dridge.design.indicators import Indicators
 from dridge.design.lags import Lagged
+from dridge.design.positions import as_indices
 from dridge.design.selected import Selected
 from dridge.design.side_by_side import SideBySide
 from dridge.design.stretches import Stretches
@@ -35,53 +34,53 @@ _REMEDY = (
 )
 
 
-class Cells(NamedTuple):
-    """Each of these rows in each of these columns."""
-
-    rows: Stretches
-    columns: Indices
+#: Each of these rows in each of these columns.
+Cells = tuple[Stretches, Indices]
 
 
 def unknown_cells(source: Source) -> Iterator[Cells]:
     """Those of any input. They may overlap, and none is empty."""
-    return (each for each in _cells_of(source) if len(each.columns) and each.rows.count)
+    return ((rows, columns) for rows, columns in _cells_of(source) if len(columns) and rows.count)
 
 
 def _cells_of(source: Source) -> Iterator[Cells]:
     if isinstance(source, Lagged):
         yield from _of_lags(source)
-    elif isinstance(source, Selected):
-        for rows, columns in unknown_cells(source.inputs[0]):
-            is_unknown = np.isin(as_indices(source.column_indexer.positions), columns)
-            yield Cells(rows.among(source.row_indexer.positions), np.flatnonzero(is_unknown))
-    elif isinstance(source, SideBySide):
-        for block, first in zip(source.inputs, source.starts, strict=False):
-            for rows, columns in unknown_cells(block):
-                yield Cells(rows, first + columns)
-    elif isinstance(source, Transformed) and isinstance(source.transform, Indicators):
-        for rows, columns in unknown_cells(source.inputs[0]):
-            widths = np.diff(source.transform.places, append=source.shape[1])
-            is_unknown = np.isin(np.arange(len(widths)), columns)
-            yield Cells(rows, np.flatnonzero(np.repeat(is_unknown, widths)))
+        return
+    for j, each in enumerate(source.inputs):
+        for rows, columns in unknown_cells(each):
+            if isinstance(source, Selected):
+                is_unknown = np.isin(as_indices(source.across.positions), columns)
+                yield rows.among(source.down.positions), np.flatnonzero(is_unknown)
+            elif isinstance(source, SideBySide):
+                yield rows, source.starts[j] + columns
+            elif isinstance(source, Transformed) and isinstance(source.transform, Indicators):
+                yield rows, np.flatnonzero(np.isin(source.transform.input_columns(), columns))
 
 
 def _of_lags(view: Lagged) -> Iterator[Cells]:
     inner = list(unknown_cells(view.inputs[0]))
-    for k, lag in enumerate(view.lags.tolist()):
-        outside = view.outside(lag)
+    starts = view.runs[:-1]
+    stops = view.runs[1:]
+    for k, lag in enumerate(view.lags):
+        if lag >= 0:
+            ends = [starts, np.minimum(starts + lag, stops)]
+        else:
+            ends = [np.maximum(stops + lag, starts), stops]
+        outside = Stretches(np.column_stack(ends).ravel())  # the lag leaves the run from these rows
         if view.fill is None:
-            yield Cells(outside, k * view.p + np.arange(view.p))
+            yield outside, k * view.p + np.arange(view.p)
         for rows, columns in inner:
             moved = Stretches((rows.edges + lag).clip(0, view.shape[0]))
-            yield Cells(moved - outside, k * view.p + columns)
+            yield moved.combined(outside, np.greater), k * view.p + columns
 
 
 def incomplete_rows(sources: Iterable[Source]) -> Stretches:
     """The rows that have an unknown cell in any of the `sources`."""
-    found = Stretches.none()
+    found = Stretches(np.zeros(0, np.intp))
     for source in sources:
-        for cells in unknown_cells(source):
-            found |= cells.rows
+        for rows, _ in unknown_cells(source):
+            found = found.combined(rows, np.logical_or)
     return found
 
 

@@ -6,7 +6,6 @@ its rows have no prediction.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -25,20 +24,20 @@ from dridge.scans.predict import predictor
 from dridge.scans.rowwise import RowFunction, map_rows
 
 
-def _columns(data: Data) -> Iterator[tuple[tuple[int, int], LevelsMet]]:
+def _levels_met(data: Data) -> dict[tuple[int, int], LevelsMet]:
+    """By the span of each categorical column's levels."""
     if not data.levels_met:
-        return
-    for (_, start, stop), met in zip(data.features.level_spans, data.levels_met, strict=True):
-        yield (start, stop), met
+        return {}
+    return dict(zip(data.features.spans, data.levels_met, strict=True))
+
+
+def _with_unseen(data: Data) -> Spans:
+    return tuple(span for span, met in _levels_met(data).items() if len(met.unseen))
 
 
 def spans_with_unseen(data: Data) -> Spans:
     """Those of the slopes are left out."""
     return without(_with_unseen(data), data.features.slope_spans)
-
-
-def _with_unseen(data: Data) -> Spans:
-    return tuple(span for span, met in _columns(data) if len(met.unseen))
 
 
 def _unpenalised(solution: Solution) -> Spans:
@@ -47,7 +46,7 @@ def _unpenalised(solution: Solution) -> Spans:
 
 
 def warn_of_penalised(data: Data, solution: Solution, owner: str) -> None:
-    for span, met in _columns(data):
+    for span, met in _levels_met(data).items():
         if len(met.unseen) and span not in _unpenalised(solution):
             warn(
                 f"{met.column} has levels that {owner} was not fitted with: "
@@ -69,27 +68,26 @@ def _find(data: Data, solution: Solution) -> _Unestimated | None:
     if not data.levels_met:
         return None
     empties = [each.empty for each in effects_of(solution) if each]
+    whose = "the fit" if solution.part_of is None else "the fit of some targets"
+    causes = {}
     unpenalised = _unpenalised(solution)
-    lacking: dict[tuple[int, int], tuple[str, list[str]]] = {}
-    for (start, stop), met in _columns(data):
-        if (start, stop) in unpenalised:
-            is_empty = np.isin(np.arange(start, stop), np.concatenate(empties))
-            levels = spelled(met.unseen) + spelled(met.known[met.occurs & is_empty])
-            if levels:
-                lacking[start, stop] = met.column, levels
-    if not lacking:
+    for span, met in _levels_met(data).items():
+        if span not in unpenalised:
+            continue
+        is_empty = np.isin(np.arange(*span), np.concatenate(empties))
+        levels = spelled(met.unseen) + spelled(met.known[met.occurs & is_empty])
+        if levels:
+            causes[span] = (
+                f"{met.column} is not penalised, and {whose} had no rows of its levels "
+                f"{_listed(levels)}."
+            )
+    if not causes:
         return None
-    part_of = np.zeros(solution.targets.width, np.intp)
-    whose = "the fit"
-    if solution.part_of is not None:
-        part_of = solution.part_of
-        whose = "the fit of some targets"
-    causes = (
-        f"{column} is not penalised, and {whose} had no rows of its levels {_listed(levels)}."
-        for column, levels in lacking.values()
-    )
-    cause = " ".join(dict.fromkeys(causes))
-    return _Unestimated(*_marks(data, tuple(lacking), empties), part_of, cause)
+    part_of = solution.part_of
+    if part_of is None:
+        part_of = np.zeros(solution.targets.width, np.intp)
+    cause = " ".join(dict.fromkeys(causes.values()))
+    return _Unestimated(*_marks(data, tuple(causes), empties), part_of, cause)
 
 
 def _marks(data: Data, spans: Spans, empties: list[Indices]) -> tuple[Data, RowFunction]:

@@ -82,10 +82,6 @@ class Polynomial:
     def __call__(self, x: Vector) -> Matrix:
         return self._from_degree_0(x)[:, 1:]
 
-    @property
-    def labels(self) -> list[object]:
-        return list(range(1, len(self.norms) + 1))
-
 
 @record
 class Spline:
@@ -126,7 +122,3 @@ class Spline:
         beyond = np.flatnonzero(steps != within)
         values[beyond] += (steps - within)[beyond, None] * spline(within[beyond], nu=1)
         return values
-
-    @property
-    def labels(self) -> list[object]:
-        return ["linear", *range(1, len(self.coef) - 1)]

@@ -1,7 +1,7 @@
 """What the terms of a formula learn from the training rows: levels, cells and bases."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from dridge.columns.fields import Field, Levels, kind_of, places
 from dridge.core.arrays import Indices
 from dridge.core.errors import NoRowsError, quoted
 from dridge.design.levels import TableLevels, find_levels
+from dridge.engine import MemoryEstimate
 from dridge.formulas.bases import Histogram, Polynomial, Spline
 from dridge.formulas.survey import Survey, levels_in
 from dridge.formulas.terms import Expression, Formula, Term, Variable
@@ -25,60 +26,59 @@ _Crossing = tuple[str, ...]
 
 
 def learn(
-    formula: Formula, inputs: Mapping[str, Source], missing: str
-) -> tuple[Formula, TableLevels | None]:
+    formula: Formula, inputs: Mapping[str, Source | None], missing: str
+) -> tuple[Formula, TableLevels]:
     """The formula as a model keeps it, and what any pass found. `inputs` are a `Survey`'s.
 
     If the levels do not fit the budget, the formula has only as many columns as it would have.
     """
     crossings = formula.crossings
-    measured = _to_measure(formula)
+    slopes = formula.slopes_beside_effects
+    # A basis needs a histogram of its variable, and so does the origin of a slope.
+    variables = [
+        each for term in formula.terms for each in term.numbers if each.size or term in slopes
+    ]
+    measured = list(dict.fromkeys(each.expression for each in variables))
     if not (crossings or measured):
-        return formula, None
+        return formula, TableLevels({}, (), MemoryEstimate())
     found = find_levels(Survey(formula, inputs, missing, measured), None)
     levels = dict(zip(crossings, found.levels.values(), strict=True))
-    if not found.memory.fits:
-        any_values = Histogram.of(np.arange(100.0), np.ones(100))
-        histograms = dict.fromkeys(measured, any_values)
-        terms = [_with_bases(term, histograms) for term in formula.terms]
-        return _learned(formula, terms, levels), found
-    histograms = dict(zip(measured, found.measured, strict=True))
+    terms = formula.terms
+    if found.memory.fits:
+        terms = tuple(
+            _learned_terms(formula, levels, dict(zip(measured, found.measured, strict=True)))
+        )
+    fields = tuple(Field(":".join(crossing), levels=own) for crossing, own in levels.items())
+    return replace(formula, terms=terms, levels=fields), found
 
+
+def _learned_terms(
+    formula: Formula, levels: dict[_Crossing, Levels], histograms: dict[Expression, Histogram]
+) -> Iterator[Term]:
+    """It also sorts the cells among the `levels`, as they lie in the grid of their factors."""
     cells = {}
-    for crossing in crossings:
-        if not len(levels[crossing]):
+    for crossing, own in levels.items():
+        if not len(own):
             raise _no_values(":".join(crossing))
-        if len(crossing) == 1 and crossing[0] in formula.text_columns:
-            _refuse_numbers_as_text(crossing[0], levels[crossing])
         if len(crossing) > 1:
             cells[crossing], levels[crossing] = _in_grid(crossing, levels)
+        elif crossing[0] in formula.text_columns:
+            _refuse_numbers_as_text(crossing[0], own)
     spared = formula.spared
-    movable = {term.name for term in formula.slopes_beside_effects}
+    slopes = formula.slopes_beside_effects
     # A smooth has the straight line of its variable already.
     lines = {_line(term) for term in formula.terms if term.is_smooth}
-    terms = []
     for term in formula.terms:
-        term = replace(_with_bases(term, histograms), cells=cells.get(term.factors))
-        if term.name in movable:
-            histogram = histograms[term.numbers[0].expression]
-            term = _with_origin(term, histogram, len(levels[term.factors]))
-        if term.key in spared and not term.is_band:
-            term = _with_references(term, spared | lines, levels)
+        if term in slopes:
+            term = _with_origin(
+                term, histograms[term.numbers[0].expression], len(levels[term.factors])
+            )
+        variables = tuple(_with_basis(each, histograms) for each in term.variables)
+        term = replace(term, variables=variables, cells=cells.get(term.factors))
+        if term.factors and term.key in spared and not term.is_band:
+            term = _with_references(term, spared | lines, [levels[name,] for name in term.factors])
         if term.key not in lines:
-            terms.append(term)
-    return _learned(formula, terms, levels), found
-
-
-def _to_measure(formula: Formula) -> list[Expression]:
-    """The variables of which a basis or an origin needs a histogram."""
-    variables = [each for term in formula.terms for each in term.numbers if each.size]
-    variables += [term.numbers[0] for term in formula.slopes_beside_effects]
-    return list(dict.fromkeys(each.expression for each in variables))
-
-
-def _learned(formula: Formula, terms: list[Term], levels: dict[_Crossing, Levels]) -> Formula:
-    fields = tuple(Field(":".join(crossing), levels=own) for crossing, own in levels.items())
-    return replace(formula, terms=tuple(terms), levels=fields)
+            yield term
 
 
 def _no_values(name: str) -> NoRowsError:
@@ -94,10 +94,6 @@ def _in_grid(crossing: _Crossing, levels: dict[_Crossing, Levels]) -> tuple[Indi
     codes = list(map(places, factors, levels_in(levels[crossing])))
     positions, firsts = np.unique(grid_positions(codes, list(map(len, factors))), return_index=True)
     return positions, levels[crossing][firsts]
-
-
-def _with_bases(term: Term, histograms: dict[Expression, Histogram]) -> Term:
-    return replace(term, variables=tuple(_with_basis(each, histograms) for each in term.variables))
 
 
 def _with_basis(variable: Variable, histograms: dict[Expression, Histogram]) -> Variable:
@@ -132,23 +128,21 @@ def _line(smooth: Term) -> frozenset[object]:
     return frozenset([replace(smooth.variables[0], kind="numbers", size=0).key])
 
 
-def _with_references(
-    term: Term, spared: set[frozenset[object]], levels: dict[_Crossing, Levels]
-) -> Term:
+def _with_references(term: Term, spared: set[frozenset[object]], factors: list[Levels]) -> Term:
     """An unpenalised interaction without the cells that its unpenalised margins stand for.
 
     As in R, those have the first level of a factor if the term without that factor is fitted.
     """
-    factors = [each for each in term.variables if each.kind == "levels"]
-    has_margin = [term.key - {each.key} in spared for each in factors]
+    has_margin = [
+        term.key - {each.key} in spared for each in term.variables if each.kind == "levels"
+    ]
     if not any(has_margin):
         return term
-    shape = [len(levels[name,]) for name in term.factors]
-    cells = np.arange(shape[0]) if term.cells is None else term.cells
+    codes = term.cell_codes(factors)
     # Elimination finds every dependence among whole factors, however their cells are nested.
-    if has_large_factor(((0, len(cells)),)) and not term.numbers:
+    if has_large_factor(((0, codes.shape[1]),)) and not term.numbers:
         return term
-    is_kept = np.array(np.unravel_index(cells, shape))[has_margin].all(axis=0)
+    is_kept = codes[has_margin].all(axis=0)
     if not is_kept.any():
         raise ValueError(
             f"The formula's term {quoted([term.name])} adds nothing to its margins, since every "

@@ -1,24 +1,24 @@
 """From a formula and what the user passed to `Data`. Only the columns that it names are opened."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from dridge.columns.fields import Field, LevelsMet
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Input, Vector
-from dridge.core.errors import check_choice, quoted
+from dridge.core.arrays import Input
+from dridge.core.errors import quoted
 from dridge.design.data import Data
 from dridge.design.indicators import WithoutLevels
 from dridge.design.levels import match_levels
-from dridge.design.opening import MISSING, as_data, check_shapes, open_inputs
+from dridge.design.opening import Opening
 from dridge.design.pending_views import PendingSelection
 from dridge.formulas.learning import learn
 from dridge.formulas.parsing import check_columns, picked
+from dridge.formulas.schema import formula_schema
 from dridge.formulas.survey import Survey
 from dridge.formulas.terms import Formula
-from dridge.formulas.view import TermColumns, as_targets, formula_view
+from dridge.formulas.view import as_targets, formula_view
 from dridge.sources import Source
 from dridge.sources.common.refusals import type_name
 from dridge.sources.tables.table import (
@@ -28,9 +28,6 @@ from dridge.sources.tables.table import (
     table,
     with_categorical,
 )
-
-#: The name of the columns that a formula takes as numbers, as messages give it.
-_NUMBERS = "X as numbers"
 
 
 def table_in(X: Input) -> Table:
@@ -48,11 +45,7 @@ def table_in(X: Input) -> Table:
 
 def _same_rows(X: Input, columns: Table) -> Input:
     """Those rows of the `columns` that X has of its table."""
-    if not isinstance(X, PendingSelection):
-        return columns
-    other = copy.copy(X)
-    other.data = _same_rows(X.data, columns)
-    return other
+    return X.of(_same_rows(X.data, columns)) if isinstance(X, PendingSelection) else columns
 
 
 def open_formula(
@@ -64,55 +57,56 @@ def open_formula(
     owner: str,
     labels: tuple[str, ...] = (),
     like: Schema | None = None,
-    means: Vector | None = None,
-    x_mean: Vector | None = None,
-    for_each_row: bool = False,
-    by: Mapping[str, Input] | None = None,
     **others: Any,
 ) -> Data:
     """As `open_data`, for the `rows` that are the table in X.
 
     The formula learns from them, unless it is that of the columns that they are to be `like`.
     """
-    check_choice("missing", missing, MISSING)
     sides = _sides_to_read(formula, others)
     check_columns([term for each in (formula, *sides.values()) for term in each.terms], rows)
-    picks = _picks(formula, sides, rows)
-    inputs = {name: _same_rows(X, each) for name, each in picks.items()}
-    inputs.update({role: each for role, each in others.items() if role not in sides})
-    inputs.update(by or {})
-    for_each_row = for_each_row or "y" not in others
+    # The offset comes first, so that a bad value in it is not blamed on y less the offset.
+    picks: dict[str, Any] = {
+        role: _same_rows(X, _columns_of_side(side, rows)) for role, side in sides.items()
+    }
+    others = picks | others | picks
     computed = [role for role, side in sides.items() if not side.is_bare]
-    as_labels = tuple(role for role in (*labels, *(by or ())) if role not in computed)
-    sources, match = open_inputs(inputs, owner, as_labels, for_each_row)
+
+    # A column may be both a factor and a number, so the two kinds are opened apart. Messages
+    # count columns within an input, so the numbers are named as the user would pick them.
+    numbers_name = f"X[[{quoted(formula.number_columns)}]]"
+    parts = {}
+    if formula.factor_columns:
+        factors = picked(rows, formula.factor_columns)
+        parts["X"] = _same_rows(X, with_categorical(factors, factors.columns))
+    if formula.number_columns:
+        parts[numbers_name] = _same_rows(X, _as_numbers(formula, rows))
+    labels = tuple(role for role in labels if role not in computed)
+    opening = Opening(parts, missing=missing, owner=owner, labels=labels, **others)
+    sources = opening.sources
     for role in computed:
         sources[role] = as_targets(_with_numbers(sides[role], sources[role]), sources[role])
-    if formula.left is not None and others.get("y") is not None:
+    if formula.left is not None and "y" in sources and "y" not in sides:
         _check_given_y(formula.left, sources["y"], is_new=like is not None)
+    opening.check_shapes()
 
-    levels = sources.pop("X", None)
-    numbers = sources.pop(_NUMBERS, None)
-    read = {role: each for role, each in (("levels", levels), ("numbers", numbers)) if each}
-    check_shapes(list(read.values()), sources)
-    read.update(
-        {role: sources[role] for role in ("y", "offset", "sample_weight") if role in sources}
-    )
-    found = None
-    levels_met: tuple[LevelsMet, ...] = ()
-    if like is None:
-        formula, found = learn(_with_numbers(formula, numbers), read, missing)
-        layout = TermColumns(formula)
-        like = layout.schema() if found is None or found.memory.fits else layout.unnamed_schema()
-    else:
-        given = Schema.of_table(_with_numbers(formula, numbers).numbers)
-        Schema.of_table(formula.numbers).check_matches(given, "X", owner)
-        levels_met = _levels_met(formula, like, read, missing if "y" in read else "raise")
-    view = formula_view("X", formula, like, numbers, levels, spreads_nulls=missing == "mean")
-    if found is not None and not found.memory.fits:
+    levels = opening.parts.get("X")
+    numbers = opening.parts.get(numbers_name)
+    inputs = {role: sources.get(role) for role in ("y", "offset", "sample_weight")}
+    inputs = {"levels": levels, "numbers": numbers, **inputs}
+    spreads_nulls = missing == "mean"
+    given = _with_numbers(formula, numbers)
+    if like is not None:
+        Schema.of_table(formula.numbers).check_matches(Schema.of_table(given.numbers), "X", owner)
+        levels_met = _levels_met(like, formula, inputs, missing if "y" in sources else "raise")
+        view = formula_view("X", formula, like, numbers, levels, spreads_nulls)
+        return opening.data(view, (), levels_met)
+    formula, found = learn(given, inputs, missing)
+    schema = formula_schema(formula, is_named=found.memory.fits)
+    view = formula_view("X", formula, schema, numbers, levels, spreads_nulls)
+    if not found.memory.fits:
         view = WithoutLevels(view.inputs[0], view.transform, found.memory)
-    data = as_data(view, sources, missing, others, means, match)
-    passes = () if found is None else found.passes
-    return replace(data, passes=passes, x_mean=x_mean, levels_met=levels_met)
+    return opening.data(view, found.passes, ())
 
 
 def _sides_to_read(formula: Formula, others: Mapping[str, Input]) -> dict[str, Formula]:
@@ -127,20 +121,15 @@ def _sides_to_read(formula: Formula, others: Mapping[str, Input]) -> dict[str, F
     return sides
 
 
-def _picks(formula: Formula, sides: dict[str, Formula], rows: Table) -> dict[str, Table]:
-    picks = {}
-    if formula.factor_columns:
-        levels = picked(rows, formula.factor_columns)
-        picks["X"] = with_categorical(levels, levels.columns)
-    if formula.number_columns:
-        picks[_NUMBERS] = with_categorical(picked(rows, formula.number_columns), ())
-    for role, side in sides.items():
-        own = picked(rows, side.number_columns)
-        if not side.is_bare:
-            picks[role] = with_categorical(own, ())
-        else:
-            picks[role] = own[own.columns[0]] if len(side.terms) == 1 else own
-    return picks
+def _as_numbers(formula: Formula, rows: Table) -> Table:
+    return with_categorical(picked(rows, formula.number_columns), ())
+
+
+def _columns_of_side(side: Formula, rows: Table) -> Table:
+    if not side.is_bare:
+        return _as_numbers(side, rows)
+    own = picked(rows, side.number_columns)
+    return own[own.columns[0]] if len(side.terms) == 1 else own
 
 
 def _with_numbers(formula: Formula, numbers: Source | None) -> Formula:
@@ -162,19 +151,16 @@ def _check_given_y(left: Formula, y: Source, *, is_new: bool) -> None:
 
 
 def _levels_met(
-    formula: Formula, fitted: Schema, inputs: Mapping[str, Source], missing: str
+    fitted: Schema, formula: Formula, inputs: Mapping[str, Source | None], missing: str
 ) -> tuple[LevelsMet, ...]:
     """For each of the `fitted` fields that has levels."""
     if not formula.levels:
         return ()
-    survey = Survey(formula, inputs, missing)
-    found = match_levels(survey, Schema(0, fields=formula.levels))
+    found = match_levels(Survey(formula, inputs, missing), Schema(0, fields=formula.levels))
     by_crossing = dict(zip(formula.crossings, found, strict=True))
     by_term = {}
     for term in formula.terms:
         if term.factors:
-            met = by_crossing[term.factors]
-            has_column = slice(None) if term.places is None else term.places >= 0
-            known = met.known[has_column]
-            by_term[term.name] = LevelsMet(met.column, known, met.occurs[has_column], met.unseen)
+            column, known, occurs, unseen = by_crossing[term.factors]
+            by_term[term.name] = LevelsMet(column, known[term.kept], occurs[term.kept], unseen)
     return tuple(by_term[name] for name, _, _ in fitted.level_spans)

@@ -5,8 +5,6 @@ histogram of each variable that is to be measured.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
-from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -26,32 +24,28 @@ from dridge.formulas.view import grid_positions, number_columns
 from dridge.sources import Source
 from dridge.sources.common.tabular import Factorized, Tabular
 
-
-class _Surveyed(NamedTuple):
-    """Of one tile."""
-
-    levels: list[Levels]
-    histograms: tuple[Histogram, ...]
+#: Of one tile: the levels or cells of each crossing, and the histograms.
+_Surveyed = tuple[list[Levels], tuple[Histogram, ...]]
 
 
 class Survey(Transformed, Tabular):
     def __init__(
         self,
         formula: Formula,
-        inputs: Mapping[str, Source],
+        inputs: Mapping[str, Source | None],
         missing: str,
         measured: Sequence[Expression] = (),
     ) -> None:
-        """The `inputs` are "levels", "numbers" and the other roles, as far as there are any."""
+        """The `inputs` are "levels", "numbers" and the other roles. Any of them may be None."""
         wanted = {"levels", "sample_weight"} if missing == "raise" else set(inputs)
         if measured:
             wanted.add("numbers")
-        sources = {role: each for role, each in inputs.items() if role in wanted}
-        factorized = None
-        if isinstance(table := sources.get("levels"), Tabular):
+        sources = {role: each for role, each in inputs.items() if each and role in wanted}
+        surveying = _Surveying(formula, list(sources), measured, missing)
+        table = inputs["levels"]
+        if isinstance(table, Tabular):
             sources["levels"] = table.categories()
-            factorized = table.factorized
-        surveying = _Surveying(formula, list(sources), factorized, measured, missing)
+            surveying.factorized = table.factorized
         super().__init__("X", list(sources.values()), surveying)
         self.measure_bytes = array_bytes(bins=(4, N_BINS, len(measured)))
 
@@ -60,23 +54,19 @@ class Survey(Transformed, Tabular):
 
     @staticmethod
     def distinct(block: _Surveyed) -> list[Levels]:
-        return block.levels
+        return block[0]
 
     @staticmethod
     def measure(block: _Surveyed) -> tuple[Histogram, ...]:
-        return block.histograms
+        return block[1]
 
 
 class _Surveying(Transform):
     keeps_sparse = True  # since a block of categories is no matrix
+    factorized: Callable[[Array], list[Factorized]]  #: that of the table of levels, if there is one
 
     def __init__(
-        self,
-        formula: Formula,
-        roles: list[str],
-        factorized: Callable[[Array], list[Factorized]] | None,
-        measured: Sequence[Expression],
-        missing: str,
+        self, formula: Formula, roles: list[str], measured: Sequence[Expression], missing: str
     ) -> None:
         self.crossings = formula.crossings
         self.names = formula.factor_columns
@@ -88,25 +78,24 @@ class _Surveying(Transform):
             if field.name in crossed and field.levels is not None
         }
         self.roles = roles
-        self.factorized = factorized
         self.measured = measured
         self.missing = missing
         fields = tuple(Field(":".join(each), levels=NO_LEVELS) for each in self.crossings)
         self.schema = Schema(max(len(fields), 1), fields=fields, formula=Formula(()))
         self.line_bytes = array_bytes(codes=(4, len(fields)), vectors=8)
 
-    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> _Surveyed:
         by_role = dict(zip(self.roles, blocks, strict=True))
-        categories = by_role.pop("levels", None)
-        factors = [] if self.factorized is None else self.factorized(categories)
+        factors = self.factorized(by_role.pop("levels")) if self.names else []
         n_rows = len(factors[0][0]) if factors else blocks[0].shape[0]
         weights = np.broadcast_to(1.0, n_rows)
         counts = np.ones(n_rows, bool)
         if "sample_weight" in by_role:
             weights = dense(by_role["sample_weight"])[:, 0].astype(np.float64)
             counts = np.isfinite(weights) & (weights > 0)
-        for is_dropped in self._dropped(by_role, factors):
-            counts &= ~is_dropped
+        if self.missing != "raise":
+            for is_dropped in self._dropped(by_role, factors):
+                counts &= ~is_dropped
         by_name = dict(zip(self.names, factors, strict=True))
         levels = [self._cells(each, by_name, counts) for each in self.crossings]
 
@@ -116,16 +105,14 @@ class _Surveying(Transform):
                 x = evaluate(expression, number_columns(self.numbers, by_role["numbers"]))[:, 0]
             is_used = counts & np.isfinite(x)  # the fit itself names a bad value
             histograms.append(Histogram.of(x[is_used], weights[is_used]))
-        return _Surveyed(levels, tuple(histograms))
+        return levels, tuple(histograms)
 
     def _dropped(self, blocks: dict[str, Array], factors: list[Factorized]) -> Iterator[Mask]:
-        if self.missing == "raise":
-            return
         if self.missing != "mean":
             yield from (codes < 0 for codes, _ in factors)
         for role, block in blocks.items():
             if role == "y" and self.missing != "drop":
-                yield np.asarray(is_absent(dense(block)).all(axis=1))
+                yield np.all(is_absent(dense(block)), axis=1)
             elif role != "numbers" or self.missing != "mean":
                 yield has_missing(block)
 
@@ -136,12 +123,12 @@ class _Surveying(Transform):
         codes, levels = zip(*(by_name[name] for name in crossing), strict=True)
         if len(crossing) == 1 and counts.all():
             return levels[0]
-        counts = reduce(np.logical_and, (each >= 0 for each in codes), counts)
+        for own in codes:
+            counts = counts & (own >= 0)
         if not counts.any():
             return NO_LEVELS
         shape = list(map(len, levels))
-        positions = grid_positions(codes, shape)
-        occurring = sorted_distinct(positions if counts.all() else positions[counts])
+        occurring = sorted_distinct(grid_positions(codes, shape)[counts])
         if len(crossing) == 1:
             return levels[0][occurring]
         texts = map(self._texts, crossing, levels)

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dridge.columns.fields import Field
-from dridge.core.arrays import Indices, Matrix
+from dridge.columns.fields import Field, Levels
+from dridge.core.arrays import Indices, Mask, Matrix
 from dridge.core.records import record
 from dridge.formulas.bases import Polynomial, Spline
 
@@ -85,6 +85,16 @@ class Term:
         return tuple(each for each in self.variables if each.kind != "levels")
 
     @property
+    def kept(self) -> Mask | slice:
+        """Picks the cells that have a column."""
+        return slice(None) if self.places is None else self.places >= 0
+
+    def cell_codes(self, factors: list[Levels]) -> Indices:
+        """The place of each cell among the levels of each factor. Shape (factors, cells)."""
+        cells = np.arange(len(factors[0])) if self.cells is None else self.cells
+        return np.array(np.unravel_index(cells, list(map(len, factors))))
+
+    @property
     def is_slope(self) -> bool:
         """Whether it has cells, and a row may have something other than 1 in its cell's column."""
         return bool(self.factors) and (bool(self.numbers) or self.places is not None)
@@ -140,11 +150,11 @@ class Formula:
         return {term.key for term in self.terms if self.is_least_squares or not term.is_penalised}
 
     @property
-    def slopes_beside_effects(self) -> list[Term]:
+    def slopes_beside_effects(self) -> set[Term]:
         """Those in one variable whose cells are unpenalised, and so make up for any origin."""
         spared = self.spared
         slopes = (term for term in self.terms if term.factors and len(term.numbers) == 1)
-        return [term for term in slopes if term.key - {term.numbers[0].key} in spared]
+        return {term for term in slopes if term.key - {term.numbers[0].key} in spared}
 
     @property
     def suits_only_least_squares(self) -> bool:

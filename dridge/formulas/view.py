@@ -5,27 +5,26 @@ has cells. That is what a Gram pass counts. Indicators turn it into the matrix.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, product
+from functools import reduce
 
 import numpy as np
 
 from dridge.backends import Workspace
-from dridge.columns.fields import Field, LevelIndex, Levels, spelled
+from dridge.columns.fields import Field, LevelIndex
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Matrix, Vector
-from dridge.core.errors import quoted
+from dridge.core.edges import edges_of
 from dridge.core.limits import check_limit
 from dridge.core.memory import array_bytes
 from dridge.design.indicators import Indicators
 from dridge.design.transformed import Transform, Transformed
-from dridge.formulas.terms import Formula, Term, Variable, columns_in, columns_of, evaluate
+from dridge.formulas.schema import formula_schema
+from dridge.formulas.terms import Formula, Term, Variable, columns_of, evaluate
 from dridge.sources import Source
 from dridge.sources.common.tabular import Tabular
 
-#: Of one term that multiplies lists or polynomials.
-_MOST_COLUMNS = 10**7
 #: Codes are floats, which count exactly up to this.
 _MOST_CELLS = 2**53
 
@@ -33,7 +32,7 @@ _MOST_CELLS = 2**53
 def number_columns(fields: tuple[Field, ...], block: Array) -> dict[str, Matrix]:
     """By name. Each is a matrix, since a column may hold lists."""
     block = block.astype(np.float64, copy=False)
-    starts = accumulate((field.width for field in fields), initial=0)
+    starts = edges_of(field.width for field in fields)
     return {str(f.name): block[:, at : at + f.width] for f, at in zip(fields, starts, strict=False)}
 
 
@@ -53,90 +52,18 @@ def formula_view(
     schema: Schema,
     numbers: Source | None,
     levels: Source | None = None,
-    *,
     spreads_nulls: bool = False,
 ) -> Transformed:
     """The matrix of this `schema`, from the columns that a learned formula reads."""
     inputs = [] if numbers is None else [numbers]
-    if levels is None:
+    if not isinstance(levels, Tabular):
         return Transformed(name, inputs, _TermValues(formula, schema))
-    assert isinstance(levels, Tabular)
-    own = formula.levels[: levels.shape[1]]
-    inputs.append(levels.coded({j: f.levels for j, f in enumerate(own) if f.levels is not None}))
+    inputs.append(levels.coded(Schema(0, fields=formula.levels[: levels.shape[1]]).categorical))
     fields = [Field(field.name, field.length) for field in schema.fields]
     fields += [Field(field.name) for field in schema.fields if field.is_slope]
     coded = Schema(sum(f.width for f in fields), fields=tuple(fields), formula=Formula(()))
     codes = Transformed(name, inputs, _TermValues(formula, coded))
     return Transformed(name, [codes], Indicators(schema, spreads_nulls))
-
-
-class TermColumns:
-    """The columns of the matrix, and their names."""
-
-    def __init__(self, formula: Formula) -> None:
-        self.formula = formula
-        self.lengths = {field.name: field.length for field in formula.numbers}
-        self.levels: dict[tuple[str, ...], Levels] = {
-            crossing: field.levels
-            for crossing, field in zip(formula.crossings, formula.levels, strict=True)
-            if field.levels is not None
-        }
-
-    def unnamed_schema(self) -> Schema:
-        fields: list[Field] = []
-        for term in self.formula.terms:
-            width = math.prod(len(self._labels(each)) for each in term.numbers)
-            levels = self.levels.get(term.factors)
-            if width > 1:
-                n_columns = width * (1 if levels is None else len(levels))
-                check_limit(f"The term {quoted([term.name])}", n_columns, "columns", _MOST_COLUMNS)
-            if levels is None:
-                fields.append(Field(term.name, width if width > 1 else None))
-            else:
-                levels = levels if term.places is None else levels[term.places >= 0]
-                fields += [Field(term.name, levels=levels, is_slope=term.is_slope)] * width
-        return Schema(sum(f.width for f in fields), fields=tuple(fields), formula=self.formula)
-
-    def schema(self) -> Schema:
-        schema = self.unnamed_schema()
-        names: list[str] = []
-        for term in self.formula.terms:
-            for numbers in product(*map(self._labels, term.numbers)):
-                names += self._cell_names(term, numbers) if term.factors else [":".join(numbers)]
-        return replace(schema, names=tuple(names))
-
-    def _labels(self, variable: Variable) -> list[str]:
-        """A name for each of its columns."""
-        lists = [name for name in columns_in(variable.expression) if self.lengths[name]]
-        if lists and variable.name != lists[0]:
-            raise ValueError(
-                f"The formula's term {quoted([variable.name])} needs one number in each row, but "
-                f"the column {quoted(lists[:1])} holds lists. Name that column by itself."
-            )
-        if lists:
-            return Field(variable.name, self.lengths[variable.name]).names(0)
-        if variable.basis is None:
-            return [variable.name]
-        return [f"{variable.name}[{label}]" for label in variable.basis.labels]
-
-    def _cell_names(self, term: Term, numbers: tuple[str, ...]) -> Iterator[str]:
-        """Such as `carrier=AA:distance`, or `re(tailnum)[N14228]`."""
-        factors = [self.levels[name,] for name in term.factors]
-        cells = np.arange(len(factors[0])) if term.cells is None else term.cells
-        if term.places is not None:
-            cells = cells[term.places >= 0]
-        codes = np.unravel_index(cells, list(map(len, factors)))
-        spellings = (spelled(levels[own]) for levels, own in zip(factors, codes, strict=True))
-        if term.is_band:
-            return (f"{term.name}[{', '.join(cell)}]" for cell in zip(*spellings, strict=True))
-        labels = iter([f"({numbers[0]} - {term.origin:.15g})"] if term.origin else numbers)
-        parts = [
-            [f"{each.name}={level}" for level in next(spellings)]
-            if each.kind == "levels"
-            else [next(labels)] * len(cells)
-            for each in term.variables
-        ]
-        return map(":".join, zip(*parts, strict=True))
 
 
 class _TermValues(Transform):
@@ -149,9 +76,11 @@ class _TermValues(Transform):
         self.schema = schema
         self.terms = formula.terms
         self.numbers = formula.numbers
-        self.factors = formula.factor_columns
-        fields = zip(self.factors, formula.levels, strict=False)
-        self.sizes = {name: field.width for name, field in fields}
+        #: The number of levels of each factor.
+        self.sizes = {
+            name: field.width
+            for name, field in zip(formula.factor_columns, formula.levels, strict=False)
+        }
         self.cells = {t.name: LevelIndex(t.cells) for t in self.terms if t.cells is not None}
         self.line_bytes = array_bytes(terms=(3, schema.width), vectors=8)
 
@@ -160,8 +89,8 @@ class _TermValues(Transform):
         return [(term.name, term.is_slope) for term in self.terms]
 
     def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> Array:
-        numbers = number_columns(self.numbers, blocks[0]) if self.numbers else {}
-        codes = dict(zip(self.factors, blocks[-1].T, strict=False))
+        numbers = number_columns(self.numbers, blocks[0])
+        codes = dict(zip(self.sizes, blocks[-1].T, strict=False))
         pieces = []
         slopes = []
         with np.errstate(all="ignore"):
@@ -183,9 +112,7 @@ class _TermValues(Transform):
         if len(codes) == 1:
             return codes[0]
         positions = grid_positions(codes, [self.sizes[name] for name in term.factors])
-        if all(each.min() >= 0 for each in codes):
-            return self.cells[term.name].places(positions.astype(np.int64))
-        least = np.minimum.reduce(codes)
+        least = reduce(np.minimum, codes)
         found = self.cells[term.name].places(np.fmax(positions, 0).astype(np.int64))
         return np.where(least >= 0, found, least)
 
@@ -225,6 +152,6 @@ def _variable_values(variable: Variable, numbers: Mapping[str, Matrix]) -> Matri
 
 def as_targets(formula: Formula, columns: Source) -> Source:
     """The view of a formula's left side, or of its offset."""
-    schema = TermColumns(formula).schema()
+    schema = formula_schema(formula)
     vector = replace(schema, ndim=1 if schema.width == 1 else 2)
     return formula_view(columns.name, formula, vector, columns)

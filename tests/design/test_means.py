@@ -79,6 +79,20 @@ def test_a_constant_with_gaps_stays_constant_and_an_absent_column_stays_out(solv
     assert list(model.coef_[-2:]) == [0, 0]
 
 
+@pytest.mark.parametrize("solver", ["gram", "dual"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_tiles_that_stay_sparse(solver, weighted):
+    rng = np.random.default_rng(1)
+    gaps = rng.normal(size=(400, 300)) * (rng.random((400, 300)) < 0.005)
+    gaps[:, 0] = 0.1
+    gaps[rng.random(gaps.shape) < 0.002] = np.nan
+    gaps[:9, 0] = np.nan
+    target = rng.normal(size=400)
+    w = truth.weights(400) if weighted else None
+    model = dridge.Ridge(solver=solver, missing="mean").fit(scipy.sparse.csr_array(gaps), target, w)
+    assert_close(model.coef_, truth.ridge(filled(gaps, w), target, 1.0, w)[0], 1e-8)
+
+
 def test_a_model_of_integers_fills_later_gaps():
     whole = np.round(X).astype(np.int8)
     model = dridge.Ridge(missing="mean").fit(whole, y)

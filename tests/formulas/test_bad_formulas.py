@@ -152,6 +152,13 @@ def test_a_missing_value_is_named_by_its_term():
         dridge.Ridge(formula="y ~ x + a:shop").fit(rows)
 
 
+def test_a_column_that_is_not_numbers_is_named_as_the_user_would_pick_it():
+    with pytest.raises(ValueError, match=r'^X\[\["z", "a"\]\], column 1 \("a"\), holds text'):
+        dridge.Ridge(formula="y ~ z + log(a) + shop").fit(ROWS)
+    with pytest.raises(ValueError, match=r'^X\[\["z"\]\] has 60 rows but sample_weight has 3'):
+        dridge.Ridge(formula="y ~ z").fit(ROWS, sample_weight=np.ones(3))
+
+
 @pytest.mark.parametrize("typo", ["?", "1,5,", "2.O", "(0.5)"])
 def test_a_mistyped_number_makes_no_factor(typo, tmp_path):
     rows = ROWS.astype({"x": str})
