@@ -1,13 +1,14 @@
 """What is chosen among the candidates: the best that was tried, or the optimiser's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
 from dridge.scans.fused import naming_targets
 from dridge.selection.band_alphas import Optimum, optimise
-from dridge.selection.choice import Choice, check_rows, given_choices, mean_error
+from dridge.selection.choice import Choice, check_rows, mean_error
 from dridge.selection.refining import best_points
 from dridge.solvers.direct import Chosen, DirectSolver, Part
 from dridge.solvers.factorization import Projected
@@ -15,36 +16,29 @@ from dridge.solvers.problem import Candidate, FitConfig
 from dridge.spectral.bands import BandSystem
 
 
-class BestCandidate:
-    """Is shown each candidate's choices in turn. The first of equals wins, and NaN loses.
+def best_candidates(
+    config: FitConfig, trials: Iterable[tuple[list[Choice], list[Projected]]]
+) -> list[Chosen]:
+    """For each part, from each candidate's choices and fits. The first of equals wins; NaN loses.
 
     Targets share one candidate, except that each can have its own bands' alphas.
     """
-
-    def __init__(self, config: FitConfig) -> None:
-        self._config = config
-        self._errors: list[float] = []
-        self._best: list[Chosen] = []
-
-    def add(self, choices: list[Choice], fits: Sequence[Projected]) -> None:
-        """Each has an item for each part."""
-        config = self._config
-        number = len(self._errors)
-        self._errors.append(mean_error(config.search, choices))
+    errors = []
+    best: list[Chosen] = []
+    for number, (choices, fits) in enumerate(trials):
         new = []
-        for place, choice in enumerate(choices):
-            candidate_of = np.full(len(choice.alpha), number)
-            if config.has_bands:
-                new.append(Chosen(replace(choice, selection=None), config.candidates, candidate_of))
-            else:
-                new.append(Chosen(choice, config.candidates, candidate_of, fits[place]))
-        if self._best and config.search.per_target and config.has_bands:
-            self._best = list(map(_better_for_each_target, self._best, new))
-        elif best_points(np.array(self._errors)) == number:
-            self._best = new
-
-    def chosen(self) -> list[Chosen]:
-        return [replace(each, candidate_errors=np.array(self._errors)) for each in self._best]
+        for choice, fit in zip_longest(choices, fits):
+            if config.has_bands:  # their model keeps no path
+                choice = replace(choice, selection=None)
+            new.append(Chosen(choice, config.candidates, np.full(len(choice.alpha), number), fit))
+        if config.search.criterion is None:
+            return new
+        errors.append(mean_error(config.search, choices))
+        if best and config.search.per_target and config.has_bands:
+            best = list(map(_better_for_each_target, best, new))
+        elif best_points(np.array(errors)) == number:
+            best = new
+    return [replace(each, candidate_errors=np.array(errors)) for each in best]
 
 
 def _better_for_each_target(old: Chosen, new: Chosen) -> Chosen:
@@ -57,17 +51,6 @@ def _better_for_each_target(old: Chosen, new: Chosen) -> Chosen:
     )
     candidate_of = np.where(wins, new.candidate_of, old.candidate_of)
     return replace(old, choice=choice, candidate_of=candidate_of)
-
-
-def at_given_alphas(
-    parts: Sequence[Part], candidate: Candidate, fits: Sequence[Projected]
-) -> list[Chosen]:
-    searches = [part.config.search for part in parts]
-    choices = given_choices(searches, [fit.spectrum for fit in fits])
-    return [
-        Chosen(choice, [candidate], np.zeros(len(choice.alpha), np.intp), fit)
-        for choice, fit in zip(choices, fits, strict=True)
-    ]
 
 
 def optimised_bands(solver: DirectSolver, parts: Sequence[Part]) -> list[Chosen] | None:
@@ -87,11 +70,11 @@ def optimised_bands(solver: DirectSolver, parts: Sequence[Part]) -> list[Chosen]
     def optimum(some: list[BandSystem]) -> list[Optimum]:
         return optimise(some, config.search, config.tol, config.max_iter)
 
-    by_part = []
     if config.search.per_target:
-        for system in systems:
-            each_alone = map(system.of_target, range(len(system.y_squares)))
-            by_part.append([optimum([one])[0] for one in each_alone])
+        by_part = [
+            [optimum([system.of_target(j)])[0] for j in range(len(system.y_squares))]
+            for system in systems
+        ]
     else:
         by_part = [[own] for own in optimum(systems)]
 

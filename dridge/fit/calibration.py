@@ -7,7 +7,6 @@ so a sample of the rows settles it.
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -22,12 +21,11 @@ from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Executor, Task
 from dridge.engine.layouts import tile_lines
-from dridge.fit.classes import with_classes
 from dridge.fit.fit import fit_with_fallback
 from dridge.fit.preparing import prepare, require_beside_fit
 from dridge.fit.remarks import with_account, with_remarks
 from dridge.fit.remote import solve_somewhere
-from dridge.results.solution import Solution
+from dridge.results.solution import Classes, Solution
 from dridge.results.uncertainty import uncertainty_of
 from dridge.scans.predict import Prediction
 from dridge.scans.rowwise import RowFunction
@@ -50,6 +48,9 @@ _FOLDS = 5
 _HOTTEST = 10.0
 _COLDEST = -15.0
 
+#: Of some rows: their scores, their targets of ±1, and their weights.
+_Sample = tuple[Matrix, Matrix, Vector]
+
 
 def fit_calibrated(data: Data, config: FitConfig) -> Solution:
     """As `fit` does, and with a temperature."""
@@ -62,29 +63,18 @@ def fit_calibrated(data: Data, config: FitConfig) -> Solution:
         executor.run_log.tie_to(problem.folds)
         pieces = list(_sample(executor, problem, solution))
     scores, targets, weights = map(np.concatenate, zip(*pieces, strict=True))
-    solution = with_classes(with_account(solution, data, executor.run_log.plan), coding)
-    assert solution.classes is not None
     temperature = _temperature(scores, targets, weights, multilabel=coding.multilabel)
-    classes = replace(solution.classes, temperature=temperature)
-    return with_remarks(replace(solution, classes=classes), config)
-
-
-class _Sample(NamedTuple):
-    scores: Matrix
-    targets: Matrix  #: ±1
-    weights: Vector
-
-
-def _sample_size(executor: Executor, t: int) -> int:
-    usual = int(np.clip(_SCORES // t, _USUAL_ROWS, _MOST_ROWS))
-    affordable = count_within(executor.spare // 2, scores=(_COPIES, t))
-    return max(min(usual, affordable), _LEAST_ROWS)
+    solution = replace(solution, classes=Classes(coding.classes, coding.multilabel, temperature))
+    return with_remarks(with_account(solution, data, executor, None), config)
 
 
 def _sample(executor: Executor, problem: Problem, solution: Solution) -> Iterator[_Sample]:
     """Folds are refitted until they have given enough rows. Without them, each row is left out."""
     data = problem.data
-    wanted = _sample_size(executor, data.targets.width)
+    t = data.targets.width
+    usual = int(np.clip(_SCORES // t, _USUAL_ROWS, _MOST_ROWS))
+    affordable = count_within(executor.spare // 2, scores=(_COPIES, t))
+    wanted = max(min(usual, affordable), _LEAST_ROWS)
     folds = problem.folds
     if folds is None and solution.keeps_basis:
         residuals = uncertainty_of(solution, "calibrate").loo_residuals(wanted)
@@ -104,19 +94,20 @@ def _sample(executor: Executor, problem: Problem, solution: Solution) -> Iterato
             own = solve_somewhere(executor, refit, fit_with_fallback)
         prediction = Prediction(np.asarray(own.coef), own.intercept)
         for scored in executor.plan(_ScoreSample(data, prediction, rows, share)).run():
-            n_scored += len(scored.weights)
+            n_scored += len(scored[0])
             yield scored
         if n_scored >= 0.9 * wanted:  # a sample may fall a little short by chance
             return
 
 
-class _ScoreSample(RowPass[tuple[tuple[Matrix, ...], ...], list[_Sample]]):
+class _ScoreSample(RowPass[tuple[_Sample, ...], tuple[_Sample, ...]]):
     """Scores a `share` of the rows that a split tests, or else of all the rows.
 
     With a split its `function` gives the scores, and without one the residuals.
     """
 
     name = "calibration"
+    total: tuple[_Sample, ...] = ()
 
     def __init__(
         self, data: Data, function: RowFunction, split: SplitRows | None, share: float
@@ -142,7 +133,6 @@ class _ScoreSample(RowPass[tuple[tuple[Matrix, ...], ...], list[_Sample]]):
     def start(self, task: Task) -> None:
         self.xp = task.backend.xp
         self.apply = self.function.start(task)
-        self.found: list[tuple[Matrix, ...]] = []
 
     def add(self, tile: Tile) -> None:
         tile = tile.narrowed(np.flatnonzero(hashed(tile.rows) <= self.share * 2.0**64))
@@ -155,19 +145,11 @@ class _ScoreSample(RowPass[tuple[tuple[Matrix, ...], ...], list[_Sample]]):
             targets = self.xp.where(targets == self.xp.arange(self.function.width), 1.0, -1.0)
         values = self.apply(tile.X, targets, tile.weights)
         scores = targets - values if self.split is None else values
-        self.found.append((to_host(scores), to_host(targets).copy(), tile.weights_or_ones))
-
-    def result(self) -> tuple[tuple[Matrix, ...], ...]:
-        return tuple(self.found)
-
-    def finish(
-        self, total: tuple[tuple[Matrix, ...], ...], counts: dict[str, int], executor: Executor
-    ) -> list[_Sample]:
-        return [_Sample(*each) for each in total]
+        self.total += ((to_host(scores), to_host(targets).copy(), tile.weights_or_ones),)
 
 
 def _temperature(scores: Matrix, targets: Matrix, weights: Vector, *, multilabel: bool) -> float:
-    """Each label is given a little doubt, or a sample with no mistake would make it 0."""
+    """The labels are smoothed a little, or a sample with no mistake would make it 0."""
     if multilabel or scores.shape[1] == 1:  # each score is of one class against another of 0
         weights = weights.repeat(scores.shape[1])
         scores = np.column_stack([np.zeros(scores.size), scores.ravel()])
@@ -176,8 +158,8 @@ def _temperature(scores: Matrix, targets: Matrix, weights: Vector, *, multilabel
     scores = scores[is_known]
     scores -= scores.max(axis=1, keepdims=True)
     weights = weights[is_known]
-    doubt = 2 / (max(len(weights), weights.sum()) + 2)
-    observed = (1 - doubt) * scores[targets[is_known] > 0] + doubt * scores.mean(axis=1)
+    smoothing = 2 / (max(len(weights), weights.sum()) + 2)
+    observed = (1 - smoothing) * scores[targets[is_known] > 0] + smoothing * scores.mean(axis=1)
 
     @cache
     def slope(log_temperature: float) -> float:

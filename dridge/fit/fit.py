@@ -3,7 +3,7 @@
 A direct fit is four loops, and in the ordinary one each has a single turn:
 
 - over the parts: targets that have the same rows. Each step below takes them all, as a list;
-- over the candidates: penalties that differ in more than alpha (`_choose`);
+- over the candidates: penalties that differ in more than alpha (`try_candidates`);
 - over the splits of cross-validation (`held_out_sets`);
 - over the tiles of targets (`TargetTiles.sweep`).
 
@@ -11,31 +11,29 @@ The primal and the dual solver give those loops their factorizations. The iterat
 and finds its own curves and coefficients.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import spans
+from dridge.core.errors import BudgetError
 from dridge.design.data import Data
 from dridge.design.imputed import means_of
 from dridge.design.levels import blaming_levels
 from dridge.engine import Executor
 from dridge.fit.auto_criterion import for_summary
-from dridge.fit.best import BestCandidate, at_given_alphas, optimised_bands
-from dridge.fit.classes import with_classes
+from dridge.fit.best import best_candidates, optimised_bands
 from dridge.fit.fixed_effects import with_fixed_effects
-from dridge.fit.planning import choose_solver, least_memory, summary_solver
+from dridge.fit.planning import choose_solver, summary_solver
 from dridge.fit.positive import kept_positive, require_memory_for_positive
 from dridge.fit.preparing import prepare
 from dridge.fit.remarks import report_errors, with_account, with_remarks
 from dridge.fit.remote import solve_somewhere
-from dridge.fit.trials import Trials
+from dridge.fit.trials import try_candidates
 from dridge.results.solution import Solution
 from dridge.selection.removed_rows import LeaveOneOutError
 from dridge.selection.unestimable import naming_unestimable
 from dridge.solvers.base import IterativeSolver, Restart, Review, Solver
-from dridge.solvers.direct import Chosen, DirectSolver, Part
+from dridge.solvers.direct import DirectSolver
 from dridge.solvers.kernel.nystrom import NystromSolver
 from dridge.solvers.problem import FitConfig, Problem
 from dridge.summaries.statistics import Statistics
@@ -49,16 +47,16 @@ def fit(data: Data, config: FitConfig) -> Solution:
 
 
 def fit_on(executor: Executor, data: Data, config: FitConfig) -> Solution:
-    """The same with no remarks, for a call that makes many fits."""
+    """A `fit` with no remarks, for a call that makes many."""
     problem, classes = prepare(executor, data, config)
     solution = solve_somewhere(executor, problem, fit_with_fallback)
-    return with_classes(with_account(solution, data, executor.run_log.plan), classes)
+    return with_account(solution, data, executor, classes)
 
 
 def fit_statistics(
     statistics: Statistics, config: FitConfig, validation: Statistics | None = None
 ) -> Solution:
-    """The same from a summary of the rows. A `validation` summary is the one test set."""
+    """A `fit` from a summary of the rows. A `validation` summary is the one test set."""
     return with_remarks(solve_statistics(statistics, config, validation), config)
 
 
@@ -86,46 +84,22 @@ def _fit_once(solver: Solver, review: Review) -> Solution:
     parts = solver.read()
     solutions = solver.solve_by_cholesky(parts, review)
     if solutions is None:
-        solutions = solver.solve(parts, _choose(solver, parts, review), review)
+        chosen = optimised_bands(solver, parts) if solver.config.optimises_bands else None
+        if chosen is None:
+            chosen = best_candidates(solver.config, try_candidates(solver, parts, review))
+        solutions = solver.solve(parts, chosen, review)
     return solver.joined(parts, solutions)
-
-
-def _choose(solver: DirectSolver, parts: Sequence[Part], review: Review) -> list[Chosen]:
-    """The candidate and the alpha of each part's targets."""
-    config = solver.config
-    if config.optimises_bands:
-        chosen = optimised_bands(solver, parts)
-        if chosen is not None:
-            return chosen
-
-    best = BestCandidate(config)
-    for batch in spans(len(config.candidates), solver.batch_size):
-        trials = Trials(solver, parts, config.candidates[batch])
-        if not config.has_bands:
-            for part, own in zip(parts, trials.fits(0), strict=True):
-                part.check_early(own, review)
-        if config.search.criterion is None:
-            return at_given_alphas(parts, config.candidates[0], trials.fits(0))
-        for choices, fits in trials.choices():
-            best.add(choices, fits)
-        del trials
-    return best.chosen()
 
 
 def fit_with_fallback(executor: Executor, problem: Problem) -> Solution:
     """Under cv="auto", another criterion takes over if leave-one-out cannot be had."""
-    if problem.fallback is None:
-        return plan_and_fit(executor, problem)
-    memory = least_memory(executor, problem)
-    if not memory.fits:
-        reason = memory.refusal
-    else:
+    if problem.fallback is not None:
         try:
             return plan_and_fit(executor, problem)
-        except LeaveOneOutError as error:
-            reason = str(error)
-    executor.run_log.explain(f'cv="auto" does without leave-one-out. {reason}')
-    return plan_and_fit(executor, replace(problem, config=problem.fallback))
+        except (LeaveOneOutError, BudgetError) as error:
+            executor.run_log.explain(f'cv="auto" does without leave-one-out. {error}')
+        problem = replace(problem, config=problem.fallback)
+    return plan_and_fit(executor, problem)
 
 
 def plan_and_fit(executor: Executor, problem: Problem) -> Solution:

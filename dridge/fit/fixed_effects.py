@@ -1,10 +1,10 @@
-"""Gives a solution the record of its unpenalised factors, and warns of what they absorb."""
+"""Gives a solution the record of its unpenalised factors, and says what they absorb."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from dridge.core.errors import quoted, warn
+from dridge.core.errors import quoted
 from dridge.results.deferred import DeferredPrimal, Withheld
 from dridge.results.solution import Solution
 from dridge.spectral.decomposition import Decomposition
@@ -54,9 +54,3 @@ def absorbed_note(solution: Solution) -> str:
         "column that is constant within their levels. The coefficient of such a column says "
         "nothing about its effect. Leave the column out, or penalise the factors."
     )
-
-
-def warn_of_absorbed(solution: Solution) -> None:
-    note = absorbed_note(solution)
-    if note:
-        warn(note, UserWarning)

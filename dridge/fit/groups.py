@@ -18,11 +18,11 @@ from dridge.design.data import Data
 from dridge.design.groups import Groups
 from dridge.design.levels import blaming_levels
 from dridge.design.rows import Blocks
-from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Executor, Step, first_that_fits
 from dridge.engine.budget import shrinking
 from dridge.engine.threads import on_threads
 from dridge.fit.members import Members, blank_fits
+from dridge.fit.remarks import has_lags
 from dridge.fit.stacks import Batching, fit_stack, may_stack, usable
 from dridge.results.grouped import GroupedSolution, Stacked
 from dridge.results.members import Fits
@@ -62,7 +62,6 @@ def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution
         own = members.one_by_one(subsets, groups.sizes, stacks.executor.spare // 4)
     fits = members.fits.result
     notes = (*data.notes, *members.report(), *_edge_note(config.search, fits))
-    weights = data.sources.get("sample_weight")
     plan = executor.run_log.plan
     return GroupedSolution(
         keys=groups.keys,
@@ -76,7 +75,7 @@ def fit_groups(data: Data, groups: Groups, config: FitConfig) -> GroupedSolution
         stacked=stacks.stacked.result,
         own=own,
         fills=data.fills,
-        has_lags=weights is not None and leaves_out_lags(weights),
+        has_lags=has_lags(data),
         sample_dim=groups.sample_dim,
         notes=notes,
         plan=data.whole_plan(replace(plan, passes=groups.passes + plan.passes)),

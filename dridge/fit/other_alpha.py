@@ -46,9 +46,12 @@ def at_alpha(solution: Solution, alpha: Vector) -> Solution:
     if statistics is not None and (
         changes_factors or solution.undecomposed or solution.eliminated or not solution.keeps_basis
     ):
-        found = _refitted(in_memory(statistics), config)
-        kept = {name: getattr(solution, name) for name in ("means", "has_lags", "classes")}
-        return replace(found, **kept)
+        return replace(
+            _refitted(in_memory(statistics), config),
+            means=solution.means,
+            has_lags=solution.has_lags,
+            classes=solution.classes,
+        )
     if solution.positive:
         raise ValueError(
             "A fit with positive=True keeps no factor for with_alpha if it is dual, or if its "
@@ -86,10 +89,10 @@ def _to_refit(solution: Solution) -> Statistics:
 def _refitted(statistics: Statistics, config: FitConfig) -> Solution:
     """It is refused, not warned of, if it has lost every digit."""
     solver = "auto" if statistics.is_sparse else statistics.solver
-    with collected_warnings() as doubts:
+    with collected_warnings() as warnings:
         found = fit_statistics(statistics, replace(config, solver=solver))
     if found.path is not None and not found.is_deferred:
         refuse_lost_digits(found.decomposition("with_alpha"), found.alpha.min())
-    for message, category in doubts:
+    for message, category in warnings:
         warn(message, category)
     return found

@@ -25,20 +25,17 @@ from dridge.solvers.primal.stacked import StackedSolver, may_stack
 from dridge.solvers.problem import FitConfig, Problem
 from dridge.solvers.sparse import iterating_if_faster
 from dridge.solvers.tilings import dual_tilings, may_be_tiled, primal_tilings
+from dridge.spectral.kernels import Kernel
 from dridge.summaries.sparse_gram import has_large_factor
 from dridge.summaries.statistics import Statistics
 
 
 def _solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
     """The solvers that may serve, the fastest first. Each is planned only when it is reached."""
-    if problem.config.kernel is None:
-        return _linear_solvers(executor, problem)
-    return _kernel_solvers(executor, problem)
-
-
-def _linear_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
     data = problem.data
     config = problem.config
+    if config.kernel is not None:
+        return _kernel_solvers(executor, problem, config.kernel.candidates[0])
     dense = partial(_dense_solvers, executor, problem)
     iterating = partial(_iterative_solvers, executor, problem)
     if not is_summarised_sparsely(data) or obstacle(config, data.features):
@@ -111,17 +108,14 @@ def _iterating(
         yield iterative_solver(in_batches, executor, problem)
 
 
-def _kernel_solvers(executor: Executor, problem: Problem) -> Iterator[Solver]:
+def _kernel_solvers(executor: Executor, problem: Problem, kernel: Kernel) -> Iterator[Solver]:
     config = problem.config
-    assert config.kernel is not None
     if config.solver == "nystrom":
         yield NystromSolver(executor, problem)
     if config.solver in ("auto", "exact"):
         for tiling in dual_tilings(problem):
             yield ExactKernelSolver(executor, problem, tiling)
-    may_iterate = not (
-        config.kernel.candidates[0].may_be_indefinite or config.search.needs_spectrum
-    )
+    may_iterate = not (kernel.may_be_indefinite or config.search.needs_spectrum)
     if config.solver in ("auto", "cg") and may_iterate:
         in_batches = partial(BatchByBatch, IterativeKernelSolver)
         yield from _iterating(IterativeKernelSolver, in_batches, executor, problem)
@@ -148,25 +142,20 @@ def choose_solver(executor: Executor, problem: Problem) -> Solver:
             return first
         refused.append(solver)
     best = first_that_fits(refused)
-    memory = replace(best.memory, cause=_cause(executor, problem, best.memory) or best.memory.cause)
+    best.memory = _with_cause(executor, problem, best.memory)
     offer = _not_eliminated(problem)
     if problem.config.scratch is None and any(
         4 * each.results > each.memory.least for each in refused
     ):
         offer = "Or pass out= to fit, which keeps the targets' results on disk."
     iterating = [each for each in refused if isinstance(each, IterativeSolver)]
-    others = [each for each in refused if not isinstance(each, IterativeSolver)]
-    if not (iterating and others):
-        memory.require(offer or best.alternative)
-    iterative, direct = (
-        memory if each is best else each.memory
-        for each in (first_that_fits(iterating), first_that_fits(others))
-    )
+    direct = [each for each in refused if each not in iterating]
+    if not (iterating and direct):
+        best.memory.require(offer or best.alternative)
+    refusal = "No solver fits. Iteratively: " + first_that_fits(iterating).memory.refusal
+    refusal += " Directly: " + first_that_fits(direct).memory.refusal
     offer = offer or refused[-1].alternative
-    raise BudgetError(
-        "No solver fits. Iteratively: " + iterative.refusal + " Directly: " + direct.refusal
-        + (" " + offer if offer else "")
-    )  # fmt: skip
+    raise BudgetError(refusal + " " + offer if offer else refusal)
 
 
 def _not_eliminated(problem: Problem) -> str:
@@ -182,8 +171,8 @@ def _not_eliminated(problem: Problem) -> str:
     return f"Without {cause}, the largest factor would be eliminated, in far less memory."
 
 
-def _cause(executor: Executor, problem: Problem, memory: MemoryEstimate) -> str:
-    """What takes most of the memory, found by planning the fit without each suspect in turn."""
+def _with_cause(executor: Executor, problem: Problem, memory: MemoryEstimate) -> MemoryEstimate:
+    """It names what takes most of it, found by planning the fit without each suspect in turn."""
     data = problem.data
     config = problem.config
     folds = problem.folds
@@ -211,6 +200,10 @@ def _cause(executor: Executor, problem: Problem, memory: MemoryEstimate) -> str:
             )
     # With no memory at all, every plan is tried, and the least estimate is the true least.
     none = replace(executor, resources=replace(executor.resources, budget=0, local_budget=0))
-    without = {what: least_memory(none, each).least for what, each in reversed(suspects.items())}
-    blamed = min(without, key=without.__getitem__, default="")
-    return blamed if blamed and without[blamed] < memory.least / 2 else ""
+    least = memory.least / 2
+    for what, without in reversed(suspects.items()):
+        needed = least_memory(none, without).least
+        if needed < least:
+            least = needed
+            memory = replace(memory, cause=what)
+    return memory

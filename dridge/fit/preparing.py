@@ -22,7 +22,6 @@ from dridge.selection.splitting import find_folds
 from dridge.solvers.linear import NO_LEAVE_ONE_OUT
 from dridge.solvers.problem import FitConfig, Problem
 from dridge.solvers.tilings import may_be_tiled
-from dridge.sources import Source
 
 #: Up to this many columns the Gram matrix costs less than counting rows to see if p > n.
 _FEW_COLUMNS = 2048
@@ -38,7 +37,11 @@ def prepare(
     counter = executor.with_at_least(LEAST_BUDGET)
     if not data.X.counted and _needs_row_count(data, config):
         # Counting computes every chunk, so one that is sure to be too large is refused first.
-        require_beside_fit(executor, data, config, _counting_memory(counter, data.X))
+        reading = data.X.read_bytes(1, data.X.shape[1])
+        if reading > counter.resources.budget:
+            cause = "one chunk or partition of X"
+            memory = MemoryEstimate("Counting the rows of X", reading, exceeds=0, cause=cause)
+            require_beside_fit(executor, data, config, memory)
         data = data.with_row_count()
     config = with_factored_penalty(
         counter, config, partial(require_beside_fit, executor, data, config)
@@ -49,18 +52,21 @@ def prepare(
     classes = None
     if config.labels:
         classes = find_classes(counter, data, config, require)
-        numeric = coded(data, classes)
-    else:
-        if data.per_target:
-            data, patterns = _with_patterns(counter, data, config, require)
-        numeric = data
+    elif data.per_target:
+        data, patterns = _with_patterns(counter, data, config, require)
+    numeric = data if classes is None else coded(data, classes)
 
     require = partial(require_beside_fit, executor, numeric, config)
     folds = None
     if config.splitting is not None:
         folds = find_folds(counter, data, config.splitting, classes, require)
     config = _with_scoring(config, numeric, classes)
-    config, fallback = with_fallback(config, _for_weights(counter, numeric, config, require))
+    weighted = config
+    if depends_on_weights(config) and _is_weighted(numeric):
+        summing = plan_weight_sums(counter, numeric)
+        require(summing.memory)
+        weighted = for_weights(config, WeightSums(*summing.run()), data.features.width)
+    config, fallback = with_fallback(config, weighted)
     problem = Problem(numeric, config, folds, patterns=patterns, fallback=fallback)
     return _with_kernel_rows(executor, problem), classes
 
@@ -104,16 +110,6 @@ def _with_scoring(config: FitConfig, data: Data, classes: ClassTargets | None) -
         scoring = replace(scoring, classes=classes.classes, multilabel=classes.multilabel)
     scoring = replace(scoring, n_rows=data.X.shape[0], is_weighted=_is_weighted(data))
     return replace(config, search=replace(config.search, scoring=scoring))
-
-
-def _for_weights(
-    executor: Executor, data: Data, config: FitConfig, require: Callable[[MemoryEstimate], None]
-) -> FitConfig:
-    if not (depends_on_weights(config) and _is_weighted(data)):
-        return config
-    step = plan_weight_sums(executor, data)
-    require(step.memory)
-    return for_weights(config, WeightSums(*step.run()), data.features.width)
 
 
 def _with_kernel_rows(executor: Executor, problem: Problem) -> Problem:
@@ -162,11 +158,3 @@ def _with_patterns(
             + advice("each by itself, or use {solver}.", solver="auto")
         )
     return data.with_row_count(), patterns
-
-
-def _counting_memory(executor: Executor, X: Source) -> MemoryEstimate:
-    reading = X.read_bytes(1, X.shape[1])
-    exceeds = executor.resources.budget if reading > executor.resources.budget else None
-    return MemoryEstimate(
-        "Counting the rows of X", reading, exceeds, cause="one chunk or partition of X"
-    )

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from dridge.core.errors import warn
+from dridge.design.classes import ClassTargets
 from dridge.design.data import Data
 from dridge.design.unknown import leaves_out_lags
-from dridge.engine import Plan
-from dridge.fit.fixed_effects import warn_of_absorbed
+from dridge.engine import Executor
+from dridge.fit.classes import with_classes
+from dridge.fit.fixed_effects import absorbed_note
 from dridge.results.path import has_lost_digits
 from dridge.results.solution import Solution
 from dridge.selection.choice import count_on_edges, edge_note
@@ -33,26 +35,36 @@ def report_errors(solution: Solution, review: Review, name: str) -> None:
     problem = (
         f"The result may be {describe(error_estimate.error)}: {error_estimate.cause}. " + remedy
     )
-    if name == "auto" and error_estimate.error >= NO_DIGITS and _has_lost_digits(solution):
+    is_doubtful = name == "auto" and error_estimate.error >= NO_DIGITS
+    if is_doubtful and any(map(_has_lost_digits, solution.each_part)):
         raise ValueError(problem)
     warn(problem)
 
 
 def _has_lost_digits(solution: Solution) -> bool:
-    if solution.parts:
-        return any(map(_has_lost_digits, solution.parts))
     if solution.ridge_path is None or solution.positive or solution.eliminated:
         return False
     return has_lost_digits(solution.decomposition("A fit"), solution.alpha.min())
 
 
-def with_account(solution: Solution, data: Data, plan: Plan) -> Solution:
-    """With the passes that were made, and what opening the inputs found."""
+def with_account(
+    solution: Solution, data: Data, executor: Executor, coding: ClassTargets | None
+) -> Solution:
+    """With the passes that were made, and what opening and preparing the inputs found."""
+    plan = executor.run_log.plan
     if solution.solver == "cg":
         plan = plan.condensed()
-    weights = data.sources.get("sample_weight")
-    has_lags = weights is not None and leaves_out_lags(weights)
-    return replace(solution, plan=data.whole_plan(plan), notes=data.notes, has_lags=has_lags)
+    return replace(
+        with_classes(solution, coding),
+        plan=data.whole_plan(plan),
+        notes=data.notes,
+        has_lags=has_lags(data),
+    )
+
+
+def has_lags(data: Data) -> bool:
+    """Whether the rows that have unknown lags are left out."""
+    return "sample_weight" in data.sources and leaves_out_lags(data.sources["sample_weight"])
 
 
 def with_remarks(solution: Solution, config: FitConfig) -> Solution:
@@ -72,7 +84,9 @@ def with_note(solution: Solution, note: str) -> Solution:
 
 
 def warn_of_flaws(solution: Solution) -> None:
-    warn_of_absorbed(solution)
+    note = absorbed_note(solution)
+    if note:
+        warn(note, UserWarning)
     if solution.selection is not None and solution.selection.criterion == "loo":
         spectra = [part.spectrum for part in solution.each_part]
         leaking = [each for each in spectra if each is not None and each.removed]

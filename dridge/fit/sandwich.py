@@ -1,7 +1,6 @@
 """Robust (HC1) and clustered (CR1) standard errors of a fit, from one more pass over its rows."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,25 +49,20 @@ def sandwich_errors(
     return found
 
 
+@dataclass
 class _Sandwich:
     """For the `targets` of a plain fit that have one alpha. They are `picked` from the data's y."""
 
-    def __init__(
-        self,
-        data: Data,
-        picked: Indices,
-        uncertainty: Uncertainty,
-        targets: Indices,
-        clusters: Clusters | None,
-    ) -> None:
-        self.data = data
-        self.picked = picked
-        self.uncertainty = uncertainty
-        self.solution = solution = uncertainty.solution
-        self.targets = targets
-        self.clusters = clusters
-        self.factors: Spans = () if clusters is None else solution.penalty.fixed_effects
-        self.residual_df = uncertainty.residual_df()[targets]
+    data: Data
+    picked: Indices
+    uncertainty: Uncertainty
+    targets: Indices
+    clusters: Clusters | None
+
+    def __post_init__(self) -> None:
+        self.solution = self.uncertainty.solution
+        self.factors: Spans = () if self.clusters is None else self.solution.penalty.fixed_effects
+        self.residual_df = self.uncertainty.residual_df()[self.targets]
 
     def _pass(self, influences: Matrix, intercepts: Vector) -> SumScores:
         solution = self.solution
@@ -81,29 +75,30 @@ class _Sandwich:
         family = None if solution.glm is None else solution.family
         return SumScores(data, self.picked, function, self.clusters, self.factors, family)
 
+    def _blank(self, count: int) -> SumScores:
+        """A pass of the size that so many coefficients take."""
+        return self._pass(np.zeros((count, self.solution.features.width)), np.zeros(count))
+
     def _plan(self, count: int) -> Step[SumScores]:
-        """For so many coefficients at a time."""
         p = self.solution.features.width
         executor = executor_for(self.data)
         held = array_bytes(influences_and_copies=(6, count + len(self.targets), p))
         memory = executor.estimate(f"Robust errors of {p:,} columns", held)
         if not memory.fits:
-            return Step(executor, self._pass(np.zeros((0, p)), np.zeros(0)), None, memory)
-        return executor.holding(held).plan(self._pass(np.zeros((count, p)), np.zeros(count)))
+            return Step(executor, self._blank(0), None, memory)
+        return executor.holding(held).plan(self._blank(count))
 
     def errors(self, columns: Indices) -> Errors:
         step = largest_batch(self._plan, max(len(columns), 1))
         step.memory.require()
         batches = spans(len(columns), step.work.c)
-        step_of = partial(Step, step.executor, layout=step.layout, memory=step.memory)
-        release_memory = step.executor.release_memory
-        del step  # its pass holds coefficients for every level
+        step = step.of(self._blank(0))  # its pass held coefficients for every level
         alpha = self.solution.alpha[self.targets[0]]
         variances = np.empty((len(self.targets), len(columns)))
         df = self.residual_df
         for some in batches:
-            release_memory()
-            scores = step_of(self._pass(*self.uncertainty.influences(alpha, columns[some]))).run()
+            step.executor.release_memory()
+            scores = step.of(self._pass(*self.uncertainty.influences(alpha, columns[some]))).run()
             self._check_rows(scores)
             variances[:, some], df = self._variances(scores)
         if (variances < 0).any():
@@ -117,11 +112,12 @@ class _Sandwich:
     def _check_rows(self, scores: Scores) -> None:
         n = self.solution.n_samples
         rss = self.uncertainty.noise_variance()[self.targets] * self.residual_df
-        difference = f"has {scores.n_samples:,} rows that count, and the fit had {n:,}"
-        if scores.n_samples == n:
-            if not (abs(scores.rss - rss) > _OTHER_ROWS * rss + 1e-12 * scores.y_squares).any():
-                return
+        if scores.n_samples != n:
+            difference = f"has {scores.n_samples:,} rows that count, and the fit had {n:,}"
+        elif (abs(scores.rss - rss) > _OTHER_ROWS * rss + 1e-12 * scores.y_squares).any():
             difference = "leaves other residuals than the fit's"
+        else:
+            return
         raise ValueError(
             f"The data given to coef_table {difference}. Pass the X and y that the model was "
             "fitted to, with the same sample_weight and offset if it had any."
@@ -148,10 +144,9 @@ class _Sandwich:
 
     def _nested_parameters(self, scores: Scores) -> Vector | float:
         """Those that are not counted, since their factors are nested in the clusters."""
-        solution = self.solution
         least, negated = np.moveaxis(scores.extremes, 1, 0)
         has_rows = negated[0] <= 0
-        counted = solution.features.width + 1
+        counted = self.solution.features.width + 1
         largest = 1
         first = 0
         for start, stop in self.factors:

@@ -5,6 +5,7 @@ are summarised together once they fill a buffer.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -40,8 +41,7 @@ _MOST_BATCHES = 4096
 _TAME = 1e-60, 1e60
 
 
-@dataclass(frozen=True)
-class _Batch:
+class _Batch(NamedTuple):
     """Copies of the rows that count."""
 
     X: Array
@@ -76,8 +76,8 @@ class Stream:
     def flushed(self) -> "Stream":
         """The same rows with none waiting."""
         if not self.waiting:
-            return replace(self, statistics=self._recoded(self.coding), summed=self.coding)
-        X, y, weights, dropped = zip(*(vars(each).values() for each in self.waiting), strict=True)
+            return self
+        X, y, weights, dropped = zip(*self.waiting, strict=True)
         earlier = self._recoded(self.coding)
         earlier = replace(earlier, n_dropped=earlier.n_dropped + sum(dropped))
         if not any(map(len, y)):
@@ -114,7 +114,7 @@ class Stream:
         return recoded(self.statistics, *coding.in_terms_of(self.summed))
 
     def _holding(self, data: Data, config: FitConfig, declared: object) -> "Stream | None":
-        """With these rows in the buffer; None if they are too many, or need a closer look."""
+        """With these rows in the buffer. None if it cannot take them, or they need a pass."""
         size = sum(source.nbytes for source in data.sources.values())
         known = self.statistics
         if any(source.lazy or source.computed for source in data.sources.values()):
@@ -135,14 +135,13 @@ class Stream:
                 return None
             distinct = checked_classes(distinct)
             coding = classes.extended(coding, distinct, batch.y.shape[1], declared)
-            batch = replace(batch, y=distinct[codes].reshape(batch.y.shape))
+            batch = batch._replace(y=distinct[codes].reshape(batch.y.shape))
             weights = classes.given_weights(config.class_weight, distinct)
             if weights is not None:
-                batch = replace(batch, weights=batch.weights * weights[codes])
-        if not _is_tame(batch.weights[:, None]):
+                batch = batch._replace(weights=batch.weights * weights[codes])
+        is_unlike = self.waiting and self.waiting[0].kind != batch.kind
+        if is_unlike or not _is_tame(batch.weights[:, None]):
             return None
-        if self.waiting and self.waiting[0].kind != batch.kind:
-            return self.flushed()._holding(data, config, declared)
         return replace(
             self, coding=coding, waiting=(*self.waiting, batch), spare_bytes=self.spare_bytes - size
         )
@@ -152,10 +151,12 @@ def with_rows(
     stream: Stream | None, data: Data, config: FitConfig, declared: object = None
 ) -> Stream:
     """`stream` and the rows of `data`. A classifier's user may have `declared` its classes."""
-    if stream is not None and (held := stream._holding(data, config, declared)) is not None:
-        return held
-    if stream is not None and stream.waiting:
-        return with_rows(stream.flushed(), data, config, declared)
+    if stream is not None:
+        held = stream._holding(data, config, declared)
+        if held is not None:
+            return held
+        if stream.waiting:
+            return with_rows(stream.flushed(), data, config, declared)
     coding = None
     is_first = stream is None
     if config.labels:

@@ -78,9 +78,9 @@ def fit_windows(
         members = Members(SubsetReader(executor, data), config, len(stops), "window", name)
         if may_stack(config, p, window) and config.splitting is None:
             _WindowStacks(data, members, starts, stops, halflife).fit(executor)
-        members.one_by_one(map(subset, np.flatnonzero(members.is_left)), stops - starts)
+        members.one_by_one(map(subset, np.flatnonzero(members.is_left).tolist()), stops - starts)
     fits = members.fits.result
-    has_fit = fits.n_samples.any(axis=1)
+    has_fit = fits.n_samples.max(axis=1) > 0
     members.report(expects_refusals=has_fit[has_fit.argmax() :].all())
     return fits
 
@@ -136,7 +136,7 @@ class _WindowStacks:
                 at = np.searchsorted(edges, starts[i])
                 pieces = middles.blank(len(edges) - 1)
                 pieces[:at] = self._pieces(edges[: at + 1])
-                pieces[[at]] = middles[[is_long[:i].sum()]]
+                pieces[at] = middles[is_long[:i].sum()]
                 pieces[at + 1 :] = self._pieces(edges[at + 1 :])
             else:
                 pieces = self._pieces(edges)
