@@ -106,7 +106,6 @@ class SumDeviances(RowPass[Deviances, Deviances]):
         return Cost(line, tile_lines(backend, width + 4 * t), array_bytes(sums=(7, t)), task)
 
     def start(self, task: Task) -> None:
-        self.window = task.windows["y"]
         self.predict = None if self.function is None else self.function.start(task)
         self.total = Deviances(*np.zeros((7, self.targets.width)))
 
@@ -138,7 +137,7 @@ class SumDeviances(RowPass[Deviances, Deviances]):
         if not is_outside.any():
             return
         i, j = np.argwhere(is_outside)[0]
-        place = self.window.row(tile.place_in_task(i))
+        place = self.task.windows["y"].row(tile.place_in_task(i))
         if self.targets.width > 1:
             place += f", {self.targets.column(j)}"
         raise ValueError(
@@ -146,9 +145,6 @@ class SumDeviances(RowPass[Deviances, Deviances]):
             f"{self.family.allowed}. Mend that value, give its row a weight of 0, or use another "
             "family."
         )
-
-    def result(self) -> Deviances:
-        return self.total
 
     def is_finite(self, result: Deviances) -> bool:
         return bool(np.isfinite(result.y + result.linear).all())

@@ -12,16 +12,16 @@ from dridge.design.columns import with_shared_gaps
 from dridge.design.data import Data
 from dridge.design.levels import blaming_levels
 from dridge.engine import Executor, Step
-from dridge.fit.classes import with_classes
 from dridge.fit.preparing import LEAST_BUDGET, prepare
 from dridge.fit.remarks import warn_of_flaws, with_account, with_note
 from dridge.glm.deviance import Deviances, SumDeviances
 from dridge.glm.newton import Newton
 from dridge.glm.tuning import by_folds, by_reml, memory_of_steps
-from dridge.results.glm import GLMFit, Tuning
+from dridge.results.glm import GLMFit
 from dridge.results.solution import Solution
 from dridge.scans.gather import plan_gathering
 from dridge.selection.choice import edge_note, is_on_edge
+from dridge.selection.search import Search
 from dridge.solvers.krylov.moments import MeasureColumns
 from dridge.solvers.problem import MAX_ITER, FitConfig, Problem
 from dridge.sources import open_source
@@ -38,16 +38,25 @@ def fit_glm(family: Family, data: Data, config: FitConfig) -> Solution:
         glm = replace(glm, class_weights=classes.weights)
     parts = tuple(replace(part, glm=glm, selection=None) for part in solution.parts)
     solution = replace(solution, glm=glm, selection=None, parts=parts)
-    solution = with_classes(with_account(solution, data, executor.run_log.plan), classes)
+    solution = with_account(solution, data, executor, classes)
     warn_of_flaws(solution)
-    return _with_edge_note(solution, config, glm.tuning)
+    alphas = config.search.alphas
+    if glm.tuning is None or alphas is None or not is_on_edge(config.search, solution.alpha):
+        return solution
+    return with_note(solution, edge_note(alphas, solution.alpha, per_target=False))
 
 
 def _fit_rows(executor: Executor, family: Family, problem: Problem) -> tuple[Solution, GLMFit]:
     """The last weighted fit, and what else is known of the model."""
     data = problem.data
-    config = replace(problem.config, splitting=None)
     folds = problem.folds
+    search = problem.config.search
+    if search.criterion is not None:  # folds start from REML's choice
+        search = Search(search.alphas, "reml", dispersion=family.dispersion)
+    max_steps = problem.config.max_iter  # that of each weighted fit bounds conjugate gradients
+    config = replace(
+        problem.config, search=search, splitting=None, max_iter=max(max_steps, MAX_ITER)
+    )
     measuring = _plan_scales(executor, problem) if config.standardize else None
     memory = memory_of_steps(executor, data, config, family, folds)
     with blaming_levels(data.features):
@@ -57,21 +66,20 @@ def _fit_rows(executor: Executor, family: Family, problem: Problem) -> tuple[Sol
     if measuring is not None:
         moments = measuring.run()[0].sets[0].x
         config = replace(config, variances=moments.squares / moments.mean.weight)
-    newton = Newton(executor, data, config, family, _start(data, config, family, null))
+    newton = Newton(executor, data, config, family, _start(data, config, family, null), max_steps)
 
-    config = replace(config, max_iter=max(config.max_iter, MAX_ITER))  # which is now that of cg
     tuning = None
-    if config.search.criterion is not None:
+    if search.criterion is not None:
         config, tuning = by_reml(newton, config, roughly=folds is not None)
         if folds is not None:
-            config, tuning = by_folds(newton, config, tuning, folds, problem.config.search.alphas)
+            config, tuning = by_folds(newton, config, tuning, folds, search.alphas)
     newton.converge(config)
     if not family.is_canonical or newton.solution.bands is not None:
         newton.step(config, expected=True)  # the uncertainty is that of this last fit
 
     for warning in newton.warnings:
         warn(*warning)
-    deviance = np.array([each.deviance for each in newton.judgements])
+    deviance = newton.judgements.deviance
     has_offset = "offset" in data.sources
     glm = GLMFit(family.name, deviance, null.of_mean, null.has_lone_row, has_offset, tuning)
     return replace(newton.solution, n_iter=newton.n_steps), glm
@@ -129,10 +137,3 @@ def _plan_scales(executor: Executor, problem: Problem) -> Step[MeasureColumns]:
     if problem.patterns is not None:  # the targets share the scales of all the rows
         data = data.with_sources(y=open_source(np.broadcast_to(0.0, data.X.shape[0]), "y"))
     return executor.with_precision("float64").plan(MeasureColumns(data))
-
-
-def _with_edge_note(solution: Solution, config: FitConfig, tuning: Tuning | None) -> Solution:
-    search = config.search
-    if tuning is None or search.alphas is None or not is_on_edge(search, solution.alpha):
-        return solution
-    return with_note(solution, edge_note(search.alphas, solution.alpha, per_target=False))

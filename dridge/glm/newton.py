@@ -9,18 +9,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Mask, Matrix, Vector
 from dridge.core.errors import counted
 from dridge.core.families import Binomial, Family
 from dridge.design.data import Data
 from dridge.engine import Executor
 from dridge.glm.separation import suspected_separation
 from dridge.glm.weighted_fit import weighted_fit
-from dridge.glm.working import Judgement, Working
+from dridge.glm.working import Judgements, Working
 from dridge.results.solution import Solution
 from dridge.selection.fold_errors import refuse_empty_training
 from dridge.selection.search import Search
 from dridge.selection.split_rows import SplitRows
+from dridge.selection.unestimable import UnestimableError, naming_unestimable
 from dridge.solvers.problem import FitConfig
 from dridge.summaries.triangle import Triangle
 
@@ -35,32 +36,40 @@ class Newton:
 
     solution: Solution  #: of the last step that was taken
     warnings: list[tuple[str, type[Warning]]]  #: those of that step
-    judgements: list[Judgement]  #: for each model, of the point that the step started from
+    judgements: Judgements  #: of the points that the step started from
+    is_near: bool  #: whether the step before the last was short
+    is_still: bool  #: whether that step was negligible
 
     def __init__(
-        self, executor: Executor, data: Data, config: FitConfig, family: Family, start: Matrix
+        self,
+        executor: Executor,
+        data: Data,
+        config: FitConfig,
+        family: Family,
+        start: Matrix,
+        max_iter: int,
     ) -> None:
+        """Making it takes the first step, from the points at the `start`."""
         self.executor = executor
         self.data = data
         self.family = family
-        self.max_iter = config.max_iter
+        self.max_iter = max_iter
         self.n_steps = 0
         self.sets: Sequence[SplitRows | None] = [None]  #: None is all the rows
-        self.is_near = False  #: whether the step before the last was short
-        self.is_still = False  #: whether that step was negligible
-        self.has_converged = False
 
         #: The last step: where it started, and where it led at each of its alphas.
         self._origins = start
         self._origin_deviances = np.full(len(start), np.inf)
         self._paths = start[:, None]  # (models, alphas, p + 1)
         self._alphas = np.zeros((len(start), 1))
-        self._place = 0  #: of the alpha that the next step starts from
         self._config = config  #: which has its penalty
         self._is_newtons = False  #: whether it was a whole step, by the true curvature
-
-        self._steps_left = config.max_iter  #: for the alpha at hand
         self._suspicion = ""  #: on the last step that looked like separation
+        self.turn_to(0)
+
+        self.step(config, expected=True)
+        stretch = _stretch(self.solution) if isinstance(family, Binomial) else 1.0
+        self._rescale(slice(None), stretch)
 
     def converge(self, config: FitConfig) -> None:
         """To the minimum under given alphas."""
@@ -80,8 +89,8 @@ class Newton:
 
     def turn_to(self, place: int) -> None:
         """Go on from another of the last step's alphas."""
-        self._place = place
-        self._steps_left = self.max_iter
+        self._place = place  #: of the alpha that the next step starts from
+        self._steps_left = self.max_iter  #: for the alpha at hand
         self.has_converged = False
 
     def step(self, config: FitConfig, *, expected: bool = False) -> bool:
@@ -98,26 +107,23 @@ class Newton:
                 "max_iter, or use a larger alpha."
             )
         models = self._models(expected)
-        solution, judgements, warnings = weighted_fit(self.executor, self.data, config, models)
+        solution, counts, warnings = weighted_fit(self.executor, self.data, config, models)
+        found = Judgements.of(counts, *self._alphas.shape)
         self.n_steps += 1
         self._steps_left -= 1
 
-        for model, judgement in zip(models, judgements, strict=True):
-            if model.training_set is not None and judgement.n_rows == 0:
-                refuse_empty_training(model.number // self.data.targets.width - 1)
-            self._suspicion = suspected_separation(self.data, model, judgement) or self._suspicion
-        if self._halve_overshoots(judgements):
+        self._check_folds(found)
+        self._suspicion = suspected_separation(self.data, models, found) or self._suspicion
+        has_risen = self._has_risen(found)
+        if has_risen.any():
+            self._rescale(has_risen, 1 / 2)
             return False
         if isinstance(solution, ValueError):
             raise ValueError(self._suspicion) if self._suspicion else solution
         self.solution = solution
         self.warnings = warnings
-        self.judgements = judgements
-        is_newtons = self.n_steps > 1 and (self.family.is_canonical or not expected)
-        self._advance(given_config(config, solution), is_newtons)
-        if self.n_steps == 1 and isinstance(self.family, Binomial):
-            origins = self._origins[:, None]
-            self._paths = origins + _stretch(solution) * (self._paths - origins)
+        self.judgements = found
+        self._advance(given_config(config, solution), self.family.is_canonical or not expected)
         return True
 
     @property
@@ -131,43 +137,65 @@ class Newton:
         moves[is_penalised, :-1] = penalty.unpenalised_part(moves[is_penalised, :-1])
         models = []
         for number, path in enumerate(self._paths):
-            points = np.vstack([path, self._origins[number], moves[number]])
+            lacking = [self._lacking(number)] if len(self.sets) > 1 else []
+            points = np.vstack([path, *lacking, self._origins[number], moves[number]])
             rows = self.sets[number // self.data.targets.width]
             models.append(
                 Working(number, self.family, points, self._place, rows, self.n_steps, expected)
             )
         return models
 
-    def _halve_overshoots(self, judgements: list[Judgement]) -> bool:
-        """Whether the last step raised the objective of any model."""
-        is_far = np.array([each.n_far > 0 for each in judgements])
+    def _lacking(self, model: int) -> Vector:
+        """A point that is 1 for each unpenalised level of which the model has seen no row."""
+        point = np.zeros(self._origins.shape[1])
+        parts = self.solution.each_part
+        effects = parts[model % len(parts)].fixed_effects
+        if effects is not None:
+            point[effects.empty] = 1
+        return point
+
+    def _check_folds(self, found: Judgements) -> None:
+        t = self.data.targets.width
+        if not found.n_rows[t:].all():
+            refuse_empty_training(int(found.n_rows[t:].argmin()) // t)
+        if found.n_unestimable.any():
+            model = int(found.n_unestimable.argmax())
+            lacking = self._lacking(model) - self._lacking(model % t)
+            factors = self.solution.penalty.factors
+            with naming_unestimable(self.data.features, factors):
+                raise UnestimableError(int(lacking[:-1][factors == 0].argmax()))
+
+    def _has_risen(self, found: Judgements) -> Mask:
+        """For each model, whether the last step raised its objective. A short one cannot."""
+        is_far = found.n_far > 0
         if not is_far.any():
-            return False
-        now = np.array([each.deviance for each in judgements]) + self._penalty(self._points)
+            return is_far
+        now = found.deviance + self._penalty(self._points)
         before = self._origin_deviances + self._penalty(self._origins)
-        has_risen = is_far & (now > before * (1 + 1e-12))
-        if not has_risen.any():
-            return False
-        self._paths[has_risen] = (self._paths[has_risen] + self._origins[has_risen, None]) / 2
+        return is_far & (now > before * (1 + 1e-12))
+
+    def _rescale(self, models: Mask | slice, factor: float) -> None:
+        """Change the length of their last step, which then says nothing of convergence."""
+        origins = self._origins[models, None]
+        self._paths[models] = origins + factor * (self._paths[models] - origins)
         self._is_newtons = False
         self.is_near = False
         self.is_still = False
-        return True
 
     def _advance(self, config: FitConfig, is_newtons: bool) -> None:
         """Make the step that `solution` holds the last one."""
         earlier = self._strengths()
         self._origins = self._points.copy()
-        self._origin_deviances = np.array([each.deviance for each in self.judgements])
-        assert config.search.alphas is not None
+        self._origin_deviances = self.judgements.deviance
         solved = np.column_stack([self.solution.coef, self.solution.intercept])
-        self._alphas = np.resize(config.search.alphas, len(solved)).reshape(len(self._paths), -1)
+        alphas = np.resize(np.asarray(config.search.alphas), len(solved))
+        self._alphas = alphas.reshape(len(self._paths), -1)
         self._paths = solved.reshape(*self._alphas.shape, -1)
         self._place = self._alphas.shape[1] // 2
         self._config = config
 
-        self.is_near = self.n_steps > 1 and not any(each.n_far for each in self.judgements)
-        self.is_still = self.n_steps > 1 and not any(each.n_moved for each in self.judgements)
+        self.is_near = not self.judgements.n_far.any()
+        self.is_still = not self.judgements.n_moved.any()
         has_same_aim = np.allclose(earlier, self._strengths(), rtol=_SAME_PENALTY, atol=0)
         self.has_converged = self.is_still and has_same_aim and self._is_newtons and is_newtons
         self._is_newtons = is_newtons

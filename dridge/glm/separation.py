@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from dridge.core.arrays import Vector
 from dridge.core.errors import advice, quoted
 from dridge.design.data import Data
-from dridge.glm.working import Judgement, Working
+from dridge.glm.working import Judgements, Working
 
 #: Separation is certain where a step moves all other rows by less than this, on average.
 _ROUNDING = 1e-13
@@ -13,18 +12,19 @@ _ROUNDING = 1e-13
 _NEXT_TO_NOTHING = 1e-6
 
 
-def suspected_separation(data: Data, model: Working, judgement: Judgement) -> str:
-    """Sentences on it, if the model's last step looks like it. If certain, it is an error."""
-    if not judgement.n_escaping or judgement.other_moves > _NEXT_TO_NOTHING * judgement.n_rows:
-        return ""
-    message = _described(data, model, model.points[-1, :-1])
-    if judgement.other_moves <= _ROUNDING * judgement.n_rows:
-        raise ValueError(message)
+def suspected_separation(data: Data, models: list[Working], found: Judgements) -> str:
+    """Sentences on it, if any model's last step looks like it. If certain, it is an error."""
+    message = ""
+    is_suspect = (found.n_escaping > 0) & (found.other_moves <= _NEXT_TO_NOTHING * found.n_rows)
+    for number in np.flatnonzero(is_suspect):
+        message = _described(data, models[number])
+        if found.other_moves[number] <= _ROUNDING * found.n_rows[number]:
+            raise ValueError(message)
     return message
 
 
-def _described(data: Data, model: Working, moves: Vector) -> str:
-    is_running = abs(moves) > 1e-3 * abs(model.points[model.place, :-1])
+def _described(data: Data, model: Working) -> str:
+    is_running = abs(model.points[-1, :-1]) > 1e-3 * abs(model.points[model.place, :-1])
     targets = data.targets
     whose = "y" if targets.width == 1 else f"y {targets.column(model.number % targets.width)}"
     rows = "" if model.training_set is None else " in the training rows of a fold"

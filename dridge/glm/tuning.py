@@ -1,7 +1,6 @@
 """Chooses the alpha of a generalised linear model while Newton's method converges."""
 
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
@@ -34,24 +33,17 @@ def memory_of_steps(
 ) -> MemoryEstimate:
     """The most that any step takes, so that one refusal covers them all."""
 
-    def of_step(config: FitConfig, sets: list[SplitRows | None], n_alphas: int) -> MemoryEstimate:
-        points = np.broadcast_to(0.0, (n_alphas + 2, data.features.width + 1))
-        pairs = enumerate(product(sets, range(data.targets.width)))
-        models = [Working(number, family, points, 0, rows, 0, False) for number, (rows, _) in pairs]
+    def of_step(config: FitConfig, sets: list[SplitRows | None], n_points: int) -> MemoryEstimate:
+        points = np.broadcast_to(0.0, (n_points, data.features.width + 1))
+        of_models = [rows for rows in sets for _ in range(data.targets.width)]
+        models = [Working(i, family, points, 0, rows, 0, False) for i, rows in enumerate(of_models)]
         return memory_of_fit(executor, data, config, models)
 
-    if config.search.criterion is None:
-        return of_step(config, [None], 1)
-    memory = of_step(_under_reml(config, family), [None], 1)
+    memory = of_step(config, [None], 3)
     if folds is None:
         return memory
     around = replace(config, search=Search(2.0**_AROUND), bands=None)
-    return memory & of_step(around, [None, *rows_of_splits(folds)], len(_AROUND))
-
-
-def _under_reml(config: FitConfig, family: Family) -> FitConfig:
-    search = Search(config.search.alphas, "reml", dispersion=family.dispersion)
-    return replace(config, search=search)
+    return memory & of_step(around, [None, *rows_of_splits(folds)], len(_AROUND) + 3)
 
 
 def by_reml(newton: Newton, config: FitConfig, *, roughly: bool) -> tuple[FitConfig, Tuning]:
@@ -59,7 +51,6 @@ def by_reml(newton: Newton, config: FitConfig, *, roughly: bool) -> tuple[FitCon
 
     The config that it returns has that alpha as given.
     """
-    config = _under_reml(config, newton.family)
     while not (newton.is_near if roughly else newton.is_still):
         if newton.step(config, expected=True) and newton.n_steps >= _MOST_CHOICES:
             break
@@ -154,8 +145,8 @@ def _around(grid: Vector, middle: int) -> Indices:
 
 def _held_out(newton: Newton, places: Indices) -> dict[int, float]:
     """The mean deviance of all the test rows, for each of these places on the grid."""
-    weight = sum(each.test_weight for each in newton.judgements)
+    weight = newton.judgements.test_weight.sum()
     if not weight:
         raise ValueError("No split of cv tests a row that counts. Give splits that test some.")
-    deviances = np.sum([each.test_deviances for each in newton.judgements], axis=0)
+    deviances = newton.judgements.test_deviances.sum(axis=1)
     return dict(zip(places.tolist(), (deviances / weight).tolist(), strict=True))

@@ -1,7 +1,6 @@
 """One Newton step of several models, as one ordinary fit that has a part for each."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from dridge.engine import Executor, MemoryEstimate
 from dridge.fit.fit import plan_and_fit
 from dridge.fit.planning import least_memory
 from dridge.fit.remote import solve_somewhere
-from dridge.glm.working import Judgement, Working
+from dridge.glm.working import Working
 from dridge.results.solution import Solution
 from dridge.scans.fused import only_columns
 from dridge.scans.predict import Prediction, predict
@@ -23,21 +22,18 @@ from dridge.solvers.problem import FitConfig, Problem
 from dridge.sources import open_source
 
 
-class Outcome(NamedTuple):
-    #: A step that overshot may leave weights that cannot be solved with, and is then halved.
-    solution: Solution | ValueError
-    judgements: list[Judgement]
-    warnings: list[tuple[str, type[Warning]]]
-
-
 def weighted_fit(
     executor: Executor, data: Data, config: FitConfig, models: list[Working]
-) -> Outcome:
-    """If some models have a training set, each is solved at all of the config's alphas."""
+) -> tuple[Solution | ValueError, dict[str, float], list[tuple[str, type[Warning]]]]:
+    """Its solution, the `counts` of its pass, and its warnings.
+
+    A step that overshot may leave weights that cannot be solved with, so the error of that is given
+    back. If some models have a training set, each is solved at all of the config's alphas.
+    """
     executor, problem = _as_problem(executor, data, config, models)
     with collected_warnings() as warnings:
         solution, counts = solve_somewhere(executor, problem, _solved_and_counted)
-    return Outcome(solution, [model.judgement(counts) for model in models], warnings)
+    return solution, counts, warnings
 
 
 def memory_of_fit(
@@ -66,8 +62,7 @@ def _as_problem(
 
     model_of = np.arange(len(models))
     if models[-1].training_set is not None:  # each model's target is repeated for each alpha
-        alphas = config.search.alphas
-        assert alphas is not None
+        alphas = np.asarray(config.search.alphas)
         model_of = model_of.repeat(len(alphas))
         data = data.with_sources(y=only_columns(data.sources["y"], model_of % data.targets.width))
         config = replace(config, search=Search(np.tile(alphas, len(models))))

@@ -4,8 +4,8 @@ The pass that reads them for the next step also judges the last one, in its task
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,19 +27,29 @@ _NEGLIGIBLE = 3e-3
 _USUAL_STEPS = 8
 
 
-@dataclass(frozen=True)
-class Judgement:
-    """What a pass finds of one model's last step."""
+class Judgements(NamedTuple):
+    """What a pass finds of the last step, with a value for each model."""
 
-    n_rows: float  #: of the training set
-    deviance: float
-    n_far: float  #: the rows that the step has moved by more than `_SHORT`
-    n_moved: float  #: and by more than `_NEGLIGIBLE`
+    n_rows: Vector  #: of the training set
+    deviance: Vector
+    n_far: Vector  #: the rows that the step has moved by more than `_SHORT`
+    n_moved: Vector  #: and by more than `_NEGLIGIBLE`
     #: The rows that its unpenalised part has moved far, the way in which they gain for ever.
-    n_escaping: float
-    other_moves: float  #: the sum of how far that part has moved the rows that do not gain so
-    test_weight: float
-    test_deviances: Vector  #: at each alpha
+    n_escaping: Vector
+    other_moves: Vector  #: the sum of how far that part has moved the rows that do not gain so
+    n_unestimable: Vector  #: the test rows of unpenalised levels that the training set lacks
+    test_weight: Vector
+    test_deviances: Matrix  # (alphas, models)
+
+    @classmethod
+    def of(cls, counts: Mapping[str, float], n_models: int, n_alphas: int) -> "Judgements":
+        """From the `counts` of the pass, which leave out what is 0."""
+
+        def of_models(name: str) -> Vector:
+            return np.array([counts.get(f"{name} of {model}", 0.0) for model in range(n_models)])
+
+        tests = np.array([of_models(f"test {place}") for place in range(n_alphas)])
+        return cls._make([*map(of_models, cls._fields[:-1]), tests])
 
 
 @dataclass(frozen=True)
@@ -48,8 +58,9 @@ class Working(Reweighting):
 
     number: int  #: among the models that share the pass
     family: Family
-    #: Rows of coefficients, each with its intercept: where the last step led at each alpha, where
-    #: it started, and its unpenalised part.
+    #: Rows of coefficients, each with its intercept. They are where the last step led at each
+    #: alpha; under folds, 1 for each unpenalised level that the training set lacks; where the step
+    #: started; and the step's unpenalised part.
     points: Matrix
     place: int  #: of the alpha at which the rows are linearised
     training_set: SplitRows | None  #: None is all the rows
@@ -60,19 +71,16 @@ class Working(Reweighting):
     def line_bytes(self) -> int:  # type: ignore[override]
         return array_bytes(at_each_point=(8, len(self.points)), vectors=8)
 
-    @property
-    def _n_alphas(self) -> int:
-        return len(self.points) - 2
-
     def start(self, task: Task, coded: CodedColumns | None) -> Callable[[Tile], Tile]:
-        wanted = [self.place, self._n_alphas]
+        origin = len(self.points) - 2
+        wanted = [self.place, origin]
         if self.n_steps > _USUAL_STEPS:
-            wanted.append(self._n_alphas + 1)
+            wanted.append(origin + 1)
         at_ends = self._predictor(task, coded, np.array(wanted))
-        if self.training_set is None:
-            return lambda tile: self._reweighted(task, tile, at_ends(tile))
-        along_path = self._predictor(task, coded, np.arange(self._n_alphas))
         split = self.training_set
+        if split is None:
+            return lambda tile: self._reweighted(task, tile, at_ends(tile))
+        along_path = self._predictor(task, coded, np.arange(origin))
 
         def reweighted(tile: Tile) -> Tile:
             test = split.tested(tile)
@@ -121,24 +129,14 @@ class Working(Reweighting):
         return replace(tile, Y=response, weights=weights * curvatures)
 
     def _test(self, task: Task, tile: Tile, linear: Array) -> None:
+        """`linear` has each row's η at each alpha, and last what it has of a lacking level."""
+        self._count(task, "n_unestimable", (linear[:, -1] != 0).sum())
         y = tile.Y[:, :1].astype(np.float64)
-        deviances = self.family.deviance(y, linear + tile.offset_beside(y)[:, None])
+        deviances = self.family.deviance(y, linear[:, :-1] + tile.offset_beside(y)[:, None])
         weights = tile.weights_or_ones
         self._count(task, "test_weight", weights.sum())
         for place, deviance in enumerate(to_host(to_device(weights, y) @ deviances)):
             self._count(task, f"test {place}", deviance)
 
     def _count(self, task: Task, name: str, value: Array) -> None:
-        task.counts.update({self._key(name): float(value)})
-
-    def _key(self, name: str) -> str:
-        return f"{name} of model {self.number}"
-
-    def judgement(self, counts: Mapping[str, float]) -> Judgement:
-        """From the `counts` of a pass, which leave out what is 0."""
-        found: dict[str, Any] = {
-            field.name: counts.get(self._key(field.name), 0.0) for field in fields(Judgement)
-        }
-        tests = [counts.get(self._key(f"test {place}"), 0.0) for place in range(self._n_alphas)]
-        found["test_deviances"] = np.array(tests)
-        return Judgement(**found)
+        task.counts.update({f"{name} of {self.number}": float(value)})

@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, TimeSeriesSplit
 
@@ -166,3 +167,17 @@ def test_folds_pool_several_targets():
     errors = [truth.held_out_deviance("poisson", X, y, model.alpha_, splits) for y in Y.T]
     assert model.best_score_ == pytest.approx(-np.mean(errors), rel=1e-5)
     assert_close(model.coef_, [truth.fit("poisson", X, y, model.alpha_)[0] for y in Y.T], 1e-8)
+
+
+@pytest.mark.parametrize("solver", ["auto", "dual"])
+def test_folds_refuse_an_unpenalised_level_that_only_their_test_rows_have(solver):
+    rng = np.random.default_rng(0)
+    shop = np.where(np.arange(300) < 20, "new", rng.choice(["a", "b"], 300))
+    X = pd.DataFrame({"x": rng.normal(size=300), "shop": pd.Categorical(shop)})
+    y = rng.poisson(3 * np.exp(0.3 * X["x"]))
+    model = dridge.GLMRidgeCV(penalty_factor={"shop": 0}, solver=solver)
+    with pytest.raises(ValueError, match=r"every row of a level of the unpenalised factor .shop"):
+        model.set_params(cv=KFold(3)).fit(X, y)
+
+    without_that_shop = [(np.arange(20, 200), np.arange(200, 300))]
+    assert model.set_params(cv=without_that_shop).fit(X, y).alpha_ > 0
