@@ -36,36 +36,31 @@ class LevelCounts:
         self.slopes = [slice(*span) for span in by_size if span in gram.slopes]
         self.weights = np.append(gram.diagonal, gram.weight)  #: K's diagonal
         self.largest = self.factors[0]
-        pairs = gram.pairs.matrix()
+        # K without its diagonal is this plus its transpose.
+        half = narrowed(scipy.sparse.hstack([gram.pairs.matrix(), csr_array(gram.counts[:, None])]))
+        half.resize(p + 1, p + 1)
+
+        def block(rows: slice | Indices, columns: slice | Indices) -> csr_array:
+            return narrowed(half[:, columns][rows] + half[columns][:, rows].T)
 
         self.members = [self.largest]  #: the factors of D
         for slope in self.slopes:
-            if slope != self.largest and _has_small_blocks(pairs, [*self.members, slope]):
+            if slope != self.largest and _has_small_blocks(half, [*self.members, slope]):
                 self.members.append(slope)
         self.eliminated: slice | Indices = self.largest  #: their columns
         self.within: csr_array | None = None  #: D without its diagonal, if that leaves anything
         if len(self.members) > 1:
             self.eliminated = np.r_[*self.members]
-            half = pairs[self.eliminated][:, self.eliminated]
-            self.within = csr_array(half + half.T)
+            self.within = block(self.eliminated, self.eliminated)
+        sizes = (member.stop - member.start for member in self.members)
+        #: Where each of the `members` lies in D.
+        self.places = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
         is_other = np.append(level_mask(gram.spans, p), True)
         is_other[self.eliminated] = False
-        self.others = np.flatnonzero(is_other)
+        self.others = others = np.flatnonzero(is_other)
 
-        def with_others(own: slice | Indices) -> csr_array:
-            """The pairs of these levels with the others, and with the intercept."""
-            others = self.others[:-1]
-            block = pairs[:, others][own]
-            turned = pairs[others][:, own]
-            if turned.nnz:
-                block = block + turned.T
-            return narrowed(scipy.sparse.hstack([block, csr_array(gram.counts[own, None])], "csr"))
-
-        self.cross = with_others(self.eliminated)  #: B
-        weights = self.weights[self.others]
-        last = csr_array(np.append(gram.counts[self.others[:-1]], 0)[None])
-        off_diagonal = scipy.sparse.vstack([with_others(self.others[:-1]), last], "csr")
-        self.inner = csr_array(off_diagonal + scipy.sparse.diags_array(weights))  #: C
+        self.cross = block(self.eliminated, others)  #: B
+        self.inner = block(others, others) + scipy.sparse.diags_array(self.weights[others])  #: C
         self._grouped: tuple[Indices, csr_array] | None = None
 
     def times(self, coef: Matrix) -> Matrix:
@@ -78,17 +73,6 @@ class LevelCounts:
         if self.within is not None:
             product[own] += self.within @ coef[own]
         return product
-
-    @property
-    def places(self) -> list[slice]:
-        """Where each of the `members` lies in D."""
-        sizes = (member.stop - member.start for member in self.members)
-        return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
-
-    @property
-    def own_slopes(self) -> Indices:
-        """The columns that are eliminated with the largest factor."""
-        return np.arange(0) if self.within is None else np.r_[*self.members[1:]]
 
     def decoupled(self, ridge: Vector) -> tuple["LevelCounts", csr_array | None]:
         """These counts for the columns of M, with which Mᵀ(D + ridge)M is diagonal; and that M.
@@ -117,7 +101,7 @@ class LevelCounts:
 
     def with_cross(self, cross: csr_array) -> "LevelCounts":
         other = copy.copy(self)
-        other.cross = narrowed(csr_array(cross))
+        other.cross = narrowed(cross)
         return other
 
     def between(self, first: slice, second: slice) -> csr_array:
@@ -155,11 +139,8 @@ class LevelCounts:
             rows = self.cross[levels]
             product = rows.T @ rows if _is_sparse(rows) else _products(rows, np.ones(len(levels)))
             upper = scipy.sparse.triu(scipy.sparse.coo_array(product))
-            places = upper.row.astype(np.int32) * m + upper.col
-            products.append(
-                csr_array((upper.data, places, np.array([0, upper.nnz], np.int32)), (1, m * m))
-            )
-        self._grouped = firsts, scipy.sparse.vstack(products, "csr")
+            products.append(narrowed(upper.reshape(1, -1)))
+        self._grouped = firsts, scipy.sparse.vstack(products)
 
     def ungroup(self) -> None:
         self._grouped = None
@@ -174,7 +155,8 @@ def _has_small_blocks(pairs: csr_array, factors: list[slice]) -> bool:
 
 
 def narrowed(matrix: csr_array) -> csr_array:
-    """With 32-bit indices if they suffice. SciPy keeps 64 once any operand has had them."""
+    """By rows, with 32-bit indices if they suffice. SciPy keeps 64 once any operand had them."""
+    matrix = matrix.tocsr()
     if max(matrix.nnz, *matrix.shape) < 2**31:
         matrix.indices, matrix.indptr = scipy.sparse.safely_cast_index_arrays(matrix)
     return matrix
@@ -200,9 +182,8 @@ def _products(rows: csr_array, values: Vector) -> Matrix:
         return total
     if _is_sparse(rows):
         # The rows are met in no order, so only as many are taken at a time as stay in the cache.
-        for some in spans(
-            len(values), max(_CACHED_ENTRIES, m * m // 4) * len(values) // rows.nnz + 1
-        ):
+        height = max(_CACHED_ENTRIES, m * m // 4) * len(values) // rows.nnz + 1
+        for some in spans(len(values), height):
             block = rows[some]
             total += (times_rows(values[some], block).T @ block).toarray().T
         return total

@@ -1,16 +1,16 @@
 """GCV, REML and held-out errors by elimination, which takes a factorization for each alpha."""
 
-import copy
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import eye_array
 
 from dridge.core.arrays import Indices, Mask, Matrix, Vector
 from dridge.core.by_target import axes
 from dridge.elimination.dependence import are_unsettled
-from dridge.elimination.system import Elimination, Factorized, by_band
+from dridge.elimination.system import Elimination, Factorized
 from dridge.linalg.roots import root_of_gram, whiten
 from dridge.selection.grid import even_grid
 from dridge.selection.unestimable import UnestimableError
@@ -31,18 +31,17 @@ class EliminatedBands(BandSystem):
 
     def __init__(self, elimination: Elimination, band_of: Indices, unit: Vector) -> None:
         self.elimination = elimination
-        self.band_of = np.append(band_of, -1)
-        self.n_bands = max(int(band_of.max()) + 1, 1)
+        n_bands = max(band_of.max(), 0) + 1
+        #: A row for each band, which is 1 for its columns. The last column of `eye` has no 1.
+        self.bands = eye_array(n_bands, n_bands + 1, format="csc")[:, np.append(band_of, -1)]
         self.unit = unit
         self.n_samples = elimination.statistics.n_samples
-        self.n_contrasts = self.n_samples - elimination.n_unpenalised
+        self.n_unpenalised = elimination.fixed_df + elimination.penalty.fit_intercept
+        self.n_contrasts = self.n_samples - self.n_unpenalised
         self.y_squares = elimination.yy
         self.targets = np.arange(len(elimination.yy))
         self.noise = elimination.rounding.noise
-
-    @classmethod
-    def of_one_alpha(cls, elimination: Elimination, unit: Vector) -> "EliminatedBands":
-        return cls(elimination, np.where(unit[:-1] > 0, 0, -1), unit)
+        self._points: dict[tuple[bytes, bytes], Point] = {}
 
     def prepare_search(self) -> None:
         elimination = self.elimination
@@ -57,65 +56,87 @@ class EliminatedBands(BandSystem):
 
     @cached_property
     def sizes(self) -> Vector:  # type: ignore[override]
-        whole = self._by_band(self.scaled_squares)
-        if self.elimination.n_unpenalised <= self.elimination.penalty.fit_intercept:
+        whole = self.bands @ self.scaled_squares
+        if self.elimination.fixed_df <= 0:
             return whole
         alphas = _FAR * np.where(whole > 0, whole, 1.0)
-        left = alphas * self._df(self.factorized(alphas)).mean(axis=1)
+        left = alphas * self._df(alphas)
         return np.where((left > 1e-7 * whole) & (whole > 0), left, 0.0)
 
-    def _by_band(self, values: Vector) -> Vector:
-        return by_band(values, self.band_of, self.n_bands)
-
-    def _of_targets(self, values: Matrix) -> Matrix:
-        return np.transpose([self._by_band(each) for each in values.T])
-
-    def _df(self, factorized: Factorized) -> Matrix:
-        return factorized.df(self.band_of, self.n_bands)
-
     def ridge(self, alphas: Vector) -> Vector:
-        return self.unit * alphas[self.band_of]
+        return self.unit * (alphas @ self.bands)
 
-    def factorized(self, alphas: Vector) -> Factorized:
+    def _factorized(self, alphas: Vector) -> Factorized:
         for_inverse = self.elimination.penalises_levels
         return self.elimination.at(self.ridge(alphas), for_inverse=for_inverse)
 
+    def _df(self, alphas: Vector) -> Vector:
+        return self._factorized(alphas).df(self.bands).mean(axis=1)
+
     def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
         try:
-            return self._at(alphas, slopes=slopes)
+            return self._at(alphas, self.targets, slopes=slopes)
         except np.linalg.LinAlgError:
             return None
 
-    def _at(self, alphas: Vector, *, slopes: bool) -> Point:
-        factorized = self.factorized(alphas)
-        fit = factorized.fit(self.targets)
+    def _at(self, alphas: Vector, targets: Indices, *, slopes: bool) -> Point:
+        factorized = self._factorized(alphas)
+        fit = factorized.fit(targets)
         pull = factorized.ridge[:, None] * fit
-        total = factorized.total(fit, self.targets)
-        penalties = self._of_targets(pull * fit)
-        draws = self._df(factorized)
+        total = factorized.total(fit, targets)
+        penalties = self.bands @ (pull * fit)
+        draws = factorized.df(self.bands)
         df = draws.mean(axis=1)
         df_error = draws.std(axis=1) / np.sqrt(max(draws.shape[1] - 1, 1))
         log_determinant = factorized.log_determinant()
         found = None
         if slopes:
-            of_rss = 2 * self._of_targets(pull * factorized.solve(pull))
+            of_rss = 2 * (self.bands @ (pull * factorized.solve(pull)))
             del factorized
             # By symmetry, all the df fall with one band's alpha as that band's df do with all.
-            lower, higher = (self._df(self.factorized(alphas * np.exp(s))) for s in (-STEP, STEP))
-            found = of_rss, (lower - higher).mean(axis=1) / (2 * STEP)
+            fall = self._df(alphas * np.exp(-STEP)) - self._df(alphas * np.exp(STEP))
+            found = of_rss, fall / (2 * STEP)
         rss = total - penalties.sum(axis=0)
         residual_df = self.n_contrasts - df.sum()
         return Point(total, penalties, log_determinant, df, rss, residual_df, found, df_error)
 
+    def point(self, alphas: Vector, targets: Indices) -> Point:
+        """It is remembered, has no negative sum of squares, and is NaN where A is singular."""
+        key = alphas.tobytes(), targets.tobytes()
+        if key not in self._points:
+            try:
+                point = self._at(alphas, targets, slopes=False)
+            except np.linalg.LinAlgError:
+                nan = np.full((len(alphas), len(targets)), np.nan)
+                point = Point(nan[0], nan, np.nan, nan[:, 0], nan[0], np.nan, None)
+            self._points[key] = point._replace(total=point.total.clip(0), rss=point.rss.clip(0))
+        return self._points[key]
+
+    def at_own(self, alphas: Matrix) -> tuple[Matrix, Vector]:
+        """The bands' df and the RSS of each target, which has its own row of `alphas`."""
+        df = np.empty(alphas.shape)
+        rss = np.empty(len(alphas))
+        for each, own in targets_by_alphas(alphas):
+            point = self.point(each, own)
+            df[own] = point.df
+            rss[own] = point.rss
+        return df, rss
+
     def information(self, alphas: Vector, weights: Vector) -> Matrix:
-        factorized = self.factorized(alphas)
+        factorized = self._factorized(alphas)
         fit = factorized.fit(self.targets)
         pull = factorized.ridge[:, None] * fit
-        found = np.diag(self._of_targets(pull * fit) @ weights)
-        for band in range(self.n_bands):
-            moved = factorized.solve(pull * (self.band_of == band)[:, None])
-            found[band] -= self._of_targets(pull * moved) @ weights
+        found = np.diag(self.bands @ (pull * fit) @ weights)
+        for row, alone in zip(found, np.diag(alphas), strict=True):
+            moved = factorized.solve(self.ridge(alone)[:, None] * fit)
+            row -= self.bands @ (pull * moved) @ weights
         return found
+
+
+def targets_by_alphas(alphas: Matrix) -> Iterator[tuple[Vector, Indices]]:
+    """Each distinct row, with the targets that have it."""
+    for each in np.unique(alphas, axis=0):
+        yield each, np.flatnonzero((alphas == each).all(axis=1))
 
 
 @dataclass(frozen=True)
@@ -124,7 +145,6 @@ class AlphaByAlpha:
 
     system: EliminatedBands  #: with one band
     targets: Indices
-    points: dict[float, Point | None] = field(default_factory=dict)
 
     by_target = axes("targets")
     removed = None
@@ -132,7 +152,8 @@ class AlphaByAlpha:
 
     @classmethod
     def of(cls, elimination: Elimination, unit: Vector) -> "AlphaByAlpha":
-        return cls(EliminatedBands.of_one_alpha(elimination, unit), np.arange(len(elimination.yy)))
+        system = EliminatedBands(elimination, np.where(unit[:-1] > 0, 0, -1), unit)
+        return cls(system, system.targets)
 
     @property
     def n_samples(self) -> int:
@@ -140,61 +161,37 @@ class AlphaByAlpha:
 
     @property
     def n_unpenalised(self) -> int:
-        return self.system.elimination.n_unpenalised
+        return self.system.n_unpenalised
 
-    def _along(self, alphas: Vector, value: Callable[[Point], Vector | float]) -> Matrix:
-        """Shape (a, t)."""
-        found = np.full((len(alphas), len(self.system.targets)), np.nan)
-        for row, alpha in zip(found, alphas, strict=True):
-            if alpha not in self.points:
-                self.points[alpha] = self.system.at(np.array([alpha]), slopes=False)
-            point = self.points[alpha]
-            if point is not None:
-                row[:] = value(point)
-        return found[:, self.targets]
+    def _points(self, alphas: Vector) -> list[Point]:
+        return [self.system.point(alpha, self.targets) for alpha in alphas[:, None]]
 
     def df(self, alphas: Vector) -> Vector:
-        """That of the penalised columns."""
-        return self._along(alphas, lambda point: point.df[0])[:, 0]
+        """With the unpenalised columns', but not the intercept's."""
+        of_penalised = np.concatenate([point.df for point in self._points(alphas)])
+        return self.system.elimination.fixed_df + of_penalised
 
     def rss(self, alphas: Vector) -> Matrix:
-        return self._along(alphas, lambda point: np.maximum(point.rss, 0))
-
-    def at_own(self, alpha: Vector) -> tuple[Vector, Vector]:
-        """The `df` and the RSS of each target at its own alpha, for which it alone is solved."""
-        if not np.ptp(alpha):
-            return self.df(alpha[:1]).repeat(len(alpha)), self.rss(alpha[:1])[0]
-        df, rss = np.full((2, len(alpha)), np.nan)
-        system = copy.copy(self.system)
-        for each in np.unique(alpha):
-            is_own = alpha == each
-            system.targets = self.targets[is_own]
-            point = system.at(np.array([each]), slopes=False)
-            if point is not None:
-                df[is_own] = point.df[0]
-                rss[is_own] = np.maximum(point.rss, 0)
-        return df, rss
+        return np.array([point.rss for point in self._points(alphas)])
 
     def fits_most_rows(self, alpha: Vector) -> Mask:
         half = self.system.n_contrasts / 2
         if np.count_nonzero(self.system.unit) <= half:
             return np.zeros(len(alpha), bool)
-        return self.at_own(alpha)[0] > half
+        return self.system.at_own(alpha[:, None])[0][:, 0] > half
 
     def gcv(self, alphas: Vector, evenness: float = 1.0) -> Matrix:
         n = self.n_samples
-        trace = self.n_unpenalised + self.df(alphas)[:, None]
-        residual_df = np.where(trace < n, n - trace, np.nan)
-        return n * self.rss(alphas) / residual_df**2 * uneven_charge(trace, n, evenness)
+        left = np.array([[point.residual_df] for point in self._points(alphas)])
+        charge = uneven_charge(n - left, n, evenness)
+        return n * self.rss(alphas) / np.where(left > 0, left, np.nan) ** 2 * charge
 
     def reml(self, alphas: Vector, dispersion: float | None = None) -> Matrix:
-        count = self.system.n_contrasts
-
-        def of_point(point: Point) -> Vector:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                return reml_of(np.maximum(point.total, 0), point.log_determinant, count, dispersion)
-
-        return self._along(alphas, of_point)
+        points = self._points(alphas)
+        total = np.array([point.total for point in points])
+        log_determinant = np.array([[point.log_determinant] for point in points])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return reml_of(total, log_determinant, self.system.n_contrasts, dispersion)
 
     def largest_square(self) -> float:
         """A bound on the largest d²."""
@@ -224,27 +221,20 @@ class AlphaByAlpha:
 
     def automatic_grid(self, dispersion: float | None = None) -> Vector:
         """As wide as a spectrum's, with bounds from the columns' squares in place of d²."""
-        system = self.system
-        squares = system.scaled_squares
+        squares = self.system.scaled_squares
         if not squares.any():
             return np.ones(1)
         highest = 1e4 * self.largest_square()
         lowest = 1e-3 * min(squares[squares > 0].min(), self._least_square_of_numbers())
         # The estimate of Hoerl, Kennard and Baldwin says whether the best alpha may lie lower.
         for _ in range(3):
-            point = system.at(np.array([lowest]), slopes=False)
-            if point is None:
-                break
+            point = self.system.point(np.array([lowest]), self.targets)
             signal = point.penalties[0] * point.residual_df
-            rss = (
-                point.rss
-                if dispersion is None
-                else np.full_like(signal, dispersion * point.residual_df)
-            )
-            wanted = lowest * point.df[0] * rss[signal > 0] / signal[signal > 0] / 100
-            if wanted.min(initial=lowest) >= lowest:
+            rss = point.rss if dispersion is None else dispersion * point.residual_df
+            wanted = lowest * point.df[0] * rss / np.where(signal > 0, signal, np.nan) / 100
+            if not (wanted < lowest).any():
                 break
-            lowest = max(wanted.min(), lowest / 1000)
+            lowest = max(np.nanmin(wanted), lowest / 1000)
         return even_grid(np.log10(lowest), np.log10(highest))
 
 
@@ -263,22 +253,16 @@ class HeldOutCounts:
         train = self.train
         vector, sizes = train.at(self.unit * train.squares.max(initial=1)).null_vector
         coef = vector[:-1, None]
-        intercept = np.zeros(1)
-        if train.penalty.fit_intercept:
-            means = train.statistics.x_mean.value
-            intercept = vector[-1:] - means[train.numbers] @ coef[train.numbers]
+        intercept = train.centring @ vector
         mean = self.test.x_mean
         squares = self.test.sparse_gram.squares_of(coef)
         squares += mean.weight * (intercept + mean.value @ coef) ** 2
-        if are_unsettled(squares, 1e-6 * mean.weight * np.square(vector * sizes).max()).any():
-            raise UnestimableError(self._lacking(vector * sizes))
-
-    def _lacking(self, shares: Vector) -> int:
-        """The place among the unpenalised columns of one that the test rows need in vain."""
-        train = self.train
-        is_new = (train.squares[:-1] == 0) & (self.test.scatter.x_squares > 0)
-        scores = np.where(is_new, np.inf, abs(shares[:-1]))
-        return int(np.argmax(scores[~train.is_penalised[:-1]]))
+        shares = abs(vector * sizes)
+        if are_unsettled(squares, 1e-6 * mean.weight * shares.max() ** 2).any():
+            # Name an unpenalised column that the test rows need in vain.
+            is_new = (train.squares[:-1] == 0) & (self.test.scatter.x_squares > 0)
+            scores = np.where(is_new, np.inf, shares[:-1])
+            raise UnestimableError(int(np.argmax(scores[~train.is_penalised[:-1]])))
 
     def squared_errors(self, alphas: Vector) -> Matrix:
         test = self.test
@@ -286,13 +270,10 @@ class HeldOutCounts:
         targets = np.arange(test.n_targets)
         errors = np.full((len(alphas), len(targets)), np.nan)
         for row, alpha in zip(errors, alphas, strict=True):
-            try:
-                factorized = self.train.at(alpha * self.unit)
-                fit = factorized.fit(targets)
-            except np.linalg.LinAlgError:
+            solved = self.train.solve(alpha * self.unit, targets)
+            if solved is None:
                 continue
-            self._errors[alpha] = factorized.error_estimate(fit, targets).error
-            coef, intercept = factorized.coefficients(fit, targets)
+            coef, intercept, self._errors[alpha], _ = solved
             gap = test.y_mean.value - intercept - coef @ test.x_mean.value
             along = np.einsum("ji,ij->j", coef, gram.xy)
             row[:] = gram.yy - 2 * along + gram.squares_of(coef.T) + gram.weight * gap**2

@@ -3,7 +3,7 @@
 For each null vector, one column is held at 0, which leaves a positive definite system.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -53,12 +53,10 @@ def of_pairs(counts: LevelCounts, factors: list[slice]) -> Dependence:
     A level with no rows is one. Two factors have one for each connected group of their levels, so
     each factor is taken with that earlier one with which it has the most groups.
     """
-    size = len(counts.weights)
-    is_empty = np.zeros(size, bool)
+    is_empty = np.zeros(len(counts.weights), bool)
     for factor in factors:
         is_empty[factor] = counts.weights[factor] == 0
-    empty = np.flatnonzero(is_empty)
-    parts = [Dependence(empty, _columns(np.ones(len(empty)), empty, np.arange(len(empty)), size))]
+    parts = [Dependence(np.flatnonzero(is_empty), _unit_vectors(counts, is_empty))]
     factors = [factor for factor in factors if factor not in counts.slopes]
     for place, factor in enumerate(factors[1:], 1):
         # A factor with one level, as the intercept is, has one group with any other.
@@ -71,19 +69,16 @@ def of_pairs(counts: LevelCounts, factors: list[slice]) -> Dependence:
 def of_slopes(counts: LevelCounts, ridge: Vector) -> Dependence:
     """Those within the eliminated levels, as where a level's rows all have the same x."""
     decoupled, mix = counts.decoupled(ridge)
-    size = len(ridge)
     if mix is None:
-        return Dependence(np.arange(0), csc_array((size, 0)))
-    columns = np.arange(size)[counts.eliminated]
+        return Dependence(np.arange(0), csc_array((len(ridge), 0)))
+    columns = np.r_[counts.eliminated]
     is_dependent = ((ridge == 0) & (decoupled.weights <= DEPENDENT * counts.weights))[columns]
-    return Dependence(columns[is_dependent], _placed(mix[:, is_dependent], columns, size))
+    return Dependence(columns[is_dependent], _unit_vectors(counts, columns) @ mix[:, is_dependent])
 
 
-def _placed(vectors: Any, rows: Indices, size: int) -> csc_array:
-    """Sparse `vectors`, as these `rows` of longer ones."""
-    entries = scipy.sparse.coo_array(vectors)
-    places = rows[entries.row].astype(np.int32), entries.col
-    return csc_array((entries.data, places), (size, vectors.shape[1]))
+def _unit_vectors(counts: LevelCounts, columns: Mask | Indices | slice) -> csc_array:
+    """Times a matrix that has a row for each of these columns, it gives one of p + 1 rows."""
+    return scipy.sparse.eye_array(len(counts.weights), format="csc")[:, columns]
 
 
 def _of_groups(counts: LevelCounts, first: slice, second: slice) -> Dependence:
@@ -94,23 +89,15 @@ def _of_groups(counts: LevelCounts, first: slice, second: slice) -> Dependence:
     graph = scipy.sparse.csr_array(
         (block.data, block.indices + height, starts), (height + width,) * 2
     )
-    group_of = connected_components(graph, directed=False)[1]
-    levels = np.r_[first, second]
+    n_groups, group_of = connected_components(graph, directed=False)
     signs = np.repeat([-1.0, 1.0], block.shape)
-    has_rows = counts.weights[levels] > 0
-    levels = levels[has_rows]
-    signs = signs[has_rows]
-    group_of = (np.cumsum(np.bincount(group_of, has_rows) > 0) - 1)[group_of[has_rows]]
+    levels = np.r_[first, second].astype(np.int32)
+    vectors = csc_array((signs, (levels, group_of)), (len(counts.weights), n_groups))
     # Holding the heaviest level of a group leaves the best conditioned system.
-    own = np.flatnonzero(signs > 0)
-    order = own[np.argsort(-counts.weights[levels[own]], kind="stable")]
-    held = levels[order[np.unique(group_of[order], return_index=True)[1]]]
-    return Dependence(held, _columns(signs, levels, group_of, len(counts.weights)))
-
-
-def _columns(values: Vector, rows: Indices, columns: Indices, size: int) -> csc_array:
-    places = rows.astype(np.int32), columns.astype(np.int32)
-    return csc_array((values, places), (size, columns.max(initial=-1) + 1))
+    weights = counts.weights[second]
+    by_weight = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    groups, heaviest = np.unique(group_of[height + by_weight], return_index=True)
+    return Dependence(second.start + by_weight[heaviest], vectors[:, groups])
 
 
 def by_probing(counts: LevelCounts, ridge: Vector, width: int) -> Dependence:
@@ -146,11 +133,10 @@ def by_factoring(counts: LevelCounts, ridge: Vector) -> Dependence:
     norms = np.sqrt(counts.weights[system.free])
     matrix = system.schur.upper_triangle().T
     root = root_of_gram(matrix, norms, rounding_of("float64"), len(norms))
-    size = len(ridge)
-    vectors = _placed(_cleaned(null_vectors(root)), system.free, size)
-    products = scipy.sparse.csr_array(system.decoupled.cross @ vectors[counts.others])
+    vectors = _unit_vectors(counts, system.free) @ _cleaned(null_vectors(root))
+    products = system.decoupled.cross @ vectors[counts.others]
     of_eliminated = system.unmixed(times_rows(-system.w, products))
-    vectors = vectors + _placed(of_eliminated, np.arange(size)[counts.eliminated], size)
+    vectors = vectors + _unit_vectors(counts, counts.eliminated) @ of_eliminated
     return Dependence(system.free[root.order[root.rank :]], vectors)
 
 
@@ -166,48 +152,34 @@ def _cleaned(vectors: Matrix) -> csc_array:
     return csc_array(np.where(sizes > 1e-10 * sizes.max(axis=0, initial=0), vectors, 0.0))
 
 
-class Normalisation:
-    """Moves coefficients along the null vectors, to where a dense fit has them.
+def normalised(coef: Matrix, vectors: csc_array, references: Indices, sizes: Vector) -> Matrix:
+    """Coefficients of shape (p + 1, any), moved along null `vectors` to where a dense fit has them.
 
     The `references` are then 0, and otherwise Σ sizes × b² is least.
     """
+    if vectors.shape[1] == len(references):
+        steps = np.linalg.solve(vectors[references].toarray(), coef[references])
+    else:
+        steps = _least_steps(coef, vectors.copy(), references, np.sqrt(sizes))
+    moved = coef - vectors @ steps
+    moved[references] = 0
+    return moved
 
-    def __init__(self, vectors: csc_array, references: Indices, sizes: Vector) -> None:
-        self._vectors = vectors
-        self._references = references
-        self._sizes = sizes
 
-    def apply(self, coef: Matrix) -> Matrix:
-        """`coef` has shape (p + 1, any)."""
-        vectors = self._vectors
-        references = self._references
-        if vectors.shape[1] == 0:
-            return coef
-        if vectors.shape[1] == len(references):
-            steps = np.linalg.solve(vectors[references].toarray(), coef[references])
-        else:
-            steps = self._least_steps(coef)
-        moved = coef - vectors @ steps
-        moved[references] = 0
-        return moved
-
-    def _least_steps(self, coef: Matrix) -> Matrix:
-        """By least squares under the constraint, with the null vectors scaled to a length of 1."""
-        roots = np.sqrt(self._sizes)
-        references = self._references
-        vectors = self._vectors.copy()
-        vectors.data *= roots[vectors.indices]
-        lengths = np.sqrt(np.add.reduceat(vectors.data**2, vectors.indptr[:-1]))
-        vectors.data /= np.repeat(lengths, np.diff(vectors.indptr))
-        at_references = vectors[references]
-        system = scipy.sparse.block_array(
-            [[vectors.T @ vectors, at_references.T], [at_references, None]], format="csc"
-        )
-        scaled = roots[:, None] * coef
-        right = np.vstack([vectors.T @ scaled, scaled[references]])
-        # This order leaves for last the few null vectors that all levels share.
-        steps = splu(system, "COLAMD", diag_pivot_thresh=1e-3).solve(right)
-        return steps[: len(lengths)] / lengths[:, None]
+def _least_steps(coef: Matrix, vectors: csc_array, references: Indices, roots: Vector) -> Matrix:
+    """By least squares under the constraint. It scales the `vectors` to a length of 1."""
+    vectors.data *= roots[vectors.indices]
+    lengths = np.sqrt(np.add.reduceat(vectors.data**2, vectors.indptr[:-1]))
+    vectors.data /= np.repeat(lengths, np.diff(vectors.indptr))
+    at_references = vectors[references]
+    system = scipy.sparse.block_array(
+        [[vectors.T @ vectors, at_references.T], [at_references, None]], format="csc"
+    )
+    scaled = roots[:, None] * coef
+    right = np.vstack([vectors.T @ scaled, scaled[references]])
+    # This order leaves for last the few null vectors that all levels share.
+    steps = splu(system, "COLAMD", diag_pivot_thresh=1e-3).solve(right)
+    return steps[: len(lengths)] / lengths[:, None]
 
 
 def random_null_vector(vectors: csc_array, sizes: Vector) -> Vector:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
-from dridge.core.arrays import Indices, Matrix, Vector, spans
+from dridge.core.arrays import Matrix, Vector, spans
 from dridge.core.memory import MB, count_within
 from dridge.elimination.counts import LevelCounts, times_rows
 from dridge.elimination.schur import Factored, Iterated, Schur
@@ -21,7 +21,7 @@ class LevelSystem:
         self.decoupled, self.mix = counts.decoupled(ridge)
         self.w = 1 / (self.decoupled.weights + ridge)[counts.eliminated]
         of_others = ridge[counts.others]
-        has_others = bool(np.isfinite(of_others).any())
+        has_others = np.isfinite(of_others).any()
         self.is_exact = not (iterates and has_others)  #: whether its traces and variances are
         kind = Iterated if iterates or not has_others else Factored
         self.schur: Schur = kind(self.decoupled, self.w, of_others)
@@ -58,27 +58,21 @@ class LevelSystem:
         is_penalised = ridge > 0
         of_largest = np.log1p(weights[is_penalised] / ridge[is_penalised]).sum()
         of_largest += np.log(weights[~is_penalised]).sum()
-        of_others = (
-            self.schur.log_determinant() - np.log(self.schur.ridge[self.schur.ridge > 0]).sum()
-        )
-        return float(of_largest + of_others)
+        ridge = self.schur.ridge
+        return of_largest + self.schur.log_determinant() - np.log(ridge[ridge > 0]).sum()
 
-    def df(self, band_of: Indices, n_bands: int) -> Matrix:
+    def df(self, bands: csc_array) -> Matrix:
         """Σ (1 − ridge × the inverse's diagonal) over each band's levels. Shape (bands, draws).
 
         An eliminated factor is in one band or in none, and an unpenalised level is in none.
         """
-        is_banded = band_of[self.free] >= 0
-        terms = []
-        if is_banded.any():
-            shrunk = self.schur.ridge[:, None] * self.schur.inverse_diagonal()
-            terms.append((band_of[self.free][is_banded], 1 - shrunk[is_banded]))
+        schur = self.schur
+        df = np.zeros((bands.shape[0], 1))
+        if schur.ridge.any():
+            df = bands[:, self.free] @ (1 - schur.ridge[:, None] * schur.inverse_diagonal())
         for member, place in zip(self.counts.members, self.counts.places, strict=True):
-            if band_of[member.start] >= 0:
-                terms.append((band_of[[member.start]], self._df_of(member, place)[None]))
-        df = np.zeros((n_bands, terms[0][1].shape[1] if terms else 1))
-        for bands, values in terms:
-            np.add.at(df, bands, values)
+            if 0 < self.ridge[member.start] < np.inf:
+                df = df + bands[:, [member.start]] @ self._df_of(member, place)[None]
         return df
 
     def _df_of(self, member: slice, place: slice) -> Vector:
@@ -104,7 +98,7 @@ class LevelSystem:
         # Only the levels that occur are touched, since the rows may be far fewer than all levels.
         weighted = csr_array((own.data * self.w[own.indices], own.indices, own.indptr), own.shape)
         found = (own * weighted).sum(axis=1)
-        left = csr_array(rows[:, counts.others] - weighted @ counts.cross)[:, self.schur.free]
+        left = (rows[:, counts.others] - weighted @ counts.cross)[:, self.schur.free]
         root = self.inverse_root
         for some in spans(len(found), count_within(4 * MB, row=root.shape[1])):
             along = left[some] @ root

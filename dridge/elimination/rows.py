@@ -6,7 +6,7 @@ from scipy.sparse import csr_array, issparse
 from dridge.core.arrays import Array, Spans, Vector, to_host
 from dridge.core.memory import MB, array_bytes
 from dridge.elimination.system import Elimination
-from dridge.elimination.variances import RowVariances, centring, of_rows
+from dridge.elimination.variances import RowVariances
 from dridge.engine import Task
 from dridge.scans.rowwise import RowFunction, TileFunction
 
@@ -19,7 +19,7 @@ class EliminatedVariances(RowFunction):
     def __init__(self, elimination: Elimination, alpha: Vector, unseen: Spans, n_rows: int) -> None:
         distinct, self._which = np.unique(alpha, return_inverse=True)
         self._variances = [RowVariances(elimination, each, n_rows) for each in distinct]
-        self._centring = centring(elimination)
+        self._centring = elimination.centring
         self._priors = {}
         for span in unseen:
             unit = elimination.unit[slice(*span)]
@@ -34,8 +34,9 @@ class EliminatedVariances(RowFunction):
         def apply(X: Array, Y: Array | None, weights: Array | None) -> Array:
             X = csr_array(X if issparse(X) else to_host(X))
             is_bad = ~np.isfinite(X.sum(axis=1))
-            X = csr_array((np.nan_to_num(X.data, posinf=0, neginf=0), X.indices, X.indptr), X.shape)
-            rows = of_rows(X, self._centring)
+            values = np.nan_to_num(X.data, posinf=0, neginf=0)
+            centring = self._centring[np.zeros(len(is_bad), np.intp)]
+            rows = csr_array((values, X.indices, X.indptr), centring.shape) + centring
             found = np.column_stack([variances(rows) for variances in self._variances])
             for (start, stop), prior in self._priors.items():
                 found[X[:, start:stop].sum(axis=1) == 0] += prior

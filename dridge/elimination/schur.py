@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 from scipy.linalg import lapack
-from scipy.sparse import csr_array
 
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.memory import array_bytes
@@ -126,14 +125,14 @@ class _Scaled:
         long = rows[lengths > _SHORT_ROW]
         del rows
         whole = schur.counts.inner[free][:, free] + scipy.sparse.diags_array(schur.ridge)
-        explicit = csr_array(whole - short.T @ short)
+        explicit = whole - short.T @ short
         diagonal = explicit.diagonal() - np.bincount(long.indices, long.data**2, len(free))
         # A level that the others determine has only rounding there.
         self.diagonal = np.maximum(diagonal, 1e-8 * whole.diagonal())
         scale = self.diagonal**-0.5
         self.scale = scale[:, None]
         scaling = scipy.sparse.diags_array(scale)
-        self._explicit = narrowed(csr_array(scaling @ explicit @ scaling))
+        self._explicit = narrowed(scaling @ explicit @ scaling)
         long.data *= scale[long.indices]
         self._long = long
 

@@ -6,20 +6,21 @@ its inverse root, carried back through the levels, A⁻¹ = (K + ridge)⁻¹ + V
 
 import weakref
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
-from scipy.sparse import csc_array
+from scipy.sparse import csc_array, csr_array
 
-from dridge.core.arrays import Indices, Mask, Matrix, Spans, Vector, level_mask, sizes_of
+from dridge.core.arrays import Indices, Matrix, Spans, Vector, level_mask, sizes_of
 from dridge.core.memory import array_bytes
 from dridge.elimination import dependence
 from dridge.elimination.counts import LevelCounts
-from dridge.elimination.dependence import Dependence, Normalisation, holding
+from dridge.elimination.dependence import Dependence, holding
 from dridge.elimination.levels import LevelSystem
 from dridge.elimination.schur import FEW_OTHERS, MOST_FACTORED, N_PROBES, factored_bytes
 from dridge.linalg.roots import root_of_gram
-from dridge.spectral.accuracy import TOLERANCE, ErrorEstimate, gram_error, judged_against, ratio
+from dridge.spectral.accuracy import TOLERANCE, gram_error, judged_against, ratio
 from dridge.spectral.fixed_effects import FixedEffects, are_absorbed
 from dridge.spectral.penalty import Penalty
 from dridge.summaries.sparse_gram import pairs_bytes
@@ -38,6 +39,15 @@ def elimination_bytes(p: int, factors: Spans, t: int, n_pairs: float) -> int:
     m = sum(sizes) - max(sizes)  # the levels beside the largest factor
     dense = array_bytes(of_columns=(6, p, k + t), vectors=(16, p), squares=(6, k, k))
     return dense + array_bytes(probes=(8, m, N_PROBES + k + t)) + 3 * pairs_bytes(n_pairs + p)
+
+
+class Solved(NamedTuple):
+    """Some targets at one ridge, as users see them."""
+
+    coef: Matrix  # (targets, p)
+    intercept: Vector
+    error: float  #: the estimate of the largest relative error
+    has_lost_digits: bool  #: whether that of the numbers is as large as all the coefficients
 
 
 class Absorbed:
@@ -69,6 +79,7 @@ class Elimination:
         self.penalty = penalty
         self.counts = counts = LevelCounts(gram)
         self.numbers = numbers = gram.numbers
+        self.tolerance = TOLERANCE[statistics.precision]
         self.rounding = dependence.rounding_of(statistics.precision)
         self.allow(spare_bytes)
 
@@ -95,19 +106,23 @@ class Elimination:
         self._fixed = Absorbed(
             self._levels(self._fixed_ridge(of_levels.held)), self.xx, self.xy, numbers
         )
+        #: The numbers of which the unpenalised levels leave more than rounding.
+        self.is_live = (
+            np.diagonal(self._fixed.matrix) > self.rounding.cutoff**2 * self.squares[numbers]
+        )
         #: As `squares`, but of a penalised number only what the unpenalised columns leave.
         self.left_squares = self.squares.copy()
         unpenalised, penalised = self._dependent_numbers()
         self.dependence = Dependence.of([of_levels, unpenalised])
         self.dependence_at_zero = Dependence.of([self.dependence, penalised])
-        n_unpenalised = np.count_nonzero(~self.is_penalised[:-1]) + penalty.fit_intercept
-        self.n_unpenalised = int(n_unpenalised) - len(self.dependence.held)  #: their rank
+        #: The rank of the unpenalised columns, not counting the intercept.
+        self.fixed_df = int((~self.is_penalised[:-1]).sum()) - len(self.dependence.held)
         self._last: Factorized | None = None
 
     def allow(self, spare_bytes: int) -> None:
         m = len(self.counts.others)
         self.may_factor = m <= MOST_FACTORED and factored_bytes(m) <= max(spare_bytes, 2**20)
-        self.spare_bytes = spare_bytes - self.may_factor * factored_bytes(m)
+        self.spare_bytes = spare_bytes - factored_bytes(m) if self.may_factor else spare_bytes
 
     def iterates(self, *, for_inverse: bool) -> bool:
         return not self.may_factor or (len(self.counts.others) > FEW_OTHERS and not for_inverse)
@@ -160,19 +175,21 @@ class Elimination:
             )
         return found
 
-    @cached_property
-    def is_explained(self) -> Mask:
-        """The numbers of which the unpenalised levels leave nothing but rounding."""
-        least = self.rounding.cutoff**2 * self.squares[self.numbers]
-        return np.diagonal(self._fixed.matrix) <= least
+    @property
+    def centring(self) -> csr_array:
+        """Added to a row of X, it gives that row as the system has it: centred, and with a 1."""
+        row = np.zeros((1, len(self.unit)))
+        if self.penalty.fit_intercept:
+            row[0, self.numbers] = -self.statistics.x_mean.value[self.numbers]
+            row[0, -1] = 1
+        return csr_array(row)
 
     def fixed_effects(self) -> FixedEffects | None:
         if not self.penalty.unpenalised_spans:
             return None
         is_absorbed = np.zeros(len(self.unit) - 1, bool)
         left = np.diagonal(self._fixed.matrix)
-        tolerance = TOLERANCE[self.statistics.precision]
-        is_absorbed[self.numbers] = are_absorbed(left, self.squares[self.numbers], tolerance)
+        is_absorbed[self.numbers] = are_absorbed(left, self.squares[self.numbers], self.tolerance)
         return FixedEffects.of(
             self.penalty, self.statistics.x_mean.value, self.squares[:-1], is_absorbed
         )
@@ -184,8 +201,8 @@ class Elimination:
         own = np.isfinite(ridge[self.numbers])
         of_numbers = np.linalg.slogdet(self._fixed.matrix[np.ix_(own, own)])[1]
         if not self.penalises_levels:
-            return float(of_numbers)
-        return float(of_numbers) + self._levels(ridge, for_inverse=True).log_determinant()
+            return of_numbers
+        return of_numbers + self._levels(ridge, for_inverse=True).log_determinant()
 
     def at(self, ridge: Vector, *, for_inverse: bool = False) -> "Factorized":
         """`ridge` is `unit` times each column's alpha. Only numbers may have an alpha of 0."""
@@ -202,6 +219,13 @@ class Elimination:
             absorbed = Absorbed(levels, self.xx, self.xy[:, :0], self.numbers)
         self._last = Factorized(self, ridge, absorbed, iterates)
         return self._last
+
+    def solve(self, ridge: Vector, targets: Indices) -> Solved | None:
+        """None if rounding finds A singular."""
+        try:
+            return self.at(ridge).solved(targets)
+        except np.linalg.LinAlgError:
+            return None
 
     def forget(self) -> None:
         """Free what served a fit, and is quickly made again."""
@@ -231,12 +255,11 @@ class Factorized:
         )
         is_kept = ~np.isin(elimination.numbers, self.dependence.held)
         self.kept = elimination.numbers[is_kept]
-        self._is_live = is_live = ~elimination.is_explained[is_kept]
+        self._is_live = is_live = elimination.is_live[is_kept]
         matrix = absorbed.matrix[np.ix_(is_kept, is_kept)] * np.outer(is_live, is_live)
         lower = cholesky(matrix + np.diag(ridge[self.kept]), lower=True)
         self._pivots = np.diagonal(lower)
         self._directions = absorbed.directions
-        self._is_kept = is_kept
         self._root = np.zeros((len(is_kept), len(lower)))
         self._root[is_kept] = solve_triangular(lower, np.eye(len(lower)), lower=True).T
 
@@ -273,78 +296,79 @@ class Factorized:
         found = 2 * np.log(self._pivots).sum() - np.log(ridge[ridge > 0]).sum()
         if elimination.penalises_levels:
             found += self.levels.log_determinant()
-        return float(found - elimination.fixed_log_determinant)
+        return found - elimination.fixed_log_determinant
 
-    def df(self, band_of: Indices, n_bands: int) -> Matrix:
-        """That of each band of penalised columns. Shape (bands, draws), as in `Schur`."""
+    def df(self, bands: csc_array) -> Matrix:
+        """That of each row of `bands`, which is 1 for its columns. Shape (bands, draws)."""
         if self.elimination.penalises_levels:
             terms = -self.ridge * np.einsum("ij,ij->i", self.vectors, self.vectors)
         else:
             terms = -self.ridge
             terms[self.elimination.numbers] *= np.einsum("ij,ij->i", self._root, self._root)
         terms[self.kept] += 1
-        return self.levels.df(band_of, n_bands) + by_band(terms, band_of, n_bands)[:, None]
+        return self.levels.df(bands) + bands @ terms[:, None]
 
-    @property
-    def _normalisation(self) -> Normalisation:
+    def solved(self, targets: Indices) -> Solved:
+        elimination = self.elimination
+        statistics = elimination.statistics
+        means = statistics.x_mean.value
+        fit = self.fit(targets)
+        errors = self._errors(fit, targets)
+        if len(self.dependence.held):
+            references = elimination.penalty.references(means)
+            fit = dependence.normalised(fit, self.dependence.vectors, references, self._sizes())
+        coef = np.ascontiguousarray(fit[:-1].T)
+        intercept = np.zeros(len(coef))
+        if elimination.penalty.fit_intercept:
+            intercept = statistics.y_mean.value[targets] - coef @ means
+        return Solved(coef, intercept, *errors)
+
+    def _sizes(self) -> Vector:
+        """What a dense fit weighs each coefficient's square by, to choose among equal fits."""
         elimination = self.elimination
         sizes = np.where(elimination.squares > 0, elimination.squares, 1.0)
         if self.is_at_zero:
             weight = _OUTWEIGHS * sizes.max() / elimination.unit[elimination.is_penalised].min()
             sizes = np.where(elimination.is_penalised, weight * elimination.unit, sizes)
         sizes[-1] = 0
-        references = elimination.penalty.references(elimination.statistics.x_mean.value)
-        return Normalisation(self.dependence.vectors, references, sizes)
+        return sizes
 
-    def coefficients(self, fit: Matrix, targets: Indices) -> tuple[Matrix, Vector]:
-        """Those that users see, shape (targets, p), and the intercepts."""
-        elimination = self.elimination
-        statistics = elimination.statistics
-        coef = np.ascontiguousarray(self._normalisation.apply(fit)[:-1].T)
-        if not elimination.penalty.fit_intercept:
-            return coef, np.zeros(len(coef))
-        return coef, statistics.y_mean.value[targets] - coef @ statistics.x_mean.value
-
-    def error_estimate(self, fit: Matrix, targets: Indices) -> ErrorEstimate:
-        """As for any Gram matrix. The mean of a penalised factor rests on its ridge alone."""
+    def _errors(self, fit: Matrix, targets: Indices) -> tuple[float, bool]:
+        """Those of `Solved`, as for any Gram matrix."""
         elimination = self.elimination
         counts = elimination.counts
-        penalised = [each for each in counts.factors if elimination.is_penalised[each.start]]
-        of_levels = sum(counts.weights[each].sum() / self.ridge[each].sum() for each in penalised)
-        of_levels += self.levels.inflation
-        sizes = np.sqrt(elimination.squares @ fit**2) + np.sqrt(elimination.yy[targets])
-        rss = np.maximum(self.total(fit, targets) - self.ridge @ fit**2, 0)
-        of_rss = ratio(elimination.rounding.noise * sizes**2, rss).max()
-        return ErrorEstimate(max(self._error_of_coef(fit, targets, of_levels), of_rss))
-
-    def has_lost_digits(self, fit: Matrix, targets: Indices) -> bool:
-        """Whether the error of the numbers' coefficients is as large as all the coefficients."""
-        return self._error_of_coef(fit, targets, 0.0) >= 1
-
-    def _error_of_coef(self, fit: Matrix, targets: Indices, of_levels: float) -> float:
-        """`of_levels` is the levels' share of the norm of the inverse."""
-        elimination = self.elimination
         squares = elimination.squares
         noise = elimination.rounding.noise
         y_norms = np.sqrt(elimination.yy[targets])
         # A Gram matrix cannot tell a null direction from a tiny one, unless y has a part along it.
         held = self.dependence.held
         is_number = np.isin(held, elimination.numbers)
-        is_judged = is_number | np.isin(held, elimination.counts.own_slopes)
+        is_slope = np.isin(held, np.r_[counts.eliminated][counts.places[0].stop :])
+        is_judged = is_number | is_slope
         vectors = self.dependence.vectors[:, is_judged]
         # A slope has only its own level's share of y.
         shares = np.maximum(np.where(is_number[is_judged], _LEFTOVER, 0), 100 * noise)
         least = np.outer(shares * np.sqrt(squares @ vectors**2), y_norms)
         if (abs(vectors.T @ elimination.xy[:, targets]) > least).any():
-            return np.inf
+            return np.inf, True
 
-        along = self._root[self._is_kept][np.ix_(self._is_live, self._is_live)]
-        along *= np.sqrt(squares[self.kept[self._is_live], None])
-        inverse = max(float(np.linalg.norm(along @ along.T)), 1.0) + of_levels
         norms = np.sqrt(squares @ fit**2)
-        tolerance = TOLERANCE[elimination.statistics.precision]
-        error = gram_error(noise, tolerance, len(squares), inverse, norms + y_norms)
-        return float(ratio(error, judged_against(norms, y_norms, inverse)).max())
+
+        def error_of_coef(inverse: float) -> float:
+            error = gram_error(noise, elimination.tolerance, len(squares), inverse, norms + y_norms)
+            return ratio(error, judged_against(norms, y_norms, inverse)).max()
+
+        # The shares in the norm of A⁻¹. The mean of a penalised factor rests on its ridge alone.
+        along = self._root[np.ix_(elimination.is_live, self._is_live)]
+        along *= elimination.norms[elimination.is_live, None]
+        of_numbers = max(float(np.linalg.norm(along @ along.T)), 1.0)
+        of_levels = self.levels.inflation
+        for factor in counts.factors:
+            if elimination.is_penalised[factor.start]:
+                of_levels += counts.weights[factor].sum() / self.ridge[factor].sum()
+        rss = np.maximum(self.total(fit, targets) - self.ridge @ fit**2, 0)
+        of_rss = ratio(noise * (norms + y_norms) ** 2, rss).max()
+        return max(error_of_coef(of_numbers + of_levels), of_rss), error_of_coef(of_numbers) >= 1
 
     @cached_property
     def null_vector(self) -> tuple[Vector, Vector]:
@@ -356,8 +380,3 @@ class Factorized:
         spreads = np.sqrt(elimination.squares / elimination.counts.weights[-1])
         sizes = np.where(is_level | (spreads == 0), 1.0, spreads)
         return dependence.random_null_vector(self.dependence.vectors, sizes), sizes
-
-
-def by_band(values: Vector, band_of: Indices, n_bands: int) -> Vector:
-    """Their sums, without those of the columns that are in no band."""
-    return np.bincount(band_of + 1, values, n_bands + 1)[1:].astype(np.float64)

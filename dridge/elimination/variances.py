@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from dridge.core.arrays import Indices, Matrix, Vector, spans
 from dridge.elimination.criteria import STEP
 from dridge.elimination.dependence import are_unsettled
-from dridge.elimination.system import Elimination, Factorized
+from dridge.elimination.system import Elimination
 
 #: Up to so many rows are each solved for, where the other levels are too many to factor at once.
 _FEW_ROWS = 128
@@ -30,7 +30,7 @@ class RowVariances:
             self._levels.inverse_root  # noqa: B018 (once, and not in each task)
 
     def __call__(self, rows: csr_array) -> Vector:
-        """`rows` are as `of_rows` and `contrasts` give them. It is ∞ where no row settles one."""
+        """`rows` have the system's p + 1 columns. It is ∞ where no row settles one."""
         sizes = csr_array(
             (abs(rows.data) / self._sizes[rows.indices], rows.indices, rows.indptr), rows.shape
         )
@@ -51,23 +51,6 @@ class RowVariances:
         return found
 
 
-def centring(elimination: Elimination) -> csr_array:
-    """The row that `of_rows` adds to each."""
-    row = np.zeros((1, len(elimination.unit)))
-    if elimination.penalty.fit_intercept:
-        row[0, elimination.numbers] = -elimination.statistics.x_mean.value[elimination.numbers]
-        row[0, -1] = 1
-    return csr_array(row)
-
-
-def of_rows(X: csr_array | Matrix, centring: csr_array) -> csr_array:
-    """Rows of X in the coordinates of the system: centred, and with the intercept's 1."""
-    X = csr_array(X)
-    n = X.shape[0]
-    wider = csr_array((X.data, X.indices, X.indptr), (n, centring.shape[1]))
-    return wider + centring[np.zeros(n, np.intp)]
-
-
 def contrasts(elimination: Elimination, columns: Indices) -> csr_array:
     """A row for the coefficient of each of these columns, where p stands for the intercept.
 
@@ -75,24 +58,21 @@ def contrasts(elimination: Elimination, columns: Indices) -> csr_array:
     intercept, or without one to the levels of the first such factor.
     """
     penalty = elimination.penalty
-    size = len(elimination.unit)
+    p = elimination.statistics.n_features
     references = penalty.references(elimination.statistics.x_mean.value)
     factors = penalty.fixed_effects
-    taker = (size - 1, size) if penalty.fit_intercept or not factors else factors[0]
+    taker = (p, p + 1) if penalty.fit_intercept or not factors else factors[0]
 
     def within(start: int, stop: int) -> Vector:
         return ((start <= columns) & (columns < stop)).astype(np.float64)
 
-    def unit_rows(at: Indices) -> csr_array:
-        return csr_array((np.ones(len(at)), at, np.arange(len(at) + 1)), (len(at), size))
-
-    rows = unit_rows(columns)
+    own = scipy.sparse.vstack(
+        [scipy.sparse.eye_array(p, p + 1, format="csr"), elimination.centring]
+    )
+    rows = own[columns]
     for reference, span in zip(references, factors[len(factors) - len(references) :], strict=True):
-        shares = csr_array((within(*taker) - within(*span))[:, None])
-        rows = rows + shares @ unit_rows(np.array([reference]))
-    means = centring(elimination)[:, :-1]
-    is_intercept = csr_array(within(size - 1, size)[:, None])
-    return csr_array(rows + is_intercept @ scipy.sparse.hstack([means, csr_array((1, 1))]))
+        rows = rows + csr_array((within(*taker) - within(*span))[:, None]) @ own[[reference]]
+    return rows
 
 
 def coef_variances(
@@ -112,8 +92,8 @@ def coef_variances(
     return found, variances.is_exact
 
 
-def influences(factorized: Factorized, columns: Indices) -> tuple[Matrix, Vector]:
+def influences(elimination: Elimination, alpha: float, columns: Indices) -> tuple[Matrix, Vector]:
     """These entries of A⁻¹x, as the coefficients and intercepts of a linear function of x."""
-    elimination = factorized.elimination
+    factorized = elimination.at(alpha * elimination.unit)
     found = factorized.solve(contrasts(elimination, columns).T.toarray(order="C"))
-    return found[:-1].T, (centring(elimination) @ found)[0]
+    return found[:-1].T, (elimination.centring @ found)[0]

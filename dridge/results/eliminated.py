@@ -3,13 +3,11 @@
 import numbers
 from dataclasses import KW_ONLY, fields, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
-from dridge.core.arrays import Floats, Indices, Matrix, Spans, Vector, level_mask
+from dridge.core.arrays import Indices, Matrix, Spans, Vector, level_mask
 from dridge.core.by_target import axes, in_memory
 from dridge.core.errors import advice, warn
 from dridge.core.limits import LARGEST_ORDER
@@ -20,9 +18,8 @@ from dridge.elimination.schur import N_PROBES, N_SAMPLES
 from dridge.elimination.system import Elimination, elimination_bytes
 from dridge.engine import Executor, MemoryEstimate
 from dridge.results.deferred import DeferredPrimal
-from dridge.results.iterated import PathSums
-from dridge.results.path import RidgePath, checked_alphas, checked_targets
-from dridge.spectral.accuracy import TOLERANCE, describe
+from dridge.results.iterated import PathSums, SummedPath
+from dridge.spectral.accuracy import describe
 from dridge.spectral.decomposition import Decomposition
 
 #: Beside the largest factor, those with more levels than this are listed only on request.
@@ -71,8 +68,7 @@ class DeferredLevels(DeferredPrimal):
 
     @classmethod
     def of(cls, elimination: Elimination, keeps_basis: bool) -> "DeferredLevels":
-        statistics = elimination.statistics
-        made = cls(statistics, elimination.penalty, TOLERANCE[statistics.precision], keeps_basis)
+        made = cls(elimination.statistics, elimination.penalty, elimination.tolerance, keeps_basis)
         vars(made)["_elimination"] = elimination
         return made
 
@@ -135,26 +131,12 @@ class Eliminated:
 def path_sums(curves: AlphaByAlpha, alphas: Vector) -> PathSums:
     elimination = curves.system.elimination
     y_squares = elimination.statistics.scatter.y_squares
-    df = _df_of_all(curves, alphas)
-    return PathSums(
-        df, curves.rss(alphas), curves.gcv(alphas), y_squares, estimation_note(elimination)
-    )
-
-
-def _df_of_all(curves: AlphaByAlpha, alphas: Vector) -> Vector:
-    """With the unpenalised columns', but not the intercept's."""
-    return (
-        curves.n_unpenalised - curves.system.elimination.penalty.fit_intercept + curves.df(alphas)
-    )
-
-
-class Fitted(NamedTuple):
-    coef: Matrix  # (t, p)
-    intercept: Vector
+    note = estimation_note(elimination)
+    return PathSums(curves.df(alphas), curves.rss(alphas), curves.gcv(alphas), y_squares, note)
 
 
 @record
-class EliminatedPath(RidgePath):
+class EliminatedPath(SummedPath):
     """Each alpha takes a factorization. The sums that a search has found along it are kept."""
 
     _: KW_ONLY
@@ -190,101 +172,59 @@ class EliminatedPath(RidgePath):
     def sums(self) -> PathSums:
         return self._sums or path_sums(self.curves, self.alphas)
 
-    def _df(self, alphas: Vector) -> Vector:
-        return _df_of_all(self.curves, alphas)
-
     def figures(self, alpha: Vector) -> Figures:
         """With each target at its own `alpha`."""
         elimination = self.elimination
-        known = vars(self).setdefault("_figures", {})
-        if alpha.tobytes() not in known:
-            df, rss = self.curves.at_own(alpha)
-            left = self.curves.system.n_contrasts - df
-            known[alpha.tobytes()] = Figures(
-                df + elimination.n_unpenalised - elimination.penalty.fit_intercept,
-                rss,
-                elimination.statistics.scatter.y_squares,
-                rss / np.where(left > 1e-6, left, np.nan),
-                estimation_note(elimination),
-            )
-        return known[alpha.tobytes()]
+        system = self.curves.system
+        band_df, rss = system.at_own(alpha[:, None])
+        left = system.n_contrasts - band_df[:, 0]
+        return Figures(
+            elimination.fixed_df + band_df[:, 0],
+            rss,
+            elimination.statistics.scatter.y_squares,
+            rss / np.where(left > 1e-6, left, np.nan),
+            estimation_note(elimination),
+        )
 
     def trace(self, alphas: Vector, target: int, columns: Indices) -> tuple[Vector, Matrix]:
         """At each alpha, the df and some of one target's coefficients, unchecked."""
         elimination = self.elimination
-        targets = np.array([target])
-        coef = np.empty((len(alphas), len(columns)))
-        for row, alpha in zip(coef, alphas, strict=True):
-            factorized = elimination.at(alpha * elimination.unit)
-            row[:] = factorized.coefficients(factorized.fit(targets), targets)[0][0, columns]
-        return self._df(alphas), coef
+        fits = (elimination.at(a * elimination.unit).solved(np.array([target])) for a in alphas)
+        return self.curves.df(alphas), np.array([fit.coef[0, columns] for fit in fits])
 
     def alpha_for_df(self, df: float) -> float:
         """As for any `RidgePath`. Beyond the ends of the grid it takes a decomposition."""
         grid = self.alphas[self.alphas > 0]
         ends = np.log([grid.min(), grid.max()]) if len(grid) else np.zeros(2)
-        most, least = self._df(np.exp(ends))
+        most, least = self.curves.df(np.exp(ends))
         if not (isinstance(df, numbers.Real) and least < float(df) < most):
             return super().alpha_for_df(df)
-        return float(np.exp(brentq(lambda log: self._df(np.exp([log]))[0] - df, *ends)))
+        return float(np.exp(brentq(lambda log: self.curves.df(np.exp([log]))[0] - df, *ends)))
 
     @property
-    def df(self) -> Vector:
-        """Effective degrees of freedom at each alpha, not counting the intercept."""
-        return self.sums().df.copy()
+    def _shape(self) -> tuple[int, ...]:
+        statistics = self.elimination.statistics
+        return statistics.n_targets, statistics.n_features
 
-    @property
-    def rss(self) -> Matrix:
-        """The weighted residual sum of squares at each alpha."""
-        return self._like_y(np.array(self.sums().rss), axis=1)
+    def _check_accuracy(self, alphas: Vector) -> None:
+        """It is known only as each alpha is solved."""
 
-    @property
-    def gcv(self) -> Matrix:
-        """Generalised cross-validation, n·RSS/(n − k)², at each alpha."""
-        return self._like_y(np.array(self.sums().gcv), axis=1)
-
-    def coef(
-        self, alpha: float | None = None, *, targets: ArrayLike | slice | None = None
-    ) -> Matrix:
-        """As for any `RidgePath`."""
-        found = self._fitted(alpha, targets)
-        return super().coef(alpha, targets=targets) if found is None else found.coef
-
-    def intercept(
-        self, alpha: float | None = None, *, targets: ArrayLike | slice | None = None
-    ) -> Floats:
-        """As for any `RidgePath`."""
-        found = self._fitted(alpha, targets)
-        return super().intercept(alpha, targets=targets) if found is None else found.intercept[()]
-
-    def _fitted(self, alpha: float | None, targets: ArrayLike | slice | None) -> Fitted | None:
-        """None where only a decomposition will do."""
+    def _at(self, alpha: float, targets: Indices) -> tuple[Matrix, Vector]:
+        """By a decomposition where elimination fails, or is inaccurate and there is room."""
         elimination = self.elimination
-        alphas = self.alphas if alpha is None else checked_alphas(alpha, "alpha")
-        if elimination.penalises_levels and not alphas.all():
-            return None
-        count = len(elimination.yy)
-        everything = self._like_y(np.arange(count), axis=0)
-        chosen = np.asarray(everything if targets is None else checked_targets(targets, count))
-        flat = chosen.ravel()
-        coef = np.empty((alphas.size, chosen.size, len(elimination.unit) - 1))
-        intercept = np.empty(coef.shape[:2])
-        for i, each in enumerate(alphas.ravel()):
-            try:
-                factorized = elimination.at(each * elimination.unit)
-                fit = factorized.fit(flat)
-            except np.linalg.LinAlgError:
-                return None
-            coef[i], intercept[i] = factorized.coefficients(fit, flat)
-            error = factorized.error_estimate(fit, flat).error
-            if error > self._tolerance_at(
-                np.array([each]), TOLERANCE[elimination.statistics.precision]
-            ):
-                if self._source.memory().fits:  # type: ignore[union-attr]
-                    return None
+        solved = None
+        if alpha or not elimination.penalises_levels:
+            solved = elimination.solve(alpha * elimination.unit, targets)
+        alphas = np.array([alpha])
+        if solved is not None and solved.error > self._tolerance_at(alphas, elimination.tolerance):
+            if self._source.memory().fits:  # type: ignore[union-attr]
+                solved = None
+            else:
                 warn(
-                    f"The coefficients at alpha = {each:.3g} may be {describe(error)}. Use a "
-                    "larger alpha."
+                    f"The coefficients at alpha = {alpha:.3g} may be {describe(solved.error)}. Use "
+                    "a larger alpha."
                 )
-        shape = (*alphas.shape, *chosen.shape)
-        return Fitted(coef.reshape(*shape, -1), intercept.reshape(shape))
+        if solved is not None:
+            return solved.coef, solved.intercept
+        super()._check_accuracy(alphas)
+        return super()._at(alpha, targets)

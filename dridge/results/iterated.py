@@ -4,14 +4,14 @@ from dataclasses import KW_ONLY
 from typing import NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.interpolate import BarycentricInterpolator
 
 from dridge.core.arrays import Floats, Indices, Matrix, Vector
 from dridge.core.by_target import axes
 from dridge.core.errors import advice, warn
 from dridge.core.records import record
-from dridge.results.path import RidgePath, TargetChoice, checked_alphas, checked_targets
+from dridge.results.path import RidgePath
 from dridge.spectral.accuracy import describe
 
 #: The path is interpolated through so many of its points.
@@ -43,11 +43,34 @@ class PathCoefficients:
     by_target = axes("intercept", coef=1)
 
 
+class SummedPath(RidgePath):
+    """A path that has its `sums` along the grid with no decomposition."""
+
+    def sums(self) -> PathSums:
+        raise NotImplementedError
+
+    @property
+    def df(self) -> Vector:
+        """Effective degrees of freedom at each alpha, not counting the intercept."""
+        return self.sums().df.copy()
+
+    @property
+    def rss(self) -> Matrix:
+        """The weighted residual sum of squares at each alpha."""
+        return self._like_y(np.array(self.sums().rss), axis=1)
+
+    @property
+    def gcv(self) -> Matrix:
+        """Generalised cross-validation, n·RSS/(n − k)², at each alpha."""
+        return self._like_y(np.array(self.sums().gcv), axis=1)
+
+
 @record
-class IteratedPath(RidgePath):
+class IteratedPath(SummedPath):
     """The fit by `solver="cg"` along a grid of alphas. It is NaN where that did not converge.
 
-    It has `df`, `rss` and `gcv`, and `coef` and `intercept` at `alphas` if those fitted the budget.
+    It has `rss`, estimates of `df` and `gcv`, and `coef` and `intercept` at `alphas` if those
+    fitted the budget.
     """
 
     _: KW_ONLY
@@ -60,32 +83,12 @@ class IteratedPath(RidgePath):
     def _fit(self) -> NoReturn:
         refuse_decomposition("This", "cg")
 
-    @property
-    def df(self) -> Vector:
-        """Effective degrees of freedom at each alpha, not counting the intercept. An estimate."""
-        return self._sums.df.copy()
+    def sums(self) -> PathSums:
+        return self._sums
 
     @property
-    def rss(self) -> Matrix:
-        """The weighted residual sum of squares at each alpha."""
-        return self._like_y(np.array(self._sums.rss), axis=1)
-
-    @property
-    def gcv(self) -> Matrix:
-        """Generalised cross-validation, n·RSS/(n − k)², at each alpha. An estimate."""
-        return self._like_y(np.array(self._sums.gcv), axis=1)
-
-    def coef(
-        self, alpha: float | None = None, *, targets: ArrayLike | slice | None = None
-    ) -> Matrix:
-        """Coefficients at one of `alphas` or at all, with axes (alpha, target, column)."""
-        return self._pick(self._kept().coef, alpha, targets)
-
-    def intercept(
-        self, alpha: float | None = None, *, targets: ArrayLike | slice | None = None
-    ) -> Floats:
-        """The intercepts that go with `coef`, with axes (alpha, target)."""
-        return self._pick(self._kept().intercept, alpha, targets)[()]
+    def _shape(self) -> tuple[int, ...]:
+        return self._kept().coef.shape[1:]
 
     def _kept(self) -> PathCoefficients:
         if self._coefficients is None:
@@ -96,32 +99,32 @@ class IteratedPath(RidgePath):
             )
         return self._coefficients
 
-    def _pick(self, values: Floats, alpha: float | None, targets: TargetChoice) -> Floats:
-        kept = self._kept()
-        chosen = self._targets(targets)
-        alphas = self.alphas if alpha is None else checked_alphas(alpha, "alpha")
-        matches = alphas.reshape(-1, 1) == kept.alphas
-        if alpha is not None and not matches.any(axis=1).all():
+    def _alphas(self, alpha: float | None) -> NDArray[np.float64]:
+        alphas = super()._alphas(alpha)
+        if alpha is not None and not np.isin(alphas, self._kept().alphas).all():
             raise ValueError(
                 f'solver="cg" has coefficients only at those of path_.alphas where it converged, '
                 f"and not at {alpha!r}. Fit Ridge at that alpha."
             )
-        error = kept.errors[matches.any(axis=0)].max()
+        return alphas
+
+    def _check_accuracy(self, alphas: Vector) -> None:
+        kept = self._kept()
+        error = kept.errors[np.isin(kept.alphas, alphas)].max(initial=0)
         if error > kept.tolerance:
             warn(
                 f"These coefficients of the path may be {describe(error)}, since the iteration "
                 "stopped once the criterion was known. "
                 + advice("{store_basis} waits for them, up to max_iter.", store_basis=True)
             )
-        found = np.full((alphas.size, chosen.size, *values.shape[2:]), np.nan)
-        for asked, at in zip(*np.nonzero(matches), strict=True):
-            found[asked] = values[at, chosen.ravel()]
-        return found.reshape(alphas.shape + chosen.shape + values.shape[2:])
 
-    def _targets(self, targets: TargetChoice) -> Indices:
-        count = self._sums.rss.shape[1]
-        everything = self._like_y(np.arange(count), axis=0)
-        return everything if targets is None else checked_targets(targets, count)
+    def _at(self, alpha: float, targets: Indices) -> tuple[Matrix, Vector]:
+        kept = self._kept()
+        if alpha not in kept.alphas:
+            unknown = np.full(len(targets), np.nan)
+            return unknown[:, None], unknown
+        at = np.argmax(kept.alphas == alpha)
+        return kept.coef[at, targets], kept.intercept[at, targets]
 
 
 def interpolated(alphas: Vector, values: NDArray[np.float64], alpha: float) -> Floats:

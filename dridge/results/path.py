@@ -188,9 +188,9 @@ class RidgePath(Path):
         """
         chosen = self._targets(targets)
         alphas = self._alphas(alpha)
-        coef = np.empty((alphas.size, chosen.size, len(self._fit.basis.scale)))
+        coef = np.empty((alphas.size, chosen.size, self._shape[1]))
         for i, each in enumerate(alphas.ravel()):
-            coef[i] = self._coef_at(each, chosen.ravel())
+            coef[i], _ = self._at(each, chosen.ravel())
         return coef.reshape(*alphas.shape, *chosen.shape, -1)
 
     def intercept(
@@ -199,8 +199,7 @@ class RidgePath(Path):
         """The intercepts that go with `coef`, with axes (alpha, target)."""
         chosen = self._targets(targets)
         alphas = self._alphas(alpha)
-        flat = chosen.ravel()
-        found = [self._fit.basis.intercept(self._coef_at(a, flat), flat) for a in alphas.ravel()]
+        found = [self._at(each, chosen.ravel())[1] for each in alphas.ravel()]
         return np.reshape(found, (*alphas.shape, *chosen.shape))[()]
 
     def alpha_for_df(self, df: float) -> float:
@@ -310,31 +309,41 @@ class RidgePath(Path):
 
     def _alphas(self, alpha: float | None) -> NDArray[np.float64]:
         alphas = self.alphas if alpha is None else checked_alphas(alpha, "alpha")
+        self._check_accuracy(alphas.ravel())
+        return alphas
+
+    def _check_accuracy(self, alphas: Vector) -> None:
         refuse_lost_digits(self._fit, alphas.min())
         accuracy = self._fit.accuracy
-        errors = accuracy.worst(self._fit.spectrum, alphas.ravel(), of_rss=False)
-        doubtful = errors > self._tolerance_at(alphas.ravel(), accuracy.tolerance)
+        errors = accuracy.worst(self._fit.spectrum, alphas, of_rss=False)
+        doubtful = errors > self._tolerance_at(alphas, accuracy.tolerance)
         if doubtful.any():
             remedy = 'Fit with that alpha among `alphas` and solver="auto".'
             warn(
-                f"The coefficients at alpha ≤ {alphas.ravel()[doubtful].max():.3g} may be "
+                f"The coefficients at alpha ≤ {alphas[doubtful].max():.3g} may be "
                 f"{describe(errors.max())}, because the columns are nearly dependent. "
                 + (remedy if accuracy.squared else "Use a larger alpha.")
             )
-        return alphas
 
     def _tolerance_at(self, alphas: Vector, tolerance: float) -> Vector:
         """A grid reaches far below any alpha of use, and is swept to be drawn."""
         slack = np.where(np.isin(alphas, self.alphas), _SLACK_ON_GRID, 1)
         return np.maximum(tolerance, slack * TOLERANCE["float64"])
 
-    def _targets(self, targets: TargetChoice) -> Indices:
-        count = len(self._fit.spectrum.residual)
-        if targets is None:
-            return self._like_y(np.arange(count), axis=0)
-        return checked_targets(targets, count)
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        """That of the coefficients at one alpha."""
+        return len(self._fit.spectrum.residual), len(self._fit.basis.scale)
 
-    def _coef_at(self, alpha: float, targets: Indices) -> Matrix:
+    def _targets(self, targets: TargetChoice) -> Indices:
+        if targets is None:
+            return self._like_y(np.arange(self._shape[0]), axis=0)
+        return checked_targets(targets, self._shape[0])
+
+    def _at(self, alpha: float, targets: Indices) -> tuple[Matrix, Vector]:
+        """The coefficients and the intercepts."""
         if self._stored_coef is not None and alpha in self.alphas:
-            return self._stored_coef[np.argmax(self.alphas == alpha), targets]
-        return self._fit.coef(alpha, targets)
+            coef = self._stored_coef[np.argmax(self.alphas == alpha), targets]
+        else:
+            coef = self._fit.coef(alpha, targets)
+        return coef, self._fit.basis.intercept(coef, targets)

@@ -337,7 +337,7 @@ class Solution:
         is_stored = path._stored_coef is not None and np.isin(alphas, path.alphas).all()
         if not (is_stored or path._fit.keeps_basis):
             path._fit.basis.require_vectors(purpose)
-        return np.array([path._coef_at(a, np.array([target]))[0, columns] for a in alphas])
+        return np.array([path._at(a, np.array([target]))[0][0, columns] for a in alphas])
 
     @property
     def estimated(self) -> str:

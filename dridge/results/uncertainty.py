@@ -128,7 +128,7 @@ class _OfDecomposition(Uncertainty):
         whitener[basis.unpenalised] = basis.whitener
         inverses = self.fit.spectrum.inverses(np.array([alpha]))
         coef = (directions[columns] * inverses) @ directions.T + whitener[columns] @ whitener.T
-        return coef, -basis.fit_intercept * (coef @ basis.x_mean.value)
+        return coef, -(coef @ basis.x_mean.value) if basis.fit_intercept else np.zeros(len(coef))
 
 
 class _OfElimination(Uncertainty):
@@ -167,4 +167,4 @@ class _OfElimination(Uncertainty):
         return PlainLooResiduals(self.row_variances(self.alpha, (), n_rows), prediction)
 
     def influences(self, alpha: float, columns: Indices) -> tuple[Matrix, Vector]:
-        return influences(self.elimination.at(alpha * self.elimination.unit), columns)
+        return influences(self.elimination, alpha, columns)

@@ -52,8 +52,9 @@ def is_faster_than_dense(config: FitConfig, features: Schema, t: int, n_rows: fl
     each = k**3 + p * t * (2 * k + _FOR_EACH_VALUE) + _FOR_EACH_ALPHA
     if config.penalises_levels:
         # Slopes that are as many as the largest factor's levels are most likely eliminated with it.
-        own_slopes = [size for size in sizes_of(features.slope_spans) if size == max(sizes)]
-        n_others = max(sum(sizes) - max(sizes) - sum(own_slopes), 0)
+        largest = max(sizes)
+        n_eliminated = min(sizes_of(features.slope_spans).count(largest) + 1, sizes.count(largest))
+        n_others = sum(sizes) - n_eliminated * largest
         each += n_others**3 + 4 * p * k**2
     if search.one_alpha is not None or config.optimises_bands:  # dense algebra is repeated too
         return _COST * each <= p**3 + p * t * (2 * p + _FOR_EACH_VALUE)

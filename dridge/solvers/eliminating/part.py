@@ -78,6 +78,6 @@ class _EliminatedSplit(NamedTuple):
     def hold_out(self, split: SplitStatistics) -> TestSet:
         train = self.part.eliminated(split.train)
         unit = self.part.unit(train, self.candidate)
-        EliminatedBands.of_one_alpha(train, unit).prepare_search()
+        AlphaByAlpha.of(train, unit).system.prepare_search()
         held_out = HeldOutCounts(train, unit, split.test)
         return scored_summary(self.part.config.search.scoring, held_out, split.test)

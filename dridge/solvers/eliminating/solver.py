@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.errors import quoted, warn
-from dridge.elimination.criteria import EliminatedBands
+from dridge.elimination.criteria import AlphaByAlpha, EliminatedBands, targets_by_alphas
 from dridge.elimination.system import elimination_bytes
 from dridge.engine import Executor, MemoryEstimate
 from dridge.results.eliminated import (
@@ -21,7 +21,6 @@ from dridge.results.eliminated import (
     unlisted_factors,
 )
 from dridge.results.iterated import PathSums
-from dridge.results.scattering import columns_of
 from dridge.results.solution import Solution
 from dridge.scans.fused import Reading, read_fused
 from dridge.scans.pairs import PairLimit, TooManyPairsError, summary_bytes, with_most_pairs
@@ -90,25 +89,23 @@ class _Eliminating(DirectSolver):
         return solutions
 
     def _coefficients(
-        self, part: EliminatedPart, ridge: Vector, targets: Any, review: Review
+        self, system: EliminatedBands, alphas: Matrix, review: Review
     ) -> tuple[Matrix, Vector]:
-        try:
-            factorized = part.elimination.at(ridge)
-            fit = factorized.fit(targets)
-        except np.linalg.LinAlgError:
-            self._give_up(review)
-        if self.config.solver == "auto" and factorized.has_lost_digits(fit, targets):
-            self._give_up(review)
-        review.check(factorized.error_estimate(fit, targets))
-        return factorized.coefficients(fit, targets)
-
-    def _give_up(self, review: Review) -> NoReturn:
-        """Start again densely, or else refuse."""
-        review.check(ErrorEstimate(np.inf))
-        raise ValueError(
-            "The columns are so nearly dependent that the fit cannot be solved with its largest "
-            f"factor eliminated, and it is too large to solve densely. {self.remedy}"
-        ) from None
+        """And the intercepts. Each target has a row of `alphas`, with one for each band."""
+        coef = np.empty((len(alphas), system.elimination.statistics.n_features))
+        intercept = np.empty(len(alphas))
+        for each, own in targets_by_alphas(alphas):
+            solved = system.elimination.solve(system.ridge(each), own)
+            if solved is None or (solved.has_lost_digits and self.config.solver == "auto"):
+                review.check(ErrorEstimate(np.inf))  # which starts again densely if it can
+                raise ValueError(
+                    "The columns are so nearly dependent that the fit cannot be solved with its "
+                    "largest factor eliminated, and it is too large to solve densely. "
+                    + self.remedy
+                )
+            coef[own], intercept[own], error, _ = solved
+            review.check(ErrorEstimate(error))
+        return coef, intercept
 
     def _along_path(
         self,
@@ -119,13 +116,8 @@ class _Eliminating(DirectSolver):
         sums: PathSums | None = None,
     ) -> Solution:
         elimination = part.elimination
-        coef = np.empty((len(alpha), elimination.statistics.n_features))
-        intercept = np.empty(len(alpha))
-        for each in np.unique(alpha):
-            own = np.flatnonzero(alpha == each)
-            coef[own], intercept[own] = self._coefficients(
-                part, each * elimination.unit, own, review
-            )
+        system = AlphaByAlpha.of(elimination, elimination.unit).system
+        coef, intercept = self._coefficients(system, alpha[:, None], review)
         later = DeferredLevels.of(elimination, self.config.store_basis is not False)
         path = EliminatedPath(grid, later, part.targets.ndim, _sums=sums)
         return Solution(alpha=alpha, coef=coef, intercept=intercept, path=path, **_fields(part))
@@ -137,24 +129,13 @@ class _Eliminating(DirectSolver):
         system = EliminatedBands(elimination, self.config.bands.bands.band_of, elimination.unit)
         factors, candidate_of = factors_to_solve(chosen)
         alphas = factors[candidate_of] * chosen.choice.alpha[:, None]
-        distinct, which = np.unique(alphas, axis=0, return_inverse=True)
-        t = len(alphas)
-        coef = np.empty((t, statistics.n_features))
-        band_df = np.empty(alphas.shape)
-        rss, residual_df = np.empty((2, t))
-        for each, own in zip(distinct, columns_of(which.ravel()), strict=True):
-            system.targets = own
-            point = system.at(each, slopes=False)
-            coef[own] = self._coefficients(part, system.ridge(each), own, review)[0]
-            assert point is not None
-            band_df[own] = point.df
-            rss[own] = np.maximum(point.rss, 0)
-            residual_df[own] = point.residual_df
-        n_unpenalised = elimination.n_unpenalised - self.config.fit_intercept
+        band_df, rss = system.at_own(alphas)
+        coef, _ = self._coefficients(system, alphas, review)
+        noise = rss / (system.n_contrasts - band_df.sum(axis=1))
         return banded_solution(
             part,
             chosen,
-            BandFigures(coef, band_df, rss, rss / residual_df, n_unpenalised, 0.0),
+            BandFigures(coef, band_df, rss, noise, elimination.fixed_df, 0.0),
             x_mean=statistics.x_mean.value,
             y_mean=statistics.y_mean.value,
             statistics=None if self.config.store_basis is False else statistics,
