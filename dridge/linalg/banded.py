@@ -16,6 +16,11 @@ _GAP = 100
 _STEPS = 8
 
 
+def _lower(matrix: scipy.sparse.csr_array, order: Indices) -> scipy.sparse.coo_array:
+    """The lower triangle, once the rows and the columns are in this order."""
+    return scipy.sparse.tril(matrix[order][:, order])
+
+
 @dataclass(frozen=True, eq=False)
 class BandedMatrix:
     matrix: scipy.sparse.csr_array
@@ -25,12 +30,10 @@ class BandedMatrix:
     @classmethod
     def of(cls, matrix: scipy.sparse.csr_array) -> "BandedMatrix":
         """In its own order or in that of Cuthill and McKee, whichever is narrower."""
-        entries = matrix.tocoo()
         options = []
         for order in (np.arange(matrix.shape[0]), reverse_cuthill_mckee(matrix, True)):
-            places = np.argsort(order)
-            bandwidth = int((places[entries.row] - places[entries.col]).max(initial=0))
-            options.append(cls(matrix, order, bandwidth))
+            lower = _lower(matrix, order)
+            options.append(cls(matrix, order, int((lower.row - lower.col).max(initial=0))))
         return min(options, key=lambda each: each.bandwidth)
 
     @property
@@ -45,14 +48,10 @@ class BandedMatrix:
 
     def cholesky(self, sizes: Vector, diagonal: Vector) -> "BandedCholesky":
         """Of the matrix times `sizes` on both sides, plus a `diagonal`. Raises `LinAlgError`."""
-        entries = self.matrix.tocoo()
-        places = np.argsort(self.order)
-        is_lower = places[entries.row] >= places[entries.col]
-        rows = entries.row[is_lower]
-        columns = entries.col[is_lower]
+        lower = _lower(self.matrix, self.order)
+        sizes = sizes[self.order]
         band = np.zeros((self.bandwidth + 1, len(sizes)), order="F")
-        values = entries.data[is_lower] * sizes[rows] * sizes[columns]
-        band[places[rows] - places[columns], places[columns]] = values
+        band[lower.row - lower.col, lower.col] = lower.data * sizes[lower.row] * sizes[lower.col]
         band[0] += diagonal[self.order]
         band = scipy.linalg.cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
         return BandedCholesky(band, self.order)

@@ -1,71 +1,55 @@
 """The SVD of a matrix whose columns differ widely in size, from it or from its Gram matrix."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from dridge.backends import Backend
-from dridge.core.arrays import EPS, Floats, Mask, Matrix, Vector
+from dridge.core.arrays import EPS, Floats, Matrix, Vector
 from dridge.linalg.cholesky import probes
 from dridge.linalg.roots import Root
+
+Svd = tuple[Floats, Floats, Floats]
 
 #: Up to this ratio of eigenvalues, `eigh` keeps twelve digits of the least.
 _EVEN = 1e4
 
 
-def _sorted_svd(matrix: Matrix, backend: Backend) -> tuple[Matrix, Vector, Matrix]:
-    """U, d and V of a matrix with at least as many rows as columns.
+def graded_svd(
+    matrices: Floats, condition: float, svd: Callable[[Floats], Svd] = np.linalg.svd
+) -> Svd:
+    """U, d and V, as accurate as the `condition` of the columns scaled to norm 1 allows.
 
-    With the largest columns first, the small singular values usually keep all their digits.
+    It takes a matrix with at least as many rows as columns, or a stack of them. With the largest
+    columns first, the small singular values usually keep all their digits.
     """
-    order = np.argsort(-np.einsum("ij,ij->j", matrix, matrix), kind="stable")
-    q, r = scipy.linalg.qr(matrix[:, order], mode="economic", overwrite_a=True, check_finite=False)
-    left, d, right = backend.svd(r)
-    del r
-    return q @ left, d, right.T[np.argsort(order)]
+    order = np.argsort(-np.linalg.norm(matrices, axis=-2, keepdims=True), kind="stable")
+    q, r = np.linalg.qr(np.take_along_axis(matrices, order, axis=-1))
+    left, d, right = svd(r)
+    left = q @ left
+    del q, r
+    right = np.take_along_axis(right, np.argsort(order), axis=-1).mT
+    misfit = np.linalg.norm(matrices @ right - left * d[..., None, :], axis=-2)
+    is_accurate = (misfit < d * max(1e-11, 30 * EPS * condition)).all(axis=-1)
+    for place in map(tuple, np.argwhere(~is_accurate)):
+        left[place], d[place], right[place] = _jacobi_svd(matrices[place])
+    return left, d, right
 
 
-def graded_svd(matrix: Matrix, condition: float, backend: Backend) -> tuple[Matrix, Vector, Matrix]:
-    """U, d and V, as accurate as the `condition` of the columns scaled to norm 1 allows."""
-    left, d, right = _sorted_svd(matrix, backend)
-    if _is_accurate(matrix, left, d, right, condition):
-        return left, d, right
-    del left, right
-    return _jacobi_svd(matrix)
-
-
-def graded_svds(matrices: Floats, condition: float) -> tuple[Floats, Matrix, Floats]:
-    """The same for a stack of square matrices, each with at most this `condition`."""
-    values, vectors = np.linalg.eigh(matrices.transpose(0, 2, 1) @ matrices)
+def graded_svds(matrices: Floats, condition: float) -> Svd:
+    """The same for a stack of square matrices, by a faster way for those that are not graded."""
+    values, vectors = np.linalg.eigh(matrices.mT @ matrices)
     is_graded = values[:, -1] > _EVEN * values[:, 0]
     d = np.sqrt(np.where(is_graded[:, None], 1, values[:, ::-1]))
     right = np.ascontiguousarray(vectors[:, :, ::-1])
     left = matrices @ right / d[:, None, :]
     if is_graded.any():
-        found = _sorted_svds(matrices[is_graded], condition)
-        left[is_graded], d[is_graded], right[is_graded] = found
+        left[is_graded], d[is_graded], right[is_graded] = graded_svd(matrices[is_graded], condition)
     return left, d, right
 
 
-def _sorted_svds(matrices: Floats, condition: float) -> tuple[Floats, Matrix, Floats]:
-    order = np.argsort(-np.linalg.norm(matrices, axis=1), kind="stable")
-    q, r = np.linalg.qr(np.take_along_axis(matrices, order[:, None, :], axis=2))
-    left, d, right = np.linalg.svd(r)
-    left = q @ left
-    right = np.take_along_axis(right, np.argsort(order)[:, None, :], axis=2).transpose(0, 2, 1)
-    for i in np.flatnonzero(~_is_accurate(matrices, left, d, right, condition)):
-        left[i], d[i], right[i] = _jacobi_svd(matrices[i])
-    return left, d, right
-
-
-def _is_accurate(matrix: Floats, left: Floats, d: Floats, right: Floats, condition: float) -> Mask:
-    misfit = matrix @ right
-    misfit -= left * d[..., None, :]
-    allowed = d * max(1e-11, 30 * EPS * condition)
-    return np.all(np.linalg.norm(misfit, axis=-2) < allowed, axis=-1)
-
-
-def _jacobi_svd(matrix: Matrix) -> tuple[Matrix, Vector, Matrix]:
+def _jacobi_svd(matrix: Matrix) -> Svd:
     """One-sided Jacobi is several times slower, and is proved to be accurate."""
     d, left, right, work, _, status = lapack.dgejsv(matrix, joba=0, jobr=0, jobp=0)
     if status:

@@ -10,6 +10,7 @@ from scipy.optimize import nnls
 
 from dridge.core.arrays import EPS, Indices, Mask, Matrix, Vector
 from dridge.core.memory import array_bytes
+from dridge.linalg.columnwise import quotient
 
 
 def nonnegative_bytes(rank: int, p: int) -> int:
@@ -29,14 +30,14 @@ def nonnegative_ridge(rows: Matrix, y: Vector, ridge: Vector) -> Vector:
         return coef
 
     def objective(b: Vector) -> float:
-        return float(np.square(y - rows @ b).sum() + np.square(ridge * b).sum())
+        return np.square(y - rows @ b).sum() + np.square(ridge * b).sum()
 
     seen = {np.packbits(coef > 0).tobytes()}
     least = objective(coef)
     most = len(coef)
     barred = ~live
     while True:
-        slopes = np.divide((y - rows @ coef) @ rows, norms, out=np.zeros(len(coef)), where=live)
+        slopes = quotient((y - rows @ coef) @ rows, norms)
         slopes[barred | (coef > 0)] = 0
         wanted = np.flatnonzero(slopes > 4 * EPS * np.linalg.norm(y))
         if not len(wanted):
@@ -62,7 +63,11 @@ def _with_freed(rows: Matrix, y: Vector, ridge: Vector, coef: Vector, wanted: In
     """The fit with these columns freed too, and then with as few bound again as it takes."""
     free = coef > 0
     free[wanted] = True
-    while (bad := free & ((found := _fit(rows, y, ridge, free)) <= 0)).any():
+    while True:
+        found = _fit(rows, y, ridge, free)
+        bad = free & (found <= 0)
+        if not bad.any():
+            return found
         if len(wanted) > 1:
             free &= ~bad
             continue
@@ -70,7 +75,6 @@ def _with_freed(rows: Matrix, y: Vector, ridge: Vector, coef: Vector, wanted: In
         shares = coef[bad] / np.maximum(coef[bad] - found[bad], np.finfo(float).tiny)
         coef = np.maximum(coef + shares.min() * (found - coef), 0)
         free[np.flatnonzero(bad)[np.argmin(shares)]] = False
-    return found
 
 
 def _fit(rows: Matrix, y: Vector, ridge: Vector, free: Mask) -> Vector:
@@ -80,9 +84,6 @@ def _fit(rows: Matrix, y: Vector, ridge: Vector, free: Mask) -> Vector:
     plain = free & (ridge == 0)
     scaled = rows[:, penalised] / ridge[penalised]
     norms = np.linalg.norm(rows[:, plain], axis=0)
-    if not plain.any():
-        coef[penalised] = _unit_ridge(scaled, y) / ridge[penalised]
-        return coef
     unit = rows[:, plain] / norms
     span = scipy.linalg.orth(unit)
     scaled -= span @ (span.T @ scaled)
@@ -94,8 +95,6 @@ def _fit(rows: Matrix, y: Vector, ridge: Vector, free: Mask) -> Vector:
 def _unit_ridge(rows: Matrix, y: Vector) -> Vector:
     """Ridge regression at alpha 1, from a QR of the narrower side with the identity under it."""
     count, p = rows.shape
-    if p == 0:
-        return np.zeros(0)
     if p <= count:
         stack = np.block([[rows, y[:, None]], [np.eye(p, p + 1)]])
         r = scipy.linalg.qr(stack, mode="r", overwrite_a=True, check_finite=False)[0]

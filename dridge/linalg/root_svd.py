@@ -17,7 +17,7 @@ def root_svd(root: Root, sizes: Vector, backend: Backend) -> tuple[Vector, Matri
     if r == 0:
         return np.zeros(0), np.zeros((len(sizes), 0)), np.zeros((0, 0))
     if r == len(sizes):
-        left, d, right = graded_svd(root.triangle * sizes[root.order], root.condition, backend)
+        left, d, right = graded_svd(root.triangle * sizes[root.order], root.condition, backend.svd)
     else:
         # The row space is found first and on its own, where the zeros of `dependence` stay zero.
         root = _on_the_largest(root, sizes)
@@ -25,7 +25,7 @@ def root_svd(root: Root, sizes: Vector, backend: Backend) -> tuple[Vector, Matri
         row_space, mixing = scipy.linalg.qr(spanning, mode="economic", check_finite=False)
         del spanning
         mixing = root.triangle @ mixing.T
-        left, d, right = graded_svd(mixing, root.condition, backend)
+        left, d, right = graded_svd(mixing, root.condition, backend.svd)
         right = row_space @ right
     return d, right[np.argsort(root.order)], left
 

@@ -11,7 +11,8 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from dridge.backends.triangular import cholesky, solve_upper
-from dridge.core.arrays import EPS, Array, Indices, Matrix, Vector, spans, to_device, to_host
+from dridge.core.arrays import EPS, Array, Indices, Matrix, Vector, to_device, to_host
+from dridge.linalg.columnwise import dots
 from dridge.linalg.rounding import Rounding
 
 
@@ -135,11 +136,7 @@ def root_of_rows(
 
 def _upper(square: Matrix) -> Matrix:
     """A Fortran-ordered copy of the upper triangle. `np.triu` would transpose it, slowly."""
-    upper = np.array(square, order="F")
-    for band in spans(len(upper), 128):
-        upper[band, band] = np.triu(upper[band, band])
-        upper[band.stop :, band] = 0
-    return upper
+    return np.tril(square.T).T
 
 
 def _truncated(factor: Matrix, rounding: Rounding) -> tuple[Matrix, Matrix, float]:
@@ -150,7 +147,7 @@ def _truncated(factor: Matrix, rounding: Rounding) -> tuple[Matrix, Matrix, floa
         # A pivot overstates its direction when the null vector has many large entries, as with
         # one-hot columns. The columns of the inverse do not.
         inverse, _ = lapack.dtrtri(_upper(factor[:, :r]), overwrite_c=True)
-        sizes = np.sqrt(np.einsum("ij,ij->j", inverse, inverse))
+        sizes = np.sqrt(dots(inverse, inverse))
         r = int(np.argmax(np.append(sizes * rounding.cutoff >= 1, True)))
         del inverse
     triangle = _upper(factor[:r, :r])
