@@ -1,8 +1,9 @@
 """Similarity functions of two rows, evaluated a cache-sized tile at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -75,21 +76,6 @@ def float_rows(X: Array) -> Array:
     return X.astype(np.float64, order="C")
 
 
-def on_finite_rows(
-    evaluate: Callable[[Array], Array], X: Array, filler: Vector, xp: ModuleType
-) -> Array:
-    """`evaluate` of the rows of X, and NaN for those that are not finite. `filler` is one that is.
-
-    A kernel could make a number of infinity, and a user's own need not expect NaN.
-    """
-    rows = xp.asarray(float_rows(X))
-    bad = ~xp.isfinite(rows).all(axis=1)
-    rows[bad] = xp.asarray(filler)
-    values = evaluate(rows)
-    values[bad] = np.nan
-    return values
-
-
 class Tiles:
     """Evaluates a kernel in float64 on the backend's device, in one thread's buffers.
 
@@ -110,15 +96,14 @@ class Tiles:
         rows = xp.asarray(float_rows(X))
         if kernel.origin is not None:
             rows -= xp.asarray(kernel.origin)
-        if kernel.name == "laplacian":
-            rows *= kernel.gamma
-        elif kernel.name == "cosine":
+        if kernel.name == "cosine":
             largest = abs(rows).max(axis=1, keepdims=True)
             rows /= xp.where(largest > 0, largest, 1.0)  # or the squares might overflow
             rows /= xp.sqrt(xp.maximum(xp.einsum("ij,ij->i", rows, rows), 1.0))[:, None]
-        elif kernel.name.endswith("chi2") and (least := float(rows.min())) < 0:
+        elif kernel.name.endswith("chi2") and rows.min() < 0:
+            least = float(rows.min())
             raise ValueError(f'The "{kernel.name}" kernel needs X of 0 or more; got {least:g}.')
-        elif kernel.name in STATIONARY:
+        elif kernel.name in ("rbf", *_MATERN):
             # Scaled so that ½‖a − b‖² is all that the kernel needs, and with two more columns
             # so that one matrix product gives it.
             if kernel.name == "rbf":
@@ -147,45 +132,60 @@ class Tiles:
             out[...] = A[:, B[:, 0].astype(np.intp)]
         elif kernel.name == "sigmoid":
             xp.tanh(kernel.gamma * xp.matmul(A, B.T, out=out) + kernel.coef0, out=out)
-        elif kernel.name.endswith("chi2"):
-            self._chi_squared(A, B, out)
         elif kernel.name == "poly":
             self._polynomial(xp.matmul(A, B.T, out=out))
-        elif kernel.name == "laplacian":
-            self._differences(A, B, "cityblock", out)
-            xp.exp(xp.negative(out, out=out), out=out)
+        elif kernel.name == "additive_chi2":
+            xp.negative(self._distances(A, B, "chi2", out), out=out)
+        elif kernel.name in ("chi2", "laplacian"):
+            self._distances(A, B, "chi2" if kernel.name == "chi2" else "cityblock", out)
+            out *= -kernel.gamma
+            xp.exp(out, out=out)
         elif kernel.name == "rbf":
             xp.exp(self._exponents(A, B, out), out=out)
         else:
             self._matern(self._exponents(A, B, out))
         return out
 
-    def fill(self, A: Array, B: Array, out: Array) -> Array:
-        """Write k(A, B), of any size, to `out`."""
+    def each(self, A: Array, B: Array) -> Iterator[tuple[slice, slice, Array]]:
+        """The rows, the columns and the values of each tile of k(A, B)."""
         for rows in spans(len(A), self.side):
             for columns in spans(len(B), self.side):
-                out[rows, columns] = self.tile(A[rows], B[columns])
+                yield rows, columns, self.tile(A[rows], B[columns])
+
+    def matrix(self, A: Array, B: Array) -> Array:
+        """k(A, B), of any size. It is valid until the next is asked for."""
+        out = self._buffer("kernel matrix", len(A), len(B))
+        for rows, columns, tile in self.each(A, B):
+            out[rows, columns] = tile
         return out
 
     def times(self, A: Array, B: Array, matrix: Array) -> Array:
         """k(A, B) · matrix, without holding k(A, B)."""
         total = self.xp.zeros((len(A), matrix.shape[1]))
-        for rows in spans(len(A), self.side):
-            for columns in spans(len(B), self.side):
-                total[rows] += self.xp.dot(self.tile(A[rows], B[columns]), matrix[columns])
+        for rows, columns, tile in self.each(A, B):
+            total[rows] += tile.dot(matrix[columns])
         return total
 
     def diagonal(self, A: Array) -> Array:
         """k(a, a) for each point."""
-        kernel = self.kernel
+        values = self.xp.ones(len(A))
+        if self.kernel.name not in STATIONARY:
+            for rows in spans(len(A), math.ceil(self.side / 8)):  # small, so that little is wasted
+                values[rows] = self.tile(A[rows], A[rows]).diagonal()
+        return values
+
+    def on_finite_rows(self, evaluate: Callable[[Array], Array], X: Array, filler: Vector) -> Array:
+        """`evaluate` of the points of X, and NaN for rows that are not finite, as `filler` is.
+
+        A kernel could make a number of infinity, and a user's own need not expect NaN.
+        """
         xp = self.xp
-        if kernel.name in STATIONARY:
-            return xp.ones(len(A))
-        if kernel.name not in ("linear", "poly"):
-            corners = spans(len(A), self.side)
-            return xp.concatenate([self.tile(A[s], A[s]).diagonal().copy() for s in corners])
-        squares = xp.einsum("ij,ij->i", A, A)
-        return squares if kernel.name == "linear" else self._polynomial(squares)
+        rows = xp.asarray(float_rows(X))
+        bad = ~xp.isfinite(rows).all(axis=1)
+        rows[bad] = xp.asarray(filler)
+        values = evaluate(self.points(rows))
+        values[bad] = np.nan
+        return values
 
     def _buffer(self, key: str, *shape: int) -> Array:
         return self._workspace.buffer(key, shape, np.float64, self.xp)
@@ -194,7 +194,7 @@ class Tiles:
         """−½‖a − b‖²."""
         # Where only one of two points is far out, their distance is as large as its error's scale.
         if -2 * A[:, -2].min() > _FAR and -2 * B[:, -2].min() > _FAR:
-            self._differences(A[:, :-2], B[:, :-2], "sqeuclidean", out)
+            self._distances(A[:, :-2], B[:, :-2], "sqeuclidean", out)
             out *= -0.5
             return out
         left = self._buffer("kernel rows", *A.shape)
@@ -203,30 +203,20 @@ class Tiles:
         left[:, -1] = A[:, -2]
         return self.xp.matmul(left, B.T, out=out)  # `dot` would clear `out` first
 
-    def _differences(self, A: Array, B: Array, metric: str, out: Array) -> None:
-        """Σ |a − b| or Σ (a − b)², from the differences themselves."""
-        if isinstance(out, np.ndarray):
-            cdist(A, B, metric, out=out)
-            return
+    def _distances(self, A: Array, B: Array, metric: str, out: Array) -> Array:
+        """Σ |a − b|, Σ (a − b)² or for "chi2" Σ (a − b)² / (a + b), from the differences."""
+        if isinstance(out, np.ndarray) and metric != "chi2":
+            return cdist(A, B, metric, out=out)
         xp = self.xp
         part = self._buffer("kernel scratch", *out.shape)
         measure = xp.abs if metric == "cityblock" else xp.square
         out[...] = 0
-        for j in range(A.shape[1]):
-            out += measure(xp.subtract(A[:, j, None], B[:, j], out=part), out=part)
-
-    def _chi_squared(self, A: Array, B: Array, out: Array) -> None:
-        """−Σ (a − b)² / (a + b), and for "chi2" the exponential of gamma times that."""
-        xp = self.xp
-        part = self._buffer("kernel scratch", *out.shape)
-        out[...] = 0
-        for j in range(A.shape[1]):
-            a = A[:, j, None]
-            b = B[:, j]
-            xp.square(xp.subtract(a, b, out=part), out=part)
-            out -= xp.divide(part, a + xp.maximum(b, np.finfo(float).tiny), out=part)
-        if self.kernel.name == "chi2":
-            xp.exp(xp.multiply(out, self.kernel.gamma, out=out), out=out)
+        for a, b in zip(A.T[..., None], B.T, strict=True):
+            measure(xp.subtract(a, b, out=part), out=part)
+            if metric == "chi2":
+                part /= a + xp.maximum(b, np.finfo(float).tiny)
+            out += part
+        return out
 
     def _matern(self, out: Array) -> None:
         """From −r² to (1 + r) e⁻ʳ, or to (1 + r + r²/3) e⁻ʳ."""
@@ -241,36 +231,30 @@ class Tiles:
             xp.add(r, 1, out=out)
         out *= xp.exp(xp.negative(r, out=r), out=r)
 
-    def _polynomial(self, out: Array) -> Array:
+    def _polynomial(self, out: Array) -> None:
         """From a·b to (γ a·b + c)ᵈ."""
         kernel = self.kernel
         out *= kernel.gamma
         out += kernel.coef0
         if kernel.degree not in range(1, 9):
-            return self.xp.power(out, kernel.degree, out=out)
+            out **= kernel.degree
+            return
         base = self._buffer("kernel scratch", *out.shape)  # products are much faster than pow
         base[...] = out
         for _ in range(int(kernel.degree) - 1):
             out *= base
-        return out
 
 
-class _PairByPair:
-    """A function of two rows, as scikit-learn takes, made into one of two blocks."""
-
-    def __init__(self, function: Callable[[Vector, Vector], Any]) -> None:
-        self.function = function
-
-    def __call__(self, A: Array, B: Array) -> Array:
-        others = to_host(B)
-        return np.array([[self.function(a, b) for b in others] for a in to_host(A)])
+def _pair_by_pair(function: Callable[[Vector, Vector], Any], A: Array, B: Array) -> Array:
+    """A function of two rows, as scikit-learn takes, on two blocks."""
+    return cdist(to_host(A), to_host(B), function)
 
 
 def on_blocks(
     function: Callable[..., Any], X: Array, xp: ModuleType
 ) -> Callable[[Array, Array], Array]:
     """`function`, for blocks. One that gives no matrix for some of X's is tried on two rows."""
-    count = 3 + (X.shape[1] == 3)  # a matrix product of the blocks must not pass for theirs
+    count = 4 if X.shape[1] == 3 else 3  # a matrix product of the blocks must not pass for theirs
     rows = X[np.arange(count) % len(X)]
     with suppress(Exception):  # whatever goes wrong here goes wrong again where it is reported
         values = xp.asarray(function(xp.asarray(rows[:2].copy()), xp.asarray(rows.copy())))
@@ -278,7 +262,7 @@ def on_blocks(
             return function
     with suppress(Exception):
         if np.ndim(function(rows[0].copy(), rows[1].copy())) == 0:
-            return _PairByPair(function)
+            return partial(_pair_by_pair, function)
     return function
 
 

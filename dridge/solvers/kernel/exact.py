@@ -12,13 +12,13 @@ from dridge.engine import Executor, MemoryEstimate, Step
 from dridge.results.path import KernelPath
 from dridge.results.solution import Solution
 from dridge.scans.fused import Reading, read_fused
-from dridge.scans.gather import LoadRows, Rows
+from dridge.scans.gather import LoadRows
 from dridge.solvers import tiles
 from dridge.solvers.base import Review, Solver, order_limit
 from dridge.solvers.direct import Chosen, DirectSolver
 from dridge.solvers.dual.targets import factored_bytes, plan_sweep
 from dridge.solvers.kernel.part import KernelPart
-from dridge.solvers.kernel.system import by_cholesky, by_signed_eigenvalues
+from dridge.solvers.kernel.system import by_cholesky, by_eigenvectors, by_signed_eigenvalues
 from dridge.solvers.kernel.tiles import BuildKernelMatrix
 from dridge.solvers.kernel.training import (
     TrainingSet,
@@ -28,7 +28,7 @@ from dridge.solvers.kernel.training import (
 )
 from dridge.solvers.problem import Problem
 from dridge.solvers.tilings import Tiling
-from dridge.spectral.dual import WeightedRows, dual_bytes
+from dridge.spectral.dual import dual_bytes
 
 
 class _KernelPlan:
@@ -36,62 +36,52 @@ class _KernelPlan:
 
     batch_size = 1
     decomposing = MemoryEstimate()
+    results = 0
+    sweeping: Step | None = None
 
     def __init__(self, executor: Executor, problem: Problem, *, is_tiled: bool) -> None:
         config = problem.config
         assert config.kernel is not None
         n, p = training_shape(problem)
+        t = 1 if is_tiled else problem.data.targets.width
         self.executor = executor
-        self.here = executor.here()
-        self.is_tiled = is_tiled
-        held_problem = self.held_problem(problem)
-        t = held_problem.data.targets.width
-        self.matrix_bytes = array_bytes(
-            matrix=(n, n), rows=(2, n, p), targets=(8, n, t), vectors=(16, n)
-        )
-        holding = self.here.holding(self.matrix_bytes)
+        self.held_targets = slice(0, t)
+        here = executor.here()
+        resident = array_bytes(matrix=(n, n), rows=(2, n, p), targets=(8, n, t), vectors=(16, n))
         width = 1 if config.kernel.candidates[0].name == "precomputed" else p
-        self.building = holding.plan(BuildKernelMatrix(holding, (n, width)))
-        self.memory = self._loading(problem).memory & order_limit(n)
+        self.building = here.holding(resident).plan(BuildKernelMatrix(here, (n, width)))
+        self.memory = self.loading(problem).memory & order_limit(n)
         self.memory &= replace(self.building.memory, work=f"The kernel matrix of {n:,} rows")
 
-        self._decomposing = partial(_decomposing_memory, self.here, n, t)
+        def decomposing(beside: int) -> MemoryEstimate:
+            needed = dual_bytes(n, t, stable=False) + beside
+            return here.estimate(f"Decomposing the kernel matrix of {n:,} rows", needed)
+
+        self.if_singular = decomposing(0)
         # The eigenvectors of the best kernel so far wait while the next is tried.
-        n_kept = 1 if len(config.kernel.candidates) == 1 else 2
-        beside = held_problem.curve_bytes + array_bytes(best_fit=(n_kept - 1, n, n + t))
+        n_waiting = 0 if len(config.kernel.candidates) == 1 else 1
+        beside = problem.with_targets(self.held_targets).curve_bytes
+        beside += array_bytes(best_fit=(n_waiting, n, n + t))
         if problem.folds is not None:  # the decomposition of a training set, and the test sets
             beside += array_bytes(matrices=(3, n, n))
-        self.results = 0
-        self.sweeping: Step | None = None
-        self.resident = self.matrix_bytes + array_bytes(eigenvectors=(n, n)) + beside
+        self.resident = resident + array_bytes(eigenvectors=(n, n)) + beside
         if is_tiled:
-            self.results = tiles.result_bytes(problem, array_bytes(vectors=(n_kept + 1, n)), 1)
-            held = self.results + array_bytes(rows=(n, p), matrices=(1 + 2 * n_kept, n, n))
+            self.results = tiles.result_bytes(problem, array_bytes(vectors=(2 + n_waiting, n)), 1)
+            held = self.results + array_bytes(rows=(n, p), matrices=(3 + 2 * n_waiting, n, n))
             factored = factored_bytes(problem, n, stable=False)
             self.sweeping = plan_sweep(executor.holding(held), problem, n, factored, 1)
-            self.memory &= self.sweeping.memory & self._decomposing(factored + held * (n_kept - 1))
+            self.memory &= self.sweeping.memory & decomposing(factored + held * n_waiting)
             self.resident = held + factored
         if config.search.one_alpha is None:
-            self.memory &= self._decomposing(beside)
+            self.memory &= decomposing(beside)
 
-    def held_problem(self, problem: Problem) -> Problem:
-        return problem.with_targets(slice(0, 1)) if self.is_tiled else problem
-
-    def _loading(self, problem: Problem) -> Step:
-        return self.executor.plan(
-            LoadRows(self.held_problem(problem).data, groups=problem.by_group)
-        )
-
-    def part(self, problem: Problem, rows: Rows) -> KernelPart:
-        return KernelPart(problem, rows, self.building, self.sweeping, self._decomposing(0))
+    def loading(self, problem: Problem) -> Step:
+        data = problem.data.with_targets(self.held_targets)
+        return self.executor.plan(LoadRows(data, groups=problem.by_group))
 
     def read(self, problem: Problem) -> Reading[KernelPart]:
-        return Reading(self._loading(problem), (), partial(self.part, problem), problem.subset)
-
-
-def _decomposing_memory(executor: Executor, n: int, t: int, beside: int) -> MemoryEstimate:
-    needed = dual_bytes(n, t, stable=False) + beside
-    return executor.estimate(f"Decomposing the kernel matrix of {n:,} rows", needed)
+        part = partial(KernelPart, problem, self.building, self.sweeping, self.if_singular)
+        return Reading(self.loading(problem), (), part, problem.subset)
 
 
 class ExactKernelSolver(DirectSolver[KernelPart, _KernelPlan]):
@@ -112,11 +102,10 @@ class ExactKernelSolver(DirectSolver[KernelPart, _KernelPlan]):
         return " ".join([built, *self.layout_reasons()])
 
     def read(self) -> list[KernelPart]:
+        readings = [plan.read(problem) for problem, plan in self.plans]
         problem, plan = self.plans[0]
-        rows = plan.held_problem(problem).whole_rows
-        if rows is not None:
-            return [plan.part(problem, rows)]
-        return read_fused([plan.read(problem) for problem, plan in self.plans], self.waiting)
+        rows = problem.with_targets(plan.held_targets).whole_rows
+        return read_fused(readings, self.waiting) if rows is None else [readings[0].finish(rows)]
 
     def solve_by_cholesky(
         self, parts: Sequence[KernelPart], review: Review
@@ -131,7 +120,7 @@ class ExactKernelSolver(DirectSolver[KernelPart, _KernelPlan]):
             training = part.training(config.candidates[0])
             solution = self._by_cholesky(part, training, alpha)
             if solution is None and training.kernel.may_be_indefinite:
-                solution = _by_signed_eigenvalues(part, training, alpha)
+                solution = by_signed_eigenvalues(training, training.matrix(part.building), alpha)
             if solution is None:
                 return None
             solutions.append(solution)
@@ -147,15 +136,11 @@ class ExactKernelSolver(DirectSolver[KernelPart, _KernelPlan]):
         if self.config.search.criterion == "loo":  # the rest is judged from the coefficients
             review.check(choice.criterion_error)
         part.release()
-        candidate = chosen.candidates[chosen.candidate_of[0]]
-        training = part.training(candidate)
-        solution = None
-        if choice.selection is not None and part.tiles is None:
-            solution = self._by_cholesky(part, training, choice.alpha)
-        if solution is None:
-            solution = training.from_eigenvectors(chosen.fit, choice.alpha, part.means[candidate])
+        training = part.training(chosen.candidates[chosen.candidate_of[0]])
         if choice.selection is None:
-            return solution
+            return by_eigenvectors(training, chosen.fit, choice.alpha)
+        solution = None if part.tiles else self._by_cholesky(part, training, choice.alpha)
+        solution = solution or by_eigenvectors(training, chosen.fit, choice.alpha)
         path = KernelPath(choice.grid, chosen.fit.spectrum, part.targets.ndim)
         solution = replace(solution, path=path, selection=choice.selection)
         return with_gamma_errors(solution, chosen.candidate_errors)
@@ -166,19 +151,9 @@ class ExactKernelSolver(DirectSolver[KernelPart, _KernelPlan]):
         """None if the targets differ in their alphas, or if the matrix is singular."""
         if np.ptp(alpha) > 0:
             return None
-        matrix, means = part.matrix(training)
-        solved = by_cholesky(matrix, training.y, part.rows.weights, float(alpha[0]), means)
-        if solved is not None:
-            return training.finish(solved, alpha, means, "exact")
-        reason = "The kernel matrix is singular at this alpha, so it is decomposed instead."
-        self.executor.run_log.explain(reason)
-        part.decomposing.require(f"{reason} A larger alpha would spare that.")
-        return None
-
-
-def _by_signed_eigenvalues(part: KernelPart, training: TrainingSet, alpha: Vector) -> Solution:
-    matrix, means = part.matrix(training)
-    rows = WeightedRows(training.products(matrix), part.rows.weights)
-    with np.errstate(invalid="ignore"):  # the root of a negative diagonal, which is unused
-        solved = by_signed_eigenvalues(matrix, training.y, rows, alpha)
-    return training.finish(solved, alpha, means, "exact")
+        solution = by_cholesky(training, training.matrix(part.building), alpha)
+        if solution is None:
+            reason = "The kernel matrix is singular at this alpha, so it is decomposed instead."
+            self.executor.run_log.explain(reason)
+            part.if_singular.require(f"{reason} A larger alpha would spare that.")
+        return solution

@@ -5,15 +5,19 @@ G[I, I]⁻¹ a[I]. Leave-one-out is the case of a single row.
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import scipy.linalg
 from scipy.linalg import blas
 
 from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.linalg.columnwise import dots
 from dridge.linalg.conjugate_gradients import conjugate_gradients
+from dridge.selection.fold_errors import TestSet
 from dridge.selection.folds import Uses
-from dridge.spectral.dual import DualDecomposition, DualFactor
+from dridge.solvers.dual.targets import RowSplit
+from dridge.spectral.dual import DualFactor
 
 #: G is as ill-conditioned as K + α. Beyond this, a fold's own decomposition keeps more digits.
 _WORST_CONDITION = 1e12
@@ -26,7 +30,7 @@ _ROWS_PER_TARGET = 300
 
 
 def suits(factor: DualFactor, train: Uses, test: Uses, alphas: Vector, t: int) -> bool:
-    """Whether a split is better served by `LeftOut` than by decomposing its training rows.
+    """Whether a split is better served by `AllRowsBut` than by decomposing its training rows.
 
     `train` and `test` say how often the split uses each row.
     """
@@ -43,11 +47,32 @@ def suits(factor: DualFactor, train: Uses, test: Uses, alphas: Vector, t: int) -
     )
 
 
+@dataclass
+class AllRowsBut:
+    """The `Training` of any split that trains on all the rows but its test rows."""
+
+    factor: DualFactor
+    _coordinates: Matrix | None = None  #: of the targets, which all its splits share
+
+    def hold_out(self, split: RowSplit) -> TestSet:
+        if self._coordinates is None:
+            weighted, _ = self.factor.weighted(split.targets.whole)
+            self._coordinates = self.factor.left.T @ weighted
+        return split.scored(_LeftOut(self.factor, self._coordinates, np.flatnonzero(split.uses[1])))
+
+    def prepare(self, alphas: Vector) -> None:
+        pass
+
+    def to_device(self, other: object) -> Self:
+        return self
+
+
 @dataclass(frozen=True)
-class LeftOut:
+class _LeftOut:
     """Test rows whose training rows are all the others."""
 
-    fit: DualDecomposition
+    factor: DualFactor
+    coordinates: Matrix
     rows: Indices
 
     def rounding(self, alphas: Vector) -> Vector:
@@ -59,21 +84,40 @@ class LeftOut:
 
     def residuals(self, alpha: float) -> Matrix:
         """√w e of each test row."""
-        factor = self.fit.factor
-        given = factor.left[self.rows], factor.eigenvalues, self.fit.coordinates
-        return _residuals(*given, np.array([alpha]))
+        return self._residuals(self.factor.left[self.rows], np.array([alpha]))
 
     def squared_errors(self, alphas: Vector) -> Matrix:
         """Σ w e² over the test rows. Shape (a, t)."""
-        left = self.fit.factor.left[self.rows]
-        coordinates = self.fit.coordinates
-        values = self.fit.factor.eigenvalues
-        t = coordinates.shape[1]
+        left = self.factor.left[self.rows]
+        t = self.coordinates.shape[1]
         totals = np.empty((len(alphas), t))
         for group in _groups(alphas, len(left), t):
-            residuals = _residuals(left, values, coordinates, alphas[group])
-            totals[group] = np.einsum("ij,ij->j", residuals, residuals).reshape(-1, t)
+            residuals = self._residuals(left, alphas[group])
+            totals[group] = dots(residuals, residuals).reshape(-1, t)
         return totals
+
+    def _residuals(self, left: Matrix, alphas: Vector) -> Matrix:
+        """G[I, I]⁻¹ a[I] for each alpha and target, from one factor. `left` is U[I]."""
+        values = self.factor.eigenvalues
+        middle = np.sqrt(alphas.min()) * np.sqrt(alphas.max())
+        # SciPy's BLAS throughout: its threads and NumPy's would spin against each other.
+        block = blas.dsyrk(1.0, (left * (values + middle) ** -0.5).T, trans=True)
+        upper = scipy.linalg.cholesky(block, overwrite_a=True, check_finite=False)
+        inverses = np.repeat(1 / (values[:, None] + alphas), self.coordinates.shape[1], axis=1)
+
+        def whitened(matrix: Matrix) -> Matrix:
+            product = blas.dgemm(1.0, left.T, inverses * matrix, trans_a=True)
+            return blas.dtrsm(1.0, upper, product, trans_a=True)
+
+        def apply(matrix: Matrix) -> Matrix:
+            return whitened(blas.dgemm(1.0, left.T, blas.dtrsm(1.0, upper, matrix)))
+
+        solution = whitened(np.tile(self.coordinates, len(alphas)))
+        if len(alphas) > 1:
+            # Whitened by the factor, each alpha's matrix has a condition number of at most √_SPAN,
+            # whatever the data. The residual therefore falls at least 2.5 times in each step.
+            solution = conjugate_gradients(apply, solution, lambda r: r, 1e-12, 64).solution
+        return blas.dtrsm(1.0, upper, solution)
 
 
 def _groups(alphas: Vector, held: int, t: int) -> list[Indices]:
@@ -83,27 +127,3 @@ def _groups(alphas: Vector, held: int, t: int) -> list[Indices]:
     with np.errstate(divide="ignore"):
         bins = np.floor(np.log(alphas) / np.log(_SPAN))
     return [np.flatnonzero(bins == each) for each in np.unique(bins)]
-
-
-def _residuals(left: Matrix, values: Vector, coordinates: Matrix, alphas: Vector) -> Matrix:
-    """G[I, I]⁻¹ a[I] for each alpha and target, from one factor. `left` is U[I]."""
-    middle = np.sqrt(alphas.min()) * np.sqrt(alphas.max())
-    scaled = left * (values + middle) ** -0.5
-    # SciPy's BLAS throughout: its threads and NumPy's would spin against each other.
-    upper = scipy.linalg.cholesky(blas.dsyrk(1.0, scaled.T, trans=True), check_finite=False)
-    del scaled
-    inverses = np.repeat(1 / (values[:, None] + alphas), coordinates.shape[1], axis=1)
-
-    def whitened(matrix: Matrix) -> Matrix:
-        product = blas.dgemm(1.0, left.T, inverses * matrix, trans_a=True)
-        return blas.dtrsm(1.0, upper, product, trans_a=True)
-
-    def apply(matrix: Matrix) -> Matrix:
-        return whitened(blas.dgemm(1.0, left.T, blas.dtrsm(1.0, upper, matrix)))
-
-    solution = whitened(np.tile(coordinates, len(alphas)))
-    if len(alphas) > 1:
-        # Whitened by the factor, each alpha's matrix has a condition number of at most √_SPAN,
-        # whatever the data. The residual therefore falls at least 2.5 times in each step.
-        solution = conjugate_gradients(apply, solution, lambda matrix: matrix, 1e-12, 64)[0]
-    return blas.dtrsm(1.0, upper, solution)

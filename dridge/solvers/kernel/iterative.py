@@ -1,8 +1,8 @@
 """Kernel fits by conjugate gradients, which recompute the kernel matrix for each product."""
 
-import dataclasses
 import math
 from bisect import bisect_right
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,16 +13,11 @@ from dridge.core.errors import size
 from dridge.core.limits import LARGEST_ORDER
 from dridge.core.memory import array_bytes
 from dridge.engine import Executor
-from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
+from dridge.linalg.conjugate_gradients import Operator, conjugate_gradients, shortfall
 from dridge.results.solution import Solution
 from dridge.scans.gather import LoadRows
 from dridge.solvers.base import IterativeSolver, Solver, report_unconverged
-from dridge.solvers.kernel.low_rank import (
-    WoodburyPreconditioner,
-    pivoted_factor,
-    preconditioner_bytes,
-)
-from dridge.solvers.kernel.system import DualCoefficients, without_constant
+from dridge.solvers.kernel.low_rank import pivoted_factor, preconditioner_bytes, shifted_inverse
 from dridge.solvers.kernel.tiles import MultiplyKernel
 from dridge.solvers.kernel.training import TrainingSet, describe_matrix, training_shape
 from dridge.solvers.problem import Problem
@@ -40,90 +35,72 @@ class IterativeKernelSolver(IterativeSolver):
         self.executor = executor
         self.problem = problem
         self.loading = executor.plan(LoadRows(problem.data))
-        self.memory = self.loading.memory
         n, p = training_shape(problem)
         t = problem.data.targets.width
         held = array_bytes(rows=(3, n, p), iterates=(14, n, t), vectors=(12, n))
         self.step = step = executor.holding(held).plan(MultiplyKernel(executor, (n, p), t))
-        self.memory &= dataclasses.replace(step.memory, work=f"Conjugate gradients on {n:,} rows")
+        work = f"Conjugate gradients on {n:,} rows"
+        self.memory = self.loading.memory & replace(step.memory, work=work)
         if self.memory.fits:  # the preconditioner gets what is left
-            spare_bytes = executor.spare - (
-                step.plan.memory if executor.resources.client is None else held
-            )
-            ranks = range(min(n, int(_RANK_PER_ROOT * math.sqrt(n)), LARGEST_ORDER) + 1)
-            self.rank = max(
-                bisect_right(ranks, spare_bytes, key=partial(preconditioner_bytes, n)) - 1, 0
+            used = step.plan.memory if executor.resources.client is None else held
+            ranks = range(1, min(n, int(_RANK_PER_ROOT * math.sqrt(n)), LARGEST_ORDER) + 1)
+            self.rank = bisect_right(
+                ranks, executor.spare - used, key=partial(preconditioner_bytes, n)
             )
             memory = step.plan.memory + (preconditioner_bytes(n, self.rank) if self.rank else 0)
-            self.step = dataclasses.replace(
-                step, layout=dataclasses.replace(step.plan, memory=memory)
-            )
+            self.step = replace(step, layout=replace(step.plan, memory=memory))
 
     def reason(self, refused: list[Solver]) -> str:
         why = "is too large to factor, so it " if refused else ""
         return f"{describe_matrix(self.problem)} {why}is recomputed in tiles for each iteration."
 
     def run(self) -> Solution:
-        config = self.problem.config
-        rows = self.problem.whole_rows or self.loading.run()
+        problem = self.problem
+        config = problem.config
+        rows = problem.whole_rows or self.loading.run()
         assert config.kernel is not None
-        training = TrainingSet(
-            config.kernel.candidates[0], rows, self.problem, self.executor.backend
-        )
+        training = TrainingSet(config.kernel.candidates[0], rows, problem, self.executor.backend)
         assert config.search.alphas is not None
         alpha = np.resize(config.search.alphas, rows.targets.shape[1])
-        roots = np.sqrt(rows.weights)
-        precondition = _preconditioner(self.executor, training, alpha, self.rank)
+        precondition = self._preconditioner(training, alpha)
         product = partial(self.step.run, training.kernel, rows.X)
-
-        def restricted(matrix: Matrix) -> Matrix:
-            return without_constant(matrix, roots) if config.fit_intercept else matrix
-
-        def apply(matrix: Matrix) -> Matrix:
-            weighted = restricted(matrix) * roots[:, None]
-            return restricted(product(weighted) * roots[:, None] + alpha * matrix)
-
+        restricted = training.without_intercept
+        roots = training.roots
         found, n_iter, residuals = conjugate_gradients(
-            apply,
-            restricted(training.y * roots[:, None]),
-            lambda matrix: restricted(precondition(matrix)),
+            lambda u: restricted(roots * product(roots * restricted(u)) + alpha * u),
+            restricted(training.weighted_y()),
+            lambda residuals: restricted(precondition(residuals)),
             config.tol,
             config.max_iter,
         )
-        problem = shortfall(residuals, n_iter, config.tol, config.max_iter)
-        if problem:
+        failure = shortfall(residuals, n_iter, config.tol, config.max_iter)
+        if failure:
             remedy = " A higher memory_limit allows a stronger preconditioner."
-            report_unconverged(problem + remedy, config.solver)
-        means = product(training.shares[:, None])[:, 0] if config.fit_intercept else None
-        solved = DualCoefficients(restricted(found) * roots[:, None])
-        return dataclasses.replace(training.finish(solved, alpha, means, "cg"), n_iter=n_iter)
+            report_unconverged(failure + remedy, config.solver)
+        if config.fit_intercept:
+            training.means = product(training.shares[:, None])[:, 0]
+        return replace(training.solution(training.fit_of(found), alpha, "cg"), n_iter=n_iter)
 
+    def _preconditioner(self, training: TrainingSet, alpha: Vector) -> Operator:
+        """From a Nyström approximation of the weighted kernel matrix."""
+        backend = self.executor.backend
+        tiles = Tiles(training.kernel, backend, Workspace())
 
-def _preconditioner(
-    executor: Executor, training: TrainingSet, alpha: Vector, rank: int
-) -> WoodburyPreconditioner:
-    """From a Nyström approximation of the weighted kernel matrix."""
-    weights = training.rows.weights
-    tiles = Tiles(training.kernel, executor.backend, Workspace())
-    roots = np.sqrt(weights)
+        def rows_of(pivots: Indices, out: Matrix) -> Matrix:
+            for rows, columns, tile in tiles.each(points[pivots], points):
+                np.multiply(to_host(tile), training.roots[columns].T, out=out[rows, columns])
+            out *= training.roots[pivots]
+            return out
 
-    def rows_of(pivots: Indices, out: Matrix) -> Matrix:
-        chosen = points[pivots]
-        for columns in spans(len(points), tiles.side):
-            tile = to_host(tiles.tile(chosen, points[columns]))
-            np.multiply(tile, roots[columns], out=out[:, columns])
-        out *= roots[pivots, None]
-        return out
-
-    with executor.backend.running():
-        points = tiles.points(training.rows.X)
-        factor, left = pivoted_factor(rows_of, weights * training.diagonal, rank, alpha.min() / 100)
-    if training.fit_intercept:
+        with backend.running():
+            points = tiles.points(training.rows.X)
+            diagonal = training.weights * training.diagonal
+            factor, left = pivoted_factor(rows_of, diagonal, self.rank, alpha.min() / 100)
         for rows in spans(len(factor), 16):
-            factor[rows] = without_constant(factor[rows].T, roots).T
-    executor.run_log.explain(
-        f"The preconditioner has rank {len(factor):,} ({size(factor.nbytes)}); the budget and the "
-        f"number of rows allow {rank:,}."
-    )
-    # What the factor misses acts on average like more of the penalty.
-    return WoodburyPreconditioner(factor, alpha + left.mean())
+            factor[rows] = training.without_intercept(factor[rows].T).T
+        self.executor.run_log.explain(
+            f"The preconditioner has rank {len(factor):,} ({size(factor.nbytes)}); the budget and "
+            f"the number of rows allow {self.rank:,}."
+        )
+        # What the factor misses acts on average like more of the penalty.
+        return shifted_inverse(factor, alpha + left.mean())

@@ -8,7 +8,9 @@ from scipy.linalg import blas, lapack
 
 from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.core.memory import array_bytes
-from dridge.solvers.kernel.system import refuse_indefinite
+from dridge.linalg.columnwise import dots
+from dridge.linalg.conjugate_gradients import Operator
+from dridge.solvers.kernel.training import refuse_indefinite
 
 #: A row adds nothing if the others leave less than this share of its k(x, x). Predictions
 #: lose accuracy in proportion to it, and not far below it the share is itself rounding.
@@ -16,7 +18,7 @@ _DEPENDENT = 1e-13
 #: Each row's lead over the next as a pivot. They all start level, and rounding must not choose.
 _LEAD = 1e-10
 #: Rows of the factor that are made at a time.
-BLOCK = 128
+_BLOCK = 128
 
 
 def independent_rows(matrix: Matrix, diagonal: Vector) -> tuple[Indices, Matrix]:
@@ -33,7 +35,7 @@ def independent_rows(matrix: Matrix, diagonal: Vector) -> tuple[Indices, Matrix]
         rank = 0
     order = pivots.astype(np.intp) - 1
     lower = np.tril(upper.T[:, :rank])
-    if (unexplained[order] - np.einsum("ij,ij->i", lower, lower)).min() < -1e-6:
+    if (unexplained[order] - np.vecdot(lower, lower)).min() < -1e-6:
         refuse_indefinite()
     return order[:rank], lower[:rank] * norms[order[:rank], None]
 
@@ -53,7 +55,7 @@ def pivoted_factor(
     done = 0
     while done < rank and left.sum() > enough:
         shares = np.where(left > 2 * _DEPENDENT * diagonal, left, 0)
-        count = min(BLOCK, rank - done, int(np.count_nonzero(shares)))
+        count = min(_BLOCK, rank - done, int(np.count_nonzero(shares)))
         if count == 0:
             break
         pivots = rng.choice(n, count, replace=False, p=shares / shares.sum())
@@ -67,31 +69,29 @@ def pivoted_factor(
             block[: len(chosen)] = block[chosen]
             block = block[: len(chosen)]
             blas.dtrsm(1.0, lower.T, block.T, side=1, overwrite_b=True)
-            left = np.maximum(left - np.einsum("ij,ij->j", block, block), 0)
+            left = np.maximum(left - dots(block, block), 0)
         left[pivots] = 0
         done += len(chosen)
     return factor[:done], left
 
 
 def preconditioner_bytes(n: int, rank: int) -> int:
-    """The peak memory of `pivoted_factor` and a `WoodburyPreconditioner`."""
+    """The peak memory of `pivoted_factor` and a `shifted_inverse`."""
     return array_bytes(
-        factor=(rank, n), block=(min(rank, BLOCK), n), vectors=(4, n), core=(3, rank, rank)
+        factor=(rank, n), block=(min(rank, _BLOCK), n), vectors=(4, n), core=(3, rank, rank)
     )
 
 
-class WoodburyPreconditioner:
+def shifted_inverse(factor: Matrix, shifts: Vector) -> Operator:
     """Multiplies each column by (FᵀF + shift)⁻¹, with its own shift, by Woodbury's identity."""
+    values, vectors = scipy.linalg.eigh((factor @ factor.T).T, driver="evd", overwrite_a=True)
+    # The identity subtracts, and a smaller shift would leave nothing but rounding.
+    shifts = np.maximum(shifts, 1e-12 * values.max(initial=0))
+    shifts[shifts == 0] = 1
+    sums = np.maximum(values, 0)[:, None] + shifts
 
-    def __init__(self, factor: Matrix, shifts: Vector) -> None:
-        gram = (factor @ factor.T).T
-        values, self._vectors = scipy.linalg.eigh(gram, driver="evd", overwrite_a=True)
-        # The identity subtracts, and a smaller shift would leave nothing but rounding.
-        self._factor = factor
-        self._shifts = np.maximum(shifts, 1e-12 * values.max(initial=0))
-        self._shifts[self._shifts == 0] = 1
-        self._inverses = 1 / (np.maximum(values, 0)[:, None] + self._shifts)
+    def apply(matrix: Matrix) -> Matrix:
+        inner = vectors @ (vectors.T @ (factor @ matrix) / sums)
+        return (matrix - factor.T @ inner) / shifts
 
-    def __call__(self, matrix: Matrix) -> Matrix:
-        inner = self._vectors @ (self._inverses * (self._vectors.T @ (self._factor @ matrix)))
-        return (matrix - self._factor.T @ inner) / self._shifts
+    return apply

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from dridge.backends import Workspace
-from dridge.core.arrays import Indices, Matrix, Vector, to_host
+from dridge.core.arrays import Matrix, Vector, to_host
 from dridge.core.by_target import per_target, transposed
 from dridge.core.collecting import collected
 from dridge.design.data import Data
@@ -18,16 +18,15 @@ from dridge.results.kernel import Expansion, KernelFit, LandmarkPosterior
 from dridge.results.path import KernelPath
 from dridge.results.scattering import columns_of
 from dridge.results.solution import Solution, joined
-from dridge.scans.fused import Reading, read_fused
+from dridge.scans.fused import Reading, TargetSubset, read_fused
 from dridge.selection.grid import shared_curve
 from dridge.selection.refining import best_points
 from dridge.solvers.base import Solver
 from dridge.solvers.kernel.landmarks import Draw, DrawLandmarks, LandmarkFeatures
 from dridge.solvers.kernel.low_rank import independent_rows
-from dridge.solvers.kernel.system import evidence
-from dridge.solvers.kernel.training import placed, with_gamma_errors
+from dridge.solvers.kernel.training import evidence, placed, with_gamma_errors
 from dridge.solvers.primal.solver import PrimalSolver
-from dridge.solvers.problem import Problem
+from dridge.solvers.problem import FitConfig, Problem
 from dridge.solvers.tilings import primal_tilings
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.kernels import Kernel, Tiles
@@ -70,12 +69,13 @@ class NystromSolver(Solver):
 
     def run(self, solve: Callable[[Solver], Solution]) -> Solution:
         """`solve` makes a primal fit. The first kernel with the least error wins."""
-        _, sample, log_weights, _, mean = self.drawing.run(self.options.seed)
-        log_weights_of_targets = self._log_weights(log_weights)
+        draw = self.drawing.run(self.options.seed)
+        log_weights = self._log_weights(draw)
         errors = []
         for kernel in self.options.candidates:
-            solution = self._solve(kernel, sample, log_weights_of_targets, solve)
-            solution = replace(solution, x_mean=mean.value)
+            solution = replace(
+                self._solve(kernel, draw.rows, log_weights, solve), x_mean=draw.mean.value
+            )
             if solution.selection is None:
                 return solution
             errors.append(shared_curve(solution.selection.least_errors[None])[0])
@@ -84,22 +84,21 @@ class NystromSolver(Solver):
             del solution
         return with_gamma_errors(best, np.array(errors))
 
-    def _log_weights(self, of_all_rows: float) -> Vector:
+    def _log_weights(self, of_all_rows: Draw) -> Vector:
         """Σ log w over the rows of each target."""
         problem = self.problem
-        sums = np.full(problem.data.targets.width, of_all_rows)
+        sums = np.full(problem.data.targets.width, of_all_rows.log_weights)
         if problem.patterns is None or "sample_weight" not in problem.data.sources:
             return sums
 
-        def note(columns: Indices, found: Draw) -> None:
-            sums[columns] = found[2]
+        def note(subset: TargetSubset, draw: Draw) -> None:
+            sums[subset.columns] = draw.log_weights
 
         readings = []
         for part in problem.parts():
             assert part.subset is not None
             step = self.executor.plan(DrawLandmarks(part.data.with_targets(slice(0, 1)), 1))
-            finish = partial(note, part.subset.columns)
-            readings.append(Reading(step, (self.options.seed,), finish, part.subset))
+            readings.append(Reading(step, (0,), partial(note, part.subset), part.subset))
         read_fused(readings, self.executor.held)
         return sums
 
@@ -111,7 +110,7 @@ class NystromSolver(Solver):
         tiles = Tiles(kernel, backend, Workspace())
         with backend.running():
             points = tiles.points(sample)
-            matrix = to_host(tiles.fill(points, points, tiles.xp.empty((m, m))))
+            matrix = to_host(tiles.matrix(points, points))
         chosen, lower = independent_rows(matrix, diagonal)
         if len(chosen) == 0:  # the kernel is 0 on them all, and any one gives a feature of zeros
             chosen = np.arange(1)
@@ -132,10 +131,11 @@ class NystromSolver(Solver):
         inverse = np.ascontiguousarray(lapack.dtrtri(lower.T)[0].T)
         linear = solve(self._linear(kernel, landmarks, inverse))
         data = self.problem.data
+        config = self.problem.config
 
-        def as_kernel_fit(part: Solution, first_target: int) -> Solution:
+        def as_kernel_fit(part: Solution, own_log_weights: float) -> Solution:
             fit = part.decomposition("A kernel fit")
-            of_tile = partial(_evidence, log_weights[first_target], self.options.signal_variance)
+            of_tile = partial(_evidence, config, own_log_weights)
             variance, likelihood = collected(of_tile, fit, part.alpha, scratch=None)
             coef = per_target(partial(np.matmul, inverse.T), transposed(part.coef))
             expansion = Expansion(kernel, landmarks, coef, part.intercept)
@@ -144,7 +144,7 @@ class NystromSolver(Solver):
                 part,
                 solver="nystrom",
                 features=data.features,
-                penalty=self.problem.config.penalty(0),
+                penalty=config.penalty(0),
                 coef=None,
                 intercept=None,
                 statistics=None,
@@ -153,9 +153,9 @@ class NystromSolver(Solver):
             )
 
         if linear.part_of is None:
-            return as_kernel_fit(linear, 0)
-        firsts = [columns[0] for columns in columns_of(linear.part_of)]
-        parts = list(map(as_kernel_fit, linear.parts, firsts))
+            return as_kernel_fit(linear, log_weights[0])
+        of_parts = [log_weights[columns[0]] for columns in columns_of(linear.part_of)]
+        parts = list(map(as_kernel_fit, linear.parts, of_parts))
         return joined(parts, linear.part_of, data.targets, linear.alpha)
 
 
@@ -168,11 +168,11 @@ def _rows_to_draw_from(problem: Problem) -> Data:
 
 
 def _evidence(
-    log_weights: float, signal_variance: float | None, fit: Decomposition, alpha: Vector
+    config: FitConfig, log_weights: float, fit: Decomposition, alpha: Vector
 ) -> tuple[Vector, Vector | None]:
     """`evidence`, for the kernel whose values are the products of the features."""
     spectrum = fit.spectrum
-    inverses = fit.spectrum.inverses(alpha)
+    inverses = spectrum.inverses(alpha)
     count = spectrum.n_samples - spectrum.n_unpenalised
     quadratic = np.einsum("tr,rt->t", inverses, spectrum.projections**2)
     log_determinant = -np.log(inverses).sum(axis=1) - log_weights
@@ -180,4 +180,4 @@ def _evidence(
     if count > spectrum.rank:  # along the other directions there is only the noise
         quadratic += spectrum.residual / np.where(alpha > 0, alpha, np.inf)
         log_determinant += (count - spectrum.rank) * np.log(np.where(alpha > 0, alpha, np.nan))
-    return evidence(quadratic, log_determinant, count, signal_variance)
+    return evidence(config, quadratic, log_determinant, count)

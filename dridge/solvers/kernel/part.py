@@ -1,22 +1,22 @@
 """X under a kernel: rows in memory, whose matrix is made anew for each candidate."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from dridge.core.arrays import Mask, Matrix, Vector
+from dridge.core.arrays import Mask, Vector
 from dridge.core.by_target import in_tiles
 from dridge.core.errors import warn
 from dridge.engine import MemoryEstimate, Step
 from dridge.scans.gather import Rows
-from dridge.selection.fold_errors import TestSet, splits_of_rows
+from dridge.selection.fold_errors import splits_of_rows
 from dridge.selection.grid import automatic_grid
 from dridge.selection.held_out import RowTest
 from dridge.solvers.base import Review
 from dridge.solvers.dual.targets import DualTraining, RowsPart, RowSplit
-from dridge.solvers.kernel.folds import LeftOut, suits
-from dridge.solvers.kernel.system import check_semidefinite, pseudo_inverses, rounding_error
-from dridge.solvers.kernel.training import TrainingSet
+from dridge.solvers.kernel.folds import AllRowsBut, suits
+from dridge.solvers.kernel.system import pseudo_inverses
+from dridge.solvers.kernel.training import TrainingSet, refuse_indefinite
 from dridge.solvers.problem import Candidate, Problem
 from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.dual import DualDecomposition, DualFactor, RowProducts
@@ -26,15 +26,13 @@ from dridge.spectral.dual import DualDecomposition, DualFactor, RowProducts
 _LEAST_SHARE = 1e-11
 
 
-@dataclass
-class _InHand:
+class _InHand(NamedTuple):
     """What is held of the candidate that was factorized last."""
 
     training: TrainingSet
     products: RowProducts
     factor: DualFactor
-    #: The fit to all the rows. It serves every split that is left out of it.
-    fit: DualDecomposition | None = None
+    left_out: AllRowsBut
 
 
 class KernelPart(RowsPart):
@@ -45,44 +43,39 @@ class KernelPart(RowsPart):
     def __init__(
         self,
         problem: Problem,
-        rows: Rows,
         building: Step,
         sweeping: Step | None,
-        decomposing: MemoryEstimate,
+        if_singular: MemoryEstimate,
+        rows: Rows,
     ) -> None:
         super().__init__(problem, rows, sweeping, TOLERANCE["float64"])
         self.backend = building.executor.backend
-        self.decomposing = decomposing
-        #: For each candidate, the weighted means of its matrix's columns if there is an intercept.
-        self.means: dict[Candidate, Vector | None] = {}
-        self._building = building
+        self.building = building
+        self.if_singular = if_singular  #: the memory of the decomposition that it then takes
+        self._trainings: dict[Candidate, TrainingSet] = {}
         # The plan has room for test sets that hold as many rows as one matrix.
         n_tested = sum(int(test.sum()) for _, (_, test) in splits_of_rows(problem.folds, rows))
         self.keeps_tests = n_tested <= len(rows.kept)
 
     def training(self, candidate: Candidate) -> TrainingSet:
         assert candidate.kernel is not None
-        return TrainingSet(candidate.kernel, self.rows, self.problem, self.backend)
-
-    def matrix(self, training: TrainingSet) -> tuple[Matrix, Vector | None]:
-        """The kernel matrix, and the weighted means of its columns if there is an intercept."""
-        X = self.rows.X
-        if training.is_precomputed:
-            matrix = training.precomputed()
-        else:
-            matrix = np.empty((len(X), len(X)))
-            self._building.run(training.kernel, X, matrix)
-        return matrix, matrix @ training.shares if training.fit_intercept else None
+        if candidate not in self._trainings:
+            training = TrainingSet(candidate.kernel, self.rows, self.problem, self.backend)
+            self._trainings[candidate] = training
+        return self._trainings[candidate]
 
     def factorize(self, candidate: Candidate) -> DualFactor:
         self.release()
         training = self.training(candidate)
-        matrix, means = self.matrix(training)
-        products = training.products(matrix)
-        factor = DualFactor(products, self.rows.weights, self.backend)
-        check_semidefinite(matrix, factor, means)
-        self.means[candidate] = means
-        self._in_hand = _InHand(training, products, factor)
+        weights = training.weights
+        matrix = training.matrix(self.building)
+        products = RowProducts(matrix, True, matrix[:, :0], training.fit_intercept)
+        factor = DualFactor(products, weights, self.backend)
+        # The decomposition takes negative eigenvalues for 0, and then they sum to over the trace.
+        trace = weights @ (training.diagonal - (0 if training.means is None else training.means))
+        if factor.eigenvalues.sum() - trace > 1e-9 * (weights @ abs(training.diagonal)):
+            refuse_indefinite()
+        self._in_hand = _InHand(training, products, factor, AllRowsBut(factor))
         return factor
 
     def release(self) -> None:
@@ -90,13 +83,11 @@ class KernelPart(RowsPart):
 
     def factorize_split(
         self, candidate: Candidate, split: RowSplit, grid: Vector | None
-    ) -> "DualTraining | _AllRowsBut":
-        held = self._in_hand
-        if grid is not None and suits(held.factor, *split.uses, grid, self.targets.width):
-            if held.fit is None:
-                held.fit = held.factor.project(split.targets.whole, self.tolerance)
-            return _AllRowsBut(held.fit)
-        test = RowTest(held.products, self.rows.weights, split.uses, self.backend)
+    ) -> DualTraining | AllRowsBut:
+        _, products, factor, left_out = self._in_hand
+        if grid is not None and suits(factor, *split.uses, grid, self.targets.width):
+            return left_out
+        test = RowTest(products, self.rows.weights, split.uses, self.backend)
         return DualTraining(test, self.tolerance)
 
     def check_early(self, fit: DualDecomposition, review: Review) -> None:
@@ -117,11 +108,10 @@ class KernelPart(RowsPart):
         """The least of the automatic grid at which rounding spoils no result."""
         grid = automatic_grid(fit.spectrum)
         inverses = pseudo_inverses(fit.factor.eigenvalues, grid)
-        diagonal = self._in_hand.training.diagonal
         is_accurate = _is_resolved(fit.factor, grid)
         for coordinates, y_norms in in_tiles(fit.coordinates, fit.accuracy.y_norms):
-            norms = np.sqrt(inverses.T**2 @ coordinates**2)
-            errors = rounding_error(diagonal, self.rows.weights, y_norms**2, norms)
+            u_norms = np.sqrt(inverses.T**2 @ coordinates**2)
+            errors = self._in_hand.training.rounding_error(y_norms, u_norms)
             is_accurate &= errors.max(axis=1) <= self.tolerance / 2
         return float(grid[is_accurate].min(initial=grid[-1]))
 
@@ -129,19 +119,3 @@ class KernelPart(RowsPart):
 def _is_resolved(factor: DualFactor, alphas: Vector) -> Mask:
     values = factor.eigenvalues
     return values.min(initial=np.inf) + alphas >= _LEAST_SHARE * values.max(initial=0)
-
-
-@dataclass(frozen=True)
-class _AllRowsBut:
-    """A `Training` on all the rows but the test rows, from the fit to all the rows."""
-
-    fit: DualDecomposition
-
-    def hold_out(self, split: RowSplit) -> TestSet:
-        return split.scored(LeftOut(self.fit, np.flatnonzero(split.uses[1])))
-
-    def prepare(self, alphas: Vector) -> None:
-        pass
-
-    def to_device(self, other: object) -> "_AllRowsBut":
-        return self

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from types import ModuleType
 
 import numpy as np
 
+from dridge.backends.triangular import solve_upper
 from dridge.core.arrays import Array, Vector
 from dridge.core.by_target import Lazy
 from dridge.core.memory import array_bytes
 from dridge.core.on_demand import da
 from dridge.design.data import Data
 from dridge.engine import Task
-from dridge.linalg.whitener import Whitener, whitener_bytes
 from dridge.results.kernel import Expansion, KernelFit, KernelPosterior, LandmarkPosterior
 from dridge.scans.coordinates import coordinates_bytes
 from dridge.scans.influence import Leverage, Variances
 from dridge.scans.predict import in_batches
 from dridge.scans.rowwise import RowFunction, TileFunction, map_rows
 from dridge.solvers.kernel.system import pseudo_inverses
-from dridge.spectral.kernels import Tiles, on_finite_rows
+from dridge.spectral.kernels import Tiles
 
 #: From k(x, rows), which it may overwrite, and k(x, x) to the variance at a signal variance of 1.
 _Variance = Callable[[Array, Array], Array]
@@ -30,15 +31,16 @@ _MANY_ROWS = 2**14
 
 def predict_by_kernel(data: Data, expansion: Expansion) -> Array | da.Array:
     """Shape (rows, t), as `map_rows` gives it."""
-    coef = expansion.coef
-    if not isinstance(coef, Lazy):
+    if not isinstance(expansion.coef, Lazy):
         return map_rows(data, KernelPrediction(expansion))
 
     def of_batch(targets: slice) -> RowFunction:
-        own = replace(expansion, coef=coef.part(targets), intercept=expansion.intercept[targets])
-        return KernelPrediction(own)
+        coef = expansion.coef.part(targets)
+        return KernelPrediction(
+            replace(expansion, coef=coef, intercept=expansion.intercept[targets])
+        )
 
-    return in_batches(data, coef, of_batch)
+    return in_batches(data, expansion.coef, of_batch)
 
 
 class KernelPrediction(RowFunction):
@@ -54,16 +56,17 @@ class KernelPrediction(RowFunction):
         self.task_bytes = array_bytes(rows=(3, n, p), coef=(2, n, self.width))
 
     def start(self, task: Task) -> TileFunction:
-        rows = self.expansion.rows
-        tiles = Tiles(self.expansion.kernel, task.backend, task.workspace)
-        evaluate = self._evaluator(task, tiles, tiles.points(rows))
-        return lambda X, Y, weights: on_finite_rows(
-            lambda finite: evaluate(tiles.points(finite)), X, rows[0], tiles.xp
-        )
+        expansion = self.expansion
+        tiles = Tiles(expansion.kernel, task.backend, task.workspace)
+        rows = tiles.points(expansion.rows)
+        coef = tiles.xp.asarray(np.ascontiguousarray(expansion.coef))
+        intercept = tiles.xp.asarray(expansion.intercept)
+        evaluate = self._evaluator(task, tiles, rows, coef, intercept)
+        return lambda X, Y, weights: tiles.on_finite_rows(evaluate, X, expansion.rows[0])
 
-    def _evaluator(self, task: Task, tiles: Tiles, rows: Array) -> Callable[[Array], Array]:
-        coef = tiles.xp.asarray(np.ascontiguousarray(self.expansion.coef))
-        intercept = tiles.xp.asarray(self.expansion.intercept)
+    def _evaluator(
+        self, task: Task, tiles: Tiles, rows: Array, coef: Array, intercept: Array
+    ) -> Callable[[Array], Array]:
         return lambda points: tiles.times(points, rows, coef) + intercept
 
 
@@ -72,67 +75,67 @@ class KernelPredictionWithStd(KernelPrediction):
 
     def __init__(self, fit: KernelFit, alpha: Vector) -> None:
         super().__init__(fit.expansion)
-        assert fit.posterior is not None
-        self.posterior = fit.posterior
+        self.fit = fit
         self.alpha = alpha
-        self.signal_variance = fit.signal_variance
-        n = len(self.expansion.rows)
-        copies = 2
-        self.task_bytes += whitener_bytes(n) + 3 * self.expansion.coef.nbytes
-        if isinstance(self.posterior, LandmarkPosterior):
-            self.task_bytes += coordinates_bytes(self.posterior.fit)
-            copies = 7
-        self.line_bytes += array_bytes(kernel=(copies, n), stds=(2, self.width))
-        self.width = 2 * self.width
-
-    def _evaluator(self, task: Task, tiles: Tiles, rows: Array) -> Callable[[Array], Array]:
-        xp = tiles.xp
-        expansion = self.expansion
-        coef, intercept, signal = map(
-            xp.asarray, (expansion.coef, expansion.intercept, self.signal_variance)
+        copies = 3
+        self.task_bytes += 3 * fit.expansion.coef.nbytes
+        if isinstance(fit.posterior, LandmarkPosterior):
+            self.task_bytes += coordinates_bytes(fit.posterior.fit)
+            copies = 8
+        self.line_bytes += array_bytes(
+            kernel=(copies, len(fit.expansion.rows)), stds=(2, self.width)
         )
-        if isinstance(self.posterior, LandmarkPosterior):
-            variance = _landmark_variance(self.posterior, self.alpha, task)
+        self.width *= 2
+
+    def _evaluator(
+        self, task: Task, tiles: Tiles, rows: Array, coef: Array, intercept: Array
+    ) -> Callable[[Array], Array]:
+        xp = tiles.xp
+        signal = xp.asarray(self.fit.signal_variance)
+        posterior = self.fit.posterior
+        assert posterior is not None
+        if isinstance(posterior, LandmarkPosterior):
+            variance = _landmark_variance(posterior, self.alpha, task)
         else:
-            variance = _exact_variance(self.posterior, self.alpha, task)
+            variance = _exact_variance(posterior, self.alpha, xp)
 
         def evaluate(points: Array) -> Array:
-            out = task.workspace.buffer("kernel", (len(points), len(rows)), np.float64, xp)
-            similar = tiles.fill(points, rows, out)
-            mean = xp.dot(similar, coef) + intercept
+            similar = tiles.matrix(points, rows)
+            mean = similar.dot(coef) + intercept
             unit = xp.maximum(variance(similar, tiles.diagonal(points)), 0)
             return xp.hstack([mean, xp.sqrt(unit * signal)])
 
         return evaluate
 
 
-def _exact_variance(posterior: KernelPosterior, alpha: Vector, task: Task) -> _Variance:
+def _whitened(rows: Array, lower: Array) -> Array:
+    """rows · L⁻ᵀ."""
+    return solve_upper(lower.T, rows.T, "T").T
+
+
+def _exact_variance(posterior: KernelPosterior, alpha: Vector, xp: ModuleType) -> _Variance:
     """k(x, x) − kᵀ(K + αW⁻¹)⁻¹k. With an intercept: that of the centred kernel, plus α/Σw."""
-    xp = task.backend.xp
     total = posterior.weights.sum()
-    roots = xp.asarray(np.sqrt(posterior.weights))
-    shares = xp.asarray(posterior.weights / total)
+    weights = xp.asarray(posterior.weights)
     means = None if posterior.means is None else xp.asarray(posterior.means)
-    of_intercept = xp.asarray(np.zeros_like(alpha) if means is None else alpha / total)
-    whiten = None
-    vectors = None
-    if posterior.lower is not None:
-        whiten = Whitener(posterior.lower, task.backend, task.workspace)
-        inverses = xp.ones((len(roots), 1))
+    of_intercept = xp.asarray(alpha / total)
+    if posterior.values is None:
+        factor = xp.asarray(posterior.lower)
+        inverses = xp.ones((len(weights), 1))
     else:
-        assert posterior.values is not None
-        vectors = xp.asarray(posterior.vectors)
+        factor = xp.asarray(posterior.vectors)
         inverses = xp.asarray(pseudo_inverses(posterior.values, alpha))
 
     def variance(similar: Array, own: Array) -> Array:
+        own = own[:, None]
         if means is not None:
             similar -= means
-            gaps = xp.dot(similar, shares)
-            similar -= gaps[:, None]
-            own = own - 2 * gaps - xp.dot(means, shares)
-        similar *= roots
-        rotated = xp.dot(similar, vectors) if whiten is None else whiten(similar)
-        return own[:, None] + of_intercept - xp.dot(xp.square(rotated, out=rotated), inverses)
+            gaps = similar.dot(weights)[:, None] / total
+            similar -= gaps
+            own = own - 2 * gaps - means.dot(weights) / total + of_intercept
+        similar *= xp.sqrt(weights)
+        rotated = _whitened(similar, factor) if posterior.values is None else similar.dot(factor)
+        return own - xp.square(rotated, out=rotated).dot(inverses)
 
     return variance
 
@@ -140,13 +143,13 @@ def _exact_variance(posterior: KernelPosterior, alpha: Vector, task: Task) -> _V
 def _landmark_variance(posterior: LandmarkPosterior, alpha: Vector, task: Task) -> _Variance:
     """The variance of the linear model of the features, plus the prior's that they miss."""
     xp = task.backend.xp
-    whiten = Whitener(posterior.lower, task.backend, task.workspace)
+    lower = xp.asarray(posterior.lower)
     # At α = 0 this share vanishes, and any other alpha keeps it from being 0 · ∞.
     leverage = Leverage(Variances(posterior.fit, np.where(alpha > 0, alpha, 1.0))).start(task)
     noise = xp.asarray(alpha)
 
     def variance(similar: Array, own: Array) -> Array:
-        features = whiten(similar)
+        features = _whitened(similar, lower)
         missed = own - xp.einsum("ij,ij->i", features, features)
         return missed[:, None] + noise * leverage(features, None, None)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dridge.backends import Backend, Workspace
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Array, Matrix, to_host
+from dridge.core.arrays import Array, Matrix, spans, to_host
 from dridge.core.memory import array_bytes
 from dridge.engine import Cost, Executor, Pass, Task
 from dridge.engine.passes import Final, Partial
@@ -37,11 +37,9 @@ class _OverTiles(Pass[Partial, Final]):
     """For rows of this `shape`, and a result of t columns."""
 
     name = "kernel tiles"
-    kernel: Kernel
-    X: Matrix
 
     def __init__(self, executor: Executor, shape: tuple[int, int], t: int = 0) -> None:
-        bands = -(-shape[0] // tile_side(executor.backend))
+        bands = math.ceil(shape[0] / tile_side(executor.backend))
         super().__init__({"tiles": _Numbers(bands * (bands + 1) // 2)})
         self.shape = shape
         self.t = t
@@ -62,30 +60,29 @@ class _OverTiles(Pass[Partial, Final]):
             work=array_bytes(tile=(side, side)),
         )
 
+    def start(self, task: Task, kernel: Kernel, X: Matrix, matrix: Matrix) -> None:
+        self.kernel = kernel
+        self.X = X
+        self.matrix = matrix
+
     def tiles(self, task: Task) -> Iterator[_Tile]:
         tiles = Tiles(self.kernel, task.backend, task.workspace)
-        side = tiles.side
+        bands = list(spans(len(self.X), tiles.side))
         # X is prepared a band at a time, and once for all the tasks that a thread runs.
-        bands: dict[int, Array] = task.workspace.notes.setdefault("points", {})
+        points: dict[int, Array] = task.workspace.notes.setdefault("points", {})
         for _, blocks in task.tiles():
             for number in blocks["tiles"][:, 0].tolist():
                 i = (math.isqrt(8 * number + 1) - 1) // 2
                 j = number - i * (i + 1) // 2
-                rows = slice(i * side, (i + 1) * side)
-                columns = slice(j * side, (j + 1) * side)
-                for band, span in ((i, rows), (j, columns)):
-                    if band not in bands:
-                        bands[band] = tiles.points(self.X[span])
-                yield rows, columns, tiles.tile(bands[i], bands[j])
+                for band in {i, j} - points.keys():
+                    points[band] = tiles.points(self.X[bands[band]])
+                yield bands[i], bands[j], tiles.tile(points[i], points[j])
 
 
 class BuildKernelMatrix(_OverTiles[int, int]):
     """Its tasks write k(X, X) into the caller's matrix, so they must run in this process."""
 
-    def start(self, task: Task, kernel: Kernel, X: Matrix, matrix: Matrix) -> None:
-        self.kernel = kernel
-        self.X = X
-        self.matrix = matrix
+    total = 0
 
     def add(self, tile: _Tile) -> None:
         rows, columns, values = tile
@@ -93,28 +90,23 @@ class BuildKernelMatrix(_OverTiles[int, int]):
         self.matrix[columns, rows] = values.T
         self.matrix[rows, columns] = values
 
-    def result(self) -> int:
-        return 0
-
 
 class MultiplyKernel(_OverTiles[Matrix, Matrix]):
-    """k(X, X) · right, from tiles that are made, used twice and thrown away."""
+    """k(X, X) times a matrix, from tiles that are made, used twice and thrown away."""
 
-    def start(self, task: Task, kernel: Kernel, X: Matrix, right: Matrix) -> None:
-        self.kernel = kernel
-        self.X = X
-        self.xp = task.backend.xp
-        self.right = self.xp.asarray(np.ascontiguousarray(right))
-        self.total = self.xp.zeros(right.shape)
+    def start(self, task: Task, kernel: Kernel, X: Matrix, matrix: Matrix) -> None:
+        xp = task.backend.xp
+        super().start(task, kernel, X, xp.asarray(np.ascontiguousarray(matrix)))
+        self.total = xp.zeros(matrix.shape)
 
     def identity(self, *arguments: object) -> object:
         return arguments[-1]
 
     def add(self, tile: _Tile) -> None:
         rows, columns, values = tile
-        self.total[rows] += self.xp.dot(values, self.right[columns])
+        self.total[rows] += values.dot(self.matrix[columns])
         if rows != columns:
-            self.total[columns] += self.xp.dot(values.T, self.right[rows])
+            self.total[columns] += values.T.dot(self.matrix[rows])
 
     def result(self) -> Matrix:
         return to_host(self.total)

@@ -1,32 +1,33 @@
 """A kernel on rows that are in memory: what the solvers start from, and how they finish."""
 
-import dataclasses
+from dataclasses import replace
+from typing import NoReturn
 
 import numpy as np
 
 from dridge.backends import Backend, Workspace
-from dridge.core.arrays import Matrix, Vector, spans, to_host
-from dridge.core.by_target import axes
-from dridge.core.collecting import collected
+from dridge.core.arrays import EPS, Matrix, Vector, spans, to_host
 from dridge.core.errors import size, warn
 from dridge.core.memory import array_bytes
+from dridge.engine import Step
+from dridge.linalg.columnwise import dots, quotient
 from dridge.results.kernel import Expansion, KernelFit, KernelPosterior
 from dridge.results.solution import Solution
 from dridge.scans.gather import Rows
-from dridge.solvers.kernel.system import (
-    DualCoefficients,
-    by_eigenvectors,
-    centred_targets,
-    evidence,
-    refuse_indefinite,
-    rounding_error,
-)
-from dridge.solvers.problem import Problem
+from dridge.solvers.problem import FitConfig, Problem
 from dridge.spectral.accuracy import TOLERANCE, describe
-from dridge.spectral.dual import DualDecomposition, RowProducts
 from dridge.spectral.kernels import INDEFINITE, STATIONARY, Kernel, Tiles, on_blocks
+from dridge.summaries.mean import Mean
 
 _LARGEST = 1e140  #: of a kernel's values and of y, whose squares are summed
+
+
+def refuse_indefinite() -> NoReturn:
+    raise ValueError(
+        "The kernel is not positive semi-definite on these rows, so it is no covariance. Use one "
+        'that is: for "poly", a whole degree and a coef0 of 0 or more. "sigmoid" and '
+        '"additive_chi2" are for KernelRidge with solver="exact" alone.'
+    )
 
 
 def placed(
@@ -34,7 +35,7 @@ def placed(
 ) -> tuple[Kernel, Vector]:
     """The kernel with its origin among the rows X and checked on them, and its diagonal."""
     if kernel.name in STATIONARY or (kernel.name == "linear" and fit_intercept):
-        kernel = dataclasses.replace(kernel, origin=np.median(X, axis=0))
+        kernel = replace(kernel, origin=np.median(X, axis=0))
     if kernel.name == "precomputed":
         diagonal = np.diagonal(X).copy()
         corner = X
@@ -43,7 +44,7 @@ def placed(
         with backend.running():
             if kernel.function is not None:
                 function = on_blocks(kernel.function, X, backend.xp)
-                kernel = dataclasses.replace(kernel, function=function)
+                kernel = replace(kernel, function=function)
             tiles = Tiles(kernel, backend, Workspace())
             points = tiles.points(X)
             diagonal = to_host(tiles.diagonal(points))
@@ -75,25 +76,33 @@ def describe_matrix(problem: Problem) -> str:
 
 def with_gamma_errors(solution: Solution, errors: Vector | None) -> Solution:
     assert solution.kernel is not None
-    return dataclasses.replace(
-        solution, kernel=dataclasses.replace(solution.kernel, gamma_errors=errors)
-    )
+    return replace(solution, kernel=replace(solution.kernel, gamma_errors=errors))
 
 
-@dataclasses.dataclass(frozen=True)
-class _SolvedTargets:
-    """What a fit has found of each target."""
+@np.errstate(divide="ignore", invalid="ignore")
+def evidence(
+    config: FitConfig, quadratic: Vector, log_determinant: Vector | None, count: int
+) -> tuple[Vector, Vector | None]:
+    """The signal variance σ² of each target, and its log marginal likelihood.
 
-    coef: Matrix
-    intercept: Vector
-    signal_variance: Vector
-    log_likelihood: Vector | None
-    errors: Vector  #: of the predictions, from rounding
-
-    by_target = axes("coef", "intercept", "signal_variance", "log_likelihood", "errors")
+    `count` values have the covariance σ²A. `quadratic` is yᵀA⁻¹y, and `log_determinant` is A's.
+    """
+    assert config.kernel is not None
+    given = config.kernel.signal_variance
+    variance = np.maximum(quadratic, 0) / count if given is None else np.full(len(quadratic), given)
+    if log_determinant is None:
+        return variance, None
+    misfit = count if given is None else quadratic / given
+    return variance, -(misfit + log_determinant + count * np.log(2 * np.pi * variance)) / 2
 
 
 class TrainingSet:
+    """Its u is the solution of the symmetric form, as in `system.py`."""
+
+    #: With an intercept, the weighted means of the kernel matrix's columns, once they are known.
+    means: Vector | None = None
+    _error = 0.0  #: the most that rounding may have changed the predictions of a fit by
+
     def __init__(self, kernel: Kernel, rows: Rows, problem: Problem, backend: Backend) -> None:
         if max(np.abs(rows.targets).max(), rows.weights.max()) > _LARGEST:
             raise ValueError(
@@ -102,12 +111,15 @@ class TrainingSet:
             )
         self.rows = rows
         self.problem = problem
+        self.config = problem.config
         self.fit_intercept = problem.config.fit_intercept
+        self.weights = rows.weights
+        self.roots = np.sqrt(rows.weights)[:, None]
+        self.shares = rows.weights / rows.weights.sum()
+        self.y_mean = Mean.of_rows(rows.targets, rows.weights)
         #: What the expansion's coefficients go with.
-        self.centres = rows.X
-        self.is_precomputed = kernel.name == "precomputed"
-        X = rows.X
-        if self.is_precomputed:
+        self.centres = X = rows.X
+        if kernel.name == "precomputed":
             shape = problem.data.X.shape
             if shape[0] != shape[1]:
                 raise ValueError(
@@ -115,90 +127,90 @@ class TrainingSet:
                     "Pass the kernel of each pair of training rows."
                 )
             self.centres = rows.kept[:, None].astype(np.float64)
-            X = self.precomputed()
+            X = X.take(rows.kept, axis=1)
         self.kernel, self.diagonal = placed(kernel, X, self.fit_intercept, backend)
-        self.y, self.y_mean = centred_targets(rows.targets, rows.weights, self.fit_intercept)
-        self.shares = rows.weights / rows.weights.sum()
 
-    def precomputed(self) -> Matrix:
-        """A copy of the kernel matrix of the rows that count, where X is that of all."""
-        return self.rows.X.take(self.rows.kept, axis=1)
+    def matrix(self, building: Step) -> Matrix:
+        """The kernel matrix, made anew by a `BuildKernelMatrix`."""
+        X = self.rows.X
+        if self.kernel.name == "precomputed":
+            matrix = X.take(self.rows.kept, axis=1)
+        else:
+            matrix = np.empty((len(X), len(X)))
+            building.run(self.kernel, X, matrix)
+        if self.fit_intercept:
+            self.means = matrix @ self.shares
+        return matrix
 
-    def products(self, matrix: Matrix) -> RowProducts:
-        return RowProducts(matrix, True, matrix[:, :0], self.fit_intercept)
+    def weighted_y(self) -> Matrix:
+        y = self.rows.targets
+        return self.roots * (self.y_mean.centre(y) if self.fit_intercept else y)
 
-    def finish(
-        self, solved: DualCoefficients, alpha: Vector, means: Vector | None, solver: str
-    ) -> Solution:
-        """The fit, given the weighted `means` of the kernel's columns if there is an intercept."""
-        quadratic = np.einsum("ij,ij->j", self.y, solved.values)
-        y_squares = self.rows.weights @ self.y**2
-        terms = self._terms(solved, quadratic, self.y_mean, y_squares, means)
-        return self._solution(terms, alpha, solver, solved.posterior)
+    def without_intercept(self, weighted: Matrix) -> Matrix:
+        """Columns less their part along √w, which is the direction of any intercept."""
+        if not self.fit_intercept:
+            return weighted
+        return weighted - self.roots * (self.roots.T @ weighted / self.weights.sum())
 
-    def from_eigenvectors(
-        self, fit: DualDecomposition, alpha: Vector, means: Vector | None
-    ) -> Solution:
-        """The same for the targets of `fit`, which need not be in memory."""
+    def rounding_error(self, y_norms: Vector, u_norms: Matrix) -> Matrix:
+        """The relative error of the predictions. The norms of y are weighted and centred.
 
-        def of_tile(tile: DualDecomposition, own: Vector) -> _SolvedTargets:
-            y_mean = tile.y_mean.value if self.fit_intercept else np.zeros(len(own))
-            return self._terms(*by_eigenvectors(tile, own), y_mean, tile.accuracy.y_norms**2, means)
+        A prediction sums terms that cancel, each rounded at the scale of the kernel's entries.
+        """
+        return EPS * np.linalg.norm(self.weights * self.diagonal) * quotient(u_norms, y_norms)
 
-        terms = collected(of_tile, fit, alpha, scratch=self.problem.config.scratch)
-        factor = fit.factor
-        posterior = KernelPosterior(factor.weights, means, None, factor.left, factor.eigenvalues)
-        return self._solution(terms, alpha, "exact", posterior)
+    def fit_of(self, u: Matrix, log_determinant: Vector | None = None) -> KernelFit:
+        """The `kernel_fit` of its own targets."""
+        u = self.without_intercept(u)
+        y = self.weighted_y()
+        y_norms = np.linalg.norm(y, axis=0)
+        return self.kernel_fit(u, dots(y, u), self.y_mean.value, y_norms, log_determinant)
 
-    def _terms(
+    def kernel_fit(
         self,
-        solved: DualCoefficients,
+        u: Matrix,
         quadratic: Vector,
         y_mean: Vector,
-        y_squares: Vector,
-        means: Vector | None,
-    ) -> _SolvedTargets:
-        weights = self.rows.weights
-        coef = solved.values
-        if not np.isfinite(coef).all():
+        y_norms: Vector,
+        log_determinant: Vector | None,
+    ) -> KernelFit:
+        """`quadratic` is yᵀa. The determinant is the symmetric form's, but for any intercept."""
+        if not np.isfinite(u).all():
             refuse_indefinite()
-        errors = rounding_error(self.diagonal, weights, y_squares, np.sqrt((1 / weights) @ coef**2))
-        log_determinant = None if self.kernel.name in INDEFINITE else solved.log_determinant
-        if log_determinant is not None:
-            log_determinant = log_determinant - np.log(weights).sum()
-            log_determinant += 0 if means is None else np.log(weights.sum())
-        options = self.problem.config.kernel
-        assert options is not None
-        count = len(coef) if means is None else len(coef) - 1
-        variance, likelihood = evidence(quadratic, log_determinant, count, options.signal_variance)
-        intercept = y_mean if means is None else y_mean - means @ coef
-        return _SolvedTargets(coef, intercept, variance, likelihood, errors)
-
-    def _solution(
-        self, terms: _SolvedTargets, alpha: Vector, solver: str, posterior: KernelPosterior | None
-    ) -> Solution:
-        error = float(terms.errors.max())
-        if error > TOLERANCE["float64"]:
-            warn(
-                f"The predictions may be {describe(error)}: the kernel matrix is nearly singular "
-                "at this alpha. A larger alpha makes it more stable."
-            )
-        data = self.problem.data
+        errors = self.rounding_error(y_norms, np.linalg.norm(u, axis=0))
+        self._error = max(self._error, errors.max())
+        coef = self.roots * u
+        intercept = np.zeros_like(y_mean)
+        log_weights = np.log(self.weights).sum()
+        count = len(u)
+        if self.means is not None:
+            intercept = y_mean - self.means @ coef
+            log_weights -= np.log(self.weights.sum())
+            count -= 1
+        if log_determinant is None or self.kernel.name in INDEFINITE:
+            log_determinant = None
+        else:
+            log_determinant = log_determinant - log_weights
         positions = None if self.problem.subset is None else self.rows.kept
-        fit = KernelFit(
-            Expansion(self.kernel, self.centres, terms.coef, terms.intercept, positions),
-            terms.signal_variance,
-            terms.log_likelihood,
-            None if self.kernel.may_be_indefinite else posterior,
-        )
+        expansion = Expansion(self.kernel, self.centres, coef, intercept, positions)
+        return KernelFit(expansion, *evidence(self.config, quadratic, log_determinant, count), None)
+
+    def solution(
+        self, fit: KernelFit, alpha: Vector, solver: str, posterior: KernelPosterior | None = None
+    ) -> Solution:
+        if self._error > TOLERANCE["float64"]:
+            warn(
+                f"The predictions may be {describe(self._error)}: the kernel matrix is nearly "
+                "singular at this alpha. A larger alpha makes it more stable."
+            )
         return Solution(
             alpha=alpha,
             solver=solver,
-            n_samples=len(self.rows.kept),
+            n_samples=len(self.weights),
             n_dropped=self.rows.n_dropped,
             x_mean=self.shares @ self.rows.X,
-            features=data.features,
-            targets=data.targets,
-            penalty=self.problem.config.penalty(0),
-            kernel=fit,
+            features=self.problem.data.features,
+            targets=self.problem.data.targets,
+            penalty=self.config.penalty(0),
+            kernel=fit if self.kernel.may_be_indefinite else replace(fit, posterior=posterior),
         )
