@@ -120,33 +120,33 @@ class LevelIndex:
 
     @property
     def has_close_numbers(self) -> bool:
-        """Whether a whole number is then found in one step."""
-        return len(self.levels) > 0 and self._place_of_number is not None
+        """Whether the levels are whole numbers that are found in one step, by a table."""
+        levels = self.levels
+        if levels.dtype.kind != "i" or not len(levels):
+            return False
+        return int(levels[-1]) - int(levels[0]) <= 4 * len(levels)
+
+    def _steps(self, numbers: Levels) -> Indices:
+        """From one before the first level. A number that overflows lands outside the levels."""
+        return numbers.astype(np.int64) - self.levels[0] + 1
 
     @cached_property
-    def _place_of_number(self) -> NDArray[np.int32] | None:
-        """For whole numbers that lie close: from one before the first to one after the last."""
-        levels = self.levels
-        if levels.dtype.kind != "i" or not -(2**40) < int(levels[0]) <= int(levels[-1]) < 2**40:
-            return None
-        levels = levels.astype(np.int64)
-        if levels[-1] - levels[0] > 4 * len(levels):
-            return None
-        places = np.full(levels[-1] - levels[0] + 3, -1, np.int32)
-        places[levels - levels[0] + 1] = np.arange(len(levels))
+    def _place_of_step(self) -> NDArray[np.int32]:
+        """It has −1 at both ends, for the numbers beyond them."""
+        steps = self._steps(self.levels)
+        places = np.full(steps[-1] + 2, -1, np.int32)
+        places[steps] = np.arange(len(steps))
         return places
 
     def places(self, values: Levels) -> Indices:
         """Where each of `values` is, or −1. Text can spell a number or a date."""
+        if values.dtype.kind == "i" and self.has_close_numbers:
+            return self._place_of_step.take(self._steps(values), mode="clip").astype(np.intp)
         levels = self.levels
         at = np.full(len(values), -1)
         if not len(levels) or not len(values):
             return at
         kinds = {kind_of(levels), kind_of(values)}
-        if values.dtype.kind == "i" and self._place_of_number is not None:
-            before = int(levels[0]) - 1
-            steps = values.astype(np.int64).clip(before, int(levels[-1]) + 1) - before
-            return self._place_of_number[steps].astype(np.intp)
         if "text" not in kinds:
             at = np.searchsorted(levels, values).clip(max=len(levels) - 1)
             return np.where(levels[at] == values, at, -1)
@@ -168,17 +168,18 @@ class LevelIndex:
         return np.append(self.places(as_levels(values)), np.nan).take(indices)
 
 
-def renumbered(indices: Indices, is_missing: Mask) -> tuple[Indices, Indices]:
-    """Indices into a dictionary, as indices into its entries that occur and are not missing.
-
-    Also gives those entries. A missing value is −1, both before and after.
-    """
+def occurring(indices: Indices, is_missing: Mask) -> Indices:
+    """The entries of a dictionary that are among `indices` and not missing. −1 is no entry."""
     occurs = np.zeros(len(is_missing) + 1, bool)
     occurs[indices] = True
-    used = np.flatnonzero(occurs[:-1] & ~is_missing)
-    places = np.full(len(occurs), -1)
-    places[used] = np.arange(len(used))
-    return places.take(indices), used
+    return np.flatnonzero(occurs[:-1] & ~is_missing)
+
+
+def renumbered(indices: Indices, kept: Indices, n_entries: int) -> Indices:
+    """Indices into a dictionary, as indices into its `kept` entries. Any other becomes −1."""
+    places = np.full(n_entries + 1, -1)
+    places[kept] = np.arange(len(kept))
+    return places.take(indices)
 
 
 def places(levels: Levels, values: Levels) -> Indices:

@@ -2,15 +2,17 @@
 
 import dataclasses
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise, product
+from itertools import pairwise, product, zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dridge.columns.fields import Field, Levels, places, spelled, union
 from dridge.core.arrays import Indices, Labels, Spans
+from dridge.core.edges import edges_of
 from dridge.core.errors import printable, quoted
 from dridge.core.records import record
 
@@ -37,6 +39,42 @@ class Coordinate:
     dims: tuple[str, ...]
     values: Labels  #: numbers, dates, durations or text, with an axis for each of `dims`
     is_level: bool = False  #: whether it is one level of a stacked dimension's index
+
+    def check_matches(self, given: "Coordinate", name: str, owner: str) -> None:
+        """Refuse `given`, that of the input `name`, unless it has these labels of `owner`."""
+        subject = f'The coordinate "{printable(self.name)}" of {name}'
+        if self.values.shape != given.values.shape:
+            raise ValueError(
+                f"{subject} has shape {given.values.shape}, but {owner} has {self.values.shape}."
+            )
+        old = self.values.ravel()
+        new = given.values.ravel()
+        if self.name == LEAST_PLOIDY:
+            new = np.where((old == NO_PLOIDY) | (new == NO_PLOIDY), old, new)
+        at = first_difference(old, new)
+        if at is None:
+            return
+        if self.name == LEAST_PLOIDY:
+            remedy = (
+                "A haploid call counts 0 or 1 in VCF, but 0 or 2 in PLINK's files and in stores "
+                "made from them. Convert the genotypes as those were converted, or fit again "
+                "without such variants, which dridge.select(genotypes, columns=mask) leaves out."
+            )
+        elif self.name in ("allele", "other_allele"):
+            remedy = (
+                "Write the genotypes with the same two alleles, in the same order; or fit again "
+                "without such variants, which dridge.select(genotypes, columns=mask) leaves out."
+            )
+        elif _is_reordering(old, new):
+            remedy = (
+                "The labels are the same but their order differs: reorder them with sortby or sel."
+            )
+        else:
+            remedy = "Select or interpolate it to the same labels."
+        raise ValueError(
+            f"{subject} is {printable(new[at])} at position {at:,}, where {owner} has "
+            f"{printable(old[at])}. {remedy}"
+        )
 
 
 @record
@@ -80,10 +118,8 @@ class Schema:
     @property
     def block_columns(self) -> dict[str, slice]:
         """Where each of the `blocks` lies in the matrix."""
-        starts = [0, *accumulate(block.schema.width for block in self.blocks)]
-        return {
-            name: slice(*ends) for name, ends in zip(self.by_block, pairwise(starts), strict=True)
-        }
+        edges = edges_of(block.schema.width for block in self.blocks)
+        return dict(zip(self.by_block, map(slice, edges, edges[1:]), strict=True))
 
     @classmethod
     def of_table(cls, fields: Sequence[Field], ndim: int = 2) -> "Schema":
@@ -138,18 +174,17 @@ class Schema:
     @property
     def starts(self) -> list[int]:
         """The first column of the matrix for each of the `fields`, and then its width."""
-        return np.cumsum([0, *(field.width for field in self.fields)]).tolist()
+        return edges_of(field.width for field in self.fields)
 
     @property
     def categorical(self) -> dict[int, Levels]:
         """The levels of the `fields` that have any, by position."""
-        if self.blocks:
-            schemas = self.by_block.values()
-            firsts = zip(
-                accumulate((each.n_inputs for each in schemas), initial=0), schemas, strict=False
-            )
-            return {at + j: each for at, own in firsts for j, each in own.categorical.items()}
-        return {j: f.levels for j, f in enumerate(self.fields) if f.levels is not None}
+        found = {j: f.levels for j, f in enumerate(self.fields) if f.levels is not None}
+        first = 0
+        for own in self.by_block.values():
+            found |= {first + j: levels for j, levels in own.categorical.items()}
+            first += own.n_inputs
+        return found
 
     @property
     def level_spans(self) -> list[tuple[str, int, int]]:
@@ -157,8 +192,8 @@ class Schema:
         if self.blocks:
             return [
                 (name, span.start + start, span.start + stop)
-                for block, span in zip(self.blocks, self.block_columns.values(), strict=True)
-                for name, start, stop in block.schema.level_spans
+                for key, span in self.block_columns.items()
+                for name, start, stop in self.by_block[key].level_spans
             ]
         at = self.starts
         return [(self.fields[j].name or f"x{j}", at[j], at[j + 1]) for j in self.categorical]
@@ -186,10 +221,13 @@ class Schema:
     def coded_columns(self) -> tuple[Indices, Indices]:
         """Of the table with codes for its categories: where each column starts in the matrix, and
         which columns are the codes. After all of those it has the number of each slope."""
-        starts = self.starts
-        counts = [1 if field.levels is not None else field.width for field in self.fields]
-        places = np.concatenate([a + np.arange(n) for a, n in zip(starts, counts, strict=False)])
-        return places, np.searchsorted(places, [starts[j] for j in self.categorical])
+        places: list[int] = []
+        codes = []
+        for field, start in zip(self.fields, self.starts, strict=False):
+            if field.levels is not None:
+                codes.append(len(places))
+            places.extend(range(start, start + (field.length or 1)))
+        return np.array(places), np.array(codes, np.intp)
 
     def with_levels(self, levels: dict[int, Levels]) -> "Schema":
         fields = [
@@ -200,19 +238,13 @@ class Schema:
 
     def positions_in(self, other: "Schema") -> Indices:
         """Where each column is in the same table with `other` levels, or −1."""
-        found = []
-        for block, twin, span in zip(
-            self.blocks, other.blocks, other.block_columns.values(), strict=True
-        ):
-            own = block.schema
-            at = own.positions_in(twin.schema) if own.fields else np.arange(own.width)
-            found.append(np.where(at < 0, -1, span.start + at))
-        for ours, theirs, start in zip(self.fields, other.fields, other.starts, strict=False):
-            at = np.arange(ours.width)
-            if ours.levels is not None and theirs.levels is not None:
-                at = places(theirs.levels, ours.levels) if len(ours.levels) else np.array([-1])
-            found.append(np.where(at < 0, -1, start + at))
-        return np.concatenate(found)
+        ours, theirs = (np.append(0, each.input_widths.cumsum()) for each in (self, other))
+        found = np.arange(self.width) + np.repeat((theirs - ours)[:-1], self.input_widths)
+        known = other.categorical
+        for j, levels in self.categorical.items():
+            at = places(known[j], levels) if len(levels) else -1
+            found[ours[j] : ours[j + 1]] = np.where(at < 0, -1, theirs[j] + at)
+        return found
 
     def field(self, position: int) -> str:
         """One of the `fields` as error messages name it."""
@@ -221,14 +253,13 @@ class Schema:
 
     def column(self, index: int) -> str:
         """One column as error messages name it."""
-        for (name, span), block in zip(self.block_columns.items(), self.blocks, strict=True):
+        for key, span in self.block_columns.items():
             if index < span.stop:
-                own = (
-                    f", {block.schema.column(index - span.start)}" if block.schema.ndim == 2 else ""
-                )
-                return f'block "{printable(name)}"{own}'
+                own = self.by_block[key]
+                block = f'block "{printable(key)}"'
+                return f"{block}, {own.column(index - span.start)}" if own.ndim == 2 else block
         if self.fields:
-            j = int(np.searchsorted(self.starts, index, "right")) - 1
+            j = bisect_right(self.starts, index) - 1
             if j in self.categorical or self.names is None or self.formula is not None:
                 return self.field(j)
             return named_column(j, self.names[index])
@@ -294,16 +325,15 @@ class Schema:
             for key, theirs in new.by_block.items():
                 ours = self.by_block[key]
                 if ours.ndim == 1 or theirs.ndim == 1:  # the block's name is its column's
-                    theirs = dataclasses.replace(
-                        theirs, names=ours.names if ours.width == 1 else None
-                    )
+                    theirs = dataclasses.replace(theirs, names=None)
                 ours.check_matches(theirs, block_name(key), owner)
             return
         # A single target cannot be mixed up with another, and often goes by another name.
         if name != "y" or self.width > 1:
             self.check_names(new, name, owner)
         self._check_dimensions(new, name, owner)
-        if not self._check_fields(new, name, owner) and new.width != self.width:
+        self._check_fields(new, name, owner)
+        if not self.categorical and new.width != self.width:
             kind = "features" if name != "y" else "columns"
             raise ValueError(
                 f"{name} has {new.width} {kind}, but {owner} is expecting "
@@ -311,27 +341,31 @@ class Schema:
             )
 
     def check_names(self, new: "Schema", name: str, owner: str) -> None:
-        change = self._renamed(new)
-        if change:
-            detail = _as_scikit_learn_lists(*change) if name == "X" else f" {_in_a_line(*change)}"
-            raise ValueError(f"The columns of {name} are not those of {owner}.{detail}")
+        ours = self.input_names
+        theirs = new.input_names
+        if ours and theirs and ours != theirs:
+            describe = _as_scikit_learn_lists if name == "X" else _in_a_line
+            change = describe(sorted({*theirs} - {*ours}), sorted({*ours} - {*theirs}))
+            raise ValueError(f"The columns of {name} are not those of {owner}. {change}")
 
     def lost_names(self, new: "Schema") -> str | None:
         """X, or its first block, if that had names for its columns and has none in `new`."""
-        pairs = {"X": (self, new)}
-        if self.blocks and new.blocks:
-            wide = {k: each for k, each in self.by_block.items() if each.ndim == 2}
-            pairs = {block_name(key): (each, new.by_block[key]) for key, each in wide.items()}
-        return next((k for k, (a, b) in pairs.items() if a.input_names and not b.input_names), None)
+        if not (self.blocks and new.blocks):
+            return "X" if self.input_names and not new.input_names else None
+        for key, ours in self.by_block.items():
+            if ours.ndim == 2 and ours.lost_names(new.by_block[key]):
+                return block_name(key)
+        return None
 
     def check_blocks(self, given: Sequence[str], name: str, owner: str) -> None:
         """Refuse the names of other `blocks`. Their order does not matter."""
-        unseen = [k for k in given if k not in self.by_block]
-        absent = [k for k in self.by_block if k not in given]
+        known = list(self.by_block)
+        unseen = [key for key in given if key not in known]
+        absent = [key for key in known if key not in given]
         if unseen or absent:
             raise ValueError(
                 f"The blocks of {name} are not those of {owner}. {_in_a_line(unseen, absent)} "
-                f"Pass {quoted(list(self.by_block))}."
+                f"Pass {quoted(known)}."
             )
 
     def merged(self, other: "Schema", name: str) -> "Schema":
@@ -339,20 +373,21 @@ class Schema:
         if self is other or self.formula is not None:  # whose summaries are all of one fit
             return self
         refusal = f"Summaries with different columns of {name} cannot be merged."
+        second = f"{name} of the second summary"
         if self.blocks and other.blocks:
-            self.check_blocks(list(other.by_block), "the second summary", "the first")
-            if list(self.by_block) != list(other.by_block):
+            ours = self.by_block
+            theirs = other.by_block
+            if list(ours) != list(theirs):
+                self.check_blocks(list(theirs), second, "the first")
                 raise ValueError(f"{refusal} The second has its blocks in another order.")
-            pairs = zip(self.by_block.items(), other.by_block.values(), strict=True)
-            return Schema.of_blocks({k: a.merged(b, block_name(k)) for (k, a), b in pairs})
-        change = self._renamed(other)
-        if change:
-            raise ValueError(f"{refusal} {_in_a_line(*change, subject='The second')}")
-        self._check_dimensions(other, f"{name} of the second summary", "the first")
-        if self._check_fields(other, f"{name} of the second summary", "the first"):
-            theirs = other.categorical
+            return Schema.of_blocks({k: ours[k].merged(theirs[k], block_name(k)) for k in ours})
+        self.check_names(other, second, "the first")
+        self._check_dimensions(other, second, "the first")
+        self._check_fields(other, second, "the first")
+        if self.categorical:
+            new = other.categorical
             return self.with_levels(
-                {j: union(self.field(j), each, theirs[j]) for j, each in self.categorical.items()}
+                {j: union(self.field(j), each, new[j]) for j, each in self.categorical.items()}
             )
         if self.width != other.width:
             raise ValueError(
@@ -372,26 +407,17 @@ class Schema:
             fields=self.fields or other.fields,
         )
 
-    def _renamed(self, new: "Schema") -> tuple[list[str], list[str]] | None:
-        """The names that `new` adds and those it lacks, or None if the names agree."""
-        ours = self.input_names
-        theirs = new.input_names
-        if ours is None or theirs is None or ours == theirs:
-            return None
-        return sorted({*theirs} - {*ours}), sorted({*ours} - {*theirs})
-
-    def _check_fields(self, new: "Schema", name: str, owner: str) -> bool:
-        """Refuse a column that holds another kind of thing. Says if both have categories."""
-        if (self.blocks or new.blocks) and (self.categorical or new.categorical):
-            raise ValueError(
-                f"Only one of {name} and {owner} has a dict of blocks. With categorical columns, "
-                "pass X in the same form each time."
-            )
+    def _check_fields(self, new: "Schema", name: str, owner: str) -> None:
+        """Refuse a column that holds another kind of thing."""
+        has_levels = self.categorical or new.categorical
         if self.blocks or new.blocks:
-            return False
-        if (self.fields or new.fields) and self.n_inputs == new.n_inputs:
-            plain = (Field(None),) * self.n_inputs
-            pairs = zip(self.fields or plain, new.fields or plain, strict=True)
+            if has_levels:
+                raise ValueError(
+                    f"Only one of {name} and {owner} has a dict of blocks. With categorical "
+                    "columns, pass X in the same form each time."
+                )
+        elif self.n_inputs == new.n_inputs:
+            pairs = zip_longest(self.fields, new.fields, fillvalue=Field(None))
             for j, (ours, theirs) in enumerate(pairs):
                 if ours.holds != theirs.holds:
                     raise ValueError(
@@ -399,13 +425,12 @@ class Schema:
                         f"{theirs.holds}, where {owner} has {ours.holds}. Pass a table or a "
                         "dataframe whose columns are of the same kinds."
                     )
-        elif self.categorical or new.categorical:
+        elif has_levels:
             raise ValueError(
                 f"{name} has {new.n_inputs:,} columns, {len(new.categorical):,} of them "
                 f"categorical, but {owner} has {self.n_inputs:,} and {len(self.categorical):,}. "
                 "Pass a table or a dataframe with the same columns, and do not encode them."
             )
-        return bool(self.categorical)
 
     def _check_dimensions(self, new: "Schema", name: str, owner: str) -> None:
         if _is_reordering(self.numbers, new.numbers):
@@ -422,11 +447,9 @@ class Schema:
                 f"{self._outline()}. "
                 + ("Transpose it." if reordered else "Select or rename to make them agree.")
             )
-        known = {each.name: each for each in self.coordinates}
-        for given in new.coordinates:
-            change = _moved(known[given.name], given, owner) if given.name in known else None
-            if change:
-                raise ValueError(f'The coordinate "{printable(given.name)}" of {name} {change}')
+        for known, given in product(self.coordinates, new.coordinates):
+            if known.name == given.name:
+                known.check_matches(given, name, owner)
 
     def _outline(self) -> str:
         sizes = (f"{dim}: {size:,}" for dim, size in zip(self.dims, self.sizes, strict=True))
@@ -451,7 +474,9 @@ def first_difference(a: Labels, b: Labels) -> int | None:
     """Where two vectors of labels first differ by more than the rounding of their dtypes."""
     kinds = {a.dtype.kind, b.dtype.kind}
     if "f" in kinds and kinds <= set("iuf"):
-        a, b = (each.astype(_coarser(a.dtype, b.dtype)) for each in (a, b))
+        coarser = min(each.dtype for each in (a, b) if each.dtype.kind == "f")
+        a = a.astype(coarser)
+        b = b.astype(coarser)
         # Grids made by arange and by linspace differ in the last digits of a float64.
         slack = 1e-13 * np.abs(a[np.isfinite(a)]).max(initial=0)
         same = np.isclose(a, b, rtol=0, atol=slack, equal_nan=True)
@@ -468,48 +493,14 @@ def _is_reordering(a: Labels | None, b: Labels | None) -> bool:
     return first_difference(np.sort(a), np.sort(b)) is None
 
 
-def _coarser(*dtypes: np.dtype[np.generic]) -> np.dtype[np.generic]:
-    return min((each for each in dtypes if each.kind == "f"), key=lambda each: each.itemsize)
-
-
-def _moved(known: Coordinate, given: Coordinate, owner: str) -> str | None:
-    """The end of a sentence on how `given` differs from `known`, if it does."""
-    if known.values.shape != given.values.shape:
-        return f"has shape {given.values.shape}, but {owner} has {known.values.shape}."
-    old = known.values.ravel()
-    new = given.values.ravel()
-    if known.name == LEAST_PLOIDY:
-        new = np.where((old == NO_PLOIDY) | (new == NO_PLOIDY), old, new)
-    at = first_difference(old, new)
-    if at is None:
-        return None
-    found = f"is {printable(new[at])} at position {at:,}, where {owner} has {printable(old[at])}. "
-    if known.name == LEAST_PLOIDY:
-        return found + (
-            "A haploid call counts 0 or 1 in VCF, but 0 or 2 in PLINK's files and in stores made "
-            "from them. Convert the genotypes as those were converted, or fit again without such "
-            "variants, which dridge.select(genotypes, columns=mask) leaves out."
-        )
-    if known.name in ("allele", "other_allele"):
-        return found + (
-            "Write the genotypes with the same two alleles, in the same order; or fit again "
-            "without such variants, which dridge.select(genotypes, columns=mask) leaves out."
-        )
-    return found + (
-        "The labels are the same but their order differs: reorder them with sortby or sel."
-        if _is_reordering(old, new)
-        else "Select or interpolate it to the same labels."
-    )
-
-
-def _in_a_line(unseen: list[str], absent: list[str], subject: str = "It") -> str:
+def _in_a_line(unseen: list[str], absent: list[str]) -> str:
     problems = [f"{verb} {quoted(n)}" for verb, n in (("adds", unseen), ("lacks", absent)) if n]
-    return f"{subject} {' and '.join(problems) or 'has them in another order'}."
+    return f"It {' and '.join(problems) or 'has them in another order'}."
 
 
 def _as_scikit_learn_lists(unseen: list[str], absent: list[str]) -> str:
     """The wording that scikit-learn's estimator checks require, letter for letter."""
-    lines = [" The feature names should match those that were passed during fit."]
+    lines = ["The feature names should match those that were passed during fit."]
     headings = ("unseen at fit time", "seen at fit time, yet now missing")
     for heading, names in zip(headings, (unseen, absent), strict=True):
         if names:

@@ -174,3 +174,28 @@ def test_a_server_without_ranges_is_named_as_such(tmp_path):
     refused = pytest.raises(ValueError, match=f"{name}.* does not answer range requests")
     with web_server(tmp_path) as (url, _), refused:
         coef_of(f"{url}/{name}")
+
+
+def test_row_groups_without_rows_are_passed_over(tmp_path):
+    rows = arrow(HOUSES)
+    with pq.ParquetWriter(tmp_path / "rows.parquet", rows.schema) as writer:
+        for part in (rows[:0], rows[:40], rows[:0], rows[40:], rows[:0]):
+            writer.write_table(part)
+    assert_close(coef_of(tmp_path / "rows.parquet"), COEF)
+
+
+def test_a_stream_may_have_a_column_that_parquet_cannot_hold():
+    gaps = pa.array([(1, 2, 3)] * len(HOUSES), pa.month_day_nano_interval())
+    t = dridge.table(arrow(HOUSES).append_column("gap", gaps).to_reader(40))
+    assert_close(coef_of(t), COEF)
+    with pytest.raises(ValueError, match=r'"gap"\), holds records'):
+        coef_of(t, ["gap"])
+
+
+@pytest.mark.parametrize("classes", [["a", "b"], [2**60, 2**60 + 1], [1.0, 2.0]])
+def test_a_null_among_classes_is_missing(classes):
+    labels = [None, *(classes[i % 2] for i in range(89))]
+    t = dridge.table(pa.table({"area": HOUSES.area, "kind": labels}))
+    model = dridge.RidgeClassifier(missing="drop").fit(t[["area"]], t["kind"])
+    assert list(model.classes_) == classes
+    assert model.n_samples_ == 89

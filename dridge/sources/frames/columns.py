@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from dridge.columns.fields import LevelIndex, Levels, as_levels, renumbered
+from dridge.columns.fields import LevelIndex, Levels, as_levels, occurring, renumbered
 from dridge.core.arrays import Indices, Labels, Matrix, Vector
 from dridge.core.errors import printable
 from dridge.sources.common.refusals import other_length
@@ -19,7 +19,9 @@ def _factorize(column: pd.Series | Labels) -> tuple[Indices, Labels]:
     """Each row's place among the values that occur, or −1 if it is missing, and those values."""
     categories = getattr(column.dtype, "categories", None)
     if categories is not None and len(categories) <= 16 * len(column):  # quicker than hashing
-        codes, used = renumbered(pd.Categorical(column).codes, categories.isna())
+        indices = pd.Categorical(column).codes
+        used = occurring(indices, categories.isna())
+        codes = renumbered(indices, used, len(categories))
         values = categories[used]
     else:
         codes, values = pd.factorize(column)

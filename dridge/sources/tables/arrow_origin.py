@@ -12,7 +12,7 @@ from dridge.sources.common.row_ids import UnreadIndex
 from dridge.sources.tables.columns import holds, value_type, without_views
 from dridge.sources.tables.origin import ColumnChoice, Form, Origin
 from dridge.sources.tables.source import ArrowSource, HeldArrowSource
-from dridge.sources.tables.store import MemoryStore, Store
+from dridge.sources.tables.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +33,7 @@ class ArrowOrigin(Origin):
         levels = pick.categorical if is_features(name) or not numeric else ()
         forms = {each: "levels" if each in levels else form for each in pick.names}
         store = self.store(pick, forms)
-        kind = HeldArrowSource if isinstance(store, MemoryStore) else ArrowSource
+        kind = ArrowSource if store.lazy else HeldArrowSource
         source = kind(store, pick, name, numeric)
         if store.index_names:
             source.row_ids = UnreadIndex(self, cache(partial(_index_in, store)))

@@ -9,7 +9,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import types
 
-from dridge.columns.fields import LevelIndex, Levels, as_levels, renumbered, sorted_distinct
+from dridge.columns.fields import (
+    LevelIndex,
+    Levels,
+    as_levels,
+    occurring,
+    renumbered,
+    sorted_distinct,
+)
 from dridge.core.arrays import Array, Indices, Labels, Matrix, Vector
 from dridge.sources.common.refusals import other_length
 from dridge.sources.common.tabular import Factorized
@@ -119,14 +126,23 @@ def lists(array: pa.Array, length: int, whose: str, first_row: int) -> Array:
 def _encoded(array: pa.Array) -> tuple[Indices, pa.Array]:
     """Each row's place in a dictionary, which is −1 for a null, and that dictionary."""
     array = _stored(array).dictionary_encode()
-    return array.indices.cast(pa.int64()).fill_null(-1).to_numpy(), array.dictionary
+    indices = array.indices
+    if indices.null_count:
+        indices = indices.cast(pa.int64()).fill_null(-1)
+    return indices.to_numpy(), array.dictionary
+
+
+def _occurring(indices: Indices, dictionary: pa.Array) -> tuple[Indices, Labels]:
+    """The entries that occur and are not missing, and their values."""
+    used = occurring(indices, to_numpy(dictionary.is_null(nan_is_null=True)))
+    return used, to_numpy(dictionary.take(used))
 
 
 def _factorize(array: pa.Array) -> tuple[Indices, Labels]:
     """Each row's place among the values that occur, or −1 if it is missing, and those values."""
     indices, dictionary = _encoded(array)
-    codes, used = renumbered(indices, to_numpy(dictionary.is_null(nan_is_null=True)))
-    return codes, to_numpy(dictionary.take(used))
+    used, values = _occurring(indices, dictionary)
+    return renumbered(indices, used, len(dictionary)), values
 
 
 def _is_whole_numbers(array: pa.Array) -> bool:
@@ -140,7 +156,7 @@ def distinct(block: pa.RecordBatch) -> list[Levels]:
         if _is_whole_numbers(array):
             found.append(sorted_distinct(array.to_numpy()))
         else:
-            found.append(as_levels(_factorize(array)[1]))
+            found.append(as_levels(_occurring(*_encoded(array))[1]))
     return found
 
 

@@ -35,6 +35,7 @@ class ArrowSource(Readable, Tabular):
 
     def __init__(self, store: Store, pick: ColumnChoice, name: str, numeric: bool) -> None:
         self.store = store
+        self.lazy = store.lazy
         self.remote = store.remote
         self.shared_bytes = store.shared_bytes
         self.columns = pick.names
@@ -140,11 +141,7 @@ class ArrowSource(Readable, Tabular):
 
     def categories(self) -> Source:
         names = tuple(self.columns[j] for j in self.schema.categorical)
-        source = _ArrowCategories(self.store, ColumnChoice(names), self.name, numeric=False)
-        source.lazy = self.lazy
-        source.chunk_shape = self.chunk_shape
-        source.chunk_edges = self.chunk_edges
-        return source
+        return _ArrowCategories(self.store, ColumnChoice(names), self.name, numeric=False)
 
     distinct = staticmethod(arrow.distinct)
     factorized = staticmethod(arrow.factorized)

@@ -19,6 +19,7 @@ class Store(ABC):
     edges: list[int]
     index_names: tuple[str, ...] = ()  #: the columns in which pandas has stored an index
     categorical: frozenset[str] = frozenset()  #: those that are so although their type is not
+    lazy = True  #: false if its rows are in this process's memory
     remote = False
     shared_bytes = 0  #: the memory that reading takes once in a process, however many threads read
 
@@ -64,6 +65,8 @@ class Store(ABC):
 
 
 class MemoryStore(Store):
+    lazy = False
+
     def __init__(self, table: pa.Table) -> None:
         self.table = table
         self.names = data_columns(table.schema)

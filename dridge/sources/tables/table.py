@@ -166,7 +166,7 @@ def table(
             f"{type_name(source)}. Leave it out."
         )
     elif _is_frame(source):
-        whole = Table(FrameOrigin(source), ColumnChoice(tuple(source.columns)))
+        whole = _whole(FrameOrigin(source))
     else:
         whole = as_table(source)
     if not isinstance(whole, Table):

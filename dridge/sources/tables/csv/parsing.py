@@ -63,7 +63,7 @@ def parse(text: bytes, layout: FileLayout, known: Findings, as_text: Container[H
         is_missing = is_bare if is_like_r else is_bare & _has_word(cells, options.na_values)
         is_open = is_bare & ~is_missing
         if options.keep_default_na and is_open.any():
-            traits.append((name, Trait.MISSING_OR_TEXT, is_open.argmax()))
+            traits.append((name, Trait.MISSING_OR_TEXT, int(is_open.argmax())))
         texts[name] = cells.take(pa.array(np.arange(len(cells)), mask=is_missing))
     return Parsed(pa.record_batch(columns | texts), lines, n_lines, columns.keys() - texts, traits)
 

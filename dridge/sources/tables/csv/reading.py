@@ -139,7 +139,7 @@ class FileBatches:
             (name, trait, FirstCell(self.edges[-1] + at, lines[at], file, rows[name][at].as_py()))
             for name, trait, at in parsed.traits
         ]
-        self.findings[sep] = self.findings[sep].with_cells(cells)
+        self.findings[sep] = self.findings[sep].extended(cells)
         self.converted.update(parsed.converted)
         with pa.ipc.new_stream(target, rows.schema) as writer:
             writer.write_batch(rows)

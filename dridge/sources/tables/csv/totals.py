@@ -5,6 +5,7 @@ A line of averages or a note may follow the totals, so the last three rows are l
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -77,7 +78,7 @@ def _summing(store: CsvStore, part: FileRead) -> tuple[int, str] | None:
     ):
         return None
     sums, n_values = np.zeros((2, len(store.names)))
-    n_large = dict.fromkeys(rows, 0)
+    n_large: dict[int, Any] = dict.fromkeys(rows, 0)
     for values in _matrices(store, part.batches):
         sums += values.sum(axis=0)
         n_values += np.count_nonzero(values, axis=0)

@@ -97,7 +97,7 @@ class Findings:
     options: CsvOptions
     cells: dict[str, dict[Trait, FirstCell]]
 
-    def with_cells(self, new: list[tuple[str, Trait, FirstCell]]) -> "Findings":
+    def extended(self, new: list[tuple[str, Trait, FirstCell]]) -> "Findings":
         """With these later cells, each of some column."""
         cells = dict(self.cells)
         for name, trait, cell in new:
