@@ -11,7 +11,7 @@ from dask.task_spec import TaskRef
 from dridge.core.on_demand import da
 from dridge.engine.executor import Step
 from dridge.engine.graph import PassGraph
-from dridge.engine.placement import beside_their_data, find_holders, large_graphs
+from dridge.engine.placement import find_holders, large_graphs, pinned_to_holders
 from dridge.sources import Source
 from dridge.sources.common.base import Graph
 
@@ -64,7 +64,7 @@ class Kept(Source):
             self._pieces = [pieces.persist(scheduler="threads", pool=pool, optimize_graph=False)]
             return
         holders = find_holders(builder.sources[0], client)
-        with large_graphs(), beside_their_data(builder.graph, holders):
+        with large_graphs(), pinned_to_holders(builder.graph, holders):
             self._pieces = [client.persist(pieces, optimize_graph=False)]
         run_log.sent_arrays.add(self)
 

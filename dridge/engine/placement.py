@@ -79,7 +79,7 @@ def find_holders(source: Source, client: distributed.Client) -> Holders:
     return {key: (size, list(holders[key])) for key, size in sizes.items()}
 
 
-def beside_their_data(graph: Graph, holders: Holders) -> AbstractContextManager[object]:
+def pinned_to_holders(graph: Graph, holders: Holders) -> AbstractContextManager[object]:
     """While this is entered, a task goes to a holder of the largest chunk that it stems from.
 
     Left to itself, the scheduler moves a chunk to whichever worker has the shortest queue. An idle

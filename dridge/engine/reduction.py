@@ -16,7 +16,7 @@ from dridge.core.arrays import spans
 from dridge.engine.checkpoint import SavedPass
 from dridge.engine.graph import PassGraph
 from dridge.engine.layouts import FAN_IN
-from dridge.engine.placement import beside_their_data, find_holders, large_graphs
+from dridge.engine.placement import find_holders, large_graphs, pinned_to_holders
 from dridge.engine.progress import Progress
 from dridge.engine.schedulers import run_on_cluster, stop_if_cancelled
 from dridge.engine.task import Counted, Job, Span
@@ -93,7 +93,7 @@ class Reduction(PassGraph):
             for key, (start, stop) in self.spans.items()
             if fetch or (self.progress.shown and stop - start == 1)
         ]
-        with beside_their_data(graph, self.holders):
+        with pinned_to_holders(graph, self.holders):
             return run_on_cluster(graph, root, self.client, self._after_node, watched, fetch=fetch)
 
     def _tree(self, span: Span) -> TaskRef:

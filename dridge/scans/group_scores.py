@@ -13,7 +13,7 @@ from dridge.scans.keyed import SummarizeByKey, have_bad_values, weights_in
 from dridge.scans.members import MemberPrediction
 from dridge.scans.rowwise import executor_for
 from dridge.scans.subsets import SubsetReader, stored_sources
-from dridge.summaries.agreement import correlation, r_squared
+from dridge.summaries.agreement import scores as scores
 from dridge.summaries.stacked import StatisticsStack
 from dridge.summaries.windows import running
 
@@ -68,14 +68,3 @@ def pooled(stack: StatisticsStack, t: int) -> StatisticsStack:
         own = stack[target::t]
         total[target : target + 1] = running(own, np.ones(len(own)))[-1:]
     return total
-
-
-def scores(stack: StatisticsStack, metric: str) -> Vector:
-    """NaN for a member with too few rows, and for the correlation with a constant."""
-    squares = stack.x_squares[:, 0]
-    if metric == "correlation":
-        return correlation(stack.xy[:, 0, 0], squares, stack.yy[:, 0])
-    errors = squares + stack.weight * stack.mean[:, 0] ** 2
-    if metric == "r2":
-        return np.where(stack.n_samples > 1, r_squared(errors, stack.yy[:, 0]), np.nan)
-    return errors / np.where(stack.n_samples > 0, stack.weight, np.nan)

@@ -108,9 +108,9 @@ class SumScores(RowPass[Scores, Scores]):
         scores = (residuals[:, :, None] * values[:, None, t : t + self.c]).reshape(len(tile), -1)
         self.squares += np.einsum("ij,ij->j", scores, scores)
         if self.clusters is not None and np.isfinite(self.rss).all():
-            self._add_to_cells(tile, scores, values[:, t + self.c :])
+            self._add_by_cluster(tile, scores, values[:, t + self.c :])
 
-    def _add_to_cells(self, tile: Tile, scores: Matrix, levels: Matrix) -> None:
+    def _add_by_cluster(self, tile: Tile, scores: Matrix, levels: Matrix) -> None:
         assert self.clusters is not None
         cells = to_host(tile.groups).astype(np.intp)
         if cells.min() < 0:

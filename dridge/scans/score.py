@@ -15,8 +15,10 @@ from dridge.engine import Cost, Executor, Step, Task, first_that_fits
 from dridge.engine.layouts import tile_lines
 from dridge.engine.passes import Final, Partial
 from dridge.scans.rowwise import RowFunction, executor_for
-from dridge.summaries.agreement import Agreement
+from dridge.summaries.agreement import agreement_of, scores
+from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
+from dridge.summaries.stacked import StatisticsStack
 
 #: Up to this many targets any layout will do. More must leave room for tiles about this tall.
 _FEW = 64
@@ -46,7 +48,7 @@ class Predicting(RowPass[Partial, Final]):
         line = function.line_bytes + array_bytes(values=(7, t))
         if self.rule.keeps_gaps:
             line += array_bytes(weights=(2, t)) + array_bytes(bool, is_present=t)
-        sums = array_bytes(sums=(10, t))
+        sums = array_bytes(sums=(12, t))
         return Cost(
             line,
             tile_lines(backend, function.tile_width(p) + t),
@@ -59,11 +61,14 @@ class Predicting(RowPass[Partial, Final]):
         self.apply = self.function.start(task)
 
 
-class Score(Predicting[Agreement, Agreement]):
+class Score(Predicting[StatisticsStack, StatisticsStack]):
     def __init__(self, data: Data, function: RowFunction, metric: str) -> None:
         super().__init__(data, function)
         self.metric = metric
-        self.total = Agreement.of_nothing(self.t, metric)
+
+    def start(self, task: Task) -> None:
+        super().start(task)
+        self.total = StatisticsStack.of_nothing(self.t, 1, 1)
 
     def add(self, tile: Tile) -> None:
         xp = self.task.backend.xp
@@ -72,11 +77,10 @@ class Score(Predicting[Agreement, Agreement]):
         if "offset" in tile.others:
             predicted = predicted + tile.offset_beside(predicted)[:, None]
         weights = xp.ones(len(tile)) if tile.weights is None else xp.asarray(tile.weights)
-        gaps = self.rule.keeps_gaps
-        self.total += Agreement.of_rows(y, predicted, weights, self.metric, xp, gaps)
+        self.total += agreement_of(y, predicted, weights, self.metric, gaps=self.rule.keeps_gaps)
 
-    def is_finite(self, result: Agreement) -> bool:
-        return result.is_finite
+    def is_finite(self, result: StatisticsStack) -> bool:
+        return bool(result.are_finite.all())
 
 
 def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> Vector:
@@ -99,12 +103,13 @@ def score_targets(data: Data, predictor: Predictor, metric: str, terms: int) -> 
         own = step.of(work(targets)) if targets.start else step
         found = own.run()
         schema = own.work.sources["y"].schema
-        check_range("y", schema, found.squares[0], found.y_mean)
-        if not found.is_finite:
+        y_mean = Mean(found.weight.max(), found.origin[:, 1], found.offset[:, 1])
+        check_range("y", schema, found.yy[:, 0], y_mean)
+        if not found.are_finite.all():
             raise ValueError("The squares of the predictions overflow. Scale X down, and refit.")
-        if metric == "r2" and (found.counts == 1).any():
+        if metric == "r2" and (found.n_samples == 1).any():
             warn("R² is not defined for fewer than two samples.", UserWarning)
-        values[targets] = found.metric(metric)
+        values[targets] = scores(found, metric)
     return values
 
 

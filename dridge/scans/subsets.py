@@ -89,13 +89,13 @@ class SubsetReader:
                 yield subset, self._data(subset, self._some(subset.rows))
                 continue
             if n_waiting + len(subset.rows) > self.most_rows:
-                yield from self._read_together(waiting)
+                yield from self._read_batch(waiting)
                 waiting = []
                 n_waiting = 0
             waiting.append(subset)
             n_waiting += len(subset.rows)
         if waiting:
-            yield from self._read_together(waiting)
+            yield from self._read_batch(waiting)
 
     def check(self, rows: Indices) -> bool:
         """Refuse the first bad value. Gives whether any of these rows has a weight and no NaN."""
@@ -121,7 +121,7 @@ class SubsetReader:
     def _naming(self, rows: Indices) -> Callable[[int], str]:
         return lambda index: self.row_name(int(rows[index]))
 
-    def _read_together(self, subsets: list[Subset]) -> Iterator[tuple[Subset, Data]]:
+    def _read_batch(self, subsets: list[Subset]) -> Iterator[tuple[Subset, Data]]:
         rows = np.unique(np.concatenate([subset.rows for subset in subsets]))
         blocks = self._load(rows)
         for subset in subsets:

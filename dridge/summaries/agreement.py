@@ -4,9 +4,10 @@ from types import ModuleType
 
 import numpy as np
 
-from dridge.core.arrays import Array, Matrix, Vector, to_host
+from dridge.core.arrays import Array, Matrix, Vector, module_of, to_host
 from dridge.core.records import record
 from dridge.summaries.mean import Mean, shares_of
+from dridge.summaries.stacked import StatisticsStack
 
 METRICS = ("r2", "correlation", "mse")
 
@@ -109,6 +110,63 @@ class Agreement:
             if name == "mse":
                 return self.errors / self.weights
             return correlation(self.products, *self.squares)
+
+
+def agreement_of(
+    y: Array, predicted: Array, weights: Array, metric: str, *, gaps: bool = False
+) -> StatisticsStack:
+    """A member for each target. Its X is the prediction for a correlation, and else the error.
+
+    All three are float64 on one device. With `gaps`, a NaN in y is left out. The errors are not
+    centred: they are taken to have a mean of 0, which keeps the sum of their squares.
+    """
+    xp = module_of(y)
+    n, t = y.shape
+    stack = StatisticsStack.of_nothing(t, 1, 1)
+    stack.n_samples[:] = n
+    total = weights.sum()
+    heaviest = weights.argmax()
+    if gaps:
+        absent = xp.isnan(y)
+        stack.n_samples[:] -= to_host(absent.sum(axis=0))
+        own = xp.where(absent, 0.0, weights[:, None])
+        total = own.sum(axis=0)
+        heaviest = own.argmax(axis=0), xp.arange(t)
+    stack.weight[:] = to_host(total)
+
+    def summed(values: Array) -> Array:
+        return xp.dot(weights, xp.where(absent, 0.0, values) if gaps else values)
+
+    def centred(values: Array, column: int) -> Array:
+        origin = xp.where(total > 0, values[heaviest], 0.0)
+        values = values - origin
+        offset = shares_of(summed(values), total)
+        values -= offset
+        stack.origin[:, column] = to_host(origin)
+        stack.offset[:, column] = to_host(offset)
+        return values
+
+    x = centred(predicted, 0) if metric == "correlation" else y - predicted
+    y = centred(y, 1)
+    if metric == "correlation":
+        stack.xy[:, 0, 0] = to_host(summed(x * y))
+    stack.xx[:, 0, 0] = to_host(summed(xp.square(x, out=x)))
+    stack.yy[:, 0] = to_host(summed(xp.square(y, out=y)))
+    return stack
+
+
+def scores(stack: StatisticsStack, metric: str) -> Vector:
+    """The metric of each member, whose X is as in `agreement_of`.
+
+    It is NaN for a member with too few rows, and for the correlation with a constant.
+    """
+    squares = stack.x_squares[:, 0]
+    if metric == "correlation":
+        return correlation(stack.xy[:, 0, 0], squares, stack.yy[:, 0])
+    errors = squares + stack.weight * stack.mean[:, 0] ** 2
+    if metric == "r2":
+        return np.where(stack.n_samples > 1, r_squared(errors, stack.yy[:, 0]), np.nan)
+    return errors / np.where(stack.n_samples > 0, stack.weight, np.nan)
 
 
 def r_squared(errors: Matrix, squares: Vector) -> Matrix:

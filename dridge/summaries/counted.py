@@ -113,7 +113,7 @@ class _LevelSummarizer(Summarizer):
         for j, (start, stop) in enumerate(columns.spans):
             entries[:, j] = _product(roots, values[j])
             if values[j] is not None:
-                self.squares[start:stop] += _cell_sums(codes[j], stop - start, entries[:, j] ** 2)
+                self.squares[start:stop] += _bin_sums(codes[j], stop - start, entries[:, j] ** 2)
         sum_by_level = _level_sums(codes, columns.edges, entries)
         counts = sum_by_level(roots[:, None])[:, 0]
         # As in `Mean.merge`: the last row of each centred tile is its own side of this gap.
@@ -184,18 +184,18 @@ class CountingSummarizer(_LevelSummarizer):
             products = _product(weights, values[a], values[b])
             block = self.pairs[slice(*spans[b]), slice(*spans[a])]
             if block.size <= codes.shape[1]:
-                cells = codes[b] * block.shape[1] + codes[a]
-                block += _cell_sums(cells, block.size, products).reshape(block.shape)
+                bins = codes[b] * block.shape[1] + codes[a]
+                block += _bin_sums(bins, block.size, products).reshape(block.shape)
                 continue
             flat = self.pairs.reshape(-1)[spans[b][0] * width + spans[a][0] :]
-            cells = codes[b] * width + codes[a]
+            bins = codes[b] * width + codes[a]
             if products is None:
-                np.add.at(flat, cells, 1.0)
+                np.add.at(flat, bins, 1.0)
             else:  # each tile's are summed apart, so that no sum is as long as the data
-                earlier = flat[cells]
-                flat[cells] = 0
-                np.add.at(flat, cells, products)
-                flat[cells] += earlier
+                earlier = flat[bins]
+                flat[bins] = 0
+                np.add.at(flat, bins, products)
+                flat[bins] += earlier
 
     def result(self) -> Statistics:
         """It can be asked for only once."""
@@ -263,17 +263,18 @@ def _product(*vectors: Vector | None) -> Vector | None:
     return reduce(mul, given) if given else None
 
 
-def _in_runs(n_rows: int, n_cells: int) -> tuple[int, Indices]:
-    """How many runs of rows to sum apart, and each row's first cell."""
-    runs = max(n_rows // max(_TERMS, n_cells), 1)
-    return runs, np.arange(0, runs * n_cells, n_cells).repeat(-(-n_rows // runs))[:n_rows]
+def _in_runs(n_rows: int, n_bins: int) -> tuple[int, Indices]:
+    """How many runs of rows to sum apart, and each row's first bin."""
+    runs = max(n_rows // max(_TERMS, n_bins), 1)
+    return runs, np.arange(0, runs * n_bins, n_bins).repeat(-(-n_rows // runs))[:n_rows]
 
 
-def _cell_sums(cells: Indices, n_cells: int, weights: Vector | None) -> Array:
+def _bin_sums(bins: Indices, n_bins: int, weights: Vector | None) -> Array:
+    """`np.bincount`, with no sum of weights longer than a run."""
     if weights is None:
-        return np.bincount(cells, minlength=n_cells)
-    runs, firsts = _in_runs(len(cells), n_cells)
-    return np.bincount(cells + firsts, weights, runs * n_cells).reshape(runs, -1).sum(axis=0)
+        return np.bincount(bins, minlength=n_bins)
+    runs, firsts = _in_runs(len(bins), n_bins)
+    return np.bincount(bins + firsts, weights, runs * n_bins).reshape(runs, -1).sum(axis=0)
 
 
 def _level_sums(codes: Indices, edges: Indices, entries: Matrix) -> Callable[[Matrix], Matrix]:

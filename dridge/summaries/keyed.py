@@ -81,7 +81,7 @@ def of_rows(keys: Indices, X: Array, Y: Array, weights: Vector | None) -> KeyedS
         is_row = np.arange(n) < (lengths[runs, None] if is_padded else [[n]])
         rows: slice | Indices = slice(starts[runs[0]], starts[runs[-1]] + n)
         if order is not None or is_padded or starts[runs[-1]] - starts[runs[0]] > (g - 1) * n:
-            rows = (starts[runs, None] + is_row * np.arange(n)).ravel()
+            rows = (starts[runs, None] + np.where(is_row, np.arange(n), 0)).ravel()
             rows = rows if order is None else order[rows]
         columns = np.empty((g, width, n))
         columns[:, :p] = _taken(X, rows).reshape(g, n, -1).transpose(0, 2, 1)
