@@ -55,7 +55,8 @@ class LevelCounts:
         sizes = (member.stop - member.start for member in self.members)
         #: Where each of the `members` lies in D.
         self.places = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
-        is_other = np.append(level_mask(gram.spans, p), True)
+        self.is_level = np.append(level_mask(gram.spans, p), True)
+        is_other = self.is_level.copy()
         is_other[self.eliminated] = False
         self.others = others = np.flatnonzero(is_other)
 

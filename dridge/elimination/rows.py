@@ -25,7 +25,6 @@ class EliminatedVariances(RowFunction):
             unit = elimination.unit[slice(*span)]
             with np.errstate(divide="ignore"):
                 self._priors[span] = 1 / (distinct * (np.nan if np.ptp(unit) else unit[0]))
-        self.is_exact = all(each.is_exact for each in self._variances)
         self.width = len(alpha)
         self.line_bytes = array_bytes(x=len(elimination.unit))
         self.task_bytes = array_bytes(solved=(24, len(elimination.unit))) + 16 * MB

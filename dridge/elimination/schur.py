@@ -30,6 +30,9 @@ _AIM = 1e-12
 _ACCEPTED = 1e-9
 #: A row of B with up to so many entries is quicker multiplied out than applied twice.
 _SHORT_ROW = 4
+TOO_MANY = (
+    "The levels beside the largest factor are too many to factor within the budget and the limit"
+)
 _SINGULAR = "The levels are too nearly dependent for this to be solved. Use a larger alpha."
 
 

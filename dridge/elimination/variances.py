@@ -1,12 +1,13 @@
 """xᵀA⁻¹x for rows of X, and for the contrasts that are the coefficients that users see."""
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array, vstack
 
 from dridge.core.arrays import Indices, Matrix, Vector, spans
+from dridge.core.errors import warn
 from dridge.elimination.criteria import STEP
 from dridge.elimination.dependence import are_unsettled
+from dridge.elimination.schur import N_SAMPLES, TOO_MANY
 from dridge.elimination.system import Elimination
 
 #: Up to so many rows are each solved for, where the other levels are too many to factor at once.
@@ -20,21 +21,23 @@ class RowVariances:
     def __init__(self, elimination: Elimination, alpha: float, n_rows: float) -> None:
         self._solves = n_rows <= _FEW_ROWS and elimination.iterates(for_inverse=False)
         factorized = elimination.at(alpha * elimination.unit, for_inverse=not self._solves)
-        self.is_exact = self._solves or factorized.levels.is_exact
+        if not (self._solves or factorized.levels.is_exact):
+            warn(
+                f"{TOO_MANY}. So the standard errors that involve levels are estimated from "
+                f"{N_SAMPLES} seeded draws, each to within about {(2 * N_SAMPLES) ** -0.5:.0%}.",
+                UserWarning,
+            )
         self._levels = factorized.levels
         self._vectors = factorized.vectors
-        self._is_level = np.ones(len(elimination.unit))
-        self._is_level[elimination.numbers] = 0
-        self._null_vector, self._sizes = factorized.null_vector
+        self._is_level = elimination.counts.is_level
+        self._null_vector, sizes = factorized.null_vector
+        self._inverse_sizes = 1 / sizes
         if not self._solves:
             self._levels.inverse_root  # noqa: B018 (once, and not in each task)
 
     def __call__(self, rows: csr_array) -> Vector:
         """`rows` have the system's p + 1 columns. It is ∞ where no row settles one."""
-        sizes = csr_array(
-            (abs(rows.data) / self._sizes[rows.indices], rows.indices, rows.indptr), rows.shape
-        )
-        is_settled = ~are_unsettled(rows @ self._null_vector, sizes.sum(axis=1))
+        is_settled = ~are_unsettled(rows @ self._null_vector, abs(rows) @ self._inverse_sizes)
         rows = rows[is_settled]
         along = rows @ self._vectors
         of_levels = self._by_solving(rows) if self._solves else self._levels.variances(rows)
@@ -66,30 +69,25 @@ def contrasts(elimination: Elimination, columns: Indices) -> csr_array:
     def within(start: int, stop: int) -> Vector:
         return ((start <= columns) & (columns < stop)).astype(np.float64)
 
-    own = scipy.sparse.vstack(
-        [scipy.sparse.eye_array(p, p + 1, format="csr"), elimination.centring]
-    )
+    own = vstack([eye_array(p, p + 1, format="csr"), elimination.centring])
     rows = own[columns]
     for reference, span in zip(references, factors[len(factors) - len(references) :], strict=True):
         rows = rows + csr_array((within(*taker) - within(*span))[:, None]) @ own[[reference]]
     return rows
 
 
-def coef_variances(
-    elimination: Elimination, alpha: float, columns: Indices, kind: str
-) -> tuple[Vector, bool]:
-    """Those of the `contrasts` for a noise variance of 1, and whether they are exact."""
+def coef_variances(elimination: Elimination, alpha: float, columns: Indices, kind: str) -> Vector:
+    """Those of the `contrasts`, for a noise variance of 1."""
     rows = contrasts(elimination, columns)
-    n_levels = len(columns) - np.isin(columns, elimination.numbers).sum()
-    variances = RowVariances(elimination, alpha, n_levels)
-    found = variances(rows)
+    n_levels = elimination.counts.is_level[columns].sum()
+    found = RowVariances(elimination, alpha, n_levels)(rows)
     if kind == "sampling" and alpha and elimination.is_penalised.any():
         # A⁻¹ − A⁻¹ΛA⁻¹ is the derivative of A⁻¹ times α, by α.
         steps = 1 + np.array([STEP, -STEP])
         higher, lower = (s * RowVariances(elimination, s * alpha, n_levels)(rows) for s in steps)
         is_finite = np.isfinite(found)
         found[is_finite] = np.maximum(higher[is_finite] - lower[is_finite], 0) / (2 * STEP)
-    return found, variances.is_exact
+    return found
 
 
 def influences(elimination: Elimination, alpha: float, columns: Indices) -> tuple[Matrix, Vector]:

@@ -22,7 +22,7 @@ from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Executor, Task
 from dridge.engine.layouts import tile_lines
 from dridge.fit.fit import fit_with_fallback
-from dridge.fit.preparing import prepare, require_beside_fit
+from dridge.fit.preparing import prepare, require_with_fit
 from dridge.fit.remarks import with_account, with_remarks
 from dridge.fit.remote import solve_somewhere
 from dridge.results.solution import Classes, Solution
@@ -58,7 +58,7 @@ def fit_calibrated(data: Data, config: FitConfig) -> Solution:
         problem, coding = prepare(executor, data, config)
         assert coding is not None
         least = array_bytes(scores=(2 * _COPIES, _LEAST_ROWS, coding.schema.width))
-        require_beside_fit(executor, problem.data, config, executor.estimate("Calibrating", least))
+        require_with_fit(executor, problem.data, config, executor.estimate("Calibrating", least))
         solution = solve_somewhere(executor, problem, fit_with_fallback)
         executor.run_log.tie_to(problem.folds)
         pieces = list(_sample(executor, problem, solution))

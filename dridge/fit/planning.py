@@ -181,15 +181,16 @@ def _with_cause(executor: Executor, problem: Problem, memory: MemoryEstimate) ->
     t = data.targets.width
     if t > 1:
         what = "classes" if config.labels else "targets"
-        if problem.patterns is not None and (count := problem.patterns.max() + 1) > 1:
-            what += f", with their {count:,} patterns of gaps"
+        if problem.patterns is not None and problem.patterns.max() > 0:
+            what += f", with their {problem.patterns.max() + 1:,} patterns of gaps"
         suspects[f"the {t:,} {what}"] = replace(
             problem, data=data.with_targets(slice(0, 1)), patterns=None
         )
     if search.criterion is not None and search.alphas is not None:
         few = replace(config, search=replace(search, alphas=search.alphas[:1]))
         suspects[f"the {len(search.alphas):,} alphas"] = replace(problem, config=few)
-    if config.bands is not None and (candidates := config.bands.candidates) is not None:
+    if config.bands is not None and config.bands.candidates is not None:
+        candidates = config.bands.candidates
         one = replace(config, bands=replace(config.bands, candidates=candidates[:1]))
         suspects[f"the {len(candidates):,} candidates"] = replace(problem, config=one)
     if folds is not None:

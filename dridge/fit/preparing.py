@@ -41,13 +41,13 @@ def prepare(
         if reading > counter.resources.budget:
             cause = "one chunk or partition of X"
             memory = MemoryEstimate("Counting the rows of X", reading, exceeds=0, cause=cause)
-            require_beside_fit(executor, data, config, memory)
+            require_with_fit(executor, data, config, memory)
         data = data.with_row_count()
     config = with_factored_penalty(
-        counter, config, partial(require_beside_fit, executor, data, config)
+        counter, config, partial(require_with_fit, executor, data, config)
     )
 
-    require = partial(require_beside_fit, executor, data, config)
+    require = partial(require_with_fit, executor, data, config)
     patterns = None
     classes = None
     if config.labels:
@@ -56,7 +56,7 @@ def prepare(
         data, patterns = _with_patterns(counter, data, config, require)
     numeric = data if classes is None else coded(data, classes)
 
-    require = partial(require_beside_fit, executor, numeric, config)
+    require = partial(require_with_fit, executor, numeric, config)
     folds = None
     if config.splitting is not None:
         folds = find_folds(counter, data, config.splitting, classes, require)
@@ -71,7 +71,7 @@ def prepare(
     return _with_kernel_rows(executor, problem), classes
 
 
-def require_beside_fit(
+def require_with_fit(
     executor: Executor, data: Data, config: FitConfig, memory: MemoryEstimate
 ) -> None:
     """Refuse with a limit that leaves room for the fit, as far as its size is known."""

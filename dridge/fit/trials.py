@@ -156,9 +156,11 @@ class _AllAtOnce:
 
 
 def _made_in_advance(tests: Iterator[SplitTest], count: int) -> Iterator[SplitTest]:
-    while some := list(islice(tests, count)):
-        while some:
-            yield some.pop(0)
+    """Each is let go as soon as it has been scored."""
+    some = list(islice(tests, count))
+    while some:
+        yield some.pop(0)
+        some = some or list(islice(tests, count))
 
 
 class _InTiles:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import astuple
 from functools import partial
 
 import numpy as np
@@ -15,30 +16,22 @@ from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Task
 from dridge.engine.layouts import tile_lines
-from dridge.scans.rowwise import RowFunction, TileFunction
+from dridge.scans.rowwise import Derived, RowFunction
 
 
-class Means(RowFunction):
+class Means(Derived):
     """The mean of each row, from a `linear` function of X and any offset that is given as Y."""
 
+    n_arrays = 4
+
     def __init__(self, linear: RowFunction, family: Family) -> None:
-        self.linear = linear
+        super().__init__(linear)
         self.family = family
-        self.width = linear.width
-        self.takes_sparse = linear.takes_sparse
-        self.line_bytes = linear.line_bytes + array_bytes(values=(4, linear.width))
-        self.task_bytes = linear.task_bytes
 
-    def start(self, task: Task) -> TileFunction:
-        predict = self.linear.start(task)
-
-        def apply(X: Array, offset: Array | None, weights: Array | None) -> Array:
-            eta = predict(X, None, None)
-            if offset is not None:
-                eta = eta + offset
-            return np.where(np.isinf(eta), np.nan, self.family.mean(eta))
-
-        return apply
+    def derive(self, offset: Array | None, weights: Array | None, eta: Array) -> Array:
+        if offset is not None:
+            eta = eta + offset
+        return np.where(np.isinf(eta), np.nan, self.family.mean(eta))
 
 
 @record
@@ -73,7 +66,7 @@ def explained(deviance: Vector, of_mean: Vector) -> Vector:
 
 def merged(family: Family, a: Deviances, b: Deviances) -> Deviances:
     """As with a sum of squares, the deviance about the common mean gains that of the two means."""
-    both = Deviances(*(vars(a)[name] + vars(b)[name] for name in vars(a)))
+    both = Deviances(*np.add(astuple(a), astuple(b)))
     eta = family.link(both.mean)
     for each in (a, b):
         both.of_mean[...] += each.weight * family.deviance(each.mean, eta)

@@ -23,7 +23,7 @@ from dridge.spectral.penalty import Penalty
 from dridge.spectral.primal import decompose, decomposition_bytes
 from dridge.spectral.sparse_rows import SparseSystem
 from dridge.summaries.gram import GramAccumulator
-from dridge.summaries.statistics import Statistics, Summarizer, norm_of_weights, statistics_bytes
+from dridge.summaries.statistics import Statistics, Summarizer, statistics_bytes
 
 
 def _memory(order: int, n_bytes: int) -> MemoryEstimate:
@@ -168,12 +168,7 @@ class DeferredSparse:
         summarizer = Summarizer("gram", features.width, targets.width, CpuBackend(), Workspace())
         summarizer.add(self.rows.matrix(), in_memory(self.targets), self.weights)
         statistics = replace(
-            summarizer.result(),
-            features=features,
-            targets=targets,
-            n_dropped=n_dropped,
-            known_norm=norm_of_weights(self.weights),
-            heaviest=float(self.weights.max()),
+            summarizer.result(), features=features, targets=targets, n_dropped=n_dropped
         )
         return DeferredPrimal(statistics, self.penalty, self.tolerance, self.keeps_basis)
 

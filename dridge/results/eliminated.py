@@ -14,7 +14,7 @@ from dridge.core.limits import LARGEST_ORDER
 from dridge.core.records import record
 from dridge.elimination.criteria import AlphaByAlpha
 from dridge.elimination.dependence import MOST_PROBED
-from dridge.elimination.schur import N_PROBES, N_SAMPLES
+from dridge.elimination.schur import N_PROBES, TOO_MANY
 from dridge.elimination.system import Elimination, elimination_bytes
 from dridge.engine import Executor, MemoryEstimate
 from dridge.results.deferred import DeferredPrimal
@@ -25,17 +25,13 @@ from dridge.spectral.decomposition import Decomposition
 #: Beside the largest factor, those with more levels than this are listed only on request.
 _LISTED_LEVELS = 100
 
-_TOO_MANY = (
-    "The levels beside the largest factor are too many to factor within the budget and the limit"
-)
-
 
 def estimation_note(elimination: Elimination) -> str:
     """Sentences on what is not exact in the degrees of freedom, or none."""
     notes = []
     if elimination.penalises_levels and elimination.iterates(for_inverse=True):
         notes.append(
-            f"{_TOO_MANY}. So the degrees of freedom, and with them the noise variance, GCV and "
+            f"{TOO_MANY}. So the degrees of freedom, and with them the noise variance, GCV and "
             f"REML, are estimated from {N_PROBES} seeded probes."
         )
     if not elimination.has_whole_rank:
@@ -44,14 +40,6 @@ def estimation_note(elimination: Elimination) -> str:
             "explain, and only so many were counted. So the degrees of freedom are an upper bound."
         )
     return " ".join(notes)
-
-
-def warn_of_sampled_variances() -> None:
-    warn(
-        f"{_TOO_MANY}. So the standard errors that involve levels are estimated from {N_SAMPLES} "
-        f"seeded draws, each to within about {(2 * N_SAMPLES) ** -0.5:.0%}.",
-        UserWarning,
-    )
 
 
 def unlisted_factors(spans: Spans) -> Spans:
@@ -63,15 +51,6 @@ def unlisted_factors(spans: Spans) -> Spans:
 class DeferredLevels(DeferredPrimal):
     """Sparse statistics. Few questions need their decomposition, which takes a dense matrix."""
 
-    def __getstate__(self) -> dict[str, object]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    @classmethod
-    def of(cls, elimination: Elimination, keeps_basis: bool) -> "DeferredLevels":
-        made = cls(elimination.statistics, elimination.penalty, elimination.tolerance, keeps_basis)
-        vars(made)["_elimination"] = elimination
-        return made
-
     def memory(self) -> MemoryEstimate:
         p = self.statistics.n_features
         work = f"The {p:,} × {p:,} matrix behind coef_covariance, singular values and their plots"
@@ -80,23 +59,6 @@ class DeferredLevels(DeferredPrimal):
                 f"{work} is beyond the limit of order {LARGEST_ORDER:,}."
             )
         return replace(super().memory(), work=work)
-
-    @property
-    def elimination(self) -> Elimination:
-        """It keeps to the budget that is in force now."""
-        gram = self.statistics.sparse_gram
-        p = self.statistics.n_features
-        executor = Executor.start(here=True)
-        needed = elimination_bytes(p, gram.spans, self.statistics.n_targets, gram.n_pairs)
-        if "_elimination" not in vars(self):
-            executor.estimate(
-                "The algebra behind df_, uncertainty and the report", needed
-            ).require()
-            made = Elimination(in_memory(self.statistics), self.penalty, executor.spare - needed)
-            vars(self)["_elimination"] = made
-        elimination: Elimination = vars(self)["_elimination"]
-        elimination.allow(executor.spare - needed)
-        return elimination
 
 
 @record
@@ -147,20 +109,48 @@ class EliminatedPath(SummedPath):
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    @classmethod
+    def of(
+        cls, elimination: Elimination, grid: Vector, sums: PathSums | None, *, keeps_basis: bool
+    ) -> "EliminatedPath":
+        statistics = elimination.statistics
+        source = DeferredLevels(statistics, elimination.penalty, elimination.tolerance, keeps_basis)
+        path = cls(grid, source, statistics.targets.ndim, _sums=sums)
+        vars(path)["_elimination"] = elimination
+        return path
+
     @property
-    def elimination(self) -> Elimination:
+    def _levels(self) -> DeferredLevels:
         if not isinstance(self._source, DeferredLevels):
             raise ValueError(
                 "This needs the sums of the rows, which were left out when the model was saved or "
                 "pickled, since they would show some rows, as the sums of a level with one row do. "
                 + advice("To keep them, fit it with {store_basis}.", store_basis=True)
             )
-        return self._source.elimination
+        return self._source
+
+    @property
+    def elimination(self) -> Elimination:
+        """It is made once, and keeps to the budget that is in force now."""
+        statistics = self._levels.statistics
+        gram = statistics.sparse_gram
+        executor = Executor.start(here=True)
+        needed = elimination_bytes(
+            statistics.n_features, gram.spans, statistics.n_targets, gram.n_pairs
+        )
+        spare_bytes = executor.spare - needed
+        elimination = vars(self).get("_elimination")
+        if elimination is None:
+            work = "The algebra behind df_, uncertainty and the report"
+            executor.estimate(work, needed).require()
+            elimination = Elimination(in_memory(statistics), self._levels.penalty, spare_bytes)
+            vars(self)["_elimination"] = elimination
+        elimination.allow(spare_bytes)
+        return elimination
 
     @cached_property
     def _fit(self) -> Decomposition:
-        self.elimination  # noqa: B018 (it says if the sums were withheld)
-        return super()._fit
+        return self._levels.decompose()
 
     @cached_property
     def curves(self) -> AlphaByAlpha:
@@ -203,7 +193,7 @@ class EliminatedPath(SummedPath):
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        statistics = self.elimination.statistics
+        statistics = self._levels.statistics
         return statistics.n_targets, statistics.n_features
 
     def _check_accuracy(self, alphas: Vector) -> None:
@@ -217,7 +207,7 @@ class EliminatedPath(SummedPath):
             solved = elimination.solve(alpha * elimination.unit, targets)
         alphas = np.array([alpha])
         if solved is not None and solved.error > self._tolerance_at(alphas, elimination.tolerance):
-            if self._source.memory().fits:  # type: ignore[union-attr]
+            if self._levels.memory().fits:
                 solved = None
             else:
                 warn(

@@ -76,7 +76,6 @@ class GroupedSolution:
         fit: Fits = take(self.fits, slice(group, group + 1))
         alpha = fit.alpha[0]
         source: DeferredPrimal | Withheld = Withheld()
-        statistics = None
         stacked = None if self.stacked is None else take(self.stacked, slice(group, group + 1))
         if stacked is not None and stacked.statistics.weight[0] > 0 and not is_bare:
             (statistics,) = stacked.statistics.members()

@@ -51,12 +51,10 @@ class Fits:
         fits.means[0] = solution.training_means if solution.means is None else solution.means
         if solution.selection is not None:
             fits.errors[0] = solution.selection.least_errors
-        for target in (
-            np.flatnonzero(solution.sample_counts).tolist() if fits.unestimated.size else ()
-        ):
-            effects = solution.of_target(target)[0].fixed_effects
-            assert effects is not None
-            fits.unestimated[0, target, effects.empty] = 1
+        if solution.penalty.unpenalised_spans:
+            for target in np.flatnonzero(solution.sample_counts).tolist():
+                effects: Any = solution.of_target(target)[0].fixed_effects
+                fits.unestimated[0, target, effects.empty] = 1
         return fits
 
 

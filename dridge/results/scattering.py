@@ -15,7 +15,7 @@ from dridge.core.by_target import Lazy, is_lazy
 def columns_of(part_of: Indices) -> list[Indices]:
     """The targets of each part."""
     order = np.argsort(part_of, kind="stable")
-    edges = np.searchsorted(part_of[order], np.arange(part_of.max() + 2))
+    edges = np.cumsum(np.bincount(part_of + 1))  # those of −1 come first
     return [order[start:stop] for start, stop in pairwise(edges.tolist())]
 
 

@@ -1,14 +1,16 @@
 """What uncertainty asks of a fit to one set of rows, whether it is decomposed or eliminated."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 
 from dridge.core.arrays import Indices, Matrix, Spans, Vector
 from dridge.elimination.rows import EliminatedVariances
+from dridge.elimination.system import Elimination
 from dridge.elimination.variances import coef_variances, influences
 from dridge.engine import Executor
-from dridge.results.eliminated import EliminatedPath, warn_of_sampled_variances
+from dridge.results.eliminated import EliminatedPath
 from dridge.results.solution import Solution
 from dridge.scans.influence import LooResiduals, PlainLooResiduals, Variances
 from dridge.scans.predict import Prediction
@@ -18,12 +20,15 @@ from dridge.spectral.covariance import covariance_bytes, covariance_of
 from dridge.spectral.decomposition import Decomposition
 
 
+@dataclass
 class Uncertainty(ABC):
     """A is the penalised Gram matrix. A vector has a value for each target."""
 
-    def __init__(self, solution: Solution) -> None:
-        self.solution = solution
-        self.alpha = solution.alpha
+    solution: Solution
+
+    @property
+    def alpha(self) -> Vector:
+        return self.solution.alpha
 
     @abstractmethod
     def noise_variance(self) -> Vector:
@@ -65,7 +70,7 @@ class Uncertainty(ABC):
 
 def uncertainty_of(solution: Solution, purpose: str) -> Uncertainty:
     if isinstance(solution.path, EliminatedPath):
-        return _OfElimination(solution, solution.path)
+        return _OfElimination(solution, solution.path.elimination)
     return _OfDecomposition(solution, with_basis(solution, purpose))
 
 
@@ -94,10 +99,9 @@ def listed_errors(solution: Solution) -> Matrix:
     return coef_errors(solution, np.append(eliminated.listed(p), p), "posterior", "This")
 
 
+@dataclass
 class _OfDecomposition(Uncertainty):
-    def __init__(self, solution: Solution, fit: Decomposition) -> None:
-        super().__init__(solution)
-        self.fit = fit
+    fit: Decomposition
 
     def noise_variance(self) -> Vector:
         return self.fit.spectrum.noise_variance(self.alpha)
@@ -131,32 +135,22 @@ class _OfDecomposition(Uncertainty):
         return coef, -(coef @ basis.x_mean.value) if basis.fit_intercept else np.zeros(len(coef))
 
 
+@dataclass
 class _OfElimination(Uncertainty):
-    def __init__(self, solution: Solution, path: EliminatedPath) -> None:
-        super().__init__(solution)
-        self.path = path
-        self.elimination = path.elimination
+    elimination: Elimination
 
     def noise_variance(self) -> Vector:
-        return self.path.figures(self.alpha).noise_variance
+        return self.solution.figures().noise_variance
 
     def residual_df(self) -> Vector:
         solution = self.solution
-        return (
-            solution.n_samples - solution.penalty.fit_intercept - self.path.figures(self.alpha).df
-        )
+        return solution.n_samples - solution.penalty.fit_intercept - solution.figures().df
 
     def _unit_variances(self, alphas: Vector, columns: Indices, kind: str) -> Matrix:
-        found = [coef_variances(self.elimination, alpha, columns, kind) for alpha in alphas]
-        if not all(is_exact for _, is_exact in found):
-            warn_of_sampled_variances()
-        return np.array([variances for variances, _ in found])
+        return np.array([coef_variances(self.elimination, each, columns, kind) for each in alphas])
 
     def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:
-        function = EliminatedVariances(self.elimination, alpha, unseen, n_rows)
-        if not function.is_exact:
-            warn_of_sampled_variances()
-        return function
+        return EliminatedVariances(self.elimination, alpha, unseen, n_rows)
 
     def covariance(self, alpha: float, columns: Indices) -> Matrix:
         vectors = self.elimination.at(alpha * self.elimination.unit).vectors[columns]

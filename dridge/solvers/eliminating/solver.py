@@ -13,7 +13,6 @@ from dridge.elimination.criteria import AlphaByAlpha, EliminatedBands, targets_b
 from dridge.elimination.system import elimination_bytes
 from dridge.engine import Executor, MemoryEstimate
 from dridge.results.eliminated import (
-    DeferredLevels,
     Eliminated,
     EliminatedPath,
     estimation_note,
@@ -82,7 +81,8 @@ class _Eliminating(DirectSolver):
                 solution = self._along_path(part, choice.alpha, choice.grid, review, sums)
                 solution = replace(solution, selection=choice.selection)
             part.elimination.forget()
-            if note := estimation_note(part.elimination):
+            note = estimation_note(part.elimination)
+            if note:
                 self.executor.run_log.explain(note)
                 warn(note, UserWarning)
             solutions.append(solution)
@@ -118,8 +118,8 @@ class _Eliminating(DirectSolver):
         elimination = part.elimination
         system = AlphaByAlpha.of(elimination, elimination.unit).system
         coef, intercept = self._coefficients(system, alpha[:, None], review)
-        later = DeferredLevels.of(elimination, self.config.store_basis is not False)
-        path = EliminatedPath(grid, later, part.targets.ndim, _sums=sums)
+        keeps_basis = self.config.store_basis is not False
+        path = EliminatedPath.of(elimination, grid, sums, keeps_basis=keeps_basis)
         return Solution(alpha=alpha, coef=coef, intercept=intercept, path=path, **_fields(part))
 
     def _with_bands(self, part: EliminatedPart, chosen: Chosen, review: Review) -> Solution:
