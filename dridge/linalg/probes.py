@@ -13,13 +13,14 @@ class Probes:
 
     def __init__(self, length: int, seed: int = 0) -> None:
         random = np.random.default_rng(seed)
-        self.total = 1 << (length - 1).bit_length()
+        self.length = length
+        self.total = 1 << max(length - 1, 0).bit_length()
         self._flips = random.integers(2, size=length, dtype=np.uint8)
         self._order = random.permutation(self.total)
 
     def vectors(self, which: slice) -> Matrix:
         """Shape (length, probes)."""
-        bits = np.bitwise_count(np.arange(len(self._flips))[:, None] & self._order[which])
+        bits = np.bitwise_count(np.arange(self.length)[:, None] & self._order[which])
         return 1.0 - 2.0 * ((bits + self._flips[:, None]) & 1)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dridge.core.arrays import Matrix, Vector
 from dridge.core.memory import array_bytes
+from dridge.linalg.columnwise import quotient
 from dridge.linalg.conjugate_gradients import conjugate_gradients
 from dridge.spectral.basis import Basis
 from dridge.spectral.penalty import Penalty
@@ -62,20 +63,19 @@ class SparseSystem:
             y_mean,
             penalty.fit_intercept,
         )
-        mean_squares = variances
-        self._offset = x_mean.offset / scale
+        self._roots = np.sqrt(weights)[:, None]
         if penalty.fit_intercept:
-            targets = y_mean.centre(targets)
+            self._y = self._roots * y_mean.centre(targets)
+            self._offset = x_mean.offset / scale
         else:
+            self._y = self._roots * targets
+            self._offset = np.zeros_like(scale)
             shifted = X
-            mean_squares = variances + x_mean.value**2
-            self._offset = np.zeros(len(scale))
+            variances = variances + x_mean.value**2
         #: Z, before the weights and the offset of the mean.
         self.scaled = shifted.copy()
         self.scaled.data /= scale[shifted.indices]
-        self._norms = np.sqrt(mean_squares * x_mean.weight) / scale
-        self._roots = np.sqrt(weights)[:, None]
-        self._y = self._roots * targets
+        self._norms = (np.sqrt(variances * x_mean.weight) / scale)[:, None]
 
     def solve(self, alpha: float, tolerance: float) -> tuple[Matrix, int] | None:
         """The coefficients, shape (t, p), and the steps that they took.
@@ -86,12 +86,11 @@ class SparseSystem:
         is_wide = p > n
         if is_wide:
             right = self._y
-            squares = self.scaled.power(2) @ np.ones(p)
-            diagonal = self._roots**2 * squares[:, None] + alpha
+            diagonal = self._roots**2 * (self.scaled.power(2) @ np.ones((p, 1))) + alpha
             magnification = 1 / (2 * np.sqrt(alpha))
         else:
             right = self._transposed_times(self._y)
-            diagonal = self._norms[:, None] ** 2 + alpha
+            diagonal = self._norms**2 + alpha
             magnification = 1 / alpha
 
         def apply(vectors: Matrix) -> Matrix:
@@ -102,7 +101,7 @@ class SparseSystem:
         most = affordable_steps(n, p, self.scaled.nnz, right.shape[1])
         found = np.zeros_like(right)
         residual = right
-        aim = np.full(right.shape[1], _FIRST_RESIDUAL)
+        aim: float | Vector = _FIRST_RESIDUAL
         n_steps = 0
         for _ in range(2):
             change, count, _ = conjugate_gradients(
@@ -113,14 +112,14 @@ class SparseSystem:
             residual = right - apply(found)
             coef = self._transposed_times(found) if is_wide else found
             # As everywhere, each coefficient counts times its column's norm.
-            allowed = tolerance * np.linalg.norm(self._norms[:, None] * coef, axis=0)
+            allowed = tolerance * np.linalg.norm(self._norms * coef, axis=0)
             allowed /= magnification * self._norms.max(initial=np.finfo(float).tiny)
             left = np.linalg.norm(residual, axis=0)
             if (left <= allowed).all():
                 return self.basis.coef(coef), max(n_steps, 1)
             if (allowed < _LEAST_RESIDUAL * np.linalg.norm(right, axis=0)).any():
                 break
-            aim = np.divide(allowed, 2 * left, out=np.ones_like(left), where=left > 0)
+            aim = quotient(allowed, 2 * left)
         return None
 
     def _times(self, coef: Matrix) -> Matrix:

@@ -130,10 +130,10 @@ class Criterion:
         is_lower = relative < relative[best, np.arange(len(best))] - _SLIGHT
         return not (gaps | is_lower).any()
 
-    def risk_of_choice(self, total: int) -> float:
+    def risk_of_choice(self) -> float:
         """Above 1, the probes may have led to an alpha that is noticeably worse than the best.
 
-        Their standard errors must then be so many times smaller. There are `total` to draw from.
+        Their standard errors must then be so many times smaller.
         """
         curves = self.curves()
         known = curves.converged & self.grid.candidates
@@ -146,6 +146,8 @@ class Criterion:
         for best in np.unique(bests):
             relative = curves.relative[:, bests == best]
             lead: Vector = (relative[known] - relative[best]).min(axis=1)
-            errors = standard_error(curves.noise[known] - curves.noise[best], total)
+            errors = standard_error(
+                curves.noise[known] - curves.noise[best], self.traces.probes.total
+            )
             worst = max(worst, (3 * errors / (lead + allowed)).max())
         return worst

@@ -4,11 +4,14 @@ Alphas descend, and so converge in about their order. A value that has not conve
 hint of where to look. One that has not been tried is NaN.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from dridge.core.arrays import EPS, Indices, Mask, Matrix, Vector
 from dridge.linalg.lanczos import SolutionSums
+from dridge.linalg.probes import Probes
 from dridge.selection.fold_errors import refuse_no_tests
 from dridge.selection.scoring import ScoreTotals
 from dridge.solvers.problem import FitConfig
@@ -46,38 +49,44 @@ class Residuals:
         return (self.error <= 0.01 * self.rss).all(axis=1) | self.cancelled
 
 
+@dataclass
 class Traces:
     """Each probe's estimate of Σ d²/(d² + α), the hat matrix's trace on `n_contrasts` directions.
 
-    A probe v of so many columns gives vᵀA(A + αI)⁻¹v. With `n_columns` of None the probes are of
-    the rows, and are fitted as targets are.
+    A probe v of the columns gives vᵀA(A + αI)⁻¹v. One of the rows is fitted as a target is.
     """
 
-    def __init__(self, alphas: Vector, n_contrasts: int, n_columns: int | None) -> None:
-        self.alphas = alphas
-        self.n_contrasts = n_contrasts
-        self.n_columns = n_columns
-        self.ceilings = np.zeros(0)  #: the most that each probe could give
-        self._values = np.zeros((len(alphas), 0))
-        self.done: Mask = np.zeros((len(alphas), 0), bool)
+    alphas: Vector
+    n_contrasts: int
+    probes: Probes
+    of_rows: bool
+    floor: float  #: as in `ShiftedLanczos`
+
+    def __post_init__(self) -> None:
+        self._ceilings = np.zeros(0)  #: the most that each probe could give
+        self._values = np.zeros((len(self.alphas), 0))
+        self.done: Mask = self._values.astype(bool)
+
+    @property
+    def count(self) -> int:
+        return len(self._ceilings)
 
     def add(self, ceilings: Vector) -> None:
         """Make room for further probes."""
         further = ((0, 0), (0, len(ceilings)))
-        self.ceilings = np.append(self.ceilings, ceilings)
+        self._ceilings = np.append(self._ceilings, ceilings)
         self._values = np.pad(self._values, further, constant_values=np.nan)
         self.done = np.pad(self.done, further)
 
-    def record(self, which: Indices, probes: slice, sums: SolutionSums, floor: float) -> None:
-        """The `floor` is that of `ShiftedLanczos`."""
-        ceilings = self.ceilings[probes]
+    def record(self, which: Indices, probes: slice, sums: SolutionSums) -> None:
+        ceilings = self._ceilings[probes]
         errors = sums.error + sums.rounding
-        if self.n_columns is None:
+        if self.of_rows:
             values = sums.fit
             errors += 8 * EPS * ceilings
         else:
-            values = self.n_columns - self.alphas[which, None] * sums.fit
-            errors *= np.maximum(self.alphas[which, None], floor)
+            values = self.probes.length - self.alphas[which, None] * sums.fit
+            errors *= np.maximum(self.alphas[which, None], self.floor)
         trace = values.mean(axis=1)
         allowed = _TRACE_ERROR * np.minimum(trace, ceilings.mean() - trace)
         self._values[which, probes] = values
@@ -97,7 +106,7 @@ class Traces:
     def samples(self) -> Matrix:
         """Shape (alphas, probes). A probe that was not tried at an alpha has the others' mean."""
         values = np.nan_to_num(self._values)
-        ceilings = np.where(np.isnan(self._values), 0, self.ceilings)
+        ceilings = np.where(np.isnan(self._values), 0, self._ceilings)
         with np.errstate(invalid="ignore"):
             share = (values.sum(axis=1) / ceilings.sum(axis=1))[:, None]
         # Dividing by the probes' own ceilings keeps the estimate between 0 and `n_contrasts`.

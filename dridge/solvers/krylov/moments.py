@@ -64,14 +64,13 @@ class MeasureColumns(VectorPass[ColumnMoments, tuple[ColumnMoments, int]]):
     """Takes the `ColumnMoments`, and counts the dropped rows. Later passes meet no bad value."""
 
     def __init__(self, data: Data, folds: Folds | None = None) -> None:
-        n_sets = 1 + (0 if folds is None else folds.n_splits)
-        super().__init__(data, "cg moments", 3 * n_sets, folds)
+        super().__init__(data, "cg moments", 3, folds)
+        self.count *= 1 + self.n_splits
         if folds is not None:
             self.reading_bytes += array_bytes(data.X.dtype, training_row=self.p)
 
     def start(self, task: Task) -> None:
         x, y = (Moments(Mean.of_nothing(k), np.zeros(k)) for k in (self.p, self.t))
-        self.task = task
         self.sets = [Measured(x, y, 0)] * (1 + self.n_splits)
         self.n_tested = np.zeros(self.n_splits)
         self.tile_bytes = np.zeros(2)

@@ -19,7 +19,7 @@ from dridge.spectral.tikhonov import SparsePenalty
 
 def sketching_vectors(diagonal: Vector, rank: int) -> Matrix:
     """Random vectors that are orthonormal once G is scaled by about its `diagonal`."""
-    random = np.random.default_rng(0).standard_normal((len(diagonal), rank))
+    random = np.random.default_rng(1).standard_normal((len(diagonal), rank))
     return quotient(np.linalg.qr(random)[0], np.sqrt(diagonal)[:, None])
 
 

@@ -49,7 +49,6 @@ def _times(panels: _Panels, vectors: Array) -> Array:
 
 class _ByPanels(VectorPass[Partial, Final]):
     def _begin(self, task: Task, origin: Vector) -> None:
-        self.task = task
         self.xp = task.backend.xp
         self.origin = origin
         self.shift = self.xp.asarray(origin) if origin.any() else None
@@ -151,19 +150,19 @@ class ScoreSplits(_ByPanels[Tested, Tested]):
             if not uses.any():
                 continue
             coef, means, y_mean = self.fits[number]
-            used = slice(None) if uses.all() else np.flatnonzero(uses)
+            used = np.flatnonzero(uses)
             Y = tile.Y[used]
             weights = (tile.weights_or_ones * uses)[used]
-            errors = _times(self._panels(tile.X[used]), coef)
+            errors = _times(self._panels(tile.X if uses.all() else tile.X[used]), coef)
             errors -= means
-            by_alpha = errors.reshape(len(Y), -1, self.t)
-            by_alpha -= y_mean.centre(Y)[:, None]
+            errors = errors.reshape(len(Y), -1, self.t)
+            errors -= y_mean.centre(Y)[:, None]
             if self.kind is not None:
                 accumulator = ScoreAccumulator(self.kind, tile.numbers[used], Y, weights, xp)
-                accumulator.add(-by_alpha)
+                accumulator.add(-errors)
                 self.tallies[number] += accumulator.result()
-            by_alpha *= by_alpha
-            self.errors[number] += xp.asarray(weights).dot(by_alpha.reshape(errors.shape))
+            errors *= errors
+            self.errors[number] += xp.asarray(weights).dot(errors.reshape(len(Y), -1))
 
     def result(self) -> Tested:
         return to_host(self.errors).reshape(self.n_splits, -1, self.t), tuple(self.tallies)

@@ -12,7 +12,7 @@ from dridge.solvers.krylov.search import PathSearch
 def warn_if_unsettled(found: PathSearch) -> None:
     """Warn or refuse if the search may have missed the best alpha."""
     if found.is_enclosed(margin=1.0):
-        if found.criterion.risk_of_choice(found.probes.total) > 1:
+        if found.criterion.risk_of_choice() > 1:
             warn(
                 "The criterion is so flat that the error of its estimate may have decided alpha. "
                 + advice("Folds, as in {cv}, have no such error.", cv=5)
@@ -47,14 +47,15 @@ def warn_if_unsettled(found: PathSearch) -> None:
 
 def estimated(found: PathSearch, alpha: Vector) -> str:
     """A sentence on the probes, and on the standard errors that they leave at `alpha`."""
-    total = found.probes.total
-    if found.n_probes == total:
+    total = found.traces.probes.total
+    count = found.traces.count
+    if count == total:
         return f"The traces are exact, since all {total:,} probes were used."
     at = abs(found.alphas - np.median(alpha)).argmin()
     df = standard_error(found.traces.samples[at], total)
     if found.has_folds:
         return (
-            f"The folds' errors are exact to tol. df is estimated from {found.n_probes:,} random "
+            f"The folds' errors are exact to tol. df is estimated from {count:,} random "
             f"probes, with a standard error of {df:.2g} at the best alpha."
         )
     curves = found.criterion.curves()
@@ -65,6 +66,6 @@ def estimated(found: PathSearch, alpha: Vector) -> str:
         name = "REML"
         error = f"{noise * found.criterion.n_contrasts / 2:.2g}"
     return (
-        f"{name} and df are estimated from {found.n_probes:,} random probes. At the best alpha "
+        f"{name} and df are estimated from {count:,} random probes. At the best alpha "
         f"their standard errors are {error} and {df:.2g}."
     )

@@ -49,7 +49,6 @@ class PathSearch:
         diagonal = systems.diagonals[:, 0]
         self.live = np.flatnonzero(diagonal)
         self.spectrum = spectrum = likely_spectrum(diagonal, n)
-        self.floor = 1e-13 * spectrum[0]
         is_tied = systems.tied is not None
         self.is_uneven = is_tied or spectrum[0] > _EVEN * spectrum[-1]
         self.suits_lanczos = np.full(len(alphas), not is_tied)
@@ -59,18 +58,16 @@ class PathSearch:
 
         # The shorter side has the smaller variance. A probe of the columns would need S's root.
         X = grams.problem.data.X
-        of_rows = is_tied or (X.counted and X.shape[0] < len(self.live))
         n_rows = X.shape[0] if X.counted else X.shape[1]
-        self.probes = Probes(n_rows if of_rows else max(len(self.live), 1))
-        self.traces = Traces(alphas, n_contrasts, None if of_rows else len(self.live))
+        of_rows = is_tied or n_rows < len(self.live)
+        probes = Probes(n_rows if of_rows else len(self.live))
+        self.traces = Traces(alphas, n_contrasts, probes, of_rows, floor=1e-13 * spectrum[0])
 
         k = grams.problem.n_splits
         t = systems.t
         self.of_splits = slice(0, k * t)
         self.of_whole = slice(k * t, (k + 1) * t)
-        self.leaders = self._batch(
-            [*range(1, k + 1), 0], slice(min(plan.probes, self.probes.total))
-        )
+        self.leaders = self._batch([*range(1, k + 1), 0], slice(min(plan.probes, probes.total)))
         self.followers: list[slice] = []
         squares = self.leaders.squares
         self.residuals = Residuals(alphas, squares[self.of_whole])
@@ -97,9 +94,9 @@ class PathSearch:
         """The targets of these sets, and then these probes."""
         systems = self.systems
         traces = self.traces
-        probes = self.probes.vectors(which)
+        probes = traces.probes.vectors(which)
         count = probes.shape[1]
-        if traces.n_columns is None:
+        if traces.of_rows:
             rhs, squares = systems.right_sides(y_sets, probes)
         else:
             rhs = np.zeros((systems.p, count))
@@ -109,13 +106,9 @@ class PathSearch:
                 of_targets, y_squares = systems.right_sides(y_sets, NO_PROBES)
                 rhs = np.hstack([of_targets, rhs])
                 squares = np.append(y_squares, squares)
-        if self.n_probes < which.stop:
+        if traces.count < which.stop:
             traces.add(squares[-count:])
         return Batch(rhs, systems.sets_of(y_sets, count), squares, len(squares) - count, which)
-
-    @property
-    def n_probes(self) -> int:
-        return len(self.traces.ceilings)
 
     @property
     def _bulk(self) -> float:
@@ -161,10 +154,10 @@ class PathSearch:
                 self._solve(self.leaders)
                 may_descend = before < self._has_led().sum() and self._is_settled()
             else:
-                more = list(spans(self._probes_wanted() - self.n_probes, self.plan.width))
+                more = list(spans(self._probes_wanted() - self.traces.count, self.plan.width))
                 if not more:
                     return
-                self.followers += [shifted(each, self.n_probes) for each in more]
+                self.followers += [shifted(each, self.traces.count) for each in more]
             for probes in self.followers:
                 announce(f"adding probes, {probes.stop} of {self.followers[-1].stop}")
                 self._solve(self._batch([], probes))
@@ -178,12 +171,12 @@ class PathSearch:
     def _probes_wanted(self) -> int:
         if self.has_folds:
             return 0
-        total = self.probes.total
-        count = self.n_probes
+        total = self.traces.probes.total
+        count = self.traces.count
         curves = self.criterion.curves()
         error = standard_error(curves.noise[curves.converged], total).max(initial=0)
         allowed = _REML_ERROR if curves.by_reml.all() else _GCV_ERROR
-        gain = max(self.criterion.risk_of_choice(total), error / allowed)
+        gain = max(self.criterion.risk_of_choice(), error / allowed)
         if gain <= 1:
             return 0
         # A standard error from few probes is itself uncertain, so they grow by steps.
@@ -203,7 +196,7 @@ class PathSearch:
         tracked = batch.n_targets if stores else min(batch.n_targets, self.of_splits.stop)
         for some in spans(len(wanted), self.plan.window if tracked else len(self.alphas)):
             which = wanted[some]
-            run = LanczosRun(self.systems, batch, self.alphas[which], tracked, self.floor)
+            run = LanczosRun(self.systems, batch, self.alphas[which], tracked, self.traces.floor)
             while True:
                 run.advance(max_iter, with_probes=self._probes_lag(which))
                 self._record(batch, which, run, self._pending(batch)[which])
@@ -263,7 +256,7 @@ class PathSearch:
         sums = run.sums
         is_open = ~self.traces.done[which, batch.probes.stop - 1]
         of_probes = sums.part(is_open, slice(batch.n_targets, None))
-        self.traces.record(which[is_open], batch.probes, of_probes, self.floor)
+        self.traces.record(which[is_open], batch.probes, of_probes)
         if batch is not self.leaders:
             return
         self.residuals.record(which[new], sums.part(new, self.of_whole))

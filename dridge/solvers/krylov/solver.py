@@ -10,7 +10,7 @@ from dridge.core.arrays import Matrix, Vector, level_mask
 from dridge.core.errors import advice
 from dridge.core.memory import array_bytes
 from dridge.design.data import Data
-from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits
+from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits, largest_batch
 from dridge.engine.progress import pass_counter
 from dridge.linalg.columnwise import quotient
 from dridge.linalg.conjugate_gradients import conjugate_gradients, shortfall
@@ -74,31 +74,26 @@ class KrylovSolver(IterativeSolver):
         self.problem = problem
         self.config = problem.config
         self.measuring = self.executor.plan(MeasureColumns(problem.data, problem.folds))
-        self.plan = first_that_fits(self._plans())
+        self.plan = largest_batch(self._plan, min(_MOST_RANK, problem.data.features.width), 0)
         self.memory = self.measuring.memory & self.plan.memory
 
-    def _plans(self) -> Iterator[_Plan]:
+    def _plan(self, rank: int) -> _Plan:
         data = self.problem.data
         p = data.features.width
         t = data.targets.width
-        count = t + 1
         search = self.config.search
         n_alphas = t if search.per_target else 1
         if search.criterion is None and search.alphas is not None:
             n_alphas = len(np.unique(search.alphas))
-        executor = without_bars(self.executor).holding(array_bytes(moments=(12, p)))
-        most = min(_MOST_RANK, p)
-        for rank in (most >> halvings for halvings in range(most.bit_length() + 1)):
-            sketching = executor.holding(array_bytes(sketch=(3, p, rank)))
-            iterating = executor.holding(
-                array_bytes(factor=(2, p, rank), iterates=(12, p, count))
-                + tied_bytes(self.config.sparse_penalty, rank, n_alphas)
-            )
-            yield _Plan(
-                rank,
-                iterating.plan(Multiply(without_y(data), "cg iteration", count)),
-                sketching.plan(Multiply(data, "cg sketch", rank + count)),
-            )
+        executor = without_bars(self.executor)
+        sketching = array_bytes(moments=(12, p), sketch=(3, p, rank))
+        iterating = array_bytes(moments=(12, p), factor=(2, p, rank), iterates=(12, p, t + 1))
+        iterating += tied_bytes(self.config.sparse_penalty, rank, n_alphas)
+        return _Plan(
+            rank,
+            executor.holding(iterating).plan(Multiply(without_y(data), "cg iteration", t + 1)),
+            executor.holding(sketching).plan(Multiply(data, "cg sketch", rank + t + 1)),
+        )
 
     def reason(self, refused: list[Solver]) -> str:
         if not refused:
@@ -176,7 +171,7 @@ class KrylovSolver(IterativeSolver):
         diagonal = squares + least * penalties
 
         # The first right-hand side is the one that made-up coefficients solve at the least alpha.
-        known = np.random.default_rng(1).standard_normal(len(squares))
+        known = np.random.default_rng(0).standard_normal(len(squares))
         made_up = quotient(known, np.sqrt(diagonal))
         factor, largest, rhs = self._sketch(diagonal, made_up)
         pull = sizes * made_up if tied is None else tied.unit.matrix @ (sizes * made_up)
@@ -194,11 +189,7 @@ class KrylovSolver(IterativeSolver):
         # are solved for alongside, to see how well known ones come back.
         smallest = (least * penalties[is_live] / diagonal[is_live]).min(initial=1)
         margin = _MAGNIFICATION * smallest / max(largest, 1)
-        aim = tol * np.clip(margin, 1e-2 if in_row_space else 1e-4, 1)
-        aim = min(tol, max(aim, _LEAST_RESIDUAL))
-        if in_row_space and margin < 1e-4:
-            # Below this the residual is rounding outside that span, which alpha would magnify.
-            aim = max(aim, 100 * _LEAST_RESIDUAL)
+        aim = _residual_to_aim_for(tol, margin, in_row_space=in_row_space)
         is_checked = margin < 1 and not in_row_space
         real = slice(-len(alphas), None)
         if is_checked:
@@ -233,6 +224,15 @@ class KrylovSolver(IterativeSolver):
         if problem:
             report_unconverged(problem, config.solver)
         return np.ascontiguousarray(coef[:, real].T), n_iter
+
+
+def _residual_to_aim_for(tol: float, margin: float, *, in_row_space: bool) -> float:
+    """`margin` times `tol` would surely give accurate coefficients."""
+    aim = tol * np.clip(margin, 1e-2 if in_row_space else 1e-4, 1)
+    if in_row_space and margin < 1e-4:
+        # Below this the residual is rounding outside that span, which alpha would magnify.
+        return max(aim, 100 * _LEAST_RESIDUAL)
+    return min(tol, max(aim, _LEAST_RESIDUAL))
 
 
 def _poor_recovery(found: Vector, known: Vector, tol: float, cut_short: bool) -> str:
