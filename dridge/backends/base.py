@@ -6,8 +6,9 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -36,11 +37,12 @@ class Workspace(threading.local):
         self, key: Hashable, shape: tuple[int, ...], dtype: DTypeLike, xp: ModuleType = np
     ) -> Array:
         """An uninitialised C-ordered array that is valid until `key` is asked for again."""
-        key = (key, np.dtype(dtype))
+        dtype = np.dtype(dtype)
+        key = (key, dtype)
         count = math.prod(shape)
         if key not in self._buffers or self._buffers[key].size < count:
             self._buffers.pop(key, None)
-            self._buffers[key] = (_host_buffer if xp is np else xp.empty)(count, np.dtype(dtype))
+            self._buffers[key] = (_host_buffer if xp is np else xp.empty)(count, dtype)
         return self._buffers[key][:count].reshape(shape)
 
     def buffer_like(
@@ -50,8 +52,8 @@ class Workspace(threading.local):
 
         It has the tile's shape, unless it is given other `n_rows`.
         """
-        shape = (len(tile) if n_rows is None else n_rows, tile.shape[1])
-        if lies_by_columns(tile):
+        shape = (len(tile) if n_rows is None else n_rows, *tile.shape[1:])
+        if tile.ndim > 1 and lies_by_columns(tile):
             return self.buffer(key, shape[::-1], dtype).T
         return self.buffer(key, shape, dtype, module_of(tile))
 
@@ -69,31 +71,34 @@ def _host_buffer(count: int, dtype: np.dtype) -> Array:
     return np.frombuffer(pages, dtype)
 
 
+@dataclass(frozen=True)
 class Backend(ABC):
     """Arithmetic on one device at one precision. Everything else is written once, against `xp`."""
 
-    device: str
-    tile_bytes: int  #: the size of tile that the device works on best
-    joint_width = 0  #: X and Y with fewer columns than this are best multiplied as one matrix
+    device: ClassVar[str]
+    tile_bytes: ClassVar[int]  #: the size of tile that the device works on best
+    #: X and Y with fewer columns than this are best multiplied as one matrix.
+    joint_width: ClassVar[int] = 0
 
-    def __init__(self, precision: str = "float64") -> None:
-        self.precision = precision
-        self.dtype = np.dtype(precision)  #: of tiles; accumulators are always float64
+    precision: str = "float64"
+
+    @property
+    def dtype(self) -> np.dtype:
+        """That of tiles. Accumulators are always float64."""
+        return np.dtype(self.precision)
+
+    @property
+    def xp(self) -> Any:
+        """The array module: NumPy or CuPy."""
+        return np
 
     def with_precision(self, precision: str) -> Self:
         """The same device at another precision."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), precision=precision, dtype=np.dtype(precision))
-        return other
+        return replace(self, precision=precision)
 
-    @property
-    @abstractmethod
-    def xp(self) -> Any:
-        """The array module: NumPy or CuPy."""
-
-    @abstractmethod
     def free_memory(self) -> int | None:
         """Bytes that may be used on the device, or None where it is the host's memory."""
+        return None
 
     def has_room_to_solve(self, p: int, t: int, copies: int = 0) -> bool:
         """Whether a Gram summary is best solved on a GPU, with so many `copies` of it there."""

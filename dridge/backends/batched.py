@@ -1,5 +1,7 @@
 """cuBLAS's batched product, called directly: `cupy.matmul` would copy a transposed operand."""
 
+import math
+
 import numpy as np
 
 from dridge.core.arrays import Array
@@ -20,13 +22,13 @@ def products_of_runs(left: Array, right: Array, run: int) -> Array:
     routine = {"f": cublas.sgemmStridedBatched, "d": cublas.dgemmStridedBatched}[dtype.char]
     n, p = left.shape
     t = right.shape[1]
-    out = cupy.empty((-(-n // run), p, t), dtype)
+    out = cupy.empty((math.ceil(n / run), p, t), dtype)
     # Its scalars are read on the host: CuPy restores that mode wherever it changes it.
     handle = cupy.cuda.Device().cublas_handle
     one = np.ones(1, dtype)
     zero = np.zeros(1, dtype)
-    whole = n // run
-    for first, count, rows in ((0, whole, run), (whole, 1, n % run)):
+    whole, rest = divmod(n, run)
+    for first, count, rows in ((0, whole, run), (whole, 1, rest)):
         if count and rows:
             # cuBLAS sees a C-ordered result transposed, so it is asked for rightᵀ left.
             a, a_by_rows = _operand(right[first * run :], run)

@@ -1,8 +1,6 @@
 """The backend for the host's own cores."""
 
 from contextlib import AbstractContextManager
-from types import ModuleType
-from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -10,12 +8,14 @@ import scipy.sparse
 
 from dridge.backends import lapack
 from dridge.backends.base import Backend, Uploader, Workspace
-from dridge.core.arrays import Array, Indices, Matrix, Vector
+from dridge.core.arrays import Array, Indices, Matrix, Vector, spans
 
 #: The error bound for float32 does not hold for longer sums.
 _FLOAT32_TERMS = 4096
 #: Up to this many columns NumPy's BLAS is faster than SciPy's, and its temporary result is small.
 _NARROW = 128
+#: A lower triangle is added in bands of so many rows.
+_BAND = 128
 #: NumPy starts its loop anew for each row, so short rows are joined into ones of about this length.
 _LONG_ROW = 1024
 
@@ -23,13 +23,6 @@ _LONG_ROW = 1024
 class CpuBackend(Backend):
     device = "cpu"
     tile_bytes = 2**21
-
-    @property
-    def xp(self) -> ModuleType:
-        return np
-
-    def free_memory(self) -> None:
-        return None
 
     def running(self) -> AbstractContextManager[object]:
         # NaN and overflow are found from the sums afterwards, and reported with their place.
@@ -50,29 +43,31 @@ class CpuBackend(Backend):
     def add_gram(self, total: Array, tile: Array) -> None:
         if len(total) > _NARROW and tile.dtype == np.float64:
             lapack.add_gram(total, tile)
-        elif len(total) > _NARROW and 0 < len(tile) <= _FLOAT32_TERMS:
-            lapack.add_float32_gram(total, tile)
+        elif len(total) > _NARROW and len(tile) <= _FLOAT32_TERMS:
+            part = np.zeros(total.shape, np.float32)
+            lapack.add_gram(part, tile)
+            for band in spans(len(total), _BAND):
+                total[band, : band.stop] += part[band, : band.stop]
         else:
             self.add_product(total, tile, tile)  # NumPy sees that it is symmetric
 
     def add_product(self, total: Array, left: Array, right: Array) -> None:
-        if left.dtype == right.dtype == np.float64:
-            if max(total.shape) <= _NARROW:
-                total += np.dot(left.T, right)
-            else:
-                lapack.add_product(total, left, right)
-        else:
-            for start in range(0, len(left), _FLOAT32_TERMS):
-                rows = slice(start, start + _FLOAT32_TERMS)
+        if not left.dtype == right.dtype == np.float64:
+            for rows in spans(len(left), _FLOAT32_TERMS):
                 total += np.dot(left[rows].T, right[rows])
+        elif max(total.shape) <= _NARROW:
+            total += np.dot(left.T, right)
+        else:
+            lapack.add_product(total, left, right)
 
     def add_by_class(self, total: Array, tile: Array, codes: Indices, weights: Vector) -> None:
-        present: Any = slice(None)
-        if len(total) > 2 * len(tile):
-            present, codes = np.unique(codes, return_inverse=True)
-        members = (weights, codes, np.arange(len(tile) + 1))
-        count = len(total) if isinstance(present, slice) else len(present)
-        total[present] += scipy.sparse.csc_array(members, (count, len(tile))) @ tile
+        n = len(tile)
+        members = scipy.sparse.csc_array((weights, codes, np.arange(n + 1)), (len(total), n))
+        if len(total) > 2 * n:  # most classes have no row here
+            present = np.unique(codes)
+            total[present] += members[present] @ tile
+        else:
+            total += members @ tile
 
     def triangularize(self, X: Array, Y: Array) -> tuple[Array, Array, Array]:
         lapack.householder_qr(X, Y)

@@ -9,6 +9,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -81,6 +82,7 @@ def has_gpu() -> bool:
     return True
 
 
+@dataclass(frozen=True)
 class CudaBackend(Backend):
     """Works on the GPU that was current when it was made, or after pickling on a worker's own."""
 
@@ -88,22 +90,18 @@ class CudaBackend(Backend):
     tile_bytes = 2**27
     joint_width = 256
 
-    def __init__(self, precision: str = "float64") -> None:
-        super().__init__(precision)
-        self._gpu: int | None = None
+    gpu: int | None = field(default=None, kw_only=True)
 
     @classmethod
     def here(cls, precision: str = "float64") -> "CudaBackend":
         """The backend for this thread's current GPU."""
         cupy = require_gpu()
-        backend = cls(precision)
-        backend._gpu = cupy.cuda.Device().id
         # The inputs may be unfinished on a stream of the caller's, which tasks do not follow.
         cupy.cuda.get_current_stream().synchronize()
-        return backend
+        return cls(precision, gpu=cupy.cuda.Device().id)
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_gpu": None}
+        return {**vars(self), "gpu": None}
 
     @property
     def xp(self) -> ModuleType:
@@ -127,7 +125,7 @@ class CudaBackend(Backend):
     def running(self) -> Iterator[None]:
         cupy = require_gpu()
         # As on the CPU, NaN and overflow in the host's share of the work are reported afterwards.
-        with cupy.cuda.Device(self._gpu), np.errstate(invalid="ignore", over="ignore"):
+        with cupy.cuda.Device(self.gpu), np.errstate(invalid="ignore", over="ignore"):
             try:
                 yield
             finally:
@@ -135,16 +133,14 @@ class CudaBackend(Backend):
                 cupy.cuda.get_current_stream().synchronize()
 
     def uploader(self, workspace: Workspace) -> Uploader:
-        import cupyx
-
         if Staging not in workspace.notes:
-            workspace.notes[Staging] = Staging(self.xp, cupyx)
+            workspace.notes[Staging] = Staging(self.xp)
         return DoubleBuffer(self.xp, workspace.notes[Staging])
 
     def shift(self, tile: Array, origin: Array | None, roots: Array | None, out: Array) -> None:
         if out.size:
-            operands = (0.0 if origin is None else origin, 1.0 if roots is None else roots)
-            _shift_kernel(self.xp, origin is not None, roots is not None)(tile, *operands, out)
+            kernel = _shift_kernel(self.xp, origin is not None, roots is not None)
+            kernel(tile, 0.0 if origin is None else origin, 1.0 if roots is None else roots, out)
 
     def add_gram(self, total: Array, tile: Array) -> None:
         if tile.size == 0:
@@ -196,10 +192,10 @@ class CudaBackend(Backend):
         """How many rows to multiply at a time, or 0 for all of them."""
         if tile.dtype != np.float64:
             return FLOAT32_TERMS if len(tile) > FLOAT32_TERMS else 0
-        blocks = math.prod(-(-side // _BLOCK_SIDE) for side in total.shape)
+        blocks = math.prod(math.ceil(side / _BLOCK_SIDE) for side in total.shape)
         runs = min(_BLOCKS // blocks, len(tile) // _SHORTEST_RUN)
         # Whole products in runs are twice the work of a syrk, so a few runs would gain nothing.
-        return -(-len(tile) // runs) if runs >= 16 else 0
+        return math.ceil(len(tile) / runs) if runs >= 16 else 0
 
     def triangularize(self, X: Array, Y: Array) -> tuple[Array, Array, Array]:
         xp = self.xp
@@ -265,15 +261,14 @@ class CudaBackend(Backend):
         return False
 
 
+@dataclass(frozen=True)
 class WorkersCudaBackend(CudaBackend):
     """The GPUs of a cluster, as its client sees them. The client needs none of its own."""
 
-    def __init__(self, precision: str, free_memory: int | None) -> None:
-        super().__init__(precision)
-        self._free_memory = free_memory
+    least_free: int | None = None  #: the `free_memory` of the worker that has least
 
     def free_memory(self) -> int | None:
-        return self._free_memory
+        return self.least_free
 
     def has_room_to_solve(self, p: int, t: int, copies: int = 0) -> bool:
         return has_gpu() and super().has_room_to_solve(p, t, copies)

@@ -6,18 +6,20 @@ The same routines are exported for Cython, and ctypes releases the GIL while it 
 
 import ctypes
 import re
+from bisect import bisect_left
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
 
-from dridge.core.arrays import Array, Matrix, Vector, spans
+from dridge.core.arrays import Array, Matrix, Vector
 
 #: LAPACK applies reflectors in blocks of at most so many.
 _BLOCK = 64
-#: A lower triangle is added in bands of so many rows.
-_BAND = 128
+#: A QR of up to 128 columns takes panels of 16, one of up to 1,024 takes 48, and a wider one 96.
+_PANELS_UP_TO = (128, 1024)
+_PANELS = (16, 48, 96)
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -39,103 +41,91 @@ def _routine(name: str, n_arguments: int) -> tuple[Any, Any]:
 
 
 def _call(name: str, *arguments: object) -> None:
-    """Call a Fortran routine, which takes every argument by reference."""
-    routine, integer = _routine(name, len(arguments))
-    references: list[Any] = []
+    """Call a Fortran routine, which takes every argument by reference.
+
+    Arrays must be Fortran-ordered, so a C-ordered one is passed transposed. A matrix stands for
+    two arguments: its address and its leading dimension.
+    """
+    real = ctypes.c_float if name.startswith("s") else ctypes.c_double
+    values: list[object] = []
     for argument in arguments:
-        if isinstance(argument, np.ndarray):
-            references.append(argument.ctypes.data)
-        elif isinstance(argument, int):
-            references.append(ctypes.byref(integer(argument)))
-        elif isinstance(argument, float):
-            references.append(ctypes.byref(ctypes.c_double(argument)))
+        values.append(argument)
+        if isinstance(argument, np.ndarray) and argument.ndim == 2:
+            values.append(max(len(argument), 1))
+    routine, integer = _routine(name, len(values))
+    references: list[object] = []
+    for value in values:
+        if isinstance(value, np.ndarray):
+            # The routine sees only an address, so a wrong layout would be a silently wrong number.
+            if value.dtype != real or not value.flags.f_contiguous:
+                raise TypeError(f"{name} was given an array of another dtype or order.")
+            references.append(value.ctypes.data)
+        elif isinstance(value, int):
+            references.append(ctypes.byref(integer(value)))
+        elif isinstance(value, float):
+            references.append(ctypes.byref(real(value)))
         else:
-            references.append(argument)
+            references.append(value)
     routine(*references)
 
 
-def _require(order: Literal["C_CONTIGUOUS", "F_CONTIGUOUS"], *matrices: Matrix) -> None:
-    # These routines see only addresses, so a wrong layout would be a silently wrong number.
-    if not all(m.dtype == np.float64 and m.flags[order] for m in matrices):
-        raise TypeError(f"Expected float64 matrices that are {order}.")
+def _lapack(name: str, *arguments: object) -> bool:
+    """Call a routine of LAPACK, whose last argument is its status. False if it failed."""
+    status = ctypes.c_int64()  # room for either integer
+    _call(name, *arguments, ctypes.byref(status))
+    return not status.value
 
 
-def add_gram(total: Matrix, tile: Matrix) -> None:
-    """Add tileᵀ tile to the lower triangle of the C-ordered `total`."""
+def _operand(matrix: Array) -> tuple[bytes, Array]:
+    """A contiguous matrix as BLAS takes it: whether to transpose it, and it in Fortran's order."""
+    return (b"N", matrix) if matrix.flags.f_contiguous else (b"T", matrix.T)
+
+
+def add_gram(total: Array, tile: Array) -> None:
+    """Add tileᵀ tile to the lower triangle of the C-ordered `total`, which has the same dtype."""
     rows, p = tile.shape
-    by_rows = tile.flags.c_contiguous
-    _require("C_CONTIGUOUS", total, tile if by_rows else tile.T)
-    if rows and p:
-        # Fortran sees a C-ordered matrix transposed, and so its lower triangle as the upper.
-        trans, lead = (b"N", p) if by_rows else (b"T", rows)
-        _call("dsyrk", b"U", trans, p, rows, 1.0, tile, lead, 1.0, total, p)
-
-
-def add_float32_gram(total: Matrix, tile: Array) -> None:
-    """The same for a float32 tile, whose products are summed in float32."""
-    rows, p = tile.shape
-    if tile.dtype != np.float32 or not tile.flags.forc:
-        raise TypeError("Expected a contiguous float32 matrix.")
-    trans, lead = (b"N", p) if tile.flags.c_contiguous else (b"T", rows)
-    one = np.ones(1, np.float32)
-    zero = np.zeros(1, np.float32)
-    part = np.zeros((p, p), np.float32)
-    _call("ssyrk", b"U", trans, p, rows, one, tile, lead, zero, part, p)
-    for band in spans(p, _BAND):
-        total[band, : band.stop] += part[band, : band.stop]
+    trans, operand = _operand(tile.T)
+    name = "ssyrk" if tile.dtype == np.float32 else "dsyrk"
+    _call(name, b"U", trans, p, rows, 1.0, operand, 1.0, total.T)
 
 
 def add_product(total: Matrix, left: Matrix, right: Matrix) -> None:
     """Add leftᵀ right to the C-ordered `total`. The others may be in either order."""
-    rows, p = left.shape
-    t = right.shape[1]
-    a = left.flags.c_contiguous
-    b = right.flags.c_contiguous
-    _require("C_CONTIGUOUS", total, left if a else left.T, right if b else right.T)
-    if not (rows and p and t):
-        return
+    rows, t = right.shape
     if t == 1:
-        trans, shape = (b"N", (p, rows)) if a else (b"T", (rows, p))
-        _call("dgemv", trans, *shape, 1.0, left, shape[0], right, 1, 1.0, total, 1)
+        trans, a = _operand(left.T)
+        _call("dgemv", trans, *a.shape, 1.0, a, right[:, 0], 1, 1.0, total[:, 0], 1)
     else:
-        ways = (b"N" if b else b"T"), (b"T" if a else b"N")
-        operands = right, t if b else rows, left, p if a else rows
-        _call("dgemm", *ways, t, p, rows, 1.0, *operands, 1.0, total, t)
+        trans_a, a = _operand(right.T)
+        trans_b, b = _operand(left)
+        _call("dgemm", trans_a, trans_b, t, len(total), rows, 1.0, a, b, 1.0, total.T)
 
 
 def householder_qr(X: Matrix, Y: Matrix) -> None:
     """Overwrite the upper triangle of X with R, and Y with QᵀY. Both are Fortran-ordered."""
-    _require("F_CONTIGUOUS", X, Y)
     m, p = X.shape
     t = Y.shape[1]
     k = min(m, p)
     if k == 0:
         return
-    panel = min(k, 16 if p <= 128 else 48 if p <= 1024 else 96)
-    reflectors = np.empty(panel * k)
+    panel = min(k, _PANELS[bisect_left(_PANELS_UP_TO, p)])
+    factors = np.empty((k, panel)).T
     work = np.empty(panel * max(p, t))
-    status = np.zeros(1, np.int64)  # room for either integer; it reports only illegal arguments
-    _call("dgeqrt", m, p, panel, X, m, reflectors, panel, work, status)
-    if t:
-        _call("dgemqrt", b"L", b"T", m, t, k, panel, X, m, reflectors, panel, Y, m, work, status)
+    _lapack("dgeqrt", m, p, panel, X, factors, work)
+    _lapack("dgemqrt", b"L", b"T", m, t, k, panel, X, factors, Y, work)
 
 
 def multiply_lower(rows: Matrix, lower: Matrix) -> None:
     """Overwrite `rows` with rows · lowerᵀ, for a lower triangular matrix. Both are C-ordered."""
-    _require("C_CONTIGUOUS", rows, lower)
-    count, p = rows.shape
-    if count and p:
-        _call("dtrmm", b"L", b"U", b"T", b"N", p, count, 1.0, lower, p, rows, p)
+    _call("dtrmm", b"L", b"U", b"T", b"N", len(lower), len(rows), 1.0, lower.T, rows.T)
 
 
 def solve_upper(upper: Matrix, right: Matrix, transposed: bool) -> None:
     """Overwrite the C-ordered `right` with R⁻¹ right, or R⁻ᵀ right. R may be in either order."""
-    by_rows = upper.flags.c_contiguous
-    p, t = right.shape
-    _require("C_CONTIGUOUS", right, upper if by_rows else upper.T)
     # Fortran sees rightᵀ, and solves from the other side.
-    shape = b"L" if by_rows else b"U", b"T" if by_rows == transposed else b"N"
-    _call("dtrsm", b"R", *shape, b"N", t, p, 1.0, upper, p, right, t)
+    trans, triangle = _operand(upper if transposed else upper.T)
+    half = b"U" if upper.flags.f_contiguous else b"L"
+    _call("dtrsm", b"R", half, trans, b"N", *right.T.shape, 1.0, triangle, right.T)
 
 
 def reflect(reflectors: Matrix, sizes: Vector, columns: Matrix, *, transposed: bool) -> None:
@@ -143,26 +133,20 @@ def reflect(reflectors: Matrix, sizes: Vector, columns: Matrix, *, transposed: b
 
     Both matrices are Fortran-ordered. LAPACK writes to the `reflectors`, and restores them.
     """
-    _require("F_CONTIGUOUS", reflectors, sizes, columns)
     p, t = columns.shape
     work = np.empty(_BLOCK * (t + 2 * _BLOCK))
-    status = np.zeros(1, np.int64)
     trans = b"T" if transposed else b"N"
-    operands = reflectors, p, sizes, columns, p
-    _call("dormtr", b"L", b"L", trans, p, t, *operands, work, len(work), status)
+    _lapack("dormtr", b"L", b"L", trans, p, t, reflectors, sizes, columns, work, len(work))
 
 
 def bidiagonal_svd(diagonal: Vector, below: Vector, columns: Matrix) -> bool:
     """Overwrite `diagonal` with the singular values, and the Fortran-ordered `columns` with Uᵀ
     times them. U is never formed. False if the iteration did not converge.
     """
-    _require("F_CONTIGUOUS", diagonal, below, columns)
     p, t = columns.shape
+    unused = np.empty((1, 1))
     work = np.empty(4 * p)
-    status = np.zeros(1, np.int64)
-    no_vectors = work, 1, work, 1
-    _call("dbdsqr", b"L", p, 0, 0, t, diagonal, below, *no_vectors, columns, p, work, status)
-    return not status[0]
+    return _lapack("dbdsqr", b"L", p, 0, 0, t, diagonal, below, unused, unused, columns, work)
 
 
 def tridiagonal_eigenvectors(diagonal: Vector, below: Vector) -> Matrix:
@@ -170,10 +154,8 @@ def tridiagonal_eigenvectors(diagonal: Vector, below: Vector) -> Matrix:
     p = len(diagonal)
     vectors = np.empty((p, p), order="F")
     work = np.empty(1 + 4 * p + p * p)
-    integers = np.empty(3 + 5 * p, np.int64)
-    status = np.zeros(1, np.int64)
-    workspaces = work, len(work), integers, len(integers)
-    _call("dstedc", b"I", p, np.array(diagonal), np.array(below), vectors, p, *workspaces, status)
-    if status[0]:
+    integers = (ctypes.c_int64 * (3 + 5 * p))()
+    matrix = np.array(diagonal), np.array(below)
+    if not _lapack("dstedc", b"I", p, *matrix, vectors, work, len(work), integers, len(integers)):
         raise np.linalg.LinAlgError("The eigendecomposition did not converge.")
     return vectors

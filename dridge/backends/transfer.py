@@ -33,9 +33,11 @@ class Staging:
     It must outlive its copies: a pinned buffer that is dropped goes straight to another thread.
     """
 
-    def __init__(self, cupy: ModuleType, cupyx: ModuleType) -> None:
+    def __init__(self, cupy: ModuleType) -> None:
+        from cupyx import empty_pinned
+
         self.stream = cupy.cuda.Stream(non_blocking=True)
-        self._allocate = cupyx.empty_pinned
+        self._allocate = empty_pinned
         self._buffers = [np.empty(0, np.uint8)] * 2
         # A blocking event lets the thread sleep, and leaves its core to those that decode.
         self._emptied = [cupy.cuda.Event(block=True, disable_timing=True) for _ in range(2)]

@@ -29,16 +29,16 @@ def solve_upper(upper: Array, right: Array, trans: str = "N") -> Array:
     """R⁻¹ right, or with "T" R⁻ᵀ right."""
     if not right.size:
         return right.copy()
-    if not is_on_gpu(upper) and right.ndim == 2 and right.shape[1] > 16 and upper.flags.forc:
-        # SciPy's holds the GIL, and tasks solve for their tiles of targets side by side.
-        found = np.array(right, np.float64, order="C")
-        unlocked.solve_upper(upper, found, trans == "T")
-        return found
-    if not is_on_gpu(upper):
-        return scipy.linalg.solve_triangular(upper, right, trans=trans, check_finite=False)
-    from cupyx.scipy.linalg import solve_triangular
+    if is_on_gpu(upper):
+        from cupyx.scipy.linalg import solve_triangular
 
-    return solve_triangular(upper, right, trans=trans)
+        return solve_triangular(upper, right, trans=trans)
+    if right.ndim == 2 and right.shape[1] > 16 and upper.flags.forc:
+        # SciPy's holds the GIL, and tasks solve for their tiles of targets side by side.
+        solution = np.array(right, np.float64, order="C")
+        unlocked.solve_upper(upper, solution, trans == "T")
+        return solution
+    return scipy.linalg.solve_triangular(upper, right, trans=trans, check_finite=False)
 
 
 def cholesky_solver(matrix: Array) -> Callable[[Array], Array] | None:
