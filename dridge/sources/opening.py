@@ -4,27 +4,17 @@ The files for a kind of input, and so its library, are imported when such an inp
 """
 
 import os
-from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from dridge.core.arrays import Array, is_instance, is_on_gpu
+from dridge.core.arrays import is_instance
 from dridge.core.errors import quoted
 from dridge.core.redaction import redacting_errors
-from dridge.sources.arrays.foreign import open_foreign
-from dridge.sources.arrays.hdf5 import open_hdf5
-from dridge.sources.arrays.memory import ArraySource
-from dridge.sources.arrays.memory_map import MemoryMapSource, shared_map
-from dridge.sources.arrays.npy_files import NpyFiles, find_npy_files
-from dridge.sources.arrays.sparse import SparseSource
-from dridge.sources.arrays.tensors import open_tensor
+from dridge.sources.arrays.npy_files import find_npy_files, open_npy_files
+from dridge.sources.arrays.opening import open_array
 from dridge.sources.common.base import Source
-from dridge.sources.common.conversion import as_array, from_objects, is_held
-from dridge.sources.common.refusals import refuse_cube
 from dridge.sources.dask.array import DaskSource
-from dridge.sources.dask.chunk_grid import with_plain_chunks
 from dridge.sources.tables.table import Table, as_table
 
 
@@ -47,45 +37,49 @@ def open_source(data: object, name: str, *, numeric: bool = True) -> Source:
 
 def _open(data: Any, name: str, numeric: bool) -> Source:
     if isinstance(data, np.ndarray):
-        return _open_array(data, name, numeric)
+        return open_array(data, name, numeric)
     if isinstance(data, Source):
         return data
     if is_genotypes(data):
         return data.open(name)
     paths = find_npy_files(data, name)
     if paths:
-        return NpyFiles(paths, name)
+        return open_npy_files(paths, name)
     if is_zarr_like(data):
         from dridge.sources.stored import open_stored
         from dridge.sources.zarr.opening import open_zarr, reading_metadata
 
         with reading_metadata(name):
             return open_stored(open_zarr(data, name), name)
-    if is_instance(data, "dask.array", "Array"):
-        from dridge.sources.arrays.watched import watched_dask_array
+    data = as_table(data)
+    if isinstance(data, Table):
+        return _open(data._opened(name, numeric), name, numeric)
+    if is_instance(data, "pandas", "DataFrame", "Series", "Index") or is_instance(
+        data, "pandas.api.extensions", "ExtensionArray"
+    ):
+        from dridge.sources.frames.pandas_frame import FrameSource
 
-        refuse_cube(data, data.shape, name)
-        watched = watched_dask_array(data, name)
-        return DaskSource(with_plain_chunks(watched, name, numeric), name)
-    if is_on_gpu(data) or scipy.sparse.issparse(data):
-        return _open_array(data, name, numeric)
-    source = open_tensor(data, name) or _open_optional(data, name, numeric)
-    if source is None and not is_held(data):
-        source = open_foreign(data, name, numeric)
-    return source or _open_array(as_array(data, name, numeric), name, numeric)
+        return FrameSource(data, name, numeric)
+    if is_dask_frame(data):
+        from dridge.sources.frames.dask_frame import open_frames
 
+        return open_frames({name: data}, () if numeric else (name,))[name]
+    if is_instance(data, "xarray", "DataArray"):
+        from dridge.sources.xarray.data_array import open_data_array
 
-def _open_array(array: Array, name: str, numeric: bool) -> Source:
-    refuse_cube(array, array.shape, name)
-    if not isinstance(array, np.ndarray):
-        is_sparse = scipy.sparse.issparse(array)
-        return SparseSource(array, name) if is_sparse else ArraySource(array, name)
-    whole = None if array.base is None else shared_map(array)
-    if whole is not None and array.size:
-        return MemoryMapSource(array, whole, name)
-    if array.dtype.kind == "O":
-        array = from_objects(array, name, numeric)
-    return ArraySource(array if np.ma.is_masked(array) else np.asarray(array), name, numeric)
+        return open_data_array(data, name, numeric)
+    if is_instance(data, "xarray", "Variable") and data.chunks is not None:
+        data = data.data
+    if is_instance(data, "anndata.abc", "CSRDataset", "CSCDataset"):
+        from anndata.experimental import read_elem_lazy
+
+        return DaskSource(read_elem_lazy(data.group), name)
+    if is_instance(data, "xarray", "Dataset") or is_instance(data, "h5py", "Group"):
+        raise ValueError(
+            f"{name} is a {type(data).__name__} of {quoted(list(data), 20) or 'nothing'}, not an "
+            "array. Pass one of its arrays, or join several into one."
+        )
+    return open_array(data, name, numeric)
 
 
 @redacting_errors
@@ -116,38 +110,3 @@ def is_genotypes(data: object) -> bool:
 
 def is_dask_frame(data: object) -> bool:
     return is_instance(data, "dask.dataframe", "DataFrame", "Series")
-
-
-def _open_optional(data: object, name: str, numeric: bool) -> Source | None:
-    """Open an object of one of the libraries that dridge does not depend on."""
-    data = as_table(data)
-    if isinstance(data, Table):
-        return _open(data._opened(name, numeric), name, numeric)
-    if is_instance(data, "pandas", "DataFrame", "Series", "Index") or is_instance(
-        data, "pandas.api.extensions", "ExtensionArray"
-    ):
-        from dridge.sources.frames.pandas_frame import FrameSource
-
-        return FrameSource(data, name, numeric)
-    if is_dask_frame(data):
-        from dridge.sources.frames.dask_frame import open_frames
-
-        return open_frames({name: data}, () if numeric else (name,))[name]
-    if is_instance(data, "xarray", "DataArray"):
-        from dridge.sources.xarray.data_array import open_data_array
-
-        return open_data_array(data, name, partial(_open, name=name, numeric=numeric))
-    if is_instance(data, "xarray", "Variable") and data.chunks is not None:
-        return _open(data.data, name, numeric)
-    if is_instance(data, "anndata.abc", "CSRDataset", "CSCDataset"):
-        from anndata.experimental import read_elem_lazy
-
-        return DaskSource(read_elem_lazy(data.group), name)
-    if is_instance(data, "h5py", "Dataset"):
-        return open_hdf5(data, name)
-    if is_instance(data, "xarray", "Dataset") or is_instance(data, "h5py", "Group"):
-        raise ValueError(
-            f"{name} is a {type(data).__name__} of {quoted(list(data), 20) or 'nothing'}, not an "
-            "array. Pass one of its arrays, or join several into one."
-        )
-    return None

@@ -7,11 +7,11 @@ import zarr
 from dridge.core.errors import printable
 from dridge.core.redaction import redacting_errors
 from dridge.sources.common.base import Source
-from dridge.sources.common.packing import Packing, unpacked
-from dridge.sources.common.refusals import refuse_cube
+from dridge.sources.common.packing import Packing, decoded
+from dridge.sources.common.refusals import checked_axis
 from dridge.sources.genotypes.source import refuse_raw_calls
 from dridge.sources.zarr.opening import dimension_names, needs_decoding, parent_group
-from dridge.sources.zarr.source import open_stored_along
+from dridge.sources.zarr.source import ZarrSource
 
 
 @redacting_errors
@@ -22,18 +22,17 @@ def open_stored(array: zarr.Array, name: str, axis: int | None = None) -> Source
     if is_named_so or (has_their_dims and array.dtype.kind == "i"):
         refuse_raw_calls(name)
     if not dimension_names(array):
-        if axis is None:
-            refuse_cube(array, array.shape, name)
-        packing = Packing.of(array.attrs, array.dtype, name)
-        return unpacked(open_stored_along(array, name, axis or 0), packing)
+        stored = ZarrSource(array, name, checked_axis(array, array.shape, name, axis))
+        return decoded(stored, Packing.of(array.attrs, array.dtype, name))
+    stored = ZarrSource(array, name, axis or 0)
     parent = parent_group(array)
     has_xarray = find_spec("xarray") is not None
     if parent is not None and has_xarray:
-        from dridge.sources.xarray.store import open_labelled
+        from dridge.sources.xarray.store import with_labels
 
-        return open_labelled(array, *parent, name, axis or 0)
+        return with_labels(stored, *parent)
     if not needs_decoding(array):
-        return open_stored_along(array, name, axis or 0)
+        return stored
     raise ValueError(
         f'{name}: "{printable(array.store_path)}" is stored in xarray\'s way, and only xarray can '
         "say what its numbers mean. "

@@ -103,7 +103,7 @@ def write_small_arrays(store: Store, arrays: Mapping[str, Numbers | Lazy]) -> di
     held = 0
 
     def send() -> None:
-        gather(lambda item: store.set(*item), objects.items())
+        gather(map(store.set, objects, objects.values()))
         objects.clear()
 
     for name, array in arrays.items():

@@ -15,7 +15,7 @@ from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 
 import dridge
 from dridge.backends import Workspace
-from dridge.sources.zarr.direct import DirectReader
+from dridge.sources.zarr.source import ZarrSource
 from tests import truth
 from tests.stores import write
 from tests.truth import assert_close
@@ -86,12 +86,13 @@ def test_the_direct_reader_equals_zarr(data, n, p, dtype, fill):
     chunks, options = data.draw(layouts((n, p)))
     with tempfile.TemporaryDirectory() as path:
         array = zarr.open_array(write(path, values, chunks, fill_value=fill, **options), mode="r")
-        reader, workspace = DirectReader.for_array(array, lambda absent: None), Workspace()
+        with dridge.set_options(absent_chunks="fill"):
+            reader, workspace = ZarrSource(array, "X").direct, Workspace()
         for _ in range(4):
             top, left = (data.draw(st.integers(0, size - 1)) for size in (n, p))
             rows = slice(top, data.draw(st.integers(top + 1, n)))
             columns = slice(left, data.draw(st.integers(left + 1, p)))
-            block = reader.read(rows, columns, workspace, "X")
+            block = reader.read((rows, columns), workspace, "X")
             np.testing.assert_array_equal(block, array[rows, columns], strict=True)
 
 

@@ -8,29 +8,23 @@ from typing import TYPE_CHECKING
 import numpy as np
 from dask.base import tokenize
 
+from dridge.backends import Workspace
 from dridge.core.arrays import Array
 from dridge.core.errors import NeverWrittenError, advice, printable
 from dridge.core.options import current_options
-from dridge.sources.common.absent import AbsentChunks, Box, Place
-from dridge.sources.common.base import Readable, Source, matrix_shape
+from dridge.sources.common.absent import AbsentChunks, Place
+from dridge.sources.common.base import Readable, Source
 from dridge.sources.common.files import require_visible, stamp_of
-from dridge.sources.common.packing import Packing, unpacked
-from dridge.sources.common.refusals import refuse_cube
-from dridge.sources.common.sliced import SlicedSource
+from dridge.sources.common.packing import Packing, decoded
+from dridge.sources.common.sliced import Box, SlicedSource
 
 if TYPE_CHECKING:
     import h5py
 
 
-def open_hdf5(dataset: "h5py.Dataset", name: str, axis: int | None = None) -> Readable:
-    """Only with an `axis` for its rows may it have more than two dimensions."""
-    if not dataset:
-        raise ValueError(f"{name} is a dataset of an HDF5 file that is closed. Keep it open.")
-    if axis is None:
-        refuse_cube(dataset, dataset.shape or (), name)
-        matrix_shape(dataset.shape or (), name)
+def open_hdf5(dataset: "h5py.Dataset", name: str, axis: int) -> Readable:
     packing = Packing.of(dataset.attrs, dataset.dtype, name)
-    return unpacked(_HDF5Source(dataset, name, axis or 0, packing), packing)
+    return decoded(_HDF5Source(dataset, name, axis, packing), packing)
 
 
 class _HDF5Source(SlicedSource):
@@ -39,19 +33,16 @@ class _HDF5Source(SlicedSource):
     # A lazy result would outlive the `with` block that keeps the file open.
     lazy = False
 
-    def __init__(
-        self, dataset: "h5py.Dataset", name: str, axis: int, packing: Packing | None
-    ) -> None:
-        super().__init__(dataset, name, dataset.chunks, axis=axis)
+    def __init__(self, dataset: "h5py.Dataset", name: str, axis: int, packing: Packing) -> None:
+        super().__init__(dataset, name, dataset.dtype, dataset.chunks, axis)
         self.path = os.path.abspath(dataset.file.filename)
         self.member = dataset.name
-        self.marker = _undeclared_marker(dataset, packing)
+        self.undeclared = missing_markers(dataset, name) - set(packing.codes)
         self.absent = absent_hdf5_chunks(dataset, name, axis, packing)
 
     def for_cluster(self, axis: int) -> Source:
-        if self.array is None:  # it has come from the client already
-            return self
-        if self.array.file.mode != "r" or not os.path.isfile(self.path):
+        is_open = self.array is not None  # or else it has come from the client already
+        if is_open and (self.array.file.mode != "r" or not os.path.isfile(self.path)):
             raise ValueError(
                 f"{self.name} is in an HDF5 file that is open for writing or is not on disk, so "
                 'workers cannot read it. Close it, and open it again by its path with mode "r".'
@@ -62,7 +53,7 @@ class _HDF5Source(SlicedSource):
         absent = self.absent and self.absent.of(None)
         return {**super().__getstate__(), "array": None, "absent": absent}
 
-    def read_box(self, box: Box) -> Array:
+    def read_box(self, box: Box, workspace: Workspace) -> Array:
         if self.array is not None:
             return self._checked(self.array, box)
         import h5py
@@ -74,16 +65,19 @@ class _HDF5Source(SlicedSource):
 
     def _checked(self, dataset: "h5py.Dataset", box: Box) -> Array:
         block = dataset[box]
-        if self.absent is not None:
-            self.absent.of(dataset).check_block(box, block)
-        if self.marker is not None and self.marker in block:
-            row = box[self.axis].start + int(np.nonzero(block == self.marker)[self.axis].min())
-            raise NeverWrittenError(
-                f"{self.name} has its dataset's fill value, {self.marker}, at row {row:,}. That is "
-                "what HDF5 gives where nothing was written. If it marks missing values, say so "
-                f'in the file, with {self.name}.attrs["_FillValue"] = {self.name}.fillvalue. If '
-                "it is the true data, use " + advice("{absent_chunks}.", absent_chunks="fill")
-            )
+        if self.absent:
+            absent = self.absent.of(dataset)
+            absent.check(absent.filled(box, block))
+        for fill in self.undeclared:
+            if fill in block:
+                row = box[self.axis].start + np.nonzero(block == fill)[self.axis].min()
+                raise NeverWrittenError(
+                    f"{self.name} has its dataset's fill value, {fill}, at row {row:,}. That is "
+                    "what HDF5 gives where nothing was written. If it marks missing values, say so "
+                    f'in the file, with {self.name}.attrs["_FillValue"] = {self.name}.fillvalue. '
+                    "If it is the true data, use "
+                    + advice("{absent_chunks}.", absent_chunks="fill")
+                )
         return block
 
     def fingerprint(self) -> str:
@@ -91,45 +85,32 @@ class _HDF5Source(SlicedSource):
         return tokenize(self.path, self.member, changed, super().fingerprint())
 
 
-def _undeclared_marker(dataset: "h5py.Dataset", packing: Packing | None) -> float | None:
-    """A fill value such as −9999, if no attribute says that it is missing, and else None."""
-    if dataset.dtype.kind not in "iuf" or current_options().absent_chunks == "fill":
-        return None
-    fill = dataset.fillvalue
-    declared = () if packing is None else packing.codes
-    return None if fill != fill or fill in (0, 1, *declared) else fill
-
-
-def missing_markers(dataset: "h5py.Dataset", name: str) -> list[float]:
+def missing_markers(dataset: "h5py.Dataset", name: str) -> set[float]:
     """The stored numbers that stand for no value, other than 0 and 1, which any data may have."""
-    if current_options().absent_chunks == "fill":
-        return []
-    packing = Packing.of(dataset.attrs, dataset.dtype, name)
-    declared = () if packing is None else packing.codes
-    found = [*declared, _undeclared_marker(dataset, packing)]
-    return [each for each in found if each is not None and each not in (0, 1)]
+    if dataset.dtype.kind not in "iuf" or current_options().absent_chunks == "fill":
+        return set()
+    markers = (*Packing.of(dataset.attrs, dataset.dtype, name).codes, dataset.fillvalue)
+    return {each for each in markers if each == each} - {0, 1}
 
 
 def absent_hdf5_chunks(
-    dataset: "h5py.Dataset", name: str, axis: int, packing: Packing | None
+    dataset: "h5py.Dataset", name: str, axis: int, packing: Packing
 ) -> "_AbsentHDF5Chunks | None":
-    """None if the file has all of the dataset, or does not say."""
+    """None if the file has all of the dataset or does not say, or if nothing would be refused."""
     if dataset.dtype.kind not in "biuf" or not dataset.size:
         return None
-    if dataset.chunks is None:
+    lengths = dataset.chunks
+    if lengths is None:
         if dataset.id.get_storage_size() or dataset.is_virtual or dataset.external:
             return None
-        lengths = [min(size, 2**10) if i < 2 else 1 for i, size in enumerate(dataset.shape)]
-    else:
-        lengths = dataset.chunks
+        lengths = [2**10 if i < 2 else 1 for i in range(dataset.ndim)]
     edges = [range(0, size + n, n) for size, n in zip(dataset.shape, lengths, strict=True)]
-    if dataset.chunks and dataset.id.get_num_chunks() == math.prod(len(e) - 1 for e in edges):
-        return None
-    is_missing = packing is not None and dataset.fillvalue in packing.codes
-    is_packed = packing is not None and packing.scales
-    return _AbsentHDF5Chunks(
-        dataset, name, edges, dataset.fillvalue, axis, is_missing=is_missing, is_packed=is_packed
+    fill = dataset.fillvalue
+    absent = _AbsentHDF5Chunks(
+        dataset, name, edges, fill, axis, is_missing=fill in packing.codes, is_packed=packing.scales
     )
+    is_complete = dataset.chunks and dataset.id.get_num_chunks() == math.prod(absent.n_chunks)
+    return None if is_complete or absent.all_pass else absent
 
 
 class _AbsentHDF5Chunks(AbsentChunks):
@@ -139,13 +120,14 @@ class _AbsentHDF5Chunks(AbsentChunks):
         other.array = dataset
         return other
 
-    def is_absent(self, places: list[Place]) -> list[bool]:
+    def is_absent(self, place: Place) -> bool:
         if self.array.chunks is None:  # it is stored whole or not at all
-            return [True] * len(places)
-        corners = (tuple(span.start for span in self.box(place)) for place in places)
-        return [self.array.id.get_chunk_info_by_coord(at).byte_offset is None for at in corners]
+            return True
+        return self.array.id.get_chunk_info_by_coord(self._corner(place)).byte_offset is None
 
     def described(self, place: Place) -> str:
-        corner = tuple(span.start for span in self.box(place))
-        where = f'"{printable(self.array.name)}" in "{printable(self.array.file.filename)}"'
-        return f"the chunk at {corner} of {where}"
+        where = printable(f'"{self.array.name}" in "{self.array.file.filename}"')
+        return f"the chunk at {self._corner(place)} of {where}"
+
+    def _corner(self, place: Place) -> tuple[int, ...]:
+        return tuple(span.start for span in self.box(place))

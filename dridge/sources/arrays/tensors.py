@@ -6,33 +6,33 @@ from dridge.backends import Workspace
 from dridge.backends.cuda import has_gpu, require_gpu
 from dridge.core.arrays import Array, is_instance
 from dridge.sources.arrays.memory import InMemory
-from dridge.sources.common.base import matrix_shape
+from dridge.sources.common.base import Source, matrix_shape
 from dridge.sources.common.plain import is_narrow_dtype, is_narrow_tensor
-from dridge.sources.common.refusals import converting, refuse_cube
+from dridge.sources.common.refusals import converting
 
 
-def open_tensor(data: Any, name: str) -> "TensorSource | None":
-    """None unless it lies on one NVIDIA GPU, and CuPy is there to read it."""
+def gpu_of(data: Any) -> int | None:
+    """The one NVIDIA GPU that a tensor lies on, if CuPy is there to read it."""
+    gpu = None
     if is_instance(data, "torch", "Tensor") and data.is_cuda:
         gpu = data.device.index
-        library = "torch"
     elif is_instance(data, "jax", "Array") and len(data.devices()) == 1:
         (device,) = data.devices()
         gpu = device.local_hardware_id if device.platform == "gpu" else None
-        library = "jax.numpy"
-    else:
-        return None
-    if gpu is None or not data.ndim or not has_gpu():
-        return None
+    return gpu if gpu is not None and has_gpu() else None
+
+
+def open_tensor(tensor: Any, name: str) -> Source:
+    """Open a vector or a matrix that has a `gpu_of`."""
+    gpu = gpu_of(tensor)
     current = require_gpu().cuda.Device().id
     if gpu != current:
         raise ValueError(
             f"{name} is on GPU {gpu}, but the work would be done on GPU {current}. Move it there, "
             f"or make the call inside `with cupy.cuda.Device({gpu}):`."
         )
-    refuse_cube(data, tuple(data.shape), name)
-    with converting(data, name):
-        return TensorSource(data.detach() if library == "torch" else data, name, library)
+    with converting(tensor, name):
+        return TensorSource(tensor, name)
 
 
 class TensorSource(InMemory):
@@ -40,12 +40,15 @@ class TensorSource(InMemory):
 
     on_gpu = True
 
-    def __init__(self, tensor: Any, name: str, library: str) -> None:
-        self.library = library
+    def __init__(self, tensor: Any, name: str) -> None:
         schema = matrix_shape(tuple(tensor.shape), name)
-        is_narrow = (
-            is_narrow_tensor(tensor) if library == "torch" else is_narrow_dtype(tensor.dtype)
-        )
+        if is_instance(tensor, "torch", "Tensor"):
+            self.library = "torch"
+            tensor = tensor.detach()
+            is_narrow = is_narrow_tensor(tensor)
+        else:
+            self.library = "jax.numpy"
+            is_narrow = is_narrow_dtype(tensor.dtype)
         self._narrow = tensor if is_narrow else None
         # Either way CuPy's stream now waits for the work that makes the tensor.
         array = self._widened(tensor[:1]) if is_narrow else require_gpu().from_dlpack(tensor)

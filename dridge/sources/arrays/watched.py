@@ -1,6 +1,7 @@
 """Stored arrays that Dask or xarray reads for us, with the check for absent chunks put in."""
 
 from functools import partial
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
 import dask.array as da
@@ -8,12 +9,13 @@ import numpy as np
 import zarr
 from numpy.typing import ArrayLike
 
-from dridge.core.arrays import Array, is_instance
+from dridge.core.arrays import Array, Indices, is_instance
 from dridge.core.errors import advice
 from dridge.sources.arrays.hdf5 import absent_hdf5_chunks, missing_markers
 from dridge.sources.common.absent import AbsentChunks
+from dridge.sources.common.packing import UNPACKED
 from dridge.sources.dask.array_internals import with_arrays_replaced
-from dridge.sources.zarr.absent import AbsentZarrChunks
+from dridge.sources.zarr.checked import CheckedArray
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -63,9 +65,9 @@ def _watched(stored: Any, name: str, *, decoded: bool = False) -> object:
 
         return with_stores_watched(stored, partial(_watched, name=name, decoded=True))
     if isinstance(stored, zarr.Array) and stored.ndim:
-        absent = AbsentZarrChunks(stored, name, 0, decoded=decoded)
+        absent = CheckedArray(stored, name, 0, decoded=decoded)
     elif is_instance(stored, "h5py", "Dataset") and stored.ndim:
-        absent = absent_hdf5_chunks(stored, name, 0, None)
+        absent = absent_hdf5_chunks(stored, name, 0, UNPACKED)
     return stored if absent is None or absent.all_pass else _Watched(stored, absent)
 
 
@@ -89,16 +91,18 @@ class _Watched:
         block = self._stored[key]
         shape = self._absent.array.shape
         given = key if isinstance(key, tuple) else (key,)
-        index = []
+        index: list[slice | Indices] = []
         lengths = []
-        for each, size in zip((*given, *[slice(None)] * len(shape)), shape, strict=False):
+        for size, each in zip(shape, chain(given, repeat(slice(None))), strict=False):
             if isinstance(each, slice):
-                lengths.append(len(range(size)[each]))
+                positions: Any = range(size)[each]
             else:
-                each = np.atleast_1d(each)
-                if each.dtype.kind not in "iu" or each.ndim > 1:
+                positions = np.atleast_1d(each)
+                if positions.dtype.kind not in "iu" or positions.ndim > 1:
                     return block  # neither library reads in such a way
-                lengths.append(len(each))
-            index.append(each)
-        self._absent.check_block(index, np.reshape(block, lengths))
+                positions = positions % size
+            is_run = isinstance(positions, range) and positions.step == 1
+            index.append(slice(positions.start, positions.stop) if is_run else positions)
+            lengths.append(len(positions))
+        self._absent.check(self._absent.filled(index, np.reshape(block, lengths)))
         return block

@@ -8,29 +8,26 @@ in the same columns. Those are read for the purpose, so that the verdict depends
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 from dask.utils import SerializableLock
-from numpy.typing import NDArray
 
-from dridge.core.arrays import Indices, Mask
+from dridge.core.arrays import Array, Indices, Mask
 from dridge.core.edges import Edges, overlaps
 from dridge.core.errors import NeverWrittenError, advice, printable
 from dridge.core.memory import count_within
 from dridge.core.options import current_options
+from dridge.sources.common.sliced import Box, shape_of
 
-Box = tuple[slice, ...]
-#: What is read of an array: a slice or some positions for each dimension.
-Index = Sequence[slice | Indices]
 #: A chunk's place in the grid of chunks.
 Place = tuple[int, ...]
 
-#: Columns are searched for the fill value in runs of chunks, and in no more than so many runs.
-_RUN_BYTES = 2**23
-_RUN_CHUNKS = 64
-_MOST_RUNS = 256
+#: The search of some columns for the fill value reads no more than so much, evenly spread.
+_SEARCHED_BYTES = 2**31
+_SEARCHED_CHUNKS = 2**14
 
 
 class AbsentChunks(ABC):
@@ -44,155 +41,120 @@ class AbsentChunks(ABC):
         fill: object,
         axis: int,
         *,
-        is_missing: bool = False,
-        is_packed: bool = False,
+        is_missing: bool,
+        is_packed: bool,
     ) -> None:
         """`is_missing` if the fill value is decoded as missing, `is_packed` if it is scaled."""
         self.array = array
         self.name = name
         self.edges = edges
+        self.n_chunks = tuple(map(bisect_left, edges, array.shape))
         self.fill = fill
         self.axis = axis
         is_vector = math.prod(array.shape) == array.shape[axis]
         is_whole = array.dtype.kind in "biu" and not is_packed
-        self.all_pass = bool(
+        self.all_pass = (
             current_options().absent_chunks == "fill"
             or is_missing
             or fill != fill
             or (is_vector and is_whole)
         )
-        self._verdicts: dict[Place, bool] = {}
+        #: Whether the fill value is plausible in some columns, by the place of their first chunk.
+        self._is_plausible: dict[Place, bool] = {}
         self._lock = SerializableLock()
 
     @abstractmethod
-    def is_absent(self, places: list[Place]) -> list[bool]:
-        """Which of these chunks, each of which reads as the fill value, were never written."""
+    def is_absent(self, place: Place) -> bool:
+        """Whether this chunk was never written."""
 
     @abstractmethod
     def described(self, place: Place) -> str:
         """The chunk, as a message names it."""
 
-    def check_block(self, index: Index, block: NDArray[np.generic]) -> None:
-        if not self.all_pass:
-            self.check_filled(self.filled(index, block))
-
-    def check_filled(self, places: list[Place]) -> None:
-        """Check those of these chunks, which read as the fill value, that were never written."""
-        self.check(self._absent_among([place for place in places if not self._has_passed(place)]))
-
-    def check(self, absent: Sequence[Place]) -> None:
-        """Refuse these absent chunks, unless the fill value is plausible in their place."""
-        for place in absent:
-            if not self._has_passed(place) and not self._verdict(place):
-                raise self._refusal(place)
-
     def box(self, place: Place) -> Box:
         spans = zip(self.edges, place, self.array.shape, strict=True)
         return tuple(slice(edges[i], min(edges[i + 1], size)) for edges, i, size in spans)
 
-    def _absent_among(self, places: list[Place]) -> list[Place]:
-        answers = self.is_absent(places) if places else []
-        return [place for place, is_absent in zip(places, answers, strict=True) if is_absent]
-
-    def filled(self, index: Index, block: NDArray[np.generic]) -> list[Place]:
-        """The chunks whose part of `block` holds nothing but the fill value."""
-        if not block.size:
-            return []
-        chunks, cuts = zip(*map(_pieces, self.edges, index, self.array.shape), strict=True)
-        corners = block[np.ix_(*(each[:-1] for each in cuts))]
-        found = []
-        for at in np.argwhere(self._is_fill(corners)).tolist():
-            part = block[tuple(slice(*each[i : i + 2]) for each, i in zip(cuts, at, strict=True))]
+    def filled(self, index: Sequence[slice | Indices], block: Array) -> list[Place]:
+        """The chunks whose part of `block`, which is `array[index]`, is all the fill value."""
+        places = []
+        for pieces in product(*map(_pieces, self.edges, index)):
+            place, part = zip(*pieces, strict=True)
+            values = block[part]
             # The first row settles most of them.
-            if self._is_fill(part[:1]).all() and self._is_fill(part).all():
-                found.append(tuple(each[i] for each, i in zip(chunks, at, strict=True)))
-        return found
+            if self._is_fill(values[:1]).all() and self._is_fill(values).all():
+                places.append(place)
+        return places
 
-    def _is_fill(self, values: NDArray[np.generic]) -> Mask:
+    def check(self, filled: Iterable[Place]) -> None:
+        """Refuse any of these chunks that is absent, unless the fill value is plausible there."""
+        for place in filled:
+            top = self._in_row(place, 0)
+            if self.all_pass or self._is_plausible.get(top) or not self.is_absent(place):
+                continue
+            with self._lock:  # so that the threads of a process search once between them
+                if top not in self._is_plausible:
+                    self._is_plausible[top] = self._each_column_holds_fill(top)
+            if not self._is_plausible[top]:
+                raise NeverWrittenError(
+                    f"{self.name}: {self.with_rows(place)} was never written. It would be read as "
+                    f"the fill value, {printable(self.fill)}, which the written part of its "
+                    "columns does not make plausible. If the writing was cut short, finish it. If "
+                    "that value is the true data, use "
+                    + advice("{absent_chunks}.", absent_chunks="fill")
+                )
+
+    def _is_fill(self, values: Array) -> Mask:
         return values == self.fill if self.fill == self.fill else values != values
 
     def _in_row(self, place: Place, row: int) -> Place:
         """The chunk that has the same columns in another row of chunks."""
         return (*place[: self.axis], row, *place[self.axis + 1 :])
 
-    def _has_passed(self, place: Place) -> bool:
-        return self.all_pass or self._verdicts.get(self._in_row(place, 0), False)
-
-    def _verdict(self, place: Place) -> bool:
-        top = self._in_row(place, 0)
-        with self._lock:  # so that the threads of a process search once between them
-            if top not in self._verdicts:
-                self._verdicts[top] = self._each_column_holds_fill(top)
-        return self._verdicts[top]
-
     def _each_column_holds_fill(self, top: Place) -> bool:
         """Whether each column of the chunk `top` has the fill value in some written chunk."""
-        n_chunks = bisect_left(self.edges[self.axis], self.array.shape[self.axis])
-        shape = tuple(span.stop - span.start for span in self.box(top))
-        step = min(count_within(_RUN_BYTES, self.array.dtype, chunk=shape), _RUN_CHUNKS)
-        n_runs = math.ceil(n_chunks / step)
-        spread = np.linspace(0, n_runs - 1, min(n_runs, _MOST_RUNS)).round().astype(int)
+        n_chunks = self.n_chunks[self.axis]
+        most = count_within(_SEARCHED_BYTES, self.array.dtype, chunk=shape_of(self.box(top)))
         seen: Mask = np.zeros((), bool)
-        for first in (step * spread).tolist():
-            for values in self._written(top, range(first, min(first + step, n_chunks)), n_chunks):
-                seen = seen | (values == self.fill).any(axis=0)
+        for row in np.linspace(0, n_chunks - 1, min(n_chunks, most, _SEARCHED_CHUNKS)).tolist():
+            seen = seen | self._is_fill(self._written_rows(self._in_row(top, round(row)))).any(0)
             if seen.all():
                 return True
         return False
 
-    def _written(self, top: Place, rows: range, n_chunks: int) -> list[NDArray[np.generic]]:
-        """The values of the written chunks in these `rows` of chunks, with their rows first."""
-        edges = self.edges[self.axis]
-        box = list(self.box(top))
-        start = edges[rows.start]
-        box[self.axis] = slice(start, min(edges[rows.stop], self.array.shape[self.axis]))
-        block = np.asarray(self.array[tuple(box)])
-        absent = {place[self.axis] for place in self._absent_among(self.filled(box, block))}
-        block = np.moveaxis(block, self.axis, 0)
-        found = []
-        for row in rows:
-            if row not in absent:
-                values = block[edges[row] - start : edges[row + 1] - start]
-                found.append(values[: self._rows_reached(values, top, row, n_chunks)])
-        return found
+    def _written_rows(self, place: Place) -> Array:
+        """The values of a chunk, with its rows first, as far as they were written.
 
-    def _rows_reached(
-        self, values: NDArray[np.generic], top: Place, row: int, n_chunks: int
-    ) -> int:
-        """Writing that stops inside a chunk leaves its other rows filled, which is no evidence.
-
-        Weights and whole numbers, such as an indicator, do end in a run of zeros.
+        Writing that stops inside a chunk leaves its other rows filled, which is no evidence.
         """
-        used = np.flatnonzero((values != self.fill).reshape(len(values), -1).any(axis=1))
-        if not len(used) or used[-1] + 1 == len(values) or row + 1 == n_chunks:
-            return len(values)
-        if self.name == "sample_weight" or values.dtype.kind != "f":
-            return len(values)
-        if np.array_equal(values, values.round(), equal_nan=True):
-            return len(values)
-        later = [self._in_row(top, row + 1), self._in_row(top, n_chunks - 1)]
-        return used[-1] + 1 if all(self.is_absent(later)) else len(values)
-
-    def _refusal(self, place: Place) -> NeverWrittenError:
-        rows = self.box(place)[self.axis]
-        return NeverWrittenError(
-            f"{self.name}: {self.described(place)} (rows {rows.start:,} to {rows.stop - 1:,}) was "
-            f"never written. It would be read as the fill value, {printable(self.fill)}, which "
-            "the written part of its columns does not make plausible. If the writing was cut "
-            "short, finish it. If that value is the true data, use "
-            + advice("{absent_chunks}.", absent_chunks="fill")
+        values = np.moveaxis(self.array[self.box(place)], self.axis, 0)
+        used = np.flatnonzero(~self._is_fill(values).reshape(len(values), -1).all(axis=1))
+        if not len(used):
+            return values[:0] if self.is_absent(place) else values
+        reached = values[: used[-1] + 1]
+        # Weights and whole numbers, such as an indicator, do end in a run of zeros.
+        may_be_cut_short = (
+            len(reached) < len(values)
+            and self.name != "sample_weight"
+            and values.dtype.kind == "f"
+            and not np.array_equal(values, values.round(), equal_nan=True)
         )
+        later = range(place[self.axis] + 1, self.n_chunks[self.axis])
+        if not (may_be_cut_short and later):
+            return values
+        next_and_last = (self._in_row(place, later[0]), self._in_row(place, later[-1]))
+        return reached if all(map(self.is_absent, next_and_last)) else values
+
+    def with_rows(self, place: Place) -> str:
+        """The chunk and its rows, as a message names them."""
+        rows = self.box(place)[self.axis]
+        return f"{self.described(place)} (rows {rows.start:,} to {rows.stop - 1:,})"
 
 
-def _pieces(edges: Edges, index: slice | Indices, size: int) -> tuple[list[int], list[int]]:
-    """The chunks that `index` passes through along a dimension, and where it is cut by them."""
-    if isinstance(index, slice) and index.step in (None, 1):
-        pieces = list(overlaps(edges, slice(*index.indices(size))))
-        return [i for i, _, _ in pieces], [0, *(place.stop for _, _, place in pieces)]
-    positions = np.arange(*index.indices(size)) if isinstance(index, slice) else index % size
-    if isinstance(edges, range):
-        chunks = positions // edges.step
-    else:
-        chunks = np.searchsorted(edges, positions, side="right") - 1
-    firsts = np.flatnonzero(np.diff(chunks, prepend=-1))
-    return chunks[firsts].tolist(), [*firsts.tolist(), len(chunks)]
+def _pieces(edges: Edges, index: slice | Indices) -> list[tuple[int, slice]]:
+    """Each chunk that `index` passes through along a dimension, and its part of what is read."""
+    if isinstance(index, slice):
+        return [(number, part) for number, _, part in overlaps(edges, index)]
+    numbers = np.searchsorted(edges, index, side="right") - 1
+    cuts = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))
+    return [(int(numbers[start]), slice(start, stop)) for start, stop in pairwise(cuts)]

@@ -19,7 +19,6 @@ from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, is_on_gpu
 from dridge.core.edges import Edges
-from dridge.core.errors import NeverWrittenError
 from dridge.core.limits import MOST_COLUMNS, MOST_ROWS, check_limit
 from dridge.core.on_demand import da
 from dridge.sources.common.cursor import Cursor
@@ -202,13 +201,6 @@ class Readable(Source):
             (rows, slice(a, b)) if axis else (slice(a, b), columns) for a, b in pairwise(edges)
         ]
         return Cursor(self.blocks(regions, workspace), axis)
-
-    def sample(self, rows: slice, columns: slice) -> Array:
-        """A block for a fingerprint, or None if it is refused: the call may not be using it."""
-        try:
-            return self.read(rows, columns, Workspace()).copy()
-        except NeverWrittenError:
-            return None
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, Window, self.node_in(graph), rows, columns, (rows.start, columns.start))

@@ -13,7 +13,7 @@ from dridge.core.arrays import Array, dense, is_instance
 from dridge.core.errors import printable
 from dridge.core.limits import MOST_IN_RANGE, check_limit, length_of
 from dridge.sources.common.plain import is_narrow_tensor, plain_block
-from dridge.sources.common.refusals import NotNumbersError, converting, not_an_array, refuse_cube
+from dridge.sources.common.refusals import NotNumbersError, converting, not_an_array
 
 _SCALARS = (numbers.Number, np.generic, str, bytes, type(None))
 _OF_ARRAYS = ("shape", "__array__", "__array_interface__")
@@ -32,7 +32,7 @@ def is_held(data: Any) -> bool:
     return any(is_instance(data, *kind) for kind in _HELD)
 
 
-def as_array(data: object, name: str, numeric: bool, *, any_shape: bool = False) -> Array:
+def as_array(data: object, name: str, numeric: bool) -> Array:
     """`data` as a NumPy or SciPy sparse array: a view of it where there is one."""
     if isinstance(data, range):
         check_limit(f"{name}, a range,", length_of(data), "values", MOST_IN_RANGE)
@@ -43,8 +43,6 @@ def as_array(data: object, name: str, numeric: bool, *, any_shape: bool = False)
             array = _from_object(data, numeric)
     if array.ndim == 0:  # NumPy wraps whatever it does not know
         raise not_an_array(data, name, "" if array.dtype == object else "it is a single value")
-    if not any_shape:
-        refuse_cube(data, array.shape, name)
     return array
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from dask.base import tokenize
@@ -22,29 +23,29 @@ PACKING = (*MISSING_CODES, *SCALING, "_Unsigned")
 class Packing:
     """value = stored × `scale` + `offset`, and it is missing where stored is one of `codes`."""
 
-    codes: tuple[float, ...]
-    scale: float
-    offset: float
-    is_unsigned: bool  #: whether integers that are stored with a sign have none
+    codes: tuple[float, ...] = ()
+    scale: float = 1
+    offset: float = 0
+    is_unsigned: bool = False  #: whether integers that are stored with a sign have none
 
     @classmethod
-    def of(
-        cls, attributes: Mapping[str, object], dtype: np.dtype[np.generic], name: str
-    ) -> "Packing | None":
-        """None if the stored numbers are the values."""
+    def of(cls, attributes: Mapping[str, Any], dtype: np.dtype[np.generic], name: str) -> "Packing":
         if dtype.kind not in "iuf":
-            return None
-        codes = np.concatenate([_numbers(attributes, key, [], name) for key in MISSING_CODES])
+            return cls()
+        numbers = {}
+        for key in (*MISSING_CODES, *SCALING):
+            if attributes.get(key) is not None:
+                numbers[key] = _numbers(attributes[key], key, name)
+        codes = np.concatenate([numbers.get(key, []) for key in MISSING_CODES])
         if dtype.kind == "f":  # an attribute may have more digits than the data
             with np.errstate(over="ignore"):
                 codes = codes.astype(dtype)
-        packing = cls(
+        return cls(
             tuple(codes[codes == codes].tolist()),
-            _number(attributes, "scale_factor", 1, name),
-            _number(attributes, "add_offset", 0, name),
+            numbers.get("scale_factor", 1),
+            numbers.get("add_offset", 0),
             dtype.kind == "i" and "true" in str(attributes.get("_Unsigned")).lower(),
         )
-        return None if packing == cls((), 1, 0, False) else packing
 
     @property
     def scales(self) -> bool:
@@ -62,30 +63,24 @@ class Packing:
         return values
 
 
-def _numbers(attributes: Mapping[str, object], key: str, default: ArrayLike, name: str) -> Array:
-    given = attributes.get(key)
+#: The stored numbers are the values.
+UNPACKED = Packing()
+
+
+def _numbers(given: ArrayLike, key: str, name: str) -> Array:
+    """An attribute as one number if it is of the `SCALING`, and else as a vector."""
     try:
-        return np.asarray(default if given is None else given, np.float64).ravel()
+        numbers = np.asarray(given, np.float64)
+        return numbers.item() if key in SCALING else numbers.ravel()
     except (TypeError, ValueError):
-        raise _undecodable(name, key, given) from None
+        raise ValueError(
+            f"{name} has the attribute {key} = {printable(given)[:80]}, which is not a number, so "
+            f"its values cannot be decoded. Mend the attribute, or decode {name}[...] yourself."
+        ) from None
 
 
-def _number(attributes: Mapping[str, object], key: str, default: float, name: str) -> float:
-    found = _numbers(attributes, key, default, name)
-    if len(found) != 1:
-        raise _undecodable(name, key, found)
-    return float(found[0])
-
-
-def _undecodable(name: str, key: str, given: object) -> ValueError:
-    return ValueError(
-        f"{name} has the attribute {key} = {printable(given)[:80]}, which is not a number, so its "
-        f"values cannot be decoded. Mend the attribute, or decode {name}[...] yourself."
-    )
-
-
-def unpacked(stored: Readable, packing: Packing | None) -> Readable:
-    return stored if packing is None else Decoded(stored, packing, np.float64)
+def decoded(stored: Readable, packing: Packing) -> Readable:
+    return stored if packing == UNPACKED else Decoded(stored, packing, np.float64)
 
 
 class Decoded(Readable):

@@ -96,10 +96,14 @@ def other_length(whose: str, row: int, found: int, length: int) -> ValueError:
     )
 
 
-def refuse_cube(data: object, shape: tuple[float, ...], name: str) -> None:
-    if len(shape) > 2:
+def checked_axis(data: object, shape: tuple[float, ...], name: str, axis: int | None) -> int:
+    """The axis of the rows of `data`. Unless that is given, it must be a vector or a matrix."""
+    if axis is None and len(shape) > 2:
         way = _FLATTENED_BY.get(type_name(data), "numpy.reshape({name}, (len({name}), -1))")
         raise ValueError(
             f"{name} has {len(shape)} dimensions: it is of type {type_name(data)}, with shape "
             f"{tuple(shape)}. Give it one row for each sample, with {way.format(name=name)}."
         )
+    if not shape:
+        raise not_an_array(data, name, "it is a single value")
+    return axis or 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,11 +12,14 @@ from numpy.typing import DTypeLike
 from dridge.backends import Workspace
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array
+from dridge.core.errors import NeverWrittenError
 from dridge.core.memory import array_bytes
 from dridge.sources.common.base import Readable
 from dridge.sources.common.plain import plain_block
 
 T = TypeVar("T")
+#: A part of an array: a slice with a start and a stop for each dimension.
+Box = tuple[slice, ...]
 
 
 class SlicedSource(Readable):
@@ -25,23 +29,24 @@ class SlicedSource(Readable):
         self,
         array: Any,
         name: str,
-        chunks: tuple[int, ...] | None,
-        dtype: DTypeLike | None = None,
+        dtype: DTypeLike,
+        chunks: tuple[int, ...] | None = None,
         axis: int = 0,
     ) -> None:
-        """`dtype` is that of its blocks, where the array declares another or none."""
-        n_rows, *sizes = moved_first(array.shape, axis)
+        """`dtype` is that of its blocks, which need not be the one that the array declares."""
+        shape = moved_first(array.shape, axis)
         self.array = array
         self.axis = axis
-        self.sizes = tuple(sizes)
-        self.chunks = moved_first(chunks or (1,) * len(array.shape), axis)
-        schema = Schema(math.prod(self.sizes), min(len(array.shape), 2))
-        # The shortest run of columns that takes in whole chunks.
-        first = next((i for i, length in enumerate(self.chunks[1:]) if length > 1), None)
-        run = 1 if first is None else self.chunks[first + 1] * math.prod(self.sizes[first + 1 :])
+        self.sizes = shape[1:]
+        self.chunks = moved_first(chunks or (1,) * len(shape), axis)
+        schema = Schema(math.prod(self.sizes), min(len(shape), 2))
+        run = 1  # the shortest run of columns that takes in whole chunks
+        for i, length in enumerate(self.chunks[1:], 1):
+            if length > 1:
+                run = length * math.prod(self.sizes[i:])
+                break
         chunk_shape = (max(self.chunks[0], 1), max(min(run, schema.width), 1))
-        dtype = array.dtype if dtype is None else dtype
-        super().__init__(name, n_rows, schema, dtype, chunk_shape)
+        super().__init__(name, shape[0], schema, dtype, chunk_shape)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         block = (n_rows, n_columns)
@@ -52,21 +57,27 @@ class SlicedSource(Readable):
         )
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        n_rows = rows.stop - rows.start
-        k = self.axis
-        pieces = [
-            np.moveaxis(self.read_box((*box[:k], rows, *box[k:])), k, 0).reshape(n_rows, -1)
-            for box in boxes(columns.start, columns.stop, self.sizes)
-        ]
-        return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
+        across = list(boxes(columns.start, columns.stop, self.sizes))
+        if len(across) == 1:
+            return self._flattened(rows, across[0], workspace)
+        return np.hstack([self._flattened(rows, box, Workspace()) for box in across])
 
-    def read_box(self, box: tuple[slice, ...]) -> Array:
+    def _flattened(self, rows: slice, across: Box, workspace: Workspace) -> Array:
+        box = (*across[: self.axis], rows, *across[self.axis :])
+        values = np.moveaxis(self.read_box(box, workspace), self.axis, 0)
+        return values.reshape(len(values), -1)
+
+    def read_box(self, box: Box, workspace: Workspace) -> Array:
+        """A part of the array, with its own dimensions. It may lie in the `workspace`."""
         return plain_block(self.array[box])
 
     def fingerprint(self) -> str:
         # The first and last rows stand in for the contents: reading all would be a pass.
         columns = slice(0, min(self.shape[1], max(self.chunk_shape[1], 2**16)))
-        ends = [self.sample(slice(i, i + 1), columns) for i in (0, self.shape[0] - 1)]
+        ends = []
+        for row in (0, self.shape[0] - 1):
+            with suppress(NeverWrittenError):  # the call may not be using that row
+                ends.append(self.read(slice(row, row + 1), columns, Workspace()))
         return tokenize(self.shape, self.sizes, self.chunks, ends)
 
 
@@ -74,7 +85,11 @@ def moved_first(items: Sequence[T], axis: int) -> tuple[T, ...]:
     return (items[axis], *items[:axis], *items[axis + 1 :])
 
 
-def boxes(start: int, stop: int, sizes: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
+def shape_of(box: Box) -> tuple[int, ...]:
+    return tuple(span.stop - span.start for span in box)
+
+
+def boxes(start: int, stop: int, sizes: tuple[int, ...]) -> Iterator[Box]:
     """The few boxes that hold a run of the flattened cells of an array of these `sizes`."""
     if not sizes:
         yield ()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse
@@ -32,6 +33,7 @@ def nominal_height(width: int) -> int:
 class DaskSource(Source):
     computed = True
     chunk_edges: tuple[Edges, Edges]
+    row_name: Callable[[int], str] | None = None  #: as for a `Window`
 
     def __init__(self, array: da.Array, name: str, schema: Schema | None = None) -> None:
         self.order = RowOrder(array)
@@ -73,7 +75,7 @@ class DaskSource(Source):
         partition = None if self.counted else rows.start // self.chunk_shape[0]
         shape = (rows.stop - rows.start if self.counted else None, columns.stop - columns.start)
         corner = (rows.start, columns.start)
-        return Task(None, _window, List(*grid), self.name, shape, corner, partition)
+        return Task(None, _window, List(*grid), self.name, shape, corner, partition, self.row_name)
 
     def _chunks_in(self, axis: int, span: slice) -> Iterator[tuple[int, slice]]:
         """Each with the part of it. All of one is `slice(None)`, as its length may be unknown."""
@@ -117,6 +119,7 @@ def _window(
     shape: tuple[int | None, int],
     corner: tuple[int, int],
     partition: int | None,
+    row_name: Callable[[int], str] | None,
 ) -> Window:
     source = ChunkGrid(grid, name)
     if source.shape[1] != shape[1] or shape[0] not in (None, source.shape[0]):
@@ -124,4 +127,4 @@ def _window(
             f"The chunks of {name} from row {corner[0]:,} have shape {source.shape}, but the Dask "
             f"array declares {shape}. Call compute_chunk_sizes() on it."
         )
-    return Window(source, slice(0, source.shape[0]), slice(0, shape[1]), corner, partition)
+    return replace(source.whole(), corner=corner, partition=partition, row_name=row_name)

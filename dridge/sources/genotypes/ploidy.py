@@ -40,7 +40,7 @@ def _probe(calls: CheckedArray, variants: Indices) -> tuple[int, bool]:
 
     The ends of a sex chromosome are diploid in everyone.
     """
-    height, width = calls.grid.chunk_shape[:2]
+    height, width = calls.chunk_shape[:2]
     middle = variants[len(variants) // 2]
     near = variants[variants // height == middle // height]
     near = near[abs(near - middle) <= _MOST_VARIANTS // 2]

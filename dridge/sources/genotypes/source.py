@@ -21,9 +21,10 @@ from dridge.core.errors import printable
 from dridge.core.memory import MB, array_bytes
 from dridge.sources.common.base import Readable, Region, Source
 from dridge.sources.common.files import require_visible, stamp_of
-from dridge.sources.common.transposed import Transposed
 from dridge.sources.genotypes.ploidy import least_ploidy
 from dridge.sources.genotypes.sample_ids import SampleIds
+from dridge.sources.genotypes.transposed import Transposed
+from dridge.sources.zarr.checked import CheckedArray
 from dridge.sources.zarr.opening import open_zarr_node, reading_metadata
 from dridge.sources.zarr.source import ZarrSource
 
@@ -149,7 +150,7 @@ def _open_vcz(group: Any, name: str) -> Readable:
     alleles = read("variant_allele", n_variants)
     if alleles is not None and alleles.shape[1:] == (2,):
         along.update(allele=alleles[:, 1], other_allele=alleles[:, 0])
-    along[LEAST_PLOIDY] = least_ploidy(counts.alleles.checked, contigs)
+    along[LEAST_PLOIDY] = least_ploidy(counts.checked, contigs)
     iid = read("sample_id", n_samples)
     samples = None if iid is None else SampleIds(iid.astype(str), None, np.arange(n_samples))
     return _labelled(Transposed(counts), samples, read("variant_id", n_variants), **along)
@@ -166,16 +167,15 @@ class _Calls(Readable):
     """Variants × samples. It is −1 for an allele that is missing, and −2 for none at all."""
 
     def __init__(self, calls: zarr.Array, name: str) -> None:
-        self.alleles = ZarrSource(calls, name, flatten=True)
-        self.ploidy = calls.shape[2]
-        height, width = self.alleles.checked.grid.chunk_shape[:2]
-        super().__init__(name, calls.shape[0], Schema(calls.shape[1]), np.float32, (height, width))
+        self.checked = CheckedArray(calls, name, 1, decoded=False)
+        self.alleles = ZarrSource(calls, name, checked=self.checked)
+        n_variants, n_samples, self.ploidy = calls.shape
+        height, width, _ = self.checked.chunk_shape
+        super().__init__(name, n_variants, Schema(n_samples), np.float32, (height, width))
         self.remote = self.alleles.remote
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        counts = array_bytes(np.float32, counts=(n_rows, n_columns))
-        alleles = array_bytes(np.int8, contiguous=(n_rows, n_columns, self.ploidy))
-        counting = counts + alleles + _STRIP_BYTES
+        counting = array_bytes(np.float32, counts=(n_rows, n_columns)) + _STRIP_BYTES
         return self.alleles.read_bytes(n_rows, n_columns * self.ploidy) + counting
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:

@@ -7,6 +7,7 @@ a store is read once however it is chunked, and cells that share a chunk are fin
 import dataclasses
 import math
 import numbers
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.array.core import normalize_chunks, slices_from_chunks
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
@@ -25,15 +27,18 @@ from dridge.core.arrays import Array, Indices, Input
 from dridge.core.errors import advice, printable, quoted
 from dridge.core.memory import array_bytes
 from dridge.sources.arrays.watched import watched_dask_array, watched_variable
-from dridge.sources.common.base import Graph, Source, Window
-from dridge.sources.common.sliced import SlicedSource
+from dridge.sources.common.base import Source
+from dridge.sources.common.sliced import SlicedSource, shape_of
 from dridge.sources.common.xarray_internals import is_read_on_demand
 from dridge.sources.dask.array import DaskSource
-from dridge.sources.xarray.labels import labelled_schema, with_coordinates
+from dridge.sources.xarray.labels import labelled, schema_of
 
 #: A brick has so many samples of each cell, if that does not make it larger than it may be.
 _SAMPLES = 128
 _BRICK_BYTES = 2**24
+
+#: Along each dimension, the length of each chunk.
+Chunks = tuple[tuple[int, ...], ...]
 
 
 class CellGroups:
@@ -64,28 +69,34 @@ class CellGroups:
             raise ValueError(
                 f"by names dimensions, so y must be a DataArray that has {quoted(by)} too."
             )
-        self.dims = (*by, _sample_dim(X, y, by, sample_dim))
-        self.sample_dim: str | None = self.dims[-1]
+        self.sample_dim: str | None = _sample_dim(X, y, by, sample_dim)
+        self.dims = (*by, self.sample_dim)
         self.shape = tuple(X.sizes[dim] for dim in self.dims)
         if not all(X.shape):
             raise ValueError(f"X is empty (shape={X.shape}). Each dimension needs a length.")
         arrays = self._aligned(inputs)
-        self.is_lazy = is_read_on_demand(X.variable) or X.chunks is not None
-        self.order = [dim for dim in X.dims if dim in self.dims]
-        others = set(X.dims) - set(self.dims)
-        self.coords = X.coords.to_dataset().drop_dims(others, errors="ignore").coords
-        self.chunks = self._bricks(X, most_bytes)
-        self.keys = _keys(X, by)
+        self.X = X
+        self.bricks = _Bricks(self.dims, self._brick_lengths(most_bytes))
+        self.row_name = self.bricks.row_name
         self.sources = {role: self._table(array, role) for role, array in arrays.items()}
 
-        assert self.keys.group_of_cell is not None
-        group_of_cell = self.keys.group_of_cell.reshape(self.shape[:-1]).astype(np.int32)
-        self.codes = self._table(xr.DataArray(group_of_cell, dims=by), "by")
-        self._cell_of_group = np.argsort(self.keys.group_of_cell)
-        self.sizes = np.full(len(self.keys), self.shape[-1])
-        everything = np.arange(len(self.keys))
-        self.first = self._rows(everything, np.zeros(1, np.intp))
-        self.last = self._rows(everything, self.sizes - 1)
+        cells = schema_of(X.variable, by, X.coords.variables)
+        places = np.indices(cells.sizes).reshape(len(by), -1)
+        # A dimension without a coordinate has its positions as labels.
+        labels = [as_levels(X[dim].values)[at] for dim, at in zip(by, places, strict=True)]
+        keys, group_of_cell = Keys.of(by, labels)
+        if len(keys) < cells.width:
+            raise ValueError(
+                f"The coordinates {quoted(by)} give two cells the same labels. Make them distinct."
+            )
+        self.keys = dataclasses.replace(keys, cells=cells, group_of_cell=group_of_cell)
+        codes = group_of_cell.reshape(cells.sizes).astype(np.int32)
+        self.codes = self._table(xr.DataArray(codes, dims=by), "by")
+        #: Along each of `by`, the position of each group's cell.
+        self._places = places[:, np.argsort(group_of_cell)]
+        self.sizes = np.full(len(keys), self.shape[-1])
+        self.first = self.bricks.rows(*self._places, 0)
+        self.last = self.bricks.rows(*self._places, self.sizes - 1)
 
     def _aligned(self, inputs: dict[str, Any]) -> dict[str, xr.DataArray]:
         """A vector is taken to lie along the samples."""
@@ -93,10 +104,12 @@ class CellGroups:
         for role, array in inputs.items():
             if array is None or isinstance(array, numbers.Real):
                 continue
-            if not isinstance(array, xr.DataArray) and np.ndim(array) != 1:
+            if isinstance(array, xr.DataArray):
+                arrays[role] = array
+            elif np.ndim(array) == 1:
+                arrays[role] = xr.DataArray(array, dims=[self.sample_dim])
+            else:
                 raise ValueError(f"by names dimensions, so {role} must be a DataArray or a vector.")
-            is_labelled = isinstance(array, xr.DataArray)
-            arrays[role] = array if is_labelled else xr.DataArray(array, dims=self.dims[-1:])
         others = {dim for array in arrays.values() for dim in array.dims} - set(self.dims)
         try:
             xr.align(*arrays.values(), join="exact", exclude=others, copy=False)
@@ -107,90 +120,93 @@ class CellGroups:
             ) from None
         return arrays
 
-    def _bricks(self, X: xr.DataArray, most_bytes: int) -> tuple[tuple[int, ...], ...]:
-        stored = {dim: max(lengths) for dim, lengths in X.variable.chunksizes.items()}
+    def _brick_lengths(self, most_bytes: int) -> Chunks:
+        X = self.X
+        stored = X.variable.chunksizes
         if is_read_on_demand(X.variable):
-            stored = X.encoding.get("preferred_chunks", {})
+            stored = X.encoding.get("preferred_chunks")
         row_bytes = X.nbytes // math.prod(self.shape)
         if not stored:
-            lengths: list[Any] = ["auto"] * (len(self.dims) - 1) + [-1]
+            whole_cells = ("auto",) * (len(self.dims) - 1) + (-1,)
             limit = min(_BRICK_BYTES, most_bytes)
-            return da.core.normalize_chunks(tuple(lengths), self.shape, limit, f"V{row_bytes}")
+            return normalize_chunks(whole_cells, self.shape, limit, f"V{row_bytes}")
         lengths = [int(np.max(stored[dim])) for dim in self.dims]
-        n_chunks = min(
-            math.ceil(_SAMPLES / lengths[-1]), most_bytes // (math.prod(lengths) * row_bytes)
-        )
-        lengths[-1] *= max(n_chunks, 1)
-        return da.core.normalize_chunks(tuple(lengths), self.shape)
+        most_chunks = most_bytes // (math.prod(lengths) * row_bytes)
+        lengths[-1] *= max(min(math.ceil(_SAMPLES / lengths[-1]), most_chunks), 1)
+        return normalize_chunks(lengths, self.shape)
 
     def _table(self, array: xr.DataArray, name: str) -> Source:
-        others = [dim for dim in array.dims if dim not in self.dims]
         variable = array.variable
-        chunks = dict(zip(self.dims, self.chunks, strict=True))
-        own = tuple(chunks.get(str(dim), -1) for dim in array.dims)
+        others = [dim for dim in array.dims if dim not in self.dims]
+        schema = schema_of(variable, others, array.coords.variables, array.name)
+        if name == "X":
+            schema = dataclasses.replace(schema, ndim=2)
+        lengths = dict(zip(self.dims, self.bricks.chunks, strict=True))
+        chunks = tuple(lengths.get(dim, -1) for dim in array.dims)
         if variable.chunks is not None:
-            values = watched_dask_array(variable.data, name).rechunk(own)
+            values = watched_dask_array(variable.data, name).rechunk(chunks)
         else:
             meta = np.empty((0,) * array.ndim, array.dtype)
             watched = watched_variable(variable, name) if is_read_on_demand(variable) else variable
-            values = da.from_array(_Boxes(watched), own, name=False, meta=meta, fancy=False)
-        present = [dim for dim in (*self.dims, *others) if dim in array.dims]
-        values = values.transpose([array.dims.index(dim) for dim in present])
-        values = values[tuple(slice(None) if dim in array.dims else None for dim in self.dims)]
-        sizes = values.shape[len(self.dims) :]
-        values = da.broadcast_to(values, (*self.shape, *sizes), (*self.chunks, *zip(sizes)))
-
-        width = math.prod(sizes)
-        heights = tuple(map(math.prod, product(*self.chunks)))
-        table = _reshaped(values, (heights, (width,)))
-        row_name = _RowName(self.dims, self.chunks)
-        return _CellRows(table, name, self._columns(array, name), variable, row_name)
-
-    def _columns(self, array: xr.DataArray, name: str) -> Schema:
-        one_cell = array.isel({dim: 0 for dim in self.dims if dim in array.dims}, drop=True)
-        shell = xr.Variable(
-            (self.dims[-1], *one_cell.dims), np.broadcast_to(0, (1, *one_cell.shape))
-        )
-        schema = labelled_schema(shell, 0, array.name, one_cell.coords.variables, {})
-        return dataclasses.replace(schema, ndim=2) if name == "X" else schema
-
-    def _rows(self, groups: Indices, samples: Indices) -> Indices:
-        """The row of each of these samples of each of these groups."""
-        places = (*np.unravel_index(self._cell_of_group[groups], self.shape[:-1]), samples)
-        before: Any = 0  # the rows of earlier bricks
-        inside: Any = 0
-        brick: Any = 1  # the product of this brick's lengths so far
-        for axis, (at, lengths) in enumerate(zip(places, self.chunks, strict=True)):
-            edges = np.cumsum([0, *lengths])
-            number = np.searchsorted(edges, at, "right") - 1
-            length = np.diff(edges)[number]
-            before = before + brick * edges[number] * math.prod(self.shape[axis + 1 :])
-            inside = inside * length + at - edges[number]
-            brick = brick * length
-        return before + inside
+            values = da.from_array(_Boxes(watched), chunks, name=False, meta=meta, fancy=False)
+        values = xr.Variable(array.dims, values).set_dims([*self.dims, *others]).data
+        shape = (*self.shape, *schema.sizes)
+        values = da.broadcast_to(values, shape, self.bricks.with_columns(schema))
+        table = _CellRows(_reshaped(values, (self.bricks.heights, (schema.width,))), name, schema)
+        table.given = variable
+        table.row_name = self.row_name
+        return table
 
     def positions(self, groups: Indices, at_once: int = 1) -> Iterator[Indices]:
-        return (self._rows(group, np.arange(self.shape[-1])) for group in groups)
+        samples = np.arange(self.shape[-1])
+        return (self.bricks.rows(*self._places[:, group], samples) for group in groups)
 
     def by_place(self, of_size: Mapping[int, Array]) -> Source:
         values = of_size[self.shape[-1]].astype(np.uint8)
-        return self._table(xr.DataArray(values, dims=self.dims[-1:]), "folds")
-
-    def row_name(self, row: int) -> str:
-        return _RowName(self.dims, self.chunks)(row)
+        return self._table(xr.DataArray(values, dims=[self.sample_dim]), "folds")
 
     def on_grid(self, values: da.Array, columns: Schema) -> xr.DataArray:
         """Values for each row, over the dimensions in the order that X has them."""
-        heights = tuple(map(math.prod, product(*self.chunks)))
-        sizes = columns.sizes
-        cube = _reshaped(values.rechunk((heights, -1)), (*self.chunks, *zip(sizes)))
-        dims = (*self.dims, *columns.dims)
-        array = xr.DataArray(cube, self.coords, dims, columns.title)
-        array = with_coordinates(
-            array, [c for c in columns.coordinates if c.name not in self.coords]
+        X = self.X
+        cube = _reshaped(
+            values.rechunk((self.bricks.heights, -1)), self.bricks.with_columns(columns)
         )
-        array = array.transpose(*self.order, ...)
-        return array if self.is_lazy else array.compute()
+        coords = X.coords.to_dataset().drop_dims({*X.dims} - {*self.dims}, errors="ignore").coords
+        array = labelled(cube, self.dims, coords, columns)
+        array = array.transpose(*(dim for dim in X.dims if dim in self.dims), ...)
+        return array if X.chunks or is_read_on_demand(X.variable) else array.compute()
+
+
+class _Bricks:
+    """The order of the table's rows, where its `dims` are cut into these `chunks`."""
+
+    def __init__(self, dims: Sequence[str | None], chunks: Chunks) -> None:
+        self.dims = dims
+        self.chunks = chunks
+        self.heights = tuple(map(math.prod, product(*chunks)))
+        self.starts = np.cumsum([0, *self.heights])
+
+    def with_columns(self, columns: Schema) -> Chunks:
+        """The chunks of an array that has the dimensions of `columns` too, each of them whole."""
+        return (*self.chunks, *zip(columns.sizes))
+
+    def rows(self, *places: Indices | int) -> Indices:
+        """The rows that have these positions along each dimension."""
+        brick: Any = 0
+        inside: Any = 0
+        for at, lengths in zip(places, self.chunks, strict=True):
+            edges = np.cumsum([0, *lengths])
+            number = np.searchsorted(edges, at, "right") - 1
+            brick = brick * len(lengths) + number
+            inside = inside * np.take(lengths, number) + at - edges[number]
+        return self.starts[brick] + inside
+
+    def row_name(self, row: int) -> str:
+        brick = bisect_right(self.starts, row) - 1
+        box = slices_from_chunks(self.chunks)[brick]
+        inside = np.unravel_index(row - self.starts[brick], shape_of(box))
+        places = zip(self.dims, box, inside, strict=True)
+        return printable(", ".join(f"{dim}[{span.start + at}]" for dim, span, at in places))
 
 
 def _sample_dim(
@@ -217,21 +233,6 @@ def _sample_dim(
     return (times or dims)[0]
 
 
-def _keys(array: xr.DataArray, by: Sequence[str]) -> Keys:
-    """A dimension without a coordinate has its positions as labels."""
-    sizes = [array.sizes[dim] for dim in by]
-    shell = xr.Variable((" ", *by), np.broadcast_to(0, (1, *sizes)))
-    cells = labelled_schema(shell, 0, None, array.coords.variables, {})
-    places = np.unravel_index(np.arange(cells.width), sizes)
-    columns = [as_levels(array[dim].values)[at] for dim, at in zip(by, places, strict=True)]
-    keys, group_of_cell = Keys.of(by, columns)
-    if len(keys) < cells.width:
-        raise ValueError(
-            f"The coordinates {quoted(by)} give two cells the same labels. Make them distinct."
-        )
-    return dataclasses.replace(keys, cells=cells, group_of_cell=group_of_cell)
-
-
 class _Boxes:
     """Gives Dask parts of a variable. Dask would copy a NumPy array whole."""
 
@@ -245,7 +246,7 @@ class _Boxes:
         return self.variable[box].values
 
 
-def _reshaped(array: da.Array, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
+def _reshaped(array: da.Array, chunks: Chunks) -> da.Array:
     """Each chunk in turn, given the shape of the next of the `chunks`."""
     name = f"reshape-{tokenize(array, chunks)}"
     places = zip(np.ndindex(array.numblocks), np.ndindex(*map(len, chunks)), strict=True)
@@ -257,30 +258,8 @@ def _reshaped(array: da.Array, chunks: tuple[tuple[int, ...], ...]) -> da.Array:
     return da.Array(layers, name, chunks, meta=np.empty((0,) * len(chunks), array.dtype))
 
 
-@dataclasses.dataclass(frozen=True)
-class _RowName:
-    dims: tuple[str, ...]
-    chunks: tuple[tuple[int, ...], ...]
-
-    def __call__(self, row: int) -> str:
-        edges = np.cumsum([0, *map(math.prod, product(*self.chunks))])
-        brick = np.searchsorted(edges, row, "right") - 1
-        numbers = np.unravel_index(brick, tuple(map(len, self.chunks)))
-        own = list(zip(self.chunks, numbers, strict=True))
-        inside = np.unravel_index(row - edges[brick], [lengths[at] for lengths, at in own])
-        places = np.add(inside, [sum(lengths[:at]) for lengths, at in own])
-        return printable(
-            ", ".join(f"{dim}[{at}]" for dim, at in zip(self.dims, places, strict=True))
-        )
-
-
 class _CellRows(DaskSource):
-    def __init__(
-        self, table: da.Array, name: str, schema: Schema, given: xr.Variable, row_name: _RowName
-    ) -> None:
-        super().__init__(table, name, schema)
-        self.given = given
-        self.row_name = row_name
+    given: xr.Variable  #: what it is made from
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         """The rows, and the brick that they are turned from."""
@@ -288,12 +267,7 @@ class _CellRows(DaskSource):
 
     def fingerprint(self) -> str:
         if is_read_on_demand(self.given):
-            return tokenize(SlicedSource(self.given, self.name, None).fingerprint(), self.row_name)
-        return tokenize(self.given.data, self.row_name)
-
-    def part(self, rows: slice, columns: slice, graph: Graph) -> Task:
-        return Task(None, _named, super().part(rows, columns, graph), self.row_name)
-
-
-def _named(window: Window, row_name: _RowName) -> Window:
-    return dataclasses.replace(window, row_name=row_name)
+            values = SlicedSource(self.given, self.name, self.dtype).fingerprint()
+        else:
+            values = self.given.data
+        return tokenize(values, self.row_name)

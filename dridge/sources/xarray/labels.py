@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -25,23 +25,35 @@ def labelled_schema(
     coords: Mapping[Hashable, xr.Variable],
     stacked: Mapping[Hashable, Sequence[Hashable]],
 ) -> Schema:
-    """The columns of an xarray `Variable` whose rows are along this `axis`.
+    return schema_of(variable, moved_first(variable.dims, axis)[1:], coords, title, stacked)
+
+
+def schema_of(
+    variable: xr.Variable,
+    dims: Sequence[Hashable],
+    coords: Mapping[Hashable, xr.Variable],
+    title: Hashable = None,
+    stacked: Mapping[Hashable, Sequence[Hashable]] = {},
+) -> Schema:
+    """The columns that these `dims` of `variable` make when they are flattened.
 
     `stacked` has the levels of each stacked dimension.
     """
-    dims, sizes = (moved_first(each, axis)[1:] for each in (variable.dims, variable.shape))
+    sizes = tuple(variable.sizes[dim] for dim in dims)
     levels = [level for each in stacked.values() for level in each]
     coordinates = []
+    names = None
     for name in dict.fromkeys([*levels, *coords]):  # levels first, to keep their order
         own = [dim for dim in dims if dim in coords[name].dims]
         if own and len(own) == coords[name].ndim and name not in stacked:
             values = _plain(coords[name].transpose(*own).values)
             coordinates.append(Coordinate(str(name), tuple(map(str, own)), values, name in levels))
-    index = next((c.values for c in coordinates if len(dims) == 1 and c.name == dims[0]), None)
+            if len(dims) == 1 and name in dims and values.dtype.kind == "U":
+                names = tuple(values.tolist())
     return Schema(
         math.prod(sizes),
-        min(variable.ndim, 2),
-        names=tuple(index.tolist()) if index is not None and index.dtype.kind == "U" else None,
+        2 if dims else 1,
+        names=names,
         dims=tuple(map(str, dims)),
         sizes=sizes,
         coordinates=tuple(coordinates),
@@ -70,10 +82,13 @@ class RowLabels:
     home: str | None = None
 
     def attach_to(self, source: Source) -> None:
-        ids = self.coords.get(self.dim) if self.dim in self.coords else None  # or xarray counts
         source.row_labels = self
         source.row_dim = str(self.dim)
-        source.row_ids = getattr(ids, "variable", ids)
+        if self.dim in self.coords:
+            source.row_ids = self._variable(self.dim)
+
+    def _variable(self, key: Hashable) -> xr.Variable:
+        return getattr(self.coords[key], "variable", self.coords[key])
 
     def taken(self, rows: object) -> "RowLabels":
         """Those of some rows, by a slice or by positions."""
@@ -95,7 +110,7 @@ class RowLabels:
         if self.home is not None and self.home == other.home:
             return
         for key in [each for each in self.coords if each in other.coords]:
-            pair = [getattr(c, "variable", c) for c in (self.coords[key], other.coords[key])]
+            pair = self._variable(key), other._variable(key)
             for start in range(0, pair[0].size, _STRIP):
                 ours, theirs = (_plain(each[start : start + _STRIP].values) for each in pair)
                 at = first_difference(ours, theirs)
@@ -110,17 +125,22 @@ class RowLabels:
     def wrap(self, result: Array, columns: Schema) -> xr.DataArray | Array:
         if not isinstance(self.coords, xr.Coordinates):
             return result
-        dims = columns.dims
-        sizes = columns.sizes
-        coordinates = columns.coordinates
-        if not dims and result.ndim == 2:
+        if not columns.dims and result.ndim == 2:
             dims = ("target",)
-            sizes = result.shape[1:]
+            columns = replace(columns, dims=dims, sizes=result.shape[1:])
             if columns.names is not None:
-                coordinates = (Coordinate("target", dims, np.array(columns.names)),)
-        values = result.reshape(result.shape[0], *sizes) if dims else result
-        array = xr.DataArray(values, self.coords, (self.dim, *dims), columns.title)
-        return with_coordinates(array, [c for c in coordinates if c.name not in self.coords])
+                names = Coordinate("target", dims, np.array(columns.names))
+                columns = replace(columns, coordinates=(names,))
+        values = result.reshape(result.shape[0], *columns.sizes) if columns.dims else result
+        return labelled(values, (self.dim,), self.coords, columns)
+
+
+def labelled(
+    values: Array, dims: Sequence[Hashable], coords: xr.Coordinates, columns: Schema
+) -> xr.DataArray:
+    """`values` over the `dims` of some rows, which have these `coords`, and those of `columns`."""
+    array = xr.DataArray(values, coords, (*dims, *columns.dims), columns.title)
+    return with_coordinates(array, [c for c in columns.coordinates if c.name not in coords])
 
 
 def over_columns(values: Array, columns: Schema, name: str) -> xr.DataArray:
@@ -130,12 +150,12 @@ def over_columns(values: Array, columns: Schema, name: str) -> xr.DataArray:
 
 
 def with_coordinates(
-    labelled: xr.DataArray | xr.Dataset, coordinates: Sequence[Coordinate]
+    data: xr.DataArray | xr.Dataset, coordinates: Sequence[Coordinate]
 ) -> xr.DataArray | xr.Dataset:
     """A `DataArray` or a `Dataset` with these too, and the index of each stacked dimension."""
-    labelled = labelled.assign_coords({c.name: (c.dims, c.values.copy()) for c in coordinates})
-    for dim in labelled.dims:
+    data = data.assign_coords({c.name: (c.dims, c.values.copy()) for c in coordinates})
+    for dim in data.dims:
         levels = [c.name for c in coordinates if c.is_level and c.dims == (dim,)]
         if levels:
-            labelled = labelled.set_xindex(levels)
-    return labelled
+            data = data.set_xindex(levels)
+    return data

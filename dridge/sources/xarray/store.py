@@ -8,38 +8,37 @@ import zarr
 
 from dridge.core.arrays import Array
 from dridge.core.errors import printable
-from dridge.sources.common.base import Source, matrix_shape
+from dridge.sources.common.base import Source
 from dridge.sources.common.packing import PACKING, Decoded
-from dridge.sources.xarray.labels import RowLabels, labelled_schema
-from dridge.sources.zarr.source import open_stored_along
+from dridge.sources.common.sliced import moved_first
+from dridge.sources.xarray.labels import RowLabels, schema_of
+from dridge.sources.zarr.source import ZarrSource
 
 
-def open_labelled(
-    array: zarr.Array, group: zarr.Group, member: str, name: str, axis: int
-) -> Source:
-    """Open an array that has named dimensions, with the coordinates that lie beside it."""
-    matrix_shape(array.shape[:2], name)
+def with_labels(numbers: ZarrSource, group: zarr.Group, member: str) -> Source:
+    """Decode the `member` of a group, and give it the coordinates that lie beside it."""
     # Variable by variable, so that no other array of the group is read, or need make sense.
     store = xr.backends.ZarrStore.open_group(
         group.store, group=group.path or None, consolidated=False, cache_members=False
     )
     stored = store.open_store_variable(member)
-    decoded = _decoded(stored)
-    source = open_stored_along(array, name, axis)
+    dtype = _decoded(stored).dtype
     codes = [value for key, value in stored.attrs.items() if key in PACKING]
+    source: Source = numbers
     # Floats whose only missing code is NaN are what they seem, and are read at full speed.
-    if decoded.dtype != array.dtype or not all(np.all(code != code) for code in codes):
-        source = Decoded(source, partial(_decoded_block, stored.attrs), decoded.dtype)
+    if dtype != numbers.dtype or not all(np.all(code != code) for code in codes):
+        source = Decoded(numbers, partial(_decoded_block, stored.attrs), dtype)
 
     listed = str(stored.attrs.get("coordinates", "")).split()
     coords = {
-        key: _coordinate(store.open_store_variable(key), key, stored, name)
+        key: _coordinate(store.open_store_variable(key), key, stored, source.name)
         for key in dict.fromkeys([*stored.dims, *listed])
         if isinstance(group.get(key), zarr.Array)
     }
-    source.schema = labelled_schema(stored, axis, member, coords, {})
-    along = {key: each for key, each in coords.items() if each.dims == (stored.dims[axis],)}
-    RowLabels(stored.dims[axis], along, str(group.store_path)).attach_to(source)
+    dim, *others = moved_first(stored.dims, numbers.axis)
+    source.schema = schema_of(stored, others, coords, member)
+    along = {key: each for key, each in coords.items() if each.dims == (dim,)}
+    RowLabels(dim, along, str(group.store_path)).attach_to(source)
     return source
 
 

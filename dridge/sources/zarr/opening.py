@@ -11,8 +11,7 @@ from typing import Any
 
 import numcodecs.errors
 import zarr
-from zarr.abc.store import Store
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
+from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
 from dridge.core.arrays import Input
 from dridge.core.errors import naming_denial, printable, quoted
@@ -59,13 +58,12 @@ def open_zarr(location: Input, name: str) -> zarr.Array:
     node = open_zarr_node(location, name, "zarr array")
     if isinstance(node, zarr.Group):
         arrays = sorted(k for k, v in node.members(max_depth=2) if isinstance(v, zarr.Array))
-        remedy = f"Add one of its arrays to the path: {quoted(arrays, 20)}." if arrays else ""
+        remedy = "It has no arrays."
         if "call_genotype" in arrays:
             remedy = "For the genotypes in it, pass dridge.genotypes(path)."
-        raise ValueError(
-            f'{name}: "{_shown(location)}" is a zarr group, not an array. '
-            + (remedy or "It has no arrays.")
-        )
+        elif arrays:
+            remedy = f"Add one of its arrays to the path: {quoted(arrays, 20)}."
+        raise ValueError(f'{name}: "{_shown(location)}" is a zarr group, not an array. {remedy}')
     return node.with_config(location.config) if isinstance(location, zarr.Array) else node
 
 
@@ -87,16 +85,12 @@ def open_zarr_node(location: Input, name: str, expected: str) -> zarr.Array | za
         if isinstance(node, zarr.Group):  # whose consolidated metadata may be out of date
             node = zarr.open_group(node.store_path, mode="r", use_consolidated=False)
     except (FileNotFoundError, NotADirectoryError):
-        readers = (_READERS.get(Path(part).suffix.lower()) for part in shown.split("/")[::-1])
-        reader = next(filter(None, readers), None)
-        raise FileNotFoundError(
-            f'{name}: there is no {expected} at "{shown}". '
-            + (
-                f"Only zarr and local .npy files are opened by path: open this with {reader}."
-                if reader
-                else 'Check the path; it should end in the array\'s name, as in "data.zarr/X".'
-            )
-        ) from None
+        remedy = 'Check the path; it should end in the array\'s name, as in "data.zarr/X".'
+        for part in shown.split("/"):
+            reader = _READERS.get(Path(part).suffix.lower())
+            if reader:
+                remedy = f"Only zarr and local .npy files open by path: open this with {reader}."
+        raise FileNotFoundError(f'{name}: there is no {expected} at "{shown}". {remedy}') from None
     except zipfile.BadZipFile:
         raise ValueError(
             f'{name}: "{shown}" is not in a complete zip file. If that is still open for '
@@ -113,35 +107,27 @@ def _read_only(location: Any) -> Any:
         path = Path(location).expanduser().absolute()
         for file in (path, *path.parents):
             if file.suffix.lower() == ".zip" and file.is_file():
-                inside = "/".join(path.relative_to(file).parts)
-                return StorePath(_open_zip(file), inside)
+                return StorePath(open_zip(file), "/".join(path.relative_to(file).parts))
         return path
-    store, inside = (
-        (location.store, location.path) if isinstance(location, StorePath) else (location, "")
-    )
+    if not isinstance(location, StorePath):
+        location = StorePath(location)
+    store = location.store
     if isinstance(store, LocalStore):
         store = LocalStore(store.root.absolute(), read_only=True)
     elif isinstance(store, ZipStore):  # one in mode "w" would empty its file when it is unpickled
-        store = _open_zip(store.path.absolute())
-    return StorePath(store, inside)
+        store = open_zip(store.path.absolute())
+    return StorePath(store, location.path)
 
 
-def _open_zip(file: Path) -> ZipStore:
+def open_zip(file: Path) -> ZipStore:
     return sync(ZipStore.open(file, mode="r"))
-
-
-def is_remote(store: Store) -> bool:
-    return not isinstance(store, LocalStore | MemoryStore | ZipStore)
-
-
-def metadata_key(array: zarr.Array) -> str:
-    return "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
 
 
 def has_gone(array: zarr.Array) -> bool:
     """Whether its metadata is absent. It is fetched, since fsspec answers `exists` from a cache."""
+    key = "zarr.json" if array.metadata.zarr_format == 3 else ".zarray"
     try:
-        return sync((array.store_path / metadata_key(array)).get()) is None
+        return sync((array.store_path / key).get()) is None
     except FileNotFoundError:  # of the directory or the zip file itself
         return True
 
@@ -170,7 +156,8 @@ def parent_group(array: zarr.Array) -> tuple[zarr.Group, str] | None:
     store = array.store
     inside, member = posixpath.split(array.path)
     if not member and isinstance(store, LocalStore):
-        store, member = LocalStore(store.root.parent, read_only=True), store.root.name
+        member = store.root.name
+        store = LocalStore(store.root.parent, read_only=True)
     elif not member and isinstance(store, FsspecStore):
         root, member = posixpath.split(store.path.rstrip("/"))
         store = FsspecStore(store.fs, read_only=True, path=root)

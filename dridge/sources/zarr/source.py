@@ -3,21 +3,21 @@
 import hashlib
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import zarr
 from dask.base import tokenize
-from zarr.storage import MemoryStore
+from zarr.storage import LocalStore, MemoryStore, ZipStore
 
 from dridge.backends import Workspace
 from dridge.core.arrays import Array
+from dridge.core.errors import NeverWrittenError
 from dridge.core.memory import array_bytes
-from dridge.sources.common.base import Readable, Region, matrix_shape
+from dridge.sources.common.base import Region
 from dridge.sources.common.object_storage import read_ahead
-from dridge.sources.common.sliced import SlicedSource
-from dridge.sources.common.transposed import Transposed
+from dridge.sources.common.sliced import Box, SlicedSource, moved_first, shape_of
 from dridge.sources.zarr.checked import CheckedArray
-from dridge.sources.zarr.direct import DirectReader
-from dridge.sources.zarr.opening import is_remote
+from dridge.sources.zarr.direct import direct_reader
 from dridge.sources.zarr.stamps import stamps
 
 #: From a remote store, this many bytes of blocks are fetched ahead of their use, at most
@@ -26,93 +26,69 @@ _AHEAD_BYTES = 2**25
 _MOST_AHEAD = 8
 
 
-class ZarrSource(Readable):
-    def __init__(
-        self, array: zarr.Array, name: str, axis: int = 0, *, flatten: bool = False
-    ) -> None:
-        """The samples are along `axis`, though the rows of this source are those of the array.
+class ZarrSource(SlicedSource):
+    """The stored numbers of a zarr array."""
 
-        With `flatten` it is genotype calls, which have their samples along the second dimension
-        and a short third one, and are read in whole runs of that.
-        """
-        self.depth = array.shape[2] if flatten else 1
-        shape = (array.shape[0], array.shape[1] * self.depth) if flatten else array.shape
-        self.array = array
-        self.checked = CheckedArray(array, name, 1 if flatten else axis, decoded=not flatten)
-        height, width, depth = (*self.checked.grid.chunk_shape, 1, 1)[:3]
-        chunk_shape = (height, width * self.depth)
-        super().__init__(name, shape[0], matrix_shape(shape, name), array.dtype, chunk_shape)
-        down, across = (*self.checked.grid.chunks, range(2))[:2]
-        self.chunk_edges = (down, [edge * self.depth for edge in across] if flatten else across)
-        self.direct = None
-        if depth == self.depth:
-            self.direct = DirectReader.for_array(array, self.checked.absent.check)
-        self.remote = is_remote(array.store)
+    def __init__(
+        self, array: zarr.Array, name: str, axis: int = 0, checked: CheckedArray | None = None
+    ) -> None:
+        """Unless it is `checked` otherwise, the samples are its rows, which are to be decoded."""
+        self.checked = checked or CheckedArray(array, name, axis, decoded=True)
+        super().__init__(array, name, array.dtype, self.checked.chunk_shape, axis)
+        down, *across = moved_first(self.checked.edges, axis)
+        self.chunk_edges = (down, across[0] if array.ndim == 2 else None)
+        self.direct = direct_reader(self.checked)
+        self.remote = not isinstance(array.store, LocalStore | MemoryStore | ZipStore)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        height, width = self.chunk_shape
-        block = array_bytes(self.dtype, block=(n_rows, n_columns))
-        chunk = array_bytes(self.dtype, chunk=self.chunk_shape)
+        shape = (n_rows, n_columns)
+        height, width = (*self.chunks, 1)[:2]
+        block = array_bytes(self.dtype, block=shape)
+        chunk = array_bytes(self.dtype, chunk=self.chunks)
         touched = chunk * math.ceil(n_rows / height) * math.ceil(n_columns / width)
-        if self.direct is None:  # zarr holds several chunks, each both encoded and decoded
+        if self.array.ndim > 2:
+            one = super().read_bytes(n_rows, n_columns)
+        elif self.direct is None:  # zarr holds several chunks, each both encoded and decoded
             one = 2 * block + 3 * touched
-        else:  # chunks as wide as the block are decoded straight into it
-            in_place = n_rows >= height and n_columns == width
-            one = block + (touched if self.remote else chunk) + (0 if in_place else chunk)
-        return one * (self._blocks_ahead(block) + 1) if self.remote else one
-
-    def _blocks_ahead(self, block_bytes: int) -> int:
-        return min(max(_AHEAD_BYTES // max(block_bytes, 1), 2), _MOST_AHEAD)
+        else:
+            one = block + (touched if self.remote else chunk)
+            # Chunks that are as wide as the block, as it is stored, are decoded straight into it.
+            is_stacked = n_columns == width if self.axis == 0 else n_rows == height
+            if not is_stacked or n_rows < height or n_columns < width:
+                one += chunk
+        return one * (_blocks_ahead(block) + 1) if self.remote else one
 
     def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
         if not self.remote or not regions:
             return super().blocks(regions, workspace)
-        cells = max((r.stop - r.start) * (c.stop - c.start) for r, c in regions)
-        ahead = self._blocks_ahead(array_bytes(self.dtype, block=cells))
+        largest = max(array_bytes(self.dtype, block=shape_of(region)) for region in regions)
+        ahead = _blocks_ahead(largest)
         return read_ahead(lambda region: self.read(*region, Workspace()), regions, ahead)
 
-    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
+    def read_box(self, box: Box, workspace: Workspace) -> Array:
         if self.direct is not None:
             try:
-                return self.direct.read(rows, columns, workspace, self.key)
+                return self.direct.read(box, workspace, self.key)
             except MemoryError:
                 raise
             except Exception:  # zarr reads it, or fails too, and there the chunk is named
                 pass
-        across = slice(columns.start // self.depth, columns.stop // self.depth)
-        block = self.checked.read((rows, across, slice(0, self.depth))[: self.array.ndim])
-        return block.reshape(len(block), columns.stop - columns.start)
+        return self.checked.read(box)
 
     def fingerprint(self) -> str:
         # A listing and the first and last chunks stand in for the contents, which take a pass.
-        rows, columns = self.shape
-        height, width = self.chunk_shape
-        corners = [
-            (slice(0, min(height, rows)), slice(0, min(width, columns))),
-            tuple(slice(self.edge_before(i, n - 1), n) for i, n in enumerate(self.shape)),
-        ]
-        samples = [tokenize(self.sample(corner[0], corner[1])) for corner in corners]
+        checked = self.checked
+        ends = []
+        for place in ((0,) * self.array.ndim, tuple(count - 1 for count in checked.n_chunks)):
+            with suppress(NeverWrittenError):  # the call may not be using that chunk
+                ends.append(tokenize(checked.read(checked.box(place))))
         store = "" if isinstance(self.array.store, MemoryStore) else str(self.array.store_path)
         listing = hashlib.sha256()
         for entry in stamps(self.array.store_path):
             listing.update(repr(entry).encode())
-        layout = (self.shape, str(self.dtype), self.chunk_shape)
-        return tokenize(store, layout, samples, listing.hexdigest())
+        layout = (self.array.shape, self.axis, str(self.dtype), self.chunks)
+        return tokenize(store, layout, ends, listing.hexdigest())
 
 
-def open_stored_along(array: zarr.Array, name: str, axis: int) -> Readable:
-    """The stored numbers of a zarr array, with its rows along this `axis`."""
-    if array.ndim > 2:
-        return _Cube(array, name, axis)
-    return Transposed(ZarrSource(array, name, axis)) if axis else ZarrSource(array, name)
-
-
-class _Cube(SlicedSource):
-    """A zarr array of three dimensions or more."""
-
-    def __init__(self, array: zarr.Array, name: str, axis: int) -> None:
-        self.checked = CheckedArray(array, name, axis)
-        super().__init__(array, name, self.checked.grid.chunk_shape, axis=axis)
-
-    def read_box(self, box: tuple[slice, ...]) -> Array:
-        return self.checked.read(box)
+def _blocks_ahead(block_bytes: int) -> int:
+    return min(max(_AHEAD_BYTES // max(block_bytes, 1), 2), _MOST_AHEAD)

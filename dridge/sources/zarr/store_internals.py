@@ -1,7 +1,7 @@
 """The private names of zarr and fsspec that dridge uses, kept to one file for when they change."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Iterable
 from typing import TypeVar
 
 from zarr.core.sync import sync
@@ -11,22 +11,21 @@ from dridge.sources.common.object_storage import CONNECTIONS
 
 __all__ = ["describe_objects", "gather", "sync"]
 
-T = TypeVar("T")
 R = TypeVar("R")
 
 
-def gather(request: Callable[[T], Awaitable[R]], items: Iterable[T]) -> list[R]:
-    """The answer to `request` for each of `items`, awaited a few at a time on zarr's event loop."""
+def gather(requests: Iterable[Awaitable[R]]) -> list[R]:
+    """The answers to `requests`, which are awaited a few at a time on zarr's event loop."""
 
     async def everything() -> list[R]:
         in_flight = asyncio.Semaphore(CONNECTIONS)
 
-        async def one(item: T) -> R:
+        async def one(request: Awaitable[R]) -> R:
             async with in_flight:
-                return await request(item)
+                return await request
 
         # All must have ended before an error is raised, or a write could follow the clean-up.
-        tasks = [asyncio.ensure_future(one(item)) for item in items]
+        tasks = [asyncio.ensure_future(one(request)) for request in requests]
         await asyncio.gather(*tasks, return_exceptions=True)
         return [task.result() for task in tasks]
 

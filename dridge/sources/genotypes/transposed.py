@@ -18,9 +18,7 @@ class Transposed(Readable):
         across, down = stored.chunk_shape
         super().__init__(stored.name, n_rows, Schema(width), stored.dtype, (down, across))
         self.stored = stored
-        self.lazy = stored.lazy
         self.remote = stored.remote
-        self.chunk_edges = stored.chunk_edges[::-1]
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         return self.stored.read_bytes(n_columns, n_rows)
@@ -32,9 +30,5 @@ class Transposed(Readable):
         turned = [(columns, rows) for rows, columns in regions]
         return (block.T for block in self.stored.blocks(turned, workspace))
 
-    def for_cluster(self, axis: int) -> Readable:
-        self.stored.for_cluster(1 - axis)  # it is read where it lies, unless this refuses
-        return self
-
     def fingerprint(self) -> str:
-        return str(tokenize("transposed", self.stored.fingerprint()))
+        return tokenize("transposed", self.stored.fingerprint())
