@@ -1,14 +1,11 @@
 """Writes a record to a place, and reads it back with every check."""
 
-import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-import zarr
 from zarr.abc.store import Store
 
 from dridge.core.arrays import Floats
@@ -17,7 +14,7 @@ from dridge.core.errors import naming_denial, naming_full_disk, printable
 from dridge.core.records import flatten, unflatten
 from dridge.core.redaction import redacting_errors
 from dridge.storage import layout, slabs
-from dridge.storage.layout import Manifest, Numbers, SlabEntry, WholeEntry
+from dridge.storage.layout import Manifest, Numbers, SlabEntry
 from dridge.storage.migrations import upgraded
 from dridge.storage.places import Place
 from dridge.storage.table import TABLE
@@ -70,32 +67,18 @@ def write(place: Place, kind: str, name: str, value: object, scratch: str | None
     except TypeError as error:
         raise ValueError(f"The {name} cannot be saved: {error}.") from None
     solution = getattr(value, "solution", None)
-    parts = getattr(solution, "parts", ())
-    found = arrays_of((solution, *parts))
-    of_targets = [(array, axis) for array, axis in found if array.ndim > 1 and all(array.shape)]
+    with_axes = arrays_of((solution, *getattr(solution, "parts", ())))
+    of_targets = [(array, axis) for array, axis in with_axes if array.ndim > 1 and all(array.shape)]
     width = slabs.slab_width(of_targets)
-    axes = {id(array): axis for array, axis in of_targets}
-
-    def is_in_slabs(array: Numbers | Lazy) -> bool:
-        return id(array) in axes and array.shape[axes[id(array)]] > width
-
-    def is_small(array: Numbers | Lazy) -> bool:
-        return math.prod(array.shape) <= place.small_size and not is_in_slabs(array)
-
-    small = {path: each for path, each in arrays.items() if is_small(each)}
+    slab_axes = {id(array): axis for array, axis in of_targets if array.shape[axis] > width}
 
     def fill(store: Store, group: str) -> bytes:
-        entries: dict[str, WholeEntry | SlabEntry] = {**layout.write_small_arrays(store, small)}
-        large = [path for path in arrays if path not in small]
-        if large:
-            root = zarr.open_group(store, zarr_format=3)
-        for path in large:
-            array = arrays[path]
-            if is_in_slabs(array):
-                axis = axes[id(array)]
-                entries[path] = slabs.write_slabs(root, path, array, axis, width, scratch)
-            else:
-                entries[path] = layout.write_array(root, path, np.asarray(array))
+        whole = {path: array for path, array in arrays.items() if id(array) not in slab_axes}
+        entries: dict[str, Any] = layout.write_arrays(store, whole)
+        for path, array in arrays.items():
+            if path not in whole:
+                axis = slab_axes[id(array)]
+                entries[path] = slabs.write_slabs(store, path, array, axis, width, scratch)
         return layout.root_metadata(kind, contents, group, entries)
 
     with naming_full_disk(place.given), naming_denial(place.given):
@@ -169,14 +152,14 @@ def _read_arrays(place: Place, manifest: Manifest, lazy: bool) -> dict[str, Numb
                 return Lazy(shape, axis, later, entry["width"], stored=True)
             return slabs.read_slabs(store, f"{group}/{name}", entry, slice(0, shape[axis]))
 
-    with place.reading() as store, ThreadPoolExecutor(place.n_readers) as pool:
+    with place.store() as store, ThreadPoolExecutor(place.n_readers) as pool:
         return dict(zip(entries, pool.map(read_one, entries), strict=True))
 
 
 @redacting_errors
 def _read_later(place: Place, group: str, name: str, entry: SlabEntry, targets: slice) -> Floats:
     try:
-        with place.reading() as store, _blaming(place, name):
+        with _blaming(place, name), place.store() as store:
             return slabs.read_slabs(store, f"{group}/{name}", entry, targets)
     except ValueError:
         if not place.is_ours() or place.group() != group:

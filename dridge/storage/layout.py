@@ -3,8 +3,8 @@
 import json
 import math
 import zlib
-from collections.abc import Iterator, Mapping
-from types import EllipsisType
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Literal, TypeAlias, TypedDict, final
 
 import numpy as np
@@ -14,6 +14,7 @@ from zarr.abc.buffer import Buffer
 from zarr.abc.store import Store
 from zarr.storage import MemoryStore
 
+from dridge.core.arrays import spans
 from dridge.core.by_target import Lazy
 from dridge.core.memory import array_bytes, count_within
 from dridge.core.records import Json
@@ -23,7 +24,7 @@ from dridge.sources.zarr.store_internals import gather, sync
 FORMAT_VERSION = 3
 
 _CHUNK_BYTES = 2**24
-#: So many bytes of small arrays are sent together.
+#: So many bytes of chunks are sent together.
 _BATCH_BYTES = 2**23
 
 Numbers: TypeAlias = NDArray[np.number | np.bool_]
@@ -67,52 +68,57 @@ Manifest = TypedDict(
 
 
 def create_array(
-    group: zarr.Group, name: str, like: Numbers | Lazy, chunks: tuple[int, ...]
+    store: Store, name: str, like: Numbers | Lazy, chunks: tuple[int, ...]
 ) -> zarr.Array:
-    return group.create_array(
-        name,
+    return zarr.create_array(
+        store,
+        name=name,
         shape=like.shape,
         dtype=np.dtype(like.dtype.str).newbyteorder("<"),  # zarr does not know `ulonglong`
         chunks=chunks,
         compressors=None,  # results of arithmetic hardly compress
+        zarr_format=3,
         config={"write_empty_chunks": True},
     )
 
 
-def write_array(group: zarr.Group, name: str, array: Numbers) -> WholeEntry:
-    """Store the array, and return its entry in the manifest."""
-    stored = create_array(group, name, array, _chunks(array))
-    checksum = 0
-    for rows in _rows_of_chunks(stored):
-        stored[rows] = array[rows]
-        checksum = crc32(array[rows], checksum)
+def entry_of(array: Numbers | Lazy) -> _ArrayEntry:
+    # BLAS rounds by the order in memory, and a loaded model is to give the same bits.
+    by_columns = isinstance(array, np.ndarray) and array.flags.fnc
     return {
         "shape": list(array.shape),
         "dtype": array.dtype.name,
-        # BLAS rounds by the order in memory, and a loaded model is to give the same bits.
-        "order": "F" if array.flags.fnc else "C",
-        "crc32": checksum,
+        "order": "F" if by_columns else "C",
     }
 
 
-def write_small_arrays(store: Store, arrays: Mapping[str, Numbers | Lazy]) -> dict[str, WholeEntry]:
-    """`write_array` of each, by way of memory, since zarr makes several round trips for one."""
+def write_arrays(store: Store, arrays: Mapping[str, Numbers | Lazy]) -> dict[str, WholeEntry]:
+    """Store the arrays, and return their entries in the manifest.
+
+    They go by way of memory, in batches, since zarr would make several round trips for each.
+    """
     objects: dict[str, Buffer] = {}
-    group = zarr.create_group(MemoryStore(objects), zarr_format=3)
-    entries = {}
-    held = 0
+    memory = MemoryStore(objects)
+    zarr.create_group(memory, zarr_format=3)
 
     def send() -> None:
         gather(map(store.set, objects, objects.values()))
         objects.clear()
 
-    for name, array in arrays.items():
-        values = np.asarray(array)
-        entries[name] = write_array(group, name, values)
-        held += values.nbytes
-        if held >= _BATCH_BYTES:
-            send()
-            held = 0
+    entries: dict[str, WholeEntry] = {}
+    held = 0
+    for name, given in arrays.items():
+        array = np.asarray(given)
+        stored = create_array(memory, name, array, _chunks(array))
+        checksum = 0
+        for box in _boxes(stored):
+            stored[box] = array[box]
+            checksum = crc32(array[box], checksum)
+            held += array[box].nbytes
+            if held >= _BATCH_BYTES:
+                send()
+                held = 0
+        entries[name] = {**entry_of(array), "crc32": checksum}
     send()
     return entries
 
@@ -133,16 +139,20 @@ def read_array(store: Store, path: str, entry: WholeEntry) -> Numbers:
     check_chunks(stored, range(stored.nchunks))
     array = np.empty(stored.shape, entry["dtype"], entry["order"])
     checksum = 0
-    for rows in _rows_of_chunks(stored):
-        array[rows] = stored[rows]
-        checksum = crc32(array[rows], checksum)
-    # zarr reads a chunk that has gone missing as zeros; only this tells.
-    if checksum != entry["crc32"]:
-        raise ValueError("its values do not match their checksum")
+    for box in _boxes(stored):
+        array[box] = stored[box]
+        checksum = crc32(array[box], checksum)
+    check_crc32(checksum, entry["crc32"])
     return array
 
 
-def check_chunks(stored: zarr.Array, numbers: range) -> None:
+def check_crc32(checksum: int, expected: int) -> None:
+    """zarr reads a chunk that has gone missing as zeros, and only this tells."""
+    if checksum != expected:
+        raise ValueError("its values do not match their checksum")
+
+
+def check_chunks(stored: zarr.Array, numbers: Sequence[int]) -> None:
     """That these chunks are whole, before memory is taken for all that the metadata declare."""
     length = array_bytes(stored.dtype, chunk=stored.chunks)
     if length * len(numbers) <= _CHUNK_BYTES:
@@ -164,12 +174,9 @@ def _chunks(array: Numbers) -> tuple[int, ...]:
     return tuple(reversed(chunks))
 
 
-def _rows_of_chunks(stored: zarr.Array) -> Iterator[slice | EllipsisType]:
-    if stored.ndim == 0:
-        yield ...
-    elif stored.size:
-        step = stored.chunks[0]
-        yield from (slice(start, start + step) for start in range(0, stored.shape[0], step))
+def _boxes(stored: zarr.Array) -> Iterator[tuple[slice, ...]]:
+    """Its chunks. As `_chunks` cuts them, their values follow one another in row-major order."""
+    return product(*map(spans, stored.shape, stored.chunks))
 
 
 def crc32(values: Numbers, so_far: int) -> int:
@@ -202,5 +209,6 @@ def manifest_in(metadata: bytes) -> Manifest | None:
 
 
 def manifest_checksum(manifest: Mapping[str, object]) -> int:
-    others = {key: value for key, value in manifest.items() if key != "crc32"}
+    others = dict(manifest)
+    others.pop("crc32", None)
     return zlib.crc32(json.dumps(others, sort_keys=True, separators=(",", ":")).encode())

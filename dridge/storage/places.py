@@ -9,18 +9,20 @@ import os
 import re
 import shutil
 import zipfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import fsspec
 from zarr.abc.store import Store
-from zarr.storage import FsspecStore, LocalStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore
 
 from dridge.core.arrays import Location
 from dridge.core.errors import advice, naming_denial, printable
 from dridge.sources.common.object_storage import CONNECTIONS, storage_options
 from dridge.sources.common.temporary import new_directory
+from dridge.sources.zarr.opening import open_zip
 from dridge.storage.layout import Manifest, manifest_in
 from dridge.storage.staging import (
     TOKEN,
@@ -51,30 +53,39 @@ def refuse_existing(location: str, overwrite: bool) -> None:
         raise OccupiedError(f'"{printable(location)}" already exists. ' + replacing)
 
 
-class Place:
-    n_readers = 1  #: so many arrays are read at once
-    small_size = 2**16  #: an array of no more values is quicker to write than to announce
+class Place(ABC):
+    """The file that the user has `given`, which is called `key` on the file system `files`."""
 
-    def __init__(self, given: str) -> None:
+    n_readers = 1  #: so many arrays are read at once
+
+    def __init__(self, given: str, files: fsspec.AbstractFileSystem, key: str) -> None:
         self.given = given
         self.shown = f'"{printable(given)}"'
+        self.files = files
+        self.key = key
+
+    @abstractmethod
+    def store(self) -> Store:
+        """To read the file through, in a `with` statement."""
+
+    @abstractmethod
+    def write(self, fill: Fill) -> None: ...
 
     def exists(self) -> bool:
-        raise NotImplementedError
+        self.files.invalidate_cache()
+        return self.files.exists(self.key)
 
-    def is_vacant(self) -> bool:
+    def _is_vacant(self) -> bool:
         """Whether there is nothing here, or only what a killed save left."""
-        return not self.exists()
+        keys = self.files.ls(self.key, detail=False) if self.exists() else []
+        return all(re.fullmatch(f".*/{_GROUP}/?", key) and key != self.key for key in keys)
 
     def _root(self) -> bytes | None:
         """The root's `zarr.json`, if there is one."""
-        raise NotImplementedError
-
-    def _store(self) -> Store:
-        raise NotImplementedError
-
-    def write(self, fill: Fill) -> None:
-        raise NotImplementedError
+        try:
+            return self.files.cat_file(f"{self.key}/{ROOT}")
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            return None
 
     @contextmanager
     def scratch(self) -> Iterator[str]:
@@ -104,10 +115,6 @@ class Place:
             return False
 
     @contextmanager
-    def reading(self) -> Iterator[Store]:
-        yield self._store()
-
-    @contextmanager
     def unpacking(self) -> Iterator[None]:
         """Turns any sign of a damaged container into a ValueError."""
         yield
@@ -116,7 +123,7 @@ class Place:
         with naming_denial(self.given):
             if self.is_ours():
                 refuse_existing(self.given, overwrite)
-            elif not self.is_vacant():
+            elif not self._is_vacant():
                 raise OccupiedError(
                     f"{self.shown} exists and is not a dridge file, so it is never replaced. "
                     "Name another path, or remove it yourself."
@@ -157,17 +164,10 @@ def _new_group() -> str:
     return f"arrays-{new_token()}"
 
 
-def _only_groups(names: list[str]) -> bool:
-    return all(re.fullmatch(_GROUP, name) for name in names)
-
-
 class _Local(Place):
     def __init__(self, given: str, path: Path) -> None:
-        super().__init__(given)
+        super().__init__(given, fsspec.filesystem("file"), path.as_posix())
         self.path = path
-
-    def exists(self) -> bool:
-        return self.path.exists()
 
     @contextmanager
     def scratch(self) -> Iterator[str]:
@@ -182,13 +182,7 @@ class _Local(Place):
 
 
 class Directory(_Local):
-    def is_vacant(self) -> bool:
-        return not self.exists() or (self.path.is_dir() and _only_groups(os.listdir(self.path)))
-
-    def _root(self) -> bytes | None:
-        return (self.path / ROOT).read_bytes() if (self.path / ROOT).is_file() else None
-
-    def _store(self) -> Store:
+    def store(self) -> Store:
         return LocalStore(self.path, read_only=True)
 
     def write(self, fill: Fill) -> None:
@@ -239,14 +233,8 @@ class Zipped(_Local):
                 raise
             raise ValueError(error) from error
 
-    @contextmanager
-    def reading(self) -> Iterator[Store]:
-        store = ZipStore(self.path, mode="r")
-        try:
-            yield store
-        finally:
-            with suppress(AttributeError):  # from a store that nothing has opened
-                store.close()
+    def store(self) -> Store:
+        return open_zip(self.path)
 
     def write(self, fill: Fill) -> None:
         with scratch_beside(self.path) as scratch:
@@ -264,33 +252,15 @@ class Remote(Place):
     """An object store, where writing one key either happens or does not."""
 
     n_readers = CONNECTIONS
-    small_size = 2**19
 
     def __init__(self, url: str) -> None:
-        super().__init__(url)
         self.url = url.rstrip("/")
         if self.url.lower().endswith(".zip"):
-            raise ValueError(f"{self.shown}: a zipped dridge file must be on a local disk.")
+            raise ValueError(f'"{printable(url)}": a zipped dridge file must be on a local disk.')
         self.options = storage_options(self.url)
-        self.files, self.key = fsspec.url_to_fs(self.url, **self.options)
+        super().__init__(url, *fsspec.url_to_fs(self.url, **self.options))
 
-    def exists(self) -> bool:
-        self.files.invalidate_cache()
-        return self.files.exists(self.key)
-
-    def is_vacant(self) -> bool:
-        if not self.exists():
-            return True
-        keys = self.files.ls(self.key, detail=False)
-        return _only_groups([key.rstrip("/").rpartition("/")[2] for key in keys])
-
-    def _root(self) -> bytes | None:
-        try:
-            return self.files.cat_file(f"{self.key}/{ROOT}")
-        except FileNotFoundError:
-            return None
-
-    def _store(self) -> Store:
+    def store(self) -> Store:
         return FsspecStore.from_url(self.url, self.options, read_only=True)
 
     def write(self, fill: Fill) -> None:

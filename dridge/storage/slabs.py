@@ -9,10 +9,19 @@ from zarr.abc.store import Store
 
 from dridge.core.arrays import Floats, spans
 from dridge.core.by_target import Lazy
+from dridge.core.edges import overlaps
 from dridge.core.memory import count_within
 from dridge.engine.shared_paths import write_on_workers
 from dridge.sources.zarr.opening import has_gone
-from dridge.storage.layout import SlabEntry, check_chunks, crc32, create_array, open_array
+from dridge.storage.layout import (
+    SlabEntry,
+    check_chunks,
+    check_crc32,
+    crc32,
+    create_array,
+    entry_of,
+    open_array,
+)
 
 #: The size of one slab of each of a model's arrays, together.
 _SLAB_BYTES = 2**23
@@ -25,13 +34,13 @@ def slab_width(arrays: list[tuple[Floats | Lazy, int]]) -> int:
 
 
 def write_slabs(
-    group: zarr.Group, name: str, array: Floats | Lazy, axis: int, width: int, scratch: str | None
+    store: Store, name: str, array: Floats | Lazy, axis: int, width: int, scratch: str | None
 ) -> SlabEntry:
     """Store an array, and return its entry in the manifest. A lazy one may read `scratch`."""
     count = array.shape[axis]
     width = math.ceil(count / math.ceil(count / width))  # zarr pads the last chunk to full size
     chunks = (*array.shape[:axis], width, *array.shape[axis + 1 :])
-    stored = create_array(group, name, array, chunks)
+    stored = create_array(store, name, array, chunks)
     # What is worked out as it is read is quicker in longer runs.
     runs = list(spans(count, width * math.ceil(getattr(array, "step", 1) / width)))
     write = partial(_write_run, stored, array, axis)
@@ -40,14 +49,7 @@ def write_slabs(
     else:
         of_runs = list(map(write, runs))
     checksums = [checksum for of_run in of_runs for checksum in of_run]
-    return {
-        "shape": list(array.shape),
-        "dtype": "float64",
-        "order": "F" if isinstance(array, np.ndarray) and array.flags.fnc else "C",
-        "axis": axis,
-        "width": width,
-        "crc32": checksums,
-    }
+    return {**entry_of(array), "axis": axis, "width": width, "crc32": checksums}
 
 
 def _write_run(stored: zarr.Array, array: Floats | Lazy, axis: int, run: slice) -> list[int]:
@@ -74,17 +76,14 @@ def read_slabs(store: Store, path: str, entry: SlabEntry, targets: slice) -> Flo
     stored = open_array(store, path, entry)
     axis = entry["axis"]
     width = entry["width"]
-    shape = (*stored.shape[:axis], targets.stop - targets.start, *stored.shape[axis + 1 :])
-    numbers = range(targets.start // width, math.ceil(targets.stop / width))
-    check_chunks(stored, numbers[:1])  # the others are as large, and each has a checksum
-    found = np.empty(shape, order=entry["order"])
+    shape = list(stored.shape)
+    pieces = list(overlaps(range(0, shape[axis] + width, width), targets))
+    shape[axis] = targets.stop - targets.start
+    check_chunks(stored, [pieces[0][0]])  # the others are as large, and each has a checksum
+    values = np.empty(shape, order=entry["order"])
     before = [slice(None)] * axis
-    for number in numbers:
+    for number, own, part in pieces:
         slab = np.asarray(stored[*before, number * width : (number + 1) * width])
-        # zarr reads a chunk that has gone missing as zeros; only this tells.
-        if crc32(slab, 0) != entry["crc32"][number]:
-            raise ValueError("its values do not match their checksum")
-        shift = number * width - targets.start
-        own = slab[*before, max(-shift, 0) : shape[axis] - shift]
-        found[*before, max(shift, 0) : max(shift, 0) + own.shape[axis]] = own
-    return found
+        check_crc32(crc32(slab, 0), entry["crc32"][number])
+        values[*before, part] = slab[*before, own]
+    return values

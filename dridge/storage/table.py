@@ -45,10 +45,15 @@ from dridge.summaries.statistics import Statistics
 from dridge.summaries.triangle import Triangle
 
 
+def renamings(fields: str) -> dict[str, str]:
+    """From each `name` to itself, or to the other name where it is given as `name=other`."""
+    pairs = (field.partition("=") for field in fields.split())
+    return {name: other or name for name, _, other in pairs}
+
+
 def _entry(cls: type, fields: str) -> Entry:
     """A field is written as `name`, or as `name=attribute` where the code calls it otherwise."""
-    pairs = (field.partition("=") for field in fields.split())
-    return Entry(cls, {name: attribute or name for name, _, attribute in pairs})
+    return Entry(cls, renamings(fields))
 
 
 _BASIS = (
