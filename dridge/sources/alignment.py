@@ -1,7 +1,7 @@
 """Opens the inputs of one call so that row i of each is the same sample."""
 
 from collections.abc import Mapping
-from itertools import combinations, permutations
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from dridge.core.arrays import Input
 from dridge.sources.common.base import Source, is_features
 from dridge.sources.common.row_ids import UnreadIndex, loaded, may_be_row_numbers
 from dridge.sources.dask.array import DaskSource
-from dridge.sources.dask.row_order import refuse_arbitrary_order, refuse_unrelated_orders
+from dridge.sources.dask.row_order import RowOrder, refuse_arbitrary_order, refuse_unrelated_orders
 from dridge.sources.genotypes.sample_ids import SampleIds
 from dridge.sources.opening import is_dask_frame, is_genotypes, open_source
 from dridge.sources.tables.id_columns import ids_in
@@ -54,11 +54,13 @@ def open_together(
     sources = {
         name: open_source(data, name, numeric=name not in labels) for name, data in inputs.items()
     }
-    _check_orders(sources)
+    orders = _orders(sources)
+    for name, order in orders.items():
+        for other in sources:
+            refuse_unrelated_orders(name, order, other, orders.get(other))
     if for_each_row:
-        for name, source in sources.items():
-            if isinstance(source, DaskSource):
-                refuse_arbitrary_order(name, source.order)
+        for name, order in orders.items():
+            refuse_arbitrary_order(name, order)
 
     if genotypes is not None:
         for name, table in tables.items():
@@ -115,20 +117,14 @@ def _may_disagree(ours: Source, theirs: Source) -> bool:
     return True
 
 
-def _check_orders(sources: Mapping[str, Source]) -> None:
-    for (name, ours), (other, theirs) in permutations(sources.items(), 2):
-        if not isinstance(ours, DaskSource):
-            continue
-        if not isinstance(theirs, DaskSource):
-            refuse_unrelated_orders(name, ours.order, other, None)
-        elif ours.origin is not theirs.origin:
-            refuse_unrelated_orders(name, ours.order, other, theirs.order)
+def _orders(sources: Mapping[str, Source]) -> dict[str, RowOrder]:
+    return {name: each.order for name, each in sources.items() if isinstance(each, DaskSource)}
 
 
 def aligned(sources: dict[str, Source]) -> dict[str, Source]:
     """The sources in a form that can be read side by side, if they have as many rows."""
     # Chunks of unknown length can be paired one to one; otherwise they have to be measured.
-    if any(s.counted for s in sources.values()) or not _pair_chunks(list(sources.values())):
+    if any(s.counted for s in sources.values()) or not _pair_chunks(sources):
         sources = {name: source.with_row_count() for name, source in sources.items()}
     first, *others = sources.values()
     for other in others:
@@ -143,13 +139,13 @@ def aligned(sources: dict[str, Source]) -> dict[str, Source]:
     return sources
 
 
-def _pair_chunks(sources: list[Source]) -> bool:
+def _pair_chunks(sources: dict[str, Source]) -> bool:
     """Give sources of unknown length the same nominal rows, if they have as many chunks."""
-    if len({source.shape[0] // source.chunk_shape[0] for source in sources}) > 1:
+    if len({source.shape[0] // source.chunk_shape[0] for source in sources.values()}) > 1:
         return False
-    if len({source.order.recipe for source in sources if isinstance(source, DaskSource)}) > 1:
+    if len({order.recipe for order in _orders(sources).values()}) > 1:
         return False  # sorted alike, but cut at other rows
-    height = min(source.chunk_shape[0] for source in sources)
-    for source in sources:
+    height = min(source.chunk_shape[0] for source in sources.values())
+    for source in sources.values():
         source.assume_chunk_height(height)
     return True

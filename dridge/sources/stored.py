@@ -53,6 +53,7 @@ def open_with_xarray(array: zarr.Array, name: str) -> object:
             'in a store that xarray wrote, and dridge needs its extra "xarray". For the columns of '
             "a file, pass dridge.table(path)."
         )
-    from dridge.sources.xarray.store import data_array_in
+    import xarray as xr
 
-    return data_array_in(*parent)
+    group, member = parent
+    return xr.open_zarr(group.store, group.path or None, chunks=None, consolidated=False)[member]

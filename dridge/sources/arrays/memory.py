@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import uuid
 import weakref
-from itertools import pairwise
 
 import numpy as np
 from dask.base import tokenize
@@ -13,10 +12,11 @@ from dask.task_spec import DataNode
 
 from dridge.backends import Workspace
 from dridge.core.arrays import Array, is_on_gpu, to_host
-from dridge.core.memory import MB, array_bytes
+from dridge.core.memory import MB, array_bytes, count_within
 from dridge.core.on_demand import da
 from dridge.sources.common.base import Readable, Source, matrix_shape
 from dridge.sources.common.plain import filled_dtype, is_plain, plain_block
+from dridge.sources.common.sliced import shape_of
 from dridge.sources.dask.array import DaskSource
 
 _SHIPPED_BYTES = 2**25
@@ -39,20 +39,18 @@ class InMemory(Readable):
         return shipped
 
     def _sent_in_pieces(self, axis: int) -> da.Array:
-        length = self.shape[axis]
         n_pieces = max(math.ceil(self.nbytes / _SHIPPED_BYTES), min(16, self.nbytes // MB), 1)
-        edges = self.cuts(axis, 0, length, max(math.ceil(length / n_pieces), 1))
+        strips = self.strips(self.everything, axis, max(math.ceil(self.shape[axis] / n_pieces), 1))
         # The scheduler may still be releasing the keys of an earlier sending.
         name = f"send-{self.name}-{uuid.uuid4().hex}"
         graph = {}
-        for i, (a, b) in enumerate(pairwise(edges)):
-            region = [slice(0, self.shape[0]), slice(0, self.shape[1])]
-            region[axis] = slice(a, b)
+        for i, strip in enumerate(strips):
             key = (name, 0, i) if axis else (name, i, 0)
-            graph[key] = DataNode(key, self.read(region[0], region[1], Workspace()))
-        chunks: list[tuple[int, ...]] = [(self.shape[0],), (self.shape[1],)]
-        chunks[axis] = tuple(np.diff(edges).tolist())
-        return da.Array(graph, name, tuple(chunks), dtype=self.dtype).persist(optimize_graph=False)
+            graph[key] = DataNode(key, self.read(*strip, Workspace()))
+        chunks: list[object] = list(self.shape)
+        chunks[axis] = tuple(shape_of(strip)[axis] for strip in strips)
+        array = da.Array(graph, name, tuple(chunks), dtype=self.dtype, shape=self.shape)
+        return array.persist(optimize_graph=False)
 
     def fingerprint(self) -> str:
         # It has no file or time to go by, so this takes a pass.
@@ -87,7 +85,6 @@ def conversion_bytes(n_rows: int, n_columns: int) -> int:
 
 def hash_of_values(source: Readable) -> str:
     """A fingerprint that reads all of `source`."""
-    n_rows, width = source.shape
-    edges = source.cuts(0, 0, n_rows, max(2**19 // max(width, 1), 1))
-    blocks = (source.read(slice(a, b), slice(0, width), Workspace()) for a, b in pairwise(edges))
+    strips = source.strips(source.everything, 0, count_within(4 * MB, row=source.shape[1]))
+    blocks = (source.read(*strip, Workspace()) for strip in strips)
     return tokenize([tokenize(np.ascontiguousarray(to_host(block))) for block in blocks])

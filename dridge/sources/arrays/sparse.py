@@ -32,7 +32,8 @@ class SparseSource(InMemory):
         return 2 * self.nbytes * n_rows * n_columns // (self.shape[0] * self.shape[1])
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        by_columns = rows == slice(0, self.shape[0]) and columns != slice(0, self.shape[1])
+        all_rows, all_columns = self.everything
+        by_columns = rows == all_rows and columns != all_columns
         kind = scipy.sparse.csc_array if by_columns else scipy.sparse.csr_array
         if kind not in self._by_format:
             self._by_format[kind] = kind(self.matrix)

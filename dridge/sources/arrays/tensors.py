@@ -5,7 +5,7 @@ from typing import Any
 from dridge.backends import Workspace
 from dridge.backends.cuda import has_gpu, require_gpu
 from dridge.core.arrays import Array, is_instance
-from dridge.sources.arrays.memory import InMemory
+from dridge.sources.arrays.memory import ArraySource, InMemory
 from dridge.sources.common.base import Source, matrix_shape
 from dridge.sources.common.plain import is_narrow_dtype, is_narrow_tensor
 from dridge.sources.common.refusals import converting
@@ -31,43 +31,41 @@ def open_tensor(tensor: Any, name: str) -> Source:
             f"{name} is on GPU {gpu}, but the work would be done on GPU {current}. Move it there, "
             f"or make the call inside `with cupy.cuda.Device({gpu}):`."
         )
+    is_torch = is_instance(tensor, "torch", "Tensor")
+    source: Source
     with converting(tensor, name):
-        return TensorSource(tensor, name)
+        tensor = tensor.detach() if is_torch else tensor
+        is_narrow = is_narrow_tensor(tensor) if is_torch else is_narrow_dtype(tensor.dtype)
+        # Either way CuPy's stream now waits for the work that makes the tensor.
+        if is_narrow:
+            source = _NarrowTensor(tensor, name)
+        else:
+            source = ArraySource(require_gpu().from_dlpack(tensor), name)
+    source.library = "torch" if is_torch else "jax.numpy"
+    return source
 
 
-class TensorSource(InMemory):
-    """Read through views. Floats that CuPy lacks, such as bfloat16, are widened by the block."""
+class _NarrowTensor(InMemory):
+    """Floats that CuPy lacks, such as bfloat16, which are widened a block at a time."""
 
     on_gpu = True
 
     def __init__(self, tensor: Any, name: str) -> None:
+        self.tensor = tensor
         schema = matrix_shape(tuple(tensor.shape), name)
-        if is_instance(tensor, "torch", "Tensor"):
-            self.library = "torch"
-            tensor = tensor.detach()
-            is_narrow = is_narrow_tensor(tensor)
-        else:
-            self.library = "jax.numpy"
-            is_narrow = is_narrow_dtype(tensor.dtype)
-        self._narrow = tensor if is_narrow else None
-        # Either way CuPy's stream now waits for the work that makes the tensor.
-        array = self._widened(tensor[:1]) if is_narrow else require_gpu().from_dlpack(tensor)
-        self._array = array[:, None] if array.ndim == 1 else array
-        super().__init__(name, tensor.shape[0], schema, array.dtype, (1, 1))
-
-    def _widened(self, block: Any) -> Array:
-        wide = block.float() if self.library == "torch" else block.astype("float32")
-        return require_gpu().from_dlpack(wide)
+        super().__init__(name, tensor.shape[0], schema, _widened(tensor[:1]).dtype, (1, 1))
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         return 0
 
     def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        narrow = self._narrow
-        if narrow is None:
-            return self._array[rows, columns]
-        wide = self._widened(narrow[rows] if narrow.ndim == 1 else narrow[rows, columns])
+        wide = _widened(self.tensor[rows] if self.tensor.ndim == 1 else self.tensor[rows, columns])
         # The library would reuse the block's memory while CuPy's kernels may still be reading it.
-        block = wide[:, None].copy() if narrow.ndim == 1 else wide.copy()
+        block = wide.copy().reshape(len(wide), -1)
         require_gpu().cuda.get_current_stream().synchronize()
         return block
+
+
+def _widened(block: Any) -> Array:
+    wide = block.float() if is_instance(block, "torch", "Tensor") else block.astype("float32")
+    return require_gpu().from_dlpack(wide)

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -90,6 +90,10 @@ class Source(ABC):
         return TaskRef(self.key)
 
     @property
+    def everything(self) -> Region:
+        return slice(0, self.shape[0]), slice(0, self.shape[1])
+
+    @property
     def nbytes(self) -> int:
         # Multiplied here, since even the smallest fit asks for it many times.
         return self.shape[0] * self.shape[1] * self.dtype.itemsize
@@ -155,7 +159,7 @@ class Source(ABC):
     def whole(self) -> Window:
         """All of a source that is not `computed`, for a task that runs outside any graph."""
         graph: Graph = {}
-        part = self.part(slice(0, self.shape[0]), slice(0, self.shape[1]), graph)
+        part = self.part(*self.everything, graph)
         return part({key: node() for key, node in graph.items()})
 
     def collections(self) -> list[da.Array]:
@@ -195,18 +199,20 @@ class Readable(Source):
 
     def cursor(self, region: Region, axis: int, length: int, workspace: Workspace) -> Cursor:
         """Reads along `axis`, in blocks at most `length` long and whole in the other direction."""
+        return Cursor(self.blocks(self.strips(region, axis, length), workspace), axis)
+
+    def strips(self, region: Region, axis: int, length: int) -> list[Region]:
+        """`region` in pieces that are at most `length` long along `axis`."""
         rows, columns = region
         edges = self.cuts(axis, region[axis].start, region[axis].stop, length)
-        regions = [
-            (rows, slice(a, b)) if axis else (slice(a, b), columns) for a, b in pairwise(edges)
-        ]
-        return Cursor(self.blocks(regions, workspace), axis)
+        spans = starmap(slice, pairwise(edges))
+        return [(rows, span) if axis else (span, columns) for span in spans]
 
     def part(self, rows: slice, columns: slice, graph: Graph) -> Task:
         return Task(None, Window, self.node_in(graph), rows, columns, (rows.start, columns.start))
 
     def whole(self) -> Window:
-        return Window(self, slice(0, self.shape[0]), slice(0, self.shape[1]), (0, 0))
+        return Window(self, *self.everything, (0, 0))
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,6 @@ class DaskSource(Source):
 
     def __init__(self, array: da.Array, name: str, schema: Schema | None = None) -> None:
         self.order = RowOrder(array)
-        #: Sources with the same origin are cut from one computation of their rows.
-        self.origin: object = self.order
         array = self.order.array
         if array.ndim == 2 and np.isnan(array.shape[1]):
             array = array.copy().compute_chunk_sizes()

@@ -24,7 +24,7 @@ def least_ploidy(calls: CheckedArray, contigs: Labels | None) -> NDArray[np.int8
     """For each variant, the fewest alleles that a call on its contig has, or `NO_PLOIDY`."""
     found = np.full(calls.array.shape[0], NO_PLOIDY, np.int8)
     is_autosome = np.ones(len(found), bool)
-    for contig in () if contigs is None else filter(_MAY_BE_HAPLOID.fullmatch, np.unique(contigs)):
+    for contig in filter(_MAY_BE_HAPLOID.fullmatch, () if contigs is None else np.unique(contigs)):
         is_own = contigs == contig
         is_autosome &= ~is_own
         ploidy, may_have_males = _probe(calls, np.flatnonzero(is_own))
@@ -45,19 +45,19 @@ def _probe(calls: CheckedArray, variants: Indices) -> tuple[int, bool]:
     near = variants[variants // height == middle // height]
     near = near[abs(near - middle) <= _MOST_VARIANTS // 2]
     _, n_samples, depth = calls.array.shape
-    ploidies: set[int] = set()
+    least = depth + 1
     may_have_males = False
     for samples in spans(n_samples, width):
-        box = (slice(int(near[0]), int(near[-1]) + 1), samples, slice(0, depth))
-        alleles = np.moveaxis(calls.read(box)[near - near[0]], -1, 0)
+        block = calls.read((slice(int(near[0]), int(near[-1]) + 1), samples, slice(0, depth)))
         # Allele by allele, since NumPy is slow to reduce along a short last axis.
-        is_called = np.logical_and.reduce([each != -1 for each in alleles])
-        counts = np.sum([each >= 0 for each in alleles], axis=0, dtype=np.int8)
-        ploidies.update(k for k in range(1, depth + 1) if (is_called & (counts == k)).any())
+        alleles = np.moveaxis(block[near - near[0]], -1, 0).copy()
+        is_called = (alleles != -1).all(axis=0)
+        ploidies = (alleles >= 0).sum(axis=0, dtype=np.int8)
+        least = ploidies[is_called & (ploidies > 0)].min(initial=least)
         is_mixed = is_called & (alleles[0] != alleles[-1])
         has_other = is_mixed | (is_called & (alleles[0] > 0))
         is_even = is_mixed.sum(axis=0) <= _FEW_HETEROZYGOUS * has_other.sum(axis=0)
-        may_have_males |= bool((is_even & is_called.any(axis=0)).any())
-        if 1 in ploidies:
+        may_have_males |= (is_even & is_called.any(axis=0)).any()
+        if least == 1:
             break
-    return min(ploidies, default=NO_PLOIDY), may_have_males
+    return least if least <= depth else NO_PLOIDY, may_have_males

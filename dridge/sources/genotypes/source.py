@@ -3,7 +3,6 @@
 import math
 import os
 import sys
-from array import array as packed
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
@@ -36,6 +35,14 @@ _BED_HEADER = 3
 #: A .bed gives each call two bits, the lowest first.
 _CODES_IN_BYTE = (np.arange(256)[:, None] >> [0, 2, 4, 6]) & 3
 _COUNTS_IN_BYTE = np.array([2, np.nan, 1, 0], np.float32)[_CODES_IN_BYTE]
+#: Text is kept as Python's strings, so that one long allele does not widen all the others.
+_BIM_FIELDS = [
+    ("contig", object),
+    ("id", object),
+    ("position", float),
+    ("allele", object),
+    ("other_allele", object),
+]
 #: Calls are counted about this many at a time, in cache.
 _STRIP = 2**15
 _STRIP_BYTES = 2 * MB
@@ -225,7 +232,8 @@ def _open_bed(path: Path, name: str) -> Readable:
                 "must lie side by side, on a disk."
             )
     try:
-        ids, along = _variants_in(path.with_suffix(".bim"))
+        along = _variants_in(path.with_suffix(".bim"))
+        ids = along.pop("id")
         bed = bed_reader.open_bed(path, sid_count=len(ids))
         iid = bed.iid
         bed.read(np.s_[-1:, -1:], num_threads=1)  # which checks the file's length
@@ -239,30 +247,21 @@ def _open_bed(path: Path, name: str) -> Readable:
     return _labelled(_Bed(path, (len(iid), len(ids)), name), samples, ids, **along)
 
 
-def _variants_in(bim: Path) -> tuple[Labels, dict[str, Labels]]:
-    """Their ids, and what else is known of each. bed-reader would take only tabs for separators."""
-    ids = []
-    contigs = []
-    alleles = []
-    other_alleles = []
-    positions = packed("d")
-    with open(bim, encoding="utf-8-sig") as lines:
-        for fields in filter(None, map(str.split, lines)):
-            if len(fields) not in (5, 6):  # PLINK 2 may leave out the genetic distance
-                raise ValueError(f"a line of the .bim has {len(fields)} fields, not 6")
-            ids.append(fields[1])
-            positions.append(float(fields[-3]))
-            # Equal texts are one object, and a long allele does not widen the others.
-            contigs.append(sys.intern(fields[0]))
-            alleles.append(sys.intern(fields[-2]))
-            other_alleles.append(sys.intern(fields[-1]))
-    return np.array(ids, object), {
-        "contig": np.array(contigs, object),
-        "position": np.array(positions).astype(np.int32),
-        "allele": np.array(alleles, object),
-        "other_allele": np.array(other_alleles, object),
-        LEAST_PLOIDY: np.full(len(ids), 2, np.int8),  # a haploid call is stored twice
-    }
+def _variants_in(bim: Path) -> dict[str, Labels]:
+    """What is known of each variant. bed-reader would take only tabs for separators."""
+    table = np.loadtxt(
+        bim,
+        _BIM_FIELDS,
+        comments=None,
+        converters={0: sys.intern},  # so that equal contigs are one object
+        usecols=(0, 1, -3, -2, -1),  # PLINK 2 may leave out the genetic distance, which is third
+        ndmin=1,
+        encoding="utf-8-sig",
+    )
+    variants = {key: table[key].copy() for key, _ in _BIM_FIELDS}
+    variants["position"] = variants["position"].astype(np.int32)
+    variants[LEAST_PLOIDY] = np.full(len(table), 2, np.int8)  # a haploid call is stored twice
+    return variants
 
 
 class _Bed(Readable):

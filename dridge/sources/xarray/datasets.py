@@ -34,13 +34,18 @@ def model_dataset(
         variables.add("band")
     X = _apart(_with_dimensions(features, "feature"), variables, "feature_")
     y = _apart(_with_dimensions(targets, "target"), variables | _names(X), "target_")
-    found = {"coef": (y.dims + X.dims, coef.reshape(y.sizes + X.sizes))}
-    for name, values in per_target.items():
-        if values is not None:
-            more = {"band": len(bands)} if name == "alpha" and bands is not None else {}
-            dims, sizes = ((), ()) if np.ndim(values) == len(more) else (y.dims, y.sizes)
-            found[name] = (*dims, *more), np.array(values).reshape((*sizes, *more.values()))
-    dataset = xr.Dataset(found, None if bands is None else {"band": bands.tolist()})
+    dataset = xr.Dataset({"coef": (y.dims + X.dims, coef.reshape(y.sizes + X.sizes))})
+    if bands is not None:
+        dataset.coords["band"] = bands.tolist()
+    for name, given in per_target.items():
+        if given is None:
+            continue
+        values = np.array(given)
+        dims: tuple[str, ...] = ("band",) if name == "alpha" and bands is not None else ()
+        if values.ndim > len(dims):
+            values = values.reshape((*y.sizes, -1) if dims else y.sizes)
+            dims = y.dims + dims
+        dataset[name] = dims, values
     return with_coordinates(dataset, X.coordinates + y.coordinates)
 
 

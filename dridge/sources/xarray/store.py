@@ -42,10 +42,6 @@ def with_labels(numbers: ZarrSource, group: zarr.Group, member: str) -> Source:
     return source
 
 
-def data_array_in(group: zarr.Group, member: str) -> xr.DataArray:
-    return xr.open_zarr(group.store, group.path or None, chunks=None, consolidated=False)[member]
-
-
 def _decoded(variable: xr.Variable) -> xr.Variable:
     """Decoded lazily. It goes by a name that is no dimension's, or it would be loaded to index."""
     return xr.decode_cf(xr.Dataset({" ": variable}), decode_coords=False)[" "].variable

@@ -9,7 +9,7 @@ import math
 import struct
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from operator import floordiv
 
@@ -19,6 +19,7 @@ import numcodecs.zstd
 import numpy as np
 from zarr.abc.buffer import Buffer
 from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.buffer.cpu import buffer_prototype
 from zarr.codecs import BloscCodec, ZstdCodec
 from zarr.storage import LocalStore, StorePath
 
@@ -186,5 +187,6 @@ class DirectReader:
         prefix = f"{array.path}/".lstrip("/")
         keyed = [(prefix + array.metadata.encode_chunk_key(at), part) for at, part in requests]
         if type(store) is LocalStore:
-            return (store.get_sync(key, byte_range=part) for key, part in keyed)
+            get = partial(store.get_sync, prototype=buffer_prototype)
+            return (get(key, byte_range=part) for key, part in keyed)
         return iter(gather(StorePath(store, key).get(byte_range=part) for key, part in keyed))
