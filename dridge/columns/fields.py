@@ -4,7 +4,7 @@ import datetime
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,15 +19,17 @@ from dridge.core.records import record
 Levels = Labels
 
 NO_LEVELS: Levels = np.zeros(0, object)
+#: How levels are held that are all of one of these types.
+_DTYPES = {str: "object", datetime.date: "datetime64[D]", datetime.timedelta: "timedelta64[us]"}
 
 
 class LevelsMet(NamedTuple):
     """What new rows hold in one categorical column."""
 
     column: str  #: as messages name it
-    known: Levels  #: those of the model
-    occurs: Mask  #: which of those the rows have
-    unseen: Levels  #: their others, or some of them if they are very many
+    known: Levels  #: the levels of the model
+    occurs: Mask  #: which known levels the rows have
+    unseen: Levels  #: the rows' other levels, or some of them if they are very many
 
 
 @record
@@ -52,7 +54,7 @@ class Field:
         return "numbers" if self.length is None else f"lists of {self.length:,}"
 
     def names(self, position: int) -> list[str]:
-        """Those of its columns of the matrix, if it is at this `position` in the table."""
+        """The names of its columns of the matrix, if it is at this `position` in the table."""
         name = f"x{position}" if self.name is None else self.name
         if self.levels is not None and len(self.levels):
             # A run at a time, so that a million spellings are not held beside their names.
@@ -67,17 +69,10 @@ def as_levels(values: Labels) -> Levels:
         return values
     items = values.tolist()
     kinds = set(map(type, items))
-    if kinds == {str}:
-        return np.array(items, object)
-    if kinds == {datetime.date}:
-        return np.array(items, "datetime64[D]")
-    if kinds == {datetime.timedelta}:
-        return np.array(items, "timedelta64[us]")
-    if (
-        len(kinds) == 1
-        and isinstance(items[0], datetime.datetime | datetime.timedelta)
-        and hasattr(items[0], "to_numpy")
-    ):
+    kind = type(items[0]) if len(kinds) == 1 else object
+    if kind in _DTYPES:
+        return np.array(items, _DTYPES[kind])
+    if issubclass(kind, datetime.datetime | datetime.timedelta) and hasattr(kind, "to_numpy"):
         return np.array([each.to_numpy() for each in items])  # pandas' own, in UTC
     if kinds and all(map(_is_plain_number, items)):
         return np.array(items)
@@ -96,6 +91,7 @@ def _text(value: object) -> str:
 
 
 def spelled(levels: Levels) -> list[str]:
+    """Levels as the text that names their coefficients."""
     if levels.dtype.kind in "Oiu":
         return list(map(str, levels.tolist()))
     if levels.dtype.kind == "M":
@@ -113,7 +109,7 @@ class LevelIndex:
 
     def __init__(self, levels: Levels) -> None:
         self.levels = levels
-        self._by_key: dict[Callable[[str], Hashable], dict[Hashable, int]] = {}
+        self._places_by = cache(partial(_places_by, levels))
 
     def __reduce__(self) -> tuple[type["LevelIndex"], tuple[Levels]]:
         return LevelIndex, (self.levels,)
@@ -157,9 +153,7 @@ class LevelIndex:
         for key in keys:
             missed = at < 0
             if missed.any():
-                if key not in self._by_key:
-                    self._by_key[key] = _places_by(key, spelled(levels))
-                by_key = self._by_key[key]
+                by_key = self._places_by(key)
                 at[missed] = [by_key.get(each, -1) for each in map(key, texts[missed])]
         return at
 
@@ -190,10 +184,13 @@ def _number_spelled(text: str) -> Hashable:
     return number_in(standard(text))
 
 
-def _places_by(key: Callable[[str], Hashable], texts: list[str]) -> dict[Hashable, int]:
-    """Only of those whose key is their own: 7 is the level 007, unless 07 is one too."""
+def _places_by(levels: Levels, key: Callable[[str], Hashable]) -> dict[Hashable, int]:
+    """Each level's place under the `key` of its text, or −1 if another level has that key too.
+
+    So 7 is the level 007, unless 07 is a level as well.
+    """
     found: dict[Hashable, int] = {None: -1}
-    for place, each in enumerate(map(key, texts)):
+    for place, each in enumerate(map(key, spelled(levels))):
         found[each] = -1 if each in found else place
     return found
 
@@ -205,7 +202,7 @@ def union(column: str, a: Levels, b: Levels) -> Levels:
         return a
     if kind_of(b) == "text" and kind_of(a) != "text":
         # Text tells more levels apart than numbers do, so the numbers join the text.
-        a, b = union(column, NO_LEVELS, b), a
+        return union(column, union(column, NO_LEVELS, b), a)
     new = b[places(a, b) < 0]
     if not len(new):
         return a
@@ -271,6 +268,7 @@ def check_spelling(column: str, known: Levels, new: Levels) -> None:
 
 
 def _kinds_spelled(levels: Levels) -> set[str]:
+    """The kind of the levels, and for text also any kind that some of them spell."""
     kinds = {kind_of(levels)}
     if "text" in kinds and any(number_in(text) is not None for text in levels):
         kinds.add("numbers")

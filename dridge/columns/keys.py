@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
-from dridge.columns.fields import NO_LEVELS, LevelIndex, Levels, as_levels, spelled, union
+from dridge.columns.fields import NO_LEVELS, LevelIndex, Levels, as_levels, places, spelled, union
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Indices, Labels
 from dridge.core.errors import printable
@@ -14,7 +15,7 @@ from dridge.core.records import record
 
 @record
 class Keys:
-    """They are distinct, and sorted."""
+    """The key of each group. Keys are distinct, and sorted."""
 
     names: tuple[str, ...]
     levels: tuple[Levels, ...]
@@ -26,9 +27,9 @@ class Keys:
     @classmethod
     def of(cls, names: Sequence[str], columns: Sequence[Levels]) -> tuple["Keys", Indices]:
         """From keys in any order, a column for each name. Also gives the group of each."""
-        levels = tuple(map(union, names, [NO_LEVELS] * len(names), columns))
-        places = [LevelIndex(known).places(own) for known, own in zip(levels, columns, strict=True)]
-        distinct, groups = np.unique(np.column_stack(places), axis=0, return_inverse=True)
+        levels = tuple(map(union, names, repeat(NO_LEVELS), columns))
+        codes = np.column_stack(list(map(places, levels, columns)))
+        distinct, groups = np.unique(codes, axis=0, return_inverse=True)
         return cls(tuple(names), levels, distinct), groups.ravel()
 
     def __len__(self) -> int:
@@ -54,8 +55,8 @@ class Keys:
     def find(self, columns: Sequence[Labels]) -> Indices:
         """The group of each of some keys, or −1."""
         indexes, groups = self._indexes
-        places = [index.places(as_levels(own)) for index, own in zip(indexes, columns, strict=True)]
-        return np.array([groups.get(key, -1) for key in zip(*places, strict=True)], np.intp)
+        codes = [index.places(as_levels(own)) for index, own in zip(indexes, columns, strict=True)]
+        return np.array([groups.get(key, -1) for key in zip(*codes, strict=True)], np.intp)
 
     def check_cells(self, new: "Keys") -> None:
         """Refuse a grid whose cells can be told only by position, and which has other sizes."""
@@ -71,7 +72,7 @@ class Keys:
                 )
 
     def named(self, group: int) -> str:
-        """As messages name it."""
+        """A group as messages name it."""
         own = zip(self.names, self.levels, self.places[group], strict=True)
         return printable(
             ", ".join(f"{name}={spelled(levels[[at]])[0]}" for name, levels, at in own)

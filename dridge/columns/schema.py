@@ -4,7 +4,7 @@ import dataclasses
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise, product, zip_longest
 from typing import TYPE_CHECKING
 
@@ -101,9 +101,9 @@ class Schema:
     fields: tuple[Field, ...] = ()
     #: Of a dict. Each has its own labels, and the whole has none of the above.
     blocks: tuple[Block, ...] = ()
-    #: Of a frame whose columns are labelled by numbers or dates, which are no names: those.
+    #: Of a frame whose columns are labelled by numbers or dates, which are no names: its labels.
     numbers: Labels | None = None
-    #: What makes them of a table's columns. The `fields` are then named for its terms.
+    #: The formula that makes the matrix from a table. The `fields` are then named for its terms.
     formula: "Formula | None" = None
 
     @classmethod
@@ -152,7 +152,7 @@ class Schema:
 
     @property
     def n_inputs(self) -> int:
-        """The columns as the user gave them."""
+        """The number of columns as the user gave them."""
         return sum(b.schema.n_inputs for b in self.blocks) or len(self.fields) or self.width
 
     @property
@@ -205,7 +205,7 @@ class Schema:
 
     @property
     def slope_spans(self) -> Spans:
-        """Those of the `spans` that hold a slope for each level."""
+        """The `spans` that hold a slope for each level."""
         at = self.starts
         return tuple((at[j], at[j + 1]) for j, field in enumerate(self.fields) if field.is_slope)
 
@@ -219,8 +219,11 @@ class Schema:
         return found
 
     def coded_columns(self) -> tuple[Indices, Indices]:
-        """Of the table with codes for its categories: where each column starts in the matrix, and
-        which columns are the codes. After all of those it has the number of each slope."""
+        """A table is read with one column of codes in place of each categorical column's levels.
+
+        This gives where each column that is read starts in the matrix, and which are the codes.
+        The number of each slope is read after all of them.
+        """
         places: list[int] = []
         codes = []
         for field, start in zip(self.fields, self.starts, strict=False):
@@ -265,7 +268,10 @@ class Schema:
             return named_column(j, self.names[index])
         if self.names is not None:
             return named_column(index, self.names[index])
-        return f"column {index:,}" + (f" ({printable(self._place(index))})" if self.dims else "")
+        if not self.dims:
+            return f"column {index:,}"
+        (cell,) = self._cell_names(range(at, at + 1) for at in np.unravel_index(index, self.sizes))
+        return f"column {index:,} ({printable(cell)})"
 
     def column_names(self, prefix: str = "x") -> Sequence[str]:
         """A name for each column of the matrix, which is made up where the input gives none."""
@@ -274,7 +280,9 @@ class Schema:
             return self._told_apart(own)
         if self.names is not None:
             return self.names
-        return self._places() if self.dims else [f"{prefix}{j}" for j in range(self.width)]
+        if self.dims:
+            return self._cell_names(map(range, self.sizes))
+        return [f"{prefix}{j}" for j in range(self.width)]
 
     @property
     def labels(self) -> tuple[str, ...] | None:
@@ -295,19 +303,15 @@ class Schema:
                 found += [f"{block.name}[{each}]" for each in names or schema.column_names("")]
         return found
 
-    def _along(self, dim: str, at: range) -> list[str]:
-        """Names for these places along one dimension."""
+    def _cell_names(self, places: Iterable[range]) -> list[str]:
+        """Names for the cells at these places along each of the `dims`, in C order."""
+        return list(map(", ".join, product(*map(self._names_along, self.dims, places))))
+
+    def _names_along(self, dim: str, at: range) -> list[str]:
         own = [c for c in self.coordinates if c.dims == (dim,)]
         shown = [c for c in own if c.is_level] or [c for c in own if c.name == dim]
         parts = [[f"{c.name}={v}" for v in spelled(c.values[at.start : at.stop])] for c in shown]
         return list(map(", ".join, zip(*parts, strict=True))) or [f"{dim}[{i}]" for i in at]
-
-    def _places(self) -> list[str]:
-        return list(map(", ".join, product(*map(self._along, self.dims, map(range, self.sizes)))))
-
-    def _place(self, index: int) -> str:
-        cell = zip(self.dims, np.unravel_index(index, self.sizes), strict=True)
-        return ", ".join(self._along(dim, range(at, at + 1))[0] for dim, at in cell)
 
     def flat_coordinates(self) -> dict[str, Labels]:
         """Each of the `coordinates` with a value for every column."""

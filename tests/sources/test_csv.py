@@ -367,6 +367,13 @@ def test_a_line_that_may_be_either_is_refused(header, index, tmp_path):
         dridge.table(saved(NUMBERS.to_csv(header=header, index=index), tmp_path))
 
 
+def test_skipping_no_line_is_never_advised(tmp_path):
+    t = dridge.table(saved("Bern,1.5\nSion,2.5\nBern,4.5\n", tmp_path))
+    with pytest.raises(ValueError, match=r'line 1 of .* has "Bern"') as error:
+        dridge.Ridge().fit(t[["column0"]], t["column1"])
+    assert "skiprows" not in str(error.value)
+
+
 def test_the_header_0_1_is_named(tmp_path):
     with pytest.warns(UserWarning, match="taken for its header"):
         assert dridge.table(saved("0,1\n1.5,2.5\n", tmp_path)).columns == ["0", "1"]

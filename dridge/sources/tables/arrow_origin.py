@@ -24,31 +24,31 @@ class ArrowOrigin(Origin):
         self.names = store.names
         self.categorical = store.categorical
 
-    def store(self, pick: ColumnChoice, forms: Mapping[str, Form]) -> Store:
+    def store(self, choice: ColumnChoice, forms: Mapping[str, Form]) -> Store:
         """One that has these columns. A subclass whose files hold text gives each its form."""
         return self._store
 
-    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> ArrowSource:
+    def open(self, choice: ColumnChoice, name: str, numeric: bool) -> ArrowSource:
         form: Form = "numbers" if numeric else "values"
-        levels = pick.categorical if is_features(name) or not numeric else ()
-        forms = {each: "levels" if each in levels else form for each in pick.names}
-        store = self.store(pick, forms)
+        levels = choice.categorical if is_features(name) or not numeric else ()
+        forms = {each: "levels" if each in levels else form for each in choice.names}
+        store = self.store(choice, forms)
         kind = ArrowSource if store.lazy else HeldArrowSource
-        source = kind(store, pick, name, numeric)
+        source = kind(store, choice, name, numeric)
         if store.index_names:
             source.row_ids = UnreadIndex(self, cache(partial(_index_in, store)))
         return source
 
-    def holds(self, pick: ColumnChoice) -> list[str]:
-        store = self.store(pick, dict.fromkeys(pick.names, "numbers"))
-        return [holds(store.type_of(name)) for name in pick.names]
+    def holds(self, choice: ColumnChoice) -> list[str]:
+        store = self.store(choice, dict.fromkeys(choice.names, "numbers"))
+        return [holds(store.type_of(name)) for name in choice.names]
 
-    def load(self, pick: ColumnChoice) -> "pd.DataFrame":
-        return self.reader(pick).read_pandas()
+    def load(self, choice: ColumnChoice) -> "pd.DataFrame":
+        return self.reader(choice).read_pandas()
 
-    def reader(self, pick: ColumnChoice) -> pa.RecordBatchReader:
-        forms = {name: _form_given_back(name, pick) for name in pick.names}
-        return _reader(self.store(pick, forms), pick.names)
+    def reader(self, choice: ColumnChoice) -> pa.RecordBatchReader:
+        forms = {name: _form_given_back(name, choice) for name in choice.names}
+        return _reader(self.store(choice, forms), choice.names)
 
 
 def query_height(names: Sequence[str]) -> int:
@@ -56,10 +56,10 @@ def query_height(names: Sequence[str]) -> int:
     return min(max(2**19 // max(len(names), 1), 2048), 2**14)
 
 
-def _form_given_back(name: str, pick: ColumnChoice) -> Form:
-    if name in pick.text:
+def _form_given_back(name: str, choice: ColumnChoice) -> Form:
+    if name in choice.text:
         return "typed"
-    return "levels" if name in pick.categorical else "values"
+    return "levels" if name in choice.categorical else "values"
 
 
 def _reader(store: Store, names: Sequence[str]) -> pa.RecordBatchReader:

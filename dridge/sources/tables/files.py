@@ -58,7 +58,7 @@ class _PartitionedParquet(ArrowOrigin):
         self._partitions = partitions
         self.names = tuple(dict.fromkeys([*store.names, *partitions]))
 
-    def store(self, pick: ColumnChoice, forms: Mapping[str, Form]) -> Store:
+    def store(self, choice: ColumnChoice, forms: Mapping[str, Form]) -> Store:
         return self._store.with_keys(typed_keys(self._partitions, forms))
 
 

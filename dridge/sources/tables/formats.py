@@ -39,7 +39,7 @@ def compression_of(path: str) -> str | None:
 
 
 def suffix_of(path: str) -> str:
-    """That of the format, which may come before that of a compression."""
+    """The suffix of the format, which may come before that of a compression."""
     name = _name(path)
     return name.with_suffix("").suffix if compression_of(path) else name.suffix
 

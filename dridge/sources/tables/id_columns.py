@@ -15,9 +15,9 @@ _SEARCHED = 32
 
 
 def ids_in(table: Table, samples: SampleIds, name: str) -> "pd.Index":
-    """A pandas index that is named after those columns, or None if there are none.
+    """The ids as a pandas index that is named after their columns, or None if there are none.
 
-    They need not be among the columns that `table` has picked.
+    Those columns need not be among the columns that `table` has picked.
     """
     names = list(table._origin.names)
     named = id_names(names)

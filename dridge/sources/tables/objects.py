@@ -76,7 +76,7 @@ class _Stream(ArrowOrigin):
         self.is_query = is_query
         self._write = write
 
-    def store(self, pick: ColumnChoice, forms: Mapping[str, Form]) -> Store:
+    def store(self, choice: ColumnChoice, forms: Mapping[str, Form]) -> Store:
         if self._spool is None:
             if self._has_started and not self.is_query:
                 # Another try would get only the rows that the first had not reached.

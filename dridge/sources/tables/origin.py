@@ -21,6 +21,8 @@ Form = Literal["numbers", "values", "levels", "typed"]
 
 @dataclasses.dataclass(frozen=True)
 class ColumnChoice:
+    """The columns that a table has picked from its origin, and how they are to be read."""
+
     names: tuple[Any, ...]
     ndim: int = 2
     categorical: frozenset[Hashable] = frozenset()
@@ -42,20 +44,20 @@ class Origin(ABC):
         return ""
 
     @abstractmethod
-    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> Input:
+    def open(self, choice: ColumnChoice, name: str, numeric: bool) -> Input:
         """A source, or else a frame, for the argument `name`."""
 
     @abstractmethod
-    def holds(self, pick: ColumnChoice) -> list[str]:
+    def holds(self, choice: ColumnChoice) -> list[str]:
         """For each column a word such as "numbers", "text" or "categories"."""
 
     @abstractmethod
-    def load(self, pick: ColumnChoice) -> "pd.DataFrame":
+    def load(self, choice: ColumnChoice) -> "pd.DataFrame":
         """The columns as a pandas frame, with the rows in the order that a source has them."""
 
     @abstractmethod
-    def reader(self, pick: ColumnChoice) -> "pa.RecordBatchReader":
-        """The same as an Arrow stream."""
+    def reader(self, choice: ColumnChoice) -> "pa.RecordBatchReader":
+        """The columns as an Arrow stream, in the same order of rows."""
 
 
 class FrameOrigin(Origin):
@@ -65,13 +67,13 @@ class FrameOrigin(Origin):
         self.frame = frame
         self.names = tuple(frame.columns)
 
-    def open(self, pick: ColumnChoice, name: str, numeric: bool) -> Input:
+    def open(self, choice: ColumnChoice, name: str, numeric: bool) -> Input:
         frame = self.frame
-        converted = [each for each in pick.names if numeric and each in pick.categorical]
+        converted = [each for each in choice.names if numeric and each in choice.categorical]
         if is_instance(frame, "pandas", "DataFrame"):
             # Selecting or converting through the frame would copy every column in pandas 2.
-            if pick.names != self.names:
-                columns = {each: frame[each] for each in pick.names}
+            if choice.names != self.names:
+                columns = {each: frame[each] for each in choice.names}
                 frame = type(frame)(columns, frame.index, copy=False)
             frame = frame.copy(deep=False)
             for each in converted:
@@ -80,28 +82,28 @@ class FrameOrigin(Origin):
                 except (TypeError, NotImplementedError):
                     raise cannot_be_levels(name, each) from None
         else:
-            frame = frame[list(pick.names)]
+            frame = frame[list(choice.names)]
             frame = frame.astype(dict.fromkeys(converted, "category")) if converted else frame
-        return frame[pick.names[0]] if pick.ndim == 1 else frame
+        return frame[choice.names[0]] if choice.ndim == 1 else frame
 
-    def holds(self, pick: ColumnChoice) -> list[str]:
+    def holds(self, choice: ColumnChoice) -> list[str]:
         from pandas.api.types import infer_dtype
 
         frame = self.frame
         if not is_instance(frame, "pandas", "DataFrame"):
-            frame = frame[list(pick.names)]
+            frame = frame[list(choice.names)]
             has_objects = any(dtype == "object" for dtype in frame.dtypes)
             frame = frame.partitions[0].compute() if has_objects else meta_of(frame)
         words = {"string": "text", "categorical": "categories", "datetime64": "dates"}
-        return [words.get(infer_dtype(frame[name]), "numbers") for name in pick.names]
+        return [words.get(infer_dtype(frame[name]), "numbers") for name in choice.names]
 
-    def load(self, pick: ColumnChoice) -> "pd.DataFrame":
-        frame = self.frame[list(pick.names)]
+    def load(self, choice: ColumnChoice) -> "pd.DataFrame":
+        frame = self.frame[list(choice.names)]
         if is_instance(frame, "pandas", "DataFrame"):
             return frame
         return computed(frame)
 
-    def reader(self, pick: ColumnChoice) -> "pa.RecordBatchReader":
+    def reader(self, choice: ColumnChoice) -> "pa.RecordBatchReader":
         import pyarrow as pa
 
-        return pa.Table.from_pandas(self.load(pick), preserve_index=False).to_reader()
+        return pa.Table.from_pandas(self.load(choice), preserve_index=False).to_reader()

@@ -33,23 +33,23 @@ _NESTED = ("lists", "records")
 class ArrowSource(Readable, Tabular):
     """Its chunks are the store's row groups. However long one is, it is read in short batches."""
 
-    def __init__(self, store: Store, pick: ColumnChoice, name: str, numeric: bool) -> None:
+    def __init__(self, store: Store, choice: ColumnChoice, name: str, numeric: bool) -> None:
         self.store = store
         self.lazy = store.lazy
         self.remote = store.remote
         self.shared_bytes = store.shared_bytes
-        self.columns = pick.names
+        self.columns = choice.names
         self.numeric = numeric
-        types = [store.type_of(column) for column in pick.names]
+        types = [store.type_of(column) for column in choice.names]
         if numeric:
-            self.fields = _numeric_fields(store, pick, types, name)
+            self.fields = _numeric_fields(store, choice, types, name)
             dtypes: set[np.dtype[np.generic]] = {np.dtype(np.float64)}
         else:
             nested = [j for j, kind in enumerate(types) if arrow.holds(kind).startswith(_NESTED)]
-            _refuse(store, pick.names, nested, name)
-            self.fields = list(map(Field, pick.names))
+            _refuse(store, choice.names, nested, name)
+            self.fields = list(map(Field, choice.names))
             dtypes = set(map(arrow.label_dtype, types))
-        schema = Schema.of_table(self.fields, pick.ndim)
+        schema = Schema.of_table(self.fields, choice.ndim)
         dtype = dtypes.pop() if len(dtypes) == 1 else object
         self.starts = edges_of(field.width for field in self.fields)
         self.height = _batch_height(schema)
@@ -154,16 +154,18 @@ class ArrowSource(Readable, Tabular):
 
 
 class HeldArrowSource(InMemory, ArrowSource):
-    """Of a table in this process's memory."""
+    """The source of a table in this process's memory."""
 
 
 class _ArrowCategories(ArrowSource):
+    """Its blocks are Arrow's batches as they are."""
+
     def stream(self, rows: slice, columns: slice, workspace: Workspace) -> Iterator[Array]:
         return self.store.batches(self.columns, rows, self.height, workspace, self.columns)
 
 
 def _batch_height(schema: Schema) -> int:
-    """Just under the rows of a tile, so that a batch is multiplied whole and in cache."""
+    """The rows of a batch: just under those of a tile, so it is multiplied whole and in cache."""
     width = max(schema.width, 1)
     values = 2**19 if schema.categorical else 2**18  # levels are counted in longer tiles
     most = max(values // max(width + 1, 4), min(1024, 2**22 // width))
@@ -172,14 +174,14 @@ def _batch_height(schema: Schema) -> int:
 
 
 def _numeric_fields(
-    store: Store, pick: ColumnChoice, types: list["pa.DataType"], name: str
+    store: Store, choice: ColumnChoice, types: list["pa.DataType"], name: str
 ) -> list[Field]:
     """Only X may have categories."""
     fields = []
     bad = []
-    for j, (column, kind) in enumerate(zip(pick.names, types, strict=True)):
+    for j, (column, kind) in enumerate(zip(choice.names, types, strict=True)):
         held = arrow.holds(kind)
-        if is_features(name) and (held == "categories" or column in pick.categorical):
+        if is_features(name) and (held == "categories" or column in choice.categorical):
             if held.startswith(_NESTED):
                 raise cannot_be_levels(name, column)
             fields.append(Field(column, levels=NO_LEVELS))
@@ -189,19 +191,19 @@ def _numeric_fields(
             fields.append(Field(column))
             if held != "numbers":
                 bad.append(j)
-    _refuse(store, pick.names, bad, name)
+    _refuse(store, choice.names, bad, name)
     return fields
 
 
 def _list_length(store: Store, column: str, kind: "pa.DataType", name: str) -> int:
-    """That of its type, or else of its first list that is not empty."""
+    """The length that its type states, or else that of its first list that is not empty."""
     length = getattr(arrow.stored_type(kind), "list_size", 0)
     if length:
-        return int(length)
+        return length
     for _, array in store.scanned(column, 64):
         length = next(filter(None, arrow.list_lengths(array).to_pylist()), 0)
         if length:
-            return int(length)
+            return length
     if not store.edges[-1]:
         return 1
     raise ValueError(f"{name} has only nulls and empty lists in {quoted([column])}. Leave it out.")

@@ -25,13 +25,13 @@ if TYPE_CHECKING:
 class Table:
     """Named columns that have not been read. Made by `dridge.table`."""
 
-    def __init__(self, origin: Origin, pick: ColumnChoice) -> None:
+    def __init__(self, origin: Origin, choice: ColumnChoice) -> None:
         self._origin = origin
-        self._pick = pick
+        self._choice = choice
 
     @property
     def columns(self) -> list[Any]:
-        return list(self._pick.names)
+        return list(self._choice.names)
 
     def __getitem__(self, names: object) -> "Table":
         """One column as a vector, or a list of them as a table."""
@@ -44,24 +44,24 @@ class Table:
     def drop(self, names: object) -> "Table":
         """The table without this column, or these."""
         dropped = set(self._known(names))
-        return self._with(names=tuple(n for n in self._pick.names if n not in dropped), ndim=2)
+        return self._with(names=tuple(n for n in self._choice.names if n not in dropped), ndim=2)
 
     __iter__ = None  # or Python would take it for a sequence, and ask for a column 0
 
     def __array__(
         self, dtype: DTypeLike | None = None, copy: bool | None = None
     ) -> NDArray[np.generic]:
-        values = np.array(self._origin.load(self._pick), dtype)
-        return values[:, 0] if self._pick.ndim == 1 else values
+        values = np.array(self._origin.load(self._choice), dtype)
+        return values[:, 0] if self._choice.ndim == 1 else values
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._origin.reader(self._pick).__arrow_c_stream__(requested_schema)
+        return self._origin.reader(self._choice).__arrow_c_stream__(requested_schema)
 
     def __repr__(self) -> str:
         return f"<dridge table of {quoted(self.columns) or 'no columns'}>"
 
     def _with(self, **changes: Any) -> "Table":
-        return Table(self._origin, dataclasses.replace(self._pick, **changes))
+        return Table(self._origin, dataclasses.replace(self._choice, **changes))
 
     def _known(self, names: Any) -> tuple[Hashable, ...]:
         listed = (names,) if _is_one(names) else tuple(names)
@@ -73,7 +73,7 @@ class Table:
 
     def _opened(self, name: str, numeric: bool) -> Input:
         """A source, or else a frame, for the argument `name`."""
-        return self._origin.open(self._pick, name, numeric)
+        return self._origin.open(self._choice, name, numeric)
 
 
 class NoColumnError(ValueError, KeyError):
@@ -83,7 +83,7 @@ class NoColumnError(ValueError, KeyError):
 
 
 def pickable(table: Table) -> set[Hashable]:
-    return {*table._pick.names, *table._origin.unlisted}
+    return {*table._choice.names, *table._origin.unlisted}
 
 
 def no_column(table: Table, absent: Sequence[Hashable], asker: str = "") -> str:
@@ -97,7 +97,7 @@ def no_column(table: Table, absent: Sequence[Hashable], asker: str = "") -> str:
 
 def as_typed(table: Table, names: Sequence[Hashable]) -> Table:
     """A table that gives these columns of a CSV file back as they are typed."""
-    return table._with(text=table._pick.text.union(names))
+    return table._with(text=table._choice.text.union(names))
 
 
 def with_categorical(table: Table, names: Iterable[Hashable]) -> Table:
@@ -110,16 +110,16 @@ def contents(table: Table, as_text: Iterable[Hashable]) -> dict[Hashable, str]:
 
     A CSV file is parsed for that, and keeps the spelling of the columns to be wanted `as_text`.
     """
-    pick = table._pick
-    names = tuple(name for name in pick.names if name not in pick.categorical)
-    asked = dataclasses.replace(pick, names=names, text=pick.text.union(as_text))
+    choice = table._choice
+    names = tuple(name for name in choice.names if name not in choice.categorical)
+    asked = dataclasses.replace(choice, names=names, text=choice.text.union(as_text))
     found = table._origin.holds(asked) if names else []
-    return dict.fromkeys(pick.names, "categories") | dict(zip(names, found, strict=True))
+    return dict.fromkeys(choice.names, "categories") | dict(zip(names, found, strict=True))
 
 
 def as_pandas(table: Table, names: Sequence[Hashable]) -> "pd.DataFrame":
     """These columns of the rows of a table, whichever it has picked."""
-    return table._origin.load(dataclasses.replace(table._pick, names=tuple(names)))
+    return table._origin.load(dataclasses.replace(table._choice, names=tuple(names)))
 
 
 def _whole(origin: Origin, is_bare: bool = False) -> Table:
@@ -137,7 +137,7 @@ def table(
 ) -> Table:
     """A lazy table, whose columns can be X, y, weights or groups.
 
-    It has `columns`. `t[name]` picks one as a vector, and `t[names]` and `t.drop(names)` pick
+    It has `columns`. `t[name]` picks one as a vector, and `t[names]` and `t.drop(names)` choice
     several. Filters and joins are the source's job. `numpy.asarray` and `pyarrow.table` give its
     values back, in the order of its predictions.
 
@@ -174,7 +174,7 @@ def table(
             f"A table cannot be made from an object of type {type_name(source)}. Pass the path of "
             "Parquet or CSV files, a dataframe, a DuckDB relation, or an Arrow table or stream."
         )
-    named = whole._pick.categorical.union(whole._known(categorical))
+    named = whole._choice.categorical.union(whole._known(categorical))
     return whole._with(categorical=named, is_bare=False)
 
 
@@ -216,12 +216,12 @@ def with_categories_of(fitted: Schema, X: Input) -> Input:
     X = table(X) if _is_frame(X) else as_table(X)
     if not isinstance(X, Table) or len(X.columns) != fitted.n_inputs:
         return X
-    pick = X._pick
-    names = [pick.names[j] for j in fitted.categorical]
+    choice = X._choice
+    names = [choice.names[j] for j in fitted.categorical]
     if fitted.input_names is not None:  # so that columns in another order get the error for that
         fitted_names = {fitted.input_names[j] for j in fitted.categorical}
-        names = [name for name in pick.names if str(name) in fitted_names] or names
-    return X._with(categorical=pick.categorical.union(names))
+        names = [name for name in choice.names if str(name) in fitted_names] or names
+    return X._with(categorical=choice.categorical.union(names))
 
 
 def refuse_unrelated_queries(tables: Mapping[str, Table], names: Sequence[str]) -> None:
@@ -241,7 +241,7 @@ def refuse_unrelated_queries(tables: Mapping[str, Table], names: Sequence[str]) 
 
 def refuse_bare_query(table: Table, name: str) -> None:
     """Refuse to give a result for each row of a run of a query that the user cannot see."""
-    if table._origin.is_query and table._pick.is_bare:
+    if table._origin.is_query and table._choice.is_bare:
         raise ValueError(
             f"{name} is a query, which may give its rows in another order at each run, so a result "
             "for each could not be put beside them. Make t = dridge.table(query), which runs it "

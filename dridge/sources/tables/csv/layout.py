@@ -42,7 +42,7 @@ class FileLayout:
 
 
 def find_layout(file: TextFile, options: CsvOptions) -> FileLayout | None:
-    """None for a file that is empty."""
+    """The layout of a file, or None if it is empty."""
     first = options.skiprows or 0
     sep = options.sep
     lines = _head(file, first + FEW_ROWS)[: first + _MOST_LINES]
@@ -141,7 +141,7 @@ def _rows(dialect: Dialect, lines: list[bytes], first: int) -> list[Row]:
 
 
 def _usual_width(rows: list[Row]) -> int:
-    """That of the rows with numbers. They are counted from the end, so that titles lose a tie."""
+    """The commonest width of the rows with numbers. Counted from the end, titles lose a tie."""
     data = [row for row in rows if row.has_numbers]
     return mode([len(row.cells) for row in reversed(data or rows)] or [0])
 

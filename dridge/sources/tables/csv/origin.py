@@ -58,8 +58,8 @@ class CsvOrigin(ArrowOrigin):
             sep=";" if layout.dialect.sep == "," else ",",
         )
 
-    def store(self, pick: ColumnChoice, forms: Mapping[str, Form]) -> Store:
-        self._as_text |= pick.categorical | pick.text
+    def store(self, choice: ColumnChoice, forms: Mapping[str, Form]) -> Store:
+        self._as_text |= choice.categorical | choice.text
         rows = self._rows = self._rows or self._read()
         # A column may be wanted as text after it was read as numbers, so that 007 is now 7.
         wanted = [name for name, form in forms.items() if form != "numbers"]

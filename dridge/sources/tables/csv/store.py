@@ -22,7 +22,7 @@ _BATCH_BYTES = 2**23
 
 
 def type_in(rows: FileBatches, name: str, form: Form) -> pa.DataType:
-    """That of a column in all of the files."""
+    """The type of a column over all of the files."""
     findings = rows.findings.values()
     has_codes = any(Trait.CODE in each.of(name) for each in findings)
     if form in ("levels", "typed") or (form == "values" and has_codes):
@@ -34,7 +34,7 @@ def type_in(rows: FileBatches, name: str, form: Form) -> pa.DataType:
 
 
 def checked_type(rows: FileBatches, name: str, form: Form, keys: Keys) -> pa.DataType:
-    """The same, but it refuses a column that some file lacks, or that can be read in two ways."""
+    """A column's type. It is refused if some file lacks it, or it can be read in two ways."""
     own_keys = keys.get(name, {})
     for part in rows.parts:
         if name in part.repeated:
@@ -78,7 +78,7 @@ class CsvStore(Store):
             "If it is of numbers, mend that cell, or pass {na_values} if it is a missing one.",
             na_values=self.rows.options.na_values_with(cell.text),
         )
-        if cell.row == 0:
+        if cell.row == 0 and cell.line > 1:
             remedy += advice(
                 " If that line is the header, pass {skiprows}.", skiprows=int(cell.line) - 1
             )

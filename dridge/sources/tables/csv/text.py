@@ -46,7 +46,7 @@ class TextFile:
         decoder = encoding and codecs.getincrementaldecoder(encoding)()
         position = 0
         with closing(self._bytes(size)) as stored:
-            for chunk in chain(stored, [b""]):
+            for chunk in chain(stored, [b""]):  # which tells the decoder that the file ends
                 if not position:
                     refuse_other_format(self.name, chunk)
                 if not encoding and not _is_ascii(chunk):
@@ -59,9 +59,8 @@ class TextFile:
                 try:
                     text = decoder.decode(chunk, final=not chunk).encode() if decoder else chunk
                 except UnicodeError as error:
-                    raise self._undecodable(
-                        position + getattr(error, "start", 0), encoding
-                    ) from None
+                    at = position + getattr(error, "start", 0)
+                    raise self._undecodable(at, encoding) from None
                 yield text if position else text.removeprefix(codecs.BOM_UTF8)
                 position += len(chunk)
 

@@ -17,7 +17,7 @@ from dridge.sources.tables.csv.options import CsvOptions
 
 
 class Trait(Enum):
-    """Of a cell. Only the last is of a cell that may be missing."""
+    """What a cell can be. A missing cell has none of these, except perhaps the last."""
 
     NO_NUMBER_WITH_POINT = auto()
     NO_NUMBER_WITH_COMMA = auto()
@@ -98,7 +98,7 @@ class Findings:
     cells: dict[str, dict[Trait, FirstCell]]
 
     def extended(self, new: list[tuple[str, Trait, FirstCell]]) -> "Findings":
-        """With these later cells, each of some column."""
+        """These findings and those of a later block: for some columns, a trait and its cell."""
         cells = dict(self.cells)
         for name, trait, cell in new:
             cells[name] = {trait: cell, **cells.get(name, {})}
@@ -125,7 +125,7 @@ class Findings:
         return shown.pop() if len(shown) == 1 else self.options.decimal
 
     def type_of(self, name: str) -> pa.DataType:
-        """Null if it has no value at all."""
+        """A column's type, which is null if it has no value at all."""
         traits = self.of(name)
         if not self.marks(name):
             return pa.string() if Trait.NO_BOOLEAN in traits else pa.bool_()
@@ -154,7 +154,7 @@ class Findings:
         return _TWO_READINGS.get(self.decimal or "") in traits and Trait.INTEGER not in traits
 
     def decimal_of(self, name: str) -> str:
-        """That of a column of numbers. It is refused if they could be a thousand times as large."""
+        """The decimal mark of a column. Numbers that may be 1,000 times as large are refused."""
         traits = self.of(name)
         marks = self.marks(name)
         if len(marks) == 1:
