@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -43,9 +44,10 @@ def _print(result: Facts | str, written: dict[str, str | None]) -> None:
     print(result.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _strict(value: object) -> Json:
+def _strict(value: Any) -> Json:
     """`value` in JSON's terms, which have no NaN and no infinity: those become null."""
-    if isinstance(value, np.ndarray | np.generic):
+    if hasattr(value, "__array__"):  # which may lie in a file
+        value = np.asarray(value)
         value = (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
     if isinstance(value, dict):
         return {str(key): _strict(each) for key, each in value.items()}

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from dridge.columns.schema import Schema
 from dridge.core.errors import printable
 from dridge.estimators.base import Estimator, LinearModel
 from dridge.results.solution import Solution
@@ -54,15 +53,13 @@ def is_edited(model: LinearModel) -> bool:
     )
 
 
-def target_names(model: Estimator) -> tuple[str, ...] | None:
-    """The names of the columns of y, or the class that each target stands for."""
-    targets: Schema = model._solution.targets
-    if hasattr(model, "classes_") and targets.names is None:
-        return tuple(str(label) for label in model.classes_[-targets.width :])
-    return targets.labels
+def column_name(names: tuple[str, ...] | None, index: int, letter: str) -> str:
+    """Without `names`, one is made up from the position."""
+    return f"{letter}{index}" if names is None else names[index]
 
 
-def shortened(name: str, most: int) -> str:
-    """`name` with its middle left out if it is long, since names often differ at their ends."""
+def shortened(name: object, most: int = 28) -> str:
+    """`name` made printable. A long one loses its middle, as names often differ at their ends."""
+    text = printable(name)
     tail = most // 3
-    return name if len(name) <= most else f"{name[: most - tail - 1]}…{name[-tail:]}"
+    return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"

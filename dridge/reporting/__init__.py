@@ -1,45 +1,27 @@
 """What a fit found and what to beware of, as text and as HTML."""
 
-import numpy as np
-
 from dridge.estimators.base import Estimator
 from dridge.estimators.grouped import Grouped
-from dridge.reporting.facts import Facts, gather, like_fitted
-from dridge.reporting.groups import facts_of_groups, page_of_groups
+from dridge.reporting.facts import Facts, gather, like_fitted, record_of
+from dridge.reporting.groups import facts_of_groups, report_on_groups
 from dridge.reporting.layout import MOST_TABLES, lay_out
 from dridge.reporting.notes import notes_on
-from dridge.reporting.rendering import as_html, as_text
+from dridge.reporting.rendering import Report
 from dridge.results.summary import Summary
 
 __all__ = ["report"]
 
 
-class Report:
-    """The result of `dridge.report`. Print it, or let a notebook show it."""
-
-    def __init__(self, subject: Estimator | Summary) -> None:
-        if isinstance(subject, Grouped):
-            self._page = page_of_groups(facts_of_groups(subject))
-        else:
-            self._page = lay_out(_with_notes(subject, MOST_TABLES))
-
-    def __repr__(self) -> str:
-        return as_text(self._page)
-
-    def _repr_html_(self) -> str:
-        return as_html(self._page)
+def facts_of(subject: Estimator | Summary) -> Facts:
+    """The facts behind a report, for every column and target, as plain values and arrays."""
+    if isinstance(subject, Grouped):
+        return facts_of_groups(subject)
+    return like_fitted(_with_notes(subject, None), record_of(subject).targets)
 
 
 def _with_notes(subject: Estimator | Summary, most_targets: int | None) -> Facts:
     facts = gather(subject, most_targets)
-    return {**facts, "notes": notes_on(facts)}
-
-
-def facts_of(subject: Estimator | Summary) -> Facts:
-    """The facts behind a report, for every column and target, as plain values and arrays."""
-    if isinstance(subject, Grouped):
-        return {**facts_of_groups(subject), "coef": np.asarray(subject.coef_)}
-    return like_fitted(_with_notes(subject, None))
+    return {**facts, "notes": notes_on(subject, facts)}
 
 
 def report(model: Estimator | Summary) -> Report:
@@ -55,4 +37,6 @@ def report(model: Estimator | Summary) -> Report:
     Report
         Text when printed, and HTML in a notebook.
     """
-    return Report(model)
+    if isinstance(model, Grouped):
+        return report_on_groups(facts_of_groups(model))
+    return lay_out(_with_notes(model, MOST_TABLES), record_of(model))

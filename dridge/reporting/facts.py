@@ -1,53 +1,56 @@
 """The numbers that a report is made of, as a dictionary of plain values and arrays.
 
-A fact that a model does not have is absent. Those in `PER_TARGET` have a leading target axis.
+A fact that a model does not have is absent. Those in `_PER_TARGET` have a leading target axis.
 """
 
 from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Mask, Matrix, Vector
-from dridge.core.by_target import in_memory, per_target
+from dridge.columns.schema import Schema
+from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.by_target import per_target
+from dridge.core.families import FAMILIES
 from dridge.estimators.base import Estimator
-from dridge.estimators.inspection import is_edited, solution_of, target_names
-from dridge.fit.fixed_effects import absorbed_note, effects_of
+from dridge.estimators.inspection import solution_of
 from dridge.glm.deviance import explained
 from dridge.results.banded import BandFit
 from dridge.results.eliminated import Eliminated
 from dridge.results.glm import GLMFit
 from dridge.results.kernel import KernelFit
 from dridge.results.scattering import scattered
-from dridge.results.smooths import smooth_columns
 from dridge.results.solution import Solution
 from dridge.results.summary import Summary, statistics_of
 from dridge.results.uncertainty import listed_errors
 from dridge.selection.bands import Bands
-from dridge.selection.choice import edge_note
+from dridge.selection.choice import Selection
 from dridge.selection.truncation import Components
 from dridge.spectral.components import at_count, truncated_gcv, truncated_noise, truncated_rss
 from dridge.spectral.covariance import KINDS, canonical_variances, covariance_of, mean_squares
 from dridge.spectral.decomposition import Decomposition
-from dridge.spectral.penalty import Penalty
 from dridge.spectral.spectrum import Spectrum
 from dridge.summaries.statistics import Statistics
 
 Facts = dict[str, Any]
 
-PER_TARGET = (
+#: They cost a row for each target, so a page has them for the first targets only.
+_ERRORS = (
+    "vif",
+    "coef_std_posterior",
+    "coef_std_sampling",
+    "intercept_std_posterior",
+    "intercept_std_sampling",
+)
+#: What the fit to each set of rows has for each of its targets.
+_OF_PARTS = ("df", "r2", "noise_variance", "criterion_value", "condition_after", *_ERRORS)
+_PER_TARGET = (
     "alpha",
-    "df",
-    "r2",
     "deviance",
     "d2",
     "dispersion",
-    "noise_variance",
     "signal_variance",
-    "criterion_value",
-    "condition_after",
     "coef",
     "intercept",
-    "vif",
     "target_mean",
     "target_std",
     "target_samples",
@@ -55,227 +58,142 @@ PER_TARGET = (
     "band_df",
     "band_variance",
     "band_variance_std",
-    *(f"{what}_std_{kind}" for what in ("coef", "intercept") for kind in KINDS),
-)
-_ONLY_FOR_THE_PAGE = (
-    "y_ndim",
-    "penalty_scale",
-    "n_live_columns",
-    "has_basis",
-    "data_notes",
-    "removed",
-    "edge_note",
-    "refusal",
-    "estimated",
-    "unlisted",
-    "level_spans",
-    "curves",
-    "references",
-    "empty_levels",
-    "is_standardized",
+    *_OF_PARTS,
 )
 
 
-def gather(subject: Estimator | Summary, most_targets: int | None) -> Facts:
-    """Standard errors, which cost the most, are found for only the first `most_targets`."""
+def record_of(subject: Estimator | Summary) -> Solution | Statistics:
     if isinstance(subject, Summary):
-        facts = _of_summary(statistics_of(subject))
-    else:
-        solution = solution_of(subject, "report")
-        if solution.kernel is None:
-            facts = _of_linear(subject, solution, most_targets)
-        else:
-            facts = _of_kernel(subject, solution, solution.kernel)
-        if solution.glm is not None:
-            facts = _as_generalised(facts, solution, solution.glm)
-        facts["curves"] = tuple((s.start + 1, s.stop) for s in smooth_columns(solution).values())
-        if solution.parts:
-            facts["target_samples"] = solution.sample_counts
-    return {"kind": type(subject).__name__, **facts}
+        return statistics_of(subject)
+    return solution_of(subject, "report")
 
 
-def like_fitted(facts: Facts) -> Facts:
+def gather(subject: Any, most_targets: int | None) -> Facts:
+    """Standard errors and VIFs are found for only the first `most_targets`."""
+    record = record_of(subject)
+    facts = {
+        "kind": type(subject).__name__,
+        "solver": record.solver,
+        "n_samples": record.n_samples,
+        "n_dropped": record.n_dropped,
+        "n_features": record.features.width,
+        "n_targets": record.targets.width,
+        "feature_names": record.features.labels,
+        "target_names": record.targets.labels,
+    }
+    if isinstance(record, Solution):
+        return facts | _of_model(subject, record, most_targets)
+    weight = record.x_mean.weight or np.nan
+    return facts | {
+        "precision": record.precision,
+        "column_mean": record.x_mean.value,
+        "column_std": np.sqrt(record.scatter.x_squares / weight),
+        "target_mean": record.y_mean.value,
+        "target_std": np.sqrt(record.scatter.y_squares / weight),
+    }
+
+
+def like_fitted(facts: Facts, targets: Schema) -> Facts:
     """The facts for scripts: without a target axis if y was a vector, as fitted attributes are."""
-    return {
-        name: value[0] if name in PER_TARGET and facts["y_ndim"] == 1 else in_memory(value)
-        for name, value in facts.items()
-        if name not in _ONLY_FOR_THE_PAGE
-    }
+    if targets.ndim == 2:
+        return facts
+    return {name: value[0] if name in _PER_TARGET else value for name, value in facts.items()}
 
 
-def _of_data(result: Solution | Statistics) -> Facts:
-    features = result.features
-    targets = result.targets
-    return {
-        "level_spans": features.level_spans,
-        "solver": result.solver,
-        "n_samples": result.n_samples,
-        "n_dropped": result.n_dropped,
-        "n_features": features.width,
-        "n_targets": targets.width,
-        "y_ndim": targets.ndim,
-        "feature_names": features.labels,
-        "target_names": targets.labels,
-        "data_notes": result.notes,
-    }
+def refusal(solution: Solution) -> str:
+    """Why there is no room for the decomposition, which takes far more than a fit at one alpha."""
+    later = solution.undecomposed
+    return "" if later is None or later.memory().fits else str(later.memory().refusal)
 
 
-def _of_summary(summary: Statistics) -> Facts:
-    weight = summary.x_mean.weight or np.nan
-    return {
-        **_of_data(summary),
-        "precision": summary.precision,
-        "column_mean": summary.x_mean.value,
-        "column_std": np.sqrt(summary.scatter.x_squares / weight),
-        "target_mean": summary.y_mean.value,
-        "target_std": np.sqrt(summary.scatter.y_squares / weight),
-    }
+def _of_model(model: Estimator, solution: Solution, most_targets: int | None) -> Facts:
+    facts = _of_parts(solution, most_targets)
+    if solution.bands is not None:
+        facts |= _of_bands(solution, solution.bands)
+    elif solution.components is None:
+        facts["alpha"] = solution.alpha
+    if solution.selection is not None:
+        facts |= _of_selection(solution, solution.selection)
+    if solution.n_iter > 1 or solution.solver == "cg":
+        facts["n_iter"] = solution.n_iter
+    if solution.kernel is not None:
+        return facts | _of_kernel(model, solution.kernel)
+    facts["fit_intercept"] = solution.penalty.fit_intercept
+    facts["standardize"] = solution.penalty.standardize
+    facts["coef"] = solution.coef
+    facts["intercept"] = solution.intercept
+    if solution.classes is not None:
+        labels = solution.classes.labels
+        facts["n_classes"] = len(labels)
+        # Two classes have one target, which stands for the second.
+        of_targets = tuple(map(str, labels[-solution.targets.width :]))
+        facts["target_names"] = solution.targets.names or of_targets
+    if solution.glm is not None:
+        _generalise(facts, solution.glm)
+    elif not solution.has_noise:
+        facts.pop("noise_variance", None)
+    return facts
 
 
-def _of_removed(solution: Solution) -> Facts:
-    removed = None if solution.spectrum is None else solution.spectrum.removed
-    return {} if removed is None else {"removed": (removed.count, int(removed.targets.sum()))}
-
-
-def _of_selection(solution: Solution) -> Facts:
-    selection = solution.selection
-    if selection is None:
-        return {}
-    grid = solution.grid
+def _of_selection(solution: Solution, selection: Selection) -> Facts:
     values = selection.own_errors
     if values is None:
         values = per_target(_at_best, selection.errors, solution.best)
-    facts: Facts = {"criterion": " or ".join(np.unique(selection.criteria))}
-    if selection.scoring is not None:
-        facts["scoring"] = selection.scoring
-    facts["criterion_value"] = values
-    facts["alpha_range"] = (float(grid.min()), float(grid.max()))
-    facts["alpha_on_edge"] = selection.on_edge
-    if selection.on_edge:
-        facts["edge_note"] = edge_note(grid, solution.alpha, selection.per_target)
-    return facts
+    return {
+        **_of_criterion(" or ".join(np.unique(selection.criteria)), values, selection.scoring),
+        "alpha_on_edge": selection.on_edge,
+    }
 
 
 def _at_best(errors: Matrix, best: Indices) -> Vector:
     return errors[best, np.arange(len(best))]
 
 
-def _of_kernel(model: Estimator, solution: Solution, fit: KernelFit) -> Facts:
+def _of_criterion(name: str, values: Vector, scoring: str | None) -> Facts:
+    facts = {"criterion": name, "criterion_value": values}
+    return facts if scoring is None else {**facts, "scoring": scoring}
+
+
+def _of_kernel(model: Estimator, fit: KernelFit) -> Facts:
     kernel = fit.expansion.kernel
     facts = {
-        **_of_data(solution),
-        **_of_removed(solution.largest_part),
-        **_of_selection(solution),
-        "kernel": kernel.name if kernel.function is None else "callable",
+        "kernel": kernel.name,
         "n_kernel_rows": len(model.X_fit_),
-        "alpha": solution.alpha,
         "signal_variance": fit.signal_variance,
-        "noise_variance": fit.signal_variance * solution.alpha,
+        "noise_variance": np.atleast_1d(model.noise_variance_),
     }
     if kernel.has_gamma:
         facts["gamma"] = kernel.gamma
-    if solution.whole_path is not None:
-        facts["df"] = solution.of_parts(_df_of_spectrum)
     if fit.log_likelihood is not None:
         facts["log_marginal_likelihood"] = model.log_marginal_likelihood_
-    if solution.solver == "cg":
-        facts["n_iter"] = solution.n_iter
     return facts
 
 
-def _df_of_spectrum(solution: Solution) -> Vector:
-    assert solution.spectrum is not None
-    return solution.spectrum.df(solution.alpha)
-
-
-def _of_linear(model: Estimator, solution: Solution, most_targets: int | None) -> Facts:
-    facts = {
-        **_of_data(solution),
-        "target_names": target_names(model),
-        "fit_intercept": solution.penalty.fit_intercept,
-        "standardize": solution.penalty.standardize,
-        "is_standardized": _is_standardized(solution.penalty),
-        "coef": solution.coef,
-        "intercept": solution.intercept,
-        **_of_fixed_effects(solution),
-    }
-    if is_edited(model):
-        facts["edited"] = True
-    if hasattr(model, "classes_"):
-        facts["n_classes"] = len(model.classes_)
-    if solution.positive:
-        return {**facts, "alpha": solution.alpha, "positive": True}
-    if solution.bands is not None:
-        facts |= _of_bands(solution, solution.bands)
-    eliminated = solution.each_part[0].eliminated
-    if eliminated is not None:
-        return _of_elimination(solution, eliminated) | facts
-    if solution.bands is not None:
-        return facts
-    if solution.part_of is not None:
-        return facts | _of_parts(solution, solution.part_of, most_targets)
-    if solution.path is None:
-        return facts | _of_iteration(solution)
-    # A fit at one alpha takes far less memory than its decomposition.
-    later = solution.undecomposed
-    memory = None if later is None else later.memory()
-    if memory is not None and not memory.fits:
-        return {**facts, "alpha": solution.alpha, "refusal": str(memory.refusal)}
-    facts |= _of_columns(solution.decomposition("report")) | _of_removed(solution)
-    return facts | _of_decomposed(solution, most_targets)
-
-
-def _as_generalised(facts: Facts, solution: Solution, fit: GLMFit) -> Facts:
+def _generalise(facts: Facts, fit: GLMFit) -> None:
     """The `facts` are those of its last weighted fit, and only some of them hold for the model."""
     noise = facts.pop("noise_variance", None)
     facts.pop("r2", None)
     facts["family"] = fit.family
     facts["deviance"] = fit.deviance
     facts["d2"] = explained(fit.deviance, fit.null_deviance)
-    facts["n_iter"] = solution.n_iter
-    if noise is not None and solution.dispersion is None:
+    if noise is not None and FAMILIES[fit.family].dispersion is None:
         facts["dispersion"] = noise
     tuning = fit.tuning
     if tuning is None:
-        return facts
-    t = solution.targets.width
+        return
+    t = len(fit.deviance)
     facts["criterion"] = tuning.criterion
     if tuning.error is not None:
-        facts["criterion_value"] = np.full(t, tuning.error)
-        facts["scoring"] = "neg_deviance"
+        facts |= _of_criterion(tuning.criterion, np.full(t, tuning.error), "neg_deviance")
     if tuning.bands is not None:
         del facts["alpha"]
         facts |= _of_band_alphas(tuning.bands, np.tile(tuning.alpha, (t, 1)))
-    return facts
-
-
-def _of_decomposed(solution: Solution, most_targets: int | None) -> Facts:
-    fit = solution.decomposition("report").with_vectors
-    if solution.components is not None:
-        return _of_components(solution, solution.components, fit)
-    return _of_ridge(solution, fit, most_targets)
-
-
-def _is_standardized(penalty: Penalty) -> Mask | bool:
-    return penalty.standardize if penalty.standardized is None else penalty.standardized
-
-
-def _of_fixed_effects(solution: Solution) -> Facts:
-    """Where targets have their own rows, it lists what holds for any of them."""
-    parts = [each for each in effects_of(solution) if each]
-    if not parts:
-        return {}
-    return {
-        "references": np.unique(np.concatenate([each.references for each in parts])),
-        "empty_levels": np.unique(np.concatenate([each.empty for each in parts])),
-        "data_notes": (*solution.notes, *filter(None, [absorbed_note(solution)])),
-    }
 
 
 def _of_band_alphas(bands: Bands, alphas: Matrix) -> Facts:
     return {
         "band_names": tuple(map(str, bands.names)),
-        "band_columns": bands.sums(np.ones(len(bands.band_of), np.intp)),
+        "band_columns": np.bincount(bands.band_of[bands.band_of >= 0]),
         "band_alpha": alphas,
     }
 
@@ -284,104 +202,72 @@ def _of_bands(solution: Solution, fit: BandFit) -> Facts:
     """Nothing is decomposed for it, so it has no standard errors."""
     facts: Facts = {
         **_of_band_alphas(fit.bands, fit.alphas(solution.alpha)),
+        **_of_criterion(fit.criterion, fit.errors, fit.scoring),
+        **_of_sums(fit.df, fit.rss, fit.y_squares, fit.noise_variance),
         "band_df": fit.band_df,
         "band_variance": fit.variances(solution.alpha),
-        "df": fit.df,
-        "r2": _explained(fit.rss, fit.y_squares),
-        "noise_variance": fit.noise_variance,
-        "criterion": fit.criterion,
-        "criterion_value": fit.errors,
         "column_std": np.sqrt(fit.column_variances),
     }
     if fit.variance_errors is not None:
         facts["band_variance_std"] = facts["band_variance"] * fit.variance_errors
-    if fit.scoring is not None:
-        facts["scoring"] = fit.scoring
-    if solution.n_iter > 1:
-        facts["n_iter"] = solution.n_iter
-    if fit.notice:
-        facts["edge_note"] = fit.notice
     return facts
 
 
-def _of_elimination(solution: Solution, eliminated: Eliminated) -> Facts:
-    """The levels that were eliminated have no standard errors here."""
-
-    def figure(name: str) -> Vector:
-        return solution.of_parts(lambda part: getattr(part.figures(), name))
-
-    facts = {
-        "unlisted": eliminated.unlisted,
-        "df": figure("df"),
-        "r2": _explained(figure("rss"), figure("y_squares")),
-        **_of_selection(solution),
-    }
-    if solution.bands is None:
-        facts["alpha"] = solution.alpha
-    estimated = eliminated.estimated or solution.each_part[0].figures().estimated
-    if estimated:
-        facts["estimated"] = estimated
-    if solution.has_noise:
-        facts["noise_variance"] = figure("noise_variance")
-    if solution.has_noise and all(part.has_listed_errors for part in solution.each_part):
-        errors = solution.of_parts(listed_errors, axis=0)
-        facts["coef_std_posterior"] = np.full(solution.coef.shape, np.nan)
-        facts["coef_std_posterior"][:, eliminated.listed(solution.features.width)] = errors[:, :-1]
-        facts["intercept_std_posterior"] = errors[:, -1]
-    return facts
+def _of_sums(df: Vector, rss: Vector, total: Vector, noise: Vector) -> Facts:
+    """Of a constant y, R² is 1 if the fit is exact, and else 0."""
+    unexplained = np.divide(rss, total, out=(rss > 0).astype(float), where=total != 0)
+    return {"df": df, "r2": 1 - unexplained, "noise_variance": noise}
 
 
-def _of_iteration(solution: Solution) -> Facts:
-    facts = {"alpha": solution.alpha, "n_iter": solution.n_iter}
-    if solution.iterated is None:
+def _of_parts(solution: Solution, most_targets: int | None) -> Facts:
+    """Where targets have their own rows, what concerns the columns is of those with the most."""
+    found = [_of_one_part(part, most_targets) for part in solution.each_part]
+    facts = found[solution.each_part.index(solution.largest_part)]
+    part_of = solution.part_of
+    if part_of is None:
         return facts
-    found = solution.iterated_at_alpha()
-    if not solution.has_noise:
-        del found["noise_variance"]
-    return facts | found | _of_selection(solution) | {"estimated": solution.estimated}
+    for name in facts.keys() & _OF_PARTS:
+        count = len(part_of[:most_targets] if name in _ERRORS else part_of)
+        if all(name in each for each in found):
+            facts[name] = scattered([each[name] for each in found], part_of, 0, count)
+        else:
+            del facts[name]
+    return {**facts, "target_samples": solution.sample_counts}
 
 
-def _of_parts(solution: Solution, part_of: Indices, most_targets: int | None) -> Facts:
-    """What concerns the columns is of the targets with the most rows."""
-    if solution.whole_path is None:
-        return {"alpha": solution.alpha, "n_iter": solution.n_iter}
-    if solution.parts[0].iterated is not None:  # then it is the only part
-        own = _of_iteration(solution.parts[0])
-        each = {name: scattered([own[name]], part_of) for name in PER_TARGET if name in own}
-        return own | each | {"alpha": solution.alpha}
-    first = part_of[:most_targets]
-    found = []
-    for number, part in enumerate(solution.parts):
-        count = max(int((first == number).sum()), 1)
-        found.append(_of_decomposed(part, count))
-    largest = solution.largest_part
-    facts = _of_columns(largest.decomposition("report")) | _of_removed(largest)
-    facts |= found[solution.parts.index(largest)]
-    for name in facts.keys() & PER_TARGET:
-        del facts[name]
-    for name in PER_TARGET:
-        if not all(name in each for each in found):
-            continue
-        is_costly = solution.components is None and (name == "vif" or "_std_" in name)
-        count = len(first) if is_costly else len(part_of)
-        facts[name] = scattered([each[name] for each in found], part_of, 0, count)
-    facts["has_basis"] = all(part.keeps_basis for part in solution.parts)
-    if solution.components is not None:
-        return facts
-    facts.pop("edge_note", None)
-    return facts | _of_selection(solution) | {"alpha": solution.alpha}
-
-
-def _of_columns(fit: Decomposition) -> Facts:
+def _of_one_part(solution: Solution, most_targets: int | None) -> Facts:
+    """What follows from the path of a fit to one set of rows, if it has one."""
+    if solution.eliminated is not None:
+        return _of_elimination(solution, solution.eliminated, most_targets)
+    if solution.iterated is not None:
+        return solution.iterated_at_alpha()
+    if solution.path is None or solution.positive or refusal(solution):
+        return {}
+    if solution.kernel is not None and solution.spectrum is not None:
+        return {"df": solution.spectrum.df(solution.alpha)}
+    fit = solution.decomposition("report").with_vectors
     basis = fit.basis
-    return {
+    facts = {
         "column_std": np.sqrt(basis.variances),
-        **({"penalty_scale": basis.scale} if basis.inner is basis else {}),
         "rank": fit.spectrum.rank + basis.whitener.shape[1],
-        "n_live_columns": int((mean_squares(basis) > 0).sum()),
-        "condition_before": float(_condition(fit, np.zeros(1))[0]),
-        "has_basis": fit.keeps_basis,
+        "condition_before": _condition(fit, np.zeros(1))[0],
     }
+    if solution.components is None:
+        return facts | _of_ridge(solution, fit, most_targets)
+    return facts | _of_components(solution, solution.components, fit, most_targets)
+
+
+def _of_elimination(solution: Solution, eliminated: Eliminated, most_targets: int | None) -> Facts:
+    """The levels that were eliminated have no standard errors here."""
+    figures = solution.figures()
+    facts = _of_sums(figures.df, figures.rss, figures.y_squares, figures.noise_variance)
+    if solution.has_noise and solution.has_listed_errors:
+        errors = listed_errors(solution)[:most_targets]
+        p = solution.features.width
+        of_columns = np.full((len(errors), p), np.nan)
+        of_columns[:, eliminated.listed(p)] = errors[:, :-1]
+        facts |= {"coef_std_posterior": of_columns, "intercept_std_posterior": errors[:, -1]}
+    return facts
 
 
 def _condition(fit: Decomposition, alpha: Vector) -> Vector:
@@ -394,25 +280,20 @@ def _condition(fit: Decomposition, alpha: Vector) -> Vector:
         return (squares[0] + alpha) / ((squares[-1] if len(squares) == count else 0.0) + alpha)
 
 
-def _r_squared(solution: Solution, fit: Decomposition, rss: Vector) -> Vector:
-    """As `score` gives it on the training rows."""
-    basis = fit.basis
-    total = per_target(_total_squares, fit)
+def _total_squares(solution: Solution, fit: Decomposition) -> Vector:
+    """Those of y about its mean, as `score` has them on the training rows."""
     statistics = solution.kept_statistics()
     if statistics is not None:
-        total = per_target(lambda tile: tile.y_squares, statistics.scatter)
-    elif not basis.fit_intercept:
-        centred = total - basis.y_mean.weight * basis.y_mean.value**2
-        total = np.where(centred > 1e-10 * total, centred, np.nan)  # the rest is rounding
-    return _explained(rss, total)
+        return per_target(lambda tile: tile.scatter.y_squares, statistics)
+    total = per_target(_squares_of_projections, fit)
+    if fit.basis.fit_intercept:
+        return total
+    mean = fit.basis.y_mean
+    centred = total - mean.weight * mean.value**2
+    return np.where(centred > 1e-10 * total, centred, np.nan)  # the rest is rounding
 
 
-def _explained(rss: Vector, total: Vector) -> Vector:
-    """1 − RSS / total. Of a constant y it is 1 if the fit is exact, and else 0."""
-    return 1 - np.divide(rss, total, out=(rss > 0).astype(float), where=total != 0)
-
-
-def _total_squares(fit: Decomposition) -> Vector:
+def _squares_of_projections(fit: Decomposition) -> Vector:
     along = np.vstack([fit.basis.unpenalised_projections, fit.spectrum.projections])
     return fit.spectrum.residual + (along**2).sum(axis=0)
 
@@ -420,51 +301,45 @@ def _total_squares(fit: Decomposition) -> Vector:
 def _of_ridge(solution: Solution, fit: Decomposition, most_targets: int | None) -> Facts:
     spectrum = fit.spectrum
     alpha = solution.alpha
-    facts = {
-        **_of_selection(solution),
-        "alpha": alpha,
-        "df": fit.df(alpha),
-        "r2": _r_squared(solution, fit, per_target(Spectrum.own_rss, spectrum, alpha)),
-        "condition_after": _condition(fit, alpha),
-    }
+    rss = per_target(Spectrum.own_rss, spectrum, alpha)
     noise = spectrum.noise_variance(alpha)
     if solution.dispersion is not None:
         noise = np.full(len(alpha), solution.dispersion)
-    if solution.has_noise:
-        facts["noise_variance"] = noise
+    facts = _of_sums(fit.df(alpha), rss, _total_squares(solution, fit), noise)
+    facts["condition_after"] = _condition(fit, alpha)
     if fit.basis.vectors is None:
         return facts
     covariance = covariance_of(fit)
-    noise = noise[:most_targets]
     distinct, which = np.unique(alpha[:most_targets], return_inverse=True)
-    sampling = covariance.variances(distinct, "sampling")[which]
-    facts["vif"] = _inflation(fit, sampling)
-    left_out = solution.left_out(slice(most_targets))
-    for kind in KINDS if solution.has_noise else ():
-        unit = sampling if kind == "sampling" else covariance.variances(distinct, kind)[which]
-        unit = np.where(left_out, np.nan, unit)
+    unit = {kind: covariance.variances(distinct, kind)[which] for kind in KINDS}
+    facts["vif"] = _inflation(fit, unit["sampling"])
+    if not solution.has_noise:
+        return facts
+    for kind in KINDS:
+        unit[kind][solution.left_out(slice(most_targets))] = np.nan
         of_intercept = [
             covariance.intercept_variance(canonical, each if kind == "posterior" else None)
             for each, canonical in zip(
                 distinct, canonical_variances(spectrum, distinct, kind), strict=True
             )
         ]
-        facts |= _errors(fit, kind, noise, unit, np.array(of_intercept)[which])
+        facts |= _errors(fit, kind, noise[:most_targets], unit[kind], np.take(of_intercept, which))
     return facts
 
 
-def _of_components(solution: Solution, components: Components, fit: Decomposition) -> Facts:
+def _of_components(
+    solution: Solution, components: Components, fit: Decomposition, most_targets: int | None
+) -> Facts:
     spectrum = fit.spectrum
     count = components.number
     t = solution.targets.width
     squares = spectrum.singular_values**2
+    rss = at_count(truncated_rss, spectrum, count)
     noise = at_count(truncated_noise, spectrum, count)
     facts: Facts = {
+        **_of_sums(np.full(t, float(count)), rss, _total_squares(solution, fit), noise),
         "n_components": count,
-        "variance_kept": float(squares[:count].sum() / squares.sum()) if len(squares) else np.nan,
-        "df": np.full(t, float(count)),
-        "r2": _r_squared(solution, fit, at_count(truncated_rss, spectrum, count)),
-        "noise_variance": noise,
+        "variance_kept": squares[:count].sum() / (squares.sum() or np.nan),
         "condition_after": np.full(t, squares[0] / squares[count - 1] if count else np.nan),
     }
     if components.criterion != "given":
@@ -475,8 +350,9 @@ def _of_components(solution: Solution, components: Components, fit: Decompositio
         return facts
     covariance = covariance_of(fit)
     canonical = (np.arange(spectrum.rank) < count) / squares
-    unit = covariance.variances_along(canonical[None])
-    facts["vif"] = np.broadcast_to(_inflation(fit, unit), solution.coef.shape)
+    noise = noise[:most_targets]
+    unit = covariance.variances_along(canonical[None]).repeat(len(noise), axis=0)
+    facts["vif"] = _inflation(fit, unit)
     return facts | _errors(fit, "sampling", noise, unit, covariance.intercept_variance(canonical))
 
 
@@ -490,6 +366,7 @@ def _inflation(fit: Decomposition, variances: Matrix) -> Matrix:
 def _errors(
     fit: Decomposition, kind: str, noise: Vector, unit: Matrix, of_intercept: Vector | float
 ) -> Facts:
+    """From the variances for a noise variance of 1."""
     with np.errstate(invalid="ignore"):  # no noise, times an infinite variance
         facts = {f"coef_std_{kind}": np.sqrt(noise[:, None] * unit)}
         if fit.basis.fit_intercept:

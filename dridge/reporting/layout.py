@@ -1,13 +1,18 @@
-"""From facts to a page of text cells, of a size that does not grow with the model."""
+"""From facts to tables of text, of a size that does not grow with the model."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Vector, level_mask, sizes_of
+from dridge.core.arrays import Indices, Spans, Vector, level_mask, sizes_of
 from dridge.core.errors import counted, printable
-from dridge.estimators.inspection import criterion_label, shortened
+from dridge.estimators.inspection import column_name, criterion_label, shortened
 from dridge.reporting.facts import Facts
+from dridge.reporting.rendering import Report, ReportTable
+from dridge.results.smooths import smooth_columns
+from dridge.results.solution import Solution
+from dridge.summaries.statistics import Statistics
 
 #: The targets whose coefficients are listed, and those that have a line of figures.
 MOST_TABLES = 3
@@ -15,69 +20,66 @@ _MOST_TARGETS = 10
 #: Up to `_ALL_COLUMNS` columns are all listed, and of more only `SOME_COLUMNS`.
 _ALL_COLUMNS = 30
 SOME_COLUMNS = 20
-_NAME_LENGTH = 28
 
 
-@dataclass(frozen=True)
-class ReportTable:
-    """The first cell of a row names it, and the others are figures."""
-
-    title: str
-    header: list[str]  #: empty for none
-    rows: list[list[str]]
-    footer: str = ""
-
-
-@dataclass(frozen=True)
-class Page:
-    title: str
-    subtitle: str
-    tables: list[ReportTable]
-    notes: list[str]
-
-
-def lay_out(facts: Facts) -> Page:
+def lay_out(facts: Facts, record: Solution | Statistics) -> Report:
+    t = facts["n_targets"]
     parts = [counted(facts["n_samples"], "row") + " × " + counted(facts["n_features"], "column")]
     if "n_classes" in facts:
         parts.append(f"{facts['n_classes']:,} classes")
-    elif facts["n_targets"] > 1:
-        parts.append(counted(facts["n_targets"], "target"))
+    elif t > 1:
+        parts.append(f"{t:,} targets")
     parts.append(f"solver {facts['solver']}")
     if facts.get("standardize"):
         parts.append("standardised")
     tables = [_overview(facts)]
-    if facts["n_targets"] > 1:
+    if t > 1:
         tables.append(_targets(facts))
     if "band_names" in facts:
         tables.append(_bands(facts))
-    if "coef" in facts:
-        if facts["level_spans"]:
-            tables.append(_categories(facts))
-        tables += [_coefficients(facts, j) for j in range(min(facts["n_targets"], MOST_TABLES))]
-    elif "column_mean" in facts:
-        tables.append(_summarised_columns(facts))
-    return Page(facts["kind"], printable(", ".join(parts)), tables, facts["notes"])
+    if not isinstance(record, Solution):
+        tables.append(_summarised_columns(facts, record.features.spans))
+    elif record.kernel is None:
+        if record.features.spans:
+            tables.append(_categories(record))
+        tables += [_coefficients(facts, record, target) for target in range(min(t, MOST_TABLES))]
+    return Report(facts["kind"], printable(", ".join(parts)), tables, facts["notes"])
 
 
-def figure(value: object) -> str:
+def table_of(
+    title: str, names: Iterable[str], columns: Mapping[str, Any], count: int = 0
+) -> ReportTable:
+    """A row for each name, as far as the `columns` go. There may be more: `count` in all."""
+    rows = [
+        [shortened(name), *map(_figure, values)]
+        for name, *values in zip(names, *columns.values(), strict=False)
+    ]
+    footer = [f"The first {len(rows)} of {count:,}."] if len(rows) < count else []
+    return ReportTable(title, ["", *columns], rows, footer)
+
+
+def _figure(value: Any) -> str:
+    """Of an array it is one figure if its values agree, and else their range."""
+    if isinstance(value, np.ndarray):
+        low = _figure(np.fmin.reduce(value, axis=None))
+        high = _figure(np.fmax.reduce(value, axis=None))
+        return low if low == high else f"{low} to {high}"
     if isinstance(value, str):
         return printable(value)
-    if isinstance(value, int | np.integer):
-        return f"{value:,}"
-    assert isinstance(value, float)
     if np.isnan(value):
         return "–"
-    if 1000 <= abs(value) < 999_999.5:
+    if isinstance(value, int | np.integer) or 1000 <= abs(value) < 999_999.5:
         return f"{value:,.0f}"
     return f"{value + 0.0:.4g}".replace("inf", "∞")
 
 
-def cell_name(names: tuple[str, ...] | None, index: int, letter: str) -> str:
-    return f"{letter}{index}" if names is None else shortened(printable(names[index]), _NAME_LENGTH)
+def _present(facts: Facts, labels: dict[str, str]) -> Facts:
+    """Those of the facts that the model has, by their labels."""
+    return {label: facts[name] for name, label in labels.items() if name in facts}
 
 
-def _per_target(facts: Facts) -> dict[str, Vector]:
-    labels = {
+def _labels_of_targets(facts: Facts) -> dict[str, str]:
+    return {
         "target_samples": "rows",
         "alpha": "alpha",
         "df": "df",
@@ -91,150 +93,109 @@ def _per_target(facts: Facts) -> dict[str, Vector]:
         "target_mean": "mean of y",
         "target_std": "std of y",
     }
-    return {label: facts[name] for name, label in labels.items() if name in facts}
-
-
-def _spread(values: Vector) -> str:
-    """One figure where the targets agree, and else their range."""
-    known = values[~np.isnan(values)]
-    if not len(known):
-        return figure(np.nan)
-    low = figure(known.min())
-    high = figure(known.max())
-    return low if low == high else f"{low} to {high}"
 
 
 def _overview(facts: Facts) -> ReportTable:
-    before = {
+    penalised = "its kept components" if "n_components" in facts else "XᵀX + αI"
+    labels = {
         "family": "family",
         "kernel": "kernel",
         "gamma": "gamma",
         "n_components": "components",
-    }
-    after = {
+        **_labels_of_targets(facts),
         "variance_kept": "share of the variance of X",
         "log_marginal_likelihood": "log marginal likelihood",
         "n_iter": "iterations",
         "precision": "precision",
         "condition_before": "condition of XᵀX",
+        "condition_after": f"condition of {penalised}",
     }
-    first, last = (
-        [[label, figure(facts[name])] for name, label in labels.items() if name in facts]
-        for labels in (before, after)
-    )
-    rows = [*first, *([label, _spread(v)] for label, v in _per_target(facts).items()), *last]
-    if "condition_after" in facts:
-        label = "its kept components" if "n_components" in facts else "XᵀX + αI"
-        rows.append([f"condition of {label}", _spread(facts["condition_after"])])
-    return ReportTable("", [], rows)
+    rows = [[label, _figure(value)] for label, value in _present(facts, labels).items()]
+    return ReportTable("", [], rows, [])
 
 
 def _targets(facts: Facts) -> ReportTable:
-    columns = _per_target(facts)
     t = facts["n_targets"]
-    rows = [
-        [cell_name(facts["target_names"], j, "y"), *(figure(each[j]) for each in columns.values())]
-        for j in range(min(t, _MOST_TARGETS))
-    ]
-    footer = [_first_of(len(rows), t)] if t > len(rows) else []
+    names = [column_name(facts["target_names"], j, "y") for j in range(min(t, _MOST_TARGETS))]
+    title = "Classes" if "n_classes" in facts else "Targets"
+    table = table_of(title, names, _present(facts, _labels_of_targets(facts)), t)
     if "coef" in facts and t > MOST_TABLES:
-        footer.append(f"Coefficients follow for the first {MOST_TABLES}.")
-    return ReportTable(
-        "Classes" if "n_classes" in facts else "Targets", ["", *columns], rows, " ".join(footer)
-    )
+        table.footer.append(f"Coefficients follow for the first {MOST_TABLES}.")
+    return table
 
 
 def _bands(facts: Facts) -> ReportTable:
+    labels = {
+        "band_columns": "columns",
+        "band_alpha": "alpha",
+        "band_df": "df",
+        "band_variance": "variance",
+        "band_variance_std": "its s.e.",
+    }
+    columns = {label: values.T for label, values in _present(facts, labels).items()}
     names = facts["band_names"]
-    labels = {"alpha": "alpha", "df": "df", "variance": "variance", "variance_std": "its s.e."}
-    columns = {label: facts[f"band_{k}"] for k, label in labels.items() if f"band_{k}" in facts}
-    rows = [
-        [
-            cell_name(names, g, ""),
-            figure(facts["band_columns"][g]),
-            *(_spread(each[:, g]) for each in columns.values()),
-        ]
-        for g in range(min(len(names), _ALL_COLUMNS))
-    ]
-    footer = _first_of(len(rows), len(names))
-    return ReportTable("Bands", ["", "columns", *columns], rows, footer)
+    return table_of("Bands", names[:_ALL_COLUMNS], columns, len(names))
 
 
-def _categories(facts: Facts) -> ReportTable:
+def _categories(solution: Solution) -> ReportTable:
     """A line for each categorical column, however many levels it has."""
-    spans = facts["level_spans"]
-    rows = []
-    for name, start, stop in spans[:_ALL_COLUMNS]:
-        coef = facts["coef"][:, start:stop]
-        figures = (stop - start, coef.min(), coef.max())
-        rows.append([cell_name((name,), 0, "x"), *map(figure, figures)])
-    footer = _first_of(len(rows), len(spans))
-    return ReportTable("Categorical columns", ["", "levels", "lowest", "highest"], rows, footer)
+    names = [name for name, _, _ in solution.features.level_spans]
+    spans = solution.features.spans[:_ALL_COLUMNS]
+    columns = {
+        "levels": sizes_of(spans),
+        "coefficients": (solution.coef[:, start:stop] for start, stop in spans),
+    }
+    return table_of("Categorical columns", names, columns, len(names))
 
 
-def _listed(facts: Facts, sizes: Vector) -> Indices:
+def _listed(sizes: Vector, levels: Spans, hidden: Spans) -> Indices:
     """Numeric columns come before levels. Of many, those with the largest `sizes` come first."""
-    is_level = level_mask(tuple(span[1:] for span in facts["level_spans"]), len(sizes))
-    # The columns that bend a smooth mean nothing one by one.
-    hidden = (*facts.get("unlisted", ()), *facts.get("curves", ()))
+    is_level = level_mask(levels, len(sizes))
     listed = np.flatnonzero(~level_mask(hidden, len(sizes)))
     if len(listed) <= _ALL_COLUMNS:
         return listed[np.argsort(is_level[listed], kind="stable")]
     return listed[np.lexsort((-sizes[listed], is_level[listed]))[:SOME_COLUMNS]]
 
 
-def _coefficients(facts: Facts, target: int) -> ReportTable:
-    labels = {
-        "coef": "estimate",
-        "coef_std_posterior": "posterior s.e.",
-        "coef_std_sampling": "sampling s.e.",
-        "vif": "VIF",
-    }
-    present = [name for name in labels if name in facts]
-    shown = _listed(facts, abs(facts["coef"][target]) * facts.get("column_std", 1.0))
-    rows = [
-        [cell_name(facts["feature_names"], j, "x"), *(figure(facts[k][target, j]) for k in present)]
-        for j in shown
-    ]
-    if facts["fit_intercept"]:
-        names = [name.replace("coef", "intercept") for name in present if name != "vif"]
-        cells = [figure(facts[name][target]) for name in names]
-        if "vif" in present:
-            cells.append("")
-        rows.insert(0, ["(intercept)", *cells])
+def _coefficients(facts: Facts, solution: Solution, target: int) -> ReportTable:
+    eliminated = solution.largest_part.eliminated
+    unlisted = eliminated.unlisted if eliminated else ()
+    # The columns that bend a smooth mean nothing one by one.
+    curves = tuple((own.start + 1, own.stop) for own in smooth_columns(solution).values())
+    sizes = abs(solution.coef[target]) * facts.get("column_std", 1.0)
+    shown = _listed(sizes, solution.features.spans, unlisted + curves)
+    names = [column_name(facts["feature_names"], j, "x") for j in shown]
+    labels = {"": "estimate", "_std_posterior": "posterior s.e.", "_std_sampling": "sampling s.e."}
+    columns = {}
+    for suffix, label in labels.items():
+        if f"coef{suffix}" in facts:
+            columns[label] = list(facts[f"coef{suffix}"][target][shown])
+            if solution.penalty.fit_intercept:
+                columns[label].insert(0, facts[f"intercept{suffix}"][target])
+    intercept = ["(intercept)"] if solution.penalty.fit_intercept else []
+    if "vif" in facts:
+        columns["VIF"] = [""] * len(intercept) + list(facts["vif"][target, shown])
     title = "Coefficients"
-    footer = ""
-    if facts["n_targets"] > 1 or "n_classes" in facts:
-        name = cell_name(facts["target_names"], target, "y")
-        title += f" for class {name}" if "n_classes" in facts else f" for {name}"
-    p = facts["n_features"]
-    n_unlisted = sum(sizes_of(facts.get("unlisted", ())))
-    n_curves = sum(sizes_of(facts.get("curves", ())))
-    if n_unlisted and len(shown) + n_unlisted + n_curves == p:
-        footer = f"The {n_unlisted:,} levels that were eliminated are not listed."
-    elif len(shown) + n_curves < p:
+    if solution.classes or facts["n_targets"] > 1:
+        name = shortened(column_name(facts["target_names"], target, "y"))
+        title += f" for class {name}" if solution.classes else f" for {name}"
+    table = table_of(title, intercept + names, columns)
+    if len(shown) + sum(sizes_of(unlisted + curves)) < len(sizes):
         size = "effect of one standard deviation" if "column_std" in facts else "coefficients"
-        footer = f"The {len(shown)} of {p:,} columns with the largest {size}."
-        if facts["level_spans"]:
-            footer += " Numeric columns come before levels."
-    if n_curves:
-        footer = f"{footer} Of each smooth only the straight line is listed.".strip()
-    return ReportTable(title, ["", *(labels[name] for name in present)], rows, footer)
+        table.footer.append(f"The {len(shown)} of {len(sizes):,} columns with the largest {size}.")
+        if solution.features.spans:
+            table.footer.append("Numeric columns come before levels.")
+    if unlisted:
+        count = sum(sizes_of(unlisted))
+        table.footer.append(f"The {count:,} levels that were eliminated are not listed.")
+    if curves:
+        table.footer.append("Of each smooth only the straight line is listed.")
+    return table
 
 
-def _summarised_columns(facts: Facts) -> ReportTable:
+def _summarised_columns(facts: Facts, levels: Spans) -> ReportTable:
     p = facts["n_features"]
-    rows = [
-        [
-            cell_name(facts["feature_names"], j, "x"),
-            *(figure(facts[k][j]) for k in ("column_mean", "column_std")),
-        ]
-        for j in _listed(facts, np.zeros(p))
-    ]
-    footer = _first_of(len(rows), p)
-    return ReportTable("Columns", ["", "mean", "std"], rows, footer)
-
-
-def _first_of(n_shown: int, count: int) -> str:
-    """A table's footer, unless it shows all that there are."""
-    return f"The first {n_shown} of {count:,}." if n_shown < count else ""
+    shown = _listed(np.zeros(p), levels, ())
+    names = [column_name(facts["feature_names"], j, "x") for j in shown]
+    columns = {"mean": facts["column_mean"][shown], "std": facts["column_std"][shown]}
+    return table_of("Columns", names, columns, p)

@@ -1,10 +1,10 @@
-"""A page as text for a terminal, and as HTML for a notebook."""
+"""A report as text for a terminal, and as HTML for a notebook."""
 
 import textwrap
 import unicodedata
+from dataclasses import dataclass
 from html import escape
-
-from dridge.reporting.layout import Page, ReportTable
+from typing import NamedTuple
 
 _LINE = 88
 
@@ -24,12 +24,41 @@ _STYLE = """
 """
 
 
-def as_text(page: Page) -> str:
-    blocks = [f"{page.title}: {page.subtitle}", *map(_text_table, page.tables)]
-    if page.notes:
-        wrapper = textwrap.TextWrapper(_LINE, "  - ", "    ", break_on_hyphens=False)
-        blocks.append("\n".join(["Notes", *map(wrapper.fill, page.notes)]))
-    return "\n\n".join(blocks)
+class ReportTable(NamedTuple):
+    """The first cell of a row names it, and the others are figures."""
+
+    title: str
+    header: list[str]  #: empty for none
+    rows: list[list[str]]
+    footer: list[str]  #: sentences
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """The result of `dridge.report`. Print it, or let a notebook show it."""
+
+    _title: str
+    _subtitle: str
+    _tables: list[ReportTable]
+    _notes: list[str]
+
+    def __repr__(self) -> str:
+        blocks = [f"{self._title}: {self._subtitle}", *map(_text_table, self._tables)]
+        if self._notes:
+            wrapper = textwrap.TextWrapper(_LINE, "  - ", "    ", break_on_hyphens=False)
+            blocks.append("\n".join(["Notes", *map(wrapper.fill, self._notes)]))
+        return "\n\n".join(blocks)
+
+    def _repr_html_(self) -> str:
+        subtitle = escape(self._subtitle)
+        tables = "".join(map(_html_table, self._tables))
+        notes = _elements("li", self._notes)
+        # The two "ignore" classes keep a notebook from setting a name with dollars as mathematics.
+        return (
+            f'<div class="dridge-report tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>'
+            f'<p><b>{escape(self._title)}</b> <span class="faint">{subtitle}</span></p>{tables}'
+            + (f"<h4>Notes</h4><ul>{notes}</ul></div>" if notes else "</div>")
+        )
 
 
 def _width(text: str) -> int:
@@ -46,32 +75,22 @@ def _text_table(table: ReportTable) -> str:
         gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
         figures = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
         lines.append("  ".join(["", row[0] + gaps[0], *figures]).rstrip())
-    return "\n".join([*lines, f"  {table.footer}"] if table.footer else lines)
+    if table.footer:
+        lines.append("  " + " ".join(table.footer))
+    return "\n".join(lines)
 
 
-def as_html(page: Page) -> str:
-    notes = "".join(f"<li>{escape(note)}</li>" for note in page.notes)
-    # The two "ignore" classes keep a notebook from setting a name with dollars as mathematics.
-    return (
-        f'<div class="dridge-report tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>'
-        f'<p><b>{escape(page.title)}</b> <span class="faint">{escape(page.subtitle)}</span></p>'
-        + "".join(map(_html_table, page.tables))
-        + (f"<h4>Notes</h4><ul>{notes}</ul>" if notes else "")
-        + "</div>"
-    )
+def _elements(tag: str, texts: list[str]) -> str:
+    return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
 
 def _html_table(table: ReportTable) -> str:
+    title = f"<h4>{escape(table.title)}</h4>" if table.title else ""
     header = "".join(f'<th scope="col">{escape(cell)}</th>' for cell in table.header)
     head = f"<thead><tr>{header}</tr></thead>" if header else ""
     rows = "".join(
-        f'<tr><th scope="row">{escape(name)}</th>'
-        + "".join(f"<td>{escape(cell)}</td>" for cell in figures)
-        + "</tr>"
+        f'<tr><th scope="row">{escape(name)}</th>{_elements("td", figures)}</tr>'
         for name, *figures in table.rows
     )
-    return (
-        (f"<h4>{escape(table.title)}</h4>" if table.title else "")
-        + f"<table>{head}<tbody>{rows}</tbody></table>"
-        + (f'<p class="faint">{escape(table.footer)}</p>' if table.footer else "")
-    )
+    footer = f'<p class="faint">{escape(" ".join(table.footer))}</p>' if table.footer else ""
+    return f"{title}<table>{head}<tbody>{rows}</tbody></table>{footer}"
