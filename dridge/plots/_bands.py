@@ -3,12 +3,12 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from dridge.core.errors import check_choice, printable
+from dridge.core.errors import check_choice
 from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import shortened
-from dridge.plots._common import axes, checked_target, solution_of, thin_ticks
+from dridge.plots._common import AS_TEXT, axes, checked_target, finished, solution_of
 
-_MOST_BANDS = 40
+MOST_BANDS = 40
 LABELS = {"variance": "prior variance", "df": "degrees of freedom", "alpha": "alpha"}
 
 
@@ -32,39 +32,31 @@ def bands(
     fit = solution.bands
     if fit is None:
         raise ValueError(f"bands draws a BandedRidgeCV, not {type(model).__name__}.")
-    which = (
-        np.flatnonzero(solution.sample_counts)
-        if target is None
-        else [checked_target(solution, target)]
-    )
+    which = np.flatnonzero(solution.sample_counts)
+    if target is not None:
+        which = np.array([checked_target(solution, target)])
     names = fit.bands.names
-    df = fit.band_df[which]
-    drawn = np.sort(np.argsort(-df.mean(axis=0), kind="stable")[:_MOST_BANDS])
+    drawn = np.sort(np.argsort(-fit.band_df[which].mean(axis=0), kind="stable")[:MOST_BANDS])
     values = {
         "variance": fit.variances(solution.alpha),
         "df": fit.band_df,
         "alpha": fit.alphas(solution.alpha),
     }
-    low, middle, high = np.quantile(
-        values[show][which][:, drawn], [0.1, 0.5, 0.9], 0, method="nearest"
-    )
+    shown = values[show][which][:, drawn]
+    low, middle, high = np.quantile(shown, [0.1, 0.5, 0.9], 0, method="nearest")
     ax = axes(ax)
-    places = np.arange(len(drawn))
-    is_shown = np.isfinite(middle) & ((middle > 0) | (show == "df"))
-    (points,) = ax.plot(middle[is_shown], places[is_shown], "o")
-    if len(df) > 1:
-        ax.hlines(places[is_shown], low[is_shown], high[is_shown], color=points.get_color())
-    for place, value in zip(places[~is_shown], middle[~is_shown], strict=True):
-        # A logarithmic axis has no place for these.
-        ax.text(0.02, place, f"{value:g}".replace("inf", "∞"), transform=ax.get_yaxis_transform())
-    labels = [shortened(printable(names[g]), 24) for g in drawn]
-    ax.set_yticks(places, labels, parse_math=False, usetex=False)
-    ax.set(xlabel=LABELS[show], ylim=(len(drawn) - 0.5, -0.5))
+    has_place = np.isfinite(middle) & ((middle > 0) | (show == "df"))
+    places = np.flatnonzero(has_place)
+    (points,) = ax.plot(middle[places], places, "o")
+    ax.hlines(places, low[places], high[places], color=points.get_color())
+    for place in np.flatnonzero(~has_place).tolist():  # a logarithmic axis cannot show these
+        text = f"{middle[place]:g}".replace("inf", "∞")
+        ax.text(0.02, place, text, transform=ax.get_yaxis_transform())
+    ax.set_yticks(range(len(drawn)), [shortened(names[g], 24) for g in drawn], **AS_TEXT)
     if show == "df":
         ax.set_xlim(left=0)
-    elif is_shown.any():
+    elif len(places):
         ax.set_xscale("log")
-        thin_ticks(ax.xaxis)
     if len(drawn) < len(names):
         ax.set_title(f"{len(drawn)} of {len(names):,} bands", fontsize="medium")
-    return ax
+    return finished(ax, xlabel=LABELS[show], ylim=(len(drawn) - 0.5, -0.5))

@@ -2,24 +2,23 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from dridge.core.arrays import Floats, Matrix, Vector
-from dridge.core.by_target import in_tiles
+from dridge.core.by_target import in_tiles, take
 from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import criterion_label
 from dridge.estimators.pcr import PCR
 from dridge.plots._common import (
     axes,
+    band,
     checked_target,
+    finished,
     mark,
     solution_of,
     spectrum_of,
     target_of,
-    thin_ticks,
 )
-from dridge.results.solution import Solution
 from dridge.selection.choice import Selection
 from dridge.selection.grid import shared_curve
 from dridge.spectral import rules
@@ -40,57 +39,64 @@ def cv_curve(model: Estimator, *, target: int | None = None, ax: Axes | None = N
         The position of one column of y. By default, the mean over them all.
     """
     solution = solution_of(model, "cv_curve")
-    if hasattr(model, "band_names_"):
+    if solution.bands is not None:
         raise ValueError("cv_curve follows one alpha. Draw a BandedRidgeCV with plots.bands.")
     if not hasattr(model, "cv_errors_"):
         raise ValueError(
             f"{type(model).__name__} chose nothing, so it has no criterion. Use RidgeCV."
         )
+    which = slice(None)
     if target is not None:
-        target = checked_target(solution, target)
+        first = checked_target(solution, target)
+        which = slice(first, first + 1)
     ax = axes(ax)
     if solution.selection is None:
-        curve = _against_components(ax, model, target)
+        curve = shared_curve(model.cv_errors_.reshape(len(model.cv_errors_), -1)[:, which])
+        ax.plot(curve, marker="." if len(curve) < 50 else "")
+        mark(ax, model.n_components_, f"{model.n_components_:,} components")
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.set(xlabel="components", ylabel="GCV")
     else:
-        curve = _against_alpha(ax, solution, solution.selection, target)
+        own = solution.selection if target is None else take(solution.selection, which)
+        curve = _against_alpha(ax, solution.grid, solution.alpha[which], own)
     finite = curve[np.isfinite(curve)]
     if len(finite) and 0 < 30 * finite.min() < finite.max() and ax.get_ylabel() != "REML":
         ax.set_yscale("log")
     ax.legend(frameon=False)
-    return ax
+    return finished(ax)
 
 
-def _against_components(ax: Axes, model: Estimator, target: int | None) -> Vector:
-    """Draws the curve of a `PCR`, and returns it."""
-    errors = np.reshape(model.cv_errors_, (len(model.cv_errors_), -1))
-    curve = shared_curve(errors if target is None else errors[:, [target]])
-    ax.plot(curve, marker="." if len(curve) < 50 else "")
-    mark(ax, model.n_components_, f"{model.n_components_:,} components")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set(xlabel="components", ylabel="GCV")
-    return curve
-
-
-def _against_alpha(
-    ax: Axes, solution: Solution, selection: Selection, target: int | None
-) -> Vector:
-    """Draws the curve of a ridge model, and returns it."""
-    which = slice(None) if target is None else [target]
-    alphas, order = np.unique(solution.grid, return_index=True)
-    curve = shared_curve(selection.errors if target is None else selection.errors[:, which])[order]
+def _against_alpha(ax: Axes, grid: Vector, alpha: Vector, selection: Selection) -> Vector:
+    """Draws the mean curve of the targets that `selection` has, and returns it."""
+    alphas, order = np.unique(grid, return_index=True)
+    curve = shared_curve(selection.errors)[order]
     (line,) = ax.plot(alphas, curve, marker="." if len(alphas) < 20 else "")
-    folds = selection.fold_errors
-    if folds is not None and selection.criterion != "loo":
-        _band(ax, alphas, curve, _of_each_fold(folds, target)[:, order], line)
-    chosen = np.unique(solution.alpha[which])
-    chosen = chosen[~np.isnan(chosen)]
+    if selection.fold_errors is not None and selection.criterion != "loo":
+        folds = _mean_over_targets(selection.fold_errors)[:, order]
+        folds = folds[np.isfinite(folds[:, np.isfinite(curve)]).all(axis=1)]
+        if len(folds) > 1:
+            error = folds.std(axis=0, ddof=1) / np.sqrt(len(folds))
+            band(line, error, label="± 1 standard error")
+    chosen = np.unique(alpha[~np.isnan(alpha)])
     label = f"alpha = {chosen[0]:.3g}" if len(chosen) == 1 else "each target's alpha"
     for i, each in enumerate(chosen[:: max(len(chosen) // _MOST_MARKS, 1)]):
         mark(ax, each, None if i else label)
-    _alpha_axis(ax, alphas)
-    criteria = " or ".join(np.unique(selection.criteria[which]))
-    ax.set(ylabel=criterion_label(criteria, selection.scoring))
+    if alphas[0] > 0:
+        ax.set_xscale("log")
+    elif len(alphas) > 1:
+        ax.set_xscale("symlog", linthresh=alphas[1])
+    criteria = " or ".join(np.unique(selection.criteria))
+    ax.set(xlabel="alpha", ylabel=criterion_label(criteria, selection.scoring))
     return curve
+
+
+def _mean_over_targets(fold_errors: Floats) -> Matrix:
+    """Each fold's is over the targets that it tests. Shape (folds, alphas)."""
+    sums, counts = np.zeros((2, *fold_errors.shape[:2]))
+    for (tile,) in in_tiles(fold_errors):
+        sums += np.nansum(tile, axis=2)
+        counts += (~np.isnan(tile)).sum(axis=2)
+    return sums / np.where(counts > 0, counts, np.nan)
 
 
 def filter_factors(
@@ -120,48 +126,8 @@ def filter_factors(
     position = np.arange(1, spectrum.rank + 1)
     marker = "o" if spectrum.rank <= 40 else ""
     ax.plot(position, factors, marker=marker, markersize=4, label=f"ridge, alpha = {alpha:.3g}")
-    ax.step(
-        position,
-        np.where(position <= count, 1.0, 0.0),
-        where="mid",
-        label=f"PCR, {count:,} components",
-    )
+    ax.step(position, position <= count, where="mid", label=f"PCR, {count:,} components")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="principal component", ylabel="filter factor", ylim=(-0.04, 1.04))
     ax.legend(frameon=False)
     return ax
-
-
-def _of_each_fold(errors: Floats, target: int | None) -> Matrix:
-    """One target's curves, or their mean over the targets that the fold tests. Shape (folds, a)."""
-    if target is not None:
-        return errors[:, :, target]
-    sums, counts = np.zeros((2, *errors.shape[:2]))
-    for (tile,) in in_tiles(errors):
-        sums = sums + np.nansum(tile, axis=2)
-        counts = counts + (~np.isnan(tile)).sum(axis=2)
-    return sums / np.where(counts > 0, counts, np.nan)
-
-
-def _alpha_axis(ax: Axes, alphas: Vector) -> None:
-    ax.set_xlabel("alpha")
-    if alphas[0] > 0:
-        ax.set_xscale("log")
-        thin_ticks(ax.xaxis)
-    elif len(alphas) > 1:
-        ax.set_xscale("symlog", linthresh=alphas[1])
-
-
-def _band(ax: Axes, alphas: Vector, curve: Vector, folds: Matrix, line: Line2D) -> None:
-    folds = folds[np.isfinite(folds[:, np.isfinite(curve)]).all(axis=1)]
-    if len(folds) > 1:
-        error = folds.std(axis=0, ddof=1) / np.sqrt(len(folds))
-        ax.fill_between(
-            alphas,
-            curve - error,
-            curve + error,
-            label="± 1 standard error",
-            color=line.get_color(),
-            alpha=0.2,
-            linewidth=0,
-        )

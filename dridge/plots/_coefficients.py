@@ -9,17 +9,18 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from dridge.core.arrays import Indices, Matrix, Vector
-from dridge.core.errors import check_choice, printable
+from dridge.core.by_target import take
+from dridge.core.errors import check_choice
 from dridge.estimators.base import Estimator
-from dridge.estimators.inspection import shortened
-from dridge.estimators.pcr import PCR
-from dridge.plots._common import axes, mark, solution_of, spectrum_of, target_of, thin_ticks
+from dridge.estimators.inspection import column_name, shortened
+from dridge.plots._common import AS_TEXT, axes, finished, mark, solution_of, spectrum_of, target_of
 from dridge.results.eliminated import EliminatedPath
 from dridge.results.path import RidgePath
 from dridge.results.solution import Solution
 from dridge.selection.grid import automatic_grid
 from dridge.spectral import rules
 from dridge.spectral.decomposition import Decomposition
+from dridge.summaries.mean import Mean
 
 #: A trace names its largest coefficients, and draws the next largest in grey.
 _NAMED = 10
@@ -43,51 +44,61 @@ def trace(
         The position of the column of y.
     """
     check_choice("against", against, ("alpha", "df"))
-    solution, target = target_of(model, "trace", target)
-    if solution.iterated is not None:
-        alphas, df, coef, spread = solution.iterated_trace(target)
-        drawn = _largest(solution.coef[target] * spread)
-        alpha = solution.alpha[target]
-        shown = (alphas > 0) | (against == "df")
-        coef = coef[shown][:, drawn]
-        x = (alphas if against == "alpha" else df)[shown]
-        chosen = alpha if against == "alpha" else solution.iterated_at_alpha()["df"][target]
-    elif isinstance(solution.path, EliminatedPath) and (solution.grid > 0).sum() > 1:
-        statistics = solution.path.elimination.statistics
-        variances = statistics.scatter.x_squares / statistics.x_mean.weight
-        spread = np.sqrt(np.where(variances > 0, variances, statistics.x_mean.value**2))
-        drawn = _largest(solution.coef[target] * spread)
-        alphas = np.unique(solution.grid[solution.grid > 0])
-        df, coef = solution.path.trace(alphas, target, drawn)
-        x = alphas if against == "alpha" else df
-        chosen = (solution.alpha if against == "alpha" else solution.figures().df)[target]
-    else:
-        fit, grid, alpha = _ridge_path(model, solution, target, "trace")
-        # A constant column stands for an intercept, whose effect is its value's.
-        basis = fit.basis
-        spread = np.sqrt(np.where(basis.variances > 0, basis.variances, basis.x_mean.value**2))
-        drawn = _largest(solution.coef[target] * spread)
-        alphas = np.unique(grid if against == "df" else grid[grid > 0])
-        coef = solution.path_coef(alphas, target, drawn, "trace")
-        chosen = alpha if against == "alpha" else fit.df(np.array([alpha]))[0]
-        x = alphas if against == "alpha" else fit.df(alphas)
-    effects = coef * spread[drawn]
-    names = solution.features.labels
-
+    solution, own = target_of(model, "trace", target)
+    alphas, df, effects, drawn = _traced(solution, own)
     ax = axes(ax)
+    if against == "df":
+        x = df
+        chosen = model.df_[target] if np.ndim(model.df_) else model.df_
+        ax.set(xlabel="degrees of freedom")
+    else:
+        x = alphas[alphas > 0]
+        effects = effects[alphas > 0]
+        chosen = solution.alpha[own]
+        ax.set(xlabel="alpha", xscale="log")
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
     others = [np.column_stack([x, each]) for each in effects.T[_NAMED:]]
     if others:
         ax.add_collection(LineCollection(others, colors="0.75", linewidths=0.6, zorder=1))
-    _legend(ax, ax.plot(x, effects[:, :_NAMED]), drawn[:_NAMED], names)
+    names = solution.features.labels
+    labels = [shortened(column_name(names, j, "x"), 24) for j in drawn[:_NAMED]]
+    _legend(ax, ax.plot(x, effects[:, :_NAMED]), labels)
     if chosen > 0:
         mark(ax, chosen)
-    ax.set(xlabel="alpha" if against == "alpha" else "degrees of freedom")
-    ax.set(xscale="log" if against == "alpha" else "linear", ylabel="coefficient × std of column")
-    thin_ticks(ax.xaxis)
-    if len(drawn) < len(spread):
-        ax.set_title(f"The {len(drawn)} largest of {len(spread):,} coefficients", fontsize="medium")
-    return ax
+    p = solution.features.width
+    if len(drawn) < p:
+        ax.set_title(f"The {len(drawn)} largest of {p:,} coefficients", fontsize="medium")
+    return finished(ax, ylabel="coefficient × std of column")
+
+
+def _traced(solution: Solution, target: int) -> tuple[Vector, Vector, Matrix, Indices]:
+    """Alphas, the df at each, the effects there of the columns to draw, and those columns."""
+
+    def largest(spread: Vector) -> Indices:
+        return np.argsort(-abs(solution.coef[target] * spread), kind="stable")[:_DRAWN]
+
+    if solution.iterated is not None:
+        alphas, df, coef, spread = solution.iterated_trace(target)
+        drawn = largest(spread)
+        coef = coef[:, drawn]
+    elif isinstance(solution.path, EliminatedPath) and (solution.grid > 0).sum() > 1:
+        statistics = solution.path.elimination.statistics
+        spread = _spread(statistics.scatter.x_squares / statistics.x_mean.weight, statistics.x_mean)
+        drawn = largest(spread)
+        alphas = np.unique(solution.grid[solution.grid > 0])
+        df, coef = solution.path.trace(alphas, target, drawn)
+    else:
+        fit, alphas = _ridge_path(solution, target, "trace")
+        spread = _spread(fit.basis.variances, fit.basis.x_mean)
+        drawn = largest(spread)
+        df = fit.df(alphas)
+        coef = solution.path_coef(alphas, target, drawn, "trace")
+    return alphas, df, coef * spread[drawn], drawn
+
+
+def _spread(variances: Vector, mean: Mean) -> Vector:
+    """A constant column stands for an intercept, whose effect is its value's."""
+    return np.where(variances > 0, np.sqrt(variances), abs(mean.value))
 
 
 def lcurve(model: Estimator, *, target: int = 0, ax: Axes | None = None) -> Axes:
@@ -102,7 +113,8 @@ def lcurve(model: Estimator, *, target: int = 0, ax: Axes | None = None) -> Axes
         The position of the column of y.
     """
     solution, target = target_of(model, "lcurve", target)
-    fit, _, alpha = _ridge_path(model, solution, target, "lcurve")
+    fit, _ = _ridge_path(solution, target, "lcurve")
+    alpha = solution.alpha[target]
     spectrum = rules.one_target(fit.spectrum, target)
     if not spectrum.projections.any():
         raise ValueError("The coefficients are 0 at every alpha, so there is no L-curve.")
@@ -120,11 +132,8 @@ def lcurve(model: Estimator, *, target: int = 0, ax: Axes | None = None) -> Axes
     (corner,), (is_corner,) = rules.lcurve_corners(spectrum)
     if is_corner:
         ax.plot(*point(corner), "s", fillstyle="none", markersize=10, label=f"corner, {corner:.3g}")
-    ax.set(xlabel="norm of the residuals", ylabel="norm of the scaled coefficients")
-    thin_ticks(ax.xaxis)
-    thin_ticks(ax.yaxis)
     ax.legend(frameon=False)
-    return ax
+    return finished(ax, xlabel="norm of the residuals", ylabel="norm of the scaled coefficients")
 
 
 def risk(
@@ -146,60 +155,48 @@ def risk(
         The position of the column of y.
     """
     solution, own = target_of(model, "risk", target)
-    fit, grid, _ = _ridge_path(model, solution, own, "risk")
-    if solution is not solution_of(model, "risk"):  # the truth covers the other parts too
-        t = solution.targets.width
-        noise = np.ravel(noise_variance)
-        coef = np.tile(np.asarray(coef)[target] if np.ndim(coef) == 2 else coef, (t, 1))
-        noise_variance = noise[target % len(noise)]
-        target = own
-    alphas = np.unique(np.append(grid, 0.0))
-    path = RidgePath(alphas, fit, 2)
+    fit, grid = _ridge_path(solution, own, "risk")
+    t, p = solution_of(model, "risk").coef.shape
+    if np.shape(coef) == (t, p):
+        coef = np.asarray(coef)[target]
+    if np.shape(noise_variance) == (t,):
+        noise_variance = np.asarray(noise_variance)[target]
+    alphas = np.union1d(grid, 0.0)
+    path = RidgePath(alphas, take(fit, slice(own, own + 1)), 1)
     squared_bias, variance, mse = path.risk(coef, noise_variance)
-    bound = np.ravel(path.hoerl_kennard_bound(coef, noise_variance))[target]
+    bound = float(path.hoerl_kennard_bound(coef, noise_variance))
     ax = axes(ax)
-    ax.semilogx(alphas[1:], squared_bias[1:, target], label="squared bias")
-    ax.semilogx(alphas[1:], variance[1:, target], label="variance")
-    ax.semilogx(
-        alphas[1:], mse[1:, target], label="mean squared error", linewidth=4, alpha=0.5, zorder=1
-    )
-    least_squares = mse[0, target]
-    ax.axhline(least_squares, color="0.35", linestyle=":", linewidth=1, label="least squares")
+    ax.plot(alphas[1:], squared_bias[1:], label="squared bias")
+    ax.plot(alphas[1:], variance[1:], label="variance")
+    ax.plot(alphas[1:], mse[1:], label="mean squared error", linewidth=4, alpha=0.5, zorder=1)
+    ax.axhline(mse[0], color="0.35", linestyle=":", linewidth=1, label="least squares")
     if 0 < bound < np.inf:
         mark(ax, bound, "Hoerl–Kennard bound")
-    if least_squares > 0:  # the bias can grow so large that the dip would be lost
-        ax.set_ylim(0, 1.7 * least_squares)
-    ax.set(xlabel="alpha", ylabel="expected squared error of the coefficients")
-    thin_ticks(ax.xaxis)
+    if mse[0] > 0:  # the bias can grow so large that the dip would be lost
+        ax.set_ylim(0, 1.7 * mse[0])
     ax.legend(frameon=False, fontsize="small")
-    return ax
+    ylabel = "expected squared error of the coefficients"
+    return finished(ax, xscale="log", xlabel="alpha", ylabel=ylabel)
 
 
-def _legend(ax: Axes, lines: list[Line2D], columns: Indices, names: tuple[str, ...] | None) -> None:
-    labels = [f"x{j}" if names is None else shortened(printable(names[j]), 24) for j in columns]
+def _legend(ax: Axes, lines: list[Line2D], labels: list[str]) -> None:
     place: dict[str, Any] = {"loc": "best", "ncols": 2 if len(lines) > 5 else 1}
-    if any(len(each) > _LONGEST_INSIDE for each in labels):
+    if max(map(len, labels)) > _LONGEST_INSIDE:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 1}
     legend = ax.legend(lines, ["x"] * len(lines), fontsize="small", frameon=False, **place)
     for label, line, text in zip(labels, lines, legend.get_texts(), strict=True):
         # Set afterwards, or a name with a leading _ is dropped and one with $ is parsed.
         line.set_label(label)
-        text.set(text=label, parse_math=False, usetex=False)
+        text.set(text=label, **AS_TEXT)
 
 
-def _largest(effects: Vector) -> Indices:
-    return np.argsort(-abs(effects), kind="stable")[:_DRAWN]
-
-
-def _ridge_path(
-    model: Estimator, solution: Solution, target: int, purpose: str
-) -> tuple[Decomposition, Vector, float]:
-    """The decomposition, the grid and the target's alpha, from what `target_of` gives."""
-    if isinstance(model, PCR) or solution.kernel is not None:
-        raise ValueError(f"{purpose} draws a linear ridge model, not {type(model).__name__}.")
+def _ridge_path(solution: Solution, target: int, purpose: str) -> tuple[Decomposition, Vector]:
+    """The decomposition, and sorted alphas to draw it at."""
+    if solution.components or solution.kernel:
+        kind = "PCR" if solution.components else "a kernel model"
+        raise ValueError(f"{purpose} draws a linear ridge model, not {kind}.")
     spectrum = spectrum_of(solution, purpose)
     grid = solution.grid
-    alpha = float(solution.alpha[target])
     if solution.selection is None or (grid > 0).sum() < 2:
-        grid = np.append(automatic_grid(spectrum), alpha)
-    return solution.decomposition(purpose), grid, alpha
+        grid = np.append(automatic_grid(spectrum), solution.alpha[target])
+    return solution.decomposition(purpose), np.unique(grid)

@@ -10,24 +10,23 @@ from matplotlib.figure import Figure
 from dridge.estimators import inspection
 from dridge.estimators.base import Estimator
 from dridge.plots import bands, cv_curve, filter_factors, lcurve, trace
-from dridge.plots._common import solution_of
-from dridge.plots._terms import new_axes, terms
+from dridge.plots._bands import LABELS, MOST_BANDS
+from dridge.plots._common import new_axes, solution_of
+from dridge.plots._terms import terms
 from dridge.results.smooths import smooth_columns
 
 
 def overview(model: Estimator) -> Figure:
     """One figure of the plots that need nothing but this model."""
+    figure = Figure()
     n_smooths = len(smooth_columns(inspection.solution_of(model, "A plot")))
     if n_smooths:
-        figure = Figure()
         terms(model, ax=new_axes(figure, n_smooths))
         return figure
     solution = solution_of(model, "A plot")
-    drawings = []
-    refusals = []
-    if hasattr(model, "band_names_"):
-        figure = Figure((13, 2 + 0.2 * min(len(model.band_names_), 40)), layout="constrained")
-        for show, ax in zip(("alpha", "df", "variance"), figure.subplots(1, 3), strict=True):
+    if solution.bands is not None:
+        height = 2 + 0.2 * min(len(model.band_names_), MOST_BANDS)
+        for show, ax in zip(LABELS, new_axes(figure, 3, height), strict=True):
             bands(model, show=show, ax=ax)
         return figure
     first = int(np.argmax(solution.sample_counts > 0))
@@ -37,21 +36,20 @@ def overview(model: Estimator) -> Figure:
         partial(filter_factors, target=first),
         partial(lcurve, target=first),
     ]
+    possible = []
+    refusals = []
     for draw in plots:
         try:
             draw(model, ax=Figure().subplots())
         except ValueError as refusal:
             refusals.append(refusal)
         else:
-            drawings.append(draw)
-    if not drawings:
+            possible.append(draw)
+    if not possible:
         raise ValueError(f"This {type(model).__name__} has nothing to plot. {refusals[2]}")
-    rows, columns = (2, 2) if len(drawings) == 4 else (1, len(drawings))
-    figure = Figure((5.5 * columns, 4 * rows), layout="constrained")
-    for draw, ax in zip(drawings, figure.subplots(rows, columns, squeeze=False).flat, strict=True):
+    for draw, ax in zip(possible, new_axes(figure, len(possible)), strict=True):
         draw(model, ax=ax)
     t = solution.targets.width
     if t > 1:
-        which = f"Target {first:,}" if first else "The first"
-        figure.suptitle(f"{which} of {t:,} targets; a criterion is the mean over them all")
+        figure.suptitle(f"Target {first:,} of {t:,}; a criterion is the mean over them all")
     return figure

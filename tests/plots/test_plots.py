@@ -171,3 +171,13 @@ def test_long_names_stand_beside_the_trace():
     figure.draw_without_rendering()
     box = ax.get_legend().get_window_extent()
     assert ax.bbox.x1 <= box.x0 < box.x1 <= figure.bbox.x1
+
+
+def test_risk_is_that_of_the_targets_own_rows():
+    gapped = Y.copy()
+    gapped[:9, 1] = np.nan
+    model = dridge.RidgeCV([1.0, 10.0], missing="per_target").fit(X, gapped)
+    coef = np.arange(8.0).reshape(2, 4)
+    lines = drawn(plots.risk, model, coef=coef, noise_variance=[1, 9], target=1)
+    alone = dridge.RidgeCV([1.0, 10.0]).fit(X[9:], Y[9:, 1])
+    assert_close(lines["mean squared error"][1], alone.path_.risk(coef[1], 9).mse)
