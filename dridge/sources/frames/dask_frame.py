@@ -158,7 +158,6 @@ class DaskFrameSource(DaskSource, Tabular):
         label = f"dridge-values-{token}"
         array = partitions.mapped(label, values, heights, schema.width, values.dtype)
         super().__init__(array, values.name, schema)
-        self.origin = partitions
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         # However little is wanted, a partition is held whole.

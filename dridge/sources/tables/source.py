@@ -17,6 +17,7 @@ from dridge.sources.arrays.memory import InMemory, hash_of_values
 from dridge.sources.common.base import Readable, Region, Source, is_features
 from dridge.sources.common.cursor import Cursor
 from dridge.sources.common.refusals import cannot_be_levels, remedy_for
+from dridge.sources.common.sliced import shape_of
 from dridge.sources.common.tabular import Tabular
 from dridge.sources.tables import columns as arrow
 from dridge.sources.tables.origin import ColumnChoice
@@ -101,7 +102,7 @@ class ArrowSource(Readable, Tabular):
         pieces = cursor.pieces(rows)
         if not self.numeric:
             return np.concatenate(list(pieces))
-        whole = np.empty((rows.stop - rows.start, columns.stop - columns.start))
+        whole = np.empty(shape_of((rows, columns)))
         at = 0
         for piece in pieces:
             whole[at : at + len(piece)] = piece
