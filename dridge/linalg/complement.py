@@ -19,7 +19,8 @@ class Complement:
         # Reflections keep light rows accurate only if the heavy ones come first.
         self.order = np.argsort(-np.abs(spanning).max(axis=1, initial=0), kind="stable")
         if self._m:
-            (self._reflectors, self._tau), _ = scipy.linalg.qr(spanning[self.order], mode="raw")
+            # Q, as its reflectors and their sizes.
+            self._q, _ = scipy.linalg.qr(spanning[self.order], mode="raw")
 
     def restrict(self, matrix: Matrix) -> Matrix:
         """Cᵀ matrix."""
@@ -39,5 +40,4 @@ class Complement:
         if self._m == 0 or matrix.size == 0:
             return matrix
         work_size = 64 * matrix.shape[1] + 4160  # what LAPACK's blocked algorithm asks for
-        arguments = (side, transpose, self._reflectors, self._tau, matrix, work_size)
-        return lapack.dormqr(*arguments, overwrite_c=True)[0]
+        return lapack.dormqr(side, transpose, *self._q, matrix, work_size, overwrite_c=True)[0]

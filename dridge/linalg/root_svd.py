@@ -1,7 +1,5 @@
 """From a root of columns of norm 1 to the SVD of the columns at their real sizes."""
 
-import dataclasses
-
 import numpy as np
 import scipy.linalg
 
@@ -41,11 +39,9 @@ def _on_the_largest(root: Root, sizes: Vector) -> Root:
         return root
     unit = np.hstack([np.eye(r), root.dependence])
     pivots = scipy.linalg.qr(unit * sizes, mode="r", pivoting=True, check_finite=False)[1]
-    dependence = without_rounding(np.linalg.solve(unit[:, pivots[:r]], unit[:, pivots[r:]]))
-    triangle = root.triangle @ unit[:, pivots[:r]]
-    return dataclasses.replace(
-        root, order=root.order[pivots], triangle=triangle, dependence=dependence
-    )
+    largest, others = np.hsplit(unit[:, pivots], [r])
+    dependence = without_rounding(np.linalg.solve(largest, others))
+    return Root(root.order[pivots], root.triangle @ largest, dependence, root.condition)
 
 
 def null_reach(root: Root, sizes: Vector) -> float:

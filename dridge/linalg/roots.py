@@ -92,7 +92,8 @@ def regular_root(
     gram: Array, norms: Vector, rounding: Rounding, condition: float
 ) -> GramRoot | None:
     """By plain Cholesky, beside `gram`, if a bound on the `condition` leaves no rank to find."""
-    if condition * rounding.cutoff > 0.5 or (upper := cholesky(scaled(gram, norms))) is None:
+    upper = cholesky(scaled(gram, norms)) if condition * rounding.cutoff <= 0.5 else None
+    if upper is None:
         return None
     order = np.arange(len(norms))
     dependence = np.zeros((len(norms), 0))
@@ -101,12 +102,11 @@ def regular_root(
 
 def root_of_gram(gram: Array, norms: Vector, rounding: Rounding, most: int) -> GramRoot:
     """By pivoted Cholesky. The rank is at `most` what the rows allow."""
-    unit = scaled(to_host(gram), norms)
-    factor = unit
+    factor = scaled(to_host(gram), norms)
     pivots = np.arange(0)
     found = 0
     if len(norms):
-        factor, pivots, found, _ = lapack.dpstrf(unit.T, tol=rounding.cutoff**2, overwrite_a=True)
+        factor, pivots, found, _ = lapack.dpstrf(factor.T, tol=rounding.cutoff**2, overwrite_a=True)
     triangle, dependence, condition = _truncated(factor[: min(found, most)], rounding)
     order = pivots.astype(np.intp) - 1
     is_cut = len(triangle) < min(len(norms), most)
@@ -172,10 +172,8 @@ def _null_norms(dependence: Matrix) -> Vector:
 
 def whiten(root: Root, norms: Vector) -> Matrix:
     """W such that X W is the root's Q. Dependent columns get equal shares, for their norms."""
-    whitener = np.zeros((len(norms), root.rank))
-    if root.rank:
-        inverse = solve_upper(root.triangle, np.eye(root.rank))
-        if root.dependence.size:
-            inverse = np.linalg.pinv(np.hstack([np.eye(root.rank), root.dependence])) @ inverse
-        whitener[root.order] = inverse
-    return whitener / norms[:, None]
+    identity = np.eye(root.rank)
+    inverse = solve_upper(root.triangle, identity)
+    if len(norms) > root.rank:
+        inverse = np.linalg.pinv(np.hstack([identity, root.dependence])) @ inverse
+    return inverse[np.argsort(root.order)] / norms[:, None]

@@ -186,6 +186,16 @@ def test_alpha_is_chosen_for_more_targets_than_fit(settings, tmp_path):
     assert plots.cv_curve(model, ax=Figure().subplots()).lines
 
 
+def test_reml_decides_for_all_the_batches_if_it_takes_over_in_one(tmp_path):
+    X, Y = many_targets()
+    alphas = np.logspace(2, 5, 7)
+    with dridge.set_options(memory_limit="28MB"):
+        model = dridge.RidgeCV(alphas, solver="cg").fit(X, Y, out=tmp_path / "model")
+    direct = dridge.RidgeCV(alphas, cv="reml").fit(X, Y)
+    assert (model.criterion_, model.alpha_) == ("reml", direct.alpha_)
+    assert model.best_score_ == pytest.approx(direct.best_score_, rel=1e-3)
+
+
 def test_a_kernel_iterates_for_more_targets_than_fit(tmp_path):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 3))
