@@ -109,3 +109,14 @@ def test_callables_of_rows_and_of_blocks_take_kernel_params():
 def test_refusals(kernel, given, message):
     with pytest.raises(ValueError, match=message):
         dridge.KernelRidge(kernel=kernel).fit(given, Y)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_repeated_row_gets_least_squares_under_a_kernel_whose_diagonal_is_zero(seed):
+    rng = np.random.default_rng(seed)
+    rows, y = rng.random((8, 3)), rng.normal(size=8)
+    rows[-1] = rows[0]
+    model = dridge.KernelRidge(0, kernel="additive_chi2", fit_intercept=True)
+    found = model.fit(rows, y).predict(NEW)
+    y[0] = (y[0] + y[-1]) / 2
+    assert_close(found, model.fit(rows[:-1], y[:-1]).predict(NEW), 1e-8)
