@@ -28,20 +28,19 @@ _TOLERANCE = 1e-10
 
 
 class Pairs:
-    """M, split by how close each pair of eigenvalues is. It serves alphas from `least` up.
+    """M, split by how close each pair of eigenvalues is, for these `alphas` and any targets.
 
     The work is done on the side where M is, and the results are on the host.
     """
 
-    def __init__(self, products: Matrix, d: Vector, least: float) -> None:
+    def __init__(self, products: Matrix, d: Vector, alphas: Vector) -> None:
         xp = module_of(products)
+        least = alphas.min()
         w = d**2
         # The eigenvalues descend, so those close to each are a run.
-        ends = xp.asarray(np.searchsorted(-w, -(w - _CLOSE * (w + least)), side="right"))
+        ends = xp.asarray(np.searchsorted(-w, _CLOSE * (w + least) - w, side="right"))
         d = xp.asarray(d)
-        w = xp.asarray(w)
-        self.d = d
-        self.least = least
+        w = d**2
         gaps = w - w[:, None]
         is_close = xp.arange(len(w)) < ends[:, None]
         is_close = is_close & is_close.T
@@ -49,7 +48,7 @@ class Pairs:
         close = products[rows, columns]
         # (fᵢ − fⱼ)² / 2 is what the mean of the squares adds, and it is below fᵢ² times this.
         blur = (gaps[rows, columns] / (np.minimum(w[rows], w[columns]) + least)) ** 2 + EPS
-        self.slip = np.bincount(rows, abs(close) * blur * d[rows] * d[columns], len(d))
+        slip = np.bincount(rows, abs(close) * blur * d[rows] * d[columns], len(d))
         self.close: Array
         if is_on_gpu(products) or 20 * len(rows) > products.size:
             self.close = xp.where(is_close, products, 0.0)
@@ -57,43 +56,31 @@ class Pairs:
             self.close = scipy.sparse.csr_array((close, (rows, columns)), products.shape)
         gaps[rows, columns] = np.inf
         self.apart = np.divide(products, gaps, out=gaps)
-        self._rounding: tuple[Vector, Matrix] | None = None
 
-    def squared_errors(
-        self, z: Matrix, h: Matrix, yy: Vector, alphas: Vector
-    ) -> tuple[Matrix, Indices]:
+        f = 1 / (w + xp.asarray(alphas[:, None]))
+        sizes = abs(self.apart)
+        #: Times z², a bound on the error of the sums, by 2|zᵢzⱼ| ≤ zᵢ² + zⱼ². Shape (a, r).
+        self.rounding = EPS * d * (f * (sizes @ d) + (f * d) @ sizes) + f**2 * slip
+        self.d = d
+        self.f = f
+        self.alphas = alphas
+
+    def squared_errors(self, z: Matrix, h: Matrix, yy: Vector) -> tuple[Matrix, Indices]:
         """The errors, shape (a, t), and the targets for which they may have cancelled."""
         z = to_device(z, h)
         yy = to_device(yy, h)
         c = z * self.d[:, None]
-        f = self._inverses(alphas)
         linear = self.apart @ c
         linear -= h
         linear *= c
         close = self.close @ c
         close *= c
-        errors = (2 * f) @ linear
-        errors += f**2 @ close
+        errors = (2 * self.f) @ linear
+        errors += self.f**2 @ close
         errors += yy
         squares = np.square(z, out=close)
-        floor = EPS * yy
-        rounding = self.rounding(alphas)
         # The bound is largest at the least alpha, where it clears most targets by itself.
-        bound = rounding[int(np.argmin(alphas))] @ squares + floor
+        bound = self.rounding[int(self.alphas.argmin())] @ squares + EPS * yy
         some = np.flatnonzero(bound > _TOLERANCE * errors.min(axis=0))
-        bounds = rounding @ squares[:, some] + floor[some]
+        bounds = self.rounding @ squares[:, some] + EPS * yy[some]
         return to_host(errors), to_host(some[(bounds > _TOLERANCE * errors[:, some]).any(axis=0)])
-
-    def _inverses(self, alphas: Vector) -> Array:
-        return 1 / (self.d**2 + to_device(alphas[:, None], self.d))
-
-    def rounding(self, alphas: Vector) -> Matrix:
-        """Times z², a bound on the error of the sums, by 2|zᵢzⱼ| ≤ zᵢ² + zⱼ². Shape (a, r)."""
-        known = self._rounding
-        if known is None or not np.array_equal(known[0], alphas):
-            d = self.d
-            sizes = abs(self.apart)
-            f = self._inverses(alphas)
-            found = EPS * d * (f * (sizes @ d) + (f * d) @ sizes) + f**2 * self.slip
-            self._rounding = known = alphas, found
-        return known[1]

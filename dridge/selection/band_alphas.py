@@ -5,8 +5,9 @@ BFGS then learns how the bands pull on each other, and no step may raise the cri
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ class Optimum:
     n_iter: int
     failure: str  #: why it has not converged, if it has not
     #: Under REML, the standard error of each band's variance, as a share of that. (t, bands)
-    variance_errors: Matrix | None = None
+    variance_errors: Matrix | None
 
 
 class _PartCriterion(NamedTuple):
@@ -63,7 +64,7 @@ class _Value(NamedTuple):
 
     @property
     def df_error(self) -> Vector:
-        return np.zeros_like(self.df) + sum(np.asarray(point.df_error) for point in self.points)
+        return np.full_like(self.df, sum(point.df_error for point in self.points))
 
 
 def _evaluate(systems: list[BandSystem], search: Search, logs: Vector) -> _Value | None:
@@ -150,8 +151,9 @@ def optimise(systems: list[BandSystem], search: Search, tol: float, max_iter: in
     curvature = None
     may_return = is_live
     failure = f"max_iter={max_iter} steps did not suffice. Raise it"
-    count = 0
-    while (count := count + 1) <= max_iter:
+    n_iter = 0
+    while n_iter < max_iter:
+        n_iter += 1
         logs = now.logs
         gradient = now.gradient
         df = now.df
@@ -182,35 +184,38 @@ def optimise(systems: list[BandSystem], search: Search, tol: float, max_iter: in
         step = np.zeros(len(logs))
         step[moves] = -np.linalg.solve(curvature[np.ix_(moves, moves)], gradient[moves])
         step[moves] /= max(abs(step[moves]).max(initial=0) / _LONGEST_STEP, 1)
-        new = _downhill(evaluate, now, step, (low, high))
+        new = _downhill(evaluate, now, step, low, high)
         if new is None:
             failure = "no step lowers it any further. Give candidates to search among"
             break
-        change = (new.logs - logs) * moves, (new.gradient - gradient) * moves
+        curvature = _updated(
+            curvature, (new.logs - logs) * moves, (new.gradient - gradient) * moves
+        )
         now = new
-        curvature = _updated(curvature, *change)
     if now.rounding > _BLURRED:
         failure = "the fit is so nearly perfect that rounding hides its minimum. Give candidates"
     alphas = np.exp(now.logs)
     is_off = now.logs >= high
-    n_iter = min(count, max_iter)
-    optima = [Optimum(alphas, is_off, point, now.error, n_iter, failure) for point in now.points]
-    if search.criterion != "reml" or search.dispersion is not None or failure:
-        return optima
-    errors = variance_errors(systems, now.points, alphas, ~is_off)
-    return [replace(each, variance_errors=own) for each, own in zip(optima, errors, strict=True)]
+    errors = []
+    if search.criterion == "reml" and search.dispersion is None and not failure:
+        errors = variance_errors(systems, now.points, alphas, ~is_off)
+    return [
+        Optimum(alphas, is_off, point, now.error, n_iter, failure, own)
+        for point, own in zip_longest(now.points, errors)
+    ]
 
 
 def _downhill(
     evaluate: Callable[[Vector], _Value | None],
     now: _Value,
     step: Vector,
-    bounds: tuple[Vector, Vector],
+    low: Vector,
+    high: Vector,
 ) -> _Value | None:
     """The first of ever shorter steps that does not raise the criterion beyond its rounding."""
     slack = now.rounding + 1e-14 * abs(now.objective)
     for share in 0.3 ** np.arange(12):
-        new = evaluate(np.clip(now.logs + share * step, *bounds))
+        new = evaluate(np.clip(now.logs + share * step, low, high))
         # An estimated criterion and its estimated gradient agree only to within their errors.
         disagreement = 4 * share * now.df_error @ abs(step)
         if new is not None and new.objective <= now.objective + slack + disagreement:

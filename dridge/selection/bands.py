@@ -39,9 +39,20 @@ class BandSearch:
     def count(self) -> int:
         return 1 if self.candidates is None else len(self.candidates)
 
+    @property
+    def n_bands(self) -> int:
+        return len(self.bands.names)
+
+    @property
+    def table(self) -> Matrix:
+        """The `candidates`, or else random ones."""
+        if self.candidates is None:
+            return random_candidates(N_CANDIDATES, self.n_bands, 0)
+        return self.candidates
+
     def result_bytes(self, p: int, t: int) -> int:
         """Those of the coefficients, before and after they are joined, and of their figures."""
-        return array_bytes(coef=(2, t, p), figures=(4, t, len(self.bands.names)))
+        return array_bytes(coef=(2, t, p), figures=(4, t, self.n_bands))
 
 
 def random_candidates(count: int, n_bands: int, seed: int) -> Matrix:
@@ -54,6 +65,4 @@ def random_candidates(count: int, n_bands: int, seed: int) -> Matrix:
 
 def with_candidates(search: BandSearch) -> BandSearch:
     """For a criterion that cannot be optimised freely."""
-    if search.candidates is not None:
-        return search
-    return replace(search, candidates=random_candidates(N_CANDIDATES, len(search.bands.names), 0))
+    return replace(search, candidates=search.table)

@@ -29,6 +29,18 @@ class Curve(NamedTuple):
     rounding: Vector  #: its estimated error at each
     fold_errors: NDArray[np.float64] | None = None  # (folds, a, t)
 
+    def with_points(self, at: int, more: "Curve") -> "Curve":
+        """With `more` alphas, which go before the one `at` this place."""
+
+        def insert(errors: Matrix, others: Matrix) -> Matrix:
+            return np.insert(errors, [at], others, axis=-2)
+
+        folds = None
+        if self.fold_errors is not None:
+            folds = per_target(insert, self.fold_errors, more.fold_errors)
+        rounding = np.insert(self.rounding, at, more.rounding)
+        return Curve(per_target(insert, self.errors, more.errors), rounding, folds)
+
 
 #: Gives each part's curve at some alphas.
 Criterion = Callable[[Vector], list[Curve]]
@@ -85,9 +97,7 @@ class Choice:
     components: Components | None = None  #: for PCR, in place of an alpha
 
     def error_estimate(self, spectrum: Spectrum, accuracy: Accuracy) -> ErrorEstimate:
-        return max(
-            ErrorEstimate(accuracy.worst(spectrum, np.array([self.least]))[0]), self.criterion_error
-        )
+        return max(ErrorEstimate(accuracy.worst_at(spectrum, self.least)), self.criterion_error)
 
 
 def given_choices(searches: list[Search], spectra: list[Spectrum]) -> list[Choice]:
@@ -97,9 +107,8 @@ def given_choices(searches: list[Search], spectra: list[Spectrum]) -> list[Choic
     choices = []
     for search, spectrum in zip(searches, spectra, strict=True):
         given = search.alphas if components is None else components.alpha(spectrum)
-        assert given is not None
-        alpha = np.broadcast_to(given, len(spectrum.residual)).copy()
-        choices.append(Choice(np.unique(alpha), alpha, float(alpha.min()), components=components))
+        alpha = np.full(len(spectrum.residual), given)
+        choices.append(Choice(np.unique(alpha), alpha, alpha.min(), components=components))
     return choices
 
 
@@ -168,12 +177,11 @@ def _by_criterion(
             _choice(search, grid, curve, _own_minima(search, spectrum, grid, curve.errors))
             for spectrum, curve in zip_longest(spectra, curves)
         ]
-    found = minima(search, grid, mean(curves), lambda alphas: mean(by_formula(alphas)))
-    alpha = found.alpha[0]
-    if evaluate is not None and alpha not in grid:
-        at = int(np.searchsorted(grid, alpha))
-        grid = np.insert(grid, at, alpha)
-        curves = [_inserted(a, at, b) for a, b in zip(curves, evaluate(found.alpha), strict=True)]
+    found = _minima(search, grid, mean(curves), lambda alphas: mean(by_formula(alphas)))
+    if evaluate is not None and found.alpha not in grid:
+        (at,) = grid.searchsorted(found.alpha)
+        grid = np.insert(grid, at, found.alpha)
+        curves = [a.with_points(at, b) for a, b in zip(curves, evaluate(found.alpha), strict=True)]
         found = on_grid(grid, mean(curves))
     return [_choice(search, grid, curve, found) for curve in curves]
 
@@ -184,7 +192,7 @@ def _formula(search: Search, spectrum: Spectrum, alphas: Vector) -> Matrix:
     return spectrum.gcv(alphas, search.evenness)
 
 
-def minima(
+def _minima(
     search: Search, grid: Vector, errors: Matrix, evaluate: Callable[[Vector], Matrix]
 ) -> Minima:
     """Those of some curves. If they are a formula's, `evaluate` gives them at other alphas."""
@@ -203,7 +211,7 @@ def minima(
 
 def _own_minima(search: Search, spectrum: Spectrum, grid: Vector, errors: Matrix) -> Minima:
     found = [
-        minima(search, grid, curves, partial(_formula, search, tile))
+        _minima(search, grid, curves, partial(_formula, search, tile))
         for tile, curves in in_tiles(spectrum, errors)
     ]
     return Minima(*np.hstack(found))
@@ -211,72 +219,50 @@ def _own_minima(search: Search, spectrum: Spectrum, grid: Vector, errors: Matrix
 
 def _mixed(search: Search, first: Choice, by_reml: Choice, is_reml: Mask) -> Choice:
     """The `first` criterion's choice for each target, except where REML takes over."""
-    a = first.selection
-    b = by_reml.selection
-    assert a is not None
-    assert b is not None
+    assert first.selection is not None
+    assert by_reml.selection is not None
     alpha = np.where(is_reml, by_reml.alpha, first.alpha)
+    errors = np.where(is_reml, by_reml.errors, first.errors)
     selection = replace(
-        a,
-        errors=per_target(np.where, is_reml, b.errors, a.errors),
-        own_errors=np.where(is_reml, b.least_errors, a.least_errors),
+        first.selection,
+        errors=per_target(np.where, is_reml, by_reml.selection.errors, first.selection.errors),
+        own_errors=errors,
         by_reml=is_reml.astype(np.float64),
         on_edge=is_on_edge(search, alpha),
     )
-    least = first.least if search.alphas is not None else float(alpha.min())
-    error_estimate = by_reml.criterion_error if is_reml.all() else first.criterion_error
     return replace(
         first,
         alpha=alpha,
-        least=least,
+        least=alpha.min() if search.alphas is None else first.least,
         selection=selection,
-        criterion_error=error_estimate,
-        errors=selection.least_errors,
+        criterion_error=(by_reml if is_reml.all() else first).criterion_error,
+        errors=errors,
     )
-
-
-def _inserted(curve: Curve, at: int, point: Curve) -> Curve:
-    def insert(errors: Matrix, more: Matrix) -> Matrix:
-        return np.insert(errors, [at], more, axis=-2)
-
-    folds = None
-    if curve.fold_errors is not None:
-        folds = per_target(insert, curve.fold_errors, point.fold_errors)
-    rounding = np.insert(curve.rounding, at, point.rounding)
-    return Curve(per_target(insert, curve.errors, point.errors), rounding, folds)
 
 
 def _choice(search: Search, grid: Vector, curve: Curve, found: Minima) -> Choice:
-    errors, rounding, folds = curve
-    t = errors.shape[1]
-    alpha = np.broadcast_to(found.alpha, t).copy()
-    order = np.argsort(grid)
-    rounding_at_alpha = np.interp(alpha, grid[order], rounding[order])
-    if search.alphas is None:
-        least = float(alpha.min())
-        error_estimate = ErrorEstimate(rounding_at_alpha.max())
-    else:
-        least = float(grid.min())
-        error_estimate = ErrorEstimate(rounding.max())
+    t = curve.errors.shape[1]
+    alpha = np.full(t, found.alpha)
+    errors = np.full(t, found.error)
+    order = grid.argsort()
+    rounding = np.interp(alpha, grid[order], curve.rounding[order])
+    # The results at all the given alphas must be accurate, or else only those at the chosen ones.
+    is_automatic = search.alphas is None
+    least = (alpha if is_automatic else grid).min()
+    error_estimate = ErrorEstimate((rounding if is_automatic else curve.rounding).max())
     if search.criterion == "loo":
-        error_estimate = ErrorEstimate(
-            error_estimate.error,
-            "leave-one-out meets a row that is far out, or far heavier than others",
-        )
-    assert search.criterion is not None
+        cause = "leave-one-out meets a row that is far out, or far heavier than others"
+        error_estimate = ErrorEstimate(error_estimate.error, cause)
     selection = Selection(
-        search.criterion,
-        errors,
-        folds,
+        str(search.criterion),
+        curve.errors,
+        curve.fold_errors,
         search.per_target,
         is_on_edge(search, alpha),
-        scoring=None if search.scoring is None else search.scoring.name,
-        own_errors=found.error if search.per_target else None,
+        scoring=search.score_name,
+        own_errors=errors if search.per_target else None,
     )
-    at_alpha = np.broadcast_to(found.error, t)
-    return Choice(
-        grid, alpha, least, selection, error_estimate, errors=at_alpha, rounding=rounding_at_alpha
-    )
+    return Choice(grid, alpha, least, selection, error_estimate, errors=errors, rounding=rounding)
 
 
 def is_on_edge(search: Search, alpha: Vector) -> bool:

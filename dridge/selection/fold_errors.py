@@ -17,10 +17,10 @@ class TestSet(Protocol):
     @property
     def n_samples(self) -> int: ...
 
-    def squared_errors(self, alphas: Vector) -> Matrix:
+    def squared_errors(self, alphas: Vector, /) -> Matrix:
         """Σ w e² over its rows. Shape (a, t)."""
 
-    def rounding(self, alphas: Vector) -> Vector:
+    def rounding(self, alphas: Vector, /) -> Vector:
         """The estimated error of the fit to its training set."""
 
 
@@ -44,10 +44,11 @@ def cross_validate(
     roundings = [np.zeros(len(grid)) for grid in grids]
     counts = np.zeros(n_splits)
     for candidate, split, test in tests:
-        grid = grids[candidate]
-        sums[candidate][split if by_split else 0] += test.squared_errors(grid)
-        roundings[candidate] = np.maximum(roundings[candidate], test.rounding(grid))
-        counts[split] = test.n_samples
+        if test.n_samples:
+            grid = grids[candidate]
+            sums[candidate][split if by_split else 0] += test.squared_errors(grid)
+            roundings[candidate] = np.maximum(roundings[candidate], test.rounding(grid))
+            counts[split] = test.n_samples
         del test  # before the next is made
     if not counts.any():
         refuse_no_tests()

@@ -26,8 +26,11 @@ Split = tuple[Uses, Uses]
 
 #: A table's bookkeeping grows with the square of its segments.
 MOST_SEGMENTS = 256
-#: So many keys stay in cache as full-width positions.
-_KEYS = 2**15
+
+
+def tested_rows(split: Split) -> Indices:
+    """The place of each row that is tested, as often as it is."""
+    return np.arange(len(split[1])).repeat(split[1])
 
 
 @dataclass(frozen=True)
@@ -62,20 +65,20 @@ class SplitTable:
         return zip(trains, _unions(segments, self.test, None), strict=True)
 
     def with_split(self, train: Uses, test: Uses) -> "SplitTable":
+        """Its segments are cut where one more split treats their units differently."""
         kinds = (self.n_segments, int(train.max()) + 1, int(test.max()) + 1)
         # There may be a unit for each row, so the keys are as narrow as they can be.
         key = self.segments(slice(None)).astype(np.min_scalar_type(math.prod(kinds)))
         for count, uses in zip(kinds[1:], (train, test), strict=True):
             key *= count
-            key += uses.astype(key.dtype, copy=False)
-        present = np.zeros(math.prod(kinds), bool)
-        for some in spans(len(key), _KEYS):
-            present[key[some].astype(np.intp)] = True
-        old, in_train, in_test = np.unravel_index(np.flatnonzero(present), kinds)
-        numbers = (np.cumsum(present) - 1).clip(0).astype(np.min_scalar_type(len(old)))
-        trains = [self.train[:, old], in_train]
-        tests = [self.test[:, old], in_test]
-        return SplitTable(self.first, np.vstack(trains), np.vstack(tests), numbers[key])
+            key += uses.astype(key.dtype)
+        is_present = np.zeros(kinds, bool)
+        is_present.ravel()[key] = True
+        old, in_train, in_test = is_present.nonzero()
+        numbers = (is_present.cumsum() - 1).astype(np.min_scalar_type(len(old)))
+        trains = np.vstack([self.train[:, old], in_train])
+        tests = np.vstack([self.test[:, old], in_test])
+        return SplitTable(self.first, trains, tests, numbers[key])
 
 
 def tabulate(
@@ -119,8 +122,9 @@ class Folds:
 
     @cached_property
     def nbytes(self) -> int:
-        tables = [part for t in self.listed for part in (t.train, t.test, t.segment_of_unit)]
-        arrays = (*tables, self.groups, self.unit_of_group, self.edges)
+        arrays: list[Array] = [self.groups, self.unit_of_group, self.edges]
+        for table in self.listed:
+            arrays += [table.train, table.test, table.segment_of_unit]
         return sum(each.nbytes for each in arrays if each is not None)
 
     @cached_property
@@ -128,47 +132,42 @@ class Folds:
         """The segments that one split can need, and those of all the splits together."""
         if not self.listed:
             k = self.n_splits
-            return 2, k if k <= MOST_SEGMENTS else k + -(-k // (MOST_SEGMENTS - 1))
+            return 2, k if k <= MOST_SEGMENTS else k + math.ceil(k / (MOST_SEGMENTS - 1))
         pairs = (zip(*split, strict=True) for table in self.listed for split in table.splits())
         return max(len(set(each)) for each in pairs), sum(table.n_segments for table in self.listed)
 
-    def units(self, rows: Indices, groups: Array | None) -> Indices:
-        if self.groups is not None and groups is not None:
-            return self.units_of_groups(groups)
-        return rows if self.edges is None else np.searchsorted(self.edges, rows, side="right")
-
-    def units_of_groups(self, groups: Array) -> Array:
-        """The unit of each row, where the rows' groups are."""
-        assert self.groups is not None
-        assert self.unit_of_group is not None
+    def units(self, rows: Indices, groups: Array | None) -> Array:
+        """The unit of each of these rows. If that goes by their groups, it is where those are."""
+        if self.groups is None or self.unit_of_group is None or groups is None:
+            return rows if self.edges is None else self.edges.searchsorted(rows, side="right")
         if is_on_gpu(groups):
             known = to_device(self.groups, groups)
             return to_device(self.unit_of_group, groups)[np.searchsorted(known, groups)]
         distinct, codes = factorize(groups)
-        at = np.searchsorted(self.groups, storable(distinct).astype(self.groups.dtype))
+        at = self.groups.searchsorted(storable(distinct).astype(self.groups.dtype))
         return self.unit_of_group[at][codes]
 
     def tables(self, most: int = MOST_SEGMENTS) -> Iterator[SplitTable]:
         """The splits in tables of at `most` so many segments, or of one split."""
         k = self.n_splits
         most = min(most, MOST_SEGMENTS)
-        for some in () if self.listed else spans(k, k if k <= most else most - 1):
-            yield SplitTable(some.start, *_each_left_out(some.stop - some.start, k > most))
+        if not self.listed:
+            for some in spans(k, k if k <= most else most - 1):
+                yield SplitTable(some.start, *_each_left_out(some.stop - some.start, k > most))
         for table in self.listed:
             if table.n_segments <= most:
                 yield table
-                continue
-            for part in tabulate(table.splits(), most, table.first):
-                yield SplitTable(
-                    part.first, part.train, part.test, part.segments(table.segment_of_unit)
-                )
+            else:
+                for part in tabulate(table.splits(), most, table.first):
+                    yield replace(part, segment_of_unit=part.segments(table.segment_of_unit))
 
     def splits_of(self, rows: Indices, groups: Array | None) -> Iterator[Split]:
         """How often each split trains on, and tests, each of these rows."""
         units = self.units(rows, groups)
         for table in self.tables():
             segments = table.segments(units)
-            yield from ((train[segments], test[segments]) for train, test in table.splits())
+            for train, test in table.splits():
+                yield train[segments], test[segments]
 
 
 @lru_cache(4)
@@ -183,7 +182,7 @@ def _unions(segments: Sequence[S | None], counts: Uses, base: S | None) -> Itera
     What neighbouring rows share is merged once, so k folds take k log k merges, not k².
     """
     common = counts.min(axis=0)
-    for index in np.repeat(np.arange(len(segments)), common).tolist():
+    for index in np.arange(len(segments)).repeat(common).tolist():
         segment = segments[index]
         if segment is not None:
             base = segment if base is None else base + segment

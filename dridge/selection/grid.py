@@ -16,9 +16,7 @@ def automatic_grid(spectrum: Spectrum, dispersion: float | None = None) -> Vecto
     """Ascending alphas, from where the fit is least squares to where nothing of it is left."""
     if spectrum.rank == 0:
         return np.ones(1)
-    if spectrum.removed is not None and spectrum.removed.targets.all():
-        spectrum = spectrum.net()
-    lowest, highest = grid_ends(spectrum, dispersion)
+    lowest, highest = grid_ends(spectrum.net_if_all_are(), dispersion)
     return even_grid(lowest.min(), highest.max())
 
 
@@ -62,16 +60,17 @@ def alphas_at(steps: Floats) -> Floats:
 
 def common_grid(grids: list[Vector]) -> Vector:
     """The automatic grid that spans these."""
-    ends = np.rint(_PER_DECADE * np.log10([grid[end] for grid in grids for end in (0, -1)]))
-    return alphas_at(np.arange(ends.min(), ends.max() + 1))
+    powers = np.log10(np.concatenate(grids))
+    return even_grid(powers.min(), powers.max())
 
 
 def shared_curve(*errors: Matrix) -> Vector:
     """The mean over targets. One with no finite error (REML of a constant) has no say."""
-    total = np.zeros(len(errors[0]))
+    total: Any = 0.0
     count = 0
-    for (tile,) in (tile for each in errors for tile in in_tiles(each)):
-        informative = np.isfinite(tile).any(axis=0)
-        total = total + tile[:, informative].sum(axis=1)
-        count = count + informative.sum()
+    for each in errors:
+        for (tile,) in in_tiles(each):
+            informative = np.isfinite(tile).any(axis=0)
+            total += tile[:, informative].sum(axis=1)
+            count += informative.sum()
     return total / max(count, 1)

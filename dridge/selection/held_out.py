@@ -12,15 +12,16 @@ from dridge.core.arrays import (
     module_of,
     to_device,
     to_host,
-    with_on_device,
 )
 from dridge.selection.all_alphas import Pairs
-from dridge.selection.folds import Split
-from dridge.selection.unestimable import check_rows, check_summary
+from dridge.selection.folds import Split, tested_rows
+from dridge.selection.unestimable import check_test_rows
 from dridge.spectral.accuracy import Accuracy
+from dridge.spectral.basis import Basis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualFactor, RowProducts
 from dridge.spectral.spectrum import Spectrum
+from dridge.spectral.sums import column_dots, column_squares
 from dridge.summaries.gram import Gram
 from dridge.summaries.statistics import Statistics
 from dridge.summaries.triangle import Triangle
@@ -29,194 +30,164 @@ from dridge.summaries.triangle import Triangle
 _PASSES = 200
 
 
+@dataclass
 class HeldColumns:
     """The test rows along V, or their cross-products if `squared`. It serves any targets."""
 
-    def __init__(self, matrix: Matrix, squared: bool) -> None:
-        self.matrix = matrix
-        self.squared = squared
-        self._pairs: Pairs | None = None
+    matrix: Matrix
+    squared: bool
+    d: Vector  #: the training rows' singular values
+    _pairs: Pairs | None = None
 
-    def to_device(self, other: object) -> "HeldColumns":
-        return HeldColumns(to_device(self.matrix, other), self.squared)
+    on_device = ("matrix",)
 
-    def prepare(self, d: Vector, alphas: Vector) -> None:
+    def prepare(self, alphas: Vector) -> None:
         """Do once what many tiles of targets would each repeat."""
-        pairs = self.pairs(d, alphas, 10 * _PASSES + len(d))
-        if pairs is not None:
-            pairs.rounding(alphas)
+        self.pairs(alphas, 10 * _PASSES + len(self.d))
 
-    def pairs(self, d: Vector, alphas: Vector, t: int) -> Pairs | None:
+    def pairs(self, alphas: Vector, t: int) -> Pairs | None:
         """What makes all alphas cost as one, or None where each by itself takes fewer products."""
-        m, r = self.matrix.shape
-        least = float(alphas.min())
-        known = self._pairs is not None and self._pairs.least <= least
-        squaring = 0 if self.squared else m / 2
-        making = 0 if known else r * (_PASSES + squaring)
-        if len(alphas) * m * max(t, _PASSES / 10) <= making + (r + m + 2 * len(alphas)) * t:
-            return None
-        if not known:
+        if self._pairs is None or not np.array_equal(self._pairs.alphas, alphas):
+            m, r = self.matrix.shape
+            making = r * (_PASSES if self.squared else _PASSES + m / 2)
+            if len(alphas) * m * max(t, _PASSES / 10) <= making + (r + m + 2 * len(alphas)) * t:
+                return None
             products = self.matrix if self.squared else self.matrix.T @ self.matrix
-            self._pairs = Pairs(products, d, least)
+            self._pairs = Pairs(products, self.d, alphas)
         return self._pairs
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A training set's spectrum, and a test set in its coordinates."""
+    """A `TestSet`: a training set's spectrum, and the test rows in its coordinates."""
 
     spectrum: Spectrum
     accuracy: Accuracy
-    #: The test rows along V, against what the unpenalised fit leaves of their y.
-    test: Gram | Triangle
     n_samples: int
-    columns: HeldColumns  #: those of `test`
+    columns: HeldColumns
+    #: What the unpenalised fit leaves of the test rows' y, or its products with `squared` columns.
+    y: Matrix
+    squares: Vector  #: those that `y` does not show: all of them, if it holds products
 
     def squared_errors(self, alphas: Vector) -> Matrix:
         """Σ w e² over the test rows. Shape (a, t)."""
-        spectrum = self.spectrum
-        test = self.test
-        pairs = self.columns.pairs(spectrum.singular_values, alphas, len(spectrum.residual))
+        pairs = self.columns.pairs(alphas, len(self.squares))
         if pairs is None:
             return self._one_by_one(alphas, slice(None))
-        along = test.xy if isinstance(test, Gram) else test.r.T @ test.qty
-        errors, doubtful = pairs.squared_errors(spectrum.projections, along, test.y_squares, alphas)
-        if len(doubtful):
-            errors[:, doubtful] = self._one_by_one(alphas, doubtful)
+        cross = self.y
+        squares = self.squares
+        if not self.columns.squared:
+            squares = squares + column_squares(cross)
+            cross = self.columns.matrix.T @ cross
+        errors, cancelled = pairs.squared_errors(self.spectrum.projections, cross, squares)
+        if len(cancelled):
+            errors[:, cancelled] = self._one_by_one(alphas, cancelled)
         return errors
 
     def _one_by_one(self, alphas: Vector, targets: slice | Indices) -> Matrix:
-        test = self.test
-        y = (test.xy if isinstance(test, Gram) else test.qty)[:, targets]
-        d = to_device(self.spectrum.singular_values[:, None], y)
+        y = self.y[:, targets]
+        d = to_device(self.columns.d[:, None], y)
         z = to_device(self.spectrum.projections[:, targets], y)
-        errors = np.empty((len(alphas), z.shape[1]))
-        for i, alpha in enumerate(alphas):
+        errors = np.tile(self.squares[targets], (len(alphas), 1))
+        for own, alpha in zip(errors, alphas, strict=True):
             coef = z * (d / (d**2 + alpha))
-            if isinstance(test, Gram):
-                change = np.einsum("ij,ij->j", coef, test.xx @ coef - 2 * y)
-                errors[i] = test.yy[targets] + to_host(change)
-            else:
-                residuals = y - test.r @ coef
-                errors[i] = test.rss[targets] + to_host(np.einsum("ij,ij->j", residuals, residuals))
+            gaps = self.columns.matrix @ coef - y
+            own += column_dots(coef, gaps - y) if self.columns.squared else column_squares(gaps)
         return np.maximum(errors, 0, out=errors)
 
     def residuals(self, alpha: float) -> Matrix:
-        """√w e of each test row, where `test` holds the rows themselves."""
-        assert isinstance(self.test, Triangle)
-        coef = to_device(self.spectrum.canonical_coef(alpha), self.test.r)
-        return to_host(self.test.qty - self.test.r @ coef)
+        """√w e of each test row, where the columns hold the rows themselves."""
+        coef = to_device(self.spectrum.canonical_coef(alpha), self.y)
+        return to_host(self.y - self.columns.matrix @ coef)
 
     def rounding(self, alphas: Vector) -> Vector:
         # It falls as alpha grows, so a harmless one at the least alpha bounds the others.
-        worst = self.accuracy.worst(self.spectrum, alphas.min(keepdims=True))
-        if worst[0] <= self.accuracy.tolerance:
-            return np.repeat(worst, len(alphas))
+        worst = self.accuracy.worst_at(self.spectrum, alphas.min())
+        if worst <= self.accuracy.tolerance:
+            return np.full(len(alphas), worst)
         return self.accuracy.worst(self.spectrum, alphas)
 
 
 class SummaryTest:
     """Test rows known by their statistics, beside a training set. It serves any targets."""
 
-    def __init__(self, train: Decomposition, test: Statistics) -> None:
-        check_summary(train, test)
-        basis = train.basis
-        rows = _about_training(train, test)
-        self.directions = basis.to_data_units(basis.require_vectors("Cross-validation"))
-        if isinstance(rows, Gram):
-            self.unpenalised = rows.xx[:, basis.unpenalised]
-            self.columns = HeldColumns(self.directions.T @ rows.xx @ self.directions, True)
-        else:
-            self.unpenalised = rows.r[:, basis.unpenalised]
-            self.columns = HeldColumns(rows.r @ to_host(self.directions), False)
+    on_device = ("directions", "unpenalised", "columns")
 
-    def to_device(self, other: object) -> "SummaryTest":
-        moved = with_on_device(self, other, "directions", "unpenalised")
-        moved.columns = self.columns.to_device(other)
-        return moved
+    def __init__(self, train: Decomposition, test: Statistics) -> None:
+        rows = _about_training(train.basis, test)
+        self.directions = train.basis.directions
+        if isinstance(rows, Gram):
+            matrix = rows.xx
+            along = self.directions.T @ matrix @ self.directions
+        else:
+            matrix = rows.r
+            along = matrix @ to_host(self.directions)
+        self.unpenalised = matrix[:, train.basis.unpenalised]
+        self.columns = HeldColumns(along, isinstance(rows, Gram), train.spectrum.singular_values)
 
     def hold_out(self, train: Decomposition, test: Statistics) -> HeldOut:
         basis = train.basis
-        rows = _about_training(train, test)
-        along = self.columns.matrix
-        fixed = basis.whitener @ basis.unpenalised_projections
-        projected: Gram | Triangle
-        if isinstance(rows, Gram):
+        rows = _about_training(basis, test)
+        fixed = basis.unpenalised_coef
+        if isinstance(rows, Triangle):
+            y = rows.qty - self.unpenalised @ fixed
+            squares = rows.rss
+        else:
             xy = rows.xy
-            yy = rows.yy
+            squares = rows.yy
             if len(fixed):
                 xy = xy - self.unpenalised @ to_device(fixed, xy)
-                both = to_host(rows.xy[basis.unpenalised] + xy[basis.unpenalised])
-                yy = yy - np.einsum("ij,ij->j", fixed, both)
-            projected = Gram(along, self.directions.T @ xy, yy)
-        else:
-            projected = Triangle(along, rows.qty - self.unpenalised @ fixed, rows.rss)
-        return HeldOut(train.spectrum, train.accuracy, projected, test.n_samples, self.columns)
+                squares = squares - column_dots(fixed, to_host((rows.xy + xy)[basis.unpenalised]))
+            y = self.directions.T @ xy
+        return HeldOut(train.spectrum, train.accuracy, test.n_samples, self.columns, y, squares)
 
 
-def _about_training(train: Decomposition, test: Statistics) -> Gram | Triangle:
+def _about_training(basis: Basis, test: Statistics) -> Gram | Triangle:
     """The scatter of the test rows about the point that the fit passes through."""
-    basis = train.basis
-    if basis.fit_intercept:
-        gaps = test.x_mean.minus(basis.x_mean), test.y_mean.minus(basis.y_mean)
-    else:
-        gaps = test.x_mean.value, test.y_mean.value
-    root_weight = np.sqrt(test.x_mean.weight)
+    root = np.sqrt(test.x_mean.weight)
     return test.to_device(basis.vectors).dense_scatter.with_row(
-        root_weight * gaps[0], root_weight * gaps[1]
+        root * test.x_mean.minus(basis.x_origin), root * test.y_mean.minus(basis.y_origin)
     )
-
-
-def hold_out(train: Decomposition, test: Statistics) -> HeldOut:
-    return SummaryTest(train, test).hold_out(train, test)
 
 
 class RowTest:
     """One split of rows that are known by their `products`. It serves any targets."""
+
+    on_device = ("factor", "unpenalised", "roots", "columns")
 
     def __init__(
         self, products: RowProducts, weights: Vector, split: Split, backend: Backend
     ) -> None:
         # A row that is trained on twice has twice the weight, but one tested twice counts twice.
         train = np.flatnonzero(split[0])
-        test = np.repeat(np.arange(len(weights)), split[1])
-        self.factor = factor = DualFactor(products, (weights * split[0])[train], backend, train)
-        check_rows(factor, products.covariates[test], weights[test])
+        test = tested_rows(split)
+        factor = DualFactor(products, (weights * split[0])[train], backend, train)
+        check_test_rows(factor, products.covariates[test], weights[test])
+        self.factor = factor
         self.rows = test
-        roots = factor.root_weights
-        matrix = products.matrix
-        self.unpenalised = unpenalised = (
-            factor.covariate_mean.centre(products.covariates[test]) @ factor.whitener
-        )
-        if products.fit_intercept:
-            unpenalised = np.column_stack(
-                [np.full(len(test), 1 / np.linalg.norm(roots)), unpenalised]
-            )
+        self.roots = np.sqrt(weights[test])[:, None]
+        self.unpenalised = factor.covariate_mean.centre(products.covariates[test]) @ factor.whitener
+
         # Each test row, less what the unpenalised columns predict of it, along V.
+        roots = factor.root_weights
+        unpenalised = self.unpenalised
+        if products.fit_intercept:
+            unpenalised = np.insert(unpenalised, 0, 1 / np.linalg.norm(roots), axis=1)
         weighted = factor.unpenalised_basis * roots[:, None]
+        of_train = products.matrix[:, train]
         if products.squared:
-            against_train = matrix[:, train]
-            along = against_train[test] - unpenalised @ (weighted.T @ against_train[train])
+            along = of_train[test] - unpenalised @ (weighted.T @ of_train[train])
             along = (along * roots) @ factor.vectors / factor.d
         else:
-            along = (
-                matrix[:, test] - (matrix[:, train] @ weighted) @ unpenalised.T
-            ).T @ factor.right
-        self.split = split
-        self.scale = np.sqrt(weights[test])[:, None]
-        self.columns = HeldColumns(along * self.scale, False)
-
-    def to_device(self, other: object) -> "RowTest":
-        moved = with_on_device(self, other, "unpenalised", "scale")
-        moved.factor = self.factor.to_device(other)
-        moved.columns = self.columns.to_device(other)
-        return moved
+            along = products.matrix[:, test] - of_train @ weighted @ unpenalised.T
+            along = along.T @ factor.right
+        self.columns = HeldColumns(along * self.roots, False, factor.d)
 
     def hold_out(self, targets: Matrix, tolerance: float) -> HeldOut:
         """`targets` have a row for each of the products'."""
         fit = self.factor.project(targets, tolerance)
         y = targets[self.rows]
-        y = fit.y_mean.on(module_of(y)).centre(y) if self.factor.fit_intercept else y
-        y = (y - self.unpenalised @ to_device(fit.unpenalised_projections, y)) * self.scale
-        rows = Triangle(self.columns.matrix, y, np.zeros(y.shape[1]))
-        return HeldOut(fit.spectrum, fit.accuracy, rows, len(self.rows), self.columns)
+        if self.factor.fit_intercept:
+            y = fit.y_mean.on(module_of(y)).centre(y)
+        y = (y - self.unpenalised @ to_device(fit.unpenalised_projections, y)) * self.roots
+        return HeldOut(fit.spectrum, fit.accuracy, len(y), self.columns, y, np.zeros(y.shape[1]))

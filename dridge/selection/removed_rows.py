@@ -51,16 +51,15 @@ def _trusts_a_false_residual(spectrum: Spectrum, alphas: Vector, errors: Matrix)
     The removed ones then hide among those of the residual, and make it look small. REML also sees
     the noise along the columns' own directions, and so tells.
     """
-    residual_df = spectrum.least_squares_residual_df
     if not spectrum.has_few_spare_rows:
         return False
-    chosen = int(best_points(shared_curve(errors)))
+    chosen = best_points(shared_curve(errors))
     reml = shared_curve(spectrum.reml(alphas))
-    likeliest = int(best_points(reml))
+    likeliest = best_points(reml)
     if alphas[chosen] >= alphas[likeliest] or reml[chosen] < reml[likeliest] + _IMPLAUSIBLE:
         return False
     noise = spectrum.noise_variance(np.full(len(spectrum.residual), alphas[likeliest]))
-    return bool(spectrum.residual.sum() / residual_df < _TOO_SMALL * noise.sum())
+    return spectrum.residual.sum() / spectrum.least_squares_residual_df < _TOO_SMALL * noise.sum()
 
 
 def without_false_perfection(spectrum: Spectrum, alphas: Vector) -> Spectrum:

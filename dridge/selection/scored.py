@@ -1,23 +1,21 @@
 """Test sets under a `Scoring`.
 
-Each poses as a single row whose error is minus its score. So the mean that `FoldErrors` takes over
-rows is the mean over folds, which is what scikit-learn takes.
+Each poses as a single row whose error is minus its score. So the mean that `cross_validate` takes
+over rows is the mean over folds, which is what scikit-learn takes.
 """
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dridge.core.arrays import Indices, Matrix, Vector, to_device, to_host
+from dridge.core.arrays import Array, Indices, Matrix, Vector, to_device
 from dridge.scans.gather import Rows
-from dridge.selection.choice import Curve
 from dridge.selection.fold_errors import TestSet
-from dridge.selection.folds import Split
-from dridge.selection.leave_one_out import dual_leave_one_out
 from dridge.selection.scoring import ScoreAccumulator, Scoring, agreement, y_squares
 from dridge.spectral.decomposition import Decomposition
-from dridge.spectral.dual import DualDecomposition
+from dridge.spectral.sums import column_dots
 from dridge.summaries.statistics import Statistics
 
 
@@ -26,108 +24,57 @@ class RowSet(TestSet, Protocol):
         """√w e of each test row. Shape (rows, t)."""
 
 
-@dataclass(frozen=True)
-class _Scored:
-    scoring: Scoring
-    test: TestSet
+class Scored(NamedTuple):
+    """A `TestSet`. It counts as no row if it has too few for a score."""
 
-    @property
-    def n_samples(self) -> int:
-        return int(self.scoring.is_defined(self.test.n_samples))
-
-    def rounding(self, alphas: Vector) -> Vector:
-        return self.test.rounding(alphas)
-
-    def squared_errors(self, alphas: Vector) -> Matrix:
-        return self._losses(alphas) if self.n_samples else np.zeros((len(alphas), 1))
-
-    def _losses(self, alphas: Vector) -> Matrix:
-        raise NotImplementedError
+    n_samples: int
+    squared_errors: Callable[[Vector], Matrix]
+    rounding: Callable[[Vector], Vector]
 
 
-@dataclass(frozen=True)
-class _ScoredRows(_Scored):
-    test: RowSet
-    rows: Rows
-    tested: Indices
+def scored_rows(scoring: Scoring, test: RowSet, rows: Rows, tested: Indices) -> TestSet:
+    """The `tested` ones among `rows` that are in memory."""
 
-    def _losses(self, alphas: Vector) -> Matrix:
-        scoring = self.scoring
-        rows = self.rows
-        tested = self.tested
+    def losses(alphas: Vector) -> Matrix:
         y = rows.targets[tested]
         weights = rows.weights[tested]
         if scoring.tallies is None:
-            errors = self.test.squared_errors(alphas)
+            errors = test.squared_errors(alphas)
             return scoring.of_sums(errors, weights.sum(), y_squares(y, weights))
         accumulator = ScoreAccumulator(scoring.tallies, rows.kept[tested], y, weights)
         for alpha in alphas:
-            accumulator.add_weighted(self.test.residuals(alpha))
+            accumulator.add_weighted(test.residuals(alpha))
         return scoring.of_tally(accumulator.result(), y.shape[1])
 
-
-@dataclass(frozen=True)
-class _ScoredSummary(_Scored):
-    weight: float
-    y_squares: Vector
-
-    def _losses(self, alphas: Vector) -> Matrix:
-        return self.scoring.of_sums(self.test.squared_errors(alphas), self.weight, self.y_squares)
-
-
-@dataclass(frozen=True)
-class CorrelatedSummary:
-    """Test rows that are known by their statistics, under the correlation with `train`'s fit."""
-
-    train: Decomposition
-    test: Statistics
-
-    @property
-    def n_samples(self) -> int:
-        return int(self.test.n_samples > 1)
-
-    def rounding(self, alphas: Vector) -> Vector:
-        return self.train.accuracy.worst(self.train.spectrum, alphas)
-
-    def squared_errors(self, alphas: Vector) -> Matrix:
-        gram = self.test.scatter.as_gram()
-        mean = self.test.y_mean
-        sizes = gram.yy + mean.weight * mean.value**2
-        losses = []
-        for alpha in alphas:
-            coef = to_device(self.train.coef(alpha).T, gram.xx)
-            spread = np.maximum(to_host(np.einsum("ij,ij->j", coef, gram.xx @ coef)), 0)
-            along = to_host(np.einsum("ij,ij->j", coef, gram.xy))
-            losses.append(-agreement(along, gram.yy, spread, sizes))
-        return np.array(losses)
-
-
-def scored_rows(scoring: Scoring | None, test: RowSet, rows: Rows, split: Split) -> TestSet:
-    """The test set of a split of rows that are in memory."""
-    if scoring is None:
-        return test
-    return _ScoredRows(scoring, test, rows, np.repeat(np.arange(len(split[1])), split[1]))
+    return Scored(scoring.is_defined(len(tested)), losses, test.rounding)
 
 
 def scored_summary(scoring: Scoring | None, held: TestSet, test: Statistics) -> TestSet:
-    """The test set of rows that are known by their statistics, for a score of squared errors."""
+    """Rows that are known by their statistics, under a score of their squared errors."""
     if scoring is None:
         return held
-    return _ScoredSummary(scoring, held, test.y_mean.weight, test.scatter.y_squares)
+    weight = test.y_mean.weight
+    squares = test.scatter.y_squares
+
+    def losses(alphas: Vector) -> Matrix:
+        return scoring.of_sums(held.squared_errors(alphas), weight, squares)
+
+    return Scored(scoring.is_defined(test.n_samples), losses, held.rounding)
 
 
-def scored_leave_one_out(
-    scoring: Scoring | None, fit: DualDecomposition, rows: Rows, alphas: Vector
-) -> Curve:
-    """The score of all the rows together, each predicted from the others."""
-    n, t = rows.targets.shape
-    if scoring is None or scoring.tallies is None:
-        curve = dual_leave_one_out(fit, rows.kept, alphas)
-        if scoring is None:
-            return curve
-        sums = curve.errors * n, rows.weights.sum(), y_squares(rows.targets, rows.weights)
-        return Curve(scoring.of_sums(*sums), curve.rounding)
-    accumulator = ScoreAccumulator(scoring.tallies, rows.kept, rows.targets, rows.weights)
-    curve = dual_leave_one_out(fit, rows.kept, alphas, accumulator.add_weighted)
-    tally = accumulator.result()
-    return Curve(scoring.of_tally(tally, t), curve.rounding, scoring.results(tally))
+def correlated_summary(train: Decomposition, test: Statistics, xx: Array) -> TestSet:
+    """The same under the correlation. `xx` is their XᵀX, which a tile's statistics lack."""
+    gram = test.scatter.as_gram()
+    xy = gram.xy
+    yy = gram.yy
+    sizes = yy + test.y_mean.weight * test.y_mean.value**2
+
+    def losses(alphas: Vector) -> Matrix:
+        found = []
+        for alpha in alphas:
+            coef = to_device(train.coef(alpha).T, xx)
+            spread = np.maximum(column_dots(coef, xx @ coef), 0)
+            found.append(-agreement(column_dots(coef, xy), yy, spread, sizes))
+        return np.array(found)
+
+    return Scored(test.n_samples > 1, losses, partial(train.accuracy.worst, train.spectrum))

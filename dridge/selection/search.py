@@ -42,10 +42,23 @@ class Search:
     dispersion: float | None = None  #: for REML: the noise variance, if that is known
 
     @property
+    def is_smooth(self) -> bool:
+        """As for a `Scoring`."""
+        return self.scoring is None or self.scoring.is_smooth
+
+    @property
+    def tallies(self) -> str | None:
+        """As for a `Scoring`."""
+        return None if self.scoring is None else self.scoring.tallies
+
+    @property
+    def score_name(self) -> str | None:
+        return None if self.scoring is None else self.scoring.name
+
+    @property
     def refines(self) -> bool:
         """Whether alpha is found between the points of the grid."""
-        is_smooth = self.scoring is None or self.scoring.is_smooth
-        return self.alphas is None and self.criterion != "loo" and is_smooth
+        return self.alphas is None and self.criterion != "loo" and self.is_smooth
 
     @property
     def reads_rows(self) -> bool:
@@ -82,7 +95,7 @@ class Search:
     def early_error(self, spectrum: Spectrum, accuracy: Accuracy) -> ErrorEstimate:
         """The rounding error that is known before a criterion is spent on the decomposition."""
         if self.alphas is not None:
-            return ErrorEstimate(accuracy.worst(spectrum, self.alphas.min(keepdims=True))[0])
+            return ErrorEstimate(accuracy.worst_at(spectrum, self.alphas.min()))
         if self.truncation is not None and self.truncation.stops_short(spectrum):
             return ErrorEstimate(0.0)
         # The automatic grid would not reach down to a direction that y has and X seems to lack.

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dridge.core.arrays import Indices, Input, Labels, Mask, to_host
-from dridge.core.errors import advice
+from dridge.core.arrays import Indices, Input, Labels, to_host
+from dridge.core.errors import advice, counted
 from dridge.core.limits import check_limit, length_of
 from dridge.design.classes import ClassTargets
 from dridge.design.data import Data
@@ -96,9 +96,7 @@ def find_folds(
     if isinstance(cv, numbers.Integral):
         k = int(cv)
         if k > n:
-            raise ValueError(
-                f"cv={k} needs {k} rows, but X has {n} {'sample' if n == 1 else 'samples'}."
-            )
+            raise ValueError(f"cv={k} needs {k} rows, but X has {counted(n, 'sample')}.")
         if coding is not None and not coding.multilabel:
             return stratified_folds(executor, data.sources["y"], coding.classes, k, require)
         return Folds(k, edges=contiguous_edges(n, k))
@@ -131,7 +129,13 @@ def find_folds(
 
 def contiguous_edges(n: int, k: int) -> Indices:
     """Where each fold of `KFold(k)` after the first starts."""
-    return np.cumsum(n // k + (np.arange(k - 1) < n % k))
+    return _fold_sizes(n, k).cumsum()[:-1]
+
+
+def _fold_sizes(n: int, k: int) -> Indices:
+    sizes = np.full(k, n // k)
+    sizes[: n % k] += 1
+    return sizes
 
 
 def splits_by_size(cv: Any, sizes: Indices) -> tuple[SplitTable | None, dict[int, Uses]]:
@@ -143,13 +147,9 @@ def splits_by_size(cv: Any, sizes: Indices) -> tuple[SplitTable | None, dict[int
         k = int(cv)
         if k > MOST_SEGMENTS:
             return None, {}
-        lengths = {
-            n: np.diff(contiguous_edges(n, k), prepend=0, append=n) for n in set(sizes.tolist())
-        }
-        folds = np.arange(k).astype(np.uint8)
-        return next(Folds(k).tables()), {
-            n: folds.repeat(own) for n, own in lengths.items() if n >= k
-        }
+        folds = np.arange(k, dtype=np.uint8)
+        distinct = np.unique(sizes[sizes >= k]).tolist()
+        return next(Folds(k).tables()), {n: folds.repeat(_fold_sizes(n, k)) for n in distinct}
     if not (type(cv).__module__.startswith("sklearn.") and type(cv).__name__ in _BY_POSITION):
         return None, {}
     shared = None
@@ -158,9 +158,7 @@ def splits_by_size(cv: Any, sizes: Indices) -> tuple[SplitTable | None, dict[int
         with suppress(ValueError):  # too few rows, as the fit of each such set will say
             table, *others = tabulate(_counted(cv.split(np.empty((n, 0))), n))
             shared = shared or table
-            is_alike = all(
-                map(np.array_equal, (table.train, table.test), (shared.train, shared.test))
-            )
+            is_alike = np.array_equal([table.train, table.test], [shared.train, shared.test])
             if is_alike and not others:
                 segments[n] = table.segments(slice(None))
     return shared, segments
@@ -182,7 +180,7 @@ def _counted(splits: Iterable[Iterable[object]], n: int) -> Iterator[Split]:
     for number, split in enumerate(splits):
         check_limit("cv", number + 1, "splits or more")
         try:
-            train, test = (_uses(_as_index(part), n) for part in split)
+            train, test = (_uses(part, n) for part in split)
         except (IndexError, TypeError, ValueError) as error:
             raise ValueError(
                 f"Split {number} of cv is not a pair of training and test positions among the "
@@ -191,20 +189,17 @@ def _counted(splits: Iterable[Iterable[object]], n: int) -> Iterator[Split]:
         yield train, test
 
 
-def _uses(index: Indices | Mask, n: int) -> Uses:
-    """How often `index` picks each of n rows. Marking them is faster than counting."""
-    marks = np.zeros(n, np.uint8)
-    marks[index] = 1
-    if index.dtype == bool or np.count_nonzero(marks) == len(index):
-        return marks
-    return np.bincount(np.arange(n)[index], minlength=n)
-
-
-def _as_index(part: object) -> Indices | Mask:
+def _uses(part: object, n: int) -> Uses:
+    """How often positions or a mask pick each of n rows. Marking them is faster than counting."""
     index = to_host(part)
     if index.ndim != 1:
         raise ValueError(f"it has a part of shape {index.shape}")
-    return index if index.size else index.astype(np.intp)
+    marks = np.zeros(n, np.uint8)
+    if index.size:
+        marks[index] = 1
+    if index.dtype == bool or np.count_nonzero(marks) == len(index):
+        return marks
+    return np.bincount(np.arange(n)[index], minlength=n)
 
 
 def _gather(executor: Executor, source: Source) -> Labels:

@@ -65,11 +65,8 @@ def _dealt(
     sizes = np.zeros(n_classes, np.int64)
     first_rows = np.full(n_classes, n)
     for run in spans(n, _RUN):
-        present, firsts, counts = np.unique(
-            class_of_row[run], return_index=True, return_counts=True
-        )
-        sizes[present] += counts
-        first_rows[present] = np.minimum(first_rows[present], run.start + firsts)
+        np.add.at(sizes, class_of_row[run], 1)
+        np.minimum.at(first_rows, class_of_row[run], np.arange(run.start, run.stop))
 
     # Put the rows in a line, class after class as they first appear. Dealing that line out to the
     # folds in turn decides how many rows of each class a fold gets.

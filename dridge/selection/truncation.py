@@ -66,4 +66,4 @@ class Truncation:
 
 def _fits_most_rows(spectrum: Spectrum, count: int) -> bool:
     n_removed = 0 if spectrum.removed is None else spectrum.removed.count
-    return min(count, spectrum.rank) > (spectrum.n_samples - spectrum.n_unpenalised - n_removed) / 2
+    return min(count, spectrum.rank) > (spectrum.n_contrasts - n_removed) / 2

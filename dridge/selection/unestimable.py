@@ -21,6 +21,7 @@ from dridge.spectral.covariance import (
 )
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import WeightedRows
+from dridge.spectral.sums import column_dots
 from dridge.summaries.statistics import Statistics
 
 #: Test rows with a smaller share of their squares in the training rows' null space have none.
@@ -39,8 +40,9 @@ def check_summary(train: Decomposition, test: Statistics) -> None:
         return
     rounding = max(_ROUNDING, train.accuracy.tolerance)
     products = to_host(test.scatter.as_gram().xx)
-    gap = test.x_mean.minus(train.basis.x_mean) if basis.fit_intercept else test.x_mean.value
-    about_zero = np.diagonal(products) + test.x_mean.weight * test.x_mean.value**2
+    mean = test.x_mean
+    gap = mean.minus(train.basis.x_origin)
+    about_zero = products.diagonal() + mean.weight * mean.value**2
     if isinstance(train.basis, RotatedBasis):
         columns = train.basis.rotation[:, basis.unpenalised]
         products = columns.T @ products @ columns
@@ -48,15 +50,16 @@ def check_summary(train: Decomposition, test: Statistics) -> None:
         about_zero = about_zero @ columns**2
         rounding = max(rounding, _ROUNDING_OF_ROTATION)
     else:
-        products = products[np.ix_(basis.unpenalised, basis.unpenalised)]
-        gap = gap[basis.unpenalised]
-        about_zero = about_zero[basis.unpenalised]
-    products += test.x_mean.weight * np.outer(gap, gap)
+        own = basis.unpenalised
+        products = products[np.ix_(own, own)]
+        gap = gap[own]
+        about_zero = about_zero[own]
+    products += mean.weight * np.outer(gap, gap)
     null_vectors = unidentified(basis) / unpenalised_norms(basis)[:, None]
     _check(null_vectors, products, about_zero, rounding)
 
 
-def check_rows(train: WeightedRows, covariates: Matrix, weights: Vector) -> None:
+def check_test_rows(train: WeightedRows, covariates: Matrix, weights: Vector) -> None:
     """`covariates` are the unpenalised columns of the test rows."""
     count, rank = train.whitener.shape
     if rank == count:
@@ -70,7 +73,7 @@ def check_rows(train: WeightedRows, covariates: Matrix, weights: Vector) -> None
 
 def _check(null_vectors: Matrix, products: Matrix, about_zero: Vector, rounding: float) -> None:
     """The test rows have these `products` about the training means, and squares `about_zero`."""
-    along = np.einsum("ij,ij->j", null_vectors, products @ null_vectors)
+    along = column_dots(null_vectors, products @ null_vectors)
     if along.sum() > rounding * (about_zero @ null_vectors**2).sum():
         raise UnestimableError(int(along.argmax()))
 

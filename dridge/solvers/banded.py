@@ -9,11 +9,11 @@ import numpy as np
 
 from dridge.core.arrays import Indices, Mask, Matrix, Vector, spans
 from dridge.core.by_target import axes, per_target, take
-from dridge.core.collecting import Collector
+from dridge.core.collecting import Placer
 from dridge.core.errors import warn
 from dridge.core.records import record
 from dridge.results.banded import BandFit
-from dridge.results.scattering import columns_of, scattered
+from dridge.results.scattering import columns_of
 from dridge.results.solution import Solution
 from dridge.selection.band_alphas import Optimum
 from dridge.selection.choice import edge_note, is_on_edge
@@ -22,7 +22,6 @@ from dridge.selection.search import Search
 from dridge.solvers.direct import Chosen, Part
 from dridge.solvers.factorization import Projected
 from dridge.solvers.problem import Candidate
-from dridge.spectral.accuracy import ErrorEstimate
 
 logger = logging.getLogger("dridge")
 
@@ -36,7 +35,7 @@ _VAST = 1e10
 class BandFigures:
     """What is found of some targets, each at its own candidate and alpha."""
 
-    coef: Matrix  #: shape (t, p); in the dual, √w a of shape (t, n)
+    coef: Matrix  #: shape (t, p); in the dual, a of shape (t, n)
     band_df: Matrix  # (t, bands)
     rss: Vector
     noise_variance: Vector
@@ -45,10 +44,6 @@ class BandFigures:
     rows_leak: bool = False
 
     by_target = axes("rss", "noise_variance", coef=0, band_df=0)
-
-    @property
-    def error_estimate(self) -> ErrorEstimate:
-        return ErrorEstimate(self.error)
 
 
 def _taken(chosen: Chosen) -> tuple[Matrix, Mask, Indices]:
@@ -80,29 +75,21 @@ def fit_bands(
     """
     targets = part.whole_of_all()
     all_factors, candidate_of = factors_to_solve(chosen)
-    errors = [chosen.choice.rounding.max()]
-    found = []
+    error = chosen.choice.rounding.max()
+    placer = None
     for factors, own in zip(all_factors, columns_of(candidate_of), strict=True):
         factorization = part.factorize(Candidate(band_factors=factors))
         shares = shares_of(factorization, factors)
-        collector = Collector(len(own), part.config.scratch)
         for run in spans(len(own), _TILE):
             fit = factorization.project(take(targets, own[run]), part.tolerance)
             alpha = chosen.choice.alpha[own[run]]
             tile = _figures(part, fit, alpha, shares, coef_of(fit, alpha))
-            collector.add(tile)
-            errors.append(tile.error)
-        found.append(collector.result())
+            placer = placer or Placer(take(tile, slice(1)), len(candidate_of), part.config.scratch)
+            placer.put(own[run], tile)
+            error = max(error, tile.error)
         del factorization, fit
-
-    figures = found[0]
-    if len(found) > 1:
-        joined = {
-            name: scattered([getattr(each, name) for each in found], candidate_of, axis)
-            for name, axis in BandFigures.by_target.items()
-        }
-        figures = replace(figures, **joined)
-    return replace(figures, band_df=np.asarray(figures.band_df), error=float(max(errors)))
+    assert placer is not None
+    return replace(placer.result, error=error)
 
 
 def _figures(
@@ -118,13 +105,13 @@ def _figures(
         rss=spectrum.own_rss(alpha),
         noise_variance=spectrum.noise_variance(alpha),
         n_unpenalised=spectrum.n_unpenalised - part.config.fit_intercept,
-        error=fit.accuracy.worst(spectrum, alpha.min(keepdims=True))[0],
+        error=fit.accuracy.worst_at(spectrum, alpha.min()),
         rows_leak=search.criterion == "loo" and spectrum.removed is not None,
     )
 
 
 def figures_at_optimum(
-    part: Part, optimum: Optimum, n_samples: int, coef: Matrix, error_estimate: ErrorEstimate
+    part: Part, optimum: Optimum, n_samples: int, coef: Matrix, error: float
 ) -> BandFigures:
     """The optimiser has found all but the coefficients."""
     point = optimum.point
@@ -133,9 +120,7 @@ def figures_at_optimum(
         round(n_samples - point.residual_df - point.df.sum()) - part.config.fit_intercept
     )
     band_df = np.tile(point.df, (len(coef), 1))
-    return BandFigures(
-        coef, band_df, rss, rss / point.residual_df, n_unpenalised, error_estimate.error
-    )
+    return BandFigures(coef, band_df, rss, rss / point.residual_df, n_unpenalised, error)
 
 
 def banded_solution(
@@ -180,10 +165,10 @@ def banded_solution(
         noise_variance=figures.noise_variance,
         column_variances=column_variances,
         criterion=str(search.criterion),
-        errors=np.array(chosen.choice.errors),
+        errors=chosen.choice.errors,
         per_target=search.per_target,
         notice=_notice(search, chosen),
-        scoring=None if search.scoring is None else search.scoring.name,
+        scoring=search.score_name,
         variance_errors=_variance_errors(chosen),
     )
     return Solution(

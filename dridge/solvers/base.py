@@ -1,6 +1,7 @@
 """The interface of a solver, and the review of its rounding errors."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from dridge.core.errors import advice, warn
@@ -91,13 +92,13 @@ class Restart(Exception):
         self.solver = solver
 
 
+@dataclass
 class Review:
     """Is told of each estimated error of one run, as soon as that is known."""
 
-    def __init__(self, solver: Solver) -> None:
-        self.solver = solver
-        self.remedy = ""
-        self.worst: ErrorEstimate | None = None  #: of those beyond the tolerance
+    solver: Solver
+    remedy: str = ""
+    worst: ErrorEstimate | None = None  #: of those beyond the tolerance
 
     def check(self, error_estimate: ErrorEstimate) -> None:
         """At the first error that matters, restart the fit if a more accurate solver fits."""

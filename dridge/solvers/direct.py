@@ -2,9 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
-from operator import and_
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from dridge.columns.schema import Schema
@@ -27,28 +25,22 @@ from dridge.spectral.one_alpha import Attempt
 _MOST_CANDIDATES = 8
 
 
+@dataclass(eq=False)
 class Part(ABC):
     """X, reduced over the rows that some targets share."""
 
+    config: FitConfig
+    targets: Schema
+    n_splits: int
+    subset: TargetSubset | None
+    tolerance: float
+    _: KW_ONLY
     #: All of its targets, unless they are so many that it has `tiles`.
     held_targets: Any = None
     tiles: TargetTiles | None = None
+
     keeps_tests = False  #: whether there is room to keep the test sets, to refine alpha on
     tests_at_once = 1  #: so many splits' test sets are best made before any is scored
-
-    def __init__(
-        self,
-        config: FitConfig,
-        targets: Schema,
-        n_splits: int,
-        subset: TargetSubset | None,
-        tolerance: float,
-    ) -> None:
-        self.config = config
-        self.targets = targets
-        self.n_splits = n_splits
-        self.subset = subset
-        self.tolerance = tolerance
 
     @property
     def columns(self) -> Sequence[Indices]:
@@ -111,10 +103,10 @@ class PartPlan(Protocol):
 
     memory: MemoryEstimate
     #: of the decomposition, where `memory` counts on doing without it
-    decomposing: MemoryEstimate
+    decomposing: MemoryEstimate = MemoryEstimate()
     resident: int  #: the bytes that the part holds while other parts are worked on
-    results: int  #: with tiles, the bytes of the targets' results that stay in memory
-    batch_size: int  #: how many candidates are factorized together
+    results: int = 0  #: with tiles, the bytes of the targets' results that stay in memory
+    batch_size: int = 1  #: how many candidates are factorized together
 
 
 PartType = TypeVar("PartType", bound=Part)
@@ -139,27 +131,28 @@ class DirectSolver(Solver, ABC, Generic[PartType, PlanType]):
         self.problem = problem
         self.config = problem.config
         problems = problem.parts()
+        self.n_parts = len(problems)
         one_of_each_kind = {_kind(each): each for each in problems}
         plans = {kind: self.plan_part(executor, each) for kind, each in one_of_each_kind.items()}
         #: What all the parts hold while they wait for a pass that they share.
         self.waiting = executor.held
-        if len(problems) > 1:
+        if self.n_parts > 1:
             # All wait with what they hold while one works. Half of what is then to spare is for
             # the shared passes, and each is planned again with its share of the other half.
             resident = sum(plans[_kind(each)].resident for each in problems)
             working = max(plan.memory.least - plan.resident for plan in plans.values())
             spare = int(max(executor.resources.local_budget - resident - working, 0))
-            own_share = spare // (2 * len(problems))
             self.waiting += resident + spare // 2
             for kind, each in one_of_each_kind.items():
-                not_its_own = (resident - plans[kind].resident) + (spare - own_share)
-                plans[kind] = self.plan_part(executor.holding(not_its_own), each)
+                its_own = plans[kind].resident + spare // (2 * self.n_parts)
+                plans[kind] = self.plan_part(executor.holding(resident + spare - its_own), each)
         self.plans = [(each, plans[_kind(each)]) for each in problems]
-        self.memory = reduce(and_, (plan.memory for plan in plans.values()))
-        self.decomposing = reduce(and_, (plan.decomposing for plan in plans.values()))
-        self.n_parts = len(problems)
-        self.batch_size = min(plan.batch_size for plan in plans.values())
         self.results = sum(plan.results for _, plan in self.plans)
+        self.batch_size = min(plan.batch_size for plan in plans.values())
+        self.memory = MemoryEstimate()
+        for plan in plans.values():
+            self.memory = plan.memory & self.memory
+            self.decomposing &= plan.decomposing
 
     def plan_part(self, executor: Executor, problem: Problem) -> PlanType:
         raise NotImplementedError
@@ -174,9 +167,9 @@ class DirectSolver(Solver, ABC, Generic[PartType, PlanType]):
     def most_candidates(self, *, rereads_x: bool = False) -> int:
         """How many candidates are worth factorizing together, for one sweep of the tiles."""
         config = self.config
-        if config.bands is None or config.optimises_bands or not config.search.reads_rows:
+        if not config.search.reads_rows:
             return 1
-        return config.bands.count if rereads_x else min(config.bands.count, _MOST_CANDIDATES)
+        return config.n_candidates if rereads_x else min(config.n_candidates, _MOST_CANDIDATES)
 
     @abstractmethod
     def read(self) -> Sequence[PartType]:

@@ -1,11 +1,12 @@
 """The forms that X and y take on their way through a direct solver.
 
 X becomes a `Factorization` of all the rows, and a `Training` for each split. Any `Targets` on the
-same rows can then be projected through those.
+same rows can then be projected through those. Each class names in `on_device` the attributes that
+follow the targets to a GPU.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from dridge.core.arrays import Vector
 from dridge.selection.choice import Curve
@@ -24,9 +25,6 @@ class Factorization(Protocol):
     def project(self, targets: Any, tolerance: float, /) -> Projected:
         """`targets` are the `whole` of some `Targets`."""
 
-    def to_device(self, other: object) -> Self:
-        """A copy that projects on the side where `other` is."""
-
 
 class SplitTargets(Protocol):
     """Some targets, as one split divides their rows."""
@@ -44,9 +42,6 @@ class Training(Protocol):
     def prepare(self, alphas: Vector) -> None:
         """Do once what each tile of targets would repeat."""
 
-    def to_device(self, other: object) -> Self:
-        """A copy that works on the side where `other` is."""
-
 
 class Targets(Protocol):
     """Some of a part's targets, in the form that its solver works on."""
@@ -63,9 +58,6 @@ class Targets(Protocol):
 
     def leave_one_out(self, fits: Sequence[Any], grids: list[Vector]) -> list[Curve]:
         """The curve of each of their `Projected` fits."""
-
-    def to_keep(self) -> tuple[object, ...]:
-        """What of `whole` has a target axis, on the host."""
 
 
 def held_out_sets(

@@ -14,12 +14,14 @@ from dridge.results.scattering import columns_of
 from dridge.results.solution import Solution, joined
 from dridge.scans.fused import TargetSubset, only_columns
 from dridge.scans.gather import Rows
-from dridge.selection.bands import BandSearch, with_candidates
+from dridge.selection.bands import BandSearch
 from dridge.selection.folds import Folds
+from dridge.selection.scoring import totals_bytes
 from dridge.selection.search import Search
 from dridge.selection.splitting import Splitting
 from dridge.spectral.kernels import Kernel
 from dridge.spectral.penalty import Penalty
+from dridge.spectral.sums import column_dots
 from dridge.spectral.tikhonov import SparsePenalty
 
 #: The defaults of conjugate gradients.
@@ -98,14 +100,17 @@ class FitConfig:
             return [Candidate(kernel=each) for each in self.kernel.candidates]
         if self.bands is None:
             return [Candidate()]
-        table = with_candidates(self.bands).candidates
-        assert table is not None
-        return [Candidate(band_factors=factors) for factors in table]
+        return [Candidate(band_factors=factors) for factors in self.bands.table]
 
     @property
     def has_bands(self) -> bool:
         """Then no one curve over the alphas says much, so the model keeps no path."""
         return self.bands is not None
+
+    @property
+    def n_candidates(self) -> int:
+        """Those of the bands that are planned for."""
+        return 1 if self.bands is None else self.bands.count
 
     @property
     def optimises_bands(self) -> bool:
@@ -142,7 +147,7 @@ class FitConfig:
         penalty = self.penalty(coef.shape[1])
         scaled = penalty.rotated(coef) * penalty.scale(np.ones(coef.shape[1]))
         tied = scaled if self.sparse_penalty is None else scaled @ self.sparse_penalty.unit.matrix
-        return np.einsum("ij,ij->i", scaled, tied)
+        return column_dots(scaled.T, tied.T)
 
     @property
     def has_penalty_matrix(self) -> bool:
@@ -158,9 +163,10 @@ class FitConfig:
 
     @property
     def penalises_levels(self) -> bool:
-        if self.frees_levels or self.factors is None:
-            return not self.frees_levels
-        return any(self.factors[slice(*span)].any() for span in self.level_spans)
+        if self.frees_levels:
+            return False
+        factors = self.factors
+        return factors is None or any(factors[slice(*span)].any() for span in self.level_spans)
 
     def curve_bytes(self, t: int, n_splits: int) -> int:
         """The memory of the curves of t targets. Held-out errors are found for all candidates."""
@@ -245,11 +251,6 @@ class Problem:
         return 0 if self.folds is None else self.folds.n_splits
 
     @property
-    def n_kept_splits(self) -> int:
-        """How many splits' own errors the model keeps."""
-        return self.n_splits if self.config.keeps_fold_errors else 0
-
-    @property
     def by_group(self) -> bool:
         return self.folds is not None and self.folds.groups is not None
 
@@ -258,7 +259,5 @@ class Problem:
         """The memory of the criterion, if all the targets are taken at once."""
         search = self.config.search
         t = self.data.targets.width
-        n_bytes = self.config.curve_bytes(t, self.n_splits)
-        if search.scoring is None:
-            return n_bytes
-        return n_bytes + 4 * search.scoring.tally_bytes(self.data.X.shape[0], search.grid_length, t)
+        scores = totals_bytes(search.tallies, self.data.X.shape[0], search.grid_length, t)
+        return self.config.curve_bytes(t, self.n_splits) + 4 * scores

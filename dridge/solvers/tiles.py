@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dridge.core.arrays import Matrix, Vector
-from dridge.core.by_target import axes
+from dridge.core.arrays import Matrix, Vector, to_host
+from dridge.core.by_target import arrays_of, axes, mapped
 from dridge.core.collecting import Collector
 from dridge.core.memory import MB, array_bytes
 from dridge.core.records import record
@@ -32,7 +32,7 @@ class TileResult:
     errors: tuple[Matrix, ...]
     fold_errors: tuple[Matrix | None, ...]
     roundings: tuple[Vector, ...]
-    targets: tuple[object, ...]  #: what they gave `to_keep`
+    targets: tuple[Matrix, ...]  #: the arrays of their `whole` that have a target axis
 
     by_target = axes("projections", "errors", "fold_errors", "targets")
 
@@ -55,14 +55,7 @@ class TileWork:
     grids: list[Vector] | None = None  #: where each candidate's curve is wanted
     keeps_targets: bool = False
 
-    def to_device(self, other: object) -> "TileWork":
-        """A copy whose large matrices are on the side where `other` is."""
-        factorizations = [each.to_device(other) for each in self.factorizations]
-        trainings = {
-            number: [each.to_device(other) for each in own]
-            for number, own in self.trainings.items()
-        }
-        return replace(self, factorizations=factorizations, trainings=trainings)
+    on_device = ("factorizations", "trainings")
 
     def prepare(self) -> None:
         """Do once what each tile would repeat."""
@@ -83,24 +76,23 @@ class TileWork:
             )
         elif self.grids is not None:
             curves = tile.leave_one_out(fits, self.grids)
+        kept = mapped(lambda array, _: to_host(array), tile.whole) if self.keeps_targets else ()
         return TileResult(
             projections=tuple(map(Projections.of, fits)) if self.projects else (),
             errors=tuple(curve.errors for curve in curves),
             fold_errors=tuple(curve.fold_errors for curve in curves),
             roundings=tuple(curve.rounding for curve in curves),
-            targets=tile.to_keep() if self.keeps_targets else (),
+            targets=tuple(array for array, _ in arrays_of(kept)),
         )
 
 
+@dataclass
 class TargetTiles(ABC):
     """The targets of a part that are too many to be worked on at once."""
 
-    def __init__(self, problem: Problem, one_target: Any, *, keeps_targets: bool) -> None:
-        """With `keeps_targets`, the first sweep also gathers `whole_of_all`."""
-        self.problem = problem
-        self.one_target = one_target  #: the `whole` of the first
-        self._lacks_targets = keeps_targets
-        self._whole_of_all: object = None
+    problem: Problem
+    one_target: Any  #: the `whole` of the first
+    lacks_targets: bool  #: whether the next sweep is also to gather `whole_of_all`
 
     @abstractmethod
     def first(self) -> Targets:
@@ -109,10 +101,6 @@ class TargetTiles(ABC):
     @abstractmethod
     def sweep(self, work: TileWork, take: Callable[[TileResult], None]) -> None:
         """Hand `take` the result of the `work` on each tile in turn."""
-
-    @abstractmethod
-    def joined(self, kept: tuple[Any, ...]) -> object:
-        """The `whole` of all the targets, from what each tile gave `to_keep`."""
 
     def collect(self, work: TileWork) -> TileResult:
         """The result of the `work` on all the targets, from one reading of them."""
@@ -123,41 +111,36 @@ class TargetTiles(ABC):
             collector.add(result)
             roundings.append(result.roundings)
 
-        self.sweep(replace(work, keeps_targets=self._lacks_targets), take)
+        self.sweep(replace(work, keeps_targets=self.lacks_targets), take)
         result = collector.result()
-        if self._lacks_targets:
-            self._whole_of_all = self.joined(result.targets)
-            self._lacks_targets = False
+        if self.lacks_targets:
+            arrays = iter(result.targets)
+            self._whole_of_all = mapped(lambda *_: next(arrays), self.one_target)
+            self.lacks_targets = False
         worst = tuple(np.max(each, axis=0) for each in zip(*roundings, strict=True))
         return replace(result, roundings=worst, targets=())
 
-    def whole_of_all(self) -> object:
-        if self._lacks_targets:
+    def whole_of_all(self) -> Any:
+        if self.lacks_targets:
             self.collect(TileWork())
         return self._whole_of_all
 
 
-def swept_curve_bytes(problem: Problem, n_candidates: int) -> int:
-    """Those of one target's curves, if a sweep finds them."""
-    return _curve_bytes(problem, n_candidates) if problem.config.search.reads_rows else 0
-
-
-def _curve_bytes(problem: Problem, n_candidates: int) -> int:
-    n_curves = n_candidates + problem.n_kept_splits
+def curve_bytes(problem: Problem, n_candidates: int) -> int:
+    """Those of one target's curves."""
+    n_curves = n_candidates + (problem.n_splits if problem.config.keeps_fold_errors else 0)
     return array_bytes(curves=(n_curves, problem.config.search.grid_length))
 
 
 def result_bytes(problem: Problem, each: int, n_candidates: int) -> int:
     """The memory of the results, with `each` bytes for a target beside its curves."""
+    config = problem.config
     t = problem.data.targets.width
-    curves = _curve_bytes(problem, n_candidates)
-    if problem.config.search.alphas is None:  # they are copied as the best alpha is put in
-        curves *= 2
-    vectors = array_bytes(figures=(25, n_candidates))
-    if problem.config.bands is not None:
-        vectors += array_bytes(figures=(8, 2 + len(problem.config.bands.bands.names)))
-    in_memory = vectors + each + curves if problem.config.scratch is None else vectors
-    working = min(
-        _WORKING_COPIES * t * (each + curves), _WORKING_BYTES + _WORKING_TARGETS * (each + curves)
-    )
-    return t * in_memory + working
+    # On the automatic grid the curves are copied as the best alpha is put in.
+    each += (2 if config.search.alphas is None else 1) * curve_bytes(problem, n_candidates)
+    in_memory = array_bytes(figures=(25, n_candidates))
+    if config.bands is not None:
+        in_memory += array_bytes(figures=(8, 2 + config.bands.n_bands))
+    if config.scratch is None:
+        in_memory += each
+    return t * in_memory + min(_WORKING_COPIES * t * each, _WORKING_BYTES + _WORKING_TARGETS * each)

@@ -50,10 +50,9 @@ def _in_order(
     problem: Problem, tilings: list[Tiling], *, first_is_faster: bool
 ) -> list[Tiling | None]:
     config = problem.config
-    scoring = config.search.scoring
     t = _widest_part(problem)
     # A scorer sees all the targets together, and stored results are as large as y many times over.
-    if not may_be_tiled(t) or (scoring is not None and not scoring.is_smooth):
+    if not may_be_tiled(t) or not config.search.is_smooth:
         return [None]
     if t >= MANY_TARGETS and config.scratch is not None:  # memory must not grow with the targets
         return [*tilings, None]

@@ -8,19 +8,22 @@ margin, not worst-case bounds.
 import math
 from functools import partial, reduce
 from itertools import starmap
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from dridge.core.arrays import Floats, Matrix, Vector
 from dridge.core.by_target import axes, in_tiles
 from dridge.core.records import record
+from dridge.linalg.rounding import ROUNDING
 from dridge.spectral.spectrum import Spectrum
 
 #: The relative error that a fit aims to stay within, by the precision that the user asked for.
 TOLERANCE = {"float64": 1e-8, "float32": 1e-3}
 #: A result whose estimated error is this large has no digit that can be trusted.
 NO_DIGITS = 0.1
+
+_NOISE = ROUNDING[True, "float64"].noise
 
 
 class ErrorEstimate(NamedTuple):
@@ -46,32 +49,38 @@ class Accuracy:
 
     by_target = axes("y_norms", "leftover")
 
+    @classmethod
+    def of_regular(
+        cls, tolerance: float, reach: Vector, y_norms: Vector, floor: float = _NOISE
+    ) -> Self:
+        """That of a Gram matrix in float64, any null directions of which are known exactly."""
+        return cls(True, _NOISE, tolerance, reach, y_norms, np.zeros_like(y_norms), 0.0, floor)
+
     def condition(self, spectrum: Spectrum) -> float:
         """The condition number of the columns, each scaled to norm 1."""
         return float((self.reach / spectrum.singular_values).max(initial=1))
 
     def error(self, spectrum: Spectrum, alphas: Vector, *, of_rss: bool = True) -> Matrix:
         """The error of the coefficients, or of the RSS if that is larger. Shape (a, t)."""
-        d = spectrum.singular_values[..., None, :]
         reach = self.reach[..., None, :]
         rss = spectrum.rss(alphas)
         damped = reach * spectrum.inverses(alphas)
+        gains = (spectrum.singular_values[..., None, :] * damped) ** 2
         inverse = np.sqrt(spectrum.sum_of((reach * damped) ** 2))  # ‖A⁻¹‖
-        pseudoinverse = np.sqrt(spectrum.sum_of((d * damped) ** 2))  # ‖A⁻¹Xᵀ‖
-        coef = np.sqrt(spectrum.weighted_squares((d * damped) ** 2))
+        coef = np.sqrt(spectrum.weighted_squares(gains))
+        both = coef + self.y_norms
         size = judged_against(coef, self.y_norms, inverse if spectrum.rank else 1.0)
+        hidden = 2 * self.leftover
         if self.squared:
-            error = gram_error(
-                self.noise, self.tolerance, spectrum.rank, inverse, coef + self.y_norms
-            )
+            error = gram_error(self.noise, self.tolerance, spectrum.rank, inverse, both)
             # A Gram cannot tell a null direction from a tiny one. Only alpha makes that harmless.
-            hidden = np.maximum(2 * self.leftover, self.noise / 100 * size)
+            hidden = np.maximum(hidden, self.noise / 100 * size)
         else:
-            error = self.noise * (pseudoinverse * (coef + self.y_norms) + inverse * np.sqrt(rss))
-            hidden = 2 * self.leftover
+            pseudoinverse = np.sqrt(spectrum.sum_of(gains))  # ‖A⁻¹Xᵀ‖
+            error = self.noise * (pseudoinverse * both + inverse * np.sqrt(rss))
         error = ratio(error, size) + ratio(hidden * self.null_reach, size * alphas[:, None])
         if of_rss and self.squared and not spectrum.interpolates:
-            error = np.maximum(error, ratio(self.noise * (coef + self.y_norms) ** 2, rss))
+            error = np.maximum(error, ratio(self.noise * both**2, rss))
         return error + self.floor
 
     def worst(self, spectrum: Spectrum, alphas: Vector, *, of_rss: bool = True) -> Vector:
@@ -82,6 +91,9 @@ class Accuracy:
             return tile.in_batches(lambda some: error(some).max(axis=1, initial=0), alphas)
 
         return reduce(np.maximum, starmap(of_tile, in_tiles(self, spectrum)))
+
+    def worst_at(self, spectrum: Spectrum, alpha: float) -> float:
+        return self.worst(spectrum, np.array([alpha]))[0]
 
 
 def judged_against(coef: Floats, y_norms: Vector, inverse: Floats | float) -> Floats:
@@ -99,7 +111,7 @@ def gram_error(
     return share * noise * inverse * sizes
 
 
-def ratio(error: Matrix, size: Matrix) -> Matrix:
+def ratio(error: Matrix | float, size: Matrix) -> Matrix:
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return np.where(error > 0, error / size, 0.0)
 

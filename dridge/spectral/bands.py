@@ -6,19 +6,21 @@ Derivatives are by ρ = log α of each band. Each evaluation is a Cholesky facto
 
 import copy
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
 
-from dridge.core.arrays import Indices, Matrix, Vector, spans
+from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.core.by_target import first_rows, in_tiles, per_target, take
 from dridge.core.collecting import collected
-from dridge.linalg.roots import root_of_gram, whiten
-from dridge.linalg.rounding import ROUNDING
+from dridge.linalg.roots import scaled
 from dridge.spectral.dual import DualDecomposition
 from dridge.spectral.penalty import Penalty
-from dridge.summaries.gram import Gram, mirrored
+from dridge.spectral.primal import PenalisedColumns
+from dridge.spectral.sums import column_dots, column_squares
+from dridge.summaries.gram import mirrored
 from dridge.summaries.statistics import Statistics
 
 
@@ -71,105 +73,73 @@ class ColumnSystem(BandSystem):
     def __init__(
         self, statistics: Statistics, penalty: Penalty, band_of: Indices, scratch: str | None
     ) -> None:
-        mean = statistics.x_mean
-        gram = take(statistics.scatter, slice(0, 1)).as_gram()
-        scale = penalty.scale(gram.x_squares / mean.weight)
-        if not penalty.fit_intercept:
-            gram = gram.with_row(np.sqrt(mean.weight) * mean.value, np.zeros(1))
-        xx = gram.xx
-        norms = np.sqrt(gram.x_squares)
-        unpenalised = np.flatnonzero((band_of < 0) & (norms > 0))
-        unpenalised = np.setdiff1d(unpenalised, penalty.references(mean.value))
-        own = np.argsort(band_of, kind="stable")[np.count_nonzero(band_of < 0) :]
-        self.band_of = band_of[own]
-        self.n_samples = statistics.n_samples
-        self.starts = np.searchsorted(self.band_of, np.arange(band_of.max() + 1))
-        rounding = ROUNDING[True, statistics.precision]
-        n_contrasts = self.n_samples - penalty.fit_intercept
-        whitener = whiten(
-            root_of_gram(
-                xx[np.ix_(unpenalised, unpenalised)], norms[unpenalised], rounding, n_contrasts
-            ),
-            norms[unpenalised],
-        )
-        coupling = whitener.T @ xx[np.ix_(unpenalised, own)]
-        self.n_contrasts = n_contrasts - len(coupling)
-        self.noise = rounding.noise
-        self.gram = xx[np.ix_(own, own)]
-        for rows in spans(len(own), 256):
-            self.gram[rows] -= coupling[:, rows].T @ coupling
-            self.gram[rows] /= scale[own[rows], None] * scale[own]
+        one_target = _as_gram(take(statistics, slice(1)))
+        columns = PenalisedColumns(one_target, penalty, keeps_constants=True)
+        self.gram = scaled(columns.scatter, columns.own_scale)
+        del columns.scatter
+        self.band_of = band_of[columns.penalised]
+        #: Times values for each column, it gives their sums over each band.
+        self.bands = np.eye(band_of.max() + 1)[:, self.band_of]
+        self.n_samples = columns.n_samples
+        self.n_contrasts = columns.n_contrasts
+        self.noise = columns.rounding.noise
 
         def of_targets(tile: Statistics) -> tuple[Matrix, Vector, Vector]:
-            xy, yy = _with_y(tile, penalty.fit_intercept)
-            along = whitener.T @ xy[unpenalised]
-            cross = (xy[own] - coupling.T @ along) / scale[own, None]
-            return cross, yy - np.einsum("ij,ij->j", along, along), yy
+            targets = columns.targets(_as_gram(tile))
+            return targets.cross / columns.own_scale[:, None], targets.squares, targets.norms**2
 
         self.cross, self.yy, self.y_squares = collected(of_targets, statistics, scratch=scratch)
-        sizes = self._by_band(np.diagonal(self.gram))
-        is_left = sizes > rounding.cutoff**2 * self._by_band((norms[own] / scale[own]) ** 2)
+        sizes = self.bands @ self.gram.diagonal()
+        is_left = sizes > self.bands @ (columns.rounding.cutoff * columns.sizes) ** 2
         self.sizes = np.where(is_left, sizes, 0.0)
         self._work = np.empty_like(self.gram)
 
-    def _by_band(self, values: Matrix) -> Matrix:
-        return np.add.reduceat(values, self.starts)
-
-    def _factor(self, d: Vector) -> Matrix | None:
-        matrix = np.multiply(self.gram, d, out=self._work)
-        matrix *= d[:, None]
+    def _factor(self, d: Matrix) -> Matrix | None:
+        matrix = np.multiply(self.gram, d.T, out=self._work)
+        matrix *= d
         return _factor_with_identity(matrix)
 
     def information(self, alphas: Vector, weights: Vector) -> Matrix:
-        d = alphas[self.band_of] ** -0.5
-        inverse = mirrored(lapack.dpotri(self._factor(d), lower=True, overwrite_c=True)[0])
-        found = np.zeros((len(alphas),) * 2)
+        d = alphas[self.band_of, None] ** -0.5
+        inverse = _inverse(self._factor(d))
+        found = np.zeros((len(alphas), len(alphas)))
         for cross, own in in_tiles(self.cross, weights):
-            u = inverse @ (d[:, None] * cross) * np.sqrt(own)
-            found += np.diag(self._by_band(u * u).sum(axis=1))
-            for band, columns in enumerate(map(slice, self.starts, [*self.starts[1:], None])):
-                found[band] -= self._by_band(u * (inverse[:, columns] @ u[columns])).sum(axis=1)
+            u = inverse @ (d * cross) * np.sqrt(own)
+            for band, row in enumerate(found):
+                is_own = self.band_of == band
+                moved = inverse[:, is_own] @ -u[is_own]
+                moved[is_own] += u[is_own]
+                row += self.bands @ column_dots(u.T, moved.T)
         return found
 
     def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
-        d = alphas[self.band_of] ** -0.5
+        d = alphas[self.band_of, None] ** -0.5
         lower = self._factor(d)
         if lower is None:
             return None
-        log_determinant = 2 * float(np.log(np.diagonal(lower)).sum())
+        log_determinant = 2 * np.log(lower.diagonal()).sum()
 
         def of_targets(cross: Matrix, yy: Vector) -> tuple[Vector, Matrix, Matrix | None]:
-            right = d[:, None] * cross
-            u = lapack.dpotrs(lower, right, lower=True)[0]
-            of_rss = (
-                2 * self._by_band(u * lapack.dpotrs(lower, u, lower=True)[0]) if slopes else None
-            )
-            return yy - np.einsum("ij,ij->j", u, right), self._by_band(u * u), of_rss
+            right = d * cross
+            u = _solved(lower, right)
+            of_rss = 2 * self.bands @ (u * _solved(lower, u)) if slopes else None
+            return yy - column_dots(u, right), self.bands @ u**2, of_rss
 
         total, penalties, of_rss = collected(of_targets, self.cross, self.yy, scratch=None)
         inverse = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
-        diagonal = np.einsum("ij,ij->j", inverse, inverse)
-        df = self._by_band(1 - diagonal)
+        diagonal = column_squares(inverse)
+        df = self.bands @ (1 - diagonal)
         found = None
         if of_rss is not None:
             half = lapack.dlauum(inverse, lower=True, overwrite_c=True)[0]  # W's lower triangle
-            squares = np.einsum("ij,ij->j", half, half) + np.einsum("ij,ij->i", half, half)
-            found = of_rss, self._by_band(diagonal + diagonal**2 - squares)
+            squares = column_squares(half) + column_squares(half.T)
+            found = of_rss, self.bands @ (diagonal + diagonal**2 - squares)
         rss = total - penalties.sum(axis=0)
         return Point(total, penalties, log_determinant, df, rss, self.n_contrasts - df.sum(), found)
 
 
-def _with_y(statistics: Statistics, fit_intercept: bool) -> tuple[Matrix, Vector]:
-    """Xᵀy and yᵀy, about the means if there is an intercept."""
-    scatter = statistics.dense_scatter
-    xy = scatter.xy if isinstance(scatter, Gram) else scatter.r.T @ scatter.qty
-    if fit_intercept:
-        return xy, scatter.y_squares
-    weight = statistics.x_mean.weight
-    y_mean = statistics.y_mean.value
-    return xy + weight * np.outer(
-        statistics.x_mean.value, y_mean
-    ), scatter.y_squares + weight * y_mean**2
+def _as_gram(statistics: Statistics) -> Statistics:
+    return replace(statistics, scatter=statistics.scatter.as_gram())
 
 
 class RowSystem(BandSystem):
@@ -180,61 +150,55 @@ class RowSystem(BandSystem):
 
     def __init__(self, fit: DualDecomposition, products: list[Matrix]) -> None:
         """`fit`, at any factors, gives the directions among the rows that are left to fit."""
-        spectrum = fit.spectrum
         factor = fit.factor
-        if spectrum.removed is not None and spectrum.removed.targets.all():
-            spectrum = spectrum.net()
-        self.n_samples = spectrum.n_samples
-        self.n_contrasts = spectrum.n_samples - spectrum.n_unpenalised
+        self.n_samples = fit.spectrum.n_samples
+        self.n_contrasts = fit.spectrum.net_if_all_are().n_contrasts
         left = factor.left[:, : self.n_contrasts] * factor.root_weights[:, None]
-        self.kernels = [left.T @ each @ left for each in products]
+        self.kernels = np.empty((len(products), self.n_contrasts, self.n_contrasts))
+        for band, each in enumerate(products):
+            self.kernels[band] = left.T @ each @ left
         self.y = first_rows(fit.coordinates, self.n_contrasts)
         self.noise = factor.rounding.noise
-        self.y_squares = per_target(lambda y: np.einsum("ij,ij->j", y, y), self.y)
-        sizes = np.array([np.trace(each) for each in self.kernels])
-        whole = np.array([factor.weights @ np.diagonal(each) for each in products])
+        self.y_squares = per_target(column_squares, self.y)
+        sizes = np.einsum("gii->g", self.kernels)
+        whole = np.array([factor.weights @ each.diagonal() for each in products])
         self.sizes = np.where(sizes > factor.rounding.cutoff**2 * whole, sizes, 0.0)
 
     def _factor(self, alphas: Vector) -> Matrix | None:
-        matrix = np.zeros((self.n_contrasts,) * 2)
-        for kernel, alpha in zip(self.kernels, alphas, strict=True):
-            matrix += kernel / alpha
-        return _factor_with_identity(matrix)
+        return _factor_with_identity(np.einsum("g,gij->ij", 1 / alphas, self.kernels))
 
     def information(self, alphas: Vector, weights: Vector) -> Matrix:
         lower = self._factor(alphas)
-        found = np.zeros((len(alphas),) * 2)
+        found = np.zeros((len(alphas), len(alphas)))
         for y, own in in_tiles(self.y, weights):
-            a = lapack.dpotrs(lower, y, lower=True)[0] * np.sqrt(own)
+            fitted = self.kernels @ (_solved(lower, y) * np.sqrt(own))
             halves = np.array(
-                [lapack.dtrtrs(lower, each @ a, lower=True)[0].ravel() for each in self.kernels]
+                [lapack.dtrtrs(lower, each, lower=True)[0].ravel() for each in fitted]
             )
             found += halves @ halves.T
         return found / np.outer(alphas, alphas)
 
     def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
-        pairs = list(zip(self.kernels, alphas, strict=True))
         lower = self._factor(alphas)
         if lower is None:
             return None
-        log_determinant = 2 * float(np.log(np.diagonal(lower)).sum())
-        inverse = lapack.dpotri(lower, lower=True, overwrite_c=True)[0].T
-        inverse += np.triu(inverse, 1).T
+        log_determinant = 2 * np.log(lower.diagonal()).sum()
+        inverse = _inverse(lower).T
 
         def traces(other: Matrix) -> Vector:
-            return np.array([np.vdot(kernel, other) / alpha for kernel, alpha in pairs])
+            return np.einsum("gij,ij->g", self.kernels, other) / alphas
 
         def of_targets(y: Matrix) -> tuple[Vector, Vector, Matrix, Matrix | None]:
             a = inverse @ y
-            fitted = np.array([kernel @ a / alpha for kernel, alpha in pairs])
+            fitted = self.kernels @ a / alphas[:, None, None]
             of_rss = 2 * np.einsum("gij,ij->gj", fitted, inverse @ a) if slopes else None
-            total = np.einsum("ij,ij->j", a, y)
-            return total, np.einsum("ij,ij->j", a, a), np.einsum("gij,ij->gj", fitted, a), of_rss
+            return column_dots(a, y), column_squares(a), np.einsum("gij,ij->gj", fitted, a), of_rss
 
         total, rss, penalties, of_rss = collected(of_targets, self.y, scratch=None)
         found = None if of_rss is None else (of_rss, traces(inverse.T @ inverse))
-        residual_df = float(np.trace(inverse))
-        return Point(total, penalties, log_determinant, traces(inverse), rss, residual_df, found)
+        return Point(
+            total, penalties, log_determinant, traces(inverse), rss, inverse.trace(), found
+        )
 
 
 def _factor_with_identity(matrix: Matrix) -> Matrix | None:
@@ -242,3 +206,12 @@ def _factor_with_identity(matrix: Matrix) -> Matrix | None:
     matrix.reshape(-1)[:: len(matrix) + 1] += 1
     lower, failed = lapack.dpotrf(matrix.T, lower=True, clean=True, overwrite_a=True)
     return None if failed else lower
+
+
+def _solved(lower: Matrix | None, right: Matrix) -> Matrix:
+    return lapack.dpotrs(lower, right, lower=True)[0]
+
+
+def _inverse(lower: Matrix | None) -> Matrix:
+    """That of LLᵀ, in the place of L."""
+    return mirrored(lapack.dpotri(lower, lower=True, overwrite_c=True)[0])

@@ -9,7 +9,7 @@ from dridge.core.arrays import Indices, Matrix, Spans, Vector, to_device, to_hos
 from dridge.core.by_target import axes
 from dridge.core.errors import advice
 from dridge.core.records import record
-from dridge.spectral.penalty import Penalty, reference_levels
+from dridge.spectral.penalty import Penalty, inverse_of, reference_levels
 from dridge.summaries.mean import Mean
 from dridge.summaries.sparse_gram import exhaustive
 
@@ -43,6 +43,30 @@ class Basis:
         return np.flatnonzero(self.scale == 0)
 
     @property
+    def unpenalised_coef(self) -> Matrix:
+        """Theirs, where all the others are 0. Shape (unpenalised columns, t)."""
+        return self.whitener @ self.unpenalised_projections
+
+    @property
+    def x_origin(self) -> Mean:
+        """The fit passes through this point and `y_origin`: the means, if it has an intercept."""
+        return self.x_mean if self.fit_intercept else Mean.of_nothing(len(self.scale))
+
+    @property
+    def y_origin(self) -> Mean:
+        return self.y_mean if self.fit_intercept else Mean.of_nothing(len(self.y_mean.origin))
+
+    @property
+    def directions(self) -> Matrix:
+        """V in the data's units. Shape (p, r)."""
+        return self.to_data_units(self.require_vectors("This"))
+
+    @property
+    def mean_squares(self) -> Vector:
+        """Each column's weighted mean square: about its mean, or about 0 without an intercept."""
+        return self.variances if self.fit_intercept else self.variances + self.x_mean.value**2
+
+    @property
     def references(self) -> Indices:
         """The unpenalised levels that are held at 0, by rows of zeros in the whitener."""
         return reference_levels(self.fixed_effects, self.x_mean.value, self.fit_intercept)
@@ -73,7 +97,7 @@ class Basis:
 
     @property
     def inverse_scale(self) -> Vector:
-        return np.divide(1, self.scale, out=np.zeros_like(self.scale), where=self.scale > 0)
+        return inverse_of(self.scale)
 
     def require_vectors(self, purpose: str) -> Matrix:
         if self.vectors is None:
@@ -94,10 +118,15 @@ class Basis:
             change[self.unpenalised] = to_device(-self.whitener, scaled) @ along
         return change
 
-    def coef(self, scaled: Matrix, targets: slice | Indices = slice(None)) -> Matrix:
+    def from_data_units(self, row: Vector) -> tuple[Vector, Vector]:
+        """A row of X along Q, and what the unpenalised columns leave of its scaled values."""
+        along_q = row[self.unpenalised] @ self.whitener
+        return along_q, row * self.inverse_scale - along_q @ self.coupling
+
+    def coef(self, scaled: Matrix) -> Matrix:
         """The coefficients, shape (t, p), from those of the scaled columns, shape (p, t)."""
         coef = to_host(self.to_data_units(scaled))
-        coef[self.unpenalised] += self.whitener @ self.unpenalised_projections[:, targets]
+        coef[self.unpenalised] += self.unpenalised_coef
         return coef.T
 
     def intercept(self, coef: Matrix, targets: slice | Indices = slice(None)) -> Matrix:
@@ -155,3 +184,6 @@ class RotatedBasis(Basis):
 
     def to_data_units(self, scaled: Matrix) -> Matrix:
         return to_device(self.rotation, scaled) @ self.inner.to_data_units(scaled)
+
+    def from_data_units(self, row: Vector) -> tuple[Vector, Vector]:
+        return self.inner.from_data_units(row @ self.rotation)

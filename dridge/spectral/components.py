@@ -19,7 +19,7 @@ def truncated_noise(spectrum: Spectrum, power: int = 1) -> Matrix:
     """RSS / (n − k) to this `power` with 0, 1, … r components, and NaN where n = k. (r + 1, t)."""
 
     def formula(each: Spectrum) -> Matrix:
-        df = each.n_samples - each.n_unpenalised - np.arange(each.rank + 1)[:, None]
+        df = each.n_contrasts - np.arange(each.rank + 1)[:, None]
         found = truncated_rss(each) / np.where(df > 0, df, np.nan) ** power
         return np.pad(found, ((0, spectrum.rank - each.rank), (0, 0)), constant_values=np.nan)
 

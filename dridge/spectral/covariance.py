@@ -9,6 +9,7 @@ the user's columns.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from dridge.core.memory import array_bytes
 from dridge.spectral.basis import Basis, RotatedBasis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.spectrum import Spectrum
+from dridge.spectral.sums import column_squares
+from dridge.summaries.gram import mirrored
 
 KINDS = ("posterior", "sampling")
 
@@ -54,115 +57,108 @@ class Covariance:
         self.vectors = fit.basis.require_vectors("A covariance")
         self.unpenalised = fit.basis.unpenalised
         self.p = len(self.vectors)
-        self.complete = self.spectrum.rank == self.p - len(self.unpenalised)
-        self._inverse_scale = self.basis.inverse_scale
+        #: Whether V spans all the penalised columns.
+        self.is_complete = self.spectrum.rank == self.p - len(self.unpenalised)
 
     def variances(self, alphas: Vector, kind: str) -> Matrix:
         """The variance of each coefficient. Shape (a, p)."""
         found = self.variances_along(canonical_variances(self.spectrum, alphas, kind))
         if kind == "posterior":
-            if not self.complete:
-                outside, whole = self._outside_squares()
-                found += [_prior(outside, whole, alpha) for alpha in alphas]
-            found[:, self.unpenalised[np.diagonal(unidentified(self.basis)) != 0]] = np.inf
+            if not self.is_complete:
+                found += [_prior(*self._outside_squares, alpha) for alpha in alphas]
+            found[:, self.unpenalised[unidentified(self.basis).diagonal() != 0]] = np.inf
         return found
 
     def variances_along(self, canonical: Matrix) -> Matrix:
         """The same for any estimate that lies along V, with these variances there."""
-        found = np.empty((len(canonical), self.p))
-        for block in _blocks(self.p, self.spectrum.rank):
-            found[:, block] = canonical @ (self.vectors[block] ** 2).T
-        found *= self._inverse_scale**2
-        moved = self.basis.whitener @ (self.basis.coupling @ self.vectors)
-        found[:, self.unpenalised] = canonical @ (moved**2).T + (self.basis.whitener**2).sum(axis=1)
+        basis = self.basis
+        found = np.hstack(
+            [canonical @ self.vectors[block].T ** 2 for block in self._blocks(self.p)]
+        )
+        found *= basis.inverse_scale**2
+        moved = basis.whitener @ (basis.coupling @ self.vectors)
+        found[:, self.unpenalised] = canonical @ moved.T**2 + column_squares(basis.whitener.T)
         return found
 
     def intercept_variance(self, canonical: Vector, prior_alpha: float | None = None) -> float:
         """The variance of ȳ − x̄·b. With `prior_alpha`, directions that no row has count too."""
-        mean = self.basis.x_mean.value
-        whitened = mean[self.unpenalised] @ self.basis.whitener
-        scaled = mean * self._inverse_scale - whitened @ self.basis.coupling
-        variance = 1 / self.basis.x_mean.weight + whitened @ whitened
+        basis = self.basis
+        along_q, scaled = basis.from_data_units(basis.x_mean.value)
+        variance = 1 / basis.x_mean.weight + along_q @ along_q
         variance += canonical @ (scaled @ self.vectors) ** 2
-        if prior_alpha is None:
-            return float(variance)
-        if not self.complete:
-            variance += _prior((self._outside(scaled) ** 2).sum(), scaled @ scaled, prior_alpha)
-        shifts = mean[self.unpenalised] / unpenalised_norms(self.basis)
-        unbounded = _prior(((unidentified(self.basis) @ shifts) ** 2).sum(), shifts @ shifts, 0.0)
-        return float(variance + unbounded)
+        if prior_alpha is not None:
+            if not self.is_complete:
+                variance += _prior((self._outside(scaled) ** 2).sum(), scaled @ scaled, prior_alpha)
+            shifts = basis.x_mean.value[self.unpenalised] / unpenalised_norms(basis)
+            variance += _prior(((unidentified(basis) @ shifts) ** 2).sum(), shifts @ shifts, 0.0)
+        return float(variance)
 
     def matrix(self, alpha: float, kind: str) -> Matrix:
         """Shape (p, p). Where nothing bounds a direction, the entries that it touches are ±∞."""
-        directions = self.basis.to_data_units(self.vectors)
-        canonical = canonical_variances(self.spectrum, np.array([alpha]), kind)[0]
-        has_prior = kind == "posterior" and not self.complete
-        found = self._outside_matrix(directions, alpha) if has_prior else np.zeros((self.p,) * 2)
-        for block in _blocks(self.p, self.p):
-            found[block] += (directions[block] * canonical) @ directions.T
+        directions = self.basis.directions
+        canonical = canonical_variances(self.spectrum, np.array([alpha]), kind)
+        if kind == "posterior" and not self.is_complete:
+            found = self._outside_matrix(directions, alpha)
+        else:
+            found = np.zeros((self.p, self.p))
+        for block in self._blocks(self.p):
+            found[block] += directions[block] * canonical @ directions.T
         unpenalised = np.ix_(self.unpenalised, self.unpenalised)
         found[unpenalised] += self.basis.whitener @ self.basis.whitener.T
         if kind == "posterior":
             null = unidentified(self.basis)
             found[unpenalised] = np.where(null != 0, np.copysign(np.inf, null), found[unpenalised])
-        for block in _blocks(self.p, self.p):  # rounding leaves the triangles a little apart
-            square = found[block, block]
-            found[block, block] = np.triu(square) + np.triu(square, 1).T
-            found[block.stop :, block] = found[block, block.stop :].T
-        return found
+        return mirrored(found)  # rounding leaves the triangles a little apart
 
-    def _rows_of_t(self, columns: Indices) -> Matrix:
-        """How these coefficients depend on the scaled ones. Shape (columns, p)."""
-        rows = np.zeros((len(columns), self.p))
-        rows[np.arange(len(columns)), columns] = self._inverse_scale[columns]
-        is_unpenalised = self.basis.scale[columns] == 0
-        whitener = self.basis.whitener[np.searchsorted(self.unpenalised, columns[is_unpenalised])]
-        moved = -whitener @ self.basis.coupling
-        moved[is_rounding(moved, whitener, self.basis.coupling)] = 0
-        rows[is_unpenalised] = moved
-        return rows
+    def _blocks(self, count: int) -> Iterator[slice]:
+        """Of so many rows that each have up to p values."""
+        return spans(count, max(_BLOCK // self.p, 1))
 
     def _outside(self, rows: Matrix) -> Matrix:
         """What V does not span of `rows`. The second projection removes the first's rounding."""
         for _ in range(2):
-            rows = rows - (rows @ self.vectors) @ self.vectors.T
+            rows = rows - rows @ self.vectors @ self.vectors.T
         return rows
 
-    def _shares(self) -> tuple[Vector, Indices]:
-        """1 − ‖Vⱼ‖², and the columns whose part outside V that does not give."""
-        shares = 1 - np.einsum("ij,ij->i", self.vectors, self.vectors)
-        return shares, np.flatnonzero((shares < _CANCELS) | (self.basis.scale == 0))
+    def _delicate_rows(self) -> Iterator[tuple[Indices, Matrix]]:
+        """The columns whose part outside V is not 1 − ‖Vⱼ‖² to rounding, with their rows of T."""
+        basis = self.basis
+        is_unpenalised = basis.scale == 0
+        delicate = np.flatnonzero((1 - column_squares(self.vectors.T) < _CANCELS) | is_unpenalised)
+        for block in self._blocks(len(delicate)):
+            columns = delicate[block]
+            rows = np.where(columns[:, None] == np.arange(self.p), basis.inverse_scale, 0)
+            whitener = basis.whitener[np.isin(self.unpenalised, columns)]
+            moved = -whitener @ basis.coupling
+            moved[is_rounding(moved, whitener, basis.coupling)] = 0
+            rows[is_unpenalised[columns]] = moved
+            yield columns, rows
 
+    @cached_property
     def _outside_squares(self) -> tuple[Vector, Vector]:
         """The diagonals of T (I − VVᵀ) Tᵀ and of T Tᵀ."""
-        shares, delicate = self._shares()
-        whole = self._inverse_scale**2
-        outside = shares * whole
-        for block in _blocks(len(delicate), self.p):
-            rows = self._rows_of_t(delicate[block])
-            whole[delicate[block]] = (rows**2).sum(axis=1)
-            outside[delicate[block]] = (self._outside(rows) ** 2).sum(axis=1)
+        whole = self.basis.inverse_scale**2
+        outside = (1 - column_squares(self.vectors.T)) * whole
+        for columns, rows in self._delicate_rows():
+            whole[columns] = column_squares(rows.T)
+            outside[columns] = column_squares(self._outside(rows).T)
         return outside, whole
 
     def _outside_matrix(self, directions: Matrix, alpha: float) -> Matrix:
         """T (I − VVᵀ) Tᵀ / α, given the `directions` TV."""
-        found = np.empty((self.p, self.p))
-        for block in _blocks(self.p, self.p):
-            found[block] = -directions[block] @ directions.T
-        delicate = self._shares()[1]
-        for block in _blocks(len(delicate), self.p):
-            columns = delicate[block]
-            found[:, columns] = self.basis.to_data_units(self._outside(self._rows_of_t(columns)).T)
+        found = -directions @ directions.T
+        for columns, rows in self._delicate_rows():
+            found[:, columns] = self.basis.to_data_units(self._outside(rows).T)
             found[columns] = found[:, columns].T
-        outside, whole = self._outside_squares()
+        outside, whole = self._outside_squares
         np.fill_diagonal(found, outside)
         if alpha > 0:
             found /= alpha
             return found
         lengths = np.sqrt(np.where(outside > _ROUNDING * whole, outside, np.inf))
-        for block in _blocks(self.p, self.p):
-            touched = abs(found[block]) > np.sqrt(_ROUNDING) * np.outer(lengths[block], lengths)
-            found[block] = np.where(touched, np.copysign(np.inf, found[block]), 0.0)
+        for row, length in zip(found, lengths, strict=True):
+            is_touched = abs(row) > np.sqrt(_ROUNDING) * length * lengths
+            row[:] = np.where(is_touched, np.copysign(np.inf, row), 0.0)
         return found
 
 
@@ -174,17 +170,16 @@ class _RotatedCovariance(Covariance):
         self.rotation = rotation
 
     def variances(self, alphas: Vector, kind: str) -> Matrix:
-        return np.array([np.diagonal(self.matrix(alpha, kind)).copy() for alpha in alphas])
+        return np.array([self.matrix(alpha, kind).diagonal().copy() for alpha in alphas])
 
     def matrix(self, alpha: float, kind: str) -> Matrix:
         inner = super().matrix(alpha, kind)
         T = self.rotation
-        unbounded = np.isinf(np.diagonal(inner))
+        unbounded = T[:, np.isinf(inner.diagonal())]
         inner[np.isinf(inner)] = 0
-        found = T @ inner @ T.T
-        found = np.triu(found) + np.triu(found, 1).T
-        touched = (T[:, unbounded] ** 2).sum(axis=1) > _ROUNDING * (T**2).sum(axis=1)
-        along = T[touched][:, unbounded]
+        found = mirrored(T @ inner @ T.T)
+        touched = column_squares(unbounded.T) > _ROUNDING * column_squares(T.T)
+        along = unbounded[touched]
         found[np.ix_(touched, touched)] = np.copysign(np.inf, along @ along.T)
         return found
 
@@ -212,7 +207,7 @@ def new_level_variance(basis: Basis, span: tuple[int, int], alphas: Vector) -> V
 
 def unpenalised_norms(basis: Basis) -> Vector:
     """The unpenalised columns' norms, up to a factor, and 1 for a column of zeros."""
-    squares = mean_squares(basis)[basis.unpenalised]
+    squares = basis.mean_squares[basis.unpenalised]
     return np.sqrt(np.where(squares > 0, squares, 1.0))
 
 
@@ -244,14 +239,9 @@ def null_projector(whitener: Matrix, norms: Vector) -> Matrix:
 
 
 def mean_squares(basis: Basis) -> Vector:
-    """Each column's weighted mean square: about its mean, or about 0 without an intercept."""
-    return basis.variances + (0 if basis.fit_intercept else basis.x_mean.value**2)
+    return basis.mean_squares
 
 
 def _prior(outside: Vector, whole: Vector, alpha: float) -> Vector:
     """The variance of what lies outside V. Without a penalty nothing bounds it."""
     return outside / alpha if alpha > 0 else np.where(outside > _ROUNDING * whole, np.inf, 0.0)
-
-
-def _blocks(count: int, width: int) -> Iterator[slice]:
-    return spans(count, max(_BLOCK // max(width, 1), 1))

@@ -47,17 +47,11 @@ class Decomposition:
 
     def own_intercept(self, alpha: Vector) -> Vector:
         """Those that go with `own_coef`, found without it."""
-        basis = self.basis
-        if not basis.fit_intercept:
-            return np.zeros(len(alpha))
-        mean = basis.x_mean.value
-        along_unpenalised = mean[basis.unpenalised] @ basis.whitener
-        inner = basis.inner
-        scaled = inner.x_mean.value * inner.inverse_scale - along_unpenalised @ basis.coupling
-        along_v = scaled @ basis.require_vectors("Solving at a new alpha")
+        along_q, scaled = self.basis.from_data_units(self.basis.x_origin.value)
+        along_v = scaled @ self.basis.require_vectors("Solving at a new alpha")
 
         def of_tile(fit: Decomposition, own: Vector) -> Vector:
-            level = fit.basis.y_mean.value - along_unpenalised @ fit.basis.unpenalised_projections
+            level = fit.basis.y_origin.value - along_q @ fit.basis.unpenalised_projections
             return level - along_v @ fit.spectrum.canonical_coef(own)
 
         return per_target(of_tile, self, alpha)
@@ -87,9 +81,7 @@ class Decomposition:
             )
         along_u = spectrum.singular_values[:, None] * basis.require_vectors("This").T
         rows = np.vstack([basis.coupling, along_u]) * basis.scale
-        squares = basis.variances
-        if not basis.fit_intercept:
-            squares = squares + basis.x_mean.value**2
+        squares = basis.mean_squares
         norms = np.sqrt(squares[basis.unpenalised])
         unwhitened = np.linalg.pinv(basis.whitener * norms[:, None]) * norms
         rows[: len(basis.coupling), basis.unpenalised] = unwhitened

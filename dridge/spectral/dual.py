@@ -1,12 +1,11 @@
 """The decomposition found from the rows' inner products, for when p > n."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from dridge.backends import Backend
-from dridge.core.arrays import Indices, Matrix, Vector, to_device, to_host, with_on_device
+from dridge.core.arrays import Indices, Matrix, Vector, to_device, to_host
 from dridge.core.by_target import axes
 from dridge.core.memory import array_bytes
 from dridge.core.records import record
@@ -18,6 +17,7 @@ from dridge.spectral.accuracy import Accuracy
 from dridge.spectral.primal import unpenalised_error
 from dridge.spectral.removed import with_removed
 from dridge.spectral.spectrum import Spectrum
+from dridge.spectral.sums import column_squares
 from dridge.summaries.mean import Mean
 
 _BY_QR = ROUNDING[False, "float64"]
@@ -70,14 +70,13 @@ class WeightedRows:
         )
         self.whitener = np.zeros((len(norms), self.unpenalised_root.rank))  # as in `Basis`
         self.whitener[live] = whiten(self.unpenalised_root, norms[live])
-        constant = (roots / np.linalg.norm(roots))[:, None][:, : self.fit_intercept]
+        self.covariate_basis = covariates @ self.whitener
         #: Orthonormal: the intercept's direction if any, then the covariates'.
-        self.unpenalised_basis = np.hstack([constant, covariates @ self.whitener])
+        self.unpenalised_basis = self.covariate_basis
+        if self.fit_intercept:
+            constant = roots / np.linalg.norm(roots)
+            self.unpenalised_basis = np.column_stack([constant, self.covariate_basis])
         self.complement = Complement(self.unpenalised_basis)
-
-    @property
-    def covariate_basis(self) -> Matrix:
-        return self.unpenalised_basis[:, int(self.fit_intercept) :]
 
     def weighted(self, targets: Matrix) -> tuple[Matrix, Mean]:
         """These rows of `targets`, less their mean if there is an intercept, times √w."""
@@ -88,7 +87,8 @@ class WeightedRows:
 
     def rotated(self, products: Matrix) -> tuple[Matrix, float]:
         """The weighted products, unpenalised directions first, and the largest row's norm."""
-        rows, roots = (each[self.complement.order] for each in (self.rows, self.root_weights))
+        rows = self.rows[self.complement.order]
+        roots = self.root_weights[self.complement.order]
         is_in_order = np.array_equal(rows, np.arange(len(products)))
         matrix = products.copy() if is_in_order else products[np.ix_(rows, rows)]
         if (roots != 1).any():
@@ -112,7 +112,9 @@ class DualFactor(WeightedRows):
     #: U, then the null directions: together they span all that the penalty can shrink. (n, n − m)
     left: Matrix
     #: From a triangle R: the left singular vectors of R's weighted and projected columns.
-    right: Matrix | None = None
+    right: Matrix
+
+    on_device = ("_projector",)
 
     def __init__(
         self, products: RowProducts, weights: Vector, backend: Backend, rows: Indices | None = None
@@ -140,17 +142,18 @@ class DualFactor(WeightedRows):
         """One for each column of `left`: d², and then zeros."""
         return np.pad(self.d**2, (0, self.left.shape[1] - len(self.d)))
 
+    def dual_coef(self, canonical: Matrix) -> Matrix:
+        """The a whose Zᵀ√w a has these coefficients along V. Shape (n, any)."""
+        return self.vectors @ (canonical / self.d[:, None])
+
     def _from_products(self, products: Matrix, backend: Backend) -> None:
         matrix, size = self.rotated(products)
         m = self.unpenalised_basis.shape[1]
         matrix = np.asfortranarray(matrix[m:, m:])
-        values = np.zeros(0)
-        left = matrix
-        if len(matrix):
-            values, left = backend.eigh(matrix.T)
+        values, left = backend.eigh(matrix.T) if len(matrix) else (np.zeros(0), matrix)
         del matrix
         d = np.sqrt(np.maximum(values[::-1], 0))
-        size = max(size, d.max(initial=0))
+        size = d.max(initial=size)
         self.d = d[d > self.rounding.cutoff * size]
         self.left = self.complement.extend(left[:, ::-1])
         # These errors are relative to the largest singular value, which most are far below.
@@ -179,20 +182,16 @@ class DualFactor(WeightedRows):
         self.reach = np.sqrt(np.einsum("i,ij,ij->j", sizes**2, vectors, vectors))
         self.null_reach = null_reach(root, sizes)
 
-    def to_device(self, other: object) -> Self:
-        """A copy that projects on the side where `other` is."""
-        return with_on_device(self, other, "_projector")
-
     def project(self, targets: Matrix, tolerance: float) -> "DualDecomposition":
         """The decomposition for `targets`, which have a row for each of the products'.
 
-        They are on the host, unless this is a copy `to_device` them. The result is on the host.
+        They are on the host, unless this has been moved to their GPU. The result is on the host.
         """
         y, y_mean = self.weighted(targets)
         n, n_contrasts = self.left.shape
         rank = len(self.d)
         coordinates = to_host(self._projector.T @ y)
-        residual = (coordinates[rank:] ** 2).sum(axis=0)
+        residual = column_squares(coordinates[rank:])
         spectrum = Spectrum(self.d, coordinates[:rank], residual, n, n - n_contrasts)
         if self.squared:
             leftover = np.sqrt(residual) * (self.rounding.cutoff if self.null_reach else 0)
@@ -204,13 +203,12 @@ class DualFactor(WeightedRows):
             self.rounding.noise / (4 if self.squared else 1),
             tolerance,
             self.reach,
-            np.sqrt(to_host(np.einsum("ij,ij->j", y, y))),
+            np.sqrt(column_squares(y)),
             leftover,
             self.null_reach if rank < n_contrasts else 0.0,
             self.unpenalised_error(y),
         )
-        resolution = self.rounding.cutoff * accuracy.condition(spectrum)
-        spectrum = with_removed(spectrum, self.n_columns, resolution)
+        spectrum = with_removed(spectrum, accuracy, self.n_columns, self.rounding.cutoff)
         along_unpenalised = to_host(to_device(self.covariate_basis.T, y) @ y)
         return DualDecomposition(self, spectrum, accuracy, coordinates, along_unpenalised, y_mean)
 

@@ -8,8 +8,9 @@ from dridge.linalg.roots import root_of_gram
 from dridge.linalg.rounding import ROUNDING
 from dridge.spectral.accuracy import TOLERANCE
 from dridge.spectral.basis import Basis
-from dridge.spectral.covariance import mean_squares, unidentified
+from dridge.spectral.covariance import unidentified
 from dridge.spectral.penalty import Penalty
+from dridge.spectral.sums import column_squares
 from dridge.summaries.statistics import Statistics
 
 #: A column is absorbed if the share of its squares that is left is below this many tolerances.
@@ -45,8 +46,8 @@ def are_absorbed(left: Vector, squares: Vector, tolerance: float) -> Mask:
 def effects_in_basis(basis: Basis, penalty: Penalty, tolerance: float) -> FixedEffects | None:
     if not penalty.unpenalised_spans:
         return None
-    squares = mean_squares(basis) * basis.x_mean.weight
-    explained = np.einsum("ij,ij->j", basis.coupling, basis.coupling) * basis.scale**2
+    squares = basis.mean_squares * basis.x_mean.weight
+    explained = column_squares(basis.coupling) * basis.scale**2
     is_absorbed = are_absorbed(squares - explained, squares, tolerance)
     # An unpenalised column shares a null vector with the levels that absorb it.
     is_level = level_mask(penalty.fixed_effects, len(squares))[basis.unpenalised]

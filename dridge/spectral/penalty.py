@@ -34,7 +34,7 @@ class Penalty:
     @property
     def fixed_effects(self) -> Spans:
         """The categorical columns none of whose levels is penalised."""
-        return tuple(span for span in self.indicator_spans if self._spares(slice(*span)))
+        return without(self.unpenalised_spans, self.slope_spans)
 
     @property
     def unpenalised_spans(self) -> Spans:
@@ -94,6 +94,11 @@ class Penalty:
         means = np.zeros(len(self.factors))
         means[columns] = weights @ unpenalised / weights.sum()
         return np.where(np.isin(columns, self.references(means)), 0.0, unpenalised)
+
+
+def inverse_of(scale: Vector) -> Vector:
+    """1 / `scale`, and 0 for the columns that are not penalised."""
+    return np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
 
 
 def reference_levels(fixed_effects: Spans, means: Vector, fit_intercept: bool) -> Indices:

@@ -40,15 +40,15 @@ _LEAST_CORRELATION = 0.07
 _LARGEST_MEAN = 100
 
 
-class ExactProducts(NamedTuple):
-    """Found in float64, about the means."""
+class ExactSums(NamedTuple):
+    """Weighted products in float64, of X and of the values U = [XV, Y, 1] less their origin.
 
-    x_mean: Mean
-    y_mean: Mean
-    along: Matrix  #: XᵀX times each direction, whose entries are first divided by the norms
-    squares: Vector  #: the diagonal of XᵀX
-    xy: Matrix
-    yy: Vector
+    V has the directions, with their entries divided by the norms. Y's origin is its rough mean.
+    """
+
+    values_by_x: Matrix
+    values_by_values: Matrix
+    x_squares: Vector
 
 
 def has_modest_means(means: Vector, norms: Vector, weight: float) -> bool:
@@ -79,7 +79,7 @@ def path_directions(rough: Statistics, penalty: Penalty, alpha: float, backend: 
     if len(squares):
         least, most = np.log10([squares.min() / 100, squares.max() * 100])
         alphas.extend(10 ** np.arange(least, most, 1 / _ALPHAS_PER_DECADE))
-    path = np.vstack([to_host(fit.coef(each)) for each in alphas]) * _norms(rough)
+    path = np.vstack([fit.coef(each) for each in alphas]) * _norms(rough)
     sizes = np.linalg.norm(path, axis=1, keepdims=True)
     path /= np.where(sizes > 0, sizes, 1)
     path[: rough.n_targets] /= _NEAR  # the fit's own alpha is to lie that much nearer
@@ -87,15 +87,22 @@ def path_directions(rough: Statistics, penalty: Penalty, alpha: float, backend: 
     return directions[: max((extents > _NEAR).sum(), 1)].T
 
 
-def corrected(rough: Statistics, directions: Matrix, exact: ExactProducts) -> Statistics | None:
+def corrected(rough: Statistics, directions: Matrix, exact: ExactSums) -> Statistics | None:
     """None if the rounding was too large."""
-    assert isinstance(rough.scatter, Gram)
+    # The products about the exact means.
+    k = directions.shape[1]
+    weight = float(exact.values_by_values[-1, -1])
+    x_mean = exact.values_by_x[-1] / weight
+    offsets = exact.values_by_values[-1] / weight
+    products = exact.values_by_x.T - weight * np.outer(x_mean, offsets)
+    squares = exact.values_by_values.diagonal() - weight * offsets**2
+
     norms = _norms(rough)
-    correlations = scaled(to_host(rough.scatter.xx), norms)
-    np.fill_diagonal(correlations, exact.squares / norms**2)
-    residual = exact.along / norms[:, None] - correlations @ directions
+    correlations = scaled(to_host(rough.scatter.as_gram().xx), norms)
+    np.fill_diagonal(correlations, (exact.x_squares - weight * x_mean**2) / norms**2)
+    residual = products[:, :k] / norms[:, None] - correlations @ directions
     correlations += _least_change(directions, residual)
-    gram = Gram(correlations * np.outer(norms, norms), exact.xy, exact.yy)
+    gram = Gram(correlations * np.outer(norms, norms), products[:, k:-1].copy(), squares[k:-1])
     solved = solve_positive(correlations, residual, np.ones(len(norms)))
     if solved is None:
         return None
@@ -105,8 +112,8 @@ def corrected(rough: Statistics, directions: Matrix, exact: ExactProducts) -> St
     return replace(
         rough,
         precision="float64",
-        x_mean=exact.x_mean,
-        y_mean=exact.y_mean,
+        x_mean=Mean(weight, x_mean, np.zeros_like(x_mean)),
+        y_mean=Mean(weight, rough.y_mean.value, offsets[k:-1]),
         scatter=gram,
         rounded=Rounded(norms, directions, _MARGIN * error),
     )

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from dridge.core.arrays import Floats, Matrix, Vector
 from dridge.spectral.covariance import canonical_variances
 from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.given import finite_numbers
 from dridge.spectral.spectrum import Spectrum
 
 
@@ -51,13 +52,8 @@ def checked_noise(spectrum: Spectrum, noise_variance: ArrayLike) -> Vector:
 
 
 def _numbers(values: object, name: str, shape: tuple[int, ...], one: str) -> Floats:
-    try:
-        array = np.asarray(values, np.float64)
-    except (TypeError, ValueError):
-        raise ValueError(f"{name} must hold numbers; got {values!r}.") from None
+    array = finite_numbers(name, values)
     if array.shape not in (shape, shape[1:]):
         each = f", or that for each of the {shape[0]:,} targets" if shape[0] > 1 else ""
         raise ValueError(f"{name} has shape {array.shape}. Give {one}{each}.")
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite; got {array[~np.isfinite(array)][0]}.")
     return np.broadcast_to(array, shape)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 
 from dridge.core.arrays import Matrix, Vector
+from dridge.core.by_target import take
 from dridge.spectral.spectrum import Spectrum
 
 #: This far in log α beyond the extreme d², the filter factors are 0 or 1 to rounding.
@@ -29,17 +30,12 @@ def alpha_for_df(spectrum: Spectrum, df: float) -> float:
 
 def alpha_for_rss(spectrum: Spectrum, target: int, rss: float) -> float:
     """The alpha at which one target's RSS is `rss`, which lies within the path's."""
-    squares = spectrum.projections[:, target] ** 2
-    gap = rss - spectrum.residual[target]
-    return _root(spectrum, lambda alpha: spectrum.shrinkage(alpha)[0] ** 2 @ squares - gap)
+    one = one_target(spectrum, target)
+    return _root(spectrum, lambda alpha: one.rss(alpha).item() - rss)
 
 
 def one_target(spectrum: Spectrum, target: int) -> Spectrum:
-    projections = spectrum.projections[:, [target]]
-    residual = spectrum.residual[[target]]
-    return Spectrum(
-        spectrum.singular_values, projections, residual, spectrum.n_samples, spectrum.n_unpenalised
-    )
+    return take(spectrum, np.array([target]))
 
 
 def penalty_sum(spectrum: Spectrum, alphas: Vector) -> Matrix:
@@ -54,9 +50,9 @@ def curvature(spectrum: Spectrum, alphas: Vector) -> Matrix:
     g = d log η / d log α is the only derivative that is needed.
     """
     terms = (spectrum.singular_values * spectrum.inverses(alphas)) ** 2
-    eta = terms @ spectrum.projections**2
+    eta = spectrum.weighted_squares(terms)
     with np.errstate(divide="ignore", invalid="ignore"):
-        g = -2 * (terms * spectrum.shrinkage(alphas)) @ spectrum.projections**2 / eta
+        g = -2 * spectrum.weighted_squares(terms * spectrum.shrinkage(alphas)) / eta
         m = alphas[:, None] * eta / spectrum.rss(alphas)
         return 2 * m * (1 + g * (1 + m)) / (-g * (1 + m**2) ** 1.5)
 

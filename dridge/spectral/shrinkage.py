@@ -1,12 +1,13 @@
 """The James–Stein estimator: ridge regression on an identity matrix, with alpha from the data."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dridge.core.arrays import Vector
 from dridge.core.errors import check_choice
+from dridge.spectral.given import finite_numbers
 
 
 def james_stein(
@@ -38,9 +39,9 @@ def james_stein(
     """
     check_choice("toward", toward, ("zero", "mean"))
     check_choice("positive_part", positive_part, (True, False, np.True_, np.False_))
-    values = _finite("y", y)
-    spread = _finite("variance", variance)
-    least = 3 + (toward == "mean")
+    values = finite_numbers("y", y)
+    spread = finite_numbers("variance", variance)
+    least = 4 if toward == "mean" else 3
     if values.ndim != 1 or len(values) < least:
         raise ValueError(
             f"y has shape {values.shape}. Shrinking toward {toward} needs a vector of at least "
@@ -58,15 +59,3 @@ def james_stein(
         return values
     factor = 1 - (len(values) - least + 1) * (np.sqrt(spread) / norm) ** 2
     return centre + (max(factor, 0.0) if positive_part else factor) * deviations
-
-
-def _finite(name: str, given: ArrayLike) -> Vector:
-    values: Any = np.ma.asarray(given)
-    if values.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold real numbers; got dtype {values.dtype}.")
-    filled = np.array(values.astype(np.float64).filled(np.nan))
-    bad = ~np.isfinite(filled)
-    if bad.any():
-        place = f" at position {np.argmax(bad):,}" if filled.ndim else ""
-        raise ValueError(f"{name} must be finite; got {filled[bad][0]}{place}.")
-    return filled

@@ -8,6 +8,7 @@ import numpy as np
 from dridge.core.arrays import Floats, Mask, Matrix, Vector, spans
 from dridge.core.by_target import axes, per_target
 from dridge.core.records import record
+from dridge.spectral.sums import column_squares
 
 #: The values in one array of a batch of alphas.
 _BATCH = 2**15
@@ -47,8 +48,13 @@ class Spectrum:
         return self.singular_values.shape[-1]
 
     @property
+    def n_contrasts(self) -> int:
+        """n − m: the rows, less what is fitted without a penalty."""
+        return self.n_samples - self.n_unpenalised
+
+    @property
     def least_squares_residual_df(self) -> int:
-        return self.n_samples - self.n_unpenalised - self.rank
+        return self.n_contrasts - self.rank
 
     @property
     def interpolates(self) -> bool:
@@ -71,12 +77,18 @@ class Spectrum:
     def net(self) -> "Spectrum":
         """The spectrum with the removed directions counted as unpenalised columns would be."""
         assert self.removed is not None
-        unpenalised = self.n_unpenalised + self.removed.count
-        kept = slice(self.n_samples - unpenalised)
-        residual = np.zeros_like(self.residual)
-        d = self.singular_values[kept]
-        z = self.projections[kept]
-        return Spectrum(d, z, residual, self.n_samples, unpenalised)
+        kept = self.n_contrasts - self.removed.count
+        return Spectrum(
+            self.singular_values[:kept],
+            self.projections[:kept],
+            np.zeros_like(self.residual),
+            self.n_samples,
+            self.n_samples - kept,
+        )
+
+    def net_if_all_are(self) -> "Spectrum":
+        """Its `net`, if the directions were removed from every target."""
+        return self.net() if self.removed and self.removed.targets.all() else self
 
     def net_of_removed(self, formula: Callable[["Spectrum"], np.ndarray]) -> np.ndarray:
         """A formula whose last axis is the targets', from `net` for those that it applies to."""
@@ -89,14 +101,18 @@ class Spectrum:
         step = max(_BATCH // max(self.singular_values.size, len(self.residual), 1), 16)
         return np.concatenate([formula(alphas[some]) for some in spans(len(alphas), step)])
 
+    @property
+    def _eigenvalues(self) -> Matrix:
+        """d², with an axis for the alphas."""
+        return self.singular_values[..., None, :] ** 2
+
     def inverses(self, alphas: Vector) -> Matrix:
         """1 / (d² + α). Shape (a, r)."""
-        return 1 / (self.singular_values[..., None, :] ** 2 + alphas[..., None])
+        return 1 / (self._eigenvalues + alphas[..., None])
 
     def filter_factors(self, alphas: Vector) -> Matrix:
         """Share of each direction that survives, d² / (d² + α). Shape (a, r)."""
-        squares = self.singular_values[..., None, :] ** 2
-        return squares / (squares + alphas[..., None])
+        return self._eigenvalues / (self._eigenvalues + alphas[..., None])
 
     def shrinkage(self, alphas: Vector) -> Matrix:
         """Share of each direction that is lost, α / (d² + α). Shape (a, r)."""
@@ -113,11 +129,11 @@ class Spectrum:
 
     def residual_df(self, alphas: Vector) -> Vector:
         """n − k, summed so that nothing cancels as α → 0."""
-        return self.n_samples - self.n_unpenalised - self.rank + self.shrinkage(alphas).sum(axis=1)
+        return self.least_squares_residual_df + self.shrinkage(alphas).sum(axis=1)
 
     def own_rss(self, alpha: Vector) -> Vector:
         """That of each target at its own alpha."""
-        return self.residual + ((self.shrinkage(alpha).T * self.projections) ** 2).sum(axis=0)
+        return self.residual + column_squares(self.shrinkage(alpha).T * self.projections)
 
     def rss(self, alphas: Vector) -> Matrix:
         return self.residual + self.weighted_squares(self.shrinkage(alphas) ** 2)
@@ -125,22 +141,18 @@ class Spectrum:
     def noise_variance(self, alpha: Vector) -> Vector:
         """RSS / (n − k) of each target at its own alpha; NaN where n = k."""
 
-        def of_tile(tile: Spectrum, own: Vector) -> Vector:
-            return tile.net_of_removed(lambda each: each._noise_variance(own))
+        def formula(own: Vector, spectrum: Spectrum) -> Vector:
+            df = spectrum.residual_df(own)
+            return spectrum.own_rss(own) / np.where(df > 0, df, np.nan)
 
-        return per_target(of_tile, self, alpha)
+        return per_target(lambda tile, own: tile.net_of_removed(partial(formula, own)), self, alpha)
 
     def fits_most_rows(self, alpha: Vector) -> Mask:
         """Whether each target, at its own alpha, uses over half of the rows' degrees of freedom."""
-
-        def formula(spectrum: Spectrum) -> Mask:
-            half = (spectrum.n_samples - spectrum.n_unpenalised) / 2
-            if spectrum.rank <= half:
-                return np.zeros(len(alpha), bool)
-            distinct, which = np.unique(alpha, return_inverse=True)
-            return spectrum.df(distinct)[which] > half
-
-        return self.net_of_removed(formula)
+        if np.all(2 * self.rank <= self.n_contrasts) and self.removed is None:
+            return np.zeros(len(alpha), bool)
+        distinct, which = np.unique(alpha, return_inverse=True)
+        return self.net_of_removed(lambda each: 2 * each.df(distinct)[which] > each.n_contrasts)
 
     def gcv(self, alphas: Vector, evenness: float | Vector = 1.0) -> Matrix:
         """n RSS / (n − k)², times the `uneven_charge` for weights of this `evenness`."""
@@ -161,10 +173,6 @@ class Spectrum:
 
         return per_target(lambda tile: tile.net_of_removed(at_each_alpha), self)
 
-    def _noise_variance(self, alpha: Vector) -> Vector:
-        df = self.residual_df(alpha)
-        return self.own_rss(alpha) / np.where(df > 0, df, np.nan)
-
     def _gcv(self, alphas: Vector) -> Matrix:
         if not self.interpolates:
             shrinkage = self.shrinkage(alphas)
@@ -179,16 +187,14 @@ class Spectrum:
         return self.n_samples * shares**2 @ self.projections**2
 
     def _reml(self, alphas: Vector, dispersion: float | None) -> Matrix:
-        count = self.n_samples - self.n_unpenalised
-        squares = self.singular_values[..., None, :] ** 2
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.interpolates and dispersion is None:  # the two terms' log α cancel
                 total = self.weighted_squares(self.inverses(alphas))
-                log_determinant = self.sum_of(np.log(squares + alphas[..., None]))
+                logs = np.log(self._eigenvalues + alphas[..., None])
             else:
                 total = self.residual + self.weighted_squares(self.shrinkage(alphas))
-                log_determinant = self.sum_of(np.log1p(squares / alphas[..., None]))
-            return reml_of(total, log_determinant, count, dispersion)
+                logs = np.log1p(self._eigenvalues / alphas[..., None])
+            return reml_of(total, self.sum_of(logs), self.n_contrasts, dispersion)
 
 
 def reml_of(

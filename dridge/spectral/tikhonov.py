@@ -4,7 +4,6 @@ import math
 import numbers
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 import scipy.linalg
@@ -42,23 +41,19 @@ def difference_penalty(shape: object, *, order: int = 2, axis: int | None = None
     if not (axis is None or (_is_whole(axis) and -len(sizes) <= axis < len(sizes))):
         raise ValueError(f"axis must be None or one of the {len(sizes)} of shape; got {axis!r}.")
     axes = range(len(sizes)) if axis is None else [axis % len(sizes)]
-    axes = [each for each in axes if sizes[each] > order]
-    if not axes:
+    if all(sizes[each] <= order for each in axes):
         raise ValueError(
             f"Differences of order {order} need an axis of at least {order + 1}, so shape {sizes} "
             "would have no penalty. Lower the order."
         )
 
-    def along(axis: int) -> Sparse:
-        steps = scipy.sparse.eye_array(sizes[axis], format="csr")
+    total = scipy.sparse.csr_array((1, 1))
+    for each, size in enumerate(sizes):
+        steps = scipy.sparse.eye_array(size if each in axes else 0, size, format="csr")
         for _ in range(order):
             steps = steps[1:] - steps[:-1]
-        before, after = (
-            scipy.sparse.eye_array(math.prod(s)) for s in (sizes[:axis], sizes[axis + 1 :])
-        )
-        return reduce(scipy.sparse.kron, [before, steps.T @ steps, after]).tocsr()
-
-    return scipy.sparse.csr_array(sum(map(along, axes)))
+        total = scipy.sparse.kronsum(steps.T @ steps, total, format="csr")
+    return total
 
 
 def _is_whole(value: object) -> bool:

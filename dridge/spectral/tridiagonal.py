@@ -17,6 +17,7 @@ from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.penalty import Penalty
 from dridge.spectral.primal import EIGH_RATIO, LONG_SUMS, PenalisedColumns, PrimalFactor, reach_of
 from dridge.spectral.removed import with_removed
+from dridge.spectral.sums import column_squares
 from dridge.summaries.statistics import Statistics
 
 #: Below this order `eigh` takes little time.
@@ -53,22 +54,25 @@ class TridiagonalDecomposition(Decomposition):
         if len(d) < len(self.columns) and alphas.min(initial=np.inf) * EIGH_RATIO < d[0] ** 2:
             return self.with_vectors.coef(alpha, targets)
         some = take(self, targets)
-        found = np.zeros((len(self.norms), len(alphas)))
-        found[self.columns] = self.factor_of_gram.solve(alphas, some.cross)
-        return some.basis.coef(found)
+        return some.basis.coef(self._spread(self.factor_of_gram.solve(alphas, some.cross)))
 
     @cached_property
     def with_vectors(self) -> Decomposition:
         fit = in_memory(self)
         d = fit.spectrum.singular_values
-        vectors = np.zeros((len(self.norms), len(d)))
-        vectors[self.columns] = self.factor_of_gram.eigenvectors()[:, : len(d)]
-        cross = np.zeros((len(self.norms), fit.cross.shape[1]))
-        cross[self.columns] = fit.cross
-        spectrum = replace(fit.spectrum, projections=vectors.T @ cross / d[:, None])
+        vectors = self._spread(self.factor_of_gram.eigenvectors()[:, : len(d)])
+        spectrum = replace(
+            fit.spectrum, projections=vectors.T @ self._spread(fit.cross) / d[:, None]
+        )
         basis = replace(fit.basis, vectors=vectors)
         accuracy = replace(fit.accuracy, reach=reach_of(basis, self.norms))
         return Decomposition(spectrum, basis, accuracy)
+
+    def _spread(self, rows: Matrix) -> Matrix:
+        """Those of its `columns`, with rows of zeros for all the others."""
+        spread = np.zeros((len(self.norms), rows.shape[1]))
+        spread[self.columns] = rows
+        return spread
 
 
 class _GradedError(Exception):
@@ -81,15 +85,14 @@ def decompose_for_path(
     """Without V, where that is faster and as accurate. A GPU finds V in little time."""
     is_large = statistics.n_features >= _LEAST_ORDER and statistics.n_targets <= _MOST_TARGETS
     is_gram = statistics.solver == "gram" and statistics.precision == "float64"
-    found = None
     is_graded = False
     if is_large and is_gram and penalty.rotation is None and backend.device == "cpu":
         try:
             found = _without_vectors(statistics, penalty, tolerance)
+            if found is not None:
+                return found
         except _GradedError:
             is_graded = True
-    if found is not None:
-        return found
     factor = PrimalFactor(statistics.to_solve(backend), penalty, backend, is_graded=is_graded)
     return factor.project(statistics, tolerance)
 
@@ -99,10 +102,11 @@ def _without_vectors(
 ) -> TridiagonalDecomposition | None:
     """The decomposition, or None if it would not be accurate at every alpha."""
     columns = PenalisedColumns(statistics, penalty)
-    scale = columns.scale[columns.penalised]
+    scale = columns.own_scale
     if not 1 < len(scale) < columns.n_contrasts or not columns.are_of_like_sizes():
         return None
-    factor = Tridiagonal.of(scaled(columns.take_scatter(), scale))
+    columns.scatter = scaled(columns.scatter, scale)
+    factor = Tridiagonal.of(columns.scatter)
     targets = columns.targets(statistics)
     cross = targets.cross / scale[:, None]
     found = factor.eigenvalues_with(cross)
@@ -114,32 +118,23 @@ def _without_vectors(
     if not rank or values[0] > EIGH_RATIO * values[rank - 1]:
         raise _GradedError
     if rank < len(values):
-        sizes = columns.norms[columns.penalised] / scale
-        null = _null_vectors(factor, values[0]) * sizes[:, None]
-        leftover = np.abs(along[rank:]).max(axis=0) / sizes.min()
+        null = _null_vectors(factor, values[0]) * columns.sizes[:, None]
+        leftover = abs(along[rank:]).max(axis=0) / columns.sizes.min()
         if (leftover > LONG_SUMS * targets.norms).any() or not columns.tie_indicators(null):
             return None
 
     d = np.sqrt(values[:rank])
     z = along[:rank] / d[:, None]
-    residual = np.maximum(targets.squares - np.einsum("ij,ij->j", z, z), 0)
+    residual = np.maximum(targets.squares - column_squares(z), 0)
     spectrum = columns.spectrum(d, z, residual)
     # These errors are relative to the largest singular value, as in the dual.
-    accuracy = Accuracy(
-        True,
-        columns.rounding.noise,
-        tolerance,
-        np.full(rank, d[0]),
-        targets.norms,
-        np.zeros_like(residual),
-        0.0,
-        columns.unpenalised_error(targets),
+    accuracy = Accuracy.of_regular(
+        tolerance, np.full(rank, d[0]), targets.norms, columns.unpenalised_error(targets)
     )
-    if accuracy.worst(spectrum, np.zeros(1))[0] > tolerance:
+    if accuracy.worst_at(spectrum, 0.0) > tolerance:
         return None
-    resolution = columns.rounding.cutoff * accuracy.condition(spectrum)
     return TridiagonalDecomposition(
-        with_removed(spectrum, len(scale), resolution),
+        with_removed(spectrum, accuracy, len(scale), columns.rounding.cutoff),
         columns.basis(None, statistics, targets),
         accuracy,
         factor,

@@ -10,108 +10,84 @@ from dridge.core.by_target import per_target, transposed
 from dridge.core.collecting import collected
 from dridge.results.solution import Solution
 from dridge.scans.fused import Reading
+from dridge.selection.scoring import y_squares
 from dridge.solvers.banded import banded_solution, factors_to_solve, fit_bands
 from dridge.solvers.base import Review
 from dridge.solvers.direct import Chosen
-from dridge.solvers.dual.coefficients import CoefficientPlan
+from dridge.solvers.dual.coefficients import InColumns, fields_of, in_columns, keeps_basis
 from dridge.solvers.dual.part import DualPart
-from dridge.solvers.dual.passes import Multiplied
+from dridge.spectral.accuracy import ErrorEstimate
 from dridge.spectral.basis import Basis
 from dridge.spectral.dual import DualDecomposition, DualFactor, WeightedRows
 from dridge.spectral.fixed_effects import effects_in_basis
+from dridge.spectral.sums import column_dots
 from dridge.summaries.mean import Mean
 from dridge.summaries.statistics import Statistics
 from dridge.summaries.triangle import Triangle
 
 
-def solve_bands(
-    plan: CoefficientPlan, part: DualPart, chosen: Chosen, review: Review
-) -> Reading[Solution]:
+def solve_bands(part: DualPart, chosen: Chosen, review: Review) -> Reading[Solution]:
     """The dual coefficients are found now, and the pass takes them to the columns."""
     figures = fit_bands(part, chosen, partial(_shares, part), _dual_coef)
-    review.check(figures.error_estimate)
-    rows = part.rows
-    penalty = part.large.penalty
+    review.check(ErrorEstimate(figures.error))
     assert part.config.bands is not None
     bands = part.config.bands.bands
     all_factors, candidate_of = factors_to_solve(chosen)
-    weighted = WeightedRows(part.whole.first, rows.weights)
-    along_unpenalised = weighted.covariate_basis * weighted.root_weights[:, None]
+    rows = WeightedRows(part.whole.first, part.rows.weights)
     dual_coef = transposed(figures.coef)
-    is_multiplied = part.tiles is None  # tiles are multiplied later, by the Z that the pass gives
-    vectors = np.hstack([dual_coef, along_unpenalised]) if is_multiplied else along_unpenalised
-    n_rows = len(rows.kept) if plan.keeps_rows else 0
+    n, t = dual_coef.shape
+    is_tiled = part.tiles is not None  # tiles are multiplied later, by the Z that the pass gives
 
-    def of_targets(Y: Matrix) -> tuple[Mean, Vector, Matrix]:
-        mean = Mean.of_rows(Y, rows.weights)
-        y = mean.centre(Y)
-        return mean, rows.weights @ y**2, along_unpenalised.T @ (y if penalty.fit_intercept else Y)
+    def of_targets(Y: Matrix) -> tuple[Matrix, Mean, Vector]:
+        y, mean = rows.weighted(Y)
+        return rows.covariate_basis.T @ y, mean, y_squares(Y, rows.weights)
 
-    def finish(found: Multiplied) -> Solution:
-        products, _, x_mean, variances = found
-        z, multiplied, coupling = np.split(
-            products, [n_rows, products.shape[1] - along_unpenalised.shape[1]], axis=1
-        )
-        targets = part.whole_of_all()
-        y_mean, y_squares, unpenalised_projections = collected(of_targets, targets, scratch=None)
-        basis = Basis(
-            None,
-            penalty.scale(variances),
-            variances,
-            weighted.whitener,
-            coupling.T,
-            unpenalised_projections,
-            x_mean,
-            y_mean,
-            penalty.fit_intercept,
-            fixed_effects=penalty.fixed_effects,
-        )
+    projections, y_mean, squares = collected(of_targets, part.whole_of_all(), scratch=None)
 
-        def coef_of(tile: Basis, vectors: Matrix, own: Indices) -> Matrix:
-            scaled = vectors if is_multiplied else z @ vectors
-            return tile.coef(scaled / bands.of_columns(all_factors[own]).T)
+    def coef_of(basis: Basis, vectors: Matrix, own: Indices) -> Matrix:
+        if is_tiled:
+            vectors = basis.require_vectors("A fit") @ (rows.root_weights[:, None] * vectors)
+        return basis.coef(vectors / bands.of_columns(all_factors[own]).T)
 
-        along = multiplied if is_multiplied else dual_coef
-        coef = per_target(coef_of, basis, along, candidate_of, axis=0, gives=len(variances))
-        statistics = None
-        if n_rows and part.config.store_basis is not False:
-            statistics = _as_summary(part, z, basis)
+    def finish(found: InColumns) -> Solution:
+        scaled, basis, _ = found
+        vectors = dual_coef if is_tiled else scaled
+        coef = per_target(coef_of, basis, vectors, candidate_of, axis=0, gives=len(scaled))
+        has_summary = basis.vectors is not None and part.config.store_basis is not False
         return banded_solution(
             part,
             chosen,
             replace(figures, coef=coef),
-            x_mean=x_mean.value,
+            x_mean=basis.x_mean.value,
             y_mean=y_mean.value,
-            statistics=statistics,
-            y_squares=y_squares,
-            column_variances=variances,
-            fixed_effects=effects_in_basis(basis, penalty, part.tolerance),
-            n_samples=len(rows.kept),
-            **plan.fields(part),
+            statistics=_as_summary(part, basis) if has_summary else None,
+            y_squares=squares,
+            column_variances=basis.variances,
+            fixed_effects=effects_in_basis(basis, part.penalty, part.tolerance),
+            **fields_of(part),
         )
 
-    step = plan.step(n_rows + (len(candidate_of) if is_multiplied else 0), with_z=n_rows > 0)
-    return Reading(step, (rows.kept, penalty, rows.weights, vectors), finish, part.subset)
+    multiplied = np.zeros((n, 0)) if is_tiled else np.asarray(dual_coef)
+    with_z = keeps_basis(part, n, 0, t)
+    return in_columns(part, rows, multiplied, projections, y_mean, with_z=with_z).then(finish)
 
 
 def _shares(part: DualPart, factor: DualFactor, band_factors: Vector) -> Matrix:
     left = factor.vectors * factor.root_weights[:, None]
-    squares = [np.einsum("ij,ij->j", left, each @ left) for each in part.whole.matrices]
-    return np.array(squares) / band_factors[:, None] / factor.d**2
+    squares = [column_dots(left, each @ left) for each in part.whole.matrices]
+    return squares / np.outer(band_factors, factor.d**2)
 
 
 def _dual_coef(fit: DualDecomposition, alpha: Vector) -> Matrix:
-    """√w a. Shape (t, n)."""
-    along = fit.spectrum.inverses(alpha) * fit.spectrum.projections.T
-    return along @ fit.factor.vectors.T * fit.factor.root_weights
+    return fit.factor.dual_coef(fit.spectrum.canonical_coef(alpha)).T
 
 
-def _as_summary(part: DualPart, z: Matrix, basis: Basis) -> Statistics:
-    """The rows are fewer than the columns, and so are their own summary. `z` is Zᵀ."""
+def _as_summary(part: DualPart, basis: Basis) -> Statistics:
+    """The rows are fewer than the columns, and so are their own summary. The `basis` has Zᵀ."""
     rows = part.rows
     data = part.problem.data
     roots = np.sqrt(rows.weights)[:, None]
-    X = z.T * basis.scale
+    X = basis.require_vectors("A summary").T * basis.scale
     X[:, basis.unpenalised] = part.unpenalised
     X = Mean.of_rows(X, rows.weights).centre(X)
     X *= roots

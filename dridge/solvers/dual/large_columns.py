@@ -9,9 +9,8 @@ import dataclasses
 import numpy as np
 
 from dridge.core.arrays import Indices, Matrix, Vector
-from dridge.engine import Step
-from dridge.scans.gather import Rows
-from dridge.spectral.penalty import Penalty
+from dridge.solvers.dual.passes import Multiplied
+from dridge.spectral.penalty import Penalty, inverse_of
 from dridge.summaries.mean import Mean
 
 #: A column is large if it is this many times the size of all but n of them.
@@ -24,13 +23,13 @@ class LargeColumns:
     penalty: Penalty
 
     @classmethod
-    def find(cls, multiplying: Step, rows: Rows, penalty: Penalty) -> "LargeColumns":
-        """From one pass that measures every column."""
-        n = len(rows.kept)
-        mean, variances = multiplying.run(rows.kept, penalty, rows.weights, np.zeros((n, 1)))[2:]
-        norms = np.sqrt(variances if penalty.fit_intercept else variances + mean.value**2)
-        scale = penalty.scale(variances)
-        sizes = np.divide(norms, scale, out=np.zeros_like(norms), where=scale > 0)
+    def find(cls, measured: Multiplied, n: int, penalty: Penalty) -> "LargeColumns":
+        """From a pass that has `measured` every column over n rows."""
+        squares = measured.variances
+        scale = penalty.scale(squares)
+        if not penalty.fit_intercept:
+            squares = squares + measured.x_mean.value**2
+        sizes = np.sqrt(squares) * inverse_of(scale)
         usual = np.partition(sizes, -n - 1)[-n - 1] if len(sizes) > n else 0.0
         return cls(np.flatnonzero(sizes > _RATIO * usual), penalty)
 
@@ -46,8 +45,7 @@ class LargeColumns:
     def split(self, returned: Matrix, weights: Vector) -> tuple[Matrix, Matrix]:
         """What a pass `returned` whole, as these columns of Z and the unpenalised ones."""
         penalty = self.penalty
-        unpenalised_at = np.flatnonzero(self.penalty.factors == 0)
-        mine = np.isin(np.union1d(unpenalised_at, self.which), self.which)
+        mine = penalty.factors[self.others.factors == 0] > 0
         large = returned[:, mine]
         centred = Mean.of_rows(large, weights).centre(large)
         scale = penalty.scale(weights @ centred**2 / weights.sum(), self.which)

@@ -14,7 +14,7 @@ from dridge.scans.gather import Rows
 from dridge.selection.fold_errors import splits_of_rows
 from dridge.selection.held_out import RowTest
 from dridge.solvers.dual.large_columns import LargeColumns
-from dridge.solvers.dual.passes import Summed
+from dridge.solvers.dual.passes import Multiplied, MultiplyColumns, Summed
 from dridge.solvers.dual.targets import DualTraining, RowsPart, RowSplit
 from dridge.solvers.problem import Candidate, Problem
 from dridge.solvers.projections import Projections
@@ -52,26 +52,43 @@ class DualPart(RowsPart):
     whole: BandProducts  #: of all its rows, once `reading` has been made
     unpenalised: Matrix  #: those columns, whole
 
-    def __init__(self, plan: "DualPlan", problem: Problem, rows: Rows, large: LargeColumns) -> None:
+    def __init__(self, plan: "DualPlan", problem: Problem, rows: Rows) -> None:
+        """Its products have yet to be read."""
         super().__init__(problem, rows, plan.sweeping, TOLERANCE[plan.executor.options.precision])
         self.plan = plan
         self.backend = plan.executor.backend
-        self.large = large
-        self._work = plan.summing.work
+        self.keeps_tests = plan.may_keep_tests(rows)
         self._of_splits: dict[int, BandProducts] = {}  #: those that the last pass gave
+        self.penalty = problem.config.penalty(problem.data.X.shape[1])
+        self.large = LargeColumns(np.arange(0), self.penalty)
+        if plan.stable:
+            n = len(rows.kept)
+            self.large = LargeColumns.find(
+                self.multiplying(np.zeros((n, 1))).alone(), n, self.penalty
+            )
+
+    def multiplying(
+        self, vectors: Matrix, *, with_z: bool = False, and_back: bool = False
+    ) -> Reading[Multiplied]:
+        """The pass for Zᵀ√w times the `vectors`. The large columns are left out of Z."""
+        n, count = vectors.shape
+        work = MultiplyColumns(self.problem.data, count + n if with_z else count, with_z, and_back)
+        arguments = self.rows.kept, self.large.others, self.rows.weights, vectors
+        return Reading(self.plan.at_the_end.plan(work), arguments, lambda found: found, self.subset)
 
     def reading(self, first: int = _ALL_ROWS, *, may_round: bool = False) -> Reading[None]:
         """The pass for as many training sets as fit, from the split of this number on."""
-        weightings = dict(islice(self._weightings(first), self._work.count))
+        weightings = dict(islice(self._weightings(first), self.plan.summing.work.count))
 
         def finish(sums: Summed) -> None:
             matrices, self.unpenalised, precision = sums
             for number, weights in weightings.items():
-                own = [matrices.pop(0) for _ in range(self._work.n_bands)]
+                own = [matrices.pop(0) for _ in range(self.plan.n_bands)]
+                products = self._products(own, weights, precision)
                 if number == _ALL_ROWS:
-                    self.whole = self._products(own, weights, precision)
+                    self.whole = products
                 else:
-                    self._of_splits[number] = self._products(own, weights, precision)
+                    self._of_splits[number] = products
 
         arguments = self.rows.kept, self.large.others, list(weightings.values()), may_round
         return Reading(self.plan.summing, arguments, finish, self.subset)
@@ -86,16 +103,14 @@ class DualPart(RowsPart):
                     yield number, weights * train
 
     def _products(self, matrices: list[Matrix], weights: Vector, precision: str) -> BandProducts:
-        penalty = self.large.penalty
         large, covariates = self.large.split(self.unpenalised, weights)
-        is_triangle = self._work.stable
         first = RowProducts(
-            np.vstack([large.T, matrices.pop()]) if is_triangle else matrices[0],
-            not is_triangle,
+            np.vstack([large.T, matrices.pop()]) if self.plan.stable else matrices[0],
+            not self.plan.stable,
             covariates,
-            penalty.fit_intercept,
+            self.penalty.fit_intercept,
             precision,
-            int(np.count_nonzero(penalty.factors)),
+            int(np.count_nonzero(self.penalty.factors)),
             large.shape[1],
         )
         return BandProducts(matrices, first)

@@ -15,7 +15,8 @@ from dridge.design.rows import has_missing
 from dridge.engine import Cost, Executor, Task
 from dridge.engine.layouts import tile_lines
 from dridge.engine.passes import Final, Partial
-from dridge.spectral.penalty import Penalty
+from dridge.solvers.problem import Problem
+from dridge.spectral.penalty import Penalty, inverse_of
 from dridge.summaries.centring import RowWeights, centre_tile
 from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
@@ -44,13 +45,15 @@ class Summed(NamedTuple):
 class Multiplied(NamedTuple):
     """What `MultiplyColumns` gives."""
 
-    products: Matrix  # ZᵀA
-    back: Matrix  # ZZᵀA
+    products: Matrix  # Zᵀ√w A
+    back: Matrix  # √w ZZᵀ√w A
     x_mean: Mean
     variances: Vector
 
 
 class FindMissingRows(PanelPass[Mask, Mask]):
+    """Its results merge by addition, which for masks is `or`."""
+
     name = "missing rows"
     takes_sparse = True
     uploads = False
@@ -60,24 +63,16 @@ class FindMissingRows(PanelPass[Mask, Mask]):
 
     def start(self, task: Task) -> None:
         self.kept = np.arange(self.n)
-        self.absent = np.zeros(self.n, bool)
+        self.total = np.zeros(self.n, bool)
 
     def add(self, tile: _Panel) -> None:
-        self.absent |= has_missing(tile[1])
-
-    def result(self) -> Mask:
-        return self.absent
-
-    @staticmethod
-    def merge(a: Mask, b: Mask) -> Mask:
-        return a | b
+        self.total |= has_missing(tile[1])
 
 
 class _OverScaledColumns(PanelPass[Partial, Final]):
     """Works on Z: the columns over the rows that count, centred and divided by their scales."""
 
     penalty: Penalty
-    task: Task
 
     def scaled(
         self, tile: _Panel, weights: RowWeights, measure: bool
@@ -89,7 +84,7 @@ class _OverScaledColumns(PanelPass[Partial, Final]):
         if issparse(panel):  # not centred: the intercept's direction is projected out later
             shifted, mean = shift_full_columns(panel, weights.on_host)
             variances = sparse_variances(shifted, mean, weights.on_host)
-            inverse = _inverse(penalty.scale(variances, columns))
+            inverse = inverse_of(penalty.scale(variances, columns))
             out = (shifted if penalty.fit_intercept else panel).multiply(inverse)
             return out.tocsc(), mean, variances
         out = self.task.workspace.buffer_like("panel", panel, backend.dtype)
@@ -101,30 +96,25 @@ class _OverScaledColumns(PanelPass[Partial, Final]):
             out[...] = panel
         scale = penalty.scale(variances, columns)
         if (scale != 1).any():
-            out *= backend.xp.asarray(_inverse(scale).astype(backend.dtype))
+            out *= backend.xp.asarray(inverse_of(scale).astype(backend.dtype))
         return out, mean, variances
-
-
-def _inverse(scale: Vector) -> Vector:
-    return np.divide(1, scale, out=np.zeros_like(scale), where=scale != 0)
 
 
 class SumRowProducts(_OverScaledColumns[_PartialSums, Summed]):
     """ZZᵀ, or its triangle if `stable`, for the means and scales of each of `count` weightings.
 
-    With the `band_of` each column, each weighting has a matrix for each band. The pass also gives
-    the unpenalised columns, whole. Whole numbers are multiplied in float32 where that is exact,
-    and with `may_round` also where scales or filled gaps keep it from being so.
+    Each weighting has a matrix for each band. The pass also gives the unpenalised columns, whole.
+    Whole numbers are multiplied in float32 where that is exact, and with `may_round` also where
+    scales or filled gaps keep it from being so.
     """
 
-    def __init__(
-        self, data: Data, count: int, band_of: Indices | None, *, stable: bool, tries_float32: bool
-    ) -> None:
-        super().__init__(data)
+    def __init__(self, problem: Problem, count: int, *, stable: bool, tries_float32: bool) -> None:
+        super().__init__(problem.data)
+        bands = problem.config.bands
         self.name = "dual tsqr" if stable else "dual kernel"
         self.count = count
-        self.band_of = band_of
-        self.n_bands = 1 if band_of is None else int(band_of.max()) + 1
+        self.band_of = None if bands is None else bands.bands.band_of
+        self.n_bands = 1 if bands is None else bands.n_bands
         self.stable = stable
         self.takes_sparse = not stable
         self.tries_float32 = tries_float32
@@ -156,7 +146,6 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Summed]):
         may_round: bool = False,
     ) -> None:
         self.may_round = may_round
-        self.task = task
         self.kept = kept
         self.penalty = penalty
         accumulator = ACCUMULATORS["tsqr" if self.stable else "gram"]
@@ -231,16 +220,16 @@ class SumRowProducts(_OverScaledColumns[_PartialSums, Summed]):
 
 
 class MultiplyColumns(_OverScaledColumns[_PartialProducts, Multiplied]):
-    """ZᵀA, ZZᵀA if `and_back`, and X's means and variances.
+    """Gives the `Multiplied` of a matrix A, whose `back` is empty unless `and_back`.
 
-    ZᵀA has at most `count` columns. `with_z` puts Zᵀ itself first among them.
+    The products have `count` columns. `with_z` puts Zᵀ itself first among them.
     """
 
     name = "dual coefficients"
     takes_sparse = True
 
     def __init__(
-        self, data: Data, count: int, *, and_back: bool = False, with_z: bool = False
+        self, data: Data, count: int, with_z: bool = False, and_back: bool = False
     ) -> None:
         super().__init__(data)
         self.count = count
@@ -265,13 +254,13 @@ class MultiplyColumns(_OverScaledColumns[_PartialProducts, Multiplied]):
     def start(
         self, task: Task, kept: Indices, penalty: Penalty, weights: Vector, A: Matrix
     ) -> None:
-        self.task = task
         self.kept = kept
         self.penalty = penalty
         xp = task.backend.xp
         self.weights = RowWeights(weights, len(weights), task.backend)
-        self.vectors = xp.asarray(A.astype(task.backend.dtype, copy=False))
-        self.back = xp.zeros(A.shape if self.and_back else (0, 0))
+        self.roots = np.sqrt(weights)[:, None]
+        self.vectors = xp.asarray((self.roots * A).astype(task.backend.dtype, copy=False))
+        self.back = xp.zeros(A.shape if self.and_back else (len(A), 0))
         self.pieces: list[Matrix] = []  # [ZᵀA, origin, offset, variance], a row for each column
 
     def add(self, tile: _Panel) -> None:
@@ -285,7 +274,9 @@ class MultiplyColumns(_OverScaledColumns[_PartialProducts, Multiplied]):
         self.pieces.append(np.column_stack(parts))
 
     def result(self) -> _PartialProducts:
-        return tuple(self.pieces), to_host(self.back), self.weights.total
+        back = to_host(self.back)
+        back *= self.roots
+        return tuple(self.pieces), back, self.weights.total
 
     def is_finite(self, result: _PartialProducts) -> bool:
         return all(np.isfinite(piece[:, -1]).all() for piece in result[0])

@@ -23,7 +23,5 @@ def rounding_pays(part: DualPart) -> bool:
 
 
 def times_products(part: DualPart, vectors: Matrix) -> Matrix:
-    """ZZᵀ times the vectors, by a pass in float64."""
-    rows = part.rows
-    step = part.plan.coefficients(part.problem).step(vectors.shape[1], and_back=True)
-    return step.run(rows.kept, part.large.penalty, rows.weights, vectors).back
+    """√w ZZᵀ √w times the vectors, by a pass in float64."""
+    return part.multiplying(vectors, and_back=True).alone().back

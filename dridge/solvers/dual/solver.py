@@ -9,39 +9,24 @@ import numpy as np
 from dridge.engine import Executor, largest_batch
 from dridge.results.solution import Solution
 from dridge.scans.fused import Reading, read_fused
-from dridge.scans.gather import Rows
 from dridge.solvers.base import Method, Restart, Review, Solver
-from dridge.solvers.direct import Chosen, DirectSolver
+from dridge.solvers.direct import Chosen
 from dridge.solvers.dual.bands import solve_bands
+from dridge.solvers.dual.coefficients import along_path, at_one_alpha
 from dridge.solvers.dual.holding import held
 from dridge.solvers.dual.part import DualPart, read_once_for_all
 from dridge.solvers.dual.plan import DualPlan
 from dridge.solvers.dual.refining import rounding_pays, times_products
-from dridge.solvers.linear import alternative, iterating_instead
+from dridge.solvers.linear import LinearSolver
 from dridge.solvers.primal.solver import primal_by
 from dridge.solvers.problem import Problem
-from dridge.solvers.tilings import Tiling
 from dridge.spectral.accuracy import ErrorEstimate
 from dridge.spectral.dual import WeightedRows
 from dridge.spectral.one_alpha import dual_at
 
 
-class DualSolver(DirectSolver[DualPart, DualPlan]):
+class DualSolver(LinearSolver[DualPart, DualPlan]):
     is_dual = True
-    _holds_x = False
-
-    def __init__(
-        self,
-        executor: Executor,
-        problem: Problem,
-        tiling: Tiling | None = None,
-        method: Method | None = None,
-    ) -> None:
-        self.tiling = tiling
-        self.method = method or Method(False, executor.options.precision)
-        self.plan_parts(executor.with_precision(self.method.precision), problem)
-        self.alternative = alternative(self)
-        self._is_first_try = method is None  #: only then may the products be rounded to float32
 
     def plan_part(self, executor: Executor, problem: Problem) -> DualPlan:
         if not self.is_tiled(problem):
@@ -53,7 +38,7 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
     def read(self) -> list[DualPart]:
         """The parts are made from y alone. Then each is given its `whole` products."""
         parts = self._parts()
-        if self._is_first_try and len(parts) == 1 and rounding_pays(parts[0]):
+        if self.is_first_try and len(parts) == 1 and rounding_pays(parts[0]):
             parts[0].reading(may_round=True).alone()
         elif len(parts) > 1 and not (self.method.stable or self.config.standardize):
             read_once_for_all(parts)
@@ -63,23 +48,14 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
 
     def _parts(self) -> list[DualPart]:
         """With the rows that count, and their y and weights."""
-
-        def with_rows(problem: Problem, plan: DualPlan, rows: Rows) -> DualPart:
-            if problem.subset is None:  # a more accurate solver need not read them again
-                self.problem = replace(self.problem, rows=rows)
-            return plan.part(problem, rows)
-
         problem, plan = self.plans[0]
         if problem.rows is not None:
-            return [with_rows(problem, plan, problem.rows)]
-        marks = np.zeros(0)
-        if plan.finding is not None:
-            marks = np.where(plan.finding.run(), np.nan, 0)
-        readings = [
-            plan.rows(problem, marks).then(partial(with_rows, problem, plan))
-            for problem, plan in self.plans
-        ]
-        return read_fused(readings, self.waiting)
+            return [DualPart(plan, problem, problem.rows)]
+        marks = np.zeros(0) if plan.finding is None else np.where(plan.finding.run(), np.nan, 0)
+        parts = read_fused([plan.reading(each, marks) for each, plan in self.plans], self.waiting)
+        if problem.subset is None:  # a more accurate solver need not read them again
+            self.problem = replace(problem, rows=parts[0].rows)
+        return parts
 
     def solve_by_cholesky(self, parts: Sequence[DualPart], review: Review) -> list[Solution] | None:
         if not all(part.plan.by_cholesky for part in parts):
@@ -99,8 +75,7 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
             dual_coef = self.accepted(attempt, review)
             if dual_coef is None:
                 return None
-            coefficients = part.plan.coefficients(part.problem)
-            readings.append(coefficients.at_one_alpha(part, weighted, dual_coef))
+            readings.append(at_one_alpha(part, weighted, alpha, dual_coef))
         return read_fused(readings, self.waiting)
 
     def _accept_rounded(self, part: DualPart, error_estimate: ErrorEstimate) -> None:
@@ -108,7 +83,7 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         explain = self.executor.run_log.explain
         if error_estimate.error > self.tolerance:
             explain("Products in float32 could not be refined, so they are made again in float64.")
-            raise Restart(DualSolver(self.executor, self.problem, self.tiling, self.method))
+            raise Restart(self.again_by(self.method))
         explain("The products are made in float32, and one more pass refines the solution.")
         # They have proved good at this alpha. The rank cut-off of float32 would drop light rows.
         part.whole = replace(part.whole, first=replace(part.whole.first, precision="float64"))
@@ -119,32 +94,29 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
         """One more pass takes the coefficients back to the columns."""
         readings: list[Reading[Solution]] = []
         for part, own in zip(parts, chosen, strict=True):
-            coefficients = part.plan.coefficients(part.problem)
             if self.config.has_bands:
-                readings.append(solve_bands(coefficients, part, own, review))
+                readings.append(solve_bands(part, own, review))
             else:
                 review.check(own.choice.error_estimate(own.fit.spectrum, own.fit.accuracy))
-                readings.append(coefficients.along_path(part, own.fit, own.choice))
+                readings.append(along_path(part, own.fit, own.choice))
             part.release()
         return read_fused(readings, self.waiting)
 
     def reason(self, refused: list[Solver]) -> str:
         n, p = self.problem.data.X.shape
-        reasons = self.layout_reasons()
-        if self.config.bands is not None:
-            reasons.insert(
-                0, "The rows' products over each band serve every choice of the bands' alphas."
-            )
+        first = ""
+        if self.config.has_bands:
+            first = "The rows' products over each band serve every choice of the bands' alphas."
         elif self.config.solver == "auto":
-            reasons.insert(0, f"The dual is used, since {p:,} columns outnumber {n:,} rows.")
-        return " ".join(reasons)
+            first = f"The dual is used, since {p:,} columns outnumber {n:,} rows."
+        return self.reason_after(first)
 
     def prepared(self) -> Solver:
         """One that holds X, if reading it twice would repeat work and there is room."""
         data = self.problem.data
         executor = self.executor
         plan = self.plans[0][1]
-        if self._holds_x or not (data.X.computed or plan.summing.plan.decodes > 1):
+        if not (self.is_first_try and (data.X.computed or plan.summing.plan.decodes > 1)):
             return self
         # What is left beside the fit at its fastest, with room to spare for the basis.
         beside = 2 * int(max(self.memory.least, self.decomposing.least, plan.fastest_bytes()))
@@ -155,16 +127,9 @@ class DualSolver(DirectSolver[DualPart, DualPlan]):
             executor = executor.holding(X.nbytes)
         problem = replace(self.problem, data=data.with_sources(X=X))
         solver = DualSolver(executor, problem, self.tiling, self.method)
-        solver._holds_x = True
         return solver if solver.memory.fits else self
 
-    def more_accurate(self) -> Solver | None:
-        method = self.method.more_accurate()
-        iterating = iterating_instead(self)
-        if iterating is not None or method is None:
-            return iterating
-        if method.stable and self.config.bands is not None:  # the bands' triangles would not add up
+    def again_by(self, method: Method) -> Solver:
+        if method.stable and self.config.has_bands:  # the bands' triangles would not add up
             return primal_by(method, self)
-        better = DualSolver(self.executor, self.problem, self.tiling, method)
-        better._holds_x = self._holds_x
-        return better
+        return DualSolver(self.executor, self.problem, self.tiling, method)

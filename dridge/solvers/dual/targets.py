@@ -1,9 +1,9 @@
 """Targets in the dual, where they are held as they are: a value for each row."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from dridge.core.arrays import Matrix, Vector, to_host
 from dridge.core.memory import array_bytes
@@ -11,14 +11,14 @@ from dridge.engine import Executor, Step
 from dridge.scans.gather import Rows
 from dridge.selection.choice import Curve
 from dridge.selection.fold_errors import TestSet, splits_of_rows
-from dridge.selection.folds import Folds, Split
+from dridge.selection.folds import Folds, Split, tested_rows
 from dridge.selection.held_out import RowTest
-from dridge.selection.scored import RowSet, scored_leave_one_out, scored_rows
+from dridge.selection.leave_one_out import dual_leave_one_out
+from dridge.selection.scored import RowSet, scored_rows
 from dridge.selection.scoring import Scoring
 from dridge.solvers.direct import Part
 from dridge.solvers.problem import Problem
-from dridge.solvers.sweep import SweepSizes, SweepTargets, sweep_columns
-from dridge.solvers.tiles import TargetTiles, TileResult, TileWork
+from dridge.solvers.sweep import SweptTiles, plan_target_sweep
 from dridge.spectral.dual import DualDecomposition
 
 
@@ -45,18 +45,12 @@ class RowTargets:
 
     def leave_one_out(self, fits: Sequence[DualDecomposition], grids: list[Vector]) -> list[Curve]:
         return [
-            scored_leave_one_out(self.scoring, fit, self.on_host, grid)
+            dual_leave_one_out(fit, self.on_host, grid, self.scoring)
             for fit, grid in zip(fits, grids, strict=True)
         ]
 
-    def to_keep(self) -> tuple[object, ...]:
-        return (self.on_host.targets,)
-
     def targets(self, Y: Matrix) -> Self:
         return replace(self, whole=Y)
-
-    def to_device(self, other: object) -> Self:
-        return self
 
 
 class RowSplit(NamedTuple):
@@ -65,10 +59,9 @@ class RowSplit(NamedTuple):
     targets: RowTargets
 
     def scored(self, test: RowSet) -> TestSet:
-        scoring = self.targets.scoring
-        return (
-            test if scoring is None else scored_rows(scoring, test, self.targets.on_host, self.uses)
-        )
+        if self.targets.scoring is None:
+            return test
+        return scored_rows(self.targets.scoring, test, self.targets.on_host, tested_rows(self.uses))
 
 
 @dataclass(frozen=True)
@@ -78,14 +71,13 @@ class DualTraining:
     test: RowTest
     tolerance: float
 
+    on_device = ("test",)
+
     def hold_out(self, split: RowSplit) -> TestSet:
         return split.scored(self.test.hold_out(split.targets.whole, self.tolerance))
 
     def prepare(self, alphas: Vector) -> None:
-        self.test.columns.prepare(self.test.factor.d, alphas)
-
-    def to_device(self, other: object) -> Self:
-        return replace(self, test=self.test.to_device(other))
+        self.test.columns.prepare(alphas)
 
 
 class RowsPart(Part):
@@ -103,24 +95,10 @@ class RowsPart(Part):
         if sweeping is None:
             self.held_targets = targets
         else:
-            self.tiles = _SweptColumns(sweeping, problem, targets)
-
-
-class _SweptColumns(TargetTiles):
-    def __init__(self, sweeping: Step, problem: Problem, first: RowTargets) -> None:
-        # With one candidate their projections say all that is wanted of them.
-        super().__init__(problem, first.whole, keeps_targets=problem.config.bands is not None)
-        self._sweeping = sweeping
-        self._first = first
-
-    def first(self) -> RowTargets:
-        return self._first
-
-    def sweep(self, work: TileWork, take: Callable[[TileResult], None]) -> None:
-        sweep_columns(self._sweeping, self.problem, self._first.rows, self._first, work, take)
-
-    def joined(self, kept: tuple[Any, ...]) -> Matrix:
-        return kept[0]
+            # With one candidate their projections say all that is wanted of them.
+            self.tiles = SweptTiles(
+                problem, rows.targets, config.has_bands, sweeping, without_x, targets, targets
+            )
 
 
 def factored_bytes(problem: Problem, n: int, *, stable: bool) -> int:
@@ -142,7 +120,4 @@ def plan_sweep(
     n_vectors = 1 + n_candidates if problem.config.has_bands else 1
     output = array_bytes(results=(n_vectors, n))
     line = output + array_bytes(working=(6, n))
-    sizes = SweepSizes.of(problem, n_candidates, line, output, shared)
-    # On threads what the tasks share is what this process holds.
-    held = 0 if executor.resources.client is None else shared
-    return executor.holding(held).plan(SweepTargets(problem, sizes))
+    return plan_target_sweep(executor, problem, n_candidates, line, output, shared)

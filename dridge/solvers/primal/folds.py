@@ -4,10 +4,11 @@ import dataclasses
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
-from dridge.core.arrays import Array, is_on_gpu
+from dridge.core.arrays import Array
 from dridge.design.data import Data
 from dridge.design.reading import Tile, rows_of
 from dridge.engine import Executor, Step, Task, largest_batch
@@ -31,7 +32,6 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
 
     def start(self, task: Task, tables: list[SplitTable]) -> None:
         self.tables = tables
-        self.task = task
         self.xp = task.backend.xp
         n_segments = sum(table.n_segments for table in tables)
         self.segments: list[Summarizer | ClassSummarizer | None] = [None] * n_segments
@@ -52,34 +52,28 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
             most = int(segments.max())
             if least == most:
                 yield start + least, slice(None)
-            elif is_on_gpu(segments):
-                for segment in range(least, most + 1):
-                    chosen = self.xp.flatnonzero(segments == segment)
-                    if len(chosen):
-                        yield start + segment, chosen
             else:
-                order = np.argsort(segments, kind="stable")
-                for chosen in np.split(order, np.flatnonzero(np.diff(segments[order])) + 1):
-                    yield start + int(segments[chosen[0]]), chosen
+                for segment in range(least, most + 1):
+                    rows = self.xp.flatnonzero(segments == segment)
+                    if len(rows):
+                        yield start + segment, rows
             start += table.n_segments
 
-    def _segments(self, tile: Tile) -> Iterator[Array]:
+    def _segments(self, tile: Tile) -> list[Array]:
         """For each table the segment of each row, on the device; or the one that has them all."""
         folds = self.folds
         span = tile.span
         xp = self.xp
-        if folds.groups is not None:
-            units = folds.units_of_groups(tile.groups)
-        elif folds.edges is None:  # a byte for each row goes to the device, and no position
-            return (tile.within_span(xp.asarray(table.segments(span))) for table in self.tables)
-        else:
-            units = folds.units(np.array([span.start, span.stop - 1]), None)
+        if folds.groups is None and folds.edges is None:
+            # A byte for each row goes to the device, and no position.
+            return [tile.within_span(xp.asarray(table.segments(span))) for table in self.tables]
+        units = folds.units(np.array([span.start, span.stop - 1]), tile.groups)
+        if folds.edges is not None:
             if units[0] == units[1]:
-                return (table.segments(units) for table in self.tables)
-            rows = xp.arange(span.start, span.stop)
-            edges = xp.asarray(folds.edges)
-            units = xp.searchsorted(edges, tile.within_span(rows), side="right")
-        return (xp.asarray(table.segments(units)) for table in self.tables)
+                return [table.segments(units) for table in self.tables]
+            rows = tile.within_span(xp.arange(span.start, span.stop))
+            units = xp.searchsorted(xp.asarray(folds.edges), rows, side="right")
+        return [xp.asarray(table.segments(units)) for table in self.tables]
 
     def result(self) -> Segments:
         return tuple(
@@ -165,23 +159,19 @@ class FoldPlan:
         return Reading(step, (passes[0],), finish)
 
 
+@dataclasses.dataclass
 class SegmentSplits:
     """Yields the statistics of each split, and makes the passes that are needed for that."""
 
-    def __init__(
-        self, step: Step[SummarizeSegments], passes: list[list[SplitTable]], first: Segments
-    ) -> None:
-        self._step = step
-        self._passes = passes
-        self._first: Segments | None = first
+    step: Step[SummarizeSegments]
+    passes: list[list[SplitTable]]
+    first: Segments | None  #: what the first pass gave, while that is held
 
     def __call__(self) -> Iterator[SplitStatistics]:
-        for tables in self._passes:
-            segments = self._first or self._step.run(tables)[0]
-            if len(self._passes) > 1:
-                self._first = None
-            start = 0
+        for tables in self.passes:
+            segments = iter(self.first or self.step.run(tables)[0])
+            if len(self.passes) > 1:
+                self.first = None
             for table in tables:
-                yield from splits_of_segments(table, segments[start : start + table.n_segments])
-                start += table.n_segments
+                yield from splits_of_segments(table, list(islice(segments, table.n_segments)))
             del segments

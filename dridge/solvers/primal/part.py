@@ -5,23 +5,23 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from dridge.backends import Backend
-from dridge.columns.schema import Schema
-from dridge.core.arrays import Vector, to_host
+from dridge.core.arrays import Vector
+from dridge.core.by_target import take
 from dridge.engine.threads import blas_limit
-from dridge.scans.fused import TargetSubset
 from dridge.selection.choice import Curve
+from dridge.selection.held_out import SummaryTest
 from dridge.selection.search import FORMULAS
+from dridge.selection.unestimable import check_summary
 from dridge.solvers.direct import Part
 from dridge.solvers.factorization import Projected
 from dridge.solvers.primal.fold_scores import FoldScores
 from dridge.solvers.primal.leave_one_out import LeftOutRows, leave_one_out_curves
 from dridge.solvers.primal.splits import PrimalTraining, SplitStatistics
-from dridge.solvers.problem import Candidate, FitConfig
+from dridge.solvers.problem import Candidate
 from dridge.spectral.bands import ColumnSystem
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.primal import PrimalFactor
 from dridge.spectral.tridiagonal import decompose_for_path
-from dridge.summaries.gram import Gram
 from dridge.summaries.statistics import Statistics
 
 #: Fewer columns are factorized faster by one thread. NumPy and SciPy each have a BLAS, whose
@@ -49,28 +49,13 @@ class TargetStatistics:
         assert self.rows is not None
         return leave_one_out_curves([self.rows], [fits], grids, self.rows.plan.executor.held)[0]
 
-    def to_keep(self) -> tuple[object, ...]:
-        scatter = self.whole.dense_scatter
-        if isinstance(scatter, Gram):
-            return self.whole.y_mean, to_host(scatter.xy), scatter.yy
-        return self.whole.y_mean, scatter.qty, scatter.rss
 
-
+@dataclass(eq=False)
 class PrimalPart(Part):
-    held_targets: TargetStatistics
-    scores: FoldScores | None = None  #: for folds under a score that needs the rows
+    """Its `held_targets` are `TargetStatistics`."""
 
-    def __init__(
-        self,
-        config: FitConfig,
-        targets: Schema,
-        n_splits: int,
-        subset: TargetSubset | None,
-        backend: Backend,
-        tolerance: float,
-    ) -> None:
-        super().__init__(config, targets, n_splits, subset, tolerance)
-        self.backend = backend
+    backend: Backend
+    scores: FoldScores | None = None  #: for folds under a score that needs the rows
 
     def factorize(self, candidate: Candidate) -> PrimalFactor:
         statistics = self.whole_of_some()
@@ -90,10 +75,15 @@ class PrimalPart(Part):
     def factorize_split(
         self, candidate: Candidate, split: SplitStatistics, grid: Vector | None
     ) -> PrimalTraining:
-        scoring = self.config.search.scoring
+        search = self.config.search
         with _threads_for(split.train):
             factor = self.factor_of(split.train, candidate)
-            return PrimalTraining(factor, split, scoring, self.scores, self.tolerance)
+            # What is kept of the test rows is the same for any targets.
+            fit = factor.project(take(split.train, slice(1)), self.tolerance)
+            test = take(split.test, slice(1))
+            check_summary(fit, test)
+            kept = test.scatter.as_gram().xx if search.tallies else SummaryTest(fit, test)
+        return PrimalTraining(factor, kept, search.scoring, self.scores, self.tolerance)
 
     def factor_of(self, statistics: Statistics, candidate: Candidate) -> PrimalFactor:
         """A GPU keeps it, unless tiles are to take it elsewhere."""

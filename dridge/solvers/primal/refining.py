@@ -1,7 +1,7 @@
 """When the primal multiplies in float32, and the pass in float64 that then corrects its sums."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from operator import add
 
 import numpy as np
 
@@ -21,13 +21,12 @@ from dridge.spectral.accuracy import ErrorEstimate
 from dridge.spectral.primal import decomposition_bytes
 from dridge.spectral.refining import (
     LARGEST_ERROR,
-    ExactProducts,
+    ExactSums,
     corrected,
     expected_error,
     has_modest_means,
     path_directions,
 )
-from dridge.summaries.mean import Mean
 from dridge.summaries.statistics import Statistics, statistics_bytes
 
 #: With fewer columns for each target, the second pass takes as long as float32 saves.
@@ -39,14 +38,6 @@ _LEAST_HEIGHT = 150
 _SAMPLE_HEIGHT = 4
 #: The path of one target needs about 8 directions, or more if the columns' units differ widely.
 _MOST_DIRECTIONS = 32
-
-
-class _Sums(NamedTuple):
-    """Weighted products of X and of the values U = [XV, Y, 1] less their origin."""
-
-    x_by_values: Matrix
-    values_by_values: Matrix
-    x_squares: Vector
 
 
 def refining_pays(executor: Executor, problem: Problem) -> bool:
@@ -116,13 +107,12 @@ class RefiningPlan:
         if directions.shape[1] > self.step.work.count:
             return None
         vectors = directions / norms[:, None]
-        y_origin = rough.y_mean.value
-        sums = self.step.run(vectors, np.concatenate([rough.x_mean.value @ vectors, y_origin]))
-        return corrected(rough, directions, _about_means(sums, vectors.shape[1], y_origin))
+        origin = np.hstack([rough.x_mean.value @ vectors, rough.y_mean.value, 0])
+        return corrected(rough, directions, self.step.run(vectors, origin))
 
 
-class MultiplyRows(RowPass[_Sums, _Sums]):
-    """Finds the `_Sums` in float64, for up to `count` vectors V."""
+class MultiplyRows(RowPass[ExactSums, ExactSums]):
+    """Finds the `ExactSums`, for up to `count` vectors V."""
 
     name = "refinement"
 
@@ -140,12 +130,10 @@ class MultiplyRows(RowPass[_Sums, _Sums]):
 
     def start(self, task: Task, vectors: Matrix, origin: Vector) -> None:
         xp = task.backend.xp
-        self.task = task
         self.vectors = xp.asarray(np.ascontiguousarray(vectors))
-        self.origin = xp.asarray(np.append(origin, 0))
-        self.values_by_x = xp.zeros((len(self.origin), self.p))
-        self.values_by_values = xp.zeros((len(self.origin), len(self.origin)))
-        self.x_squares = xp.zeros(self.p)
+        self.origin = xp.asarray(origin)
+        k = len(origin)
+        self.sums = ExactSums(xp.zeros((k, self.p)), xp.zeros((k, k)), xp.zeros(self.p))
 
     def add(self, tile: Tile) -> None:
         xp = self.task.backend.xp
@@ -156,34 +144,12 @@ class MultiplyRows(RowPass[_Sums, _Sums]):
             roots = xp.sqrt(xp.asarray(tile.weights))[:, None]
             X *= roots
             values *= roots
-        self.values_by_x += values.T.dot(X)  # BLAS takes twice as long for the transpose
-        self.values_by_values += values.T.dot(values)
-        self.x_squares += xp.einsum("ij,ij->j", X, X)
+        own = ExactSums(values.T.dot(X), values.T.dot(values), xp.einsum("ij,ij->j", X, X))
+        self.sums = self.merge(self.sums, own)
 
-    def result(self) -> _Sums:
-        x_by_values = to_host(self.values_by_x).T
-        return _Sums(x_by_values, to_host(self.values_by_values), to_host(self.x_squares))
+    def result(self) -> ExactSums:
+        return ExactSums(*map(to_host, self.sums))
 
     @staticmethod
-    def merge(a: _Sums, b: _Sums) -> _Sums:
-        return _Sums(*map(np.add, a, b))
-
-
-def _about_means(sums: _Sums, n_vectors: int, y_origin: Vector) -> ExactProducts:
-    x_by_values, values_by_values, x_squares = sums
-    vectors = slice(n_vectors)
-    targets = slice(n_vectors, -1)
-    ones = -1
-    weight = float(values_by_values[ones, ones])
-    x_mean = x_by_values[:, ones] / weight
-    offsets = values_by_values[ones] / weight
-    products = x_by_values - weight * np.outer(x_mean, offsets)
-    squares = np.diagonal(values_by_values) - weight * offsets**2
-    return ExactProducts(
-        x_mean=Mean(weight, x_mean, np.zeros(len(x_mean))),
-        y_mean=Mean(weight, y_origin, offsets[targets]),
-        along=products[:, vectors],
-        squares=x_squares - weight * x_mean**2,
-        xy=products[:, targets].copy(),
-        yy=squares[targets],
-    )
+    def merge(a: ExactSums, b: ExactSums) -> ExactSums:
+        return ExactSums(*map(add, a, b))

@@ -24,10 +24,9 @@ from dridge.solvers.banded import (
 from dridge.solvers.base import Method, Restart, Review, Solver, order_limit
 from dridge.solvers.direct import Chosen, DirectSolver, Part, PartPlan
 from dridge.solvers.linear import (
-    alternative,
+    LinearSolver,
     coefficients,
     deferred_solution,
-    iterating_instead,
     linear_solution,
 )
 from dridge.solvers.primal.leave_one_out import leave_one_out_curves
@@ -43,7 +42,7 @@ from dridge.solvers.primal.splits import SplitStatistics
 from dridge.solvers.primal.tiles import BatchesPlan, HeldPlan
 from dridge.solvers.problem import Candidate, FitConfig, Problem
 from dridge.solvers.tilings import Tiling
-from dridge.spectral.accuracy import TOLERANCE
+from dridge.spectral.accuracy import TOLERANCE, ErrorEstimate
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.fixed_effects import effects_in_summary
 from dridge.spectral.one_alpha import primal_at
@@ -59,39 +58,33 @@ class _FromStatistics(DirectSolver):
     def solve_by_cholesky(
         self, parts: Sequence[PrimalPart], review: Review
     ) -> list[Solution] | None:
-        config = self.config
-        if config.bands is not None or not self._tries_cholesky(parts):
-            return None
+        for part in parts:
+            may_try = tries_cholesky(part.config, by_qr=self.method.stable)
+            if not may_try or part.config.has_bands or part.tiles is not None:
+                return None
         solutions = []
         for part in parts:
             alpha = part.config.search.one_alpha
             assert alpha is not None
             statistics = part.held_targets.whole
-            penalty = part.config.penalty(statistics.n_features)
+            fields = fields_of(part, statistics)
+            penalty = fields["penalty"]
             attempt = primal_at(statistics.to_solve(part.backend), penalty, alpha, self.tolerance)
-            solved = self.accepted(attempt, review)
-            if solved is None:
+            coef = self.accepted(attempt, review)
+            if coef is None:
                 return None
-            coef = np.ascontiguousarray(solved.T)
             review_rounding(statistics, coef, review)
             intercept = statistics.y_mean.value - coef @ statistics.x_mean.value
-            keeps_basis = config.store_basis is not False
+            keeps_basis = part.config.store_basis is not False
             solution = deferred_solution(
                 DeferredPrimal(statistics.on_host(), penalty, self.tolerance, keeps_basis),
                 alpha,
                 coef,
                 intercept=intercept if penalty.fit_intercept else np.zeros(len(coef)),
-                n_samples=statistics.n_samples,
-                **fields_of(part, statistics),
+                **fields,
             )
             solutions.append(solution)
         return solutions
-
-    def _tries_cholesky(self, parts: Sequence[PrimalPart]) -> bool:
-        return all(
-            part.tiles is None and tries_cholesky(part.config, by_qr=self.method.stable)
-            for part in parts
-        )
 
     def solve(
         self, parts: Sequence[PrimalPart], chosen: list[Chosen], review: Review
@@ -129,7 +122,7 @@ class _FromStatistics(DirectSolver):
         figures = self._bands_by_cholesky(part, statistics, chosen)
         if figures is None:
             figures = fit_bands(part, chosen, partial(_band_shares, part), Decomposition.coef)
-        review.check(figures.error_estimate)
+        review.check(ErrorEstimate(figures.error))
         fields = fields_of(part, statistics)
         one_target = part.whole_of_some().on_host()
         return banded_solution(
@@ -142,7 +135,6 @@ class _FromStatistics(DirectSolver):
             y_squares=per_target(lambda tile: tile.y_squares, statistics.scatter),
             fixed_effects=effects_in_summary(one_target, fields["penalty"]),
             column_variances=statistics.scatter.x_squares / statistics.x_mean.weight,
-            n_samples=statistics.n_samples,
             **fields,
         )
 
@@ -154,30 +146,27 @@ class _FromStatistics(DirectSolver):
             return None
         (factors,), _ = factors_to_solve(chosen)
         penalty = part.config.penalty(statistics.n_features, Candidate(band_factors=factors))
-        coef, error_estimate = primal_at(statistics, penalty, 1.0, self.tolerance)
+        coef, (error, _) = primal_at(statistics, penalty, 1.0, self.tolerance)
         if coef is None:
             self.decomposing.require("The columns are dependent.")
             return None
-        if error_estimate.error > self.tolerance and self.decomposing.fits:
+        if error > self.tolerance and self.decomposing.fits:
             return None
-        coef = np.ascontiguousarray(coef.T)
-        return figures_at_optimum(
-            part, chosen.optima[0], statistics.n_samples, coef, error_estimate
-        )
+        return figures_at_optimum(part, chosen.optima[0], statistics.n_samples, coef, error)
 
 
 def fields_of(part: Part, statistics: Statistics) -> dict[str, Any]:
-    names = ("solver", "n_dropped", "features", "targets", "notes")
+    names = ("solver", "n_samples", "n_dropped", "features", "targets", "notes")
     penalty = part.config.penalty(statistics.n_features)
     return {"penalty": penalty, **{name: getattr(statistics, name) for name in names}}
 
 
-def _band_shares(part: PrimalPart, factor: PrimalFactor, band_factors: Vector) -> Matrix:
+def _band_shares(part: PrimalPart, factor: PrimalFactor, _: Vector) -> Matrix:
     assert part.config.bands is not None
     return part.config.bands.bands.sums(to_host(factor.vectors) ** 2)
 
 
-class PrimalSolver(_FromStatistics):
+class PrimalSolver(_FromStatistics, LinearSolver):
     _refining: RefiningPlan | None = None  #: of products that are made in float32
 
     def __init__(
@@ -187,15 +176,10 @@ class PrimalSolver(_FromStatistics):
         tiling: Tiling | None = None,
         method: Method | None = None,
     ) -> None:
-        config = problem.config
-        self.tiling = tiling
-        self.method = method or Method(config.solver == "tsqr", executor.options.precision)
         if tiling is Tiling.COLUMNS:
-            self.method = Method(False, "float64")
-        self.plan_parts(executor.with_precision(self.method.precision), problem)
-        self.alternative = alternative(self)
-        self._may_refine = method is None and tiling is None and self.n_parts == 1
-        if config.solver == "gram":
+            method = Method(False, "float64")
+        super().__init__(executor, problem, tiling, method)
+        if self.config.solver == "gram":
             self.remedy = advice(
                 "{solver} would solve it again by a more stable method.", solver="auto"
             )
@@ -221,7 +205,8 @@ class PrimalSolver(_FromStatistics):
 
     def prepared(self) -> Solver:
         """One that multiplies in float32 and refines, if that is faster and as accurate."""
-        if not (self._may_refine and refining_pays(self.executor, self.problem)):
+        may_refine = self.is_first_try and self.tiling is None and self.n_parts == 1
+        if not (may_refine and refining_pays(self.executor, self.problem)):
             return self
         narrow = PrimalSolver(self.executor, self.problem, None, Method(False, "float32"))
         narrow._refining = RefiningPlan(self.executor, self.problem)
@@ -236,22 +221,21 @@ class PrimalSolver(_FromStatistics):
         return leave_one_out_curves(rows, fits, grids, held)
 
     def reason(self, refused: list[Solver]) -> str:
-        reasons = self.layout_reasons()
-        if self.config.bands is not None:
-            reasons.insert(0, "One summary of the rows serves every choice of the bands' alphas.")
-        elif any(each.is_dual for each in refused):
-            reasons.insert(0, "The dual's passes exceed the budget, so the rows are summarised.")
-        elif self.config.solver == "auto" and not reasons:
-            p = self.problem.data.features.width
-            return f"A Gram matrix of the {p:,} columns comes first, since it is the fastest."
-        return " ".join(reasons)
+        if self.config.has_bands:
+            return self.reason_after(
+                "One summary of the rows serves every choice of the bands' alphas."
+            )
+        if any(each.is_dual for each in refused):
+            return self.reason_after(
+                "The dual's passes exceed the budget, so the rows are summarised."
+            )
+        if self.config.solver != "auto" or self.layout_reasons():
+            return self.reason_after("")
+        p = self.problem.data.features.width
+        return f"A Gram matrix of the {p:,} columns comes first, since it is the fastest."
 
-    def more_accurate(self) -> Solver | None:
-        method = self.method.more_accurate() if self.config.solver == "auto" else None
-        iterating = iterating_instead(self)
-        if iterating is not None or method is None:
-            return iterating
-        return primal_by(method, self)
+    def again_by(self, method: Method) -> Solver | None:
+        return primal_by(method, self) if self.config.solver == "auto" else None
 
 
 def primal_by(method: Method, earlier: DirectSolver) -> PrimalSolver:
@@ -290,13 +274,14 @@ class SummarySolver(_FromStatistics):
             self.decomposing = decomposing_memory(executor, p, t)
         needed = solving_bytes(config, p, t, by_cholesky=by_cholesky) + config.curve_bytes(t, 0)
         self.memory = order_limit(p) & executor.estimate(f"Solving for {p:,} columns", needed)
-        remedy = "Summaries made with {%s} are more accurate."
         if statistics.rounded is not None:
             self.remedy = advice("Make the first fit with {solver}.", solver="gram")
         elif statistics.precision == "float32":
-            self.remedy = advice(remedy % "precision", precision="float64")
+            self.remedy = advice(
+                "Summaries made with {precision} are more accurate.", precision="float64"
+            )
         elif statistics.solver == "gram":
-            self.remedy = advice(remedy % "solver", solver="tsqr")
+            self.remedy = advice("Summaries made with {solver} are more accurate.", solver="tsqr")
 
     @property
     def tolerance(self) -> float:
@@ -305,10 +290,10 @@ class SummarySolver(_FromStatistics):
     def read(self) -> list[PrimalPart]:
         validation = self.validation
         kind = PrimalPart if validation is None else ValidatedPart
-        n_splits = int(validation is not None)
+        n_splits = 0 if validation is None else 1
         whole = self.statistics.densified()
         part = kind(
-            self.config, whole.targets, n_splits, None, self.executor.backend, self.tolerance
+            self.config, whole.targets, n_splits, None, self.tolerance, self.executor.backend
         )
         part.held_targets = targets_of_summary(whole, self.config, validation)
         part.keeps_tests = True

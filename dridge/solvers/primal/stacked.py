@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NoReturn
 
 import numpy as np
 
@@ -25,8 +26,7 @@ from dridge.solvers.primal.plans import empty_part
 from dridge.solvers.primal.solver import PrimalSolver
 from dridge.solvers.problem import Candidate, Problem
 from dridge.spectral.primal import decomposition_bytes, rotation_bytes
-from dridge.spectral.stacked import DecompositionStack, StackFactor, are_regular
-from dridge.summaries.stacked import StatisticsStack
+from dridge.spectral.stacked import DecompositionStack, decomposed
 from dridge.summaries.statistics import Statistics, statistics_bytes
 
 #: With fewer parts, more columns or more values in X, the parts' own passes are as fast.
@@ -55,26 +55,22 @@ def may_stack(executor: Executor, problem: Problem) -> bool:
     return config.search.truncation is None and not config.search.reads_rows
 
 
+@dataclass(eq=False)
 class StackedPart(Part):
-    """Parts that each have as many targets, and whose statistics are regular."""
+    """Parts that each have as many targets, and that are decomposed together."""
 
-    def __init__(
-        self, problem: Problem, table: Indices, stack: StatisticsStack, tolerance: float
-    ) -> None:
-        own = problem.part(table.ravel())
-        super().__init__(own.config, own.data.targets, 0, own.subset, tolerance)
-        self.table = table
-        self.stack = stack
+    table: Indices  #: the targets of each
+    stack: DecompositionStack
 
     @property
     def columns(self) -> Sequence[Indices]:
         return list(self.table)
 
-    def whole_of_some(self) -> StatisticsStack:
+    def fit(self, candidate: Candidate) -> DecompositionStack:
         return self.stack
 
-    def factorize(self, candidate: Candidate) -> StackFactor:
-        return StackFactor(self.stack, self.config.penalty(self.stack.n_features))
+    def factorize(self, candidate: Candidate) -> NoReturn:
+        raise NotImplementedError  # it has no other targets to project
 
 
 class StackedSolver(PrimalSolver):
@@ -92,7 +88,7 @@ class StackedSolver(PrimalSolver):
         solving += decomposition_bytes(p, t) + rotation_bytes(p) + problem.curve_bytes
         most_members = max(map(len, self.tables))
         most_targets = max(table.size for table in self.tables)
-        solving += array_bytes(factoring=(9, most_members, p, p), criteria=(48, most_targets, p))
+        solving += array_bytes(factoring=(12, most_members, p, p), criteria=(48, most_targets, p))
         self.step = executor.plan(SummarizeStacks(problem.data, self.tables), solving)
         self.memory = self.step.memory
 
@@ -101,11 +97,21 @@ class StackedSolver(PrimalSolver):
         penalty = self.config.penalty(self.problem.data.features.width)
         parts: list[Part] = []
         for table, stack in zip(self.tables, stacks, strict=True):
-            is_regular = are_regular(stack, penalty)
-            if is_regular.any():
-                regular = stack[is_regular]
-                parts.append(StackedPart(self.problem, table[is_regular], regular, self.tolerance))
-            is_other = ~is_regular & (stack.n_samples > 0)
+            is_other = stack.n_samples > 0
+            for members, fit in decomposed(stack, penalty, self.tolerance):
+                own = self.problem.part(table[members].ravel())
+                parts.append(
+                    StackedPart(
+                        own.config,
+                        own.data.targets,
+                        0,
+                        own.subset,
+                        self.tolerance,
+                        table[members],
+                        fit,
+                    )
+                )
+                is_other[members] = False
             parts += map(self._plain_part, table[is_other], stack[is_other].members())
         return parts
 
@@ -138,10 +144,9 @@ class StackedSolver(PrimalSolver):
         data = self.problem.data
         review.check(choice.error_estimate(fit.spectrum, fit.accuracy))
         coef, intercept = fit.coef(choice.alpha)
-        t = intercept.shape[1]
+        columns = part.columns
         solutions = []
-        for i, (columns, member) in enumerate(zip(part.columns, fit.members(), strict=True)):
-            own = slice(i * t, (i + 1) * t)
+        for i, (own, member) in enumerate(fit.members()):
             alpha = choice.alpha[own]
             selection = take(choice.selection, own)
             if selection is not None and selection.on_edge:
@@ -157,8 +162,8 @@ class StackedSolver(PrimalSolver):
                 n_samples=member.spectrum.n_samples,
                 n_dropped=self._n_rows - member.spectrum.n_samples,
                 features=data.features,
-                targets=selected_columns(data.targets, columns),
-                penalty=fit.factor.penalty,
+                targets=selected_columns(data.targets, columns[i]),
+                penalty=fit.penalty,
                 notes=data.notes,
             )
             solutions.append(solution)

@@ -6,7 +6,6 @@ If X fits in memory, tasks take whole columns of y to it. If not, X is read agai
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -15,33 +14,31 @@ from dridge.columns.schema import Schema
 from dridge.core.arrays import (
     Indices,
     Matrix,
-    Vector,
     module_of,
     spans,
     to_device,
     to_host,
-    with_on_device,
 )
 from dridge.core.by_target import take
 from dridge.core.memory import array_bytes
-from dridge.engine import Executor, MemoryEstimate, Step, first_that_fits
+from dridge.engine import Executor, Step, first_that_fits
 from dridge.scans.fused import Reading
 from dridge.scans.gather import LoadRows, Rows, plan_gathering
 from dridge.scans.summarize import labelled
-from dridge.selection.folds import MOST_SEGMENTS, SplitTable
+from dridge.selection.folds import MOST_SEGMENTS, Folds, SplitTable
 from dridge.solvers import tiles
 from dridge.solvers.base import Method, order_limit
+from dridge.solvers.direct import PartPlan
 from dridge.solvers.primal.part import PrimalPart, TargetStatistics
 from dridge.solvers.primal.plans import SummariesPlan, empty_part
 from dridge.solvers.primal.splits import Segments, SplitStatistics, splits_of_segments, total
 from dridge.solvers.problem import Problem
-from dridge.solvers.sweep import SweepSizes, SweepTargets, sweep_columns
+from dridge.solvers.sweep import SweptTiles, plan_target_sweep
 from dridge.solvers.tiles import TargetTiles, TileResult, TileWork
 from dridge.spectral.primal import decomposition_bytes
-from dridge.summaries.gram import Cross, Gram
+from dridge.summaries.gram import Cross
 from dridge.summaries.mean import Mean
 from dridge.summaries.statistics import Statistics, Summarizer, statistics_bytes
-from dridge.summaries.triangle import Triangle
 
 #: A batch has so many targets if they fit, and is never made narrower than the least.
 _USUAL_BATCH = 1024
@@ -52,10 +49,8 @@ _TARGETS_PER_COLUMN = 8
 _UNIONS = 8
 
 
-class _TilesPlan:
-    """A `PartPlan` for `batch_size` candidates at a time."""
-
-    decomposing = MemoryEstimate()
+class _TilesPlan(PartPlan):
+    """For `batch_size` candidates at a time."""
 
     def __init__(
         self, executor: Executor, problem: Problem, method: Method, batch_size: int
@@ -74,19 +69,9 @@ class _TilesPlan:
         self.memory = order_limit(p)
 
 
-class _PrimalTiles(TargetTiles):
-    def __init__(self, problem: Problem, first: Statistics) -> None:
-        super().__init__(problem, take(first, np.arange(1)), keeps_targets=True)
-
-    def joined(self, kept: tuple[Any, ...]) -> Statistics:
-        y_mean, with_x, squares = kept
-        scatter = self.one_target.scatter
-        if isinstance(scatter, Gram):
-            scatter = Gram(scatter.xx, with_x, squares)
-        else:
-            scatter = Triangle(scatter.r, with_x, squares)
-        targets = self.problem.data.targets
-        return replace(self.one_target, y_mean=y_mean, scatter=scatter, targets=targets)
+def _one_target(problem: Problem, first: Statistics) -> Statistics:
+    """The first of these, but with the names of all the targets."""
+    return replace(take(first, np.arange(1)), targets=problem.data.targets)
 
 
 class BatchesPlan(_TilesPlan):
@@ -106,7 +91,8 @@ class BatchesPlan(_TilesPlan):
     def reading(self, problem: Problem) -> Reading[PrimalPart]:
         def finish(first: TargetStatistics) -> PrimalPart:
             part = empty_part(self.executor, problem)
-            part.tiles = _TargetBatches(self.batch, problem, first)
+            one_target = _one_target(problem, first.whole)
+            part.tiles = _TargetBatches(problem, one_target, True, self.batch, first)
             return part
 
         first = problem.with_targets(slice(0, self.batch.width))
@@ -128,27 +114,22 @@ def _widths(problem: Problem) -> Iterator[int]:
         width //= 2
 
 
-class _TargetBatches(_PrimalTiles):
-    def __init__(self, plan: SummariesPlan, problem: Problem, first: TargetStatistics) -> None:
-        super().__init__(problem, first.whole)
-        self._plan = plan
-        self._runs = list(spans(problem.data.targets.width, plan.width))
-        self._first: TargetStatistics | None = first  #: until a sweep has taken it
+@dataclass
+class _TargetBatches(TargetTiles):
+    plan: SummariesPlan
+    waiting: TargetStatistics | None  #: the first batch, until a sweep has taken it
 
     def _read(self, targets: slice) -> TargetStatistics:
-        batch = replace(self.problem.with_targets(targets), subset=None)
-        return self._plan.targets(batch).alone()
+        return self.plan.targets(replace(self.problem.with_targets(targets), subset=None)).alone()
 
     def first(self) -> TargetStatistics:
-        self._first = self._first or self._read(self._runs[0])
-        return self._first
+        self.waiting = self.waiting or self._read(slice(0, self.plan.width))
+        return self.waiting
 
     def sweep(self, work: TileWork, take: Callable[[TileResult], None]) -> None:
-        for targets in self._runs:
-            batch = self._first or self._read(targets)
-            self._first = None
-            take(work(batch))
-            del batch
+        for targets in spans(self.problem.data.targets.width, self.plan.width):
+            take(work(self.waiting or self._read(targets)))
+            self.waiting = None
 
 
 class HeldPlan(_TilesPlan):
@@ -174,10 +155,8 @@ class HeldPlan(_TilesPlan):
             n_vectors += 6
         line = array_bytes(column=(2, n), vectors=(n_vectors, p))
         output = array_bytes(products=p, projections=(batch_size, p))
-        sweep = SweepTargets(problem, SweepSizes.of(problem, batch_size, line, output, shared))
-        # On threads what the tasks share is what this process holds.
-        held = self.resident if executor.resources.client is not None else self.resident - shared
-        self.sweeping = executor.holding(held).plan(sweep)
+        holding = executor.holding(summaries + self.results)
+        self.sweeping = plan_target_sweep(holding, problem, batch_size, line, output, shared)
 
         making = shared + array_bytes(rows=(2, n, p)) + summaries
         making += _UNIONS * statistics_bytes(p, 1)
@@ -192,32 +171,56 @@ class HeldPlan(_TilesPlan):
     def reading(self, problem: Problem) -> Reading[PrimalPart]:
         def finish(rows: Rows) -> PrimalPart:
             part = empty_part(self.executor, problem)
-            part.tiles = _SweptPastHeldRows(
-                self.sweeping, problem, rows, self.executor.here().backend
-            )
+            part.tiles = self._tiles(problem, rows)
             return part
 
         return Reading(self._loading(problem), (), finish, problem.subset)
 
+    def _tiles(self, problem: Problem, rows: Rows) -> SweptTiles:
+        backend = self.executor.here().backend
+        held = _HeldRows.of(rows, problem.folds)
+        summaries = {
+            each: each.summary(rows, backend) for own in held.segments for each in own if each
+        }
+        first = held.joined(summaries.__getitem__)
+        whole = labelled(problem.data.with_targets(slice(0, 1)), first.whole, rows.n_dropped)
+        without_x = replace(rows, X=np.zeros(0))
+        return SweptTiles(
+            problem, _one_target(problem, whole), True, self.sweeping, without_x, held, first
+        )
 
-@dataclass(frozen=True)
+
 class _HeldSegment:
     """Some of the rows in memory."""
 
-    rows: Indices | slice
-    weights: Vector
-    centred: Matrix  #: X less its mean, times the weights
-    x_mean: Mean
+    on_device = ("centred",)
+
+    def __init__(self, rows: Rows, members: Indices | slice) -> None:
+        X = rows.X[members]
+        self.members = members
+        self.weights = rows.weights[members]
+        with np.errstate(all="ignore"):  # an overflow is reported from the summary
+            self.x_mean = Mean.of_rows(X, self.weights)
+            self.centred = self.x_mean.centre(X)
+            self.centred *= self.weights[:, None]
+
+    def summary(self, rows: Rows, backend: Backend) -> Statistics:
+        """That of X and of the one target that the `rows` have."""
+        with backend.running():
+            X, y = (backend.xp.asarray(each[self.members]) for each in (rows.X, rows.targets))
+            summarizer = Summarizer("gram", X.shape[1], 1, backend, Workspace())
+            summarizer.add(X, y, self.weights)
+            return summarizer.result()
 
     def statistics(self, Y: Matrix) -> Statistics:
         """They lack XᵀX, which the factors have."""
-        y = Y[self.rows]
+        y = Y[self.members]
         mean = Mean.of_rows(y, self.weights)
         y = mean.centre(y)
         xy = self.centred.T @ y
         yy = to_host(to_device(self.weights, y) @ np.square(y, out=y))
         scatter = Cross(module_of(y).zeros((0, 0)), xy, yy)
-        widths = Schema(self.centred.shape[1]), Schema(Y.shape[1])
+        widths = Schema(len(xy)), Schema(len(yy))
         return Statistics(len(y), 0, "float64", self.x_mean, mean.on_host(), scatter, *widths)
 
 
@@ -226,88 +229,36 @@ class _HeldRows:
     """A `TargetReducer`."""
 
     tables: list[SplitTable]
-    #: those of each table; without any, one of all the rows
+    #: Those of each table, or None where they are empty. Without tables, one has all the rows.
     segments: list[list[_HeldSegment | None]]
 
-    def to_device(self, other: object) -> "_HeldRows":
-        segments = [
-            [c and with_on_device(c, other, "centred") for c in own] for own in self.segments
-        ]
-        return _HeldRows(self.tables, segments)
+    on_device = ("segments",)
+
+    @classmethod
+    def of(cls, rows: Rows, folds: Folds | None) -> "_HeldRows":
+        if folds is None:
+            return cls([], [[_HeldSegment(rows, slice(None))]])
+        tables = list(folds.tables())
+        units = folds.units(rows.kept, rows.groups)
+        segments = []
+        for table in tables:
+            members = (np.flatnonzero(table.segments(units) == i) for i in range(table.n_segments))
+            segments.append([_HeldSegment(rows, own) if len(own) else None for own in members])
+        return cls(tables, segments)
 
     def targets(self, Y: Matrix) -> TargetStatistics:
+        return self.joined(lambda segment: segment.statistics(Y))
+
+    def joined(self, statistics_of: Callable[[_HeldSegment], Statistics]) -> TargetStatistics:
+        """From the statistics of each segment, which are made a table at a time."""
+
         def of_table(number: int) -> Segments:
-            return [
-                None if segment is None else segment.statistics(Y)
-                for segment in self.segments[number]
-            ]
+            return [None if each is None else statistics_of(each) for each in self.segments[number]]
 
-        return _from_segments(self.tables, of_table)
+        first = of_table(0)
 
+        def splits() -> Iterator[SplitStatistics]:
+            for number, table in enumerate(self.tables):
+                yield from splits_of_segments(table, of_table(number) if number else first)
 
-def _from_segments(
-    tables: list[SplitTable], of_table: Callable[[int], Segments]
-) -> TargetStatistics:
-    first = of_table(0)
-
-    def splits() -> Iterator[SplitStatistics]:
-        for number, table in enumerate(tables):
-            yield from splits_of_segments(table, of_table(number) if number else first)
-
-    return TargetStatistics(total(first), splits)
-
-
-class _SweptPastHeldRows(_PrimalTiles):
-    def __init__(self, sweeping: Step, problem: Problem, rows: Rows, backend: Backend) -> None:
-        folds = problem.folds
-        tables: list[SplitTable] = []
-        members: list[list[Indices | slice]] = [[slice(None)]]
-        if folds is not None:
-            tables = list(folds.tables())
-            units = folds.units(rows.kept, rows.groups)
-            members = [
-                [
-                    np.flatnonzero(table.segments(units) == segment)
-                    for segment in range(table.n_segments)
-                ]
-                for table in tables
-            ]
-        summaries = [[_summary(rows, own, backend) for own in table] for table in members]
-        segments = [
-            [_held_segment(rows, own, summary) for own, summary in zip(*pair, strict=True)]
-            for pair in zip(members, summaries, strict=True)
-        ]
-        self._first = _from_segments(tables, summaries.__getitem__)
-        self._held = _HeldRows(tables, segments)
-        self._rows = replace(rows, X=np.zeros((len(rows.kept), 0)))
-        self._sweeping = sweeping
-        first = problem.data.with_targets(slice(0, 1))
-        super().__init__(problem, labelled(first, self._first.whole, rows.n_dropped))
-
-    def first(self) -> TargetStatistics:
-        return self._first
-
-    def sweep(self, work: TileWork, take: Callable[[TileResult], None]) -> None:
-        sweep_columns(self._sweeping, self.problem, self._rows, self._held, work, take)
-
-
-def _summary(rows: Rows, members: Indices | slice, backend: Backend) -> Statistics | None:
-    X = rows.X[members]
-    if not len(X):
-        return None
-    with backend.running():
-        summarizer = Summarizer("gram", X.shape[1], 1, backend, Workspace())
-        y = backend.xp.asarray(rows.targets[members])
-        summarizer.add(backend.xp.asarray(X), y, rows.weights[members])
-        return summarizer.result()
-
-
-def _held_segment(
-    rows: Rows, members: Indices | slice, summary: Statistics | None
-) -> _HeldSegment | None:
-    if summary is None:
-        return None
-    weights = rows.weights[members]
-    centred = summary.x_mean.centre(rows.X[members])
-    centred *= weights[:, None]
-    return _HeldSegment(members, weights, centred, summary.x_mean)
+        return TargetStatistics(total(first), splits)
