@@ -6,7 +6,7 @@ others need the residuals themselves, which a solver hands to a `ScoreAccumulato
 
 import dataclasses
 from collections.abc import Callable
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from dridge.core.arrays import Array, Floats, Indices, Labels, Matrix, Vector, to_host
 from dridge.core.memory import array_bytes
 from dridge.core.records import record
-from dridge.summaries.agreement import Agreement, correlation, r_squared
+from dridge.summaries.agreement import agreement_of, correlation, r_squared
+from dridge.summaries.stacked import StatisticsStack
 
 NAMES = ("neg_mean_squared_error", "r2", "correlation", "accuracy")
 #: A prediction whose spread is below this share of y's size is only y's rounding.
@@ -71,11 +72,12 @@ class Scoring:
             for each in residuals:
                 accumulator.add(each[:, None])
             tally = accumulator.result()
-        found = tally.agreement
+        found = tally.moments
         if found is None:
             return np.outer(-tally.hits / tally.weight, np.ones(t))
-        sizes = found.squares[0] + found.weights * found.y_mean.value**2
-        return -agreement(found.products, found.squares[0], found.squares[1], sizes).reshape(-1, t)
+        yy = found.yy.ravel()
+        sizes = yy + found.weight * found.mean[:, 1] ** 2
+        return -agreement(found.xy.ravel(), yy, found.xx.ravel(), sizes).reshape(-1, t)
 
     def results(self, tally: "ScoreTotals") -> NDArray[np.float64]:
         """To be stored: each row's predictions, or its w e² without a score. Shape (n, a, t)."""
@@ -92,12 +94,12 @@ def totals_bytes(kind: str | None, n_rows: int, n_alphas: int, t: int) -> int:
     if kind == "rows":
         return array_bytes(errors=(n_rows, n_alphas, t), y=(n_rows, t), of_rows=(2, n_rows))
     if kind == "correlation":
-        return array_bytes(moments=(10, n_alphas, t))
+        return array_bytes(moments=(12, n_alphas, t))
     return array_bytes(sums=n_alphas)
 
 
 def y_squares(y: Matrix, weights: Vector) -> Vector:
-    return Agreement.of_rows(y, y, weights, "r2", np).squares[0]
+    return agreement_of(y, y, weights, "r2").yy.ravel()
 
 
 def agreement(products: Matrix, squares: Vector, others: Matrix, sizes: Vector) -> Matrix:
@@ -110,18 +112,24 @@ def agreement(products: Matrix, squares: Vector, others: Matrix, sizes: Vector) 
 class ScoreTotals:
     """What is kept of some rows' residuals at each alpha. `a + b` is that of the rows of both."""
 
-    agreement: Agreement | None = None  #: with a target for each pair of alpha and target
+    #: Of y and its prediction, with a member for each pair of alpha and target.
+    moments: StatisticsStack | None = None
     hits: Vector | float = 0.0  #: the weight that is classified rightly at each alpha
     weight: float = 0.0  #: of all the rows that were classified
     #: Runs of rows: their numbers, y, weights, and residuals of shape (a, rows, t).
     rows: tuple[tuple[Indices, Matrix, Vector, Floats], ...] = ()
 
+    @property
+    def agreement(self) -> Any:
+        found = self.moments
+        return found and SimpleNamespace(weights=found.weight, squares=found.yy.T)
+
     def __add__(self, other: "ScoreTotals") -> "ScoreTotals":
-        agreement = self.agreement or other.agreement
-        if self.agreement and other.agreement:
-            agreement = self.agreement + other.agreement
+        moments = self.moments or other.moments
+        if self.moments and other.moments:
+            moments = self.moments + other.moments
         return ScoreTotals(
-            agreement, self.hits + other.hits, self.weight + other.weight, self.rows + other.rows
+            moments, self.hits + other.hits, self.weight + other.weight, self.rows + other.rows
         )
 
     def gathered(self) -> tuple[Indices, Matrix, Vector, NDArray[np.float64]]:
@@ -164,7 +172,7 @@ class ScoreAccumulator:
         elif self.kind == "correlation":
             repeated = self.xp.tile(self.y, (1, count))
             predicted = (y - residuals).reshape(n, -1)
-            part = Agreement.of_rows(repeated, predicted, self._weights_there, self.kind, self.xp)
+            part = agreement_of(repeated, predicted, self._weights_there, self.kind)
         else:
             if self.kind == "signs" or t == 1:
                 hits = ((y > residuals) == (y > 0)).all(axis=2)
@@ -176,7 +184,7 @@ class ScoreAccumulator:
     def result(self) -> ScoreTotals:
         if self.kind == "correlation":
             fields = zip(*map(dataclasses.astuple, self._parts), strict=True)
-            return ScoreTotals(Agreement(*map(np.hstack, fields)))
+            return ScoreTotals(StatisticsStack(*map(np.concatenate, fields)))
         joined = np.concatenate(self._parts)
         if self.kind == "rows":
             return ScoreTotals(rows=((self.rows, to_host(self.y), self.weights, joined),))

@@ -18,7 +18,7 @@ from dridge.scans.summarize import Summarizing, labelled
 from dridge.selection.folds import Folds, SplitTable
 from dridge.solvers.primal.splits import Segments, SplitStatistics, splits_of_segments, total
 from dridge.summaries.classes import ClassSummarizer
-from dridge.summaries.statistics import Statistics, Summarizer, WeightSizes
+from dridge.summaries.statistics import Statistics, Summarizer
 
 
 class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
@@ -35,15 +35,12 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
         self.xp = task.backend.xp
         n_segments = sum(table.n_segments for table in tables)
         self.segments: list[Summarizer | ClassSummarizer | None] = [None] * n_segments
-        self.weights = [WeightSizes() for _ in range(n_segments)]
 
     def add(self, tile: Tile) -> None:
         for segment, rows in self._rows_by_segment(tile):
             summarizer = self.segments[segment] or self.new_summarizer(self.task)
             self.segments[segment] = summarizer
-            X, Y, weights = (rows_of(each, rows) for each in (tile.X, tile.Y, tile.weights))
-            summarizer.add(X, Y, weights)
-            self.weights[segment].add(weights)
+            summarizer.add(tile.X[rows], tile.Y[rows], rows_of(tile.weights, rows))
 
     def _rows_by_segment(self, tile: Tile) -> Iterator[tuple[int, Array | slice]]:
         start = 0
@@ -76,10 +73,7 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
         return [xp.asarray(table.segments(units)) for table in self.tables]
 
     def result(self) -> Segments:
-        return tuple(
-            None if each is None else weights.noted_in(each.result())
-            for each, weights in zip(self.segments, self.weights, strict=True)
-        )
+        return tuple(None if each is None else each.result() for each in self.segments)
 
     def is_finite(self, result: Segments) -> bool:
         return all(segment is None or segment.is_finite for segment in result)

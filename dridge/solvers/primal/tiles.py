@@ -36,7 +36,7 @@ from dridge.solvers.problem import Problem
 from dridge.solvers.sweep import SweptTiles, plan_target_sweep
 from dridge.solvers.tiles import TargetTiles, TileResult, TileWork
 from dridge.spectral.primal import decomposition_bytes
-from dridge.summaries.gram import Cross
+from dridge.summaries.gram import Gram
 from dridge.summaries.mean import Mean
 from dridge.summaries.statistics import Statistics, Summarizer, statistics_bytes
 
@@ -219,7 +219,7 @@ class _HeldSegment:
         y = mean.centre(y)
         xy = self.centred.T @ y
         yy = to_host(to_device(self.weights, y) @ np.square(y, out=y))
-        scatter = Cross(module_of(y).zeros((0, 0)), xy, yy)
+        scatter = Gram(module_of(y).zeros((0, 0)), xy, yy)
         widths = Schema(len(xy)), Schema(len(yy))
         return Statistics(len(y), 0, "float64", self.x_mean, mean.on_host(), scatter, *widths)
 
