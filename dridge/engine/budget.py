@@ -30,9 +30,7 @@ class MemoryEstimate:
         larger = self if self.least >= other.least else other
         budgets = [each.exceeds for each in (self, other) if each.exceeds is not None]
         fastest = max(self.fastest, other.fastest)
-        return MemoryEstimate(
-            larger.work, larger.least, min(budgets, default=None), fastest, larger.cause
-        )
+        return dataclasses.replace(larger, exceeds=min(budgets, default=None), fastest=fastest)
 
     @property
     def refusal(self) -> str:

@@ -24,7 +24,7 @@ class Pass(ABC, Generic[Partial, Final]):
 
     A pass is made from shapes alone, so that a whole fit can be planned before any of it runs.
     What earlier passes find reaches it as the arguments of `start`. Each task works on a shallow
-    copy of its own, and so may keep its running totals as attributes.
+    copy of its own, and so may keep its running `total`, and anything else, as attributes.
     """
 
     name: str

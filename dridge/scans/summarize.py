@@ -58,12 +58,11 @@ class Summarizing(RowPass[Partial, Final]):
         super().__init__(data.with_sources(**stored), groups=groups, allow_empty=allow_empty)
         self.coded = None if codes is None else CodedColumns.of(data.features)
         self.pairs = pairs
-        self.one = summary_bytes(data, pairs)
+        self.one = summary_bytes(data, pairs)  #: the memory of one set of statistics
         self.pairs_in_all_tasks = most_pairs(data, in_all_tasks=True)
         self.sums_classes = numbers is not None
         self.name = self.solver = solver
         self.takes_sparse = solver == "gram"
-        self.is_sparse = self.sources["X"].sparse
         self.p = data.features.width
         self.t = data.targets.width
 
@@ -79,9 +78,9 @@ class Summarizing(RowPass[Partial, Final]):
         line = row
         task = 0 if backend.precision == "float64" else one
         X = self.sources["X"]
-        if self.is_sparse:  # the tiles that wait, and their product in two sparse formats
+        if X.sparse:  # the tiles that wait, and their product in two sparse formats
             task = (2 + segments // 2) * one
-        if self.is_sparse and self.takes_sparse and backend.device == "cpu":
+        if X.sparse and self.takes_sparse and backend.device == "cpu":
             stored = X.nbytes // max(X.shape[0], 1) + array_bytes(y=t)
             tile = max(tile, min(backend.tile_bytes // max(stored, 1), _LONGER * tile))
             line += batch_bytes(p, t)
