@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
-from dridge.core.arrays import Array, Floats, Indices, is_on_gpu, spans
+from dridge.core.arrays import Array, Floats, Indices, is_on_gpu, shifted, spans
 from dridge.core.memory import count_within
 
 #: The size of a tile's arrays. What is worked out from them takes a few times as much.
@@ -69,28 +69,20 @@ class Lazy(NDArrayOperatorsMixin):
         formed = (np.asarray(each) if isinstance(each, Lazy) else each for each in inputs)
         return getattr(ufunc, method)(*formed, **options)
 
-    def __getitem__(self, key: object) -> Any:
-        keys = [*(key if isinstance(key, tuple) else [key]), *[slice(None)] * self.ndim]
-        keys = keys[: self.ndim]
-        run = keys[self.axis]
-        if isinstance(run, slice) and run.step in (None, 1):
-            keys[self.axis] = slice(None)
-            return self.take(run)[tuple(keys)]
-        targets, where = np.unique(np.arange(self.shape[self.axis])[keys[self.axis]], False, True)
-        own = keys[self.axis]
-        if isinstance(own, slice):
-            keys[self.axis] = slice(None, None, -1 if (own.step or 1) < 0 else 1)
-        else:
-            keys[self.axis] = where.reshape(np.shape(own) if np.ndim(own) != 1 else -1)[()]
+    def __getitem__(self, key: Any) -> Any:
+        keys = list(np.index_exp[key])
+        keys += [slice(None)] * (self.ndim - len(keys))
+        targets = keys[self.axis]
+        keys[self.axis] = slice(None)
+        if not isinstance(targets, slice):
+            chosen = np.arange(self.shape[self.axis])[targets]
+            targets = chosen.ravel()
+            keys[self.axis] = np.arange(chosen.size).reshape(chosen.shape)
         return self.take(targets)[tuple(keys)]
 
     def part(self, targets: slice) -> "Lazy":
         """A run of its targets, still unread."""
-        shape = (
-            *self.shape[: self.axis],
-            targets.stop - targets.start,
-            *self.shape[self.axis + 1 :],
-        )
+        shape = resized(self.shape, self.axis, targets.stop - targets.start)
         return Lazy(shape, self.axis, partial(_shifted, self.read, targets.start), self.step)
 
     def take(self, targets: slice | Indices) -> NDArray[Any]:
@@ -99,19 +91,22 @@ class Lazy(NDArrayOperatorsMixin):
             if run and run.step == 1:
                 return self.read(slice(run.start, run.stop))
             targets = np.array(run, np.intp)
-        shape = (*self.shape[: self.axis], len(targets), *self.shape[self.axis + 1 :])
-        found = np.empty(shape)
-        numbers = targets // tile_width(self)
-        for number in np.unique(numbers):
-            places = np.flatnonzero(numbers == number)
+        found = np.empty(resized(self.shape, self.axis, len(targets)))
+        tile_of = targets // tile_width(self)
+        for tile in np.unique(tile_of):
+            places = np.flatnonzero(tile_of == tile)
             own = targets[places]
             read = self.read(slice(int(own.min()), int(own.max()) + 1))
             found[_along(self.axis, places)] = read.take(own - own.min(), self.axis)
         return found
 
 
+def resized(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
 def _shifted(read: Callable[[slice], NDArray[Any]], first: int, run: slice) -> NDArray[Any]:
-    return read(slice(first + run.start, first + run.stop))
+    return read(shifted(run, first))
 
 
 def _along(axis: int, targets: slice | Indices) -> tuple[Any, ...]:
@@ -198,7 +193,7 @@ def per_target(
     if len(runs) == 1:
         return first
     axis %= first.ndim
-    shape = (*first.shape[:axis], runs[-1].stop, *first.shape[axis + 1 :])
+    shape = resized(first.shape, axis, runs[-1].stop)
     if first.ndim > 1 and is_lazy(values):
         return Lazy(shape, axis, partial(_applied, function, values), runs[0].stop)
     whole = np.empty(shape, first.dtype)

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from dridge.core.arrays import Floats, Indices, spans
-from dridge.core.by_target import Lazy, arrays_of, in_memory, mapped, take, tiles
+from dridge.core.by_target import Lazy, arrays_of, in_memory, mapped, resized, take, tiles
 from dridge.core.edges import overlaps
 from dridge.core.errors import naming_full_disk
 from dridge.core.memory import MB, array_bytes, count_within
@@ -46,7 +46,7 @@ class Collector:
         return self._first
 
     def _whole(self, tile: Floats | Lazy, axis: int) -> Floats | Lazy:
-        shape = (*tile.shape[:axis], self._t, *tile.shape[axis + 1 :])
+        shape = resized(tile.shape, axis, self._t)
         return _Joined(shape, axis) if isinstance(tile, Lazy) else np.empty(shape, tile.dtype)
 
 
@@ -57,28 +57,16 @@ class Placer(Generic[T]):
     """
 
     def __init__(self, blank: T, count: int, scratch: str | None) -> None:
-        self._files: dict[int, str] = {}
-
         def filled(array: Floats, axis: int) -> Floats | Lazy:
-            if scratch is None or array.ndim == 1 or array.size == 0:
-                return np.repeat(array, count, axis=0)
-            path = Path(scratch, uuid.uuid4().hex)
-            with naming_full_disk(path), path.open("wb") as file:
-                for some in spans(count, count_within(MB, one=array.shape)):
-                    file.write(np.repeat(array, some.stop - some.start, axis=0).data)
-            shape = array.shape[1:]
-            stored = Lazy((count, *shape), 0, partial(_read, str(path), shape, 0))
-            self._files[id(stored)] = str(path)
-            return stored
+            repeated = np.broadcast_to(array, (count, *array.shape[1:]))
+            whole = _in_file(scratch, repeated, 0)
+            return repeated.copy() if whole is repeated else whole
 
         self.result: T = mapped(filled, blank)
 
     def put(self, targets: Indices, value: T) -> None:
         for (whole, _), (some, _) in zip(arrays_of(self.result), arrays_of(value), strict=True):
-            if isinstance(whole, Lazy):
-                np.memmap(self._files[id(whole)], whole.dtype, shape=whole.shape)[targets] = some
-            else:
-                whole[targets] = some
+            whole[targets] = some
 
 
 def collected(function: Callable[..., T], *values: object, scratch: str | None) -> T:
@@ -94,20 +82,33 @@ def collected(function: Callable[..., T], *values: object, scratch: str | None) 
 
 def spilled(value: T, scratch: str | None) -> T:
     """`value` with each of its matrices in a file in `scratch`, if there is one."""
+    return mapped(partial(_in_file, scratch), value)
 
-    def in_file(array: Floats | Lazy, axis: int) -> Floats | Lazy:
-        if scratch is None or isinstance(array, Lazy) or array.ndim == 1 or array.size == 0:
-            return array
-        file = Path(scratch, uuid.uuid4().hex)
+
+def _in_file(scratch: str | None, array: Floats | Lazy, axis: int) -> Floats | Lazy:
+    if scratch is None or isinstance(array, Lazy) or array.ndim == 1 or array.size == 0:
+        return array
+    return _InFile(array, axis, scratch)
+
+
+class _InFile(Lazy):
+    """A copy of an array in a new file, in which each target's values lie together."""
+
+    def __init__(self, array: Floats, axis: int, directory: str) -> None:
+        self.path = Path(directory, uuid.uuid4().hex)
         by_target = np.moveaxis(array, axis, 0)
-        with naming_full_disk(file):
-            file.write_bytes(np.ascontiguousarray(by_target, np.float64).data)
-        return Lazy(array.shape, axis, partial(_read, str(file), by_target.shape[1:], axis))
+        of_one = by_target.shape[1:]
+        with naming_full_disk(self.path), self.path.open("wb") as file:
+            for some in spans(len(by_target), count_within(MB, target=of_one)):
+                file.write(np.ascontiguousarray(by_target[some], np.float64).data)
+        super().__init__(array.shape, axis, partial(_read, self.path, of_one, axis))
 
-    return mapped(in_file, value)
+    def __setitem__(self, targets: Indices, values: Floats) -> None:
+        """Only if the targets' axis is the first."""
+        np.memmap(self.path, self.dtype, shape=self.shape)[targets] = values
 
 
-def _read(file: str, shape: tuple[int, ...], axis: int, run: slice) -> Floats:
+def _read(file: Path, shape: tuple[int, ...], axis: int, run: slice) -> Floats:
     """A memory map would hold all that it had read."""
     count = math.prod(shape) * (run.stop - run.start)
     values = np.fromfile(file, count=count, offset=array_bytes(earlier=(run.start, *shape)))
@@ -122,8 +123,5 @@ class _Joined(Lazy):
 
 
 def _read_across(tiles: list[Lazy], edges: list[int], run: slice) -> Floats:
-    pieces = []
-    axis = tiles[0].axis
-    for i, own, _ in overlaps(edges, run):
-        pieces.append(np.moveaxis(tiles[i].read(own), axis, 0))
-    return np.moveaxis(np.concatenate(pieces), 0, axis)
+    pieces = [tiles[i].read(own) for i, own, _ in overlaps(edges, run)]
+    return np.concatenate(pieces, tiles[0].axis)
