@@ -27,12 +27,12 @@ from dridge.fit.groups import fit_groups
 from dridge.results.grouped import GroupedSolution
 from dridge.results.members import Fits
 from dridge.results.solution import Solution
-from dridge.scans.group_scores import agreement_by_group, pooled, scores
+from dridge.scans.group_scores import agreement_by_group, pooled
 from dridge.scans.members import MemberPrediction, predict_members
 from dridge.scans.score import mean_score
 from dridge.sources.opening import as_data_array, is_zarr_like
 from dridge.sources.tables.table import has_columns
-from dridge.summaries.agreement import METRICS
+from dridge.summaries.agreement import METRICS, scores
 from dridge.summaries.stacked import StatisticsStack
 
 if TYPE_CHECKING:

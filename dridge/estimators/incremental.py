@@ -57,15 +57,11 @@ class Streamed(Estimator):
     def _summary_config(self, method: str, features: Schema, targets: Schema) -> FitConfig:
         refuse_means(self.missing, method)
         config = self._config(features, targets)
-        if config.search.scoring is not None:
+        if config.search.reads_rows:
             raise ValueError(
-                f"{method} keeps no rows to hold out, which scoring and store_cv_results need. "
-                "Leave them out, or call fit on all of the data."
-            )
-        if config.search.criterion in ("loo", "folds"):
-            raise ValueError(
-                f"{method} keeps no rows, so it cannot leave any out. "
-                + advice("Use {cv}, or call fit on all of the data.", cv="auto")
+                f"{method} keeps no rows to hold out, which folds, leave-one-out, scoring and "
+                "store_cv_results need. "
+                + advice("Use {cv} without those, or call fit on all of the data.", cv="auto")
             )
         _check_solver(method, config)
         return config

@@ -16,14 +16,14 @@ _LabelSets = dict[str, Labels]  #: a label for each column, by the name of what 
 
 def check_label_order(name: str, values: Any, columns: Schema) -> None:
     """Refuse a Series or a DataArray that has the labels of the `columns` in another order."""
-    given = _labels_of(values) if np.ndim(values) == 1 and len(values) == columns.width else {}
+    given = _labels_of(values) if np.shape(values) == (columns.width,) else {}
     known = _labels_in(columns) if given else {}
     pairs = [(key, key) for key in given if key and key in known]
     for ours, theirs in pairs or [(ours, theirs) for ours in known for theirs in given]:
         a = known[ours]
         b = given[theirs]
         at = first_difference(a, b)
-        if at is not None and first_difference(*map(_sorted_alike, (a, b), (b, a))) is None:
+        if at is not None and _are_same_labels(a, b):
             what = f'"{printable(ours)}"' if ours else "its label"
             raise ValueError(
                 f"{name} names the columns in another order than the data has them: at position "
@@ -44,12 +44,12 @@ def input_columns(columns: Schema) -> dict[Hashable, list[slice]]:
     return dict(found)
 
 
-def _sorted_alike(labels: Labels, others: Labels) -> Labels:
-    as_text = (
-        not ({labels.dtype.kind, others.dtype.kind} <= set("biuf"))
-        and labels.dtype.kind != others.dtype.kind
-    )
-    return np.sort(labels.astype(str) if as_text else labels)
+def _are_same_labels(a: Labels, b: Labels) -> bool:
+    """Whatever their order. Labels of different kinds are compared as text."""
+    kinds = {a.dtype.kind, b.dtype.kind}
+    if len(kinds) > 1 and not kinds <= set("biuf"):
+        return sorted(a.astype(str)) == sorted(b.astype(str))
+    return first_difference(np.sort(a), np.sort(b)) is None
 
 
 def _labels_of(values: Any) -> _LabelSets:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,8 @@ def require_ridge(estimator: object, owner: str) -> None:
 def config_of_members(estimator: Estimator, data: Data, owner: str) -> FitConfig:
     """That of each fit. Its folds are made within that fit's own rows."""
     config = estimator._config_with_folds(data, None, None, data.sources.get("groups"))
-    if config.splitting is None or isinstance(estimator.cv, numbers.Integral):
-        return config
-    if not hasattr(estimator.cv, "split"):
+    cv = config.splitting and config.splitting.cv
+    if isinstance(cv, Iterable) and not hasattr(cv, "split"):
         raise ValueError(
             f"The estimator's cv lists rows, and each fit of {owner} has other rows. Give it a "
             "number of folds or a splitter."

@@ -1,7 +1,7 @@
 """One check for each parameter, whichever estimators have it."""
 
 import numbers
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -138,9 +138,9 @@ def linear_config(
 
 def with_standardization(config: FitConfig, given: Standardize, features: Schema) -> FitConfig:
     """Levels are scaled only if their own column is named."""
-    spans = features.spans
     if isinstance(given, bool | np.bool_):
-        numeric = ~level_mask(spans, features.width) if given and spans else None
+        has_levels = given and features.spans
+        numeric = ~level_mask(features.spans, features.width) if has_levels else None
         return replace(config, standardize=bool(given), standardized=numeric)
     is_list = isinstance(given, list | tuple) or (hasattr(given, "shape") and np.ndim(given) == 1)
     if not is_list or any(isinstance(k, bool | np.bool_) or not np.isscalar(k) for k in given):
@@ -149,18 +149,13 @@ def with_standardization(config: FitConfig, given: Standardize, features: Schema
             f"{given!r}."
         )
     is_scaled = np.zeros(features.width, bool)
-    blocks = features.block_columns
-    for name in blocks.keys() & set(given):
-        is_scaled[blocks[name]] = True
-    is_scaled &= ~level_mask(spans, features.width)
-    others = [name for name in given if name not in blocks]
-    for _, span in _named_columns("standardize", others, features, "pass True or False"):
-        is_scaled[span] = True
+    for _, span, block in _named_spans("standardize", given, features):
+        is_scaled[span] = True if block is None else ~level_mask(block.spans, block.width)
     return replace(config, standardize=bool(is_scaled.any()), standardized=is_scaled)
 
 
 def given_alpha(model: "Estimator", targets: Schema, chooser: str) -> Search:
-    alpha = checked_alphas(model.alpha, "alpha", targets.width).reshape(-1)
+    alpha = checked_alphas(model.alpha, "alpha", targets.width).ravel()
     if len(alpha) not in (1, targets.width):
         raise ValueError(
             f"alpha has {len(alpha):,} values, but y has {counted(targets.width, 'target')}. "
@@ -175,7 +170,7 @@ def given_alphas(model: "Estimator") -> Vector | None:
     """Those to choose among."""
     if model.alphas is None:
         return None
-    return checked_alphas(model.alphas, "alphas").reshape(-1)
+    return checked_alphas(model.alphas, "alphas").ravel()
 
 
 def alpha_search(model: "Estimator", first: str = "gcv") -> Search:
@@ -185,22 +180,18 @@ def alpha_search(model: "Estimator", first: str = "gcv") -> Search:
     per_target = flag("alpha_per_target", model.alpha_per_target)
     check_choice("gcv_mode", getattr(model, "gcv_mode", None), (None, "auto", "svd", "eigen"))
     stores = flag("store_cv_results", getattr(model, "store_cv_results", False))
-    scoring = scoring_of(
-        getattr(model, "scoring", None),
-        stores=stores,
-        per_target=per_target,
-        labels=is_classifier(model),
-    )
+    labels = is_classifier(model)
+    scoring = scoring_of(model.scoring, stores=stores, per_target=per_target, labels=labels)
     if stores and criterion in ("reml", "folds"):
         raise ValueError(
             'store_cv_results keeps each row\'s leave-one-out result, so it needs cv="loo". '
             "With folds, fold_errors_ has each fold's."
         )
-    if scoring is not None and criterion == "reml":
-        raise ValueError(
-            'scoring needs held-out rows, and cv="reml" holds none out. Use cv="loo" or folds.'
-        )
-    if scoring is not None and criterion in ("auto", "gcv"):
+    if scoring is not None and criterion != "folds":
+        if criterion == "reml":
+            raise ValueError(
+                'scoring needs held-out rows, and cv="reml" holds none out. Use cv="loo" or folds.'
+            )
         criterion = "loo"
     if criterion == "auto":
         return Search(alphas, first, per_target, is_auto=True)
@@ -240,33 +231,33 @@ def _penalty_factors(given: object, features: Schema) -> Vector | None:
 def _factors_by_name(given: dict[Hashable, ArrayLike], features: Schema) -> Vector:
     """A block's factor is a number or one for each of its columns. A column's own comes first."""
     factors = np.ones(features.width)
-    blocks = features.block_columns
-    for key in blocks.keys() & given.keys():
-        each = given[key]
-        if isinstance(each, dict) or np.ndim(each):
-            factors[blocks[key]] = _penalty_factors(each, features.by_block[key])
+    for name, span, block in _named_spans("penalty_factor", given, features):
+        own = given[name]
+        if block is not None and (isinstance(own, dict) or np.ndim(own)):
+            factors[span] = _penalty_factors(own, block)
         else:
-            factors[blocks[key]] = real_number(f"penalty_factor[{key!r}]", each, 0)
-    others = [key for key in given if key not in blocks]
-    for name, span in _named_columns("penalty_factor", others, features, "pass a list"):
-        factors[span] = real_number(f"penalty_factor[{name!r}]", given[name], 0)
+            factors[span] = real_number(f"penalty_factor[{name!r}]", own, 0)
     return factors
 
 
-def _named_columns(
-    parameter: str, names: Sequence[Hashable], features: Schema, without_names: str
-) -> Iterator[tuple[Hashable, slice]]:
-    """Each name with where its columns lie. `without_names` is the remedy if X has none."""
-    columns = input_columns(features) if names else {}
-    for name in names:
+def _named_spans(
+    parameter: str, names: Collection[Hashable], features: Schema
+) -> Iterator[tuple[Hashable, slice, Schema | None]]:
+    """Each name, where its columns lie, and the block if it names one. Blocks come first."""
+    blocks = features.block_columns
+    for key in blocks.keys() & set(names):
+        yield key, blocks[key], features.by_block[key]
+    others = [name for name in names if name not in blocks]
+    columns = input_columns(features) if others else {}
+    for name in others:
         if name not in columns:
-            known = [*features.by_block, *columns]
+            known = [*blocks, *columns]
             raise ValueError(
                 f"{parameter} names {quoted([name])}, which is no block or column of X. "
-                + (f"X has {quoted(known)}." if known else f"X has no names: {without_names}.")
+                + (f"X has {quoted(known)}." if known else "X has no names, so give it none.")
             )
         for span in columns[name]:
-            yield name, span
+            yield name, span, None
 
 
 def seed(random_state: object) -> int:

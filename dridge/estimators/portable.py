@@ -82,7 +82,18 @@ def plain_parameters(model: Any) -> dict[str, object]:
         try:
             parameters[name] = _plain(value)
         except TypeError as error:
-            parameters[name] = _stand_in(name, value, error)
+            if name not in ("cv", "scoring"):  # which only another fit would use
+                raise ValueError(
+                    f"The model cannot be saved: its parameter {name} holds {error}, and a dridge "
+                    f"file holds no code. Fit with {name} given as a name or as numbers, or pickle "
+                    "the model."
+                ) from None
+            warn(
+                f"{name} holds {error}, which is not saved. The loaded model has all of its "
+                f"results, but to fit it again give it set_params({name}=...).",
+                UserWarning,
+            )
+            parameters[name] = UnsavedSplitter(type(value).__name__)
     return parameters
 
 
@@ -100,21 +111,6 @@ def _differs(now: ArrayLike, fitted: object) -> bool:
         return False
     both_real = np.asarray(now).dtype.kind == np.asarray(fitted).dtype.kind == "f"
     return not np.array_equal(now, fitted, equal_nan=both_real)
-
-
-def _stand_in(name: str, value: object, error: TypeError) -> UnsavedSplitter:
-    """Only `cv` and `scoring` can be left out, since only another fit would use them."""
-    if name not in ("cv", "scoring"):
-        raise ValueError(
-            f"The model cannot be saved: its parameter {name} holds {error}, and a dridge file "
-            f"holds no code. Fit with {name} given as a name or as numbers, or pickle the model."
-        ) from None
-    warn(
-        f"{name} holds {error}, which is not saved. The loaded model has all of its results, but "
-        f"to fit it again give it set_params({name}=...).",
-        UserWarning,
-    )
-    return UnsavedSplitter(type(value).__name__)
 
 
 def _plain(value: Any) -> object:

@@ -4,6 +4,7 @@ import inspect
 import pickle
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 import scipy.sparse
@@ -100,3 +101,12 @@ def test_groups_are_routed_to_a_splitter_that_wants_them():
         outer = {"cv": GroupKFold(2), "params": {"groups": groups}, "error_score": "raise"}
         for cv in ("gcv", GroupKFold(3)):
             assert cross_validate(dridge.RidgeCV(cv=cv), X, y, **outer)["test_score"].min() > 0.5
+
+
+def test_dask_tells_two_fits_with_the_same_parameters_apart():
+    X, y = truth.regression(30, 3)
+    models = dridge.Ridge().fit(X, y), dridge.Ridge().fit(X, -y)
+    predict = dask.delayed(dridge.Ridge.predict, pure=True)
+    first, second, same = dask.compute(*(predict(model, X) for model in models), models[0])
+    assert_close(second, -first)
+    assert_close(same.coef_, models[0].coef_)

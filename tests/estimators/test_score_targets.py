@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import dridge
-from dridge.summaries.agreement import METRICS, Agreement
+from dridge.summaries.agreement import METRICS, agreement_of, scores
 from tests import stores, truth
 from tests.truth import assert_close
 
@@ -87,11 +87,13 @@ def test_merging_equals_one_tile_even_far_from_zero(seed, offset, cuts):
     rng, w = np.random.default_rng(seed), truth.weights(40, seed=seed, zeros=0)
     Y, predicted = rng.normal(size=(2, 40, 3)) + offset
     Y[rng.random(Y.shape) < 0.3] = np.nan
-    total = Agreement.of_nothing(3, "correlation")
-    for rows in np.split(np.arange(40), sorted(cuts)):
-        total += Agreement.of_rows(Y[rows], predicted[rows], w[rows], "correlation", np, True)
     for metric in METRICS:
-        assert_close(total.metric(metric), expected(Y - offset, predicted - offset, w, metric))
+        first, *others = (
+            agreement_of(Y[rows], predicted[rows], w[rows], metric, gaps=True)
+            for rows in np.split(np.arange(40), sorted(cuts))
+        )
+        found = scores(sum(others, first), metric)
+        assert_close(found, expected(Y - offset, predicted - offset, w, metric))
 
 
 def test_any_number_of_targets_stays_within_the_budget(tmp_path):
