@@ -11,7 +11,7 @@ from dridge.core.memory import array_bytes
 from dridge.spectral.basis import RotatedBasis
 from dridge.spectral.covariance import is_identified, is_rounding, unidentified, unpenalised_norms
 from dridge.spectral.decomposition import Decomposition
-from dridge.summaries.mean import Mean, shares_of
+from dridge.summaries.mean import shares_of
 from dridge.summaries.sparse import less_row
 
 
@@ -34,17 +34,13 @@ class Coordinates:
         xp = self.xp = backend.xp
         self.backend = backend
         self.workspace = workspace
-        vectors = basis.require_vectors("This")
-        directions = basis.to_data_units(vectors)
+        directions = basis.directions
         directions /= fit.spectrum.singular_values
         self._directions = xp.asarray(directions)
         self._whitener = xp.asarray(basis.whitener)
         self._unpenalised_projections = xp.asarray(basis.unpenalised_projections)
-        self._means = [
-            (mean if basis.fit_intercept else Mean.of_nothing(len(mean.origin))).on(xp)
-            for mean in (basis.x_mean, basis.y_mean)
-        ]
-        self._is_complete = vectors.shape[1] == len(vectors) - len(basis.inner.unpenalised)
+        self._means = [basis.x_origin.on(xp), basis.y_origin.on(xp)]
+        self._is_complete = fit.spectrum.rank == len(directions) - len(basis.inner.unpenalised)
 
     def _centred(self, tile: Array, side: int) -> Array:
         out = self.workspace.buffer(("centred", side), tile.shape, np.float64, self.xp)

@@ -67,9 +67,6 @@ def outer(column: Vector, row: Vector, other: object) -> Array:
     return to_device(column, other)[:, None] * to_device(row, other)
 
 
-Cross = Gram
-
-
 class GramAccumulator(Accumulator):
     def clear(self) -> None:
         zeros = self.backend.xp.zeros

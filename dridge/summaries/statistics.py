@@ -164,22 +164,6 @@ def norm_of_weights(weights: Array) -> float:
     return float(largest * np.sqrt(np.square(weights / largest).sum()))
 
 
-class WeightSizes:
-    """What a `Statistics` knows of its weights beside their sum."""
-
-    def __init__(self) -> None:
-        self.norm = 0.0
-        self.heaviest = 0.0
-
-    def add(self, weights: Array | None) -> None:
-        if weights is not None:
-            self.norm = math.hypot(self.norm, norm_of_weights(weights))
-            self.heaviest = max(self.heaviest, float(weights.max()))
-
-    def noted_in(self, statistics: Statistics) -> Statistics:
-        return dataclasses.replace(statistics, known_norm=self.norm or None, heaviest=self.heaviest)
-
-
 def statistics_bytes(p: int, t: int) -> int:
     return array_bytes(products=(p, p + t), vectors=(4, p + t)) + RECORD_BYTES
 
