@@ -1,4 +1,4 @@
-"""Scores of predictions within each group, from the statistics of each group's targets."""
+"""The statistics of predictions and targets within each group, from which its scores follow."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,6 @@ from dridge.scans.keyed import SummarizeByKey, have_bad_values, weights_in
 from dridge.scans.members import MemberPrediction
 from dridge.scans.rowwise import executor_for
 from dridge.scans.subsets import SubsetReader, stored_sources
-from dridge.summaries.agreement import scores as scores
 from dridge.summaries.stacked import StatisticsStack
 from dridge.summaries.windows import running
 

@@ -1,115 +1,12 @@
 """How well predictions agree with targets, in sums that merge exactly."""
 
-from types import ModuleType
-
 import numpy as np
 
 from dridge.core.arrays import Array, Matrix, Vector, module_of, to_host
-from dridge.core.records import record
-from dridge.summaries.mean import Mean, shares_of
+from dridge.summaries.mean import shares_of
 from dridge.summaries.stacked import StatisticsStack
 
 METRICS = ("r2", "correlation", "mse")
-
-
-@record
-class Agreement:
-    """Each target has its own rows. A matrix has a row for y, and may have one for its prediction.
-
-    Means are held as in `Mean`, as a value of the data plus an offset.
-    """
-
-    counts: Vector
-    weights: Vector
-    origins: Matrix
-    offsets: Matrix
-    squares: Matrix  #: about the means
-    products: Vector  #: of the first and the last of those two rows, about their means
-    errors: Vector  #: Σ w e²
-
-    @classmethod
-    def of_nothing(cls, t: int, metric: str) -> "Agreement":
-        vector = np.zeros(t)
-        matrix = np.zeros((2 if metric == "correlation" else 1, t))
-        return cls(vector, vector, matrix, matrix, matrix, vector, vector)
-
-    @classmethod
-    def of_rows(
-        cls,
-        y: Array,
-        predicted: Array,
-        weights: Array,
-        metric: str,
-        xp: ModuleType,
-        gaps: bool = False,
-    ) -> "Agreement":
-        """All three are float64 on the device of `xp`. With `gaps`, a NaN in y is left out."""
-        n, t = y.shape
-        absent = xp.isnan(y) if gaps else None
-        counts = np.full(t, float(n))
-        total = xp.full(t, weights.sum())
-        heaviest = weights.argmax()
-        if absent is not None:
-            own = xp.where(absent, 0.0, weights[:, None])
-            counts = counts - to_host(absent.sum(axis=0))
-            total = own.sum(axis=0)
-            heaviest = own.argmax(axis=0), xp.arange(t)
-
-        def summed(values: Array) -> Array:
-            return xp.dot(weights, values if absent is None else xp.where(absent, 0.0, values))
-
-        errors = y - predicted
-        errors = summed(xp.square(errors, out=errors))
-        origins = []
-        offsets = []
-        centred = []
-        for values in (y, predicted) if metric == "correlation" else (y,):
-            origin = xp.where(total > 0, values[heaviest], 0.0)
-            moved = values - origin
-            offset = shares_of(summed(moved), total)
-            moved -= offset
-            origins.append(origin)
-            offsets.append(offset)
-            centred.append(moved)
-        squares = [summed(each * each) for each in centred]
-        products = summed(centred[0] * centred[1]) if len(centred) > 1 else squares[0]
-        parts = (total, *map(xp.vstack, (origins, offsets, squares)), products, errors)
-        return cls(counts, *map(to_host, parts))
-
-    def __add__(self, other: "Agreement") -> "Agreement":
-        weights = self.weights + other.weights
-        is_heavier = self.weights >= other.weights
-        share = shares_of(other.weights, weights)
-        back = shares_of(self.weights, weights)
-        with np.errstate(over="ignore", invalid="ignore"):  # reported once all are merged
-            step = (other.origins - self.origins) + (other.offsets - self.offsets)
-            gaps = step * np.sqrt(self.weights * share)
-            return Agreement(
-                self.counts + other.counts,
-                weights,
-                np.where(is_heavier, self.origins, other.origins),
-                np.where(is_heavier, self.offsets + share * step, other.offsets - back * step),
-                self.squares + other.squares + gaps**2,
-                self.products + other.products + gaps[0] * gaps[-1],
-                self.errors + other.errors,
-            )
-
-    @property
-    def is_finite(self) -> bool:
-        return bool(np.isfinite(self.squares).all() and np.isfinite(self.errors).all())
-
-    @property
-    def y_mean(self) -> Mean:
-        return Mean(float(self.weights.max()), self.origins[0], self.offsets[0])
-
-    def metric(self, name: str) -> Vector:
-        """NaN for a target with too few rows, and for the correlation with a constant."""
-        if name == "r2":
-            return np.where(self.counts > 1, r_squared(self.errors, self.squares[0]), np.nan)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            if name == "mse":
-                return self.errors / self.weights
-            return correlation(self.products, *self.squares)
 
 
 def agreement_of(
