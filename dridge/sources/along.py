@@ -26,7 +26,7 @@ def along(data: Any, name: str, numeric: bool, sample_dim: str | int | None) -> 
     if is_instance(data, "pandas", "DataFrame"):
         return data.T if axis_among((data.index.name, data.columns.name)) else data
     if is_genotypes(data):
-        from dridge.sources.genotypes.source import SAMPLES, VARIANTS
+        from dridge.sources.genotypes.labels import SAMPLES, VARIANTS
 
         return data.open(name, by_variants=bool(axis_among((SAMPLES, VARIANTS))))
     data = as_table(data)

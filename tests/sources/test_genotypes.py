@@ -54,6 +54,17 @@ def test_a_bed_may_have_any_number_of_samples_and_either_layout(tmp_path, n, maj
         for line in counts.T if major == "SNP" else counts:
             writer.write(line)
     np.testing.assert_array_equal(values(tmp_path / "a.bed"), counts)
+    source = open_source(dridge.genotypes(tmp_path / "a.bed"), "X")
+    for block in np.s_[3:9, 5:6], np.s_[4:8, 7:40], np.s_[17:n, 0:13]:
+        np.testing.assert_array_equal(source.read(*block, Workspace()), counts[block])
+
+
+@pytest.mark.parametrize("form", ["bed", 3])
+def test_the_variants_may_be_the_rows(paths, form):
+    X = dridge.select(dridge.genotypes(paths[form]), sample_dim="variants")
+    model = dridge.Ridge(missing="mean").fit(X, np.arange(40.0))
+    assert_close(model.coef_, truth.ridge(filled(COUNTS.T), np.arange(40.0), 1.0)[0])
+    assert list(model.feature_names_in_) == IDS
 
 
 def test_a_bim_file_may_have_spaces_between_its_fields(paths, tmp_path):

@@ -241,6 +241,14 @@ def test_sparse_and_labelled_arrays_of_other_libraries(convert):
     assert_right([convert(X), y, w], X, y, w)
 
 
+@pytest.mark.parametrize("kind", ["torch", "torch-bfloat16", "jax-bfloat16"])
+@pytest.mark.parametrize("shape", [(4, 14), (2, 2, 14)])
+def test_their_samples_may_lie_along_the_last_dimension(kind, shape):
+    X, y, w = problem(14, 4, None, with_missing=False)
+    turned = CONVERSIONS[kind](X.T.reshape(shape))
+    assert_right([dridge.select(turned, sample_dim=-1), y, w], X, y, w)
+
+
 @pytest.mark.parametrize("kind", ["torch", "jax-bfloat16"])
 def test_their_labels_and_groups(kind):
     X, y = truth.regression(30, 3)

@@ -127,15 +127,6 @@ class Source(ABC):
             return position - position % self.chunk_shape[axis]
         return edges[bisect_right(edges, position) - 1]
 
-    def edge_after(self, axis: int, position: int) -> int:
-        """The first chunk boundary after `position`."""
-        edges = self.chunk_edges[axis]
-        if edges is None:
-            edge = self.edge_before(axis, position) + self.chunk_shape[axis]
-        else:
-            edge = edges[min(bisect_right(edges, position), len(edges) - 1)]
-        return min(edge, self.shape[axis])
-
     def cuts(self, axis: int, start: int, stop: int, length: int) -> list[int]:
         """Cut a range into pieces of at most `length`, at chunk boundaries where there are any."""
         edges = [start]

@@ -125,10 +125,10 @@ def _from_sequence(data: Sequence[Any], name: str, numeric: bool) -> Array:
 
 
 def _row(item: object, numeric: bool) -> object:
-    return [_cell(each, numeric) for each in item] if _is_sequence(item) else _cell(item, numeric)
+    return [_value(each, numeric) for each in item] if _is_sequence(item) else _value(item, numeric)
 
 
-def _cell(item: object, numeric: bool) -> object:
+def _value(item: object, numeric: bool) -> object:
     if item is np.ma.masked:
         return np.nan if numeric else None
     if isinstance(item, _SCALARS) or not hasattr(item, "__array__"):

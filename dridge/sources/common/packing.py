@@ -1,6 +1,6 @@
 """The attributes by which the CF conventions say that stored numbers are not the values."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from dridge.core.arrays import Array
 from dridge.core.errors import printable
 from dridge.core.memory import array_bytes
 from dridge.sources.common.base import Readable, Region, Source
+from dridge.sources.common.derived import Derived
 
 MISSING_CODES = ("_FillValue", "missing_value")
 SCALING = ("scale_factor", "add_offset")
@@ -83,17 +84,14 @@ def decoded(stored: Readable, packing: Packing) -> Readable:
     return stored if packing == UNPACKED else Decoded(stored, packing, np.float64)
 
 
-class Decoded(Readable):
+class Decoded(Derived):
     """Stored numbers, unpacked and masked a block at a time."""
 
     def __init__(
         self, stored: Readable, decode: Callable[[Array], Array], dtype: DTypeLike
     ) -> None:
-        super().__init__(stored.name, stored.shape[0], stored.schema, dtype, stored.chunk_shape)
-        self.stored = stored
+        super().__init__(stored, stored.shape[0], stored.schema, dtype, stored.chunk_shape)
         self.decode = decode
-        self.remote = stored.remote
-        self.lazy = stored.lazy
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         block = (n_rows, n_columns)
@@ -101,11 +99,8 @@ class Decoded(Readable):
         masks = array_bytes(bool, masks=(2, *block))
         return self.stored.read_bytes(n_rows, n_columns) + decoding + masks
 
-    def read(self, rows: slice, columns: slice, workspace: Workspace) -> Array:
-        return self.decode(self.stored.read(rows, columns, workspace))
-
-    def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
-        return map(self.decode, self.stored.blocks(regions, workspace))
+    def derive(self, stored: Array, region: Region, workspace: Workspace) -> Array:
+        return self.decode(stored)
 
     def for_cluster(self, axis: int) -> Source:
         self.stored.for_cluster(axis)  # it is read where it lies, unless this refuses

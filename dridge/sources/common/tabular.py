@@ -3,14 +3,11 @@
 import copy
 import uuid
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from dridge.columns.fields import LevelIndex, Levels, as_levels
-from dridge.core.arrays import Indices, Labels, Mask, Vector
-from dridge.core.edges import overlaps
+from dridge.columns.fields import LevelIndex, Levels
+from dridge.core.arrays import Indices
 from dridge.sources.common.base import Source
 
 #: The sorted levels of each categorical column, by its position in the table.
@@ -65,15 +62,3 @@ class Tabular(Source):
     def measure(block: Any) -> tuple[Any, ...]:
         """What else is learned from a block of `categories`, as items that can be added up."""
         return ()
-
-
-def code_table(index: LevelIndex, values: Labels, absent: Mask) -> Vector:
-    """The code of each of a dictionary's `values`, and after them that of a null."""
-    codes = np.full(len(absent) + 1, np.nan)
-    codes[:-1][~absent] = index.places(as_levels(values[~absent]))
-    return codes
-
-
-def field_spans(starts: list[int], columns: slice) -> Iterator[tuple[int, slice, slice]]:
-    """The fields that `columns` meet: which of its own columns each gives, and where they go."""
-    return overlaps(starts, columns)
