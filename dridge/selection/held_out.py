@@ -35,8 +35,8 @@ class HeldColumns:
     """The test rows along V, or their cross-products if `squared`. It serves any targets."""
 
     matrix: Matrix
-    squared: bool
     d: Vector  #: the training rows' singular values
+    squared: bool = False
     _pairs: Pairs | None = None
 
     on_device = ("matrix",)
@@ -123,7 +123,7 @@ class SummaryTest:
             matrix = rows.r
             along = matrix @ to_host(self.directions)
         self.unpenalised = matrix[:, train.basis.unpenalised]
-        self.columns = HeldColumns(along, isinstance(rows, Gram), train.spectrum.singular_values)
+        self.columns = HeldColumns(along, train.spectrum.singular_values, isinstance(rows, Gram))
 
     def hold_out(self, train: Decomposition, test: Statistics) -> HeldOut:
         basis = train.basis
@@ -181,7 +181,7 @@ class RowTest:
         else:
             along = products.matrix[:, test] - of_train @ weighted @ unpenalised.T
             along = along.T @ factor.right
-        self.columns = HeldColumns(along * self.roots, False, factor.d)
+        self.columns = HeldColumns(along * self.roots, factor.d)
 
     def hold_out(self, targets: Matrix, tolerance: float) -> HeldOut:
         """`targets` have a row for each of the products'."""

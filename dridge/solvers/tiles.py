@@ -92,7 +92,7 @@ class TargetTiles(ABC):
 
     problem: Problem
     one_target: Any  #: the `whole` of the first
-    lacks_targets: bool  #: whether the next sweep is also to gather `whole_of_all`
+    lacks_targets = True  #: whether the next sweep is also to gather `whole_of_all`
 
     @abstractmethod
     def first(self) -> Targets:

@@ -4,6 +4,7 @@ import tracemalloc
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -60,6 +61,17 @@ def test_a_given_alpha_equals_least_squares_with_penalty_rows(fit_intercept, fac
         truth = by_least_squares(X, y, weights, alpha[j], scale, fit_intercept)
         assert_allclose(model.coef_[j], truth[:-1], rtol=1e-9)
         assert_allclose(model.predict(np.zeros((1, 5)))[0, j], truth[-1], 1e-9, 1e-12)
+
+
+def test_a_factor_and_a_constant_column_give_each_target_its_own_fit():
+    X, Y, weights = table()
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    frame = frame.assign(site=pd.Categorical(np.arange(len(X)) % 4), one=1.0)
+    model = dridge.RidgeCV(ALPHAS, alpha_per_target=True)
+    model.set_params(missing="per_target").fit(frame, Y, weights)
+    check_each(model, frame, Y, weights)
+    alone = clone(model).set_params(missing="drop").fit(frame, Y[:, 3], weights)
+    assert_allclose(model.coef_std()[3], alone.coef_std(), rtol=1e-9)
 
 
 @pytest.mark.parametrize("cv", ["gcv", "reml"])

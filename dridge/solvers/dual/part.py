@@ -72,7 +72,9 @@ class DualPart(RowsPart):
     ) -> Reading[Multiplied]:
         """The pass for Zᵀ√w times the `vectors`. The large columns are left out of Z."""
         n, count = vectors.shape
-        work = MultiplyColumns(self.problem.data, count + n if with_z else count, with_z, and_back)
+        if with_z:
+            count += n
+        work = MultiplyColumns(self.problem.data, count, with_z=with_z, and_back=and_back)
         arguments = self.rows.kept, self.large.others, self.rows.weights, vectors
         return Reading(self.plan.at_the_end.plan(work), arguments, lambda found: found, self.subset)
 

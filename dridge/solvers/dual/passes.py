@@ -229,7 +229,7 @@ class MultiplyColumns(_OverScaledColumns[_PartialProducts, Multiplied]):
     takes_sparse = True
 
     def __init__(
-        self, data: Data, count: int, with_z: bool = False, and_back: bool = False
+        self, data: Data, count: int, *, with_z: bool = False, and_back: bool = False
     ) -> None:
         super().__init__(data)
         self.count = count

@@ -95,10 +95,9 @@ class RowsPart(Part):
         if sweeping is None:
             self.held_targets = targets
         else:
+            self.tiles = SweptTiles(problem, rows.targets, sweeping, without_x, targets, targets)
             # With one candidate their projections say all that is wanted of them.
-            self.tiles = SweptTiles(
-                problem, rows.targets, config.has_bands, sweeping, without_x, targets, targets
-            )
+            self.tiles.lacks_targets = config.has_bands
 
 
 def factored_bytes(problem: Problem, n: int, *, stable: bool) -> int:

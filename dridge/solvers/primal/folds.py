@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -40,7 +40,7 @@ class SummarizeSegments(Summarizing[Segments, tuple[Segments, int]]):
         for segment, rows in self._rows_by_segment(tile):
             summarizer = self.segments[segment] or self.new_summarizer(self.task)
             self.segments[segment] = summarizer
-            summarizer.add(tile.X[rows], tile.Y[rows], rows_of(tile.weights, rows))
+            summarizer.add(*(rows_of(each, rows) for each in (tile.X, tile.Y, tile.weights)))
 
     def _rows_by_segment(self, tile: Tile) -> Iterator[tuple[int, Array | slice]]:
         start = 0
@@ -104,8 +104,7 @@ class FoldPlan:
     ) -> None:
         self.data = data
         self.folds = folds
-        self.solver = solver
-        self.pairs = pairs
+        self._pass = partial(SummarizeSegments, solver=solver, pairs=pairs, folds=folds)
         one = summary_bytes(data, pairs)
         fewest, all_segments = folds.segment_range
 
@@ -116,7 +115,7 @@ class FoldPlan:
 
         def plan(n_segments: int) -> Step[SummarizeSegments]:
             held = folds.nbytes if n_segments == all_segments else folds.nbytes + 3 * one
-            work = SummarizeSegments(data, solver, pairs, folds, n_segments)
+            work = self._pass(data, n_segments=n_segments)
             return executor.holding(held).plan(work, solving_bytes(n_segments) - held)
 
         self.step = largest_batch(plan, all_segments, max(fewest, 3))
@@ -138,8 +137,7 @@ class FoldPlan:
         """The first pass, which covers all the rows. `data` is as for `SummaryPlan.reading`."""
         step = self.step
         if data is not self.data:
-            work = SummarizeSegments(data, self.solver, self.pairs, self.folds, self.n_segments)
-            step = step.of(work)
+            step = step.of(self._pass(data, n_segments=self.n_segments))
         passes = self._passes
 
         def finish(found: tuple[Segments, int]) -> tuple[Statistics, SegmentSplits]:

@@ -221,18 +221,15 @@ class PrimalSolver(_FromStatistics, LinearSolver):
         return leave_one_out_curves(rows, fits, grids, held)
 
     def reason(self, refused: list[Solver]) -> str:
+        first = ""
         if self.config.has_bands:
-            return self.reason_after(
-                "One summary of the rows serves every choice of the bands' alphas."
-            )
-        if any(each.is_dual for each in refused):
-            return self.reason_after(
-                "The dual's passes exceed the budget, so the rows are summarised."
-            )
-        if self.config.solver != "auto" or self.layout_reasons():
-            return self.reason_after("")
-        p = self.problem.data.features.width
-        return f"A Gram matrix of the {p:,} columns comes first, since it is the fastest."
+            first = "One summary of the rows serves every choice of the bands' alphas."
+        elif any(each.is_dual for each in refused):
+            first = "The dual's passes exceed the budget, so the rows are summarised."
+        elif self.config.solver == "auto" and not self.layout_reasons():
+            p = self.problem.data.features.width
+            first = f"A Gram matrix of the {p:,} columns comes first, since it is the fastest."
+        return self.reason_after(first)
 
     def again_by(self, method: Method) -> Solver | None:
         return primal_by(method, self) if self.config.solver == "auto" else None

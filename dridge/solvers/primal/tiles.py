@@ -92,7 +92,7 @@ class BatchesPlan(_TilesPlan):
         def finish(first: TargetStatistics) -> PrimalPart:
             part = empty_part(self.executor, problem)
             one_target = _one_target(problem, first.whole)
-            part.tiles = _TargetBatches(problem, one_target, True, self.batch, first)
+            part.tiles = _TargetBatches(problem, one_target, self.batch, first)
             return part
 
         first = problem.with_targets(slice(0, self.batch.width))
@@ -186,7 +186,7 @@ class HeldPlan(_TilesPlan):
         whole = labelled(problem.data.with_targets(slice(0, 1)), first.whole, rows.n_dropped)
         without_x = replace(rows, X=np.zeros(0))
         return SweptTiles(
-            problem, _one_target(problem, whole), True, self.sweeping, without_x, held, first
+            problem, _one_target(problem, whole), self.sweeping, without_x, held, first
         )
 
 
