@@ -101,7 +101,7 @@ class EliminatedBands(BandSystem):
         return Point(total, penalties, log_determinant, df, rss, residual_df, found, df_error)
 
     def point(self, alphas: Vector, targets: Indices) -> Point:
-        """It is remembered, has no negative sum of squares, and is NaN where A is singular."""
+        """The fit, remembered, with no negative sum of squares. NaN where A is singular."""
         key = alphas.tobytes(), targets.tobytes()
         if key not in self._points:
             try:
@@ -141,7 +141,7 @@ def targets_by_alphas(alphas: Matrix) -> Iterator[tuple[Vector, Indices]]:
 
 @dataclass(frozen=True)
 class AlphaByAlpha:
-    """It stands in for a `Spectrum` where alpha is chosen. It is NaN where A is singular."""
+    """Stands in for a `Spectrum` where alpha is chosen. Its curves are NaN where A is singular."""
 
     system: EliminatedBands  #: with one band
     targets: Indices
@@ -167,7 +167,7 @@ class AlphaByAlpha:
         return [self.system.point(alpha, self.targets) for alpha in alphas[:, None]]
 
     def df(self, alphas: Vector) -> Vector:
-        """With the unpenalised columns', but not the intercept's."""
+        """The degrees of freedom at each alpha, not counting the intercept."""
         of_penalised = np.concatenate([point.df for point in self._points(alphas)])
         return self.system.elimination.fixed_df + of_penalised
 
@@ -220,7 +220,7 @@ class AlphaByAlpha:
         return 1 / largest if largest else np.inf
 
     def automatic_grid(self, dispersion: float | None = None) -> Vector:
-        """As wide as a spectrum's, with bounds from the columns' squares in place of d²."""
+        """A grid as wide as a spectrum's, with bounds from the columns' squares in place of d²."""
         squares = self.system.scaled_squares
         if not squares.any():
             return np.ones(1)

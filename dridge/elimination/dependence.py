@@ -48,7 +48,7 @@ def holding(ridge: Vector, held: Indices) -> Vector:
 
 
 def of_pairs(counts: LevelCounts, factors: list[slice]) -> Dependence:
-    """All that any one or two of these unpenalised `factors` have.
+    """The dependences that any one or two of these unpenalised `factors` have.
 
     A level with no rows is one. Two factors have one for each connected group of their levels, so
     each factor is taken with that earlier one with which it has the most groups.
@@ -67,7 +67,7 @@ def of_pairs(counts: LevelCounts, factors: list[slice]) -> Dependence:
 
 
 def of_slopes(counts: LevelCounts, ridge: Vector) -> Dependence:
-    """Those within the eliminated levels, as where a level's rows all have the same x."""
+    """The dependences within the eliminated levels, as where a level's rows all have the same x."""
     decoupled, mix = counts.decoupled(ridge)
     if mix is None:
         return Dependence(np.arange(0), csc_array((len(ridge), 0)))
@@ -101,7 +101,7 @@ def _of_groups(counts: LevelCounts, first: slice, second: slice) -> Dependence:
 
 
 def by_probing(counts: LevelCounts, ridge: Vector, width: int) -> Dependence:
-    """Up to `width` that are left among the levels that `ridge` does not hold.
+    """Up to `width` dependences that are left among the levels that `ridge` does not hold.
 
     A random vector z has a part in the null space, which solving Kx = Kz does not give back.
     """
@@ -117,7 +117,7 @@ def by_probing(counts: LevelCounts, ridge: Vector, width: int) -> Dependence:
 
 
 def by_more_probing(counts: LevelCounts, ridge: Vector) -> Dependence:
-    """All that are left, unless they are `MOST_PROBED` or more."""
+    """All the dependences that are left, unless they are `MOST_PROBED` or more."""
     parts = []
     for _ in range(MOST_PROBED // _AT_ONCE):
         parts.append(by_probing(counts, ridge, _AT_ONCE))
@@ -128,7 +128,7 @@ def by_more_probing(counts: LevelCounts, ridge: Vector) -> Dependence:
 
 
 def by_factoring(counts: LevelCounts, ridge: Vector) -> Dependence:
-    """All that are left, from a pivoted Cholesky factor of the Schur complement."""
+    """All the dependences that are left, from a pivoted Cholesky factor of the Schur complement."""
     system = LevelSystem(counts, ridge, iterates=False)
     norms = np.sqrt(counts.weights[system.free])
     matrix = system.schur.upper_triangle().T
@@ -141,7 +141,7 @@ def by_factoring(counts: LevelCounts, ridge: Vector) -> Dependence:
 
 
 def null_vectors(root: GramRoot) -> Matrix:
-    """One for each column that the root leaves out."""
+    """A null vector for each column that the root leaves out."""
     vectors = np.empty((len(root.norms), root.dependence.shape[1]))
     vectors[root.order] = np.vstack([-root.dependence, np.eye(vectors.shape[1])])
     return vectors / root.norms[:, None]

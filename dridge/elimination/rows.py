@@ -12,7 +12,7 @@ from dridge.scans.rowwise import RowFunction, TileFunction
 
 
 class EliminatedVariances(RowFunction):
-    """It gives what `scans.influence.Variances` gives."""
+    """The variance of each row's prediction at each alpha, as in `scans.influence.Variances`."""
 
     takes_sparse = True
 

@@ -41,7 +41,7 @@ def factored_bytes(m: int) -> int:
 
 
 class Schur(ABC):
-    """Of the other levels that are `free`: not held at 0."""
+    """S for the other levels that are `free`, which is to say not held at 0."""
 
     def __init__(self, counts: LevelCounts, w: Vector, ridge: Vector) -> None:
         self.counts = counts
@@ -61,7 +61,7 @@ class Schur(ABC):
 
     @abstractmethod
     def trace(self, counts: LevelCounts, values: Vector) -> Vector:
-        """That of S⁻¹ Bᵀ diag(`values`) B, for the B of these `counts`. Shape (draws,)."""
+        """tr(S⁻¹ Bᵀ diag(`values`) B), for the B of these `counts`. Shape (draws,)."""
 
     @abstractmethod
     def inverse_root(self) -> Matrix:
@@ -94,7 +94,7 @@ class Factored(Schur):
 
     @cached_property
     def _inverse(self) -> Matrix:
-        """Its upper triangle, with zeros below."""
+        """The upper triangle of S⁻¹, with zeros below."""
         return lapack.dpotri(self._lower, lower=True)[0].T
 
     def solve(self, right: Matrix) -> Matrix:
@@ -147,7 +147,7 @@ class _Scaled:
 
 
 class Iterated(Schur):
-    """It may have no free level at all."""
+    """By conjugate gradients and probes. It also serves where no level is free."""
 
     @cached_property
     def _scaled(self) -> _Scaled:

@@ -131,7 +131,7 @@ class Elimination:
         return LevelSystem(self.counts, ridge, iterates=self.iterates(for_inverse=for_inverse))
 
     def _fixed_ridge(self, held: Indices) -> Vector:
-        """That of the fit to the unpenalised columns alone."""
+        """The ridge of the fit to the unpenalised columns alone."""
         ridge = np.where(self.is_penalised, np.inf, 0.0)
         if not self.penalty.fit_intercept:
             ridge[-1] = np.inf
@@ -155,7 +155,7 @@ class Elimination:
         return Dependence.of([found, probed])
 
     def _dependent_numbers(self) -> list[Dependence]:
-        """Those among the unpenalised columns, and the further ones among all."""
+        """The dependences among the unpenalised columns, and the further ones among all."""
         numbers = self.numbers
         is_penalised = self.is_penalised[numbers]
         norms = self.norms
@@ -196,7 +196,7 @@ class Elimination:
 
     @cached_property
     def fixed_log_determinant(self) -> float:
-        """That of the unpenalised columns, without their levels' if no other level is penalised."""
+        """log det of the unpenalised columns, less their levels' share if none is penalised."""
         ridge = self._fixed_ridge(self.dependence.held)
         own = np.isfinite(ridge[self.numbers])
         of_numbers = np.linalg.slogdet(self._fixed.matrix[np.ix_(own, own)])[1]
@@ -288,7 +288,7 @@ class Factorized:
         return elimination.yy[targets] - products.sum(axis=1)
 
     def log_determinant(self) -> float:
-        """That of I + ZᵀZ / α, for the penalised columns Z less what the others explain."""
+        """log det(I + ZᵀZ / α), for the penalised columns Z less what the others explain."""
         if self.is_at_zero:
             return np.inf
         elimination = self.elimination
@@ -299,7 +299,7 @@ class Factorized:
         return found - elimination.fixed_log_determinant
 
     def df(self, bands: csc_array) -> Matrix:
-        """That of each row of `bands`, which is 1 for its columns. Shape (bands, draws)."""
+        """The df of each row of `bands`, which is 1 for its columns. Shape (bands, draws)."""
         if self.elimination.penalises_levels:
             terms = -self.ridge * np.einsum("ij,ij->i", self.vectors, self.vectors)
         else:
@@ -334,7 +334,7 @@ class Factorized:
         return sizes
 
     def _errors(self, fit: Matrix, targets: Indices) -> tuple[float, bool]:
-        """Those of `Solved`, as for any Gram matrix."""
+        """The `error` and `has_lost_digits` of `Solved`, estimated as for any Gram matrix."""
         elimination = self.elimination
         counts = elimination.counts
         squares = elimination.squares

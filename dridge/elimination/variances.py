@@ -16,7 +16,7 @@ _SOLVED_AT_ONCE = 4
 
 
 class RowVariances:
-    """For a noise variance of 1. It is made for about `n_rows` that have any level."""
+    """xᵀA⁻¹x at one alpha, by the way that suits about `n_rows` rows that have any level."""
 
     def __init__(self, elimination: Elimination, alpha: float, n_rows: float) -> None:
         self._solves = n_rows <= _FEW_ROWS and elimination.iterates(for_inverse=False)
@@ -77,7 +77,7 @@ def contrasts(elimination: Elimination, columns: Indices) -> csr_array:
 
 
 def coef_variances(elimination: Elimination, alpha: float, columns: Indices, kind: str) -> Vector:
-    """Those of the `contrasts`, for a noise variance of 1."""
+    """The variances of the `contrasts`, for a noise variance of 1."""
     rows = contrasts(elimination, columns)
     n_levels = elimination.counts.is_level[columns].sum()
     found = RowVariances(elimination, alpha, n_levels)(rows)

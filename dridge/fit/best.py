@@ -19,7 +19,7 @@ from dridge.spectral.bands import BandSystem
 def best_candidates(
     config: FitConfig, trials: Iterable[tuple[list[Choice], list[Projected]]]
 ) -> list[Chosen]:
-    """For each part, from each candidate's choices and fits. The first of equals wins; NaN loses.
+    """The best of the `trials`, for each part. The first of equals wins, and NaN loses.
 
     Targets share one candidate, except that each can have its own bands' alphas.
     """

@@ -53,7 +53,7 @@ _Sample = tuple[Matrix, Matrix, Vector]
 
 
 def fit_calibrated(data: Data, config: FitConfig) -> Solution:
-    """As `fit` does, and with a temperature."""
+    """The solution that `fit` gives, with the temperature of its classes."""
     with Executor.start(data.sources.values(), settings=(config.settings, "calibrate")) as executor:
         problem, coding = prepare(executor, data, config)
         assert coding is not None
@@ -163,7 +163,7 @@ def _temperature(scores: Matrix, targets: Matrix, weights: Vector, *, multilabel
 
     @cache
     def slope(log_temperature: float) -> float:
-        """That of the log-likelihood by 1 / temperature, which rises with the temperature."""
+        """The derivative of the log-likelihood by 1 / temperature. It rises with temperature."""
         odds = np.exp(scores * np.exp(-log_temperature))
         expected = np.einsum("ij,ij->i", odds, scores) / odds.sum(axis=1)
         return float(weights @ (observed - expected))

@@ -129,5 +129,5 @@ class Members:
 
 
 def blank_fits(data: Data, config: FitConfig) -> Fits:
-    """Those of one member that has no fit."""
+    """The results of one member that has no fit."""
     return Fits.of_nothing(1, data.targets.width, config.penalty(data.features.width))

@@ -87,7 +87,7 @@ def _to_refit(solution: Solution) -> Statistics:
 
 
 def _refitted(statistics: Statistics, config: FitConfig) -> Solution:
-    """It is refused, not warned of, if it has lost every digit."""
+    """The fit from these statistics, which is refused if it has lost every digit."""
     solver = "auto" if statistics.is_sparse else statistics.solver
     with collected_warnings() as warnings:
         found = fit_statistics(statistics, replace(config, solver=solver))

@@ -172,7 +172,7 @@ def _not_eliminated(problem: Problem) -> str:
 
 
 def _with_cause(executor: Executor, problem: Problem, memory: MemoryEstimate) -> MemoryEstimate:
-    """It names what takes most of it, found by planning the fit without each suspect in turn."""
+    """Name what takes most of the `memory`, by planning the fit without each suspect in turn."""
     data = problem.data
     config = problem.config
     folds = problem.folds

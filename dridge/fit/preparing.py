@@ -102,7 +102,7 @@ def _is_weighted(data: Data) -> bool:
 
 
 def _with_scoring(config: FitConfig, data: Data, classes: ClassTargets | None) -> FitConfig:
-    """Its scoring, if it has one, is told of the data."""
+    """The config, with what its scoring must know of the rows and the classes."""
     scoring = config.search.scoring
     if scoring is None:
         return config

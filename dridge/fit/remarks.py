@@ -50,7 +50,7 @@ def _has_lost_digits(solution: Solution) -> bool:
 def with_account(
     solution: Solution, data: Data, executor: Executor, coding: ClassTargets | None
 ) -> Solution:
-    """With the passes that were made, and what opening and preparing the inputs found."""
+    """The solution, with its passes and with what opening and preparing the inputs found."""
     plan = executor.run_log.plan
     if solution.solver == "cg":
         plan = plan.condensed()

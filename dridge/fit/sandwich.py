@@ -1,7 +1,7 @@
 """Robust (HC1) and clustered (CR1) standard errors of a fit, from one more pass over its rows."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,10 +89,10 @@ class _Sandwich:
         return executor.holding(held).plan(self._blank(count))
 
     def errors(self, columns: Indices) -> Errors:
-        step = largest_batch(self._plan, max(len(columns), 1))
+        step: Step[Any] = largest_batch(self._plan, max(len(columns), 1))
         step.memory.require()
         batches = spans(len(columns), step.work.c)
-        step = step.of(self._blank(0))  # its pass held coefficients for every level
+        step = replace(step, work=None)  # its pass held coefficients for every level
         alpha = self.solution.alpha[self.targets[0]]
         variances = np.empty((len(self.targets), len(columns)))
         df = self.residual_df
@@ -143,7 +143,7 @@ class _Sandwich:
         return ((n - 1) / left)[:, None] * np.reshape(total, (t, -1)), np.full(t, n_clusters - 1.0)
 
     def _nested_parameters(self, scores: Scores) -> Vector | float:
-        """Those that are not counted, since their factors are nested in the clusters."""
+        """How many parameters go uncounted, since their factors are nested in the clusters."""
         least, negated = np.moveaxis(scores.extremes, 1, 0)
         has_rows = negated[0] <= 0
         counted = self.solution.features.width + 1

@@ -76,7 +76,7 @@ class Batching:
         self.threads = executor.here("cpu").resources.threads
 
     def size(self, count: int) -> int:
-        """That of even batches of so many members in all."""
+        """The members in each batch, if `count` of them are shared out evenly."""
         most = count_within(_BATCH_BYTES, np.uint8, member=self.member_bytes)
         return math.ceil(count / math.ceil(count / most))
 

@@ -56,7 +56,7 @@ class _Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Stream:
-    """It never changes, so a batch that fails leaves no trace."""
+    """The rows so far. A stream never changes, so a batch that fails leaves no trace."""
 
     statistics: Statistics
     plan: Plan
@@ -114,7 +114,7 @@ class Stream:
         return recoded(self.statistics, *coding.in_terms_of(self.summed))
 
     def _holding(self, data: Data, config: FitConfig, declared: object) -> "Stream | None":
-        """With these rows in the buffer. None if it cannot take them, or they need a pass."""
+        """The stream with these rows in its buffer. None if they do not fit, or need a pass."""
         size = sum(source.nbytes for source in data.sources.values())
         known = self.statistics
         if any(source.lazy or source.computed for source in data.sources.values()):

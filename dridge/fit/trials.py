@@ -81,7 +81,7 @@ class _Batch:
         return fits
 
     def _curves_at(self, alphas: Vector) -> list[Curve]:
-        """Each part's, for the one candidate."""
+        """Each part's curve, where there is only one candidate."""
         return self._curves([alphas])[0]
 
     def _grid(self, candidate: int) -> Vector:

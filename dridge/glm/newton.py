@@ -206,7 +206,7 @@ class Newton:
         return self._alphas[:, [self._place]] * (1.0 if factors is None else factors)
 
     def _penalty(self, points: Matrix) -> Vector:
-        """That of a point for each model, as the last step had it."""
+        """The penalty of a point for each model, at the last step's alpha."""
         return self._alphas[:, self._place] * self._config.penalty_of(points[:, :-1])
 
 

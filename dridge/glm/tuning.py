@@ -137,7 +137,7 @@ def _ladder(middle: float) -> Vector:
 
 
 def _around(grid: Vector, middle: int) -> Indices:
-    """Its neighbours, and others within a factor of 10, which is as far as one step foretells."""
+    """The neighbours of a place, and others within a factor of 10, which one step foretells."""
     lowest = min(np.searchsorted(grid, grid[middle] / 10.01), max(middle - 1, 0))
     highest = max(np.searchsorted(grid, grid[middle] * 10.01) - 1, min(middle + 1, len(grid) - 1))
     return np.clip(middle + _AROUND, lowest, highest)

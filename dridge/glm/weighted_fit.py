@@ -25,7 +25,7 @@ from dridge.sources import open_source
 def weighted_fit(
     executor: Executor, data: Data, config: FitConfig, models: list[Working]
 ) -> tuple[Solution | ValueError, dict[str, float], list[tuple[str, type[Warning]]]]:
-    """Its solution, the `counts` of its pass, and its warnings.
+    """The solution of one step, the `counts` of its pass, and its warnings.
 
     A step that overshot may leave weights that cannot be solved with, so the error of that is given
     back. If some models have a training set, each is solved at all of the config's alphas.
@@ -78,7 +78,7 @@ def _may_read_y_apart(data: Data, config: FitConfig) -> bool:
 
 
 def _with_linear(data: Data, models: list[Working]) -> Data:
-    """With each row's η at every point of every model, as an input of its own."""
+    """The data, with each row's η at every point of every model, as an input of its own."""
     points = np.vstack([model.points for model in models])
     if models[0].n_steps == 0:  # which leaves it to the fit to name a bad value of X
         linear = np.broadcast_to(points[:, -1], (data.X.shape[0], len(points)))

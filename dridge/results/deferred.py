@@ -94,7 +94,7 @@ class DeferredDual:
         return self.basis.vectors is not None
 
     def coef(self, alpha: float) -> Matrix | None:
-        """Those at another alpha, by Cholesky; None without Z, or if they are in doubt."""
+        """The coefficients at another alpha, by Cholesky. None without Z, or if inaccurate."""
         if self.basis.vectors is None:
             return None
         rows = WeightedRows(self.products, self.weights)
@@ -145,7 +145,7 @@ class DeferredSparse:
         return self._system().basis
 
     def coef(self, alpha: float) -> Matrix | None:
-        """Those at another alpha; None if the iteration is too slow there."""
+        """The coefficients at another alpha. None if the iteration is too slow there."""
         found = self._system().solve(alpha, self.tolerance) if alpha else None
         return None if found is None else found[0]
 

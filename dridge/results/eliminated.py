@@ -43,7 +43,7 @@ def estimation_note(elimination: Elimination) -> str:
 
 
 def unlisted_factors(spans: Spans) -> Spans:
-    """Those that count as eliminated."""
+    """The factors whose levels are too many to list in a table of coefficients."""
     return tuple(span for span in spans if span[1] - span[0] > _LISTED_LEVELS)
 
 
@@ -76,7 +76,7 @@ class Figures:
 
 @record
 class Eliminated:
-    """Its figures are worked out when they are asked for, and kept here once the sums are gone."""
+    """What a solution knows of its elimination. It holds figures only once the sums are gone."""
 
     unlisted: Spans
     estimated: str  #: sentences on what was not exact in the choice of alpha
@@ -163,7 +163,7 @@ class EliminatedPath(SummedPath):
         return self._sums or path_sums(self.curves, self.alphas)
 
     def figures(self, alpha: Vector) -> Figures:
-        """With each target at its own `alpha`."""
+        """The figures of each target at its own `alpha`."""
         elimination = self.elimination
         system = self.curves.system
         band_df, rss = system.at_own(alpha[:, None])
@@ -197,7 +197,7 @@ class EliminatedPath(SummedPath):
         return statistics.n_targets, statistics.n_features
 
     def _check_accuracy(self, alphas: Vector) -> None:
-        """It is known only as each alpha is solved."""
+        """The error is known only as each alpha is solved, so `_at` checks it."""
 
     def _at(self, alpha: float, targets: Indices) -> tuple[Matrix, Vector]:
         """By a decomposition where elimination fails, or is inaccurate and there is room."""

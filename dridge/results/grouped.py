@@ -42,7 +42,7 @@ class Stacked:
 
     @classmethod
     def of_nothing(cls, p: int, t: int, n_alphas: int) -> "Stacked":
-        """With one member."""
+        """The record of one group that no stack has served."""
         return cls(
             StatisticsStack.of_nothing(1, p, t), np.zeros((1, 2)), np.zeros((1, t, n_alphas))
         )
@@ -132,7 +132,7 @@ class GroupedSolution:
         return grid, selection
 
     def without_rows(self) -> "GroupedSolution":
-        """As it may leave the process. A group whose sums would show its rows has none."""
+        """The solution as it may leave the process: no group has sums that show its rows."""
         fits = self.fits
         if not (self.fills or self.has_lags):
             fits = replace(fits, means=_blanked(np.ones(len(self.keys), bool), fits.means))

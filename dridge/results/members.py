@@ -14,7 +14,7 @@ from dridge.spectral.penalty import Penalty
 
 @record
 class Fits:
-    """Those of g members. One that has no fit has NaN, and no samples."""
+    """The results of g members. One that has no fit has NaN, and no samples."""
 
     alpha: Matrix  # (g, t)
     coef: Any  # (g, t, p), and `Lazy` if it is stored
@@ -42,7 +42,7 @@ class Fits:
 
     @classmethod
     def of(cls, solution: Solution) -> "Fits":
-        """With one member."""
+        """The results of one member, from its own solution."""
         fits = cls.of_nothing(1, len(solution.alpha), solution.penalty)
         fits.alpha[0] = solution.alpha
         fits.coef[0] = solution.coef

@@ -110,5 +110,5 @@ class PathOfParts:
 
 
 def _own(values: ArrayLike, targets: Indices, ndim: int) -> ArrayLike:
-    """Those for some targets, if there are so many axes that each has its own."""
+    """The values of some targets, if there are so many axes that each has its own."""
     return np.asarray(values)[targets] if np.ndim(values) == ndim else values

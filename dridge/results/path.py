@@ -332,7 +332,7 @@ class RidgePath(Path):
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        """That of the coefficients at one alpha."""
+        """The number of targets, and the number of columns."""
         return len(self._fit.spectrum.residual), len(self._fit.basis.scale)
 
     def _targets(self, targets: TargetChoice) -> Indices:

@@ -200,9 +200,7 @@ class Solution:
     @property
     def is_deferred(self) -> bool:
         """Whether the fit made no decomposition, and the first question that needs one does."""
-        if self.parts:
-            return any(part.is_deferred for part in self.parts)
-        return not isinstance(self._source, Decomposition | None)
+        return any(isinstance(part._source, Deferred) for part in self.each_part)
 
     @property
     def undecomposed(self) -> Deferred | None:
@@ -222,7 +220,7 @@ class Solution:
         return self._source is not None and self._source.keeps_basis
 
     def kept_statistics(self) -> Statistics | None:
-        """Those of tall sparse rows are summed now, which the budget may refuse."""
+        """The statistics, if it has any. Tall sparse rows are summed now, within the budget."""
         source = self._source
         if isinstance(source, DeferredSparse) and not source.is_wide:
             source = source.summarized(self.features, self.targets, self.n_dropped)
@@ -368,13 +366,13 @@ class Solution:
 
     @property
     def has_listed_errors(self) -> bool:
-        """Whether it is `eliminated`, and has those errors or the sums that they come from."""
+        """Whether it is `eliminated`, and has its standard errors or the sums behind them."""
         if self.eliminated is None:
             return False
         return self.eliminated.errors is not None or self.kept_statistics() is not None
 
     def figures(self) -> Figures:
-        """Those of a solution that is `eliminated`."""
+        """The df, the RSS and the noise variance of a solution that is `eliminated`."""
         assert self.eliminated is not None
         bands = self.bands
         if bands is not None:
@@ -383,7 +381,7 @@ class Solution:
         return self.eliminated.figures or self.path.figures(self.alpha)
 
     def statistics_behind(self) -> Statistics:
-        """Those of the rows that were fitted."""
+        """The statistics of the rows that were fitted: kept, or else made from the basis."""
         if self.parts:
             refuse_several_parts("partial_fit")
         kept = self.kept_statistics()
@@ -413,7 +411,7 @@ class Solution:
         )
 
     def with_parts(self, parts: Sequence["Solution"], alpha: Vector) -> "Solution":
-        """With other fits to the same rows, at a given alpha."""
+        """This solution, with other fits to the same rows as its parts, at a given alpha."""
         assert self.part_of is not None
         whole = joined(parts, self.part_of, self.targets, alpha)
         return replace(self, **{name: getattr(whole, name) for name in ("parts", *self.by_target)})

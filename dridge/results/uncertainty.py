@@ -50,7 +50,7 @@ class Uncertainty(ABC):
 
     @abstractmethod
     def _unit_variances(self, alphas: Vector, columns: Indices, kind: str) -> Matrix:
-        """For a dispersion of 1. Shape (alphas, columns)."""
+        """The coefficients' variances for a dispersion of 1. Shape (alphas, columns)."""
 
     @abstractmethod
     def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:

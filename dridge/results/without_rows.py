@@ -8,7 +8,7 @@ import numpy as np
 from dridge.core.arrays import Vector
 from dridge.core.by_target import per_target
 from dridge.results.deferred import Withheld
-from dridge.results.eliminated import Eliminated, EliminatedPath
+from dridge.results.eliminated import EliminatedPath
 from dridge.results.path import RidgePath
 from dridge.results.smooths import smooth_covariances
 from dridge.results.solution import Solution
@@ -33,12 +33,14 @@ def without_rows(solution: Solution) -> Solution:
     # The means of wide data can show whether a row was in it, so they stay only to fill lags.
     means = solution.training_means if solution.has_lags else np.zeros(0)
     if solution.parts:
-        return replace(solution, parts=_parts_without_factors(solution.parts), x_mean=means)
+        largest = solution.largest_part  # the report describes its columns
+        parts = (_without_factors(part, keeps_spreads=part is largest) for part in solution.parts)
+        return replace(solution, parts=tuple(parts), x_mean=means)
     return replace(_without_factors(solution), x_mean=means)
 
 
 def _summarized(solution: Solution) -> Solution:
-    """With sums in place of tall sparse rows, if there is room for them."""
+    """The solution with sums in place of tall sparse rows, if there is room for them."""
     rows = solution.sparse_rows
     if rows is None or rows.is_wide or not rows.summary_memory().fits:
         return solution
@@ -116,14 +118,11 @@ def _without_results_of_rows(solution: Solution) -> Solution:
     return replace(solution, selection=replace(selection, fold_errors=None))
 
 
-def _parts_without_factors(parts: tuple[Solution, ...]) -> tuple[Solution, ...]:
-    largest = max(parts, key=lambda part: part.n_samples)  # the report describes its columns
-    return tuple(_without_factors(part, keeps_spreads=part is largest) for part in parts)
-
-
 def _without_factors(solution: Solution, *, keeps_spreads: bool = True) -> Solution:
-    if solution.eliminated is not None:
-        solution = _with_kept_figures(solution, solution.eliminated)
+    if solution.eliminated is not None:  # the report and coef_table must then need no sums
+        errors = listed_errors(solution) if solution.has_listed_errors else None
+        eliminated = replace(solution.eliminated, figures=solution.figures(), errors=errors)
+        solution = replace(solution, eliminated=eliminated)
     path = solution.ridge_path
     iterated = solution.iterated
     later = solution.undecomposed
@@ -147,14 +146,6 @@ def _without_factors(solution: Solution, *, keeps_spreads: bool = True) -> Solut
     return replace(solution, path=path, iterated=iterated, statistics=None, x_mean=np.zeros(0))
 
 
-def _with_kept_figures(solution: Solution, eliminated: Eliminated) -> Solution:
-    """So that the report and the table of coefficients need no sums."""
-    errors = listed_errors(solution) if solution.has_listed_errors else None
-    return replace(
-        solution, eliminated=replace(eliminated, figures=solution.figures(), errors=errors)
-    )
-
-
 def _emptied(basis: Basis, n_rows: int) -> Basis:
     """Without V, the products with the unpenalised columns, and the means of columns that vary."""
     is_constant = (basis.variances == 0) & (n_rows > 1)
@@ -171,7 +162,7 @@ def _emptied(basis: Basis, n_rows: int) -> Basis:
 
 
 def _unsized(basis: Basis) -> Basis:
-    """It tells only which columns vary, and which are penalised."""
+    """A basis that tells only which columns vary, and which are penalised."""
     if isinstance(basis, RotatedBasis):
         basis = replace(basis, rotation=np.sign(basis.rotation))
     return replace(basis, scale=np.sign(basis.scale), variances=np.sign(basis.variances))

@@ -91,7 +91,7 @@ class _Eliminating(DirectSolver):
     def _coefficients(
         self, system: EliminatedBands, alphas: Matrix, review: Review
     ) -> tuple[Matrix, Vector]:
-        """And the intercepts. Each target has a row of `alphas`, with one for each band."""
+        """The coefficients and the intercepts. `alphas` has shape (targets, bands)."""
         coef = np.empty((len(alphas), system.elimination.statistics.n_features))
         intercept = np.empty(len(alphas))
         for each, own in targets_by_alphas(alphas):
