@@ -16,6 +16,7 @@ from dridge.selection.grid import even_grid
 from dridge.selection.unestimable import UnestimableError
 from dridge.spectral.bands import BandSystem, Point
 from dridge.spectral.spectrum import reml_of, uneven_charge
+from dridge.spectral.sums import column_dots
 from dridge.summaries.statistics import Statistics
 
 #: The step in log α of a central difference.
@@ -109,7 +110,9 @@ class EliminatedBands(BandSystem):
             except np.linalg.LinAlgError:
                 nan = np.full((len(alphas), len(targets)), np.nan)
                 point = Point(nan[0], nan, np.nan, nan[:, 0], nan[0], np.nan, None)
-            self._points[key] = point._replace(total=point.total.clip(0), rss=point.rss.clip(0))
+            point.total[point.total < 0] = 0
+            point.rss[point.rss < 0] = 0
+            self._points[key] = point
         return self._points[key]
 
     def at_own(self, alphas: Matrix) -> tuple[Matrix, Vector]:
@@ -275,7 +278,7 @@ class HeldOutCounts:
                 continue
             coef, intercept, self._errors[alpha], _ = solved
             gap = test.y_mean.value - intercept - coef @ test.x_mean.value
-            along = np.einsum("ji,ij->j", coef, gram.xy)
+            along = column_dots(coef.T, gram.xy)
             row[:] = gram.yy - 2 * along + gram.squares_of(coef.T) + gram.weight * gap**2
         self.train.forget()
         return np.maximum(errors, 0)

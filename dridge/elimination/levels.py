@@ -11,6 +11,7 @@ from dridge.core.arrays import Matrix, Vector, spans
 from dridge.core.memory import MB, count_within
 from dridge.elimination.counts import LevelCounts, times_rows
 from dridge.elimination.schur import Factored, Iterated, Schur
+from dridge.spectral.sums import column_squares
 
 
 class LevelSystem:
@@ -101,6 +102,5 @@ class LevelSystem:
         left = (rows[:, counts.others] - weighted @ counts.cross)[:, self.schur.free]
         root = self.inverse_root
         for some in spans(len(found), count_within(4 * MB, row=root.shape[1])):
-            along = left[some] @ root
-            found[some] += np.einsum("ij,ij->i", along, along)
+            found[some] += column_squares((left[some] @ root).T)
         return found

@@ -23,6 +23,7 @@ from dridge.linalg.roots import root_of_gram
 from dridge.spectral.accuracy import TOLERANCE, gram_error, judged_against, ratio
 from dridge.spectral.fixed_effects import FixedEffects, are_absorbed
 from dridge.spectral.penalty import Penalty
+from dridge.spectral.sums import column_squares
 from dridge.summaries.sparse_gram import pairs_bytes
 from dridge.summaries.statistics import Statistics
 
@@ -301,10 +302,10 @@ class Factorized:
     def df(self, bands: csc_array) -> Matrix:
         """The df of each row of `bands`, which is 1 for its columns. Shape (bands, draws)."""
         if self.elimination.penalises_levels:
-            terms = -self.ridge * np.einsum("ij,ij->i", self.vectors, self.vectors)
+            terms = -self.ridge * column_squares(self.vectors.T)
         else:
             terms = -self.ridge
-            terms[self.elimination.numbers] *= np.einsum("ij,ij->i", self._root, self._root)
+            terms[self.elimination.numbers] *= column_squares(self._root.T)
         terms[self.kept] += 1
         return self.levels.df(bands) + bands @ terms[:, None]
 

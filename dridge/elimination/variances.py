@@ -9,6 +9,7 @@ from dridge.elimination.criteria import STEP
 from dridge.elimination.dependence import are_unsettled
 from dridge.elimination.schur import N_SAMPLES, TOO_MANY
 from dridge.elimination.system import Elimination
+from dridge.spectral.sums import column_dots, column_squares
 
 #: Up to so many rows are each solved for, where the other levels are too many to factor at once.
 _FEW_ROWS = 128
@@ -42,7 +43,7 @@ class RowVariances:
         along = rows @ self._vectors
         of_levels = self._by_solving(rows) if self._solves else self._levels.variances(rows)
         found = np.full(len(is_settled), np.inf)
-        found[is_settled] = of_levels + np.einsum("ij,ij->i", along, along)
+        found[is_settled] = of_levels + column_squares(along.T)
         return found
 
     def _by_solving(self, rows: csr_array) -> Vector:
@@ -50,7 +51,7 @@ class RowVariances:
         with_levels = np.flatnonzero(abs(rows) @ self._is_level)
         for some in spans(len(with_levels), _SOLVED_AT_ONCE):
             right = rows[with_levels[some]].T.toarray(order="C")
-            found[with_levels[some]] = np.einsum("ij,ij->j", right, self._levels.solve(right))
+            found[with_levels[some]] = column_dots(right, self._levels.solve(right))
         return found
 
 

@@ -15,7 +15,6 @@ from dataclasses import replace
 from functools import partial
 
 from dridge.columns.schema import Schema
-from dridge.core.errors import BudgetError
 from dridge.design.data import Data
 from dridge.design.imputed import means_of
 from dridge.design.levels import blaming_levels
@@ -23,7 +22,7 @@ from dridge.engine import Executor
 from dridge.fit.auto_criterion import for_summary
 from dridge.fit.best import best_candidates, optimised_bands
 from dridge.fit.fixed_effects import with_fixed_effects
-from dridge.fit.planning import choose_solver, summary_solver
+from dridge.fit.planning import choose_solver, least_memory, summary_solver
 from dridge.fit.positive import kept_positive, require_memory_for_positive
 from dridge.fit.preparing import prepare
 from dridge.fit.remarks import report_errors, with_account, with_remarks
@@ -93,13 +92,18 @@ def _fit_once(solver: Solver, review: Review) -> Solution:
 
 def fit_with_fallback(executor: Executor, problem: Problem) -> Solution:
     """Under cv="auto", another criterion takes over if leave-one-out cannot be had."""
-    if problem.fallback is not None:
+    if problem.fallback is None:
+        return plan_and_fit(executor, problem)
+    memory = least_memory(executor, problem)
+    if not memory.fits:
+        reason = memory.refusal
+    else:
         try:
             return plan_and_fit(executor, problem)
-        except (LeaveOneOutError, BudgetError) as error:
-            executor.run_log.explain(f'cv="auto" does without leave-one-out. {error}')
-        problem = replace(problem, config=problem.fallback)
-    return plan_and_fit(executor, problem)
+        except LeaveOneOutError as error:
+            reason = str(error)
+    executor.run_log.explain(f'cv="auto" does without leave-one-out. {reason}')
+    return plan_and_fit(executor, replace(problem, config=problem.fallback))
 
 
 def plan_and_fit(executor: Executor, problem: Problem) -> Solution:
@@ -134,7 +138,7 @@ def _fit_with_restarts(solver: Solver, name: str) -> Solution:
 def _check_validation(statistics: Statistics, validation: Statistics, config: FitConfig) -> None:
     statistics.check_validation(validation)
     scoring = config.search.scoring
-    if scoring is not None and not scoring.is_smooth:
+    if not config.search.is_smooth:
         raise ValueError(
             "validation keeps no rows, which store_cv_results and this scoring need. Use "
             'scoring="neg_mean_squared_error", "r2" or "correlation".'

@@ -61,7 +61,7 @@ def at_alpha(solution: Solution, alpha: Vector) -> Solution:
     fit = solution.decomposition("with_alpha")
     coef = solution.coef_at(alpha, "with_alpha")
     refuse_lost_digits(fit, grid[0])
-    error = fit.accuracy.worst(fit.spectrum, grid[:1])[0]
+    error = fit.accuracy.worst_at(fit.spectrum, grid[0])
     if error > fit.accuracy.tolerance:
         remedy = advice("Fit at that alpha with {solver}.", solver="auto")
         warn(

@@ -17,6 +17,7 @@ from dridge.scans.fused import only_columns
 from dridge.scans.predict import predictor
 from dridge.scans.rowwise import executor_for
 from dridge.scans.sandwich import Scores, SumScores, level_numbers
+from dridge.spectral.sums import column_squares
 
 #: Rows whose RSS differs from the fit's by more than this share are not the fitted ones.
 _OTHER_ROWS = 1e-2
@@ -172,4 +173,4 @@ def _summed(by_cell: Matrix, of_cells: Indices) -> Matrix:
 
 def _corrected_squares(sums: Matrix) -> Vector:
     count = len(sums)
-    return count / (count - 1) * np.einsum("ij,ij->j", sums[:, :-1], sums[:, :-1])
+    return count / (count - 1) * column_squares(sums[:, :-1])

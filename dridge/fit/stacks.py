@@ -141,9 +141,7 @@ def _held_out_error(
     tests = []
     n_accurate = np.zeros(len(members), np.intp)
     for train, test in splits:
-        in_range = np.flatnonzero(are_in_range(train)[members])
-        for own, fit in decomposed(train[members[in_range]], penalty, TOLERANCE["float64"]):
-            places = in_range[own]
+        for places, fit in decomposed(train[members], penalty, TOLERANCE["float64"]):
             n_accurate[places] += fit.are_accurate()
             tests.append((places, fit.squared_errors_of(test[members[places]])))
     n_tested = sum(test.n_samples[members] for _, test in splits)

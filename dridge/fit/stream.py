@@ -135,10 +135,10 @@ class Stream:
                 return None
             distinct = checked_classes(distinct)
             coding = classes.extended(coding, distinct, batch.y.shape[1], declared)
-            batch = batch._replace(y=distinct[codes].reshape(batch.y.shape))
-            weights = classes.given_weights(config.class_weight, distinct)
-            if weights is not None:
-                batch = batch._replace(weights=batch.weights * weights[codes])
+            y = distinct[codes].reshape(batch.y.shape)
+            of_classes = classes.given_weights(config.class_weight, distinct)
+            weights = batch.weights if of_classes is None else batch.weights * of_classes[codes]
+            batch = _Batch(batch.X, y, weights, batch.n_dropped)
         is_unlike = self.waiting and self.waiting[0].kind != batch.kind
         if is_unlike or not _is_tame(batch.weights[:, None]):
             return None

@@ -17,6 +17,7 @@ from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Task
 from dridge.engine.layouts import tile_lines
 from dridge.scans.rowwise import Derived, RowFunction
+from dridge.spectral.sums import column_dots
 
 
 class Means(Derived):
@@ -114,9 +115,7 @@ class SumDeviances(RowPass[Deviances, Deviances]):
             weights = np.where(np.isnan(y), 0.0, weights)
             y = np.where(np.isnan(y), 1.0, y)
 
-        def summed(values: Array) -> Vector:
-            return np.einsum("ij,ij->j", weights, values)
-
+        summed = partial(column_dots, weights)
         weight = weights.sum(axis=0)
         mean = summed(y) / np.where(weight > 0, weight, np.inf)
         of_mean = summed(family.deviance(y, family.link(mean)))

@@ -4,8 +4,7 @@ The pass that reads them for the next step also judges the last one, in its task
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -27,7 +26,8 @@ _NEGLIGIBLE = 3e-3
 _USUAL_STEPS = 8
 
 
-class Judgements(NamedTuple):
+@dataclass(frozen=True)
+class Judgements:
     """What a pass finds of the last step, with a value for each model."""
 
     n_rows: Vector  #: of the training set
@@ -48,8 +48,9 @@ class Judgements(NamedTuple):
         def of_models(name: str) -> Vector:
             return np.array([counts.get(f"{name} of {model}", 0.0) for model in range(n_models)])
 
+        *names, _ = (field.name for field in fields(cls))
         tests = np.array([of_models(f"test {place}") for place in range(n_alphas)])
-        return cls._make([*map(of_models, cls._fields[:-1]), tests])
+        return cls(**{name: of_models(name) for name in names}, test_deviances=tests)
 
 
 @dataclass(frozen=True)

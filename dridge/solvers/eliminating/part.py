@@ -1,5 +1,6 @@
 """A sparse summary as the loops of a fit see it."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ from dridge.selection.fold_errors import TestSet
 from dridge.selection.scored import scored_summary
 from dridge.solvers.base import Review
 from dridge.solvers.direct import Part
-from dridge.solvers.primal.part import TargetStatistics
 from dridge.solvers.primal.splits import SplitStatistics
 from dridge.solvers.problem import Candidate
 from dridge.summaries.disclosure import recentred
@@ -24,9 +24,9 @@ class _Fit(NamedTuple):
     spectrum: AlphaByAlpha
 
 
+@dataclass(eq=False)
 class EliminatedPart(Part):
-    held_targets: TargetStatistics
-    spare_bytes = 0
+    spare_bytes: int  #: what its eliminations may take for speed
 
     @cached_property
     def elimination(self) -> Elimination:

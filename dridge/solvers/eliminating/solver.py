@@ -26,7 +26,7 @@ from dridge.scans.pairs import PairLimit, TooManyPairsError, summary_bytes, with
 from dridge.scans.summarize import SummaryPlan
 from dridge.solvers.banded import BandFigures, banded_solution, factors_to_solve
 from dridge.solvers.base import IterativeSolver, Restart, Review, Solver
-from dridge.solvers.direct import Chosen, DirectSolver, Part
+from dridge.solvers.direct import Chosen, DirectSolver, Part, PartPlan
 from dridge.solvers.eliminating.part import EliminatedPart
 from dridge.solvers.primal.folds import FoldPlan
 from dridge.solvers.primal.part import TargetStatistics
@@ -151,7 +151,6 @@ def _fields(part: EliminatedPart) -> dict[str, Any]:
     estimated = "" if part.config.search.criterion is None else estimation_note(elimination)
     return {
         **fields_of(part, statistics),
-        "n_samples": statistics.n_samples,
         "fixed_effects": elimination.fixed_effects(),
         "eliminated": Eliminated(unlisted_factors(statistics.features.spans), estimated),
     }
@@ -163,11 +162,7 @@ def _solving_bytes(config: FitConfig, features: Schema, t: int, n_pairs: int) ->
     return n_bytes if config.bands is None else n_bytes + config.bands.result_bytes(p, t)
 
 
-class _EliminationPlan:
-    """A `PartPlan`."""
-
-    results = 0
-    batch_size = 1
+class _EliminationPlan(PartPlan):
     decomposing = _NO_CANDIDATES
 
     def __init__(self, executor: Executor, problem: Problem, pairs: PairLimit) -> None:
@@ -189,15 +184,16 @@ class _EliminationPlan:
 
     def reading(self, problem: Problem) -> Reading[EliminatedPart]:
         def finish(found: Any) -> EliminatedPart:
-            targets = problem.data.targets
-            part = EliminatedPart(
-                problem.config, targets, problem.n_splits, problem.subset, TOLERANCE["float64"]
+            held = TargetStatistics(found) if problem.folds is None else TargetStatistics(*found)
+            return EliminatedPart(
+                problem.config,
+                problem.data.targets,
+                problem.n_splits,
+                problem.subset,
+                TOLERANCE["float64"],
+                self.spare_bytes,
+                held_targets=held,
             )
-            part.held_targets = (
-                TargetStatistics(found) if problem.folds is None else TargetStatistics(*found)
-            )
-            part.spare_bytes = self.spare_bytes
-            return part
 
         return replace(self.summaries.reading(problem.data).then(finish), subset=problem.subset)
 
@@ -243,10 +239,9 @@ class EliminatingSummarySolver(_Eliminating):
         statistics = given.statistics
         t = statistics.n_targets
         needed = _solving_bytes(config, statistics.features, t, statistics.sparse_gram.n_pairs)
-        self._needed = (1 if given.validation is None else 3) * needed + config.curve_bytes(t, 0)
-        self.memory = executor.estimate(
-            f"Solving for {statistics.n_features:,} columns", self._needed
-        )
+        needed = (1 if given.validation is None else 3) * needed + config.curve_bytes(t, 0)
+        self.memory = executor.estimate(f"Solving for {statistics.n_features:,} columns", needed)
+        self._spare_bytes = executor.spare - needed
 
     @property
     def tolerance(self) -> float:
@@ -255,8 +250,9 @@ class EliminatingSummarySolver(_Eliminating):
     def read(self) -> list[EliminatedPart]:
         statistics = self.given.statistics
         validation = self.given.validation
-        n_splits = int(validation is not None)
-        part = EliminatedPart(self.config, statistics.targets, n_splits, None, self.tolerance)
+        n_splits = 0 if validation is None else 1
+        part = EliminatedPart(
+            self.config, statistics.targets, n_splits, None, self.tolerance, self._spare_bytes
+        )
         part.held_targets = targets_of_summary(statistics, self.config, validation)
-        part.spare_bytes = self.executor.spare - self._needed
         return [part]
