@@ -15,7 +15,7 @@ from dridge.scans.fused import Reading, read_fused
 from dridge.scans.gather import LoadRows
 from dridge.solvers import tiles
 from dridge.solvers.base import Review, Solver, order_limit
-from dridge.solvers.direct import Chosen, DirectSolver
+from dridge.solvers.direct import Chosen, DirectSolver, PartPlan
 from dridge.solvers.dual.targets import factored_bytes, plan_sweep
 from dridge.solvers.kernel.part import KernelPart
 from dridge.solvers.kernel.system import by_cholesky, by_eigenvectors, by_signed_eigenvalues
@@ -31,12 +31,9 @@ from dridge.solvers.tilings import Tiling
 from dridge.spectral.dual import dual_bytes
 
 
-class _KernelPlan:
-    """A `PartPlan`. The matrix is factored in this process, so its tiles are made there too."""
+class _KernelPlan(PartPlan):
+    """The matrix is factored in this process, so its tiles are made there too."""
 
-    batch_size = 1
-    decomposing = MemoryEstimate()
-    results = 0
     sweeping: Step | None = None
 
     def __init__(self, executor: Executor, problem: Problem, *, is_tiled: bool) -> None:

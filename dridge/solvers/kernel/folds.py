@@ -5,7 +5,6 @@ G[I, I]⁻¹ a[I]. Leave-one-out is the case of a single row.
 """
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import scipy.linalg
@@ -62,9 +61,6 @@ class AllRowsBut:
 
     def prepare(self, alphas: Vector) -> None:
         pass
-
-    def to_device(self, other: object) -> Self:
-        return self
 
 
 @dataclass(frozen=True)

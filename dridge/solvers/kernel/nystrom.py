@@ -173,7 +173,7 @@ def _evidence(
     """`evidence`, for the kernel whose values are the products of the features."""
     spectrum = fit.spectrum
     inverses = spectrum.inverses(alpha)
-    count = spectrum.n_samples - spectrum.n_unpenalised
+    count = spectrum.n_contrasts
     quadratic = np.einsum("tr,rt->t", inverses, spectrum.projections**2)
     log_determinant = -np.log(inverses).sum(axis=1) - log_weights
     log_determinant += spectrum.n_unpenalised * np.log(fit.basis.x_mean.weight)

@@ -156,9 +156,9 @@ class TestErrors:
         t = sums.shape[2]
         for i in self._scored:
             assert scoring is not None
-            found = tallies[i].agreement
+            found = tallies[i].moments
             if scoring.tallies is None and found is not None:
-                losses = scoring.of_sums(sums[i], found.weights[0], found.squares[0, :t])
+                losses = scoring.of_sums(sums[i], found.weight[0], found.yy[:t, 0])
             else:
                 losses = scoring.of_tally(tallies[i], t)
             self._losses[i, which] = losses

@@ -139,5 +139,6 @@ class TiedSystem:
             return values + forward(products)
 
         rhs = forward(np.where(is_dead, 0, rhs))
-        found = conjugate_gradients(apply, rhs, _by_group(groups, inverses), tol, max_iter)
-        return found._replace(solution=backward(found.solution))
+        precondition = _by_group(groups, inverses)
+        values, n_iter, residuals = conjugate_gradients(apply, rhs, precondition, tol, max_iter)
+        return Iterated(backward(values), n_iter, residuals)

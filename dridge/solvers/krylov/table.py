@@ -1,7 +1,7 @@
 """What a search has found at each alpha, and the choice that follows from it."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +49,7 @@ class PathTable(NamedTuple):
         return table.taken(found.grid.listed)
 
     @classmethod
-    def side_by_side(cls, tables: tuple["PathTable", ...]) -> "PathTable":
+    def side_by_side(cls, tables: list["PathTable"]) -> "PathTable":
         """With the targets of them all. df is the first that any has at each alpha."""
         alphas, df, *by_target = zip(*tables, strict=True)
         first = np.take_along_axis(np.array(df), np.isnan(df).argmin(axis=0)[None], axis=0)
@@ -82,7 +82,8 @@ def _where(known: Mask, values: Floats) -> Floats:
     return np.where(known, values.T, np.nan).T
 
 
-class FoundPath(NamedTuple):
+@dataclass(frozen=True)
+class FoundPath:
     """What a search has found for its targets."""
 
     search: Search
@@ -105,13 +106,15 @@ class FoundPath(NamedTuple):
 
     @classmethod
     def side_by_side(cls, paths: list["FoundPath"]) -> "FoundPath":
-        searches, grids, tables, minima, by_reml, y_squares, remarks = zip(*paths, strict=True)
-        search = searches[0]
-        table = PathTable.side_by_side(tables)
-        best = Minima(*np.hstack(minima)) if search.per_target else table.minima(search)
-        return cls(
-            search, grids[0], table, best, np.hstack(by_reml), np.hstack(y_squares), remarks[0]
-        )
+        first = paths[0]
+        table = PathTable.side_by_side([path.table for path in paths])
+        if first.search.per_target:  # each batch has converged over its own alphas
+            minima = Minima(*np.hstack([path.minima for path in paths]))
+        else:
+            minima = table.minima(first.search)
+        by_reml = np.hstack([path.by_reml for path in paths])
+        y_squares = np.hstack([path.y_squares for path in paths])
+        return cls(first.search, first.grid, table, minima, by_reml, y_squares, first.estimated)
 
     def refined(self, solve: Callable[[Vector], PathTable] | None = None) -> "FoundPath":
         """With a row for a shared minimum between the points of the grid.
@@ -133,7 +136,7 @@ class FoundPath(NamedTuple):
             return self
         table = PathTable(*map(np.concatenate, zip(self.table, row, strict=True)))
         table = table.taken(np.argsort(table.alphas))
-        return self._replace(table=table, minima=table.minima(self.search))
+        return replace(self, table=table, minima=table.minima(self.search))
 
     def explain(self, run_log: RunLog) -> None:
         missing = len(np.unique(self.table.alphas[~self.table.converged]))
@@ -146,19 +149,21 @@ class FoundPath(NamedTuple):
 
     def added_to(self, solution: Solution, coef: PathCoefficients | None) -> Solution:
         """The `solution` at the alphas that were chosen, told how they were."""
-        search, _, table, minima, by_reml, y_squares, remark = self
+        search = self.search
+        table = self.table
+        by_reml = self.by_reml
         assert search.criterion is not None
         selection = Selection(
             "reml" if by_reml.all() else search.criterion,
             table.errors,
             table.fold_errors.swapaxes(0, 1).copy() if search.criterion == "folds" else None,
             search.per_target,
-            on_edge=bool(table.converged.any()) and is_on_edge(search, minima.alpha),
-            scoring=None if search.scoring is None else search.scoring.name,
-            own_errors=minima.error if search.per_target else None,
+            on_edge=bool(table.converged.any()) and is_on_edge(search, self.minima.alpha),
+            scoring=search.score_name,
+            own_errors=self.minima.error if search.per_target else None,
             by_reml=by_reml.astype(np.float64) if by_reml.any() and not by_reml.all() else None,
         )
-        sums = PathSums(table.df, table.rss, table.gcv, y_squares, remark)
+        sums = PathSums(table.df, table.rss, table.gcv, self.y_squares, self.estimated)
         y_ndim = solution.targets.ndim
         path = IteratedPath(table.alphas, None, y_ndim, _sums=sums, _coefficients=coef)  # type: ignore[arg-type]
         return replace(solution, selection=selection, iterated=path)
