@@ -35,7 +35,8 @@ class SumWeights(RowPass[WeightSums, WeightSums]):
 
     @staticmethod
     def merge(a: WeightSums, b: WeightSums) -> WeightSums:
-        return WeightSums(a.n_samples + b.n_samples, a.total + b.total, math.hypot(a.norm, b.norm))
+        # By position, since a checkpoint gives back plain tuples.
+        return WeightSums(a[0] + b[0], a[1] + b[1], math.hypot(a[2], b[2]))
 
 
 def plan_weight_sums(executor: Executor, data: Data) -> Step[SumWeights]:
