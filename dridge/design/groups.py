@@ -16,8 +16,7 @@ from dridge.core.memory import array_bytes
 from dridge.design.before_planning import executor_before_planning
 from dridge.design.labels import LABEL_BYTES, factorize, factorize_pairs
 from dridge.design.pending_views import PendingSelection, column_names, is_blocks
-from dridge.design.tile_by_tile import TileByTile
-from dridge.engine import Cost
+from dridge.engine import Cost, Pass
 from dridge.engine.plan import PassPlan
 from dridge.sources import Source, open_source
 from dridge.sources.common.refusals import type_name
@@ -78,26 +77,26 @@ def split_off(X: Input, by: Sequence[str]) -> tuple[Input, list[Input]]:
 
 
 #: Of one tile: its distinct keys, a column for each name, and each row's place among them or −1.
-_Found = tuple[tuple[Levels, ...], Indices]
+_TileKeys = tuple[tuple[Levels, ...], Indices]
 
 
-class _FindKeys(TileByTile[tuple[_Found, ...]]):
+class _FindKeys(Pass[tuple[_TileKeys, ...], None]):
     name = "find groups"
+    total: tuple[_TileKeys, ...] = ()
 
     def cost(self, backend: Backend) -> Cost:
         line = LABEL_BYTES * len(self.sources)
         return Cost(line, _ROWS, output=array_bytes(np.int32, code=1), streamed=True)
 
-    def of_tile(self, offset: int, blocks: dict[str, Array]) -> tuple[_Found]:
-        columns = [factorize(to_host(block)[:, 0]) for block in blocks.values()]
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        columns = [factorize(to_host(block)[:, 0]) for block in tile[1].values()]
         codes = columns[0][1]
         for distinct, own in columns[1:]:
             codes = factorize_pairs(codes, own, len(distinct))[1]
-        has_key = np.flatnonzero(codes >= 0)
-        row_of_key = np.zeros(codes.max() + 1, np.intp)
-        row_of_key[codes[has_key]] = has_key
-        keys = tuple(as_levels(distinct[own[row_of_key]]) for distinct, own in columns)
-        return ((keys, _narrow(codes)),)
+        row_of_key = np.zeros(codes.max() + 2, np.intp)  # the last is for the rows with no key
+        row_of_key[codes] = np.arange(len(codes))
+        keys = tuple(as_levels(distinct[own[row_of_key[:-1]]]) for distinct, own in columns)
+        self.total += ((keys, _narrow(codes)),)
 
 
 def _narrow(codes: Indices) -> Indices:
@@ -178,7 +177,7 @@ def _numbered(labels: list[Source]) -> tuple[list[Levels], list[Indices], tuple[
     executor = executor_before_planning(max(labels, key=lambda source: source.lazy))
     n_rows = labels[0].shape[0]
 
-    def take(found: _Found) -> None:
+    def take(found: _TileKeys) -> None:
         keys, codes = found
         n_known = len(numbers)
         listed = [column.tolist() for column in keys]

@@ -71,7 +71,7 @@ def with_fitted_levels(X: Tabular, fitted: Schema, spreads_nulls: bool) -> Sourc
     return Transformed(X.name, [codes], Indicators(schema, spreads_nulls, X.has_blanks))
 
 
-def with_found_levels(X: Tabular, found: TableLevels, spreads_nulls: bool) -> Source:
+def with_own_levels(X: Tabular, found: TableLevels, spreads_nulls: bool) -> Source:
     """X with an indicator for each level, or what stands for that if they do not fit."""
     if found.memory.fits:
         return with_fitted_levels(X, X.schema.with_levels(found.levels), spreads_nulls)

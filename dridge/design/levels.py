@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from hashlib import blake2b
-from itertools import repeat
 from operator import add
 from typing import Any, NamedTuple
 
@@ -38,7 +37,6 @@ from dridge.core.errors import BudgetError, about, quoted
 from dridge.core.hashing import SKETCH_LENGTH, distinct_count, sketch_of
 from dridge.core.memory import array_bytes
 from dridge.design.before_planning import executor_before_planning
-from dridge.design.tile_by_tile import TileByTile
 from dridge.engine import Cost, MemoryEstimate, Pass, Task, first_that_fits
 from dridge.engine.plan import PassPlan
 from dridge.sources.common.tabular import Coding, Tabular
@@ -55,11 +53,11 @@ _MARGIN = 1.16
 _MANY_LEVELS = 200
 
 #: For each column, its new levels and which of the known ones occur; and what was measured.
-_Found = tuple[tuple[Levels, ...], tuple[Mask, ...], tuple[Any, ...]]
+_NewLevels = tuple[tuple[Levels, ...], tuple[Mask, ...], tuple[Any, ...]]
 _Sketches = tuple[NDArray[np.uint64], ...]
 
 
-class FindLevels(Pass[_Found, _Found]):
+class FindLevels(Pass[_NewLevels, _NewLevels]):
     """Gives the levels of each column that are not `known`, and which of the known ones occur.
 
     It stops once the new levels are more than its `capacity` in all.
@@ -111,7 +109,7 @@ class FindLevels(Pass[_Found, _Found]):
         while len(self.runs) > 1 and 2 * _count(self.runs[-1]) >= _count(self.runs[-2]):
             self.runs[-2:] = [self._joined(*self.runs[-2:])]
 
-    def result(self) -> _Found:
+    def result(self) -> _NewLevels:
         return reduce(self._joined, self.runs), self.occurs, self.measured
 
     def merge(self, a: Any, b: Any) -> Any:  # type: ignore[override]
@@ -127,15 +125,14 @@ class FindLevels(Pass[_Found, _Found]):
     def is_full(self, found: tuple[Levels, ...]) -> bool:
         return _count(found) > self.capacity
 
-    def met(self, result: _Found) -> tuple[LevelsMet, ...]:
+    def met(self, result: _NewLevels) -> Iterator[LevelsMet]:
         """It refuses a column whose levels all differ from the known ones by their spelling."""
         values, occurs, _ = result
-        unseen = map(union, self.columns, repeat(NO_LEVELS), values)
-        found = tuple(map(LevelsMet, self.columns, self.known, occurs, unseen))
-        for each in found:
-            if not each.occurs.any():
-                check_spelling(each.column, each.known, each.unseen)
-        return found
+        for column, known, occur, new in zip(self.columns, self.known, occurs, values, strict=True):
+            unseen = union(column, NO_LEVELS, new)
+            if not occur.any():
+                check_spelling(column, known, unseen)
+            yield LevelsMet(column, known, occur, unseen)
 
 
 class MatchLevels(FindLevels):
@@ -160,7 +157,7 @@ def _summed(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(add, a, b)) if a and b else a or b
 
 
-class CountLevels(TileByTile[_Sketches]):
+class CountLevels(Pass[_Sketches, _Sketches]):
     """Gives a sketch of each column's levels, however many they are."""
 
     name = "count levels"
@@ -176,8 +173,8 @@ class CountLevels(TileByTile[_Sketches]):
         sketches = array_bytes(np.uint64, sketches=(2, self.width, SKETCH_LENGTH))
         return Cost(line, 2**16, result=sketches)
 
-    def of_tile(self, offset: int, blocks: dict[str, Array]) -> _Sketches:
-        return tuple(map(_hashes, self.distinct(blocks["X"])))
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        self.total = self.merge(self.total, tuple(map(_hashes, self.distinct(tile[1]["X"]))))
 
     @staticmethod
     def merge(a: _Sketches, b: _Sketches) -> _Sketches:
@@ -244,15 +241,14 @@ def _stand_ins(
 
 
 def _count_as_text(levels: Levels) -> str:
-    if not (levels.dtype.kind == "f" and np.isnan(levels[0])):  # only a stand-in is NaN
-        return f"{len(levels):,}"
-    return about(len(levels) / _MARGIN)
+    is_stand_in = levels[0] != levels[0]  # only that is NaN
+    return about(len(levels) / _MARGIN) if is_stand_in else f"{len(levels):,}"
 
 
 def match_levels(X: Tabular, fitted: Schema) -> tuple[LevelsMet, ...]:
     """How the levels of each categorical column of X compare with the `fitted` ones."""
     work = MatchLevels(X, fitted.categorical, _FIRST_CAPACITY)
-    return work.met(executor_before_planning(X).plan(work).run())
+    return tuple(work.met(executor_before_planning(X).plan(work).run()))
 
 
 @contextmanager

@@ -28,10 +28,9 @@ class Match:
 
     def for_every_sample(self, values: da.Array) -> da.Array:
         """Lazy `values` of the samples that were kept, with NaN or None for the others."""
-        is_number = values.dtype.kind in "biuf"
-        blank = np.full((1, *values.shape[1:]), np.nan if is_number else None)
-        if values.dtype.kind == "f":
-            blank = blank.astype(values.dtype)
+        kind = values.dtype.kind
+        dtype = values.dtype if kind == "f" else None
+        blank = np.full((1, *values.shape[1:]), np.nan if kind in "biuf" else None, dtype)
         rows = np.where(self.kept, np.cumsum(self.kept) - 1, -1)
         extended = da.concatenate([values.astype(blank.dtype), da.from_array(blank, blank.shape)])
         return extended[rows].rechunk(values.chunksize)

@@ -10,9 +10,8 @@ from dridge.core.arrays import Array, Vector, to_host
 from dridge.core.memory import array_bytes
 from dridge.core.records import record
 from dridge.design.data import Data
-from dridge.design.rows import Blocks, RowRule
-from dridge.design.tile_by_tile import TileByTile
-from dridge.engine import Cost, Executor, Task
+from dridge.design.rows import RowRule
+from dridge.engine import Cost, Executor, Pass, Task
 from dridge.sources import Source, aligned
 
 
@@ -84,8 +83,10 @@ def find_means(executor: Executor, X: Source, weights: Source | None, axis: int)
     return np.concatenate(executor.plan(_AveragePanels(data.only("X"))).run(values))
 
 
-class _Checked(TileByTile[Any]):
+class _Checked(Pass[Any, Any]):
     """A pass that names a bad value."""
+
+    total: Any = ()
 
     def __init__(self, data: Data) -> None:
         super().__init__(data.sources)
@@ -100,8 +101,8 @@ class _Weights(_Checked):
     def cost(self, backend: Backend) -> Cost:
         return Cost(array_bytes(copies_of_weight=2), 2**16, output=array_bytes(weight=1))
 
-    def of_tile(self, offset: int, blocks: Blocks) -> tuple[Vector]:
-        return (to_host(self.rule.weights(self.task.windows, offset, blocks)),)
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        self.total += (to_host(self.rule.weights(self.task.windows, *tile)),)
 
 
 class _OverPresent(_Checked):
@@ -141,12 +142,13 @@ class _OverPresent(_Checked):
 
 class _SumRows(_OverPresent):
     def start(self, task: Task) -> None:
-        self.task = task
         self.total = PresentSums(*np.zeros((3, task.windows["X"].shape[1])))
 
-    def of_tile(self, offset: int, blocks: Blocks) -> PresentSums:
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        offset, blocks = tile
         weights = self.rule.weights(self.task.windows, offset, blocks)
-        return self.sums(blocks["X"], None if weights is None else to_host(weights), (offset, 0))
+        weights = None if weights is None else to_host(weights)
+        self.total += self.sums(blocks["X"], weights, (offset, 0))
 
 
 class _AveragePanels(_OverPresent):
@@ -154,9 +156,9 @@ class _AveragePanels(_OverPresent):
 
     axis = 1
 
-    def start(self, task: Task, weights: Vector | None = None) -> None:
-        self.task = task
+    def start(self, task: Task, weights: Vector | None) -> None:
         self.weights = weights
 
-    def of_tile(self, offset: int, blocks: Blocks) -> tuple[Vector]:
-        return (self.sums(blocks["X"], self.weights, (0, offset)).means,)
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        offset, blocks = tile
+        self.total += (self.sums(blocks["X"], self.weights, (0, offset)).means,)

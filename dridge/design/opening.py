@@ -13,7 +13,7 @@ from dridge.core.arrays import Input, Vector
 from dridge.core.errors import check_choice, printable
 from dridge.design.data import Data
 from dridge.design.imputed import Filling, Imputed
-from dridge.design.indicators import with_fitted_levels, with_found_levels
+from dridge.design.indicators import with_fitted_levels, with_own_levels
 from dridge.design.levels import find_levels, match_levels
 from dridge.design.matching import Match, matched_by_id
 from dridge.design.pending_views import (
@@ -184,7 +184,7 @@ def open_data(
         if like is None or new_levels:
             found = find_levels(block, fitted.get(block.name))
             passes += found.passes
-            blocks[j] = with_found_levels(block, found, spreads_nulls)
+            blocks[j] = with_own_levels(block, found, spreads_nulls)
         else:
             levels_met += match_levels(block, fitted[block.name])
             blocks[j] = with_fitted_levels(block, fitted[block.name], spreads_nulls)

@@ -26,7 +26,6 @@ from dridge.core.memory import array_bytes
 from dridge.design.data import NO_ROWS, Data
 from dridge.design.positions import Positions, as_indices
 from dridge.design.rows import RowRule
-from dridge.design.tile_by_tile import TileByTile
 from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Cost, Executor, Pass, Task
 from dridge.engine.layouts import tile_lines
@@ -239,15 +238,17 @@ def refuse_no_rows(executor: Executor, data: Data, n_dropped: int) -> NoReturn:
 _Masks = tuple[Mask, ...]
 
 
-class _AlwaysMissing(TileByTile[_Masks]):
+class _AlwaysMissing(Pass[_Masks, _Masks]):
     name = "missing columns"
+    total: _Masks = ()
 
     def cost(self, backend: Backend) -> Cost:
         width = sum(source.shape[1] for source in self.sources.values())
         return Cost(width, tile_lines(backend, width), result=width)
 
-    def of_tile(self, offset: int, blocks: dict[str, Array]) -> _Masks:
-        return tuple(to_host(np.isnan(block).all(axis=0)) for block in blocks.values())
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        always = tuple(to_host(np.isnan(block).all(axis=0)) for block in tile[1].values())
+        self.total = self.merge(self.total, always)
 
     @staticmethod
     def merge(a: _Masks, b: _Masks) -> _Masks:

@@ -7,8 +7,7 @@ from dridge.core.arrays import Array, Indices, Labels, to_host
 from dridge.core.errors import quoted
 from dridge.design.before_planning import executor_before_planning
 from dridge.design.labels import LABEL_BYTES, factorize, is_absent
-from dridge.design.tile_by_tile import TileByTile
-from dridge.engine import Cost
+from dridge.engine import Cost, Pass
 from dridge.sources import Source
 
 
@@ -50,15 +49,17 @@ def interleaving(edges: Indices, labels: Labels, lags: Indices, name: str) -> st
 _Runs = tuple[tuple[Indices, Labels], ...]
 
 
-class _FindRuns(TileByTile[_Runs]):
+class _FindRuns(Pass[_Runs, _Runs]):
     """Gives, for each tile, the first row and the label of each of its runs."""
 
     name = "find runs"
+    total: _Runs = ()
 
     def cost(self, backend: Backend) -> Cost:
         return Cost(LABEL_BYTES, 2**16)
 
-    def of_tile(self, offset: int, blocks: dict[str, Array]) -> _Runs:
+    def add(self, tile: tuple[int, dict[str, Array]]) -> None:
+        offset, blocks = tile
         window = self.task.windows["groups"]
         labels = to_host(blocks["groups"])[:, 0]
         absent = is_absent(labels)
@@ -69,4 +70,4 @@ class _FindRuns(TileByTile[_Runs]):
                 "row a value."
             )
         heads = _heads(labels)
-        return ((window.corner[0] + offset + heads, labels[heads]),)
+        self.total += ((window.corner[0] + offset + heads, labels[heads]),)

@@ -4,6 +4,7 @@ That parser is shown only the operators, with a made-up name for each column or 
 the user's text reaches the parts of formulaic that take it for Python.
 """
 
+import re
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, NoReturn
@@ -21,7 +22,10 @@ _MOST_CHARACTERS = 10_000
 _MOST_TERMS = 10_000
 #: Of the products that are formed on the way, many of which may be the same term.
 _MOST_PRODUCTS = 10**5
-_POWERS = [str(power) for power in range(1, 11)]
+_MOST_POWER = 10
+_POWER = re.compile("[1-9]|10")
+#: The parser takes a run of signs, such as `~-`, as one word.
+_OPERATOR = re.compile(r"[01.()]|\*\*|([~|+:-]|\*(?!\*))+")
 
 ALLOWED = (
     "A formula has the names of columns, between backticks if need be; the operators "
@@ -39,11 +43,6 @@ class Sides(NamedTuple):
     written: list[Term]  #: the columns and calls in the text, even if only to be taken out
 
 
-class _Word(NamedTuple):
-    text: str  #: as the parser is shown it
-    start: int  #: in the formula
-
-
 def expand(text: str, columns: Sequence[str]) -> Sides:
     """A dot stands for those of the `columns` that are no target, group of `re` or offset."""
     check_limit("The formula", len(text), "characters", _MOST_CHARACTERS)
@@ -58,37 +57,29 @@ class _Words:
     def __init__(self, text: str) -> None:
         self.text = text
         self._aliases: dict[object, str] = {}
-        self._terms: dict[str, Term] = {}
-        self._words: list[_Word] = []
+        self._terms: dict[str, Term] = {}  #: by alias
+        self._words: list[str] = []  #: as the parser is shown them
+        self._starts: list[int] = []  #: of each in the text
         end = 0
         try:
             for token in tokenize(text):
-                self._add(token)
+                self._words.append(self._word(token.token, token.kind.value, token.source_start))
+                self._starts.append(token.source_start)
                 end = token.source_end + 1
         except FormulaicError:
             self._refuse(end, "has a parenthesis or a quote that is not closed")
 
-    def _add(self, token: Any) -> None:
-        text = token.token
-        start = token.source_start
-        kind = token.kind.value
-        is_power = bool(self._words) and self._words[-1].text == "**"
-        if self.text[start] in "{%":
+    def _word(self, text: str, kind: str, start: int) -> str:
+        is_power = self._words[-1:] == ["**"]
+        if self.text[start] in "{%" or (is_power and kind != "value"):
             self._refuse(start)
-        if is_power:
-            is_allowed = kind == "value" and text in _POWERS
-        elif kind == "name":
-            text = self._alias(_column(text))
-            is_allowed = True
-        elif kind == "python":
-            text = self._alias(self._call(text, start))
-            is_allowed = True
-        else:
-            is_allowed = text in ("0", "1", ".", "(", ")", "**") or not text.strip("~|+-:*")
-            is_allowed &= text == "**" or "**" not in text
-        if not is_allowed:
+        if kind == "name":
+            return self._alias(_column(text))
+        if kind == "python":
+            return self._alias(self._call(text, start))
+        if not (_POWER if is_power else _OPERATOR).fullmatch(text):
             self._refuse(start)
-        self._words.append(_Word(text, start))
+        return text
 
     def _call(self, text: str, start: int) -> Term:
         try:
@@ -115,34 +106,38 @@ class _Words:
         ) from None
 
     def sides(self, columns: Sequence[str]) -> Sides:
-        texts = [word.text for word in self._words]
-        depths = accumulate((text == "(") - (text == ")") for text in texts)
+        words = self._words
+        depths = accumulate(word.count("(") - word.count(")") for word in words)
         check_limit("The formula", max(depths, default=0), "nested parentheses", MOST_NESTED)
-        tilde = next((i for i, text in enumerate(texts) if "~" in text), 0)
-        taken = [name for term in self._in(texts[:tilde]) for name in columns_of(term.variables)]
-        for term in self._in(texts):
-            taken_kinds = ("levels", "offset") if term.is_band else ("offset",)
-            taken += columns_of(each for each in term.variables if each.kind in taken_kinds)
-        others = [name for name in columns if name not in taken] if "." in texts else []
-        context = {"__formulaic_variables_available__": [self._alias(_column(n)) for n in others]}
+        before_tilde = words[: next((i for i, word in enumerate(words) if "~" in word), 0)]
+        written = self._in(words)
+        taken = [each for term in self._in(before_tilde) for each in term.variables]
+        for term in written:
+            taken_kind = "levels" if term.is_band else "offset"
+            taken += [each for each in term.variables if each.kind == taken_kind]
+        names = columns_of(taken)
+        others = [
+            self._alias(_column(name)) for name in columns if "." in words and name not in names
+        ]
         parser = DefaultFormulaParser()
+        line = " ".join(words)
         try:
-            self._check_size(parser.get_ast(" ".join(texts)), len(others))
-            parsed = parser.get_terms(" ".join(texts), context=context)
+            self._check_size(parser.get_ast(line), len(others))
+            parsed = parser.get_terms(line, context={"__formulaic_variables_available__": others})
         except FormulaicError as error:
             # Its message quotes the words, with a mark before the one that is to blame.
             before, mark, _ = str(error).rpartition("\n")[2].partition("⧛")
-            self._refuse(self._words[before.count(" ")].start if mark else len(self.text))
+            self._refuse(self._starts[before.count(" ")] if mark else len(self.text))
         left = getattr(parsed, "lhs", [])
         right = parsed.rhs if hasattr(parsed, "rhs") else parsed.root
         parts = right if isinstance(right, tuple) else (right,)
-        if isinstance(left, tuple) or len(parts) > 2 or "." in texts[:tilde]:
+        if isinstance(left, tuple) or len(parts) > 2 or "." in before_tilde:
             raise ValueError("A formula takes one |, and it and any dot come after the ~.")
         check_limit("The formula", sum(map(len, parts)) - len(parts), "terms", _MOST_TERMS)
-        return Sides(self._products(left), list(map(self._products, parts)), self._in(texts))
+        return Sides(self._products(left), list(map(self._products, parts)), written)
 
-    def _in(self, texts: list[str]) -> list[Term]:
-        return [self._terms[text] for text in texts if text in self._terms]
+    def _in(self, words: list[str]) -> list[Term]:
+        return [self._terms[word] for word in words if word in self._terms]
 
     def _products(self, terms: Any) -> list[Product]:
         return [[self._terms[f.expr] for f in term.factors if f.expr != "1"] for term in terms]
@@ -161,20 +156,18 @@ class _Words:
             if symbol in (":", "*"):
                 count += own[0] * own[1]
             if symbol == "**":
-                if own[0] == 1:
-                    self._refuse_power(node.args[0])
-                count = own[0] ** int(getattr(node.args[1], "token", _POWERS[-1]))
+                self._refuse_power(getattr(node.args[0], "token", ""))
+                count = own[0] ** int(getattr(node.args[1], "token", _MOST_POWER))
             total += count
             check_limit(
                 "The formula", max(count, total // 100), "products to expand", _MOST_PRODUCTS
             )
             counts[id(node)] = count
 
-    def _refuse_power(self, token: Any) -> None:
+    def _refuse_power(self, word: str) -> None:
         """Crossed with itself, a term is unchanged, which is never what was meant."""
-        term = self._terms.get(getattr(token, "token", ""))
-        if term is not None:
+        if word in self._terms:
             raise ValueError(
-                f"In a formula ** crosses terms, so it leaves {quoted([term.name])} as it is. For "
-                "a power write I(x ** 2), or poly(x, 2)."
+                f"In a formula ** crosses terms, so it leaves {quoted([self._terms[word].name])} "
+                "as it is. For a power write I(x ** 2), or poly(x, 2)."
             )

@@ -57,16 +57,10 @@ class WrittenCall:
         if keywords:
             raise CallError
         match function, arguments:
-            case "C", [name]:
-                return (self._factor(name),)
-            case "re", [group]:
+            case "C" | "re", [group]:
                 return (self._factor(group),)
-            case "re", [group, ast.Name() as name]:
-                return self._factor(group), replace(self._factor(name), kind="column")
-            case "re", [group, ast.Call(func=ast.Name(id="C")) as inner]:
-                return self._factor(group), self._factor(inner)
             case "re", [group, slope]:
-                return self._factor(group), Variable(self.text, "numbers", self._expression(slope))
+                return self._factor(group), self._slope(slope)
             case "I", [inner] if any(isinstance(each, ast.Call) for each in ast.walk(inner)):
                 raise CallError("calls a function, and I takes only arithmetic.")
             case "offset", [inner]:
@@ -75,12 +69,19 @@ class WrittenCall:
 
     def _factor(self, node: ast.expr) -> Variable:
         match node:
-            case (ast.Name() as name) | ast.Call(
-                func=ast.Name(id="C"), args=[ast.Name() as name], keywords=[]
-            ):
-                column = str(self._expression(name))
-                return Variable(column, "levels", column)
+            case ast.Name(id=alias) if alias in self._columns:
+                return Variable(self._columns[alias], "levels", self._columns[alias])
+            case ast.Call(func=ast.Name(id="C"), args=[ast.Name() as name], keywords=[]):
+                return self._factor(name)
         raise CallError
+
+    def _slope(self, node: ast.expr) -> Variable:
+        match node:
+            case ast.Name():
+                return replace(self._factor(node), kind="column")
+            case ast.Call(func=ast.Name(id="C")):
+                return self._factor(node)
+        return Variable(self.text, "numbers", self._expression(node))
 
     def _size(self, given: list[ast.expr]) -> int:
         least, most, default = _SIZES[self.function]

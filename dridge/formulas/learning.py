@@ -12,7 +12,7 @@ from dridge.core.errors import NoRowsError, quoted
 from dridge.design.levels import TableLevels, find_levels
 from dridge.engine import MemoryEstimate
 from dridge.formulas.bases import Histogram, Polynomial, Spline
-from dridge.formulas.survey import Survey, levels_in
+from dridge.formulas.counted_rows import CountedRows, levels_in
 from dridge.formulas.terms import Expression, Formula, Term, Variable
 from dridge.formulas.view import grid_positions
 from dridge.sources import Source
@@ -28,7 +28,7 @@ _Crossing = tuple[str, ...]
 def learn(
     formula: Formula, inputs: Mapping[str, Source | None], missing: str
 ) -> tuple[Formula, TableLevels]:
-    """The formula as a model keeps it, and what any pass found. `inputs` are a `Survey`'s.
+    """The formula as a model keeps it, and what any pass over the `CountedRows` found.
 
     If the levels do not fit the budget, the formula has only as many columns as it would have.
     """
@@ -41,7 +41,7 @@ def learn(
     measured = list(dict.fromkeys(each.expression for each in variables))
     if not (crossings or measured):
         return formula, TableLevels({}, (), MemoryEstimate())
-    found = find_levels(Survey(formula, inputs, missing, measured), None)
+    found = find_levels(CountedRows(formula, inputs, missing, measured), None)
     levels = dict(zip(crossings, found.levels.values(), strict=True))
     terms = formula.terms
     if found.memory.fits:

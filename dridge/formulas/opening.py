@@ -13,10 +13,10 @@ from dridge.design.indicators import WithoutLevels
 from dridge.design.levels import match_levels
 from dridge.design.opening import Opening
 from dridge.design.pending_views import PendingSelection
+from dridge.formulas.counted_rows import CountedRows
 from dridge.formulas.learning import learn
 from dridge.formulas.parsing import check_columns, picked
 from dridge.formulas.schema import formula_schema
-from dridge.formulas.survey import Survey
 from dridge.formulas.terms import Formula
 from dridge.formulas.view import as_targets, formula_view
 from dridge.sources import Source
@@ -69,7 +69,7 @@ def open_formula(
     picks: dict[str, Any] = {
         role: _same_rows(X, _columns_of_side(side, rows)) for role, side in sides.items()
     }
-    others = picks | others | picks
+    others = picks | {role: each for role, each in others.items() if role not in picks}
     computed = [role for role, side in sides.items() if not side.is_bare]
 
     # A column may be both a factor and a number, so the two kinds are opened apart. Messages
@@ -156,7 +156,7 @@ def _levels_met(
     """For each of the `fitted` fields that has levels."""
     if not formula.levels:
         return ()
-    found = match_levels(Survey(formula, inputs, missing), Schema(0, fields=formula.levels))
+    found = match_levels(CountedRows(formula, inputs, missing), Schema(0, fields=formula.levels))
     by_crossing = dict(zip(formula.crossings, found, strict=True))
     by_term = {}
     for term in formula.terms:

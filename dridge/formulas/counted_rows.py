@@ -25,10 +25,10 @@ from dridge.sources import Source
 from dridge.sources.common.tabular import Factorized, Tabular
 
 #: Of one tile: the levels or cells of each crossing, and the histograms.
-_Surveyed = tuple[list[Levels], tuple[Histogram, ...]]
+_TileLevels = tuple[list[Levels], tuple[Histogram, ...]]
 
 
-class Survey(Transformed, Tabular):
+class CountedRows(Transformed, Tabular):
     def __init__(
         self,
         formula: Formula,
@@ -41,27 +41,27 @@ class Survey(Transformed, Tabular):
         if measured:
             wanted.add("numbers")
         sources = {role: each for role, each in inputs.items() if each and role in wanted}
-        surveying = _Surveying(formula, list(sources), measured, missing)
+        learning = _Learning(formula, list(sources), measured, missing)
         table = inputs["levels"]
         if isinstance(table, Tabular):
             sources["levels"] = table.categories()
-            surveying.factorized = table.factorized
-        super().__init__("X", list(sources.values()), surveying)
+            learning.factorized = table.factorized
+        super().__init__("X", list(sources.values()), learning)
         self.measure_bytes = array_bytes(bins=(4, N_BINS, len(measured)))
 
     def categories(self) -> Source:
         return self
 
     @staticmethod
-    def distinct(block: _Surveyed) -> list[Levels]:
+    def distinct(block: _TileLevels) -> list[Levels]:
         return block[0]
 
     @staticmethod
-    def measure(block: _Surveyed) -> tuple[Histogram, ...]:
+    def measure(block: _TileLevels) -> tuple[Histogram, ...]:
         return block[1]
 
 
-class _Surveying(Transform):
+class _Learning(Transform):
     keeps_sparse = True  # since a block of categories is no matrix
     factorized: Callable[[Array], list[Factorized]]  #: that of the table of levels, if there is one
 
@@ -84,7 +84,7 @@ class _Surveying(Transform):
         self.schema = Schema(max(len(fields), 1), fields=fields, formula=Formula(()))
         self.line_bytes = array_bytes(codes=(4, len(fields)), vectors=8)
 
-    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> _Surveyed:
+    def apply(self, blocks: list[Array], columns: slice, workspace: Workspace) -> _TileLevels:
         by_role = dict(zip(self.roles, blocks, strict=True))
         factors = self.factorized(by_role.pop("levels")) if self.names else []
         n_rows = len(factors[0][0]) if factors else blocks[0].shape[0]
