@@ -24,7 +24,6 @@ from dridge.core.arrays import (
 from dridge.core.errors import NoRowsError, advice
 from dridge.core.memory import array_bytes
 from dridge.design.data import NO_ROWS, Data
-from dridge.design.positions import Positions, as_indices
 from dridge.design.rows import RowRule
 from dridge.design.unknown import leaves_out_lags
 from dridge.engine import Cost, Executor, Pass, Task
@@ -46,38 +45,43 @@ class Tile:
     groups: Array | None
     others: dict[str, Array]  #: any further inputs by role, where they were
     _corner: int  #: the number of the task's first row
-    _numbers: Positions  #: of its rows, which rise
+    _first: int  #: the number of the first row that was read for it
+    #: Which of the rows that were read it has, if not all. They stay on the side that found them.
+    _kept: Array | None
+    _count: int
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return self._count
 
     @property
     def rows(self) -> Indices:
         """A number for each row: its position in the input, where lengths are known."""
-        return as_indices(self._numbers)
+        return self._first + (np.arange(self._count) if self._kept is None else to_host(self._kept))
 
     @property
     def span(self) -> slice:
         """From the number of the first row to that of the last, with any left out between them."""
-        return slice(int(self._numbers[0]), int(self._numbers[-1]) + 1)
+        ends = (0, self._count - 1) if self._kept is None else (self._kept[0], self._kept[-1])
+        return slice(self._first + int(ends[0]), self._first + int(ends[1]) + 1)
 
     def within_span(self, values: Array) -> Array:
         """Those for the tile's rows, of `values` on the device for each row of its `span`."""
-        return values if len(values) == len(self) else values[self.rows - self._numbers[0]]
+        return values if self._kept is None else values[self._kept - self._kept[0]]
 
     def narrowed(self, rows: Indices, targets: Indices | None = None) -> "Tile":
         """Some of its rows, with some columns of Y or with all."""
         Y = self.Y if targets is None else rows_of(self.Y.T, targets).T
-        if len(rows) == len(self):
+        if len(rows) == self._count:
             return replace(self, Y=Y)
-        X, Y, weights, groups, numbers = (
-            rows_of(each, rows) for each in (self.X, Y, self.weights, self.groups, self.rows)
+        X, Y, weights, groups = (
+            rows_of(each, rows) for each in (self.X, Y, self.weights, self.groups)
         )
+        kept = rows if self._kept is None else rows_of(self._kept, rows)
         others = {role: rows_of(each, rows) for role, each in self.others.items()}
-        return Tile(X, Y, weights, groups, others, self._corner, numbers)
+        return Tile(X, Y, weights, groups, others, self._corner, self._first, kept, len(rows))
 
     def place_in_task(self, row: int) -> int:
-        return int(self._numbers[row]) - self._corner
+        return int(self.rows[row]) - self._corner
 
     def offset_beside(self, other: Array) -> Array:
         """Each row's offset, or else 0, on the side where `other` is."""
@@ -136,15 +140,14 @@ class RowPass(Pass[Partial, Final]):
         window = next(iter(task.windows.values()))
         corner = window.corner[0] if window.partition is None else window.partition << 40
         for offset, blocks in super().tiles(task):
-            first = corner + offset
-            numbers = range(first, first + next(iter(blocks.values())).shape[0])
+            count = next(iter(blocks.values())).shape[0]
             weights, counted, n_dropped = self.rule.judge(task.windows, offset, blocks)
             task.counts["dropped"] += n_dropped
             X = blocks.get("X")
             Y = blocks.get("y")
             groups = blocks["groups"][:, 0] if "groups" in blocks else None
             others = {role: blocks[role] for role in blocks.keys() & {"offset", "linear"}}
-            tile = Tile(X, Y, weights, groups, others, corner, numbers)
+            tile = Tile(X, Y, weights, groups, others, corner, corner + offset, None, count)
             if self.skip is not None:
                 wanted = ~np.isin(tile.rows, self.skip)
                 counted = wanted if counted is None else to_host(counted) & wanted
