@@ -207,11 +207,10 @@ def _flat(columns: Any, schema: Schema, name: str) -> object:
     """A mask over the flattened dimensions as a vector."""
     if is_instance(columns, "xarray", "DataArray") and {*columns.dims} == {*schema.dims}:
         columns = columns.transpose(*schema.dims)
-        from dridge.sources.xarray.labels import labelled_schema
+        from dridge.sources.xarray.labels import schema_of
 
-        cells = columns.expand_dims(" ")
-        theirs = labelled_schema(cells.variable, 0, None, columns.coords.variables, {})
         if columns.dtype == bool:
+            theirs = schema_of(columns.variable, schema.dims, columns.coords.variables)
             schema.check_matches(theirs, "the mask of columns", "the array")
     else:
         check_mask(columns, _stacked_labels(schema), "columns", name)
