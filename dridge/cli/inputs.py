@@ -51,12 +51,12 @@ def training_data(given: Given) -> dict[str, Any]:
     taken = {name for each in found.values() for name in each.columns}
     if given.formula:
         taken -= _read_formula(given, rows)  # a dot does not stand for a column with another role
-    features = _beside_y(given, rows, "features") or [n for n in rows.columns if n not in taken]
-    covariates = _beside_y(given, rows, "covariates")
+    features = _columns_of_x(given, rows, "features") or [n for n in rows.columns if n not in taken]
+    covariates = _columns_of_x(given, rows, "covariates")
     if covariates:
         given.refuse("give --covariates, or 0 for them in {}; not both.", "penalty_factor")
         given.penalty_factor = dict.fromkeys(covariates, 0)
-    names = dict.fromkeys(features + covariates + _beside_y(given, rows, "by"))
+    names = dict.fromkeys(features + covariates + _columns_of_x(given, rows, "by"))
     return {"X": rows[list(names)], **found}
 
 
@@ -119,7 +119,7 @@ def _covariates(given: Given, rows: Table | None) -> Input:
     """Those beside an array X: columns of the table Y, or a file of their own."""
     path, *others = given.covariates
     if rows is not None and (others or path in rows.columns or not _exists(path)):
-        return _with_categories(given, rows)[_beside_y(given, rows, "covariates")]
+        return _with_categories(given, rows)[_columns_of_x(given, rows, "covariates")]
     if others:
         raise typer.BadParameter("--covariates takes one path, or with a table, names of columns.")
     if not _is_table(path):
@@ -235,8 +235,8 @@ def _columns(given: Given, rows: Table, option: str) -> list[str]:
     return names
 
 
-def _beside_y(given: Given, rows: Table, option: str) -> list[str]:
-    """The `_columns` of an option that may not name a target."""
+def _columns_of_x(given: Given, rows: Table, option: str) -> list[str]:
+    """The `_columns` of an option, none of which may be a target."""
     names = _columns(given, rows, option)
     both = [name for name in _columns(given, rows, "target") if name in names]
     if both:

@@ -1,9 +1,7 @@
 """Results on stdout: a table for people, or one line of strict JSON for scripts."""
 
 import json
-import math
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -35,7 +33,9 @@ def _print(result: Facts | str, written: dict[str, str | None]) -> None:
     if isinstance(result, dict):
         paths = {name: path and redacted(path) for name, path in written.items()}
         # Only ASCII is written, so no control character in a name reaches a terminal.
-        print(json.dumps(_strict(result | paths), allow_nan=False))
+        loose = json.dumps(result | paths, default=_plain)
+        # Strict JSON has no NaN and no infinity, so those become null.
+        print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
         return
     for path in filter(None, written.values()):
         result += f"\n\nWritten to {printable(path)}"
@@ -44,15 +44,9 @@ def _print(result: Facts | str, written: dict[str, str | None]) -> None:
     print(result.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _strict(value: Any) -> Json:
-    """`value` in JSON's terms, which have no NaN and no infinity: those become null."""
-    if hasattr(value, "__array__"):  # which may lie in a file
-        value = np.asarray(value)
-        value = (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
-    if isinstance(value, dict):
-        return {str(key): _strict(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(each) for each in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int | str) else str(value)
+def _plain(value: object) -> Json:
+    """An array, which may lie in a file, as lists. Times and all else become text."""
+    if not hasattr(value, "__array__"):
+        return str(value)
+    array = np.asarray(value)
+    return (array.astype(str) if array.dtype.kind in "mM" else array).tolist()

@@ -1,11 +1,10 @@
 """Names for the kinds of array that the package passes around."""
 
-import copy
 import os
 import sys
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +24,6 @@ Location: TypeAlias = str | os.PathLike[str]  #: a path or a URL
 
 #: A NumPy or a CuPy array, whichever the backend works on.
 Array: TypeAlias = Any
-
-T = TypeVar("T")
 
 EPS = float(np.finfo(np.float64).eps)
 
@@ -69,13 +66,6 @@ def to_host(array: Array) -> NDArray[Any]:
 def to_device(array: Array, other: object) -> Array:
     """`array` on the side where `other` is: the GPU or the host."""
     return module_of(other).asarray(array) if is_on_gpu(other) else to_host(array)
-
-
-def with_on_device(thing: T, other: object, *names: str) -> T:
-    """A copy of `thing` whose arrays of these `names` are on the side where `other` is."""
-    moved = copy.copy(thing)
-    vars(moved).update({name: to_device(getattr(thing, name), other) for name in names})
-    return moved
 
 
 def dense(array: Array) -> NDArray[Any]:

@@ -106,6 +106,7 @@ class Estimator(Pickling):
     def _solve(
         self, solve: Callable[[FitConfig], Any], config: FitConfig, out: Location | None
     ) -> Self:
+        """Become the model of `solve(config)`, by way of the file `out` if there is one."""
         if out is None:
             return self._adopt(solve(config))
         return self._adopt(self._solve_into(out, solve, config), lazy=True)
@@ -299,6 +300,8 @@ def per_row(values: Array | da.Array, data: Data, targets: Schema) -> object:
 
 
 class LinearModel(Estimator):
+    """It predicts from `coef_` and `intercept_` as they stand, so a user may assign them."""
+
     coef_: Any
     intercept_: Any
 

@@ -108,6 +108,8 @@ class Classifier(ClassifierMixin, LinearModel):
 
 
 class _BySquaredError(Spectral, Classifier, Streamed):
+    """The classifiers that are ridge regression on ±1, and so can go on from their sums."""
+
     def partial_fit(
         self, X: Input, y: Input, classes: object = None, sample_weight: Input = None
     ) -> Self:

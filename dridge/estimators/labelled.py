@@ -16,7 +16,7 @@ _LabelSets = dict[str, Labels]  #: a label for each column, by the name of what 
 
 def check_label_order(name: str, values: Any, columns: Schema) -> None:
     """Refuse a Series or a DataArray that has the labels of the `columns` in another order."""
-    given = _labels_of(values) if np.shape(values) == (columns.width,) else {}
+    given = _labels_of(values) if np.ndim(values) == 1 and len(values) == columns.width else {}
     known = _labels_in(columns) if given else {}
     pairs = [(key, key) for key in given if key and key in known]
     for ours, theirs in pairs or [(ours, theirs) for ours in known for theirs in given]:

@@ -28,7 +28,7 @@ def require_ridge(estimator: object, owner: str) -> None:
 
 
 def config_of_members(estimator: Estimator, data: Data, owner: str) -> FitConfig:
-    """That of each fit. Its folds are made within that fit's own rows."""
+    """The config of each of the fits. Its folds are made within that fit's own rows."""
     config = estimator._config_with_folds(data, None, None, data.sources.get("groups"))
     cv = config.splitting and config.splitting.cv
     if isinstance(cv, Iterable) and not hasattr(cv, "split"):

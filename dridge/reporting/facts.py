@@ -26,7 +26,7 @@ from dridge.selection.bands import Bands
 from dridge.selection.choice import Selection
 from dridge.selection.truncation import Components
 from dridge.spectral.components import at_count, truncated_gcv, truncated_noise, truncated_rss
-from dridge.spectral.covariance import KINDS, canonical_variances, covariance_of, mean_squares
+from dridge.spectral.covariance import KINDS, canonical_variances, covariance_of
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.spectrum import Spectrum
 from dridge.summaries.statistics import Statistics
@@ -275,7 +275,7 @@ def _condition(fit: Decomposition, alpha: Vector) -> Vector:
     squares = fit.spectrum.singular_values**2
     if len(squares) == 0:
         return np.full(len(alpha), np.nan)
-    count = ((fit.basis.scale > 0) & (mean_squares(fit.basis.inner) > 0)).sum()
+    count = ((fit.basis.scale > 0) & (fit.basis.inner.mean_squares > 0)).sum()
     with np.errstate(divide="ignore", over="ignore"):
         return (squares[0] + alpha) / ((squares[-1] if len(squares) == count else 0.0) + alpha)
 
@@ -358,7 +358,7 @@ def _of_components(
 
 def _inflation(fit: Decomposition, variances: Matrix) -> Matrix:
     """Each sampling variance over what least squares would give if the column stood alone."""
-    squares = mean_squares(fit.basis) * fit.basis.x_mean.weight
+    squares = fit.basis.mean_squares * fit.basis.x_mean.weight
     squares[fit.basis.references] = 0
     return np.where(squares > 0, variances * squares, np.nan)
 

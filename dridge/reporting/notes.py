@@ -13,7 +13,6 @@ from dridge.reporting.facts import Facts, record_of, refusal
 from dridge.results.solution import Solution
 from dridge.selection.choice import edge_note
 from dridge.spectral.basis import Basis
-from dridge.spectral.covariance import mean_squares
 
 #: Columns whose spreads differ by this factor feel penalties that differ by its square.
 _FAR_APART = 100
@@ -167,7 +166,7 @@ def _on_columns(part: Solution, basis: Basis, facts: Facts) -> Iterator[str]:
     if np.all(facts.get("alpha", 1)) or part.fixed_effects:
         n_sums = sum(spread[start:stop].any() for start, stop in spans)
         expected = n_sums if basis.fit_intercept else max(n_sums - 1, 0)
-    count = np.count_nonzero(mean_squares(basis) > 0)
+    count = np.count_nonzero(basis.mean_squares > 0)
     if facts["rank"] + expected < count:
         yield (
             f"The {count:,} columns{' that vary' if count < len(spread) else ''} have rank "
