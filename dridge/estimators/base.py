@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Floats, Indices, Input, Labels, Location, Matrix, Vector
 from dridge.core.by_target import Lazy
-from dridge.core.errors import advice, check_choice, printable, warn
+from dridge.core.errors import advice, check_choice, warn
 from dridge.core.on_demand import da
 from dridge.core.redaction import redacting_errors
 from dridge.design.data import Data
@@ -70,8 +70,8 @@ class Estimator(Pickling):
     __metadata_request__fit: ClassVar = {"out": UNUSED}
 
     missing: str = "raise"
-    _solution: Solution  #: asking for it before a fit raises `NotFittedError`
     formula: str | None = None
+    _solution: Solution  #: asking for it before a fit raises `NotFittedError`
     _labels: tuple[str, ...] = ()  #: the roles that hold labels, not numbers
     _has_link: bool = False  #: whether an offset is added to η, and cannot be taken from y
 
@@ -117,15 +117,12 @@ class Estimator(Pickling):
     ) -> Solution:
         """The solution as a lazy load of the file gives it."""
         # Imported late, since they import zarr.
+        from dridge.estimators.saving import kind_of
         from dridge.storage import files
         from dridge.storage.places import place_of
 
         place = place_of(out)
-        kind = type(self).__name__
-        if kind not in files.CLASSES or not type(self).__module__.startswith("dridge."):
-            raise ValueError(
-                f"out= takes no subclass of dridge's estimators; got {printable(kind)}."
-            )
+        kind = kind_of(self, "out=")
         place.check_free_for_fit()
         parameters = plain_parameters(self)
         with keeping_checkpoints(), place.scratch() as scratch:

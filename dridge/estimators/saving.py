@@ -35,12 +35,7 @@ def save(
         Whether to replace a dridge file that is already there. Nothing else is ever replaced.
     """
     place = place_of(path)
-    kind = type(model_or_summary).__name__
-    if kind not in CLASSES or type(model_or_summary) is not _class_named(kind):
-        raise ValueError(
-            f"save takes a dridge {', '.join(CLASSES[:-1])} or {CLASSES[-1]}, and no subclass; "
-            f"got {printable(kind)}."
-        )
+    kind = kind_of(model_or_summary, "save")
     place.check_writable(overwrite)
     if isinstance(model_or_summary, Summary):
         files.write(place, kind, "summary", statistics_of(model_or_summary))
@@ -78,6 +73,17 @@ def load(path: Location, *, lazy: bool = False) -> Any:
         return from_saved(_class_named(kind), value, lazy=lazy)
 
     return files.read(place_of(path), build, lazy=lazy)
+
+
+def kind_of(saved: object, taker: str) -> str:
+    """The name of its class, by which a file is loaded again."""
+    kind = type(saved).__name__
+    if kind not in CLASSES or type(saved) is not _class_named(kind):
+        raise ValueError(
+            f"{taker} takes a dridge {', '.join(CLASSES[:-1])} or {CLASSES[-1]}, and no subclass; "
+            f"got {printable(kind)}."
+        )
+    return kind
 
 
 def _class_named(name: str) -> type:
