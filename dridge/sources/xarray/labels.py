@@ -12,20 +12,9 @@ from dridge.columns.schema import Coordinate, Schema, first_difference, same_dim
 from dridge.core.arrays import Array, Labels
 from dridge.core.errors import printable
 from dridge.sources.common.base import Source
-from dridge.sources.common.sliced import moved_first
 
 #: Labels of rows are compared this many at a time, since they may be on disk and many.
 _STRIP = 2**16
-
-
-def labelled_schema(
-    variable: xr.Variable,
-    axis: int,
-    title: Hashable,
-    coords: Mapping[Hashable, xr.Variable],
-    stacked: Mapping[Hashable, Sequence[Hashable]],
-) -> Schema:
-    return schema_of(variable, moved_first(variable.dims, axis)[1:], coords, title, stacked)
 
 
 def schema_of(
