@@ -91,7 +91,7 @@ def _refitted(statistics: Statistics, config: FitConfig) -> Solution:
     solver = "auto" if statistics.is_sparse else statistics.solver
     with collected_warnings() as warnings:
         found = fit_statistics(statistics, replace(config, solver=solver))
-    if found.path is not None and not found.is_deferred:
+    if found.path is not None and found.undecomposed is None:
         refuse_lost_digits(found.decomposition("with_alpha"), found.alpha.min())
     for message, category in warnings:
         warn(message, category)

@@ -198,11 +198,6 @@ class Solution:
         return None if source is None else source.basis.x_mean.value
 
     @property
-    def is_deferred(self) -> bool:
-        """Whether the fit made no decomposition, and the first question that needs one does."""
-        return any(isinstance(part._source, Deferred) for part in self.each_part)
-
-    @property
     def undecomposed(self) -> Deferred | None:
         """What the decomposition would be made from, if it has yet to be made."""
         source = self._source
