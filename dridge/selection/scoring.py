@@ -6,7 +6,7 @@ others need the residuals themselves, which a solver hands to a `ScoreAccumulato
 
 import dataclasses
 from collections.abc import Callable
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -118,11 +118,6 @@ class ScoreTotals:
     weight: float = 0.0  #: of all the rows that were classified
     #: Runs of rows: their numbers, y, weights, and residuals of shape (a, rows, t).
     rows: tuple[tuple[Indices, Matrix, Vector, Floats], ...] = ()
-
-    @property
-    def agreement(self) -> Any:
-        found = self.moments
-        return found and SimpleNamespace(weights=found.weight, squares=found.yy.T)
 
     def __add__(self, other: "ScoreTotals") -> "ScoreTotals":
         moments = self.moments or other.moments

@@ -9,7 +9,8 @@ from dridge.core.arrays import Indices, Matrix, Spans, Vector, to_device, to_hos
 from dridge.core.by_target import axes
 from dridge.core.errors import advice
 from dridge.core.records import record
-from dridge.spectral.penalty import Penalty, inverse_of, reference_levels
+from dridge.linalg.columnwise import quotient
+from dridge.spectral.penalty import Penalty, reference_levels
 from dridge.summaries.mean import Mean
 from dridge.summaries.sparse_gram import exhaustive
 
@@ -97,7 +98,7 @@ class Basis:
 
     @property
     def inverse_scale(self) -> Vector:
-        return inverse_of(self.scale)
+        return quotient(1, self.scale)
 
     def require_vectors(self, purpose: str) -> Matrix:
         if self.vectors is None:

@@ -238,10 +238,6 @@ def null_projector(whitener: Matrix, norms: Vector) -> Matrix:
     return np.where(abs(null) > 1e-12, null, 0.0)
 
 
-def mean_squares(basis: Basis) -> Vector:
-    return basis.mean_squares
-
-
 def _prior(outside: Vector, whole: Vector, alpha: float) -> Vector:
     """The variance of what lies outside V. Without a penalty nothing bounds it."""
     return outside / alpha if alpha > 0 else np.where(outside > _ROUNDING * whole, np.inf, 0.0)

@@ -96,11 +96,6 @@ class Penalty:
         return np.where(np.isin(columns, self.references(means)), 0.0, unpenalised)
 
 
-def inverse_of(scale: Vector) -> Vector:
-    """1 / `scale`, and 0 for the columns that are not penalised."""
-    return np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
-
-
 def reference_levels(fixed_effects: Spans, means: Vector, fit_intercept: bool) -> Indices:
     """The first level that has rows, of each. Without an intercept, the first keeps all its own."""
     spans = exhaustive(fixed_effects, means)

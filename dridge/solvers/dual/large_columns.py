@@ -9,8 +9,9 @@ import dataclasses
 import numpy as np
 
 from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.linalg.columnwise import quotient
 from dridge.solvers.dual.passes import Multiplied
-from dridge.spectral.penalty import Penalty, inverse_of
+from dridge.spectral.penalty import Penalty
 from dridge.summaries.mean import Mean
 
 #: A column is large if it is this many times the size of all but n of them.
@@ -29,7 +30,7 @@ class LargeColumns:
         scale = penalty.scale(squares)
         if not penalty.fit_intercept:
             squares = squares + measured.x_mean.value**2
-        sizes = np.sqrt(squares) * inverse_of(scale)
+        sizes = quotient(np.sqrt(squares), scale)
         usual = np.partition(sizes, -n - 1)[-n - 1] if len(sizes) > n else 0.0
         return cls(np.flatnonzero(sizes > _RATIO * usual), penalty)
 

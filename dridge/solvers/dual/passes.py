@@ -15,8 +15,9 @@ from dridge.design.rows import has_missing
 from dridge.engine import Cost, Executor, Task
 from dridge.engine.layouts import tile_lines
 from dridge.engine.passes import Final, Partial
+from dridge.linalg.columnwise import quotient
 from dridge.solvers.problem import Problem
-from dridge.spectral.penalty import Penalty, inverse_of
+from dridge.spectral.penalty import Penalty
 from dridge.summaries.centring import RowWeights, centre_tile
 from dridge.summaries.mean import Mean
 from dridge.summaries.ranges import check_range
@@ -84,7 +85,7 @@ class _OverScaledColumns(PanelPass[Partial, Final]):
         if issparse(panel):  # not centred: the intercept's direction is projected out later
             shifted, mean = shift_full_columns(panel, weights.on_host)
             variances = sparse_variances(shifted, mean, weights.on_host)
-            inverse = inverse_of(penalty.scale(variances, columns))
+            inverse = quotient(1, penalty.scale(variances, columns))
             out = (shifted if penalty.fit_intercept else panel).multiply(inverse)
             return out.tocsc(), mean, variances
         out = self.task.workspace.buffer_like("panel", panel, backend.dtype)
@@ -96,7 +97,7 @@ class _OverScaledColumns(PanelPass[Partial, Final]):
             out[...] = panel
         scale = penalty.scale(variances, columns)
         if (scale != 1).any():
-            out *= backend.xp.asarray(inverse_of(scale).astype(backend.dtype))
+            out *= backend.xp.asarray(quotient(1, scale).astype(backend.dtype))
         return out, mean, variances
 
 
