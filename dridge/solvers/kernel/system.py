@@ -48,9 +48,7 @@ def _make_symmetric_form(training: TrainingSet, matrix: Matrix, lift: float = 0.
 def by_cholesky(training: TrainingSet, matrix: Matrix, alpha: Vector) -> Solution | None:
     """At one alpha. The kernel `matrix` is overwritten with its factor. None if it is singular."""
     shift = alpha[0]
-    size = float(training.weights @ abs(training.diagonal))
-    if training.means is not None:  # a diagonal of zeros, as "additive_chi2" has, tells no size
-        size = max(size, float(training.weights @ abs(training.means)))
+    size = float(training.weights @ training.sizes)
     lift = size / len(matrix) or 1.0  # it keeps the matrix invertible at α = 0
     _make_symmetric_form(training, matrix, lift)
     matrix.flat[:: len(matrix) + 1] += shift

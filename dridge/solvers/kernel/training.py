@@ -129,6 +129,8 @@ class TrainingSet:
             self.centres = rows.kept[:, None].astype(np.float64)
             X = X.take(rows.kept, axis=1)
         self.kernel, self.diagonal = placed(kernel, X, self.fit_intercept, backend)
+        #: How large the entries in each row of the kernel matrix are.
+        self.sizes = abs(self.diagonal)
 
     def matrix(self, building: Step) -> Matrix:
         """The kernel matrix, made anew by a `BuildKernelMatrix`."""
@@ -138,6 +140,8 @@ class TrainingSet:
         else:
             matrix = np.empty((len(X), len(X)))
             building.run(self.kernel, X, matrix)
+        if self.kernel.may_be_indefinite:  # then the diagonal bounds nothing, and may even be 0
+            self.sizes = np.maximum(self.sizes, np.sqrt(dots(matrix, matrix) / len(matrix)))
         if self.fit_intercept:
             self.means = matrix @ self.shares
         return matrix
@@ -157,7 +161,7 @@ class TrainingSet:
 
         A prediction sums terms that cancel, each rounded at the scale of the kernel's entries.
         """
-        return EPS * np.linalg.norm(self.weights * self.diagonal) * quotient(u_norms, y_norms)
+        return EPS * np.linalg.norm(self.weights * self.sizes) * quotient(u_norms, y_norms)
 
     def fit_of(self, u: Matrix, log_determinant: Vector | None = None) -> KernelFit:
         """The `kernel_fit` of its own targets."""
