@@ -84,7 +84,9 @@ class Estimator(Pickling):
         cv = getattr(self, "cv", "gcv")
         has_folds = criterion_of(cv, has_groups=groups is not None) == "folds"
         config = self._config(data.labelled("X"), data.labelled("y"))
-        return replace(config, splitting=Splitting(cv, X, y, groups)) if has_folds else config
+        if has_folds and config.search.criterion is not None:  # else `cv` is a subclass's own
+            return replace(config, splitting=Splitting(cv, X, y, groups))
+        return config
 
     def _fit(
         self,
@@ -165,11 +167,12 @@ class Estimator(Pickling):
         attributes = self._attributes(solution)
         self._forget()
         self._solution = solution
+        state = self.__dict__  # a subclass may have a property of the same name
         for name, value in attributes.items():
             if lazy and name in _STORED:
-                setattr(self, name, da.asarray(shown(value)))
+                state[name] = da.asarray(shown(value))
             elif name != "coef_" or getattr(value, "stored", True):  # else factored until asked for
-                setattr(self, name, shown(value))
+                state[name] = shown(value)
         return self
 
     def __getattr__(self, name: str) -> Any:

@@ -102,6 +102,7 @@ class KernelRidge(KernelRegressor):
     def _config(self, features: Schema, targets: Schema) -> FitConfig:
         search = parameters.given_alpha(self, targets, "KernelRidgeCV")
         config = parameters.base_config(self, search, ("auto", "exact", "cg", "nystrom"))
+        config = parameters.with_iteration_limits(config, self)
         return replace(config, kernel=self._kernel_options(features))
 
 

@@ -97,12 +97,11 @@ def base_config(model: "Estimator", search: Search, solvers: tuple[str, ...]) ->
     """What every estimator has. The functions named `with_…` add to it."""
     check_choice("solver", model.solver, solvers)
     solver = "auto" if model.solver in _THEIR_SOLVERS else model.solver
-    config = FitConfig(search, flag("fit_intercept", model.fit_intercept), solver)
-    if not hasattr(model, "tol"):
-        return config
+    return FitConfig(search, flag("fit_intercept", model.fit_intercept), solver)
+
+
+def with_iteration_limits(config: FitConfig, model: "Estimator") -> FitConfig:
     tol = real_number("tol", model.tol, 0)
-    if tol >= 1:
-        raise ValueError(f"tol must be below 1; got {model.tol!r}.")
     max_iter = MAX_ITER if model.max_iter is None else whole_number("max_iter", model.max_iter)
     return replace(config, tol=tol or _LEAST_TOL, max_iter=max_iter)
 
@@ -125,8 +124,11 @@ def linear_config(
     model: "Estimator", search: Search, features: Schema, solvers: tuple[str, ...] = _LINEAR_SOLVERS
 ) -> FitConfig:
     check_choice("store_basis", model.store_basis, ("auto", True, False))
+    config = with_iteration_limits(base_config(model, search, solvers), model)
+    if config.tol >= 1:
+        raise ValueError(f"tol must be below 1; got {model.tol!r}.")
     config = replace(
-        with_standardization(base_config(model, search, solvers), model.standardize, features),
+        with_standardization(config, model.standardize, features),
         factors=_penalty_factors(model.penalty_factor, features),
         level_spans=features.spans,
         slope_spans=features.slope_spans,

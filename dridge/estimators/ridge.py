@@ -37,20 +37,21 @@ def _df_and_noise(solution: Solution) -> Matrix:
 
 
 class Spectral(Estimator):
-    """It has `df_` and `noise_variance_`, which are worked out at their first use."""
+    """It works out `df_` at its first use, and `noise_variance_` too unless it has a link."""
 
     def __getattr__(self, name: str) -> Any:
         # Not properties, or a notebook would make the decomposition to list them.
-        if name in ("df_", "noise_variance_"):
+        if name == "df_" or (name == "noise_variance_" and not self._has_link):
             solution = self._solution
             if solution.positive:
                 raise AttributeError(f"{name} has no meaning under positive=True.")
             if solution.whole_path is not None:
                 df, noise = solution.of_parts(_df_and_noise)
                 per_target = self._has_alpha_per_target(solution)
-                self.df_ = each_or_shared(solution.targets, per_target, df)
-                if solution.glm is None:
-                    self.noise_variance_ = like_y(noise, solution.targets)
+                # One of the two may have been assigned.
+                self.__dict__.setdefault("df_", each_or_shared(solution.targets, per_target, df))
+                if not self._has_link:
+                    self.__dict__.setdefault("noise_variance_", like_y(noise, solution.targets))
         return super().__getattr__(name)
 
 

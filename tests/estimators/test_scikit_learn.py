@@ -110,3 +110,36 @@ def test_dask_tells_two_fits_with_the_same_parameters_apart():
     first, second, same = dask.compute(*(predict(model, X) for model in models), models[0])
     assert_close(second, -first)
     assert_close(same.coef_, models[0].coef_)
+
+
+@pytest.mark.parametrize(
+    ("cls", "name", "value"),
+    [(dridge.Ridge, "cv", 100), (dridge.PCR, "tol", None), (dridge.KernelRidgeCV, "tol", 0.1)],
+)
+def test_a_subclass_may_have_a_parameter_that_another_estimator_has(cls, name, value):
+    class Own(cls):
+        def __init__(self):
+            super().__init__()
+            setattr(self, name, value)
+
+    X, y = truth.regression(50, 4)
+    assert_close(clone(Own()).fit(X, y).predict(X), cls().fit(X, y).predict(X))
+
+
+def test_a_subclass_may_make_a_fitted_attribute_a_property():
+    class Own(dridge.Ridge):
+        df_ = solver_ = property(lambda self: "own")
+
+    X, y = truth.regression(50, 4)
+    model = Own().fit(X, y)
+    assert model.noise_variance_ == dridge.Ridge().fit(X, y).noise_variance_
+    assert model.df_ == model.solver_ == "own"
+
+
+def test_asking_for_df_keeps_an_assigned_noise_variance_and_a_refit_does_not():
+    X, y = truth.regression(50, 4)
+    model = dridge.RidgeCV().fit(X, y)
+    model.noise_variance_ = 3.0
+    assert model.df_ > 0
+    assert model.noise_variance_ == 3.0
+    assert model.fit(X, y).noise_variance_ == dridge.RidgeCV().fit(X, y).noise_variance_

@@ -57,6 +57,8 @@ class IterativeKernelSolver(IterativeSolver):
     def run(self) -> Solution:
         problem = self.problem
         config = problem.config
+        if config.tol >= 1:  # coefficients of 0 would meet it
+            raise ValueError(f"tol must be below 1 for conjugate gradients; got {config.tol:g}.")
         rows = problem.whole_rows or self.loading.run()
         assert config.kernel is not None
         training = TrainingSet(config.kernel.candidates[0], rows, problem, self.executor.backend)

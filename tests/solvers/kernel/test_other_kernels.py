@@ -120,3 +120,21 @@ def test_a_repeated_row_gets_least_squares_under_a_kernel_whose_diagonal_is_zero
     found = model.fit(rows, y).predict(NEW)
     y[0] = (y[0] + y[-1]) / 2
     assert_close(found, model.fit(rows[:-1], y[:-1]).predict(NEW), 1e-8)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("kernel", ["additive_chi2", "precomputed"])
+def test_rounding_is_warned_of_under_a_kernel_whose_diagonal_is_zero(kernel, fit_intercept):
+    rows = np.random.default_rng(0).random((50, 3))
+    if kernel == "precomputed":
+        rows = pairwise_kernels(rows, metric="additive_chi2")
+    model = dridge.KernelRidge(1.0, kernel=kernel, fit_intercept=fit_intercept).fit(rows, Y)
+    with pytest.warns(dridge.AccuracyWarning, match="nearly singular"):
+        model.set_params(alpha=0).fit(rows, Y)
+
+
+def test_only_conjugate_gradients_refuse_a_tol_of_one():
+    expected = dridge.KernelRidge().fit(X, Y).predict(NEW)
+    assert_close(dridge.KernelRidge(tol=1).fit(X, Y).predict(NEW), expected)
+    with pytest.raises(ValueError, match="tol must be below 1"):
+        dridge.KernelRidge(tol=1, solver="cg").fit(X, Y)
