@@ -98,7 +98,8 @@ def _from_arrays(given: Given) -> dict[str, Any]:
     rows = None
     if given.target:
         rows = _open(given, given.y)
-        found = _roles(given, rows)
+        # Beside covariates, the categorical columns are theirs, and may be in another file.
+        found = _roles(given, rows if given.covariates else _with_categories(given, rows))
     elif _is_named_as_table(given.y):
         raise typer.BadParameter("give --target with a table Y.")
     else:
@@ -110,8 +111,6 @@ def _from_arrays(given: Given) -> dict[str, Any]:
         given.penalty_factor = {_COVARIATES: 0, _PENALISED: given.penalty_factor or 1}
     elif rows is None:
         given.refuse("{} is for a table, and none is given.", "categorical", "reader_option")
-    else:
-        given.refuse("beside an array X, {} is for --covariates.", "categorical")
     return {"X": X, **found}
 
 

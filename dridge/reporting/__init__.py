@@ -21,7 +21,7 @@ def facts_of(subject: Estimator | Summary) -> Facts:
 
 def _with_notes(subject: Estimator | Summary, most_targets: int | None) -> Facts:
     facts = gather(subject, most_targets)
-    return {**facts, "notes": notes_on(subject, facts)}
+    return {**facts, "notes": notes_on(record_of(subject), facts)}
 
 
 def report(model: Estimator | Summary) -> Report:

@@ -12,7 +12,7 @@ from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.core.by_target import per_target
 from dridge.core.families import FAMILIES
 from dridge.estimators.base import Estimator
-from dridge.estimators.inspection import solution_of
+from dridge.estimators.inspection import is_edited, solution_of
 from dridge.glm.deviance import explained
 from dridge.results.banded import BandFit
 from dridge.results.eliminated import Eliminated
@@ -114,7 +114,7 @@ def _of_model(model: Estimator, solution: Solution, most_targets: int | None) ->
         facts["alpha"] = solution.alpha
     if solution.selection is not None:
         facts |= _of_selection(solution, solution.selection)
-    if solution.n_iter > 1 or solution.solver == "cg":
+    if solution.n_iter > 1 or solution.solver == "cg" or solution.glm is not None:
         facts["n_iter"] = solution.n_iter
     if solution.kernel is not None:
         return facts | _of_kernel(model, solution.kernel)
@@ -122,6 +122,10 @@ def _of_model(model: Estimator, solution: Solution, most_targets: int | None) ->
     facts["standardize"] = solution.penalty.standardize
     facts["coef"] = solution.coef
     facts["intercept"] = solution.intercept
+    if is_edited(model):
+        facts["edited"] = True
+    if solution.positive:
+        facts["positive"] = True
     if solution.classes is not None:
         labels = solution.classes.labels
         facts["n_classes"] = len(labels)
@@ -141,6 +145,7 @@ def _of_selection(solution: Solution, selection: Selection) -> Facts:
         values = per_target(_at_best, selection.errors, solution.best)
     return {
         **_of_criterion(" or ".join(np.unique(selection.criteria)), values, selection.scoring),
+        "alpha_range": (solution.grid.min(), solution.grid.max()),
         "alpha_on_edge": selection.on_edge,
     }
 

@@ -1,32 +1,31 @@
 """What a reader of the numbers should know before trusting them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from dridge.core.arrays import Indices, level_mask
 from dridge.core.errors import counted, quoted
-from dridge.estimators.inspection import is_edited, shortened
+from dridge.estimators.inspection import shortened
 from dridge.fit.fixed_effects import absorbed_note, effects_of
-from dridge.reporting.facts import Facts, record_of, refusal
+from dridge.reporting.facts import Facts, refusal
 from dridge.results.solution import Solution
 from dridge.selection.choice import edge_note
 from dridge.spectral.basis import Basis
+from dridge.summaries.statistics import Statistics
 
 #: Columns whose spreads differ by this factor feel penalties that differ by its square.
 _FAR_APART = 100
 
 
-def notes_on(subject: Any, facts: Facts) -> list[str]:
-    record = record_of(subject)
+def notes_on(record: Solution | Statistics, facts: Facts) -> list[str]:
     notes = [*record.notes, *_on_data(facts)]
     if isinstance(record, Solution):
-        notes += _on_model(subject, record, facts)
+        notes += _on_model(record, facts)
     return list(filter(None, notes))
 
 
-def _on_model(model: Any, solution: Solution, facts: Facts) -> Iterator[str]:
+def _on_model(solution: Solution, facts: Facts) -> Iterator[str]:
     """A note that does not apply may be empty."""
     yield from _on_alpha(solution)
     largest = solution.largest_part
@@ -36,7 +35,7 @@ def _on_model(model: Any, solution: Solution, facts: Facts) -> Iterator[str]:
             yield f"The kernel is approximated from {facts['n_kernel_rows']:,} landmark rows."
         yield "A kernel model needs its training rows or landmarks: a file or pickle shows them."
         return
-    if is_edited(model):
+    if "edited" in facts:
         yield "coef_ or intercept_ has been changed since the fit. These figures are the fit's."
     yield from _on_levels(solution, facts)
     if "rank" in facts:  # so it has been decomposed

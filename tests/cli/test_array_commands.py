@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 import zarr
 
+import dridge
 from dridge.cli import main
 from tests import genetics, truth
 from tests.cli.test_cli import run  # noqa: F401
@@ -122,3 +123,19 @@ def test_a_file_of_covariates_may_have_a_factor_and_ids_stay_as_typed(run):  # n
     dense = np.c_[TRAITS["sex"] == "m", filled(COUNTS)]
     coef, _ = truth.ridge(dense, y, 2.0, penalty_factor=np.r_[0, np.ones(30)])
     assert_close(run(f"{line} --missing mean --json")["coef"], np.r_[0, coef])
+
+
+def test_a_column_of_the_table_y_may_be_categorical_beside_an_array(run):  # noqa: F811
+    line = "fit C.npy traits.csv --target y --groups sex --cv 2 --json"
+    assert run(f"{line} --categorical sex")["coef"] == run(line)["coef"]
+
+
+def test_json_has_the_range_of_alphas_and_says_what_is_unusual_of_a_model(run):  # noqa: F811
+    facts = run("fit C.npy y.npy --alphas 1e-9,1e-3,1,1e9 --json")
+    assert facts["alpha_range"] == [1e-9, 1e9]
+    assert not {"positive", "edited"} & facts.keys()
+    model = dridge.Ridge(positive=True).fit(C, y)
+    model.intercept_ += 1
+    dridge.save(model, "m.zarr")
+    facts = run("show m.zarr --json")
+    assert facts["positive"] is facts["edited"] is True
