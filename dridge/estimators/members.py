@@ -30,7 +30,7 @@ def require_ridge(estimator: object, owner: str) -> None:
 def config_of_members(estimator: Estimator, data: Data, owner: str) -> FitConfig:
     """The config of each of the fits. Its folds are made within that fit's own rows."""
     config = estimator._config_with_folds(data, None, None, data.sources.get("groups"))
-    cv = config.splitting and config.splitting.cv
+    cv = None if config.splitting is None else config.splitting.cv
     if isinstance(cv, Iterable) and not hasattr(cv, "split"):
         raise ValueError(
             f"The estimator's cv lists rows, and each fit of {owner} has other rows. Give it a "

@@ -87,8 +87,8 @@ def _on_data(facts: Facts) -> Iterator[str]:
 
 
 def _on_removed(part: Solution, facts: Facts) -> str:
-    removed = part.spectrum and part.spectrum.removed
-    if not removed:
+    removed = None if part.spectrum is None else part.spectrum.removed
+    if removed is None:
         return ""
     count = removed.targets.sum()
     whose = "y" if count == facts["n_targets"] else f"{count:,} of the targets"
@@ -112,11 +112,11 @@ def _on_alpha(solution: Solution) -> Iterator[str]:
     if solution.selection.on_edge:
         yield edge_note(grid, alpha, solution.selection.per_target)
         return
-    meanings = {
-        "upper": "the criterion finds nothing that the penalised columns predict",
-        "lower": "the penalty has next to no effect",
-    }
-    for (edge, meaning), end in zip(meanings.items(), (grid.max(), grid.min()), strict=True):
+    edges = [
+        ("upper", grid.max(), "the criterion finds nothing that the penalised columns predict"),
+        ("lower", grid.min(), "the penalty has next to no effect"),
+    ]
+    for edge, end, meaning in edges:
         count = np.count_nonzero(alpha == end)
         if count and end > 0 and np.ptp(grid) > 0:
             whose = f" for {count:,} of the targets" if len(alpha) > 1 else ""

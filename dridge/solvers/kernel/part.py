@@ -51,7 +51,7 @@ class KernelPart(RowsPart):
         super().__init__(problem, rows, sweeping, TOLERANCE["float64"])
         self.backend = building.executor.backend
         self.building = building
-        self.if_singular = if_singular  #: the memory of the decomposition that it then takes
+        self.if_singular = if_singular  #: the memory for decomposing a singular matrix
         self._trainings: dict[Candidate, TrainingSet] = {}
         # The plan has room for test sets that hold as many rows as one matrix.
         n_tested = sum(int(test.sum()) for _, (_, test) in splits_of_rows(problem.folds, rows))

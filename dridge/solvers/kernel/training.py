@@ -97,7 +97,7 @@ def evidence(
 
 
 class TrainingSet:
-    """Its u is the solution of the symmetric form, as in `system.py`."""
+    """A kernel and the rows that count. Below, u solves the symmetric form of `system.py`."""
 
     #: With an intercept, the weighted means of the kernel matrix's columns, once they are known.
     means: Vector | None = None

@@ -151,10 +151,10 @@ class KrylovPathSolver(KrylovSolver):
         return found
 
     def _plan_with_data_kept(self) -> SearchPlan:
-        """If that can be. It is worth more than the widest passes and the path's coefficients."""
+        """Keep the data if it fits, even at the cost of wide passes and the path's coefficients."""
         for plan in self.search_plans:
             is_ample = plan.memory.fits and plan.window >= min(self.search_plan.window, 16)
-            if is_ample and self.grams.reader.keep([*plan[:4], *self.plan[1:]]):
+            if is_ample and self.grams.reader.keep(plan.steps + self.plan.steps):
                 return plan
         return self.search_plan
 

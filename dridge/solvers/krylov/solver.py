@@ -56,6 +56,10 @@ class _Plan(NamedTuple):
     sketching: Step
 
     @property
+    def steps(self) -> list[Step]:
+        return [self.iterating, self.sketching]
+
+    @property
     def memory(self) -> MemoryEstimate:
         return self.sketching.memory & self.iterating.memory
 
@@ -105,7 +109,7 @@ class KrylovSolver(IterativeSolver):
         alphas = self.config.search.alphas
         assert alphas is not None
         with self._reading():
-            self.grams.reader.keep(self.plan[1:])
+            self.grams.reader.keep(self.plan.steps)
             return self._solution(np.resize(alphas, self.problem.data.targets.width))
 
     @contextmanager

@@ -40,6 +40,10 @@ class SearchPlan(NamedTuple):
     is_patient: bool  #: whether to wait for those to converge, however long that takes
 
     @property
+    def steps(self) -> list[Step]:
+        return [self.narrow, self.wide, self.targets, self.scoring]
+
+    @property
     def memory(self) -> MemoryEstimate:
         return self.narrow.memory & self.wide.memory & self.targets.memory & self.scoring.memory
 
