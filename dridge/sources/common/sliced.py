@@ -64,7 +64,9 @@ class SlicedSource(Readable):
 
     def _flattened(self, rows: slice, across: Box, workspace: Workspace) -> Array:
         box = (*across[: self.axis], rows, *across[self.axis :])
-        values = np.moveaxis(self.read_box(box, workspace), self.axis, 0)
+        values = self.read_box(box, workspace)
+        if self.axis:
+            values = np.moveaxis(values, self.axis, 0)
         return values.reshape(len(values), -1)
 
     def read_box(self, box: Box, workspace: Workspace) -> Array:

@@ -6,20 +6,17 @@ Anything else, and any chunk that does not look exactly as expected, is left to 
 """
 
 import math
+import os
 import struct
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
-from functools import cache, partial
 from itertools import product
-from operator import floordiv
+from operator import floordiv, mod
 
 import google_crc32c
 import numcodecs.blosc
 import numcodecs.zstd
 import numpy as np
-from zarr.abc.buffer import Buffer
-from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
-from zarr.buffer.cpu import buffer_prototype
+from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.codecs import BloscCodec, ZstdCodec
 from zarr.storage import LocalStore, StorePath
 
@@ -36,8 +33,10 @@ _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 #: A shard's index has this offset and length for a chunk that was never written.
 _ABSENT = 2**64 - 1
 
-#: The place of a chunk or a shard, and the part of its stored bytes that is wanted.
-_Request = tuple[Place, ByteRequest | None]
+#: Some stored bytes, or None for all of them.
+_Part = RangeByteRequest | SuffixByteRequest | None
+#: The key of a chunk or a shard, and the part of it that is wanted.
+_Request = tuple[str, _Part]
 
 
 class _UnexpectedError(Exception):
@@ -103,90 +102,131 @@ def direct_reader(checked: CheckedArray) -> "DirectReader | None":
     return None
 
 
-@dataclass(frozen=True)
 class DirectReader:
-    checked: CheckedArray
-    decode: Callable[[Array, Array], None]  #: writes the values of stored bytes to a chunk
+    def __init__(self, checked: CheckedArray, decode: Callable[[Array, Array], None]) -> None:
+        """`decode` writes the values of stored bytes to a chunk."""
+        array = checked.array
+        self.checked = checked
+        self.decode = decode
+        # zarr works these out anew each time that it is asked, which is slow beside a small chunk.
+        self.dtype = array.dtype
+        self.prefix = f"{array.path}/".lstrip("/")
+        self.chunks_per_shard = tuple(map(floordiv, array.shards or (), checked.chunk_shape))
 
     def read(self, box: Box, workspace: Workspace, key: Hashable) -> Array:
         """The values, in the workspace's buffer `key`. After any error, zarr must read them."""
         chunk_shape = self.checked.chunk_shape
-        dtype = self.checked.array.dtype
         shape = shape_of(box)
-        pieces = product(*map(overlaps, self.checked.edges, box))
-        places, in_chunk, in_block = zip(*(zip(*each, strict=True) for each in pieces), strict=True)
+        # Along each dimension: the chunks that the box meets, their parts, and where those go.
+        along = (zip(*pieces, strict=True) for pieces in map(overlaps, self.checked.edges, box))
+        numbers, in_chunk, in_block = zip(*along, strict=True)
+        places = list(product(*numbers))
+        fetched = self._fetch(places, workspace, key)
         held = workspace.notes.pop((key, "holds"), None)
 
         # Chunks that lie one above another are decoded straight into the block.
-        is_stack = places[0][1:] == places[-1][1:] and shape[1:] == chunk_shape[1:]
+        is_stack = len(places) == len(numbers[0]) and shape[1:] == chunk_shape[1:]
         if len(places) == 1 or (is_stack and shape[0] >= chunk_shape[0]):
-            stack = workspace.buffer(key, (len(places), *chunk_shape), dtype)
+            stack = workspace.buffer(key, (len(places), *chunk_shape), self.dtype)
             if held != places:  # a long chunk of y serves several tasks in a row
-                for chunk, stored in zip(stack, self._fetch(places), strict=True):
+                for chunk, stored in zip(stack, fetched, strict=True):
                     self._write(stored, chunk)
             workspace.notes[key, "holds"] = places
-            top, *across = in_chunk[0]
+            top, *across = (parts[0] for parts in in_chunk)
             return stack.reshape(-1, *chunk_shape[1:])[top.start : top.start + shape[0], *across]
 
-        block = workspace.buffer(key, shape, dtype)
-        chunk = workspace.buffer((key, "chunk"), chunk_shape, dtype)
-        for own, part, stored in zip(in_chunk, in_block, self._fetch(places), strict=True):
+        block = workspace.buffer(key, shape, self.dtype)
+        chunk = workspace.buffer((key, "chunk"), chunk_shape, self.dtype)
+        for own, part, stored in zip(product(*in_chunk), product(*in_block), fetched, strict=True):
             self._write(stored, chunk)
             block[part] = chunk[own]
         return block
 
-    def _write(self, stored: Buffer | None, chunk: Array) -> None:
+    def _write(self, stored: Array | None, chunk: Array) -> None:
         if stored is None:
             chunk[...] = self.checked.fill
         else:
-            self.decode(stored.as_numpy_array(), chunk)
+            self.decode(stored, chunk)
 
-    def _fetch(self, places: tuple[Place, ...]) -> Iterator[Buffer | None]:
+    def _fetch(
+        self, places: list[Place], workspace: Workspace, key: Hashable
+    ) -> Iterator[Array | None]:
         """The stored bytes of each chunk, or None for one that was never written."""
         array = self.checked.array
-        requests = self._requests(places)
-        answers = self._get(list(requests.values()))
+        requests = self._requests(places, workspace, key)
+        answers = self._get(list(requests.values()), workspace)
         absent = []
         for place in places:
             stored = next(answers) if place in requests else None
             if stored is None:
                 absent.append(place)
             yield stored
-        if absent and (not reads_missing_chunks(array) or has_gone(array)):
-            raise _UnexpectedError
-        self.checked.check(absent)
+        if absent:
+            if not reads_missing_chunks(array) or has_gone(array):
+                raise _UnexpectedError
+            self.checked.check(absent)
 
-    def _requests(self, places: tuple[Place, ...]) -> dict[Place, _Request]:
+    def _requests(
+        self, places: list[Place], workspace: Workspace, key: Hashable
+    ) -> dict[Place, _Request]:
         """For each of these chunks, except those that its shard does not have."""
-        if not self.checked.sharding:
-            return {place: (place, None) for place in places}
-        counts = tuple(map(floordiv, self.checked.array.shards, self.checked.chunk_shape))
-        index_of = cache(self._shard_index)
+        if not self.chunks_per_shard:
+            return {place: (self._key(place), None) for place in places}
+        # The indexes of the block before are remembered, since it is often in the same shards.
+        earlier = workspace.notes.get((key, "indexes"), {})
+        indexes = workspace.notes[key, "indexes"] = {}
         requests: dict[Place, _Request] = {}
         for place in places:
-            shard, inside = zip(*map(divmod, place, counts), strict=True)
-            offset, length = index_of(shard, counts)[inside].tolist()
+            shard = tuple(map(floordiv, place, self.chunks_per_shard))
+            if shard not in indexes:
+                indexes[shard] = earlier.get(shard) or self._open_shard(shard, workspace)
+            name, index = indexes[shard]
+            offset, length = index[tuple(map(mod, place, self.chunks_per_shard))].tolist()
             if not offset == length == _ABSENT:
-                requests[place] = shard, RangeByteRequest(offset, offset + length)
+                requests[place] = name, RangeByteRequest(offset, offset + length)
         return requests
 
-    def _shard_index(self, shard: Place, counts: tuple[int, ...]) -> Array:
-        """The offset and length of each of a shard's chunks."""
-        (stored,) = self._get([(shard, SuffixByteRequest(16 * math.prod(counts) + 4))])
-        if stored is None:
-            return np.full((*counts, 2), _ABSENT, np.uint64)
-        table = stored[:-4].to_bytes()
-        if google_crc32c.value(table).to_bytes(4, "little") != stored[-4:].to_bytes():
-            raise _UnexpectedError
-        return np.frombuffer(table, "<u8").reshape(*counts, 2)
+    def _key(self, place: Place) -> str:
+        return self.prefix + self.checked.array.metadata.encode_chunk_key(place)
 
-    def _get(self, requests: list[_Request]) -> Iterator[Buffer | None]:
+    def _open_shard(self, shard: Place, workspace: Workspace) -> tuple[str, Array]:
+        """Its key, and its index: the offset and length of each of its chunks."""
+        name = self._key(shard)
+        counts = self.chunks_per_shard
+        (stored,) = self._get([(name, SuffixByteRequest(16 * math.prod(counts) + 4))], workspace)
+        if stored is None:
+            return name, np.full((*counts, 2), _ABSENT, np.uint64)
+        table = stored[:-4].tobytes()
+        if google_crc32c.value(table).to_bytes(4, "little") != stored[-4:].tobytes():
+            raise _UnexpectedError
+        return name, np.frombuffer(table, "<u8").reshape(*counts, 2)
+
+    def _get(self, requests: list[_Request], workspace: Workspace) -> Iterator[Array | None]:
         """Local files are read one at a time, as they are wanted. Others are fetched together."""
-        array = self.checked.array
-        store = array.store
-        prefix = f"{array.path}/".lstrip("/")
-        keyed = [(prefix + array.metadata.encode_chunk_key(at), part) for at, part in requests]
+        store = self.checked.array.store
         if type(store) is LocalStore:
-            get = partial(store.get_sync, prototype=buffer_prototype)
-            return (get(key, byte_range=part) for key, part in keyed)
-        return iter(gather(StorePath(store, key).get(byte_range=part) for key, part in keyed))
+            root = str(store.root)
+            return (_read_file(f"{root}/{name}", part, workspace) for name, part in requests)
+        answers = gather(StorePath(store, name).get(byte_range=part) for name, part in requests)
+        return (None if each is None else each.as_numpy_array() for each in answers)
+
+
+def _read_file(path: str, part: _Part, workspace: Workspace) -> Array | None:
+    """The bytes, which are valid until the next call, or None if there is no such file.
+
+    `LocalStore` builds a path and a buffer for each, which is slow beside a small chunk.
+    """
+    try:
+        with open(path, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            if part is None:
+                length = size
+            elif isinstance(part, SuffixByteRequest):
+                length = size - file.seek(-part.suffix, os.SEEK_END)
+            else:
+                length = min(part.end, size) - file.seek(part.start)
+            # Rounded up, so that chunks of slightly different sizes share one buffer.
+            stored = workspace.buffer(_read_file, (length | 0xFFFF,), np.uint8)[:length]
+            return stored[: file.readinto(stored)]
+    except FileNotFoundError:
+        return None
