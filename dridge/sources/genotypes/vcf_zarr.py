@@ -76,6 +76,8 @@ def _plain(values: Labels) -> Labels:
 class _Counts(Derived):
     """Variants × samples. Among the stored `alleles`, −1 is missing, and −2 is none at all."""
 
+    stored: ZarrSource
+
     def __init__(self, alleles: ZarrSource) -> None:
         n_variants, n_samples, self.ploidy = alleles.array.shape
         height, width, _ = alleles.chunks
@@ -83,7 +85,7 @@ class _Counts(Derived):
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         counting = array_bytes(np.float32, counts=(n_rows, n_columns)) + _STRIP_BYTES
-        return self.stored.read_bytes(n_rows, n_columns * self.ploidy) + counting
+        return self.stored.box_bytes(n_rows, n_columns * self.ploidy) + counting
 
     def stored_region(self, rows: slice, columns: slice) -> Region:
         return rows, slice(self.ploidy * columns.start, self.ploidy * columns.stop)

@@ -41,14 +41,18 @@ class ZarrSource(SlicedSource):
         self.remote = not isinstance(array.store, LocalStore | MemoryStore | ZipStore)
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
-        shape = (n_rows, n_columns)
-        height, width = (*self.chunks, 1)[:2]
-        block = array_bytes(self.dtype, block=shape)
+        if self.array.ndim <= 2:
+            return self.box_bytes(n_rows, n_columns)
+        return self._blocks_held(n_rows, n_columns) * super().read_bytes(n_rows, n_columns)
+
+    def box_bytes(self, n_rows: int, n_columns: int) -> int:
+        """The `read_bytes` of a block that is one box of the array, and is flat without a copy."""
+        height = self.chunks[0]
+        width = math.prod(self.chunks[1:])
+        block = array_bytes(self.dtype, block=(n_rows, n_columns))
         chunk = array_bytes(self.dtype, chunk=self.chunks)
         touched = chunk * math.ceil(n_rows / height) * math.ceil(n_columns / width)
-        if self.array.ndim > 2:
-            one = super().read_bytes(n_rows, n_columns)
-        elif self.direct is None:  # zarr holds several chunks, each both encoded and decoded
+        if self.direct is None:  # zarr holds several chunks, each both encoded and decoded
             one = 2 * block + 3 * touched
         else:
             one = block + (touched if self.remote else chunk)
@@ -56,7 +60,11 @@ class ZarrSource(SlicedSource):
             is_stacked = n_columns == width if self.axis == 0 else n_rows == height
             if not is_stacked or n_rows < height or n_columns < width:
                 one += chunk
-        return one * (_blocks_ahead(block) + 1) if self.remote else one
+        return self._blocks_held(n_rows, n_columns) * one
+
+    def _blocks_held(self, n_rows: int, n_columns: int) -> int:
+        block = array_bytes(self.dtype, block=(n_rows, n_columns))
+        return _blocks_ahead(block) + 1 if self.remote else 1
 
     def blocks(self, regions: list[Region], workspace: Workspace) -> Iterator[Array]:
         if not self.remote or not regions:
