@@ -165,6 +165,24 @@ def test_a_file_that_has_gone_before_it_is_read_is_named(tmp_path):
         lazy.compute()
 
 
+@pytest.mark.parametrize(
+    ("suffix", "old", "new", "cause"),
+    [
+        (".bim", b"sid2", b"sid 2", "line 2 of the .bim has 7 fields"),
+        (".fam", b"0 iid3", b"iid3", "line 3 of the .fam has 5 fields"),
+        (".bed", b"\x1b\x01", b"\x1b\x01\x00", "7 bytes, where 3 samples and 3 variants take 6"),
+        (".bed", b"\x1b\x01", b"\x1b\x02", "does not start as a .bed does"),
+    ],
+)
+def test_a_damaged_plink_file_is_refused_with_its_fault(tmp_path, suffix, old, new, cause):
+    bed = tmp_path / "cohort.bed"
+    pytest.importorskip("bed_reader").to_bed(bed, np.eye(3))
+    damaged = bed.with_suffix(suffix)
+    damaged.write_bytes(damaged.read_bytes().replace(old, new))
+    with pytest.raises(ValueError, match=cause):
+        dridge.Ridge().fit(dridge.genotypes(bed), np.arange(3.0))
+
+
 def test_what_is_absent_or_damaged_is_named(paths, tmp_path):
     with pytest.raises(FileNotFoundError, match="nothing at"):
         dridge.genotypes(tmp_path / "cohort.bed")

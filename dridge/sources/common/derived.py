@@ -44,7 +44,7 @@ class Derived(Readable):
         return next(self.blocks([(rows, columns)], workspace))
 
     def fingerprint(self) -> str:
-        return tokenize(type(self).__name__, self.stored.fingerprint())
+        return tokenize(type(self).__name__, self.shape, self.stored.fingerprint())
 
 
 class Transposed(Derived):

@@ -2,6 +2,8 @@
 
 import math
 import sys
+from array import array
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from dridge.backends import Workspace
 from dridge.columns.schema import LEAST_PLOIDY, Schema
 from dridge.core.arrays import Array, Labels, shifted
-from dridge.core.errors import printable
+from dridge.core.errors import counted, printable
 from dridge.core.memory import array_bytes
 from dridge.sources.arrays.mapped_files import FileView, MappedFiles
 from dridge.sources.common.base import Readable, Region
@@ -24,14 +26,6 @@ _BY_SAMPLE = b"\x6c\x1b\x00"
 #: It gives each call two bits, the lowest first.
 _CODES_IN_BYTE = (np.arange(256)[:, None] >> [0, 2, 4, 6]) & 3
 _COUNTS_IN_BYTE = np.array([2, np.nan, 1, 0], np.float32)[_CODES_IN_BYTE]
-#: Text is kept as Python's strings, so that one long allele does not widen all the others.
-_BIM_FIELDS = [
-    ("contig", object),
-    ("id", object),
-    ("position", float),
-    ("allele", object),
-    ("other_allele", object),
-]
 
 
 def open_bed(bed: Path, name: str) -> Readable:
@@ -45,53 +39,84 @@ def open_bed(bed: Path, name: str) -> Readable:
             )
     try:
         variants = _variants_in(bim)
-        ids = np.loadtxt(fam, object, comments=None, usecols=(0, 1), ndmin=2, encoding="utf-8-sig")
-        counts = _counts_in(bed, len(ids), len(variants["id"]), name)
+        samples = _samples_in(fam)
+        counts = _counts_in(bed, len(samples.iid), len(variants["id"]), name)
     except ValueError as error:
         raise ValueError(
             f'{name}: "{printable(bed)}" does not agree with its .bim and .fam, or one of them is '
-            f"damaged ({printable(error)}). Write the three again."
+            f"damaged: {printable(error)}. Write the three again."
         ) from None
-    fid, iid = ids.T.astype(str)
-    samples = SampleIds(iid, None if (fid == "0").all() else fid, np.arange(len(iid)))
     return labelled(counts, samples, variants)
 
 
+def _fields_in(path: Path, counts: Container[int]) -> Iterator[list[str]]:
+    """Those of each line that is not blank. With another count, they would be mistaken."""
+    with open(path, encoding="utf-8-sig") as lines:
+        for number, line in enumerate(lines, 1):
+            fields = line.split()
+            if len(fields) in counts:
+                yield fields
+            elif fields:
+                found = counted(len(fields), "field")
+                raise ValueError(f"line {number:,} of the {path.suffix} has {found}, not 6")
+
+
+def _samples_in(fam: Path) -> SampleIds:
+    # Some programs add further traits to the sixth field.
+    ids = [fields[:2] for fields in _fields_in(fam, range(6, sys.maxsize))]
+    fid, iid = np.array(ids, str).reshape(-1, 2).T
+    return SampleIds(iid, None if (fid == "0").all() else fid, np.arange(len(iid)))
+
+
 def _variants_in(bim: Path) -> dict[str, Labels]:
-    table = np.loadtxt(
-        bim,
-        _BIM_FIELDS,
-        comments=None,
-        converters={0: sys.intern},  # so that equal contigs are one object
-        usecols=(0, 1, -3, -2, -1),  # PLINK 2 may leave out the genetic distance, which is third
-        ndmin=1,
-        encoding="utf-8-sig",
-    )
-    variants = {key: table[key].copy() for key, _ in _BIM_FIELDS}
-    variants["position"] = variants["position"].astype(np.int32)
-    variants[LEAST_PLOIDY] = np.full(len(table), 2, np.int8)  # a haploid call is stored twice
-    return variants
+    """Equal texts are one object, and a long allele does not widen the others."""
+    ids = []
+    contigs = []
+    alleles = []
+    other_alleles = []
+    positions = array("d")
+    # PLINK 2 may leave out the genetic distance, which is third.
+    for contig, variant, *_, position, allele, other_allele in _fields_in(bim, (5, 6)):
+        ids.append(variant)
+        contigs.append(sys.intern(contig))
+        alleles.append(sys.intern(allele))
+        other_alleles.append(sys.intern(other_allele))
+        positions.append(float(position))
+    return {
+        "id": np.array(ids, object),
+        "contig": np.array(contigs, object),
+        "position": np.array(positions).astype(np.int32),
+        "allele": np.array(alleles, object),
+        "other_allele": np.array(other_alleles, object),
+        LEAST_PLOIDY: np.full(len(positions), 2, np.int8),  # a haploid call is stored twice
+    }
 
 
 def _counts_in(bed: Path, n_samples: int, n_variants: int, name: str) -> Readable:
+    with open(bed, "rb") as file:
+        header = file.read(len(_BY_VARIANT))
+    if header not in (_BY_VARIANT, _BY_SAMPLE):
+        raise ValueError("it does not start as a .bed does")
+    is_by_variant = header == _BY_VARIANT
+    n_lines, n_calls = (n_variants, n_samples) if is_by_variant else (n_samples, n_variants)
+    line_bytes = math.ceil(n_calls / 4)
     whole = np.memmap(bed, np.uint8, "r")
-    header = whole[:3].tobytes()
-    if header == _BY_VARIANT:
-        return Transposed(_Lines(whole, n_variants, n_samples, name))
-    if header == _BY_SAMPLE:
-        return _Lines(whole, n_samples, n_variants, name)
-    raise ValueError("it does not start as a .bed does")
-
-
-class _Lines(Derived):
-    """The counts in the lines of the `whole` of a .bed, looked up a byte at a time."""
-
-    def __init__(self, whole: np.memmap, n_lines: int, n_calls: int, name: str) -> None:
-        lines = whole[3:].reshape(n_lines, math.ceil(n_calls / 4))  # or a ValueError
-        stored = MappedFiles(
-            [FileView(lines, whole, stamp_of(str(whole.filename)))], name, np.uint8
+    expected = len(header) + n_lines * line_bytes
+    if len(whole) != expected:
+        raise ValueError(
+            f"it has {len(whole):,} bytes, where {counted(n_samples, 'sample')} and "
+            f"{counted(n_variants, 'variant')} take {expected:,}"
         )
-        super().__init__(stored, n_lines, Schema(n_calls), np.float32, (1, 1))
+    lines = FileView(whole[len(header) :].reshape(n_lines, line_bytes), whole, stamp_of(bed))
+    counts = _Counts(MappedFiles([lines], name, np.uint8), n_calls)
+    return Transposed(counts) if is_by_variant else counts
+
+
+class _Counts(Derived):
+    """The `n_calls` in each of the `lines` of a .bed, looked up a byte at a time."""
+
+    def __init__(self, lines: Readable, n_calls: int) -> None:
+        super().__init__(lines, lines.shape[0], Schema(n_calls), np.float32, (1, 1))
 
     def read_bytes(self, n_rows: int, n_columns: int) -> int:
         shape = (n_rows, n_columns // 4 + 2)
