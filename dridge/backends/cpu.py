@@ -61,13 +61,11 @@ class CpuBackend(Backend):
             lapack.add_product(total, left, right)
 
     def add_by_class(self, total: Array, tile: Array, codes: Indices, weights: Vector) -> None:
-        n = len(tile)
-        members = scipy.sparse.csc_array((weights, codes, np.arange(n + 1)), (len(total), n))
-        if len(total) > 2 * n:  # most classes have no row here
-            present = np.unique(codes)
-            total[present] += members[present] @ tile
+        if len(total) > 2 * len(tile):  # most classes have no row here, and take no time
+            present, places = np.unique(codes, return_inverse=True)
+            total[present] += _sums_by_class(tile, places, weights, len(present))
         else:
-            total += members @ tile
+            total += _sums_by_class(tile, codes, weights, len(total))
 
     def triangularize(self, X: Array, Y: Array) -> tuple[Array, Array, Array]:
         lapack.householder_qr(X, Y)
@@ -92,3 +90,8 @@ def _subtract_row(tile: Array, row: Array, out: Array) -> None:
         tile = tile[whole:]
         out = out[whole:]
     np.subtract(tile, row, out=out)
+
+
+def _sums_by_class(tile: Array, codes: Indices, weights: Vector, n_classes: int) -> Array:
+    n = len(tile)
+    return scipy.sparse.csc_array((weights, codes, np.arange(n + 1)), (n_classes, n)) @ tile
