@@ -169,6 +169,9 @@ class _Local(Place):
         super().__init__(given, fsspec.filesystem("file"), path.as_posix())
         self.path = path
 
+    def exists(self) -> bool:
+        return self.path.exists()  # fsspec would answer False where access is denied
+
     @contextmanager
     def scratch(self) -> Iterator[str]:
         # The system's temporary directory is often small, or lies in memory.

@@ -74,3 +74,20 @@ def test_out_does_not_replace_a_summary(tmp_path, place):
     with pytest.raises(FileExistsError, match="holds a summary"):
         dridge.RidgeCV().fit(X, y, out=path)
     assert dridge.load(path).n_samples == 40
+
+
+@pytest.mark.each_once
+@posix
+def test_a_file_in_a_closed_directory_is_not_taken_for_absent(tmp_path):
+    closed = tmp_path / "closed"
+    closed.mkdir()
+    dridge.save(MODEL, closed / "model.zip")
+    user = os.geteuid()
+    closed.chmod(0)
+    try:
+        os.seteuid(user or 65534)  # nothing is closed to root
+        with pytest.raises(PermissionError, match=r"model\.zip"):
+            dridge.load(closed / "model.zip")
+    finally:
+        os.seteuid(user)
+        closed.chmod(0o700)
