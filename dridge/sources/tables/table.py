@@ -137,7 +137,7 @@ def table(
 ) -> Table:
     """A lazy table, whose columns can be X, y, weights or groups.
 
-    It has `columns`. `t[name]` picks one as a vector, and `t[names]` and `t.drop(names)` choice
+    It has `columns`. `t[name]` picks one as a vector, and `t[names]` and `t.drop(names)` pick
     several. Filters and joins are the source's job. `numpy.asarray` and `pyarrow.table` give its
     values back, in the order of its predictions.
 
