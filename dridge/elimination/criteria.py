@@ -32,9 +32,10 @@ class EliminatedBands(BandSystem):
 
     def __init__(self, elimination: Elimination, band_of: Indices, unit: Vector) -> None:
         self.elimination = elimination
-        n_bands = max(band_of.max(), 0) + 1
+        self.band_of = np.append(band_of, -1)
+        self.n_bands = n_bands = max(int(band_of.max()), 0) + 1
         #: A row for each band, which is 1 for its columns. The last column of `eye` has no 1.
-        self.bands = eye_array(n_bands, n_bands + 1, format="csc")[:, np.append(band_of, -1)]
+        self.bands = eye_array(n_bands, n_bands + 1, format="csc")[:, self.band_of]
         self.unit = unit
         self.n_samples = elimination.statistics.n_samples
         self.n_unpenalised = elimination.fixed_df + elimination.penalty.fit_intercept
@@ -65,14 +66,19 @@ class EliminatedBands(BandSystem):
         return np.where((left > 1e-7 * whole) & (whole > 0), left, 0.0)
 
     def ridge(self, alphas: Vector) -> Vector:
-        return self.unit * (alphas @ self.bands)
+        return self.unit * alphas[self.band_of]
 
     def _factorized(self, alphas: Vector) -> Factorized:
         for_inverse = self.elimination.penalises_levels
         return self.elimination.at(self.ridge(alphas), for_inverse=for_inverse)
 
+    def _draws_of_df(self, factorized: Factorized) -> Matrix:
+        """Shape (bands, draws), as in `Schur`."""
+        of_levels = factorized.levels.df(self.band_of, self.n_bands)
+        return of_levels + self.bands @ factorized.df_of_numbers()[:, None]
+
     def _df(self, alphas: Vector) -> Vector:
-        return self._factorized(alphas).df(self.bands).mean(axis=1)
+        return self._draws_of_df(self._factorized(alphas)).mean(axis=1)
 
     def at(self, alphas: Vector, *, slopes: bool) -> Point | None:
         try:
@@ -86,7 +92,7 @@ class EliminatedBands(BandSystem):
         pull = factorized.ridge[:, None] * fit
         total = factorized.total(fit, targets)
         penalties = self.bands @ (pull * fit)
-        draws = factorized.df(self.bands)
+        draws = self._draws_of_df(factorized)
         df = draws.mean(axis=1)
         df_error = draws.std(axis=1) / np.sqrt(max(draws.shape[1] - 1, 1))
         log_determinant = factorized.log_determinant()
@@ -114,16 +120,6 @@ class EliminatedBands(BandSystem):
             point.rss[point.rss < 0] = 0
             self._points[key] = point
         return self._points[key]
-
-    def at_own(self, alphas: Matrix) -> tuple[Matrix, Vector]:
-        """The bands' df and the RSS of each target, which has its own row of `alphas`."""
-        df = np.empty(alphas.shape)
-        rss = np.empty(len(alphas))
-        for each, own in targets_by_alphas(alphas):
-            point = self.point(each, own)
-            df[own] = point.df
-            rss[own] = point.rss
-        return df, rss
 
     def information(self, alphas: Vector, weights: Vector) -> Matrix:
         factorized = self._factorized(alphas)
@@ -177,11 +173,21 @@ class AlphaByAlpha:
     def rss(self, alphas: Vector) -> Matrix:
         return np.array([point.rss for point in self._points(alphas)])
 
+    def at_own(self, alpha: Vector) -> tuple[Vector, Vector]:
+        """The penalised columns' df and the RSS of each target, at its own `alpha`."""
+        df = np.empty(len(alpha))
+        rss = np.empty(len(alpha))
+        for each, own in targets_by_alphas(alpha[:, None]):
+            point = self.system.point(each, self.targets[own])
+            df[own] = point.df
+            rss[own] = point.rss
+        return df, rss
+
     def fits_most_rows(self, alpha: Vector) -> Mask:
         half = self.system.n_contrasts / 2
         if np.count_nonzero(self.system.unit) <= half:
             return np.zeros(len(alpha), bool)
-        return self.system.at_own(alpha[:, None])[0][:, 0] > half
+        return self.at_own(alpha)[0] > half
 
     def gcv(self, alphas: Vector, evenness: float = 1.0) -> Matrix:
         n = self.n_samples

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csr_array
 
-from dridge.core.arrays import Matrix, Vector, spans
+from dridge.core.arrays import Indices, Matrix, Vector, spans
 from dridge.core.memory import MB, count_within
 from dridge.elimination.counts import LevelCounts, times_rows
 from dridge.elimination.schur import Factored, Iterated, Schur
@@ -62,19 +62,23 @@ class LevelSystem:
         ridge = self.schur.ridge
         return of_largest + self.schur.log_determinant() - np.log(ridge[ridge > 0]).sum()
 
-    def df(self, bands: csc_array) -> Matrix:
+    def df(self, band_of: Indices, n_bands: int) -> Matrix:
         """Σ (1 − ridge × the inverse's diagonal) over each band's levels. Shape (bands, draws).
 
         An eliminated factor is in one band or in none, and an unpenalised level is in none.
         """
         schur = self.schur
-        df = np.zeros((bands.shape[0], 1))
+        terms = []
         if schur.ridge.any():
-            df = bands[:, self.free] @ (1 - schur.ridge[:, None] * schur.inverse_diagonal())
+            terms.append((self.free, 1 - schur.ridge[:, None] * schur.inverse_diagonal()))
         for member, place in zip(self.counts.members, self.counts.places, strict=True):
             if 0 < self.ridge[member.start] < np.inf:
-                df = df + bands[:, [member.start]] @ self._df_of(member, place)[None]
-        return df
+                terms.append((np.array([member.start]), self._df_of(member, place)[None]))
+        n_draws = max((values.shape[1] for _, values in terms), default=1)
+        df = np.zeros((n_bands + 1, n_draws))  # the last row is for the levels in no band
+        for columns, values in terms:
+            np.add.at(df, band_of[columns], values)
+        return df[:-1]
 
     def _df_of(self, member: slice, place: slice) -> Vector:
         counts = self.decoupled

@@ -299,15 +299,15 @@ class Factorized:
             found += self.levels.log_determinant()
         return found - elimination.fixed_log_determinant
 
-    def df(self, bands: csc_array) -> Matrix:
-        """The df of each row of `bands`, which is 1 for its columns. Shape (bands, draws)."""
+    def df_of_numbers(self) -> Vector:
+        """What the numbers add to the df of each column, beyond that of the `levels` alone."""
         if self.elimination.penalises_levels:
             terms = -self.ridge * column_squares(self.vectors.T)
         else:
             terms = -self.ridge
             terms[self.elimination.numbers] *= column_squares(self._root.T)
         terms[self.kept] += 1
-        return self.levels.df(bands) + bands @ terms[:, None]
+        return terms
 
     def solved(self, targets: Indices) -> Solved:
         elimination = self.elimination

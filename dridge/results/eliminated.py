@@ -165,11 +165,10 @@ class EliminatedPath(SummedPath):
     def figures(self, alpha: Vector) -> Figures:
         """The figures of each target at its own `alpha`."""
         elimination = self.elimination
-        system = self.curves.system
-        band_df, rss = system.at_own(alpha[:, None])
-        left = system.n_contrasts - band_df[:, 0]
+        df, rss = self.curves.at_own(alpha)
+        left = self.curves.system.n_contrasts - df
         return Figures(
-            elimination.fixed_df + band_df[:, 0],
+            elimination.fixed_df + df,
             rss,
             elimination.statistics.scatter.y_squares,
             rss / np.where(left > 1e-6, left, np.nan),

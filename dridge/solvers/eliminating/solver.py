@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Matrix, Vector
+from dridge.core.arrays import Indices, Matrix, Vector
 from dridge.core.errors import quoted, warn
-from dridge.elimination.criteria import AlphaByAlpha, EliminatedBands, targets_by_alphas
-from dridge.elimination.system import elimination_bytes
+from dridge.elimination.criteria import EliminatedBands, targets_by_alphas
+from dridge.elimination.system import Elimination, elimination_bytes
 from dridge.engine import Executor, MemoryEstimate
 from dridge.results.eliminated import (
     Eliminated,
@@ -89,23 +89,18 @@ class _Eliminating(DirectSolver):
         return solutions
 
     def _coefficients(
-        self, system: EliminatedBands, alphas: Matrix, review: Review
+        self, elimination: Elimination, ridge: Vector, targets: Indices, review: Review
     ) -> tuple[Matrix, Vector]:
-        """The coefficients and the intercepts. `alphas` has shape (targets, bands)."""
-        coef = np.empty((len(alphas), system.elimination.statistics.n_features))
-        intercept = np.empty(len(alphas))
-        for each, own in targets_by_alphas(alphas):
-            solved = system.elimination.solve(system.ridge(each), own)
-            if solved is None or (solved.has_lost_digits and self.config.solver == "auto"):
-                review.check(ErrorEstimate(np.inf))  # which starts again densely if it can
-                raise ValueError(
-                    "The columns are so nearly dependent that the fit cannot be solved with its "
-                    "largest factor eliminated, and it is too large to solve densely. "
-                    + self.remedy
-                )
-            coef[own], intercept[own], error, _ = solved
-            review.check(ErrorEstimate(error))
-        return coef, intercept
+        """The coefficients and the intercepts."""
+        solved = elimination.solve(ridge, targets)
+        if solved is None or (solved.has_lost_digits and self.config.solver == "auto"):
+            review.check(ErrorEstimate(np.inf))  # which starts again densely if it can
+            raise ValueError(
+                "The columns are so nearly dependent that the fit cannot be solved with its "
+                f"largest factor eliminated, and it is too large to solve densely. {self.remedy}"
+            )
+        review.check(ErrorEstimate(solved.error))
+        return solved.coef, solved.intercept
 
     def _along_path(
         self,
@@ -116,8 +111,11 @@ class _Eliminating(DirectSolver):
         sums: PathSums | None = None,
     ) -> Solution:
         elimination = part.elimination
-        system = AlphaByAlpha.of(elimination, elimination.unit).system
-        coef, intercept = self._coefficients(system, alpha[:, None], review)
+        coef = np.empty((len(alpha), elimination.statistics.n_features))
+        intercept = np.empty(len(alpha))
+        for each, own in targets_by_alphas(alpha[:, None]):
+            ridge = each * elimination.unit
+            coef[own], intercept[own] = self._coefficients(elimination, ridge, own, review)
         keeps_basis = self.config.store_basis is not False
         path = EliminatedPath.of(elimination, grid, sums, keeps_basis=keeps_basis)
         return Solution(alpha=alpha, coef=coef, intercept=intercept, path=path, **_fields(part))
@@ -129,8 +127,14 @@ class _Eliminating(DirectSolver):
         system = EliminatedBands(elimination, self.config.bands.bands.band_of, elimination.unit)
         factors, candidate_of = factors_to_solve(chosen)
         alphas = factors[candidate_of] * chosen.choice.alpha[:, None]
-        band_df, rss = system.at_own(alphas)
-        coef, _ = self._coefficients(system, alphas, review)
+        coef = np.empty((len(alphas), statistics.n_features))
+        band_df = np.empty(alphas.shape)
+        rss = np.empty(len(alphas))
+        for each, own in targets_by_alphas(alphas):
+            point = system.point(each, own)  # the coefficients then reuse its factorization
+            band_df[own] = point.df
+            rss[own] = point.rss
+            coef[own], _ = self._coefficients(elimination, system.ridge(each), own, review)
         noise = rss / (system.n_contrasts - band_df.sum(axis=1))
         return banded_solution(
             part,
