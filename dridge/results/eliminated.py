@@ -1,6 +1,7 @@
 """What a fit keeps that has eliminated a large factor."""
 
 import numbers
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, fields, replace
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from dridge.elimination.system import Elimination, elimination_bytes
 from dridge.engine import Executor, MemoryEstimate
 from dridge.results.deferred import DeferredPrimal
 from dridge.results.iterated import PathSums, SummedPath
+from dridge.results.path import refuse_lost_digits
 from dridge.spectral.accuracy import describe
 from dridge.spectral.decomposition import Decomposition
 
@@ -195,25 +197,31 @@ class EliminatedPath(SummedPath):
         statistics = self._levels.statistics
         return statistics.n_targets, statistics.n_features
 
-    def _check_accuracy(self, alphas: Vector) -> None:
-        """The error is known only as each alpha is solved, so `_at` checks it."""
+    def _along(self, alphas: Vector, targets: Indices) -> Iterator[tuple[Matrix, Vector]]:
+        """By a decomposition where elimination fails, or is inaccurate and there is room.
 
-    def _at(self, alpha: float, targets: Indices) -> tuple[Matrix, Vector]:
-        """By a decomposition where elimination fails, or is inaccurate and there is room."""
+        An error is known only once its alpha is solved, so the warnings come after the last.
+        """
         elimination = self.elimination
-        solved = None
-        if alpha or not elimination.penalises_levels:
-            solved = elimination.solve(alpha * elimination.unit, targets)
-        alphas = np.array([alpha])
-        if solved is not None and solved.error > self._tolerance_at(alphas, elimination.tolerance):
-            if self._levels.memory().fits:
-                solved = None
+        decomposed = []
+        errors = {}
+        tolerances = self._tolerance_at(alphas, elimination.tolerance)
+        for alpha, tolerance in zip(alphas, tolerances, strict=True):
+            solved = None
+            if alpha or not elimination.penalises_levels:
+                solved = elimination.solve(alpha * elimination.unit, targets)
+            if solved is None or (solved.error > tolerance and self._levels.memory().fits):
+                refuse_lost_digits(self._fit, alpha)
+                decomposed.append(alpha)
+                yield self._at(alpha, targets)
             else:
-                warn(
-                    f"The coefficients at alpha = {alpha:.3g} may be {describe(solved.error)}. Use "
-                    "a larger alpha."
-                )
-        if solved is not None:
-            return solved.coef, solved.intercept
-        super()._check_accuracy(alphas)
-        return super()._at(alpha, targets)
+                if solved.error > tolerance:
+                    errors[alpha] = solved.error
+                yield solved.coef, solved.intercept
+        if decomposed:
+            self._check_accuracy(np.array(decomposed))
+        if errors:
+            warn(
+                f"The coefficients at alpha ≤ {max(errors):.3g} may be "
+                f"{describe(max(errors.values()))}. Use a larger alpha."
+            )

@@ -1,6 +1,7 @@
 """The fit at every alpha."""
 
 import numbers
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -189,8 +190,8 @@ class RidgePath(Path):
         chosen = self._targets(targets)
         alphas = self._alphas(alpha)
         coef = np.empty((alphas.size, chosen.size, self._shape[1]))
-        for i, each in enumerate(alphas.ravel()):
-            coef[i], _ = self._at(each, chosen.ravel())
+        for i, (own, _) in enumerate(self._along(alphas.ravel(), chosen.ravel())):
+            coef[i] = own
         return coef.reshape(*alphas.shape, *chosen.shape, -1)
 
     def intercept(
@@ -199,7 +200,7 @@ class RidgePath(Path):
         """The intercepts that go with `coef`, with axes (alpha, target)."""
         chosen = self._targets(targets)
         alphas = self._alphas(alpha)
-        found = [self._at(each, chosen.ravel())[1] for each in alphas.ravel()]
+        found = [own for _, own in self._along(alphas.ravel(), chosen.ravel())]
         return np.reshape(found, (*alphas.shape, *chosen.shape))[()]
 
     def alpha_for_df(self, df: float) -> float:
@@ -262,7 +263,8 @@ class RidgePath(Path):
                 f"coefficients; the fit has {spectrum.rank:,} such columns and "
                 f"{spectrum.n_samples:,} rows. Let RidgeCV's criterion choose instead."
             )
-        zero = self._alphas(0.0).reshape(1)
+        zero = np.zeros(1)
+        self._check_accuracy(zero)
         noise = spectrum.residual / spectrum.residual_df(zero)
         with np.errstate(divide="ignore", invalid="ignore"):
             alpha = (spectrum.rank - 2) * noise / rules.penalty_sum(spectrum, zero)[0]
@@ -308,9 +310,13 @@ class RidgePath(Path):
         return self._fit.spectrum
 
     def _alphas(self, alpha: float | None) -> NDArray[np.float64]:
-        alphas = self.alphas if alpha is None else checked_alphas(alpha, "alpha")
-        self._check_accuracy(alphas.ravel())
-        return alphas
+        return self.alphas if alpha is None else checked_alphas(alpha, "alpha")
+
+    def _along(self, alphas: Vector, targets: Indices) -> Iterator[tuple[Matrix, Vector]]:
+        """The coefficients and the intercepts at each alpha, with one warning for them all."""
+        self._check_accuracy(alphas)
+        for alpha in alphas:
+            yield self._at(alpha, targets)
 
     def _check_accuracy(self, alphas: Vector) -> None:
         refuse_lost_digits(self._fit, alphas.min())

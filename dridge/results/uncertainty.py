@@ -1,16 +1,20 @@
 """What uncertainty asks of a fit to one set of rows, whether it is decomposed or eliminated."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from dridge.core.arrays import Indices, Matrix, Spans, Vector
+from dridge.core.errors import collected_warnings, warn
 from dridge.elimination.rows import EliminatedVariances
 from dridge.elimination.system import Elimination
 from dridge.elimination.variances import coef_variances, influences
 from dridge.engine import Executor
-from dridge.results.eliminated import EliminatedPath
+from dridge.results.eliminated import EliminatedPath, Figures
 from dridge.results.solution import Solution
 from dridge.scans.influence import LooResiduals, PlainLooResiduals, Variances
 from dridge.scans.predict import Prediction
@@ -80,11 +84,21 @@ def with_basis(solution: Solution, purpose: str) -> Decomposition:
     return fit
 
 
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """An elimination says at each of its alphas that its variances are sampled."""
+    with collected_warnings() as warnings:
+        yield
+    for message, category in dict.fromkeys(warnings):
+        warn(message, category)
+
+
 def coef_errors(solution: Solution, columns: Indices, kind: str, purpose: str) -> Matrix:
     """Standard errors, of shape (t, columns). After elimination, column p is the intercept."""
-    found = solution.of_plain_fits(
-        lambda plain: uncertainty_of(plain, purpose).coef_variances(columns, kind)
-    )
+    with _each_warning_once():
+        found = solution.of_plain_fits(
+            lambda plain: uncertainty_of(plain, purpose).coef_variances(columns, kind)
+        )
     found[np.pad(solution.left_out(), ((0, 0), (0, 1)))[:, columns]] = np.nan
     return np.sqrt(found)
 
@@ -139,18 +153,23 @@ class _OfDecomposition(Uncertainty):
 class _OfElimination(Uncertainty):
     elimination: Elimination
 
+    @cached_property
+    def _figures(self) -> Figures:
+        return self.solution.figures()
+
     def noise_variance(self) -> Vector:
-        return self.solution.figures().noise_variance
+        return self._figures.noise_variance
 
     def residual_df(self) -> Vector:
         solution = self.solution
-        return solution.n_samples - solution.penalty.fit_intercept - solution.figures().df
+        return solution.n_samples - solution.penalty.fit_intercept - self._figures.df
 
     def _unit_variances(self, alphas: Vector, columns: Indices, kind: str) -> Matrix:
         return np.array([coef_variances(self.elimination, each, columns, kind) for each in alphas])
 
     def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:
-        return EliminatedVariances(self.elimination, alpha, unseen, n_rows)
+        with _each_warning_once():
+            return EliminatedVariances(self.elimination, alpha, unseen, n_rows)
 
     def covariance(self, alpha: float, columns: Indices) -> Matrix:
         vectors = self.elimination.at(alpha * self.elimination.unit).vectors[columns]

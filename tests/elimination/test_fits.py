@@ -199,6 +199,51 @@ def test_rounding_that_matters_has_the_fit_made_again_densely():
     assert_close(model.coef_[0], Dense(X, y, {}).coef[0])
 
 
+def with_a_twin(gap):
+    """The fit with fixed effects, to rows in which a column differs from x by about this much."""
+    twin = X["x"] + gap * np.random.default_rng(1).normal(size=len(X))
+    model = dridge.RidgeCV(penalty_factor={"worker": 0, "firm": 0}).fit(X.assign(twin=twin), y)
+    assert is_eliminated(model)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"), [("150kB", r"\d\. Use a larger alpha"), ("1GB", "nearly dependent")]
+)
+def test_a_path_warns_once_of_all_its_inaccurate_alphas(limit, words):
+    path = with_a_twin(1e-5).path_
+    for method in (path.coef, path.intercept):
+        with (
+            dridge.set_options(memory_limit=limit),
+            pytest.warns(dridge.AccuracyWarning, match=words) as warnings,
+        ):
+            method()
+        assert len(warnings) == 1
+
+
+def test_hkb_alpha_says_when_least_squares_has_lost_digits():
+    with pytest.warns(dridge.AccuracyWarning, match="alpha ≤ 0 may be off"):
+        with_a_twin(1e-5).path_.hkb_alpha()
+    with pytest.raises(ValueError, match="alpha = 0 may be wrong in every digit"):
+        with_a_twin(1e-7).path_.hkb_alpha()
+
+
+def test_a_call_warns_once_that_variances_are_sampled(small):
+    small("probed")
+    rows, targets = panel(workers=150, t=2)
+    with pytest.warns(UserWarning, match="16 seeded probes"):
+        model = dridge.RidgeCV(alpha_per_target=True).fit(rows, targets)
+    assert np.ptp(model.alpha_) > 0
+    for call in (
+        lambda: model.coef_std("sampling"),
+        lambda: model.predict(rows, return_std=True),
+        lambda: model.leverage(rows),
+    ):
+        with pytest.warns(UserWarning, match="128 seeded draws") as warnings:
+            call()
+        assert len(warnings) == 1
+
+
 def test_an_unseen_level_has_its_prior_variance():
     model = dridge.Ridge(2.0).fit(X[X["worker"] != 3], y[X["worker"] != 3])
     with pytest.warns(UserWarning, match="not fitted with"):
