@@ -93,9 +93,10 @@ def _sample(executor: Executor, problem: Problem, solution: Solution) -> Iterato
             refit = Problem(replace(data, reweighting=rows), config)
             own = solve_somewhere(executor, refit, fit_with_fallback)
         prediction = Prediction(np.asarray(own.coef), own.intercept)
-        for scored in executor.plan(_ScoreSample(data, prediction, rows, share)).run():
-            n_scored += len(scored[0])
-            yield scored
+        work = _ScoreSample(data, prediction, rows, share)
+        for scores, targets, weights in executor.plan(work).run():
+            n_scored += len(scores)
+            yield scores, targets, weights
         if n_scored >= 0.9 * wanted:  # a sample may fall a little short by chance
             return
 

@@ -168,7 +168,8 @@ class _InTiles:
 
     def __init__(self, part: Part, candidates: Sequence[Candidate]) -> None:
         self.part = part
-        self._tiles: Any = part.tiles
+        assert part.tiles is not None
+        self._tiles = part.tiles
         factorizations = [part.factorize(each) for each in candidates]
         #: The fits of the first targets, which have all that X alone decides.
         self._first_fits: list[Any] = [

@@ -155,6 +155,7 @@ class Newton:
         return point
 
     def _check_folds(self, found: Judgements) -> None:
+        """Refuse a training set that has no rows, or lacks a level that its test rows have."""
         t = self.data.targets.width
         if not found.n_rows[t:].all():
             refuse_empty_training(int(found.n_rows[t:].argmin()) // t)

@@ -53,7 +53,8 @@ class Fits:
             fits.errors[0] = solution.selection.least_errors
         if solution.penalty.unpenalised_spans:
             for target in np.flatnonzero(solution.sample_counts).tolist():
-                effects: Any = solution.of_target(target)[0].fixed_effects
+                effects = solution.of_target(target)[0].fixed_effects
+                assert effects is not None
                 fits.unestimated[0, target, effects.empty] = 1
         return fits
 

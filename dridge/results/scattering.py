@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dridge.core.arrays import Floats, Indices
-from dridge.core.by_target import Lazy, is_lazy
+from dridge.core.by_target import Lazy, is_lazy, resized
 
 
 def columns_of(part_of: Indices) -> list[Indices]:
@@ -28,7 +28,7 @@ def scattered(
     """
     axis = axis % values[0].ndim
     count = count or len(part_of)
-    shape = (*values[0].shape[:axis], count, *values[0].shape[axis + 1 :])
+    shape = resized(values[0].shape, axis, count)
     read = partial(_scattered, values, columns_of(part_of), shape, axis)
     if not is_lazy(tuple(values)):
         return read(slice(0, count))
@@ -38,7 +38,7 @@ def scattered(
 def _scattered(
     values: Sequence[Any], columns: list[Indices], shape: tuple[int, ...], axis: int, run: slice
 ) -> Floats:
-    found = np.full((*shape[:axis], run.stop - run.start, *shape[axis + 1 :]), np.nan)
+    found = np.full(resized(shape, axis, run.stop - run.start), np.nan)
     before = [slice(None)] * axis
     for value, own in zip(values, columns, strict=True):
         within = slice(bisect_left(own, run.start), bisect_left(own, run.stop))
