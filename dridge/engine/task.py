@@ -105,27 +105,30 @@ class Task:
             available = min(cursor.ready(offset) for cursor in cursors.values())
             n_tiles = math.ceil(available / plan.tile)
             count = math.ceil(available / n_tiles)  # equal tiles, no sliver at the end
-            tile = {}
-            if sparse and self.backend.device == "cpu":
+            # A view works out its lines each time, so dense ones are asked for only once.
+            first = cursors[lead].lines(offset, offset + count)
+            kept = None
+            if sparse and issparse(first) and self.backend.device == "cpu":
                 lines = max(count, min(available, LONG_TILE)) if long else count
-                block = _sparse_if_faster(cursors[lead].lines(offset, offset + lines), plan.axis)
-                if block is not None:
-                    tile[lead] = block
+                longer = first if lines == count else cursors[lead].lines(offset, offset + lines)
+                kept = _sparse_if_faster(longer, plan.axis)
+                if kept is not None:
                     count = lines
-            for name, cursor in cursors.items():
-                if name not in tile:
-                    block = cursor.lines(offset, offset + count)
-                    tile[name] = block.toarray() if issparse(block) else block
+            tile = {lead: _dense(first) if kept is None else kept}
+            for name in job.names[1:]:
+                tile[name] = _dense(cursors[name].lines(offset, offset + count))
             yield offset, tile
             offset += count
             if job.advance is not None:
                 job.advance(self._planned_lines * count / length)
 
 
+def _dense(block: Array) -> Array:
+    return block.toarray() if issparse(block) else block
+
+
 def _sparse_if_faster(tile: Array, axis: int) -> Array | None:
     """A sparse copy of a tile that has few enough non-zeros, and else None."""
-    if not issparse(tile):
-        return None
     tile = (csr_array, csc_array)[axis](tile, copy=True)
     tile.sum_duplicates()
     # A sparse product takes some 400 times as long for each pair of values as a dense one.

@@ -13,6 +13,7 @@ import dridge
 from dridge.backends import CpuBackend
 from dridge.design.classes import ClassTargets
 from dridge.design.columns import column_range
+from dridge.design.imputed import Filling
 from dridge.design.transformed import Transformed
 from dridge.solvers.kernel.landmarks import LandmarkFeatures
 from dridge.sources import open_source
@@ -87,3 +88,18 @@ def test_batches_of_targets_drop_the_rows_that_any_target_lacks():
     kept = ~np.isnan(Y).any(axis=1)
     assert (summary.n_samples, summary.n_dropped) == (58, 2)
     assert_close(dridge.Ridge().fit_summary(summary).coef_, truth.ridge(X[kept], Y[kept], 1.0)[0])
+
+
+@pytest.mark.parametrize("hold", [np.asarray, scipy.sparse.csr_array])
+def test_a_fit_works_out_each_row_of_a_view_once(hold, monkeypatch):
+    heights = []
+    fill = Filling.apply
+
+    def counted(self, blocks, columns, workspace):
+        heights.append(blocks[0].shape[0])
+        return fill(self, blocks, columns, workspace)
+
+    monkeypatch.setattr(Filling, "apply", counted)
+    cut_tiles(monkeypatch, 7)
+    dridge.Ridge(missing="mean", solver="gram").fit(hold(np.where(X > 1, np.nan, X)), y)
+    assert sum(heights) == len(X)
