@@ -89,14 +89,14 @@ class _FindKeys(Pass[tuple[_TileKeys, ...], None]):
         return Cost(line, _ROWS, output=array_bytes(np.int32, code=1), streamed=True)
 
     def add(self, tile: tuple[int, dict[str, Array]]) -> None:
-        columns = [factorize(to_host(block)[:, 0]) for block in tile[1].values()]
-        codes = columns[0][1]
-        for distinct, own in columns[1:]:
-            codes = factorize_pairs(codes, own, len(distinct))[1]
-        row_of_key = np.zeros(codes.max() + 2, np.intp)  # the last is for the rows with no key
-        row_of_key[codes] = np.arange(len(codes))
-        keys = tuple(as_levels(distinct[own[row_of_key[:-1]]]) for distinct, own in columns)
-        self.total += ((keys, _narrow(codes)),)
+        columns = (factorize(to_host(block)[:, 0]) for block in tile[1].values())
+        distinct, codes = next(columns)
+        keys = [distinct]
+        for distinct, own in columns:
+            pairs, codes = factorize_pairs(codes, own, len(distinct))
+            of_earlier, of_own = np.divmod(pairs.astype(np.intp), len(distinct))
+            keys = [*(column[of_earlier] for column in keys), distinct[of_own]]
+        self.total += ((tuple(map(as_levels, keys)), _narrow(codes)),)
 
 
 def _narrow(codes: Indices) -> Indices:
@@ -169,9 +169,48 @@ class LabelledGroups:
         return f"row {row:,}"
 
 
+class _KeyNumbers:
+    """Gives each new key the next number."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[object, int] = defaultdict(count().__next__)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def of(self, keys: tuple[Levels, ...]) -> Indices:
+        listed = [column.tolist() for column in keys]
+        each_key = listed[0] if len(keys) == 1 else zip(*listed, strict=True)
+        return np.fromiter(map(self._numbers.__getitem__, each_key), np.intp)
+
+
+class _IntegerNumbers:
+    """The same for one column of integers, which are found faster by bisection than as objects."""
+
+    def __init__(self) -> None:
+        self._sorted = np.zeros(0, np.int64)
+        self._numbers = np.zeros(0, np.intp)
+
+    def __len__(self) -> int:
+        return len(self._sorted)
+
+    def of(self, keys: tuple[Levels, ...]) -> Indices:
+        """The keys rise, as `factorize` gives integers."""
+        (values,) = keys
+        at = np.searchsorted(self._sorted, values)
+        new = np.arange(len(values))
+        if len(self):
+            new = np.flatnonzero(self._sorted.take(at, mode="clip") != values)
+        self._numbers = np.insert(self._numbers, at[new], len(self) + np.arange(len(new)))
+        self._sorted = np.insert(self._sorted, at[new], values[new])
+        # Each has moved up by the new keys before it.
+        return self._numbers[at + np.searchsorted(values[new], values)]
+
+
 def _numbered(labels: list[Source]) -> tuple[list[Levels], list[Indices], tuple[PassPlan, ...]]:
     """The distinct keys in the order that they come in, and the rows' numbers among them."""
-    numbers: dict[object, int] = defaultdict(count().__next__)  # a new key gets the next number
+    are_integers = len(labels) == 1 and labels[0].dtype.kind == "i" and not labels[0].may_hold_nan
+    numbers = _IntegerNumbers() if are_integers else _KeyNumbers()
     new_keys: list[list[Levels]] = []
     tiles: list[Indices] = []
     executor = executor_before_planning(max(labels, key=lambda source: source.lazy))
@@ -180,9 +219,7 @@ def _numbered(labels: list[Source]) -> tuple[list[Levels], list[Indices], tuple[
     def take(found: _TileKeys) -> None:
         keys, codes = found
         n_known = len(numbers)
-        listed = [column.tolist() for column in keys]
-        each_key = listed[0] if len(keys) == 1 else zip(*listed, strict=True)
-        own = np.fromiter(map(numbers.__getitem__, each_key), np.intp)
+        own = numbers.of(keys)
         new_keys.append([column[own >= n_known] for column in keys])
         tiles.append(_narrow(np.append(own, -1))[codes])
         n_bytes = 2 * tiles[-1].itemsize * n_rows + _KEY_BYTES * len(numbers)
