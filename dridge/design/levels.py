@@ -241,7 +241,7 @@ def _stand_ins(
 
 
 def _count_as_text(levels: Levels) -> str:
-    is_stand_in = levels[0] != levels[0]  # only that is NaN
+    is_stand_in = levels.dtype.kind == "f" and np.isnan(levels[0])  # no real level is NaN
     return about(len(levels) / _MARGIN) if is_stand_in else f"{len(levels):,}"
 
 

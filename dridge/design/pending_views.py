@@ -189,9 +189,9 @@ class PendingSelection(PendingView):
 
 
 def _narrowed(data: Any, columns: object) -> tuple[Input, object]:
-    """A table or a frame of those columns alone, so that the others need not be numbers; and None.
+    """The table or frame to select from, and the columns that are still to be selected.
 
-    Unless they are distinct, and at least one, both are given back as they are.
+    Distinct columns are picked at once, so that the others need not be numbers.
     """
     names = list(data.columns)
     labels = np.array(list(map(str, names))) if isinstance(data, Table) else data.columns

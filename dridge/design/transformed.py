@@ -27,7 +27,8 @@ class Transform(ABC):
     keeps_sparse = False  #: whether sparse blocks go in and come out; else they are made dense
     makes_sparse = False  #: whether sparse blocks come out of dense ones
     on_gpu = False  #: whether its results are on the GPU wherever its inputs are
-    line_bytes = shared_bytes = 0  #: as for a `Source`
+    line_bytes = 0  #: what `apply` works in, for each line of a tile
+    shared_bytes = 0  #: as for a `Source`
     #: If its columns are columns of its one input, the first of those.
     first_column: int | None = None
     #: Whether it needs whole rows, and not just the columns that are asked of it.

@@ -103,11 +103,8 @@ class _ShareRight(Predicting[Vector, Vector]):
                 raise ValueError("y has several columns, so each must hold only 0 and 1.")
             chosen = 2 * chosen - 1
         hits = (chosen == tile.Y).all(axis=1)
-        weights = (
-            self.task.backend.xp.ones(len(hits))
-            if tile.weights is None
-            else to_device(tile.weights, hits)
-        )
+        xp = self.task.backend.xp
+        weights = xp.ones(len(tile)) if tile.weights is None else xp.asarray(tile.weights)
         self.total = self.total + np.array([float((weights * hits).sum()), float(weights.sum())])
 
     def is_finite(self, result: Vector) -> bool:

@@ -12,7 +12,6 @@ from dridge.design.data import Data
 from dridge.design.imputed import Filling, Imputed, unfilled
 from dridge.design.rows import Blocks, RowRule
 from dridge.design.selected import Selected
-from dridge.design.side_by_side import SideBySide
 from dridge.design.transformed import Transformed
 from dridge.engine import Executor
 from dridge.scans.gather import Gather, gathered_bytes, plan_gathering
@@ -37,7 +36,7 @@ class Subset(NamedTuple):
 
 def some_rows(source: Source, rows: Indices) -> Source:
     """A view that keeps each row in its place is made anew, over these rows of its inputs."""
-    if isinstance(source, Transformed | SideBySide):
+    if isinstance(source, Transformed):
         return source.over([some_rows(each, rows) for each in source.inputs])
     is_run = rows[-1] - rows[0] + 1 == len(rows) and (rows[1:] > rows[:-1]).all()
     positions = range(rows[0], rows[-1] + 1) if is_run else rows
