@@ -72,9 +72,9 @@ class Covariance:
     def variances_along(self, canonical: Matrix) -> Matrix:
         """The same for any estimate that lies along V, with these variances there."""
         basis = self.basis
-        found = np.hstack(
-            [canonical @ self.vectors[block].T ** 2 for block in self._blocks(self.p)]
-        )
+        found = np.empty((len(canonical), self.p))
+        for block in _blocks(*self.vectors.shape):
+            found[:, block] = canonical @ self.vectors[block].T ** 2
         found *= basis.inverse_scale**2
         moved = basis.whitener @ (basis.coupling @ self.vectors)
         found[:, self.unpenalised] = canonical @ moved.T**2 + column_squares(basis.whitener.T)
@@ -101,7 +101,7 @@ class Covariance:
             found = self._outside_matrix(directions, alpha)
         else:
             found = np.zeros((self.p, self.p))
-        for block in self._blocks(self.p):
+        for block in _blocks(self.p, self.p):
             found[block] += directions[block] * canonical @ directions.T
         unpenalised = np.ix_(self.unpenalised, self.unpenalised)
         found[unpenalised] += self.basis.whitener @ self.basis.whitener.T
@@ -109,10 +109,6 @@ class Covariance:
             null = unidentified(self.basis)
             found[unpenalised] = np.where(null != 0, np.copysign(np.inf, null), found[unpenalised])
         return mirrored(found)  # rounding leaves the triangles a little apart
-
-    def _blocks(self, count: int) -> Iterator[slice]:
-        """Of so many rows that each have up to p values."""
-        return spans(count, max(_BLOCK // self.p, 1))
 
     def _outside(self, rows: Matrix) -> Matrix:
         """What V does not span of `rows`. The second projection removes the first's rounding."""
@@ -125,7 +121,7 @@ class Covariance:
         basis = self.basis
         is_unpenalised = basis.scale == 0
         delicate = np.flatnonzero((1 - column_squares(self.vectors.T) < _CANCELS) | is_unpenalised)
-        for block in self._blocks(len(delicate)):
+        for block in _blocks(len(delicate), self.p):
             columns = delicate[block]
             rows = np.where(columns[:, None] == np.arange(self.p), basis.inverse_scale, 0)
             whitener = basis.whitener[np.isin(self.unpenalised, columns)]
@@ -241,3 +237,7 @@ def null_projector(whitener: Matrix, norms: Vector) -> Matrix:
 def _prior(outside: Vector, whole: Vector, alpha: float) -> Vector:
     """The variance of what lies outside V. Without a penalty nothing bounds it."""
     return outside / alpha if alpha > 0 else np.where(outside > _ROUNDING * whole, np.inf, 0.0)
+
+
+def _blocks(n_rows: int, width: int) -> Iterator[slice]:
+    return spans(n_rows, max(_BLOCK // max(width, 1), 1))
