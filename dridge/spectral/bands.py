@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import lapack
 
-from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.arrays import Indices, Matrix, Vector, spans
 from dridge.core.by_target import first_rows, in_tiles, per_target, take
 from dridge.core.collecting import collected
 from dridge.linalg.roots import scaled
@@ -20,8 +20,12 @@ from dridge.spectral.dual import DualDecomposition
 from dridge.spectral.penalty import Penalty
 from dridge.spectral.primal import PenalisedColumns
 from dridge.spectral.sums import column_dots, column_squares
-from dridge.summaries.gram import mirrored
+from dridge.summaries.gram import Gram, mirrored
 from dridge.summaries.statistics import Statistics
+from dridge.summaries.triangle import Triangle
+
+#: A band's columns lie anywhere, so taking them copies them: this many at a time.
+_COPIED_COLUMNS = 32
 
 
 class Point(NamedTuple):
@@ -73,7 +77,8 @@ class ColumnSystem(BandSystem):
     def __init__(
         self, statistics: Statistics, penalty: Penalty, band_of: Indices, scratch: str | None
     ) -> None:
-        one_target = _as_gram(take(statistics, slice(1)))
+        one_target = take(statistics, slice(1))
+        one_target = replace(one_target, scatter=one_target.scatter.as_gram())
         columns = PenalisedColumns(one_target, penalty, keeps_constants=True)
         self.gram = scaled(columns.scatter, columns.own_scale)
         del columns.scatter
@@ -85,7 +90,7 @@ class ColumnSystem(BandSystem):
         self.noise = columns.rounding.noise
 
         def of_targets(tile: Statistics) -> tuple[Matrix, Vector, Vector]:
-            targets = columns.targets(_as_gram(tile))
+            targets = columns.targets(_with_products(tile))
             return targets.cross / columns.own_scale[:, None], targets.squares, targets.norms**2
 
         self.cross, self.yy, self.y_squares = collected(of_targets, statistics, scratch=scratch)
@@ -106,9 +111,11 @@ class ColumnSystem(BandSystem):
         for cross, own in in_tiles(self.cross, weights):
             u = inverse @ (d * cross) * np.sqrt(own)
             for band, row in enumerate(found):
-                is_own = self.band_of == band
-                moved = inverse[:, is_own] @ -u[is_own]
-                moved[is_own] += u[is_own]
+                columns = np.flatnonzero(self.band_of == band)
+                moved = np.zeros_like(u)
+                moved[columns] = u[columns]
+                for run in spans(len(columns), _COPIED_COLUMNS):
+                    moved -= inverse[:, columns[run]] @ u[columns[run]]
                 row += self.bands @ column_dots(u.T, moved.T)
         return found
 
@@ -138,8 +145,14 @@ class ColumnSystem(BandSystem):
         return Point(total, penalties, log_determinant, df, rss, self.n_contrasts - df.sum(), found)
 
 
-def _as_gram(statistics: Statistics) -> Statistics:
-    return replace(statistics, scatter=statistics.scatter.as_gram())
+def _with_products(tile: Statistics) -> Statistics:
+    """With XᵀY in place of a triangle's QᵀY. XᵀX is left out, which every tile would repeat."""
+    scatter = tile.scatter
+    if not isinstance(scatter, Triangle):
+        return tile
+    return replace(
+        tile, scatter=Gram(np.zeros((0, 0)), scatter.r.T @ scatter.qty, scatter.y_squares)
+    )
 
 
 class RowSystem(BandSystem):

@@ -81,6 +81,28 @@ def test_it_takes_at_most_four_square_matrices(shape):
     assert_close(X.T @ (y - model.predict(X)), model.coef_, 1e-6)
 
 
+def peak_of(model, X, y):
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_band_of_nearly_all_the_columns_takes_no_fourth_square_matrix():
+    X, y = truth.regression(1300, 1000)
+    y += 30 * np.random.default_rng(1).normal(size=len(y))
+    model = dridge.BandedRidgeCV([0] * 990 + [1] * 10, cv="reml")
+    assert peak_of(model, X, y) < 3.5 * 8 * 1000**2
+
+
+def test_wide_bands_that_keep_their_rows_take_no_fourth_copy_of_x():
+    X, y = truth.regression(100, 30_000)
+    model = dridge.BandedRidgeCV([0, 1] * 15_000, store_basis=True)
+    assert peak_of(model, X, y) < 3.5 * X.nbytes
+
+
 @pytest.mark.parametrize("shape", [(40, 6), (8, 20)])
 def test_a_system_that_cholesky_would_spoil_is_solved_otherwise(shape):
     X, y = truth.regression(*shape)

@@ -68,7 +68,7 @@ def solve_bands(part: DualPart, chosen: Chosen, review: Review) -> Reading[Solut
         )
 
     multiplied = np.zeros((n, 0)) if is_tiled else np.asarray(dual_coef)
-    with_z = keeps_basis(part, n, 0, t)
+    with_z = keeps_basis(part, n, beside=t)
     return in_columns(part, rows, multiplied, projections, y_mean, with_z=with_z).then(finish)
 
 

@@ -28,8 +28,11 @@ def keeps_basis_unasked(p: int, rank: int) -> bool:
     return array_bytes(basis=(p, rank)) <= BASIS_BYTES
 
 
-def keeps_basis(part: DualPart, rank: int, instead_of: int, beside: int) -> bool:
-    """Whether the pass gives a basis of this `rank`, `instead_of` and `beside` so many vectors."""
+def keeps_basis(part: DualPart, rank: int, *, instead_of: int = 0, beside: int = 0) -> bool:
+    """Whether the last pass gives a basis of this `rank`.
+
+    That would come `instead_of` so many vectors of coefficients, and `beside` so many.
+    """
     plan = part.plan
     if plan.needs_basis or part.config.store_basis is False:
         return plan.needs_basis
@@ -67,7 +70,7 @@ def in_columns(
     def finish(found: Multiplied) -> InColumns:
         z, scaled, coupling = np.hsplit(found.products, [start, start + count])
         basis = Basis(
-            z.copy() if with_z else None,
+            z if with_z else None,
             penalty.scale(found.variances),
             found.variances,
             rows.whitener,
@@ -103,7 +106,7 @@ def along_path(part: DualPart, dual: DualDecomposition, choice: Choice) -> Readi
     t = part.targets.width
     grid = choice.grid if part.config.search.criterion else choice.grid[:0]
     n_vectors = t * (len(grid) + 1)
-    has_basis = keeps_basis(part, spectrum.rank, n_vectors, 0)
+    has_basis = keeps_basis(part, spectrum.rank, instead_of=n_vectors)
     if has_basis:
         canonical = np.eye(spectrum.rank)
     else:
@@ -169,6 +172,8 @@ def at_one_alpha(
 
     def finish(found: InColumns) -> Solution:
         scaled, basis, _ = found
+        if basis.vectors is not None:  # as a view it would keep all the products alive
+            basis = replace(basis, vectors=basis.vectors.copy())
         later = DeferredDual(
             part.whole.first, rows.weights, part.rows.targets, part.tolerance, basis
         )
@@ -179,5 +184,5 @@ def at_one_alpha(
     n, t = dual_coef.shape
     y, y_mean = rows.weighted(part.rows.targets)
     projections = rows.covariate_basis.T @ y
-    with_z = keeps_basis(part, n, t, t)
+    with_z = keeps_basis(part, n, instead_of=t, beside=t)
     return in_columns(part, rows, dual_coef, projections, y_mean, with_z=with_z).then(finish)
