@@ -52,8 +52,11 @@ def checked_noise(spectrum: Spectrum, noise_variance: ArrayLike) -> Vector:
 
 
 def _numbers(values: object, name: str, shape: tuple[int, ...], one: str) -> Floats:
-    array = finite_numbers(name, values)
+    try:
+        array = np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold numbers; got {values!r}.") from None
     if array.shape not in (shape, shape[1:]):
         each = f", or that for each of the {shape[0]:,} targets" if shape[0] > 1 else ""
         raise ValueError(f"{name} has shape {array.shape}. Give {one}{each}.")
-    return np.broadcast_to(array, shape)
+    return np.broadcast_to(finite_numbers(name, array), shape)

@@ -188,3 +188,10 @@ def test_refusals(method):
         getattr(dridge.Ridge(store_basis=False).fit(X, y), method)()
     with pytest.raises(ValueError, match=f"{method} needs a decomposition"):
         getattr(dridge.Ridge(solver="cg").fit(X, y), method)()
+
+
+def test_the_risk_takes_numbers_of_any_dtype_and_names_what_is_not():
+    path = dridge.RidgeCV([1.0, 10.0]).fit(*truth.regression(30, 3)).path_
+    assert_close(path.risk(np.array([1, 2.0, 3], object), 1).mse, path.risk([1, 2, 3], 1).mse, 0)
+    with pytest.raises(ValueError, match="coef must hold numbers"):
+        path.risk([[1, 2], [3]], 1)
