@@ -28,6 +28,8 @@ NO_LEAVE_ONE_OUT = 'Leave-one-out needs a square matrix, which solver="cg" does 
 
 
 class LinearSolver(DirectSolver[PartType, PlanType]):
+    """A direct solver that reads the rows itself, and so can read them again more accurately."""
+
     def __init__(
         self,
         executor: Executor,
@@ -59,10 +61,12 @@ class LinearSolver(DirectSolver[PartType, PlanType]):
         """The solver that takes over by a more accurate `method`, if any may."""
 
     def reason_after(self, first: str) -> str:
+        """Why it was chosen: this sentence, if any, and then those on the layout."""
         return " ".join([first, *self.layout_reasons()]).strip()
 
 
 def _alternative(config: FitConfig) -> str:
+    """What a refusal offers besides more memory."""
     search = config.search
     if search.truncation is not None or config.has_bands:
         return ""

@@ -36,8 +36,11 @@ class TargetReducer(Protocol):
 
 
 def _moved(thing: Any, other: object) -> Any:
-    """A copy on the side where `other` is. Of an object, what its `on_device` names goes there."""
-    if isinstance(thing, np.ndarray):
+    """`thing` on the side where `other` is.
+
+    An object is copied, and only the attributes that its class lists in `on_device` are moved.
+    """
+    if isinstance(thing, np.ndarray) or is_on_gpu(thing):
         return to_device(thing, other)
     if isinstance(thing, list):
         return [_moved(each, other) for each in thing]

@@ -93,6 +93,7 @@ class Accuracy:
         return reduce(np.maximum, starmap(of_tile, in_tiles(self, spectrum)))
 
     def worst_at(self, spectrum: Spectrum, alpha: float) -> float:
+        """The largest `error` of any target at one alpha."""
         return self.worst(spectrum, np.array([alpha]))[0]
 
 

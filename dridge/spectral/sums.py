@@ -1,4 +1,4 @@
-"""Sums down each column of a matrix on either side. They are on the host."""
+"""Sums down each column of a matrix, which may be on a GPU. The sums are on the host."""
 
 import numpy as np
 

@@ -160,3 +160,19 @@ def test_a_bad_value_is_named():
     X[1::2, 0] = np.nan
     with pytest.raises(ValueError, match="left no rows"):
         model.fit(X, Y)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_level_that_some_targets_never_meet_keeps_its_prior(standardize, tmp_path):
+    X, Y, weights = table()
+    site = np.arange(len(X)) % 4
+    Y[site == 3, 1] = np.nan
+    Y[site != 2, 2] = np.nan  # the whole factor is constant
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(site=pd.Categorical(site), one=0.1)
+    model = dridge.Ridge(2.0, standardize=standardize, missing="per_target", store_basis=True)
+    dridge.save(model.fit(frame, Y, weights), tmp_path / "model")
+    loaded = dridge.load(tmp_path / "model")
+    check_each(loaded, frame, Y, weights)
+    for j in (1, 2, 3):
+        alone = clone(model).set_params(missing="drop").fit(frame, Y[:, j], weights)
+        assert_allclose(loaded.coef_std()[j], alone.coef_std(), rtol=1e-9)

@@ -99,21 +99,22 @@ class StackedSolver(PrimalSolver):
         for table, stack in zip(self.tables, stacks, strict=True):
             is_other = stack.n_samples > 0
             for members, fit in decomposed(stack, penalty, self.tolerance):
-                own = self.problem.part(table[members].ravel())
-                parts.append(
-                    StackedPart(
-                        own.config,
-                        own.data.targets,
-                        0,
-                        own.subset,
-                        self.tolerance,
-                        table[members],
-                        fit,
-                    )
-                )
+                parts.append(self._stacked_part(table[members], fit))
                 is_other[members] = False
             parts += map(self._plain_part, table[is_other], stack[is_other].members())
         return parts
+
+    def _stacked_part(self, table: Indices, fit: DecompositionStack) -> StackedPart:
+        problem = self.problem.part(table.ravel())
+        return StackedPart(
+            problem.config,
+            problem.data.targets,
+            n_splits=0,
+            subset=problem.subset,
+            tolerance=self.tolerance,
+            table=table,
+            stack=fit,
+        )
 
     def _plain_part(self, columns: Indices, statistics: Statistics) -> PrimalPart:
         problem = self.problem.part(columns)
