@@ -134,3 +134,19 @@ def test_no_lag_is_stored_and_chunks_are_read_about_once(tmp_path):
 def test_bad_lags_and_groups_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         dridge.Ridge().fit(dridge.lagged(X, **arguments), y)
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks", "n_lags", "columns"),
+    [
+        ((50, 4), (10, 3), 3, [0, 1, 8]),
+        # Mistaken for the later ones, the first two pieces would still have four columns in all.
+        ((50, 8), (10, 4), 5, [2, 3, 4, 5, 18, 36, 37, 38]),
+    ],
+)
+def test_parts_of_a_dask_chunk_that_start_together_are_kept_apart(shape, chunks, n_lags, columns):
+    values, target = truth.regression(*shape)
+    lags = list(range(n_lags))
+    view = dridge.lagged(da.from_array(values, chunks), lags, fill=0)
+    model = dridge.Ridge().fit(dridge.select(view, columns=columns), target)
+    assert_close(model.coef_, truth.ridge(by_hand(values, lags)[:, columns], target, 1.0)[0])

@@ -87,7 +87,9 @@ class DaskSource(Source):
         if rows == columns == slice(None):
             return TaskRef(chunk)
         # A task of its own lets the scheduler drop the chunk, and move no more than is needed.
-        key = (self.key.replace("open", "slice", 1), i, j, rows.start or 0, columns.start or 0)
+        # A graph may hold many parts of one chunk, so the key has all four bounds.
+        bounds = [int(end or 0) for end in (rows.start, rows.stop, columns.start, columns.stop)]
+        key = (self.key.replace("open", "slice", 1), i, j, *bounds)
         graph[key] = Task(key, _copy, TaskRef(chunk), (rows, columns)[: self.array.ndim])
         return TaskRef(key)
 
