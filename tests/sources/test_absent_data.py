@@ -1,5 +1,6 @@
 """What a zarr store lacks is refused, unless its fill value is plausible there."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -393,3 +394,30 @@ def test_a_codec_that_is_not_installed_is_named(tmp_path, codec):
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     with pytest.raises(ValueError, match=r"codec that is not installed.*(squeeze|zfpy)"):
         dridge.Ridge().fit(tmp_path, y)
+
+
+@pytest.mark.parametrize("n_written", [119, 10])
+def test_the_search_for_the_fill_value_asks_for_many_chunks_at_once(tmp_path, n_written):
+    class Distant(CountingStore):
+        """Counts a round trip for each request that finds no other on its way."""
+
+        waiting = round_trips = 0
+
+        async def get(self, key, prototype, byte_range=None):
+            if not Distant.waiting:
+                Distant.round_trips += 1
+            Distant.waiting += 1
+            try:
+                await asyncio.sleep(0.005)
+                return await super().get(key, prototype, byte_range)
+            finally:
+                Distant.waiting -= 1
+
+    array = zarr.create_array(tmp_path, shape=X.shape, chunks=(1, 6), dtype="f8")
+    array[:n_written] = X[:n_written]
+    store = Distant(LocalStore(tmp_path, read_only=True))
+    source = open_source(zarr.open_array(store, mode="r"), "X")
+    with refused("rows 119 to 119"):
+        source.read(slice(119, 120), slice(0, 6), Workspace())
+    assert len(store.reads) == 120
+    assert 0 < Distant.round_trips < 40

@@ -120,10 +120,11 @@ class _AbsentHDF5Chunks(AbsentChunks):
         other.array = dataset
         return other
 
-    def is_absent(self, place: Place) -> bool:
+    def absent_among(self, places: list[Place]) -> list[Place]:
         if self.array.chunks is None:  # it is stored whole or not at all
-            return True
-        return self.array.id.get_chunk_info_by_coord(self._corner(place)).byte_offset is None
+            return places
+        look_up = self.array.id.get_chunk_info_by_coord
+        return [place for place in places if look_up(self._corner(place)).byte_offset is None]
 
     def described(self, place: Place) -> str:
         where = printable(f'"{self.array.name}" in "{self.array.file.filename}"')

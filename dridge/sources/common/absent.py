@@ -8,7 +8,7 @@ in the same columns. Those are read for the purpose, so that the verdict depends
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, product
 from typing import Any
 
@@ -25,9 +25,11 @@ from dridge.sources.common.sliced import Box, shape_of
 #: A chunk's place in the grid of chunks.
 Place = tuple[int, ...]
 
-#: The search of some columns for the fill value reads no more than so much, evenly spread.
-_SEARCHED_BYTES = 2**31
-_SEARCHED_CHUNKS = 2**14
+#: Columns are searched for the fill value in runs of chunks, each of which is one read, so that a
+#: remote store is asked for many chunks at once. Only so many runs are read, evenly spread.
+_RUN_BYTES = 2**23
+_RUN_CHUNKS = 64
+_MOST_RUNS = 256
 
 
 class AbsentChunks(ABC):
@@ -64,8 +66,8 @@ class AbsentChunks(ABC):
         self._lock = SerializableLock()
 
     @abstractmethod
-    def is_absent(self, place: Place) -> bool:
-        """Whether this chunk was never written."""
+    def absent_among(self, places: list[Place]) -> list[Place]:
+        """Those of these chunks that were never written."""
 
     @abstractmethod
     def described(self, place: Place) -> str:
@@ -90,7 +92,7 @@ class AbsentChunks(ABC):
         """Refuse any of these chunks that is absent, unless the fill value is plausible there."""
         for place in filled:
             top = self._in_row(place, 0)
-            if self.all_pass or self._is_plausible.get(top) or not self.is_absent(place):
+            if self.all_pass or self._is_plausible.get(top) or not self.absent_among([place]):
                 continue
             with self._lock:  # so that the threads of a process search once between them
                 if top not in self._is_plausible:
@@ -114,23 +116,35 @@ class AbsentChunks(ABC):
     def _each_column_holds_fill(self, top: Place) -> bool:
         """Whether each column of the chunk `top` has the fill value in some written chunk."""
         n_chunks = self.n_chunks[self.axis]
-        most = count_within(_SEARCHED_BYTES, self.array.dtype, chunk=shape_of(self.box(top)))
+        in_run = count_within(_RUN_BYTES, self.array.dtype, chunk=shape_of(self.box(top)))
+        in_run = min(in_run, _RUN_CHUNKS)
+        n_runs = math.ceil(n_chunks / in_run)
         seen: Mask = np.zeros((), bool)
-        for row in np.linspace(0, n_chunks - 1, min(n_chunks, most, _SEARCHED_CHUNKS)).tolist():
-            seen = seen | self._is_fill(self._written_rows(self._in_row(top, round(row)))).any(0)
+        for run in np.linspace(0, n_runs - 1, min(n_runs, _MOST_RUNS)).tolist():
+            rows = range(n_chunks)[round(run) * in_run :][:in_run]
+            for values in self._written([self._in_row(top, row) for row in rows]):
+                seen = seen | self._is_fill(values).any(axis=0)
             if seen.all():
                 return True
         return False
 
-    def _written_rows(self, place: Place) -> Array:
-        """The values of a chunk, with its rows first, as far as they were written.
+    def _written(self, run: list[Place]) -> Iterator[Array]:
+        """What was written of each of these chunks, which follow one another. Rows come first."""
+        corners = zip(self.box(run[0]), self.box(run[-1]), strict=True)
+        box = tuple(slice(first.start, last.stop) for first, last in corners)
+        block = self.array[box]
+        absent = self.absent_among(self.filled(box, block))
+        block = np.moveaxis(block, self.axis, 0)
+        pieces = overlaps(self.edges[self.axis], box[self.axis])
+        for place, (_, _, rows) in zip(run, pieces, strict=True):
+            if place not in absent:
+                yield self._as_far_as_written(block[rows], place)
 
-        Writing that stops inside a chunk leaves its other rows filled, which is no evidence.
-        """
-        values = np.moveaxis(self.array[self.box(place)], self.axis, 0)
+    def _as_far_as_written(self, values: Array, place: Place) -> Array:
+        """Writing that stops inside a chunk leaves its other rows filled, which is no evidence."""
         used = np.flatnonzero(~self._is_fill(values).reshape(len(values), -1).all(axis=1))
         if not len(used):
-            return values[:0] if self.is_absent(place) else values
+            return values
         reached = values[: used[-1] + 1]
         # Weights and whole numbers, such as an indicator, do end in a run of zeros.
         may_be_cut_short = (
@@ -142,8 +156,8 @@ class AbsentChunks(ABC):
         later = range(place[self.axis] + 1, self.n_chunks[self.axis])
         if not (may_be_cut_short and later):
             return values
-        next_and_last = (self._in_row(place, later[0]), self._in_row(place, later[-1]))
-        return reached if all(map(self.is_absent, next_and_last)) else values
+        next_and_last = [self._in_row(place, later[0]), self._in_row(place, later[-1])]
+        return reached if self.absent_among(next_and_last) == next_and_last else values
 
     def with_rows(self, place: Place) -> str:
         """The chunk and its rows, as a message names them."""

@@ -25,7 +25,7 @@ from dridge.sources.zarr.opening import (
     has_gone,
     reads_missing_chunks,
 )
-from dridge.sources.zarr.store_internals import sync
+from dridge.sources.zarr.store_internals import gather, sync
 
 
 class CheckedArray(AbsentChunks):
@@ -77,14 +77,21 @@ class CheckedArray(AbsentChunks):
         self.check(filled)
         return block
 
-    def is_absent(self, place: Place) -> bool:
+    def absent_among(self, places: list[Place]) -> list[Place]:
         """Only an absent chunk changes with the fill value, whatever the shards and the codecs."""
         zero, one = np.arange(2).astype(self.array.dtype)
         other = zero if self.fill == one else one
-        metadata = dataclasses.replace(self.array.metadata, fill_value=other)
-        twin = zarr.Array(zarr.AsyncArray(metadata, self.array.store_path, self.array.config))
-        corner = tuple(slice(span.start, span.start + 1) for span in self.box(place))
-        return bool(twin[corner] == other and self.array[corner] != other)
+        suspects = self._starting_with(other, places, fill=other)
+        written = self._starting_with(other, suspects, fill=self.array.fill_value)
+        return [place for place in suspects if place not in written]
+
+    def _starting_with(self, value: object, places: list[Place], fill: object) -> list[Place]:
+        """Those chunks whose first value is `value`, if the array is read with this `fill`."""
+        metadata = dataclasses.replace(self.array.metadata, fill_value=fill)
+        twin = zarr.AsyncArray(metadata, self.array.store_path, self.array.config)
+        corners = (tuple(slice(s.start, s.start + 1) for s in self.box(each)) for each in places)
+        firsts = gather(map(twin.getitem, corners))
+        return [place for place, first in zip(places, firsts, strict=True) if first == value]
 
     def described(self, place: Place) -> str:
         what = "a chunk of the shard" if self.sharding else "the chunk"
