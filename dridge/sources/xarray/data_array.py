@@ -38,5 +38,6 @@ def open_data_array(array: "xr.DataArray", name: str, numeric: bool, axis: int =
     coords = array.coords.variables
     source.schema = schema_of(variable, others, coords, array.name, stacked)
     across = [key for key, each in coords.items() if each.dims != (dim,)]
-    RowLabels(dim, array.coords.to_dataset().drop_vars(across).coords).attach_to(source)
+    along = array.coords.to_dataset().drop_vars(across).coords
+    RowLabels(dim, along, labels_results=True).attach_to(source)
     return source

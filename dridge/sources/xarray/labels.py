@@ -65,8 +65,8 @@ class RowLabels:
     """The dimension of a labelled array that gives its rows, and the coordinates along it."""
 
     dim: Hashable
-    #: Variables by name; an `xr.Coordinates` if results are to be labelled like this input.
-    coords: xr.Coordinates | Mapping[Hashable, xr.Variable]
+    coords: xr.Coordinates
+    labels_results: bool  #: whether results are to be labelled like this input
     #: The group that they are stored in. Inputs from one group share them.
     home: str | None = None
 
@@ -74,17 +74,12 @@ class RowLabels:
         source.row_labels = self
         source.row_dim = str(self.dim)
         if self.dim in self.coords:
-            source.row_ids = self._variable(self.dim)
-
-    def _variable(self, key: Hashable) -> xr.Variable:
-        return getattr(self.coords[key], "variable", self.coords[key])
+            source.row_ids = self.coords.variables[self.dim]
 
     def taken(self, rows: object) -> "RowLabels":
         """Those of some rows, by a slice or by positions."""
-        if isinstance(self.coords, xr.Coordinates):
-            kept = self.coords.to_dataset().isel({self.dim: rows}, missing_dims="ignore")
-            return RowLabels(self.dim, kept.coords)
-        return RowLabels(self.dim, {key: each[rows] for key, each in self.coords.items()})
+        kept = self.coords.to_dataset().isel({self.dim: rows}, missing_dims="ignore")
+        return RowLabels(self.dim, kept.coords, self.labels_results)
 
     def check_same_dimension(self, other: "RowLabels", name: str, other_name: str) -> None:
         if not same_dimension(str(self.dim), str(other.dim)):
@@ -99,7 +94,7 @@ class RowLabels:
         if self.home is not None and self.home == other.home:
             return
         for key in [each for each in self.coords if each in other.coords]:
-            pair = self._variable(key), other._variable(key)
+            pair = self.coords.variables[key], other.coords.variables[key]
             for start in range(0, pair[0].size, _STRIP):
                 ours, theirs = (_plain(each[start : start + _STRIP].values) for each in pair)
                 at = first_difference(ours, theirs)
@@ -112,7 +107,7 @@ class RowLabels:
                     )
 
     def wrap(self, result: Array, columns: Schema) -> xr.DataArray | Array:
-        if not isinstance(self.coords, xr.Coordinates):
+        if not self.labels_results:
             return result
         if not columns.dims and result.ndim == 2:
             dims = ("target",)

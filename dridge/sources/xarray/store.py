@@ -38,7 +38,8 @@ def with_labels(numbers: ZarrSource, group: zarr.Group, member: str) -> Source:
     dim, *others = moved_first(stored.dims, numbers.axis)
     source.schema = schema_of(stored, others, coords, member)
     along = {key: each for key, each in coords.items() if each.dims == (dim,)}
-    RowLabels(dim, along, str(group.store_path)).attach_to(source)
+    unread = xr.Coordinates(along, indexes={})  # to index them would be to load them
+    RowLabels(dim, unread, labels_results=False, home=str(group.store_path)).attach_to(source)
     return source
 
 
