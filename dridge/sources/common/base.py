@@ -47,9 +47,8 @@ class Source(ABC):
     sparse = False
     #: Whether reading it means waiting for a network.
     remote = False
-    #: Where its values are worked out as they are read: the memory of that for each row of a tile,
-    #: and the memory of whatever does it.
-    line_bytes = shared_bytes = 0
+    #: The memory that reading it takes once in a process, however many tasks read.
+    shared_bytes = 0
     #: The coordinates along the rows of an input that has named dimensions.
     row_labels: RowLabels | None = None
     #: The name of the dimension that its rows are along, if it has one.
@@ -115,7 +114,7 @@ class Source(ABC):
 
     def working_bytes(self, axis: int) -> int:
         """The memory for working out each line of a tile, in a pass along this `axis`."""
-        return self.line_bytes
+        return 0
 
     def prepare(self, executor: Executor, axis: int) -> None:  # noqa: B027
         """Find out whatever it must know before a pass along this `axis` can read it."""
