@@ -33,10 +33,6 @@ class SelectedTable(Selected, MovedTable):
         return Transformed(self.name, [self.coded(levels)], factorizing)
 
     @staticmethod
-    def distinct(block: list[Factorized]) -> list[Levels]:
-        return [levels for _, levels in block]
-
-    @staticmethod
     def factorized(block: list[Factorized]) -> list[Factorized]:
         return block
 

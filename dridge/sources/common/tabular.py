@@ -46,12 +46,12 @@ class Tabular(Source):
 
     @abstractmethod
     def categories(self) -> Source:
-        """The categorical columns alone, in blocks that only `distinct` need understand."""
+        """The categorical columns alone, in blocks that only the methods below understand."""
 
-    @staticmethod
-    @abstractmethod
-    def distinct(block: Any) -> list[Levels]:
+    @classmethod
+    def distinct(cls, block: Any) -> list[Levels]:
         """The values that occur in each column of a block of `categories`, in any order."""
+        return [levels for _, levels in cls.factorized(block)]
 
     @staticmethod
     def factorized(block: Any) -> list[Factorized]:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from dridge.columns.fields import LevelIndex, Levels, as_levels, occurring, renumbered
+from dridge.columns.fields import LevelIndex, as_levels, occurring, renumbered
 from dridge.core.arrays import Indices, Labels, Matrix, Vector
 from dridge.core.errors import printable
 from dridge.sources.common.refusals import other_length
@@ -39,10 +39,6 @@ def _factorize(column: pd.Series | Labels) -> tuple[Indices, Labels]:
 def factorized(block: pd.DataFrame | Labels) -> list[Factorized]:
     columns = block.T if isinstance(block, np.ndarray) else (each for _, each in block.items())
     return [(codes, as_levels(values)) for codes, values in map(_factorize, columns)]
-
-
-def distinct(block: pd.DataFrame | Labels) -> list[Levels]:
-    return [levels for _, levels in factorized(block)]
 
 
 def category_codes(column: pd.Series, index: LevelIndex) -> Vector:

@@ -24,7 +24,7 @@ from dridge.sources.dask.graph_internals import (
     meta_of,
     share_partitions,
 )
-from dridge.sources.frames.columns import distinct, factorized, may_be_lists
+from dridge.sources.frames.columns import factorized, may_be_lists
 from dridge.sources.frames.pandas_frame import (
     Pandas,
     as_frame,
@@ -186,5 +186,4 @@ class DaskFrameSource(DaskSource, Tabular):
         other.row_ids = self.row_ids
         return other
 
-    distinct = staticmethod(distinct)
     factorized = staticmethod(factorized)

@@ -23,7 +23,6 @@ from dridge.sources.common.tabular import Indexes, Tabular
 from dridge.sources.frames.columns import (
     NUMBERS,
     category_codes,
-    distinct,
     factorized,
     list_length,
     list_values,
@@ -64,7 +63,6 @@ class FrameSource(InMemory, Tabular):
         positions = list(self.schema.categorical)
         return _FrameCategories(self.frame.iloc[:, positions], self.name, numeric=False)
 
-    distinct = staticmethod(distinct)
     factorized = staticmethod(factorized)
 
 
