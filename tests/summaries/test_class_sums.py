@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedKFold
 
@@ -20,6 +20,7 @@ from tests.truth import assert_close
     trouble=st.sampled_from(["none", "far", "drift", "outlier", "light start", "one class"]),
     sparse=st.booleans(),
 )
+@example(seed=5000, t=1, trouble="none", sparse=False)  # the mean of y is nearly 0
 def test_sums_equal_products_in_long_double(seed, t, trouble, sparse):
     rng, n = np.random.default_rng(seed), 90
     X, w = rng.normal(size=(n, 4)) * (rng.random((n, 4)) < [1, 1, 0.2, 0]), rng.uniform(0.5, 2, n)
@@ -43,7 +44,8 @@ def test_sums_equal_products_in_long_double(seed, t, trouble, sparse):
     xx, yy = long @ x**2, long @ y**2
     assert (abs(found.scatter.xy - (x.T * long) @ y) <= 1e-14 * np.sqrt(np.outer(xx, yy))).all()
     np.testing.assert_allclose(found.scatter.yy, yy.astype(float), 1e-13)
-    assert_close(found.y_mean.value, np.average(Y, 0, w), 1e-14)
+    # A sum's rounding goes with the size of its terms, which is 1, however nearly they cancel.
+    assert (abs(found.y_mean.value - long @ Y / long.sum()) <= 2e-15).all()
 
 
 @pytest.mark.both_devices
