@@ -1,6 +1,5 @@
 """Principal component regression, from the decomposition that ridge regression uses."""
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Self
@@ -9,17 +8,18 @@ import numpy as np
 from sklearn.utils import Tags
 
 from dridge.columns.schema import Schema
-from dridge.core.arrays import Floats, Input, Location, Matrix
+from dridge.core.arrays import Input, Location, Matrix
 from dridge.core.by_target import per_target
 from dridge.estimators import parameters
 from dridge.estimators.base import LinearRegressor, like_y, only_init
 from dridge.estimators.formulas import with_formula
 from dridge.estimators.parameters import Standardize
+from dridge.estimators.ridge import df_and_noise
 from dridge.results.solution import Solution
 from dridge.selection.search import Search
 from dridge.selection.truncation import Truncation
 from dridge.solvers.problem import FitConfig
-from dridge.spectral.components import at_count, truncated_gcv, truncated_noise
+from dridge.spectral.components import truncated_gcv
 from dridge.spectral.spectrum import Spectrum
 
 
@@ -102,13 +102,9 @@ class PCR(LinearRegressor):
         components = solution.components
         assert components is not None
         most = max(part.decomposition("PCR").spectrum.rank for part in solution.each_part)
-
-        def of_spectra(function: Callable[[Spectrum], Floats]) -> Floats:
-            return solution.of_parts(lambda part: function(part.decomposition("PCR").spectrum))
-
-        df = of_spectra(lambda each: np.full(len(each.residual), float(components.of(each))))
-        noise = of_spectra(lambda each: at_count(truncated_noise, each, components.of(each)))
-        errors = of_spectra(partial(per_target, partial(_gcv_up_to, most)))
+        df, noise = solution.of_parts(df_and_noise)
+        gcv = partial(_gcv_up_to, most)
+        errors = solution.of_parts(lambda part: per_target(gcv, part.decomposition("PCR").spectrum))
         attributes = {
             **super()._attributes(solution),
             "n_components_": components.number,

@@ -22,18 +22,12 @@ from dridge.solvers.problem import MAX_ITER, TOL, FitConfig
 Given = TypeVar("Given", bound=LinearModel)
 
 
-def _df_and_noise(solution: Solution) -> Matrix:
+def df_and_noise(solution: Solution) -> Matrix:
     """The degrees of freedom and the noise variance of a fit to one set of rows. Shape (2, t)."""
-    if solution.iterated is not None:
-        estimates = solution.iterated_at_alpha()
-        return np.array([estimates["df"], estimates["noise_variance"]])
-    if solution.eliminated is not None:
-        figures = solution.figures()
-        if figures.estimated and not solution.eliminated.estimated:  # else the fit has said so
-            warn(figures.estimated, UserWarning)
-        return np.array([figures.df, figures.noise_variance])
-    fit = solution.decomposition("df_")
-    return np.array([fit.df(solution.alpha), fit.spectrum.noise_variance(solution.alpha)])
+    figures = solution.figures("df_")
+    if figures.estimated and not solution.estimated:  # else the fit has said so
+        warn(figures.estimated, UserWarning)
+    return np.array([figures.df, figures.noise_variance])
 
 
 class Spectral(Estimator):
@@ -46,7 +40,7 @@ class Spectral(Estimator):
             if solution.positive:
                 raise AttributeError(f"{name} has no meaning under positive=True.")
             if solution.whole_path is not None:
-                df, noise = solution.of_parts(_df_and_noise)
+                df, noise = solution.of_parts(df_and_noise)
                 per_target = self._has_alpha_per_target(solution)
                 # One of the two may have been assigned.
                 self.__dict__.setdefault("df_", each_or_shared(solution.targets, per_target, df))

@@ -25,10 +25,9 @@ from dridge.results.uncertainty import listed_errors
 from dridge.selection.bands import Bands
 from dridge.selection.choice import Selection
 from dridge.selection.truncation import Components
-from dridge.spectral.components import at_count, truncated_gcv, truncated_noise, truncated_rss
+from dridge.spectral.components import at_count, truncated_gcv
 from dridge.spectral.covariance import KINDS, canonical_variances, covariance_of
 from dridge.spectral.decomposition import Decomposition
-from dridge.spectral.spectrum import Spectrum
 from dridge.summaries.statistics import Statistics
 
 Facts = dict[str, Any]
@@ -208,7 +207,7 @@ def _of_bands(solution: Solution, fit: BandFit) -> Facts:
     facts: Facts = {
         **_of_band_alphas(fit.bands, fit.alphas(solution.alpha)),
         **_of_criterion(fit.criterion, fit.errors, fit.scoring),
-        **_of_sums(fit.df, fit.rss, fit.y_squares, fit.noise_variance),
+        **_of_figures(solution),
         "band_df": fit.band_df,
         "band_variance": fit.variances(solution.alpha),
         "column_std": np.sqrt(fit.column_variances),
@@ -218,10 +217,13 @@ def _of_bands(solution: Solution, fit: BandFit) -> Facts:
     return facts
 
 
-def _of_sums(df: Vector, rss: Vector, total: Vector, noise: Vector) -> Facts:
+def _of_figures(solution: Solution) -> Facts:
     """Of a constant y, R² is 1 if the fit is exact, and else 0."""
+    figures = solution.figures("report")
+    rss = figures.rss
+    total = _total_squares(solution) if figures.y_squares is None else figures.y_squares
     unexplained = np.divide(rss, total, out=(rss > 0).astype(float), where=total != 0)
-    return {"df": df, "r2": 1 - unexplained, "noise_variance": noise}
+    return {"df": figures.df, "r2": 1 - unexplained, "noise_variance": figures.noise_variance}
 
 
 def _of_parts(solution: Solution, most_targets: int | None) -> Facts:
@@ -245,7 +247,7 @@ def _of_one_part(solution: Solution, most_targets: int | None) -> Facts:
     if solution.eliminated is not None:
         return _of_elimination(solution, solution.eliminated, most_targets)
     if solution.iterated is not None:
-        return solution.iterated_at_alpha()
+        return _of_figures(solution)
     if solution.path is None or solution.positive or refusal(solution):
         return {}
     if solution.kernel is not None and solution.spectrum is not None:
@@ -253,19 +255,20 @@ def _of_one_part(solution: Solution, most_targets: int | None) -> Facts:
     fit = solution.decomposition("report").with_vectors
     basis = fit.basis
     facts = {
+        **_of_figures(solution),
         "column_std": np.sqrt(basis.variances),
         "rank": fit.spectrum.rank + basis.whitener.shape[1],
         "condition_before": _condition(fit, np.zeros(1))[0],
     }
+    noise = facts["noise_variance"][:most_targets]
     if solution.components is None:
-        return facts | _of_ridge(solution, fit, most_targets)
-    return facts | _of_components(solution, solution.components, fit, most_targets)
+        return facts | _of_ridge(solution, fit, noise)
+    return facts | _of_components(solution.components, fit, noise, solution.targets.width)
 
 
 def _of_elimination(solution: Solution, eliminated: Eliminated, most_targets: int | None) -> Facts:
     """The levels that were eliminated have no standard errors here."""
-    figures = solution.figures()
-    facts = _of_sums(figures.df, figures.rss, figures.y_squares, figures.noise_variance)
+    facts = _of_figures(solution)
     if solution.has_noise and solution.has_listed_errors:
         errors = listed_errors(solution)[:most_targets]
         p = solution.features.width
@@ -285,11 +288,12 @@ def _condition(fit: Decomposition, alpha: Vector) -> Vector:
         return (squares[0] + alpha) / ((squares[-1] if len(squares) == count else 0.0) + alpha)
 
 
-def _total_squares(solution: Solution, fit: Decomposition) -> Vector:
+def _total_squares(solution: Solution) -> Vector:
     """Those of y about its mean, as `score` has them on the training rows."""
     statistics = solution.kept_statistics()
     if statistics is not None:
         return per_target(lambda tile: tile.scatter.y_squares, statistics)
+    fit = solution.decomposition("report").with_vectors
     total = per_target(_squares_of_projections, fit)
     if fit.basis.fit_intercept:
         return total
@@ -303,46 +307,38 @@ def _squares_of_projections(fit: Decomposition) -> Vector:
     return fit.spectrum.residual + (along**2).sum(axis=0)
 
 
-def _of_ridge(solution: Solution, fit: Decomposition, most_targets: int | None) -> Facts:
-    spectrum = fit.spectrum
-    alpha = solution.alpha
-    rss = per_target(Spectrum.own_rss, spectrum, alpha)
-    noise = spectrum.noise_variance(alpha)
+def _of_ridge(solution: Solution, fit: Decomposition, noise: Vector) -> Facts:
+    """`noise` is the variance of each of the first targets, for which errors are wanted."""
     if solution.dispersion is not None:
-        noise = np.full(len(alpha), solution.dispersion)
-    facts = _of_sums(fit.df(alpha), rss, _total_squares(solution, fit), noise)
-    facts["condition_after"] = _condition(fit, alpha)
+        noise = np.full(len(noise), solution.dispersion)
+    first = slice(len(noise))
+    facts = {"condition_after": _condition(fit, solution.alpha)}
     if fit.basis.vectors is None:
         return facts
     covariance = covariance_of(fit)
-    distinct, which = np.unique(alpha[:most_targets], return_inverse=True)
+    distinct, which = np.unique(solution.alpha[first], return_inverse=True)
     unit = {kind: covariance.variances(distinct, kind)[which] for kind in KINDS}
     facts["vif"] = _inflation(fit, unit["sampling"])
     if not solution.has_noise:
         return facts
     for kind in KINDS:
-        unit[kind][solution.left_out(slice(most_targets))] = np.nan
+        unit[kind][solution.left_out(first)] = np.nan
         of_intercept = [
             covariance.intercept_variance(canonical, each if kind == "posterior" else None)
             for each, canonical in zip(
-                distinct, canonical_variances(spectrum, distinct, kind), strict=True
+                distinct, canonical_variances(fit.spectrum, distinct, kind), strict=True
             )
         ]
-        facts |= _errors(fit, kind, noise[:most_targets], unit[kind], np.take(of_intercept, which))
+        facts |= _errors(fit, kind, noise, unit[kind], np.take(of_intercept, which))
     return facts
 
 
-def _of_components(
-    solution: Solution, components: Components, fit: Decomposition, most_targets: int | None
-) -> Facts:
+def _of_components(components: Components, fit: Decomposition, noise: Vector, t: int) -> Facts:
+    """`noise` is as for `_of_ridge`, and `t` counts all the targets."""
     spectrum = fit.spectrum
     count = components.number
-    t = solution.targets.width
     squares = spectrum.singular_values**2
-    rss = at_count(truncated_rss, spectrum, count)
-    noise = at_count(truncated_noise, spectrum, count)
     facts: Facts = {
-        **_of_sums(np.full(t, float(count)), rss, _total_squares(solution, fit), noise),
         "n_components": count,
         "variance_kept": squares[:count].sum() / (squares.sum() or np.nan),
         "condition_after": np.full(t, squares[0] / squares[count - 1] if count else np.nan),
@@ -355,7 +351,6 @@ def _of_components(
         return facts
     covariance = covariance_of(fit)
     canonical = (np.arange(spectrum.rank) < count) / squares
-    noise = noise[:most_targets]
     unit = covariance.variances_along(canonical[None]).repeat(len(noise), axis=0)
     facts["vif"] = _inflation(fit, unit)
     return facts | _errors(fit, "sampling", noise, unit, covariance.intercept_variance(canonical))

@@ -52,8 +52,8 @@ def _on_model(solution: Solution, facts: Facts) -> Iterator[str]:
         what = "R² measures" if has_own else "R² and the criterion measure"
         yield f"{what} squared error on classes coded as ±1, not accuracy."
     yield largest.estimated
-    if largest.eliminated is not None:
-        yield largest.eliminated.estimated or largest.figures().estimated
+    if largest.eliminated is not None and not largest.estimated:
+        yield largest.figures().estimated
     yield from _on_absent_figures(largest, facts)
     if "coef_std_sampling" in facts:
         yield from _on_standard_errors(largest, facts)

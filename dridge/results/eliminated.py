@@ -19,6 +19,7 @@ from dridge.elimination.schur import N_PROBES, TOO_MANY
 from dridge.elimination.system import Elimination, elimination_bytes
 from dridge.engine import Executor, MemoryEstimate
 from dridge.results.deferred import DeferredPrimal
+from dridge.results.figures import Figures
 from dridge.results.iterated import PathSums, SummedPath
 from dridge.results.path import refuse_lost_digits
 from dridge.spectral.accuracy import describe
@@ -61,19 +62,6 @@ class DeferredLevels(DeferredPrimal):
                 f"{work} is beyond the limit of order {LARGEST_ORDER:,}."
             )
         return replace(super().memory(), work=work)
-
-
-@record
-class Figures:
-    """What the report and the table of coefficients need of a fit, for each target."""
-
-    df: Vector
-    rss: Vector
-    y_squares: Vector  #: about the mean
-    noise_variance: Vector
-    estimated: str = ""  #: sentences on what is not exact
-
-    by_target = axes("df", "rss", "y_squares", "noise_variance")
 
 
 @record

@@ -1,6 +1,7 @@
 """The path of a fit that chose alpha by iterating, and so has no decomposition."""
 
 from dataclasses import KW_ONLY
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -11,6 +12,7 @@ from dridge.core.arrays import Floats, Indices, Matrix, Vector
 from dridge.core.by_target import axes
 from dridge.core.errors import advice, warn
 from dridge.core.records import record
+from dridge.results.figures import Figures
 from dridge.results.path import RidgePath
 from dridge.spectral.accuracy import describe
 
@@ -85,6 +87,16 @@ class IteratedPath(SummedPath):
 
     def sums(self) -> PathSums:
         return self._sums
+
+    def _figures(self, alpha: Vector, n_contrasts: int) -> Figures:
+        """`n_contrasts` is the number of rows, less one for an intercept."""
+        sums = self._sums
+        at = partial(interpolated, self.alphas)
+        df = np.array([at(sums.df, own) for own in alpha])
+        rss = np.array(list(map(at, np.asarray(sums.rss).T, alpha)))
+        left = n_contrasts - df
+        noise = rss / np.where(left > 0, left, np.nan)
+        return Figures(df, rss, sums.y_squares, noise, sums.estimated)
 
     @property
     def _shape(self) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,10 @@ from dridge.core.records import record
 from dridge.engine import Plan
 from dridge.results.banded import BandFit
 from dridge.results.deferred import Deferred, DeferredPrimal, DeferredSparse
-from dridge.results.eliminated import DeferredLevels, Eliminated, EliminatedPath, Figures
+from dridge.results.eliminated import DeferredLevels, Eliminated, EliminatedPath
+from dridge.results.figures import Figures, component_figures, ridge_figures
 from dridge.results.glm import GLMFit
-from dridge.results.iterated import IteratedPath, interpolated, refuse_decomposition
+from dridge.results.iterated import IteratedPath, refuse_decomposition
 from dridge.results.kernel import KernelFit
 from dridge.results.parts import PathOfParts, refuse_several_parts
 from dridge.results.path import KernelPath, RidgePath
@@ -334,7 +335,9 @@ class Solution:
 
     @property
     def estimated(self) -> str:
-        """A sentence on what the `iterated` path has only estimated."""
+        """Sentences on what was only estimated in the choice of alpha."""
+        if self.eliminated is not None:
+            return self.eliminated.estimated
         return "" if self.iterated is None else self.iterated._sums.estimated
 
     def iterated_trace(self, target: int) -> tuple[Vector, Vector, Matrix, Vector]:
@@ -346,19 +349,6 @@ class Solution:
         df = self.iterated.df[first][np.isin(alphas, kept.alphas)]
         return kept.alphas[order], df, kept.coef[:, target][order], kept.spread
 
-    def iterated_at_alpha(self) -> dict[str, Vector]:
-        """Each target's `df`, `r2` and `noise_variance`, from the `iterated` path."""
-        assert self.iterated is not None
-        sums = self.iterated._sums
-        grid = self.grid
-        df = np.array([interpolated(grid, sums.df, alpha) for alpha in self.alpha])
-        rss = np.array(list(map(partial(interpolated, grid), np.asarray(sums.rss).T, self.alpha)))
-        lost = np.divide(
-            rss, sums.y_squares, out=np.where(rss > 0, 1.0, 0.0), where=sums.y_squares != 0
-        )
-        left = self.n_samples - self.penalty.fit_intercept - df
-        return {"df": df, "r2": 1 - lost, "noise_variance": rss / np.where(left > 0, left, np.nan)}
-
     @property
     def has_listed_errors(self) -> bool:
         """Whether it is `eliminated`, and has its standard errors or the sums behind them."""
@@ -366,14 +356,20 @@ class Solution:
             return False
         return self.eliminated.errors is not None or self.kept_statistics() is not None
 
-    def figures(self) -> Figures:
-        """The df, the RSS and the noise variance of a solution that is `eliminated`."""
-        assert self.eliminated is not None
+    def figures(self, purpose: str = "This") -> Figures:
+        """Those of a fit to one set of rows, or of bands. It decomposes if it must."""
         bands = self.bands
         if bands is not None:
             return Figures(bands.df, bands.rss, bands.y_squares, bands.noise_variance)
-        assert isinstance(self.path, EliminatedPath)
-        return self.eliminated.figures or self.path.figures(self.alpha)
+        if self.iterated is not None:
+            return self.iterated._figures(self.alpha, self.n_samples - self.penalty.fit_intercept)
+        if self.eliminated is not None:
+            assert isinstance(self.path, EliminatedPath)
+            return self.eliminated.figures or self.path.figures(self.alpha)
+        fit = self.decomposition(purpose)
+        if self.components is not None:
+            return component_figures(fit.spectrum, self.components.of(fit.spectrum))
+        return ridge_figures(fit, self.alpha)
 
     def statistics_behind(self) -> Statistics:
         """The statistics of the rows that were fitted: kept, or else made from the basis."""

@@ -14,7 +14,8 @@ from dridge.elimination.rows import EliminatedVariances
 from dridge.elimination.system import Elimination
 from dridge.elimination.variances import coef_variances, influences
 from dridge.engine import Executor
-from dridge.results.eliminated import EliminatedPath, Figures
+from dridge.results.eliminated import EliminatedPath
+from dridge.results.figures import Figures
 from dridge.results.solution import Solution
 from dridge.scans.influence import LooResiduals, PlainLooResiduals, Variances
 from dridge.scans.predict import Prediction

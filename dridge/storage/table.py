@@ -16,7 +16,8 @@ from dridge.linalg.tridiagonal import Tridiagonal
 from dridge.results import saved
 from dridge.results.banded import BandFit
 from dridge.results.deferred import DeferredDual, DeferredPrimal, DeferredSparse, Withheld
-from dridge.results.eliminated import DeferredLevels, Eliminated, EliminatedPath, Figures
+from dridge.results.eliminated import DeferredLevels, Eliminated, EliminatedPath
+from dridge.results.figures import Figures
 from dridge.results.glm import GLMFit, Tuning
 from dridge.results.grouped import GroupedSolution, Stacked
 from dridge.results.iterated import IteratedPath, PathCoefficients, PathSums
