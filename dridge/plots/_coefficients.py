@@ -8,19 +8,18 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from dridge.core.arrays import Indices, Matrix, Vector
+from dridge.core.arrays import Matrix, Vector
 from dridge.core.by_target import take
 from dridge.core.errors import check_choice
 from dridge.estimators.base import Estimator
 from dridge.estimators.inspection import column_name, shortened
 from dridge.plots._common import AS_TEXT, axes, finished, mark, solution_of, spectrum_of, target_of
-from dridge.results.eliminated import EliminatedPath
+from dridge.results.iterated import SummedPath
 from dridge.results.path import RidgePath
 from dridge.results.solution import Solution
 from dridge.selection.grid import automatic_grid
 from dridge.spectral import rules
 from dridge.spectral.decomposition import Decomposition
-from dridge.summaries.mean import Mean
 
 #: A trace names its largest coefficients, and draws the next largest in grey.
 _NAMED = 10
@@ -45,7 +44,11 @@ def trace(
     """
     check_choice("against", against, ("alpha", "df"))
     solution, own = target_of(model, "trace", target)
-    alphas, df, effects, drawn = _traced(solution, own)
+    path = solution.whole_path
+    alphas = path.alphas_to_trace() if isinstance(path, SummedPath) else None
+    if alphas is None:
+        _, alphas = _ridge_path(solution, own, "trace")
+    df, effects, drawn = solution.trace(alphas, own, _DRAWN)
     ax = axes(ax)
     if against == "df":
         x = df
@@ -69,36 +72,6 @@ def trace(
     if len(drawn) < p:
         ax.set_title(f"The {len(drawn)} largest of {p:,} coefficients", fontsize="medium")
     return finished(ax, ylabel="coefficient × std of column")
-
-
-def _traced(solution: Solution, target: int) -> tuple[Vector, Vector, Matrix, Indices]:
-    """Alphas, the df at each, the effects there of the columns to draw, and those columns."""
-
-    def largest(spread: Vector) -> Indices:
-        return np.argsort(-abs(solution.coef[target] * spread), kind="stable")[:_DRAWN]
-
-    if solution.iterated is not None:
-        alphas, df, coef, spread = solution.iterated_trace(target)
-        drawn = largest(spread)
-        coef = coef[:, drawn]
-    elif isinstance(solution.path, EliminatedPath) and (solution.grid > 0).sum() > 1:
-        statistics = solution.path.elimination.statistics
-        spread = _spread(statistics.scatter.x_squares / statistics.x_mean.weight, statistics.x_mean)
-        drawn = largest(spread)
-        alphas = np.unique(solution.grid[solution.grid > 0])
-        df, coef = solution.path.trace(alphas, target, drawn)
-    else:
-        fit, alphas = _ridge_path(solution, target, "trace")
-        spread = _spread(fit.basis.variances, fit.basis.x_mean)
-        drawn = largest(spread)
-        df = fit.df(alphas)
-        coef = solution.path_coef(alphas, target, drawn, "trace")
-    return alphas, df, coef * spread[drawn], drawn
-
-
-def _spread(variances: Vector, mean: Mean) -> Vector:
-    """A constant column stands for an intercept, whose effect is its value's."""
-    return np.where(variances > 0, np.sqrt(variances), abs(mean.value))
 
 
 def lcurve(model: Estimator, *, target: int = 0, ax: Axes | None = None) -> Axes:

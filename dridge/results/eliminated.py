@@ -21,7 +21,7 @@ from dridge.engine import Executor, MemoryEstimate
 from dridge.results.deferred import DeferredPrimal
 from dridge.results.figures import Figures
 from dridge.results.iterated import PathSums, SummedPath
-from dridge.results.path import refuse_lost_digits
+from dridge.results.path import refuse_lost_digits, spread_of
 from dridge.spectral.accuracy import describe
 from dridge.spectral.decomposition import Decomposition
 
@@ -165,8 +165,17 @@ class EliminatedPath(SummedPath):
             estimation_note(elimination),
         )
 
-    def trace(self, alphas: Vector, target: int, columns: Indices) -> tuple[Vector, Matrix]:
-        """At each alpha, the df and some of one target's coefficients, unchecked."""
+    def alphas_to_trace(self) -> Vector | None:
+        positive = self.alphas[self.alphas > 0]
+        return np.unique(positive) if len(positive) > 1 else None
+
+    def _spread(self) -> Vector:
+        statistics = self._levels.statistics
+        return spread_of(statistics.scatter.x_squares / statistics.x_mean.weight, statistics.x_mean)
+
+    def _trace(self, alphas: Vector, target: int, columns: Indices) -> tuple[Vector, Matrix]:
+        if self.alphas_to_trace() is None:
+            return super()._trace(alphas, target, columns)
         elimination = self.elimination
         fits = (elimination.at(a * elimination.unit).solved(np.array([target])) for a in alphas)
         return self.curves.df(alphas), np.array([fit.coef[0, columns] for fit in fits])

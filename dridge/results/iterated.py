@@ -51,6 +51,10 @@ class SummedPath(RidgePath):
     def sums(self) -> PathSums:
         raise NotImplementedError
 
+    def alphas_to_trace(self) -> Vector | None:
+        """In ascending order. None if it takes a decomposition to find enough of them."""
+        raise NotImplementedError
+
     @property
     def df(self) -> Vector:
         """Effective degrees of freedom at each alpha, not counting the intercept."""
@@ -119,6 +123,18 @@ class IteratedPath(SummedPath):
                 f"and not at {alpha!r}. Fit Ridge at that alpha."
             )
         return alphas
+
+    def alphas_to_trace(self) -> Vector:
+        return np.sort(self._kept().alphas)
+
+    def _spread(self) -> Vector:
+        return self._kept().spread
+
+    def _trace(self, alphas: Vector, target: int, columns: Indices) -> tuple[Vector, Matrix]:
+        df = [interpolated(self.alphas, self._sums.df, alpha) for alpha in alphas]
+        kept = self._kept()
+        places = [np.argmax(kept.alphas == alpha) for alpha in alphas]
+        return np.array(df), kept.coef[:, target][np.ix_(places, columns)]
 
     def _check_accuracy(self, alphas: Vector) -> None:
         kept = self._kept()

@@ -19,6 +19,7 @@ from dridge.spectral.accuracy import TOLERANCE, describe
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.risk import Risk, canonical_truth, checked_noise, risk
 from dridge.spectral.spectrum import Spectrum
+from dridge.summaries.mean import Mean
 
 #: How many times float64's tolerance the estimated error may be at an alpha of the grid.
 _SLACK_ON_GRID = 100
@@ -74,6 +75,11 @@ def refuse_lost_digits(fit: Decomposition, alpha: float) -> None:
             + advice("Fit the data at that alpha with {solver}, ", solver="auto")
             + advice("or summarise it with {solver}.", solver="tsqr")
         )
+
+
+def spread_of(variances: Vector, mean: Mean) -> Vector:
+    """A constant column stands for an intercept, whose effect is its value's."""
+    return np.where(variances > 0, np.sqrt(variances), abs(mean.value))
 
 
 class Path:
@@ -317,6 +323,18 @@ class RidgePath(Path):
         self._check_accuracy(alphas)
         for alpha in alphas:
             yield self._at(alpha, targets)
+
+    def _spread(self) -> Vector:
+        """Each column's standard deviation, or the size of one that is constant."""
+        return spread_of(self._fit.basis.variances, self._fit.basis.x_mean)
+
+    def _trace(self, alphas: Vector, target: int, columns: Indices) -> tuple[Vector, Matrix]:
+        """At each alpha, the df and some of one target's coefficients, unchecked."""
+        is_stored = self._stored_coef is not None and np.isin(alphas, self.alphas).all()
+        if not (is_stored or self._fit.keeps_basis):
+            self._fit.basis.require_vectors("trace")
+        coef = [self._at(alpha, np.array([target]))[0][0, columns] for alpha in alphas]
+        return self._fit.df(alphas), np.array(coef)
 
     def _check_accuracy(self, alphas: Vector) -> None:
         refuse_lost_digits(self._fit, alphas.min())

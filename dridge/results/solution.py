@@ -324,14 +324,16 @@ class Solution:
             fit.basis.require_vectors(purpose if path._stored_coef is None else off_grid)
         return fit.own_coef(alpha)
 
-    def path_coef(self, alphas: Vector, target: int, columns: Indices, purpose: str) -> Matrix:
-        """Some of one target's coefficients at each alpha, unchecked. Shape (a, columns)."""
-        path = self.ridge_path
-        assert path is not None
-        is_stored = path._stored_coef is not None and np.isin(alphas, path.alphas).all()
-        if not (is_stored or path._fit.keeps_basis):
-            path._fit.basis.require_vectors(purpose)
-        return np.array([path._at(a, np.array([target]))[0][0, columns] for a in alphas])
+    def trace(self, alphas: Vector, target: int, most: int) -> tuple[Vector, Matrix, Indices]:
+        """At each alpha the df, and the effects of the `most` largest columns; and those columns.
+
+        An effect is a coefficient times its column's spread.
+        """
+        path = self.whole_path
+        spread = path._spread()
+        largest = np.argsort(-abs(self.coef[target] * spread), kind="stable")[:most]
+        df, coef = path._trace(alphas, target, largest)
+        return df, coef * spread[largest], largest
 
     @property
     def estimated(self) -> str:
@@ -339,15 +341,6 @@ class Solution:
         if self.eliminated is not None:
             return self.eliminated.estimated
         return "" if self.iterated is None else self.iterated._sums.estimated
-
-    def iterated_trace(self, target: int) -> tuple[Vector, Vector, Matrix, Vector]:
-        """The alphas that have coefficients, df and one target's there, and the columns' spread."""
-        assert self.iterated is not None
-        kept = self.iterated._kept()
-        alphas, first = np.unique(self.grid, return_index=True)
-        order = np.argsort(kept.alphas)
-        df = self.iterated.df[first][np.isin(alphas, kept.alphas)]
-        return kept.alphas[order], df, kept.coef[:, target][order], kept.spread
 
     @property
     def has_listed_errors(self) -> bool:
