@@ -108,6 +108,15 @@ def collected_warnings() -> Iterator[list[tuple[str, type[Warning]]]]:
         _collected.reset(token)
 
 
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """For work that would say the same thing for each alpha, or for each set of rows."""
+    with collected_warnings() as found:
+        yield
+    for message, category in dict.fromkeys(found):
+        warn(message, category)
+
+
 def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
     """Warn, pointing at the user's line however deep in the package the cause was found."""
     collected = _collected.get()
@@ -115,9 +124,11 @@ def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
         collected.append((message, category))
         return
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    # A `with` block that warns as it ends does so through contextlib.
+    skipped = (package, contextmanager.__code__.co_filename)
     level = 1
     frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    while frame is not None and frame.f_code.co_filename.startswith(skipped):
         level += 1
         frame = frame.f_back
     warnings.warn(message, category, stacklevel=level)

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Array, Floats, Indices, Input, Labels, Location, Matrix, Vector
 from dridge.core.by_target import Lazy
-from dridge.core.errors import advice, check_choice, warn
+from dridge.core.errors import advice, check_choice, each_warning_once, warn
 from dridge.core.on_demand import da
 from dridge.core.redaction import redacting_errors
 from dridge.design.data import Data
@@ -228,7 +228,8 @@ class Estimator(Pickling):
         solution = self._solution
         if not solution.parts and solution.bands is None:
             return make(solution, slice(None))
-        functions = [make(plain, targets) for plain, targets in solution.plain_fits]
+        with each_warning_once():
+            functions = [make(plain, targets) for plain, targets in solution.plain_fits]
         columns = [targets for _, targets in solution.plain_fits]
         return ByParts(functions, columns, len(solution.alpha))
 

@@ -9,7 +9,7 @@ from scipy.sparse import sparray, spmatrix
 
 from dridge.columns.schema import Schema
 from dridge.core.arrays import Input, Location, Matrix
-from dridge.core.errors import warn
+from dridge.core.errors import each_warning_once, warn
 from dridge.estimators import parameters
 from dridge.estimators.base import Estimator, LinearModel, each_or_shared, like_y, only_init
 from dridge.estimators.incremental import Incremental
@@ -40,7 +40,8 @@ class Spectral(Estimator):
             if solution.positive:
                 raise AttributeError(f"{name} has no meaning under positive=True.")
             if solution.whole_path is not None:
-                df, noise = solution.of_parts(df_and_noise)
+                with each_warning_once():
+                    df, noise = solution.of_parts(df_and_noise)
                 per_target = self._has_alpha_per_target(solution)
                 # One of the two may have been assigned.
                 self.__dict__.setdefault("df_", each_or_shared(solution.targets, per_target, df))

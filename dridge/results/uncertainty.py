@@ -1,15 +1,13 @@
 """What uncertainty asks of a fit to one set of rows, whether it is decomposed or eliminated."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from dridge.core.arrays import Indices, Matrix, Spans, Vector
-from dridge.core.errors import collected_warnings, warn
+from dridge.core.errors import each_warning_once
 from dridge.elimination.rows import EliminatedVariances
 from dridge.elimination.system import Elimination
 from dridge.elimination.variances import coef_variances, influences
@@ -85,18 +83,9 @@ def with_basis(solution: Solution, purpose: str) -> Decomposition:
     return fit
 
 
-@contextmanager
-def _each_warning_once() -> Iterator[None]:
-    """An elimination says at each of its alphas that its variances are sampled."""
-    with collected_warnings() as warnings:
-        yield
-    for message, category in dict.fromkeys(warnings):
-        warn(message, category)
-
-
 def coef_errors(solution: Solution, columns: Indices, kind: str, purpose: str) -> Matrix:
     """Standard errors, of shape (t, columns). After elimination, column p is the intercept."""
-    with _each_warning_once():
+    with each_warning_once():
         found = solution.of_plain_fits(
             lambda plain: uncertainty_of(plain, purpose).coef_variances(columns, kind)
         )
@@ -169,7 +158,7 @@ class _OfElimination(Uncertainty):
         return np.array([coef_variances(self.elimination, each, columns, kind) for each in alphas])
 
     def row_variances(self, alpha: Vector, unseen: Spans, n_rows: int) -> RowFunction:
-        with _each_warning_once():
+        with each_warning_once():
             return EliminatedVariances(self.elimination, alpha, unseen, n_rows)
 
     def covariance(self, alpha: float, columns: Indices) -> Matrix:

@@ -371,3 +371,20 @@ def test_the_grid_reaches_a_direction_that_the_levels_nearly_take(fit_intercept)
     model = dridge.RidgeCV(cv="gcv", fit_intercept=fit_intercept).fit(rows, y)
     dense = dridge.RidgeCV(cv="gcv", fit_intercept=fit_intercept, solver="tsqr").fit(rows, y)
     assert model.best_score_ == pytest.approx(dense.best_score_)
+
+
+def test_a_call_warns_once_for_all_the_patterns_of_gaps(small):
+    small("probed")
+    rows, targets = panel(workers=150, t=2)
+    targets[0, 0] = np.nan
+    targets[1, 1] = np.nan
+    model = dridge.Ridge(2.0, missing="per_target").fit(rows, targets)
+    for message, call in (
+        ("128 seeded draws", lambda: model.predict(rows, return_std=True)),
+        ("128 seeded draws", lambda: model.leverage(rows)),
+        ("128 seeded draws", lambda: model.loo_residuals(rows, targets)),
+        ("16 seeded probes", lambda: model.df_),
+    ):
+        with pytest.warns(UserWarning, match=message) as warnings:
+            call()
+        assert [warning.filename for warning in warnings] == [__file__]
