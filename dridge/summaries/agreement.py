@@ -43,12 +43,19 @@ def agreement_of(
         stack.offset[:, column] = to_host(offset)
         return values
 
-    x = centred(predicted, 0) if metric == "correlation" else y - predicted
-    y = centred(y, 1)
+    def squares(values: Array) -> Vector:
+        """The `values` are overwritten."""
+        return to_host(summed(xp.square(values, out=values)))
+
     if metric == "correlation":
+        x = centred(predicted, 0)
+        y = centred(y, 1)
         stack.xy[:, 0, 0] = to_host(summed(x * y))
-    stack.xx[:, 0, 0] = to_host(summed(xp.square(x, out=x)))
-    stack.yy[:, 0] = to_host(summed(xp.square(y, out=y)))
+        stack.xx[:, 0, 0] = squares(x)
+    else:  # the errors go first, so that their memory serves again for y
+        stack.xx[:, 0, 0] = squares(y - predicted)
+        y = centred(y, 1)
+    stack.yy[:, 0] = squares(y)
     return stack
 
 
