@@ -110,7 +110,7 @@ class StatisticsStack:
 
     @property
     def are_finite(self) -> Mask:
-        return np.isfinite(self.x_squares).all(axis=1) & np.isfinite(self.yy).all(axis=1)
+        return np.all(np.isfinite(self.x_squares), axis=1) & np.all(np.isfinite(self.yy), axis=1)
 
     def __add__(self, other: "StatisticsStack") -> "StatisticsStack":
         """As in `Mean.merge`, the heavier of each pair keeps its origin."""
