@@ -32,6 +32,7 @@ class Pass(ABC, Generic[Partial, Final]):
     takes_sparse = False  #: whether a tile of the first input may stay sparse
     long_tiles = False  #: whether such tiles need next to no memory for each line
     reading_bytes = 0  #: what `tiles` needs for each line
+    has_bar = True  #: False if it is one of many passes that another progress bar counts
 
     task: "Task"  #: the one that this copy works on
     total: Any  #: of the task's tiles so far, unless the pass has a `result` of its own

@@ -40,7 +40,8 @@ class Reduction(PassGraph):
         self.done: set[Span] = set() if saved is None else saved.spans
         self.edges = self.plan.edges.tolist()
         n_done = sum(map(self._n_lines, self.done))
-        self.progress = Progress(self.plan, step.executor.options.progress, n_done)
+        setting = step.work.has_bar and step.executor.options.progress
+        self.progress = Progress(self.plan, setting, n_done)
         advance = self.progress.advance if self.client is None else stop_if_cancelled
         super().__init__(replace(job, advance=advance), step.reachable())
         self.holders = {} if self.client is None else find_holders(self.sources[0], self.client)

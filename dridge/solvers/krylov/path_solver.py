@@ -17,7 +17,6 @@ from dridge.selection.search import Search
 from dridge.solvers.krylov.grid import SearchGrid, search_grid
 from dridge.solvers.krylov.preconditioner import tied_bytes
 from dridge.solvers.krylov.products import Multiply, ScoreSplits
-from dridge.solvers.krylov.reading import without_bars
 from dridge.solvers.krylov.remarks import warn_if_unsettled
 from dridge.solvers.krylov.runs import MOST_TOGETHER, TIED_RANK
 from dridge.solvers.krylov.search import PathSearch
@@ -55,7 +54,7 @@ class KrylovPathSolver(KrylovSolver):
         )
         held += tied_bytes(tied, TIED_RANK, MOST_TOGETHER) + 2 * problem.curve_bytes
         executor = executor.with_precision("float64").holding(held)
-        self.search_plans = list(self._shares(without_bars(executor)))
+        self.search_plans = list(self._shares(executor))
         self.search_plan = first_that_fits(self.search_plans)
         stored = array_bytes(coef=(2, self.search_plan.stored, t, p))
         super().__init__(executor.holding(stored), problem)

@@ -48,6 +48,8 @@ def _times(panels: _Panels, vectors: Array) -> Array:
 
 
 class _ByPanels(VectorPass[Partial, Final]):
+    has_bar = False  # a `Reader` counts these passes
+
     def _begin(self, task: Task, origin: Vector) -> None:
         self.xp = task.backend.xp
         self.origin = origin

@@ -58,11 +58,6 @@ def _copied(part: Array | Sparse) -> Array | Sparse:
     return scipy.sparse.csr_array((part.data, *indices), part.shape)
 
 
-def without_bars(executor: Executor) -> Executor:
-    """For the passes that a `Reader` counts."""
-    return replace(executor, options=replace(executor.options, progress=False))
-
-
 @dataclass
 class Reader:
     """Runs planned passes on X less its `origin`, from kept tiles if there was room for those."""

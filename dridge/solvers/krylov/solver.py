@@ -30,7 +30,6 @@ from dridge.solvers.krylov.preconditioner import (
     under_diagonal_penalty,
 )
 from dridge.solvers.krylov.products import Multiply
-from dridge.solvers.krylov.reading import without_bars
 from dridge.solvers.problem import Problem
 from dridge.spectral.accuracy import describe
 from dridge.spectral.fixed_effects import FixedEffects
@@ -89,14 +88,13 @@ class KrylovSolver(IterativeSolver):
         n_alphas = t if search.per_target else 1
         if search.criterion is None and search.alphas is not None:
             n_alphas = len(np.unique(search.alphas))
-        executor = without_bars(self.executor)
         sketching = array_bytes(moments=(12, p), sketch=(3, p, rank))
         iterating = array_bytes(moments=(12, p), factor=(2, p, rank), iterates=(12, p, t + 1))
         iterating += tied_bytes(self.config.sparse_penalty, rank, n_alphas)
         return _Plan(
             rank,
-            executor.holding(iterating).plan(Multiply(without_y(data), "cg iteration", t + 1)),
-            executor.holding(sketching).plan(Multiply(data, "cg sketch", rank + t + 1)),
+            self.executor.holding(iterating).plan(Multiply(without_y(data), "cg iteration", t + 1)),
+            self.executor.holding(sketching).plan(Multiply(data, "cg sketch", rank + t + 1)),
         )
 
     def reason(self, refused: list[Solver]) -> str:
