@@ -16,8 +16,8 @@ from dridge.design.data import Data
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Task
 from dridge.engine.layouts import tile_lines
+from dridge.linalg.columnwise import dots, quotient
 from dridge.scans.rowwise import Derived, RowFunction
-from dridge.spectral.sums import column_dots
 
 
 class Means(Derived):
@@ -49,7 +49,7 @@ class Deviances:
 
     @property
     def mean(self) -> Vector:
-        return self.y / np.where(self.weight > 0, self.weight, np.inf)
+        return quotient(self.y, self.weight)
 
     @property
     def has_lone_row(self) -> bool:
@@ -115,9 +115,9 @@ class SumDeviances(RowPass[Deviances, Deviances]):
             weights = np.where(np.isnan(y), 0.0, weights)
             y = np.where(np.isnan(y), 1.0, y)
 
-        summed = partial(column_dots, weights)
+        summed = partial(dots, weights)
         weight = weights.sum(axis=0)
-        mean = summed(y) / np.where(weight > 0, weight, np.inf)
+        mean = quotient(summed(y), weight)
         of_mean = summed(family.deviance(y, family.link(mean)))
         of_model = summed(family.deviance(y, eta))
         counts = (((y != value) & (weights > 0)).sum(axis=0) for value in (0, 1))

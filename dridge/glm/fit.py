@@ -64,8 +64,8 @@ def _fit_rows(executor: Executor, family: Family, problem: Problem) -> tuple[Sol
 
     null = _null_model(executor, replace(data, per_target=problem.patterns is not None), family)
     if measuring is not None:
-        moments = measuring.run()[0].sets[0].x
-        config = replace(config, variances=moments.squares / moments.mean.weight)
+        moments, _ = measuring.run()
+        config = replace(config, variances=moments.sets[0].x.variances)
     newton = Newton(executor, data, config, family, _start(data, config, family, null), max_steps)
 
     tuning = None

@@ -17,6 +17,7 @@ from dridge.design.labels import factorize
 from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Task
 from dridge.engine.layouts import tile_lines
+from dridge.linalg.columnwise import dots
 from dridge.scans.rowwise import RowFunction
 
 
@@ -106,7 +107,7 @@ class SumScores(RowPass[Scores, Scores]):
         self.y_squares += weights @ y**2
         residuals *= weights[:, None]
         scores = (residuals[:, :, None] * values[:, None, t : t + self.c]).reshape(len(tile), -1)
-        self.squares += np.einsum("ij,ij->j", scores, scores)
+        self.squares += dots(scores, scores)
         if self.clusters is not None and np.isfinite(self.rss).all():
             self._add_by_cluster(tile, scores, values[:, t + self.c :])
 
