@@ -21,7 +21,6 @@ from dridge.design.levels import blaming_levels
 from dridge.engine import Executor
 from dridge.fit.auto_criterion import for_summary
 from dridge.fit.best import best_candidates, optimised_bands
-from dridge.fit.fixed_effects import with_fixed_effects
 from dridge.fit.planning import choose_solver, least_memory, summary_solver
 from dridge.fit.positive import kept_positive, require_memory_for_positive
 from dridge.fit.preparing import prepare
@@ -118,7 +117,7 @@ def plan_and_fit(executor: Executor, problem: Problem) -> Solution:
 def _fit_with_constraints(solver: Solver, config: FitConfig, features: Schema) -> Solution:
     with naming_unestimable(features, config.factors):
         solution = _fit_with_restarts(solver, config.solver)
-    return kept_positive(with_fixed_effects(solution), config)
+    return kept_positive(solution, config)
 
 
 def _fit_with_restarts(solver: Solver, name: str) -> Solution:

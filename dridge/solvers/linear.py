@@ -21,6 +21,7 @@ from dridge.solvers.krylov.solver import KrylovSolver
 from dridge.solvers.problem import FitConfig, Problem
 from dridge.solvers.tilings import Tiling
 from dridge.spectral.decomposition import Decomposition
+from dridge.spectral.fixed_effects import effects_in_basis, effects_in_summary
 
 NO_LEAVE_ONE_OUT = 'Leave-one-out needs a square matrix, which solver="cg" does without. ' + advice(
     "It works with {cv} and no scoring, or with folds.", cv="auto"
@@ -95,11 +96,18 @@ def linear_solution(
     fit: Decomposition, choice: Choice, path_coef: NDArray[np.float64] | None, **fields: Any
 ) -> Solution:
     """`fields` are those of the solution that the other arguments do not give."""
+    penalty = fields["penalty"]
+    if penalty.rotation is None:
+        effects = effects_in_basis(fit.basis, penalty, fit.accuracy.tolerance)
+    else:  # the basis is not of the columns themselves
+        effects = effects_in_summary(fields["statistics"], penalty)
     if choice.components is not None:
         components = replace(choice.components, number=choice.components.of(fit.spectrum))
         fields.update(statistics=None, components=components)
     path = RidgePath(choice.grid, fit, fields["targets"].ndim, path_coef)
-    return Solution(alpha=choice.alpha, path=path, selection=choice.selection, **fields)
+    return Solution(
+        alpha=choice.alpha, path=path, selection=choice.selection, fixed_effects=effects, **fields
+    )
 
 
 def deferred_solution(later: Deferred, alpha: float, coef: Matrix, **fields: Any) -> Solution:

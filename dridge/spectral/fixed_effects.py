@@ -56,14 +56,16 @@ def effects_in_basis(basis: Basis, penalty: Penalty, tolerance: float) -> FixedE
     return FixedEffects.of(penalty, basis.x_mean.value, squares, is_absorbed)
 
 
-def effects_in_summary(statistics: Statistics, penalty: Penalty) -> FixedEffects | None:
-    """Without a basis, it takes a Cholesky factor of the unpenalised levels."""
+def effects_in_summary(
+    statistics: Statistics, penalty: Penalty, *, may_absorb: bool = True
+) -> FixedEffects | None:
+    """It takes a Cholesky factor of the unpenalised levels, if they `may_absorb` a column."""
     if not penalty.unpenalised_spans:
         return None
     mean = statistics.x_mean
     is_absorbed = np.zeros(statistics.n_features, bool)
     numeric = np.flatnonzero(~level_mask(penalty.level_spans, len(is_absorbed)))
-    if len(numeric) and penalty.fixed_effects:
+    if may_absorb and len(numeric) and penalty.fixed_effects:
         gram = to_host(statistics.scatter.as_gram().xx)
         if not penalty.fit_intercept:
             gram = gram + mean.weight * np.outer(mean.value, mean.value)

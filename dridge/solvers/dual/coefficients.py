@@ -18,6 +18,7 @@ from dridge.solvers.linear import coefficients, deferred_solution, linear_soluti
 from dridge.spectral.basis import Basis
 from dridge.spectral.decomposition import Decomposition
 from dridge.spectral.dual import DualDecomposition, DualFactor, WeightedRows
+from dridge.spectral.fixed_effects import effects_in_basis
 from dridge.summaries.mean import Mean
 
 #: The largest basis that `store_basis="auto"` keeps, unless the path's coefficients are larger.
@@ -179,7 +180,10 @@ def at_one_alpha(
         )
         coef = basis.coef(scaled)
         intercept = basis.intercept(coef)
-        return deferred_solution(later, alpha, coef, intercept=intercept, **fields_of(part))
+        effects = effects_in_basis(basis, part.penalty, part.tolerance)
+        return deferred_solution(
+            later, alpha, coef, intercept=intercept, fixed_effects=effects, **fields_of(part)
+        )
 
     n, t = dual_coef.shape
     y, y_mean = rows.weighted(part.rows.targets)

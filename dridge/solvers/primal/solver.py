@@ -76,11 +76,15 @@ class _FromStatistics(DirectSolver):
             review_rounding(statistics, coef, review)
             intercept = statistics.y_mean.value - coef @ statistics.x_mean.value
             keeps_basis = part.config.store_basis is not False
+            kept = statistics.on_host()
+            # Without a penalty, Cholesky would have failed at a column that is absorbed.
+            effects = effects_in_summary(kept, penalty, may_absorb=alpha > 0)
             solution = deferred_solution(
-                DeferredPrimal(statistics.on_host(), penalty, self.tolerance, keeps_basis),
+                DeferredPrimal(kept, penalty, self.tolerance, keeps_basis),
                 alpha,
                 coef,
                 intercept=intercept if penalty.fit_intercept else np.zeros(len(coef)),
+                fixed_effects=effects,
                 **fields,
             )
             solutions.append(solution)
