@@ -26,10 +26,11 @@ from dridge.scans.pairs import PairLimit, TooManyPairsError, summary_bytes, with
 from dridge.scans.summarize import SummaryPlan
 from dridge.solvers.banded import BandFigures, banded_solution, factors_to_solve
 from dridge.solvers.base import IterativeSolver, Restart, Review, Solver
-from dridge.solvers.direct import Chosen, DirectSolver, Part, PartPlan
+from dridge.solvers.direct import Chosen, DirectSolver, Part
 from dridge.solvers.eliminating.part import EliminatedPart
 from dridge.solvers.primal.folds import FoldPlan
 from dridge.solvers.primal.part import TargetStatistics
+from dridge.solvers.primal.plans import SummarisingPlan
 from dridge.solvers.primal.solver import SummarySolver, fields_of, targets_of_summary
 from dridge.solvers.problem import FitConfig, Problem
 from dridge.spectral.accuracy import TOLERANCE, ErrorEstimate
@@ -166,7 +167,7 @@ def _solving_bytes(config: FitConfig, features: Schema, t: int, n_pairs: int) ->
     return n_bytes if config.bands is None else n_bytes + config.bands.result_bytes(p, t)
 
 
-class _EliminationPlan(PartPlan):
+class _EliminationPlan(SummarisingPlan):
     decomposing = _NO_CANDIDATES
 
     def __init__(self, executor: Executor, problem: Problem, pairs: PairLimit) -> None:
@@ -174,7 +175,6 @@ class _EliminationPlan(PartPlan):
         one = summary_bytes(data, pairs)
         solving = _solving_bytes(problem.config, data.features, data.targets.width, pairs.most)
         finish = one + solving + problem.curve_bytes
-        self.summaries: SummaryPlan | FoldPlan
         if problem.folds is None:
             self.summaries = SummaryPlan(executor, data, "gram", finish, pairs)
         else:
@@ -187,8 +187,7 @@ class _EliminationPlan(PartPlan):
         self.spare_bytes = executor.spare - finish
 
     def reading(self, problem: Problem) -> Reading[EliminatedPart]:
-        def finish(found: Any) -> EliminatedPart:
-            held = TargetStatistics(found) if problem.folds is None else TargetStatistics(*found)
+        def finish(targets: TargetStatistics) -> EliminatedPart:
             return EliminatedPart(
                 problem.config,
                 problem.data.targets,
@@ -196,10 +195,10 @@ class _EliminationPlan(PartPlan):
                 problem.subset,
                 TOLERANCE["float64"],
                 self.spare_bytes,
-                held_targets=held,
+                held_targets=targets,
             )
 
-        return replace(self.summaries.reading(problem.data).then(finish), subset=problem.subset)
+        return self.targets(problem).then(finish)
 
 
 class EliminatingSolver(_Eliminating):

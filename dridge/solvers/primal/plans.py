@@ -58,12 +58,30 @@ def empty_part(executor: Executor, problem: Problem) -> PrimalPart:
     )
 
 
-class SummariesPlan(PartPlan):
+class SummarisingPlan(PartPlan):
+    """A plan whose first pass summarises all the rows, by segments if there are folds."""
+
+    summaries: SummaryPlan | FoldPlan
+    leave_one_out: LeaveOneOutPlan | None = None
+
+    def targets(self, problem: Problem) -> Reading[TargetStatistics]:
+        """The first pass over the problem's rows."""
+
+        def finish(found: Any) -> TargetStatistics:
+            if problem.folds is not None:
+                return TargetStatistics(*found)
+            if self.leave_one_out is None:
+                return TargetStatistics(found)
+            return TargetStatistics(found, rows=LeftOutRows(self.leave_one_out, problem, found))
+
+        return replace(self.summaries.reading(problem.data).then(finish), subset=problem.subset)
+
+
+class SummariesPlan(SummarisingPlan):
     """A batch of targets has one too, which then `is_batch`."""
 
     keeps_tests = False
     scoring = None
-    leave_one_out = None
 
     def __init__(
         self, executor: Executor, problem: Problem, method: Method, *, is_batch: bool = False
@@ -85,7 +103,6 @@ class SummariesPlan(PartPlan):
         self.resident = 3 * one + curves
         self.memory = order_limit(p)
 
-        self.summaries: SummaryPlan | FoldPlan
         if problem.folds is None:
             self.summaries = SummaryPlan(executor, data, name, finish, in_one_pass=is_batch)
             if search.criterion == "loo":
@@ -109,18 +126,6 @@ class SummariesPlan(PartPlan):
         if executor.backend.device == "cuda" and is_whole:
             # A split keeps its sides, and the test rows along V by pairs of eigenvalues.
             leave_on_gpu(self.summaries.step, 6 if problem.folds else 0)
-
-    def targets(self, problem: Problem) -> Reading[TargetStatistics]:
-        """The first pass over the problem's rows."""
-
-        def finish(found: Any) -> TargetStatistics:
-            if problem.folds is not None:
-                return TargetStatistics(*found)
-            if self.leave_one_out is None:
-                return TargetStatistics(found)
-            return TargetStatistics(found, rows=LeftOutRows(self.leave_one_out, problem, found))
-
-        return replace(self.summaries.reading(problem.data).then(finish), subset=problem.subset)
 
     def reading(self, problem: Problem) -> Reading[PrimalPart]:
         def finish(targets: TargetStatistics) -> PrimalPart:
