@@ -45,20 +45,18 @@ def for_weights(config: FitConfig, weights: WeightSums, n_columns: int) -> FitCo
 
     search = config.search
     if search.truncation is not None:
-        truncation = replace(search.truncation, evenness=evenness)
-        return replace(config, search=replace(search, truncation=truncation))
-    search = replace(search, criterion="weighted gcv", evenness=evenness)
+        return config.with_search(truncation=replace(search.truncation, evenness=evenness))
+    weighted = config.with_search(criterion="weighted gcv", evenness=evenness)
     if config.bands is None:
-        return replace(config, search=search)
+        return weighted
     # Candidates must all be judged by one criterion, so REML cannot take over for some.
-    search = replace(search, is_auto=False)
-    return replace(config, search=search, bands=with_candidates(config.bands))
+    return replace(weighted.with_search(is_auto=False), bands=with_candidates(config.bands))
 
 
 def for_summary(config: FitConfig, statistics: Statistics, *, has_validation: bool) -> FitConfig:
     """The config for a fit that has no rows to read."""
     if has_validation:
-        return replace(config, search=replace(config.search, criterion="validation", is_auto=False))
+        return config.with_search(criterion="validation", is_auto=False)
     weights = WeightSums(statistics.n_samples, statistics.x_mean.weight, statistics.weight_norm)
     return for_weights(config, weights, statistics.n_features)
 
@@ -70,13 +68,12 @@ def with_fallback(given: FitConfig, weighted: FitConfig) -> tuple[FitConfig, Fit
     """
     search = weighted.search
     if search.criterion == "weighted gcv" and search.may_leave_out and weighted.solver != "cg":
-        leaving_out = replace(weighted, search=replace(search, criterion="loo", is_auto=True))
+        leaving_out = weighted.with_search(criterion="loo", is_auto=True)
         return leaving_out, weighted if given.bands is None else given
     if search.criterion == "loo" and search.is_auto:
         assert given.kernel is not None
-        by_reml = replace(search, criterion="reml", is_auto=False)
+        by_reml = given.with_search(criterion="reml", is_auto=False)
         # A curved kernel may rightly pass near every row, and REML then serves it worse.
         is_linear = given.kernel.candidates[0].name == "linear"
-        search = replace(search, is_auto=is_linear)
-        return replace(given, search=search), replace(given, search=by_reml)
+        return given.with_search(is_auto=is_linear), by_reml
     return weighted, None

@@ -187,7 +187,7 @@ def _with_cause(executor: Executor, problem: Problem, memory: MemoryEstimate) ->
             problem, data=data.with_targets(slice(0, 1)), patterns=None
         )
     if search.criterion is not None and search.alphas is not None:
-        few = replace(config, search=replace(search, alphas=search.alphas[:1]))
+        few = config.with_search(alphas=search.alphas[:1])
         suspects[f"the {len(search.alphas):,} alphas"] = replace(problem, config=few)
     if config.bands is not None and config.bands.candidates is not None:
         candidates = config.bands.candidates

@@ -109,7 +109,7 @@ def _with_scoring(config: FitConfig, data: Data, classes: ClassTargets | None) -
     if classes is not None:
         scoring = replace(scoring, classes=classes.classes, multilabel=classes.multilabel)
     scoring = replace(scoring, n_rows=data.X.shape[0], is_weighted=_is_weighted(data))
-    return replace(config, search=replace(config.search, scoring=scoring))
+    return config.with_search(scoring=scoring)
 
 
 def _with_kernel_rows(executor: Executor, problem: Problem) -> Problem:

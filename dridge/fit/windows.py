@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def fit_windows(
     window = math.ceil(min(window, _FORGOTTEN * halflife))
     starts = np.maximum(stops - window, 0)
     if halflife < math.inf:  # leave-one-out would read the whole past again at each stop
-        config = replace(config, search=replace(config.search, may_leave_out=False))
+        config = config.with_search(may_leave_out=False)
 
     def subset(member: int) -> Subset:
         rows = np.arange(starts[member], stops[member])

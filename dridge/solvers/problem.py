@@ -87,6 +87,10 @@ class FitConfig:
             slope_spans=penalty.slope_spans,
         )
 
+    def with_search(self, **changes: Any) -> "FitConfig":
+        """With these fields of its `search` replaced."""
+        return dataclasses.replace(self, search=dataclasses.replace(self.search, **changes))
+
     @property
     def settings(self) -> object:
         """What a checkpoint is tied to. Splits and seeds are tied to each pass that uses them."""
@@ -236,8 +240,7 @@ class Problem:
         search = self.config.search
         if search.criterion is not None or search.alphas is None or len(search.alphas) == 1:
             return self.config
-        search = dataclasses.replace(search, alphas=search.alphas[targets])
-        return dataclasses.replace(self.config, search=search)
+        return self.config.with_search(alphas=search.alphas[targets])
 
     @property
     def whole_rows(self) -> Rows | None:
