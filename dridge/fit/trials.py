@@ -103,14 +103,14 @@ class _Batch:
             by_candidate = list(map(self._fits, range(self._count)))
             by_part = self._solver.leave_one_out(self._parts, _transposed(by_candidate), grids)
             return _transposed(by_part)
-        by_part = []
+        curves = []
         for each in self._of_parts:
             with naming_targets(each.part.subset):
-                by_part.append(each.curves(grids))
-        return _transposed(by_part)
+                curves.append(each.curves(grids))
+        return _transposed(curves)
 
 
-def _transposed(table: list[list[T]]) -> list[list[T]]:
+def _transposed(table: Sequence[Sequence[T]]) -> list[list[T]]:
     return [list(column) for column in zip(*table, strict=True)]
 
 
@@ -189,7 +189,7 @@ class _InTiles:
             self._given_grids = [search.alphas] * len(candidates)
 
     @cached_property
-    def _projected(self) -> tuple[list[Projected], list[Curve]]:
+    def _projected(self) -> tuple[list[Projected], Sequence[Curve]]:
         result = self._tiles.collect(replace(self._work, projects=True, grids=self._given_grids))
         pairs = zip(result.projections, self._first_fits, strict=True)
         return [projections.in_place_of(first) for projections, first in pairs], result.curves
@@ -198,7 +198,7 @@ class _InTiles:
         fits, _ = self._projected
         return fits[candidate]
 
-    def curves(self, grids: list[Vector]) -> list[Curve]:
+    def curves(self, grids: list[Vector]) -> Sequence[Curve]:
         if self._given_grids is None:
             return self._tiles.collect(replace(self._work, grids=grids)).curves
         _, curves = self._projected  # given alphas are never refined, so these are the `grids`

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,12 +21,15 @@ from dridge.spectral.accuracy import Accuracy, ErrorEstimate
 from dridge.spectral.spectrum import Spectrum
 
 
-class Curve(NamedTuple):
+@record
+class Curve:
     """A criterion at some alphas."""
 
     errors: Matrix  # (a, t)
     rounding: Vector  #: its estimated error at each
     fold_errors: NDArray[np.float64] | None = None  # (folds, a, t)
+
+    by_target = axes("errors", "fold_errors")
 
     def with_points(self, at: int, more: "Curve") -> "Curve":
         """With `more` alphas, which go before the one `at` this place."""

@@ -26,19 +26,13 @@ _WORKING_TARGETS = 512
 
 @record
 class TileResult:
-    """For some targets. Each of its first four tuples has an item for each candidate, or none."""
+    """For some targets. The `projections` and `curves` are one for each candidate, or none."""
 
     projections: tuple[Projections, ...]
-    errors: tuple[Matrix, ...]
-    fold_errors: tuple[Matrix | None, ...]
-    roundings: tuple[Vector, ...]
+    curves: tuple[Curve, ...]
     targets: tuple[Matrix, ...]  #: the arrays of their `whole` that have a target axis
 
-    by_target = axes("projections", "errors", "fold_errors", "targets")
-
-    @property
-    def curves(self) -> list[Curve]:
-        return list(map(Curve, self.errors, self.roundings, self.fold_errors))
+    by_target = axes("projections", "curves", "targets")
 
 
 @dataclass(frozen=True)
@@ -79,9 +73,7 @@ class TileWork:
         kept = mapped(lambda array, _: to_host(array), tile.whole) if self.keeps_targets else ()
         return TileResult(
             projections=tuple(map(Projections.of, fits)) if self.projects else (),
-            errors=tuple(curve.errors for curve in curves),
-            fold_errors=tuple(curve.fold_errors for curve in curves),
-            roundings=tuple(curve.rounding for curve in curves),
+            curves=tuple(curves),
             targets=tuple(array for array, _ in arrays_of(kept)),
         )
 
@@ -109,7 +101,7 @@ class TargetTiles(ABC):
 
         def take(result: TileResult) -> None:
             collector.add(result)
-            roundings.append(result.roundings)
+            roundings.append([curve.rounding for curve in result.curves])
 
         self.sweep(replace(work, keeps_targets=self.lacks_targets), take)
         result = collector.result()
@@ -117,8 +109,11 @@ class TargetTiles(ABC):
             arrays = iter(result.targets)
             self._whole_of_all = mapped(lambda *_: next(arrays), self.one_target)
             self.lacks_targets = False
-        worst = tuple(np.max(each, axis=0) for each in zip(*roundings, strict=True))
-        return replace(result, roundings=worst, targets=())
+        curves = tuple(
+            replace(curve, rounding=np.max(of_tiles, axis=0))
+            for curve, *of_tiles in zip(result.curves, *roundings, strict=True)
+        )
+        return replace(result, curves=curves, targets=())
 
     def whole_of_all(self) -> Any:
         if self.lacks_targets:
