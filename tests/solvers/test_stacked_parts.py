@@ -176,3 +176,13 @@ def test_a_level_that_some_targets_never_meet_keeps_its_prior(standardize, tmp_p
     for j in (1, 2, 3):
         alone = clone(model).set_params(missing="drop").fit(frame, Y[:, j], weights)
         assert_allclose(loaded.coef_std()[j], alone.coef_std(), rtol=1e-9)
+
+
+def test_graded_penalties_and_tiny_weights_leave_least_squares_accurate():
+    X, Y, weights = table()
+    factors = [1e-9, 1e9, 1, 1e9, 1e-9]
+    model = dridge.Ridge(1, penalty_factor=factors, missing="per_target")
+    coef = model.fit(X, Y, 1e-18 * weights).with_alpha(0).coef_
+    for own, y in zip(coef, Y.T, strict=True):
+        truth = by_least_squares(X, y, weights, 0, np.ones(5), True)
+        assert_allclose(own, truth[:-1], rtol=1e-8)
