@@ -5,7 +5,10 @@ theme:
   font: false
   features: [content.code.copy, navigation.sections]
 nav:
-  - index.md
+  - Getting started:
+      - index.md
+      - estimators.md
+      - scikit-learn.md
   - Guides:
       - guides/big-table.md
       - guides/panels.md
@@ -14,36 +17,43 @@ nav:
       - guides/forecasting.md
       - guides/encoding.md
       - guides/probe.md
-  - Fitting:
-      - inputs.md
-      - arrays.md
-      - tables.md
-      - formulas.md
-      - factors.md
-      - csv.md
-      - dataframes.md
-      - criteria.md
-      - targets.md
-      - groups.md
-      - solvers.md
-      - iterating.md
-      - kernels.md
-      - penalties.md
-      - glm.md
-      - estimators.md
-      - scikit-learn.md
-  - Running:
-      - memory.md
-      - clusters.md
-      - gpu.md
-      - command-line.md
-  - Results:
-      - explaining.md
-      - saving.md
+  - How-to:
+      - Give it data:
+          - inputs.md
+          - tables.md
+          - csv.md
+          - dataframes.md
+          - arrays.md
+          - genotypes.md
+          - missing.md
+          - summaries.md
+      - Fit a model:
+          - ridge.md
+          - criteria.md
+          - formulas.md
+          - factors.md
+          - penalties.md
+          - classifiers.md
+          - glm.md
+          - kernels.md
+          - targets.md
+          - groups.md
+      - Use the result:
+          - explaining.md
+          - saving.md
+      - Run it:
+          - memory.md
+          - clusters.md
+          - gpu.md
   - Reference:
       - api.md
-      - mathematics.md
+      - command-line.md
+      - solvers.md
+      - iterating.md
+      - file-format.md
       - performance.md
+  - Internals:
+      - mathematics.md
       - architecture.md
 markdown_extensions:
   - admonition
