@@ -18,11 +18,11 @@ PYTEST = pytest -q -n $(PROCESSES) --maxprocesses 4 --dist loadfile
 UV = .venv-uv/bin/uv --quiet --no-python-downloads
 
 # The test processes fill the cores, so BLAS's own threads would only wait for each other.
-test lowest newest: export OPENBLAS_NUM_THREADS = 1
+test lowest newest guides: export OPENBLAS_NUM_THREADS = 1
 # The tests start many processes, each of which would compile dridge again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test interop lowest newest lint docs bench
+.PHONY: demo test interop lowest newest lint docs guides bench
 
 demo: $(VENV)/.core
 	$(VENV)/bin/python examples/demo.py
@@ -47,6 +47,9 @@ lint: $(VENV)/.test $(VENV)/.lint
 
 docs: $(VENV)/.docs
 	$(RUN) zensical build --clean --strict
+
+guides: .venv-uv/bin/uv
+	ci/guides
 
 bench: $(VENV)/.test $(VENV)/.bench
 	$(RUN) ci.benchmarks $(BENCH)

@@ -1,4 +1,4 @@
-"""Draws docs/images/path.png. Run it as `python ci/readme_picture.py`."""
+"""Draws docs/images/path.png. Run it as `python ci/path_picture.py`."""
 
 from pathlib import Path
 
