@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 RUN = $(VENV)/bin/python -m
-EXTRAS = csv,dataframe,genetics,plot,s3,xarray
+EXTRAS = csv,dataframe,plot,s3,xarray
 
 # Test files by name, in whichever folder they are. The oldest dependencies get all that lean on one.
 COMMON_TESTS = blas_threads chunking cli cluster labelled_arrays lapack object_storage options \
