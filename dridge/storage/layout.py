@@ -1,4 +1,4 @@
-"""The manifest and the arrays of a dridge file, as docs/saving.md describes them."""
+"""The manifest and the arrays of a dridge file, as docs/file-format.md describes them."""
 
 import json
 import math

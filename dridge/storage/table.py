@@ -1,7 +1,7 @@
 """The names under which records and their fields are written. They, not the code's, are the format.
 
 A class or an attribute can be renamed or moved by changing the right-hand side here. Changing a
-name on the left needs a new version of the format: see docs/saving.md.
+name on the left needs a new version of the format: see docs/file-format.md.
 """
 
 from dridge.columns.fields import Field

@@ -18,7 +18,8 @@ from tests.saved import samples
 
 VERSIONS = range(1, FORMAT_VERSION + 1)
 REMEDY = (
-    "The saved format has changed. Undo that, or follow 'Changing the format' in docs/saving.md."
+    "The saved format has changed. Undo that, or follow 'Changing the format' in "
+    "docs/file-format.md."
 )
 
 
