@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from dridge.core.arrays import Indices, Matrix, Vector, spans
 from dridge.core.memory import MB, count_within
 from dridge.elimination.counts import LevelCounts, times_rows
-from dridge.elimination.schur import Factored, Iterated, Schur
+from dridge.elimination.schur import FactoredSchur, IteratedSchur, Schur
 from dridge.spectral.sums import column_squares
 
 
@@ -24,7 +24,7 @@ class LevelSystem:
         of_others = ridge[counts.others]
         has_others = np.isfinite(of_others).any()
         self.is_exact = not (iterates and has_others)  #: whether its traces and variances are
-        kind = Iterated if iterates or not has_others else Factored
+        kind = IteratedSchur if iterates or not has_others else FactoredSchur
         self.schur: Schur = kind(self.decoupled, self.w, of_others)
         self.free = counts.others[self.schur.free]
 

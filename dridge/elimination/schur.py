@@ -84,7 +84,7 @@ class Schur(ABC):
         return matrix
 
 
-class Factored(Schur):
+class FactoredSchur(Schur):
     @cached_property
     def _lower(self) -> Matrix:
         lower, failed = lapack.dpotrf(self.upper_triangle().T, lower=True, overwrite_a=True)
@@ -146,7 +146,7 @@ class _Scaled:
         return product
 
 
-class Iterated(Schur):
+class IteratedSchur(Schur):
     """By conjugate gradients and probes. It also serves where no level is free."""
 
     @cached_property

@@ -42,7 +42,7 @@ def elimination_bytes(p: int, factors: Spans, t: int, n_pairs: float) -> int:
     return dense + array_bytes(probes=(8, m, N_PROBES + k + t)) + 3 * pairs_bytes(n_pairs + p)
 
 
-class Solved(NamedTuple):
+class SolvedTargets(NamedTuple):
     """Some targets at one ridge, as users see them."""
 
     coef: Matrix  # (targets, p)
@@ -221,7 +221,7 @@ class Elimination:
         self._last = Factorized(self, ridge, absorbed, iterates)
         return self._last
 
-    def solve(self, ridge: Vector, targets: Indices) -> Solved | None:
+    def solve(self, ridge: Vector, targets: Indices) -> SolvedTargets | None:
         """None if rounding finds A singular."""
         try:
             return self.at(ridge).solved(targets)
@@ -309,7 +309,7 @@ class Factorized:
         terms[self.kept] += 1
         return terms
 
-    def solved(self, targets: Indices) -> Solved:
+    def solved(self, targets: Indices) -> SolvedTargets:
         elimination = self.elimination
         statistics = elimination.statistics
         means = statistics.x_mean.value
@@ -322,7 +322,7 @@ class Factorized:
         intercept = np.zeros(len(coef))
         if elimination.penalty.fit_intercept:
             intercept = statistics.y_mean.value[targets] - coef @ means
-        return Solved(coef, intercept, *errors)
+        return SolvedTargets(coef, intercept, *errors)
 
     def _sizes(self) -> Vector:
         """What a dense fit weighs each coefficient's square by, to choose among equal fits."""
@@ -335,7 +335,7 @@ class Factorized:
         return sizes
 
     def _errors(self, fit: Matrix, targets: Indices) -> tuple[float, bool]:
-        """The `error` and `has_lost_digits` of `Solved`, estimated as for any Gram matrix."""
+        """The `error` and `has_lost_digits` of `SolvedTargets`, as for any Gram matrix."""
         elimination = self.elimination
         counts = elimination.counts
         squares = elimination.squares

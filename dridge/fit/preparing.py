@@ -87,7 +87,7 @@ def _needs_row_count(data: Data, config: FitConfig) -> bool:
     """Whether the fit goes by the rows' positions, or may hold a value for each pair of rows."""
     if config.splitting is not None and not config.splitting.by_group:
         return True
-    if config.search.tallies == "rows":
+    if config.search.totals_kind == "rows":
         return True
     if config.kernel is not None or config.sparse_penalty is not None:
         return True
@@ -128,7 +128,7 @@ def _check_iterating(config: FitConfig) -> None:
     search = config.search
     if config.solver != "cg":
         return
-    if search.scoring is not None and (search.tallies == "rows" or search.criterion == "loo"):
+    if search.scoring is not None and (search.totals_kind == "rows" or search.criterion == "loo"):
         raise ValueError(
             'solver="cg" keeps no result for each row, which leave-one-out, store_cv_results and a '
             f"scorer need. With folds, as in cv=5, scoring may be {quoted(NAMES)}."

@@ -41,7 +41,7 @@ _MOST_BATCHES = 4096
 _TAME = 1e-60, 1e60
 
 
-class _Batch(NamedTuple):
+class _BufferedRows(NamedTuple):
     """Copies of the rows that count."""
 
     X: Array
@@ -63,7 +63,7 @@ class Stream:
     #: Of a classifier: the classes that the statistics have targets for, and all that are known.
     summed: ClassTargets | None = None
     coding: ClassTargets | None = None
-    waiting: tuple[_Batch, ...] = ()
+    waiting: tuple[_BufferedRows, ...] = ()
     spare_bytes: int = 0  #: the bytes that the buffer may still take
 
     @classmethod
@@ -138,7 +138,7 @@ class Stream:
             y = distinct[codes].reshape(batch.y.shape)
             of_classes = classes.given_weights(config.class_weight, distinct)
             weights = batch.weights if of_classes is None else batch.weights * of_classes[codes]
-            batch = _Batch(batch.X, y, weights, batch.n_dropped)
+            batch = _BufferedRows(batch.X, y, weights, batch.n_dropped)
         is_unlike = self.waiting and self.waiting[0].kind != batch.kind
         if is_unlike or not _is_tame(batch.weights[:, None]):
             return None
@@ -191,7 +191,7 @@ def _adds_to(known: Schema, new: Schema) -> bool:
     return not is_plain or new.width != known.width or new.ndim > known.ndim
 
 
-def _copied(data: Data, has_labels: bool) -> _Batch | None:
+def _copied(data: Data, has_labels: bool) -> _BufferedRows | None:
     """None if any value is bad or extreme. A pass then says what is wrong, if anything is."""
     n = data.X.shape[0]
     workspace = Workspace()
@@ -210,7 +210,7 @@ def _copied(data: Data, has_labels: bool) -> _Batch | None:
     X, y = (rows_of(blocks[role], kept).copy() for role in ("X", "y"))
     if not (_is_tame(X) and (has_labels or _is_tame(y))):
         return None
-    return _Batch(X, y, np.ones(len(y)) if weights is None else weights[kept], n_dropped)
+    return _BufferedRows(X, y, np.ones(len(y)) if weights is None else weights[kept], n_dropped)
 
 
 def _is_tame(block: Array) -> bool:

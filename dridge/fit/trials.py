@@ -28,10 +28,10 @@ def try_candidates(
     """For each candidate in turn, the best alphas of each part, and its fit if one is kept."""
     candidates = solver.config.candidates
     for batch in spans(len(candidates), solver.batch_size):
-        yield from _Batch(solver, parts, candidates[batch]).choices(review)
+        yield from _CandidateBatch(solver, parts, candidates[batch]).choices(review)
 
 
-class _Batch:
+class _CandidateBatch:
     """A candidate is known here by its place among those that are factorized together."""
 
     def __init__(

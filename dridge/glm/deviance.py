@@ -17,10 +17,10 @@ from dridge.design.reading import RowPass, Tile
 from dridge.engine import Cost, Task
 from dridge.engine.layouts import tile_lines
 from dridge.linalg.columnwise import dots, quotient
-from dridge.scans.rowwise import Derived, RowFunction
+from dridge.scans.rowwise import Composite, RowFunction
 
 
-class Means(Derived):
+class Means(Composite):
     """The mean of each row, from a `linear` function of X and any offset that is given as Y."""
 
     n_arrays = 4

@@ -14,12 +14,12 @@ from dridge.design.classes import ClassTargets, coded, numbered
 from dridge.design.data import Data
 from dridge.design.reading import Tile
 from dridge.scans.predict import predictor
-from dridge.scans.rowwise import Derived, RowFunction, executor_for, map_rows
+from dridge.scans.rowwise import Composite, RowFunction, executor_for, map_rows
 from dridge.scans.score import Predicting
 from dridge.sources.dask.graph_internals import meta_of
 
 
-class _BestClass(Derived):
+class _BestClass(Composite):
     """The position of each row's class, or 0 or 1 for each label where a row may have several."""
 
     n_arrays = 3
@@ -34,7 +34,7 @@ class _BestClass(Derived):
         return np.where(np.isfinite(scores).all(axis=1)[:, None], chosen * 1.0, np.nan)
 
 
-class _Probabilities(Derived):
+class _Probabilities(Composite):
     """That of each class, or that of each label being present, from their logits."""
 
     n_arrays = 5

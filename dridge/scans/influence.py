@@ -8,7 +8,7 @@ from dridge.core.memory import array_bytes
 from dridge.engine import Task
 from dridge.scans.coordinates import Coordinates, coordinates_bytes
 from dridge.scans.predict import Prediction
-from dridge.scans.rowwise import Derived, RowFunction, TileFunction
+from dridge.scans.rowwise import Composite, RowFunction, TileFunction
 from dridge.spectral.accuracy import NO_DIGITS, describe
 from dridge.spectral.covariance import new_level_variance
 from dridge.spectral.decomposition import Decomposition
@@ -60,7 +60,7 @@ class Variances(_FromBasis):
         return apply
 
 
-class Leverage(Derived):
+class Leverage(Composite):
     """From the `Variances`."""
 
     name = "leverage"
@@ -69,7 +69,7 @@ class Leverage(Derived):
         return _weighted(variances, weights)
 
 
-class PredictionWithStd(Derived):
+class PredictionWithStd(Composite):
     """The predictions, and beside them their posterior standard deviations."""
 
     def __init__(self, variances: RowFunction, noise: Vector, prediction: Prediction) -> None:
@@ -83,7 +83,7 @@ class PredictionWithStd(Derived):
         return np.hstack([means, np.sqrt(to_device(self.noise, means) * variances)])
 
 
-class PlainLooResiduals(Derived):
+class PlainLooResiduals(Composite):
     """e / (1 − h), from the `Variances` and the `Prediction`.
 
     It stands for `LooResiduals` where there is no basis to judge its rounding by.

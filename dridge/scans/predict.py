@@ -67,7 +67,7 @@ class Prediction(RowFunction):
         return apply
 
 
-class _Given(RowFunction):
+class _MadeAlready(RowFunction):
     """Predictions that have been made already, and stand in X's place."""
 
     def __init__(self, width: int) -> None:
@@ -180,7 +180,9 @@ def predictor(data: Data, coef: Matrix, intercept: Vector) -> tuple[Data, RowFun
     in_panels = _in_panels(X, coef, intercept)
     if in_panels is None:
         return _on_whole_rows(data, coef, intercept)
-    return data.with_sources(X=open_source(in_panels, "The prediction from X")), _Given(len(coef))
+    return data.with_sources(X=open_source(in_panels, "The prediction from X")), _MadeAlready(
+        len(coef)
+    )
 
 
 def _in_panels(data: Data, coef: Matrix, intercept: Vector) -> da.Array | None:

@@ -53,7 +53,7 @@ class RowFunction(ABC):
         return None
 
 
-class Derived(RowFunction):
+class Composite(RowFunction):
     """Values that are worked out from those of the `inner` functions. It is shaped as the first."""
 
     n_arrays = 0  #: of the first's values, that it works with

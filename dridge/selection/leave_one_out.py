@@ -42,8 +42,10 @@ class Press:
     @classmethod
     def of(cls, residuals: Residuals, rows: Rows, scoring: Scoring | None) -> "Press":
         accumulator = None
-        if scoring and scoring.tallies:
-            accumulator = ScoreAccumulator(scoring.tallies, rows.kept, rows.targets, rows.weights)
+        if scoring and scoring.totals_kind:
+            accumulator = ScoreAccumulator(
+                scoring.totals_kind, rows.kept, rows.targets, rows.weights
+            )
         errors = []
         roundings = []
         for weighted, rounding in residuals:
@@ -76,7 +78,7 @@ class Press:
         losses = self.errors / fit.spectrum.n_samples
         refuse_collapse(fit.spectrum, alphas, losses)
         if scoring and scoring.needs:
-            losses = scoring.of_tally(self.scores, len(y_squares))
+            losses = scoring.of_totals(self.scores, len(y_squares))
         elif scoring and scoring.name:
             losses = scoring.of_sums(self.errors, weight, y_squares)
         results = scoring.results(self.scores) if scoring and scoring.stores else None

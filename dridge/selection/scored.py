@@ -38,13 +38,13 @@ def scored_rows(scoring: Scoring, test: RowSet, rows: Rows, tested: Indices) -> 
     def losses(alphas: Vector) -> Matrix:
         y = rows.targets[tested]
         weights = rows.weights[tested]
-        if scoring.tallies is None:
+        if scoring.totals_kind is None:
             errors = test.squared_errors(alphas)
             return scoring.of_sums(errors, weights.sum(), y_squares(y, weights))
-        accumulator = ScoreAccumulator(scoring.tallies, rows.kept[tested], y, weights)
+        accumulator = ScoreAccumulator(scoring.totals_kind, rows.kept[tested], y, weights)
         for alpha in alphas:
             accumulator.add_weighted(test.residuals(alpha))
-        return scoring.of_tally(accumulator.result(), y.shape[1])
+        return scoring.of_totals(accumulator.result(), y.shape[1])
 
     return Scored(scoring.is_defined(len(tested)), losses, test.rounding)
 

@@ -45,14 +45,14 @@ class Scoring:
         return "correlation" if self.name == "correlation" else None
 
     @property
-    def tallies(self) -> str | None:
+    def totals_kind(self) -> str | None:
         """The kind of `ScoreAccumulator` that serves the score and any stored results."""
         return "rows" if self.stores else self.needs
 
     @property
     def is_smooth(self) -> bool:
         """Whether it is a smooth function of alpha, which summaries of the rows can give."""
-        return self.tallies in (None, "correlation")
+        return self.totals_kind in (None, "correlation")
 
     def is_defined(self, n_samples: int) -> bool:
         needs_two = self.scorer is None and self.name in ("r2", "correlation")
@@ -62,28 +62,28 @@ class Scoring:
         """Minus the score, from Σ w e² of shape (a, t), Σ w, and the scatter of y."""
         return -r_squared(errors, y_squares) if self.name == "r2" else errors / weight
 
-    def of_tally(self, tally: "ScoreTotals", t: int) -> Matrix:
+    def of_totals(self, totals: "ScoreTotals", t: int) -> Matrix:
         """Minus the score. Shape (a, t)."""
-        if tally.rows:
-            rows, y, weights, residuals = tally.gathered()
+        if totals.rows:
+            rows, y, weights, residuals = totals.gathered()
             if self.scorer is not None:
                 return -np.array([self.scorer(self, y, y - each, weights) for each in residuals])
             accumulator = ScoreAccumulator(self.needs, rows, y, weights)
             for each in residuals:
                 accumulator.add(each[:, None])
-            tally = accumulator.result()
-        found = tally.moments
+            totals = accumulator.result()
+        found = totals.moments
         if found is None:
-            return np.outer(-tally.hits / tally.weight, np.ones(t))
+            return np.outer(-totals.hits / totals.weight, np.ones(t))
         yy = found.yy.ravel()
         sizes = yy + found.weight * found.mean[:, 1] ** 2
         return -agreement(found.xy.ravel(), yy, found.xx.ravel(), sizes).reshape(-1, t)
 
-    def results(self, tally: "ScoreTotals") -> NDArray[np.float64]:
+    def results(self, totals: "ScoreTotals") -> NDArray[np.float64]:
         """To be stored: each row's predictions, or its w e² without a score. Shape (n, a, t)."""
-        n_alphas, _, t = tally.rows[0][-1].shape
+        n_alphas, _, t = totals.rows[0][-1].shape
         found = np.full((self.n_rows, n_alphas, t), np.nan if self.name else 0.0)
-        for rows, y, weights, residuals in tally.rows:
+        for rows, y, weights, residuals in totals.rows:
             own = y - residuals if self.name else weights[:, None] * residuals**2
             found[rows] = own.swapaxes(0, 1)
         return found
@@ -142,7 +142,7 @@ class ScoreTotals:
 class ScoreAccumulator:
     """Takes the residuals of some rows at successive alphas. y and those are on `xp`'s device."""
 
-    kind: str | None  #: as `Scoring.tallies` gives it
+    kind: str | None  #: as `Scoring.totals_kind` gives it
     rows: Indices
     y: Array
     weights: Vector

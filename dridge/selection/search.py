@@ -47,9 +47,9 @@ class Search:
         return self.scoring is None or self.scoring.is_smooth
 
     @property
-    def tallies(self) -> str | None:
+    def totals_kind(self) -> str | None:
         """As for a `Scoring`."""
-        return None if self.scoring is None else self.scoring.tallies
+        return None if self.scoring is None else self.scoring.totals_kind
 
     @property
     def score_name(self) -> str | None:

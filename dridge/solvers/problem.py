@@ -262,5 +262,5 @@ class Problem:
         """The memory of the criterion, if all the targets are taken at once."""
         search = self.config.search
         t = self.data.targets.width
-        scores = totals_bytes(search.tallies, self.data.X.shape[0], search.grid_length, t)
+        scores = totals_bytes(search.totals_kind, self.data.X.shape[0], search.grid_length, t)
         return self.config.curve_bytes(t, self.n_splits) + 4 * scores

@@ -26,7 +26,7 @@ def obstacle(config: FitConfig, features: Schema) -> str:
         return "positive=True"
     if search.criterion == "loo":
         return "leave-one-out"
-    if search.tallies is not None:
+    if search.totals_kind is not None:
         return "this scoring"
     if search.alphas is not None and not search.alphas.all() and config.penalises_levels:
         return "an alpha of 0 among others"

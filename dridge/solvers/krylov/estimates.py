@@ -141,8 +141,8 @@ class TestErrors:
         self._squares = squares
         self.scoring = scoring = config.search.scoring
         self.sums, self._losses = np.full((2, len(n_tested), n_alphas, squares.shape[1]), np.nan)
-        #: Of the tallies that it takes. Those for a correlation have what R² needs too.
-        self.kind = None if scoring is None else scoring.tallies or "correlation"
+        #: Of the totals that it takes. Those for a correlation have what R² needs too.
+        self.kind = None if scoring is None else scoring.totals_kind or "correlation"
         self._scored = [i for i, n in enumerate(n_tested) if scoring and scoring.is_defined(n)]
         if len(n_tested) and not (self._scored if scoring else n_tested.any()):
             refuse_no_tests()
@@ -150,17 +150,17 @@ class TestErrors:
         # The aim is errors within 10⁴ tol, as for coefficients.
         self._allowed = (1e3 * max(config.tol, 1e-12)) ** 2
 
-    def record(self, which: Indices, sums: Matrix, tallies: tuple[ScoreTotals, ...]) -> None:
+    def record(self, which: Indices, sums: Matrix, totals: tuple[ScoreTotals, ...]) -> None:
         self.sums[:, which] = sums
         scoring = self.scoring
         t = sums.shape[2]
         for i in self._scored:
             assert scoring is not None
-            found = tallies[i].moments
-            if scoring.tallies is None and found is not None:
+            found = totals[i].moments
+            if scoring.totals_kind is None and found is not None:
                 losses = scoring.of_sums(sums[i], found.weight[0], found.yy[:t, 0])
             else:
-                losses = scoring.of_tally(tallies[i], t)
+                losses = scoring.of_totals(totals[i], t)
             self._losses[i, which] = losses
 
     def is_accurate(self, which: Indices, errors: Matrix) -> Mask:

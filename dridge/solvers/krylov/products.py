@@ -142,7 +142,7 @@ class ScoreSplits(_ByPanels[Tested, Tested]):
         self._begin(task, origin)
         xp = self.xp
         self.kind = kind
-        self.tallies = [ScoreTotals()] * len(fits)
+        self.totals = [ScoreTotals()] * len(fits)
         self.fits = [(xp.asarray(coef), xp.asarray(means), y.on(xp)) for coef, means, y in fits]
         self.errors = xp.zeros((len(fits), len(fits[0][1])))
 
@@ -162,12 +162,12 @@ class ScoreSplits(_ByPanels[Tested, Tested]):
             if self.kind is not None:
                 accumulator = ScoreAccumulator(self.kind, tile.numbers[used], Y, weights, xp)
                 accumulator.add(-errors)
-                self.tallies[number] += accumulator.result()
+                self.totals[number] += accumulator.result()
             errors *= errors
             self.errors[number] += xp.asarray(weights).dot(errors.reshape(len(Y), -1))
 
     def result(self) -> Tested:
-        return to_host(self.errors).reshape(self.n_splits, -1, self.t), tuple(self.tallies)
+        return to_host(self.errors).reshape(self.n_splits, -1, self.t), tuple(self.totals)
 
     @staticmethod
     def merge(a: Tested, b: Tested) -> Tested:

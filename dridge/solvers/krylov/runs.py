@@ -96,7 +96,7 @@ class LanczosRun:
         return self.targets.solutions()
 
 
-class Solved(NamedTuple):
+class SolvedAlphas(NamedTuple):
     sums: SolutionSums
     solutions: Matrix  # (columns, alphas, p)
 
@@ -107,7 +107,7 @@ class OneByOne:
     def __init__(self, systems: Systems) -> None:
         self.systems = systems
 
-    def solve(self, batch: Batch, alphas: Vector) -> Solved:
+    def solve(self, batch: Batch, alphas: Vector) -> SolvedAlphas:
         systems = self.systems
         config = systems.config
         count = len(batch.sets)
@@ -162,7 +162,7 @@ class OneByOne:
         error = np.where(residuals <= np.maximum(tols, 1e-13), 0, np.inf)
         rounding = 8 * EPS * (fit + dots(solutions, diagonal * solutions))
         sums = np.reshape([fit, dots(solutions, penalised), error, rounding], (4, count, -1))
-        return Solved(SolutionSums(*sums.mT), solutions.T.reshape(count, len(alphas), -1))
+        return SolvedAlphas(SolutionSums(*sums.mT), solutions.T.reshape(count, len(alphas), -1))
 
     @cached_property
     def _tied_system(self) -> TiedSystem:

@@ -14,7 +14,7 @@ from dridge.solvers.krylov.runs import (
     Batch,
     LanczosRun,
     OneByOne,
-    Solved,
+    SolvedAlphas,
     likely_spectrum,
     within_reach,
 )
@@ -251,7 +251,9 @@ class PathSearch:
             if self._is_enough(batch) or self._pending(batch)[which[-1]]:
                 return
 
-    def _record(self, batch: Batch, which: Indices, run: LanczosRun | Solved, new: Mask) -> None:
+    def _record(
+        self, batch: Batch, which: Indices, run: LanczosRun | SolvedAlphas, new: Mask
+    ) -> None:
         """Take in the alphas `which` of a run, as far as they are `new`."""
         sums = run.sums
         is_open = ~self.traces.done[which, batch.probes.stop - 1]
@@ -273,12 +275,12 @@ class PathSearch:
             tests.record(which[scored[some]], *found)
         tests.converged[which[ready]] = tests.is_accurate(which[ready], errors[ready])
 
-    def _coef_errors(self, run: LanczosRun | Solved) -> Vector:
+    def _coef_errors(self, run: LanczosRun | SolvedAlphas) -> Vector:
         """The estimated relative error at each alpha, with a margin for the condition number."""
         sums = run.sums
         return 10 * np.sqrt(quotient(sums.error, sums.fit)[:, self.of_whole].max(axis=1))
 
-    def _store(self, which: Indices, run: LanczosRun | Solved) -> None:
+    def _store(self, which: Indices, run: LanczosRun | SolvedAlphas) -> None:
         errors = self._coef_errors(run)
         for i in np.flatnonzero((self._has_led() & self.grid.candidates)[which]):
             coef = self.systems.coef(0, run.solutions[self.of_whole, i : i + 1])[0]

@@ -47,7 +47,7 @@ _IN_MIXED_UNITS = advice(
 )
 
 
-class _Plan(NamedTuple):
+class _SketchPlan(NamedTuple):
     """The passes that go with a preconditioner of this rank."""
 
     rank: int
@@ -80,7 +80,7 @@ class KrylovSolver(IterativeSolver):
         self.plan = largest_batch(self._plan, min(_MOST_RANK, problem.data.features.width), 0)
         self.memory = self.measuring.memory & self.plan.memory
 
-    def _plan(self, rank: int) -> _Plan:
+    def _plan(self, rank: int) -> _SketchPlan:
         data = self.problem.data
         p = data.features.width
         t = data.targets.width
@@ -91,7 +91,7 @@ class KrylovSolver(IterativeSolver):
         sketching = array_bytes(moments=(12, p), sketch=(3, p, rank))
         iterating = array_bytes(moments=(12, p), factor=(2, p, rank), iterates=(12, p, t + 1))
         iterating += tied_bytes(self.config.sparse_penalty, rank, n_alphas)
-        return _Plan(
+        return _SketchPlan(
             rank,
             self.executor.holding(iterating).plan(Multiply(without_y(data), "cg iteration", t + 1)),
             self.executor.holding(sketching).plan(Multiply(data, "cg sketch", rank + t + 1)),

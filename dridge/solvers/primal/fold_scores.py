@@ -33,7 +33,7 @@ class PredictFolds(AlongPath[_Totals]):
     def start(self, task: Task, folds: Folds, trainings: Trainings, alphas: Vector) -> None:
         self.folds = folds
         self.paths = {number: PathOnDevice(fit, alphas, task) for number, fit in trainings.items()}
-        self.tallies = dict.fromkeys(trainings, ScoreTotals())
+        self.totals = dict.fromkeys(trainings, ScoreTotals())
 
     def add(self, tile: Tile) -> None:
         numbers = tile.rows
@@ -51,10 +51,10 @@ class PredictFolds(AlongPath[_Totals]):
             accumulator = ScoreAccumulator(self.kind, numbers[rows], Y, weights[rows], path.xp)
             for _, errors in path.errors(u, Y):
                 accumulator.add(errors)
-            self.tallies[number] += accumulator.result()
+            self.totals[number] += accumulator.result()
 
     def result(self) -> _Totals:
-        return tuple(self.tallies.values())
+        return tuple(self.totals.values())
 
     @staticmethod
     def merge(a: _Totals, b: _Totals) -> _Totals:
@@ -90,4 +90,4 @@ class FoldScores:
             self._waiting = {}
         scoring = problem.config.search.scoring
         assert scoring is not None
-        return scoring.of_tally(self._totals.pop(number), problem.data.targets.width)
+        return scoring.of_totals(self._totals.pop(number), problem.data.targets.width)

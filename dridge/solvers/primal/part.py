@@ -82,7 +82,7 @@ class PrimalPart(Part):
             fit = factor.project(take(split.train, slice(1)), self.tolerance)
             test = take(split.test, slice(1))
             check_summary(fit, test)
-            kept = test.scatter.as_gram().xx if search.tallies else SummaryTest(fit, test)
+            kept = test.scatter.as_gram().xx if search.totals_kind else SummaryTest(fit, test)
         return PrimalTraining(factor, kept, search.scoring, self.scores, self.tolerance)
 
     def factor_of(self, statistics: Statistics, candidate: Candidate) -> PrimalFactor:

@@ -54,7 +54,7 @@ class AlongPath(RowPass[Partial, Partial]):
     def __init__(self, problem: Problem, n_alphas: int, count: int = 1) -> None:
         super().__init__(problem.data, groups=problem.by_group)
         folds = problem.folds
-        self.kind = problem.config.search.tallies
+        self.kind = problem.config.search.totals_kind
         self.n_alphas = n_alphas
         self.count = count
         #: Listed splits may overlap, and each keeps the results of its own rows.

@@ -108,11 +108,11 @@ def _counts_in(bed: Path, n_samples: int, n_variants: int, name: str) -> Readabl
             f"{counted(n_variants, 'variant')} take {expected:,}"
         )
     lines = FileView(whole[len(header) :].reshape(n_lines, line_bytes), whole, stamp_of(bed))
-    counts = _Counts(MappedFiles([lines], name, np.uint8), n_calls)
+    counts = _BedCounts(MappedFiles([lines], name, np.uint8), n_calls)
     return Transposed(counts) if is_by_variant else counts
 
 
-class _Counts(Derived):
+class _BedCounts(Derived):
     """The `n_calls` in each of the `lines` of a .bed, looked up a byte at a time."""
 
     def __init__(self, lines: Readable, n_calls: int) -> None:

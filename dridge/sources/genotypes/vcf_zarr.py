@@ -63,7 +63,9 @@ def open_vcf_zarr(group: Any, name: str) -> Readable:
     known = {key: values for key, values in variants.items() if values is not None}
     iid = read("sample_id", n_samples)
     samples = None if iid is None else SampleIds(iid.astype(str), None, np.arange(n_samples))
-    return labelled(Transposed(_Counts(ZarrSource(calls, name, checked=checked))), samples, known)
+    return labelled(
+        Transposed(_AlleleCounts(ZarrSource(calls, name, checked=checked))), samples, known
+    )
 
 
 def _plain(values: Labels) -> Labels:
@@ -73,7 +75,7 @@ def _plain(values: Labels) -> Labels:
     return values.astype(object) if values.dtype.kind in "OTU" else values
 
 
-class _Counts(Derived):
+class _AlleleCounts(Derived):
     """Variants × samples. Among the stored `alleles`, −1 is missing, and −2 is none at all."""
 
     stored: ZarrSource

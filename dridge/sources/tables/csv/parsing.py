@@ -35,7 +35,7 @@ def parse(text: bytes, layout: FileLayout, known: Findings, as_text: Container[H
         cause = f"has a quote that is not closed, or a row of over {size(LONGEST_ROW)}. "
         raise LineError(0, cause + NO_QUOTES)
     options = known.options
-    block = _Block(text, layout, known)
+    block = _TextBlock(text, layout, known)
     if block.has_quotes and options.escapechar is None:
         refuse_backslashes(text, layout.dialect)
     table = block.read_typed(as_text)
@@ -68,7 +68,7 @@ def parse(text: bytes, layout: FileLayout, known: Findings, as_text: Container[H
     return Parsed(pa.record_batch(columns | texts), lines, n_lines, columns.keys() - texts, traits)
 
 
-class _Block:
+class _TextBlock:
     """Text that Arrow may have to read in more than one way."""
 
     texts: list[str]  #: the columns that `read_typed` has left as text
