@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 import tarfile
 import typing
@@ -21,6 +22,9 @@ REMEDY = (
     "The saved format has changed. Undo that, or follow 'Changing the format' in "
     "docs/file-format.md."
 )
+
+#: The start of the SHA-256 of each archive whose format has been released.
+RELEASED = {1: "7a0974fcc3d99ac0", 2: "de7c97d1d6ed0781", 3: "995875c0e627ad08"}
 
 
 def archive(version):
@@ -75,6 +79,12 @@ def test_a_frozen_file_gives_the_results_it_gave_when_written(version, name, fro
             np.testing.assert_allclose(found[key], value, rtol=tolerance, atol=1e-12, err_msg=key)
         else:
             assert found[key] == value, key
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_a_released_archive_is_as_it_was_written(version):
+    packed = (samples.HERE / f"version-{version}.tar.xz").read_bytes()
+    assert hashlib.sha256(packed).hexdigest().startswith(RELEASED[version])
 
 
 def test_an_old_file_that_holds_rows_is_saved_again_without_them(frozen, tmp_path):
