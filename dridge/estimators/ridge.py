@@ -172,7 +172,7 @@ class Ridge(_Regression):
     ) -> Self:
         """Fit to X and y. Rows of weight 0 are ignored, whatever they hold.
 
-        With a path or URL as `out`, the model is written there, in place of any dridge file, and
+        With a path or URL as `out`, the model is written there, in place of an earlier model, and
         is left as `load(out, lazy=True)` gives it. Memory then hardly grows with the targets.
         """
         return self._fit(X, y, sample_weight, out=out)

@@ -284,10 +284,8 @@ def count_on_edges(grid: Vector, alpha: Vector) -> tuple[int, int]:
 def edge_note(grid: Vector, alpha: Vector, per_target: bool) -> str:
     """On a choice among given alphas that is `on_edge`."""
     counts = zip(count_on_edges(grid, alpha), ("least", "largest"), strict=True)
-    totals = " and ".join(f"the {end} for {count:,}" for count, end in counts if count)
-    whose = (
-        f" It is {totals} of the {len(alpha):,} targets." if per_target and len(alpha) > 1 else ""
-    )
+    ends = " and ".join(f"the {end} for {count:,}" for count, end in counts if count)
+    whose = f" It is {ends} of the {len(alpha):,} targets." if per_target and len(alpha) > 1 else ""
     return (
         f"The best alpha is on the edge of the given alphas ({grid.min():.3g} to {grid.max():.3g}),"
         f" so a better one may lie beyond.{whose} Widen them, or pass alphas=None."

@@ -53,7 +53,9 @@ def checked_noise(spectrum: Spectrum, noise_variance: ArrayLike) -> Vector:
 
 def _numbers(values: object, name: str, shape: tuple[int, ...], one: str) -> Floats:
     try:
-        array = np.asarray(values, np.float64)
+        array = np.ma.asarray(values)
+        if array.dtype == object:
+            array = array.astype(np.float64)
     except (TypeError, ValueError):
         raise ValueError(f"{name} must hold numbers; got {values!r}.") from None
     if array.shape not in (shape, shape[1:]):

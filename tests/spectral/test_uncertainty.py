@@ -195,3 +195,7 @@ def test_the_risk_takes_numbers_of_any_dtype_and_names_what_is_not():
     assert_close(path.risk(np.array([1, 2.0, 3], object), 1).mse, path.risk([1, 2, 3], 1).mse, 0)
     with pytest.raises(ValueError, match="coef must hold numbers"):
         path.risk([[1, 2], [3]], 1)
+    with pytest.raises(ValueError, match="coef must be finite"):
+        path.risk(np.ma.array([1, 2, 3], mask=[0, 1, 0]), 1)
+    with pytest.raises(ValueError, match="coef must hold real numbers"):
+        path.risk(np.array([1, 2j, 3]), 1)

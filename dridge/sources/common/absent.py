@@ -30,6 +30,7 @@ Place = tuple[int, ...]
 _RUN_BYTES = 2**23
 _RUN_CHUNKS = 64
 _MOST_RUNS = 256
+_SEARCHED_BYTES = 2**31
 
 
 class AbsentChunks(ABC):
@@ -116,11 +117,13 @@ class AbsentChunks(ABC):
     def _each_column_holds_fill(self, top: Place) -> bool:
         """Whether each column of the chunk `top` has the fill value in some written chunk."""
         n_chunks = self.n_chunks[self.axis]
-        in_run = count_within(_RUN_BYTES, self.array.dtype, chunk=shape_of(self.box(top)))
-        in_run = min(in_run, _RUN_CHUNKS)
+        dtype = self.array.dtype
+        chunk = shape_of(self.box(top))
+        in_run = min(count_within(_RUN_BYTES, dtype, chunk=chunk), _RUN_CHUNKS)
         n_runs = math.ceil(n_chunks / in_run)
+        most = min(count_within(_SEARCHED_BYTES, dtype, run=(in_run, *chunk)), _MOST_RUNS)
         seen: Mask = np.zeros((), bool)
-        for run in np.linspace(0, n_runs - 1, min(n_runs, _MOST_RUNS)).tolist():
+        for run in np.linspace(0, n_runs - 1, min(n_runs, most)).tolist():
             rows = range(n_chunks)[round(run) * in_run :][:in_run]
             for values in self._written([self._in_row(top, row) for row in rows]):
                 seen = seen | self._is_fill(values).any(axis=0)

@@ -30,10 +30,10 @@ def open_object(data: Any) -> Origin:
         names = data.collect_schema().names()
         height = 4 * query_height(names)
         write = partial(data.sink_parquet, compression="uncompressed", row_group_size=height)
-        return _QueryOrigin(names, write, is_query=True)
+        return _SpooledOrigin(names, write, is_query=True)
     if is_instance(data, "duckdb", "DuckDBPyRelation"):
         height = query_height(data.columns)
-        return _QueryOrigin(
+        return _SpooledOrigin(
             data.columns,
             lambda path: write_stream(data.to_arrow_reader(height), path),
             is_query=True,
@@ -46,7 +46,7 @@ def open_object(data: Any) -> Origin:
         data = data.to_reader()
     if not isinstance(data, pa.RecordBatchReader):
         data = pa.RecordBatchReader.from_stream(data)
-    return _QueryOrigin(data_columns(data.schema), partial(write_stream, data), is_query=False)
+    return _SpooledOrigin(data_columns(data.schema), partial(write_stream, data), is_query=False)
 
 
 def _is_whole_parquet_files(data: Any) -> bool:
@@ -62,7 +62,7 @@ def _is_whole_parquet_files(data: Any) -> bool:
     )
 
 
-class _QueryOrigin(ArrowOrigin):
+class _SpooledOrigin(ArrowOrigin):
     """A query or a stream. It is run when its columns are first used, and never again."""
 
     _spool: Spool | None = None
