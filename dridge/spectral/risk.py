@@ -53,7 +53,7 @@ def checked_noise(spectrum: Spectrum, noise_variance: ArrayLike) -> Vector:
 
 def _numbers(values: object, name: str, shape: tuple[int, ...], one: str) -> Floats:
     try:
-        array = np.ma.asarray(values)
+        array: np.ndarray = np.ma.asarray(values)
         if array.dtype == object:
             array = array.astype(np.float64)
     except (TypeError, ValueError):
